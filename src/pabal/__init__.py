@@ -1,0 +1,1 @@
+"""A parallel Kafka consumer, and a message platform built on it."""

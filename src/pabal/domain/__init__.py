@@ -1,0 +1,1 @@
+"""Messages and the rules about them. No I/O: time and randomness are passed in."""

@@ -1,0 +1,94 @@
+"""What the stages tell history.
+
+These are stored as arrays, so a new field goes last and has a default.
+"""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from pabal.domain.messages import (
+    Channel,
+    Content,
+    Count,
+    DeliveryId,
+    DeviceKind,
+    Lane,
+    MessageId,
+    RecipientKind,
+    Time,
+)
+from pabal.domain.outcomes import Verdict
+
+
+class Status(StrEnum):
+    ACCEPTED = "accepted"
+    SCHEDULED = "scheduled"
+    RETRYING = "retrying"
+    SENT = "sent"
+    DELIVERED = "delivered"
+    FAILED = "failed"
+    EXPIRED = "expired"
+    SUPPRESSED = "suppressed"
+    CANCELLED = "cancelled"
+    UNKNOWN = "unknown"
+
+
+class Accepted(Struct, frozen=True, array_like=True, gc=False):
+    """The API took a message."""
+
+    id: MessageId
+    caller: str
+    app: str
+    channel: Channel
+    lane: Lane
+    kind: RecipientKind
+    to: str
+    """A user's id, or a masked address."""
+    expires_at: Time
+    reference: str | None = None
+    content: Content | None = None
+    """Only if the caller asked to keep it."""
+
+
+class Step(Struct, frozen=True, array_like=True, gc=False):
+    """Something happened to a delivery. Steps may reach history twice, and in any order."""
+
+    message_id: MessageId
+    delivery_id: DeliveryId
+    """0 when the message ended before it had any delivery."""
+    at: Time
+    status: Status
+    final: bool
+    reason: str | None = None
+    provider: str | None = None
+    address: str | None = None
+    """Masked."""
+    siblings: Count = 1
+    verdict: Verdict | None = None
+    """Set only when the step was a call to the vendor, which began at `at`."""
+    code: str | None = None
+    vendor_id: str | None = None
+    duration_ms: Count | None = None
+
+
+class Retirement(Struct, frozen=True, array_like=True, gc=False):
+    """A vendor found a device token dead. A registration after `dead_at` overrules it."""
+
+    app: str
+    kind: DeviceKind
+    token: str
+    dead_at: Time
+    code: str | None = None
+    scope: str | None = None
+    """If set, the token is dead only to providers of this scope: mending settings revives it."""
+
+
+class Events(Struct, frozen=True, omit_defaults=True):
+    """One log record. It holds many events, since a record costs more than an event."""
+
+    v: Literal[1]
+    accepted: list[Accepted] = []
+    steps: list[Step] = []
+    retirements: list[Retirement] = []

@@ -1,0 +1,54 @@
+"""Ids of messages and deliveries.
+
+A message id is 32 hex digits: the time of intake in milliseconds (12), a serial number (16) and
+a checksum (4). Time comes first, so ids sort by age. Serial numbers are consecutive, so the
+marks of neighbouring messages share a bucket at any traffic rate.
+"""
+
+import re
+from binascii import crc_hqx
+from collections.abc import Callable
+from hashlib import blake2b
+
+DELIVERY_ID_BITS = 59
+_WELL_FORMED = re.compile("[0-9a-f]{32}")
+
+
+class Serials:
+    """Hands out runs of serial numbers, from a random start that no other process shares."""
+
+    def __init__(self, random_bits: Callable[[int], int]) -> None:
+        self._random_bits = random_bits
+        self._next: dict[int, int] = {}
+
+    def take(self, count: int, ttl: int) -> int:
+        """The first of `count` fresh numbers."""
+        # A bucket of marks lives as long as its longest-lived message, so like goes with like.
+        lifespan = ttl.bit_length()
+        first = self._next.get(lifespan) or self._random_bits(55) << 8
+        self._next[lifespan] = first + count
+        return first
+
+
+def message_id(accepted_ms: int, serial: int) -> str:
+    raw = (accepted_ms << 64 | serial).to_bytes(14)
+    return (raw + crc_hqx(raw, 0xFFFF).to_bytes(2)).hex()
+
+
+def is_message_id(text: str) -> bool:
+    return bool(_WELL_FORMED.fullmatch(text)) and crc_hqx(bytes.fromhex(text), 0xFFFF) == 0
+
+
+def accepted_at(message_id: str) -> float:
+    return int(message_id[:12], 16) / 1000
+
+
+def mark_bucket(message_id: str) -> str:
+    """The name shared by 256 consecutive messages."""
+    return message_id[12:26]
+
+
+def delivery_id(message_id: str, channel: str, address: str, generation: int) -> int:
+    """The same for every copy of one delivery, and never 0."""
+    digest = blake2b(f"{message_id} {channel} {generation} {address}".encode(), digest_size=8)
+    return int.from_bytes(digest.digest()) >> 64 - DELIVERY_ID_BITS or 1

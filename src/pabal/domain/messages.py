@@ -1,0 +1,93 @@
+"""What travels through the log: a message has one recipient, a delivery one address.
+
+These are stored formats. A new field needs a default, since older records lack it; older
+readers ignore it. `v` changes only when an older reader would misread the record.
+"""
+
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta, Struct
+
+from pabal.domain import ids
+
+Channel = Literal["push", "sms", "alimtalk", "email"]
+Lane = Literal["realtime", "bulk", "ad"]
+DeviceKind = Literal["fcm", "apns"]
+RecipientKind = Literal["user", "fcm", "apns", "phone", "email"]
+
+LANES: tuple[Lane, ...] = get_args(Lane)
+DEFAULT_APP = "default"
+
+# Bounds make a damaged record unreadable at once, rather than fail for ever in a later step.
+MessageId = Annotated[str, Meta(min_length=32, max_length=32)]
+DeliveryId = Annotated[int, Meta(ge=0, lt=1 << ids.DELIVERY_ID_BITS)]
+Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+"""Seconds since the Unix epoch."""
+
+
+class InvalidField(ValueError):
+    """A request cannot be sent as it stands, because of one field."""
+
+    def __init__(self, field: str, reason: str, code: str = "invalid_field") -> None:
+        super().__init__(reason)
+        self.field = field
+        self.code = code
+
+
+class Content(Struct, frozen=True, omit_defaults=True, gc=False):
+    title: str | None = None
+    body: str | None = None
+    data: dict[str, str] | None = None
+    collapse_key: str | None = None
+    fcm: dict[str, Any] | None = None
+    """Merged over FCM's `message` object."""
+    apns: dict[str, Any] | None = None
+    """`headers` and `payload`, merged over the APNs request."""
+
+
+class Message(Struct, frozen=True, omit_defaults=True, gc=False):
+    v: Literal[1]
+    id: MessageId
+    caller: str
+    channel: Channel
+    lane: Lane
+    kind: RecipientKind
+    to: str
+    content: Content
+    expires_at: Time
+    app: str = DEFAULT_APP
+    ordering_key: str | None = None
+    keep_content: bool = False
+
+    def order_key(self) -> bytes | None:
+        """The log key of all messages that must keep their order with this one."""
+        if self.ordering_key is None:
+            return None
+        parts = (self.caller, self.app, self.channel, self.kind, self.to, self.ordering_key)
+        return "\0".join(parts).encode()
+
+    def log_key(self) -> bytes:
+        return self.order_key() or self.id.encode()
+
+    def delivery_to(self, route: str, address: str, siblings: int = 1) -> "Delivery":
+        delivery_id = ids.delivery_id(self.id, self.channel, address, generation=0)
+        return Delivery(1, delivery_id, self, route, address, siblings)
+
+
+class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
+    v: Literal[1]
+    id: DeliveryId
+    message: Message
+    route: str
+    address: str
+    siblings: Count = 1
+    """How many deliveries the message has, this one included."""
+    generation: Count = 0
+    attempts: Count = 0
+    """Vendor calls made before this copy was written."""
+    not_before: Time = 0.0
+
+    def log_key(self) -> bytes:
+        """Copies of one delivery share a key, so they run one after the other with no lock."""
+        return self.message.order_key() or b"%x" % self.id

@@ -1,0 +1,35 @@
+"""What a vendor's answer means, in terms of what to do next."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Verdict(StrEnum):
+    SENT = "sent"
+    """The vendor took it."""
+    PERMANENT = "permanent"
+    """This message is wrong; the address is fine."""
+    DEAD = "dead"
+    """The address no longer exists."""
+    THROTTLE = "throttle"
+    """Refused for rate, and not processed."""
+    RETRY = "retry"
+    """A passing fault."""
+    ACCOUNT = "account"
+    """Credentials, registration or balance: only an operator can mend it."""
+    UNKNOWN = "unknown"
+    """The request left and no answer came, so it may have been accepted."""
+
+
+class Outcome(Struct, frozen=True, gc=False):
+    verdict: Verdict
+    code: str | None = None
+    """The vendor's code, or ours for a transport fault. Logged, so never an address or content."""
+    vendor_id: str | None = None
+    retry_after: float | None = None
+    """The least wait that the vendor asks for, in seconds."""
+    dead_at: float | None = None
+    """When the vendor found the address dead, if it says."""
+    doubtful: bool = False
+    """The address is blamed, but wrong settings would draw this answer for every address."""

@@ -1,0 +1,1 @@
+"""What the consumer reads and the stages write: Kafka, or an embedded file."""

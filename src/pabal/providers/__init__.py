@@ -1,0 +1,1 @@
+"""One module a vendor, over one shared HTTP transport."""

@@ -1,0 +1,46 @@
+"""What the platform asks of a vendor's adapter."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from pabal.domain.messages import DEFAULT_APP, Content, Delivery
+from pabal.domain.outcomes import Outcome
+
+
+class ProviderSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One `[providers.NAME]` table, less its `type`. A `Path` is relative to the settings file."""
+
+    app: str = DEFAULT_APP
+
+
+class BadCredentials(ValueError):
+    """A provider cannot start. The text names the setting and the cause, never a secret."""
+
+
+class Provider(Protocol):
+    """Builds a vendor's request and classifies its answer. It never retries or routes.
+
+    Made from its settings alone. Making one reads its credential files, or raises
+    `BadCredentials`, and opens no connection. Each lane has its own, so lanes share no socket.
+    """
+
+    scope: str
+    """What a device token must belong to, such as a project or an environment and bundle."""
+
+    @staticmethod
+    def check_address(address: str) -> str:
+        """The address in its one canonical spelling. Raises `ValueError` saying what is wrong."""
+
+    @staticmethod
+    def check_content(content: Content) -> None:
+        """Raises `InvalidField` for content that the vendor would refuse."""
+
+    async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
+        """Makes at most one request that the vendor could act on, and never raises.
+
+        Returns within `time_limit` seconds, which cover signing in, queueing and connecting.
+        The request does not leave after the message's expiry. Cancelling abandons the call.
+        """
+
+    async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Marks and idempotency keys, on Redis or in an embedded file."""
