@@ -1,0 +1,42 @@
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test lint cluster bench services
+.NOTPARALLEL:
+
+# The embedded platform with simulated vendors. Needs only Python 3.11 or later.
+run: .venv/runtime.stamp
+	$(BIN)/pabal demo
+
+# Everything, against real Kafka, Redis and PostgreSQL.
+test: services lint
+	$(BIN)/pytest
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pabal on local Kafka, Redis, PostgreSQL and the simulators, until Ctrl-C.
+cluster: services .venv/dev.stamp
+	$(BIN)/python -m tests.support.cluster
+
+bench: services .venv/dev.stamp
+	$(BIN)/python -m benchmarks
+
+services:
+	@scripts/install-services
+
+$(BIN)/pip:
+	@scripts/create-venv
+
+.venv/runtime.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Pabal into .venv"
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Pabal and its development tools into .venv"
+	$(INSTALL) -e '.[dev]'
+	@touch $@ .venv/runtime.stamp
