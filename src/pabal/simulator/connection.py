@@ -1,0 +1,174 @@
+"""One client's connection to a simulator: it carries out the responder's plans."""
+
+import asyncio
+import time
+from collections import defaultdict
+from typing import cast
+
+from pabal.simulator import faults
+from pabal.simulator.http1 import Http1
+from pabal.simulator.http2 import Cancelled, Http2, Overrun
+from pabal.simulator.messages import Request
+from pabal.simulator.record import Fate
+from pabal.simulator.responder import Plan, Responder
+from pabal.simulator.vendor import Session
+
+_LINGER = 1.0
+"""Closing at once after GOAWAY could destroy answers that the client has not yet read."""
+
+
+class Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+    _http: Http1 | Http2
+
+    def __init__(self, responder: Responder, peers: set["Connection"]) -> None:
+        self._responder = responder
+        self._vendor = responder.vendor
+        self._peers = peers
+        self._loop = asyncio.get_running_loop()
+        self._session = Session()
+        self._pending: dict[int, Plan] = {}
+        self._highest_stream = 0
+        self._last_stream: int | None = None
+        """Set by GOAWAY."""
+        self._doom: Fate | None = None
+        """Once the connection is silent or cut, the fate of every request on it."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        counts = self._responder.record.counts
+        counts.connections += 1
+        self._session.number = counts.connections
+        protocol = transport.get_extra_info("ssl_object").selected_alpn_protocol() or "http/1.1"
+        self._http = Http2(self._streams_allowed()) if protocol == "h2" else Http1()
+        self._peers.add(self)
+        if protocol in self._vendor.protocols:
+            self._flush()
+        else:
+            self.drop()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._peers.discard(self)
+        self._end_streams_above(0, Fate.ABANDONED)
+
+    def data_received(self, data: bytes) -> None:
+        if self._doom is Fate.DROPPED:
+            return
+        now = time.time()
+        # Requests read together share a timer, and their answers share a write.
+        due: defaultdict[float, list[int]] = defaultdict(list)
+        for event in self._http.receive(data):
+            if isinstance(event, Request):
+                due[self._admit(event, now).delay].append(event.stream)
+            elif isinstance(event, Cancelled):
+                self._end(event.stream, Fate.ABANDONED)
+            else:
+                self._turn_away(event, now)
+        for delay, streams in due.items():
+            if delay:
+                self._loop.call_later(delay, self._answer, streams)
+        self._answer(due.get(0, []))
+
+    def announce_stream_limit(self) -> None:
+        self._limit_streams()
+        self._flush()
+
+    def go_away(self, last_stream: int | None = None, reason: str | None = None) -> None:
+        last_stream = self._highest_stream if last_stream is None else last_stream
+        self._go_away(last_stream, self._vendor.goaway_data(reason), blame=False)
+        self._flush()
+
+    def silence(self) -> None:
+        self._doom = self._doom or Fate.HUNG
+        self._end_streams_above(0, Fate.HUNG)
+
+    def drop(self) -> None:
+        self._doom = Fate.DROPPED
+        self._end_streams_above(0, Fate.DROPPED)
+        self._transport.abort()
+
+    def _admit(self, request: Request, now: float) -> Plan:
+        stream = request.stream
+        turned_away = self._last_stream is not None and stream > self._last_stream
+        fate = self._doom or (Fate.UNPROCESSED if turned_away else None)
+        plan = self._responder.plan(request, self._session, now, lost=fate)
+        if fate is None:
+            self._highest_stream = max(stream, self._highest_stream)
+            self._pending[stream] = plan
+            if plan.mishap is not None:
+                self._suffer(plan.mishap, stream)
+        return plan
+
+    def _suffer(self, mishap: faults.RequestFault, stream: int) -> None:
+        match mishap:
+            case faults.Hang():
+                self._end(stream, Fate.HUNG)
+            case faults.GoAwayAfterReading(processed=processed):
+                step = 2 if isinstance(self._http, Http2) else 1
+                self.go_away(stream if processed else max(stream - step, 0))
+            case faults.ResetStream(refused=refused) if isinstance(self._http, Http2):
+                self._end(stream, Fate.UNPROCESSED if refused else Fate.RESET)
+                self._http.reset(stream, refused=refused)
+            case _:
+                self.drop()
+
+    def _turn_away(self, overrun: Overrun, now: float) -> None:
+        request = overrun.request
+        self._responder.record.counts.overruns += 1
+        self._responder.plan(request, self._session, now, lost=self._doom or Fate.UNPROCESSED)
+        if overrun.knowingly and self._vendor.overrun_goaway is not None:
+            self._go_away(self._highest_stream, self._vendor.overrun_goaway, blame=True)
+        else:
+            cast(Http2, self._http).reset(request.stream, refused=True)
+
+    def _go_away(self, last_stream: int, data: bytes, *, blame: bool) -> None:
+        if self._last_stream is not None and last_stream >= self._last_stream:
+            return
+        self._last_stream = last_stream
+        self._end_streams_above(last_stream, Fate.UNPROCESSED)
+        if isinstance(self._http, Http2):
+            self._http.go_away(last_stream, data, blame=blame)
+        else:
+            self._http.go_away(min(last_stream, self._highest_stream))
+
+    def _answer(self, streams: list[int]) -> None:
+        now = time.time()
+        for stream in streams:
+            plan = self._pending.pop(stream, None)
+            if plan is not None:
+                self._limit_streams()
+                self._http.respond(stream, plan.response)
+                self._responder.end(plan, Fate.ANSWERED, now)
+        self._flush()
+
+    def _end(self, stream: int, fate: Fate) -> None:
+        plan = self._pending.pop(stream, None)
+        if plan is not None:
+            self._responder.end(plan, fate, time.time())
+
+    def _end_streams_above(self, last_stream: int, fate: Fate) -> None:
+        for stream in [stream for stream in self._pending if stream > last_stream]:
+            self._end(stream, fate)
+
+    def _streams_allowed(self) -> int:
+        return self._vendor.streams_allowed(self._session, self._responder.stream_limit)
+
+    def _limit_streams(self) -> None:
+        if isinstance(self._http, Http2):
+            self._http.limit_streams(self._streams_allowed())
+
+    def _flush(self) -> None:
+        data = self._http.data_to_send()
+        if self._doom is not None or self._transport.is_closing():
+            return
+        if data:
+            self._transport.write(data)
+        if self._http.finished:
+            self._end_streams_above(0, Fate.ABANDONED)
+            self._transport.close()
+        elif self._last_stream is not None and not self._pending:
+            self._loop.call_later(_LINGER, self._close)
+
+    def _close(self) -> None:
+        if self._doom is None and not self._transport.is_closing():
+            self._transport.close()

@@ -1,0 +1,169 @@
+"""What a simulator can be told to do wrong, as values: `simulators.fcm.inject(Hang(share=0.01))`.
+
+In JSON the class is the field "fault", in snake case: `{"fault": "hang", "share": 0.01}`.
+"""
+
+import re
+from collections.abc import Set
+from random import Random
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Seconds = Annotated[float, Meta(ge=0)]
+Status = Annotated[int, Meta(ge=200, le=599)]
+StreamNumber = Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+class _Fault(Struct, frozen=True, forbid_unknown_fields=True, tag_field="fault", tag=_snake_case):
+    pass
+
+
+class RequestFault(_Fault, frozen=True, kw_only=True):
+    """Strikes the requests that meet every condition given: with none, all of them, until healed.
+
+    Where several faults would strike one request, the one injected first does.
+    """
+
+    share: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    count: Annotated[int, Meta(ge=1)] | None = None
+    """Stop after striking this many."""
+    tokens: Set[str] | None = None
+
+
+class Hang(RequestFault, frozen=True):
+    """Read the request and never answer it, not even once healed."""
+
+
+class Throttle(RequestFault, frozen=True):
+    """Answer with the vendor's 429."""
+
+    retry_after: Annotated[int, Meta(ge=0)] | None = None
+
+
+class Answer(RequestFault, frozen=True):
+    """Answer with this status, in the vendor's error format or as a proxy's HTML page."""
+
+    status: Status
+    reason: str | None = None
+    """APNs's `reason` or FCM's `errorCode`."""
+    retry_after: Annotated[int, Meta(ge=0)] | None = None
+    html: str | None = None
+
+
+class ResetStream(RequestFault, frozen=True):
+    """Reset the stream with INTERNAL_ERROR. Over HTTP/1.1, drop the connection."""
+
+    refused: bool = False
+    """Use REFUSED_STREAM, which promises that the request was not processed."""
+
+
+class DropAfterReading(RequestFault, frozen=True):
+    """Cut the connection on reading the request."""
+
+
+class GoAwayAfterReading(RequestFault, frozen=True):
+    """Send GOAWAY on reading the request. Earlier streams finish."""
+
+    processed: bool = False
+    """Name this request's stream as the last, so that it is answered too."""
+
+
+class FailTokenEndpoint(RequestFault, frozen=True):
+    """Refuse exchanges at the vendor's OAuth endpoint."""
+
+    status: Status = 503
+    error: str = "temporarily_unavailable"
+    hang: bool = False
+
+
+class Latency(_Fault, frozen=True):
+    """Answer each push after `seconds`, plus up to `jitter` more. Healing leaves it in place."""
+
+    seconds: Seconds
+    jitter: Seconds = 0.0
+
+
+class DeadTokens(_Fault, frozen=True):
+    """These devices are unregistered."""
+
+    tokens: Set[str]
+    at: Seconds | None = None
+    """Since when, in epoch seconds; by default, now."""
+
+
+class ExpireCredentials(_Fault, frozen=True):
+    """Every access token issued, or provider token seen, until now has expired."""
+
+
+class StreamLimit(_Fault, frozen=True):
+    """Change the limit of concurrent streams, on open connections too."""
+
+    streams: StreamNumber
+
+
+class GoAway(_Fault, frozen=True):
+    """Send GOAWAY on every open connection, and close it once the streams that count finish."""
+
+    last_stream_id: StreamNumber | None = None
+    """Higher streams are not processed. By default, the highest read so far."""
+    reason: str | None = None
+
+
+class DropConnections(_Fault, frozen=True):
+    """Cut every open connection."""
+
+
+class Silence(_Fault, frozen=True):
+    """Every open connection stays open, and never sends another byte. New ones work."""
+
+
+PushFault = Hang | Throttle | Answer | ResetStream | DropAfterReading | GoAwayAfterReading
+ConnectionFault = GoAway | DropConnections | Silence
+Fault = (
+    PushFault
+    | ConnectionFault
+    | FailTokenEndpoint
+    | Latency
+    | DeadTokens
+    | ExpireCredentials
+    | StreamLimit
+)
+
+
+class Schedule:
+    """The request faults in force, and how many requests each may still strike."""
+
+    def __init__(self, random: Random) -> None:
+        self._random = random
+        self._entries: list[_Entry] = []
+
+    def add(self, fault: RequestFault) -> None:
+        self._entries.append(_Entry(fault, fault.count))
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+    def strike(self, token: str | None) -> RequestFault | None:
+        """The fault that strikes the next request, which is for this device."""
+        for index, entry in enumerate(self._entries):
+            fault = entry.fault
+            if fault.tokens is not None and token not in fault.tokens:
+                continue
+            if fault.share < 1 and self._random.random() >= fault.share:
+                continue
+            if entry.left is not None:
+                entry.left -= 1
+                if entry.left <= 0:
+                    del self._entries[index]
+            return fault
+        return None
+
+
+class _Entry(Struct):
+    fault: RequestFault
+    left: int | None

@@ -1,0 +1,103 @@
+"""One vendor on one loopback port, and the controls that tests hold it by."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from pabal.simulator import faults
+from pabal.simulator.connection import Connection
+from pabal.simulator.credentials import HOST
+from pabal.simulator.record import Counts, Received
+from pabal.simulator.responder import Responder
+
+
+class Simulator:
+    """Use it on the event loop that serves it. Nothing here blocks."""
+
+    def __init__(self, responder: Responder) -> None:
+        self.port = 0
+        self._responder = responder
+        self._connections: set[Connection] = set()
+
+    @property
+    def url(self) -> str:
+        return f"https://{HOST}:{self.port}"
+
+    @property
+    def received(self) -> list[Received]:
+        """The live record, in the order read."""
+        return self._responder.record.received
+
+    @property
+    def counts(self) -> Counts:
+        return self._responder.record.counts
+
+    @property
+    def open_connections(self) -> int:
+        return len(self._connections)
+
+    def inject(self, fault: faults.Fault) -> None:
+        """It takes effect before this returns."""
+        responder = self._responder
+        match fault:
+            case faults.FailTokenEndpoint():
+                if responder.vendor.token_path is None:
+                    raise ValueError(f"{responder.vendor.name} has no token endpoint")
+                responder.token_faults.add(fault)
+            case faults.RequestFault():
+                responder.push_faults.add(fault)
+            case faults.Latency():
+                responder.latency = fault
+            case faults.DeadTokens():
+                dead_at = time.time() if fault.at is None else fault.at
+                responder.vendor.dead_tokens.update(dict.fromkeys(fault.tokens, dead_at))
+            case faults.ExpireCredentials():
+                responder.vendor.expire_credentials(time.time())
+            case faults.StreamLimit():
+                self._limit_streams(fault.streams)
+            case _:
+                self._strike_connections(fault)
+
+    def heal(self) -> None:
+        """End every fault but latency. What has hung, gone silent or expired stays so."""
+        responder = self._responder
+        responder.push_faults.clear()
+        responder.token_faults.clear()
+        responder.vendor.dead_tokens.clear()
+        self._limit_streams(responder.vendor.stream_limit)
+
+    @asynccontextmanager
+    async def serving(self, port: int, tls: ssl.SSLContext) -> AsyncIterator[None]:
+        """Leaving cuts the open connections."""
+        server = await asyncio.get_running_loop().create_server(
+            lambda: Connection(self._responder, self._connections),
+            HOST,
+            port,
+            ssl=tls,
+            backlog=1024,
+        )
+        self.port = server.sockets[0].getsockname()[1]
+        try:
+            yield
+        finally:
+            server.close()
+            while self._connections:
+                self._strike_connections(faults.DropConnections())
+                await asyncio.sleep(0)
+
+    def _limit_streams(self, limit: int) -> None:
+        self._responder.stream_limit = limit
+        for connection in list(self._connections):
+            connection.announce_stream_limit()
+
+    def _strike_connections(self, fault: faults.ConnectionFault) -> None:
+        for connection in list(self._connections):
+            match fault:
+                case faults.GoAway():
+                    connection.go_away(fault.last_stream_id, fault.reason)
+                case faults.Silence():
+                    connection.silence()
+                case faults.DropConnections():
+                    connection.drop()
