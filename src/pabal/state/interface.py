@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 MarkKey = tuple[str, int]
-"""A bucket's name and a delivery's id, which has at most 59 bits."""
+"""A bucket's name and a delivery's id, which has at most 59 bits and is never 0."""
 
 Mark = tuple[str, int, int, float]
 """A bucket's name, a delivery's id, how it ended (1 to 9), and the Unix time to keep it until."""

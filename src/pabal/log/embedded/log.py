@@ -1,0 +1,116 @@
+"""Writing the embedded log."""
+
+import fcntl
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from sqlite3 import Connection
+from typing import BinaryIO, TypeVar
+
+from pabal.log.embedded import tables
+from pabal.log.embedded.reader import EmbeddedReader, LogInUse, Tails
+from pabal.log.interface import (
+    Group,
+    Listener,
+    LogBroken,
+    LogUnavailable,
+    Produce,
+    Reader,
+    RecordRefused,
+    Topic,
+)
+from pabal.sqlite import Closed, Database, DiskUnavailable, Write, create_private
+
+T = TypeVar("T")
+
+_Append = dict[str, list[tables.Entry]]
+
+
+class EmbeddedLog:
+    """A `Log` with one partition a topic, whose appends are atomic.
+
+    Opens or creates the file at once, or raises `LogInUse` or `pabal.sqlite.UnusableFile`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        with ExitStack() as on_failure:
+            self._lock = on_failure.enter_context(_lock(path))
+            self._database = Database(path, tables.FORMAT, sweep=tables.delete_old_runs)
+            on_failure.pop_all()
+        with closing(self._database.connect_reader()) as connection:
+            self._tails = Tails(tables.end_offsets(connection))
+
+    async def create_topics(self, topics: Sequence[Topic]) -> None:
+        await self._write(self._create_topics, topics)
+
+    async def append(self, records: Sequence[Produce]) -> None:
+        by_topic: _Append = defaultdict(list)
+        for record in records:
+            by_topic[record.topic].append(tables.entry(record))
+        for topic in by_topic:
+            if topic not in self._tails.ends:
+                raise RecordRefused(f"there is no topic {topic}")
+        await self._write(self._append, by_topic)
+
+    async def ping(self) -> None:
+        await self.append([])
+
+    async def close(self) -> None:
+        self._tails.closed = True
+        if await self._database.close():
+            self._lock.close()
+
+    def group(self, name: str) -> Group:
+        return _Group(name, self, self._database, self._tails)
+
+    async def _write(self, operation: Write[T, None], request: T) -> None:
+        try:
+            await self._database.write(operation, request)
+        except Closed as error:
+            raise LogBroken(str(error)) from None
+        except DiskUnavailable as error:
+            raise LogUnavailable(str(error)) from None
+
+    def _create_topics(self, connection: Connection, requests: list[Sequence[Topic]]) -> None:
+        tables.create_topics(connection, requests)
+        names = {topic.name for topics in requests for topic in topics}
+        created = dict.fromkeys(names - self._tails.ends.keys(), 0)
+        self._database.after_commit(lambda: self._tails.advance(created))
+
+    def _append(self, connection: Connection, appends: list[_Append]) -> None:
+        merged: _Append = defaultdict(list)
+        for by_topic in appends:
+            for topic, entries in by_topic.items():
+                merged[topic] += entries
+        ends = {
+            topic: tables.append(connection, topic, self._tails.ends[topic], entries)
+            for topic, entries in merged.items()
+        }
+        self._database.after_commit(lambda: self._tails.advance(ends))
+
+
+@dataclass(frozen=True, slots=True)
+class _Group:
+    name: str
+    log: EmbeddedLog
+    database: Database
+    tails: Tails
+
+    def open(self, topics: Sequence[str], listener: Listener) -> Reader:
+        return EmbeddedReader(self.database, self.tails, self.name, topics, listener)
+
+
+def _lock(path: Path) -> BinaryIO:
+    """Held until it is closed or the process ends, however that happens."""
+    # A file of its own: closing any descriptor of a database would drop SQLite's locks on it.
+    lock_path = Path(f"{path.resolve()}.lock")
+    create_private(lock_path)
+    lock = lock_path.open("r+b")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise LogInUse(f"{path} is in use by another Pabal process") from None
+    return lock

@@ -1,0 +1,177 @@
+"""Reading the embedded log. A reader owns partition 0 of each of its topics for good."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from pabal.log.embedded import tables
+from pabal.log.interface import (
+    Checkpoint,
+    CommitResult,
+    Fetched,
+    Listener,
+    LogBroken,
+    Partition,
+    StoredMessage,
+)
+from pabal.sqlite import PATIENCE, Closed, Database, DiskUnavailable
+
+_POLL_BYTES = 4 << 20
+
+
+class LogInUse(Exception):
+    """Another process has the log open, or another reader has this group's place in it."""
+
+
+class Tails:
+    """Where each topic ends on disk, and who reads it. Shared by all threads."""
+
+    def __init__(self, ends: dict[str, int]) -> None:
+        self.ends = ends
+        self.closed = False
+        self._readers: dict[tuple[str, str], threading.Event] = {}
+        self._lock = threading.Lock()
+
+    def follow(self, group: str, topics: Sequence[str], news: threading.Event) -> None:
+        with self._lock:
+            for topic in topics:
+                if (group, topic) in self._readers:
+                    raise LogInUse(f"group {group} already has a reader of {topic}")
+            self._readers.update({(group, topic): news for topic in topics})
+
+    def unfollow(self, news: threading.Event) -> None:
+        with self._lock:
+            self._readers = {place: own for place, own in self._readers.items() if own is not news}
+
+    def advance(self, ends: Mapping[str, int]) -> None:
+        with self._lock:
+            self.ends.update(ends)
+            for (_, topic), news in self._readers.items():
+                if topic in ends:
+                    news.set()
+
+
+@dataclass(slots=True)
+class _Cursor:
+    partition: Partition
+    position: int = 0
+    paused: bool = False
+    read_ahead: list[StoredMessage] = field(default_factory=list)
+
+
+class EmbeddedReader:
+    """A `Reader`. While there is nothing new it sleeps, and does not touch the file."""
+
+    lease = math.inf
+
+    def __init__(
+        self,
+        database: Database,
+        tails: Tails,
+        group: str,
+        topics: Sequence[str],
+        listener: Listener,
+    ) -> None:
+        self._database = database
+        self._tails = tails
+        self._group = group
+        self._listener = listener
+        self._cursors = {topic: _Cursor(Partition(topic, 0)) for topic in topics}
+        self._turns = deque(self._cursors.values())
+        self._assigned = False
+        self._commit: Future[None] | None = None
+        self._news = threading.Event()
+        self._check_open()
+        self._connection = database.connect_reader()
+        try:
+            tails.follow(group, topics, self._news)
+        except LogInUse:
+            self._connection.close()
+            raise
+
+    def poll(self, timeout: float, limit: int) -> Sequence[Fetched]:
+        self._check_open()
+        if not self._assigned:
+            self._assign()
+        if not any(map(self._has_more, self._turns)):
+            self._news.wait(timeout)
+        self._news.clear()
+        if self._commit and self._commit.done():
+            finished, self._commit = self._commit, None
+            self._listener.committed(_result(finished))
+        return self._fetch(limit)
+
+    def wake(self) -> None:
+        self._news.set()
+
+    def pause(self, partition: Partition) -> None:
+        self._cursors[partition.topic].paused = True
+
+    def resume(self, partition: Partition) -> None:
+        self._cursors[partition.topic].paused = False
+
+    def end_offset(self, partition: Partition, *, fresh: bool) -> int | None:
+        return self._tails.ends.get(partition.topic)
+
+    def commit(self, checkpoints: Mapping[Partition, Checkpoint]) -> CommitResult:
+        return _result(self._store(checkpoints))
+
+    def start_commit(self, checkpoints: Mapping[Partition, Checkpoint]) -> None:
+        self._commit = self._store(checkpoints)
+        self._commit.add_done_callback(lambda _: self.wake())
+
+    def close(self) -> None:
+        self._tails.unfollow(self._news)
+        self._connection.close()
+
+    def _check_open(self) -> None:
+        if self._tails.closed:
+            raise LogBroken("the log is closed")
+
+    def _assign(self) -> None:
+        stored = tables.checkpoints(self._connection, self._group)
+        for topic, cursor in self._cursors.items():
+            if topic in stored and stored[topic].offset <= self._end(cursor):
+                cursor.position = stored[topic].offset
+        self._assigned = True
+        self._listener.assigned({Partition(topic, 0): stored.get(topic) for topic in self._cursors})
+
+    def _end(self, cursor: _Cursor) -> int:
+        return self._tails.ends.get(cursor.partition.topic, 0)
+
+    def _has_more(self, cursor: _Cursor) -> bool:
+        return not cursor.paused and cursor.position < self._end(cursor)
+
+    def _fetch(self, limit: int) -> list[Fetched]:
+        ready = list(filter(self._has_more, self._turns))[:limit]
+        self._turns.rotate(-1)
+        return [
+            self._take(cursor, limit // len(ready), _POLL_BYTES // len(ready)) for cursor in ready
+        ]
+
+    def _take(self, cursor: _Cursor, count: int, size: int) -> Fetched:
+        end = self._end(cursor)  # Taken first: whatever is below it and not found was deleted.
+        available = cursor.read_ahead or tables.read(
+            self._connection, cursor.partition.topic, cursor.position, count, size
+        )
+        messages, cursor.read_ahead = available[:count], available[count:]
+        cursor.position = messages[-1].offset() + 1 if messages else end
+        return Fetched(cursor.partition, messages, cursor.position)
+
+    def _store(self, checkpoints: Mapping[Partition, Checkpoint]) -> Future[None]:
+        commit = self._group, dict(checkpoints)
+        try:
+            return self._database.start_write(tables.store_checkpoints, commit)
+        except Closed as error:
+            raise LogBroken(str(error)) from None
+
+
+def _result(commit: Future[None]) -> CommitResult:
+    try:
+        commit.result(PATIENCE)
+    except (DiskUnavailable, TimeoutError):
+        return CommitResult.FAILED
+    return CommitResult.STORED

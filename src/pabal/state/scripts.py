@@ -1,0 +1,136 @@
+"""The Lua that keeps marks and idempotency keys in Redis.
+
+Each script takes one argument for each key, and gives one answer for each. All are safe to repeat.
+
+A bucket of marks is a tree of *pages*: integer sets small enough to cost 8 bytes a member. Marks
+go into the first page until it is full, and then into one of two pages below it, chosen by a digit
+of the delivery's id. So a look-up visits 8 pages even in a bucket of 100,000 marks. A page's name
+is its parent's with a digit added, which keeps it in the same hash slot. Every write passes through
+the pages above its own and extends their lives, so a page never outlives its parent.
+
+A page also holds the classes of its marks (1 to 9, below any mark), so that a look-up tries only
+those. Marks stay text throughout, since Lua's numbers have too few bits for them.
+"""
+
+from hashlib import sha1
+
+
+class Script:
+    def __init__(self, source: str) -> None:
+        self.source = source.encode()
+        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+
+_PAGES = """
+-- With the nine classes, 511 members: under set-max-intset-entries, and 4,096 bytes in all.
+local FULL = 502
+
+local function numbers(text)
+    local list, count = {}, 0
+    for number in string.gmatch(text, '%d+') do
+        count = count + 1
+        list[count] = number
+    end
+    return list
+end
+
+-- Shares out the items by one digit, counted from the end, and visits both pages.
+local function descend(visit, page, digit, items, context)
+    local halves = {{}, {}}
+    for _, item in ipairs(items) do
+        local half = halves[(string.byte(item, -digit) or 0) % 2 + 1]
+        half[#half + 1] = item
+    end
+    for side, half in ipairs(halves) do
+        if #half > 0 then visit(page .. side, digit + 1, half, context) end
+    end
+end
+"""
+
+# Not flagged `no-writes`, so that a replica, whose marks may be stale, refuses it.
+READ_MARKS = Script(
+    "#!lua flags=allow-oom"
+    + _PAGES
+    + """
+local function match(page, ids, class, found)
+    for first = 1, #ids, FULL do
+        local marks = {}
+        for i = first, math.min(first + FULL - 1, #ids) do
+            marks[i - first + 1] = ids[i] .. class
+        end
+        for i, present in ipairs(redis.call('SMISMEMBER', page, unpack(marks))) do
+            if present == 1 then found[#found + 1] = marks[i] end
+        end
+    end
+end
+
+local CLASSES = {'1', '2', '3', '4', '5', '6', '7', '8', '9'}
+
+local function search(page, digit, ids, found)
+    local size = redis.call('SCARD', page)
+    if size == 0 then return end
+    for i, present in ipairs(redis.call('SMISMEMBER', page, unpack(CLASSES))) do
+        if present == 1 then match(page, ids, CLASSES[i], found) end
+    end
+    if size >= FULL then descend(search, page, digit, ids, found) end
+end
+
+local answers = {}
+for i, bucket in ipairs(KEYS) do
+    local found = {}
+    search(bucket, 1, numbers(ARGV[i]), found)
+    answers[i] = table.concat(found, ' ')
+end
+return answers
+"""
+)
+"""Takes a list of ids. Answers with the marks found, separated by spaces."""
+
+WRITE_MARKS = Script(
+    "#!lua"
+    + _PAGES
+    + """
+-- Moves `count` marks from the list into the page, and returns how much the page grew.
+local function add(page, marks, count)
+    local members, has_class = {}, {}
+    for i = 1, count do
+        members[i] = table.remove(marks)
+        has_class[string.sub(members[i], -1)] = true
+    end
+    for class in pairs(has_class) do members[#members + 1] = class end
+    return redis.call('SADD', page, unpack(members))
+end
+
+local function store(page, digit, marks, keep_until)
+    local size = redis.call('SCARD', page)
+    local extension = size == 0 and 'NX' or 'GT'
+    -- Marks that were there already take no room, and only a full page may have pages below it.
+    while size < FULL and #marks > 0 do
+        size = size + add(page, marks, math.min(FULL - size, #marks))
+    end
+    redis.call('EXPIREAT', page, keep_until, extension)
+    descend(store, page, digit, marks, keep_until)
+end
+
+local answers = {}
+for i, bucket in ipairs(KEYS) do
+    local keep_until, marks = string.match(ARGV[i], '(%d+)(.*)')
+    store(bucket, 2, numbers(marks), keep_until)  -- An id ends before the class's digit.
+    answers[i] = ''
+end
+return answers
+"""
+)
+"""Takes the Unix time to keep the bucket until, and then a list of marks."""
+
+RESERVE = Script(
+    """#!lua
+local answers = {}
+for i, key in ipairs(KEYS) do
+    local lifetime, value = string.match(ARGV[i], '^(%d+) (.*)')
+    answers[i] = redis.call('SET', key, value, 'NX', 'GET', 'EX', lifetime) or value
+end
+return answers
+"""
+)
+"""Takes a lifetime in seconds, a space and a value. Answers with the value that the key has."""
