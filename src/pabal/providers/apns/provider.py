@@ -1,0 +1,114 @@
+"""Sending to APNs, and keeping its provider token and connections in good standing."""
+
+from math import inf
+from time import monotonic, time
+
+import jwt
+
+from pabal.domain.messages import Content, Delivery
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.providers import credentials
+from pabal.providers.apns import answers, request
+from pabal.providers.apns.settings import ApnsSettings, read_key
+from pabal.providers.http import Transport
+from pabal.providers.push import apple
+from pabal.providers.push.content import UNFIT_ERRORS, unfit
+from pabal.providers.remedy import Remedy
+
+TOKEN_LIFE = 50 * 60
+"""Apple refuses a token after an hour."""
+LEAST_TOKEN_LIFE = 20 * 60
+"""Apple refuses a connection that changes its token sooner."""
+RECONNECT_INTERVAL = 30
+
+_BAD_TOKEN = Outcome(Verdict.PERMANENT, "invalid_address")
+_ABOUT_THE_CONNECTION = ("IdleTimeout", "Shutdown", "TooManyProviderTokenUpdates")
+_ABOUT_THE_TOPIC = ("BadDeviceToken", "BadTopic", "DeviceTokenNotForTopic", "TopicDisallowed")
+
+
+class Apns:
+    """A `Provider`."""
+
+    def __init__(self, settings: ApnsSettings) -> None:
+        self.scope = f"{settings.environment}/{settings.bundle_id}"
+        self._settings = settings
+        self._key = read_key(settings.key_file)
+        credentials.check_ca_file(settings.ca_file)
+        self._transport = Transport(settings.origin, settings.ca_file)
+        self._signed_at = -inf
+        self._reconnected_at = -inf
+        self._new_token = Remedy(self._start_afresh, patience=LEAST_TOKEN_LIFE)
+        self._new_connection = Remedy(self._transport.reconnect, patience=RECONNECT_INTERVAL)
+
+    @staticmethod
+    def check_address(address: str) -> str:
+        return request.check_address(address)
+
+    @staticmethod
+    def check_content(content: Content) -> None:
+        request.build_body(content)
+
+    async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
+        message = delivery.message
+        if not (request.is_token(delivery.address) and message.id.isalnum()):
+            return _BAD_TOKEN
+        try:
+            body, kind, overrides = request.build_body(message.content)
+        except UNFIT_ERRORS as error:
+            return unfit(error)
+        headers = request.build_headers(delivery, kind, overrides, self._settings.bundle_id)
+        # Apple judges a token by the wall clock, which can be set back.
+        if not -60 < time() - self._signed_at < TOKEN_LIFE:
+            self._sign()
+        token_round, connection_round = self._new_token.round, self._new_connection.round
+        answer = await self._transport.post(
+            "/3/device/" + delivery.address,
+            body,
+            monotonic() + time_limit,
+            message.expires_at,
+            [f"{name}: {value}".encode() for name, value in headers.items()],
+        )
+        if isinstance(answer, Outcome):
+            return answer
+        if answer.status != 200 or answer.body:
+            return self._heed(answers.classify(answer, time()), kind, token_round, connection_round)
+        self._new_token.accepted(token_round)
+        self._new_connection.accepted(connection_round)
+        return Outcome(Verdict.SENT, None, headers["apns-id"])
+
+    async def close(self) -> None:
+        self._transport.close()
+
+    def _heed(
+        self, outcome: Outcome, kind: str, token_round: int, connection_round: int
+    ) -> Outcome:
+        code, now = outcome.code, monotonic()
+        if code == "ExpiredProviderToken":
+            return self._new_token.refused(token_round, code, now)
+        if code == "UnrelatedKeyIdInToken":
+            return self._new_connection.refused(connection_round, code, now)
+        if code in _ABOUT_THE_TOPIC and apple.TOPIC_SUFFIXES[kind]:
+            # The caller's push type chose this topic, so neither token nor settings are at fault.
+            return Outcome(Verdict.PERMANENT, code)
+        # A connection keeps the rights it began with, so a mended account needs new ones too.
+        stale = outcome.verdict is Verdict.ACCOUNT or code in _ABOUT_THE_CONNECTION
+        if stale and now - self._reconnected_at > RECONNECT_INTERVAL:
+            self._reconnected_at = now
+            self._transport.reconnect()
+        return outcome
+
+    def _start_afresh(self) -> None:
+        self._transport.reconnect()
+        self._sign()
+
+    def _sign(self) -> None:
+        settings = self._settings
+        self._signed_at = time()
+        claims = {"iss": settings.team_id, "iat": int(self._signed_at)}
+        token = jwt.encode(claims, self._key, "ES256", {"kid": settings.key_id, "typ": None})
+        self._transport.headers = [
+            f"authorization: bearer {token}".encode(),
+            b"content-type: application/json",
+            b"accept:",
+        ]
+        self._transport.reconnect(younger_than=LEAST_TOKEN_LIFE)

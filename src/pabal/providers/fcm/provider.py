@@ -1,0 +1,65 @@
+"""Sending to FCM."""
+
+from time import monotonic, time
+
+from pabal.domain.messages import Content, Delivery
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.providers import credentials
+from pabal.providers.fcm import answers, request
+from pabal.providers.fcm.settings import FcmSettings, read_service_account
+from pabal.providers.fcm.sign_in import LONGEST_PAUSE, SignIn
+from pabal.providers.http import Transport
+from pabal.providers.push.content import UNFIT_ERRORS, unfit
+from pabal.providers.remedy import Remedy
+
+
+class Fcm:
+    """A `Provider`."""
+
+    def __init__(self, settings: FcmSettings) -> None:
+        account = read_service_account(settings.credentials_file)
+        credentials.check_ca_file(settings.ca_file)
+        self.scope = account.project_id
+        self._path = f"/v1/projects/{account.project_id}/messages:send"
+        self._transport = Transport(settings.origin, settings.ca_file)
+        self._sign_in = SignIn(account, settings.ca_file, self._use_token)
+        self._new_token = Remedy(self._sign_in.discard, patience=LONGEST_PAUSE)
+
+    @staticmethod
+    def check_address(address: str) -> str:
+        return request.check_address(address)
+
+    @staticmethod
+    def check_content(content: Content) -> None:
+        request.check_content(content)
+
+    async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
+        began = monotonic()
+        deadline = began + time_limit
+        if began >= self._sign_in.renew_at and (failure := await self._sign_in.ensure(deadline)):
+            return failure
+        try:
+            body = request.build_body(delivery, time())
+        except UNFIT_ERRORS as error:
+            return unfit(error)
+        token_round = self._new_token.round
+        answer = await self._transport.post(self._path, body, deadline, delivery.message.expires_at)
+        if isinstance(answer, Outcome):
+            return answer
+        outcome = answers.classify(answer, time())
+        if outcome.verdict is Verdict.SENT:
+            self._new_token.accepted(token_round)
+        elif outcome.code == answers.UNAUTHENTICATED:
+            return self._new_token.refused(token_round, outcome.code, monotonic())
+        return outcome
+
+    async def close(self) -> None:
+        self._transport.close()
+        await self._sign_in.close()
+
+    def _use_token(self, token: str) -> None:
+        self._transport.headers = [
+            f"authorization: Bearer {token}".encode(),
+            b"content-type: application/json",
+            b"accept:",
+        ]

@@ -1,0 +1,116 @@
+"""From a delivery to an FCM request. No I/O."""
+
+import re
+
+from pabal.domain.messages import Content, Delivery, Message
+from pabal.providers.fcm import schema
+from pabal.providers.push import apple
+from pabal.providers.push import content as push
+from pabal.providers.push.overrides import Json, merged
+
+MAX_TTL = 28 * 24 * 3600
+
+_is_token = re.compile(r"[\w:.-]{1,1024}", re.ASCII).fullmatch
+_SAMPLE_ID = "0" * 32
+
+
+def check_address(address: str) -> str:
+    token = address.strip()
+    if not _is_token(token):
+        raise ValueError("an FCM token is up to 1,024 letters, digits and - _ : .")
+    return token
+
+
+def check_content(content: Content) -> None:
+    if content.data:
+        schema.data("data", content.data)
+    if content.collapse_key is not None:
+        push.collapse_key("collapse_key", content.collapse_key)
+    sample = Message(1, _SAMPLE_ID, "", "push", "realtime", "fcm", "", content, 0)
+    built = _build(sample, "", 0)
+    size = _size_for(built["android"], built)
+    if "webpush" in built:
+        size = max(size, _size_for(built["webpush"], built))
+    if content.fcm and content.fcm.get("apns", {}).get("payload"):
+        size = max(size, len(push.encode(built.get("data", {}) | built["apns"]["payload"])))
+    elif _is_empty(built):
+        raise push.empty_push()
+    if size > push.MAX_PAYLOAD_BYTES:
+        raise push.too_large(content, size, "fcm")
+
+
+def build_body(delivery: Delivery, now: float) -> bytes:
+    """Raises `InvalidField` for overrides that intake would have refused."""
+    message = delivery.message
+    ttl = min(max(0, int(message.expires_at - now)), MAX_TTL)
+    return push.encode({"message": _build(message, delivery.address, ttl)})
+
+
+def _build(message: Message, token: str, ttl: int) -> Json:
+    content = message.content
+    alert = push.alert(content)
+    if not content.fcm:
+        kind = "alert" if alert else "background"
+        return _ours(message, token, ttl, alert, bool(alert), _apns(message, kind, {}))
+    theirs = schema.OVERRIDES("fcm", content.fcm)
+    visible = bool(alert or theirs.get("notification"))
+    apns = theirs.get("apns", {})
+    kind = apple.push_type(visible, apns)
+    apple.check_priority("fcm.apns", kind, apns)
+    on_android = visible or "notification" in theirs.get("android", {})
+    ours = _ours(message, token, ttl, alert, on_android, _apns(message, kind, apns))
+    apns.pop("headers", None)  # Already among ours, with the expiry kept in bounds.
+    return _within(ttl, merged(ours, theirs))
+
+
+def _ours(message: Message, token: str, ttl: int, alert: Json, tagged: bool, apns: Json) -> Json:
+    content = message.content
+    android: Json = {
+        "ttl": f"{ttl}s",
+        "priority": "high" if message.lane == "realtime" else "normal",
+    }
+    if content.collapse_key:
+        android["collapse_key"] = content.collapse_key
+    if tagged:
+        # A resend then replaces the first copy.
+        android["notification"] = {"tag": content.collapse_key or message.id}
+    built: Json = {"token": token, "android": android, "apns": apns}
+    if alert:
+        built["notification"] = alert
+    if content.data:
+        built["data"] = content.data
+    return built
+
+
+def _apns(message: Message, kind: str, overrides: Json) -> Json:
+    config: Json = {"headers": apple.headers(message, kind, overrides)}
+    if kind == "background":
+        config["payload"] = {"aps": {"content-available": 1}}
+    return config
+
+
+def _within(ttl: int, built: Json) -> Json:
+    if float(built["android"]["ttl"][:-1]) > ttl:
+        built["android"]["ttl"] = f"{ttl}s"
+    if "webpush" in built:
+        headers = built["webpush"].setdefault("headers", {})
+        headers["TTL"] = str(min(ttl, int(headers.get("TTL", ttl))))
+    return built
+
+
+def _is_empty(built: Json) -> bool:
+    android, webpush = built["android"], built.get("webpush", {})
+    return not (
+        any(part.get("data") for part in (built, android, webpush))
+        or built.get("notification")
+        or webpush.get("notification")
+        or android.get("notification", {}).keys() - {"tag"}
+    )
+
+
+def _size_for(platform: Json, built: Json) -> int:
+    """FCM counts keys and values, after a platform's own have replaced the common ones."""
+    data = platform.get("data") or built.get("data", {})
+    shown = built.get("notification", {}) | platform.get("notification", {})
+    pairs = (*data.items(), *shown.items())
+    return len("".join([f"{key}{value}" for key, value in pairs]).encode())

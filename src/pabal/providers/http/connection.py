@@ -1,0 +1,162 @@
+"""One connection, and the libcurl handles that are bound to it.
+
+Left alone, libcurl picks connections itself, and sends a POST again when one dies. So each
+`Connection` has a connection cache of its own, which may be filled once: whenever libcurl wants
+another socket, the transfer fails on the spot and the transport decides what happens next.
+"""
+
+from time import monotonic, time
+from typing import Any
+
+import pycurl
+
+from pabal.domain.outcomes import Outcome
+from pabal.providers.http import exchange
+from pabal.providers.http.exchange import Request, Response
+from pabal.providers.http.window import Window
+
+_NEVER_CONNECTED = {
+    pycurl.E_COULDNT_RESOLVE_HOST: exchange.DNS_FAILED,
+    pycurl.E_COULDNT_RESOLVE_PROXY: exchange.DNS_FAILED,
+    pycurl.E_SSL_CONNECT_ERROR: exchange.TLS_FAILED,
+    pycurl.E_PEER_FAILED_VERIFICATION: exchange.UNTRUSTED,
+    pycurl.E_SSL_CACERT_BADFILE: exchange.UNTRUSTED,
+}
+_E_HTTP2_STREAM = 92
+_STREAM_FAULTS = {
+    _E_HTTP2_STREAM: exchange.STREAM_RESET,
+    pycurl.E_FILESIZE_EXCEEDED: exchange.UNREADABLE,
+}
+_SOCKET_DENIED = f"Error {pycurl.E_ABORTED_BY_CALLBACK} resolving"
+
+
+class Stream(pycurl.Curl):  # type: ignore[misc]
+    """A handle that carries one request at a time, and is used again and again."""
+
+    request: Request
+    left: bool
+    """Whether any of the request may have been written."""
+    stopped: bool
+    answers_at_start: int
+
+    def __init__(self, connection: "Connection", options: dict[int, Any]) -> None:
+        super().__init__()
+        self.connection = connection
+        self._url = ""
+        self._headers: list[bytes] | None = None
+        self._head = bytearray()
+        self._body = bytearray()
+        for option, value in options.items():
+            self.setopt(option, value)
+        self.setopt(pycurl.HEADERFUNCTION, self._head.extend)
+        self.setopt(pycurl.WRITEFUNCTION, self._body.extend)
+        self.setopt(pycurl.PREREQFUNCTION, self._before_writing)
+
+    def load(self, request: Request, headers: list[bytes]) -> None:
+        self.request = request
+        self.left = self.stopped = False
+        self._head.clear()
+        self._body.clear()
+        if request.url != self._url:
+            self._url = request.url
+            self.setopt(pycurl.URL, request.url)
+        if headers is not self._headers:
+            self._headers = headers
+            self.setopt(pycurl.HTTPHEADER, headers)
+        self.setopt(pycurl.POSTFIELDS, request.body)
+
+    def response(self) -> Response:
+        return Response(self.getinfo(pycurl.RESPONSE_CODE), bytes(self._body), bytes(self._head))
+
+    def _before_writing(self, _ip: str, _local_ip: str, _port: int, _local_port: int) -> int:
+        self.connection.established = True
+        request = self.request
+        if self.left or time() >= request.expires_at or request.result.done():
+            self.stopped = True
+            return 1
+        self.left = True
+        return 0
+
+
+class Connection:
+    """Opens with its first request. Once `retired` it takes no more, and is closed when empty."""
+
+    def __init__(self, options: dict[int, Any]) -> None:
+        self.window = Window()
+        self.streams: set[Stream] = set()
+        self.established = False
+        self.retired = False
+        self.opened_at = self.used_at = monotonic()
+        self._multiplexed = True
+        self._spare: list[Stream] = []
+        self._cache = pycurl.CurlShare()
+        self._cache.setopt(pycurl.SH_SHARE, pycurl.LOCK_DATA_CONNECT)
+        self._options = options | {
+            pycurl.SHARE: self._cache,
+            pycurl.DNS_CACHE_TIMEOUT: 0,  # So that every new socket starts with a look-up.
+            pycurl.RESOLVER_START_FUNCTION: self._before_connecting,
+        }
+
+    def room(self) -> int:
+        if self.retired:
+            return 0
+        return (self.window.size if self._multiplexed else 1) - len(self.streams)
+
+    def is_spent(self) -> bool:
+        return not self.streams and (self.retired or not self.window.size)
+
+    def start(self, request: Request, headers: list[bytes]) -> Stream:
+        stream = self._spare.pop() if self._spare else Stream(self, self._options)
+        stream.load(request, headers)
+        stream.answers_at_start = self.window.answers
+        self.streams.add(stream)
+        return stream
+
+    def release(self, stream: Stream) -> None:
+        self.streams.remove(stream)
+        self._spare.append(stream)
+
+    def answered(self, stream: Stream) -> None:
+        if not self.window.answers:
+            version = stream.getinfo(pycurl.INFO_HTTP_VERSION)
+            self._multiplexed = version == pycurl.CURL_HTTP_VERSION_2
+        self.window.answered()
+        self.release(stream)
+
+    def failed(self, stream: Stream, error: int, text: str) -> Outcome | None:
+        """What became of the request; None if it only found no room here and can go elsewhere."""
+        self.release(stream)
+        if not self.window.answers:
+            self.retired = True
+        if stream.left:
+            return self._lost(error, text)
+        if stream.stopped:
+            return exchange.EXPIRED
+        if not self.established:
+            return _NEVER_CONNECTED.get(error, exchange.CONNECT_FAILED)
+        # The server has lowered its stream limit, or is going away, or has gone.
+        in_flight = sum(other.left for other in self.streams)
+        self.window.full_at(in_flight)
+        self.retired |= not in_flight
+        return None
+
+    def close(self) -> None:
+        for stream in self._spare:
+            stream.close()
+        self._spare.clear()
+        self._options.clear()
+        self._cache.close()
+
+    def _lost(self, error: int, text: str) -> Outcome:
+        if error in _STREAM_FAULTS:
+            return _STREAM_FAULTS[error]
+        self.retired = True
+        # libcurl reports a transfer's first error. If that is our denial of a second socket, then
+        # it wanted to resend though nothing had broken. Over HTTP/2 only a refused stream, or one
+        # above a GOAWAY's last, does that. Over HTTP/1.1 so does a close with no answer.
+        if self._multiplexed and text.startswith(_SOCKET_DENIED):
+            return exchange.REFUSED_STREAM
+        return exchange.CONNECTION_LOST
+
+    def _before_connecting(self, *_: object) -> int:
+        return int(self.established)

@@ -1,0 +1,66 @@
+"""A request on its way, and the ways it can end."""
+
+import re
+from asyncio import Future
+from calendar import timegm
+from email.utils import parsedate_tz
+
+from msgspec import Struct
+
+from pabal.domain.outcomes import Outcome, Verdict
+
+# The vendor cannot have acted on these.
+EXPIRED = Outcome(Verdict.RETRY, "expired_before_sending")
+QUEUE_TIMEOUT = Outcome(Verdict.RETRY, "queue_timeout")
+CONNECT_TIMEOUT = Outcome(Verdict.RETRY, "connect_timeout")
+CONNECT_FAILED = Outcome(Verdict.RETRY, "connect_failed")
+DNS_FAILED = Outcome(Verdict.RETRY, "dns_failed")
+TLS_FAILED = Outcome(Verdict.RETRY, "tls_failed")
+UNTRUSTED = Outcome(Verdict.RETRY, "untrusted_certificate")
+REFUSED_STREAM = Outcome(Verdict.RETRY, "refused_stream", retry_after=0)
+CLOSED = Outcome(Verdict.RETRY, "closed")
+
+# It may have acted on these.
+TIMEOUT = Outcome(Verdict.UNKNOWN, "timeout")
+CONNECTION_LOST = Outcome(Verdict.UNKNOWN, "connection_lost")
+STREAM_RESET = Outcome(Verdict.UNKNOWN, "stream_reset")
+UNREADABLE = Outcome(Verdict.UNKNOWN, "unreadable_answer")
+ABANDONED = Outcome(Verdict.UNKNOWN, "closed")
+
+_RETRY_AFTER = re.compile(rb"^retry-after:(.*)$", re.IGNORECASE | re.MULTILINE)
+
+
+class Response(Struct, frozen=True, gc=False):
+    status: int
+    body: bytes = b""
+    head: bytes = b""
+    """The header lines, unparsed: few answers need them."""
+
+    def retry_after(self, now: float) -> float | None:
+        """The wait that the server asks for, in seconds, if it says so readably."""
+        match = _RETRY_AFTER.search(self.head)
+        value = match[1].strip() if match else b""
+        if value.isdigit():
+            return float(value[:10])
+        date = parsedate_tz(value.decode("latin-1"))
+        if date is None:
+            return None
+        try:
+            return max(0.0, timegm(date[:6]) - (date[9] or 0) - now)
+        except (ValueError, OverflowError):
+            return None
+
+
+class Request(Struct, gc=False):
+    url: str
+    headers: list[bytes] | None
+    body: bytes
+    deadline: float
+    """On the monotonic clock."""
+    expires_at: float
+    """On the wall clock."""
+    result: Future[Response | Outcome]
+
+    def end(self, result: Response | Outcome) -> None:
+        if not self.result.done():
+            self.result.set_result(result)

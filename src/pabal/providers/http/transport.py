@@ -1,0 +1,229 @@
+"""A pool of connections to one server, and the queue before it."""
+
+import asyncio
+from collections import deque
+from math import ceil, inf
+from pathlib import Path
+from time import monotonic, time
+from typing import Any
+
+import certifi
+import pycurl
+
+from pabal.domain.outcomes import Outcome
+from pabal.providers.http import exchange
+from pabal.providers.http.connection import Connection, Stream
+from pabal.providers.http.exchange import Request, Response
+from pabal.providers.http.multi import Multi
+from pabal.providers.http.origin import is_loopback
+from pabal.providers.http.window import MAX_STREAMS
+
+SWEEP_INTERVAL = 0.05
+IDLE_LIMIT = 600.0
+MAX_CONNECTIONS = 256
+MAX_ANSWER_BYTES = 4 << 20
+
+
+class Transport:
+    """POSTs to one origin, over HTTP/2 where the server has it. No request is written twice.
+
+    All connections share one multi handle, since libcurl parses the CA bundle once for each.
+    Making a transport opens nothing; use it on one event loop.
+    """
+
+    def __init__(self, origin: str, ca_file: Path | None) -> None:
+        self.headers: list[bytes] = []
+        """Sent with every request, as they stand when it leaves. Replace the list to change it."""
+        self._origin = origin.rstrip("/")
+        self._options = _options(origin, ca_file)
+        self._multi = Multi(self._collect)
+        self._connections: list[Connection] = []
+        self._waiting: deque[Request] = deque()
+        self._dispatch_soon: asyncio.Handle | None = None
+        self._sweeper: asyncio.TimerHandle | None = None
+        self._sweeping = False
+        self._may_connect = True
+        self._closed = False
+
+    def post(
+        self,
+        path: str,
+        body: bytes,
+        deadline: float,
+        expires_at: float = inf,
+        headers: list[bytes] | None = None,
+    ) -> asyncio.Future[Response | Outcome]:
+        """The answer, or else RETRY if the server cannot have acted and UNKNOWN if it may have.
+
+        Ends by `deadline` (monotonic clock), and does not leave after `expires_at` (wall clock)
+        or once cancelled. The caller vouches for `path` and for the `name: value` header lines.
+        """
+        result = asyncio.get_running_loop().create_future()
+        if self._closed:
+            result.set_result(exchange.CLOSED)
+            return result
+        url = self._origin + path
+        self._waiting.append(Request(url, headers, body, deadline, expires_at, result))
+        if self._dispatch_soon is None:
+            self._wake()
+        return result
+
+    def reconnect(self, younger_than: float = inf) -> None:
+        """Later requests use new connections. Those in flight finish where they are."""
+        now = monotonic()
+        for connection in self._connections:
+            connection.retired |= now - connection.opened_at < younger_than
+
+    def close(self) -> None:
+        """Ends every request at once. Safe to call twice."""
+        self._closed = True
+        for handle in (self._dispatch_soon, self._sweeper):
+            if handle:
+                handle.cancel()
+        self._fail_waiting(len(self._waiting), exchange.CLOSED)
+        for connection in self._connections:
+            for stream in list(connection.streams):
+                self._cut(stream, exchange.ABANDONED if stream.left else exchange.CLOSED)
+            connection.close()
+        self._connections.clear()
+        self._multi.close()
+
+    def _wake(self) -> None:
+        if self._dispatch_soon is None:
+            self._dispatch_soon = asyncio.get_running_loop().call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._dispatch_soon = None
+        if not self._sweeping:
+            self._sweep_later(busy=True)
+        # Always in the same order, so that connections which the load does not need fall idle.
+        for connection in self._connections:
+            if not self._waiting:
+                break
+            self._fill(connection)
+        if self._waiting and self._may_connect:
+            self._grow()
+        self._multi.run()
+        self._collect()
+
+    def _fill(self, connection: Connection) -> None:
+        waiting, common, add = self._waiting, self.headers, self._multi.add
+        count = min(connection.room(), len(waiting))
+        if count <= 0:
+            return
+        connection.window.asked()
+        connection.used_at = monotonic()
+        for _ in range(count):
+            request = waiting.popleft()
+            add(connection.start(request, common + request.headers if request.headers else common))
+
+    def _grow(self) -> None:
+        self._close_spent()
+        usable = [c for c in self._connections if c.window.size and not c.retired]
+        widths = [len(c.streams) for c in usable if c.window.answers]
+        opening = len(usable) - len(widths)
+        wanted = connections_wanted(len(self._waiting) + opening, widths) - opening
+        for _ in range(min(wanted, len(self._waiting), MAX_CONNECTIONS - len(self._connections))):
+            self._connections.append(Connection(self._options))
+            self._fill(self._connections[-1])
+
+    def _collect(self) -> None:
+        _, answered, failed = self._multi.finished()
+        for stream in answered:
+            stream.request.end(stream.response())
+            self._multi.remove(stream)
+            stream.connection.answered(stream)
+        for stream, error, text in reversed(failed):
+            self._multi.remove(stream)
+            self._fail(stream, stream.connection.failed(stream, error, text))
+        if (self._waiting and (answered or failed)) or self._multi.has_work():
+            self._wake()
+
+    def _fail(self, stream: Stream, outcome: Outcome | None) -> None:
+        if outcome is None:
+            self._waiting.appendleft(stream.request)
+            return
+        stream.request.end(outcome)
+        if not stream.connection.established:
+            self._may_connect = False
+            # Those that waited for this connection would only knock on the same door.
+            if not any(c.established and not c.retired for c in self._connections):
+                self._fail_waiting(MAX_STREAMS, outcome)
+
+    def _fail_waiting(self, count: int, outcome: Outcome) -> None:
+        for _ in range(min(count, len(self._waiting))):
+            self._waiting.popleft().end(outcome)
+
+    def _cut(self, stream: Stream, outcome: Outcome) -> None:
+        self._multi.remove(stream)
+        stream.connection.release(stream)
+        stream.request.end(outcome)
+
+    def _sweep_later(self, busy: bool) -> None:
+        if self._sweeper:
+            self._sweeper.cancel()
+        self._sweeping = busy
+        delay = SWEEP_INTERVAL if busy else IDLE_LIMIT / 10
+        self._sweeper = asyncio.get_running_loop().call_later(delay, self._sweep)
+
+    def _sweep(self) -> None:
+        """Ends what would be overdue by the next sweep, and closes what is not needed."""
+        now = monotonic()
+        self._sweep_waiting(now + SWEEP_INTERVAL)
+        for connection in self._connections:
+            self._sweep_streams(connection, now + SWEEP_INTERVAL)
+            connection.retired |= now - connection.used_at > IDLE_LIMIT
+        self._close_spent()
+        self._may_connect = True
+        busy = bool(self._waiting) or any(c.streams for c in self._connections)
+        self._sweeping = False
+        if busy or self._connections:
+            self._sweep_later(busy)
+        if busy:
+            self._wake()
+        else:
+            self._multi.run()
+
+    def _sweep_waiting(self, horizon: float) -> None:
+        now = time()
+        for request in [r for r in self._waiting if r.deadline <= horizon or r.expires_at <= now]:
+            request.end(exchange.EXPIRED if request.expires_at <= now else exchange.QUEUE_TIMEOUT)
+        self._waiting = deque([r for r in self._waiting if not r.result.done()])
+
+    def _sweep_streams(self, connection: Connection, horizon: float) -> None:
+        connection.window.swept()
+        overdue = [stream for stream in connection.streams if stream.request.deadline <= horizon]
+        for stream in overdue:
+            self._cut(stream, exchange.TIMEOUT if stream.left else exchange.CONNECT_TIMEOUT)
+            connection.window.timed_out(stream.answers_at_start, len(connection.streams))
+
+    def _close_spent(self) -> None:
+        for connection in [c for c in self._connections if c.is_spent()]:
+            self._connections.remove(connection)
+            connection.close()
+
+
+def connections_wanted(requests: int, widths: list[int]) -> int:
+    """How many new connections `requests` call for, when the full ones carry `widths` each.
+
+    We count on wide connections. Where they turn out narrow, the pool doubles at each step.
+    """
+    if_wide = ceil(requests / MAX_STREAMS)
+    if_like_the_rest = ceil(requests * len(widths) / max(1, sum(widths)))
+    return max(if_wide, min(if_like_the_rest, len(widths)))
+
+
+def _options(origin: str, ca_file: Path | None) -> dict[int, Any]:
+    options = {
+        pycurl.CAINFO: bytes(ca_file or Path(certifi.where())),
+        pycurl.CAPATH: None,  # Trust nothing else. A folder would also stop the bundle's caching.
+        pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_2TLS,
+        pycurl.NOSIGNAL: 1,
+        pycurl.TCP_KEEPALIVE: 1,
+        pycurl.MAXAGE_CONN: int(2 * IDLE_LIMIT),
+        pycurl.MAXFILESIZE: MAX_ANSWER_BYTES,
+        pycurl.USERAGENT: "pabal",
+    }
+    if is_loopback(origin):
+        options[pycurl.PROXY] = ""  # Whatever `https_proxy` says.
+    return options

@@ -1,0 +1,1 @@
+"""What the FCM and APNs adapters have in common."""
