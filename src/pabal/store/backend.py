@@ -1,0 +1,49 @@
+"""What PostgreSQL and SQLite each do in their own way."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from sqlalchemy import Column, Connection, Table
+from sqlalchemy.dialects import postgresql, sqlite
+
+StoredRow = Sequence[Any]
+"""Values as the database holds them: no column type has converted them, or will."""
+
+
+class StoreUnavailable(Exception):
+    """The database failed or did not answer in time. The text is safe to log."""
+
+
+class Backend(Protocol):
+    """Every method may block, unless it only builds something."""
+
+    driver_url: str
+    has_one_writer: bool
+
+    def connect(self) -> Any:
+        """A new connection of the driver's."""
+
+    def interrupter(self, connection: Any) -> AbstractContextManager[Callable[[], None]]:
+        """A function with which another thread frees one stuck on this driver's connection."""
+
+    def begin(self, connection: Connection, *, writes: bool, time_limit: float) -> None:
+        """Opens a transaction. It fails, with nothing changed, on a connection that has died."""
+
+    def prepare_migration(self, connection: Connection) -> None:
+        """Keeps other migrations out until this writing transaction ends."""
+
+    def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+        """An INSERT that takes an ON CONFLICT clause."""
+
+    def insert_new(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        """Adds whole rows in bulk. Of rows with one primary key, the first ever written stays."""
+
+    def select_among(
+        self,
+        connection: Connection,
+        columns: Sequence[Column[Any]],
+        key: Column[int],
+        values: list[int],
+    ) -> Sequence[StoredRow]:
+        """Text and number `columns` of the rows whose `key` is among any number of `values`."""

@@ -1,0 +1,81 @@
+"""Column types that take every value their Python type allows, so that no row is unwritable."""
+
+import re
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+from sqlalchemy import Dialect, LargeBinary, Text, TypeDecorator, Uuid
+from sqlalchemy.types import TypeEngine
+
+from pabal.domain.messages import Content
+
+_ESCAPE = "\x10"
+_HEX_ID = re.compile("[0-9a-f]{32}")
+
+
+def escape(text: str) -> str:
+    """PostgreSQL's text cannot hold NUL. Text without control characters is stored as it is."""
+    return text.replace(_ESCAPE, _ESCAPE + "1").replace("\0", _ESCAPE + "0")
+
+
+def unescape(stored: str) -> str:
+    return stored.replace(_ESCAPE + "0", "\0").replace(_ESCAPE + "1", _ESCAPE)
+
+
+class AnyText(TypeDecorator[str]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and escape(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and unescape(value)
+
+
+class MessageKey(TypeDecorator[str]):
+    """A message's id in 16 bytes, which sort by time. For look-ups only: it is not read back."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        return Uuid(as_uuid=False) if dialect.name == "postgresql" else LargeBinary()
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | bytes:
+        assert value is not None
+        if not _HEX_ID.fullmatch(value):
+            # Only a damaged record has such an id. It is filed under the beginning of time.
+            value = blake2b(value.encode(), digest_size=10).hexdigest().zfill(32)
+        return value if dialect.name == "postgresql" else bytes.fromhex(value)
+
+
+class PackedContent(TypeDecorator[Content]):
+    """MessagePack, or JSON where a raw override holds an integer too large for that."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: Content | None, dialect: Dialect) -> bytes | None:
+        if value is None:
+            return None
+        try:
+            return _pack(value)
+        except RecursionError:
+            # Nested to the interpreter's very limit. No vendor takes such overrides.
+            return _pack(msgspec.structs.replace(value, fcm=None, apns=None))
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> Content | None:
+        if value is None:
+            return None
+        if value.startswith(b"{"):
+            return msgspec.json.decode(value, type=Content)
+        return msgspec.msgpack.decode(value, type=Content)
+
+
+def _pack(content: Content) -> bytes:
+    try:
+        return msgspec.msgpack.encode(content)
+    except OverflowError:
+        return msgspec.json.encode(content)

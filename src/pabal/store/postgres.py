@@ -1,0 +1,132 @@
+"""The store's back end on PostgreSQL."""
+
+import os
+import re
+import socket
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import msgspec
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from sqlalchemy import (
+    Column,
+    Connection,
+    Dialect,
+    Table,
+    any_,
+    cast,
+    func,
+    literal,
+    select,
+    text,
+    type_coerce,
+)
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.types import NullType
+
+from pabal.store.backend import StoredRow, StoreUnavailable
+
+# With a bare @ or / in a password, libpq takes part of it for the host, and quotes that in errors.
+_UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
+_DEFAULTS = {
+    "fallback_application_name": "pabal",
+    "connect_timeout": "3",
+    "keepalives_idle": "10",
+    "keepalives_interval": "3",
+    "keepalives_count": "3",
+}
+# Set for each transaction, not each session, because poolers share sessions. The second frees
+# the locks of a process that froze half-way.
+_LIMIT_TRANSACTION = text(
+    "SELECT set_config('statement_timeout', :ms, true),"
+    " set_config('idle_in_transaction_session_timeout', :ms, true)"
+)
+_MIGRATION_LOCK = int.from_bytes(b"pabal")
+
+
+class Postgres:
+    driver_url = "postgresql+psycopg://"
+    has_one_writer = False
+
+    def __init__(self, url: str) -> None:
+        self._conninfo = make_conninfo(**_DEFAULTS | _parse(url) | {"client_encoding": "utf8"})
+
+    def connect(self) -> psycopg.Connection:
+        # Prepared statements trouble poolers, and keep plans that were made for empty tables.
+        connection = psycopg.connect(self._conninfo, prepare_threshold=None)
+        # Under a stricter default, two writers of one row would fail rather than take turns.
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        return connection
+
+    @contextmanager
+    def interrupter(self, connection: psycopg.Connection) -> Iterator[Callable[[], None]]:
+        # A cancel request needs a server that answers; hanging up does not. The descriptor is a
+        # copy, since libpq may close its own at any moment and the number be used again.
+        with socket.socket(fileno=os.dup(connection.fileno())) as line:
+
+            def hang_up() -> None:
+                with suppress(OSError):
+                    line.shutdown(socket.SHUT_RDWR)
+
+            yield hang_up
+
+    def begin(self, connection: Connection, *, writes: bool, time_limit: float) -> None:
+        connection.execute(_LIMIT_TRANSACTION, {"ms": f"{time_limit * 1000:.0f}"})
+
+    def prepare_migration(self, connection: Connection) -> None:
+        encoding = connection.scalar(select(func.current_setting("server_encoding")))
+        if encoding != "UTF8":
+            raise StoreUnavailable(f"the database's encoding must be UTF8, not {encoding}")
+        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+
+    def upsert(self, table: Table) -> postgresql.Insert:
+        return postgresql.insert(table)
+
+    def insert_new(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        # One JSON document costs far less to encode than an array a column, and unlike COPY it
+        # needs no staging table to pass over rows that are already there.
+        document = msgspec.json.encode(list(rows)).decode()
+        connection.exec_driver_sql(_insert_from_json(table, connection.dialect), (document,))
+
+    def select_among(
+        self,
+        connection: Connection,
+        columns: Sequence[Column[Any]],
+        key: Column[int],
+        values: list[int],
+    ) -> Sequence[StoredRow]:
+        array = cast(literal("{" + ",".join(map(str, values)) + "}"), postgresql.ARRAY(key.type))
+        stored = [type_coerce(column, NullType()) for column in columns]
+        return connection.execute(select(*stored).where(key == any_(array))).all()
+
+
+def _parse(url: str) -> dict[str, Any]:
+    if _UNAMBIGUOUS_URL.fullmatch(url):
+        with suppress(psycopg.ProgrammingError, UnicodeError):  # Their texts quote the URL.
+            return conninfo_to_dict(url)
+    raise ValueError(
+        "the database URL must be like postgresql://user:password@host:5432/name, with libpq's"
+        " parameters only, and with any @, / or % in the password percent-encoded"
+    )
+
+
+def _insert_from_json(table: Table, dialect: Dialect) -> str:
+    fields = {
+        column: _field(index, column.type.compile(dialect))
+        for index, column in enumerate(table.columns)
+    }
+    names = ", ".join(f'"{column.name}"' for column in fields)
+    key = ", ".join(fields[column] for column in table.primary_key)
+    # Writers that all take their locks in key order cannot deadlock.
+    return (
+        f"INSERT INTO {table.name} ({names}) SELECT {', '.join(fields.values())}"
+        " FROM jsonb_array_elements(%s::jsonb) WITH ORDINALITY AS given (fields, position)"
+        f" ORDER BY {key}, position ON CONFLICT DO NOTHING"
+    )
+
+
+def _field(index: int, kind: str) -> str:
+    field = f"(fields ->> {index})"
+    return f"decode({field}, 'base64')" if kind == "BYTEA" else f"{field}::{kind}"

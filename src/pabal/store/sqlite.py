@@ -1,0 +1,113 @@
+"""The store's back end on a SQLite file.
+
+Python's driver lets go of the GIL for every row, and beside a busy event loop it takes 5 ms to
+get it back. So rows go in and come out many to a step, never by `executemany` or `fetchall`.
+"""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from sqlalchemy import Column, ColumnElement, Connection, Float, Table, case, func, select
+from sqlalchemy.dialects import sqlite
+
+from pabal.store.backend import StoredRow
+
+_ROWS_PER_STATEMENT = 500
+_SECONDS_TO_CONNECT = 4
+_WAL_BYTES_KEPT = 64 << 20
+
+
+class Sqlite:
+    driver_url = "sqlite://"
+    has_one_writer = True
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # An existing file is not opened: closing it would drop this process's locks on it.
+        with suppress(FileExistsError):
+            path.resolve().touch(mode=0o600, exist_ok=False)
+        # SQLite itself would create the file readable by all. Its side files copy its mode.
+        self._uri = f"{path.resolve().as_uri()}?mode=rw"
+
+    def connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._uri,
+            uri=True,
+            timeout=_SECONDS_TO_CONNECT,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=16,  # Bulk inserts are large, and of many lengths.
+        )
+        try:
+            _use_write_ahead_log(connection)
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def interrupter(
+        self, connection: sqlite3.Connection
+    ) -> AbstractContextManager[Callable[[], None]]:
+        return nullcontext(connection.interrupt)
+
+    def begin(self, connection: Connection, *, writes: bool, time_limit: float) -> None:
+        if writes:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {time_limit * 1000:.0f}")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def prepare_migration(self, connection: Connection) -> None:
+        """A writing transaction already has the file to itself."""
+
+    def upsert(self, table: Table) -> sqlite.Insert:
+        return sqlite.insert(table)
+
+    def insert_new(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        names = ", ".join(f'"{column.name}"' for column in table.columns)
+        marks = f"({','.join('?' * len(table.columns))})"
+        remaining = iter(rows)
+        while some := list(islice(remaining, _ROWS_PER_STATEMENT)):
+            values = ",".join([marks] * len(some))
+            connection.exec_driver_sql(
+                f"INSERT INTO {table.name} ({names}) VALUES {values} ON CONFLICT DO NOTHING",
+                tuple(chain.from_iterable(some)),
+            )
+
+    def select_among(
+        self,
+        connection: Connection,
+        columns: Sequence[Column[Any]],
+        key: Column[int],
+        values: list[int],
+    ) -> Sequence[StoredRow]:
+        wanted = func.json_each(msgspec.json.encode(values).decode()).table_valued("value")
+        rows = func.json_group_array(func.json_array(*map(_in_full, columns)))
+        document = connection.execute(select(rows).where(key.in_(select(wanted)))).scalar_one()
+        return msgspec.json.decode(document, type=list[list[Any]])
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """When two processes switch a new file at once, SQLite fails one without letting it wait."""
+    deadline = time.monotonic() + _SECONDS_TO_CONNECT
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
+
+
+def _in_full(column: Column[Any]) -> ColumnElement[Any]:
+    """SQLite's JSON would round a float to 15 digits."""
+    if isinstance(column.type, Float):
+        return func.json(case((column.is_not(None), func.printf("%!.20e", column))))
+    return column
