@@ -21,7 +21,7 @@ MAX_COLLAPSE_ID = 64
 
 _MAX_CACHED_TOKENS = 10_000
 _PATH_PREFIX = "/3/device/"
-_DEVICE_TOKEN = re.compile(r"[0-9a-fA-F]{64,200}")
+_DEVICE_TOKEN = re.compile(r"[0-9a-fA-F]{2,200}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _EXPIRATION = re.compile(r"[0-9]{1,10}")
 _TOPICS = {

@@ -100,6 +100,12 @@ class ExpireCredentials(_Fault, frozen=True):
     """Every access token issued, or provider token seen, until now has expired."""
 
 
+class AccessTokenLife(_Fault, frozen=True):
+    """Access tokens issued from now on last this long."""
+
+    seconds: Annotated[int, Meta(ge=0)]
+
+
 class StreamLimit(_Fault, frozen=True):
     """Change the limit of concurrent streams, on open connections too."""
 
@@ -131,6 +137,7 @@ Fault = (
     | Latency
     | DeadTokens
     | ExpireCredentials
+    | AccessTokenLife
     | StreamLimit
 )
 

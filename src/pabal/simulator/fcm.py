@@ -70,8 +70,8 @@ class Fcm(Vendor):
     def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
         return self._accept(now) if status == 200 else _error(status, reason)
 
-    def exchange_token(self, request: Request, now: float) -> Response:
-        return self.issuer.exchange(request, now)
+    def exchange_token(self, request: Request, now: float, life: int) -> Response:
+        return self.issuer.exchange(request, now, life)
 
     def expire_credentials(self, now: float) -> None:
         self.issuer.expire_all(now)

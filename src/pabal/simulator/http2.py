@@ -14,7 +14,7 @@ from jh2.config import H2Configuration  # type: ignore[import-untyped]
 from jh2.connection import H2Connection  # type: ignore[import-untyped]
 from jh2.errors import ErrorCodes  # type: ignore[import-untyped]
 from jh2.exceptions import ProtocolError  # type: ignore[import-untyped]
-from jh2.hyperframe.frame import GoAwayFrame  # type: ignore[import-untyped]
+from jh2.hyperframe.frame import GoAwayFrame
 from jh2.settings import SettingCodes, Settings  # type: ignore[import-untyped]
 from msgspec import Struct
 
@@ -44,9 +44,9 @@ class Overrun(Struct):
 
 
 class _Unlimited(H2Connection):  # type: ignore[misc]
-    """The library counts the streams, one by one, at each request. Here it finds none."""
+    """The library counts the streams, one by one, at each request. Here it always finds room."""
 
-    open_inbound_streams = 0
+    open_inbound_streams = -1
 
     def forget_closed_streams(self) -> int:
         return int(super().open_inbound_streams)

@@ -19,6 +19,7 @@ MESSAGING_SCOPES = {
     "https://www.googleapis.com/auth/firebase.messaging",
     "https://www.googleapis.com/auth/cloud-platform",
 }
+ACCESS_TOKEN_LIFE = 3599
 CLOCK_SKEW = 300
 LONGEST_ASSERTION = 3600 + CLOCK_SKEW
 
@@ -32,15 +33,13 @@ class TokenIssuer:
     """Access tokens carry their own times under a MAC, so they outlive a restart."""
 
     def __init__(self, key: rsa.RSAPrivateKey) -> None:
-        self.life = 3599
-        """Of the access tokens issued from now on, in seconds."""
         self.audiences = [GOOGLE_TOKEN_URI]
         self._public_key = key.public_key()
         self._secret = str(key.private_numbers().d).encode()
         self._expired_until = 0.0
         self._last_seen = ("", 0.0)
 
-    def exchange(self, request: Request, now: float) -> Response:
+    def exchange(self, request: Request, now: float, life: int) -> Response:
         form_type = "application/x-www-form-urlencoded"
         if request.method != "POST" or form_type not in request.headers.get("content-type", ""):
             return oauth_error(400, "invalid_request", "Bad Request")
@@ -54,7 +53,7 @@ class TokenIssuer:
             claims = verified_claims(form["assertion"][0], self._public_key, "RS256")
         except jwt.PyJWTError:
             return oauth_error(400, "invalid_grant", "Invalid JWT Signature.")
-        return self._refusal(claims, now) or self._grant(now)
+        return self._refusal(claims, now) or self._grant(now, life)
 
     def accepts(self, access_token: str, now: float) -> bool:
         if access_token != self._last_seen[0]:
@@ -83,11 +82,11 @@ class TokenIssuer:
             )
         return None
 
-    def _grant(self, now: float) -> Response:
-        times = f"ya29.{math.ceil(now * 1e6)}_{self.life}"
+    def _grant(self, now: float, life: int) -> Response:
+        times = f"ya29.{math.ceil(now * 1e6)}_{life}"
         grant = {
             "access_token": f"{times}_{self._mac(times)}",
-            "expires_in": self.life,
+            "expires_in": life,
             "token_type": "Bearer",
         }
         return Response(200, (JSON_TYPE,), json.encode(grant))

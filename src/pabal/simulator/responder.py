@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pabal.simulator import faults
 from pabal.simulator.messages import Request, Response
-from pabal.simulator.oauth import oauth_error
+from pabal.simulator.oauth import ACCESS_TOKEN_LIFE, oauth_error
 from pabal.simulator.record import DEFAULT_KEEP, Fate, Received, Record
 from pabal.simulator.vendor import Session, Vendor
 
@@ -30,6 +30,7 @@ class Responder:
         self.record = Record(keep)
         self.latency = faults.Latency(0)
         self.stream_limit = vendor.stream_limit
+        self.access_token_life = ACCESS_TOKEN_LIFE
         # Apart, so that jitter does not change which requests a seed strikes.
         self._jitter = Random(f"{seed} {vendor.name} jitter")
         self.push_faults = faults.Schedule(Random(f"{seed} {vendor.name} pushes"))
@@ -82,7 +83,7 @@ class Responder:
         self.record.counts.token_exchanges += 1
         fault = self.token_faults.strike(None)
         if not isinstance(fault, faults.FailTokenEndpoint):
-            return Plan(self.vendor.exchange_token(request, now))
+            return Plan(self.vendor.exchange_token(request, now, self.access_token_life))
         response = oauth_error(fault.status, fault.error, "The token endpoint was told to fail.")
         return Plan(response, mishap=faults.Hang() if fault.hang else None)
 

@@ -6,9 +6,12 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import msgspec
+
 from pabal.simulator import faults
 from pabal.simulator.connection import Connection
 from pabal.simulator.credentials import HOST
+from pabal.simulator.oauth import ACCESS_TOKEN_LIFE
 from pabal.simulator.record import Counts, Received
 from pabal.simulator.responder import Responder
 
@@ -39,12 +42,15 @@ class Simulator:
         return len(self._connections)
 
     def inject(self, fault: faults.Fault) -> None:
-        """It takes effect before this returns."""
+        """It takes effect before this returns. A bad value raises `ValueError`."""
+        # Constructors check nothing; converting does.
+        fault = msgspec.convert(msgspec.to_builtins(fault), faults.Fault)
         responder = self._responder
+        needs_oauth = isinstance(fault, faults.FailTokenEndpoint | faults.AccessTokenLife)
+        if needs_oauth and responder.vendor.token_path is None:
+            raise ValueError(f"{responder.vendor.name} has no token endpoint")
         match fault:
             case faults.FailTokenEndpoint():
-                if responder.vendor.token_path is None:
-                    raise ValueError(f"{responder.vendor.name} has no token endpoint")
                 responder.token_faults.add(fault)
             case faults.RequestFault():
                 responder.push_faults.add(fault)
@@ -55,6 +61,8 @@ class Simulator:
                 responder.vendor.dead_tokens.update(dict.fromkeys(fault.tokens, dead_at))
             case faults.ExpireCredentials():
                 responder.vendor.expire_credentials(time.time())
+            case faults.AccessTokenLife():
+                responder.access_token_life = fault.seconds
             case faults.StreamLimit():
                 self._limit_streams(fault.streams)
             case _:
@@ -66,6 +74,7 @@ class Simulator:
         responder.push_faults.clear()
         responder.token_faults.clear()
         responder.vendor.dead_tokens.clear()
+        responder.access_token_life = ACCESS_TOKEN_LIFE
         self._limit_streams(responder.vendor.stream_limit)
 
     @asynccontextmanager

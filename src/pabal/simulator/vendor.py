@@ -54,8 +54,8 @@ class Vendor(ABC):
     @abstractmethod
     def expire_credentials(self, now: float) -> None: ...
 
-    def exchange_token(self, request: Request, now: float) -> Response:
-        """Answer a request to `token_path`."""
+    def exchange_token(self, request: Request, now: float, life: int) -> Response:
+        """Answer a request to `token_path`, granting access for `life` seconds."""
         return self.refuse(request, 404, None, now)
 
     def streams_allowed(self, session: Session, limit: int) -> int:

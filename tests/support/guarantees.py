@@ -1,0 +1,317 @@
+"""Pabal's guarantees, each as a check of what the vendor simulators really received.
+
+Give every message a unique `data["n"]`, note each 202 as a `Submitted`, and turn the simulators'
+records into `Arrival`s with `arrivals_of`. A delivery is one message to one device token. Times are
+epoch seconds. A checker does no I/O; it raises `GuaranteeBroken`, which shows the offenders.
+"""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pabal.simulator import Fate
+
+_OFFENDERS_SHOWN = 10
+_GAVE_UP = {"failed", "expired", "suppressed", "cancelled", "unknown"}
+
+
+class GuaranteeBroken(AssertionError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Submitted:
+    """A message that the API answered with 202."""
+
+    n: str
+    id: str
+    tokens: Sequence[str]
+    lane: str = "realtime"
+    group: Hashable | None = None
+    """Equal for messages of one caller, recipient and ordering key; None if it is unordered."""
+    position: int = 0
+    """In the order accepted."""
+    accepted_at: float = 0.0
+    expires_at: float = math.inf
+
+
+class Answered(StrEnum):
+    ACCEPTED = "accepted"
+    REFUSED = "refused"
+    """A 4xx, or a stream that the vendor said it did not process."""
+    SERVER_ERROR = "server error"
+    NEVER = "never"
+    """The vendor hung, reset the stream or cut the connection."""
+    ABANDONED = "abandoned"
+    """The sender died, or gave up, before the answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    n: str
+    token: str
+    at: float
+    answered: Answered = Answered.ACCEPTED
+    kept_until: float | None = None
+    """The TTL or expiration passed on to the vendor, as a time; None if there was none."""
+    took: float = 0.0
+    """Seconds until it was answered or lost."""
+
+
+class Cause(StrEnum):
+    """Why a delivery arrived again."""
+
+    REFUSED = "refused"
+    SERVER_ERROR = "server error"
+    UNANSWERED = "unanswered"
+    CRASH = "crash"
+
+
+def arrivals_of(received):
+    """The simulators' `Received` records that carry an `n`, as `Arrival`s in order of time."""
+    arrivals = []
+    for push in received:
+        n, kept_until = _READERS[push.vendor](push)
+        if n is not None:
+            took = (push.ended_at or push.at) - push.at
+            arrivals.append(Arrival(n, push.token, push.at, _answered(push), kept_until, took))
+    return _by_time(arrivals)
+
+
+def check_no_loss(submitted, arrivals, status_of=lambda message_id: None):
+    """The vendor took every delivery, or a final status gives the reason why not.
+
+    `status_of(id)` gives the body of `GET /v1/messages/{id}`, or None. It is asked only about
+    messages that missed a device or had none.
+    """
+    taken = _first_taken(arrivals)
+    offenders = []
+    for message in _some(submitted):
+        missed = [token for token in message.tokens if (message.n, token) not in taken]
+        if missed or not message.tokens:
+            status = status_of(message.id)
+            if not _explains(status, len(missed) or 1):
+                offenders.append(f"n={message.n} id={message.id} missed {missed}; status {status}")
+    _require("no loss", offenders)
+
+
+def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, settle=2.0):
+    """Every repeat has an allowed cause. Returns a `Counter` of repeats by `Cause`.
+
+    `crashes` are times taken just before each kill or freeze, and each may account for at most
+    `in_flight_cap` repeats. A send is in flight until `settle` seconds after its answer, since
+    the sender has yet to put that answer on record.
+    """
+    causes, offenders = Counter(), []
+    by_crash = defaultdict(list)
+    for earlier, later in _repeats(arrivals):
+        repeat = f"n={later.n} to {later.token}: {_show(earlier)}, then again at {later.at:.3f}"
+        crash = next((at for at in sorted(crashes) if _cut_off(earlier, later, at, settle)), None)
+        if earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
+            causes[Cause.CRASH] += 1
+            by_crash[crash].append(repeat)
+        elif earlier.answered is Answered.ACCEPTED:
+            offenders.append(repeat)
+        else:
+            causes[_CAUSES[earlier.answered]] += 1
+    offenders += [
+        f"{len(repeats)} repeats for the crash at {crash:.3f}, over the cap of {in_flight_cap}, "
+        f"such as {repeats[0]}"
+        for crash, repeats in by_crash.items()
+        if len(repeats) > in_flight_cap
+    ]
+    _require("bounded repeats", offenders)
+    return causes
+
+
+def check_order(submitted, arrivals):
+    """On each device, a group's messages are first answered, and first taken, in their order.
+
+    The second shows a message that overtook another's retry. Unanswered attempts do not count.
+    """
+    ordered = {message.n: message for message in submitted if message.group is not None}
+    _some(ordered)
+    answered = [one for one in arrivals if one.answered not in (Answered.NEVER, Answered.ABANDONED)]
+    offenders = {}
+    for firsts in (_firsts(answered), _first_taken(arrivals)):
+        furthest = {}
+        for arrival in firsts.values():
+            if message := ordered.get(arrival.n):
+                queue = (message.lane, message.group, arrival.token)
+                ahead = furthest.setdefault(queue, message)
+                if ahead.position > message.position:
+                    offenders[arrival.n, arrival.token] = (
+                        f"group {message.group} on {arrival.token}: n={message.n} (position "
+                        f"{message.position}) came after n={ahead.n} (position {ahead.position})"
+                    )
+                else:
+                    furthest[queue] = message
+    _require("order", list(offenders.values()))
+
+
+def check_no_stale_sends(submitted, arrivals, *, slack=1.0):
+    """Nothing arrived after its expiry, and no vendor was left free to deliver after it.
+
+    `slack` is the time allowed from the start of a send to its arrival.
+    """
+    expiries = {message.n: message.expires_at for message in submitted}
+    _some([expiry for expiry in expiries.values() if expiry < math.inf])
+    offenders = []
+    for arrival in arrivals:
+        expiry = expiries.get(arrival.n, math.inf)
+        which = f"n={arrival.n} to {arrival.token}"
+        if arrival.at > expiry + slack:
+            offenders.append(f"{which} arrived {arrival.at - expiry:.3f} s after its expiry")
+        elif arrival.kept_until is None:
+            offenders.append(f"{which} gave the vendor no TTL")
+        elif arrival.kept_until > expiry + slack:
+            late = arrival.kept_until - expiry
+            offenders.append(f"{which} may be delivered {late:.3f} s after its expiry")
+    _require("no stale sends", offenders)
+
+
+def check_isolation(bystanders, arrivals, *, within, share=1.0):
+    """Messages outside a flooded lane or a dead vendor were not held up by it.
+
+    All their deliveries were taken, and at least `share` of them `within` seconds of the 202.
+    """
+    waits, missing = _waits(bystanders, arrivals)
+    late = [
+        f"n={arrival.n} to {arrival.token} waited {arrival.at - since:.3f} s, over {within} s"
+        for since, arrival in waits
+        if arrival.at - since > within
+    ]
+    too_many = len(waits) - len(late) < share * len(waits)
+    _require("isolation", missing + (late if too_many else []))
+
+
+def check_no_stall(bystanders, arrivals, *, longest_pause, rebalances):
+    """A broken or slow record held up no others, and the caller counted no `rebalances`.
+
+    All the others' deliveries were taken, and while any was waiting, no more than `longest_pause`
+    seconds passed without one being taken.
+    """
+    waits, offenders = _waits(bystanders, arrivals)
+    if rebalances:
+        offenders.insert(0, f"{rebalances} rebalances")
+    waits.sort(key=lambda wait: wait[1].at)
+    oldest_waiting = list(itertools.accumulate((since for since, _ in reversed(waits)), min))
+    previous = -math.inf
+    for (_, arrival), oldest in zip(waits, reversed(oldest_waiting), strict=True):
+        pause = arrival.at - max(previous, oldest)
+        if pause > longest_pause:
+            offenders.append(f"nothing was taken for {pause:.3f} s before n={arrival.n}")
+        previous = arrival.at
+    _require("no stall", offenders)
+
+
+def _read_fcm(push):
+    message = _object(_object(push.payload).get("message"))
+    android = _object(message.get("android"))
+    n = _object(android.get("data") or message.get("data")).get("n")
+    return n, push.at + float(android["ttl"].removesuffix("s")) if "ttl" in android else None
+
+
+def _read_apns(push):
+    expiration = push.headers.get("apns-expiration")
+    # An expiration of 0 means one attempt, now.
+    kept_until = None if expiration is None else float(expiration) or push.at
+    return _object(push.payload).get("n"), kept_until
+
+
+_READERS = {"fcm": _read_fcm, "apns": _read_apns}
+_CAUSES = {
+    Answered.REFUSED: Cause.REFUSED,
+    Answered.SERVER_ERROR: Cause.SERVER_ERROR,
+    Answered.NEVER: Cause.UNANSWERED,
+    Answered.ABANDONED: Cause.UNANSWERED,
+}
+
+
+def _object(value):
+    return value if isinstance(value, dict) else {}
+
+
+def _answered(push):
+    if push.status is None:
+        fates = {Fate.UNPROCESSED: Answered.REFUSED, Fate.ABANDONED: Answered.ABANDONED}
+        return fates.get(push.fate, Answered.NEVER)
+    if push.status == 200:
+        return Answered.ACCEPTED
+    return Answered.SERVER_ERROR if push.status >= 500 else Answered.REFUSED
+
+
+def _by_time(arrivals):
+    return sorted(arrivals, key=lambda arrival: arrival.at)
+
+
+def _firsts(arrivals):
+    firsts = {}
+    for arrival in _by_time(arrivals):
+        firsts.setdefault((arrival.n, arrival.token), arrival)
+    return firsts
+
+
+def _first_taken(arrivals):
+    return _firsts(arrival for arrival in arrivals if arrival.answered is Answered.ACCEPTED)
+
+
+def _repeats(arrivals):
+    latest = {}
+    for arrival in _by_time(arrivals):
+        delivery = (arrival.n, arrival.token)
+        if delivery in latest:
+            yield latest[delivery], arrival
+        latest[delivery] = arrival
+
+
+def _cut_off(earlier, later, crash, settle):
+    # The simulator may read a request a little after its sender has died.
+    return earlier.at - settle <= crash <= min(earlier.at + earlier.took + settle, later.at)
+
+
+def _explains(status, missed):
+    """A message has the best status of its deliveries, so `sent` may hide one that failed."""
+    if not status or not status["final"]:
+        return False
+    if status["status"] in _GAVE_UP:
+        return bool(status.get("reason"))
+    deliveries = status.get("deliveries", [])
+    return (
+        sum(one["status"] in _GAVE_UP and bool(one.get("reason")) for one in deliveries) >= missed
+    )
+
+
+def _waits(messages, arrivals):
+    """Each delivery's time of 202 and first taken arrival, and a line for each never taken."""
+    taken = _first_taken(arrivals)
+    waits, missing = [], []
+    for message in _some(messages):
+        for token in message.tokens:
+            if arrival := taken.get((message.n, token)):
+                waits.append((message.accepted_at, arrival))
+            else:
+                missing.append(f"n={message.n} to {token} was never taken")
+    return waits, missing
+
+
+def _show(arrival):
+    return f"{arrival.answered} at {arrival.at:.3f}"
+
+
+def _some(messages):
+    if not messages:
+        raise ValueError("No message bears on this guarantee, so the check would prove nothing")
+    return messages
+
+
+def _require(guarantee, offenders):
+    if not offenders:
+        return
+    lines = offenders[:_OFFENDERS_SHOWN]
+    if len(offenders) > len(lines):
+        lines.append(f"and {len(offenders) - len(lines)} more")
+    raise GuaranteeBroken(f'"{guarantee}" is broken:\n  ' + "\n  ".join(lines))

@@ -1,0 +1,91 @@
+"""The vendor simulators in a child process, so that they outlive whatever a test kills."""
+
+import subprocess
+import sys
+import tomllib
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+
+from msgspec import json
+
+from pabal.simulator import Counts, Received
+
+COMMAND = [
+    sys.executable,
+    "-c",
+    "import typer; from pabal.cli.simulator import simulator; typer.run(simulator)",
+]
+_READY = "Control API: http://"
+
+
+class SimulatorClient:
+    """Every call blocks, and may come from any thread. With no `vendor`, it covers them all."""
+
+    def __init__(self, folder, address, process):
+        self.folder = folder
+        self.address = address
+        self.process = process
+        self.vendors = [table["type"] for table in self.providers().values()]
+
+    def providers_toml(self):
+        return (self.folder / "providers.toml").read_text(encoding="utf-8")
+
+    def providers(self):
+        return tomllib.loads(self.providers_toml())["providers"]
+
+    def counts(self, vendor):
+        return json.decode(self._call("GET", f"/{vendor}"), type=Counts)
+
+    def count(self, vendor=None):
+        """How many pushes were received, however they were answered. Cheap enough to poll."""
+        return sum(self.counts(name).received for name in self._named(vendor))
+
+    def accepted(self, vendor=None):
+        """How many pushes were answered with 200, repeats included. Cheap enough to poll."""
+        return sum(self.counts(name).accepted for name in self._named(vendor))
+
+    def received(self, vendor=None):
+        """The whole record, oldest first."""
+        pushes = []
+        for name in self._named(vendor):
+            pushes += json.decode(self._call("GET", f"/{name}/received"), type=list[Received])
+            if self.counts(name).forgotten:
+                raise RuntimeError(f"The record of {name} overflowed: pass a larger `keep`")
+        return sorted(pushes, key=lambda push: push.at)
+
+    def inject(self, fault, vendor=None):
+        """Takes a value of `pabal.simulator.faults`."""
+        for name in self._named(vendor):
+            self._call("POST", f"/{name}/faults", json.encode(fault))
+
+    def heal(self, vendor=None):
+        for name in self._named(vendor):
+            self._call("DELETE", f"/{name}/faults")
+
+    def _named(self, vendor):
+        return [vendor] if vendor else self.vendors
+
+    def _call(self, method, path, body=None):
+        with closing(HTTPConnection(self.address, timeout=60)) as connection:
+            connection.request(method, path, body)
+            response = connection.getresponse()
+            content = response.read()
+        if response.status != 200:
+            raise ValueError(f"{method} {path}: {content.decode()}")
+        return content
+
+
+@contextmanager
+def simulator_process(folder, **options):
+    """Yields a `SimulatorClient`. Options are the command's: latency, seed, keep and port."""
+    options = {"folder": folder, "port": 0, **options}
+    command = [*COMMAND, *(f"--{name}={value}" for name, value in options.items())]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            ready = next((line for line in process.stdout if _READY in line), None)
+            if ready is None:
+                raise RuntimeError(f"The simulators exited with status {process.wait()}")
+            yield SimulatorClient(Path(folder), ready.partition(_READY)[2].strip(), process)
+        finally:
+            process.kill()

@@ -1,0 +1,204 @@
+"""Each checker passes a sound history and fails on a planted fault."""
+
+import json
+
+import pytest
+
+from pabal.simulator import Fate, Received
+from tests.support.guarantees import (
+    Answered,
+    Arrival,
+    Cause,
+    GuaranteeBroken,
+    Submitted,
+    arrivals_of,
+    check_bounded_repeats,
+    check_isolation,
+    check_no_loss,
+    check_no_stale_sends,
+    check_no_stall,
+    check_order,
+)
+
+
+def message(n, tokens=("a",), **fields):
+    return Submitted(str(n), f"id-{n}", tokens, position=n, **fields)
+
+
+def arrival(n, at, answered=Answered.ACCEPTED, token="a", **fields):
+    return Arrival(str(n), token, at, answered, **fields)
+
+
+def status(name, reason=None, final=True, deliveries=()):
+    return {"status": name, "final": final, "reason": reason, "deliveries": deliveries}
+
+
+def broken(pattern):
+    return pytest.raises(GuaranteeBroken, match=pattern)
+
+
+def test_records_of_both_vendors_become_arrivals_in_order_of_time():
+    fcm = json.dumps({"message": {"data": {"n": "1"}, "android": {"ttl": "60s"}}})
+    records = [
+        Received("fcm", 20, "f", {}, fcm, 1, 1, Fate.ANSWERED, 200, None, 20.5),
+        Received("apns", 10, "a", {"apns-expiration": "99"}, '{"n": "2"}', 1, 1, Fate.HUNG),
+        Received("apns", 11, "a", {"apns-expiration": "0"}, '{"n": "3"}', 1, 3, Fate.HUNG),
+        Received("fcm", 30, None, {}, "not JSON", 1, 3, Fate.ANSWERED, 400),
+    ]
+    assert arrivals_of(records) == [
+        Arrival("2", "a", 10, Answered.NEVER, kept_until=99),
+        Arrival("3", "a", 11, Answered.NEVER, kept_until=11),
+        Arrival("1", "f", 20, Answered.ACCEPTED, kept_until=80, took=0.5),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fate", "code", "answered"),
+    [
+        (Fate.ANSWERED, 429, Answered.REFUSED),
+        (Fate.ANSWERED, 503, Answered.SERVER_ERROR),
+        (Fate.UNPROCESSED, None, Answered.REFUSED),
+        (Fate.DROPPED, None, Answered.NEVER),
+        (Fate.ABANDONED, None, Answered.ABANDONED),
+    ],
+)
+def test_a_fate_says_how_an_arrival_was_answered(fate, code, answered):
+    (only,) = arrivals_of([Received("apns", 1, "a", {}, '{"n": "1"}', 1, 1, fate, code)])
+    assert only.answered is answered
+
+
+def test_no_loss_holds_when_every_miss_has_a_final_reason():
+    statuses = {
+        "id-2": status("expired", "ttl"),
+        "id-3": status("sent", deliveries=[status("sent"), status("failed", "UNREGISTERED")]),
+        "id-4": status("suppressed", "no_device"),
+    }
+    submitted = [message(1), message(2), message(3, ("a", "b")), message(4, ())]
+    check_no_loss(submitted, [arrival(1, 1), arrival(3, 1)], statuses.get)
+
+
+@pytest.mark.parametrize(
+    "recorded",
+    [
+        None,
+        status("sent", deliveries=[status("sent"), status("sent")]),
+        status("failed"),
+        status("failed", "busy", final=False),
+    ],
+)
+def test_no_loss_fails_on_a_device_missed_without_a_final_reason(recorded):
+    arrivals = [arrival(1, 1), arrival(1, 1, Answered.SERVER_ERROR, token="b")]
+    with broken(r"n=1 id=id-1 missed \['b'\]"):
+        check_no_loss([message(1, ("a", "b"))], arrivals, lambda _: recorded)
+
+
+def test_no_loss_fails_on_a_message_that_vanished_before_it_had_a_device():
+    with broken("n=1"):
+        check_no_loss([message(1, ())], [])
+
+
+def test_a_long_list_of_offenders_is_cut_and_counted():
+    with broken("and 15 more$"):
+        check_no_loss([message(n) for n in range(25)], [])
+
+
+def test_repeats_are_counted_by_cause():
+    answers = [Answered.REFUSED, Answered.SERVER_ERROR, Answered.NEVER, Answered.ABANDONED]
+    arrivals = [arrival(1, at, answered) for at, answered in enumerate(answers)]
+    arrivals += [arrival(1, 5), arrival(1, 6, token="b")]
+    arrivals += [arrival(2, 99.9), arrival(3, 100.1, Answered.ABANDONED)]
+    arrivals += [arrival(2, 110), arrival(3, 110)]
+    assert check_bounded_repeats(arrivals, [100], in_flight_cap=2) == {
+        Cause.REFUSED: 1,
+        Cause.SERVER_ERROR: 1,
+        Cause.UNANSWERED: 2,
+        Cause.CRASH: 2,
+    }
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(50, 110), (99, 99.5), (105, 110)],
+    ids=["settled long before", "repeated before", "first sent after"],
+)
+def test_a_crash_does_not_excuse_a_send_that_was_not_in_flight(first, second):
+    with broken("n=1 to a: accepted at"):
+        check_bounded_repeats([arrival(1, first), arrival(1, second)], [100], in_flight_cap=10)
+
+
+@pytest.mark.parametrize("answered", [Answered.ACCEPTED, Answered.ABANDONED])
+def test_a_crash_excuses_no_more_repeats_than_its_cap(answered):
+    arrivals = [one for n in range(3) for one in (arrival(n, 99.9, answered), arrival(n, 110))]
+    with broken("3 repeats for the crash at 100.000, over the cap of 2"):
+        check_bounded_repeats(arrivals, [100, 200], in_flight_cap=2)
+
+
+def test_order_ignores_repeats_other_queues_and_unanswered_attempts():
+    submitted = [message(n, ("a", "b"), group="g") for n in (1, 2)]
+    submitted += [message(0, group="h"), message(3), message(4)]
+    arrivals = [arrival(4, 0), arrival(1, 1), arrival(2, 2), arrival(1, 3), arrival(0, 4)]
+    arrivals += [arrival(2, 5, token="b"), arrival(1, 6, Answered.NEVER, "b"), arrival(3, 7)]
+    check_order(submitted, arrivals)
+
+
+@pytest.mark.parametrize(
+    "arrivals",
+    [
+        [arrival(2, 1), arrival(1, 2)],
+        [arrival(1, 1, Answered.SERVER_ERROR), arrival(2, 2), arrival(1, 3)],
+        [arrival(2, 1, Answered.REFUSED), arrival(1, 2), arrival(2, 3)],
+    ],
+    ids=["swapped", "overtook a retry", "tried too early"],
+)
+def test_order_fails_when_a_later_message_gets_ahead(arrivals):
+    with broken(r"n=1 \(position 1\) came after n=2"):
+        check_order([message(1, group="g"), message(2, group="g")], arrivals)
+
+
+def test_a_send_just_before_expiry_is_not_stale():
+    check_no_stale_sends([message(1, expires_at=60)], [arrival(1, 59.9, kept_until=60)])
+
+
+@pytest.mark.parametrize(
+    ("stale", "complaint"),
+    [
+        (arrival(1, 65, Answered.REFUSED, kept_until=60), "arrived 5.000 s after"),
+        (arrival(1, 30, kept_until=90), "may be delivered 30.000 s after"),
+        (arrival(1, 30), "no TTL"),
+    ],
+)
+def test_a_late_send_or_a_restarted_ttl_is_stale(stale, complaint):
+    with broken(complaint):
+        check_no_stale_sends([message(1, expires_at=60)], [stale])
+
+
+def test_isolation_fails_when_too_many_bystanders_wait():
+    bystanders = [message(n, accepted_at=10) for n in range(10)]
+    arrivals = [arrival(n, 10.5) for n in range(9)] + [arrival(9, 40)]
+    check_isolation(bystanders, arrivals, within=1, share=0.9)
+    with broken("n=9 to a waited 30.000 s"):
+        check_isolation(bystanders, arrivals, within=1)
+    with broken("n=9 to a was never taken"):
+        check_isolation(bystanders, arrivals[:9], within=1, share=0.5)
+
+
+def test_a_pause_is_a_stall_only_while_something_waits():
+    arrivals = [arrival(1, 1), arrival(2, 31)]
+    check_no_stall(
+        [message(1), message(2, accepted_at=30)], arrivals, longest_pause=5, rebalances=0
+    )
+    with broken("nothing was taken for 30.000 s before n=2"):
+        check_no_stall([message(1), message(2)], arrivals, longest_pause=5, rebalances=0)
+
+
+def test_a_rebalance_or_a_key_held_up_for_good_is_a_stall():
+    with broken("2 rebalances"):
+        check_no_stall([message(1)], [arrival(1, 1)], longest_pause=5, rebalances=2)
+    with broken("n=2 to a was never taken"):
+        check_no_stall([message(1), message(2)], [arrival(1, 1)], longest_pause=5, rebalances=0)
+
+
+@pytest.mark.parametrize("check", [check_order, check_no_stale_sends])
+def test_a_check_with_nothing_to_judge_is_an_error(check):
+    with pytest.raises(ValueError, match="prove nothing"):
+        check([message(1)], [arrival(1, 1)])
