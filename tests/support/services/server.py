@@ -57,7 +57,7 @@ class Server(ABC):
     def kill(self):
         """Ends the server as a crash would, and blocks until it is gone."""
         if self._process:
-            self._reaper.communicate()
+            self._reaper.communicate(b"\n")
             self._process.wait()
             self._process = None
 
@@ -83,7 +83,7 @@ class Server(ABC):
 
 
 def _reaper_of(pid, crash_signal):
-    """Signals `pid` when its input closes, which the death of this process also brings about."""
+    """Signals `pid` on reading a line, or the end of input that this process's death causes."""
     # CONT, because a frozen server acts on no signal but KILL.
     script = f"read _; kill -{crash_signal.value} {pid}; kill -CONT {pid}"
     return subprocess.Popen(
