@@ -3,6 +3,7 @@ import random
 import sys
 
 import msgspec
+import psycopg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,8 +13,9 @@ from sqlalchemy import func, select, text
 from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.messages import Content
 from pabal.domain.outcomes import Verdict
-from pabal.store import StoreUnavailable, tables
+from pabal.store import Store, StoreUnavailable, tables
 from tests.store.samples import NOW, accepted, message_id, step
+from tests.support.waiting import until
 
 texts = st.text() | st.text("\0\x1001\\\"'%u{},")
 optional_texts = st.none() | texts
@@ -151,6 +153,30 @@ async def test_writers_of_the_same_rows_in_different_orders_all_succeed(store, o
     )
 
     assert row_counts(engine) == [1700, 1700]
+
+
+async def test_writers_that_meet_half_way_from_opposite_ends_do_not_deadlock(postgres_url):
+    store = Store(postgres_url)
+    await store.migrate()
+    batch = [step(1, delivery_id=n) for n in range(3)]
+    both_wait = "SELECT count(*) = 2 FROM pg_locks WHERE NOT granted"
+    with psycopg.connect(postgres_url) as other:
+        middle = (message_id(1), NOW)
+        other.execute(
+            "INSERT INTO steps (message_id, delivery_id, at, status, final, siblings)"
+            " VALUES (%s, 1, %s, 'sent', true, 1)",
+            middle,
+        )
+        writes = asyncio.gather(
+            store.history.write([], batch), store.history.write([], batch[::-1])
+        )
+        await until(lambda: other.execute(both_wait).fetchone()[0])
+        other.rollback()
+
+    await writes
+    await store.history.write([accepted(1)], [])
+    assert await store.history.read(message_id(1)) == (accepted(1), batch)
+    await store.close()
 
 
 async def test_a_write_that_fails_half_way_leaves_nothing_and_quotes_nothing(store, engine):
