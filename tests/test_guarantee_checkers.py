@@ -133,6 +133,13 @@ def test_a_crash_excuses_no_more_repeats_than_its_cap(answered):
         check_bounded_repeats(arrivals, [100, 200], in_flight_cap=2)
 
 
+def test_a_cut_connection_excuses_only_an_answer_that_was_on_its_way():
+    arrivals = [arrival(1, 99.9), arrival(1, 110)]
+    assert check_bounded_repeats(arrivals, cuts=[100]) == {Cause.UNANSWERED: 1}
+    with broken("n=1"):
+        check_bounded_repeats(arrivals, cuts=[99, 105])
+
+
 def test_order_ignores_repeats_other_queues_and_unanswered_attempts():
     submitted = [message(n, ("a", "b"), group="g") for n in (1, 2)]
     submitted += [message(0, group="h"), message(3), message(4)]

@@ -98,12 +98,13 @@ def check_no_loss(submitted, arrivals, status_of=lambda message_id: None):
     _require("no loss", offenders)
 
 
-def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, settle=2.0):
+def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, cuts=(), settle=2.0):
     """Every repeat has an allowed cause. Returns a `Counter` of repeats by `Cause`.
 
     `crashes` are times taken just before each kill or freeze, and each may account for at most
     `in_flight_cap` repeats. A send is in flight until `settle` seconds after its answer, since
-    the sender has yet to put that answer on record.
+    the sender has yet to put that answer on record. `cuts` are times at which a simulator dropped
+    connections, which can destroy an answer on its way: such a send counts as unanswered.
     """
     causes, offenders = Counter(), []
     by_crash = defaultdict(list)
@@ -113,10 +114,12 @@ def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, settle=2.0):
         if earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
             causes[Cause.CRASH] += 1
             by_crash[crash].append(repeat)
-        elif earlier.answered is Answered.ACCEPTED:
-            offenders.append(repeat)
-        else:
+        elif earlier.answered is not Answered.ACCEPTED:
             causes[_CAUSES[earlier.answered]] += 1
+        elif any(earlier.at <= at and _cut_off(earlier, later, at, settle) for at in cuts):
+            causes[Cause.UNANSWERED] += 1
+        else:
+            offenders.append(repeat)
     offenders += [
         f"{len(repeats)} repeats for the crash at {crash:.3f}, over the cap of {in_flight_cap}, "
         f"such as {repeats[0]}"

@@ -1,32 +1,34 @@
 """The vendor simulators in a child process, so that they outlive whatever a test kills."""
 
-import subprocess
+import re
 import sys
 import tomllib
-from contextlib import closing, contextmanager
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
 from msgspec import json
 
 from pabal.simulator import Counts, Received
+from tests.support.services.server import Server
 
-COMMAND = [
-    sys.executable,
-    "-c",
-    "import typer; from pabal.cli.simulator import simulator; typer.run(simulator)",
-]
-_READY = "Control API: http://"
+COMMAND = [sys.executable, "-m", "pabal", "simulator"]
+_READY = re.compile(r"Control API: http://(\S+)\n")
 
 
-class SimulatorClient:
+class SimulatorProcess(Server):
     """Every call blocks, and may come from any thread. With no `vendor`, it covers them all."""
 
-    def __init__(self, folder, address, process):
-        self.folder = folder
-        self.address = address
-        self.process = process
-        self.vendors = [table["type"] for table in self.providers().values()]
+    def is_ready(self):
+        ready = _READY.search(self.log.read_text())
+        if ready:
+            self.address = ready[1]
+        return bool(ready)
+
+    def stop(self, number):
+        """Sends a signal, and gives the exit status."""
+        self._process.send_signal(number)
+        return self._process.wait(60)
 
     def providers_toml(self):
         return (self.folder / "providers.toml").read_text(encoding="utf-8")
@@ -64,7 +66,7 @@ class SimulatorClient:
             self._call("DELETE", f"/{name}/faults")
 
     def _named(self, vendor):
-        return [vendor] if vendor else self.vendors
+        return [vendor] if vendor else [table["type"] for table in self.providers().values()]
 
     def _call(self, method, path, body=None):
         with closing(HTTPConnection(self.address, timeout=60)) as connection:
@@ -76,16 +78,10 @@ class SimulatorClient:
         return content
 
 
-@contextmanager
 def simulator_process(folder, **options):
-    """Yields a `SimulatorClient`. Options are the command's: latency, seed, keep and port."""
+    """A context manager. The options are the command's: latency, seed, keep and port."""
+    folder = Path(folder).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
     options = {"folder": folder, "port": 0, **options}
-    command = [*COMMAND, *(f"--{name}={value}" for name, value in options.items())]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            ready = next((line for line in process.stdout if _READY in line), None)
-            if ready is None:
-                raise RuntimeError(f"The simulators exited with status {process.wait()}")
-            yield SimulatorClient(Path(folder), ready.partition(_READY)[2].strip(), process)
-        finally:
-            process.kill()
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    return SimulatorProcess([*COMMAND, *flags], folder)

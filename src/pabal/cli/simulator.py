@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from pabal.cli.failures import fail
 from pabal.cli.options import DEFAULT_CONFIG, ConfigOption
 
 
@@ -43,5 +44,4 @@ def simulator(
             )
         )
     except (OSError, ForeignFileError) as error:
-        typer.echo(f"The simulators cannot start: {error}", err=True)
-        raise typer.Exit(1) from error
+        fail(f"the simulators cannot start: {error}")
