@@ -1,7 +1,6 @@
 """Marks and idempotency keys in Redis or Valkey."""
 
 import asyncio
-from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from pabal.state.marks import ids_by_bucket, outcomes, stored_by_bucket
 
 
 class _Reservation(NamedTuple):
-    key: str
+    shard: str
     argument: bytes
     answer: asyncio.Future[bytes]
 
@@ -48,10 +47,11 @@ class RedisState:
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
         """Concurrent calls share a round trip."""
-        name = urlsafe_b64encode(key_digest(caller, key)).decode().rstrip("=")
+        digest = key_digest(caller, key)
+        shard = f"{self._prefix}:k:{digest[:2].hex()}"
         answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        argument = b"%d %b" % (max(lifetime, 1), value)
-        self._waiting.append(_Reservation(f"{self._prefix}:k:{name}", argument, answer))
+        argument = lifetime.to_bytes(4) + digest[2:] + value
+        self._waiting.append(_Reservation(shard, argument, answer))
         if not self._reserving:
             self._reserving = asyncio.create_task(self._reserve_waiting())
         return await answer
@@ -80,9 +80,9 @@ class RedisState:
             self._reserving = None
 
     async def _reserve_together(self, batch: list[_Reservation]) -> None:
-        keys, arguments, answers = zip(*batch, strict=True)
+        shards, arguments, answers = zip(*batch, strict=True)
         try:
-            values = await self._redis.run(scripts.RESERVE, keys, arguments)
+            values = await self._redis.run(scripts.RESERVE, shards, arguments)
         except Exception as error:
             for answer in answers:
                 if not answer.cancelled():

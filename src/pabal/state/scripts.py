@@ -10,6 +10,9 @@ the pages above its own and extends their lives, so a page never outlives its pa
 
 A page also holds the classes of its marks (1 to 9, below any mark), so that a look-up tries only
 those. Marks stay text throughout, since Lua's numbers have too few bits for them.
+
+Idempotency keys are fields of 65,536 hashes, the *shards*, at a third of the cost of a Redis key
+each. Before Redis 7.4 a field cannot expire, so its entry starts with the time to keep it until.
 """
 
 from hashlib import sha1
@@ -125,12 +128,39 @@ return answers
 
 RESERVE = Script(
     """#!lua
+local time = redis.call('TIME')
+local now = tonumber(time[1]) + tonumber(time[2]) / 1e6
+
+local function is_live(entry)
+    return struct.unpack('>I4', entry) > now
+end
+
+-- With five looked at for each one added, about a fifth of a busy shard has expired.
+local function delete_some_expired(shard)
+    local sample = redis.call('HRANDFIELD', shard, 5, 'WITHVALUES')
+    for i = 1, #sample, 2 do
+        if not is_live(sample[i + 1]) then redis.call('HDEL', shard, sample[i]) end
+    end
+end
+
+local function reserve(shard, lifetime, field, value)
+    local entry = redis.call('HGET', shard, field)
+    if entry and is_live(entry) then return string.sub(entry, 5) end
+    local keep_until = math.ceil(now) + lifetime
+    redis.call('HSET', shard, field, struct.pack('>I4', keep_until) .. value)
+    if redis.call('EXPIREAT', shard, keep_until, 'NX') == 0 then
+        redis.call('EXPIREAT', shard, keep_until, 'GT')
+        delete_some_expired(shard)
+    end
+    return value
+end
+
 local answers = {}
-for i, key in ipairs(KEYS) do
-    local lifetime, value = string.match(ARGV[i], '^(%d+) (.*)')
-    answers[i] = redis.call('SET', key, value, 'NX', 'GET', 'EX', lifetime) or value
+for i, shard in ipairs(KEYS) do
+    local lifetime, field, rest = struct.unpack('>I4c14', ARGV[i])
+    answers[i] = reserve(shard, lifetime, field, string.sub(ARGV[i], rest))
 end
 return answers
 """
 )
-"""Takes a lifetime in seconds, a space and a value. Answers with the value that the key has."""
+"""Takes a lifetime in seconds (4 bytes), a field (14) and a value. Answers with the value held."""

@@ -1,0 +1,93 @@
+"""What a mark and an idempotency key cost in Redis: growth of `used_memory`, not `MEMORY USAGE`.
+
+Needs a standalone Redis that nothing else is writing to. Deletes what it wrote.
+"""
+
+import asyncio
+import random
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from itertools import count, islice
+
+from redis.asyncio import Redis
+
+from pabal.domain.ids import Serials, delivery_id, mark_bucket, message_id
+from pabal.state.interface import Mark, State
+from pabal.state.redis import RedisState
+
+MARKS = 1_000_000
+KEYS = 1_000_000
+TTL = 3600
+
+_BATCH = 2000
+_WRITTEN_AS_THEY_COME = 20_000
+_SLOW_GAP_MS = 180_000
+
+# Out of 100 deliveries. Each class that a set holds takes one more member.
+_OUTCOMES = [1] * 96 + [2, 2, 3, 4]
+
+
+async def measure(redis_url: str) -> list[tuple[str, float]]:
+    """A label, and the bytes that one item takes, for each case."""
+    rows = []
+    for users, devices in [("one device a user", 1), ("five devices a user", 5)]:
+        for pace, write in [("quickly", _write_quickly), ("slowly", _write_slowly)]:
+            growth = await _growth(redis_url, partial(write, devices=devices))
+            rows.append((f"mark, {users}, ids made {pace}", growth / MARKS))
+    rows.append(("idempotency key, 30-byte value", await _growth(redis_url, _reserve) / KEYS))
+    return rows
+
+
+async def _growth(redis_url: str, write: Callable[[State], Awaitable[None]]) -> int:
+    prefix = secrets.token_hex(3)[:5]  # As long as the default, since it is part of every key.
+    state = RedisState(redis_url, prefix)
+    async with Redis.from_url(redis_url) as redis:
+        before = await _used_memory(redis)
+        try:
+            await write(state)
+            await state.close()  # Its buffers in the server would count too.
+            return await _used_memory(redis) - before
+        finally:
+            await state.close()
+            keys = [key async for key in redis.scan_iter(f"{prefix}:[mk]:*", count=_BATCH)]
+            for start in range(0, len(keys), _BATCH):
+                await redis.delete(*keys[start : start + _BATCH])
+
+
+async def _used_memory(redis: Redis) -> int:
+    await asyncio.sleep(0.5)  # Redis resizes its tables in the background.
+    return int((await redis.info("memory"))["used_memory"])
+
+
+async def _write_quickly(state: State, devices: int) -> None:
+    await _write(state, _marks(devices, gap_ms=0), _BATCH)
+
+
+async def _write_slowly(state: State, devices: int) -> None:
+    marks = _marks(devices, _SLOW_GAP_MS)
+    await _write(state, islice(marks, _WRITTEN_AS_THEY_COME), devices)
+    await _write(state, marks, _BATCH)
+
+
+async def _write(state: State, marks: Iterator[Mark], batch_size: int) -> None:
+    while batch := list(islice(marks, batch_size)):
+        await state.write_marks(batch)
+
+
+def _marks(devices: int, gap_ms: int) -> Iterator[Mark]:
+    chance = random.Random(1)
+    serials = Serials(chance.getrandbits)
+    for accepted_ms in islice(count(int(time.time() * 1000), gap_ms), MARKS // devices):
+        message = message_id(accepted_ms, serials.take(1, TTL))
+        for device in range(devices):
+            delivery = delivery_id(message, "push", f"token-{device}", 0)
+            outcome = chance.choice(_OUTCOMES)
+            yield mark_bucket(message), delivery, outcome, accepted_ms / 1000 + TTL
+
+
+async def _reserve(state: State) -> None:
+    for start in range(0, KEYS, _BATCH):
+        keys = (f"order-{number}-picked-up" for number in range(start, start + _BATCH))
+        await asyncio.gather(*(state.reserve("shop", key, bytes(30), TTL) for key in keys))
