@@ -1,6 +1,6 @@
 """What the platform asks of a vendor's adapter."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -27,6 +27,8 @@ class Provider(Protocol):
 
     scope: str
     """What a device token must belong to, such as a project or an environment and bundle."""
+
+    def __init__(self, settings: Any) -> None: ...
 
     @staticmethod
     def check_address(address: str) -> str:

@@ -1,0 +1,82 @@
+"""Who is calling, and what they may do."""
+
+import asyncio
+import logging
+import time
+from typing import Literal
+
+from pabal.api.problems import Problem
+from pabal.store import ApiKey, Store, StoreUnavailable
+from pabal.store.keys import digest_of
+
+logger = logging.getLogger(__name__)
+Scope = Literal["send", "users", "admin"]
+
+_FRESH_FOR = 1.0
+_LONGEST_WAIT = 0.5
+_SECONDS_BETWEEN_READS = 0.05
+
+
+class Keyring:
+    """A copy of the keys, about a second old, so that intake outlives a database outage."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._keys: dict[bytes, ApiKey] = {}
+        self._read_at = 0.0
+        self._reading: asyncio.Task[None] | None = None
+        self._store_is_away = False
+
+    async def load(self) -> None:
+        began = time.monotonic()
+        keys = await self._store.keys.list()
+        self._keys = {key.digest: key for key in keys if key.revoked_at is None}
+        self._read_at, self._store_is_away = began, False
+
+    async def caller(self, authorization: str, scope: Scope) -> ApiKey:
+        scheme, _, secret = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            raise _unauthorized("Send an API key as `Authorization: Bearer KEY`.")
+        key = await self._find(digest_of(secret.strip()))
+        if key is None:
+            raise _unauthorized("This API key is unknown or revoked.")
+        if scope not in key.scopes and "admin" not in key.scopes:
+            raise Problem(403, "forbidden", f"This API key lacks the scope `{scope}`.")
+        return key
+
+    async def close(self) -> None:
+        if self._reading:
+            self._reading.cancel()
+
+    async def _find(self, digest: bytes) -> ApiKey | None:
+        asked_at = time.monotonic()
+        if digest not in self._keys:
+            while self._read_at < asked_at:  # It may have been made a moment ago.
+                await asyncio.shield(self._refresh())
+                if self._store_is_away:
+                    raise StoreUnavailable("the keys cannot be read")
+        elif asked_at - self._read_at > _FRESH_FOR:
+            reading = self._refresh()
+            if not self._store_is_away:
+                _, late = await asyncio.wait([reading], timeout=_LONGEST_WAIT)
+                self._store_is_away |= bool(late)
+        return self._keys.get(digest)
+
+    def _refresh(self) -> asyncio.Task[None]:
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._try_to_load())
+        return self._reading
+
+    async def _try_to_load(self) -> None:
+        # The pause keeps a flood of wrong keys off the database.
+        await asyncio.sleep(self._read_at + _SECONDS_BETWEEN_READS - time.monotonic())
+        try:
+            await self.load()
+        except StoreUnavailable as error:
+            self._store_is_away = True
+            logger.warning("using the last known API keys", extra={"cause": str(error)})
+            await asyncio.sleep(_FRESH_FOR)
+
+
+def _unauthorized(detail: str) -> Problem:
+    return Problem(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})

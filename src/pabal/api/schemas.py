@@ -1,0 +1,106 @@
+"""The bodies of requests and answers."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, ValidationError, convert
+
+from pabal.domain.field_errors import invalid_field
+from pabal.domain.messages import DEFAULT_APP, Channel, DeviceKind, Lane
+
+MAX_RECIPIENTS = 1000
+
+Label = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
+
+
+def label(text: str, field: str) -> str:
+    """Holds text from a path or header to the rules that it would meet in a body."""
+    try:
+        convert(text, Label)
+    except ValidationError as error:
+        raise invalid_field(error, field) from None
+    return text
+
+
+class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Recipient(Request, frozen=True):
+    """Exactly one of these."""
+
+    user: Label | None = None
+    fcm: str | None = None
+    apns: str | None = None
+    phone: str | None = None
+    email: str | None = None
+
+
+class MessageRequest(Request, frozen=True):
+    """One message for each recipient."""
+
+    channel: Channel
+    to: Annotated[list[Recipient], Meta(min_length=1, max_length=MAX_RECIPIENTS)]
+    lane: (
+        Annotated[Lane, Meta(description="May be left out, as `realtime`, for one recipient.")]
+        | None
+    ) = None
+    app: Label = DEFAULT_APP
+    title: str | None = None
+    body: str | None = None
+    data: dict[str, str] | None = None
+    ttl: Annotated[int, Meta(ge=1, description="Seconds until no send may start.")] | None = None
+    ordering_key: Label | None = None
+    reference: Label | None = None
+    collapse_key: str | None = None
+    fcm: dict[str, Any] | None = None
+    apns: dict[str, Any] | None = None
+    keep_content: bool = False
+
+
+class BatchRequest(Request, frozen=True):
+    """Up to 1,000 recipients in all."""
+
+    messages: Annotated[list[MessageRequest], Meta(min_length=1, max_length=MAX_RECIPIENTS)]
+
+
+class Ids(Struct):
+    """One id a recipient, in order."""
+
+    ids: list[str]
+
+
+class DeviceRequest(Request, frozen=True):
+    """Exactly one of `fcm` and `apns`."""
+
+    fcm: str | None = None
+    apns: str | None = None
+    app: Label = DEFAULT_APP
+
+
+class DeviceView(Struct):
+    kind: DeviceKind
+    token: Annotated[str, Meta(description="Masked.")]
+    registered_at: datetime
+    suspended_for: Annotated[
+        str | None, Meta(description="The project, or environment and bundle, that refused it.")
+    ]
+
+
+class Devices(Struct):
+    items: list[DeviceView]
+
+
+class Health(Struct):
+    status: Literal["ok", "degraded", "unavailable"]
+    checks: dict[str, bool]
+
+
+class ProblemBody(Struct, omit_defaults=True):
+    """An error, as in RFC 9457."""
+
+    title: str
+    status: int
+    code: Annotated[str, Meta(description="Stable, for programs.")]
+    detail: str
+    field: Annotated[str, Meta(description="The field at fault.")] | None = None

@@ -1,0 +1,22 @@
+"""The `pabal` command. Each command imports what it needs when run, so that all start quickly."""
+
+import typer
+
+from pabal.cli import demo, init, keys, messages, serve, simulator
+from pabal.cli.failures import explained
+
+app = typer.Typer(
+    help="A message platform on a parallel Kafka consumer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, init.init, serve.serve, serve.migrate, messages.send, messages.status):
+    app.command()(command)
+app.command()(simulator.simulator)
+app.add_typer(keys.app, name="keys")
+
+
+def main() -> None:
+    with explained():
+        app(prog_name="pabal")

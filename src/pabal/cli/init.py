@@ -1,0 +1,25 @@
+"""`pabal init`."""
+
+import os
+from importlib.resources import files
+from pathlib import Path
+
+import typer
+
+from pabal.cli.failures import fail
+from pabal.cli.options import DEFAULT_CONFIG, ConfigOption
+
+
+def init(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Write a commented settings file."""
+    path = config or Path("pabal.toml")
+    try:
+        # For its owner alone, since secrets may go in it.
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        fail(f"{path} exists already, and was left as it is")
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(files("pabal.settings").joinpath("example.toml").read_bytes())
+    typer.echo(
+        f"Wrote {path}. Add a provider, then run `pabal keys create NAME` and `pabal serve`."
+    )

@@ -1,0 +1,93 @@
+"""`pabal send` and `pabal status`."""
+
+import json
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from pabal.cli.failures import fail
+from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, KeyOption, UrlOption
+from pabal.cli.output import print_timeline
+
+WaitOption = Annotated[
+    float, typer.Option(min=0, metavar="SECONDS", help="Wait this long for a final status.")
+]
+
+
+def send(
+    key: KeyOption,
+    user: Annotated[str | None, typer.Option(help="Send to all of this user's devices.")] = None,
+    fcm: Annotated[str | None, typer.Option(help="Send to this FCM token.")] = None,
+    apns: Annotated[str | None, typer.Option(help="Send to this APNs token.")] = None,
+    title: str | None = None,
+    body: str | None = None,
+    data: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")] = None,
+    channel: str = "push",
+    lane: str = "realtime",
+    app: str = "default",
+    ttl: Annotated[int | None, typer.Option(metavar="SECONDS")] = None,
+    ordering_key: str | None = None,
+    reference: str | None = None,
+    idempotency_key: str | None = None,
+    wait: WaitOption = 0,
+    url: UrlOption = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Send one message and print its id, or with --wait its timeline."""
+    from pabal.cli.remote import Remote
+
+    recipient = _given(user=user, fcm=fcm, apns=apns)
+    if len(recipient) != 1:
+        fail("give one of --user, --fcm and --apns")
+    request = _given(
+        channel=channel,
+        lane=lane,
+        app=app,
+        to=[recipient],
+        title=title,
+        body=body,
+        data=data and dict(map(_pair, data)),
+        ttl=ttl,
+        ordering_key=ordering_key,
+        reference=reference,
+    )
+    headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
+    with closing(Remote.find(url, key, config)) as remote:
+        answer = remote.call("POST", "/v1/messages", request, **headers)
+    [message_id] = answer["ids"]
+    if wait:
+        status(message_id, key, wait, url, config, as_json)
+    else:
+        typer.echo(json.dumps(answer) if as_json else message_id)
+
+
+def status(
+    message_id: Annotated[str, typer.Argument(metavar="ID")],
+    key: KeyOption,
+    wait: WaitOption = 0,
+    url: UrlOption = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what became of a message."""
+    from pabal.cli.remote import Remote
+
+    with closing(Remote.find(url, key, config)) as remote:
+        message = remote.timeline(message_id.strip(), wait)
+    if as_json:
+        typer.echo(json.dumps(message, ensure_ascii=False))
+    else:
+        print_timeline(message)
+
+
+def _given(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        fail(f"--data takes NAME=VALUE, not {text!r}")
+    return name, value

@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_CONFIG = None
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", show_default="pabal.toml", help="The settings file."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+UrlOption = Annotated[
+    str | None,
+    typer.Option(
+        "--url", envvar="PABAL_URL", show_default="from `listen`", help="The platform's address."
+    ),
+]
+KeyOption = Annotated[str, typer.Option("--key", envvar="PABAL_KEY", help="An API key.")]

@@ -1,0 +1,42 @@
+"""What commands print for people."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import typer
+
+
+def print_table(headings: list[str], rows: Iterable[Iterable[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    # Wide, so that no id is ever cut short.
+    Console(width=10_000).print(table)
+
+
+def print_timeline(message: dict[str, Any]) -> None:
+    [(kind, to)] = message["to"].items()
+    typer.echo(f"{message['id']}  {_fate(message)}")
+    typer.echo(f"  {message['accepted_at']}  accepted: {message['channel']} to {kind} {to}")
+    for delivery in message["deliveries"]:
+        typer.echo(f"  {delivery['provider']} {delivery['address']}: {_fate(delivery)}")
+        for attempt in delivery["attempts"]:
+            answer = " ".join(filter(None, (attempt["outcome"], attempt["code"])))
+            typer.echo(f"    {attempt['at']}  {answer} in {attempt['duration_ms']} ms")
+
+
+def _fate(subject: dict[str, Any]) -> str:
+    status = subject["status"]
+    colour = "yellow" if not subject["final"] else "red" if subject["reason"] else "green"
+    reason = f" ({subject['reason']})" if subject["reason"] else ""
+    return typer.style(status, fg=colour, bold=True) + reason
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(value)
+    return "" if value is None else str(value)

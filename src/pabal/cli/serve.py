@@ -1,0 +1,78 @@
+"""`pabal serve` and `pabal migrate`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, TypeVar
+
+import typer
+
+from pabal.cli.failures import explained, fail
+from pabal.cli.options import DEFAULT_CONFIG, ConfigOption
+from pabal.domain.messages import LANES
+from pabal.roles import ROLES
+
+Name = TypeVar("Name", bound=str)
+
+
+def serve(
+    config: ConfigOption = DEFAULT_CONFIG,
+    roles: Annotated[
+        list[str] | None, typer.Option(show_default="all", help=f"Any of {','.join(ROLES)}.")
+    ] = None,
+    lanes: Annotated[
+        list[str] | None,
+        typer.Option(show_default="all", help=f"The stages' lanes: any of {','.join(LANES)}."),
+    ] = None,
+    workers: Annotated[int, typer.Option(min=1, help="Processes to run.")] = 1,
+) -> None:
+    """Run the platform. SIGTERM drains it."""
+    from pabal.server import process
+    from pabal.server.platform import listen
+    from pabal.server.workers import run_workers
+    from pabal.settings import load_settings
+
+    chosen = _chosen("--roles", roles, ROLES), _chosen("--lanes", lanes, LANES)
+    settings = load_settings(config)
+    if workers > 1 and settings.kafka is None:
+        fail("--workers needs kafka, redis and database: the embedded files serve one process")
+    with listen(settings) as listener:
+        work = partial(_work, partial(process.serve, settings, listener, *chosen))
+        if workers == 1:
+            work()
+        else:
+            run_workers(workers, work)
+
+
+def migrate(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Create the topics and bring the schema up to date. `serve` does so too."""
+    import asyncio
+
+    from pabal.backends import open_backends
+    from pabal.cli.logs import configure_logs
+    from pabal.server import platform
+    from pabal.settings import load_settings
+
+    async def run() -> None:
+        settings = load_settings(config)
+        async with open_backends(settings) as backends:
+            await platform.migrate(settings, backends)
+
+    configure_logs()
+    asyncio.run(run())
+    typer.echo("The topics and the schema are up to date.")
+
+
+def _work(serve: Callable[[], None]) -> None:
+    from pabal.cli.logs import configure_logs
+
+    configure_logs()
+    with explained():
+        serve()
+
+
+def _chosen(option: str, given: list[str] | None, known: Sequence[Name]) -> list[Name]:
+    """Takes `--roles a,b` and `--roles a --roles b` alike."""
+    names = {name.strip() for name in ",".join(given or known).split(",")}
+    if unknown := names.difference(known):
+        fail(f"{option}: {min(unknown)!r} is not one of {', '.join(known)}")
+    return [name for name in known if name in names]

@@ -1,0 +1,98 @@
+"""The demo itself: the real platform and adapters, with simulators for vendors."""
+
+import asyncio
+import json
+import secrets
+import socket
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import typer
+
+from pabal.backends import open_store
+from pabal.cli.output import print_timeline
+from pabal.cli.remote import Remote
+from pabal.server.platform import listen, open_platform
+from pabal.server.process import stop_on_signals
+from pabal.settings import BadSettings, Settings, load_settings
+from pabal.simulator import Simulators, faults
+
+_USER = "u-17"
+_PUSH = {"channel": "push", "title": "Order update", "body": "Your rider is on the way"}
+_BUSY_TOKEN = "token-of-a-phone-in-a-busy-minute"
+_DEAD_TOKEN = secrets.token_hex(32)
+_STOPS = [
+    ("A user with an Android phone and an iPhone", {"user": _USER}),
+    ("FCM fails once, and the push is retried", {"fcm": _BUSY_TOKEN}),
+    ("The app was uninstalled", {"apns": _DEAD_TOKEN}),
+    ("A user with no device", {"user": "u-18"}),
+]
+
+
+async def run_demo(address: str | None) -> None:
+    stop = stop_on_signals()
+    with tempfile.TemporaryDirectory(prefix="pabal-demo-") as scratch:
+        async with Simulators(Path(scratch, "simulators"), keep=10_000) as vendors:
+            _set_the_scene(vendors)
+            config = Path(scratch, "pabal.toml")
+            config.write_text(vendors.providers_toml())
+            settings, listener = _listening(config, address)
+            with listener:
+                await _serve(settings, listener, stop)
+
+
+async def _serve(settings: Settings, listener: socket.socket, stop: asyncio.Event) -> None:
+    url = f"http://{settings.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
+    async with open_platform(settings, listener) as platform:
+        async with open_store(settings) as store:
+            _, key = await store.keys.create("demo", ["admin"])
+        serving = asyncio.create_task(platform.run(stop))
+        try:
+            await asyncio.to_thread(_tour, url, key)
+            await asyncio.wait([serving])
+        finally:
+            stop.set()
+            await serving
+
+
+def _set_the_scene(vendors: Simulators) -> None:
+    for vendor in vendors.vendors.values():
+        vendor.inject(faults.Latency(0.03, jitter=0.03))
+    vendors.fcm.inject(faults.Answer(503, "UNAVAILABLE", tokens={_BUSY_TOKEN}, count=1))
+    vendors.apns.inject(faults.DeadTokens({_DEAD_TOKEN}))
+
+
+def _listening(config: Path, address: str | None) -> tuple[Settings, socket.socket]:
+    # The real environment is left out, since it may point at real back ends or vendors.
+    settings = load_settings(config, {"PABAL_LISTEN": address} if address else {})
+    try:
+        return settings, listen(settings)
+    except BadSettings:
+        if address:
+            raise
+        return _listening(config, "127.0.0.1:0")
+
+
+def _tour(url: str, key: str) -> None:
+    typer.secho("Pabal is running against simulated FCM and APNs servers.", bold=True)
+    with closing(Remote(url, key)) as remote:
+        for device in ({"fcm": secrets.token_urlsafe(48)}, {"apns": secrets.token_hex(32)}):
+            remote.call("POST", f"/v1/users/{_USER}/devices", device)
+        requests = [_PUSH | {"to": [recipient]} for _, recipient in _STOPS]
+        ids = remote.call("POST", "/v1/messages/batch", {"messages": requests})["ids"]
+        for (caption, _), message_id in zip(_STOPS, ids, strict=True):
+            typer.secho(f"\n{caption}", bold=True)
+            print_timeline(remote.timeline(message_id, wait=30))
+
+    typer.secho("\nSend one yourself:", bold=True)
+    typer.echo(
+        f"curl {url}/v1/messages -H 'Authorization: Bearer {key}'"
+        f" -H 'Content-Type: application/json' -d '{json.dumps(requests[0])}'"
+    )
+    typer.secho("\nOr from the command line:", bold=True)
+    typer.echo(f"export PABAL_URL={url} PABAL_KEY={key}")
+    typer.echo(f"pabal send --user {_USER} --body Hello --wait 5")
+    typer.echo(
+        f"\nThe API is described at {url}/openapi.json. Ctrl-C stops it and deletes its data."
+    )

@@ -1,0 +1,1 @@
+"""The stages, each a handler on the parallel consumer, and what they share."""

@@ -1,0 +1,72 @@
+"""One lane's view of the marks: which deliveries have ended, and how."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from pabal import metrics
+from pabal.domain.endings import Ending
+from pabal.domain.ids import mark_bucket
+from pabal.domain.messages import Delivery, Lane
+from pabal.pipeline.batching import Batcher
+from pabal.pipeline.patience import patiently
+from pabal.state.interface import Mark, MarkKey, State, StateUnavailable
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+CLOCK_SKEW = 300
+"""Seconds by which a mark outlives its message, in case a sender's clock is behind."""
+
+_PATIENCE_IN_AN_OUTAGE = 0.25
+
+
+class Marks:
+    """When the state is away, `realtime` goes on without it and the other lanes wait."""
+
+    def __init__(self, state: State, lane: Lane) -> None:
+        self._state = state
+        self._urgent = lane == "realtime"
+        self._failing: set[str] = set()
+        self._reads: Batcher[MarkKey, int] = Batcher(self._read)
+        self._writes: Batcher[Mark, None] = Batcher(self._write)
+
+    def read(self, delivery: Delivery) -> Awaitable[int]:
+        """The number of the delivery's `Ending`, or 0."""
+        return self._reads.submit((mark_bucket(delivery.message.id), delivery.id))
+
+    def write(self, delivery: Delivery, ending: Ending, now: float) -> Awaitable[None]:
+        message = delivery.message
+        keep_until = max(message.expires_at, now) + CLOCK_SKEW
+        return self._writes.submit((mark_bucket(message.id), delivery.id, ending, keep_until))
+
+    async def close(self) -> None:
+        await self._reads.close()
+        await self._writes.close()
+
+    async def _read(self, keys: list[MarkKey]) -> Sequence[int]:
+        endings = await self._call("read", len(keys), lambda: self._state.read_marks(keys))
+        return endings or [0] * len(keys)
+
+    async def _write(self, marks: list[Mark]) -> None:
+        await self._call("write", len(marks), lambda: self._state.write_marks(marks))
+
+    async def _call(self, operation: str, count: int, call: Callable[[], Awaitable[T]]) -> T | None:
+        if not self._urgent:
+            return await patiently(call)
+        failing = operation in self._failing
+        try:
+            async with asyncio.timeout(_PATIENCE_IN_AN_OUTAGE if failing else None):
+                result = await call()
+        except (StateUnavailable, TimeoutError) as error:
+            metrics.UNCHECKED.labels(operation).inc(count)
+            if not failing:
+                self._failing.add(operation)
+                fields = {"operation": operation, "cause": str(error)}
+                logger.error("marks are away; realtime goes on without them", extra=fields)
+            return None
+        if failing:
+            self._failing.remove(operation)
+            logger.info("marks are back", extra={"operation": operation})
+        return result

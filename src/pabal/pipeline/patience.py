@@ -1,0 +1,23 @@
+"""Waits out an outage, for work that must not be given up or started over."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from pabal.log import LogUnavailable
+from pabal.state.interface import StateUnavailable
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+    pause = 0.05
+    while True:
+        try:
+            return await call()
+        except (LogUnavailable, StateUnavailable) as error:
+            logger.warning("waiting for a back end", extra={"cause": str(error)})
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, 2.0)

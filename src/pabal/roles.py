@@ -1,0 +1,3 @@
+"""What a process can be told to do: serve the API, or run a stage."""
+
+ROLES = ("api", "resolve", "send", "retry", "history")

@@ -1,0 +1,44 @@
+"""One serving process: its event loop, its signals and its memory."""
+
+import asyncio
+import gc
+import multiprocessing
+import signal
+import socket
+from collections.abc import Collection
+
+import uvloop
+
+from pabal.domain.messages import Lane
+from pabal.server.platform import open_platform
+from pabal.settings import Settings
+
+
+def serve(
+    settings: Settings, listener: socket.socket, roles: Collection[str], lanes: Collection[Lane]
+) -> None:
+    async def main() -> None:
+        stop = stop_on_signals()
+        async with open_platform(settings, listener, roles, lanes) as platform:
+            # Thousands of sends in flight would set off a collection every few milliseconds.
+            gc.freeze()
+            gc.set_threshold(50_000, 20, 100)
+            await platform.run(stop)
+
+    uvloop.run(main())
+
+
+def stop_on_signals() -> asyncio.Event:
+    """Set by SIGTERM or SIGINT, and in a worker by the death of its parent."""
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    if parent := multiprocessing.parent_process():
+
+        def orphaned() -> None:
+            loop.remove_reader(parent.sentinel)
+            stop.set()
+
+        loop.add_reader(parent.sentinel, orphaned)
+    return stop

@@ -1,0 +1,34 @@
+"""Several serving processes on one listening socket."""
+
+import multiprocessing
+import os
+import signal
+import tempfile
+from collections.abc import Callable
+from multiprocessing.connection import wait
+
+from pabal.server.platform import PartDied
+
+
+def run_workers(count: int, work: Callable[[], None]) -> None:
+    """Returns when all have drained. If one dies, the rest are stopped."""
+    spawn = multiprocessing.get_context("spawn")
+    workers = [spawn.Process(target=work) for _ in range(count)]
+
+    def stop(*_: object) -> None:
+        for worker in workers:
+            worker.terminate()
+
+    with tempfile.TemporaryDirectory(prefix="pabal-metrics-") as shared_metrics:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared_metrics
+        for worker in workers:
+            worker.start()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, stop)
+        wait([worker.sentinel for worker in workers])
+        stop()
+        for worker in workers:
+            worker.join()
+    # A worker that was still starting had no handler for the signal yet, and no work to drain.
+    if any(worker.exitcode not in (0, -signal.SIGTERM) for worker in workers):
+        raise PartDied("a worker died")

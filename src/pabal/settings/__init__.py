@@ -1,0 +1,6 @@
+"""The operator's settings: a TOML file, overridden by environment variables."""
+
+from pabal.settings.loading import BadSettings, load_settings
+from pabal.settings.model import LaneSettings, ProviderEntry, Settings
+
+__all__ = ["BadSettings", "LaneSettings", "ProviderEntry", "Settings", "load_settings"]

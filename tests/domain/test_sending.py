@@ -1,0 +1,86 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pabal.domain.endings import STATUS_AND_REASON, Ending
+from pabal.domain.messages import Content, Message
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.sending import Blame, RetryPolicy, Wait, decide
+
+
+def message(lane="realtime", expires_at=10_000.0):
+    return Message(1, "0" * 32, "orders", "push", lane, "fcm", "token", Content(), expires_at)
+
+
+def policy(jitter=0.0, attempts=20):
+    return RetryPolicy(attempts, first_delay=1, max_delay=60, random=lambda: jitter)
+
+
+def test_nothing_is_sent_from_the_moment_of_expiry():
+    assert decide(message(expires_at=100), 99.999) is None
+    assert decide(message(expires_at=100), 100) is Ending.TTL_ELAPSED
+
+
+@pytest.mark.parametrize(
+    ("verdict", "fate"),
+    [
+        (Verdict.SENT, Ending.SENT),
+        (Verdict.PERMANENT, Ending.REJECTED),
+        (Verdict.DEAD, Ending.DEAD_ADDRESS),
+        (Verdict.ACCOUNT, Ending.ACCOUNT_REFUSED),
+        (Verdict.RETRY, Wait(1)),
+        (Verdict.THROTTLE, Wait(1)),
+        (Verdict.UNKNOWN, Wait(1)),
+    ],
+)
+def test_what_follows_each_answer(verdict, fate):
+    assert policy().after(Outcome(verdict), message(), 1, now=0) == fate
+
+
+def test_an_unanswered_advertisement_is_not_sent_again():
+    assert policy().after(Outcome(Verdict.UNKNOWN), message("ad"), 1, 0) is Ending.UNANSWERED
+    assert policy().after(Outcome(Verdict.RETRY), message("ad"), 1, 0) == Wait(1)
+
+
+def test_waits_double_up_to_the_cap_and_jitter_adds_up_to_half():
+    def waits(jitter):
+        retry = Outcome(Verdict.RETRY)
+        return [policy(jitter).after(retry, message(), n, 0).until for n in range(1, 9)]
+
+    assert waits(0) == [1, 2, 4, 8, 16, 32, 60, 60]
+    assert waits(1) == [1.5, 3, 6, 12, 24, 48, 90, 90]
+
+
+def test_attempts_run_out():
+    fate = policy(attempts=3).after(Outcome(Verdict.RETRY), message(), 3, 0)
+    assert fate is Ending.OUT_OF_ATTEMPTS
+
+
+@given(st.floats(0, 1e4), st.floats(0, 1), st.integers(1, 10**6), st.floats(0, 2e4))
+def test_a_retry_obeys_the_vendor_and_comes_before_the_expiry(demanded, jitter, attempt, now):
+    throttled = Outcome(Verdict.THROTTLE, retry_after=demanded)
+    fate = policy(jitter, attempts=10**7).after(throttled, message(), attempt, now)
+    assert fate is Ending.TTL_ELAPSED or now + demanded <= fate.until < 10_000
+
+
+def test_every_ending_fits_a_mark_and_every_bad_one_has_a_reason():
+    assert all(1 <= ending <= 9 for ending in Ending)
+    assert [ending for ending in Ending if STATUS_AND_REASON[ending][1] is None] == [Ending.SENT]
+
+
+BAD_TOKEN = Outcome(Verdict.DEAD, "BadDeviceToken", doubtful=True)
+
+
+def test_the_account_is_blamed_when_every_token_is_refused_until_one_is_taken():
+    blame = Blame()
+    verdicts = [blame.review(BAD_TOKEN, f"token-{n}").verdict for n in range(12)]
+    assert verdicts == [Verdict.DEAD] * 9 + [Verdict.ACCOUNT] * 3
+    blame.review(Outcome(Verdict.SENT), "good")
+    assert blame.review(BAD_TOKEN, "token-0") == BAD_TOKEN
+
+
+def test_one_bad_token_or_many_uninstalled_apps_do_not_blame_the_account():
+    blame = Blame()
+    assert {blame.review(BAD_TOKEN, "token").verdict for _ in range(50)} == {Verdict.DEAD}
+    gone = Outcome(Verdict.DEAD, "Unregistered")
+    assert {blame.review(gone, f"token-{n}").verdict for n in range(50)} == {Verdict.DEAD}
