@@ -37,7 +37,7 @@ Write = Callable[[sqlite3.Connection, list[T]], Sequence[R] | None]
 """Applies requests in order, and returns a result for each or none. May run again on a rollback."""
 
 
-class UnusableFile(Exception):
+class UnusableFile(OSError):
     """The file cannot be opened, or holds something that this release does not understand."""
 
 
