@@ -13,6 +13,7 @@ from pabal.domain import ids
 Channel = Literal["push", "sms", "alimtalk", "email"]
 Lane = Literal["realtime", "bulk", "ad"]
 DeviceKind = Literal["fcm", "apns"]
+Carrier = Literal["skt", "kt", "lgu"]
 RecipientKind = Literal["user", "fcm", "apns", "phone", "email"]
 
 LANES: tuple[Lane, ...] = get_args(Lane)
@@ -35,8 +36,18 @@ class InvalidField(ValueError):
         self.code = code
 
 
+class AlimTalk(Struct, frozen=True, omit_defaults=True, gc=False):
+    templates: dict[str, str]
+    """Each provider's id for the approved template, by the provider's name."""
+    variables: dict[str, str] = {}
+    """By their bare names, without `#{}`."""
+
+
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):
+    """With every variable already filled in."""
+
     title: str | None = None
+    """Also the subject of an email or of a long text message."""
     body: str | None = None
     data: dict[str, str] | None = None
     collapse_key: str | None = None
@@ -44,6 +55,8 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     """Merged over FCM's `message` object."""
     apns: dict[str, Any] | None = None
     """`headers` and `payload`, merged over the APNs request."""
+    html: str | None = None
+    alimtalk: AlimTalk | None = None
 
 
 class Message(Struct, frozen=True, omit_defaults=True, gc=False):

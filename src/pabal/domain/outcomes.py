@@ -12,6 +12,10 @@ class Verdict(StrEnum):
     """This message is wrong; the address is fine."""
     DEAD = "dead"
     """The address no longer exists."""
+    OPT_OUT = "opt_out"
+    """The recipient has refused such messages. Nothing may be routed round that."""
+    ELSEWHERE = "elsewhere"
+    """This vendor cannot carry this message, though another might."""
     THROTTLE = "throttle"
     """Refused for rate, and not processed."""
     RETRY = "retry"
@@ -33,3 +37,5 @@ class Outcome(Struct, frozen=True, gc=False):
     """When the vendor found the address dead, if it says."""
     doubtful: bool = False
     """The address is blamed, but wrong settings would draw this answer for every address."""
+    recipient_only: bool = False
+    """A THROTTLE or RETRY that concerns this address alone, and says nothing of the vendor."""

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from pabal import metrics
+from pabal.batching import Batcher
 from pabal.domain.endings import Ending
 from pabal.domain.ids import mark_bucket
 from pabal.domain.messages import Delivery, Lane
-from pabal.pipeline.batching import Batcher
 from pabal.pipeline.patience import patiently
 from pabal.state.interface import Mark, MarkKey, State, StateUnavailable
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from pabal import metrics
+from pabal.batching import Batcher
 from pabal.consumer import Record, RetryAfter, dead_letter
 from pabal.domain.endings import MENDABLE, STATUS_AND_REASON, Ending
 from pabal.domain.events import Retirement, Status, Step
@@ -17,7 +18,6 @@ from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.sending import RetryPolicy, Wait, decide
 from pabal.log import Log, Produce
-from pabal.pipeline.batching import Batcher
 from pabal.pipeline.marks import Marks
 from pabal.pipeline.patience import patiently
 from pabal.pipeline.records import value_of

@@ -1,8 +1,8 @@
 """What the platform asks of a vendor's adapter."""
 
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pabal.domain.messages import DEFAULT_APP, Content, Delivery
 from pabal.domain.outcomes import Outcome
@@ -11,6 +11,13 @@ from pabal.domain.outcomes import Outcome
 class ProviderSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One `[providers.NAME]` table, less its `type`. A `Path` is relative to the settings file."""
 
+    rate: Annotated[float, Meta(gt=0, le=10_000_000)] | None = None
+    """Messages a second, retries included, over all processes."""
+    realtime_share: Annotated[float, Meta(ge=0, lt=1)] = 0.2
+    """The part of `rate` that the other lanes may not use."""
+
+
+class PushSettings(ProviderSettings, frozen=True, kw_only=True):
     app: str = DEFAULT_APP
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from pabal.domain.messages import DeviceKind
 from pabal.providers.apns import Apns, ApnsSettings
 from pabal.providers.fcm import Fcm, FcmSettings
-from pabal.providers.interface import Provider, ProviderSettings
+from pabal.providers.interface import Provider, PushSettings
 
 
 class ProviderType(NamedTuple):
-    settings: type[ProviderSettings]
+    settings: type[PushSettings]
     adapter: type[Provider]
 
 

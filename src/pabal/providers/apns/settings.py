@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from pabal.providers import credentials
 from pabal.providers.http import check_origin
-from pabal.providers.interface import BadCredentials, ProviderSettings
+from pabal.providers.interface import BadCredentials, PushSettings
 
 _ORIGINS = {
     "production": "https://api.push.apple.com",
@@ -17,7 +17,7 @@ _ORIGINS = {
 _EXPECTED_KEY = "the AuthKey .p8 file from Keys in the Apple Developer account"
 
 
-class ApnsSettings(ProviderSettings, frozen=True, kw_only=True):
+class ApnsSettings(PushSettings, frozen=True, kw_only=True):
     key_file: Path
     key_id: str
     team_id: str

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from pabal.providers import credentials
 from pabal.providers.http import check_origin
-from pabal.providers.interface import BadCredentials, ProviderSettings
+from pabal.providers.interface import BadCredentials, PushSettings
 
 GOOGLE_TOKEN_URI = "https://oauth2.googleapis.com/token"
 _SETTING = "credentials_file"
@@ -18,7 +18,7 @@ _EXPECTED = "the JSON key from Project settings > Service accounts in the Fireba
 _ORIGIN_AND_PATH = re.compile("([a-z]+://[^/]*)(/[!-~]*)?")
 
 
-class FcmSettings(ProviderSettings, frozen=True, kw_only=True):
+class FcmSettings(PushSettings, frozen=True, kw_only=True):
     credentials_file: Path
     url: str | None = None
     ca_file: Path | None = None

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from pabal.pipeline.batching import Batcher
+from pabal.batching import Batcher
 
 
 async def test_what_arrives_during_a_flush_shares_the_next():
