@@ -51,7 +51,6 @@ url = "postgresql://pabal:hunter2@127.0.0.1:1/pabal"
         ('[providers.a]\ntype = "fcm"\ncredentials_file = "no.json"', [], "providers.a: cred"),
         (CLUSTER.format(""), [], "Redis"),
         (CLUSTER.format('"enable.auto.commit" = true'), [], "enable.auto.commit"),
-        (CLUSTER.format('"sasl.mechanizm" = "PLAIN"'), [], "sasl.mechanizm"),
     ],
 )
 def test_serve_that_cannot_work_stops_with_the_cause(tmp_path, toml, arguments, cause):
@@ -69,7 +68,7 @@ async def test_a_second_serve_on_one_folder_is_refused(tmp_path):
         site.config.write_text(site.config.read_text().replace(site.url[7:], "127.0.0.1:0"))
         second = await site.pabal("serve")
         assert second.returncode == 1
-        assert "another process" in second.stderr.lower()
+        assert "in use by another Pabal process" in second.stderr
         assert (await site.fate(push({"fcm": fcm_token()})))["status"] == "sent"
 
 

@@ -110,7 +110,7 @@ def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, cuts=(), set
     by_crash = defaultdict(list)
     for earlier, later in _repeats(arrivals):
         repeat = f"n={later.n} to {later.token}: {_show(earlier)}, then again at {later.at:.3f}"
-        crash = next((at for at in sorted(crashes) if _cut_off(earlier, later, at, settle)), None)
+        crash = next((at for at in sorted(crashes)[::-1] if _cut_off(earlier, later, at, settle)), None)
         if earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
             causes[Cause.CRASH] += 1
             by_crash[crash].append(repeat)

@@ -125,6 +125,7 @@ def rewind(group, topics):
     listener = SimpleNamespace(
         assigned=lambda checkpoints: starts.update(dict.fromkeys(checkpoints, Checkpoint(0))),
         revoked=lambda partitions: None,
+        lost=lambda partitions: None,
     )
     with closing(group.open(topics, listener)) as reader:
         until_sync(lambda: (reader.poll(0.1, 1), starts)[1])

@@ -8,21 +8,23 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from pabal.domain import ids
-from pabal.domain.messages import Carrier, Channel, Delivery, Lane, Time
+from pabal.domain.messages import LANES, Carrier, Channel, Delivery, Lane, Time
 
-_TICKET = re.compile("([0-9a-f]{32})([0-7][0-9a-f]{14})([0-9a-f]{9})")
+_TICKET = re.compile("([0-9a-f]{32})([0-7][0-9a-f]{14})([0-9a-f]{9})([0-2])")
 
 
 class Ticket(NamedTuple):
-    """What a vendor is given to hand back with its receipt. As text it is 56 hex digits."""
+    """What a vendor is given to hand back with its receipt. As text it is 57 hex digits."""
 
     message_id: str
     delivery_id: int
     expires_at: int
+    lane: Lane = "realtime"
 
     @classmethod
     def of(cls, delivery: Delivery) -> Self:
-        return cls(delivery.message.id, delivery.id, ceil(delivery.message.expires_at))
+        message = delivery.message
+        return cls(message.id, delivery.id, ceil(message.expires_at), message.lane)
 
     @classmethod
     def parse(cls, text: object) -> Self | None:
@@ -30,10 +32,11 @@ class Ticket(NamedTuple):
         parts = _TICKET.fullmatch(text) if isinstance(text, str) else None
         if parts is None or not ids.is_message_id(parts[1]):
             return None
-        return cls(parts[1], int(parts[2], 16), int(parts[3], 16))
+        return cls(parts[1], int(parts[2], 16), int(parts[3], 16), LANES[int(parts[4])])
 
     def __str__(self) -> str:
-        return f"{self.message_id}{self.delivery_id:015x}{self.expires_at:09x}"
+        lane = LANES.index(self.lane)
+        return f"{self.message_id}{self.delivery_id:015x}{self.expires_at:09x}{lane}"
 
 
 class Result(StrEnum):
@@ -50,7 +53,7 @@ class Result(StrEnum):
 
 
 class Receipt(Struct, frozen=True, gc=False):
-    """A vendor's last word on a delivery. Reports of progress, such as "queued", are not receipts."""
+    """A vendor's last word on a delivery. A report of progress is not a receipt."""
 
     ticket: Ticket
     result: Result
@@ -72,3 +75,5 @@ class Awaited(Struct, frozen=True, gc=False):
     sent_at: Time
     carrier: Carrier | None = None
     has_fallback: bool = False
+    unanswered: bool = False
+    """The vendor may not have taken it, so only a receipt of delivery means anything."""
