@@ -1,0 +1,220 @@
+import asyncio
+import signal
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from time import monotonic
+from typing import Any
+
+from pabal.consumer.calls import is_async
+from pabal.consumer.controller import Controller
+from pabal.consumer.options import Batch, Brake, Buffer, Options, Ordering, Retry, require_count
+from pabal.consumer.poller import Poller
+from pabal.consumer.record import Record, Value
+from pabal.consumer.snapshot import Snapshot, describe
+from pabal.log import Group
+from pabal.log.kafka import KafkaGroup, KafkaLog
+
+_DEFAULT_BRAKE = Brake()
+
+
+class ParallelConsumer:
+    """Runs a handler on many records at once, and commits only what is finished.
+
+    Every record is handled at least once. After a crash, those that were running or had finished
+    within the last second run again.
+
+    Args:
+        source: librdkafka properties with a `group.id`, or a log's `group(name)`.
+        topics: The topics to read.
+        handler: Takes a `Record`, or a list of them with `batch`. It may return `Produce` values,
+            which are acknowledged before the record counts as done, and may raise `RetryAfter`,
+            `Reject` or `BatchFailure`. A plain function runs on threads. Async handlers share
+            long-lived tasks, so a context variable that one sets should be reset by it.
+        ordering: "key" runs the records of one key and partition one after another; a record with
+            no key is unordered. "partition" and "unordered" are what they say.
+        concurrency: Attempts at once; a batch is one. 100 by default, 16 for a plain function.
+        topic_concurrency: A further cap for each topic.
+        time_limit: Seconds after which an attempt is cancelled and counts as failed. A thread
+            cannot be cancelled: it is reported, keeps its key and its slot until it returns, and
+            its own outcome stands.
+        retry: By default a failing record is retried for ever.
+        dead_letters: The topic for records that are rejected, undecodable or out of attempts.
+            Without one such a record is parked, never skipped: it holds back its key and the
+            commit, is logged, and runs again when the partition is next assigned. An undecodable
+            one is first retried like any failure.
+        brake: Stops the consumer when most records go to the dead letters. None switches it off.
+        batch: See `Batch`.
+        decode: Makes `record.value` from the bytes, on the event loop. A confluent_kafka
+            `Deserializer`, such as Schema Registry's, also gets its context.
+        key: Gives the decoded record's ordering key, in place of its Kafka key; None for
+            unordered. Order holds within a partition. A record that has no key because this or
+            `decode` raises is given up at once.
+        rate: The most records started a second, retries included.
+        buffer: See `Buffer`.
+        drain_time: Seconds that running handlers get at a revoke or a stop, before they are
+            cancelled. At a revoke it is at most half of `max.poll.interval.ms`.
+        stuck_after: With no time limit, an attempt is logged after so many seconds.
+    """
+
+    def __init__(
+        self,
+        source: Mapping[str, Any] | Group,
+        topics: Sequence[str],
+        handler: Callable[[Record[Value]], object] | Callable[[list[Record[Value]]], object],
+        *,
+        ordering: Ordering = "key",
+        concurrency: int | None = None,
+        topic_concurrency: int | None = None,
+        time_limit: float | None = None,
+        retry: Retry | None = None,
+        dead_letters: str | None = None,
+        brake: Brake | None = _DEFAULT_BRAKE,
+        batch: Batch | None = None,
+        decode: Callable[[bytes], Value] | None = None,
+        key: Callable[[Record[Value]], Hashable] | None = None,
+        rate: float | None = None,
+        buffer: Buffer | None = None,
+        drain_time: float = 10.0,
+        stuck_after: float = 30.0,
+    ) -> None:
+        if isinstance(topics, str) or not topics or not all(isinstance(t, str) for t in topics):
+            raise ValueError("topics must be a list of one or more names")
+        if dead_letters in topics:
+            raise ValueError("dead_letters must not be one of the topics that are read")
+        default_concurrency = 100 if is_async(handler) else 16
+        self._options = Options(
+            handler=handler,
+            ordering=ordering,
+            concurrency=default_concurrency if concurrency is None else concurrency,
+            topic_concurrency=topic_concurrency,
+            time_limit=time_limit,
+            retry=Retry() if retry is None else retry,
+            dead_letters=dead_letters,
+            brake=brake,
+            batch=batch,
+            decode=decode,
+            key=key,
+            rate=rate,
+            buffer=Buffer() if buffer is None else buffer,
+            drain_time=drain_time,
+            stuck_after=stuck_after,
+        )
+        self._topics = list(dict.fromkeys(topics))
+        self._owns_log = isinstance(source, Mapping)
+        self._group = _kafka_group(source) if isinstance(source, Mapping) else source
+        self._stop_asked = False
+        self._running = False
+        self._engine: tuple[Controller, Poller] | None = None
+
+    async def run(self) -> None:
+        """Consume until `stop` or cancellation; either drains and commits. A consumer runs once.
+
+        Cancelling again cuts the drain short. If a part of the consumer fails, or the brake
+        trips, it stops in the same way and raises that error.
+        """
+        if self._engine is not None:
+            raise RuntimeError("this consumer has already run; make a new one")
+        controller = Controller(self._options, self._group)
+        poller = Poller(self._options, self._group, self._topics, controller, self._revoke_time())
+        controller.on_publish = poller.wake
+        self._engine = controller, poller
+        async with AsyncExitStack() as shutdown:
+            if self._owns_log:
+                shutdown.push_async_callback(self._group.log.close)
+            shutdown.push_async_callback(controller.close)
+            if not self._stop_asked:
+                await self._consume(controller, poller)
+        if controller.failure is not None:
+            raise controller.failure
+
+    def run_sync(self) -> None:
+        """`run` for a script. On the main thread, SIGINT or SIGTERM stops it; a second hurries."""
+        import uvloop
+
+        with suppress(asyncio.CancelledError):
+            uvloop.run(self._run_until_signal())
+
+    def stop(self) -> None:
+        """Ask `run` to drain, commit and return. From any thread, and also before `run`."""
+        self._stop_asked = True
+        self._tell(lambda controller: controller.stop())
+
+    def pause(self) -> None:
+        """Start no more records until `resume`. The partitions stay ours. From any thread."""
+        self._options.paused = True
+
+    def resume(self) -> None:
+        self._options.paused = False
+        self._tell(lambda controller: controller.workers.nudge())
+
+    def set_concurrency(self, concurrency: int) -> None:
+        """From any thread. Lowering it cancels nothing."""
+        require_count("concurrency", concurrency)
+        self._options.concurrency = concurrency
+        self._tell(lambda controller: controller.workers.nudge())
+
+    def snapshot(self) -> Snapshot:
+        """The state just now. From any thread; it takes time in proportion to what is buffered."""
+        options = self._options
+        state = self._group.name, self._running, options.paused, options.concurrency
+        if self._engine is None:
+            return Snapshot(*state)
+        controller, poller = self._engine
+        works = sorted(controller.schedule.works.copy().items())
+        return Snapshot(
+            *state,
+            completed=controller.schedule.done,
+            failures=controller.outcomes.failures,
+            dead_letters=controller.outcomes.dead_letters,
+            unreadable_maps=poller.unreadable_maps,
+            partitions=tuple(describe(work, monotonic()) for _, work in works),
+        )
+
+    async def _consume(self, controller: Controller, poller: Poller) -> None:
+        poller.start()
+        self._running = True
+        try:
+            await controller.stopping.wait()
+        finally:
+            self._running = False
+            controller.stop()
+            try:
+                works = list(controller.schedule.works.values())
+                await controller.drain(works, self._options.drain_time)
+            finally:
+                poller.finish()
+                await poller.wait_ended()
+
+    async def _run_until_signal(self) -> None:
+        loop = asyncio.get_running_loop()
+        run = loop.create_task(self.run())
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        before = {number: signal.getsignal(number) for number in numbers}
+        for number in numbers:
+            loop.add_signal_handler(number, run.cancel)
+        try:
+            await run
+        finally:
+            for number, handler in before.items():
+                loop.remove_signal_handler(number)
+                signal.signal(number, handler or signal.SIG_DFL)
+
+    def _revoke_time(self) -> float:
+        if isinstance(self._group, KafkaGroup):
+            return min(self._options.drain_time, self._group.rebalance_timeout / 2)
+        return self._options.drain_time
+
+    def _tell(self, action: Callable[[Controller], None]) -> None:
+        if self._engine is not None:
+            controller = self._engine[0]
+            with suppress(RuntimeError):  # its loop has closed
+                controller.post(action, controller)
+
+
+def _kafka_group(properties: Mapping[str, Any]) -> Group:
+    log = KafkaLog(properties)
+    if not (name := properties.get("group.id")):
+        raise ValueError("the Kafka property group.id is missing")
+    return log.group(name)

@@ -1,0 +1,98 @@
+"""Handing records to the controller, and back-pressure. Runs on the poller's thread."""
+
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from pabal.consumer.options import Options
+from pabal.consumer.record import Record
+from pabal.consumer.work import PartitionWork
+from pabal.log.interface import Fetched, Partition, Reader
+
+_LARGEST_POLL = 2000
+_RESUME_AT = 0.5  # far below full, because a pause throws away what the client has prefetched
+_ROOM_AT = 0.9
+_LAG_INTERVAL = 0.25
+_PAUSED_LAG_INTERVAL = 5.0
+
+
+@dataclass(slots=True)
+class Feed:
+    """The poller's account of one assignment. It counts what goes in, the work what comes out."""
+
+    work: PartitionWork
+    position: int | None
+    records: int = 0
+    bytes: int = 0
+    paused: bool = False
+    end_asked_at: float = 0.0
+
+    def wrap(self, fetched: Fetched) -> list[Record[Any]]:
+        work, now = self.work, monotonic()
+        records: list[Record[Any]] = [Record(message, work, now) for message in fetched.messages]
+        self.records += len(records)
+        self.bytes += sum([record._size for record in records])
+        self.position = fetched.position
+        return records
+
+
+class Feeds(dict[Partition, Feed]):
+    """The feeds of all assigned partitions. Each is limited and paused on its own."""
+
+    def __init__(self, options: Options, reader: Reader) -> None:
+        self._options = options
+        self._reader = reader
+        self._lag_due = 0.0
+        self._most_records, self._most_bytes = self._limits()
+
+    @property
+    def poll_limit(self) -> int:
+        return max(2, min(_LARGEST_POLL, self._most_records // 4))
+
+    def all_full(self) -> bool:
+        """Whether the next `steer` would pause a partition although no other has room."""
+        return any(not feed.paused and self._load(feed) >= 1 for feed in self.values()) and (
+            not self.has_room()
+        )
+
+    def has_room(self) -> bool:
+        return any(
+            self._load(feed) < (_RESUME_AT if feed.paused else _ROOM_AT) for feed in self.values()
+        )
+
+    def steer(self) -> bool:
+        """Pause what is full or closed, and resume what has room. Returns whether any is paused."""
+        self._most_records, self._most_bytes = self._limits()
+        any_paused = False
+        for partition, feed in self.items():
+            full = not feed.work.open or self._load(feed) >= (_RESUME_AT if feed.paused else 1)
+            if full != feed.paused:
+                feed.paused, feed.end_asked_at = full, monotonic()
+                (self._reader.pause if full else self._reader.resume)(partition)
+            any_paused |= full
+        return any_paused
+
+    def measure_lag(self, now: float) -> None:
+        if now < self._lag_due:
+            return
+        self._lag_due = now + _LAG_INTERVAL
+        for partition, feed in self.items():
+            if not feed.paused:
+                feed.work.end_offset = self._reader.end_offset(partition, fresh=False)
+        # Nothing is heard of a paused partition's end without asking, which holds up the others.
+        paused = [feed for feed in self.values() if feed.paused and feed.work.open]
+        feed_due = min(paused, key=lambda feed: feed.end_asked_at, default=None)
+        if feed_due is not None and now - feed_due.end_asked_at >= _PAUSED_LAG_INTERVAL:
+            work = feed_due.work
+            work.end_offset = self._reader.end_offset(work.partition, fresh=True) or work.end_offset
+            feed_due.end_asked_at = monotonic()
+            self._lag_due = feed_due.end_asked_at + 10 * (feed_due.end_asked_at - now)
+
+    def _limits(self) -> tuple[int, int]:
+        options = self._options
+        in_flight = options.concurrency * (options.batch.size if options.batch else 1)
+        return options.buffer.limits(len(self), in_flight)
+
+    def _load(self, feed: Feed) -> float:
+        records = (feed.records - feed.work.freed_records) / self._most_records
+        return max(records, (feed.bytes - feed.work.freed_bytes) / self._most_bytes)

@@ -1,0 +1,152 @@
+"""The consumer's options, checked when they are made."""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+Ordering = Literal["key", "partition", "unordered"]
+
+_MEGABYTE = 1024 * 1024
+
+
+def require_count(name: str, value: int | None) -> None:
+    if value is not None and (not isinstance(value, int) or value < 1):
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+
+
+def _require_amount(name: str, value: float | None, *, zero: bool = False) -> None:
+    if value is None or (zero and value == 0):
+        return
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        least = "zero or more" if zero else "above zero"
+        raise ValueError(f"{name} must be a finite number {least}, not {value!r}")
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """How a failing record is run again: `attempts` in all (None: for ever).
+
+    The delay starts at `first_delay` seconds and doubles, with jitter, up to `max_delay`.
+    """
+
+    attempts: int | None = None
+    first_delay: float = 0.25
+    max_delay: float = 30.0
+
+    def __post_init__(self) -> None:
+        require_count("attempts", self.attempts)
+        _require_amount("first_delay", self.first_delay, zero=True)
+        _require_amount("max_delay", self.max_delay, zero=True)
+
+    def delay(self, attempt: int, chance: float) -> float:
+        """Seconds to wait after the given attempt. `chance` is random, from 0 to 1."""
+        doubled = self.first_delay * 2.0 ** min(attempt - 1, 64) * (1 + chance / 4)
+        ceiling = max(self.max_delay * (1 - chance / 4), min(self.first_delay, self.max_delay))
+        return min(doubled, ceiling)
+
+    def allows_after(self, attempt: int) -> bool:
+        return self.attempts is None or attempt < self.attempts
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Hand the handler lists of up to `size` records of one partition, by rising offset.
+
+    A batch that is not full starts once its oldest record has waited `wait` seconds. A batch that
+    fails as a whole is retried in halves, so that one bad record does not take the others along.
+    """
+
+    size: int = 100
+    wait: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_count("size", self.size)
+        _require_amount("wait", self.wait, zero=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """How much unfinished work a partition may hold before its fetching pauses.
+
+    Queued, running and retrying records all count, and the last fetch may overshoot. Left out, the
+    limits are 50,000 records and 64 MB, and less where many partitions share the process.
+    """
+
+    records: int | None = None
+    bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        require_count("records", self.records)
+        require_count("bytes", self.bytes)
+
+    def limits(self, partitions: int, in_flight: int) -> tuple[int, int]:
+        """Records and bytes for each of so many partitions, with room for `in_flight` records."""
+        share = min(1.0, max(0.1, 4 / max(partitions, 1)))
+        records = max(int(50_000 * share), min(2 * in_flight, 50_000))
+        return self.records or records, self.bytes or int(64 * _MEGABYTE * share)
+
+
+@dataclass(frozen=True, slots=True)
+class Brake:
+    """Stop the consumer when dead letters outnumber successes by more than `after`.
+
+    At most the last `memory` successes count, so a good past does not excuse a bad present.
+    """
+
+    after: int = 100
+    memory: int = 10_000
+
+    def __post_init__(self) -> None:
+        require_count("after", self.after)
+        require_count("memory", self.memory)
+
+
+@dataclass(slots=True)
+class Options:
+    """What `ParallelConsumer` was given. `concurrency` and `paused` change while it runs."""
+
+    handler: Callable[[Any], Any]
+    ordering: Ordering
+    concurrency: int
+    topic_concurrency: int | None
+    time_limit: float | None
+    retry: Retry
+    dead_letters: str | None
+    brake: Brake | None
+    batch: Batch | None
+    decode: Callable[..., Any] | None
+    key: Callable[[Any], Hashable] | None
+    rate: float | None
+    buffer: Buffer
+    drain_time: float
+    stuck_after: float
+    paused: bool = False
+
+    def __post_init__(self) -> None:
+        if self.ordering not in get_args(Ordering):
+            raise ValueError(f"ordering must be one of {get_args(Ordering)}, not {self.ordering!r}")
+        if self.key is not None and self.ordering != "key":
+            raise ValueError('key= needs ordering="key"')
+        if self.dead_letters == "":
+            raise ValueError("dead_letters must be the name of a topic")
+        for name in ("concurrency", "topic_concurrency"):
+            require_count(name, getattr(self, name))
+        for name in ("time_limit", "rate", "stuck_after"):
+            _require_amount(name, getattr(self, name))
+        _require_amount("drain_time", self.drain_time, zero=True)
+        for name, kind in _KINDS.items():
+            if not isinstance(value := getattr(self, name), kind | None):
+                raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
+_KINDS: dict[str, Any] = {
+    "handler": Callable,
+    "decode": Callable,
+    "key": Callable,
+    "retry": Retry,
+    "brake": Brake,
+    "batch": Batch,
+    "buffer": Buffer,
+    "dead_letters": str,
+}

@@ -1,0 +1,228 @@
+"""The thread that makes every call on the reader. It never waits for a handler, but in a drain."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import suppress
+from time import monotonic
+
+from pabal.consumer.commits import COMMIT_SPACING, Commits
+from pabal.consumer.controller import Controller
+from pabal.consumer.feeds import Feed, Feeds
+from pabal.consumer.offset_map import OffsetMap
+from pabal.consumer.options import Options
+from pabal.consumer.reporting import Reporter, logger
+from pabal.consumer.work import PartitionWork
+from pabal.log.interface import Checkpoint, CommitResult, Fetched, Group, Partition, Reader
+
+_IDLE_POLL = 1.0
+_PAUSED_POLL = 0.02
+_ROOM_WAIT = 0.2
+_ROOM_CHECK = 0.002
+_LOOP_GRACE = 2.0  # for a busy event loop to end a drain
+_LAST_COMMIT_TIME = 10.0
+_CLOSE_TIME = 5.0
+
+
+class Poller:
+    """Also the reader's `Listener`."""
+
+    _reader: Reader
+    _feeds: Feeds
+    _commits: Commits
+
+    def __init__(
+        self,
+        options: Options,
+        group: Group,
+        topics: Sequence[str],
+        controller: Controller,
+        revoke_time: float,
+    ) -> None:
+        self._options = options
+        self._group = group
+        self._topics = topics
+        self._controller = controller
+        self._lease = controller.lease
+        self._revoke_time = revoke_time
+        self._reporter = Reporter(group.name)
+        self._announced_until = self._lease.valid_until
+        self._opened = False
+        self._finishing = False
+        self._ended = asyncio.Event()
+
+    @property
+    def unreadable_maps(self) -> int:
+        return self._commits.unreadable_maps if self._opened else 0
+
+    def start(self) -> None:
+        # A daemon, because the client's `close` can hang and takes no timeout.
+        threading.Thread(target=self._run, name="pabal-poller", daemon=True).start()
+
+    def wake(self) -> None:
+        if self._opened:
+            self._reader.wake()
+
+    def finish(self) -> None:
+        """Have the thread commit what is published, leave the group and end."""
+        self._finishing = True
+        self.wake()
+
+    async def wait_ended(self) -> None:
+        try:
+            await asyncio.wait_for(self._ended.wait(), _LAST_COMMIT_TIME + _CLOSE_TIME)
+        except TimeoutError:
+            sentence = "Gave up waiting for the log to take the last commit and close"
+            logger.warning(sentence, extra={"group": self._group.name})
+
+    def assigned(self, checkpoints: Mapping[Partition, Checkpoint | None]) -> None:
+        works = []
+        for partition, checkpoint in checkpoints.items():
+            works.append(self._begin(partition, self._commits.restore(partition, checkpoint)))
+            self._turn()
+        self._controller.post(self._controller.assign, works)
+        self._announce(logging.INFO, "Partitions assigned", works)
+
+    def revoked(self, partitions: Sequence[Partition]) -> None:
+        if not (works := self._works(partitions)):
+            return
+        for work in works:
+            work.open = False
+        self._drain(works)
+        deadline = monotonic() + min(self._revoke_time, 2.0)
+        while (result := self._commits.commit_now(works)) is not CommitResult.STORED:
+            if result is CommitResult.FAILED or monotonic() >= deadline:
+                self._announce(logging.WARNING, "No last commit; finished work may repeat", works)
+                break
+            time.sleep(COMMIT_SPACING)
+            self._turn()
+        self._drop(works)
+        self._announce(logging.INFO, "Partitions revoked", works)
+
+    def lost(self, partitions: Sequence[Partition]) -> None:
+        if works := self._works(partitions):
+            self._drop(works)
+            self._announce(logging.WARNING, "Partitions lost; uncommitted work will repeat", works)
+
+    def committed(self, result: CommitResult) -> None:
+        self._commits.answered(result)
+        self._turn()
+
+    def _run(self) -> None:
+        try:
+            self._reader = reader = self._group.open(self._topics, self)
+            try:
+                self._feeds = Feeds(self._options, reader)
+                self._commits = Commits(reader, self._lease, self._reporter)
+                self._lease.begin(reader.lease, monotonic())
+                self._opened = True
+                self._serve()
+            finally:
+                reader.close()
+        except BaseException as error:
+            with suppress(RuntimeError):
+                self._controller.post(self._controller.fail, error)
+        finally:
+            with suppress(RuntimeError):
+                self._controller.post(self._ended.set)
+
+    def _serve(self) -> None:
+        try:
+            while not self._finishing and not self._controller.loop.is_closed():
+                self._poll()
+            self._commit_last()
+        except BaseException as error:
+            self._controller.post(self._controller.fail, error)  # at once: closing may hang
+            raise
+        finally:
+            self._drop(self._works(list(self._feeds)))
+
+    def _poll(self) -> None:
+        self._wait_for_room()
+        now = self._turn()
+        timeout = min(_IDLE_POLL, self._reader.lease / 4)
+        if self._commits.start_if_due(now):
+            timeout = min(timeout, COMMIT_SPACING)
+        self._feeds.measure_lag(now)
+        if self._feeds.steer():
+            timeout = _PAUSED_POLL
+        for fetched in self._reader.poll(timeout, self._feeds.poll_limit):
+            self._hand_over(fetched)
+
+    def _wait_for_room(self) -> None:
+        """A short wait is cheaper than a pause, and starves nobody while every buffer is full."""
+        if self._feeds.all_full():
+            deadline = monotonic() + _ROOM_WAIT
+            while self._turn() < deadline and not self._feeds.has_room():
+                time.sleep(_ROOM_CHECK)
+
+    def _hand_over(self, fetched: Fetched) -> None:
+        if (feed := self._feeds.get(fetched.partition)) is None:
+            return
+        first = fetched.messages[0].offset() if fetched.messages else fetched.position
+        if feed.position is not None and first < feed.position:
+            feed = self._rewind(feed, first)
+        records = feed.wrap(fetched)
+        self._controller.post(self._controller.admit, feed.work, records, fetched.position)
+
+    def _rewind(self, old: Feed, offset: int) -> Feed:
+        """The log was truncated or the offset reset, so what is known above it no longer holds."""
+        self._announce(logging.WARNING, "A partition went back to an earlier offset", [old.work])
+        self._commits.forget(old.work)
+        work = self._begin(old.work.partition, None)
+        self._controller.post(self._controller.rewind, old.work, work, offset)
+        return self._feeds[work.partition]
+
+    def _turn(self) -> float:
+        """Extend the lease if it may be, and tell those who may have seen it run out."""
+        self._lease.turn(monotonic())
+        now = monotonic()
+        if self._lease.valid_until > self._announced_until:
+            if now >= self._announced_until:
+                self._controller.post(self._controller.lease_changed)
+            self._announced_until = self._lease.valid_until
+        return now
+
+    def _drain(self, works: list[PartitionWork]) -> None:
+        deadline = monotonic() + self._revoke_time + _LOOP_GRACE
+        drain = self._controller.drain(works, self._revoke_time)
+        drained = asyncio.run_coroutine_threadsafe(drain, self._controller.loop)
+        while not wait([drained], COMMIT_SPACING).done and self._turn() < deadline:
+            if self._lease.doubted:
+                self._commits.commit_now()
+        if drained.done() and not drained.cancelled():
+            drained.result()
+
+    def _commit_last(self) -> None:
+        deadline = monotonic() + _LAST_COMMIT_TIME
+        while self._commits.commit_now() is not CommitResult.STORED:
+            if monotonic() >= deadline:
+                works = self._works(list(self._feeds))
+                self._announce(logging.WARNING, "No last commit; finished work may repeat", works)
+                return
+            # Polling lets a rebalance that is in the way come to its end.
+            self._feeds.steer()
+            self._reader.poll(COMMIT_SPACING, self._feeds.poll_limit)
+
+    def _begin(self, partition: Partition, restored: OffsetMap | None) -> PartitionWork:
+        work = PartitionWork(partition, self._lease, restored)
+        self._feeds[partition] = Feed(work, work.position)
+        self._commits.track(work)
+        return work
+
+    def _drop(self, works: list[PartitionWork]) -> None:
+        for work in works:
+            work.open, work.lost = False, True
+            del self._feeds[work.partition]
+            self._commits.forget(work)
+        self._controller.post(self._controller.retire, works)
+
+    def _works(self, partitions: Sequence[Partition]) -> list[PartitionWork]:
+        return [self._feeds[each].work for each in partitions if each in self._feeds]
+
+    def _announce(self, level: int, sentence: str, works: list[PartitionWork]) -> None:
+        names = [f"{work.partition.topic}[{work.partition.number}]" for work in works]
+        self._reporter.log(level, sentence, {"partitions": names})

@@ -1,0 +1,69 @@
+import asyncio
+import math
+from collections.abc import Callable
+from time import monotonic
+
+_RESOLUTION = 0.001  # of the loop's timers
+_BURST = 0.02
+
+
+class Alarm:
+    """Calls `action` on the event loop at the earliest time asked for. Its errors go to `fail`."""
+
+    def __init__(self, action: Callable[[], None], fail: Callable[[BaseException], None]) -> None:
+        self._action = action
+        self._fail = fail
+        self._loop = asyncio.get_running_loop()
+        self._due = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._queued = False
+        self._closed = False
+
+    def set(self, due: float) -> None:
+        if due < self._due and not self._closed:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._due = due
+            self._timer = self._loop.call_later(max(due - monotonic(), _RESOLUTION), self._ring)
+
+    def soon(self) -> None:
+        """Also call it on the loop's next turn."""
+        if not self._queued and not self._closed:
+            self._queued = True
+            self._loop.call_soon(self._dequeue)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _ring(self) -> None:
+        self._due = math.inf
+        self._act()
+
+    def _dequeue(self) -> None:
+        self._queued = False
+        self._act()
+
+    def _act(self) -> None:
+        try:
+            if not self._closed:
+                self._action()
+        except Exception as error:
+            self._fail(error)
+
+
+class Pacer:
+    """Spaces starts evenly at `rate` a second. It makes up for a late timer, not for idle time."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self.next_start = -math.inf
+
+    def allowance(self, now: float) -> int:
+        if now < self.next_start:
+            return 0
+        return 1 + int(min(now - self.next_start, _BURST) * self._rate)
+
+    def spend(self, starts: int, now: float) -> None:
+        self.next_start = max(self.next_start, now - _BURST) + starts / self._rate

@@ -1,0 +1,222 @@
+"""The work of one assignment of one partition. No I/O and no clock.
+
+A record is pending from `admit` until it is done, and meanwhile in exactly one place: ready,
+running, delayed, parked, or behind an earlier record of its key. The records of a key form a chain
+through `Record._next`, and only the first of a chain is ever ready.
+"""
+
+import math
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from heapq import heappop, heappush
+from itertools import chain, pairwise
+from operator import attrgetter
+from typing import Any
+
+from pabal.consumer.lease import Lease
+from pabal.consumer.offset_map import OffsetMap
+from pabal.consumer.record import Record
+from pabal.log.interface import Partition
+
+PARK = math.inf  # as a delay: not again in this assignment
+
+
+class PartitionWork:
+    """Changed only on the event loop, but for the fields that are marked as the poller's."""
+
+    def __init__(self, partition: Partition, lease: Lease, restored: OffsetMap | None) -> None:
+        self.partition = partition
+        self.lease = lease
+        self.open = True  # records may start. The poller too may clear it
+        self.lost = False  # results no longer count. The poller too may set it
+        self.end_offset: int | None = None  # the poller's
+        self.published = restored  # the state that the poller is to commit
+        self.position = restored.base if restored else None
+        self.pending: dict[int, Record[Any]] = {}  # by rising offset
+        self.running = 0
+        self.parked = 0
+        self.freed_records = 0
+        self.freed_bytes = 0
+        self.delayed: list[tuple[float, int]] = []  # a heap of due time and offset
+        self._restored = deque(restored.done if restored else ())  # ranges not yet read past
+        self._last_of_key: dict[Hashable, Record[Any]] = {}
+        self._fresh: deque[Record[Any]] = deque()  # ready since they arrived
+        self._released: list[int] = []  # a heap of offsets that became ready later
+        self._inherited: set[Record[Any]] = set()
+
+    @property
+    def ready(self) -> int:
+        return len(self._fresh) + len(self._released)
+
+    def unread(self) -> int | None:
+        """How many offsets are still to be read, less those that an earlier owner finished."""
+        position, end = self.position, self.end_offset
+        if position is None or end is None:
+            return None
+        finished = sum(stop - max(start, position) for start, stop in list(self._restored))
+        return max(0, end - position - finished)
+
+    def without_finished(self, records: list[Record[Any]]) -> list[Record[Any]]:
+        """Drop the records that an earlier owner finished. To be followed by `admit`."""
+        restored = self._restored
+        if not restored:
+            return records
+        unfinished = []
+        for record in records:
+            while restored and restored[0][1] <= record.offset:
+                restored.popleft()
+            if restored and restored[0][0] <= record.offset:
+                self.freed_records += 1
+                self.freed_bytes += record._size
+            else:
+                unfinished.append(record)
+        return unfinished
+
+    def admit(self, records: Iterable[Record[Any]], position: int) -> None:
+        """Make records pending in the same step that moves the position past them."""
+        pending, last_of_key, make_ready = self.pending, self._last_of_key, self._fresh.append
+        for record in records:
+            pending[record.offset] = record
+            key = record._order
+            if key is None:
+                make_ready(record)
+                continue
+            if key in last_of_key:
+                last_of_key[key]._next = record
+            else:
+                make_ready(record)
+            last_of_key[key] = record
+        self.position = position
+        while self._restored and self._restored[0][1] <= position:
+            self._restored.popleft()
+
+    def inherit(self, strays: Iterable[Record[Any]]) -> None:
+        """Make keys wait for handlers that still run for an earlier assignment."""
+        for record in strays:
+            if record._order is not None:
+                record._next = None
+                self._last_of_key[record._order] = record
+        self._inherited = set(self._last_of_key.values())
+
+    def disinherit(self, strays: Iterable[Record[Any]]) -> None:
+        for record in self._inherited.intersection(strays):
+            self._inherited.remove(record)
+            self._pass_key_on(record)
+
+    def take(self) -> Record[Any]:
+        """Start the ready record with the lowest offset, which keeps the offset map small."""
+        fresh, released = self._fresh, self._released
+        if released and (not fresh or released[0] < fresh[0].offset):
+            record = self.pending[heappop(released)]
+        else:
+            record = fresh.popleft()
+        record.attempt += 1
+        self.running += 1
+        return record
+
+    def take_batch(self, size: int) -> list[Record[Any]]:
+        """Start up to `size` ready records and those that wait behind them, by rising offset."""
+        batch: list[Record[Any]] = []
+        while len(batch) < size and self.ready and len(batch) < self.first_ready()._batch_limit:
+            record = self.take()
+            size = min(size, record._batch_limit)
+            batch.append(record)
+            while (follower := record._next) and len(batch) < min(size, follower._batch_limit):
+                record = follower
+                record.attempt += 1
+                self.running += 1
+                size = min(size, record._batch_limit)
+                batch.append(record)
+        batch.sort(key=attrgetter("offset"))
+        return batch
+
+    def first_ready(self) -> Record[Any]:
+        fresh, released = self._fresh, self._released
+        if released and (not fresh or released[0] < fresh[0].offset):
+            return self.pending[released[0]]
+        return fresh[0]
+
+    def can_fill(self, size: int) -> bool:
+        """Whether `take_batch` would find that many records."""
+        missing = size - self.ready
+        for record in chain(self._fresh, map(self.pending.__getitem__, self._released)):
+            while missing > 0 and record._next:
+                missing -= 1
+                record = record._next
+            if missing <= 0:
+                return True
+        return False
+
+    def finish(self, record: Record[Any]) -> None:
+        """A record that ran alone is done."""
+        del self.pending[record.offset]
+        self.running -= 1
+        self.freed_records += 1
+        self.freed_bytes += record._size
+        if record._order is not None:
+            self._pass_key_on(record)
+
+    def settle(self, batch: Sequence[Record[Any]], again: Mapping[Record[Any], float]) -> None:
+        """End an attempt. Records in `again` are due at those times; the others are done.
+
+        Whatever follows an unfinished record in its key must be in `again` too, and goes back to
+        waiting behind it.
+        """
+        last = {record._order: record for record in batch}
+        held: set[Hashable] = set()
+        for record in batch:
+            if record in again:
+                self.running -= 1
+                if record._order is None or record._order not in held:
+                    held.add(record._order)
+                    self._delay(record, again[record])
+                continue
+            if last[record._order] is not record:
+                record._order = record._next = None  # its follower ran too, and takes the key over
+            self.finish(record)
+
+    def release_due(self, now: float) -> None:
+        while self.delayed and self.delayed[0][0] <= now:
+            heappush(self._released, heappop(self.delayed)[1])
+
+    def offset_map(self) -> OffsetMap | None:
+        """What is finished, all as of now. Offsets that were read past without a record are."""
+        position = self.position
+        if position is None:
+            return None
+        offsets = [*self.pending, position]
+        # A backlog ends in a long unbroken run of pending offsets, which need not be walked.
+        unbroken = bisect_left(
+            range(len(offsets)), position - len(offsets) + 1, key=lambda i: offsets[i] - i
+        )
+        neighbours = pairwise(offsets[: unbroken + 1])
+        done = [(low + 1, high) for low, high in neighbours if high - low > 1]
+        for start, end in self._restored:
+            if start <= position:
+                start = done.pop()[0] if done and done[-1][1] == position else position
+            done.append((start, end))
+        return OffsetMap(offsets[0], tuple(done))
+
+    def retire(self) -> None:
+        """The assignment is over. Let go of its records."""
+        self.open, self.lost = False, True
+        for record in self.pending.values():
+            record._next = None
+        for held in (self.pending, self.delayed, self._last_of_key, self._fresh, self._released):
+            held.clear()
+        self._inherited.clear()
+
+    def _delay(self, record: Record[Any], due: float) -> None:
+        if due == PARK:
+            self.parked += 1
+        else:
+            heappush(self.delayed, (due, record.offset))
+
+    def _pass_key_on(self, record: Record[Any]) -> None:
+        follower = record._next
+        if follower is None:
+            del self._last_of_key[record._order]
+        else:
+            record._next = None
+            heappush(self._released, follower.offset)

@@ -1,0 +1,155 @@
+"""Blocking administration of a cluster. Each call has a client of its own."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
+from confluent_kafka.cimpl import NewTopic
+
+from pabal.log.interface import LogUnavailable, Topic
+from pabal.log.kafka.properties import Properties, connect
+
+_PROBE_TIMEOUT = 3.0
+_REQUEST_TIMEOUT = 10.0
+_SETTLE_TIMEOUT = 30.0
+
+# What a topic answers between its creation and its first leader.
+_SETTLING = {
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError._UNKNOWN_PARTITION,
+}
+_MISCONFIGURED = {
+    KafkaError.INVALID_CONFIG,
+    KafkaError.INVALID_PARTITIONS,
+    KafkaError.INVALID_REPLICATION_FACTOR,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_EXCEPTION,
+}
+
+
+def probe(properties: Properties) -> str | None:
+    """Why the cluster does not answer, or None if it does."""
+    try:
+        with _client(properties) as client:
+            _count_brokers(client, _PROBE_TIMEOUT)
+    except LogUnavailable as error:
+        return str(error)
+    return None
+
+
+def create_topics(
+    properties: Properties, topics: Sequence[Topic], partitions: int, replication: int | None
+) -> None:
+    if not topics:
+        return
+    with _client(properties) as client:
+        brokers = _count_brokers(client, _REQUEST_TIMEOUT)
+        # Asking only for what is missing needs no right to create when an operator made them all.
+        existing = client.list_topics(timeout=_REQUEST_TIMEOUT).topics
+        if missing := [topic for topic in topics if topic.name not in existing]:
+            _create(client, missing, partitions, replication or min(3, brokers))
+        deadline = time.monotonic() + _SETTLE_TIMEOUT
+        while not _settle(client, topics):
+            if time.monotonic() > deadline:
+                raise LogUnavailable("Kafka has not elected a leader for every partition")
+            time.sleep(0.05)
+
+
+@contextmanager
+def _client(properties: Properties) -> Iterator[AdminClient]:
+    client = connect(AdminClient, properties)
+    try:
+        yield client
+    except KafkaException as failure:
+        error = failure.args[0]
+        if error.code() in _MISCONFIGURED:
+            raise ValueError(f"Kafka refused the topics: {error.str()}") from failure
+        raise LogUnavailable(f"Kafka is not available: {error.str()}") from failure
+    finally:
+        client.poll(0)
+
+
+def _answer(client: AdminClient, request: Future[Any]) -> Any:
+    # Polling passes on the client's logs and renews OAuth tokens.
+    while not wait([request], timeout=0.1).done:
+        client.poll(0)
+    return request.result()
+
+
+def _count_brokers(client: AdminClient, timeout: float) -> int:
+    return len(_answer(client, client.describe_cluster(request_timeout=timeout)).nodes)
+
+
+def _milliseconds(topic: Topic) -> int:
+    return round(topic.retention * 1000)
+
+
+def _create(client: AdminClient, topics: list[Topic], partitions: int, replication: int) -> None:
+    durability = {"min.insync.replicas": "2"} if replication >= 3 else {}
+    wanted = [
+        NewTopic(
+            topic.name,
+            partitions,
+            replication,
+            config={"retention.ms": str(_milliseconds(topic)), **durability},
+        )
+        for topic in topics
+    ]
+    for request in client.create_topics(wanted, request_timeout=_SETTLE_TIMEOUT).values():
+        try:
+            _answer(client, request)
+        except KafkaException as failure:
+            if failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise
+
+
+def _settle(client: AdminClient, topics: Sequence[Topic]) -> bool:
+    """Whether every partition's leader answers; retentions are raised once they do."""
+    known = client.list_topics(timeout=_REQUEST_TIMEOUT).topics
+    if not all(topic.name in known and known[topic.name].partitions for topic in topics):
+        return False
+    ends = {
+        TopicPartition(topic.name, number): OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        for topic in topics
+        for number in known[topic.name].partitions
+    }
+    try:
+        for request in client.list_offsets(ends, request_timeout=_REQUEST_TIMEOUT).values():
+            _answer(client, request)
+        _raise_retentions(client, topics)
+    except KafkaException as failure:
+        if failure.args[0].code() not in _SETTLING:
+            raise
+        return False
+    return True
+
+
+def _raise_retentions(client: AdminClient, topics: Sequence[Topic]) -> None:
+    wanted = {topic.name: _milliseconds(topic) for topic in topics}
+    resources = [ConfigResource(ResourceType.TOPIC, name) for name in wanted]
+    described = client.describe_configs(resources, request_timeout=_REQUEST_TIMEOUT)
+    for resource, request in described.items():
+        retention = int(_answer(client, request)["retention.ms"].value)
+        if 0 <= retention < wanted[resource.name]:  # -1 keeps for ever
+            entry = ConfigEntry(
+                "retention.ms",
+                str(wanted[resource.name]),
+                incremental_operation=AlterConfigOpType.SET,
+            )
+            change = ConfigResource(ResourceType.TOPIC, resource.name, incremental_configs=[entry])
+            altered = client.incremental_alter_configs([change], request_timeout=_REQUEST_TIMEOUT)
+            _answer(client, altered[change])

@@ -1,0 +1,89 @@
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pabal.log.interface import Listener, LogUnavailable, Produce, Topic
+from pabal.log.kafka import admin
+from pabal.log.kafka.appender import Appender
+from pabal.log.kafka.properties import Properties, check, for_admin, for_consumer, for_producer
+from pabal.log.kafka.reader import KafkaReader
+
+
+class KafkaLog:
+    """A `Log` on Kafka, written by an idempotent producer with acks=all. Connects on first use.
+
+    `properties` are librdkafka's; each goes to the clients that it is meant for. New topics get
+    `partitions`, and `replication` copies (None: three, or as many as there are brokers).
+
+    With `append_timeout=None` an append waits for Kafka for ever, so a key's order has no gaps.
+    Otherwise it raises `LogUnavailable` after that many seconds.
+    """
+
+    def __init__(
+        self,
+        properties: Mapping[str, Any],
+        *,
+        partitions: int = 3,
+        replication: int | None = None,
+        append_timeout: float | None = None,
+    ) -> None:
+        check(properties)
+        self._properties = dict(properties)
+        self._partitions = partitions
+        self._replication = replication
+        self._append_timeout = append_timeout
+        self._appender = Appender(for_producer(properties, append_timeout))
+        self._ping: asyncio.Task[str | None] | None = None
+
+    async def create_topics(self, topics: Sequence[Topic]) -> None:
+        await asyncio.to_thread(
+            admin.create_topics,
+            for_admin(self._properties),
+            topics,
+            self._partitions,
+            self._replication,
+        )
+
+    async def append(self, records: Sequence[Produce]) -> None:
+        if not records:
+            return
+        if self._append_timeout is None:
+            await self._appender.submit(records)
+            return
+        try:
+            async with asyncio.timeout(self._append_timeout):
+                await self._appender.submit(records)
+        except TimeoutError:
+            raise LogUnavailable(
+                f"Kafka did not acknowledge within {self._append_timeout:g} s"
+            ) from None
+
+    async def ping(self) -> None:
+        self._appender.raise_if_broken()
+        if self._ping is None or self._ping.done():
+            probe = asyncio.to_thread(admin.probe, for_admin(self._properties))
+            self._ping = asyncio.create_task(probe)
+        if trouble := await asyncio.shield(self._ping):
+            raise LogUnavailable(trouble)
+
+    async def close(self) -> None:
+        await self._appender.close()
+
+    def group(self, name: str) -> "KafkaGroup":
+        return KafkaGroup(name, self, for_consumer(self._properties, name))
+
+
+@dataclass(frozen=True, repr=False)
+class KafkaGroup:
+    name: str
+    log: KafkaLog
+    properties: Properties
+
+    @property
+    def rebalance_timeout(self) -> float:
+        """Seconds that the group waits for a member to give up its partitions."""
+        return int(self.properties.get("max.poll.interval.ms", 300_000)) / 1000
+
+    def open(self, topics: Sequence[str], listener: Listener) -> KafkaReader:
+        return KafkaReader(self.properties, topics, listener)

@@ -1,0 +1,127 @@
+"""One set of librdkafka properties, split among the producer, the consumer and the admin client."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException
+
+logger = logging.getLogger("pabal.log.kafka")
+
+Properties = dict[str, Any]
+Client = TypeVar("Client")
+
+# librdkafka warns about a property that is meant for the other kind of client.
+_PRODUCER_ONLY = (
+    "acks",
+    "batch.",
+    "compression.",
+    "delivery.",
+    "enable.gapless.guarantee",
+    "enable.idempotence",
+    "linger.ms",
+    "message.send.max.retries",
+    "message.timeout.ms",
+    "on_delivery",
+    "partitioner",
+    "queue.buffering.",
+    "queuing.strategy",
+    "request.",
+    "retries",
+    "sticky.partitioning.",
+    "transaction.",
+)
+_CONSUMER_ONLY = (
+    "auto.commit.",
+    "auto.offset.reset",
+    "check.crcs",
+    "consume.",
+    "coordinator.query.",
+    "enable.auto.",
+    "enable.partition.eof",
+    "fetch.",
+    "group.",
+    "heartbeat.",
+    "isolation.level",
+    "max.partition.fetch.bytes",
+    "max.poll.",
+    "offset.store.",
+    "on_commit",
+    "partition.assignment.",
+    "queued.",
+    "session.timeout.ms",
+)
+
+_ON, _OFF, _ALL = ("true", "t", "1"), ("false", "f", "0"), ("all", "-1")
+_SAFE_VALUES = {
+    "enable.auto.commit": (_OFF, "it commits records that have not been handled"),
+    "auto.commit.enable": (_OFF, "it commits records that have not been handled"),
+    "acks": (_ALL, "an acknowledged record could be lost"),
+    "request.required.acks": (_ALL, "an acknowledged record could be lost"),
+    "enable.idempotence": (_ON, "retries could reorder records"),
+    "delivery.report.only.error": (_OFF, "an append would never be acknowledged"),
+    "transactional.id": ((), "Pabal uses no transactions"),
+    "default.topic.config": ((), "give its properties beside the others"),
+}
+
+
+def check(properties: Mapping[str, Any]) -> None:
+    """Raise ValueError for properties that could lose records."""
+    if not (properties.get("bootstrap.servers") or properties.get("metadata.broker.list")):
+        raise ValueError("the Kafka property bootstrap.servers is missing")
+    for name, (allowed, reason) in _SAFE_VALUES.items():
+        if name in properties and str(properties[name]).lower() not in allowed:
+            raise ValueError(f"the Kafka property {name}={properties[name]} is refused: {reason}")
+
+
+def for_admin(given: Mapping[str, Any]) -> Properties:
+    return _without(given, _PRODUCER_ONLY + _CONSUMER_ONLY)
+
+
+def for_producer(given: Mapping[str, Any], append_timeout: float | None) -> Properties:
+    return {
+        "partitioner": "murmur2_random",
+        "linger.ms": 2,
+        "message.timeout.ms": 0 if append_timeout is None else max(10, int(append_timeout * 1000)),
+        **_without(given, _CONSUMER_ONLY),
+        "enable.idempotence": True,
+        "acks": "all",
+    }
+
+
+def for_consumer(given: Mapping[str, Any], group: str) -> Properties:
+    return {
+        "auto.offset.reset": "earliest",
+        # The engine has its own buffers, and a pause throws away whatever is prefetched.
+        "queued.min.messages": 10_000,
+        "queued.max.messages.kbytes": 16_384,
+        "fetch.queue.backoff.ms": 10,
+        # A resumed partition waits for the fetch that is under way.
+        "fetch.wait.max.ms": 100,
+        # How soon a new topic or partition is noticed.
+        "topic.metadata.refresh.interval.ms": 10_000,
+        **_without(given, _PRODUCER_ONLY),
+        "group.id": group,
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        # The end-of-partition event is what steps over trailing transaction markers.
+        "enable.partition.eof": True,
+    }
+
+
+def connect(client: Callable[[Properties], Client], properties: Properties) -> Client:
+    """Make a client, with librdkafka's complaint about a property as a ValueError."""
+    try:
+        return client(properties)
+    except KafkaException as error:
+        raise ValueError(f"bad Kafka properties: {error.args[0].str()}") from error
+
+
+def _without(given: Mapping[str, Any], prefixes: tuple[str, ...]) -> Properties:
+    kept = {name: value for name, value in given.items() if not name.startswith(prefixes)}
+    return {"logger": logger, "error_cb": _note_error, **kept}
+
+
+def _note_error(error: KafkaError) -> None:
+    # librdkafka logs the cause itself and recovers; fatal errors are raised from `poll`.
+    logger.debug("Kafka client error", extra={"error": error.str()})

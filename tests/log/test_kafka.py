@@ -1,0 +1,150 @@
+import asyncio
+import logging
+
+import pytest
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource
+
+from pabal.log import LogBroken, LogUnavailable, Produce, RecordRefused, Topic
+from pabal.log.kafka import KafkaLog, appender
+from tests.consumer.harness import Seen, running
+from tests.support.services import free_port
+from tests.support.waiting import until
+
+
+@pytest.fixture
+async def make_log(kafka):
+    logs = []
+
+    def make(properties=None, **options):
+        logs.append(KafkaLog({"bootstrap.servers": kafka, **(properties or {})}, **options))
+        return logs[-1]
+
+    yield make
+    for log in logs:
+        await log.close()
+
+
+def read(kafka, topic, count, partitions=1):
+    reader = Consumer({"bootstrap.servers": kafka, "group.id": topic})
+    try:
+        reader.assign([TopicPartition(topic, number, 0) for number in range(partitions)])
+        return reader.consume(count, 30)
+    finally:
+        reader.close()
+
+
+def retention(kafka, topic):
+    admin = AdminClient({"bootstrap.servers": kafka})
+    (request,) = admin.describe_configs([ConfigResource("topic", topic)]).values()
+    return int(request.result()["retention.ms"].value)
+
+
+async def test_several_processes_may_create_the_same_topics_at_once(make_log, kafka, unique_name):
+    topics = [Topic(f"{unique_name}.{n}", 3600) for n in range(3)]
+    await asyncio.gather(*(make_log(partitions=2).create_topics(topics) for _ in range(3)))
+    known = AdminClient({"bootstrap.servers": kafka}).list_topics(timeout=30).topics
+    assert [len(known[topic.name].partitions) for topic in topics] == [2, 2, 2]
+
+
+async def test_a_retention_is_raised_and_never_lowered(make_log, kafka, unique_name):
+    log = make_log()
+    for seconds in (3600, 7200):
+        await log.create_topics([Topic(unique_name, seconds)])
+    await until(lambda: retention(kafka, unique_name) == 7_200_000)
+    await log.create_topics([Topic(unique_name, 60)])
+    assert retention(kafka, unique_name) == 7_200_000
+
+
+async def test_more_copies_than_brokers_is_a_mistake_not_an_outage(make_log, unique_name):
+    with pytest.raises(ValueError, match=r"(?i)replication"):
+        await make_log(replication=3).create_topics([Topic(unique_name, 60)])
+
+
+async def test_appends_keep_their_order_when_the_clients_queue_is_full(
+    make_log, kafka, unique_name
+):
+    log = make_log({"queue.buffering.max.messages": 7}, partitions=1)
+    await log.create_topics([Topic(unique_name, 3600)])
+    calls = [[Produce(unique_name, str(n * 5 + i), "key") for i in range(5)] for n in range(40)]
+    await asyncio.gather(*map(log.append, calls))
+    assert [int(each.value()) for each in read(kafka, unique_name, 200)] == list(range(200))
+
+
+async def test_keys_go_to_the_partitions_that_java_chooses(make_log, kafka, unique_name):
+    # Hashes from the tests of Kafka's own Utils.murmur2.
+    hashes = {b"21": -973932308, b"foobar": -790332482, b"abc": 479470107}
+    log = make_log(partitions=7)
+    await log.create_topics([Topic(unique_name, 3600)])
+    await log.append([Produce(unique_name, b"", key) for key in hashes])
+    found = {each.key(): each.partition() for each in read(kafka, unique_name, 3, partitions=7)}
+    assert found == {key: (hashed & 0x7FFFFFFF) % 7 for key, hashed in hashes.items()}
+
+
+async def test_what_can_never_be_stored_is_refused_and_the_log_goes_on(make_log, unique_name):
+    log = make_log({"topic.metadata.propagation.max.ms": 10})
+    await log.create_topics([Topic(unique_name, 3600)])
+    with pytest.raises(RecordRefused, match="too large"):
+        await log.append([Produce(unique_name, bytes(2_000_000))])
+    with pytest.raises(RecordRefused, match="Unknown topic"):
+        await log.append([Produce(f"{unique_name}-missing", b"")])
+    await log.append([Produce(unique_name, b"")])
+
+
+async def test_an_absent_cluster_is_unavailable(make_log, monkeypatch):
+    monkeypatch.setattr("pabal.log.kafka.admin._PROBE_TIMEOUT", 0.2)
+    log = make_log({"bootstrap.servers": f"127.0.0.1:{free_port()}"}, append_timeout=0.2)
+    with pytest.raises(LogUnavailable):
+        await log.append([Produce("topic", b"")])
+    with pytest.raises(LogUnavailable):
+        await log.ping()
+
+
+async def test_closing_ends_an_append_that_would_wait_for_ever(make_log, monkeypatch):
+    monkeypatch.setattr(appender, "_CLOSE_TIMEOUT", 0.05)
+    log = make_log({"bootstrap.servers": f"127.0.0.1:{free_port()}"})
+    append = asyncio.create_task(log.append([Produce("topic", b"")]))
+    await asyncio.sleep(0)
+    await log.close()
+    with pytest.raises(LogBroken):
+        await append
+
+
+async def test_a_fatal_error_breaks_the_log_for_good(make_log, monkeypatch):
+    class Doomed(Producer):
+        def poll(self, timeout):
+            raise KafkaException(KafkaError(KafkaError._FATAL, "out of sequence", fatal=True))
+
+    monkeypatch.setattr(appender, "Producer", Doomed)
+    log = make_log()
+    for call in (lambda: log.append([Produce("topic", b"")]), log.ping):
+        with pytest.raises(LogBroken, match="out of sequence"):
+            await call()
+
+
+async def test_each_property_reaches_only_the_clients_it_is_for(
+    make_log, kafka_sasl, unique_name, caplog, capfd
+):
+    log = make_log({**kafka_sasl, "linger.ms": 1, "session.timeout.ms": 9000, "acks": "all"})
+    await log.create_topics([Topic(unique_name, 3600)])
+    await log.ping()
+    await log.append([Produce(unique_name, b"over TLS")])
+    async with running(log.group(unique_name), seen := Seen(), [unique_name]):
+        await until(lambda: seen)
+    assert [line.message for line in caplog.records if line.levelno >= logging.WARNING] == []
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("enable.auto.commit", True),
+        ("enable.auto.commit", "true"),
+        ("acks", 1),
+        ("enable.idempotence", "false"),
+        ("transactional.id", "mine"),
+    ],
+)
+def test_properties_that_could_lose_records_are_refused(name, value):
+    with pytest.raises(ValueError, match=name):
+        KafkaLog({"bootstrap.servers": "127.0.0.1:1", name: value})
