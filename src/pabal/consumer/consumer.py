@@ -103,7 +103,6 @@ class ParallelConsumer:
         self._topics = list(dict.fromkeys(topics))
         self._owns_log = isinstance(source, Mapping)
         self._group = _kafka_group(source) if isinstance(source, Mapping) else source
-        self._stop_asked = False
         self._running = False
         self._engine: tuple[Controller, Poller] | None = None
 
@@ -123,7 +122,7 @@ class ParallelConsumer:
             if self._owns_log:
                 shutdown.push_async_callback(self._group.log.close)
             shutdown.push_async_callback(controller.close)
-            if not self._stop_asked:
+            if not self._options.stopped:
                 await self._consume(controller, poller)
         if controller.failure is not None:
             raise controller.failure
@@ -137,7 +136,7 @@ class ParallelConsumer:
 
     def stop(self) -> None:
         """Ask `run` to drain, commit and return. From any thread, and also before `run`."""
-        self._stop_asked = True
+        self._options.stopped = True
         self._tell(lambda controller: controller.stop())
 
     def pause(self) -> None:

@@ -14,6 +14,7 @@ _RESUME_AT = 0.5  # far below full, because a pause throws away what the client 
 _ROOM_AT = 0.9
 _LAG_INTERVAL = 0.25
 _PAUSED_LAG_INTERVAL = 5.0
+_POLLING_PER_ASKING = 20
 
 
 @dataclass(slots=True)
@@ -73,20 +74,26 @@ class Feeds(dict[Partition, Feed]):
         return any_paused
 
     def measure_lag(self, now: float) -> None:
-        if now < self._lag_due:
-            return
-        self._lag_due = now + _LAG_INTERVAL
+        due = now >= self._lag_due
         for partition, feed in self.items():
-            if not feed.paused:
-                feed.work.end_offset = self._reader.end_offset(partition, fresh=False)
-        # Nothing is heard of a paused partition's end without asking, which holds up the others.
+            work = feed.work
+            if work.end_offset is None or due:
+                heard = self._reader.end_offset(partition, fresh=False)
+                if heard is not None:
+                    work.end_offset = max(heard, work.end_offset or 0) if feed.paused else heard
+        if due:
+            self._lag_due = now + _LAG_INTERVAL
+            self._ask_for_an_end(now)
+
+    def _ask_for_an_end(self, now: float) -> None:
+        """Nothing is heard of a paused partition's end without asking, and asking blocks."""
         paused = [feed for feed in self.values() if feed.paused and feed.work.open]
-        feed_due = min(paused, key=lambda feed: feed.end_asked_at, default=None)
-        if feed_due is not None and now - feed_due.end_asked_at >= _PAUSED_LAG_INTERVAL:
-            work = feed_due.work
+        feed = min(paused, key=lambda feed: feed.end_asked_at, default=None)
+        if feed is not None and now - feed.end_asked_at >= _PAUSED_LAG_INTERVAL:
+            work = feed.work
             work.end_offset = self._reader.end_offset(work.partition, fresh=True) or work.end_offset
-            feed_due.end_asked_at = monotonic()
-            self._lag_due = feed_due.end_asked_at + 10 * (feed_due.end_asked_at - now)
+            feed.end_asked_at = monotonic()
+            self._lag_due += _POLLING_PER_ASKING * (feed.end_asked_at - now)
 
     def _limits(self) -> tuple[int, int]:
         options = self._options

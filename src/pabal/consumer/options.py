@@ -104,7 +104,7 @@ class Brake:
 
 @dataclass(slots=True)
 class Options:
-    """What `ParallelConsumer` was given. `concurrency` and `paused` change while it runs."""
+    """What `ParallelConsumer` was given. `concurrency` and the flags change while it runs."""
 
     handler: Callable[[Any], Any]
     ordering: Ordering
@@ -122,6 +122,7 @@ class Options:
     drain_time: float
     stuck_after: float
     paused: bool = False
+    stopped: bool = False
 
     def __post_init__(self) -> None:
         if self.ordering not in get_args(Ordering):
@@ -136,7 +137,8 @@ class Options:
             _require_amount(name, getattr(self, name))
         _require_amount("drain_time", self.drain_time, zero=True)
         for name, kind in _KINDS.items():
-            if not isinstance(value := getattr(self, name), kind | None):
+            value = getattr(self, name)
+            if not isinstance(value, kind) and (value is not None or name == "handler"):
                 raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
 
 

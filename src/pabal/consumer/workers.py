@@ -108,7 +108,7 @@ class Workers:
         self._overtime = False
         self._green_until = min(now + _SLICE, self._lease.valid_until)
         self._dispatcher.set(self._schedule.release_due(now))
-        if self._options.paused or now >= self._green_until:
+        if self._options.paused or self._options.stopped or now >= self._green_until:
             return
         wanted = self._schedule.startable(now)
         if self._pacer is not None and wanted > (allowed := self._pacer.allowance(now)):
@@ -166,7 +166,7 @@ class Workers:
         options, pacer, attempt = self._options, self._pacer, self._attempt
         claim, finish = self._schedule.claim, self._schedule.finish
         size = options.batch.size if options.batch else 0
-        while not options.paused:
+        while not (options.paused or options.stopped):
             now = monotonic()
             if now >= self._green_until and not self._extend(now):
                 return
