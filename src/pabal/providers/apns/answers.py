@@ -64,7 +64,8 @@ def classify(response: Response, now: float) -> Outcome:
     if verdict is Verdict.DEAD:
         dead_at = _seconds(refusal.timestamp, now)
         return Outcome(verdict, reason, dead_at=dead_at, doubtful=reason in _DOUBTFUL)
-    return Outcome(verdict, reason, retry_after=retry_after)
+    one_device = reason == "TooManyRequests"
+    return Outcome(verdict, reason, retry_after=retry_after, recipient_only=one_device)
 
 
 def _seconds(milliseconds: object, now: float) -> float | None:

@@ -39,12 +39,14 @@ class _Accepted(Struct, gc=False):
 
 class _Violation(Struct):
     field: str = ""
+    subject: str = ""
 
 
 class _Detail(Struct, rename="camel"):
     type: str = field(default="", name="@type")
     error_code: str = ""
     field_violations: list[_Violation] = []
+    violations: list[_Violation] = []
 
 
 class _Error(Struct):
@@ -73,8 +75,9 @@ def classify(response: Response, now: float) -> Outcome:
         # APNs tokens registered as FCM's would all draw this.
         return Outcome(Verdict.DEAD, code, doubtful=True)
     retry_after = response.retry_after(now)
-    if retry_after is None and verdict is Verdict.THROTTLE:
-        retry_after = DEFAULT_THROTTLE
+    if verdict is Verdict.THROTTLE:
+        wait = DEFAULT_THROTTLE if retry_after is None else retry_after
+        return Outcome(verdict, code, retry_after=wait, recipient_only=_is_a_devices_quota(error))
     return Outcome(verdict, code, retry_after=retry_after, doubtful=code == "SENDER_ID_MISMATCH")
 
 
@@ -92,3 +95,8 @@ def _look_up(status: int, error: _Error) -> tuple[Verdict, str]:
 def _blames_only_the_token(error: _Error) -> bool:
     blamed = {violation.field for detail in error.details for violation in detail.field_violations}
     return blamed == {"message.token"}
+
+
+def _is_a_devices_quota(error: _Error) -> bool:
+    subjects = [quota.subject.lower() for detail in error.details for quota in detail.violations]
+    return bool(subjects) and all(subject.startswith("device") for subject in subjects)

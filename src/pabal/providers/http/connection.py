@@ -30,27 +30,31 @@ _STREAM_FAULTS = {
 _SOCKET_DENIED = f"Error {pycurl.E_ABORTED_BY_CALLBACK} resolving"
 
 
-class Stream(pycurl.Curl):  # type: ignore[misc]
-    """A handle that carries one request at a time, and is used again and again."""
+class Stream:
+    """A handle that carries one request at a time, and is used again and again.
+
+    Not a subclass of `Curl`, whose attributes are many times slower to read.
+    """
 
     request: Request
-    left: bool
-    """Whether any of the request may have been written."""
-    stopped: bool
     answers_at_start: int
 
     def __init__(self, connection: "Connection", options: dict[int, Any]) -> None:
-        super().__init__()
         self.connection = connection
+        self.handle = handle = pycurl.Curl()
+        self.left = False
+        """Whether any of the request may have been written."""
+        self.stopped = False
         self._url = ""
         self._headers: list[bytes] | None = None
         self._head = bytearray()
         self._body = bytearray()
+        self._set = handle.setopt
         for option, value in options.items():
-            self.setopt(option, value)
-        self.setopt(pycurl.HEADERFUNCTION, self._head.extend)
-        self.setopt(pycurl.WRITEFUNCTION, self._body.extend)
-        self.setopt(pycurl.PREREQFUNCTION, self._before_writing)
+            self._set(option, value)
+        self._set(pycurl.HEADERFUNCTION, self._head.extend)
+        self._set(pycurl.WRITEFUNCTION, self._body.extend)
+        self._set(pycurl.PREREQFUNCTION, self._before_writing)
 
     def load(self, request: Request, headers: list[bytes]) -> None:
         self.request = request
@@ -59,14 +63,15 @@ class Stream(pycurl.Curl):  # type: ignore[misc]
         self._body.clear()
         if request.url != self._url:
             self._url = request.url
-            self.setopt(pycurl.URL, request.url)
+            self._set(pycurl.URL, request.url)
         if headers is not self._headers:
             self._headers = headers
-            self.setopt(pycurl.HTTPHEADER, headers)
-        self.setopt(pycurl.POSTFIELDS, request.body)
+            self._set(pycurl.HTTPHEADER, headers)
+        self._set(pycurl.POSTFIELDS, request.body)
 
     def response(self) -> Response:
-        return Response(self.getinfo(pycurl.RESPONSE_CODE), bytes(self._body), bytes(self._head))
+        status = self.handle.getinfo(pycurl.RESPONSE_CODE)
+        return Response(status, bytes(self._body), bytes(self._head))
 
     def _before_writing(self, _ip: str, _local_ip: str, _port: int, _local_port: int) -> int:
         self.connection.established = True
@@ -118,7 +123,7 @@ class Connection:
 
     def answered(self, stream: Stream) -> None:
         if not self.window.answers:
-            version = stream.getinfo(pycurl.INFO_HTTP_VERSION)
+            version = stream.handle.getinfo(pycurl.INFO_HTTP_VERSION)
             self._multiplexed = version == pycurl.CURL_HTTP_VERSION_2
         self.window.answered()
         self.release(stream)
@@ -142,7 +147,7 @@ class Connection:
 
     def close(self) -> None:
         for stream in self._spare:
-            stream.close()
+            stream.handle.close()
         self._spare.clear()
         self._options.clear()
         self._cache.close()

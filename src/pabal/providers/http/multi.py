@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import pycurl
 
+from pabal.providers.http.connection import Stream
+
 _NO_LIMIT = 1 << 20
 
 
@@ -20,16 +22,29 @@ class Multi:
         self._multi = multi = pycurl.CurlMulti()
         multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         multi.setopt(pycurl.M_MAXCONNECTS, _NO_LIMIT)  # The transport decides when to close one.
-        self.add = multi.add_handle
-        self.remove = multi.remove_handle
-        self.finished = multi.info_read
-        self.close = multi.close
+        self._streams: dict[pycurl.Curl, Stream] = {}
+        self._add, self._remove = multi.add_handle, multi.remove_handle
+
+    def add(self, stream: Stream) -> None:
+        self._streams[stream.handle] = stream
+        self._add(stream.handle)
+
+    def remove(self, handle: pycurl.Curl) -> Stream:
+        self._remove(handle)
+        return self._streams.pop(handle)
+
+    def close(self) -> None:
+        self._multi.close()
 
     def run(self) -> None:
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
 
+    def finished(self) -> tuple[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]]:
+        """Those answered, and those failed with libcurl's code and text."""
+        return self._multi.info_read()[1:]
+
     def has_work(self) -> bool:
-        return bool(self._multi.timeout() == 0)
+        return self._multi.timeout() == 0
 
     def _watch(self, events: int, fd: int, _multi: object, _data: object) -> None:
         loop = asyncio.get_running_loop()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from functools import cached_property
 from math import ceil, inf
 from pathlib import Path
 from time import monotonic, time
@@ -45,6 +46,10 @@ class Transport:
         self._may_connect = True
         self._closed = False
 
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
     def post(
         self,
         path: str,
@@ -58,7 +63,7 @@ class Transport:
         Ends by `deadline` (monotonic clock), and does not leave after `expires_at` (wall clock)
         or once cancelled. The caller vouches for `path` and for the `name: value` header lines.
         """
-        result = asyncio.get_running_loop().create_future()
+        result = self._loop.create_future()
         if self._closed:
             result.set_result(exchange.CLOSED)
             return result
@@ -90,7 +95,7 @@ class Transport:
 
     def _wake(self) -> None:
         if self._dispatch_soon is None:
-            self._dispatch_soon = asyncio.get_running_loop().call_soon(self._dispatch)
+            self._dispatch_soon = self._loop.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
         self._dispatch_soon = None
@@ -128,13 +133,13 @@ class Transport:
             self._fill(self._connections[-1])
 
     def _collect(self) -> None:
-        _, answered, failed = self._multi.finished()
-        for stream in answered:
+        answered, failed = self._multi.finished()
+        for handle in answered:
+            stream = self._multi.remove(handle)
             stream.request.end(stream.response())
-            self._multi.remove(stream)
             stream.connection.answered(stream)
-        for stream, error, text in reversed(failed):
-            self._multi.remove(stream)
+        for handle, error, text in reversed(failed):
+            stream = self._multi.remove(handle)
             self._fail(stream, stream.connection.failed(stream, error, text))
         if (self._waiting and (answered or failed)) or self._multi.has_work():
             self._wake()
@@ -155,7 +160,7 @@ class Transport:
             self._waiting.popleft().end(outcome)
 
     def _cut(self, stream: Stream, outcome: Outcome) -> None:
-        self._multi.remove(stream)
+        self._multi.remove(stream.handle)
         stream.connection.release(stream)
         stream.request.end(outcome)
 
@@ -164,7 +169,7 @@ class Transport:
             self._sweeper.cancel()
         self._sweeping = busy
         delay = SWEEP_INTERVAL if busy else IDLE_LIMIT / 10
-        self._sweeper = asyncio.get_running_loop().call_later(delay, self._sweep)
+        self._sweeper = self._loop.call_later(delay, self._sweep)
 
     def _sweep(self) -> None:
         """Ends what would be overdue by the next sweep, and closes what is not needed."""
@@ -223,6 +228,7 @@ def _options(origin: str, ca_file: Path | None) -> dict[int, Any]:
         pycurl.MAXAGE_CONN: int(2 * IDLE_LIMIT),
         pycurl.MAXFILESIZE: MAX_ANSWER_BYTES,
         pycurl.USERAGENT: "pabal",
+        pycurl.UPLOAD_BUFFERSIZE: 16 << 10,  # The least; each request in flight has one.
     }
     if is_loopback(origin):
         options[pycurl.PROXY] = ""  # Whatever `https_proxy` says.

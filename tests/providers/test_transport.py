@@ -1,0 +1,138 @@
+"""The transport over HTTP/1.1, and its rules."""
+
+import asyncio
+import re
+from time import monotonic
+
+import pytest
+
+from pabal.providers.http import Response, Transport, exchange
+from pabal.providers.http.transport import MAX_ANSWER_BYTES, connections_wanted
+from pabal.providers.http.window import MAX_STREAMS, SILENT_SWEEPS, Window
+from tests.providers.deliveries import LONG
+from tests.support.waiting import until
+
+ANSWERS = {
+    b"/ok": b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok",
+    b"/last": b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok",
+    b"/moved": b"HTTP/1.1 307 Moved\r\nLocation: /ok\r\nContent-Length: 0\r\n\r\n",
+    b"/huge": b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (MAX_ANSWER_BYTES + 1),
+}
+
+
+class OldServer(asyncio.Protocol):
+    """Closes the connection on any other path."""
+
+    def __init__(self, paths):
+        self.paths = paths
+        self.unread = b""
+
+    def connection_made(self, transport):
+        self.transport = transport
+
+    def data_received(self, data):
+        self.unread += data
+        if request := re.fullmatch(rb"POST (\S+) .*\r\n\r\nbody", self.unread, re.DOTALL):
+            self.unread = b""
+            self.paths.append(request[1].decode())
+            if request[1] in ANSWERS:
+                self.transport.write(ANSWERS[request[1]])
+            else:
+                self.transport.close()
+
+
+@pytest.fixture
+def paths():
+    return []
+
+
+@pytest.fixture
+async def post(paths):
+    peers = []
+
+    def accept():
+        peers.append(OldServer(paths))
+        return peers[-1]
+
+    async with await asyncio.get_running_loop().create_server(accept, "127.0.0.1", 0) as server:
+        transport = Transport(f"http://localhost:{server.sockets[0].getsockname()[1]}", None)
+        yield lambda path: transport.post(path, b"body", monotonic() + LONG)
+        transport.close()
+        await until(lambda: all(peer.transport.is_closing() for peer in peers))
+
+
+@pytest.mark.parametrize("path", ["/ok", "/last"])
+async def test_a_burst_goes_out_once_each(post, paths, path):
+    answers = await asyncio.gather(*(post(path) for _ in range(200)))
+    assert {(answer.status, answer.body) for answer in answers} == {(200, b"ok")}
+    assert len(paths) == 200
+
+
+@pytest.mark.parametrize("earlier", [[], ["/ok"]])
+async def test_a_close_without_an_answer_is_unknown_and_not_resent(post, paths, earlier):
+    for path in earlier:
+        await post(path)
+    assert await post("/close") == exchange.CONNECTION_LOST
+    assert (await post("/ok")).status == 200
+    assert paths == [*earlier, "/close", "/ok"]
+
+
+async def test_a_redirect_is_not_followed(post, paths):
+    assert (await post("/moved")).status == 307
+    assert paths == ["/moved"]
+
+
+async def test_an_endless_answer_is_not_read(post):
+    assert await post("/huge") == exchange.UNREADABLE
+    assert (await post("/ok")).status == 200
+
+
+@pytest.mark.parametrize(
+    ("value", "seconds"),
+    [
+        ("120", 120),
+        ("0", 0),
+        ("Thu, 01 Jan 1970 00:01:40 GMT", 40),
+        ("Thu Jan  1 00:01:40 1970", 40),
+        ("Thu, 01 Jan 1970 00:00:01 GMT", 0),
+        ("Thu, 01 Jan 99999 00:00:01 GMT", None),
+        ("-5", None),
+        ("soon", None),
+        ("", None),
+    ],
+)
+def test_retry_after_is_seconds_or_a_date(value, seconds):
+    head = f"HTTP/2 429\r\nx-retry-after: 7\r\nRetry-After: {value}\r\n\r\n".encode()
+    assert Response(429, head=head).retry_after(now=60) == seconds
+
+
+@pytest.mark.parametrize(
+    ("requests", "widths", "wanted"),
+    [(1, [], 1), (10_000, [], 100), (150, [100] * 9, 2), (99, [1], 1), (99, [1] * 8, 8)],
+)
+def test_the_pool_grows_with_the_queue_and_doubles_when_narrow(requests, widths, wanted):
+    assert connections_wanted(requests, widths) == wanted
+
+
+def quiet_window(*, asked):
+    window = Window()
+    window.answered()
+    if asked:
+        window.asked()
+    for _ in range(SILENT_SWEEPS):
+        window.swept()
+    return window
+
+
+def test_a_suspect_connection_is_trusted_again_when_it_answers():
+    window = quiet_window(asked=True)
+    assert window.size == 0
+    window.answered()
+    assert window.size == MAX_STREAMS
+
+
+def test_a_connection_quiet_since_before_a_time_out_must_prove_itself_again():
+    window = quiet_window(asked=False)
+    assert window.size == MAX_STREAMS
+    window.timed_out(answers_at_start=0, in_flight=0)
+    assert window.size == 1
