@@ -32,7 +32,11 @@ class OldServer(asyncio.Protocol):
 
     def data_received(self, data):
         self.unread += data
-        if request := re.fullmatch(rb"POST (\S+) .*\r\n\r\nbody", self.unread, re.DOTALL):
+        if request := re.fullmatch(rb"GET (\S+) .*\r\n\r\n", self.unread, re.DOTALL):
+            self.unread = b""
+            self.paths.append(f"GET {request[1].decode()}")
+            self.transport.write(ANSWERS[b"/ok"])
+        elif request := re.fullmatch(rb"POST (\S+) .*\r\n\r\nbody", self.unread, re.DOTALL):
             self.unread = b""
             self.paths.append(request[1].decode())
             if request[1] in ANSWERS:
@@ -47,7 +51,7 @@ def paths():
 
 
 @pytest.fixture
-async def post(paths):
+async def transport(paths):
     peers = []
 
     def accept():
@@ -56,9 +60,21 @@ async def post(paths):
 
     async with await asyncio.get_running_loop().create_server(accept, "127.0.0.1", 0) as server:
         transport = Transport(f"http://localhost:{server.sockets[0].getsockname()[1]}", None)
-        yield lambda path: transport.post(path, b"body", monotonic() + LONG)
+        yield transport
         transport.close()
         await until(lambda: all(peer.transport.is_closing() for peer in peers))
+
+
+@pytest.fixture
+def post(transport):
+    return lambda path, **options: transport.post(path, b"body", monotonic() + LONG, **options)
+
+
+async def test_gets_and_posts_take_turns_on_one_handle(transport, post, paths):
+    for _ in range(2):
+        assert (await transport.get("/list?page=2", monotonic() + LONG)).body == b"ok"
+        assert (await post("/ok")).body == b"ok"
+    assert paths == ["GET /list?page=2", "/ok"] * 2
 
 
 @pytest.mark.parametrize("path", ["/ok", "/last"])

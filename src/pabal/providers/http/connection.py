@@ -67,7 +67,10 @@ class Stream:
         if headers is not self._headers:
             self._headers = headers
             self._set(pycurl.HTTPHEADER, headers)
-        self._set(pycurl.POSTFIELDS, request.body)
+        if request.body is None:
+            self._set(pycurl.HTTPGET, 1)
+        else:
+            self._set(pycurl.POSTFIELDS, request.body)
 
     def response(self) -> Response:
         status = self.handle.getinfo(pycurl.RESPONSE_CODE)

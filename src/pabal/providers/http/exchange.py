@@ -54,7 +54,8 @@ class Response(Struct, frozen=True, gc=False):
 class Request(Struct, gc=False):
     url: str
     headers: list[bytes] | None
-    body: bytes
+    body: bytes | None
+    """None for a GET."""
     deadline: float
     """On the monotonic clock."""
     expires_at: float

@@ -26,7 +26,7 @@ MAX_ANSWER_BYTES = 4 << 20
 
 
 class Transport:
-    """POSTs to one origin, over HTTP/2 where the server has it. No request is written twice.
+    """Calls one origin, over HTTP/2 where the server has it. No request is written twice.
 
     All connections share one multi handle, since libcurl parses the CA bundle once for each.
     Making a transport opens nothing; use it on one event loop.
@@ -64,13 +64,15 @@ class Transport:
         or once cancelled. The caller vouches for `path` and for the `name: value` header lines.
         """
         result = self._loop.create_future()
-        if self._closed:
-            result.set_result(exchange.CLOSED)
-            return result
-        url = self._origin + path
-        self._waiting.append(Request(url, headers, body, deadline, expires_at, result))
-        if self._dispatch_soon is None:
-            self._wake()
+        self._submit(Request(self._origin + path, headers, body, deadline, expires_at, result))
+        return result
+
+    def get(
+        self, path: str, deadline: float, headers: list[bytes] | None = None
+    ) -> asyncio.Future[Response | Outcome]:
+        """As `post`, with no body and no expiry. `path` includes the query, already encoded."""
+        result = self._loop.create_future()
+        self._submit(Request(self._origin + path, headers, None, deadline, inf, result))
         return result
 
     def reconnect(self, younger_than: float = inf) -> None:
@@ -92,6 +94,14 @@ class Transport:
             connection.close()
         self._connections.clear()
         self._multi.close()
+
+    def _submit(self, request: Request) -> None:
+        if self._closed:
+            request.end(exchange.CLOSED)
+            return
+        self._waiting.append(request)
+        if self._dispatch_soon is None:
+            self._wake()
 
     def _wake(self) -> None:
         if self._dispatch_soon is None:
