@@ -93,6 +93,12 @@ async def test_a_close_without_an_answer_is_unknown_and_not_resent(post, paths, 
     assert paths == [*earlier, "/close", "/ok"]
 
 
+async def test_a_request_that_is_no_longer_wanted_does_not_leave(post, paths):
+    assert await post("/last", wanted=lambda: False) == exchange.EXPIRED
+    assert (await post("/ok", wanted=lambda: True)).status == 200
+    assert paths == ["/ok"]
+
+
 async def test_a_redirect_is_not_followed(post, paths):
     assert (await post("/moved")).status == 307
     assert paths == ["/moved"]

@@ -79,7 +79,8 @@ class Stream:
     def _before_writing(self, _ip: str, _local_ip: str, _port: int, _local_port: int) -> int:
         self.connection.established = True
         request = self.request
-        if self.left or time() >= request.expires_at or request.result.done():
+        withdrawn = request.result.done() or (request.wanted and not request.wanted())
+        if self.left or time() >= request.expires_at or withdrawn:
             self.stopped = True
             return 1
         self.left = True

@@ -3,6 +3,7 @@
 import re
 from asyncio import Future
 from calendar import timegm
+from collections.abc import Callable
 from email.utils import parsedate_tz
 
 from msgspec import Struct
@@ -61,6 +62,7 @@ class Request(Struct, gc=False):
     expires_at: float
     """On the wall clock."""
     result: Future[Response | Outcome]
+    wanted: Callable[[], bool] | None = None
 
     def end(self, result: Response | Outcome) -> None:
         if not self.result.done():

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from functools import cached_property
 from math import ceil, inf
 from pathlib import Path
@@ -57,14 +58,17 @@ class Transport:
         deadline: float,
         expires_at: float = inf,
         headers: list[bytes] | None = None,
+        wanted: Callable[[], bool] | None = None,
     ) -> asyncio.Future[Response | Outcome]:
         """The answer, or else RETRY if the server cannot have acted and UNKNOWN if it may have.
 
         Ends by `deadline` (monotonic clock), and does not leave after `expires_at` (wall clock)
         or once cancelled. The caller vouches for `path` and for the `name: value` header lines.
+        `wanted` is asked just before the first byte is written; a no counts as expiry.
         """
         result = self._loop.create_future()
-        self._submit(Request(self._origin + path, headers, body, deadline, expires_at, result))
+        url = self._origin + path
+        self._submit(Request(url, headers, body, deadline, expires_at, result, wanted))
         return result
 
     def get(
