@@ -46,9 +46,9 @@ def test_records_of_both_vendors_become_arrivals_in_order_of_time():
         Received("fcm", 30, None, {}, "not JSON", 1, 3, Fate.ANSWERED, 400),
     ]
     assert arrivals_of(records) == [
-        Arrival("2", "a", 10, Answered.NEVER, kept_until=99),
-        Arrival("3", "a", 11, Answered.NEVER, kept_until=11),
-        Arrival("1", "f", 20, Answered.ACCEPTED, kept_until=80, took=0.5),
+        Arrival("2", "a", 10, Answered.NEVER, kept_until=99, vendor="apns"),
+        Arrival("3", "a", 11, Answered.NEVER, kept_until=11, vendor="apns"),
+        Arrival("1", "f", 20, Answered.ACCEPTED, kept_until=80, took=0.5, vendor="fcm"),
     ]
 
 

@@ -1,12 +1,15 @@
 """Pabal's guarantees, each as a check of what the vendor simulators really received.
 
-Give every message a unique `data["n"]`, note each 202 as a `Submitted`, and turn the simulators'
-records into `Arrival`s with `arrivals_of`. A delivery is one message to one device token. Times are
-epoch seconds. A checker does no I/O; it raises `GuaranteeBroken`, which shows the offenders.
+Give every push a unique `data["n"]` and every text or email a unique `[n=…]` in its body, note each
+202 as a `Submitted`, and turn the simulators' records into `Arrival`s with `arrivals_of`. A
+delivery is one message to one token (a device's, a number in E.164 or an email address), whichever
+vendor carries it. Times are epoch seconds. A checker does no I/O; it raises `GuaranteeBroken`,
+which shows the offenders.
 """
 
 import itertools
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -16,6 +19,8 @@ from pabal.simulator import Fate
 
 _OFFENDERS_SHOWN = 10
 _GAVE_UP = {"failed", "expired", "suppressed", "cancelled", "unknown"}
+_MARK = re.compile(r"\[n=([^\]]+)\]")
+_TAKE_NO_TTL = {"solapi", "nhn", "smtp"}
 
 
 class GuaranteeBroken(AssertionError):
@@ -41,7 +46,7 @@ class Submitted:
 class Answered(StrEnum):
     ACCEPTED = "accepted"
     REFUSED = "refused"
-    """A 4xx, or a stream that the vendor said it did not process."""
+    """A 4xx, a refusal inside a 200 or by a mail server, or a stream that was not processed."""
     SERVER_ERROR = "server error"
     NEVER = "never"
     """The vendor hung, reset the stream or cut the connection."""
@@ -59,6 +64,9 @@ class Arrival:
     """The TTL or expiration passed on to the vendor, as a time; None if there was none."""
     took: float = 0.0
     """Seconds until it was answered or lost."""
+    vendor: str | None = None
+    delivered: bool | None = None
+    """What a text vendor did with it in the end, even if it never answered; None if no result."""
 
 
 class Cause(StrEnum):
@@ -68,16 +76,20 @@ class Cause(StrEnum):
     SERVER_ERROR = "server error"
     UNANSWERED = "unanswered"
     CRASH = "crash"
+    UNDELIVERED = "undelivered"
+    """The vendor accepted it, and failed to deliver it."""
 
 
 def arrivals_of(received):
     """The simulators' `Received` records that carry an `n`, as `Arrival`s in order of time."""
     arrivals = []
     for push in received:
-        n, kept_until = _READERS[push.vendor](push)
+        n, kept_until = _READERS.get(push.vendor, _read_text)(push)
         if n is not None:
             took = (push.ended_at or push.at) - push.at
-            arrivals.append(Arrival(n, push.token, push.at, _answered(push), kept_until, took))
+            delivered = push.content and push.content.delivered
+            how = (_answered(push), kept_until, took, push.vendor, delivered)
+            arrivals.append(Arrival(n, push.token, push.at, *how))
     return _by_time(arrivals)
 
 
@@ -110,8 +122,12 @@ def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, cuts=(), set
     by_crash = defaultdict(list)
     for earlier, later in _repeats(arrivals):
         repeat = f"n={later.n} to {later.token}: {_show(earlier)}, then again at {later.at:.3f}"
-        crash = next((at for at in sorted(crashes)[::-1] if _cut_off(earlier, later, at, settle)), None)
-        if earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
+        crash = next(
+            (at for at in sorted(crashes)[::-1] if _cut_off(earlier, later, at, settle)), None
+        )
+        if earlier.answered is Answered.ACCEPTED and earlier.delivered is False:
+            causes[Cause.UNDELIVERED] += 1
+        elif earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
             causes[Cause.CRASH] += 1
             by_crash[crash].append(repeat)
         elif earlier.answered is not Answered.ACCEPTED:
@@ -169,7 +185,8 @@ def check_no_stale_sends(submitted, arrivals, *, slack=1.0):
         if arrival.at > expiry + slack:
             offenders.append(f"{which} arrived {arrival.at - expiry:.3f} s after its expiry")
         elif arrival.kept_until is None:
-            offenders.append(f"{which} gave the vendor no TTL")
+            if arrival.vendor not in _TAKE_NO_TTL:
+                offenders.append(f"{which} gave the vendor no TTL")
         elif arrival.kept_until > expiry + slack:
             late = arrival.kept_until - expiry
             offenders.append(f"{which} may be delivered {late:.3f} s after its expiry")
@@ -225,6 +242,13 @@ def _read_apns(push):
     return _object(push.payload).get("n"), kept_until
 
 
+def _read_text(text):
+    content = text.content
+    mark = content and (_MARK.search(content.text) or _MARK.search(content.html or ""))
+    validity = text.headers.get("ValidityPeriod", "")
+    return mark[1] if mark else None, text.at + int(validity) if validity.isdecimal() else None
+
+
 _READERS = {"fcm": _read_fcm, "apns": _read_apns}
 _CAUSES = {
     Answered.REFUSED: Cause.REFUSED,
@@ -242,9 +266,11 @@ def _answered(push):
     if push.status is None:
         fates = {Fate.UNPROCESSED: Answered.REFUSED, Fate.ABANDONED: Answered.ABANDONED}
         return fates.get(push.fate, Answered.NEVER)
-    if push.status == 200:
+    if push.accepted:
         return Answered.ACCEPTED
-    return Answered.SERVER_ERROR if push.status >= 500 else Answered.REFUSED
+    # A mail server's 5xx is a plain no.
+    in_doubt = push.status >= 500 and push.vendor != "smtp"
+    return Answered.SERVER_ERROR if in_doubt else Answered.REFUSED
 
 
 def _by_time(arrivals):
@@ -259,7 +285,7 @@ def _firsts(arrivals):
 
 
 def _first_taken(arrivals):
-    return _firsts(arrival for arrival in arrivals if arrival.answered is Answered.ACCEPTED)
+    return _firsts(one for one in arrivals if one.answered is Answered.ACCEPTED or one.delivered)
 
 
 def _repeats(arrivals):
@@ -302,7 +328,9 @@ def _waits(messages, arrivals):
 
 
 def _show(arrival):
-    return f"{arrival.answered} at {arrival.at:.3f}"
+    return (
+        f"{arrival.answered}{f' by {arrival.vendor}' if arrival.vendor else ''} at {arrival.at:.3f}"
+    )
 
 
 def _some(messages):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from msgspec import json
 
-from pabal.simulator import Counts, Received
+from pabal.simulator import Counts, Received, Simulators
+from pabal.simulator.simulators import as_toml
 from tests.support.services.server import Server
 
 COMMAND = [sys.executable, "-m", "pabal", "simulator"]
@@ -30,21 +31,23 @@ class SimulatorProcess(Server):
         self._process.send_signal(number)
         return self._process.wait(60)
 
-    def providers_toml(self):
-        return (self.folder / "providers.toml").read_text(encoding="utf-8")
+    def providers_toml(self, *names):
+        return as_toml(self.providers(*names))
 
-    def providers(self):
-        return tomllib.loads(self.providers_toml())["providers"]
+    def providers(self, *names):
+        """These tables, out of `Simulators.ALL`; by default, the two for push."""
+        tables = tomllib.loads((self.folder / "providers.toml").read_text(encoding="utf-8"))
+        return {name: tables["providers"][name] for name in names or Simulators.DEFAULT}
 
     def counts(self, vendor):
         return json.decode(self._call("GET", f"/{vendor}"), type=Counts)
 
     def count(self, vendor=None):
-        """How many pushes were received, however they were answered. Cheap enough to poll."""
+        """How many recipients were received, however they were answered. Cheap enough to poll."""
         return sum(self.counts(name).received for name in self._named(vendor))
 
     def accepted(self, vendor=None):
-        """How many pushes were answered with 200, repeats included. Cheap enough to poll."""
+        """How many recipients were accepted, repeats included. Cheap enough to poll."""
         return sum(self.counts(name).accepted for name in self._named(vendor))
 
     def received(self, vendor=None):
@@ -66,7 +69,9 @@ class SimulatorProcess(Server):
             self._call("DELETE", f"/{name}/faults")
 
     def _named(self, vendor):
-        return [vendor] if vendor else [table["type"] for table in self.providers().values()]
+        if vendor:
+            return [vendor]
+        return [table["type"] for table in self.providers(*Simulators.ALL).values()]
 
     def _call(self, method, path, body=None):
         with closing(HTTPConnection(self.address, timeout=60)) as connection:

@@ -22,11 +22,11 @@ def simulator(
     latency: Annotated[float, typer.Option(min=0, help="Seconds before each answer.")] = 0.0,
     seed: Annotated[int, typer.Option(help="For faults that strike a share of requests.")] = 0,
     keep: Annotated[
-        int, typer.Option(min=1, help="Requests on record, for each vendor.")
+        int, typer.Option(min=1, help="Recipients on record, for each vendor.")
     ] = 200_000,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Run the FCM and APNs simulators alone, on loopback, until Ctrl-C."""
+    """Run the vendor simulators alone, on loopback, until Ctrl-C."""
     import gc
 
     import uvloop

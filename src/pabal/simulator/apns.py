@@ -10,7 +10,7 @@ from msgspec import json
 from pabal.simulator.credentials import BUNDLE_ID, KEY_ID, TEAM_ID, Credentials
 from pabal.simulator.messages import Request, Response
 from pabal.simulator.signatures import verified_claims
-from pabal.simulator.vendor import Reading, Session, Vendor
+from pabal.simulator.vendor import PushVendor, Reading, Session
 
 TOKEN_LIFE = 3600
 LEAST_TOKEN_INTERVAL = 1200
@@ -71,7 +71,7 @@ _USUAL_REASONS = {
 }
 
 
-class Apns(Vendor):
+class Apns(PushVendor):
     name = "apns"
     protocols = ("h2",)
     stream_limit = 1000

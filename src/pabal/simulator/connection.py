@@ -3,25 +3,38 @@
 import asyncio
 import time
 from collections import defaultdict
-from typing import cast
+from functools import partial
+from typing import Protocol, cast
 
 from pabal.simulator import faults
 from pabal.simulator.http1 import Http1
 from pabal.simulator.http2 import Cancelled, Http2, Overrun
 from pabal.simulator.messages import Request
 from pabal.simulator.record import Fate
-from pabal.simulator.responder import Plan, Responder
+from pabal.simulator.responder import BaseResponder, Plan
 from pabal.simulator.vendor import Session
 
 _LINGER = 1.0
 """Closing at once after GOAWAY could destroy answers that the client has not yet read."""
 
 
+class Peer(Protocol):
+    """An open connection, as faults strike it."""
+
+    def announce_stream_limit(self) -> None: ...
+
+    def go_away(self, last_stream: int | None = None, reason: str | None = None) -> None: ...
+
+    def silence(self) -> None: ...
+
+    def drop(self) -> None: ...
+
+
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
     _http: Http1 | Http2
 
-    def __init__(self, responder: Responder, peers: set["Connection"]) -> None:
+    def __init__(self, responder: BaseResponder, peers: set[Peer]) -> None:
         self._responder = responder
         self._vendor = responder.vendor
         self._peers = peers
@@ -40,7 +53,8 @@ class Connection(asyncio.Protocol):
         counts.connections += 1
         self._session.number = counts.connections
         protocol = transport.get_extra_info("ssl_object").selected_alpn_protocol() or "http/1.1"
-        self._http = Http2(self._streams_allowed()) if protocol == "h2" else Http1()
+        most = self._vendor.max_body
+        self._http = Http2(self._streams_allowed(), most) if protocol == "h2" else Http1(most)
         self._peers.add(self)
         if protocol in self._vendor.protocols:
             self._flush()
@@ -134,12 +148,20 @@ class Connection(asyncio.Protocol):
     def _answer(self, streams: list[int]) -> None:
         now = time.time()
         for stream in streams:
-            plan = self._pending.pop(stream, None)
-            if plan is not None:
+            plan = self._pending.get(stream)
+            if plan is None:
+                continue
+            if plan.after is not None and not plan.after.done():
+                plan.after.add_done_callback(partial(self._answer_held, stream))
+            else:
+                del self._pending[stream]
                 self._limit_streams()
                 self._http.respond(stream, plan.response)
                 self._responder.end(plan, Fate.ANSWERED, now)
         self._flush()
+
+    def _answer_held(self, stream: int, _: object) -> None:
+        self._answer([stream])
 
     def _end(self, stream: int, fate: Fate) -> None:
         plan = self._pending.pop(stream, None)

@@ -10,6 +10,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pabal.simulator.numbers import Carrier, carrier_of
+
 Seconds = Annotated[float, Meta(ge=0)]
 Status = Annotated[int, Meta(ge=200, le=599)]
 StreamNumber = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -33,6 +35,12 @@ class RequestFault(_Fault, frozen=True, kw_only=True):
     count: Annotated[int, Meta(ge=1)] | None = None
     """Stop after striking this many."""
     tokens: Set[str] | None = None
+    """Device tokens, numbers or email addresses. One recipient is enough to doom a batch."""
+    carrier: Carrier | None = None
+    taken: bool = False
+    """A text or email is delivered all the same, so the sender cannot know what happened."""
+    lookups: bool = False
+    """Strike a text vendor's searches and polls in place of its sends."""
 
 
 class Hang(RequestFault, frozen=True):
@@ -50,7 +58,7 @@ class Answer(RequestFault, frozen=True):
 
     status: Status
     reason: str | None = None
-    """APNs's `reason` or FCM's `errorCode`."""
+    """The vendor's code, such as APNs's `reason` or FCM's `errorCode`."""
     retry_after: Annotated[int, Meta(ge=0)] | None = None
     html: str | None = None
 
@@ -128,10 +136,82 @@ class Silence(_Fault, frozen=True):
     """Every open connection stays open, and never sends another byte. New ones work."""
 
 
+class RecipientFault(RequestFault, frozen=True):
+    """Strikes the recipients of texts and emails one by one, so `count` and `share` are of them."""
+
+
+class Refuse(RecipientFault, frozen=True):
+    """Refuse the recipient with this code, inside a 200 where the vendor does so."""
+
+    code: str | int
+
+
+class FailDelivery(RecipientFault, frozen=True):
+    """Accept the message, then report this code; by default, one for a carrier's network fault."""
+
+    code: str | int | None = None
+
+
+class NeverReport(RecipientFault, frozen=True):
+    """Accept the message, and never deliver it or give a result, not even once healed."""
+
+
+class WebhookFault(_Fault, frozen=True):
+    """Changes how results are posted, until healed. Polling is not affected."""
+
+
+class WithholdWebhooks(WebhookFault, frozen=True):
+    """Post nothing. What is withheld is never posted."""
+
+
+class RepeatWebhooks(WebhookFault, frozen=True):
+    """Post everything twice."""
+
+
+class ReorderWebhooks(WebhookFault, frozen=True):
+    """Post later results before earlier ones, and Twilio's final status before its `sent`."""
+
+
+class EarlyWebhooks(WebhookFault, frozen=True):
+    """Post the result at once, and answer the send only when that post has been answered."""
+
+
+class Webhook(_Fault, frozen=True):
+    """Where Solapi or NHN Cloud posts results: a loopback URL, or None. It outlasts healing."""
+
+    url: str | None
+
+
+class ReceiptDelay(_Fault, frozen=True):
+    """How long after its answer a text gets its result. It outlasts healing."""
+
+    seconds: Seconds
+
+
+class AlimTalkTemplate(_Fault, frozen=True, tag="alimtalk_template"):
+    """An approved template, with `#{name}` variables. It outlasts healing."""
+
+    id: str
+    text: str
+
+
+TextFault = (
+    Refuse
+    | FailDelivery
+    | NeverReport
+    | WithholdWebhooks
+    | RepeatWebhooks
+    | ReorderWebhooks
+    | EarlyWebhooks
+    | Webhook
+    | ReceiptDelay
+    | AlimTalkTemplate
+)
 PushFault = Hang | Throttle | Answer | ResetStream | DropAfterReading | GoAwayAfterReading
 ConnectionFault = GoAway | DropConnections | Silence
 Fault = (
     PushFault
+    | TextFault
     | ConnectionFault
     | FailTokenEndpoint
     | Latency
@@ -155,11 +235,11 @@ class Schedule:
     def clear(self) -> None:
         self._entries.clear()
 
-    def strike(self, token: str | None) -> RequestFault | None:
-        """The fault that strikes the next request, which is for this device."""
+    def strike(self, *tokens: str | None) -> RequestFault | None:
+        """The fault that strikes the next request, which is for these recipients."""
         for index, entry in enumerate(self._entries):
             fault = entry.fault
-            if fault.tokens is not None and token not in fault.tokens:
+            if not any(_singles_out(fault, token) for token in tokens):
                 continue
             if fault.share < 1 and self._random.random() >= fault.share:
                 continue
@@ -169,6 +249,14 @@ class Schedule:
                     del self._entries[index]
             return fault
         return None
+
+
+def _singles_out(fault: RequestFault, token: str | None) -> bool:
+    if fault.tokens is not None and token not in fault.tokens:
+        return False
+    return fault.carrier is None or (
+        token is not None and token.startswith("+") and carrier_of(token) == fault.carrier
+    )
 
 
 class _Entry(Struct):

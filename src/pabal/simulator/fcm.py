@@ -11,7 +11,7 @@ from pabal.simulator.credentials import PROJECT_ID, PROJECT_NUMBER, Credentials
 from pabal.simulator.fcm_schema import ViolationError, read_send_request
 from pabal.simulator.messages import JSON_TYPE, MAX_BODY, Request, Response
 from pabal.simulator.oauth import TokenIssuer
-from pabal.simulator.vendor import Reading, Session, Vendor
+from pabal.simulator.vendor import PushVendor, Reading, Session
 
 MAX_TTL = 2_419_200
 MAX_SIZE = 4096
@@ -43,7 +43,7 @@ _STATUSES = {
 }
 
 
-class Fcm(Vendor):
+class Fcm(PushVendor):
     name = "fcm"
     protocols = ("h2", "http/1.1")
     stream_limit = 100

@@ -8,7 +8,8 @@ from pabal.simulator.messages import MAX_BODY, Request, Response
 
 
 class Http1:
-    def __init__(self) -> None:
+    def __init__(self, max_body: int = MAX_BODY) -> None:
+        self._max_body = max_body
         self.finished = False
         """Close the connection once what is queued has been sent."""
         self._parser = httptools.HttpRequestParser(self)
@@ -71,7 +72,7 @@ class Http1:
             self._output += b"HTTP/1.1 100 Continue\r\n\r\n"
 
     def on_body(self, body: bytes) -> None:
-        self._body += body[: MAX_BODY - len(self._body)]
+        self._body += body[: self._max_body - len(self._body)]
 
     def on_message_complete(self) -> None:
         self._streams += 1

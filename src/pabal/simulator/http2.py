@@ -18,7 +18,7 @@ from jh2.hyperframe.frame import GoAwayFrame
 from jh2.settings import SettingCodes, Settings  # type: ignore[import-untyped]
 from msgspec import Struct
 
-from pabal.simulator.messages import MAX_BODY, Request, Response
+from pabal.simulator.messages import Request, Response
 
 _WINDOW = 16 * 1024 * 1024
 _SWEEP_EVERY = 500
@@ -53,13 +53,14 @@ class _Unlimited(H2Connection):  # type: ignore[misc]
 
 
 class Http2:
-    def __init__(self, stream_limit: int) -> None:
+    def __init__(self, stream_limit: int, max_body: int) -> None:
+        self._max_body = max_body
         self.finished = False
         """Close the connection once what is queued has been sent."""
         self._h2 = _Unlimited(_CONFIGURATION)
         settings = {
             SettingCodes.MAX_CONCURRENT_STREAMS: stream_limit,
-            SettingCodes.INITIAL_WINDOW_SIZE: MAX_BODY,
+            SettingCodes.INITIAL_WINDOW_SIZE: max_body,
         }
         self._h2.local_settings = Settings(client=False, initial_values=settings)
         self._h2.initiate_connection()
@@ -148,7 +149,7 @@ class Http2:
         if request is None:
             return False
         request.body += event.data
-        return len(request.body) >= MAX_BODY
+        return len(request.body) >= self._max_body
 
     def _complete(self, stream: int) -> Request | Overrun:
         request = self._reading.pop(stream)

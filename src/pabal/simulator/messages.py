@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 MAX_BODY = 256 * 1024
-"""Reading stops here. Every vendor's own limit is far lower, so such a request is refused."""
+"""Reading stops here. The push vendors' own limits are far lower, so such a request is refused."""
 
 JSON_TYPE = ("content-type", "application/json; charset=UTF-8")
 

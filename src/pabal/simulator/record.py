@@ -27,16 +27,43 @@ class Fate(StrEnum):
     """The client cancelled it, or left, before its answer was due."""
 
 
+class Content(Struct, gc=False):
+    """A text or an email as its recipient would see it, and whether they did."""
+
+    type: str
+    """SMS, LMS, ATA (AlimTalk) or EMAIL."""
+    text: str
+    subject: str | None = None
+    sender: str | None = None
+    html: str | None = None
+    template: str | None = None
+    cut: bool = False
+    """The vendor shortened the text or the subject, and did not say so."""
+    vendor_fallback: bool = False
+    """The vendor was left free to follow a failed AlimTalk with a text of its own."""
+    id: str | None = None
+    """The vendor's."""
+    taken: bool = False
+    """The vendor set about delivering it, whether or not the sender heard so."""
+    result: str | None = None
+    """The vendor's final code."""
+    delivered: bool | None = None
+    """None while there is no result."""
+    delivered_at: float | None = None
+
+
 class Received(Struct, gc=False):
-    """One push request, valid or not. It is recorded when read, and updated when it ends."""
+    """One recipient of a request, valid or not. Recorded when read, and updated when it ends."""
 
     vendor: str
     at: float
     """Epoch seconds."""
     token: str | None
+    """A device token, a number in E.164 or an email address."""
     headers: dict[str, str]
     """Those that bear on delivery; never credentials."""
     body: str
+    """Of a batch, this recipient's part."""
     connection: int
     """Counted from 1 for each vendor."""
     stream: int
@@ -44,11 +71,24 @@ class Received(Struct, gc=False):
     status: int | None = None
     """None unless it was answered."""
     reason: str | None = None
+    """The vendor's code for a refusal, which may come inside a 200."""
     ended_at: float | None = None
+    request: int = 0
+    """Counted from 1 for each vendor; the recipients of a batch share it."""
+    content: Content | None = None
+    """None for a push, and for a request that could not be read."""
+
+    @property
+    def accepted(self) -> bool:
+        """The vendor's answer said that it took this one."""
+        return self.status is not None and self.status < 300 and self.reason is None
 
     @property
     def payload(self) -> Any:
-        """The body, parsed on each use since text takes a third of the memory; None if not JSON."""
+        """The content as a dict, or else the body parsed; None if that is not JSON."""
+        if self.content is not None:
+            return msgspec.structs.asdict(self.content)
+        # Parsed on each use, since text takes a third of the memory.
         try:
             return msgspec.json.decode(self.body)
         except (msgspec.DecodeError, RecursionError):
@@ -59,8 +99,8 @@ class Counts(Struct):
     """Totals since the start, whatever the record still holds."""
 
     received: int = 0
+    """Recipients."""
     accepted: int = 0
-    """Answered with 200."""
     forgotten: int = 0
     """Dropped from the front of the record to bound its memory."""
     connections: int = 0
@@ -68,10 +108,18 @@ class Counts(Struct):
     """Requests to the OAuth endpoint, granted or not."""
     overruns: int = 0
     """Streams opened beyond the limit."""
+    requests: int = 0
+    """Requests to send, each for one recipient or many."""
+    lookups: int = 0
+    """Every other request to a text vendor: searches and polls."""
+    delivered: int = 0
+    webhooks: int = 0
+    """Posts that were answered with a 2xx."""
+    failed_webhooks: int = 0
 
 
 class Record:
-    """The latest `keep` requests at most, in the order read."""
+    """The latest `keep` recipients at most, in the order read."""
 
     def __init__(self, keep: int) -> None:
         self.received: list[Received] = []

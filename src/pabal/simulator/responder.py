@@ -4,6 +4,9 @@ There is no I/O here, so any server can carry it: call `plan`, wait `plan.delay`
 `plan.response` and call `end`.
 """
 
+from abc import ABC, abstractmethod
+from asyncio import Future
+from collections.abc import Sequence
 from random import Random
 
 from msgspec import Struct
@@ -13,7 +16,7 @@ from pabal.simulator import faults
 from pabal.simulator.messages import Request, Response
 from pabal.simulator.oauth import ACCESS_TOKEN_LIFE, oauth_error
 from pabal.simulator.record import DEFAULT_KEEP, Fate, Received, Record
-from pabal.simulator.vendor import Session, Vendor
+from pabal.simulator.vendor import PushVendor, Session, Vendor
 
 
 class Plan(Struct, gc=False):
@@ -21,10 +24,12 @@ class Plan(Struct, gc=False):
     delay: float = 0.0
     mishap: faults.RequestFault | None = None
     """A fault that only the connection can carry out."""
-    push: Received | None = None
+    received: Sequence[Received] = ()
+    after: Future[None] | None = None
+    """The answer waits for this too."""
 
 
-class Responder:
+class BaseResponder(ABC):
     def __init__(self, vendor: Vendor, seed: int = 0, keep: int = DEFAULT_KEEP) -> None:
         self.vendor = vendor
         self.record = Record(keep)
@@ -36,56 +41,27 @@ class Responder:
         self.push_faults = faults.Schedule(Random(f"{seed} {vendor.name} pushes"))
         self.token_faults = faults.Schedule(Random(f"{seed} {vendor.name} tokens"))
 
+    @abstractmethod
     def plan(
         self, request: Request, session: Session, now: float, lost: Fate | None = None
     ) -> Plan:
         """Record the request and decide its answer. One already `lost` uses up no fault."""
-        if request.path == self.vendor.token_path:
-            return self._plan_exchange(request, now)
-        reading = self.vendor.read(request, session, now)
-        body = request.body.decode(errors="replace")
-        push = Received(
-            self.vendor.name,
-            now,
-            reading.token,
-            reading.headers,
-            body,
-            session.number,
-            request.stream,
-        )
-        self.record.add(push)
-        plan = Plan(reading.response, self._delay(), push=push)
-        if lost is not None:
-            self.end(plan, lost, now)
-        elif fault := self.push_faults.strike(reading.token):
-            self._spoil(plan, fault, request, now)
-        return plan
 
     def end(self, plan: Plan, fate: Fate, now: float) -> None:
         """Record what became of a request."""
-        push = plan.push
-        if push is None:
-            return
-        push.fate = fate
-        push.ended_at = now
-        if fate is Fate.ANSWERED:
-            push.status = plan.response.status
-            push.reason = plan.response.reason
-            self.record.counts.accepted += push.status == 200
+        for received in plan.received:
+            received.fate = fate
+            received.ended_at = now
+            if fate is Fate.ANSWERED:
+                received.status = plan.response.status
+                received.reason = received.reason or plan.response.reason
+                self.record.counts.accepted += received.accepted
 
     def _delay(self) -> float:
         latency = self.latency
         if not latency.jitter:
             return latency.seconds
         return latency.seconds + round(self._jitter.uniform(0, latency.jitter), 3)
-
-    def _plan_exchange(self, request: Request, now: float) -> Plan:
-        self.record.counts.token_exchanges += 1
-        fault = self.token_faults.strike(None)
-        if not isinstance(fault, faults.FailTokenEndpoint):
-            return Plan(self.vendor.exchange_token(request, now, self.access_token_life))
-        response = oauth_error(fault.status, fault.error, "The token endpoint was told to fail.")
-        return Plan(response, mishap=faults.Hang() if fault.hang else None)
 
     def _spoil(self, plan: Plan, fault: faults.RequestFault, request: Request, now: float) -> None:
         if isinstance(fault, faults.Throttle):
@@ -105,3 +81,43 @@ class Responder:
             return response
         retry_after = ("retry-after", str(fault.retry_after))
         return replace(response, headers=(*response.headers, retry_after))
+
+
+class Responder(BaseResponder):
+    """For pushes, which come one to a request."""
+
+    vendor: PushVendor
+
+    def plan(
+        self, request: Request, session: Session, now: float, lost: Fate | None = None
+    ) -> Plan:
+        if request.path == self.vendor.token_path:
+            return self._plan_exchange(request, now)
+        reading = self.vendor.read(request, session, now)
+        body = request.body.decode(errors="replace")
+        self.record.counts.requests += 1
+        push = Received(
+            self.vendor.name,
+            now,
+            reading.token,
+            reading.headers,
+            body,
+            session.number,
+            request.stream,
+            request=self.record.counts.requests,
+        )
+        self.record.add(push)
+        plan = Plan(reading.response, self._delay(), received=(push,))
+        if lost is not None:
+            self.end(plan, lost, now)
+        elif fault := self.push_faults.strike(reading.token):
+            self._spoil(plan, fault, request, now)
+        return plan
+
+    def _plan_exchange(self, request: Request, now: float) -> Plan:
+        self.record.counts.token_exchanges += 1
+        fault = self.token_faults.strike(None)
+        if not isinstance(fault, faults.FailTokenEndpoint):
+            return Plan(self.vendor.exchange_token(request, now, self.access_token_life))
+        response = oauth_error(fault.status, fault.error, "The token endpoint was told to fail.")
+        return Plan(response, mishap=faults.Hang() if fault.hang else None)

@@ -9,20 +9,22 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from pabal.simulator import faults
-from pabal.simulator.connection import Connection
+from pabal.simulator.connection import Connection, Peer
 from pabal.simulator.credentials import HOST
 from pabal.simulator.oauth import ACCESS_TOKEN_LIFE
 from pabal.simulator.record import Counts, Received
-from pabal.simulator.responder import Responder
+from pabal.simulator.responder import BaseResponder
 
 
 class Simulator:
     """Use it on the event loop that serves it. Nothing here blocks."""
 
-    def __init__(self, responder: Responder) -> None:
+    def __init__(self, responder: BaseResponder) -> None:
+        self.name = responder.vendor.name
+        self.protocols = responder.vendor.protocols
         self.port = 0
         self._responder = responder
-        self._connections: set[Connection] = set()
+        self._connections: set[Peer] = set()
 
     @property
     def url(self) -> str:
@@ -44,11 +46,15 @@ class Simulator:
     def inject(self, fault: faults.Fault) -> None:
         """It takes effect before this returns. A bad value raises `ValueError`."""
         # Constructors check nothing; converting does.
-        fault = msgspec.convert(msgspec.to_builtins(fault), faults.Fault)
+        self._apply(msgspec.convert(msgspec.to_builtins(fault), faults.Fault))
+
+    def _apply(self, fault: faults.Fault) -> None:
         responder = self._responder
         needs_oauth = isinstance(fault, faults.FailTokenEndpoint | faults.AccessTokenLife)
         if needs_oauth and responder.vendor.token_path is None:
             raise ValueError(f"{responder.vendor.name} has no token endpoint")
+        if isinstance(fault, faults.TextFault):
+            raise ValueError(f"{type(fault).__name__} does not apply to {responder.vendor.name}")
         match fault:
             case faults.FailTokenEndpoint():
                 responder.token_faults.add(fault)
@@ -80,13 +86,7 @@ class Simulator:
     @asynccontextmanager
     async def serving(self, port: int, tls: ssl.SSLContext) -> AsyncIterator[None]:
         """Leaving cuts the open connections."""
-        server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self._responder, self._connections),
-            HOST,
-            port,
-            ssl=tls,
-            backlog=1024,
-        )
+        server = await self._listen(port, tls)
         self.port = server.sockets[0].getsockname()[1]
         try:
             yield
@@ -95,6 +95,15 @@ class Simulator:
             while self._connections:
                 self._strike_connections(faults.DropConnections())
                 await asyncio.sleep(0)
+
+    async def _listen(self, port: int, tls: ssl.SSLContext) -> asyncio.Server:
+        return await asyncio.get_running_loop().create_server(
+            lambda: Connection(self._responder, self._connections),
+            HOST,
+            port,
+            ssl=tls,
+            backlog=1024,
+        )
 
     def _limit_streams(self, limit: int) -> None:
         self._responder.stream_limit = limit

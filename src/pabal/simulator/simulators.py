@@ -3,43 +3,57 @@
 import json
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, ClassVar, Self
 
 from pabal.simulator.apns import Apns
-from pabal.simulator.credentials import BUNDLE_ID, KEY_ID, TEAM_ID, Credentials
+from pabal.simulator.credentials import BUNDLE_ID, HOST, KEY_ID, TEAM_ID, Credentials
 from pabal.simulator.fcm import Fcm
 from pabal.simulator.record import DEFAULT_KEEP
 from pabal.simulator.responder import Responder
 from pabal.simulator.server import Simulator
+from pabal.simulator.texts import nhn, smtp, solapi, twilio
+from pabal.simulator.texts.nhn_alimtalk import AlimTalk
+from pabal.simulator.texts.nhn_sms import Sms
+from pabal.simulator.texts.responder import TextResponder
+from pabal.simulator.texts.server import TextSimulator
 
 
 class Simulators:
     """Serves on loopback while entered, on the running event loop.
 
-    The certificate authority and the keys are kept in `folder` and reused. FCM listens on `port`
-    and APNs on the next one; with 0, each takes a free port. `keep` caps each vendor's record.
+    The certificate authority and the keys are kept in `folder` and reused. FCM listens on `port`,
+    and APNs, Solapi, NHN Cloud, Twilio and SMTP on the next ones; with 0, each takes a free port.
+    `keep` caps each vendor's record.
     """
+
+    ALL: ClassVar = ("android", "ios", "solapi", "nhn", "twilio", "mail")
+    """The name of every provider's table."""
+    DEFAULT: ClassVar = ("android", "ios")
 
     def __init__(
         self, folder: Path, port: int = 0, *, seed: int = 0, keep: int = DEFAULT_KEEP
     ) -> None:
         self.credentials = Credentials(folder)
         self._fcm_rules = Fcm(self.credentials)
-        self._rules = (self._fcm_rules, Apns(self.credentials))
+        self.fcm = Simulator(Responder(self._fcm_rules, seed, keep))
+        self.apns = Simulator(Responder(Apns(self.credentials), seed, keep))
+        self.solapi = TextSimulator(TextResponder(solapi.Solapi(keep), seed, keep))
+        self.nhn = TextSimulator(TextResponder(nhn.Nhn(Sms(keep), AlimTalk(keep)), seed, keep))
+        self.twilio = TextSimulator(TextResponder(twilio.Twilio(keep), seed, keep))
+        self.smtp = smtp.MailSimulator(TextResponder(smtp.Smtp(), seed, keep))
         self.vendors = {
-            rules.name: Simulator(Responder(rules, seed, keep)) for rules in self._rules
+            simulator.name: simulator
+            for simulator in (self.fcm, self.apns, self.solapi, self.nhn, self.twilio, self.smtp)
         }
-        self.fcm = self.vendors["fcm"]
-        self.apns = self.vendors["apns"]
         self._port = port
         self._servers = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as servers:
-            for offset, rules in enumerate(self._rules):
+            for offset, simulator in enumerate(self.vendors.values()):
                 port = self._port + offset if self._port else 0
-                tls = self.credentials.server_context(rules.protocols)
-                await servers.enter_async_context(self.vendors[rules.name].serving(port, tls))
+                tls = self.credentials.server_context(simulator.protocols)
+                await servers.enter_async_context(simulator.serving(port, tls))
             token_uri = f"{self.fcm.url}{Fcm.token_path}"
             self._fcm_rules.issuer.audiences.append(token_uri)
             self.credentials.write_service_account(token_uri)
@@ -49,15 +63,21 @@ class Simulators:
     async def __aexit__(self, *_: object) -> None:
         await self._servers.aclose()
 
-    def providers(self) -> dict[str, dict[str, str]]:
-        """The `[providers.NAME]` tables, by name."""
+    def providers(self, *names: str) -> dict[str, dict[str, Any]]:
+        """These `[providers.NAME]` tables, out of `ALL`; by default, the two for push."""
+        tables = self._tables()
+        if unknown := [name for name in names if name not in tables]:
+            raise ValueError(f"No simulator is named {unknown[0]}: choose from {', '.join(tables)}")
+        trust = {"ca_file": str(self.credentials.ca_file)}
+        return {name: tables[name] | trust for name in names or self.DEFAULT}
+
+    def _tables(self) -> dict[str, dict[str, Any]]:
         credentials = self.credentials
         return {
             "android": {
                 "type": "fcm",
                 "credentials_file": str(credentials.service_account_file),
                 "url": self.fcm.url,
-                "ca_file": str(credentials.ca_file),
             },
             "ios": {
                 "type": "apns",
@@ -66,15 +86,22 @@ class Simulators:
                 "team_id": TEAM_ID,
                 "bundle_id": BUNDLE_ID,
                 "url": self.apns.url,
-                "ca_file": str(credentials.ca_file),
             },
+            "solapi": {**solapi.SETTINGS, "url": self.solapi.url},
+            "nhn": {**nhn.SETTINGS, "url": self.nhn.url},
+            "twilio": {**twilio.SETTINGS, "url": self.twilio.url},
+            "mail": {**smtp.SETTINGS, "host": HOST, "port": self.smtp.port},
         }
 
-    def providers_toml(self) -> str:
-        return "\n".join(
-            f"[providers.{name}]\n"
-            + "".join(
-                f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()
-            )
-            for name, table in self.providers().items()
+    def providers_toml(self, *names: str) -> str:
+        return as_toml(self.providers(*names))
+
+
+def as_toml(providers: dict[str, dict[str, Any]]) -> str:
+    return "\n".join(
+        f"[providers.{name}]\n"
+        + "".join(
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()
         )
+        for name, table in providers.items()
+    )

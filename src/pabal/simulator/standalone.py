@@ -21,11 +21,12 @@ async def serve_until_signalled(
     for simulator in simulators.vendors.values():
         simulator.inject(Latency(latency))
     async with control_api(simulators.vendors, port) as url, simulators:
+        tables = simulators.providers_toml(*Simulators.ALL)
         tables_file = folder / "providers.toml"
-        tables_file.write_text(simulators.providers_toml(), encoding="utf-8")
+        tables_file.write_text(tables, encoding="utf-8")
         say(
             f"# Paste these into pabal.toml. They are also in {tables_file}.\n\n"
-            f"{simulators.providers_toml()}\n"
+            f"{tables}\n"
             f"# What arrived:  curl '{url}/fcm/received?last=10'\n"
             f"""# A fault:       curl {url}/fcm/faults -d '{{"fault": "hang", "share": 0.1}}'\n"""
             f"# Heal:          curl -X DELETE {url}/fcm/faults\n"

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from pabal.simulator.messages import Request, Response
+from pabal.simulator.messages import MAX_BODY, Request, Response
 
 
 @dataclass(slots=True)
@@ -38,14 +38,11 @@ class Vendor(ABC):
     """The debug data of the GOAWAY that a stream overrun draws. With none, it is just refused."""
     token_path: ClassVar[str | None] = None
     """Where the vendor's OAuth endpoint is, if it has one."""
+    max_body: ClassVar[int] = MAX_BODY
 
     def __init__(self) -> None:
         self.dead_tokens: dict[str, float] = {}
         """When each was unregistered."""
-
-    @abstractmethod
-    def read(self, request: Request, session: Session, now: float) -> Reading:
-        """Check a request as the vendor does. It never raises, whatever the request holds."""
 
     @abstractmethod
     def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
@@ -63,3 +60,9 @@ class Vendor(ABC):
 
     def goaway_data(self, reason: str | None) -> bytes:
         return (reason or "").encode()
+
+
+class PushVendor(Vendor):
+    @abstractmethod
+    def read(self, request: Request, session: Session, now: float) -> Reading:
+        """Check a request as the vendor does. It never raises, whatever the request holds."""

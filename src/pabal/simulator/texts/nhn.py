@@ -1,0 +1,281 @@
+"""NHN Cloud: what its SMS and AlimTalk products share. Here one port serves both."""
+
+import itertools
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+from typing import Annotated, Any, ClassVar
+from urllib.parse import parse_qsl
+
+from msgspec import Meta, Struct, json
+
+from pabal.simulator import faults
+from pabal.simulator.messages import Request, Response
+from pabal.simulator.texts import korean
+from pabal.simulator.texts.ledger import Ledger, Text, created
+from pabal.simulator.texts.vendor import (
+    UNREADABLE,
+    Batch,
+    Codes,
+    Post,
+    TextVendor,
+    as_number,
+    in_hundreds,
+    json_response,
+)
+
+SETTINGS = {
+    "type": "nhn",
+    "app_key": "SimulatorSmsApp1",
+    "secret_key": "SmsKey01",
+    "sender": korean.SENDER,
+    "alimtalk_app_key": "SimulatorTalkApp",
+    "alimtalk_secret_key": "TalkKey1",
+    "sender_key": "51b01a70" * 5,
+    "webhook_secret": "nhn-webhook-signature",
+}
+MAX_RECIPIENTS = 1000
+AUTH_WORDS = "auth|password|にんしょう|認証|비밀번호|인증"
+DAY = 86_400
+
+GroupingKey = Annotated[str, Meta(max_length=100)]
+Query = Mapping[str, str]
+
+_JSON_TYPE = "application/json;charset=UTF-8"
+_FILTERS = ("requestId", "recipientGroupingKey", "senderGroupingKey", "recipientNo")
+
+
+class Shape(Struct, rename="camel", omit_defaults=True):
+    pass
+
+
+class Product(ABC):
+    name: ClassVar[str]
+    root: ClassVar[str]
+    """Its paths' start, up to the app key."""
+    app_key: ClassVar[str]
+    secret_key: ClassVar[str]
+    codes: ClassVar[Codes]
+    send_routes: ClassVar[tuple[str, ...]]
+    time_format: ClassVar[str]
+    """Of the dates in a query."""
+
+    def __init__(self, keep: int) -> None:
+        self.ledger = Ledger(keep)
+        self._numbers = itertools.count(1)
+
+    @abstractmethod
+    def read_send(
+        self, route: str, request: Request, templates: Mapping[str, str], now: float
+    ) -> Batch:
+        """May raise what is `UNREADABLE`."""
+
+    @abstractmethod
+    def look_up(self, route: str, query: Query) -> Response:
+        """May raise what is `UNREADABLE`."""
+
+    @abstractmethod
+    def hook(self, text: Text) -> dict[str, Any]:
+        """The product's own fields of a result's webhook."""
+
+    def identify(self, texts: list[Text], sender_grouping_key: str | None, now: float) -> None:
+        request_id = f"{korean_time(now, '%Y%m%d%H%M%S')}{self.name[0]}{next(self._numbers):010x}"
+        for sequence, text in enumerate(texts, 1):
+            text.content.id = f"{request_id}/{sequence}"
+            text.facts |= {
+                "requestId": request_id,
+                "recipientSeq": sequence,
+                "senderGroupingKey": sender_grouping_key,
+            }
+            keys = [(name, text.facts[name]) for name in _FILTERS if text.facts[name]]
+            text.keys = (text.content.id, *keys)
+
+    def take(self, texts: list[Text]) -> list[dict[str, Any]]:
+        """Gives each recipient's line of the answer."""
+        for text in texts:
+            if text.refusal is None:
+                self.ledger.add(text)
+        return [
+            {name: text.facts[name] for name in ("recipientNo", "recipientSeq", _FILTERS[1])}
+            | _verdict(text.refusal)
+            for text in texts
+        ]
+
+    def search(self, query: Query) -> Sequence[Text]:
+        wanted = [(name, query[name]) for name in _FILTERS if name in query]
+        texts: Sequence[Text] = self.ledger.find(wanted[0]) if wanted else self.ledger.texts
+        dated = [kind for kind in ("Request", "Create") if f"start{kind}Date" in query]
+        if not dated and "requestId" not in query:
+            raise ValueError("Give requestId, or startRequestDate and endRequestDate")
+        for kind in dated:
+            texts = created(texts, *self._span(query, kind, 31 * DAY))
+        for name, value in wanted[1:]:
+            texts = [text for text in texts if text.facts[name] == value]
+        if "resultCode" in query:
+            succeeded = query["resultCode"] in ("MTR1", "MRC01")
+            texts = [text for text in texts if text.content.delivered is succeeded]
+        return texts
+
+    def updated(self, query: Query) -> Sequence[Text]:
+        return self.ledger.settled(*self._span(query, "Update", DAY))
+
+    def _span(self, query: Query, kind: str, longest: int) -> tuple[float, float]:
+        """The end takes in the whole of its second, or minute."""
+        moments = (
+            datetime.strptime(query.get(f"{edge}{kind}Date", ""), self.time_format)
+            for edge in ("start", "end")
+        )
+        start, end = (moment.replace(tzinfo=korean.KST).timestamp() for moment in moments)
+        if not 0 <= end - start <= longest:
+            raise ValueError(f"The dates must be in order, and at most {longest // DAY} days apart")
+        return start, end + (1 if "%S" in self.time_format else 60)
+
+
+class Nhn(TextVendor):
+    name = "nhn"
+    throttle_reason = "429"
+    takes = (faults.Webhook, faults.AlimTalkTemplate)
+    code_pattern = r"[-E]?[1-9][0-9]{0,8}"
+
+    def __init__(self, sms: Product, alimtalk: Product) -> None:
+        super().__init__()
+        self._sms = sms
+        self._alimtalk = alimtalk
+        self._numbers = itertools.count(1)
+
+    def read(self, request: Request, now: float) -> Batch | Response:
+        path, _, query = request.path.partition("?")
+        product = self._sms if path.startswith(self._sms.root) else self._alimtalk
+        if not path.startswith(product.root):
+            return NOT_FOUND
+        app_key, _, route = path.removeprefix(product.root).partition("/")
+        refusal = self._authenticate(product, app_key, request)
+        if request.method == "POST" and route in product.send_routes:
+            batch = self._read_send(product, route, request, now)
+            batch.answer = refusal or batch.answer
+            return batch
+        if request.method != "GET":
+            return NOT_FOUND
+        try:
+            return refusal or product.look_up(route, dict(parse_qsl(query)))
+        except UNREADABLE as error:
+            return failure("4", str(error))
+
+    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
+        return failure(reason or "-9999", status=status)
+
+    def codes(self, text: Text) -> Codes:
+        return self._product_of(text).codes
+
+    def note_update(self, text: Text) -> None:
+        self._product_of(text).ledger.note_update(text)
+
+    def posts(self, texts: list[Text], *, backwards: bool) -> list[list[Post]]:
+        url = self.webhook_url
+        if url is None:
+            return []
+        return [
+            [
+                self._post(url, product, hundred)
+                for hundred in in_hundreds(
+                    [text for text in texts if self._product_of(text) is product],
+                    backwards=backwards,
+                )
+            ]
+            for product in (self._sms, self._alimtalk)
+        ]
+
+    def _product_of(self, text: Text) -> Product:
+        return self._alimtalk if text.content.type == "ATA" else self._sms
+
+    def _authenticate(self, product: Product, app_key: str, request: Request) -> Response | None:
+        if app_key != product.app_key:
+            return failure("-1000", "Invalid appKey.")
+        if self.revoked or request.headers.get("x-secret-key") != product.secret_key:
+            return failure("-1001", "Invalid secretKey.")
+        return None
+
+    def _read_send(self, product: Product, route: str, request: Request, now: float) -> Batch:
+        if "application/json" not in request.headers.get("content-type", ""):
+            return Batch([], failure("-9996", "Only application/json is supported."))
+        try:
+            return product.read_send(route, request, self.templates, now)
+        except UNREADABLE as error:
+            return Batch([], failure("4", str(error)))
+
+    def _post(self, url: str, product: Product, texts: list[Text]) -> Post:
+        event = {
+            "hooksId": f"hooks{next(self._numbers):020d}",
+            "webhookConfigId": "simulator",
+            "productName": product.name,
+            "appKey": product.app_key,
+            "event": "MESSAGE_RESULT_UPDATE",
+            "hooks": [
+                {
+                    "hookId": f"hook{next(self._numbers):020d}",
+                    **text.facts,
+                    "requestDate": korean_time(text.created_at, "%Y-%m-%dT%H:%M:%S"),
+                    "receiveDate": korean_time(text.updated_at, "%Y-%m-%dT%H:%M:%S"),
+                    "resultCode": text.content.result,
+                    **product.hook(text),
+                }
+                for text in texts
+            ],
+        }
+        signature = SETTINGS["webhook_secret"]
+        headers = {"Content-Type": _JSON_TYPE, "X-Toast-Webhook-Signature": signature}
+        return Post(url, headers, json.encode(event))
+
+
+def korean_time(at: float, layout: str = "%Y-%m-%d %H:%M:%S.0") -> str:
+    return _whole_second(math.floor(at), layout)
+
+
+@lru_cache(maxsize=4096)
+def _whole_second(at: int, layout: str) -> str:
+    return datetime.fromtimestamp(at, korean.KST).strftime(layout)
+
+
+def dates(text: Text) -> dict[str, str | None]:
+    return {
+        "requestDate": korean_time(text.created_at),
+        "createDate": korean_time(text.created_at),
+        "receiveDate": korean_time(text.updated_at) if text.content.result else None,
+    }
+
+
+def page(
+    texts: Sequence[Text], query: Query, row: Callable[[Text], dict[str, Any]], name: str
+) -> dict[str, Any]:
+    """The page that the query asks for, with its rows under `name`."""
+    number, size = int(query.get("pageNum", 1)), int(query.get("pageSize", 15))
+    if number < 1 or not 1 <= size <= 1000:
+        raise ValueError("pageNum starts at 1, and pageSize is from 1 to 1000")
+    rows = [row(text) for text in texts[(number - 1) * size : number * size]]
+    return {"pageNum": number, "pageSize": size, "totalCount": len(texts), name: rows}
+
+
+def has_word(words: str, text: str) -> bool:
+    return re.search(words, text, re.IGNORECASE) is not None
+
+
+def success(**payload: object) -> Response:
+    return json_response(200, {"header": {"isSuccessful": True, **_verdict(None)}, **payload})
+
+
+def failure(code: str, why: str = "Failed.", status: int = 200, **payload: object) -> Response:
+    header = {"isSuccessful": False, "resultCode": as_number(code), "resultMessage": why}
+    return json_response(status, {"header": header, **payload}, code)
+
+
+def _verdict(refusal: str | None) -> dict[str, Any]:
+    return {
+        "resultCode": as_number(refusal or "0"),
+        "resultMessage": "Failed." if refusal else "SUCCESS",
+    }
+
+
+NOT_FOUND = failure("-9998", "Not exist API.", 404)

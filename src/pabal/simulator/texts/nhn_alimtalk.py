@@ -1,0 +1,150 @@
+"""NHN Cloud AlimTalk v2.3."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any
+
+from msgspec import Meta, json
+
+from pabal.simulator.messages import Request, Response
+from pabal.simulator.numbers import e164, takes_texts
+from pabal.simulator.record import Content
+from pabal.simulator.texts import korean, nhn
+from pabal.simulator.texts.ledger import Text
+from pabal.simulator.texts.vendor import Batch, Codes
+
+MAX_CHARACTERS = 1300
+KEY_LIFE = 600
+
+_KEY_HEADER = "x-nc-api-idempotency-key"
+
+
+class _Resend(nhn.Shape):
+    is_resend: bool = True
+
+
+class _Recipient(nhn.Shape):
+    recipient_no: str
+    template_parameter: dict[str, str] | None = None
+    content: str = ""
+    resend_parameter: _Resend | None = None
+    recipient_grouping_key: nhn.GroupingKey | None = None
+
+
+class _Send(nhn.Shape):
+    sender_key: str
+    template_code: Annotated[str, Meta(max_length=20)]
+    recipient_list: Annotated[list[_Recipient], Meta(min_length=1, max_length=nhn.MAX_RECIPIENTS)]
+    sender_grouping_key: nhn.GroupingKey | None = None
+
+
+class AlimTalk(nhn.Product):
+    name = "KakaoTalk Bizmessage"
+    root = "/alimtalk/v2.3/appkeys/"
+    app_key = nhn.SETTINGS["alimtalk_app_key"]
+    secret_key = nhn.SETTINGS["alimtalk_secret_key"]
+    codes = Codes(delivered="1000", network_fault="3006", no_subscriber="3019")
+    send_routes = ("messages", "raw-messages", "auth/messages", "auth/raw-messages")
+    time_format = "%Y-%m-%d %H:%M"
+
+    def __init__(self, keep: int) -> None:
+        super().__init__(keep)
+        self._keys: OrderedDict[str, float] = OrderedDict()
+        """When each idempotency key was used."""
+
+    def read_send(
+        self, route: str, request: Request, templates: Mapping[str, str], now: float
+    ) -> Batch:
+        send = json.decode(request.body, type=_Send)
+        template = templates.get(send.template_code)
+        texts = [_text(route, send, one, template or "", now) for one in send.recipient_list]
+        self.identify(texts, send.sender_grouping_key, now)
+        key = request.headers.get(_KEY_HEADER)
+        headers = {"route": route} | ({_KEY_HEADER: key} if key else {})
+        while self._keys and next(iter(self._keys.values())) <= now - KEY_LIFE:
+            self._keys.popitem(last=False)
+        code = "-1005" if key in self._keys else _check_request(route, send, template)
+        answer = nhn.failure(code) if code else partial(self._answer, texts, key, now)
+        return Batch(texts, answer, headers)
+
+    def look_up(self, route: str, query: nhn.Query) -> Response:
+        match route.removeprefix("auth/").split("/"):
+            case ["message-results"]:
+                results = nhn.page(self.updated(query), query, _result, "messages")
+                return nhn.success(messages=results["messages"])
+            case ["messages"]:
+                texts = self.search(query)
+                if status := query.get("messageStatus"):
+                    texts = [text for text in texts if _status(text) == status]
+                rows = nhn.page(texts, query, _row, "messages")
+                return nhn.success(messageSearchResultResponse=rows)
+            case ["messages", request_id, sequence]:
+                found = self.ledger.find(f"{request_id}/{sequence}")
+                return nhn.success(message=_row(found[0])) if found else nhn.failure("-4101")
+        return nhn.NOT_FOUND
+
+    def hook(self, text: Text) -> dict[str, Any]:
+        return {"kakaoMessageType": "ALIMTALK_NORMAL"}
+
+    def _answer(self, texts: list[Text], key: str | None, now: float) -> Response:
+        if key:
+            self._keys[key] = now
+        message = {name: texts[0].facts[name] for name in ("requestId", "senderGroupingKey")}
+        message["sendResults"] = self.take(texts)
+        if all(text.refusal for text in texts):
+            return nhn.failure("-1031", "All of the recipients failed.", message=message)
+        return nhn.success(message=message)
+
+
+def _check_request(route: str, send: _Send, template: str | None) -> str | None:
+    if send.sender_key != nhn.SETTINGS["sender_key"]:
+        return "-2017"
+    if template is None:
+        return "-3003"
+    if route.startswith("auth/") and not nhn.has_word(f"{nhn.AUTH_WORDS}|verif", template):
+        return "-8006"
+    return None
+
+
+def _text(route: str, send: _Send, recipient: _Recipient, template: str, now: float) -> Text:
+    number = e164(recipient.recipient_no.replace("-", ""))
+    if route.endswith("raw-messages"):
+        text = recipient.content if korean.follows(template, recipient.content) else None
+    else:
+        text = korean.fill(template, recipient.template_parameter or {}, wrapped=False)
+    content = Content("ATA", text or recipient.content, template=send.template_code)
+    content.vendor_fallback = (recipient.resend_parameter or _Resend()).is_resend
+    if not takes_texts(number):
+        refusal: str | None = "-4019"
+    elif text is None:
+        refusal = "-3004"
+    else:
+        refusal = "-3048" if len(text) > MAX_CHARACTERS else None
+    facts = {
+        "recipientNo": recipient.recipient_no,
+        "recipientGroupingKey": recipient.recipient_grouping_key,
+    }
+    return Text(number, content, json.encode(recipient).decode(), now, refusal, facts)
+
+
+def _status(text: Text) -> str:
+    return "FAILED" if text.content.delivered is False else "COMPLETED"
+
+
+def _result(text: Text) -> dict[str, Any]:
+    return {
+        "requestId": text.facts["requestId"],
+        "recipientSeq": text.facts["recipientSeq"],
+        **nhn.dates(text),
+        "messageStatus": _status(text),
+        "resultCode": text.content.result,
+        "resendStatus": "RSC02" if text.content.vendor_fallback else "RSC01",
+        "resendResultCode": None,
+        "resendRequestId": None,
+    }
+
+
+def _row(text: Text) -> dict[str, Any]:
+    content = text.content
+    return text.facts | _result(text) | {"templateCode": content.template, "content": content.text}
