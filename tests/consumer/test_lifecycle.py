@@ -145,6 +145,7 @@ def generator(record):
         ({"handler": None}, "handler"),
         ({"ordering": "keys"}, "ordering"),
         ({"ordering": "unordered", "key": len}, "key="),
+        ({"key": Seen()}, "async"),
         ({"concurrency": 0}, "concurrency"),
         ({"time_limit": -1}, "time_limit"),
         ({"rate": 0}, "rate"),

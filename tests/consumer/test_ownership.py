@@ -160,6 +160,28 @@ async def test_when_the_log_goes_back_unfinished_records_below_that_point_are_ke
     assert offset_map.decode(*checkpoint(log)) == (1, ((2, 6),))
 
 
+async def test_one_thread_makes_every_call_on_the_reader_and_pauses_rarely(monkeypatch):
+    calls = []
+
+    def spy(name, method):
+        def noted(*arguments, **named):
+            calls.append((name, threading.current_thread()))
+            return method(*arguments, **named)
+
+        monkeypatch.setattr(MemoryReader, name, noted)
+
+    for name in ("poll", "pause", "resume", "end_offset", "commit", "close"):
+        spy(name, getattr(MemoryReader, name))
+    log = await log_with(numbered(1000))
+    async with running(log, Seen(), ["in", "idle"], buffer=Buffer(200), rate=5000) as consumer:
+        consumer.pause()
+        await until(lambda: "pause" in dict(calls))
+        consumer.resume()
+        await until(lambda: consumer.snapshot().completed == 1000)
+    assert [thread.name for thread in {thread for _, thread in calls}] == ["pabal-poller"]
+    assert sum(name == "pause" for name, _ in calls) <= 1000 / 100
+
+
 def test_after_a_gap_only_a_commit_sent_since_renews_the_lease():
     lease = Lease()
     lease.begin(2, now=0)

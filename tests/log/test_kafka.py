@@ -91,13 +91,15 @@ async def test_what_can_never_be_stored_is_refused_and_the_log_goes_on(make_log,
     await log.append([Produce(unique_name, b"")])
 
 
-async def test_an_absent_cluster_is_unavailable(make_log, monkeypatch):
+async def test_an_absent_cluster_is_unavailable_and_logged_sparingly(make_log, monkeypatch, caplog):
     monkeypatch.setattr("pabal.log.kafka.admin._PROBE_TIMEOUT", 0.2)
     log = make_log({"bootstrap.servers": f"127.0.0.1:{free_port()}"}, append_timeout=0.2)
     with pytest.raises(LogUnavailable):
         await log.append([Produce("topic", b"")])
     with pytest.raises(LogUnavailable):
         await log.ping()
+    await until(lambda: "Connection refused" in caplog.text)
+    assert caplog.text.count("Connection refused") <= 4
 
 
 async def test_closing_ends_an_append_that_would_wait_for_ever(make_log, monkeypatch):

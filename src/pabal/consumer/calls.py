@@ -80,6 +80,9 @@ class Calls:
                 headers: Any = record.headers
                 context = SerializationContext(record.topic, MessageField.VALUE, headers)
                 record.value = decode(raw, context)
+                if inspect.iscoroutine(record.value):
+                    record.value.close()
+                    raise TypeError("decode must not be async: use the blocking deserializer")
             else:
                 record.value = decode(raw)
         except Exception as error:

@@ -82,6 +82,8 @@ class ParallelConsumer:
             raise ValueError("topics must be a list of one or more names")
         if dead_letters in topics:
             raise ValueError("dead_letters must not be one of the topics that are read")
+        if any(function is not None and is_async(function) for function in (decode, key)):
+            raise TypeError("decode and key must not be async: await in the handler instead")
         default_concurrency = 100 if is_async(handler) else 16
         self._options = Options(
             handler=handler,

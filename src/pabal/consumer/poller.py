@@ -23,6 +23,7 @@ _PAUSED_POLL = 0.02
 _ROOM_WAIT = 0.2
 _ROOM_CHECK = 0.002
 _LOOP_GRACE = 2.0  # for a busy event loop to end a drain
+_REVOKE_COMMIT_TIME = 2.0
 _LAST_COMMIT_TIME = 10.0
 _CLOSE_TIME = 5.0
 
@@ -92,7 +93,7 @@ class Poller:
         for work in works:
             work.open = False
         self._drain(works)
-        deadline = monotonic() + min(self._revoke_time, 2.0)
+        deadline = monotonic() + _REVOKE_COMMIT_TIME
         while (result := self._commits.commit_now(works)) is not CommitResult.STORED:
             if result is CommitResult.FAILED or monotonic() >= deadline:
                 self._announce(logging.WARNING, "No last commit; finished work may repeat", works)

@@ -18,7 +18,7 @@ from pabal.consumer.schedule import Schedule
 from pabal.consumer.timing import Alarm, Pacer
 from pabal.consumer.work import PartitionWork
 
-_SLICE = 0.01  # handlers that never wait may keep the loop for twice this long
+_SLICE = 0.01  # handlers that never wait may keep the loop for this long
 _GROWTH = 8  # workers woken at once for each handler that is seen waiting
 
 
@@ -76,7 +76,7 @@ class Workers:
         self._waking = 0
         self._closed = False
         self._green_until = 0.0  # until when attempts may start without a second thought
-        self._overtime = False
+        self._last_late: _Worker | None = None
         self._dispatcher = Alarm(self._dispatch, fail)
         self._sweeper = Alarm(self._sweep, fail)
         self._patience = options.time_limit or options.stuck_after
@@ -91,7 +91,7 @@ class Workers:
 
     def interrupt(self, works: list[PartitionWork]) -> None:
         for worker in self._all:
-            if worker.record is not None and worker.record._work in works:
+            if worker.record and worker.record._work in works and not worker.interrupted:
                 worker.interrupt()
 
     def close(self) -> list[asyncio.Task[None]]:
@@ -105,7 +105,7 @@ class Workers:
 
     def _dispatch(self) -> None:
         now = monotonic()
-        self._overtime = False
+        self._last_late = None
         self._green_until = min(now + _SLICE, self._lease.valid_until)
         self._dispatcher.set(self._schedule.release_due(now))
         if self._options.paused or self._options.stopped or now >= self._green_until:
@@ -132,12 +132,11 @@ class Workers:
             rest.set_result(None)
         self._waking += 1
 
-    def _extend(self, now: float) -> bool:
-        """Whether attempts may go on starting. The loop gets a turn after every second slice."""
-        if self._overtime or now >= self._lease.valid_until:
+    def _may_start_late(self, worker: _Worker, now: float) -> bool:
+        """Once the slice is over, no worker starts twice running before the loop has had a turn."""
+        if worker is self._last_late or now >= self._lease.valid_until:
             return False
-        self._overtime = True
-        self._green_until = min(now + _SLICE, self._lease.valid_until)
+        self._last_late = worker
         self.nudge()
         return True
 
@@ -168,7 +167,7 @@ class Workers:
         size = options.batch.size if options.batch else 0
         while not (options.paused or options.stopped):
             now = monotonic()
-            if now >= self._green_until and not self._extend(now):
+            if now >= self._green_until and not self._may_start_late(worker, now):
                 return
             if pacer is not None and now < pacer.next_start:
                 self._dispatcher.set(pacer.next_start)

@@ -14,7 +14,8 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from pabal.log.interface import LogBroken, LogUnavailable, Produce, RecordRefused
-from pabal.log.kafka.properties import Properties, connect, logger
+from pabal.log.kafka.client_log import logger
+from pabal.log.kafka.properties import Properties, connect
 
 _BUSY_INTERVAL = 0.001
 _SLOW_INTERVAL = 0.05
@@ -76,21 +77,24 @@ class Appender:
         self._timer: asyncio.TimerHandle | None = None
         self._last_progress = 0.0
 
-    def raise_if_broken(self) -> None:
+    def connect(self) -> Producer:
+        """Raises `LogBroken`. Calling it early spares the first append the handshakes."""
         if self._broken is not None:
             raise LogBroken(self._broken)
+        if self._producer is None:
+            self._producer = connect(Producer, self._properties)
+            self._collect_in(_BUSY_INTERVAL, self._producer)
+        return self._producer
 
     def submit(self, records: Sequence[Produce]) -> asyncio.Future[None]:
         """Queue records behind all earlier ones. The future ends when all are acknowledged."""
-        self.raise_if_broken()
-        if self._producer is None:
-            self._producer = connect(Producer, self._properties)
+        producer = self.connect()
         append = _Append(records, asyncio.get_running_loop().create_future())
-        if self._overflow or not _enqueue(self._producer, append):
+        if self._overflow or not _enqueue(producer, append):
             self._overflow.append(append)
         if not self._open:
             self._last_progress = monotonic()
-            self._collect_in(_BUSY_INTERVAL, self._producer)
+            self._collect_in(_BUSY_INTERVAL, producer)
         self._open.append(append)
         return append.done
 

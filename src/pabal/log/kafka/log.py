@@ -37,6 +37,7 @@ class KafkaLog:
         self._ping: asyncio.Task[str | None] | None = None
 
     async def create_topics(self, topics: Sequence[Topic]) -> None:
+        self._appender.connect()
         await asyncio.to_thread(
             admin.create_topics,
             for_admin(self._properties),
@@ -60,7 +61,7 @@ class KafkaLog:
             ) from None
 
     async def ping(self) -> None:
-        self._appender.raise_if_broken()
+        self._appender.connect()
         if self._ping is None or self._ping.done():
             probe = asyncio.to_thread(admin.probe, for_admin(self._properties))
             self._ping = asyncio.create_task(probe)

@@ -1,12 +1,11 @@
 """One set of librdkafka properties, split among the producer, the consumer and the admin client."""
 
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 
-logger = logging.getLogger("pabal.log.kafka")
+from pabal.log.kafka.client_log import logger
 
 Properties = dict[str, Any]
 Client = TypeVar("Client")

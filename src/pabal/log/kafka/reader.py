@@ -8,7 +8,8 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from pabal.log.interface import Checkpoint, CommitResult, Fetched, Listener, LogBroken, Partition
-from pabal.log.kafka.properties import Properties, connect, logger
+from pabal.log.kafka.client_log import logger
+from pabal.log.kafka.properties import Properties, connect
 
 _LONGEST_POLL = 0.1  # a poll cannot be interrupted, so this is how late a `wake` can be
 _CHECKPOINT_TIMEOUT = 15.0
@@ -40,7 +41,6 @@ class KafkaReader:
         self._paused: set[Partition] = set()
         self._withdrawn: set[Partition] = set()  # during the current `consume`
         self._failure: BaseException | None = None
-        self._last_warning = ""
         self._their_on_commit = properties.get("on_commit")
         self._consumer = connect(Consumer, {**properties, "on_commit": self._on_commit})
         self._consumer.subscribe(
@@ -127,7 +127,7 @@ class KafkaReader:
             return True
         if error.fatal() or error.code() in _UNREADABLE:
             raise LogBroken(f"the Kafka consumer cannot go on: {error.str()}")
-        self._warn("Kafka reported an error while reading", error)
+        _warn("Kafka reported an error while reading", error)
         return False
 
     def _accept(self, fetched: Fetched) -> bool:
@@ -170,7 +170,7 @@ class KafkaReader:
         try:
             answers = self._consumer.committed(asked, timeout=_CHECKPOINT_TIMEOUT)
         except KafkaException as failure:
-            self._warn("Could not read the offset maps; finished work may repeat", failure.args[0])
+            _warn("Could not read the offset maps; finished work may repeat", failure.args[0])
             return {}
         return {
             Partition(each.topic, each.partition): Checkpoint(each.offset, _metadata(each))
@@ -203,19 +203,17 @@ class KafkaReader:
         errors = [each for each in (error, *(a.error for a in answers)) if each is not None]
         codes = {each.code() for each in errors}
         if not codes:
-            self._last_warning = ""
             return CommitResult.STORED
         if KafkaError.OFFSET_METADATA_TOO_LARGE in codes:
             return CommitResult.TOO_LARGE
         if codes <= _REBALANCING:
             return CommitResult.REBALANCING
-        self._warn("Kafka did not take a commit", errors[0])
+        _warn("Kafka did not take a commit", errors[0])
         return CommitResult.FAILED
 
-    def _warn(self, sentence: str, error: KafkaError) -> None:
-        if error.str() != self._last_warning:
-            self._last_warning = error.str()
-            logger.warning(sentence, extra={"error": error.str()})
+
+def _warn(sentence: str, error: KafkaError) -> None:
+    logger.warning(sentence, extra={"error": error.str()})
 
 
 def _metadata(answer: TopicPartition) -> str:

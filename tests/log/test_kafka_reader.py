@@ -1,0 +1,77 @@
+"""The reader against a client that does on cue what a real one does rarely."""
+
+from unittest.mock import Mock
+
+import pytest
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from pabal.log import LogBroken
+from pabal.log.kafka import reader as module
+
+BOTH = [TopicPartition("topic", 0), TopicPartition("topic", 1)]
+
+
+def message(partition, offset, code=None):
+    return Message("topic", partition, offset, error=code and KafkaError(code))
+
+
+class Rig:
+    def __init__(self, monkeypatch):
+        self.client, self.listener = Mock(), Mock()
+        self.client.committed.return_value = [TopicPartition("topic", n, 5) for n in (0, 1)]
+        monkeypatch.setattr(module, "Consumer", lambda properties: self.client)
+        self.reader = module.KafkaReader({}, ["topic"], self.listener)
+        self.call("on_assign", BOTH)
+
+    def call(self, callback, partitions):
+        self.client.subscribe.call_args.kwargs[callback](self.client, partitions)
+
+    def poll(self, first, *rest, meanwhile=()):
+        def consume(count, timeout):
+            for callback in meanwhile:
+                self.call(callback, BOTH[:1])
+            return rest
+
+        self.client.poll.return_value, self.client.consume = first, consume
+        return [
+            (partition.number, [each.offset() for each in messages], position)
+            for partition, messages, position in self.reader.poll(0, 100)
+        ]
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    return Rig(monkeypatch)
+
+
+def test_a_batch_is_cut_at_errors_ends_and_steps_back(rig):
+    batch = [
+        message(0, 5),
+        message(0, 99, KafkaError._TRANSPORT),
+        message(0, 7),
+        message(1, 9, KafkaError._PARTITION_EOF),
+        message(0, 8),
+        message(0, 2),
+    ]
+    assert rig.poll(*batch) == [(0, [5], 6), (0, [7], 8), (1, [], 9), (0, [8], 9), (0, [2], 3)]
+
+
+def test_messages_gathered_before_a_revoke_are_dropped(rig):
+    assert rig.poll(message(0, 5), message(1, 5), meanwhile=["on_revoke"]) == [(1, [5], 6)]
+
+
+def test_a_partition_that_comes_back_within_a_batch_is_read_again_from_its_commit(rig):
+    assert rig.poll(message(0, 40), message(0, 5), meanwhile=["on_lost", "on_assign"]) == []
+    assert rig.client.seek.call_args.args[0].offset == 5
+
+
+def test_a_listeners_error_comes_out_of_poll_and_not_through_the_client(rig):
+    rig.listener.revoked.side_effect = ZeroDivisionError
+    rig.call("on_revoke", BOTH)
+    with pytest.raises(ZeroDivisionError):
+        rig.poll(None)
+
+
+def test_records_that_the_client_cannot_read_are_not_stepped_over(rig):
+    with pytest.raises(LogBroken):
+        rig.poll(message(0, 5, KafkaError._BAD_COMPRESSION), message(0, 50))
