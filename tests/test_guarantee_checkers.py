@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pabal.simulator import Fate, Received
+from pabal.simulator import Content, Fate, Received
 from tests.support.guarantees import (
     Answered,
     Arrival,
@@ -209,3 +209,52 @@ def test_a_rebalance_or_a_key_held_up_for_good_is_a_stall():
 def test_a_check_with_nothing_to_judge_is_an_error(check):
     with pytest.raises(ValueError, match="prove nothing"):
         check([message(1)], [arrival(1, 1)])
+
+
+def text(vendor, at, status=200, reason=None, headers=None, **content):
+    content = Content("SMS", "hi [n=1] [n=2]", **content)
+    fate = Fate.ANSWERED if status else Fate.HUNG
+    return Received(
+        vendor, at, "+82", headers or {}, "", 1, 1, fate, status, reason, content=content
+    )
+
+
+@pytest.mark.parametrize(
+    ("record", "answered"),
+    [
+        (text("solapi", 1), Answered.ACCEPTED),
+        (text("twilio", 1, 201), Answered.ACCEPTED),
+        (text("smtp", 1, 250), Answered.ACCEPTED),
+        (text("nhn", 1, 200, "-2019"), Answered.REFUSED),
+        (text("smtp", 1, 554, "5.6.0"), Answered.REFUSED),
+        (text("solapi", 1, 500, "InternalError"), Answered.SERVER_ERROR),
+    ],
+)
+def test_a_text_is_known_by_its_first_mark(record, answered):
+    assert arrivals_of([record]) == [Arrival("1", "+82", 1, answered, vendor=record.vendor)]
+
+
+def test_a_text_goes_to_a_second_vendor_only_once_the_first_has_failed():
+    def causes(first):
+        return check_bounded_repeats(arrivals_of([first, text("nhn", 10)]))
+
+    assert causes(text("solapi", 1, reason="1024")) == {Cause.REFUSED: 1}
+    assert causes(text("solapi", 1, delivered=False, result_at=2)) == {Cause.UNDELIVERED: 1}
+    for result in ({}, {"delivered": True, "result_at": 2}, {"delivered": False, "result_at": 11}):
+        with broken("accepted by solapi"):
+            causes(text("solapi", 1, **result))
+
+
+def test_a_text_delivered_without_an_answer_is_not_lost():
+    submitted = [message(1, ["+82"])]
+    check_no_loss(submitted, arrivals_of([text("nhn", 1, None, delivered=True)]))
+    with broken("no loss"):
+        check_no_loss(submitted, arrivals_of([text("nhn", 1, None)]))
+
+
+def test_only_vendors_that_take_a_ttl_must_be_given_one():
+    submitted = [message(1, expires_at=61)]
+    timely = text("twilio", 1, headers={"ValidityPeriod": "60"})
+    check_no_stale_sends(submitted, arrivals_of([text("solapi", 1), text("smtp", 1), timely]))
+    with broken("no TTL"):
+        check_no_stale_sends(submitted, arrivals_of([text("twilio", 1)]))

@@ -46,6 +46,20 @@ def test_someone_elses_file_is_never_overwritten(tmp_path, credentials, name):
     assert (tmp_path / name).read_text() == text
 
 
+def test_every_table_is_printed_and_push_alone_is_the_default(process):
+    printed = tomllib.loads(process.log.read_text())["providers"]
+    assert printed == process.providers(*Simulators.ALL)
+    assert list(process.providers()) == ["android", "ios"]
+    assert tomllib.loads(process.providers_toml("mail")) == {"providers": {"mail": printed["mail"]}}
+    assert {name: " ".join(printed[name]) for name in Simulators.ALL[2:]} == {
+        "solapi": "type api_key api_secret sender pf_id webhook_secret url ca_file",
+        "nhn": "type app_key secret_key sender alimtalk_app_key alimtalk_secret_key sender_key "
+        "webhook_secret url ca_file",
+        "twilio": "type account_sid auth_token sender url ca_file",
+        "mail": "type username password sender host port ca_file",
+    }
+
+
 def test_the_client_steers_and_reads_another_process(process, credentials):
     request = apns_request(provider_token(credentials))
     settings = process.providers()["ios"]

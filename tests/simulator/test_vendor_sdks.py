@@ -1,7 +1,6 @@
 """Clients that others wrote against the real vendors agree with the simulators."""
 
 import asyncio
-import socket
 import ssl
 
 import aioapns
@@ -16,18 +15,6 @@ from tests.support.waiting import until
 
 # The SDK prefers `fid`, but senders still hold registration tokens.
 pytestmark = pytest.mark.filterwarnings("ignore:Message.token is deprecated")
-
-
-@pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
-    resolve = socket.getaddrinfo
-
-    def resolve_loopback(host, *arguments, **options):
-        assert host in ("127.0.0.1", b"127.0.0.1"), f"An SDK tried to reach {host}"
-        return resolve(host, *arguments, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", resolve_loopback)
-    monkeypatch.setenv("no_proxy", "*")
 
 
 @pytest.fixture

@@ -67,6 +67,7 @@ class Arrival:
     vendor: str | None = None
     delivered: bool | None = None
     """What a text vendor did with it in the end, even if it never answered; None if no result."""
+    result_at: float | None = None
 
 
 class Cause(StrEnum):
@@ -77,7 +78,7 @@ class Cause(StrEnum):
     UNANSWERED = "unanswered"
     CRASH = "crash"
     UNDELIVERED = "undelivered"
-    """The vendor accepted it, and failed to deliver it."""
+    """The vendor accepted it, and had since reported that it failed."""
 
 
 def arrivals_of(received):
@@ -87,8 +88,8 @@ def arrivals_of(received):
         n, kept_until = _READERS.get(push.vendor, _read_text)(push)
         if n is not None:
             took = (push.ended_at or push.at) - push.at
-            delivered = push.content and push.content.delivered
-            how = (_answered(push), kept_until, took, push.vendor, delivered)
+            result = (push.content.delivered, push.content.result_at) if push.content else ()
+            how = (_answered(push), kept_until, took, push.vendor, *result)
             arrivals.append(Arrival(n, push.token, push.at, *how))
     return _by_time(arrivals)
 
@@ -125,7 +126,7 @@ def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, cuts=(), set
         crash = next(
             (at for at in sorted(crashes)[::-1] if _cut_off(earlier, later, at, settle)), None
         )
-        if earlier.answered is Answered.ACCEPTED and earlier.delivered is False:
+        if earlier.answered is Answered.ACCEPTED and _failed_by(earlier, later.at):
             causes[Cause.UNDELIVERED] += 1
         elif earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
             causes[Cause.CRASH] += 1
@@ -295,6 +296,10 @@ def _repeats(arrivals):
         if delivery in latest:
             yield latest[delivery], arrival
         latest[delivery] = arrival
+
+
+def _failed_by(arrival, at):
+    return arrival.delivered is False and arrival.result_at <= at
 
 
 def _cut_off(earlier, later, crash, settle):

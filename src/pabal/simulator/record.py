@@ -47,6 +47,7 @@ class Content(Struct, gc=False):
     """The vendor set about delivering it, whether or not the sender heard so."""
     result: str | None = None
     """The vendor's final code."""
+    result_at: float | None = None
     delivered: bool | None = None
     """None while there is no result."""
     delivered_at: float | None = None

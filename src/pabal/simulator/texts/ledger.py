@@ -63,8 +63,11 @@ class Ledger:
 
     def _forget(self, oldest: int) -> None:
         gone = set(self.texts[:oldest])
+        horizon = self.texts[oldest - 1].created_at
         del self.texts[:oldest]
-        self._settled = [text for text in self._settled if text not in gone]
+        self._settled = [
+            text for text in self._settled if text.created_at >= horizon and text not in gone
+        ]
         for key in {key for text in gone for key in text.keys}:
             self._by_key[key] = [text for text in self._by_key[key] if text not in gone]
             if not self._by_key[key]:

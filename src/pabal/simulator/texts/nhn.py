@@ -45,6 +45,7 @@ GroupingKey = Annotated[str, Meta(max_length=100)]
 Query = Mapping[str, str]
 
 _JSON_TYPE = "application/json;charset=UTF-8"
+_ECHOED = ("recipientNo", "recipientSeq", "recipientGroupingKey")
 _FILTERS = ("requestId", "recipientGroupingKey", "senderGroupingKey", "recipientNo")
 
 
@@ -62,6 +63,7 @@ class Product(ABC):
     send_routes: ClassVar[tuple[str, ...]]
     time_format: ClassVar[str]
     """Of the dates in a query."""
+    longest_poll: ClassVar[int]
 
     def __init__(self, keep: int) -> None:
         self.ledger = Ledger(keep)
@@ -77,9 +79,9 @@ class Product(ABC):
     def look_up(self, route: str, query: Query) -> Response:
         """May raise what is `UNREADABLE`."""
 
-    @abstractmethod
     def hook(self, text: Text) -> dict[str, Any]:
-        """The product's own fields of a result's webhook."""
+        """What a result's webhook says beyond the text's facts, dates and code."""
+        return {}
 
     def identify(self, texts: list[Text], sender_grouping_key: str | None, now: float) -> None:
         request_id = f"{korean_time(now, '%Y%m%d%H%M%S')}{self.name[0]}{next(self._numbers):010x}"
@@ -99,9 +101,7 @@ class Product(ABC):
             if text.refusal is None:
                 self.ledger.add(text)
         return [
-            {name: text.facts[name] for name in ("recipientNo", "recipientSeq", _FILTERS[1])}
-            | _verdict(text.refusal)
-            for text in texts
+            {name: text.facts[name] for name in _ECHOED} | _verdict(text.refusal) for text in texts
         ]
 
     def search(self, query: Query) -> Sequence[Text]:
@@ -120,7 +120,7 @@ class Product(ABC):
         return texts
 
     def updated(self, query: Query) -> Sequence[Text]:
-        return self.ledger.settled(*self._span(query, "Update", DAY))
+        return self.ledger.settled(*self._span(query, "Update", self.longest_poll))
 
     def _span(self, query: Query, kind: str, longest: int) -> tuple[float, float]:
         """The end takes in the whole of its second, or minute."""

@@ -1,7 +1,7 @@
 """NHN Cloud AlimTalk v2.3."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
 
@@ -47,6 +47,7 @@ class AlimTalk(nhn.Product):
     codes = Codes(delivered="1000", network_fault="3006", no_subscriber="3019")
     send_routes = ("messages", "raw-messages", "auth/messages", "auth/raw-messages")
     time_format = "%Y-%m-%d %H:%M"
+    longest_poll = 31 * nhn.DAY
 
     def __init__(self, keep: int) -> None:
         super().__init__(keep)
@@ -71,21 +72,19 @@ class AlimTalk(nhn.Product):
     def look_up(self, route: str, query: nhn.Query) -> Response:
         match route.removeprefix("auth/").split("/"):
             case ["message-results"]:
-                results = nhn.page(self.updated(query), query, _result, "messages")
+                texts = _of_kind(self.updated(query), query.get("alimtalkMessageType"))
+                results = nhn.page(texts, query, _result, "messages")
                 return nhn.success(messages=results["messages"])
             case ["messages"]:
-                texts = self.search(query)
+                texts = _of_kind(self.search(query), _kind(route))
                 if status := query.get("messageStatus"):
                     texts = [text for text in texts if _status(text) == status]
                 rows = nhn.page(texts, query, _row, "messages")
                 return nhn.success(messageSearchResultResponse=rows)
             case ["messages", request_id, sequence]:
-                found = self.ledger.find(f"{request_id}/{sequence}")
+                found = _of_kind(self.ledger.find(f"{request_id}/{sequence}"), _kind(route))
                 return nhn.success(message=_row(found[0])) if found else nhn.failure("-4101")
         return nhn.NOT_FOUND
-
-    def hook(self, text: Text) -> dict[str, Any]:
-        return {"kakaoMessageType": "ALIMTALK_NORMAL"}
 
     def _answer(self, texts: list[Text], key: str | None, now: float) -> Response:
         if key:
@@ -109,7 +108,8 @@ def _check_request(route: str, send: _Send, template: str | None) -> str | None:
 
 def _text(route: str, send: _Send, recipient: _Recipient, template: str, now: float) -> Text:
     number = e164(recipient.recipient_no.replace("-", ""))
-    if route.endswith("raw-messages"):
+    is_raw = route.endswith("raw-messages")
+    if is_raw:
         text = recipient.content if korean.follows(template, recipient.content) else None
     else:
         text = korean.fill(template, recipient.template_parameter or {}, wrapped=False)
@@ -118,14 +118,25 @@ def _text(route: str, send: _Send, recipient: _Recipient, template: str, now: fl
     if not takes_texts(number):
         refusal: str | None = "-4019"
     elif text is None:
-        refusal = "-3004"
+        refusal = "-3010" if is_raw else "-3004"
     else:
         refusal = "-3048" if len(text) > MAX_CHARACTERS else None
     facts = {
         "recipientNo": recipient.recipient_no,
         "recipientGroupingKey": recipient.recipient_grouping_key,
+        "kakaoMessageType": f"ALIMTALK_{_kind(route)}",
     }
     return Text(number, content, json.encode(recipient).decode(), now, refusal, facts)
+
+
+def _kind(route: str) -> str:
+    return "AUTH" if route.startswith("auth/") else "NORMAL"
+
+
+def _of_kind(texts: Sequence[Text], kind: str | None) -> Sequence[Text]:
+    if kind is None:
+        return texts
+    return [text for text in texts if text.facts["kakaoMessageType"] == f"ALIMTALK_{kind}"]
 
 
 def _status(text: Text) -> str:

@@ -52,6 +52,7 @@ class Sms(nhn.Product):
     codes = Codes(delivered="1000", network_fault="2001", no_subscriber="3001")
     send_routes = tuple(_KINDS)
     time_format = "%Y-%m-%d %H:%M:%S"
+    longest_poll = nhn.DAY
 
     def read_send(
         self, route: str, request: Request, templates: Mapping[str, str], now: float

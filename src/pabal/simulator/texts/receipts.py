@@ -59,6 +59,7 @@ class Receipts:
             text.updated_at = now
             content.result = code
             if code is not None:
+                content.result_at = now
                 content.delivered = code == self._vendor.codes(text).delivered
             if content.delivered:
                 content.delivered_at = now

@@ -25,6 +25,8 @@ from pabal.simulator.texts.server import TextSimulator
 from pabal.simulator.texts.vendor import Batch, Codes, TextVendor
 from pabal.simulator.vendor import Session
 
+logger = logging.getLogger(__name__)
+
 SETTINGS = {
     "type": "smtp",
     "username": "pabal",
@@ -114,6 +116,11 @@ class _Conversation(smtp.SMTP):
         if self._doom is None:
             await super().push(status)
 
+    async def handle_exception(self, error: Exception) -> str:
+        if not isinstance(error, smtp.TLSSetupException):
+            logger.error("The mail simulator failed", exc_info=error)
+        return "451 4.3.0 Local error"
+
     def announce_stream_limit(self) -> None:
         """SMTP has no streams."""
 
@@ -128,7 +135,6 @@ class _Conversation(smtp.SMTP):
 
     def drop(self) -> None:
         self._doom = Fate.DROPPED
-        self._peers.discard(self)
         if self._socket is not None:
             self._socket.abort()
 
@@ -173,6 +179,7 @@ class _Conversation(smtp.SMTP):
                 self.silence()
             case faults.GoAwayAfterReading(processed=False):
                 self.go_away()
+                self._doom = Fate.UNPROCESSED
             case faults.DropAfterReading() | faults.ResetStream():
                 self.drop()
         fate = Fate.ABANDONED
