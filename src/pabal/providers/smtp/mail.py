@@ -1,0 +1,111 @@
+"""From a delivery to the bytes of an email. No I/O.
+
+The standard library's generator costs a millisecond a message. We need one fixed shape, in which
+all of a caller's text is base64: it cannot then hold a header, a boundary, a long line or a lone
+dot, and it passes through servers that know only ASCII.
+"""
+
+import re
+from base64 import b64encode, encodebytes
+from email.utils import formataddr, formatdate
+from typing import NamedTuple
+
+from pabal.domain.addresses import email_address
+from pabal.domain.messages import Content, Delivery, InvalidField
+
+LONGEST_SUBJECT = 998
+LONGEST_NAME = 100
+
+_NAME_AND_ADDRESS = re.compile(r'\s*(?:"(.*)"|([^<>]*?))\s*<([^<>]*)>\s*')
+_BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]+")
+_is_plain_subject = re.compile(r"(?!.*=\?)[ -~]{1,69}").fullmatch
+# Whole characters, few enough that "Subject: " and one encoded word fit in 76 columns.
+_SUBJECT_PIECES = re.compile(rb".{1,39}(?![\x80-\xbf])")
+
+_PART = b"Content-Type: text/%s; charset=utf-8\r\nContent-Transfer-Encoding: base64\r\n\r\n%s"
+_ALTERNATIVES = (
+    b'Content-Type: multipart/alternative; boundary="=_part"\r\n\r\n'
+    b"--=_part\r\n%s\r\n--=_part\r\n%s\r\n--=_part--\r\n"
+)
+
+
+class Mailbox(NamedTuple):
+    address: str
+    header: str
+
+
+def read_mailbox(setting: str, text: str) -> Mailbox:
+    """Reads `name@example.com` or `Name <name@example.com>`, or raises `ValueError`."""
+    named = _NAME_AND_ADDRESS.fullmatch(text)
+    name = (named[1] or named[2] or "") if named else ""
+    if not name.isprintable() or len(name) > LONGEST_NAME:
+        raise ValueError(f"{setting}: the name must be one line of up to {LONGEST_NAME} characters")
+    try:
+        address = email_address(named[3] if named else text)
+    except ValueError as error:
+        raise ValueError(f"{setting}: {error}") from None
+    return Mailbox(address, formataddr((name, address)))
+
+
+def check(address: str, content: Content) -> None:
+    try:
+        if email_address(address) != address:
+            raise ValueError("is not an email address in its plain spelling")
+    except ValueError as error:
+        raise InvalidField("to", str(error)) from None
+    if not content.body and not content.html:
+        raise InvalidField("body", "an email needs a body, or html")
+    if len(content.title or "") > LONGEST_SUBJECT:
+        raise InvalidField("title", f"a subject has at most {LONGEST_SUBJECT} characters")
+    for field, text in (("title", content.title), ("body", content.body), ("html", content.html)):
+        try:
+            (text or "").encode()
+        except UnicodeEncodeError as error:
+            half = ord(error.object[error.start])
+            raise InvalidField(field, f"U+{half:04X} is half of a character") from None
+
+
+class Letterhead:
+    """What all mail from one provider shares."""
+
+    def __init__(self, sender: str, reply_to: str | None) -> None:
+        self.address, header = read_mailbox("sender", sender)
+        self.domain = self.address.partition("@")[2]
+        self._headers = f"From: {header}\r\nMIME-Version: 1.0\r\nAuto-Submitted: auto-generated\r\n"
+        if reply_to is not None:
+            self._headers += f"Reply-To: {read_mailbox('reply_to', reply_to).header}\r\n"
+
+    def message_id(self, delivery: Delivery) -> str:
+        """The same at every attempt, so that a mailbox can drop a repeat."""
+        return f"{delivery.message.id}.{delivery.id:x}@{self.domain}"
+
+    def write(self, delivery: Delivery, now: float) -> bytes:
+        """Lines end in CRLF, and none starts with a dot. Raises `InvalidField` as `check` does."""
+        content = delivery.message.content
+        check(delivery.address, content)
+        headers = (
+            f"{self._headers}To: {delivery.address}\r\nDate: {formatdate(now, usegmt=True)}\r\n"
+            f"Message-ID: <{self.message_id(delivery)}>\r\n"
+        )
+        return headers.encode() + _subject(content.title or "") + _body(content)
+
+
+def _subject(title: str) -> bytes:
+    line = _BREAKS.sub(" ", title).strip()
+    if not line:
+        return b""
+    if _is_plain_subject(line):
+        return b"Subject: %s\r\n" % line.encode()
+    words = [b"=?utf-8?b?%s?=" % b64encode(p) for p in _SUBJECT_PIECES.findall(line.encode())]
+    return b"Subject: %s\r\n" % b"\r\n ".join(words)
+
+
+def _body(content: Content) -> bytes:
+    texts = ((b"plain", content.body), (b"html", content.html))
+    parts = tuple(_PART % (subtype, _encoded(text)) for subtype, text in texts if text)
+    return parts[0] if len(parts) == 1 else _ALTERNATIVES % parts
+
+
+def _encoded(text: str) -> bytes:
+    lines = text.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\n", b"\r\n")
+    return encodebytes(lines).replace(b"\n", b"\r\n")

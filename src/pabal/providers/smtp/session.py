@@ -1,0 +1,140 @@
+"""One connection to an SMTP server, which always knows how far a message has got."""
+
+import socket
+import ssl
+from asyncio import Transport
+from time import monotonic, time
+from typing import cast
+
+import aiosmtplib
+from aiosmtplib import SMTPException, SMTPResponseException, SMTPServerDisconnected
+
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.providers.http import exchange
+from pabal.providers.smtp import replies
+from pabal.providers.smtp.replies import Stage
+from pabal.providers.smtp.settings import SmtpSettings
+
+IDLE_LIMIT = 60.0
+"""A firewall may have silently forgotten a connection that has been quiet for longer."""
+FAULTS = (SMTPException, OSError, ValueError)
+
+_CLOSING = 421
+_DISCONNECTED = Outcome(Verdict.RETRY, "disconnected")
+_NOT_OFFERED = {
+    Stage.TLS: Outcome(Verdict.ACCOUNT, "starttls_not_offered"),
+    Stage.AUTH: Outcome(Verdict.ACCOUNT, "auth_not_offered"),
+}
+
+
+class Session:
+    """Opens with its first message.
+
+    Its coroutines raise `FAULTS`, and have no time limit. `close` it after cancelling one.
+    """
+
+    def __init__(self, settings: SmtpSettings, tls: ssl.SSLContext, our_name: str) -> None:
+        self.opened = False
+        self.hung_up = False
+        """The last fault says only that the server was done with this connection."""
+        self._stage = Stage.CONNECT
+        self._settings = settings
+        self._client = aiosmtplib.SMTP(
+            hostname=settings.host,
+            port=settings.port,
+            local_hostname=our_name,
+            use_tls=settings.security == "tls",
+            start_tls=False,
+            tls_context=tls,
+            timeout=None,
+        )
+        self._transport: Transport | None = None
+        self._in_transaction = False
+        self._used_at = monotonic()
+
+    def is_usable(self) -> bool:
+        return self._client.is_connected and monotonic() - self._used_at < IDLE_LIMIT
+
+    async def send(self, sender: str, recipient: str, mail: bytes, expires_at: float) -> bool:
+        """False if it expired on the way. No line of `mail` may start with a dot."""
+        if not self.opened:
+            await self._open()
+        self._stage = Stage.MAIL
+        self._used_at = monotonic()
+        if self._in_transaction:
+            await self._command("RSET", 2)
+        self._in_transaction = True
+        await self._command(f"MAIL FROM:<{sender}>", 2)
+        self._stage = Stage.RCPT
+        await self._command(f"RCPT TO:<{recipient}>", 2)
+        self._stage = Stage.DATA
+        await self._command("DATA", 3)
+        if time() >= expires_at:
+            self.close()
+            return False
+        # The library's own call would hide whether a failure came before the message or after.
+        protocol = self._client.protocol
+        if protocol is None:
+            raise SMTPServerDisconnected("closed before the message")
+        protocol.write(mail + b".\r\n")
+        self._stage = Stage.MESSAGE
+        _expect(await protocol.read_response(), 2)
+        self._in_transaction = False
+        return True
+
+    def failed(self, fault: Exception, proven: bool) -> Outcome:
+        """What the fault means. Closes the connection, unless only this message was refused."""
+        if isinstance(fault, SMTPResponseException):
+            self.hung_up = fault.code == _CLOSING and self._stage is Stage.MAIL
+            if not self.opened or fault.code == _CLOSING or not 400 <= fault.code < 600:
+                self.close()
+            return replies.classify(self._stage, fault.code, fault.message, proven)
+        self.close()
+        if self._stage is Stage.MESSAGE:
+            return exchange.TIMEOUT if isinstance(fault, TimeoutError) else exchange.CONNECTION_LOST
+        if isinstance(fault, TimeoutError):
+            return Outcome(Verdict.RETRY, f"{self._stage}_timeout")
+        self.hung_up = True
+        if type(fault) is SMTPException:
+            return _NOT_OFFERED.get(self._stage, _DISCONNECTED)
+        return _DISCONNECTED if self.opened else _never_opened(fault.__cause__ or fault)
+
+    async def quit(self) -> None:
+        await self._client.quit()
+
+    def close(self) -> None:
+        # A plain close would go on to write what is buffered, and wait for the server's TLS.
+        if self._transport:
+            self._transport.abort()
+            self._transport = None
+        self._client.close()
+
+    async def _open(self) -> None:
+        client, settings = self._client, self._settings
+        await client.connect()
+        self._transport = cast(Transport, client.transport)
+        await client.ehlo()
+        if settings.security == "starttls":
+            self._stage = Stage.TLS
+            await client.starttls()
+            await client.ehlo()
+        if settings.username and settings.password:
+            self._stage = Stage.AUTH
+            await client.login(settings.username, settings.password)
+        self.opened = True
+
+    async def _command(self, line: str, first_digit: int) -> None:
+        _expect(await self._client.execute_command(line.encode()), first_digit)
+
+
+def _expect(reply: aiosmtplib.SMTPResponse, first_digit: int) -> None:
+    if reply.code // 100 != first_digit:
+        raise SMTPResponseException(reply.code, reply.message)
+
+
+def _never_opened(cause: BaseException) -> Outcome:
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return exchange.UNTRUSTED
+    if isinstance(cause, ssl.SSLError):
+        return exchange.TLS_FAILED
+    return exchange.DNS_FAILED if isinstance(cause, socket.gaierror) else exchange.CONNECT_FAILED

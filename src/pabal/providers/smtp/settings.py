@@ -1,0 +1,63 @@
+"""An SMTP provider's settings."""
+
+import re
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from pabal.domain.messages import Channel
+from pabal.providers.http.origin import is_loopback
+from pabal.providers.smtp.mail import Letterhead
+from pabal.providers.vendor import VendorSettings
+
+_is_name = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII).fullmatch
+
+
+class SmtpSettings(VendorSettings, frozen=True, kw_only=True):
+    host: str
+    port: Annotated[int, Meta(ge=1, le=65535)] = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    username: str | None = None
+    password: str | None = None
+    sender: str
+    reply_to: str | None = None
+    ca_file: Path | None = None
+    connections: Annotated[int, Meta(ge=1, le=1000)] = 10
+    """For each lane, in each process."""
+
+    def __post_init__(self) -> None:
+        if not (_is_name(self.host) or _is_ip_address(self.host)):
+            raise ValueError("host must be a name or an IP address alone, as in smtp.example.com")
+        if self.security not in ("starttls", "tls", "none"):
+            raise ValueError("security must be starttls, tls or none")
+        if self.port == 465 and self.security != "tls":
+            raise ValueError('port 465 speaks TLS from the start: set security = "tls"')
+        if bool(self.username) != bool(self.password):
+            raise ValueError("username and password go together")
+        if self.security == "none" and self.password and not self._is_loopback():
+            raise ValueError(
+                "security must be starttls or tls, or the password would travel in the clear"
+            )
+        Letterhead(self.sender, self.reply_to)
+
+    def __repr__(self) -> str:
+        return f"SmtpSettings(host={self.host!r}, port={self.port}, ...)"
+
+    def __rich_repr__(self) -> list[tuple[str, object]]:
+        return [("host", self.host)]
+
+    def channels(self) -> tuple[Channel, ...]:
+        return ("email",)
+
+    def _is_loopback(self) -> bool:
+        return is_loopback(f"//[{self.host}]" if ":" in self.host else f"//{self.host}")
+
+
+def _is_ip_address(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,61 @@
+"""Sending to Twilio, and hearing back."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from time import monotonic, time
+
+from pabal.domain.messages import Channel, Content, Delivery, InvalidField
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.receipts import Awaited, Receipt
+from pabal.providers import credentials
+from pabal.providers.http import Transport
+from pabal.providers.twilio import answers
+from pabal.providers.twilio.polling import Poll
+from pabal.providers.twilio.request import Form
+from pabal.providers.twilio.settings import TwilioSettings
+from pabal.providers.twilio.webhook import Callbacks
+from pabal.providers.vendor import NotAuthentic, Vendor, Webhook
+
+_FORM = [b"content-type: application/x-www-form-urlencoded"]
+
+
+class Twilio(Vendor[TwilioSettings]):
+    settings_type = TwilioSettings
+    receipt_deadline = 72 * 3600.0
+
+    def __init__(self, name: str, settings: TwilioSettings, receipt_url: str | None) -> None:
+        super().__init__(name, settings, receipt_url)
+        credentials.check_ca_file(settings.ca_file)
+        self._callbacks = Callbacks(receipt_url, settings.auth_token) if receipt_url else None
+        self._form = Form(settings, self._callbacks.prefix if self._callbacks else None)
+        self._path = f"/2010-04-01/Accounts/{settings.account_sid}/Messages"
+        self._transport = Transport(settings.origin, settings.ca_file)
+        user = settings.api_key or settings.account_sid
+        password = settings.api_secret or settings.auth_token
+        self._transport.headers = [
+            b"authorization: Basic " + b64encode(f"{user}:{password}".encode()),
+            b"accept: application/json",
+        ]
+
+    def check(self, channel: Channel, address: str, content: Content) -> None:
+        self._form.text_for(address, content)
+
+    async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
+        deadline, expires_at = monotonic() + time_limit, delivery.message.expires_at
+        try:
+            body = self._form.fill(delivery, time())
+        except InvalidField as error:
+            return Outcome(Verdict.ELSEWHERE, f"invalid_{error.field}")
+        answer = await self._transport.post(f"{self._path}.json", body, deadline, expires_at, _FORM)
+        return answer if isinstance(answer, Outcome) else answers.classify(answer, time())
+
+    def read_webhook(self, webhook: Webhook) -> list[Receipt]:
+        if self._callbacks is None:
+            raise NotAuthentic
+        return self._callbacks.read(webhook)
+
+    async def poll(self, awaited: Sequence[Awaited], time_limit: float) -> list[Receipt]:
+        return await Poll(self._transport, self._path, awaited, monotonic() + time_limit).run()
+
+    async def close(self) -> None:
+        self._transport.close()

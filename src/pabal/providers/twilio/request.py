@@ -1,0 +1,68 @@
+"""From a delivery to a Twilio request. No I/O."""
+
+import re
+from urllib.parse import quote_plus, urlencode
+
+from pabal.domain import korean_text
+from pabal.domain.messages import Content, Delivery, InvalidField
+from pabal.domain.receipts import Ticket
+from pabal.providers.twilio.settings import TwilioSettings
+
+LONGEST_TEXT = 1600
+"""In UTF-16 units, so most emoji count 2."""
+LONGEST_VALIDITY = 36_000
+
+_KOREA = "+82"
+_is_e164 = re.compile(r"\+[1-9][0-9]{6,14}").fullmatch
+# Controls other than tabs and line breaks, and halves of a surrogate pair.
+_UNCARRIED = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Form:
+    """What all of one provider's requests share."""
+
+    def __init__(self, settings: TwilioSettings, callback_prefix: str | None) -> None:
+        self._sender = settings.sender
+        self._sender_is_a_name = any(map(str.isalpha, settings.sender or ""))
+        origin = {"From": settings.sender, "MessagingServiceSid": settings.messaging_service_sid}
+        self._origin = urlencode({name: value for name, value in origin.items() if value})
+        self._callback = callback_prefix and f"&StatusCallback={quote_plus(callback_prefix)}"
+
+    def text_for(self, number: str, content: Content) -> str:
+        """The title is the first line. Raises `InvalidField` unless it would all arrive intact."""
+        self._check_number(number)
+        if not content.body or content.body.isspace():
+            raise InvalidField("body", "is required in a text message")
+        title = korean_text.subject(content)
+        check_characters = korean_text.byte_length if number.startswith(_KOREA) else _check_unicode
+        check_characters("title", title or "")
+        check_characters("body", content.body)
+        text = f"{title}\n{content.body}" if title else content.body
+        if (length := len(text.encode("utf-16-le")) // 2) > LONGEST_TEXT:
+            counted = "characters with the title" if title else "characters"
+            raise InvalidField("body", f"is {length:,} {counted}; Twilio takes {LONGEST_TEXT:,}")
+        return text
+
+    def fill(self, delivery: Delivery, now: float) -> bytes:
+        """Raises `InvalidField` as `text_for` does."""
+        text = self.text_for(delivery.address, delivery.message.content)
+        validity = min(max(1, int(delivery.message.expires_at - now)), LONGEST_VALIDITY)
+        callback = f"{self._callback}{Ticket.of(delivery)}" if self._callback else ""
+        return (
+            f"{self._origin}&To=%2B{delivery.address[1:]}&Body={quote_plus(text)}"
+            f"&ValidityPeriod={validity}{callback}"
+        ).encode()
+
+    def _check_number(self, number: str) -> None:
+        if not _is_e164(number):
+            raise InvalidField("to", "is not a phone number in E.164")
+        if number == self._sender:
+            raise InvalidField("to", "is the sender's own number, which Twilio refuses")
+        if self._sender_is_a_name and number.startswith(_KOREA):
+            raise InvalidField("to", "is in Korea, where a sender must be a number and not a name")
+
+
+def _check_unicode(field: str, text: str) -> None:
+    if found := _UNCARRIED.search(text):
+        reason = f"contains U+{ord(found[0]):04X}, which a text message cannot carry"
+        raise InvalidField(field, reason)

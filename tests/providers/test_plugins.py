@@ -1,0 +1,128 @@
+import asyncio
+import json
+import re
+import subprocess
+import sys
+import time
+import tomllib
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from pabal.domain import ids
+from pabal.domain.messages import Content, InvalidField, Message
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.providers.plugins import GROUP, vendor_type, vendor_type_names
+
+PAGE = Path(__file__).parents[2] / "docs" / "custom-providers.md"
+CODE, PROJECT, SETTINGS = re.findall(r"```\w+\n(.*?)```", PAGE.read_text(), re.DOTALL)
+ENTRY_POINTS = tomllib.loads(PROJECT)["project"]["entry-points"][GROUP]
+BUILT_IN = ["solapi", "nhn", "twilio", "smtp"]
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Lays a package out as an installer would: by default, the one in the manual."""
+
+    def lay_out(code=CODE, entry_points=ENTRY_POINTS, package="acme_sms"):
+        (tmp_path / f"{package}.py").write_text(code)
+        info = tmp_path / f"{package}-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
+        lines = [f"{name} = {target}" for name, target in entry_points.items()]
+        (info / "entry_points.txt").write_text("\n".join([f"[{GROUP}]", *lines]))
+        monkeypatch.syspath_prepend(tmp_path)
+
+    yield lay_out
+    sys.modules.pop("acme_sms", None)
+
+
+@pytest.fixture
+async def acme():
+    """The example's vendor: its address, and the texts that it took."""
+    texts = []
+
+    async def serve(reader, writer):
+        head = await reader.readuntil(b"\r\n\r\n")
+        body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+        allowed = head.startswith(b"POST /texts ") and b"Bearer s3cret\r\n" in head
+        if allowed:
+            texts.append(json.loads(body))
+        status = b"202 Accepted" if allowed else b"401 Unauthorized"
+        writer.write(b"HTTP/1.1 %s\r\nConnection: close\r\nContent-Length: 0\r\n\r\n" % status)
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", texts
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome"),
+    [({}, Outcome(Verdict.SENT)), ({"token": "old"}, Outcome(Verdict.ACCOUNT, "http_401"))],
+)
+async def test_the_manuals_example_sends(install, acme, change, outcome):
+    install()
+    url, texts = acme
+    table = tomllib.loads(SETTINGS)["providers"]["backup"] | {"url": url} | change
+    adapter = vendor_type(table.pop("type"))
+    vendor = adapter("backup", msgspec.convert(table, adapter.settings_type), None)
+    number, content, message_id = "+821012345678", Content(body="안녕"), ids.message_id(1, 1)
+    message = Message(
+        1, message_id, "shop", "sms", "bulk", "phone", number, content, time.time() + 600
+    )
+
+    vendor.check("sms", number, content)
+    with pytest.raises(InvalidField):
+        vendor.check("sms", number, Content(body="a" * 71))
+    assert await vendor.send(message.delivery_to("sms", number), 30) == outcome
+    await vendor.close()
+    assert texts == ([] if change else [{"to": number, "text": "안녕"}])
+    assert vendor_type_names() == [*BUILT_IN, "acme"]
+
+
+def test_each_built_in_type_is_found_and_no_other():
+    assert [vendor_type(name).__name__.lower() for name in BUILT_IN] == BUILT_IN
+    assert vendor_type("fax") is None
+
+
+def test_a_type_is_imported_only_when_asked_for():
+    program = (
+        "import sys; from pabal.providers.plugins import *; vendor_type_names();"
+        "vendor_type('twilio'); assert not {'aiosmtplib', 'pabal.providers.nhn'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("import acme_sdk", "ModuleNotFoundError: No module named 'acme_sdk'"),
+        ("def (", "SyntaxError"),
+        ("", "has no attribute 'Acme'"),
+        ("Acme = 3", "not a subclass"),
+        ("class Acme: ...", "not a subclass"),
+        (CODE.replace("def send", "def post"), "must define send"),
+        (CODE.replace("settings_type", "kind"), "must set settings_type"),
+        (CODE.replace("def channels", "def kinds"), "must define channels"),
+    ],
+    ids=range(8),
+)
+def test_a_broken_plug_in_is_named_with_the_cause_and_harms_no_other(install, code, cause):
+    install(code)
+    with pytest.raises(ValueError, match=f"provider type acme .*{cause}"):
+        vendor_type("acme")
+    assert vendor_type("smtp")
+
+
+def test_a_plug_in_cannot_replace_a_built_in_type(install):
+    install(entry_points={"twilio": "acme_sms:Acme"})
+    assert vendor_type("twilio").__module__.startswith("pabal.")
+    assert vendor_type_names() == BUILT_IN
+
+
+def test_two_plug_ins_cannot_share_a_name(install):
+    install()
+    install(entry_points={"acme": "rival:Acme"}, package="rival")
+    with pytest.raises(ValueError, match="claimed by acme_sms:Acme and rival:Acme"):
+        vendor_type("acme")
