@@ -1,0 +1,68 @@
+"""What a Korean text message can hold. Carriers count and carry bytes of EUC-KR."""
+
+import re
+from typing import Literal
+from unicodedata import name
+
+from pabal.domain.messages import Content, InvalidField
+
+SMS_BYTES = 90
+LMS_BYTES = 2000
+SUBJECT_BYTES = 40
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_BREAK = re.compile(r"[\t\n\r]")
+
+
+def byte_length(field: str, text: str) -> int:
+    """Raises `InvalidField`, naming the first character that a text message cannot carry."""
+    length = _length(text)
+    if length is None:
+        culprit = next(character for character in text if _length(character) is None)
+        raise _refused(field, culprit, "a Korean text message (EUC-KR)")
+    return length
+
+
+def kind_of(content: Content) -> Literal["SMS", "LMS"]:
+    """The cheaper kind that carries all of the content. Raises `InvalidField` if neither does."""
+    if not content.body or content.body.isspace():
+        raise InvalidField("body", "is required in a text message")
+    length = _within("body", content.body, LMS_BYTES, "a long text message")
+    title = subject(content)
+    if title is None:
+        return "SMS" if length <= SMS_BYTES else "LMS"
+    if found := _BREAK.search(title):
+        raise _refused("title", found[0], "a subject")
+    _within("title", title, SUBJECT_BYTES, "a subject")
+    return "LMS"
+
+
+def subject(content: Content) -> str | None:
+    return content.title if content.title and not content.title.isspace() else None
+
+
+def _length(text: str) -> int | None:
+    if _CONTROL.search(text):
+        return None
+    if text.isascii():
+        return len(text)
+    try:
+        length = len(text.encode("euc_kr"))
+    except UnicodeEncodeError:
+        return None
+    # The codec does not fail on a syllable that EUC-KR lacks, such as 똠: it spells it in 8 bytes.
+    return length if length == 2 * len(text) - len(text.encode("ascii", "ignore")) else None
+
+
+def _within(field: str, text: str, limit: int, holder: str) -> int:
+    length = byte_length(field, text)
+    if length > limit:
+        reason = f"is {length:,} bytes in EUC-KR, where Hangul counts 2; {holder} holds {limit:,}"
+        raise InvalidField(field, reason)
+    return length
+
+
+def _refused(field: str, character: str, holder: str) -> InvalidField:
+    shown = character if character.isprintable() else name(character, "unprintable").lower()
+    reason = f"contains U+{ord(character):04X} ({shown}), which {holder} cannot carry"
+    return InvalidField(field, reason)

@@ -1,0 +1,158 @@
+"""Lets sends that are in flight together share a vendor's batch call."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Hashable
+from time import monotonic, time
+from typing import Generic, TypeVar
+
+from msgspec import Raw, Struct
+
+from pabal.domain.messages import Delivery
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.providers.http import Response, Transport
+from pabal.providers.http.exchange import EXPIRED
+
+logger = logging.getLogger(__name__)
+
+LINGER = 0.01
+MAX_MEMBERS = 1000
+MAX_BYTES = 900_000
+
+_ONE_MAY_BE_TO_BLAME = {Verdict.PERMANENT, Verdict.DEAD, Verdict.OPT_OUT, Verdict.ELSEWHERE}
+_NOT_SINGLED_OUT = Outcome(Verdict.RETRY, "batch_refused", retry_after=0, recipient_only=True)
+_BROKEN = Outcome(Verdict.UNKNOWN, "adapter_error")
+
+Shared = TypeVar("Shared", bound=Hashable)
+
+
+class Member(Struct):
+    ticket: str
+    delivery: Delivery
+    entry: Raw
+    """Its part of the request, as JSON."""
+    result: asyncio.Future[Outcome]
+
+    def end(self, outcome: Outcome) -> None:
+        if not self.result.done():
+            self.result.set_result(outcome)
+
+
+class Batch(Struct):
+    members: list[Member]
+    deadline: float
+    size: int = 0
+
+    def entries(self) -> list[Raw]:
+        return [member.entry for member in self.members]
+
+    def post(
+        self, transport: Transport, path: str, body: bytes, headers: list[bytes] | None = None
+    ) -> Awaitable[Response | Outcome]:
+        """Ends as `EXPIRED`, with nothing written, if any member expires or is cancelled first."""
+        expires_at = min(member.delivery.message.expires_at for member in self.members)
+        return transport.post(path, body, self.deadline, expires_at, headers, self._is_intact)
+
+    def _is_intact(self) -> bool:
+        return not any(member.result.done() for member in self.members)
+
+
+class Gatherer(Generic[Shared]):
+    """Gathers sends that have the same `shared` part, and hands each batch to `call`.
+
+    `call` makes one request, and returns an outcome for each member or one for the request as a
+    whole. A request refused as a whole was not acted on, so its halves are tried apart until the
+    member at fault stands alone. Nothing that may have been accepted is ever sent again.
+    """
+
+    def __init__(self, call: Callable[[Shared, Batch], Awaitable[Outcome | list[Outcome]]]) -> None:
+        self._call = call
+        self._open: dict[Hashable, tuple[Shared, Batch]] = {}
+        self._departure: asyncio.Handle | None = None
+        self._in_flight: set[asyncio.Task[None]] = set()
+
+    def send(
+        self, shared: Shared, ticket: str, delivery: Delivery, entry: bytes, time_limit: float
+    ) -> asyncio.Future[Outcome]:
+        """Cancelling the future keeps the delivery out of any request that has yet to leave."""
+        loop = asyncio.get_running_loop()
+        deadline = monotonic() + time_limit
+        # Like goes with like, so that a short time limit cuts off nobody else.
+        key = shared, round(time_limit, 1)
+        if key not in self._open:
+            self._open[key] = shared, Batch([], deadline)
+        batch = self._open[key][1]
+        member = Member(ticket, delivery, Raw(entry), loop.create_future())
+        batch.members.append(member)
+        batch.deadline = min(batch.deadline, deadline)
+        batch.size += len(entry)
+        if len(batch.members) >= MAX_MEMBERS or batch.size >= MAX_BYTES:
+            self._start(*self._open.pop(key))
+        elif self._departure is None and any(not task.done() for task in self._in_flight):
+            self._departure = loop.call_later(LINGER, self._depart)
+        elif self._departure is None:
+            self._departure = loop.call_soon(self._depart)
+        return member.result
+
+    async def close(self) -> None:
+        """Waits for every send to end. Close the transport first, and they end at once."""
+        self._depart()
+        while self._in_flight:
+            await asyncio.wait(self._in_flight)
+
+    def _depart(self) -> None:
+        if self._departure:
+            self._departure.cancel()
+            self._departure = None
+        for shared, batch in self._open.values():
+            self._start(shared, batch)
+        self._open.clear()
+
+    def _start(self, shared: Shared, batch: Batch) -> None:
+        task = asyncio.create_task(self._carry(shared, batch))
+        self._in_flight.add(task)
+        task.add_done_callback(self._in_flight.discard)
+
+    async def _carry(self, shared: Shared, batch: Batch) -> None:
+        began = monotonic()
+        members = batch.members = _still_wanted(batch.members)
+        if not members:
+            return
+        try:
+            answer = await self._call(shared, batch)
+        except Exception:
+            logger.exception("a batch call failed inside its adapter")
+            answer = _BROKEN
+        if isinstance(answer, Outcome):
+            if parts := _next_tries(batch, answer, monotonic() - began):
+                for part in parts:
+                    self._start(shared, Batch(part, batch.deadline))
+                return
+            answer = [_NOT_SINGLED_OUT if _blames_one_of(members, answer) else answer] * len(
+                members
+            )
+        for member, outcome in zip(members, answer, strict=True):
+            member.end(outcome)
+
+
+def _still_wanted(members: list[Member]) -> list[Member]:
+    now = time()
+    for member in members:
+        if member.delivery.message.expires_at <= now:
+            member.end(EXPIRED)
+    return [member for member in members if not member.result.done()]
+
+
+def _blames_one_of(members: list[Member], answer: Outcome) -> bool:
+    return len(members) > 1 and answer.verdict in _ONE_MAY_BE_TO_BLAME
+
+
+def _next_tries(batch: Batch, answer: Outcome, took: float) -> list[list[Member]]:
+    members, time_left = batch.members, batch.deadline - monotonic()
+    if answer is EXPIRED and time_left > 0:
+        return [members]
+    # A request that ran out of time would turn a sure refusal into a doubt.
+    if _blames_one_of(members, answer) and time_left > 2 * took:
+        half = len(members) // 2
+        return [members[:half], members[half:]]
+    return []

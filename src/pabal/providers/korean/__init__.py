@@ -1,0 +1,1 @@
+"""What the Korean vendors of SMS and AlimTalk have in common."""

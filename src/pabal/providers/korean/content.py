@@ -1,0 +1,41 @@
+"""Whom the Korean vendors reach, and what an AlimTalk needs. No I/O."""
+
+import re
+
+from pabal.domain.messages import Channel, Content, InvalidField
+from pabal.domain.outcomes import Outcome, Verdict
+
+_MOBILE = "1[016789][0-9]{7,8}"
+_is_mobile = re.compile(rf"\+82{_MOBILE}").fullmatch
+# Some fixed lines, internet phones and 050 relay numbers take text messages too.
+_takes_text = re.compile(rf"\+82(?:{_MOBILE}|[2-7][0-9]{{7,10}})").fullmatch
+
+
+def national_number(channel: Channel, address: str) -> str:
+    """From E.164. Raises `InvalidField` for a number that the channel does not reach."""
+    if channel == "alimtalk":
+        if not _is_mobile(address):
+            raise InvalidField("to", "must be a Korean mobile number to get an AlimTalk")
+    elif not _takes_text(address):
+        raise InvalidField("to", "must be a Korean subscriber's number for this provider")
+    return f"0{address[3:]}"
+
+
+def alimtalk_parts(provider: str, content: Content, limit: int) -> tuple[str, dict[str, str]]:
+    """The provider's id for the template, and the variables. Raises `InvalidField`."""
+    alimtalk = content.alimtalk
+    if alimtalk is None or not alimtalk.templates.get(provider):
+        raise InvalidField("template", f"has no AlimTalk template id for provider {provider}")
+    if (length := len(content.body or "")) > limit:
+        raise InvalidField("body", f"is {length:,} characters; an AlimTalk holds {limit:,}")
+    variables = alimtalk.variables
+    for name, value in variables.items():
+        # The vendor fills in the template, and might fill in such a value as well.
+        if "#{" in value and any(f"#{{{other}}}" in value for other in variables):
+            raise InvalidField("template", f"the value of {name} names a variable")
+    return alimtalk.templates[provider], variables
+
+
+def unfit(error: InvalidField | UnicodeError) -> Outcome:
+    """For a delivery that `check` would have refused."""
+    return Outcome(Verdict.ELSEWHERE, f"unfit_{getattr(error, 'field', 'body')}")

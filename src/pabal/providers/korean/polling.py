@@ -1,0 +1,122 @@
+"""Finding many receipts in few calls.
+
+A vendor can list all that was sent in a few seconds, or one request's messages. The first is
+cheap when most of those messages are awaited, and the second for stragglers. So we read the wide
+listing while that has cost fewer calls than the narrow ones would, and then ask for the rest.
+"""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from time import monotonic
+from typing import NamedTuple
+
+from pabal.domain.receipts import Awaited, Receipt, Result
+from pabal.providers.vendor import Unreadable
+
+logger = logging.getLogger(__name__)
+
+SLOT = 5
+"""The seconds of sending that one wide listing covers."""
+PAGE_SIZE = 500
+"""Rows hold the text, and this many of the longest still fit in one answer."""
+CALLS_AT_ONCE = 8
+
+
+class Row(NamedTuple):
+    """One message in a listing."""
+
+    ticket: object
+    vendor_id: str
+    receipt: Receipt | None
+    """None while it is on its way."""
+
+
+class Page(NamedTuple):
+    rows: list[Row]
+    next_cursor: str | None
+
+
+class Listings(ABC):
+    """A vendor's searches. A query is a path with its parameters."""
+
+    @abstractmethod
+    def slot(self, awaited: Awaited) -> Hashable:
+        """The same for all that one wide listing covers."""
+
+    @abstractmethod
+    def wide(self, slot: list[Awaited]) -> str | None: ...
+
+    @abstractmethod
+    def narrow(self, awaited: Awaited) -> list[str]: ...
+
+    @abstractmethod
+    async def read(self, query: str, cursor: str | None, deadline: float) -> Page:
+        """Raises `Unreadable`."""
+
+
+class Poll:
+    """One round of look-ups. It stops at the first failure: the vendor may be asking for rest."""
+
+    def __init__(self, listings: Listings, awaited: Sequence[Awaited], time_limit: float) -> None:
+        self._listings = listings
+        self._deadline = monotonic() + time_limit
+        self._awaited = {str(one.ticket): one for one in awaited}
+        self._unseen = set(self._awaited)
+        self._found: dict[str, Receipt] = {}
+        self._turns = asyncio.Semaphore(CALLS_AT_ONCE)
+
+    async def run(self, provider: str) -> list[Receipt]:
+        slots: dict[Hashable, set[str]] = defaultdict(set)
+        for ticket, one in self._awaited.items():
+            slots[self._listings.slot(one)].add(ticket)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for tickets in slots.values():
+                    group.create_task(self._search_slot(tickets, group))
+        except* Unreadable as failures:
+            code = str(failures.exceptions[0])
+            logger.warning("could not poll receipts", extra={"provider": provider, "code": code})
+        return list(self._found.values())
+
+    async def _search_slot(self, tickets: set[str], group: asyncio.TaskGroup) -> None:
+        narrow_calls = len(self._narrow_queries(tickets))
+        wide = self._listings.wide([self._awaited[ticket] for ticket in tickets])
+        if wide and narrow_calls > 1:
+            await self._search(wide, tickets, max_pages=narrow_calls - 1)
+        for query, wanted in self._narrow_queries(tickets).items():
+            group.create_task(self._search(query, wanted, max_pages=20))
+
+    def _narrow_queries(self, tickets: set[str]) -> dict[str, set[str]]:
+        queries: dict[str, set[str]] = defaultdict(set)
+        for ticket in tickets & self._unseen:
+            for query in self._listings.narrow(self._awaited[ticket]):
+                queries[query].add(ticket)
+        return queries
+
+    async def _search(self, query: str, tickets: set[str], max_pages: int) -> None:
+        cursor = None
+        async with self._turns:
+            for _ in range(max_pages):
+                if tickets.isdisjoint(self._unseen) or monotonic() >= self._deadline:
+                    return
+                rows, cursor = await self._listings.read(query, cursor, self._deadline)
+                for row in rows:
+                    self._note(row)
+                if cursor is None:
+                    return
+
+    def _note(self, row: Row) -> None:
+        ticket, receipt = row.ticket, row.receipt
+        if not isinstance(ticket, str) or ticket not in self._awaited:
+            return
+        # Attempts share a ticket. An earlier one's failure says nothing of the one that is awaited.
+        if receipt and receipt.result is Result.DELIVERED:
+            self._found[ticket] = receipt
+        elif self._awaited[ticket].vendor_id not in (None, row.vendor_id):
+            return
+        elif receipt:
+            self._found.setdefault(ticket, receipt)
+        self._unseen.discard(ticket)

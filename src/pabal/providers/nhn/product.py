@@ -1,0 +1,88 @@
+"""What NHN Cloud's two products do alike."""
+
+from abc import ABC, abstractmethod
+from time import time
+from typing import ClassVar, NamedTuple
+from urllib.parse import quote
+
+from msgspec.json import encode
+
+from pabal.domain.messages import Content, Delivery, InvalidField
+from pabal.domain.outcomes import Outcome
+from pabal.domain.receipts import Ticket
+from pabal.providers.gathering import Batch, Gatherer
+from pabal.providers.http import Transport
+from pabal.providers.korean.content import unfit
+from pabal.providers.korean.reading import Json
+from pabal.providers.nhn import answers, reports
+from pabal.providers.nhn.codes import Codes
+from pabal.providers.nhn.settings import NhnSettings
+
+
+class Common(NamedTuple):
+    """What all the recipients of one request must have in common."""
+
+    kind: str
+    fields: tuple[tuple[str, str | None], ...]
+    alone: str | None = None
+    """The ticket of a delivery that must not share its request."""
+
+
+class Product(ABC):
+    origin: ClassVar[str]
+    paths: ClassVar[dict[str, str]]
+    """For each kind of message, with `{}` for the app key. It serves to send and to search."""
+    codes: ClassVar[Codes]
+    time_format: ClassVar[str]
+
+    def __init__(self, name: str, settings: NhnSettings, app_key: str, secret_key: str) -> None:
+        self._name = name
+        self._settings = settings
+        self._paths = {kind: path.format(quote(app_key, "")) for kind, path in self.paths.items()}
+        self._transport = Transport(settings.url or self.origin, settings.ca_file)
+        self._transport.headers = [
+            f"x-secret-key: {secret_key}".encode(),
+            b"content-type: application/json;charset=UTF-8",
+            b"expect:",
+        ]
+        self._gatherer = Gatherer(self._call)
+        self.search = reports.Search(self._transport, self._paths, self.codes, self.time_format)
+
+    @abstractmethod
+    def parts(self, address: str, content: Content) -> tuple[Common, Json]:
+        """What is said once in a request, and what for each recipient. Raises `InvalidField`."""
+
+    async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
+        return await self._join(delivery, time_limit, alone=False)
+
+    async def close(self) -> None:
+        self._transport.close()
+        await self._gatherer.close()
+
+    async def _join(self, delivery: Delivery, time_limit: float, alone: bool) -> Outcome:
+        ticket = str(Ticket.of(delivery))
+        try:
+            common, recipient = self.parts(delivery.address, delivery.message.content)
+            entry = encode(recipient | {"recipientGroupingKey": ticket})
+        except (InvalidField, UnicodeError) as error:
+            return unfit(error)
+        if alone:
+            common = common._replace(alone=ticket)
+        return await self._gatherer.send(common, ticket, delivery, entry, time_limit)
+
+    def _headers(self, batch: Batch) -> list[bytes]:
+        return []
+
+    async def _call(self, common: Common, batch: Batch) -> Outcome | list[Outcome]:
+        slot = reports.slot_at(time())
+        body = {**dict(common.fields), "senderGroupingKey": slot, "recipientList": batch.entries()}
+        path = self._paths[common.kind]
+        answer = await batch.post(self._transport, path, encode(body), self._headers(batch))
+        if isinstance(answer, Outcome):
+            return answer
+        return answers.classify(
+            answer,
+            self.codes,
+            [member.ticket for member in batch.members],
+            lambda request_id: str(reports.Reference(request_id, common.kind, slot)),
+        )

@@ -1,0 +1,133 @@
+"""NHN Cloud's reports, pushed and polled."""
+
+from datetime import datetime, timedelta, timezone
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlencode
+
+from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
+from pabal.providers.http import Transport
+from pabal.providers.korean import polling, reading
+from pabal.providers.korean.reading import Json, code_of, dig, id_of, objects
+from pabal.providers.nhn import answers, codes
+from pabal.providers.vendor import Unreadable
+
+_KOREAN_TIME = timezone(timedelta(hours=9))
+_CLOCK_SLACK = 900
+
+
+class Reference(NamedTuple):
+    """Where to look for a message. As text it is an outcome's `vendor_id`."""
+
+    request_id: str
+    kind: str
+    slot: str
+    """Its `senderGroupingKey`, which all requests of the same few seconds share."""
+
+    @classmethod
+    def parse(cls, vendor_id: str | None) -> Self | None:
+        parts = (vendor_id or "").split(":")
+        return cls(*parts) if len(parts) == 3 else None
+
+    def __str__(self) -> str:
+        return ":".join(self)
+
+
+def slot_at(now: float) -> str:
+    return f"pabal-{int(now // polling.SLOT)}"
+
+
+def read_webhook(body: bytes) -> list[Receipt]:
+    event = reading.document(body)
+    if not isinstance(event, dict):
+        raise Unreadable("the body is not a JSON object")
+    if event.get("event") != "MESSAGE_RESULT_UPDATE":
+        return []
+    if not isinstance(event.get("hooks"), list):
+        raise Unreadable("the event has no list of hooks")
+    product = event.get("productName")
+    from_kakao = isinstance(product, str) and "talk" in product.lower()
+    receipts = (
+        _receipt(hook, codes.ALIMTALK if from_kakao or "kakaoMessageType" in hook else codes.SMS)
+        for hook in objects(event["hooks"])
+    )
+    return list(filter(None, receipts))
+
+
+def _receipt(row: Json, table: codes.Codes) -> Receipt | None:
+    status = str(row.get("msgStatus", row.get("messageStatus")))
+    code = code_of(row.get("resultCode"))
+    by_status = codes.ENDED_UNTRIED.get(status)
+    if status in codes.ON_ITS_WAY or not (code or by_status):
+        return None
+    ticket = Ticket.parse(answers.grouping_key(row))
+    if ticket is None:
+        return None
+    result = table.results.get(code or "") or by_status or Result.FAILED
+    carrier = codes.CARRIERS.get(code_of(row.get("telecomCode")) or "")
+    return Receipt(ticket, result, code or f"status_{status}", carrier)
+
+
+class Search(polling.Listings):
+    """One product's list of what was sent. Unlike its list of results, it shows our tickets."""
+
+    def __init__(
+        self, transport: Transport, paths: dict[str, str], table: codes.Codes, time_format: str
+    ) -> None:
+        """`paths` has a path for each kind of message."""
+        self._transport = transport
+        self._paths = paths
+        self._table = table
+        self._time_format = time_format
+
+    def slot(self, awaited: Awaited) -> tuple[str, str] | None:
+        reference = self._reference(awaited)
+        return (reference.kind, reference.slot) if reference else None
+
+    def wide(self, slot: list[Awaited]) -> str | None:
+        reference, sent_at = self._reference(slot[0]), slot[0].sent_at
+        if reference is None:
+            return None
+        period = self._between(sent_at, sent_at)
+        return self._query(reference.kind, senderGroupingKey=reference.slot, **period)
+
+    def narrow(self, awaited: Awaited) -> list[str]:
+        if reference := self._reference(awaited):
+            return [self._query(reference.kind, requestId=reference.request_id)]
+        return self.by_ticket(str(awaited.ticket), awaited.sent_at, awaited.sent_at)
+
+    def by_ticket(self, ticket: str, earliest: float, latest: float) -> list[str]:
+        period = self._between(earliest, latest)
+        return [self._query(kind, recipientGroupingKey=ticket, **period) for kind in self._paths]
+
+    async def read(self, query: str, cursor: str | None, deadline: float) -> polling.Page:
+        number = int(cursor or 1)
+        page = reading.page_of(await self._transport.get(f"{query}&pageNum={number}", deadline))
+        if not answers.succeeded(page):
+            raise Unreadable(code_of(dig(page, "header", "resultCode")) or "no_header")
+        kind = next(kind for kind, path in self._paths.items() if query.startswith(f"{path}?"))
+        rows = [self._row(row, kind) for row in _rows_in(page)]
+        return polling.Page(rows, str(number + 1) if len(rows) >= polling.PAGE_SIZE else None)
+
+    def _row(self, row: Json, kind: str) -> polling.Row:
+        slot = id_of(row.get("senderGroupingKey"))
+        reference = Reference(id_of(row.get("requestId")), kind, slot)
+        return polling.Row(answers.grouping_key(row), str(reference), _receipt(row, self._table))
+
+    def _reference(self, awaited: Awaited) -> Reference | None:
+        reference = Reference.parse(awaited.vendor_id)
+        return reference if reference and reference.kind in self._paths else None
+
+    def _between(self, earliest: float, latest: float) -> dict[str, str]:
+        start, end = (
+            datetime.fromtimestamp(moment, _KOREAN_TIME).strftime(self._time_format)
+            for moment in (earliest - _CLOCK_SLACK, latest + _CLOCK_SLACK)
+        )
+        return {"startRequestDate": start, "endRequestDate": end}
+
+    def _query(self, kind: str, **filters: str) -> str:
+        return f"{self._paths[kind]}?{urlencode({**filters, 'pageSize': polling.PAGE_SIZE})}"
+
+
+def _rows_in(page: Any) -> list[Json]:
+    texts = dig(page, "body", "data")
+    return objects(texts or dig(page, "messageSearchResultResponse", "messages"))

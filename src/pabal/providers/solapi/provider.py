@@ -1,0 +1,104 @@
+"""Sending through Solapi."""
+
+from collections.abc import Sequence
+from hashlib import sha1
+
+from msgspec.json import encode
+
+from pabal.domain import korean_text
+from pabal.domain.messages import Channel, Content, Delivery, InvalidField
+from pabal.domain.outcomes import Outcome
+from pabal.domain.receipts import Awaited, Receipt, Ticket
+from pabal.providers import credentials
+from pabal.providers.gathering import Batch, Gatherer
+from pabal.providers.http import Transport
+from pabal.providers.korean import reading
+from pabal.providers.korean.content import alimtalk_parts, national_number, unfit
+from pabal.providers.korean.polling import Poll
+from pabal.providers.korean.reading import Json
+from pabal.providers.korean.settings import sender_digits
+from pabal.providers.solapi import answers, reports
+from pabal.providers.solapi.settings import SolapiSettings
+from pabal.providers.solapi.signing import signed_headers
+from pabal.providers.vendor import Vendor, Webhook
+
+ORIGIN = "https://api.solapi.com"
+_SEND = "/messages/v4/send-many/detail"
+
+
+class Solapi(Vendor[SolapiSettings]):
+    settings_type = SolapiSettings
+    # Solapi states none. It uses the same carriers as NHN Cloud, which waits 80 hours for them.
+    receipt_deadline = 81 * 3600.0
+
+    def __init__(self, name: str, settings: SolapiSettings, receipt_url: str | None) -> None:
+        super().__init__(name, settings, receipt_url)
+        credentials.check_ca_file(settings.ca_file)
+        self._sender = sender_digits(settings.sender)
+        secret = settings.webhook_secret
+        self._webhook_proof = secret and sha1(secret.encode()).hexdigest()
+        self._transport = Transport(settings.url or ORIGIN, settings.ca_file)
+        self._transport.headers = [b"content-type: application/json", b"expect:"]
+        self._gatherer = Gatherer(self._post)
+
+    def check(self, channel: Channel, address: str, content: Content) -> None:
+        self._message(channel, address, content)
+
+    async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
+        ticket = str(Ticket.of(delivery))
+        try:
+            fields = self._message(
+                delivery.message.channel, delivery.address, delivery.message.content
+            )
+            entry = encode(fields | {"customFields": {answers.TICKET_FIELD: ticket}})
+        except (InvalidField, UnicodeError) as error:
+            return unfit(error)
+        return await self._gatherer.send(_SEND, ticket, delivery, entry, time_limit)
+
+    def read_webhook(self, webhook: Webhook) -> list[Receipt]:
+        proof = webhook.headers.get("x-solapi-secret", "")
+        reading.authenticate(proof.lower(), self._webhook_proof)
+        return reports.read_webhook(webhook.body)
+
+    async def poll(self, awaited: Sequence[Awaited], time_limit: float) -> list[Receipt]:
+        listings = reports.MessageList(self.settings, self._transport)
+        return await Poll(listings, awaited, time_limit).run(self.name)
+
+    async def close(self) -> None:
+        self._transport.close()
+        await self._gatherer.close()
+
+    def _message(self, channel: Channel, address: str, content: Content) -> Json:
+        to = national_number(channel, address)
+        message: Json = {"to": to, "from": self._sender, "autoTypeDetect": False}
+        if channel == "alimtalk":
+            return message | {"type": "ATA", "kakaoOptions": self._kakao_options(content)}
+        message["type"] = korean_text.kind_of(content)
+        message["text"] = content.body
+        if subject := korean_text.subject(content):
+            message["subject"] = subject
+        return message
+
+    def _kakao_options(self, content: Content) -> Json:
+        if self.settings.pf_id is None:
+            raise InvalidField("template", f"needs a pf_id in provider {self.name}'s settings")
+        template, variables = alimtalk_parts(self.name, content, self.settings.alimtalk_limit)
+        return {
+            "pfId": self.settings.pf_id,
+            "templateId": template,
+            "variables": {f"#{{{name}}}": value for name, value in variables.items()},
+            "disableSms": True,  # Or Solapi would fall back to a text message, as well as we do.
+        }
+
+    async def _post(self, path: str, batch: Batch) -> Outcome | list[Outcome]:
+        # By default Solapi drops a request's second message to one number, and lists no ids.
+        body = {"messages": batch.entries(), "allowDuplicates": True, "showMessageList": True}
+        headers = signed_headers(self.settings)
+        answer = await batch.post(self._transport, path, encode(body), headers)
+        if isinstance(answer, Outcome):
+            return answer
+        numbers = {m.ticket: national_number("sms", m.delivery.address) for m in batch.members}
+        outcomes = answers.classify(answer, numbers)
+        if isinstance(outcomes, Outcome):
+            return outcomes
+        return [outcomes.get(member.ticket, reading.MISSING) for member in batch.members]

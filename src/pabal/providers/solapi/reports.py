@@ -1,0 +1,80 @@
+"""Solapi's reports, pushed and polled."""
+
+from urllib.parse import urlencode
+
+from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
+from pabal.providers.http import Transport
+from pabal.providers.korean import polling, reading
+from pabal.providers.korean.reading import Json, code_of, dig, objects
+from pabal.providers.solapi import answers, codes
+from pabal.providers.solapi.settings import SolapiSettings
+from pabal.providers.solapi.signing import iso_time, signed_headers
+from pabal.providers.vendor import Unreadable
+
+
+def read_webhook(body: bytes) -> list[Receipt]:
+    items = reading.document(body)
+    if not isinstance(items, list):
+        raise Unreadable("the body is not a JSON array")
+    reports = [item.get("data", item) for item in objects(items)]
+    receipts = filter(None, map(_receipt, objects(reports)))
+    # A 1xxx was told in the answer to its request, and a later attempt may have gone through.
+    return [receipt for receipt in receipts if not str(receipt.code).startswith("1")]
+
+
+def _receipt(report: Json) -> Receipt | None:
+    code = code_of(report.get("statusCode"))
+    if code is None or code in codes.ON_ITS_WAY or not code.isdigit():
+        return None
+    ticket = Ticket.parse(answers.ticket_in(report))
+    if ticket is None:
+        return None
+    network, name = code_of(report.get("networkCode")), report.get("networkName")
+    carrier = codes.CARRIERS.get(network or "")
+    if carrier is None and isinstance(name, str):
+        carrier = codes.CARRIERS.get(name.replace(" ", "").upper())
+    return Receipt(ticket, codes.RESULTS.get(code, Result.FAILED), code, carrier)
+
+
+class MessageList(polling.Listings):
+    """Listed by time, or by group: Solapi makes a group of each request."""
+
+    def __init__(self, settings: SolapiSettings, transport: Transport) -> None:
+        self._settings = settings
+        self._transport = transport
+
+    def slot(self, awaited: Awaited) -> float:
+        return awaited.sent_at // polling.SLOT
+
+    def wide(self, slot: list[Awaited]) -> str:
+        times = [one.sent_at for one in slot]
+        return _query(**_between(min(times) - 2, max(times) + 2))
+
+    def narrow(self, awaited: Awaited) -> list[str]:
+        if awaited.vendor_id:
+            return [_query(groupId=awaited.vendor_id.partition(":")[0])]
+        period = _between(awaited.sent_at - 900, awaited.sent_at + 900)
+        return [_query(to=awaited.address.replace("+82", "0"), **period)]
+
+    async def read(self, query: str, cursor: str | None, deadline: float) -> polling.Page:
+        path = f"{query}&{urlencode({'startKey': cursor})}" if cursor else query
+        answer = await self._transport.get(path, deadline, signed_headers(self._settings))
+        page = reading.page_of(answer)
+        messages, next_key = dig(page, "messageList"), dig(page, "nextKey")
+        if not isinstance(messages, dict):
+            raise Unreadable("no_message_list")
+        rows = [
+            polling.Row(
+                answers.ticket_in(row), answers.vendor_id(row.get("groupId"), row), _receipt(row)
+            )
+            for row in objects(list(messages.values()))
+        ]
+        return polling.Page(rows, next_key if next_key and isinstance(next_key, str) else None)
+
+
+def _between(start: float, end: float) -> dict[str, str]:
+    return {"dateType": "CREATED", "startDate": iso_time(start), "endDate": iso_time(end)}
+
+
+def _query(**filters: str) -> str:
+    return f"/messages/v4/list?{urlencode({**filters, 'limit': polling.PAGE_SIZE})}"
