@@ -10,7 +10,7 @@ import msgspec
 
 from pabal.domain import ids
 from pabal.domain.messages import Content, Message
-from pabal.providers.registry import PROVIDER_TYPES
+from pabal.providers.registry import PUSH_TYPES
 
 LONG = 30
 """A time limit that no healthy call reaches."""
@@ -31,7 +31,7 @@ def delivery(content=HELLO, *, lane="realtime", address=None, expires_at=None):
 
 def provider_from(table):
     table = dict(table)
-    settings, adapter = PROVIDER_TYPES[table.pop("type")]
+    settings, adapter = PUSH_TYPES[table.pop("type")]
     return adapter(msgspec.convert(table, settings, dec_hook=lambda _, value: Path(value)))
 
 

@@ -34,7 +34,7 @@ class ParallelConsumer:
         ordering: "key" runs the records of one key and partition one after another; a record with
             no key is unordered. "partition" and "unordered" are what they say.
         concurrency: Attempts at once; a batch is one. 100 by default, 16 for a plain function.
-        topic_concurrency: A further cap for each topic.
+        topic_concurrency: A further cap for each topic, or such caps by topic.
         time_limit: Seconds after which an attempt is cancelled and counts as failed. A thread
             cannot be cancelled: it is reported, keeps its key and its slot until it returns, and
             its own outcome stands.
@@ -65,7 +65,7 @@ class ParallelConsumer:
         *,
         ordering: Ordering = "key",
         concurrency: int | None = None,
-        topic_concurrency: int | None = None,
+        topic_concurrency: int | Mapping[str, int] | None = None,
         time_limit: float | None = None,
         retry: Retry | None = None,
         dead_letters: str | None = None,
@@ -84,12 +84,14 @@ class ParallelConsumer:
             raise ValueError("dead_letters must not be one of the topics that are read")
         if any(function is not None and is_async(function) for function in (decode, key)):
             raise TypeError("decode and key must not be async: await in the handler instead")
+        if not isinstance(topic_concurrency, Mapping | None):
+            topic_concurrency = dict.fromkeys(topics, topic_concurrency)
         default_concurrency = 100 if is_async(handler) else 16
         self._options = Options(
             handler=handler,
             ordering=ordering,
             concurrency=default_concurrency if concurrency is None else concurrency,
-            topic_concurrency=topic_concurrency,
+            topic_concurrency=topic_concurrency or {},
             time_limit=time_limit,
             retry=Retry() if retry is None else retry,
             dead_letters=dead_letters,

@@ -1,7 +1,7 @@
 """The consumer's options, checked when they are made."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -109,7 +109,7 @@ class Options:
     handler: Callable[[Any], Any]
     ordering: Ordering
     concurrency: int
-    topic_concurrency: int | None
+    topic_concurrency: Mapping[str, int]
     time_limit: float | None
     retry: Retry
     dead_letters: str | None
@@ -131,8 +131,9 @@ class Options:
             raise ValueError('key= needs ordering="key"')
         if self.dead_letters == "":
             raise ValueError("dead_letters must be the name of a topic")
-        for name in ("concurrency", "topic_concurrency"):
-            require_count(name, getattr(self, name))
+        require_count("concurrency", self.concurrency)
+        for cap in self.topic_concurrency.values():
+            require_count("topic_concurrency", cap)
         for name in ("time_limit", "rate", "stuck_after"):
             _require_amount(name, getattr(self, name))
         _require_amount("drain_time", self.drain_time, zero=True)

@@ -20,6 +20,7 @@ class Record(Generic[Value]):
 
     `value` is what `decode=` made of the bytes; a tombstone's is None and is never decoded.
     `attempt` starts at 1, and starts again when the partition is assigned anew.
+    `note` is the handler's own: it starts as None, and is kept from one attempt to the next.
     """
 
     # The underscored fields belong to the engine.
@@ -33,6 +34,7 @@ class Record(Generic[Value]):
         "_work",
         "attempt",
         "key",
+        "note",
         "offset",
         "value",
     )
@@ -44,6 +46,7 @@ class Record(Generic[Value]):
         self.key: bytes | None = key
         self.value: Value = value
         self.attempt: int = 0
+        self.note: Any = None
         self._message = message
         self._work = work
         self._arrived = arrived
@@ -80,6 +83,14 @@ class Record(Generic[Value]):
         """
         work = self._work
         return monotonic() < work.lease.valid_until and not work.lost
+
+    @property
+    def draining(self) -> bool:
+        """The consumer is stopping, or giving this partition up, and waits for this attempt.
+
+        A handler that is only waiting can raise `RetryAfter`, and leave it to the next owner.
+        """
+        return not self._work.open
 
     async def wait_owned(self) -> None:
         """Return once `owned` holds. If the partition is lost, the handler is cancelled instead."""

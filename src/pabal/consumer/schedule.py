@@ -19,7 +19,7 @@ class Schedule:
         self.running = 0  # attempts; a batch is one
         self.done = 0  # records, dead letters included
         self._options = options
-        self._topic_cap = options.topic_concurrency
+        self._topic_caps = options.topic_concurrency
         self._running_by_topic: Counter[str] = Counter()  # kept only under a cap
         self._batch_size = options.batch.size if options.batch else 1
         self._batch_wait = options.batch.wait if options.batch else 0.0
@@ -58,9 +58,9 @@ class Schedule:
             if self._batch_wait and not self._is_ripe(work, now):
                 passed += 1
                 continue
-            if self._topic_cap is not None:
+            if self._topic_caps:
                 topic = work.partition.topic
-                if self._running_by_topic[topic] >= self._topic_cap:
+                if self._running_by_topic[topic] >= self._topic_caps.get(topic, math.inf):
                     passed += 1
                     continue
                 self._running_by_topic[topic] += 1
@@ -73,7 +73,7 @@ class Schedule:
         work = record._work
         self.running -= 1
         self.done += 1
-        if self._topic_cap is not None:
+        if self._topic_caps:
             self._running_by_topic[work.partition.topic] -= 1
         work.finish(record)
         if work not in self._enlisted:
@@ -83,7 +83,7 @@ class Schedule:
         """End any attempt; see `PartitionWork.settle`. A late result counts for nothing."""
         work = batch[0]._work
         self.running -= 1
-        if self._topic_cap is not None:
+        if self._topic_caps:
             self._running_by_topic[work.partition.topic] -= 1
         if not work.lost:
             self.done += len(batch) - len(again)
@@ -100,9 +100,9 @@ class Schedule:
             if work.open and work.ready and (not self._batch_wait or self._is_ripe(work, now)):
                 topic = work.partition.topic
                 wanted[topic] = wanted.get(topic, 0) + math.ceil(work.ready / self._batch_size)
-        if (cap := self._topic_cap) is not None:
-            busy = self._running_by_topic
-            wanted = {topic: min(count, cap - busy[topic]) for topic, count in wanted.items()}
+        for topic in wanted.keys() & self._topic_caps.keys():
+            room = self._topic_caps[topic] - self._running_by_topic[topic]
+            wanted[topic] = min(wanted[topic], room)
         return max(0, min(sum(wanted.values()), self._options.concurrency - self.running))
 
     def release_due(self, now: float) -> float:
