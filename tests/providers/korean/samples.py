@@ -1,10 +1,12 @@
 """Deliveries and settings for the Korean vendors' tests."""
 
+import asyncio
 import itertools
 import time
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from pabal.domain import ids
 from pabal.domain.messages import AlimTalk, Content, Message
@@ -59,3 +61,11 @@ def awaited(sent, vendor_id, sent_at=None):
         address=sent.address,
         sent_at=sent_at or time.time(),
     )
+
+
+def send_all(adapter, deliveries, time_limit=LONG):
+    return asyncio.gather(*(adapter.send(one, time_limit) for one in deliveries))
+
+
+def only(*routes):
+    return pytest.mark.parametrize("route", routes)

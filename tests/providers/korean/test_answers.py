@@ -55,7 +55,7 @@ def from_nhn(codes, header, rows=None, status=200, tickets="a", **data):
 )
 def test_a_failure_inside_solapis_200_is_a_failure(code, verdict):
     outcomes = from_solapi([row("a", "2000")], [row("b", code)], "ab")
-    assert outcomes == {"a": Outcome(Verdict.SENT, None, "G1:M1"), "b": Outcome(verdict, code)}
+    assert outcomes == {"a": Outcome(Verdict.SENT, None, "M1:G1"), "b": Outcome(verdict, code)}
 
 
 @pytest.mark.parametrize("code", ["1026", "3043"])

@@ -7,8 +7,8 @@ from pabal.domain.outcomes import Outcome, Verdict
 
 _MOBILE = "1[016789][0-9]{7,8}"
 _is_mobile = re.compile(rf"\+82{_MOBILE}").fullmatch
-# Some fixed lines, internet phones and 050 relay numbers take text messages too.
-_takes_text = re.compile(rf"\+82(?:{_MOBILE}|[2-7][0-9]{{7,10}})").fullmatch
+# A 050 number stands in for a mobile one, to keep it private, and passes text messages on.
+_takes_text = re.compile(rf"\+82(?:{_MOBILE}|50[0-9]{{8,9}})").fullmatch
 
 
 def national_number(channel: Channel, address: str) -> str:
@@ -17,7 +17,7 @@ def national_number(channel: Channel, address: str) -> str:
         if not _is_mobile(address):
             raise InvalidField("to", "must be a Korean mobile number to get an AlimTalk")
     elif not _takes_text(address):
-        raise InvalidField("to", "must be a Korean subscriber's number for this provider")
+        raise InvalidField("to", "must be a Korean mobile or 050 number for this provider")
     return f"0{address[3:]}"
 
 

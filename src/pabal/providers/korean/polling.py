@@ -23,6 +23,7 @@ SLOT = 5
 PAGE_SIZE = 500
 """Rows hold the text, and this many of the longest still fit in one answer."""
 CALLS_AT_ONCE = 8
+MAX_NARROW_PAGES = 20
 
 
 class Row(NamedTuple):
@@ -30,6 +31,7 @@ class Row(NamedTuple):
 
     ticket: object
     vendor_id: str
+    """What comes before its first colon tells this attempt from the delivery's others."""
     receipt: Receipt | None
     """None while it is on its way."""
 
@@ -37,6 +39,12 @@ class Row(NamedTuple):
 class Page(NamedTuple):
     rows: list[Row]
     next_cursor: str | None
+
+
+def period_of(slot: list[Awaited]) -> tuple[float, float]:
+    """When the vendor took these. A send with no answer began well before it was given up."""
+    times = [one.sent_at for one in slot]
+    return min(times) - (2 if slot[0].vendor_id else 60), max(times) + 2
 
 
 class Listings(ABC):
@@ -47,7 +55,7 @@ class Listings(ABC):
         """The same for all that one wide listing covers."""
 
     @abstractmethod
-    def wide(self, slot: list[Awaited]) -> str | None: ...
+    def wide(self, slot: list[Awaited]) -> list[str]: ...
 
     @abstractmethod
     def narrow(self, awaited: Awaited) -> list[str]: ...
@@ -71,7 +79,7 @@ class Poll:
     async def run(self, provider: str) -> list[Receipt]:
         slots: dict[Hashable, set[str]] = defaultdict(set)
         for ticket, one in self._awaited.items():
-            slots[self._listings.slot(one)].add(ticket)
+            slots[self._listings.slot(one), one.vendor_id is None].add(ticket)
         try:
             async with asyncio.TaskGroup() as group:
                 for tickets in slots.values():
@@ -82,12 +90,14 @@ class Poll:
         return list(self._found.values())
 
     async def _search_slot(self, tickets: set[str], group: asyncio.TaskGroup) -> None:
-        narrow_calls = len(self._narrow_queries(tickets))
-        wide = self._listings.wide([self._awaited[ticket] for ticket in tickets])
-        if wide and narrow_calls > 1:
-            await self._search(wide, tickets, max_pages=narrow_calls - 1)
+        slot = [self._awaited[ticket] for ticket in tickets]
+        wide = self._listings.wide(slot)
+        pages_each = (len(self._narrow_queries(tickets)) - 1) // len(wide)
+        read_out = [await self._search(query, tickets, pages_each) for query in wide]
+        if all(read_out) and slot[0].vendor_id is None:
+            return  # The rest may never have arrived, and would cost a call each at every poll.
         for query, wanted in self._narrow_queries(tickets).items():
-            group.create_task(self._search(query, wanted, max_pages=20))
+            group.create_task(self._search(query, wanted, MAX_NARROW_PAGES))
 
     def _narrow_queries(self, tickets: set[str]) -> dict[str, set[str]]:
         queries: dict[str, set[str]] = defaultdict(set)
@@ -96,26 +106,29 @@ class Poll:
                 queries[query].add(ticket)
         return queries
 
-    async def _search(self, query: str, tickets: set[str], max_pages: int) -> None:
+    async def _search(self, query: str, tickets: set[str], max_pages: int) -> bool:
+        """Whether the listing was read to its end."""
         cursor = None
         async with self._turns:
             for _ in range(max_pages):
                 if tickets.isdisjoint(self._unseen) or monotonic() >= self._deadline:
-                    return
+                    break
                 rows, cursor = await self._listings.read(query, cursor, self._deadline)
                 for row in rows:
                     self._note(row)
                 if cursor is None:
-                    return
+                    return True
+        return False
 
     def _note(self, row: Row) -> None:
         ticket, receipt = row.ticket, row.receipt
         if not isinstance(ticket, str) or ticket not in self._awaited:
             return
         # Attempts share a ticket. An earlier one's failure says nothing of the one that is awaited.
+        attempt = self._awaited[ticket].vendor_id
         if receipt and receipt.result is Result.DELIVERED:
             self._found[ticket] = receipt
-        elif self._awaited[ticket].vendor_id not in (None, row.vendor_id):
+        elif attempt and attempt.partition(":")[0] != row.vendor_id.partition(":")[0]:
             return
         elif receipt:
             self._found.setdefault(ticket, receipt)

@@ -79,16 +79,16 @@ class Search(polling.Listings):
         self._table = table
         self._time_format = time_format
 
-    def slot(self, awaited: Awaited) -> tuple[str, str] | None:
+    def slot(self, awaited: Awaited) -> tuple[str, str]:
         reference = self._reference(awaited)
-        return (reference.kind, reference.slot) if reference else None
+        return (reference.kind, reference.slot) if reference else ("", slot_at(awaited.sent_at))
 
-    def wide(self, slot: list[Awaited]) -> str | None:
-        reference, sent_at = self._reference(slot[0]), slot[0].sent_at
-        if reference is None:
-            return None
-        period = self._between(sent_at, sent_at)
-        return self._query(reference.kind, senderGroupingKey=reference.slot, **period)
+    def wide(self, slot: list[Awaited]) -> list[str]:
+        start, end = polling.period_of(slot)
+        if reference := self._reference(slot[0]):
+            period = self._between(start - _CLOCK_SLACK, end + _CLOCK_SLACK)
+            return [self._query(reference.kind, senderGroupingKey=reference.slot, **period)]
+        return [self._query(kind, **self._between(start, end)) for kind in self._paths]
 
     def narrow(self, awaited: Awaited) -> list[str]:
         if reference := self._reference(awaited):
@@ -96,7 +96,7 @@ class Search(polling.Listings):
         return self.by_ticket(str(awaited.ticket), awaited.sent_at, awaited.sent_at)
 
     def by_ticket(self, ticket: str, earliest: float, latest: float) -> list[str]:
-        period = self._between(earliest, latest)
+        period = self._between(earliest - _CLOCK_SLACK, latest + _CLOCK_SLACK)
         return [self._query(kind, recipientGroupingKey=ticket, **period) for kind in self._paths]
 
     async def read(self, query: str, cursor: str | None, deadline: float) -> polling.Page:
@@ -120,7 +120,7 @@ class Search(polling.Listings):
     def _between(self, earliest: float, latest: float) -> dict[str, str]:
         start, end = (
             datetime.fromtimestamp(moment, _KOREAN_TIME).strftime(self._time_format)
-            for moment in (earliest - _CLOCK_SLACK, latest + _CLOCK_SLACK)
+            for moment in (earliest, latest)
         )
         return {"startRequestDate": start, "endRequestDate": end}
 

@@ -38,7 +38,7 @@ def ticket_in(row: Json) -> object:
 
 
 def vendor_id(group: object, row: Json) -> str:
-    return f"{id_of(group)}:{id_of(row.get('messageId'))}"
+    return f"{id_of(row.get('messageId'))}:{id_of(group)}"
 
 
 def _outcome(row: Json, group: object) -> Outcome:
@@ -47,7 +47,8 @@ def _outcome(row: Json, group: object) -> Outcome:
         return reading.MISSING
     verdict = codes.VERDICTS.get(code, Verdict.ELSEWHERE)
     if verdict is Verdict.SENT:
-        return Outcome(verdict, None, vendor_id(group, row) if id_of(group) else None)
+        named = id_of(group) and id_of(row.get("messageId"))
+        return Outcome(verdict, None, vendor_id(group, row) if named else None)
     return Outcome(verdict, code, recipient_only=code in codes.RECIPIENT_ONLY)
 
 

@@ -46,13 +46,12 @@ class MessageList(polling.Listings):
     def slot(self, awaited: Awaited) -> float:
         return awaited.sent_at // polling.SLOT
 
-    def wide(self, slot: list[Awaited]) -> str:
-        times = [one.sent_at for one in slot]
-        return _query(**_between(min(times) - 2, max(times) + 2))
+    def wide(self, slot: list[Awaited]) -> list[str]:
+        return [_query(**_between(*polling.period_of(slot)))]
 
     def narrow(self, awaited: Awaited) -> list[str]:
         if awaited.vendor_id:
-            return [_query(groupId=awaited.vendor_id.partition(":")[0])]
+            return [_query(groupId=awaited.vendor_id.rpartition(":")[2])]
         period = _between(awaited.sent_at - 900, awaited.sent_at + 900)
         return [_query(to=awaited.address.replace("+82", "0"), **period)]
 
