@@ -1,3 +1,3 @@
 """What a process can be told to do: serve the API, or run a stage."""
 
-ROLES = ("api", "resolve", "send", "retry", "history")
+ROLES = ("api", "resolve", "send", "retry", "receipts", "fallback", "history")

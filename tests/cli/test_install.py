@@ -46,7 +46,8 @@ def test_a_wheel_with_only_its_declared_dependencies_runs_demo_and_serve(tmp_pat
 
     with running([pabal, "demo"], tmp_path, "Ctrl-C", PABAL_LISTEN="127.0.0.1:0") as shown:
         fates = re.findall(r"(?m)^[0-9a-f]{32}  (\w+)", shown)
-        assert fates == ["sent", "sent", "failed", "suppressed"]
+        assert fates == ["sent", "sent", "failed", "delivered", "delivered"]
+        assert re.search(r"solapi: retry 1024 .*\n.* nhn: sent", shown)
         [curl] = re.findall(r"(?m)^curl .*", shown)
         answer = subprocess.run(curl, shell=True, capture_output=True, text=True).stdout
         assert re.fullmatch(r'\{"ids":\["[0-9a-f]{32}"\]\}', answer)

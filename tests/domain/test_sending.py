@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pabal.domain.endings import STATUS_AND_REASON, Ending
+from pabal.domain.endings import Ending
 from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.sending import Blame, RetryPolicy, Wait, decide
@@ -64,8 +64,11 @@ def test_a_retry_obeys_the_vendor_and_comes_before_the_expiry(demanded, jitter, 
 
 
 def test_every_ending_fits_a_mark_and_every_bad_one_has_a_reason():
-    assert all(1 <= ending <= 9 for ending in Ending)
-    assert [ending for ending in Ending if STATUS_AND_REASON[ending][1] is None] == [Ending.SENT]
+    assert all(1 <= ending.mark <= 9 for ending in Ending)
+    assert [ending for ending in Ending if ending.reason is None] == [
+        Ending.SENT,
+        Ending.HANDED_OVER,
+    ]
 
 
 BAD_TOKEN = Outcome(Verdict.DEAD, "BadDeviceToken", doubtful=True)

@@ -7,13 +7,14 @@ from tests.support.site import BACK_ENDS, open_site_on
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=BACK_ENDS)
 async def running_site(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    async with open_site_on(request.param, request, folder, lane="time_limit = 3") as site:
+    options = {"lane": "time_limit = 3", "providers": request.module.PROVIDERS, "window": 4}
+    async with open_site_on(request.param, request, folder, **options) as site:
         yield site
 
 
 @pytest.fixture
 def site(running_site):
-    """One site for a whole module, with healthy vendors."""
+    """One site for a whole module, which names its `PROVIDERS`. They start each test healthy."""
     for vendor in running_site.vendors.vendors.values():
         vendor.heal()
     return running_site

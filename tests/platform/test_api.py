@@ -8,10 +8,11 @@ import pytest
 
 from pabal.api.endpoints import MAX_BODY_BYTES
 from pabal.domain import ids
-from tests.support.site import apns_token, fcm_token, push
+from tests.support.site import PUSH, apns_token, fcm_token, push
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
+PROVIDERS = PUSH
 
 TOKEN = {"fcm": "token-of-refused-requests"}
 

@@ -7,9 +7,10 @@ from itertools import pairwise
 import pytest
 
 from pabal.simulator import faults
-from tests.support.site import apns_token, fcm_token, push
+from tests.support.site import PUSH, apns_token, fcm_token, push
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
+PROVIDERS = PUSH
 
 
 def fate(message):

@@ -54,7 +54,7 @@ async def test_long_and_strange_text_is_kept_as_it_is(store):
 
 
 async def test_users_who_share_a_digest_never_get_each_others_devices(store, monkeypatch):
-    monkeypatch.setattr(devices, "_user_digest", lambda app, user: 1)
+    monkeypatch.setattr(devices, "digest", lambda app, user: 1)
     await store.devices.register(*ANN, "fcm", "a", NOW)
     await store.devices.register(*BOB, "fcm", "b", NOW)
 

@@ -1,6 +1,7 @@
 """An installation of Pabal as an operator has it: a settings file and real `pabal` processes."""
 
 import asyncio
+import itertools
 import json
 import secrets
 import signal
@@ -13,13 +14,17 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from pabal.backends import open_store
 from pabal.settings import load_settings
-from pabal.simulator import Simulators
+from pabal.simulator import Simulators, faults
+from pabal.simulator.simulators import as_toml
 from tests.support.services import free_port
 from tests.support.waiting import until
 
 BACK_ENDS = ["embedded", "cluster"]
 PABAL = [sys.executable, "-m", "pabal"]
+PUSH = {"android": {}, "ios": {}}
 QUICK_RETRIES = """
+[receipts]
+window = {window}
 [lanes.realtime]
 first_delay = 0.05
 max_delay = 0.5
@@ -31,7 +36,7 @@ max_delay = 0.5
 """
 
 
-def cluster_toml(kafka, redis_url, postgres_url, prefix=None, partitions=1):
+def cluster_toml(kafka, redis_url, postgres_url, partitions=1):
     return f"""
 [kafka]
 "bootstrap.servers" = "{kafka}"
@@ -40,7 +45,7 @@ url = "{redis_url}"
 [database]
 url = "{postgres_url}"
 [topics]
-prefix = "{prefix or f"test-{secrets.token_hex(4)}"}"
+prefix = "test-{secrets.token_hex(4)}"
 partitions = {partitions}
 """
 
@@ -49,6 +54,19 @@ def push(to, n=None, **fields):
     """A request to one recipient. Checkers know it by `n`."""
     data = {} if n is None else {"data": {"n": str(n)}}
     return {"channel": "push", "to": [to], "title": "Order", "body": "On its way", **data, **fields}
+
+
+def text(to, n=0, **fields):
+    to = {"phone": to} if isinstance(to, str) else to
+    return {"channel": "sms", "to": [to], "body": f"인증번호 [n={n}]", **fields}
+
+
+_subscribers = itertools.count(1)
+
+
+def phone(carrier="skt"):
+    """A new number. The simulators tell its carrier by the last digit."""
+    return f"+82102{next(_subscribers):06}{ {'skt': 0, 'kt': 5, 'lgu': 8}[carrier] }"
 
 
 def apns_token():
@@ -60,7 +78,7 @@ def fcm_token():
 
 
 class Site:
-    def __init__(self, folder, vendors, toml):
+    def __init__(self, folder, vendors, toml, providers):
         self.folder = folder
         self.vendors = vendors
         self.config = folder / "pabal.toml"
@@ -68,7 +86,12 @@ class Site:
         self.url = f"http://127.0.0.1:{free_port()}"
         self.http = httpx.AsyncClient(base_url=self.url, timeout=60, trust_env=False)
         self.process = None
-        self.config.write_text(f'listen = "{self.url[7:]}"\n{toml}\n{vendors.providers_toml()}')
+        tables = vendors.providers(*providers)
+        tables = as_toml({name: tables[name] | keys for name, keys in providers.items()})
+        addresses = f'listen = "{self.url[7:]}"\npublic_url = "{self.url}"'
+        self.config.write_text(f"{addresses}\n{toml}\n{tables}")
+        for name in providers.keys() & {"solapi", "nhn"}:
+            vendors.vendors[name].inject(faults.Webhook(f"{self.url}/receipts/{name}"))
 
     @property
     def settings(self):
@@ -128,10 +151,22 @@ class Site:
         vendors = self.vendors.vendors.values()
         return [push for vendor in vendors for push in vendor.received if push.token == token]
 
-    async def metric(self, name):
-        """The sum over its labels."""
+    async def metric(self, name, **labels):
+        """The sum over its other labels."""
         families = text_string_to_metric_families((await self.http.get("/metrics")).text)
-        return sum(s.value for family in families for s in family.samples if s.name == name)
+        samples = [s for family in families for s in family.samples if s.name == name]
+        return sum(s.value for s in samples if labels.items() <= s.labels.items())
+
+    async def follows(self, channel, weights):
+        """Waits until the senders have these weights."""
+
+        async def in_force():
+            name = "pabal_route_weight"
+            return {
+                p: await self.metric(name, channel=channel, provider=p) for p in weights
+            } == weights
+
+        await until(in_force)
 
     async def reaches(self, metric, least):
         return await self.metric(metric) >= least
@@ -147,10 +182,15 @@ class Site:
 
 
 @asynccontextmanager
-async def open_site(folder, toml="", lane="", start=True):
-    """With an admin key on its client, and retries quick enough for a test."""
+async def open_site(folder, toml="", lane="", start=True, providers=PUSH, window=60):
+    """With an admin key on its client, and retries quick enough for a test.
+
+    `providers` names the simulators to use, each with any further settings.
+    """
     async with Simulators(folder / "vendors") as vendors:
-        site = Site(folder, vendors, toml + QUICK_RETRIES.format(lane=lane))
+        site = Site(
+            folder, vendors, toml + QUICK_RETRIES.format(lane=lane, window=window), providers
+        )
         try:
             site.http.headers.update(await site.create_key("tests", "admin"))
             if start:
@@ -164,13 +204,13 @@ async def open_site(folder, toml="", lane="", start=True):
 
 
 @asynccontextmanager
-async def open_site_on(back_end, request, folder, **options):
+async def open_site_on(back_end, request, folder, partitions=1, **options):
     """On the embedded files, or on the Kafka, Redis and PostgreSQL that all tests share."""
     with ExitStack() as stack:
         toml = ""
         if back_end == "cluster":
             database = stack.enter_context(request.getfixturevalue("shared_postgres").database())
             redis_url = request.getfixturevalue("shared_redis").url
-            toml = cluster_toml(request.getfixturevalue("kafka"), redis_url, database)
+            toml = cluster_toml(request.getfixturevalue("kafka"), redis_url, database, partitions)
         async with open_site(folder, toml, **options) as site:
             yield site

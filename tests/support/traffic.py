@@ -1,6 +1,7 @@
 """Traffic for the guarantee checkers, and a look into a site's topics."""
 
 import asyncio
+import re
 import time
 from contextlib import asynccontextmanager, closing
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from pabal.consumer import ParallelConsumer
 from pabal.domain import ids
 from pabal.log.interface import Checkpoint, CommitResult
 from tests.support.guarantees import Submitted, arrivals_of
-from tests.support.site import apns_token, fcm_token, push
+from tests.support.site import apns_token, fcm_token, push, text
 from tests.support.waiting import until_sync
 
 TTL = 900
@@ -55,6 +56,10 @@ class Traffic:
         numbers = range(self._made - count, self._made)
         return [push({vendor: token()}, n, **{"ttl": TTL, **fields}) for n in numbers]
 
+    def texts(self, numbers, **fields):
+        first, self._made = self._made, self._made + len(numbers)
+        return [text(to, n, **{"ttl": TTL, **fields}) for n, to in enumerate(numbers, first)]
+
     async def send(self, requests, **headers):
         first = len(self.submitted)
         for start in range(0, len(requests), 1000):
@@ -81,8 +86,9 @@ class Traffic:
         return arrivals_of(p for v in self.site.vendors.vendors.values() for p in v.received)
 
     def _noted(self, request, message_id):
-        [(kind, to)] = request["to"][0].items()
-        key, n = request.get("ordering_key"), request["data"]["n"]
+        (kind, to), *_ = request["to"][0].items()
+        key = request.get("ordering_key")
+        n = request["data"]["n"] if "data" in request else re.search(r"n=(\d+)", request["body"])[1]
         return Submitted(
             n=n,
             id=message_id,

@@ -1,11 +1,9 @@
 """Puts the routes together."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from http import HTTPStatus
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -17,36 +15,50 @@ from pabal.api.intake import Intake
 from pabal.api.messages import MessageRoutes
 from pabal.api.openapi import openapi
 from pabal.api.probes import Probes
-from pabal.api.problems import Problem
+from pabal.api.problems import EXPECTED, explain
+from pabal.api.template_cache import TemplateCache
+from pabal.api.templates import TemplateRoutes
+from pabal.api.users import UserRoutes
 from pabal.api.validation import Validator
+from pabal.api.webhooks import Webhooks
+from pabal.api.weights import WeightRoutes
 from pabal.backends import Backends
+from pabal.consumer import ParallelConsumer
+from pabal.pipeline.outlets import open_vendors
+from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
 
 
 @asynccontextmanager
 async def open_app(
-    settings: Settings, backends: Backends, *, api: bool
+    settings: Settings, backends: Backends, consumers: Sequence[ParallelConsumer], *, api: bool
 ) -> AsyncIterator[Starlette]:
     """The probes and metrics, and with `api` everything else."""
-    routes = Probes(backends).routes()
-    keyring = Keyring(backends.store)
-    if api:
-        await keyring.load()
-        routes = _api_routes(_endpoints(settings, backends), keyring) + routes
-    app = Starlette(routes=routes, exception_handlers={HTTPException: _unrouted, 500: _crashed})
-    app.router.redirect_slashes = False
-    try:
+    async with AsyncExitStack() as stack:
+        routes = Probes(backends, consumers).routes()
+        if api:
+            keyring = Keyring(backends.store)
+            stack.push_async_callback(keyring.close)
+            await keyring.load()
+            vendors = await stack.enter_async_context(open_vendors(settings))
+            endpoints = _endpoints(settings, backends, Validator(settings, vendors))
+            webhooks = Webhooks(vendors, Topics(settings.topics.prefix), backends.intake_log)
+            routes = [*_api_routes(endpoints, keyring), webhooks.route(), *routes]
+        app = Starlette(routes=routes, exception_handlers=dict.fromkeys((*EXPECTED, 500), explain))
+        app.router.redirect_slashes = False
         yield app
-    finally:
-        await keyring.close()
 
 
-def _endpoints(settings: Settings, backends: Backends) -> list[Endpoint]:
-    validator = Validator(settings)
+def _endpoints(settings: Settings, backends: Backends, validator: Validator) -> list[Endpoint]:
+    store, retention = backends.store, settings.topics.retention
     intake = Intake(settings, backends.intake_log, backends.state)
+    templates = TemplateCache(store)
     return [
-        *MessageRoutes(validator, intake, backends.store, settings.topics.retention).endpoints(),
-        *DeviceRoutes(validator, backends.store).endpoints(),
+        *MessageRoutes(validator, templates, intake, store, retention).endpoints(),
+        *DeviceRoutes(validator, store).endpoints(),
+        *UserRoutes(validator, store).endpoints(),
+        *TemplateRoutes(settings, templates, store).endpoints(),
+        *WeightRoutes(settings, store).endpoints(),
     ]
 
 
@@ -69,13 +81,3 @@ def _route(path: str, by_method: dict[str, Endpoint], keyring: Keyring) -> Route
         return await by_method[method].respond(request, keyring)
 
     return Route(path, respond, methods=list(by_method))
-
-
-async def _unrouted(_: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    status = HTTPStatus(error.status_code)
-    return Problem(status, status.name.lower(), status.description, None, error.headers).response()
-
-
-async def _crashed(_: Request, __: Exception) -> Response:
-    return Problem(500, "internal_error", "The server's log has the cause.").response()

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pabal.api.endpoints import Call, Endpoint
-from pabal.api.schemas import DeviceRequest, Devices, DeviceView, label
+from pabal.api.schemas import DeviceRequest, Devices, DeviceView
+from pabal.api.users import APP_QUERY, app_and_user, user_of
 from pabal.api.validation import Validator
 from pabal.domain.masking import masked
-from pabal.domain.messages import DEFAULT_APP
 from pabal.store import Store
 
 
@@ -19,28 +19,27 @@ class DeviceRoutes:
 
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}/devices"
-        app = {"app": "The app; `default` if left out."}
         return [
             Endpoint("POST", path, self.register_device, "users", 204, DeviceRequest),
             Endpoint("DELETE", path, self.remove_device, "users", 204, DeviceRequest),
-            Endpoint("GET", path, self.list_devices, "users", 200, returns=Devices, query=app),
+            Endpoint(
+                "GET", path, self.list_devices, "users", 200, returns=Devices, query=APP_QUERY
+            ),
         ]
 
     async def register_device(self, call: Call) -> None:
         """Give a token to this user, taking it from any other. Call it at every app launch."""
         kind, token = self.validator.device(call.body)
-        await self.store.devices.register(call.body.app, _user(call), kind, token, time.time())
+        await self.store.devices.register(call.body.app, user_of(call), kind, token, time.time())
 
     async def remove_device(self, call: Call) -> None:
         """Stop sending to a token, as at sign-out. Harmless if the user does not have it."""
         kind, token = self.validator.device(call.body)
-        await self.store.devices.remove(call.body.app, _user(call), kind, token)
+        await self.store.devices.remove(call.body.app, user_of(call), kind, token)
 
     async def list_devices(self, call: Call) -> Devices:
         """The user's devices, less those that a vendor has found dead."""
-        app = call.request.query_params.get("app", DEFAULT_APP)
-        self.validator.routes(app)
-        user = app, _user(call)
+        user = app_and_user(call, self.validator)
         devices = await self.store.devices.of_users([user])
         return Devices(
             [
@@ -53,7 +52,3 @@ class DeviceRoutes:
                 for device in devices.get(user, [])
             ]
         )
-
-
-def _user(call: Call) -> str:
-    return label(call.request.path_params["user"], "user")

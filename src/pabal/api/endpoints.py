@@ -1,6 +1,5 @@
 """An endpoint is declared once. Its guard, its decoding and its OpenAPI entry all follow."""
 
-import logging
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,20 +12,9 @@ from starlette.responses import Response
 from pabal.api.auth import Keyring, Scope
 from pabal.api.problems import Problem
 from pabal.domain.field_errors import invalid_field
-from pabal.domain.messages import InvalidField
-from pabal.log import LogUnavailable
-from pabal.state.interface import StateUnavailable
-from pabal.store import ApiKey, StoreUnavailable
-
-logger = logging.getLogger(__name__)
+from pabal.store import ApiKey
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
-
-_OUTAGES = {
-    LogUnavailable: ("log_unavailable", "The log cannot take the request now."),
-    StateUnavailable: ("state_unavailable", "The Idempotency-Key cannot be checked now."),
-    StoreUnavailable: ("store_unavailable", "The database cannot be reached now."),
-}
 
 
 class Call(NamedTuple):
@@ -50,18 +38,9 @@ class Endpoint:
     query: Mapping[str, str] = field(default_factory=dict)
 
     async def respond(self, request: Request, keyring: Keyring) -> Response:
-        try:
-            key = await keyring.caller(request.headers.get("authorization", ""), self.scope)
-            body = self.takes and _decode(await _read_body(request), self.takes)
-            answer = await self.handler(Call(request, key, body))
-        except InvalidField as error:
-            return Problem.invalid(error).response()
-        except Problem as problem:
-            return problem.response()
-        except (LogUnavailable, StateUnavailable, StoreUnavailable) as error:
-            logger.warning("answered 503", extra={"route": self.path, "cause": str(error)})
-            outage = next(text for kind, text in _OUTAGES.items() if isinstance(error, kind))
-            return Problem.try_again(*outage).response()
+        key = await keyring.caller(request.headers.get("authorization", ""), self.scope)
+        body = self.takes and _decode(await read_body(request), self.takes)
+        answer = await self.handler(Call(request, key, body))
         if self.returns is None:
             return Response(status_code=self.status)
         return json_response(answer, self.status)
@@ -71,7 +50,7 @@ def json_response(answer: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(answer), status, media_type="application/json")
 
 
-async def _read_body(request: Request) -> bytes:
+async def read_body(request: Request) -> bytes:
     body = bytearray()
     try:
         async for chunk in request.stream():

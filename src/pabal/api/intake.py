@@ -8,6 +8,7 @@ from hashlib import blake2b
 import msgspec
 
 from pabal import metrics
+from pabal.api.schemas import MessageRequest
 from pabal.api.validation import Target, ValidRequest
 from pabal.domain import ids
 from pabal.domain.events import Accepted
@@ -54,13 +55,8 @@ class Intake:
             first_serial = reservation.first_serial + len(events)
             for serial, target in enumerate(valid.targets, first_serial):
                 message = _message(caller, valid, reservation, serial, target)
-                events.append(_accepted(message, valid.request.reference))
-                if target.route is None:
-                    records.append(self._topics.to_resolve(message))
-                else:
-                    records.append(
-                        self._topics.to_send(message.delivery_to(target.route, target.to))
-                    )
+                events.append(_accepted(message, valid.request))
+                records += self._topics.to_start(message, target.route)
         await self._log.append(self._topics.to_history(events) + records)
         for valid in requests:
             metrics.ACCEPTED.labels(valid.lane, valid.request.channel).inc(len(valid.targets))
@@ -103,7 +99,8 @@ def _message(
     caller: str, valid: ValidRequest, reservation: Reservation, serial: int, target: Target
 ) -> Message:
     request = valid.request
-    return Message(
+    accepted_at = reservation.accepted_ms / 1000
+    message = Message(
         v=1,
         id=ids.message_id(reservation.accepted_ms, serial),
         caller=caller,
@@ -111,15 +108,18 @@ def _message(
         lane=valid.lane,
         kind=target.kind,
         to=target.to,
-        content=valid.content,
-        expires_at=reservation.accepted_ms / 1000 + _ttl(valid, reservation.default_ttls),
+        content=target.content,
+        expires_at=accepted_at + _ttl(valid, reservation.default_ttls),
         app=request.app,
         ordering_key=request.ordering_key,
         keep_content=request.keep_content,
+        carrier=target.carrier,
+        fallback=target.fallback,
     )
+    return message.starting(accepted_at) if target.fallback else message
 
 
-def _accepted(message: Message, reference: str | None) -> Accepted:
+def _accepted(message: Message, request: MessageRequest) -> Accepted:
     return Accepted(
         id=message.id,
         caller=message.caller,
@@ -127,8 +127,10 @@ def _accepted(message: Message, reference: str | None) -> Accepted:
         channel=message.channel,
         lane=message.lane,
         kind=message.kind,
-        to=message.to if message.kind == "user" else masked(message.to),
+        to=masked(message.to) if message.kind in ("fcm", "apns") else message.to,
         expires_at=message.expires_at,
-        reference=reference,
+        reference=request.reference,
         content=message.content if message.keep_content else None,
+        fallback=tuple(request.fallback),
+        template=request.template,
     )

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
@@ -14,6 +14,8 @@ from starlette.routing import Route
 from pabal.api.endpoints import json_response
 from pabal.api.schemas import Health
 from pabal.backends import Backends
+from pabal.consumer import ParallelConsumer
+from pabal.consumer.metrics import ConsumerCollector
 
 _PING_TIMEOUT = 2.0
 
@@ -21,6 +23,7 @@ _PING_TIMEOUT = 2.0
 @dataclass(frozen=True)
 class Probes:
     backends: Backends
+    consumers: Sequence[ParallelConsumer]
 
     def routes(self) -> list[Route]:
         return [
@@ -51,7 +54,8 @@ class Probes:
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             registry = CollectorRegistry()
             MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+        page = generate_latest(registry) + generate_latest(ConsumerCollector(*self.consumers))
+        return Response(page, media_type=CONTENT_TYPE_LATEST)
 
 
 async def _answers(ping: Awaitable[None]) -> bool:

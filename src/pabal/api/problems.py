@@ -1,14 +1,21 @@
 """Errors as `application/problem+json`."""
 
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 
 import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import Response
 
 from pabal.api.schemas import ProblemBody
 from pabal.domain.messages import InvalidField
+from pabal.log import LogBroken, LogUnavailable, RecordRefused
+from pabal.state.interface import StateUnavailable
+from pabal.store import StoreUnavailable
 
+logger = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
 
 
@@ -26,13 +33,37 @@ class Problem(Exception):
         self.headers = headers
 
     @classmethod
-    def invalid(cls, error: InvalidField) -> "Problem":
-        detail = f"{error.field or 'the request'}: {error}"
-        return cls(422, error.code, detail, error.field or None)
-
-    @classmethod
     def try_again(cls, code: str, detail: str) -> "Problem":
         return cls(503, code, detail, headers={"Retry-After": "1"})
 
-    def response(self) -> Response:
-        return Response(msgspec.json.encode(self.body), self.body.status, self.headers, MEDIA_TYPE)
+
+_OUTAGES: dict[type[Exception], tuple[str, str]] = {
+    LogUnavailable: ("log_unavailable", "The log cannot take the request now."),
+    # The API bounds its records, so it is the topic that is missing or set up wrongly.
+    RecordRefused: ("log_unavailable", "The log refuses the request's records."),
+    LogBroken: ("log_unavailable", "The log cannot take the request now."),
+    StateUnavailable: ("state_unavailable", "The Idempotency-Key cannot be checked now."),
+    StoreUnavailable: ("store_unavailable", "The database cannot be reached now."),
+}
+EXPECTED = (Problem, InvalidField, HTTPException, *_OUTAGES)
+
+
+async def explain(_: Request, error: Exception) -> Response:
+    """The answer for any exception."""
+    match error:
+        case Problem():
+            problem = error
+        case InvalidField():
+            detail = f"{error.field or 'the request'}: {error}"
+            problem = Problem(422, error.code, detail, error.field or None)
+        case HTTPException():
+            status = HTTPStatus(error.status_code)
+            problem = Problem(status, status.name.lower(), status.description, None, error.headers)
+        case _ if outage := _OUTAGES.get(type(error)):
+            logger.warning("answered 503", extra={"cause": str(error)})
+            problem = Problem.try_again(*outage)
+        case _:
+            problem = Problem(500, "internal_error", "The server's log has the cause.")
+    return Response(
+        msgspec.json.encode(problem.body), problem.body.status, problem.headers, MEDIA_TYPE
+    )

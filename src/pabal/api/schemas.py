@@ -6,20 +6,22 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, ValidationError, convert
 
 from pabal.domain.field_errors import invalid_field
-from pabal.domain.messages import DEFAULT_APP, Channel, DeviceKind, Lane
+from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, DeviceKind, Lane
 
 MAX_RECIPIENTS = 1000
 
 Label = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
+TemplateName = Annotated[str, Meta(max_length=100, pattern=r"^\w[\w.-]*$(?!\n)")]
+Version = Annotated[int, Meta(ge=1, le=1_000_000_000)]
+Variables = dict[str, str]
 
 
-def label(text: str, field: str) -> str:
-    """Holds text from a path or header to the rules that it would meet in a body."""
+def parameter(text: str, field: str, shape: Any = Label) -> Any:
+    """Holds text from a path, query or header to the rules that it would meet in a body."""
     try:
-        convert(text, Label)
+        return convert(text, shape, strict=False)
     except ValidationError as error:
         raise invalid_field(error, field) from None
-    return text
 
 
 class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -27,13 +29,15 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 
 
 class Recipient(Request, frozen=True):
-    """Exactly one of these."""
+    """Exactly one of `user`, `fcm`, `apns`, `phone` and `email`."""
 
     user: Label | None = None
     fcm: str | None = None
     apns: str | None = None
     phone: str | None = None
     email: str | None = None
+    carrier: Annotated[Carrier, Meta(description="Of `phone`, if you know it.")] | None = None
+    variables: Variables | None = None
 
 
 class MessageRequest(Request, frozen=True):
@@ -46,10 +50,15 @@ class MessageRequest(Request, frozen=True):
         | None
     ) = None
     app: Label = DEFAULT_APP
-    title: str | None = None
+    title: Annotated[str, Meta(description="Also the subject of an email or an LMS.")] | None = None
     body: str | None = None
+    html: str | None = None
+    template: TemplateName | None = None
+    template_version: Version | None = None
+    variables: Annotated[Variables, Meta(description="For every recipient.")] | None = None
     data: dict[str, str] | None = None
     ttl: Annotated[int, Meta(ge=1, description="Seconds until no send may start.")] | None = None
+    fallback: Annotated[list[Channel], Meta(max_length=2)] = []
     ordering_key: Label | None = None
     reference: Label | None = None
     collapse_key: str | None = None

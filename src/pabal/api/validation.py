@@ -1,86 +1,233 @@
 """Judges a request as a whole, before anything is enqueued. No I/O."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-import msgspec
-
+from pabal.api.contents import content_of, wording_of
 from pabal.api.schemas import MAX_RECIPIENTS, DeviceRequest, MessageRequest, Recipient
-from pabal.domain.messages import Content, DeviceKind, InvalidField, Lane, RecipientKind
-from pabal.providers.registry import PROVIDER_TYPES
+from pabal.api.template_cache import Name
+from pabal.domain.addresses import email_address, phone_number
+from pabal.domain.messages import (
+    DEFAULT_APP,
+    Carrier,
+    Channel,
+    Content,
+    DeviceKind,
+    InvalidField,
+    Lane,
+    Leg,
+    RecipientKind,
+)
+from pabal.domain.templates import Wording
+from pabal.providers.registry import PUSH_TYPES
+from pabal.providers.vendor import Vendor
 from pabal.settings import Settings
 
-MAX_CONTENT_BYTES = 32 * 1024
-MAX_OVERRIDE_DEPTH = 16
+MAX_FILLED_BYTES = 32 * 1024 * 1024
 Kind = TypeVar("Kind", bound=str)
+Templates = Mapping[Name, Wording]
+
+_ADDRESSED_BY: dict[Channel, tuple[RecipientKind, ...]] = {
+    "push": ("fcm", "apns"),
+    "sms": ("phone",),
+    "alimtalk": ("phone",),
+    "email": ("email",),
+}
+_FALLBACKS: dict[Channel, list[list[Channel]]] = {
+    "push": [["sms"], ["alimtalk"], ["alimtalk", "sms"]],
+    "alimtalk": [["sms"]],
+}
 
 
 class Target(NamedTuple):
     kind: RecipientKind
     to: str
-    route: str | None
-    """None for a user, whose devices are looked up later."""
+    route: str
+    """Unused for a user, whose addresses are looked up later."""
+    carrier: Carrier | None
+    content: Content
+    fallback: tuple[Leg, ...]
 
 
 class ValidRequest(NamedTuple):
     request: MessageRequest
     lane: Lane
-    content: Content
     targets: list[Target]
+    size: int
+
+
+class _Said(NamedTuple):
+    """What one recipient is told."""
+
+    content: Content
+    fallback: tuple[Leg, ...]
+    size: int
 
 
 class Validator:
     """Raises `InvalidField`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, vendors: Mapping[str, Vendor[Any]]) -> None:
         self._max_ttl = settings.topics.retention
-        self._apps: dict[str, dict[DeviceKind, str]] = {}
-        for name, kind, provider in settings.providers.values():
-            self._apps.setdefault(provider.app, {})[kind] = name
+        self._region = settings.region
+        self._apps: dict[str, dict[DeviceKind, str]] = {DEFAULT_APP: {}}
+        for name, kind, table in settings.push_providers:
+            self._apps.setdefault(table.app, {})[kind] = name
+        self._vendors = {
+            channel: [vendors[name] for name in names]
+            for channel, names in settings.channels.items()
+        }
+        self._typical = {"phone": _typical_phone(self._region), "email": "a@example.com"}
+        """Stands in for a user's address, which is not known yet."""
 
-    def batch(self, requests: Sequence[MessageRequest]) -> list[ValidRequest]:
+    def batch(self, requests: Sequence[MessageRequest], templates: Templates) -> list[ValidRequest]:
         if (count := sum(len(request.to) for request in requests)) > MAX_RECIPIENTS:
             reason = f"has {count:,} recipients in all; the limit is {MAX_RECIPIENTS:,}"
             raise InvalidField("messages", reason, "too_many_recipients")
-        valid = []
+        valid: list[ValidRequest] = []
+        room = MAX_FILLED_BYTES
         try:
             for request in requests:
-                valid.append(self.message(request))
+                valid.append(self.message(request, templates, room))
+                room -= valid[-1].size
         except InvalidField as error:
             raise _moved(error, f"messages[{len(valid)}]") from None
         return valid
 
-    def message(self, request: MessageRequest) -> ValidRequest:
-        if request.channel != "push" or not self._apps:
-            raise InvalidField("channel", f"no provider sends {request.channel}", "no_provider")
-        routes = self.routes(request.app)
+    def message(
+        self, request: MessageRequest, templates: Templates, room: int = MAX_FILLED_BYTES
+    ) -> ValidRequest:
+        self._check_channels(request)
         lane = _lane(request)
         if request.ttl and request.ttl > self._max_ttl:
             raise InvalidField("ttl", f"is over {self._max_ttl:,} s, the retention of the log")
-        targets = []
-        try:
-            for recipient in request.to:
-                targets.append(_target(recipient, routes))
-        except InvalidField as error:
-            raise _moved(error, f"to[{len(targets)}]") from None
-
-        content = _content(request)
-        kinds = {target.kind for target in targets}
-        for kind in routes:
-            if kind in kinds or "user" in kinds:
-                PROVIDER_TYPES[kind].adapter.check_content(content)
-        return ValidRequest(request, lane, content, targets)
+        wording = wording_of(request, templates)
+        targets: list[Target] = []
+        common: dict[RecipientKind, _Said] = {}
+        said: _Said | None
+        size = 0
+        for index, recipient in enumerate(request.to):
+            try:
+                kind, to, route = self._whom(request, recipient)
+            except InvalidField as error:
+                raise _moved(error, f"to[{index}]") from None
+            try:
+                if recipient.variables is not None:
+                    said = self._what(request, wording, kind, recipient.variables)
+                elif not (said := common.get(kind)):
+                    said = common[kind] = self._what(request, wording, kind, None)
+                self._check_carried(request.channel, kind, to, said)
+            except InvalidField as error:
+                raise _for_recipient(error, index) from None
+            targets.append(Target(kind, to, route, recipient.carrier, said.content, said.fallback))
+            if (size := size + said.size) > room:
+                reason = f"takes the request over {MAX_FILLED_BYTES:,} bytes of content in all"
+                raise InvalidField("to", reason, "payload_too_large")
+        return ValidRequest(request, lane, targets, size)
 
     def device(self, request: DeviceRequest) -> tuple[DeviceKind, str]:
-        self.routes(request.app)
+        self.check_app(request.app)
         kind: DeviceKind
         kind, token = _only_one({"fcm": request.fcm, "apns": request.apns})
-        return kind, _address(kind, token)
+        return kind, self.address(kind, token)
 
-    def routes(self, app: str) -> dict[DeviceKind, str]:
+    def check_app(self, app: str) -> None:
         if app not in self._apps:
             raise InvalidField("app", f"no push provider serves the app {app!r}", "unknown_app")
-        return self._apps[app]
+
+    def address(self, kind: RecipientKind, text: str) -> str:
+        """In its one canonical spelling."""
+        try:
+            match kind:
+                case "user":
+                    return text
+                case "phone":
+                    return phone_number(text, self._region)
+                case "email":
+                    return email_address(text)
+                case _:
+                    return PUSH_TYPES[kind].adapter.check_address(text)
+        except ValueError as error:
+            raise InvalidField(kind, str(error)) from None
+
+    def _check_channels(self, request: MessageRequest) -> None:
+        self.check_app(request.app)
+        channel = request.channel
+        if not (self._apps[request.app] if channel == "push" else channel in self._vendors):
+            raise InvalidField("channel", f"no provider sends {channel}", "no_provider")
+        if request.fallback and request.fallback not in _FALLBACKS.get(channel, []):
+            raise InvalidField("fallback", "may go from push to alimtalk to sms, in that order")
+        for channel in request.fallback:
+            if channel not in self._vendors:
+                raise InvalidField("fallback", f"no provider sends {channel}", "no_provider")
+
+    def _whom(self, request: MessageRequest, to: Recipient) -> tuple[RecipientKind, str, str]:
+        kind: RecipientKind
+        kind, text = _only_one(
+            {"user": to.user, "fcm": to.fcm, "apns": to.apns, "phone": to.phone, "email": to.email}
+        )
+        if to.carrier and kind != "phone":
+            raise InvalidField("carrier", "goes only with phone")
+        if kind == "user":
+            return kind, text, request.channel
+        for channel in (request.channel, *request.fallback):
+            if kind not in _ADDRESSED_BY[channel]:
+                raise InvalidField(kind, f"cannot be reached by {channel}")
+        route = self._apps[request.app].get(kind) if kind in ("fcm", "apns") else request.channel
+        if route is None:
+            raise InvalidField(kind, f"the app has no {kind} provider", "no_provider")
+        return kind, self.address(kind, text), route
+
+    def _what(
+        self,
+        request: MessageRequest,
+        wording: Wording,
+        kind: RecipientKind,
+        own_values: Mapping[str, str] | None,
+    ) -> _Said:
+        values = None
+        if request.template or request.variables is not None or own_values is not None:
+            values = {**(request.variables or {}), **(own_values or {})}
+        content, size = content_of(request, wording, request.channel, values)
+        if request.channel == "push":
+            for device in self._apps[request.app]:
+                if kind in (device, "user"):
+                    PUSH_TYPES[device].adapter.check_content(content)
+        legs = []
+        for channel in request.fallback:
+            later, more = content_of(request, wording, channel, values)
+            legs.append(Leg(channel, later))
+            size += more
+        return _Said(content, tuple(legs), size)
+
+    def _check_carried(self, first: Channel, kind: RecipientKind, to: str, said: _Said) -> None:
+        if first != "push":
+            self._check_any_vendor(first, kind, to, said.content)
+        for leg in said.fallback:
+            self._check_any_vendor(leg.channel, kind, to, leg.content)
+
+    def _check_any_vendor(
+        self, channel: Channel, kind: RecipientKind, to: str, content: Content
+    ) -> None:
+        address = self._typical[_ADDRESSED_BY[channel][0]] if kind == "user" else to
+        refusals = []
+        for vendor in self._vendors[channel]:
+            try:
+                return vendor.check(channel, address, content)
+            except InvalidField as refusal:
+                refusals.append(refusal)
+        # A vendor that reaches the recipient has the more useful complaint.
+        best = min(refusals, key=lambda refusal: refusal.field == "to")
+        raise InvalidField(best.field, f"no {channel} provider can carry it: {best}", best.code)
+
+
+def _typical_phone(region: str) -> str:
+    if region == "KR":  # Spares most installations the slow import.
+        return "+821020000000"
+    from phonenumbers import PhoneNumberType, example_number_for_type
+
+    number = example_number_for_type(region, PhoneNumberType.MOBILE)
+    return f"+{number.country_code}{number.national_number}" if number else "+12015550123"
 
 
 def _lane(request: MessageRequest) -> Lane:
@@ -92,17 +239,6 @@ def _lane(request: MessageRequest) -> Lane:
     return request.lane or "realtime"
 
 
-def _target(recipient: Recipient, routes: dict[DeviceKind, str]) -> Target:
-    kind, to = _only_one(cast("dict[RecipientKind, str | None]", msgspec.structs.asdict(recipient)))
-    if kind == "user":
-        return Target(kind, to, None)
-    if kind == "phone" or kind == "email":
-        raise InvalidField(kind, "cannot receive a push")
-    if kind not in routes:
-        raise InvalidField(kind, f"the app has no {kind} provider", "no_provider")
-    return Target(kind, _address(kind, to), routes[kind])
-
-
 def _only_one(choices: dict[Kind, str | None]) -> tuple[Kind, str]:
     given = [(kind, value) for kind, value in choices.items() if value is not None]
     if len(given) != 1:
@@ -110,34 +246,14 @@ def _only_one(choices: dict[Kind, str | None]) -> tuple[Kind, str]:
     return given[0]
 
 
-def _address(kind: DeviceKind, token: str) -> str:
-    try:
-        return PROVIDER_TYPES[kind].adapter.check_address(token)
-    except ValueError as error:
-        raise InvalidField(kind, str(error)) from None
-
-
-def _content(request: MessageRequest) -> Content:
-    """Bounds that hold whichever vendor reads it, so that every record fits in the log."""
-    for name, override in (("fcm", request.fcm), ("apns", request.apns)):
-        if override and _nests_deeper(override, MAX_OVERRIDE_DEPTH):
-            raise InvalidField(name, f"is nested more than {MAX_OVERRIDE_DEPTH} deep")
-    content = Content(
-        request.title, request.body, request.data, request.collapse_key, request.fcm, request.apns
-    )
-    if len(msgspec.json.encode(content)) > MAX_CONTENT_BYTES:
-        fields = msgspec.structs.asdict(content)
-        largest = max(fields, key=lambda name: len(msgspec.json.encode(fields[name])))
-        raise InvalidField(largest, "is far over the 4,096 bytes of a push", "payload_too_large")
-    return content
-
-
-def _nests_deeper(value: object, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return depth == 0 or any(_nests_deeper(item, depth - 1) for item in inner)
-
-
 def _moved(error: InvalidField, parent: str) -> InvalidField:
     return InvalidField(f"{parent}.{error.field}".rstrip("."), str(error), error.code)
+
+
+def _for_recipient(error: InvalidField, index: int) -> InvalidField:
+    """A fault found in one recipient's content, which may lie with either."""
+    if error.field == "to":
+        return InvalidField(f"to[{index}]", str(error), error.code)
+    if error.field.startswith("variables"):
+        return _moved(error, f"to[{index}]")
+    return InvalidField(error.field, f"{error} (for to[{index}])", error.code) if index else error

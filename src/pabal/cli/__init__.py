@@ -2,7 +2,7 @@
 
 import typer
 
-from pabal.cli import demo, init, keys, messages, serve, simulator
+from pabal.cli import demo, init, keys, messages, routes, serve, simulator
 from pabal.cli.failures import explained
 
 app = typer.Typer(
@@ -11,8 +11,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, init.init, serve.serve, serve.migrate, messages.send, messages.status):
-    app.command()(command)
+app.command()(demo.demo)
+app.command()(init.init)
+app.command()(serve.serve)
+app.command()(serve.migrate)
+app.command()(messages.send)
+app.command()(messages.status)
+app.command()(routes.routes)
 app.command()(simulator.simulator)
 app.add_typer(keys.app, name="keys")
 

@@ -7,7 +7,14 @@ from typing import Annotated
 import typer
 
 from pabal.cli.failures import fail
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, KeyOption, UrlOption
+from pabal.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    KeyOption,
+    UrlOption,
+    name_and_value,
+)
 from pabal.cli.output import print_timeline
 
 WaitOption = Annotated[
@@ -20,10 +27,15 @@ def send(
     user: Annotated[str | None, typer.Option(help="Send to all of this user's devices.")] = None,
     fcm: Annotated[str | None, typer.Option(help="Send to this FCM token.")] = None,
     apns: Annotated[str | None, typer.Option(help="Send to this APNs token.")] = None,
+    phone: Annotated[str | None, typer.Option(help="Send to this number.")] = None,
+    email: Annotated[str | None, typer.Option(help="Send to this address.")] = None,
     title: str | None = None,
     body: str | None = None,
+    template: str | None = None,
+    variable: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")] = None,
+    fallback: Annotated[list[str] | None, typer.Option(metavar="CHANNEL")] = None,
     data: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")] = None,
-    channel: str = "push",
+    channel: Annotated[str | None, typer.Option(show_default="the recipient's usual one")] = None,
     lane: str = "realtime",
     app: str = "default",
     ttl: Annotated[int | None, typer.Option(metavar="SECONDS")] = None,
@@ -38,17 +50,20 @@ def send(
     """Send one message and print its id, or with --wait its timeline."""
     from pabal.cli.remote import Remote
 
-    recipient = _given(user=user, fcm=fcm, apns=apns)
+    recipient = _given(user=user, fcm=fcm, apns=apns, phone=phone, email=email)
     if len(recipient) != 1:
-        fail("give one of --user, --fcm and --apns")
+        fail("give one of --user, --fcm, --apns, --phone and --email")
     request = _given(
-        channel=channel,
+        channel=channel or ("sms" if phone else "email" if email else "push"),
         lane=lane,
         app=app,
         to=[recipient],
         title=title,
         body=body,
-        data=data and dict(map(_pair, data)),
+        template=template,
+        variables=variable and dict(map(name_and_value, variable)),
+        fallback=fallback,
+        data=data and dict(map(name_and_value, data)),
         ttl=ttl,
         ordering_key=ordering_key,
         reference=reference,
@@ -84,10 +99,3 @@ def status(
 
 def _given(**fields: object) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        fail(f"--data takes NAME=VALUE, not {text!r}")
-    return name, value

@@ -18,3 +18,10 @@ UrlOption = Annotated[
     ),
 ]
 KeyOption = Annotated[str, typer.Option("--key", envvar="PABAL_KEY", help="An API key.")]
+
+
+def name_and_value(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise typer.BadParameter(f"expected NAME=VALUE, not {text!r}")
+    return name, value

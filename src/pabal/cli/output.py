@@ -23,10 +23,18 @@ def print_timeline(message: dict[str, Any]) -> None:
     typer.echo(f"{message['id']}  {_fate(message)}")
     typer.echo(f"  {message['accepted_at']}  accepted: {message['channel']} to {kind} {to}")
     for delivery in message["deliveries"]:
-        typer.echo(f"  {delivery['provider']} {delivery['address']}: {_fate(delivery)}")
+        typer.echo(f"  {delivery['channel']} to {delivery['address']}: {_fate(delivery)}")
         for attempt in delivery["attempts"]:
-            answer = " ".join(filter(None, (attempt["outcome"], attempt["code"])))
-            typer.echo(f"    {attempt['at']}  {answer} in {attempt['duration_ms']} ms")
+            answer = _words(attempt["outcome"], attempt["code"])
+            took = f"in {attempt['duration_ms']} ms"
+            typer.echo(f"    {attempt['at']}  {attempt['provider']}: {answer} {took}")
+        if receipt := delivery["receipt"]:
+            answer = _words(receipt["code"], receipt["carrier"])
+            typer.echo(f"    {receipt['at']}  {delivery['provider']}: receipt {answer}")
+
+
+def _words(*words: str | None) -> str:
+    return " ".join(filter(None, words))
 
 
 def _fate(subject: dict[str, Any]) -> str:

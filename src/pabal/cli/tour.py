@@ -17,17 +17,26 @@ from pabal.server.platform import listen, open_platform
 from pabal.server.process import stop_on_signals
 from pabal.settings import BadSettings, Settings, load_settings
 from pabal.simulator import Simulators, faults
+from pabal.simulator.simulators import as_toml
 
 _USER = "u-17"
 _PUSH = {"channel": "push", "title": "Order update", "body": "Your rider is on the way"}
 _BUSY_TOKEN = "token-of-a-phone-in-a-busy-minute"
+_UNLUCKY_NUMBER = "+821020000001"
 _DEAD_TOKEN = secrets.token_hex(32)
-_STOPS = [
-    ("A user with an Android phone and an iPhone", {"user": _USER}),
-    ("FCM fails once, and the push is retried", {"fcm": _BUSY_TOKEN}),
-    ("The app was uninstalled", {"apns": _DEAD_TOKEN}),
-    ("A user with no device", {"user": "u-18"}),
-]
+_CODE = {"channel": "sms", "body": "[Pabal] 인증번호는 481516입니다."}
+_STOPS = {
+    "A user with an Android phone and an iPhone": _PUSH | {"to": [{"user": _USER}]},
+    "FCM fails once, and the push is retried": _PUSH | {"to": [{"fcm": _BUSY_TOKEN}]},
+    "The app was uninstalled": _PUSH | {"to": [{"apns": _DEAD_TOKEN}]},
+    "A user with no device gets a text instead": (
+        _PUSH | {"to": [{"user": "u-18"}], "fallback": ["sms"]}
+    ),
+    "The main SMS vendor is failing, so a login code fails over": (
+        _CODE | {"to": [{"phone": _UNLUCKY_NUMBER}]}
+    ),
+}
+_SETTINGS = "[receipts]\nwindow = 2\n"
 
 
 async def run_demo(address: str | None) -> None:
@@ -36,7 +45,9 @@ async def run_demo(address: str | None) -> None:
         async with Simulators(Path(scratch, "simulators"), keep=10_000) as vendors:
             _set_the_scene(vendors)
             config = Path(scratch, "pabal.toml")
-            config.write_text(vendors.providers_toml())
+            providers = vendors.providers("android", "ios", "solapi", "nhn", "mail")
+            providers["solapi"]["weight"], providers["nhn"]["weight"] = 1_000_000, 1
+            config.write_text(_SETTINGS + as_toml(providers))
             settings, listener = _listening(config, address)
             with listener:
                 await _serve(settings, listener, stop)
@@ -60,6 +71,7 @@ def _set_the_scene(vendors: Simulators) -> None:
     for vendor in vendors.vendors.values():
         vendor.inject(faults.Latency(0.03, jitter=0.03))
     vendors.fcm.inject(faults.Answer(503, "UNAVAILABLE", tokens={_BUSY_TOKEN}, count=1))
+    vendors.solapi.inject(faults.Refuse("1024", tokens={_UNLUCKY_NUMBER}))
     vendors.apns.inject(faults.DeadTokens({_DEAD_TOKEN}))
 
 
@@ -75,13 +87,14 @@ def _listening(config: Path, address: str | None) -> tuple[Settings, socket.sock
 
 
 def _tour(url: str, key: str) -> None:
-    typer.secho("Pabal is running against simulated FCM and APNs servers.", bold=True)
+    typer.secho("Pabal is running against simulated vendors.", bold=True)
     with closing(Remote(url, key)) as remote:
         for device in ({"fcm": secrets.token_urlsafe(48)}, {"apns": secrets.token_hex(32)}):
             remote.call("POST", f"/v1/users/{_USER}/devices", device)
-        requests = [_PUSH | {"to": [recipient]} for _, recipient in _STOPS]
+        remote.call("PUT", "/v1/users/u-18", {"phone": "010-2000-0000"})
+        requests = list(_STOPS.values())
         ids = remote.call("POST", "/v1/messages/batch", {"messages": requests})["ids"]
-        for (caption, _), message_id in zip(_STOPS, ids, strict=True):
+        for caption, message_id in zip(_STOPS, ids, strict=True):
             typer.secho(f"\n{caption}", bold=True)
             print_timeline(remote.timeline(message_id, wait=30))
 

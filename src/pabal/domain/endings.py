@@ -1,31 +1,32 @@
-"""The ways a delivery can end, as its mark remembers them."""
+"""The ways in which the send stage can finish with a delivery."""
 
-from enum import IntEnum
+from enum import Enum
 
 from pabal.domain.events import Status
 
 
-class Ending(IntEnum):
-    """The numbers are stored in marks, and the lowest wins if a delivery has two."""
+class Ending(Enum):
+    """`mark` is stored, and has nine values; the lowest wins if a delivery has two marks."""
 
-    SENT = 1
-    UNANSWERED = 2
-    REJECTED = 3
-    DEAD_ADDRESS = 4
-    ACCOUNT_REFUSED = 5
-    OUT_OF_ATTEMPTS = 6
-    TTL_ELAPSED = 7
+    SENT = 1, Status.SENT, None
+    HANDED_OVER = 2, Status.SENT, None  # A receipt is to come.
+    UNANSWERED = 3, Status.UNKNOWN, "unanswered"
+    REJECTED = 4, Status.FAILED, "rejected"
+    DEAD_ADDRESS = 4, Status.FAILED, "dead_address"
+    OPTED_OUT = 5, Status.FAILED, "opted_out"
+    DEAD_LETTERED = 6, Status.FAILED, "dead_lettered"  # Stands for the next three in a replay.
+    ACCOUNT_REFUSED = 6, Status.FAILED, "account_refused"
+    OUT_OF_ATTEMPTS = 6, Status.FAILED, "out_of_attempts"
+    NO_VENDOR = 6, Status.FAILED, "no_vendor"
+    TTL_ELAPSED = 9, Status.EXPIRED, "ttl_elapsed"
 
+    def __init__(self, mark: int, status: Status, reason: str | None) -> None:
+        self.mark = mark
+        self.status = status
+        self.reason = reason
+        self.is_mendable = mark == 6  # An operator could mend the cause, and replay it.
 
-STATUS_AND_REASON: dict[Ending, tuple[Status, str | None]] = {
-    Ending.SENT: (Status.SENT, None),
-    Ending.UNANSWERED: (Status.UNKNOWN, "unanswered"),
-    Ending.REJECTED: (Status.FAILED, "rejected"),
-    Ending.DEAD_ADDRESS: (Status.FAILED, "dead_address"),
-    Ending.ACCOUNT_REFUSED: (Status.FAILED, "account_refused"),
-    Ending.OUT_OF_ATTEMPTS: (Status.FAILED, "out_of_attempts"),
-    Ending.TTL_ELAPSED: (Status.EXPIRED, "ttl_elapsed"),
-}
-
-MENDABLE = frozenset({Ending.ACCOUNT_REFUSED, Ending.OUT_OF_ATTEMPTS})
-"""What an operator could mend and replay, and so goes to dead letters."""
+    @classmethod
+    def of_mark(cls, mark: int) -> "Ending":
+        """A mark of a later release still means that the delivery must not be sent."""
+        return next((ending for ending in cls if ending.mark == mark), cls.TTL_ELAPSED)

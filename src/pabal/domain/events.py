@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from pabal.domain.messages import (
+    Carrier,
     Channel,
     Content,
     Count,
@@ -45,11 +46,13 @@ class Accepted(Struct, frozen=True, array_like=True, gc=False):
     lane: Lane
     kind: RecipientKind
     to: str
-    """A user's id, or a masked address."""
+    """Masked if it is a device token."""
     expires_at: Time
     reference: str | None = None
     content: Content | None = None
     """Only if the caller asked to keep it."""
+    fallback: tuple[Channel, ...] = ()
+    template: str | None = None
 
 
 class Step(Struct, frozen=True, array_like=True, gc=False):
@@ -71,6 +74,10 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     code: str | None = None
     vendor_id: str | None = None
     duration_ms: Count | None = None
+    channel: Channel = "push"
+    receipt: bool = False
+    """The vendor reported this after taking the message."""
+    carrier: Carrier | None = None
 
 
 class Retirement(Struct, frozen=True, array_like=True, gc=False):

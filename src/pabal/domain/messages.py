@@ -7,6 +7,7 @@ readers ignore it. `v` changes only when an older reader would misread the recor
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from pabal.domain import ids
 
@@ -17,6 +18,7 @@ Carrier = Literal["skt", "kt", "lgu"]
 RecipientKind = Literal["user", "fcm", "apns", "phone", "email"]
 
 LANES: tuple[Lane, ...] = get_args(Lane)
+CARRIERS: tuple[Carrier, ...] = get_args(Carrier)
 DEFAULT_APP = "default"
 
 # Bounds make a damaged record unreadable at once, rather than fail for ever in a later step.
@@ -59,6 +61,13 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     alimtalk: AlimTalk | None = None
 
 
+class Leg(Struct, frozen=True, gc=False):
+    """A channel to fall back on, with the content for it."""
+
+    channel: Channel
+    content: Content
+
+
 class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     v: Literal[1]
     id: MessageId
@@ -72,6 +81,25 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     app: str = DEFAULT_APP
     ordering_key: str | None = None
     keep_content: bool = False
+    carrier: Carrier | None = None
+    fallback: tuple[Leg, ...] = ()
+    leg_ends_at: Time | None = None
+    """When this channel is given up, so that the fallback has time left."""
+
+    def starting(self, now: float) -> "Message":
+        """A channel with another behind it gets half of the life that remains."""
+        halfway = (min(now, self.expires_at) + self.expires_at) / 2
+        return replace(self, leg_ends_at=halfway if self.fallback else None)
+
+    def fallen_back(self, now: float) -> "Message":
+        leg, *rest = self.fallback
+        return replace(
+            self,
+            channel=leg.channel,
+            content=leg.content,
+            fallback=tuple(rest),
+            ordering_key=None,
+        ).starting(now)
 
     def order_key(self) -> bytes | None:
         """The log key of all messages that must keep their order with this one."""
@@ -93,13 +121,17 @@ class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
     id: DeliveryId
     message: Message
     route: str
+    """A push provider, or a channel whose vendor is chosen at sending."""
     address: str
     siblings: Count = 1
-    """How many deliveries the message has, this one included."""
+    """How many deliveries the message has on this channel, this one included."""
     generation: Count = 0
     attempts: Count = 0
     """Vendor calls made before this copy was written."""
     not_before: Time = 0.0
+    last_provider: str | None = None
+    ruled_out: tuple[str, ...] = ()
+    """Providers that have said they cannot carry it."""
 
     def log_key(self) -> bytes:
         """Copies of one delivery share a key, so they run one after the other with no lock."""

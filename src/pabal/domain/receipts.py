@@ -3,12 +3,23 @@
 import re
 from enum import StrEnum
 from math import ceil
-from typing import NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pabal.domain import ids
-from pabal.domain.messages import LANES, Carrier, Channel, Delivery, Lane, Time
+from pabal.domain.events import Status, Step
+from pabal.domain.masking import masked
+from pabal.domain.messages import (
+    LANES,
+    Carrier,
+    Channel,
+    Delivery,
+    DeliveryId,
+    Lane,
+    MessageId,
+    Time,
+)
 
 _TICKET = re.compile("([0-9a-f]{32})([0-7][0-9a-f]{14})([0-9a-f]{9})([0-2])")
 
@@ -16,9 +27,9 @@ _TICKET = re.compile("([0-9a-f]{32})([0-7][0-9a-f]{14})([0-9a-f]{9})([0-2])")
 class Ticket(NamedTuple):
     """What a vendor is given to hand back with its receipt. As text it is 57 hex digits."""
 
-    message_id: str
-    delivery_id: int
-    expires_at: int
+    message_id: MessageId
+    delivery_id: DeliveryId
+    expires_at: Annotated[int, Meta(ge=0, lt=16**9)]
     lane: Lane = "realtime"
 
     @classmethod
@@ -77,3 +88,48 @@ class Awaited(Struct, frozen=True, gc=False):
     has_fallback: bool = False
     unanswered: bool = False
     """The vendor may not have taken it, so only a receipt of delivery means anything."""
+
+
+class Report(Struct, frozen=True, gc=False):
+    """A receipt, with whose it is and when it came."""
+
+    provider: str
+    at: Time
+    receipt: Receipt
+
+
+class ReceiptNews(Struct, frozen=True, omit_defaults=True):
+    """One log record. Either half of a pair may come first."""
+
+    v: Literal[1]
+    awaited: list[Awaited] = []
+    reports: list[Report] = []
+
+
+_STATUS_AND_REASON = {
+    Result.DELIVERED: (Status.DELIVERED, None),
+    Result.FAILED: (Status.FAILED, "undelivered"),
+    Result.UNREACHABLE: (Status.FAILED, "unreachable"),
+    Result.REJECTED: (Status.FAILED, "rejected"),
+    Result.OPTED_OUT: (Status.FAILED, "opted_out"),
+    Result.UNKNOWN: (Status.UNKNOWN, "unconfirmed"),
+}
+
+
+def closing_step(awaited: Awaited, at: float, receipt: Receipt | None) -> Step:
+    """With no receipt, the wait for one is over and the delivery stays `sent`."""
+    status, reason = _STATUS_AND_REASON[receipt.result] if receipt else (Status.SENT, None)
+    return Step(
+        message_id=awaited.ticket.message_id,
+        delivery_id=awaited.ticket.delivery_id,
+        at=at,
+        status=status,
+        final=True,
+        reason=reason,
+        provider=awaited.provider,
+        address=masked(awaited.address),
+        code=receipt.code if receipt else None,
+        channel=awaited.channel,
+        receipt=True,
+        carrier=(receipt.carrier if receipt else None) or awaited.carrier,
+    )

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from pabal.domain import ids
 from pabal.domain.endings import Ending
-from pabal.domain.messages import Message
+from pabal.domain.messages import Delivery, Message
 from pabal.domain.outcomes import Outcome, Verdict
 
 _FINAL_VERDICTS = {
     Verdict.SENT: Ending.SENT,
     Verdict.PERMANENT: Ending.REJECTED,
     Verdict.DEAD: Ending.DEAD_ADDRESS,
-    Verdict.ACCOUNT: Ending.ACCOUNT_REFUSED,
+    Verdict.OPT_OUT: Ending.OPTED_OUT,
 }
 
 
@@ -24,7 +25,21 @@ class Wait:
 
 def decide(message: Message, now: float) -> Ending | None:
     """Why the message must be dropped, or None to send it. Asked just before every call."""
-    return Ending.TTL_ELAPSED if now >= message.expires_at else None
+    return Ending.TTL_ELAPSED if now >= (message.leg_ends_at or message.expires_at) else None
+
+
+def next_look(message: Message, now: float) -> Wait:
+    """When to look again at a message that no vendor can take now. Older ones come less often."""
+    pause = min(max((now - ids.accepted_at(message.id)) / 4, 0.5), 15)
+    return Wait(min(now + pause, message.leg_ends_at or message.expires_at))
+
+
+def after_attempt(delivery: Delivery, provider: str, outcome: Outcome) -> Delivery:
+    """The copy to retry."""
+    ruled_out = delivery.ruled_out + ((provider,) if outcome.verdict is Verdict.ELSEWHERE else ())
+    return replace(
+        delivery, attempts=delivery.attempts + 1, last_provider=provider, ruled_out=ruled_out
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,15 +49,27 @@ class RetryPolicy:
     max_delay: float
     random: Callable[[], float]
 
-    def after(self, outcome: Outcome, message: Message, attempt: int, now: float) -> Ending | Wait:
-        """What follows the message's `attempt`-th call, counting from 1."""
-        if ending := _FINAL_VERDICTS.get(outcome.verdict):
+    def after(
+        self, outcome: Outcome, message: Message, attempt: int, now: float, vendors: int = 1
+    ) -> Ending | Wait:
+        """What follows the `attempt`-th call, counting from 1, when so many vendors could send."""
+        verdict = outcome.verdict
+        if ending := _FINAL_VERDICTS.get(verdict):
             return ending
-        if outcome.verdict is Verdict.UNKNOWN and message.lane == "ad":
+        if verdict is Verdict.ACCOUNT and message.channel == "push":
+            return Ending.ACCOUNT_REFUSED  # Other channels have a breaker, and wait behind it.
+        if verdict is Verdict.ELSEWHERE and vendors == 1:
+            return Ending.REJECTED
+        if verdict is Verdict.UNKNOWN and message.lane == "ad":
             return Ending.UNANSWERED  # A missed advertisement does less harm than a repeated one.
-        due = now + self._delay(attempt, outcome.retry_after or 0.0)
-        if due >= message.expires_at:
-            return Ending.TTL_ELAPSED
+        # After no answer there is a pause all the same, in which a receipt may spare the repeat.
+        fails_over = attempt < vendors and verdict is not Verdict.UNKNOWN
+        if fails_over and not outcome.recipient_only:
+            due = now
+        else:
+            due = now + self._delay(attempt, outcome.retry_after or 0.0)
+        if ending := decide(message, due):
+            return ending
         return Ending.OUT_OF_ATTEMPTS if attempt >= self.attempts else Wait(due)
 
     def _delay(self, attempt: int, demanded: float) -> float:

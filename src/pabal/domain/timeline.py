@@ -7,44 +7,61 @@ move a delivery forward. So no replay can turn `sent` into `expired`.
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from pabal.domain import ids
 from pabal.domain.events import Accepted, Status, Step
-from pabal.domain.messages import Channel, Content, Lane, RecipientKind
+from pabal.domain.fallback import allows_fallback
+from pabal.domain.messages import Carrier, Channel, Content, Lane, RecipientKind
 from pabal.domain.outcomes import Verdict
 
 _UNDER_WAY = (Status.ACCEPTED, Status.SCHEDULED, Status.RETRYING)
 _BAD = (Status.EXPIRED, Status.SUPPRESSED, Status.CANCELLED, Status.FAILED, Status.UNKNOWN)
 _GOOD = (Status.SENT, Status.DELIVERED)
-_PROGRESS = (*_UNDER_WAY, *_BAD, *_GOOD)
 _WORST_TO_BEST = (*_BAD, *_UNDER_WAY, *_GOOD)
+_PROGRESS = (
+    *((False, status) for status in (*_UNDER_WAY, *_BAD, *_GOOD)),
+    *((True, status) for status in (Status.SENT, *_UNDER_WAY, *_BAD[::-1], Status.DELIVERED)),
+)
+"""By whether a receipt says so, and then by status."""
 
 
 class Attempt(Struct, frozen=True):
     """One call to a vendor."""
 
     at: datetime
+    provider: str | None
     outcome: Verdict
     code: str | None
     vendor_id: str | None
     duration_ms: int | None
 
 
+class ReceiptView(Struct, frozen=True):
+    """What the vendor reported afterwards."""
+
+    at: datetime
+    code: str | None
+    carrier: Carrier | None
+
+
 class DeliveryTimeline(Struct, frozen=True):
     """The message's way to one address."""
 
+    channel: Channel
     provider: str | None
     address: str | None
     status: Status
     final: bool
     reason: str | None
     attempts: list[Attempt]
+    receipt: ReceiptView | None
 
 
 class Timeline(Struct, frozen=True):
-    """A message has the best status of its deliveries, and is final when they all are."""
+    """A message has the best status of its deliveries, and is final when no more can happen."""
 
     id: str
     status: Status
@@ -56,38 +73,57 @@ class Timeline(Struct, frozen=True):
     lane: Lane
     to: dict[RecipientKind, str]
     reference: str | None
+    template: str | None
     accepted_at: datetime
     expires_at: datetime
     content: Content | None
     deliveries: list[DeliveryTimeline]
 
 
-def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
-    by_delivery: defaultdict[int, list[Step]] = defaultdict(list)
-    for step in sorted(steps, key=lambda step: (step.at, step.delivery_id, step.status)):
-        by_delivery[step.delivery_id].append(step)
-    own_steps = by_delivery.pop(0, None)
-    deliveries = [_delivery(steps) for steps in by_delivery.values()]
+class _Fate(NamedTuple):
+    status: Status
+    final: bool
+    reason: str | None
 
-    # A replayed look-up may find other devices; the smallest count is the one sure to be reached.
-    expected = min((step.siblings for steps in by_delivery.values() for step in steps), default=1)
-    parts = deliveries or ([_delivery(own_steps)] if own_steps else [])
-    fates = [(part.status, part.final, part.reason) for part in parts]
-    if len(parts) < expected:
-        fates.append((Status.ACCEPTED, False, None))
-    status, _, reason = max(fates, key=lambda fate: _WORST_TO_BEST.index(fate[0]))
+
+_PENDING = _Fate(Status.ACCEPTED, False, None)
+
+
+def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
+    in_order = sorted(steps, key=lambda step: (step.at, step.delivery_id, step.status))
+    deliveries: list[DeliveryTimeline] = []
+    fates: list[_Fate] = []
+    is_due = True
+    for channel in (message.channel, *message.fallback):
+        stories = _by_delivery(step for step in in_order if step.channel == channel)
+        if not (is_due or stories):
+            continue
+        views = [_delivery(story) for story in stories]
+        deliveries += [
+            view for view, story in zip(views, stories, strict=True) if story[0].delivery_id
+        ]
+        fates += [_Fate(view.status, view.final, view.reason) for view in views]
+        # A replayed look-up may find other devices; the smallest count is sure to be reached.
+        expected = min((step.siblings for story in stories for step in story), default=1)
+        if len(stories) < expected:
+            fates.append(_PENDING)
+        is_due = len(stories) >= expected and all(
+            allows_fallback(_furthest(story), message.expires_at) for story in stories
+        )
+    best = max(reversed(fates), key=lambda fate: _WORST_TO_BEST.index(fate.status))
 
     return Timeline(
         id=message.id,
-        status=status,
-        final=all(final for _, final, _ in fates),
-        reason=reason,
+        status=best.status,
+        final=all(fate.final for fate in fates),
+        reason=best.reason,
         caller=message.caller,
         app=message.app,
         channel=message.channel,
         lane=message.lane,
         to={message.kind: message.to},
         reference=message.reference,
+        template=message.template,
         accepted_at=_moment(ids.accepted_at(message.id)),
         expires_at=_moment(message.expires_at),
         content=message.content,
@@ -95,18 +131,48 @@ def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
     )
 
 
-def _delivery(steps: list[Step]) -> DeliveryTimeline:
-    furthest = max(reversed(steps), key=lambda step: _PROGRESS.index(step.status))
+def _by_delivery(steps: Iterable[Step]) -> list[list[Step]]:
+    """The steps of the message itself count only if it had no delivery."""
+    stories: defaultdict[int, list[Step]] = defaultdict(list)
+    for step in steps:
+        stories[step.delivery_id].append(step)
+    own = stories.pop(0, None)
+    return list(stories.values()) or ([own] if own else [])
+
+
+def _furthest(story: list[Step]) -> Step:
+    # A replay knows less than the step that it restates, so of equal endings the first counts.
+    return max(
+        story,
+        key=lambda step: (
+            _PROGRESS.index((step.receipt, step.status)),
+            step.verdict is not None,
+            -step.at if step.final else step.at,
+        ),
+    )
+
+
+def _delivery(story: list[Step]) -> DeliveryTimeline:
+    last = _furthest(story)
     attempts = [
-        Attempt(_moment(step.at), step.verdict, step.code, step.vendor_id, step.duration_ms)
-        for step in steps
-        if step.verdict is not None
+        Attempt(_moment(s.at), s.provider, s.verdict, s.code, s.vendor_id, s.duration_ms)
+        for s in story
+        if s.verdict is not None
     ]
-    status = furthest.status
-    if status in _BAD and any(attempt.outcome is Verdict.UNKNOWN for attempt in attempts):
-        status = Status.UNKNOWN  # The unanswered call may have got through.
+    status = last.status
+    unanswered = any(attempt.outcome is Verdict.UNKNOWN for attempt in attempts)
+    if status in _BAD and unanswered and not last.receipt:
+        status = Status.UNKNOWN  # That call may have got through.
+    reported = last.receipt and status is not Status.SENT
     return DeliveryTimeline(
-        furthest.provider, furthest.address, status, furthest.final, furthest.reason, attempts
+        channel=last.channel,
+        provider=last.provider,
+        address=last.address,
+        status=status,
+        final=last.final,
+        reason=last.reason,
+        attempts=attempts,
+        receipt=ReceiptView(_moment(last.at), last.code, last.carrier) if reported else None,
     )
 
 

@@ -33,13 +33,13 @@ class Marks:
         self._writes: Batcher[Mark, None] = Batcher(self._write)
 
     def read(self, delivery: Delivery) -> Awaitable[int]:
-        """The number of the delivery's `Ending`, or 0."""
+        """The `mark` of the delivery's `Ending`, or 0."""
         return self._reads.submit((mark_bucket(delivery.message.id), delivery.id))
 
     def write(self, delivery: Delivery, ending: Ending, now: float) -> Awaitable[None]:
         message = delivery.message
         keep_until = max(message.expires_at, now) + CLOCK_SKEW
-        return self._writes.submit((mark_bucket(message.id), delivery.id, ending, keep_until))
+        return self._writes.submit((mark_bucket(message.id), delivery.id, ending.mark, keep_until))
 
     async def close(self) -> None:
         await self._reads.close()

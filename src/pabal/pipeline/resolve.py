@@ -1,47 +1,75 @@
-"""The resolve stage: a message to a user becomes a delivery to each of their devices."""
+"""The resolve stage: a message to a user becomes a delivery to each of their addresses."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from pabal.consumer import Record
-from pabal.domain.endings import STATUS_AND_REASON
 from pabal.domain.events import Status, Step
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.sending import decide
 from pabal.log import Produce
 from pabal.pipeline.records import value_of
-from pabal.pipeline.routes import Route
 from pabal.pipeline.topics import Topics
-from pabal.store import Device, Store
+from pabal.providers.interface import Provider
+from pabal.settings import Settings
+from pabal.store import Device, Profile, Store
 
 
 class ResolveStage:
-    def __init__(self, routes: Sequence[Route], topics: Topics, store: Store) -> None:
-        self._routes = {(route.app, route.kind): route for route in routes}
+    def __init__(
+        self, settings: Settings, providers: Mapping[str, Provider], topics: Topics, store: Store
+    ) -> None:
+        self._routes = {
+            (table.app, kind): (name, providers[name].scope)
+            for name, kind, table in settings.push_providers
+        }
         self._topics = topics
         self._store = store
 
     async def handle(self, records: Sequence[Record[Message]]) -> list[Produce]:
         messages = list(map(value_of, records))
-        devices = await self._store.devices.of_users({(m.app, m.to) for m in messages})
+        store = self._store
+        devices = await store.devices.of_users(
+            {(m.app, m.to) for m in messages if m.channel == "push"}
+        )
+        profiles = await store.users.profiles(
+            {(m.app, m.to) for m in messages if m.channel != "push"}
+        )
         now = time.time()
         sends: list[Produce] = []
         ended: list[Step] = []
         for message in messages:
+            user = message.app, message.to
             if dropped := decide(message, now):
-                status, reason = STATUS_AND_REASON[dropped]
-                ended.append(Step(message.id, 0, now, status, True, reason))
-            elif deliveries := self._deliveries(message, devices.get((message.app, message.to))):
-                sends += map(self._topics.to_send, deliveries)
+                deliveries, status, reason = [], dropped.status, dropped.reason
+            elif message.channel == "push":
+                deliveries = self._to_devices(message, devices[user])
+                status, reason = Status.SUPPRESSED, "no_device"
             else:
-                ended.append(Step(message.id, 0, now, Status.SUPPRESSED, True, "no_device"))
+                deliveries = _to_profile(message, profiles.get(user))
+                status, reason = Status.SUPPRESSED, "no_address"
+            if not deliveries:
+                ended.append(
+                    Step(message.id, 0, now, status, True, reason, channel=message.channel)
+                )
+            sends += self._topics.to_deliver(message, deliveries)
         return sends + self._topics.to_history(ended)
 
-    def _deliveries(self, message: Message, devices: list[Device] | None) -> list[Delivery]:
+    def _to_devices(self, message: Message, devices: list[Device]) -> list[Delivery]:
         reachable = [
-            (route.name, device.token)
-            for device in devices or ()
+            (route[0], device.token)
+            for device in devices
             if (route := self._routes.get((message.app, device.kind)))
-            and device.retired_scope != route.provider.scope
+            and device.retired_scope != route[1]
         ]
         return [message.delivery_to(route, token, len(reachable)) for route, token in reachable]
+
+
+def _to_profile(message: Message, profile: Profile | None) -> list[Delivery]:
+    if profile is None:
+        return []
+    address = profile.email if message.channel == "email" else profile.phone
+    message = replace(message, carrier=profile.carrier)
+    return [message.delivery_to(message.channel, address)] if address else []

@@ -1,32 +1,42 @@
 """The send stage: check the mark, decide, call the vendor, set the mark, record the event."""
 
-import logging
 import random
 import time
-from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pabal import metrics
-from pabal.batching import Batcher
 from pabal.consumer import Record, RetryAfter, dead_letter
-from pabal.domain.endings import MENDABLE, STATUS_AND_REASON, Ending
-from pabal.domain.events import Retirement, Status, Step
+from pabal.domain.endings import Ending
+from pabal.domain.events import Status, Step
+from pabal.domain.fallback import Miss, allows_fallback
 from pabal.domain.masking import masked
 from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.domain.sending import RetryPolicy, Wait, decide
-from pabal.log import Log, Produce
+from pabal.domain.receipts import Awaited, Ticket
+from pabal.domain.sending import RetryPolicy, Wait, after_attempt, decide
+from pabal.log import Log
 from pabal.pipeline.marks import Marks
-from pabal.pipeline.patience import patiently
+from pabal.pipeline.outbox import Outbox
+from pabal.pipeline.outlets import Outlet
 from pabal.pipeline.records import value_of
-from pabal.pipeline.routes import Route
+from pabal.pipeline.routes import PushRoute, Route
 from pabal.pipeline.topics import Topics
 from pabal.settings import LaneSettings
 from pabal.state.interface import State
 
-logger = logging.getLogger(__name__)
+
+class _Call(Struct, frozen=True, gc=False):
+    """One call to a vendor."""
+
+    provider: str
+    gives_receipts: bool
+    outcome: Outcome
+    began: float
+    ended: float
 
 
 class SendStage:
@@ -36,126 +46,148 @@ class SendStage:
         self,
         lane: Lane,
         limits: LaneSettings,
-        routes: Mapping[str, Route],
+        routes: Mapping[str, Route[Any]],
         topics: Topics,
         log: Log,
         state: State,
     ) -> None:
-        self._lane = lane
         self._time_limit = limits.time_limit
         self._policy = RetryPolicy(
             limits.attempts, limits.first_delay, limits.max_delay, random.random
         )
         self._routes = routes
         self._topics = topics
-        self._log = log
         self._replays = metrics.REPLAYS.labels(lane)
         self._marks = Marks(state, lane)
-        self._outbox: Batcher[Step | Retirement | Produce, None] = Batcher(self._append)
+        self._outbox = Outbox(lane, topics, log)
 
     async def handle(self, record: Record[Delivery]) -> None:
-        delivery = value_of(record)
-        route = self._routes[record.topic]
-        if ended := await self._marks.read(delivery):
+        delivery: Delivery = record.note or value_of(record)
+        if mark := await self._marks.read(delivery):
             self._replays.inc()
             # The first record of this ending may have been lost in a crash.
-            await self._outbox.submit(_step(delivery, route, time.time(), Ending(ended)))
+            await self._tell(delivery, Ending.of_mark(mark), None)
             return
-
-        if not record.owned:
-            await record.wait_owned()
-        began = time.time()
-        if dropped := decide(delivery.message, began):
-            await self._marks.write(delivery, dropped, began)
-            await self._outbox.submit(_step(delivery, route, began, dropped))
-            return
-
-        outcome = await route.provider.send(delivery, self._time_limit)
-        outcome = route.blame.review(outcome, delivery.address)
-        now = time.time()
-        attempt = delivery.attempts + record.attempt
-        fate = self._policy.after(outcome, delivery.message, attempt, now)
-        step = _step(delivery, route, began, fate, outcome, round(abs(now - began) * 1000))
-        if isinstance(fate, Wait):
-            await self._outbox.submit(step)
-            await self._retry(replace(delivery, attempts=attempt, not_before=fate.until))
-            return
-        if fate is not Ending.SENT:
-            await self._before_failing(record, route, fate, outcome, began)
-        await self._marks.write(delivery, fate, now)
-        await self._outbox.submit(step)
+        route = self._routes[record.topic]
+        result = await self._call_vendor(record, delivery, route)
+        if isinstance(result, _Call):
+            await self._follow_up(record, delivery, route, result)
+        elif isinstance(result, Wait):
+            await self._put_off(record, delivery, result)
+        else:
+            await self._end(record, delivery, result, None)
 
     async def close(self) -> None:
         await self._marks.close()
         await self._outbox.close()
 
-    async def _retry(self, delivery: Delivery) -> None:
-        now = time.time()
-        if delivery.message.ordering_key is not None:
-            raise RetryAfter(max(delivery.not_before - now, 0))  # Its key's next must wait too.
-        await self._outbox.submit(self._topics.to_retry(delivery, now))
+    async def _call_vendor(
+        self, record: Record[Delivery], delivery: Delivery, route: Route[Any]
+    ) -> _Call | Wait | Ending:
+        outlet = decide(delivery.message, time.time()) or await route.admit(record, delivery)
+        if not isinstance(outlet, Outlet):
+            return outlet
+        try:
+            if not record.owned:
+                await record.wait_owned()
+            began = time.time()
+            if dropped := decide(delivery.message, began):
+                return dropped
+            outcome = await outlet.adapter.send(delivery, self._time_limit)
+            now = time.time()
+            outlet.pace.throttling.record(outcome, delivery.address, now)
+            outcome = route.review(outlet, delivery, outcome, began, now)
+            return _Call(outlet.name, outlet.gives_receipts, outcome, began, now)
+        finally:
+            route.release(outlet)
 
-    async def _before_failing(
-        self, record: Record[Delivery], route: Route, ending: Ending, outcome: Outcome, began: float
+    async def _follow_up(
+        self, record: Record[Delivery], delivery: Delivery, route: Route[Any], call: _Call
     ) -> None:
-        """Writes what a replay, stopped by the mark, would not write again."""
-        if ending in MENDABLE:
-            cause = f"{STATUS_AND_REASON[ending][1]}: {route.name}: {outcome.code}"
-            await self._outbox.submit(dead_letter(record, self._topics.dead_letters, cause))
-        elif ending is Ending.DEAD_ADDRESS:
-            await self._outbox.submit(_retirement(record.value, route, outcome, began))
+        # What a replay, stopped by the mark, could not write again is written before the mark.
+        outcome, attempt = call.outcome, delivery.attempts + 1
+        if call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN):
+            await self._outbox.submit(_awaited(delivery, call))
+        vendors = 1 if outcome.verdict is Verdict.SENT else route.choices(delivery)
+        fate = self._policy.after(outcome, delivery.message, attempt, call.ended, vendors)
+        if isinstance(fate, Wait):
+            await self._outbox.submit(_step(delivery, None, call))
+            await self._put_off(record, after_attempt(delivery, call.provider, outcome), fate)
+            return
+        if call.gives_receipts and fate is Ending.SENT:
+            fate = Ending.HANDED_OVER
+        elif fate is Ending.DEAD_ADDRESS and isinstance(route, PushRoute):
+            await self._outbox.submit(route.retirement(delivery, outcome, call.began))
+        await self._end(record, delivery, fate, call)
 
-    async def _append(self, items: list[Step | Retirement | Produce]) -> None:
-        events = [item for item in items if not isinstance(item, Produce)]
-        records = [item for item in items if isinstance(item, Produce)]
-        records += self._topics.to_history(events)
-        await patiently(lambda: self._log.append(records))
-        self._report([event for event in events if isinstance(event, Step)])
+    async def _put_off(self, record: Record[Delivery], delivery: Delivery, wait: Wait) -> None:
+        now = time.time()
+        if delivery.message.ordering_key is not None:  # Its key's next must wait too.
+            record.note = delivery
+            raise RetryAfter(max(wait.until - now, 0))
+        await self._outbox.submit(
+            self._topics.to_retry(replace(delivery, not_before=wait.until), now)
+        )
 
-    def _report(self, steps: list[Step]) -> None:
-        calls = Counter((step.provider, step.verdict, step.code) for step in steps if step.verdict)
-        for (provider, verdict, code), count in calls.items():
-            metrics.ATTEMPTS.labels(self._lane, provider, verdict).inc(count)
-            if verdict is Verdict.ACCOUNT:
-                fields = {"lane": self._lane, "provider": provider, "code": code, "count": count}
-                logger.error("the vendor refuses our account", extra=fields)
+    async def _end(
+        self, record: Record[Delivery], delivery: Delivery, ending: Ending, call: _Call | None
+    ) -> None:
+        if ending.is_mendable:
+            cause = (
+                f"{ending.reason}: {call.provider}: {call.outcome.code}" if call else ending.reason
+            )
+            await self._outbox.submit(dead_letter(record, self._topics.dead_letters, str(cause)))
+        await self._marks.write(delivery, ending, time.time())
+        await self._tell(delivery, ending, call)
+
+    async def _tell(self, delivery: Delivery, ending: Ending, call: _Call | None) -> None:
+        message, step = delivery.message, _step(delivery, ending, call)
+        await self._outbox.submit(step)
+        if message.fallback and allows_fallback(step, message.expires_at):
+            miss = Miss(1, message.id, message.channel, delivery.id, message.expires_at)
+            await self._outbox.submit(self._topics.to_fallback(message.lane, miss))
 
 
-def _step(
-    delivery: Delivery,
-    route: Route,
-    at: float,
-    fate: Ending | Wait,
-    outcome: Outcome | None = None,
-    duration_ms: int | None = None,
-) -> Step:
-    verdict, code, vendor_id = (
-        (outcome.verdict, outcome.code, outcome.vendor_id) if outcome else (None, None, None)
-    )
-    status, reason = (Status.RETRYING, code) if isinstance(fate, Wait) else STATUS_AND_REASON[fate]
+def _step(delivery: Delivery, ending: Ending | None, call: _Call | None) -> Step:
+    """With no ending, the delivery is to be retried."""
+    message = delivery.message
+    provider: str | None
+    if call:
+        at, provider, outcome = call.began, call.provider, call.outcome
+        verdict, code, vendor_id = outcome.verdict, outcome.code, outcome.vendor_id
+        duration_ms = round(abs(call.ended - at) * 1000)
+    else:
+        at, verdict, code, vendor_id, duration_ms = time.time(), None, None, None, None
+        provider = delivery.route if message.channel == "push" else delivery.last_provider
     return Step(
-        delivery.message.id,
+        message.id,
         delivery.id,
         at,
-        status,
-        status is not Status.RETRYING,
-        reason,
-        route.name,
+        ending.status if ending else Status.RETRYING,
+        ending is not None and ending is not Ending.HANDED_OVER,
+        ending.reason if ending else code,
+        provider,
         masked(delivery.address),
         delivery.siblings,
         verdict,
         code,
         vendor_id,
         duration_ms,
+        message.channel,
     )
 
 
-def _retirement(delivery: Delivery, route: Route, outcome: Outcome, began: float) -> Retirement:
-    return Retirement(
-        app=delivery.message.app,
-        kind=route.kind,
-        token=delivery.address,
-        dead_at=began if outcome.dead_at is None else min(max(outcome.dead_at, 0), began),
-        code=outcome.code,
-        scope=route.provider.scope if outcome.doubtful else None,
+def _awaited(delivery: Delivery, call: _Call) -> Awaited:
+    message = delivery.message
+    return Awaited(
+        ticket=Ticket.of(delivery),
+        provider=call.provider,
+        vendor_id=call.outcome.vendor_id,
+        channel=message.channel,
+        lane=message.lane,
+        address=delivery.address,
+        sent_at=call.began,
+        carrier=message.carrier,
+        has_fallback=bool(message.fallback),
+        unanswered=call.outcome.verdict is Verdict.UNKNOWN,
     )

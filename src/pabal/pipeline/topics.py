@@ -1,19 +1,24 @@
 """The platform's topics, and the records that go to each."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 
 from pabal.domain.events import Accepted, Events, Retirement, Step
+from pabal.domain.fallback import Miss, Plan
 from pabal.domain.messages import LANES, Delivery, Lane, Message
+from pabal.domain.receipts import Awaited, ReceiptNews, Report
 from pabal.log import Produce, Topic
 
 RETRY_TIERS = {"10s": 10, "2m": 120, "long": float("inf")}
 """Waits of a like length share a topic, so that a full buffer of long ones delays no short one."""
 
 _DEAD_LETTER_RETENTION = 14 * 86_400
-_MAX_EVENTS_BYTES = 256 * 1024
+_MAX_RECORD_BYTES = 256 * 1024
+Item = TypeVar("Item")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -30,6 +35,12 @@ class Topics:
     def retry(self, lane: Lane, tier: str) -> str:
         return f"{self.prefix}.retry.{lane}.{tier}"
 
+    def receipts(self, lane: Lane) -> str:
+        return f"{self.prefix}.receipts.{lane}"
+
+    def fallback(self, lane: Lane) -> str:
+        return f"{self.prefix}.fallback.{lane}"
+
     @property
     def events(self) -> str:
         return f"{self.prefix}.events"
@@ -38,12 +49,28 @@ class Topics:
     def dead_letters(self) -> str:
         return f"{self.prefix}.dead-letters"
 
-    def all(self, routes: Iterable[str], retention: int) -> list[Topic]:
+    def all(self, routes: Iterable[str], retention: int, *, follow_ups: bool) -> list[Topic]:
+        """Receipts and fallbacks are `follow_ups`, which push alone has no use for."""
         names = [self.events, *map(self.resolve, LANES)]
         names += [self.send(lane, route) for route in routes for lane in LANES]
         names += [self.retry(lane, tier) for lane in LANES for tier in RETRY_TIERS]
+        if follow_ups:
+            names += [*map(self.receipts, LANES), *map(self.fallback, LANES)]
         dead_letters = Topic(self.dead_letters, max(retention, _DEAD_LETTER_RETENTION))
         return [*(Topic(name, retention) for name in names), dead_letters]
+
+    def to_start(self, message: Message, route: str) -> list[Produce]:
+        """The records that set a message on its way. A user's route is found later."""
+        if message.kind == "user":
+            return [self.to_resolve(message)]
+        return self.to_deliver(message, [message.delivery_to(route, message.to)])
+
+    def to_deliver(self, message: Message, deliveries: Sequence[Delivery]) -> list[Produce]:
+        records = list(map(self.to_send, deliveries))
+        if message.fallback:
+            plan = Plan(1, message, [delivery.id for delivery in deliveries])
+            records.insert(0, self.to_fallback(message.lane, plan))
+        return records
 
     def to_resolve(self, message: Message) -> Produce:
         return Produce(self.resolve(message.lane), _encode(message), message.log_key())
@@ -58,19 +85,48 @@ class Topics:
         topic = self.retry(delivery.message.lane, tier)
         return Produce(topic, _encode(delivery), delivery.log_key())
 
+    def to_fallback(self, lane: Lane, note: Plan | Miss) -> Produce:
+        message_id = note.message.id if isinstance(note, Plan) else note.message_id
+        return Produce(self.fallback(lane), _encode(note), message_id)
+
+    def to_receipts(self, news: Sequence[Awaited | Report]) -> list[Produce]:
+        by_lane = defaultdict(list)
+        for item in news:
+            ticket = item.ticket if isinstance(item, Awaited) else item.receipt.ticket
+            by_lane[ticket.lane].append(item)
+        return [
+            Produce(self.receipts(lane), value)
+            for lane, items in by_lane.items()
+            for value in _packed(items, _receipt_news)
+        ]
+
     def to_history(self, events: Sequence[Accepted | Step | Retirement]) -> list[Produce]:
-        """As few records as the log's size limit allows."""
-        if not events:
-            return []
-        value = _encode(
-            Events(
-                v=1,
-                accepted=[event for event in events if type(event) is Accepted],
-                steps=[event for event in events if type(event) is Step],
-                retirements=[event for event in events if type(event) is Retirement],
-            )
-        )
-        if len(value) <= _MAX_EVENTS_BYTES or len(events) == 1:
-            return [Produce(self.events, value)]
-        half = len(events) // 2
-        return self.to_history(events[:half]) + self.to_history(events[half:])
+        return [Produce(self.events, value) for value in _packed(events, _events)]
+
+
+def _packed(items: Sequence[Item], wrap: Callable[[Sequence[Item]], object]) -> list[bytes]:
+    """As few records as the log's size limit allows."""
+    if not items:
+        return []
+    value = _encode(wrap(items))
+    if len(value) <= _MAX_RECORD_BYTES or len(items) == 1:
+        return [value]
+    half = len(items) // 2
+    return _packed(items[:half], wrap) + _packed(items[half:], wrap)
+
+
+def _events(events: Sequence[Accepted | Step | Retirement]) -> Events:
+    return Events(
+        v=1,
+        accepted=[event for event in events if type(event) is Accepted],
+        steps=[event for event in events if type(event) is Step],
+        retirements=[event for event in events if type(event) is Retirement],
+    )
+
+
+def _receipt_news(news: Sequence[Awaited | Report]) -> ReceiptNews:
+    return ReceiptNews(
+        v=1,
+        awaited=[item for item in news if type(item) is Awaited],
+        reports=[item for item in news if type(item) is Report],
+    )

@@ -1,4 +1,4 @@
-"""The provider types that settings may name."""
+"""The push providers, by the kind of device that each serves."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,12 @@ from pabal.providers.fcm import Fcm, FcmSettings
 from pabal.providers.interface import Provider, PushSettings
 
 
-class ProviderType(NamedTuple):
+class PushType(NamedTuple):
     settings: type[PushSettings]
     adapter: type[Provider]
 
 
-PROVIDER_TYPES: dict[DeviceKind, ProviderType] = {
-    "fcm": ProviderType(FcmSettings, Fcm),
-    "apns": ProviderType(ApnsSettings, Apns),
+PUSH_TYPES: dict[DeviceKind, PushType] = {
+    "fcm": PushType(FcmSettings, Fcm),
+    "apns": PushType(ApnsSettings, Apns),
 }

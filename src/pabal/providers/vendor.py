@@ -20,6 +20,12 @@ class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
         """The channels that these settings are enough for."""
         raise NotImplementedError
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"  # Any field may be a secret.
+
+    def __rich_repr__(self) -> list[tuple[str, object]]:
+        return []
+
 
 class Webhook(NamedTuple):
     """A POST to `/receipts/NAME`, from anyone at all."""
@@ -52,6 +58,8 @@ class Vendor(ABC, Generic[Settings]):
     settings_type: ClassVar[type[VendorSettings]]
     receipt_deadline: ClassVar[float | None] = None
     """Seconds after which no receipt will come. None if the vendor gives none."""
+    capacity: int | None = None
+    """The most sends that it can usefully have in flight, if fewer than a lane would give it."""
 
     def __init__(self, name: str, settings: Settings, receipt_url: str | None) -> None:
         """`receipt_url` is where the vendor can reach this provider's webhook, if anywhere."""

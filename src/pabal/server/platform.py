@@ -13,7 +13,8 @@ from pabal.api.app import open_app
 from pabal.backends import Backends, open_backends
 from pabal.consumer import ParallelConsumer
 from pabal.domain.messages import LANES, Lane
-from pabal.pipeline.stages import open_stages
+from pabal.pipeline.chores import Chore
+from pabal.pipeline.stages import Part, open_stages
 from pabal.pipeline.topics import Topics
 from pabal.roles import ROLES
 from pabal.settings import BadSettings, Settings
@@ -35,7 +36,9 @@ def listen(settings: Settings) -> socket.socket:
 
 
 async def migrate(settings: Settings, backends: Backends) -> None:
-    topics = Topics(settings.topics.prefix).all(settings.providers, settings.topics.retention)
+    topics = Topics(settings.topics.prefix).all(
+        settings.routes, settings.topics.retention, follow_ups=bool(settings.channels)
+    )
     await backends.store.migrate()
     await backends.log.create_topics(topics)
 
@@ -49,28 +52,31 @@ async def open_platform(
 ) -> AsyncIterator["Platform"]:
     async with AsyncExitStack() as stack:
         backends = await stack.enter_async_context(open_backends(settings))
-        consumers = await stack.enter_async_context(open_stages(settings, backends, roles, lanes))
         await backends.state.ping()
         await migrate(settings, backends)
-        app = await stack.enter_async_context(open_app(settings, backends, api="api" in roles))
+        stages = await stack.enter_async_context(open_stages(settings, backends, roles, lanes))
+        # A producer that has failed for good says so here, and takes the process down.
+        stages["intake"] = Chore("intake", 5, backends.intake_log.ping)
+        consumers = [stage for stage in stages.values() if isinstance(stage, ParallelConsumer)]
+        app = await stack.enter_async_context(
+            open_app(settings, backends, consumers, api="api" in roles)
+        )
         host, port = listener.getsockname()[:2]
         fields = {"listen": f"{host}:{port}", "roles": list(roles), "lanes": list(lanes)}
         logger.info("serving", extra=fields | {"providers": list(settings.providers)})
-        yield Platform(app, listener, consumers)
+        yield Platform(app, listener, stages)
 
 
 class Platform:
-    def __init__(
-        self, app: Starlette, listener: socket.socket, consumers: dict[str, ParallelConsumer]
-    ) -> None:
-        self.consumers = consumers
+    def __init__(self, app: Starlette, listener: socket.socket, stages: dict[str, Part]) -> None:
+        self._stages = stages
         self._listener = listener
         self._http = _HttpServer(app)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serves until `stop` is set or a part dies, and drains the rest either way."""
         parts = {"http": self._http.serve([self._listener])}
-        parts |= {group: consumer.run() for group, consumer in self.consumers.items()}
+        parts |= {name: stage.run() for name, stage in self._stages.items()}
         tasks = [asyncio.create_task(part, name=name) for name, part in parts.items()]
         stopping = asyncio.create_task(stop.wait())
         try:
@@ -79,8 +85,8 @@ class Platform:
             logger.info("draining")
             stopping.cancel()
             self._http.should_exit = True
-            for consumer in self.consumers.values():
-                consumer.stop()
+            for stage in self._stages.values():
+                stage.stop()
             await asyncio.wait(tasks)
         dead = [task for task in tasks if task.cancelled() or task.exception() or task in ended]
         for task in dead:

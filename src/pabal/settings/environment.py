@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-_PLAIN_KEYS = {"listen", "data_dir"}
-_TABLES = {"kafka", "redis", "database", "topics", "lanes", "providers"}
+_PLAIN_KEYS = {"listen", "public_url", "region", "data_dir"}
+_TABLES = {"kafka", "redis", "database", "topics", "lanes", "receipts", "providers"}
 
 
 def override(document: dict[str, Any], environment: Mapping[str, str]) -> None:

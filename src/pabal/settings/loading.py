@@ -4,16 +4,17 @@ import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from msgspec.structs import asdict, replace
 
 from pabal.domain.field_errors import invalid_field
-from pabal.domain.messages import LANES, DeviceKind, InvalidField, Lane
-from pabal.providers.registry import PROVIDER_TYPES
+from pabal.domain.messages import LANES, Channel, InvalidField, Lane
+from pabal.providers.plugins import vendor_type, vendor_type_names
+from pabal.providers.registry import PUSH_TYPES
 from pabal.settings.environment import override
-from pabal.settings.model import LANE_DEFAULTS, LaneSettings, Name, ProviderEntry, Settings
+from pabal.settings.model import LANE_DEFAULTS, LaneSettings, Name, PushEntry, Settings, VendorEntry
 
 DEFAULT_FILE = Path("pabal.toml")
 T = TypeVar("T")
@@ -68,14 +69,22 @@ class _Reader:
             lanes[lane] = self._read(asdict(defaults) | given, LaneSettings, f"lanes.{lane}")
         return lanes
 
-    def _provider(self, name: str, table: object) -> ProviderEntry:
+    def _provider(self, name: str, table: object) -> PushEntry | VendorEntry:
         where = f"providers.{name}"
         self._read(name, Name, where)
         keys = self._read(table, Tables, where)
-        kind: DeviceKind = keys.pop("type", None)
-        if not isinstance(kind, str) or kind not in PROVIDER_TYPES:
-            raise InvalidField(f"{where}.type", f"must be one of {', '.join(PROVIDER_TYPES)}")
-        return ProviderEntry(name, kind, self._read(keys, PROVIDER_TYPES[kind].settings, where))
+        kind = self._read(keys.pop("type", ""), str, f"{where}.type")
+        for push, (shape, _) in PUSH_TYPES.items():
+            if kind == push:
+                return PushEntry(name, push, self._read(keys, shape, where))
+        try:
+            adapter = vendor_type(kind)
+        except ValueError as error:
+            raise InvalidField(f"{where}.type", str(error)) from None
+        if adapter is None:
+            known = ", ".join([*PUSH_TYPES, *vendor_type_names()])
+            raise InvalidField(f"{where}.type", f"must be one of {known}")
+        return VendorEntry(name, adapter, self._read(keys, adapter.settings_type, where))
 
     def _read(self, value: object, shape: type[T], where: str) -> T:
         try:
@@ -112,8 +121,17 @@ def _check(settings: Settings) -> None:
     for lane, limits in settings.lanes.items():
         if limits.ttl > settings.topics.retention:
             raise InvalidField(f"lanes.{lane}.ttl", "is longer than topics.retention")
+    if settings.region != "KR":
+        import phonenumbers
+
+        if settings.region not in phonenumbers.SUPPORTED_REGIONS:
+            raise InvalidField("region", "is not a country's two-letter code")
     served: dict[tuple[str, str], str] = {}
-    for name, kind, provider in settings.providers.values():
+    for name, kind, provider in settings.push_providers:
+        if name in get_args(Channel):
+            raise InvalidField(
+                f"providers.{name}", "is a channel's name, and would share its topics"
+            )
         if (other := served.setdefault((provider.app, kind), name)) != name:
             reason = f"app {provider.app!r} already has the {kind} provider {other!r}"
             raise InvalidField(f"providers.{name}.app", reason)

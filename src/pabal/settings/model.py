@@ -5,8 +5,9 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
-from pabal.domain.messages import DeviceKind, Lane
-from pabal.providers.interface import ProviderSettings
+from pabal.domain.messages import Channel, DeviceKind, Lane
+from pabal.providers.interface import PushSettings
+from pabal.providers.vendor import Vendor, VendorSettings
 
 DAY = 86_400
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length=64)]
@@ -49,21 +50,56 @@ LANE_DEFAULTS: dict[Lane, LaneSettings] = {
 }
 
 
-class ProviderEntry(NamedTuple):
+class ReceiptSettings(Table, frozen=True):
+    window: Annotated[float, Meta(ge=1, le=1200)] = 60
+
+
+class PushEntry(NamedTuple):
     name: str
-    type: DeviceKind
-    settings: ProviderSettings
+    kind: DeviceKind
+    settings: PushSettings
+
+
+class VendorEntry(NamedTuple):
+    name: str
+    adapter: type[Vendor[Any]]
+    settings: VendorSettings
 
 
 class Settings(Table, frozen=True):
     listen: Annotated[str, Meta(pattern=r"^.+:[0-9]{1,5}\Z")] = "127.0.0.1:8080"
+    public_url: Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+(/[^\s?#]*)?\Z")] | None = None
+    region: Annotated[str, Meta(pattern=r"^[A-Z]{2}\Z")] = "KR"
     data_dir: Path = Path("pabal-data")
     kafka: dict[str, Any] | None = None
     redis: RedisSettings | None = None
     database: DatabaseSettings | None = None
     topics: TopicSettings = TopicSettings()
     lanes: dict[Lane, LaneSettings] = {}
-    providers: dict[str, ProviderEntry] = {}
+    receipts: ReceiptSettings = ReceiptSettings()
+    providers: dict[str, Any] = {}
+    """A `PushEntry` or a `VendorEntry` by name. The reader cannot take a union of the two."""
+
+    @property
+    def push_providers(self) -> list[PushEntry]:
+        return [entry for entry in self.providers.values() if isinstance(entry, PushEntry)]
+
+    @property
+    def vendors(self) -> list[VendorEntry]:
+        return [entry for entry in self.providers.values() if isinstance(entry, VendorEntry)]
+
+    @property
+    def channels(self) -> dict[Channel, dict[str, int]]:
+        """Those whose vendor is chosen at sending, each with its vendors' weights."""
+        channels: dict[Channel, dict[str, int]] = {}
+        for name, _, vendor in self.vendors:
+            for channel in vendor.channels():
+                channels.setdefault(channel, {})[name] = vendor.weight
+        return channels
+
+    @property
+    def routes(self) -> list[str]:
+        return [*(entry.name for entry in self.push_providers), *self.channels]
 
     @property
     def host_and_port(self) -> tuple[str, int]:

@@ -1,6 +1,7 @@
 """Marks and idempotency keys in a SQLite file."""
 
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import TypeVar
 
 import msgspec
 
+from pabal.domain.pacing import Allowance
 from pabal.sqlite import Database, DiskUnavailable, Format
-from pabal.state.interface import Mark, MarkKey, StateUnavailable
+from pabal.state.interface import Mark, MarkKey, StateUnavailable, Tokens
 from pabal.state.keys import key_digest
 from pabal.state.marks import ids_by_bucket, outcomes, stored_by_bucket
+from pabal.state.rates import Buckets
 
 T = TypeVar("T")
 
@@ -62,6 +65,7 @@ class EmbeddedState:
 
     def __init__(self, path: Path) -> None:
         self._database = Database(path, _FORMAT, sweep=_delete_expired)
+        self._rates: defaultdict[str, Buckets] = defaultdict(Buckets)
 
     async def read_marks(self, keys: Sequence[MarkKey]) -> list[int]:
         found = await _available(self._database.read(_find_marks, ids_by_bucket(keys)))
@@ -73,6 +77,9 @@ class EmbeddedState:
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
         reservation = key_digest(caller, key), value, lifetime
         return await _available(self._database.write(_reserve, reservation))
+
+    async def take(self, name: str, allowance: Allowance, wanted: Tokens) -> Tokens:
+        return self._rates[name].take(allowance, wanted, time.monotonic())
 
     async def ping(self) -> None:
         await self.read_marks([])

@@ -1,13 +1,20 @@
-"""Short-lived facts that all processes share: what was sent, and what was asked for."""
+"""Short-lived facts that all processes share: what was sent, what was asked for, and how fast."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+from pabal.domain.pacing import Allowance
 
 MarkKey = tuple[str, int]
 """A bucket's name and a delivery's id, which has at most 59 bits and is never 0."""
 
 Mark = tuple[str, int, int, float]
 """A bucket's name, a delivery's id, how it ended (1 to 9), and the Unix time to keep it until."""
+
+
+class Tokens(NamedTuple):
+    realtime: int
+    others: int
 
 
 class StateUnavailable(Exception):
@@ -25,6 +32,9 @@ class State(Protocol):
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
         """The value under the caller's key. If it has none, `value` for `lifetime` seconds."""
+
+    async def take(self, name: str, allowance: Allowance, wanted: Tokens) -> Tokens:
+        """As many of the wanted tokens as the named rate allows now. Never waits for more."""
 
     async def ping(self) -> None: ...
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from msgspec.json import encode
 
+from pabal.domain.pacing import Allowance
 from pabal.state import scripts
 from pabal.state.connection import ScriptRunner
-from pabal.state.interface import Mark, MarkKey
+from pabal.state.interface import Mark, MarkKey, Tokens
 from pabal.state.keys import key_digest
 from pabal.state.marks import ids_by_bucket, outcomes, stored_by_bucket
 
@@ -22,7 +23,7 @@ class _Reservation(NamedTuple):
 class RedisState:
     """A `State` on Redis 7 or later, or Valkey. `url` names the server, or any node of a cluster.
 
-    Marks are under `PREFIX:m:` and idempotency keys under `PREFIX:k:`.
+    Marks are under `PREFIX:m:`, idempotency keys under `PREFIX:k:` and rates under `PREFIX:r:`.
     """
 
     def __init__(self, url: str, prefix: str) -> None:
@@ -55,6 +56,12 @@ class RedisState:
         if not self._reserving:
             self._reserving = asyncio.create_task(self._reserve_waiting())
         return await answer
+
+    async def take(self, name: str, allowance: Allowance, wanted: Tokens) -> Tokens:
+        limits = allowance.rate, allowance.others_rate, allowance.burst, allowance.reserve
+        keys, arguments = [f"{self._prefix}:r:{name}"], [encode((*limits, *wanted))]
+        [granted] = await self._redis.run(scripts.TAKE, keys, arguments)
+        return Tokens(*map(int, granted.split()))
 
     async def ping(self) -> None:
         # Unlike PING, this fails on a replica, or on a server that will not run our scripts.

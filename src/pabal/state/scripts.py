@@ -1,4 +1,4 @@
-"""The Lua that keeps marks and idempotency keys in Redis.
+"""The Lua that keeps marks, idempotency keys and rates in Redis.
 
 Each script takes one argument for each key, and gives one answer for each. All are safe to repeat.
 
@@ -164,3 +164,26 @@ return answers
 """
 )
 """Takes a lifetime in seconds (4 bytes), a field (14) and a value. Answers with the value held."""
+
+TAKE = Script(
+    """#!lua flags=allow-oom
+local rate, others_rate, burst, reserve, realtime, others = unpack(cjson.decode(ARGV[1]))
+local time = redis.call('TIME')
+local now = tonumber(time[1]) + tonumber(time[2]) / 1e6
+local stored = redis.call('GET', KEYS[1])
+local common, slower, at = burst, burst, now
+if stored then common, slower, at = struct.unpack('>ddd', stored) end
+
+local elapsed = math.max(now - at, 0)
+common = math.min(common + elapsed * rate, burst)
+slower = math.min(slower + elapsed * others_rate, burst)
+realtime = math.min(realtime, math.floor(common))
+common = common - realtime
+others = math.max(math.min(others, math.floor(common - reserve), math.floor(slower)), 0)
+
+local state = struct.pack('>ddd', common - others, slower - others, now)
+redis.call('SET', KEYS[1], state, 'EX', math.ceil(burst / others_rate) + 1)
+return {string.format('%d %d', realtime, others)}
+"""
+)
+"""`rates.Buckets.take` on Redis's clock, for one key. A repeat only wastes tokens."""

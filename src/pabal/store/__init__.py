@@ -1,8 +1,10 @@
-"""API keys, devices and history, in PostgreSQL or in an embedded SQLite file."""
+"""What is kept for long: keys, users, history and remote settings, in PostgreSQL or SQLite."""
 
 from pabal.store.backend import StoreUnavailable
 from pabal.store.devices import Device
 from pabal.store.keys import ApiKey
 from pabal.store.store import Store
+from pabal.store.templates import Template
+from pabal.store.users import Profile
 
-__all__ = ["ApiKey", "Device", "Store", "StoreUnavailable"]
+__all__ = ["ApiKey", "Device", "Profile", "Store", "StoreUnavailable", "Template"]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from sqlalchemy import Column, Connection, Table
+from sqlalchemy import Column, Connection, Select, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 StoredRow = Sequence[Any]
@@ -38,6 +38,11 @@ class Backend(Protocol):
 
     def insert_new(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
         """Adds whole rows in bulk. Of rows with one primary key, the first ever written stays."""
+
+    def select_all(
+        self, connection: Connection, query: Select[*tuple[Any, ...]]
+    ) -> Sequence[StoredRow]:
+        """Many rows of text and numbers, in any order."""
 
     def select_among(
         self,

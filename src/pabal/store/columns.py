@@ -23,6 +23,16 @@ def unescape(stored: str) -> str:
     return stored.replace(_ESCAPE + "0", "\0").replace(_ESCAPE + "1", _ESCAPE)
 
 
+def digest(*parts: object) -> int:
+    """A key of 64 bits. These are stored: changing how they are made needs a migration."""
+    text = " ".join(map(str, parts))
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 class AnyText(TypeDecorator[str]):
     impl = Text
     cache_ok = True
@@ -49,6 +59,17 @@ class MessageKey(TypeDecorator[str]):
             # Only a damaged record has such an id. It is filed under the beginning of time.
             value = blake2b(value.encode(), digest_size=10).hexdigest().zfill(32)
         return value if dialect.name == "postgresql" else bytes.fromhex(value)
+
+
+class Channels(TypeDecorator[tuple[str, ...]]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: tuple[str, ...] | None, dialect: Dialect) -> str | None:
+        return " ".join(value) if value else None
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> tuple[str, ...]:
+        return tuple(value.split()) if value else ()
 
 
 class PackedContent(TypeDecorator[Content]):

@@ -2,17 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, UpdateBase, create_engine
+from sqlalchemy import Column, Connection, UpdateBase, create_engine
 from sqlalchemy.exc import DataError, DBAPIError
 from sqlalchemy.pool import QueuePool
 
-from pabal.store.backend import Backend, StoreUnavailable
+from pabal.store.backend import Backend, StoredRow, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -27,12 +27,14 @@ class Workload(Enum):
 
     HISTORY_WRITES = auto()
     HISTORY_READS = auto()
-    DEVICE_LOOKUPS = auto()
-    KEY_READS = auto()
+    RECIPIENT_LOOKUPS = auto()
+    SETTINGS_READS = auto()
+    FOLLOW_UP_READS = auto()
+    FOLLOW_UP_WRITES = auto()
     CHANGES = auto()
 
 
-_WRITING = (Workload.HISTORY_WRITES, Workload.CHANGES)
+_WRITING = (Workload.HISTORY_WRITES, Workload.FOLLOW_UP_WRITES, Workload.CHANGES)
 
 
 class _Call:
@@ -104,6 +106,17 @@ class Database:
         """Runs one small INSERT, UPDATE or DELETE, and counts the rows that it changed."""
         return await self.run(
             Workload.CHANGES, lambda connection: connection.execute(statement).rowcount
+        )
+
+    async def look_up(
+        self, key: Column[int], values: list[int], columns: Sequence[Column[Any]]
+    ) -> Sequence[StoredRow]:
+        """Facts about recipients, for any number of them at once."""
+        if not values:
+            return []
+        return await self.run(
+            Workload.RECIPIENT_LOOKUPS,
+            lambda connection: self.backend.select_among(connection, columns, key, values),
         )
 
     async def close(self) -> None:

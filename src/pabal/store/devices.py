@@ -11,7 +11,7 @@ from sqlalchemy import Boolean, Connection, and_, bindparam, or_
 
 from pabal.domain.events import Retirement
 from pabal.domain.messages import DeviceKind
-from pabal.store.columns import unescape
+from pabal.store.columns import digest, unescape
 from pabal.store.database import Database, Workload
 from pabal.store.tables import devices
 
@@ -58,7 +58,7 @@ class Devices:
     async def register(self, app: str, user: str, kind: DeviceKind, token: str, now: float) -> None:
         """Gives the token to this user, taking it from any other of the app, and revives it."""
         registration = {
-            "user_digest": _user_digest(app, user),
+            "user_digest": digest(app, user),
             "user_id": user,
             "registered_at": now,
             "retired_at": None,
@@ -79,24 +79,9 @@ class Devices:
 
     async def of_users(self, users: Collection[AppUser]) -> dict[AppUser, list[Device]]:
         """A list for every user asked for, by kind and token, without those retired outright."""
-        return await self._database.run(Workload.DEVICE_LOOKUPS, partial(self._look_up, users))
-
-    async def retire(self, retirements: Sequence[Retirement]) -> None:
-        """Marks tokens as dead, unless registered since. After a failure, repeat the whole call."""
-        # Sorted, since writers that all take their locks in key order cannot deadlock.
-        rows = sorted(map(_parameters_of, retirements), key=itemgetter("device"))
-        for start in range(0, len(rows), _RETIREMENTS_PER_TRANSACTION):
-            some = rows[start : start + _RETIREMENTS_PER_TRANSACTION]
-            await self._database.run(Workload.CHANGES, partial(_retire, some))
-
-    def _look_up(
-        self, users: Collection[AppUser], connection: Connection
-    ) -> dict[AppUser, list[Device]]:
         found: dict[AppUser, list[Device]] = {user: [] for user in users}
-        digests = [_user_digest(app, user) for app, user in found]
-        rows = self._database.backend.select_among(
-            connection, list(_LOOKED_UP), devices.c.user_digest, digests
-        )
+        digests = [digest(app, user) for app, user in found]
+        rows = await self._database.look_up(devices.c.user_digest, digests, list(_LOOKED_UP))
         for app, user, kind, token, registered_at, retired_at, scope in sorted(
             rows, key=itemgetter(2, 3)
         ):
@@ -107,6 +92,14 @@ class Devices:
                     Device(kind, unescape(token), registered_at, scope and unescape(scope))
                 )
         return found
+
+    async def retire(self, retirements: Sequence[Retirement]) -> None:
+        """Marks tokens as dead, unless registered since. After a failure, repeat the whole call."""
+        # Sorted, since writers that all take their locks in key order cannot deadlock.
+        rows = sorted(map(_parameters_of, retirements), key=itemgetter("device"))
+        for start in range(0, len(rows), _RETIREMENTS_PER_TRANSACTION):
+            some = rows[start : start + _RETIREMENTS_PER_TRANSACTION]
+            await self._database.run(Workload.CHANGES, partial(_retire, some))
 
 
 def _retire(rows: list[dict[str, Any]], connection: Connection) -> None:
@@ -123,10 +116,6 @@ def _parameters_of(retirement: Retirement) -> dict[str, Any]:
     }
 
 
-# These digests are stored: changing how they are made needs a migration.
+# This digest is stored: changing how it is made needs a migration.
 def _device_id(app: str, kind: str, token: str) -> bytes:
     return blake2b(f"{len(app)} {app} {kind} {token}".encode(), digest_size=20).digest()
-
-
-def _user_digest(app: str, user: str) -> int:
-    return int.from_bytes(blake2b(f"{app} {user}".encode(), digest_size=8).digest(), signed=True)

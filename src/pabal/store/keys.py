@@ -44,7 +44,7 @@ class Keys:
         """Every key, revoked ones too, oldest first."""
         query = api_keys.select().order_by(api_keys.c.created_at, api_keys.c.id)
         rows = await self._database.run(
-            Workload.KEY_READS, lambda connection: connection.execute(query).all()
+            Workload.SETTINGS_READS, lambda connection: connection.execute(query).all()
         )
         return msgspec.convert(rows, list[ApiKey], from_attributes=True)
 

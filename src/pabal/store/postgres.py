@@ -14,6 +14,7 @@ from sqlalchemy import (
     Column,
     Connection,
     Dialect,
+    Select,
     Table,
     any_,
     cast,
@@ -90,6 +91,12 @@ class Postgres:
         document = msgspec.json.encode(list(rows)).decode()
         connection.exec_driver_sql(_insert_from_json(table, connection.dialect), (document,))
 
+    def select_all(
+        self, connection: Connection, query: Select[*tuple[Any, ...]]
+    ) -> Sequence[StoredRow]:
+        stored = [type_coerce(column, NullType()) for column in query.subquery().columns]
+        return connection.execute(select(*stored)).all()
+
     def select_among(
         self,
         connection: Connection,
@@ -98,8 +105,7 @@ class Postgres:
         values: list[int],
     ) -> Sequence[StoredRow]:
         array = cast(literal("{" + ",".join(map(str, values)) + "}"), postgresql.ARRAY(key.type))
-        stored = [type_coerce(column, NullType()) for column in columns]
-        return connection.execute(select(*stored).where(key == any_(array))).all()
+        return self.select_all(connection, select(*columns).where(key == any_(array)))
 
 
 def _parse(url: str) -> dict[str, Any]:

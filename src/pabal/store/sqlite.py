@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Float, Table, case, func, select
+from sqlalchemy import Column, ColumnElement, Connection, Float, Select, Table, case, func, select
 from sqlalchemy.dialects import sqlite
 
 from pabal.store.backend import StoredRow
@@ -80,6 +80,13 @@ class Sqlite:
                 tuple(chain.from_iterable(some)),
             )
 
+    def select_all(
+        self, connection: Connection, query: Select[*tuple[Any, ...]]
+    ) -> Sequence[StoredRow]:
+        rows = func.json_group_array(func.json_array(*map(_in_full, query.subquery().columns)))
+        document = connection.execute(select(rows)).scalar_one()
+        return msgspec.json.decode(document, type=list[list[Any]])
+
     def select_among(
         self,
         connection: Connection,
@@ -88,9 +95,7 @@ class Sqlite:
         values: list[int],
     ) -> Sequence[StoredRow]:
         wanted = func.json_each(msgspec.json.encode(values).decode()).table_valued("value")
-        rows = func.json_group_array(func.json_array(*map(_in_full, columns)))
-        document = connection.execute(select(rows).where(key.in_(select(wanted)))).scalar_one()
-        return msgspec.json.decode(document, type=list[list[Any]])
+        return self.select_all(connection, select(*columns).where(key.in_(select(wanted))))
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
@@ -106,7 +111,7 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
         time.sleep(0.01)
 
 
-def _in_full(column: Column[Any]) -> ColumnElement[Any]:
+def _in_full(column: ColumnElement[Any]) -> ColumnElement[Any]:
     """SQLite's JSON would round a float to 15 digits."""
     if isinstance(column.type, Float):
         return func.json(case((column.is_not(None), func.printf("%!.20e", column))))

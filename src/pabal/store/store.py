@@ -1,15 +1,22 @@
 from pathlib import Path
 from typing import Self
 
-from sqlalchemy import literal, select
+from sqlalchemy import literal, select, tuple_
 
-from pabal.store import schema
+from pabal.store import schema, tables
 from pabal.store.database import Database, Workload
 from pabal.store.devices import Devices
+from pabal.store.fallbacks import Fallbacks
 from pabal.store.history import History
 from pabal.store.keys import Keys
 from pabal.store.postgres import Postgres
+from pabal.store.receipts import Receipts
+from pabal.store.routes import Routes
 from pabal.store.sqlite import Sqlite
+from pabal.store.templates import Templates
+from pabal.store.users import Users
+
+_DELETIONS = 5000
 
 
 class Store:
@@ -34,14 +41,19 @@ class Store:
         self._database = database
         self.keys = Keys(database)
         self.devices = Devices(database)
+        self.users = Users(database)
         self.history = History(database)
+        self.templates = Templates(database)
+        self.routes = Routes(database)
+        self.receipts = Receipts(database)
+        self.fallbacks = Fallbacks(database)
 
     async def migrate(self) -> None:
         """Brings the schema up to date, all or nothing. It may take up to an hour.
 
         Processes that start together take turns. The schema of a newer release is left alone.
         """
-        if await self._database.run(Workload.KEY_READS, schema.is_behind):
+        if await self._database.run(Workload.SETTINGS_READS, schema.is_behind):
             backend = self._database.backend
             await self._database.run(
                 Workload.CHANGES,
@@ -49,9 +61,20 @@ class Store:
                 time_limit=schema.TIME_LIMIT,
             )
 
+    async def delete_expired(self, now: float) -> None:
+        """Clears finished work out of every table that has a `keep_until`."""
+        for table in tables.metadata.tables.values():
+            if "keep_until" in table.c:
+                some = select(*table.primary_key).where(table.c.keep_until < now).limit(_DELETIONS)
+                delete = table.delete().where(tuple_(*table.primary_key).in_(some))
+                while await self._database.change(delete) == _DELETIONS:
+                    pass
+
     async def ping(self) -> None:
         query = select(literal(1))
-        await self._database.run(Workload.KEY_READS, lambda connection: connection.scalar(query))
+        await self._database.run(
+            Workload.SETTINGS_READS, lambda connection: connection.scalar(query)
+        )
 
     async def close(self) -> None:
         """Waits for the calls under way. Later calls raise `StoreUnavailable`."""

@@ -30,6 +30,7 @@ class Smtp(Vendor[SmtpSettings]):
         credentials.check_ca_file(settings.ca_file)
         self._tls = ssl.create_default_context(cafile=settings.ca_file or certifi.where())
         self._letterhead = mail.Letterhead(settings.sender, settings.reply_to)
+        self.capacity = 2 * settings.connections
         self._turns = asyncio.Semaphore(settings.connections)
         self._idle: list[Session] = []
         self._proven = False

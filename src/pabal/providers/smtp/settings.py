@@ -42,12 +42,6 @@ class SmtpSettings(VendorSettings, frozen=True, kw_only=True):
             )
         Letterhead(self.sender, self.reply_to)
 
-    def __repr__(self) -> str:
-        return f"SmtpSettings(host={self.host!r}, port={self.port}, ...)"
-
-    def __rich_repr__(self) -> list[tuple[str, object]]:
-        return [("host", self.host)]
-
     def channels(self) -> tuple[Channel, ...]:
         return ("email",)
 

@@ -1,0 +1,70 @@
+"""What a request says on each of its channels, within bounds that keep records fit for the log."""
+
+from collections.abc import Mapping
+
+from msgspec.json import encode
+from msgspec.structs import asdict, replace
+
+from pabal.api.schemas import MessageRequest
+from pabal.api.template_cache import Name
+from pabal.domain.messages import Channel, Content, InvalidField
+from pabal.domain.templates import Wording
+
+MAX_CONTENT_BYTES = 256 * 1024
+MAX_OVERRIDE_DEPTH = 16
+
+_ONLY_FOR: dict[str, Channel] = {
+    "data": "push",
+    "collapse_key": "push",
+    "fcm": "push",
+    "apns": "push",
+    "html": "email",
+}
+
+
+def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wording:
+    """Refuses fields that would otherwise be dropped unseen."""
+    for field, channel in _ONLY_FOR.items():
+        if getattr(request, field) is not None and request.channel != channel:
+            raise InvalidField(field, f"is only for {channel}")
+    for field, override in (("fcm", request.fcm), ("apns", request.apns)):
+        if override and _nests_deeper(override, MAX_OVERRIDE_DEPTH):
+            raise InvalidField(field, f"is nested more than {MAX_OVERRIDE_DEPTH} deep")
+    if request.template is None:
+        if request.template_version is not None:
+            raise InvalidField("template", "is required with template_version")
+        return Wording(request.title, request.body, request.html)
+    for field in ("title", "body", "html"):
+        if getattr(request, field) is not None:
+            raise InvalidField(field, "cannot be given with a template")
+    if wording := templates.get((request.template, request.template_version)):
+        return wording
+    raise InvalidField("template", "there is no such template or version", "unknown_template")
+
+
+def content_of(
+    request: MessageRequest, wording: Wording, channel: Channel, values: Mapping[str, str] | None
+) -> tuple[Content, int]:
+    """With its size in bytes."""
+    content = wording.render(channel, values)
+    if channel == "push":
+        content = replace(
+            content,
+            data=request.data,
+            collapse_key=request.collapse_key,
+            fcm=request.fcm,
+            apns=request.apns,
+        )
+    if (size := len(encode(content))) > MAX_CONTENT_BYTES:
+        fields = asdict(content)
+        largest = max(fields, key=lambda name: len(encode(fields[name])))
+        reason = f"takes the content to {size:,} bytes; no channel takes over {MAX_CONTENT_BYTES:,}"
+        raise InvalidField(largest, reason, "payload_too_large")
+    return content, size
+
+
+def _nests_deeper(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_nests_deeper(item, depth - 1) for item in inner)

@@ -1,0 +1,157 @@
+"""/v1/templates: stored wordings, their versions, and what they come to when filled in."""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from pabal.api.endpoints import Call, Endpoint
+from pabal.api.problems import Problem
+from pabal.api.schemas import Request, TemplateName, Variables, Version, parameter
+from pabal.api.template_cache import TemplateCache
+from pabal.domain.messages import Channel, Content, InvalidField
+from pabal.domain.templates import LONGEST_TEXT, Wording
+from pabal.settings import Settings
+from pabal.store import Store, Template
+
+Text = Annotated[str, Meta(min_length=1, max_length=LONGEST_TEXT)]
+_VERSION_QUERY = {"version": "The latest if left out."}
+
+
+class WordingRequest(Request, frozen=True):
+    """`#{name}` stands for a variable."""
+
+    title: Text | None = None
+    body: Text | None = None
+    html: Annotated[Text, Meta(description="For email. Values are escaped.")] | None = None
+    sms: Annotated[Text, Meta(description="The text for SMS, if not `body`.")] | None = None
+    alimtalk: Annotated[
+        dict[str, Annotated[str, Meta(pattern=r"^[!-~]{1,100}$(?!\n)")]],
+        Meta(description="By provider, its id for the approved template that `body` repeats."),
+    ] = {}
+
+
+class NamedWordingRequest(WordingRequest, frozen=True, kw_only=True):
+    name: TemplateName
+
+
+class TemplateView(Struct):
+    name: str
+    version: int
+    title: str | None
+    body: str | None
+    html: str | None
+    sms: str | None
+    alimtalk: dict[str, str]
+    variables: list[str]
+    created_by: str
+    created_at: datetime
+
+
+class TemplateViews(Struct):
+    items: list[TemplateView]
+
+
+class PreviewRequest(Request, frozen=True):
+    variables: Variables = {}
+
+
+class Preview(Struct):
+    """The template filled in, and what each channel would send of it."""
+
+    title: str | None
+    body: str | None
+    channels: dict[Channel, Content]
+
+
+@dataclass(frozen=True)
+class TemplateRoutes:
+    settings: Settings
+    cache: TemplateCache
+    store: Store
+
+    def endpoints(self) -> list[Endpoint]:
+        every, one = "/v1/templates", "/v1/templates/{name}"
+        return [
+            Endpoint("GET", every, self.list_templates, "send", 200, returns=TemplateViews),
+            Endpoint(
+                "POST", every, self.add_template, "admin", 201, NamedWordingRequest, TemplateView
+            ),
+            Endpoint("PUT", one, self.put_template, "admin", 200, WordingRequest, TemplateView),
+            Endpoint(
+                "GET",
+                one,
+                self.get_template,
+                "send",
+                200,
+                returns=TemplateView,
+                query=_VERSION_QUERY,
+            ),
+            Endpoint(
+                "POST",
+                f"{one}/preview",
+                self.preview_template,
+                "send",
+                200,
+                PreviewRequest,
+                Preview,
+                query=_VERSION_QUERY,
+            ),
+        ]
+
+    async def list_templates(self, _: Call) -> TemplateViews:
+        """The latest version of each."""
+        return TemplateViews(list(map(_view, await self.store.templates.latest())))
+
+    async def add_template(self, call: Call) -> TemplateView:
+        """The same as PUT, with the name in the body."""
+        return await self._put(call.body.name, call)
+
+    async def put_template(self, call: Call) -> TemplateView:
+        """Store a new version, unless the latest says the same. Old versions stay usable."""
+        return await self._put(_name(call), call)
+
+    async def get_template(self, call: Call) -> TemplateView:
+        """One version of a template."""
+        return _view(await self._find(call))
+
+    async def preview_template(self, call: Call) -> Preview:
+        """Fill a template in, and send nothing."""
+        wording = (await self._find(call)).wording
+        channels: list[Channel] = ["push", "sms", "email"]
+        channels += ["alimtalk"] if wording.alimtalk else []
+        filled = {channel: wording.render(channel, call.body.variables) for channel in channels}
+        return Preview(filled["push"].title, filled["push"].body, filled)
+
+    async def _put(self, name: str, call: Call) -> TemplateView:
+        given = call.body
+        wording = Wording(given.title, given.body, given.html, given.sms, given.alimtalk)
+        if not (wording.body or wording.html or wording.sms) or (
+            wording.alimtalk and not wording.body
+        ):
+            raise InvalidField("body", "is required")
+        for provider in wording.alimtalk.keys() - self.settings.channels.get("alimtalk", {}).keys():
+            raise InvalidField(f"alimtalk.{provider}", "is not an AlimTalk provider", "no_provider")
+        template = await self.store.templates.put(name, wording, call.key.name, time.time())
+        self.cache.forget(name)
+        return _view(template)
+
+    async def _find(self, call: Call) -> Template:
+        version = call.request.query_params.get("version")
+        number = None if version is None else parameter(version, "version", Version)
+        if template := await self.store.templates.get(_name(call), number):
+            return template
+        raise Problem(404, "not_found", "There is no such template or version.", "name")
+
+
+def _name(call: Call) -> str:
+    return str(parameter(call.request.path_params["name"], "name", TemplateName))
+
+
+def _view(template: Template) -> TemplateView:
+    fields = asdict(template)
+    wording = fields.pop("wording")
+    return TemplateView(**fields, **asdict(wording), variables=wording.variables())

@@ -1,0 +1,77 @@
+"""/v1/users/{user}: how to reach a person by text or email."""
+
+from dataclasses import dataclass
+from functools import cache
+from zoneinfo import available_timezones
+
+from pabal.api.endpoints import Call, Endpoint
+from pabal.api.problems import Problem
+from pabal.api.schemas import Label, Request, parameter
+from pabal.api.validation import Validator
+from pabal.domain.messages import DEFAULT_APP, Carrier, InvalidField
+from pabal.store import Profile, Store
+
+APP_QUERY = {"app": "The app; `default` if left out."}
+_time_zones = cache(available_timezones)
+
+
+class ProfileRequest(Request, frozen=True):
+    """Replaces the whole profile."""
+
+    phone: str | None = None
+    email: str | None = None
+    time_zone: str | None = None
+    carrier: Carrier | None = None
+    app: Label | None = None
+
+
+@dataclass(frozen=True)
+class UserRoutes:
+    validator: Validator
+    store: Store
+
+    def endpoints(self) -> list[Endpoint]:
+        path = "/v1/users/{user:path}"
+        return [
+            Endpoint(
+                "PUT", path, self.put_user, "users", 200, ProfileRequest, Profile, query=APP_QUERY
+            ),
+            Endpoint("GET", path, self.get_user, "users", 200, returns=Profile, query=APP_QUERY),
+            Endpoint("DELETE", path, self.delete_user, "users", 204, query=APP_QUERY),
+        ]
+
+    async def put_user(self, call: Call) -> Profile:
+        """Set a user's phone number, email address and time zone."""
+        given: ProfileRequest = call.body
+        app, user = app_and_user(call, self.validator, given.app)
+        if given.time_zone is not None and given.time_zone not in _time_zones():
+            raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
+        profile = Profile(
+            phone=None if given.phone is None else self.validator.address("phone", given.phone),
+            email=None if given.email is None else self.validator.address("email", given.email),
+            time_zone=given.time_zone,
+            carrier=given.carrier,
+        )
+        await self.store.users.put(app, user, profile)
+        return profile
+
+    async def get_user(self, call: Call) -> Profile:
+        """A user's profile."""
+        user = app_and_user(call, self.validator)
+        if profile := (await self.store.users.profiles([user])).get(user):
+            return profile
+        raise Problem(404, "not_found", "This user has no profile.", "user")
+
+    async def delete_user(self, call: Call) -> None:
+        """Forget a user's profile and devices."""
+        await self.store.users.delete(*app_and_user(call, self.validator))
+
+
+def user_of(call: Call) -> str:
+    return str(parameter(call.request.path_params["user"], "user"))
+
+
+def app_and_user(call: Call, validator: Validator, app: str | None = None) -> tuple[str, str]:
+    app = app or call.request.query_params.get("app", DEFAULT_APP)
+    validator.check_app(app)
+    return app, user_of(call)

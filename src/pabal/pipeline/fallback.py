@@ -1,0 +1,32 @@
+"""The fallback stage: starts a message's next channel once all its deliveries have failed."""
+
+import time
+from collections.abc import Sequence
+
+from pabal.consumer import Record
+from pabal.domain.fallback import Miss, Plan
+from pabal.log import Log
+from pabal.pipeline.records import value_of
+from pabal.pipeline.topics import Topics
+from pabal.store import Store
+
+
+class FallbackStage:
+    def __init__(self, topics: Topics, log: Log, store: Store) -> None:
+        self._topics = topics
+        self._log = log
+        self._store = store
+
+    async def handle(self, records: Sequence[Record[Plan | Miss]]) -> None:
+        notes = list(map(value_of, records))
+        due = await self._store.fallbacks.note(
+            [note for note in notes if isinstance(note, Plan) and note.message.fallback],
+            [note for note in notes if isinstance(note, Miss)],
+        )
+        if not due:
+            return
+        now = time.time()
+        # A crash between these two starts the channel again, under ids whose marks absorb it.
+        messages = [plan.message.fallen_back(now) for plan in due]
+        await self._log.append([r for m in messages for r in self._topics.to_start(m, m.channel)])
+        await self._store.fallbacks.finish(due)

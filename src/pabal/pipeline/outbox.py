@@ -1,0 +1,45 @@
+"""All that one lane's sends write to the log, in shared appends."""
+
+import logging
+from collections import Counter
+
+from pabal import metrics
+from pabal.batching import Batcher
+from pabal.domain.events import Retirement, Step
+from pabal.domain.messages import Lane
+from pabal.domain.outcomes import Verdict
+from pabal.domain.receipts import Awaited
+from pabal.log import Log, Produce
+from pabal.pipeline.patience import patiently
+from pabal.pipeline.topics import Topics
+
+logger = logging.getLogger(__name__)
+Item = Step | Retirement | Awaited | Produce
+
+
+class Outbox(Batcher[Item, None]):
+    def __init__(self, lane: Lane, topics: Topics, log: Log) -> None:
+        super().__init__(self._append)
+        self._lane = lane
+        self._topics = topics
+        self._log = log
+
+    async def _append(self, items: list[Item]) -> None:
+        steps = [item for item in items if type(item) is Step]
+        events: list[Step | Retirement] = list(steps)
+        records = []
+        if len(steps) < len(items):
+            events += [item for item in items if type(item) is Retirement]
+            records += [item for item in items if type(item) is Produce]
+            records += self._topics.to_receipts([item for item in items if type(item) is Awaited])
+        records += self._topics.to_history(events)
+        await patiently(lambda: self._log.append(records))
+        self._count(steps)
+
+    def _count(self, steps: list[Step]) -> None:
+        calls = Counter([(s.provider, s.verdict, s.code) for s in steps if s.verdict])
+        for (provider, verdict, code), count in calls.items():
+            metrics.ATTEMPTS.labels(self._lane, provider, verdict).inc(count)
+            if verdict is Verdict.ACCOUNT:
+                fields = {"lane": self._lane, "provider": provider, "code": code, "count": count}
+                logger.error("the vendor refuses our account", extra=fields)

@@ -1,0 +1,72 @@
+"""An outlet is one lane's way to one provider, with its own connections and its own cap."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pabal.domain.pacing import Throttling
+from pabal.pipeline.quota import Quota
+from pabal.providers.interface import BadCredentials, Provider
+from pabal.providers.registry import PUSH_TYPES
+from pabal.providers.vendor import Vendor
+from pabal.settings import BadSettings, Settings
+
+Adapter = TypeVar("Adapter", bound=Provider | Vendor[Any], covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """What the lanes of a process share of a provider."""
+
+    quota: Quota | None
+    throttling: Throttling = field(default_factory=Throttling)
+
+
+class Outlet(Generic[Adapter]):
+    __slots__ = ("adapter", "capacity", "gives_receipts", "in_flight", "name", "pace", "queued")
+
+    def __init__(self, name: str, adapter: Adapter, pace: Pace, capacity: int) -> None:
+        self.name = name
+        self.adapter = adapter
+        self.pace = pace
+        self.capacity = capacity
+        self.gives_receipts = isinstance(adapter, Vendor) and adapter.receipt_deadline is not None
+        self.in_flight = 0
+        self.queued = 0
+        """Of those in flight, how many still wait for the rate to allow them."""
+
+    def has_room(self) -> bool:
+        quota = self.pace.quota
+        return self.in_flight < self.capacity and (not quota or self.queued < quota.longest_queue)
+
+
+@asynccontextmanager
+async def open_push_providers(settings: Settings) -> AsyncIterator[dict[str, Provider]]:
+    async with AsyncExitStack() as stack:
+        providers = {}
+        for name, kind, table in settings.push_providers:
+            with _naming(name):
+                providers[name] = PUSH_TYPES[kind].adapter(table)
+            stack.push_async_callback(providers[name].close)
+        yield providers
+
+
+@asynccontextmanager
+async def open_vendors(settings: Settings) -> AsyncIterator[dict[str, Vendor[Any]]]:
+    async with AsyncExitStack() as stack:
+        vendors = {}
+        for name, adapter, table in settings.vendors:
+            url = settings.public_url and f"{settings.public_url.rstrip('/')}/receipts/{name}"
+            with _naming(name):
+                vendors[name] = adapter(name, table, url)
+            stack.push_async_callback(vendors[name].close)
+        yield vendors
+
+
+@contextmanager
+def _naming(provider: str) -> Iterator[None]:
+    try:
+        yield
+    except BadCredentials as error:
+        raise BadSettings(f"providers.{provider}: {error}") from None

@@ -1,0 +1,64 @@
+"""One process's draw on a provider's rate, which all processes share."""
+
+import asyncio
+import time
+from collections import deque
+from math import ceil
+
+from pabal.domain.pacing import Allowance
+from pabal.state.interface import State, StateUnavailable, Tokens
+from pabal.state.rates import Buckets
+
+_PAUSE_WHEN_SHORT = 0.02
+_SECONDS_OF_QUEUE = 0.25
+_SECONDS_ALONE = 5.0
+
+
+class Quota:
+    """When the state is away, `realtime` keeps to the rate by itself and the other lanes wait."""
+
+    def __init__(self, name: str, allowance: Allowance, state: State) -> None:
+        self.longest_queue = ceil(allowance.rate * _SECONDS_OF_QUEUE)
+        """How many of one lane should wait here. More could not be routed elsewhere."""
+        self._name = name
+        self._allowance = allowance
+        self._state = state
+        self._queues: tuple[deque[asyncio.Future[None]], ...] = deque(), deque()
+        self._drawing: asyncio.Task[None] | None = None
+        self._own_buckets = Buckets()
+        self._alone_until = 0.0
+
+    def take(self, urgent: bool) -> asyncio.Future[None]:
+        token = asyncio.get_running_loop().create_future()
+        self._queues[not urgent].append(token)
+        if self._drawing is None:
+            self._drawing = asyncio.create_task(self._draw_while_wanted())
+        return token
+
+    async def close(self) -> None:
+        if self._drawing:
+            self._drawing.cancel()
+            await asyncio.wait([self._drawing])
+
+    async def _draw_while_wanted(self) -> None:
+        try:
+            while any(self._queues):
+                wanted = Tokens(*map(len, self._queues))
+                granted = await self._draw(wanted)
+                for queue, count in zip(self._queues, granted, strict=True):
+                    for _ in range(count):
+                        if not (token := queue.popleft()).done():
+                            token.set_result(None)
+                if granted != wanted:
+                    await asyncio.sleep(_PAUSE_WHEN_SHORT)
+        finally:
+            self._drawing = None
+
+    async def _draw(self, wanted: Tokens) -> Tokens:
+        if time.monotonic() >= self._alone_until:
+            try:
+                return await self._state.take(self._name, self._allowance, wanted)
+            except StateUnavailable:
+                self._alone_until = time.monotonic() + _SECONDS_ALONE
+        urgent = Tokens(wanted.realtime, 0)
+        return self._own_buckets.take(self._allowance, urgent, time.monotonic())

@@ -1,0 +1,120 @@
+"""The receipts stage: closes each delivery by its receipt, and polls for those that do not come."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from pabal import metrics
+from pabal.backends import Backends
+from pabal.consumer import Record
+from pabal.domain import trust
+from pabal.domain.endings import Ending
+from pabal.domain.fallback import Miss, allows_fallback
+from pabal.domain.ids import mark_bucket
+from pabal.domain.receipts import Awaited, ReceiptNews, Report, Result, closing_step
+from pabal.pipeline.marks import CLOCK_SKEW
+from pabal.pipeline.records import value_of
+from pabal.pipeline.topics import Topics
+from pabal.providers.vendor import Vendor
+from pabal.state.interface import StateUnavailable
+
+logger = logging.getLogger(__name__)
+
+_AT_ONCE = 1000
+_KEEP_FOR = 3600
+"""Seconds in which a second receipt, or the send that a receipt overtook, still finds the first."""
+_POLL_TIME_LIMIT = 10
+
+
+class ReceiptStage:
+    def __init__(self, window: float, topics: Topics, backends: Backends) -> None:
+        self._window = window
+        self._topics = topics
+        self._log, self._state, self._store = backends.log, backends.state, backends.store
+
+    async def handle(self, records: Sequence[Record[ReceiptNews]]) -> None:
+        news = list(map(value_of, records))
+        awaited = [each for some in news for each in some.awaited]
+        reports = [each for some in news for each in some.reports]
+        for start in range(0, max(len(awaited), len(reports)), _AT_ONCE):
+            await self._pair(awaited[start : start + _AT_ONCE], reports[start : start + _AT_ONCE])
+
+    async def poll(self, vendor: Vendor[Any]) -> None:
+        """Asks the vendor about all that is overdue."""
+        pause, due = self._window * trust.FIRST_POLL, None
+        while due is None or len(due) == _AT_ONCE:
+            due = await self._store.receipts.claim_due(vendor.name, time.time(), pause, _AT_ONCE)
+            if not due:
+                return
+            receipts = await vendor.poll(due, _POLL_TIME_LIMIT)
+            now = time.time()
+            reports = [Report(vendor.name, now, receipt) for receipt in receipts]
+            await self._log.append(self._topics.to_receipts(reports))
+            answered = {receipt.ticket for receipt in receipts}
+            too_old = now - (vendor.receipt_deadline or 0)
+            lost = [each for each in due if each.sent_at < too_old and each.ticket not in answered]
+            await self._close([(each, None) for each in lost])
+
+    async def judge(self) -> None:
+        """Brings the trust in each vendor up to date with its receipts."""
+        now, window = time.time(), self._window
+        since = now - window * trust.LOOK_BACK
+        tallies = await self._store.receipts.tallies(since, window * trust.SLOT)
+        before = (await self._store.routes.steering()).trust
+        for path, verdict in trust.judge(before, tallies, now, window).items():
+            await self._store.routes.set_trust(path, verdict)
+            if verdict.trusted:
+                logger.info("a vendor's receipts are trusted again", extra=path._asdict())
+            else:
+                logger.error("a vendor's receipts are failing or missing", extra=path._asdict())
+
+    async def _pair(self, awaited: list[Awaited], reports: list[Report]) -> None:
+        now = time.time()
+        users = self._store.users
+        known = await users.carriers({a.address for a in awaited if a.channel == "sms"})
+        awaited = [replace(a, carrier=a.carrier or known.get(a.address)) for a in awaited]
+        poll_after = self._window * trust.FIRST_POLL
+        pairs = await self._store.receipts.pair(awaited, reports, poll_after, now + _KEEP_FOR)
+        pairs = [p for p in pairs if not p[0].unanswered or p[1].receipt.result is Result.DELIVERED]
+        await self._spare_repeats([each for each, _ in pairs if each.unanswered], now)
+        await self._close(pairs)
+        await users.learn_carriers(
+            {
+                each.address: report.receipt.carrier
+                for each, report in pairs
+                if report.receipt.carrier and report.receipt.carrier != each.carrier
+            }
+        )
+
+    async def _spare_repeats(self, delivered: list[Awaited], now: float) -> None:
+        """A send that went unanswered has turned out to be delivered, so its retry must not go."""
+        marks = [
+            (mark_bucket(message), delivery, Ending.HANDED_OVER.mark, max(expiry, now) + CLOCK_SKEW)
+            for message, delivery, expiry, _ in (each.ticket for each in delivered)
+        ]
+        if marks:
+            with suppress(StateUnavailable):
+                await self._state.write_marks(marks)
+
+    async def _close(self, ended: Sequence[tuple[Awaited, Report | None]]) -> None:
+        if not ended:
+            return
+        now = time.time()
+        steps, records = [], []
+        for awaited, report in ended:
+            step = closing_step(awaited, *((report.at, report.receipt) if report else (now, None)))
+            steps.append(step)
+            message_id, delivery_id, expires_at, lane = awaited.ticket
+            if awaited.has_fallback and allows_fallback(step, expires_at):
+                miss = Miss(1, message_id, awaited.channel, delivery_id, expires_at)
+                records.append(self._topics.to_fallback(lane, miss))
+        await self._log.append(records + self._topics.to_history(steps))
+        await self._store.receipts.settle(ended, now + _KEEP_FOR)
+        counts = Counter((s.provider, s.carrier or "unknown", s.reason or s.status) for s in steps)
+        for labels, count in counts.items():
+            metrics.RECEIPTS.labels(*labels).inc(count)

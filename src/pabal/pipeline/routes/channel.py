@@ -1,0 +1,111 @@
+"""The router: spreads a channel over its vendors, and moves traffic off a sick one."""
+
+import logging
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pabal import metrics
+from pabal.consumer import Record
+from pabal.domain.breaker import Breaker
+from pabal.domain.endings import Ending
+from pabal.domain.messages import Carrier, Channel, Delivery, InvalidField, Lane
+from pabal.domain.outcomes import Outcome
+from pabal.domain.routing import Blocked, Option, choose
+from pabal.domain.trust import SLOT
+from pabal.pipeline.outlets import Outlet
+from pabal.pipeline.routes.route import Admission, Route
+from pabal.pipeline.steering import Steering
+from pabal.providers.vendor import Vendor
+
+logger = logging.getLogger(__name__)
+
+
+class _Needs(NamedTuple):
+    vendors: tuple[str, ...]
+    carrier: Carrier | None
+    avoid: str | None
+
+
+class ChannelRoute(Route[_Needs]):
+    def __init__(
+        self,
+        lane: Lane,
+        channel: Channel,
+        outlets: Sequence[Outlet[Vendor[Any]]],
+        steering: Steering,
+    ) -> None:
+        super().__init__(lane, len(outlets))
+        self._channel = channel
+        self._outlets = {outlet.name: outlet for outlet in outlets}
+        self._breakers = {name: Breaker() for name in self._outlets}
+        self._steering = steering
+        self._probe_at: defaultdict[tuple[str, Carrier | None], float] = defaultdict(float)
+        """When a vendor that receipts have condemned may next be tried."""
+
+    async def admit(self, record: Record[Any], delivery: Delivery) -> Admission:
+        if not (vendors := self._able(delivery)):
+            return Ending.NO_VENDOR
+        carrier = delivery.message.carrier
+        if carrier is None and self._steering.depends_on_carrier(self._channel):
+            carrier = await self._steering.carrier_of(delivery.address)
+        needs = _Needs(vendors, carrier, delivery.last_provider)
+        return await self._admit(needs, record, delivery.message)
+
+    def review(
+        self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float
+    ) -> Outcome:
+        breaker = self._breakers[outlet.name]
+        if breaker.record(outcome, began, now):
+            where = {"lane": self._lane, "channel": self._channel, "provider": outlet.name}
+            metrics.BREAKER_OPEN.labels(**where).set(breaker.is_open)
+            if breaker.is_open:
+                logger.error("a vendor's breaker opened", extra=where | {"code": outcome.code})
+            else:
+                logger.info("a vendor's breaker closed", extra=where)
+        return outcome
+
+    def choices(self, delivery: Delivery) -> int:
+        weights = self._steering.weights[self._channel]
+        return max(1, sum(bool(weights.of(name, None)) for name in self._able(delivery)))
+
+    def _able(self, delivery: Delivery) -> tuple[str, ...]:
+        able = []
+        for name, outlet in self._outlets.items():
+            try:
+                outlet.adapter.check(self._channel, delivery.address, delivery.message.content)
+            except InvalidField:
+                continue
+            if name not in delivery.ruled_out:
+                able.append(name)
+        return tuple(able)
+
+    def _pick(self, needs: _Needs, now: float) -> Outlet[Any] | Blocked:
+        options = {o.name: o for o in self._options(needs.vendors, needs.carrier, now)}
+        name = choose(list(options.values()), needs.avoid, random.random())
+        if isinstance(name, Blocked):
+            return name
+        self._breakers[name].chosen(now)
+        if not options[name].trust:
+            self._probe_at[name, needs.carrier] = now + self._steering.window * SLOT
+        return self._outlets[name]
+
+    def _is_any_working(self, now: float) -> bool:
+        return any(option.up for option in self._options(tuple(self._outlets), None, now))
+
+    def _options(self, names: Sequence[str], carrier: Carrier | None, now: float) -> list[Option]:
+        weights = self._steering.weights[self._channel]
+        options = []
+        for name in names:
+            outlet, breaker = self._outlets[name], self._breakers[name]
+            weight = weights.of(name, carrier)
+            if not weight or outlet.pace.throttling.is_paused(now, self._urgent):
+                continue
+            trust = self._steering.trust(self._channel, name, carrier, now)
+            wants_probe = not breaker.is_open and not trust and now >= self._probe_at[name, carrier]
+            wants_probe |= breaker.wants_probe(now)
+            options.append(
+                Option(name, weight, breaker.share(now), trust, outlet.has_room(), wants_probe)
+            )
+        return options

@@ -1,0 +1,45 @@
+from typing import Any
+
+from pabal.consumer import Record
+from pabal.domain.events import Retirement
+from pabal.domain.messages import Delivery, DeviceKind, Lane
+from pabal.domain.outcomes import Outcome
+from pabal.domain.routing import Blocked
+from pabal.domain.sending import Blame
+from pabal.pipeline.outlets import Outlet
+from pabal.pipeline.routes.route import Admission, Route
+from pabal.providers.interface import Provider
+
+
+class PushRoute(Route[None]):
+    """A device has one provider, so there is nothing to choose."""
+
+    def __init__(self, lane: Lane, kind: DeviceKind, outlet: Outlet[Provider]) -> None:
+        super().__init__(lane, width=1)
+        self._kind = kind
+        self._outlet = outlet
+        self._blame = Blame()
+
+    async def admit(self, record: Record[Any], delivery: Delivery) -> Admission:
+        return await self._admit(None, record, delivery.message)
+
+    def review(
+        self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float
+    ) -> Outcome:
+        return self._blame.review(outcome, delivery.address)
+
+    def retirement(self, delivery: Delivery, outcome: Outcome, began: float) -> Retirement:
+        return Retirement(
+            app=delivery.message.app,
+            kind=self._kind,
+            token=delivery.address,
+            dead_at=began if outcome.dead_at is None else min(max(outcome.dead_at, 0), began),
+            code=outcome.code,
+            scope=self._outlet.adapter.scope if outcome.doubtful else None,
+        )
+
+    def _pick(self, needs: None, now: float) -> Outlet[Any] | Blocked:
+        outlet = self._outlet
+        if outlet.pace.throttling.is_paused(now, self._urgent):
+            return Blocked.DOWN
+        return outlet if outlet.has_room() else Blocked.FULL

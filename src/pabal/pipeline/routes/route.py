@@ -1,0 +1,140 @@
+"""What all routes share: the line in which deliveries wait for an outlet."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from pabal.consumer import Record
+from pabal.domain.endings import Ending
+from pabal.domain.messages import Delivery, Lane, Message
+from pabal.domain.outcomes import Outcome
+from pabal.domain.routing import Blocked
+from pabal.domain.sending import Wait, decide, next_look
+from pabal.pipeline.outlets import Outlet
+
+Needs = TypeVar("Needs", bound=Hashable)
+Admission = Outlet[Any] | Ending | Wait
+
+_SWEEP_INTERVAL = 0.1
+
+
+class _Waiter(NamedTuple):
+    record: Record[Any]
+    message: Message
+    admission: asyncio.Future[Admission]
+
+
+class Route(ABC, Generic[Needs]):
+    """`Needs` is all of a delivery that bears on the choice. Equal needs wait first in, first out.
+
+    A waiter holds its worker, which leaves the backlog in the log and in order. It steps aside
+    only where it would hold up deliveries that a working vendor could take.
+    """
+
+    def __init__(self, lane: Lane, width: int) -> None:
+        self.width = width
+        """How many outlets it has."""
+        self._lane = lane
+        self._urgent = lane == "realtime"
+        self._lines: dict[Needs, deque[_Waiter]] = {}
+        self._sweeper: asyncio.TimerHandle | None = None
+
+    @abstractmethod
+    async def admit(self, record: Record[Any], delivery: Delivery) -> Admission:
+        """An outlet with a place held, which must be given to `release`; or what to do instead."""
+
+    @abstractmethod
+    def review(
+        self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float
+    ) -> Outcome:
+        """Learns from a vendor's answer, and may correct it."""
+
+    def choices(self, delivery: Delivery) -> int:
+        """How many vendors could try this delivery, counting the one that just did."""
+        return 1
+
+    def release(self, outlet: Outlet[Any]) -> None:
+        outlet.in_flight -= 1
+        if self._lines:
+            self._serve()
+
+    @abstractmethod
+    def _pick(self, needs: Needs, now: float) -> Outlet[Any] | Blocked: ...
+
+    def _is_any_working(self, now: float) -> bool:
+        return False
+
+    async def _admit(self, needs: Needs, record: Record[Any], message: Message) -> Admission:
+        free = None if needs in self._lines else self._take(needs)
+        admission = free if isinstance(free, Outlet) else await self._wait(needs, record, message)
+        if isinstance(admission, Outlet) and (quota := admission.pace.quota):
+            try:
+                await quota.take(self._urgent)
+            except asyncio.CancelledError:
+                admission.in_flight -= 1
+                raise
+            finally:
+                admission.queued -= 1
+                self._serve()
+        return admission
+
+    def _take(self, needs: Needs) -> Outlet[Any] | Blocked:
+        outlet = self._pick(needs, time.time())
+        if isinstance(outlet, Outlet):
+            outlet.in_flight += 1
+            outlet.queued += outlet.pace.quota is not None
+        return outlet
+
+    async def _wait(self, needs: Needs, record: Record[Any], message: Message) -> Admission:
+        loop = asyncio.get_running_loop()
+        admission: asyncio.Future[Admission] = loop.create_future()
+        self._lines.setdefault(needs, deque()).append(_Waiter(record, message, admission))
+        self._sweeper = self._sweeper or loop.call_later(_SWEEP_INTERVAL, self._sweep)
+        try:
+            return await admission
+        except asyncio.CancelledError:
+            if not admission.cancelled() and isinstance(outlet := admission.result(), Outlet):
+                outlet.queued -= outlet.pace.quota is not None
+                self.release(outlet)
+            raise
+
+    def _serve(self) -> None:
+        """Takes from each line in turn, until none can move."""
+        lines = deque(self._lines.items())
+        while lines:
+            needs, line = lines.popleft()
+            if not line[0].admission.done():
+                now, outlet = time.time(), self._take(needs)
+                if isinstance(outlet, Outlet):
+                    line[0].admission.set_result(outlet)
+                elif outlet is Blocked.DOWN and self._is_any_working(now):
+                    line[0].admission.set_result(next_look(line[0].message, now))
+                else:
+                    continue
+            line.popleft()
+            del self._lines[needs]
+            if line:
+                self._lines[needs] = line
+                lines.append((needs, line))
+
+    def _sweep(self) -> None:
+        now = time.time()
+        for line in self._lines.values():
+            for record, message, admission in line:
+                if admission.done():
+                    continue
+                if ending := decide(message, now):
+                    admission.set_result(ending)
+                elif record.draining:
+                    admission.set_result(Wait(now))
+        waiting = {
+            needs: deque(waiter for waiter in line if not waiter.admission.done())
+            for needs, line in self._lines.items()
+        }
+        self._lines = {needs: line for needs, line in waiting.items() if line}
+        self._serve()
+        loop = asyncio.get_running_loop()
+        self._sweeper = loop.call_later(_SWEEP_INTERVAL, self._sweep) if self._lines else None

@@ -1,0 +1,60 @@
+"""Which messages wait to fall back, and which of their deliveries have failed."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.json import Decoder
+from sqlalchemy import Connection
+
+from pabal.domain.fallback import Miss, Plan
+from pabal.store.columns import as_json, digest
+from pabal.store.database import Database, Workload
+from pabal.store.tables import fallback_misses, fallback_plans
+
+_MARGIN = 86_400
+"""How far behind the fallback stage may be, and still find what it stored."""
+_decode = Decoder(Plan).decode
+
+
+class Fallbacks:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._backend = database.backend
+
+    async def note(self, plans: Sequence[Plan], misses: Sequence[Miss]) -> list[Plan]:
+        """Stores these, and returns the plans they touch that are now due and not yet `finish`ed.
+
+        Of two plans for a message and channel, the first stays.
+        """
+        await self._database.run(Workload.FOLLOW_UP_WRITES, partial(self._insert, plans, misses))
+        keys = list({*map(_plan_key, plans), *map(_miss_key, misses)})
+        return await self._database.run(Workload.FOLLOW_UP_READS, partial(self._due, keys))
+
+    async def finish(self, plans: Sequence[Plan]) -> None:
+        done = fallback_plans.c.id.in_(list(map(_plan_key, plans)))
+        await self._database.change(fallback_plans.update().where(done).values(record=None))
+
+    def _insert(
+        self, plans: Sequence[Plan], misses: Sequence[Miss], connection: Connection
+    ) -> None:
+        plan_rows = [(_plan_key(p), as_json(p), p.message.expires_at + _MARGIN) for p in plans]
+        miss_rows = [(_miss_key(m), m.delivery_id, m.expires_at + _MARGIN) for m in misses]
+        self._backend.insert_new(connection, fallback_plans, plan_rows)
+        self._backend.insert_new(connection, fallback_misses, miss_rows)
+
+    def _due(self, keys: list[int], connection: Connection) -> list[Plan]:
+        among, plans, misses = self._backend.select_among, fallback_plans.c, fallback_misses.c
+        missed = set(
+            map(tuple, among(connection, [misses.id, misses.delivery_id], misses.id, keys))
+        )
+        rows = among(connection, [plans.id, plans.record], plans.id, keys)
+        waiting = [(key, _decode(record)) for key, record in rows if record]
+        return [plan for key, plan in waiting if all((key, d) in missed for d in plan.deliveries)]
+
+
+def _plan_key(plan: Plan) -> int:
+    return digest(plan.message.id, plan.message.channel)
+
+
+def _miss_key(miss: Miss) -> int:
+    return digest(miss.message_id, miss.channel)
