@@ -2,7 +2,7 @@
 
 import typer
 
-from pabal.cli import demo, init, keys, messages, routes, serve, simulator
+from pabal.cli import demo, init, keys, messages, offsets, routes, serve, simulator
 from pabal.cli.failures import explained
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app.command()(serve.migrate)
 app.command()(messages.send)
 app.command()(messages.status)
 app.command()(routes.routes)
+app.command()(offsets.offsets)
 app.command()(simulator.simulator)
 app.add_typer(keys.app, name="keys")
 

@@ -1,0 +1,123 @@
+"""How far any group has got, read from its commits alone. It need not be running, or be ours."""
+
+import time
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from pabal.consumer import offset_map
+from pabal.consumer.offset_map import OffsetMap, UnreadableMap
+from pabal.log.interface import Checkpoint, Partition
+
+
+class Inspector(Protocol):
+    """Reads a log without joining or changing a group. Calls block, and raise `LogUnavailable`."""
+
+    def checkpoints(self, group: str) -> Mapping[Partition, Checkpoint]: ...
+
+    def extents(self, topics: Collection[str]) -> Mapping[Partition, range]:
+        """The offsets that each partition of these topics holds. Unknown topics are left out."""
+
+    def timestamps(self, group: str, offsets: Mapping[Partition, int]) -> Mapping[Partition, int]:
+        """Milliseconds of the first record at or after each offset, where that can be read soon."""
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionLag:
+    """Counts are of offsets, so unread transaction markers and compacted records are in them."""
+
+    topic: str
+    partition: int
+    committed: int | None
+    end: int
+    naive_lag: int
+    """The end less the committed offset, which is what other tools show."""
+    true_lag: int
+    """Offsets in the log that are not finished. With no usable commit, that is all of them."""
+    done: tuple[tuple[int, int], ...]
+    """The offset map: half-open ranges that are finished, above the committed offset."""
+    blocking_offset: int | None
+    """The lowest unfinished offset."""
+    blocking_age: float | None
+    """Seconds since that record's timestamp."""
+    remarks: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GroupLag:
+    group: str
+    partitions: tuple[PartitionLag, ...]
+
+    @property
+    def naive_lag(self) -> int:
+        return sum(each.naive_lag for each in self.partitions)
+
+    @property
+    def true_lag(self) -> int:
+        return sum(each.true_lag for each in self.partitions)
+
+    @property
+    def oldest_age(self) -> float | None:
+        """Seconds since the timestamp of the oldest blocking record, if any is known."""
+        ages = [each.blocking_age for each in self.partitions if each.blocking_age is not None]
+        return max(ages, default=None)
+
+
+def inspect_group(inspector: Inspector, group: str, topics: Iterable[str] = ()) -> GroupLag:
+    """Every partition of the topics that the group has committed to, and of `topics`.
+
+    An unknown group has none. Blocks, for seconds if the log is away, and raises `LogUnavailable`.
+    """
+    # Commits first: the ends can only have grown since, so no sound map reaches past them.
+    checkpoints = inspector.checkpoints(group)
+    extents = inspector.extents({*topics, *(partition.topic for partition in checkpoints)})
+    lags = {each: measure(each, checkpoints.get(each), extents[each]) for each in sorted(extents)}
+    blocking = {
+        each: lag.blocking_offset for each, lag in lags.items() if lag.blocking_offset is not None
+    }
+    for partition, timestamp in inspector.timestamps(group, blocking).items():
+        age = max(0.0, round(time.time() - timestamp / 1000, 3))
+        lags[partition] = replace(lags[partition], blocking_age=age)
+    return GroupLag(group, tuple(lags.values()))
+
+
+def measure(partition: Partition, checkpoint: Checkpoint | None, extent: range) -> PartitionLag:
+    """All but the blocking record's age. No I/O."""
+    state, remarks = _believed(checkpoint, extent)
+    gaps = zip(
+        [state.base, *(stop for _, stop in state.done)],
+        [*(start for start, _ in state.done), extent.stop],
+        strict=True,
+    )
+    unfinished = [range(start, stop) for start, stop in gaps]
+    kept = [range(max(gap.start, extent.start), gap.stop) for gap in unfinished]
+    true_lag = sum(map(len, kept))
+    if deleted := sum(map(len, unfinished)) - true_lag:
+        remarks.append(f"{deleted} unfinished records were deleted from the log")
+    return PartitionLag(
+        topic=partition.topic,
+        partition=partition.number,
+        committed=None if checkpoint is None else checkpoint.offset,
+        end=extent.stop,
+        naive_lag=len(extent) if checkpoint is None else max(0, extent.stop - checkpoint.offset),
+        true_lag=true_lag,
+        done=state.done,
+        blocking_offset=next((gap.start for gap in kept if gap), None),
+        blocking_age=None,
+        remarks=tuple(remarks),
+    )
+
+
+def _believed(checkpoint: Checkpoint | None, extent: range) -> tuple[OffsetMap, list[str]]:
+    """The state that a consumer would start from, and why if that is not what was committed."""
+    if checkpoint is None:
+        return OffsetMap(extent.start), []
+    if checkpoint.offset > extent.stop:
+        return OffsetMap(extent.start), ["the commit is past the end of the log"]
+    try:
+        state = offset_map.decode(*checkpoint)
+        if state.end > extent.stop:
+            raise UnreadableMap("it reaches past the end of the log")
+    except UnreadableMap as error:
+        return OffsetMap(checkpoint.offset), [f"the metadata is not an offset map: {error}"]
+    return state, []

@@ -1,0 +1,191 @@
+"""Reading a consumer group's commits, and looking at a group from outside."""
+
+import ctypes
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+    cimpl,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+
+from pabal.log.interface import Checkpoint, LogUnavailable, Partition
+from pabal.log.kafka.properties import connect, for_admin
+
+_REQUEST_TIMEOUT = 4.0
+_RECORD_TIMEOUT = 3.0
+_ABSENT = {KafkaError.GROUP_ID_NOT_FOUND, KafkaError.UNKNOWN_TOPIC_OR_PART}
+
+# It is only ever assigned partitions, so it is no member; and it wants one record of each.
+_ONLOOKER = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "earliest",
+    "isolation.level": "read_uncommitted",
+    "max.partition.fetch.bytes": 16_384,
+    "queued.min.messages": 1,
+    "fetch.queue.backoff.ms": 10,
+    "fetch.wait.max.ms": 10,
+}
+
+
+class _Entry(ctypes.Structure):
+    """The start of librdkafka's `rd_kafka_topic_partition_t`."""
+
+    _fields_ = (
+        ("topic", ctypes.c_char_p),
+        ("partition", ctypes.c_int32),
+        ("offset", ctypes.c_int64),
+        ("metadata", ctypes.c_void_p),
+        ("metadata_size", ctypes.c_size_t),
+    )
+
+
+_librdkafka = ctypes.CDLL(cimpl.__file__)
+_librdkafka.rd_kafka_topic_partition_list_new.restype = ctypes.c_void_p
+_librdkafka.rd_kafka_topic_partition_list_add.restype = ctypes.POINTER(_Entry)
+_librdkafka.rd_kafka_topic_partition_list_find.restype = ctypes.POINTER(_Entry)
+
+
+def read_checkpoints(
+    consumer: Consumer, partitions: Collection[Partition], timeout: float
+) -> dict[Partition, Checkpoint]:
+    """What an open consumer's group has committed. Blocks, and raises `KafkaException`.
+
+    `Consumer.committed` will not do. It takes metadata to end in a NUL, as its own does, and so
+    returns that of a Java client with whatever follows it in memory. That spoils an offset map,
+    or lengthens it. Only librdkafka knows the size, so this asks librdkafka.
+    """
+    # The librdkafka handle is the first field of the binding's object.
+    handle = ctypes.c_void_p.from_address(id(consumer) + object.__basicsize__)
+    if not handle:
+        raise RuntimeError("the Kafka consumer is closed")
+    entries = ctypes.c_void_p(_librdkafka.rd_kafka_topic_partition_list_new(len(partitions)))
+    try:
+        for topic, number in partitions:
+            _librdkafka.rd_kafka_topic_partition_list_add(entries, topic.encode(), number)
+        if code := _librdkafka.rd_kafka_committed(handle, entries, round(timeout * 1000)):
+            raise KafkaException(KafkaError(code))
+        find = _librdkafka.rd_kafka_topic_partition_list_find
+        return {
+            partition: Checkpoint(entry.offset, _metadata(entry))
+            for partition in partitions
+            if (entry := find(entries, partition.topic.encode(), partition.number)[0]).offset >= 0
+        }
+    finally:
+        _librdkafka.rd_kafka_topic_partition_list_destroy(entries)
+
+
+def _metadata(entry: _Entry) -> str:
+    stored = ctypes.string_at(entry.metadata, entry.metadata_size) if entry.metadata else b""
+    return stored.partition(b"\0")[0].decode(errors="replace")  # librdkafka keeps nothing past one
+
+
+class KafkaInspector:
+    """An `Inspector` of a cluster. Raises ValueError for bad librdkafka `properties`.
+
+    It needs the right to describe the group and its topics, and for timestamps to read them.
+    """
+
+    def __init__(self, properties: Mapping[str, Any]) -> None:
+        complaints: list[str] = []
+
+        def note(error: KafkaError) -> None:
+            if error.code() != KafkaError._ALL_BROKERS_DOWN:
+                complaints[:] = [error.str()]
+
+        # What the client would log goes into the error that is raised.
+        self._complaints = complaints
+        self._properties = {"log_level": 0, **for_admin(properties), "error_cb": note}
+        self._admin = connect(AdminClient, self._properties)
+
+    def checkpoints(self, group: str) -> dict[Partition, Checkpoint]:
+        asked = [ConsumerGroupTopicPartitions(group)]
+        requests = self._admin.list_consumer_group_offsets(asked, request_timeout=_REQUEST_TIMEOUT)
+        partitions = [
+            Partition(each.topic, each.partition)
+            for answer in self._answers(requests).values()
+            for each in answer.topic_partitions
+        ]
+        if not partitions:
+            return {}
+        with self._onlooker(group) as consumer:
+            return read_checkpoints(consumer, partitions, _REQUEST_TIMEOUT)
+
+    def extents(self, topics: Collection[str]) -> dict[Partition, range]:
+        if not topics:
+            return {}
+        asked = TopicCollection(list(topics))
+        requests = self._admin.describe_topics(asked, request_timeout=_REQUEST_TIMEOUT)
+        partitions = [
+            Partition(name, partition.id)
+            for name, topic in self._answers(requests).items()
+            for partition in topic.partitions
+        ]
+        starts = self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+        ends = self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        return {each: range(starts[each], ends[each]) for each in starts.keys() & ends.keys()}
+
+    def timestamps(self, group: str, offsets: Mapping[Partition, int]) -> dict[Partition, int]:
+        found: dict[Partition, int] = {}
+        if not (waiting := set(offsets)):
+            return found
+        with self._onlooker(group) as consumer:
+            consumer.assign([TopicPartition(*each, offset) for each, offset in offsets.items()])
+            deadline = monotonic() + _RECORD_TIMEOUT
+            while waiting and monotonic() < deadline:
+                message: Any = consumer.poll(0.1)
+                if message is None:
+                    continue
+                if (partition := Partition(message.topic(), message.partition())) in waiting:
+                    waiting.remove(partition)
+                    consumer.pause([TopicPartition(*partition)])
+                    if message.error() is None and (timestamp := message.timestamp()[1]) > 0:
+                        found[partition] = timestamp
+        return found
+
+    @contextmanager
+    def _onlooker(self, group: str) -> Iterator[Consumer]:
+        consumer = connect(Consumer, {**self._properties, **_ONLOOKER, "group.id": group})
+        try:
+            yield consumer
+        except KafkaException as failure:
+            raise LogUnavailable(self._explain(failure.args[0])) from failure
+        finally:
+            consumer.close()
+
+    def _offsets(self, partitions: list[Partition], which: OffsetSpec) -> dict[Partition, int]:
+        if not partitions:
+            return {}
+        asked = {TopicPartition(*partition): which for partition in partitions}
+        answers = self._answers(self._admin.list_offsets(asked, request_timeout=_REQUEST_TIMEOUT))
+        return {Partition(at.topic, at.partition): found.offset for at, found in answers.items()}
+
+    def _answers(self, requests: Mapping[Any, Future[Any]]) -> dict[Any, Any]:
+        """Without those about something that does not exist."""
+        # Polling passes on the client's errors and renews OAuth tokens.
+        while wait(requests.values(), timeout=0.1).not_done:
+            self._admin.poll(0)
+        answers = {}
+        for subject, request in requests.items():
+            try:
+                answers[subject] = request.result()
+            except KafkaException as failure:
+                if (error := failure.args[0]).code() not in _ABSENT:
+                    raise LogUnavailable(self._explain(error)) from failure
+        return answers
+
+    def _explain(self, error: KafkaError) -> str:
+        if error.code() == KafkaError._TIMED_OUT and self._complaints:
+            return f"Kafka is not available: {self._complaints.pop()}"
+        return f"Kafka did not give the offsets: {error.str()}"
