@@ -275,6 +275,28 @@ async def test_a_refused_dead_letter_parks_its_record():
     assert checkpoint(log) == (0, "")
 
 
+@pytest.mark.parametrize("error", [LogBroken(), ExceptionGroup("tasks", [OSError(), LogBroken()])])
+async def test_a_broken_log_that_a_handler_meets_stops_the_consumer(error):
+    log = await log_with(numbered(1))
+    with pytest.raises(LogBroken):
+        async with running(log, raising(error), retry=THRICE, dead_letters="dead") as consumer:
+            await until(lambda: checkpoint(log) and not consumer.snapshot().running)
+    assert (checkpoint(log), log.records("dead")) == ((0, ""), [])
+
+
+async def test_a_note_is_kept_from_one_attempt_to_the_next_of_its_own_record():
+    notes = []
+
+    async def handle(record):
+        notes.append(record.note)
+        record.note = record.offset, record.attempt
+        if record.attempt < 3:
+            raise RetryAfter(0)
+
+    await consume(handle, numbered(2, keys=1), decode=json.loads)
+    assert notes == [None, (0, 1), (0, 2), None, (1, 1), (1, 2)]
+
+
 async def test_a_broken_log_stops_the_consumer():
     log = await troubled(LogBroken())
     with pytest.raises(LogBroken):

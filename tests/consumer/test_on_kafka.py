@@ -8,59 +8,22 @@ from collections import Counter, defaultdict
 from contextlib import AsyncExitStack
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
 
-from pabal.consumer import Buffer, ParallelConsumer, Produce, Reject, RetryAfter, offset_map
+from pabal.consumer import Buffer, Produce, Reject, RetryAfter, offset_map
 from pabal.consumer.poller import Poller
-from pabal.log import Topic
-from pabal.log.kafka import KafkaLog
-from tests.consumer.harness import Seen, numbered, running
+from tests.consumer.harness import Seen, numbered
+from tests.consumer.site import PROTOCOLS, Site
 from tests.support.waiting import until
 
-CLASSIC = {"heartbeat.interval.ms": 100, "session.timeout.ms": 6000}
-PROTOCOLS = {
-    "eager": CLASSIC,
-    "cooperative": {**CLASSIC, "partition.assignment.strategy": "cooperative-sticky"},
-    "kip-848": {"group.protocol": "consumer"},
-}
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
-
-
-class Site:
-    """A topic and a group of the same name."""
-
-    def __init__(self, kafka, name):
-        self.topic = name
-        self.properties = {"bootstrap.servers": kafka, "group.id": name}
-        self.outsider = Consumer(self.properties)
-
-    async def fill(self, records, partitions=1, also=()):
-        log = KafkaLog(self.properties, partitions=partitions)
-        await log.create_topics([Topic(name, 3600) for name in (self.topic, *also)])
-        await log.append(records)
-        await log.close()
-
-    def consumer(self, handler, properties=None, **options):
-        return running(self.properties | (properties or {}), handler, [self.topic], **options)
-
-    def committed(self):
-        (found,) = self.outsider.committed([TopicPartition(self.topic, 0)], timeout=30)
-        return found.offset, found.metadata
-
-    def commit(self, offset, metadata):
-        where = TopicPartition(self.topic, 0, offset, metadata)
-        self.outsider.commit(offsets=[where], asynchronous=False)
-
-    def read(self, topic, count):
-        self.outsider.assign([TopicPartition(topic, 0, 0)])
-        return self.outsider.consume(count, 30)
 
 
 @pytest.fixture
 def site(kafka, unique_name):
-    site = Site(kafka, unique_name)
-    yield site
-    site.outsider.close()
+    with Site(kafka, unique_name) as site:
+        yield site
 
 
 async def test_of_12_13_and_14_with_13_unfinished_a_restart_runs_only_13(site):
@@ -172,6 +135,9 @@ async def test_a_map_that_the_broker_finds_too_large_is_shortened(site, monkeypa
             raise RetryAfter(3600)
 
     async with site.consumer(handle) as consumer:
+        consumer.pause()  # so that all are let through before the broker's limit is known
+        await until(lambda: consumer.snapshot().buffered == 32_000)
+        consumer.resume()
         await until(lambda: consumer.snapshot().completed == 32_000 - len(waiting))
     kept = offset_map.decode(*site.committed())
     done = {offset for start, end in kept.done for offset in range(start, end)}
@@ -179,7 +145,122 @@ async def test_a_map_that_the_broker_finds_too_large_is_shortened(site, monkeypa
     assert done == set(range(kept.end)) - waiting
 
 
-async def test_an_unknown_property_is_named(site):
-    consumer = ParallelConsumer(site.properties | {"no.such": 1}, [site.topic], Seen())
-    with pytest.raises(ValueError, match=r"no\.such"):
-        await consumer.run()
+@pytest.mark.parametrize(
+    ("commit", "expected", "unreadable"),
+    [
+        (None, [0, 1, 2], 0),
+        ((0, None), [0, 1, 2], 0),
+        ((0, "bgAA"), [0, 1, 2], 0),
+        ((1, None), [1, 2], 0),
+        ((1, "bgAA"), [1, 2], 0),
+        ((1, "AQAAAYvP5WgA"), [1, 2], 1),
+        ((1, '{"owner": "누구"}'), [1, 2], 1),
+        ((1, "test"), [1, 2], 1),
+    ],
+    ids=["never", "0", "0, empty map", "1", "1, empty map", "Kafka Streams", "JSON", "a word"],
+)
+async def test_with_no_map_to_read_work_starts_at_the_commit(site, commit, expected, unreadable):
+    await site.fill(numbered(3, topic=site.topic))
+    if commit:
+        site.commit(*commit)
+    async with site.consumer(seen := Seen()) as consumer:
+        await until(lambda: 2 in seen)
+    assert (seen, consumer.snapshot().unreadable_maps) == (expected, unreadable)
+    assert site.committed() == (3, None)
+
+
+async def test_a_map_past_the_end_of_the_log_is_erased_before_the_log_grows_into_it(site):
+    await site.fill([])
+    site.commit(0, "bAAFEgA=")
+    async with site.consumer(Seen()):
+        await until(lambda: site.committed() == (0, None))
+
+
+async def test_pending_records_that_were_deleted_do_not_hold_the_commit(site, kafka):
+    await site.fill(numbered(10, topic=site.topic))
+    async with site.consumer(Seen(stuck={1, 3, 7})) as consumer:
+        await until(lambda: consumer.snapshot().completed == 7)
+    admin = AdminClient({"bootstrap.servers": kafka})
+    (deletion,) = admin.delete_records([TopicPartition(site.topic, 0, 5)]).values()
+    deletion.result(30)
+    async with site.consumer(again := Seen()):
+        await until(lambda: site.committed() == (10, None))
+    assert again == [7]
+
+
+async def test_a_commit_refused_in_a_rebalance_costs_neither_partition_nor_work(site, caplog):
+    await site.fill(numbered(20_000, topic=site.topic), also=[elsewhere := f"{site.topic}.other"])
+    protocol, refusals, seen, pace = PROTOCOLS["cooperative"], set(), Seen(), 0.05
+
+    async def handle(record):
+        await seen(record)
+        await asyncio.sleep(pace)
+
+    def note(error, partitions):
+        refusals.update([error.code()] if error else [])
+
+    def disturb():
+        # One that never answers its assignment holds the next rebalance open while commits queue.
+        visitors = [Consumer(site.properties | protocol) for _ in range(2)]
+        for visitor in visitors:
+            visitor.subscribe([elsewhere], on_assign=lambda *_: None)
+            time.sleep(0.5)
+        for visitor in visitors:
+            visitor.close()
+
+    async def refused():
+        await asyncio.to_thread(disturb)
+        return refusals
+
+    async with site.consumer(handle, protocol | {"on_commit": note}, concurrency=20):
+        await until(lambda: seen)
+        await until(refused)
+        pace = 0
+        await until(lambda: site.committed() == (20_000, None))
+    assert refusals <= {KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION}
+    assert sorted(seen) == list(range(20_000))
+    assert "Partitions lost" not in caplog.text
+
+
+async def test_partitions_that_stay_are_committed_while_another_drains(site):
+    await site.fill([Produce(site.topic, b"", str(n)) for n in range(20)], partitions=2)
+    protocol, records, release = PROTOCOLS["cooperative"], [], asyncio.Event()
+
+    async def handle(record):
+        records.append(record)
+        await until(lambda: any(each.draining for each in records))
+        if record.draining:
+            await release.wait()
+
+    async with site.consumer(handle, protocol, drain_time=60):
+        await until(lambda: len(records) == 20)
+        async with site.consumer(Seen(), protocol):
+            await until(lambda: any(each.draining for each in records))
+            staying = [each for each in records if not each.draining]
+            try:
+                await until(lambda: site.committed(staying[0].partition)[0] == len(staying))
+            finally:
+                release.set()
+
+
+async def test_a_hot_key_stops_no_other_partition_and_a_restart_repeats_nothing(site):
+    chance, done, pace = random.Random(2), defaultdict(list), 0.05
+    keys = ["hot" if chance.random() < 0.5 else str(n) for n in range(120_000)]
+    await site.fill([Produce(site.topic, b"", key) for key in keys], partitions=3)
+    places = [TopicPartition(site.topic, number) for number in range(3)]
+    sizes = [site.outsider.get_watermark_offsets(place, timeout=30)[1] for place in places]
+    *others, hot = sorted(range(3), key=sizes.__getitem__)
+
+    async def handle(record):
+        if pace and record.key == b"hot":
+            await asyncio.sleep(pace)
+        done[record.partition].append(record.offset)
+
+    async with site.consumer(handle, drain_time=30) as consumer:
+        await until(lambda: all(len(done[number]) == sizes[number] for number in others))
+        await until(lambda: consumer.snapshot().partitions[hot].held_back and len(done[hot]) > 5000)
+        assert consumer.snapshot().partitions[hot].buffered < 55_000
+    pace = 0
+    async with site.consumer(handle):
+        await until(lambda: site.committed(hot)[0] == sizes[hot])
+    assert [sorted(done[number]) for number in range(3)] == [list(range(n)) for n in sizes]

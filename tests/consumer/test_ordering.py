@@ -114,6 +114,16 @@ async def test_a_full_topic_does_not_take_the_workers_of_another():
     assert started["slow"] == 6
 
 
+async def test_each_topic_can_have_a_cap_of_its_own_or_none():
+    topics, caps = ["one", "three", "free"], {"one": 1, "three": 3}
+    log = await log_with([record for topic in topics for record in numbered(20, topic=topic)])
+    async with running(log, Seen(stuck=range(20)), topics, topic_concurrency=caps) as consumer:
+        await until(lambda: consumer.snapshot().buffered == 60)
+        await until(lambda: consumer.snapshot().in_flight >= 24)
+        in_flight = {each.topic: each.in_flight for each in consumer.snapshot().partitions}
+    assert in_flight == caps | {"free": 20}
+
+
 async def test_concurrency_can_change_and_the_consumer_can_pause():
     log, seen = await log_with(numbered(20)), Seen(stuck=range(20))
     async with running(log, seen, concurrency=2) as consumer:

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pabal.consumer import Buffer, offset_map
+from pabal.consumer import Buffer, RetryAfter, offset_map
 from pabal.consumer.lease import Lease
 from pabal.consumer.testing import MemoryReader
 from pabal.log.interface import Checkpoint, CommitResult, Fetched
@@ -73,6 +73,23 @@ async def test_a_late_result_is_ignored_and_a_lost_partition_is_not_committed():
     assert checkpoint(log) == (0, "")
 
 
+@pytest.mark.parametrize("how", ["stop", "revoke"])
+async def test_a_waiting_handler_can_see_the_drain_and_leave_its_record_to_the_next_owner(how):
+    log, at_start = await log_with(numbered(1)), []
+
+    async def handle(record):
+        at_start.append(record.draining)
+        await until(lambda: record.draining)
+        raise RetryAfter(0)
+
+    async with running(log, handle, drain_time=3600) as consumer:
+        await until(lambda: at_start)
+        if how == "revoke":
+            await log.group("group").rebalance()
+            await until(lambda: len(at_start) == 2)
+    assert (set(at_start), checkpoint(log), consumer.snapshot().failures) == ({False}, (0, ""), 0)
+
+
 async def test_a_revoke_does_not_wait_for_a_blocked_event_loop(monkeypatch):
     monkeypatch.setattr("pabal.consumer.poller._LOOP_GRACE", 0.05)
     log = await log_with(numbered(1))
@@ -130,6 +147,20 @@ async def test_a_consumer_starts_from_what_can_be_believed(metadata, expected, u
     async with running(log, seen := Seen()) as consumer:
         await until(lambda: checkpoint(log) == (6, ""))
     assert (seen, consumer.snapshot().unreadable_maps) == (expected, unreadable)
+
+
+@pytest.mark.parametrize(("length", "expected"), [(5, [0, 2, 3]), (4, [0, 1, 2, 3])])
+async def test_while_the_leader_is_away_a_map_is_kept_and_checked_later(
+    monkeypatch, length, expected
+):
+    monkeypatch.setattr(
+        MemoryReader, "end_offset", lambda reader, partition, fresh: None if fresh else length
+    )
+    log = await log_with(numbered(length))
+    log.group("group").checkpoints[FIRST] = Checkpoint(0, "bAAFEgA=")
+    async with running(log, seen := Seen()):
+        await until(lambda: checkpoint(log) == (length, ""))
+    assert seen == expected
 
 
 async def test_pending_offsets_that_were_compacted_away_do_not_hold_the_commit(monkeypatch):

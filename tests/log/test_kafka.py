@@ -56,6 +56,38 @@ async def test_a_retention_is_raised_and_never_lowered(make_log, kafka, unique_n
     assert retention(kafka, unique_name) == 7_200_000
 
 
+@pytest.mark.parametrize("request_", ["list_topics", "create_topics", "list_offsets"])
+async def test_passing_errors_around_a_new_topic_are_waited_out(
+    make_log, unique_name, monkeypatch, request_
+):
+    honest = getattr(AdminClient, request_)
+    codes = [
+        KafkaError.UNKNOWN_LEADER_EPOCH,
+        KafkaError.FENCED_LEADER_EPOCH,
+        KafkaError.OFFSET_NOT_AVAILABLE,
+        KafkaError.NOT_CONTROLLER,
+        KafkaError._TRANSPORT,
+    ]
+
+    def unsettled(*arguments, **named):
+        if codes:
+            raise KafkaException(KafkaError(codes.pop()))
+        return honest(*arguments, **named)
+
+    monkeypatch.setattr(AdminClient, request_, unsettled)
+    log = make_log()
+    await log.create_topics([Topic(unique_name, 3600)])
+    await log.append([Produce(unique_name, b"")])
+    assert codes == []
+
+
+@pytest.mark.parametrize("name", ["no.such", "fetch.min.byte", "batch.sise", "sasl.pasword"])
+def test_a_misspelt_property_is_named_at_once_without_its_value(name):
+    with pytest.raises(ValueError, match=name) as refusal:
+        KafkaLog({"bootstrap.servers": "127.0.0.1:1", name: "secret"})
+    assert "secret" not in str(refusal.value)
+
+
 async def test_more_copies_than_brokers_is_a_mistake_not_an_outage(make_log, unique_name):
     with pytest.raises(ValueError, match=r"(?i)replication"):
         await make_log(replication=3).create_topics([Topic(unique_name, 60)])

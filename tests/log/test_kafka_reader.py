@@ -3,7 +3,7 @@
 from unittest.mock import Mock
 
 import pytest
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
 from pabal.log import LogBroken
 from pabal.log.kafka import reader as module
@@ -63,6 +63,13 @@ def test_messages_gathered_before_a_revoke_are_dropped(rig):
 def test_a_partition_that_comes_back_within_a_batch_is_read_again_from_its_commit(rig):
     assert rig.poll(message(0, 40), message(0, 5), meanwhile=["on_lost", "on_assign"]) == []
     assert rig.client.seek.call_args.args[0].offset == 5
+
+
+def test_with_no_commit_it_is_read_again_from_the_start_not_from_a_stale_message(rig):
+    rig.client.committed.return_value = []
+    rig.client.seek.side_effect = KafkaException(KafkaError(KafkaError._STATE))
+    assert rig.poll(message(0, 40), meanwhile=["on_lost", "on_assign"]) == []
+    assert rig.client.seek.call_args.args[0].offset == OFFSET_BEGINNING
 
 
 def test_a_listeners_error_comes_out_of_poll_and_not_through_the_client(rig):

@@ -38,22 +38,23 @@ class Commits:
         self._budget = METADATA_BUDGET
 
     def restore(self, partition: Partition, checkpoint: Checkpoint | None) -> OffsetMap | None:
-        """The state that a checkpoint holds. A doubtful map is left out: that only repeats work."""
+        """The state that a checkpoint holds. A damaged map is left out: that only repeats work."""
         if checkpoint is None:
             return None
         try:
-            state = offset_map.decode(*checkpoint)
-            if state.done and state.end > (self._reader.end_offset(partition, fresh=True) or 0):
-                raise UnreadableMap("it reaches past the end of the log, or that is not known")
+            return offset_map.decode(*checkpoint)
         except UnreadableMap as error:
-            self.unreadable_maps += 1
-            facts = {"topic": partition.topic, "partition": partition.number, "reason": str(error)}
-            self._reporter.log(logging.WARNING, "Starting without the commit's metadata", facts)
+            self.note_unreadable(partition, str(error))
             return OffsetMap(checkpoint.offset)
-        return state
 
-    def track(self, work: PartitionWork) -> None:
-        self._stored[work] = work.published
+    def note_unreadable(self, partition: Partition, reason: str) -> None:
+        self.unreadable_maps += 1
+        facts = {"topic": partition.topic, "partition": partition.number, "reason": reason}
+        self._reporter.log(logging.WARNING, "Starting without the commit's metadata", facts)
+
+    def track(self, work: PartitionWork, *, stored: bool) -> None:
+        work.budget = self._budget
+        self._stored[work] = work.published if stored else None
 
     def forget(self, work: PartitionWork) -> None:
         del self._stored[work]
@@ -113,6 +114,8 @@ class Commits:
                 self._stored[work] = commit.states[work]
         elif result is CommitResult.TOO_LARGE:
             self._budget = min(self._budget, _longest(commit) * 3 // 4)
+            for work in self._stored:
+                work.budget = self._budget
             sentence = "The broker takes less commit metadata than usual; shortening offset maps"
             self._reporter.log(logging.WARNING, sentence, {"characters": self._budget})
 

@@ -22,7 +22,10 @@ class ParallelConsumer:
     """Runs a handler on many records at once, and commits only what is finished.
 
     Every record is handled at least once. After a crash, those that were running or had finished
-    within the last second run again.
+    within the last second run again. After a graceful stop or rebalance, only those that outlasted
+    `drain_time` do. To keep it so, a partition holds newer records back while its commit has no
+    room to describe them: from about 24,000 offsets past a hot key's oldest record, or a few
+    thousand scattered unfinished ones. A few stuck records hold nothing back.
 
     Args:
         source: librdkafka properties with a `group.id`, or a log's `group(name)`.
@@ -53,7 +56,8 @@ class ParallelConsumer:
         rate: The most records started a second, retries included.
         buffer: See `Buffer`.
         drain_time: Seconds that running handlers get at a revoke or a stop, before they are
-            cancelled. At a revoke it is at most half of `max.poll.interval.ms`.
+            cancelled. At a revoke it is at most half of `max.poll.interval.ms`, and meanwhile the
+            partitions that stay work from their buffers: the Kafka client fetches nothing.
         stuck_after: With no time limit, an attempt is logged after so many seconds.
     """
 
@@ -86,12 +90,14 @@ class ParallelConsumer:
             raise TypeError("decode and key must not be async: await in the handler instead")
         if not isinstance(topic_concurrency, Mapping | None):
             topic_concurrency = dict.fromkeys(topics, topic_concurrency)
+        if unread := [topic for topic in topic_concurrency or () if topic not in topics]:
+            raise ValueError(f"topic_concurrency names topics that are not read: {unread}")
         default_concurrency = 100 if is_async(handler) else 16
         self._options = Options(
             handler=handler,
             ordering=ordering,
             concurrency=default_concurrency if concurrency is None else concurrency,
-            topic_concurrency=topic_concurrency or {},
+            topic_concurrency=dict(topic_concurrency or {}),
             time_limit=time_limit,
             retry=Retry() if retry is None else retry,
             dead_letters=dead_letters,
@@ -113,8 +119,8 @@ class ParallelConsumer:
     async def run(self) -> None:
         """Consume until `stop` or cancellation; either drains and commits. A consumer runs once.
 
-        Cancelling again cuts the drain short. If a part of the consumer fails, or the brake
-        trips, it stops in the same way and raises that error.
+        Cancelling again cuts the drain short. If a part of the consumer fails, the brake trips
+        or a handler raises `LogBroken`, it stops in the same way and raises that error.
         """
         if self._engine is not None:
             raise RuntimeError("this consumer has already run; make a new one")

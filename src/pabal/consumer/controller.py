@@ -10,7 +10,7 @@ from pabal.consumer.calls import Calls
 from pabal.consumer.lease import Lease
 from pabal.consumer.options import Options
 from pabal.consumer.outcomes import Outcomes
-from pabal.consumer.record import Record
+from pabal.consumer.record import Record, whereabouts
 from pabal.consumer.reporting import Reporter
 from pabal.consumer.schedule import Schedule
 from pabal.consumer.timing import Alarm
@@ -23,6 +23,7 @@ _PUBLISH_AFTER_RECORDS = 100
 _PUBLISH_AFTER_SECONDS = 1.0
 _DRAIN_CHECK = 0.005
 _CANCEL_GRACE = 1.0
+_HELD_REPORT_INTERVAL = 60.0
 
 
 class Controller:
@@ -51,6 +52,7 @@ class Controller:
         self._published: dict[PartitionWork, tuple[int, int | None]] = {}
         self._published_at = 0.0
         self._done_when_published = 0
+        self._quiet_until = 0.0
 
     def post(self, action: Callable[..., None], *arguments: Any) -> None:
         """From any thread. Raises RuntimeError once the loop has closed."""
@@ -82,8 +84,7 @@ class Controller:
         work.admit(records, position)
         if work.published is None:
             self._publish([work])  # a doubted lease needs something to commit
-        self.schedule.enlist(work)
-        self.workers.nudge()
+        self._move_horizon(work, thrifty=True)
         self._ticker.set(monotonic() + _TICK)
 
     def rewind(self, old: PartitionWork, new: PartitionWork, offset: int) -> None:
@@ -139,6 +140,10 @@ class Controller:
 
     def _tick(self) -> None:
         now = monotonic()
+        for work in self.schedule.works.values():
+            if work.held and work.open:
+                work.follow_oldest()
+                self._move_horizon(work, thrifty=False)
         changed = [work for work, seen in self._published.items() if seen != _progress(work)]
         if changed and (
             self.schedule.done - self._done_when_published >= _PUBLISH_AFTER_RECORDS
@@ -148,6 +153,17 @@ class Controller:
             self._publish(changed)
         if changed or any(work.pending for work in self._published):
             self._ticker.set(now + _TICK)
+
+    def _move_horizon(self, work: PartitionWork, *, thrifty: bool) -> None:
+        if work.wants_measuring(thrifty=thrifty):
+            has_room = work.measure(set(self.workers.running_records()))
+            if not (has_room or thrifty) and monotonic() >= self._quiet_until:
+                self._quiet_until = monotonic() + _HELD_REPORT_INTERVAL
+                sentence = "The offset map is full; newer records wait for older ones to finish"
+                oldest = next(iter(work.pending.values()))
+                self._reporter.log(logging.WARNING, sentence, whereabouts(oldest))
+        self.schedule.enlist(work)
+        self.workers.nudge()
 
     def _publish(self, works: list[PartitionWork]) -> None:
         for work in works:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
+from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.options import Options
 from pabal.consumer.record import Record
 from pabal.consumer.work import PartitionWork
@@ -27,6 +28,7 @@ class Feed:
     bytes: int = 0
     paused: bool = False
     end_asked_at: float = 0.0
+    unchecked: OffsetMap | None = None  # a restored map, until the log is known to be that long
 
     def wrap(self, fetched: Fetched) -> list[Record[Any]]:
         work, now = self.work, monotonic()

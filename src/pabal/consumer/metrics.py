@@ -27,6 +27,7 @@ _PARTITION_GAUGES = {
     "in_flight": "Records in a handler",
     "retrying": "Records waiting for their next attempt",
     "parked": "Records given up with no dead letters to take them",
+    "held_back": "Records waiting for room in the commit's offset map",
     "blocking_offset": "The lowest unfinished offset read",
     "blocking_age": "Seconds since that record was read",
     "deepest_key_depth": "The most unfinished records of one key",

@@ -18,7 +18,7 @@ from typing import NamedTuple
 METADATA_BUDGET = 4092
 
 _LARGEST_BODY = 2 * 1024 * 1024
-_WIDEST_BITSET = 1024 * 1024  # written; wider ones are slow to build, and runs serve as well
+WIDEST_BITSET = 1024 * 1024  # written; wider ones are slow to build, and runs serve as well
 
 
 class UnreadableMap(ValueError):
@@ -86,7 +86,7 @@ def encode(offsets: OffsetMap, budget: int = METADATA_BUDGET) -> str:
     It is compressed only if that is what makes it fit. If it still does not, it describes as many
     of the lowest ranges as do, and only the work beyond them would be repeated.
     """
-    writer = _Writer(offsets, room=budget // 4 * 3)
+    writer = _Writer(offsets, room_in(budget))
     low, high = 0, writer.ranges
     best = writer.payload(high) if high else b""
     while best is None or (low and high - low > 1):
@@ -98,6 +98,21 @@ def encode(offsets: OffsetMap, budget: int = METADATA_BUDGET) -> str:
         else:
             low, best = middle, payload
     return base64.b64encode(best).decode()
+
+
+def room_in(budget: int) -> int:
+    """The bytes that so many characters hold."""
+    return budget // 4 * 3
+
+
+def least_size(offsets: OffsetMap, *, bitset: bool) -> int:
+    """The bytes of the whole map's shortest spelling, with or without the bitset forms."""
+    writer = _Writer(offsets, room=0)
+    if writer.ranges < len(offsets.done):
+        return _LARGEST_BODY
+    bodies = writer.bodies(writer.ranges) if writer.ranges else []
+    allowed = [body for form, body in bodies if bitset or not form.is_bitset]
+    return min((1 + min(len(body), len(_compress(body))) for body in allowed), default=0)
 
 
 class _Writer:
@@ -114,16 +129,21 @@ class _Writer:
 
     def payload(self, ranges: int) -> bytes | None:
         """The shortest spelling of the first so many ranges, if it fits."""
-        bodies = [self._as_runs(ranges)]
-        span = self._edges[2 * ranges]
-        runs_size = len(bodies[0][1])
-        if span <= _WIDEST_BITSET and (span // 8 < runs_size or runs_size >= self._room):
-            bodies.insert(0, self._as_bitset(span))
+        bodies = self.bodies(ranges)
         payload = min((form.magic + body for form, body in bodies), key=len)
         if len(payload) > self._room:
             packed = (form.compressed_magic + _compress(body) for form, body in bodies)
             payload = min(packed, key=len)
         return payload if len(payload) <= self._room else None
+
+    def bodies(self, ranges: int) -> list[tuple[_Form, bytes]]:
+        """The plain spellings that are worth trying."""
+        bodies = [self._as_runs(ranges)]
+        span = self._edges[2 * ranges]
+        runs_size = len(bodies[0][1])
+        if span <= WIDEST_BITSET and (span // 8 < runs_size or runs_size >= self._room):
+            bodies.insert(0, self._as_bitset(span))
+        return bodies
 
     def _as_runs(self, ranges: int) -> tuple[_Form, bytes]:
         runs = self._runs[: 2 * ranges]
@@ -138,7 +158,7 @@ class _Writer:
 
     @cached_property
     def _bits(self) -> int:
-        runs = self._runs[: bisect_right(self._edges, _WIDEST_BITSET) - 1]
+        runs = self._runs[: bisect_right(self._edges, WIDEST_BITSET) - 1]
         digits = "".join(["01"[index & 1] * run for index, run in enumerate(runs)])
         return int(digits[::-1], 2)
 

@@ -133,7 +133,7 @@ class Options:
             raise ValueError("dead_letters must be the name of a topic")
         require_count("concurrency", self.concurrency)
         for cap in self.topic_concurrency.values():
-            require_count("topic_concurrency", cap)
+            require_count("topic_concurrency", cap or 0)
         for name in ("time_limit", "rate", "stuck_after"):
             _require_amount(name, getattr(self, name))
         _require_amount("drain_time", self.drain_time, zero=True)

@@ -15,7 +15,7 @@ from pabal.consumer.record import Record, dead_letter, whereabouts
 from pabal.consumer.reporting import Reporter
 from pabal.consumer.schedule import Schedule
 from pabal.consumer.work import PARK
-from pabal.log import Log, LogUnavailable, Produce, RecordRefused
+from pabal.log import Log, LogBroken, LogUnavailable, Produce, RecordRefused
 
 Records = Sequence[Record[Any]]
 Failures = Mapping[Record[Any], BaseException]
@@ -54,6 +54,8 @@ class Outcomes:
             failed = self._fail_together(batch, error)
         if not failed:
             return {}
+        for failure in failed.values():
+            _raise_if_log_broken(failure)
         return await self._decide(batch, failed)
 
     async def _produce(self, result: object) -> Exception | None:
@@ -162,6 +164,15 @@ class Outcomes:
             raise BrakeTripped(
                 f"most records were going to the dead letters; the last cause was {cause}"
             )
+
+
+def _raise_if_log_broken(error: BaseException) -> None:
+    """A handler may append by itself, perhaps in a task group. No retry would mend this."""
+    if isinstance(error, LogBroken):
+        raise error
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            _raise_if_log_broken(member)
 
 
 def _as_produce(result: object) -> list[Produce]:

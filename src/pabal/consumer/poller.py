@@ -80,12 +80,15 @@ class Poller:
             logger.warning(sentence, extra={"group": self._group.name})
 
     def assigned(self, checkpoints: Mapping[Partition, Checkpoint | None]) -> None:
-        works = []
-        for partition, checkpoint in checkpoints.items():
-            works.append(self._begin(partition, self._commits.restore(partition, checkpoint)))
-            self._turn()
+        works = [
+            self._begin(partition, self._commits.restore(partition, checkpoint), stored=True)
+            for partition, checkpoint in checkpoints.items()
+        ]
         self._controller.post(self._controller.assign, works)
         self._announce(logging.INFO, "Partitions assigned", works)
+        for work in works:
+            self._check_map(self._feeds[work.partition], fresh=True)
+            self._turn()
 
     def revoked(self, partitions: Sequence[Partition]) -> None:
         if not (works := self._works(partitions)):
@@ -163,17 +166,36 @@ class Poller:
     def _hand_over(self, fetched: Fetched) -> None:
         if (feed := self._feeds.get(fetched.partition)) is None:
             return
+        feed = self._check_map(feed, fresh=False)
+        if feed.unchecked is not None:
+            feed = self._refuse_map(feed, feed.unchecked, "the end of the log is not known")
         first = fetched.messages[0].offset() if fetched.messages else fetched.position
         if feed.position is not None and first < feed.position:
-            feed = self._rewind(feed, first)
+            self._announce(
+                logging.WARNING, "A partition went back to an earlier offset", [feed.work]
+            )
+            feed = self._rewind(feed, first, None)
         records = feed.wrap(fetched)
         self._controller.post(self._controller.admit, feed.work, records, fetched.position)
 
-    def _rewind(self, old: Feed, offset: int) -> Feed:
-        """The log was truncated or the offset reset, so what is known above it no longer holds."""
-        self._announce(logging.WARNING, "A partition went back to an earlier offset", [old.work])
+    def _check_map(self, feed: Feed, *, fresh: bool) -> Feed:
+        """While the partition's leader is away, the check waits for the first fetch."""
+        if (state := feed.unchecked) is not None:
+            end = self._reader.end_offset(feed.work.partition, fresh=fresh)
+            if end is not None and end < state.end:
+                return self._refuse_map(feed, state, "it reaches past the end of the log")
+            feed.unchecked = state if end is None else None
+        return feed
+
+    def _refuse_map(self, feed: Feed, state: OffsetMap, reason: str) -> Feed:
+        """It is overwritten at once, or it would be believed when the log has grown."""
+        self._commits.note_unreadable(feed.work.partition, reason)
+        return self._rewind(feed, state.base, OffsetMap(state.base))
+
+    def _rewind(self, old: Feed, offset: int, state: OffsetMap | None) -> Feed:
+        """What is known above `offset` no longer holds, as after a truncation or a reset."""
         self._commits.forget(old.work)
-        work = self._begin(old.work.partition, None)
+        work = self._begin(old.work.partition, state, stored=False)
         self._controller.post(self._controller.rewind, old.work, work, offset)
         return self._feeds[work.partition]
 
@@ -188,12 +210,16 @@ class Poller:
         return now
 
     def _drain(self, works: list[PartitionWork]) -> None:
+        """The partitions that stay go on with what is buffered, and are committed meanwhile.
+
+        They cannot be fetched: the Kafka client pauses them all until its revoke callback returns,
+        and hands the revoked ones over as soon as it does.
+        """
         deadline = monotonic() + self._revoke_time + _LOOP_GRACE
         drain = self._controller.drain(works, self._revoke_time)
         drained = asyncio.run_coroutine_threadsafe(drain, self._controller.loop)
         while not wait([drained], COMMIT_SPACING).done and self._turn() < deadline:
-            if self._lease.doubted:
-                self._commits.commit_now()
+            self._commits.commit_now()
         if drained.done() and not drained.cancelled():
             drained.result()
 
@@ -208,10 +234,11 @@ class Poller:
             self._feeds.steer()
             self._reader.poll(COMMIT_SPACING, self._feeds.poll_limit)
 
-    def _begin(self, partition: Partition, restored: OffsetMap | None) -> PartitionWork:
-        work = PartitionWork(partition, self._lease, restored)
-        self._feeds[partition] = Feed(work, work.position)
-        self._commits.track(work)
+    def _begin(self, partition: Partition, state: OffsetMap | None, stored: bool) -> PartitionWork:
+        work = PartitionWork(partition, self._lease, state)
+        unchecked = state if state and state.done else None
+        self._feeds[partition] = Feed(work, work.position, unchecked=unchecked)
+        self._commits.track(work, stored=stored)
         return work
 
     def _drop(self, works: list[PartitionWork]) -> None:

@@ -20,6 +20,8 @@ class PartitionSnapshot:
     retrying: int
     parked: int
     """Records given up with no dead letters to take them. Each holds its key until a restart."""
+    held_back: int
+    """Records too far ahead of unfinished ones for the commit's map. They start as those finish."""
     blocking_offset: int | None
     """The lowest unfinished offset that has been read, which the commit cannot pass."""
     blocking_age: float
@@ -71,6 +73,7 @@ def describe(work: PartitionWork, now: float) -> PartitionSnapshot:
         in_flight=work.running,
         retrying=len(work.delayed),
         parked=work.parked,
+        held_back=len(work.held),
         blocking_offset=records[0].offset if records else None,
         blocking_age=now - records[0]._arrived if records else 0.0,
         deepest_key=key,

@@ -1,21 +1,22 @@
 """The work of one assignment of one partition. No I/O and no clock.
 
 A record is pending from `admit` until it is done, and meanwhile in exactly one place: ready,
-running, delayed, parked, or behind an earlier record of its key. The records of a key form a chain
-through `Record._next`, and only the first of a chain is ever ready.
+running, delayed, parked, behind an earlier record of its key, or held beyond the horizon. Below the
+horizon the records of a key form a chain through `Record._next`, and only its first is ever ready.
 """
 
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any
 
+from pabal.consumer.horizon import headroom, safe_span
 from pabal.consumer.lease import Lease
-from pabal.consumer.offset_map import OffsetMap
+from pabal.consumer.offset_map import METADATA_BUDGET, OffsetMap
 from pabal.consumer.record import Record
 from pabal.log.interface import Partition
 
@@ -31,6 +32,7 @@ class PartitionWork:
         self.open = True  # records may start. The poller too may clear it
         self.lost = False  # results no longer count. The poller too may set it
         self.end_offset: int | None = None  # the poller's
+        self.budget = METADATA_BUDGET  # the poller's: characters that the log takes for a map
         self.published = restored  # the state that the poller is to commit
         self.position = restored.base if restored else None
         self.pending: dict[int, Record[Any]] = {}  # by rising offset
@@ -39,6 +41,9 @@ class PartitionWork:
         self.freed_records = 0
         self.freed_bytes = 0
         self.delayed: list[tuple[float, int]] = []  # a heap of due time and offset
+        self.held: list[Record[Any]] = []  # beyond the horizon, by rising offset
+        self._horizon = restored.end if restored else 0
+        self._measured = (0, 0, 0)  # freed records, running records and horizon, at that time
         self._restored = deque(restored.done if restored else ())  # ranges not yet read past
         self._last_of_key: dict[Hashable, Record[Any]] = {}
         self._fresh: deque[Record[Any]] = deque()  # ready since they arrived
@@ -73,23 +78,42 @@ class PartitionWork:
                 unfinished.append(record)
         return unfinished
 
-    def admit(self, records: Iterable[Record[Any]], position: int) -> None:
+    def admit(self, records: Sequence[Record[Any]], position: int) -> None:
         """Make records pending in the same step that moves the position past them."""
-        pending, last_of_key, make_ready = self.pending, self._last_of_key, self._fresh.append
+        pending = self.pending
         for record in records:
             pending[record.offset] = record
-            key = record._order
-            if key is None:
-                make_ready(record)
-                continue
-            if key in last_of_key:
-                last_of_key[key]._next = record
-            else:
-                make_ready(record)
-            last_of_key[key] = record
+        self.held += records
         self.position = position
         while self._restored and self._restored[0][1] <= position:
             self._restored.popleft()
+        self.follow_oldest()
+
+    def follow_oldest(self) -> None:
+        """Let through the held records that are near enough to the oldest to fit in any map."""
+        if self.held:
+            self._let_through(next(iter(self.pending)) + safe_span(self.budget))
+
+    def wants_measuring(self, *, thrifty: bool) -> bool:
+        """Whether `measure` could free work. If `thrifty`: is little ready, and much done since?"""
+        if not self.held:
+            return False
+        if thrifty:
+            span = safe_span(self.budget)
+            outrun = next(iter(self.pending)) + span < self._horizon
+            return outrun and self.ready < span // 8 <= self.freed_records - self._measured[0]
+        return not self.ready and self._measured != self._state_to_measure()
+
+    def measure(self, running: Collection[Record[Any]]) -> bool:
+        """Let through what the map has room for, if anything. Walks every record not held."""
+        self.follow_oldest()
+        self._measured = self._state_to_measure()
+        if not self.held:
+            return True
+        edge = self.held[0].offset
+        if room := headroom(self.pending.values(), running, edge, self.budget):
+            self._let_through(edge + room)
+        return room > 0
 
     def inherit(self, strays: Iterable[Record[Any]]) -> None:
         """Make keys wait for handlers that still run for an earlier assignment."""
@@ -205,7 +229,27 @@ class PartitionWork:
             record._next = None
         for held in (self.pending, self.delayed, self._last_of_key, self._fresh, self._released):
             held.clear()
+        self.held.clear()
         self._inherited.clear()
+
+    def _state_to_measure(self) -> tuple[int, int, int]:
+        return self.freed_records, self.running, self._horizon
+
+    def _let_through(self, horizon: int) -> None:
+        self._horizon = max(self._horizon, horizon)
+        count = bisect_left(self.held, self._horizon, key=attrgetter("offset"))
+        last_of_key, make_ready = self._last_of_key, self._fresh.append
+        for record in self.held[:count]:
+            key = record._order
+            if key is None:
+                make_ready(record)
+                continue
+            if key in last_of_key:
+                last_of_key[key]._next = record
+            else:
+                make_ready(record)
+            last_of_key[key] = record
+        del self.held[:count]
 
     def _delay(self, record: Record[Any], due: float) -> None:
         if due == PARK:

@@ -24,14 +24,8 @@ _PROBE_TIMEOUT = 3.0
 _REQUEST_TIMEOUT = 10.0
 _SETTLE_TIMEOUT = 30.0
 
-# What a topic answers between its creation and its first leader.
-_SETTLING = {
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError._UNKNOWN_PARTITION,
-}
 _MISCONFIGURED = {
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.INVALID_CONFIG,
     KafkaError.INVALID_PARTITIONS,
     KafkaError.INVALID_REPLICATION_FACTOR,
@@ -55,17 +49,17 @@ def create_topics(
     properties: Properties, topics: Sequence[Topic], partitions: int, replication: int | None
 ) -> None:
     if not topics:
-        return
+        return None
     with _client(properties) as client:
         brokers = _count_brokers(client, _REQUEST_TIMEOUT)
-        # Asking only for what is missing needs no right to create when an operator made them all.
-        existing = client.list_topics(timeout=_REQUEST_TIMEOUT).topics
-        if missing := [topic for topic in topics if topic.name not in existing]:
-            _create(client, missing, partitions, replication or min(3, brokers))
         deadline = time.monotonic() + _SETTLE_TIMEOUT
-        while not _settle(client, topics):
-            if time.monotonic() > deadline:
-                raise LogUnavailable("Kafka has not elected a leader for every partition")
+        while True:
+            try:
+                return _provide(client, topics, partitions, replication or min(3, brokers))
+            except KafkaException as failure:
+                # Until its leaders have settled, a new topic answers with all manner of errors.
+                if failure.args[0].code() in _MISCONFIGURED or time.monotonic() > deadline:
+                    raise
             time.sleep(0.05)
 
 
@@ -117,25 +111,24 @@ def _create(client: AdminClient, topics: list[Topic], partitions: int, replicati
                 raise
 
 
-def _settle(client: AdminClient, topics: Sequence[Topic]) -> bool:
-    """Whether every partition's leader answers; retentions are raised once they do."""
+def _provide(
+    client: AdminClient, topics: Sequence[Topic], partitions: int, replication: int
+) -> None:
+    """Create what is missing, and raise KafkaException unless every partition's leader answers."""
     known = client.list_topics(timeout=_REQUEST_TIMEOUT).topics
-    if not all(topic.name in known and known[topic.name].partitions for topic in topics):
-        return False
+    # Asking only for what is missing needs no right to create when an operator made them all.
+    if missing := [topic for topic in topics if topic.name not in known]:
+        _create(client, missing, partitions, replication)
+    if missing or not all(known[topic.name].partitions for topic in topics):
+        raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
     ends = {
         TopicPartition(topic.name, number): OffsetSpec.latest()  # type: ignore[no-untyped-call]
         for topic in topics
         for number in known[topic.name].partitions
     }
-    try:
-        for request in client.list_offsets(ends, request_timeout=_REQUEST_TIMEOUT).values():
-            _answer(client, request)
-        _raise_retentions(client, topics)
-    except KafkaException as failure:
-        if failure.args[0].code() not in _SETTLING:
-            raise
-        return False
-    return True
+    for request in client.list_offsets(ends, request_timeout=_REQUEST_TIMEOUT).values():
+        _answer(client, request)
+    _raise_retentions(client, topics)
 
 
 def _raise_retentions(client: AdminClient, topics: Sequence[Topic]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
 from pabal.log.kafka.client_log import logger
 
@@ -51,6 +51,8 @@ _CONSUMER_ONLY = (
     "session.timeout.ms",
 )
 
+_LAST = "pabal.end.of.properties"
+
 _ON, _OFF, _ALL = ("true", "t", "1"), ("false", "f", "0"), ("all", "-1")
 _SAFE_VALUES = {
     "enable.auto.commit": (_OFF, "it commits records that have not been handled"),
@@ -65,12 +67,14 @@ _SAFE_VALUES = {
 
 
 def check(properties: Mapping[str, Any]) -> None:
-    """Raise ValueError for properties that could lose records."""
+    """Raise ValueError for properties that could lose records, or that librdkafka does not take."""
     if not (properties.get("bootstrap.servers") or properties.get("metadata.broker.list")):
         raise ValueError("the Kafka property bootstrap.servers is missing")
     for name, (allowed, reason) in _SAFE_VALUES.items():
         if name in properties and str(properties[name]).lower() not in allowed:
             raise ValueError(f"the Kafka property {name}={properties[name]} is refused: {reason}")
+    _parse(Producer, for_producer(properties, None))
+    _parse(Consumer, for_consumer(properties, "group"))
 
 
 def for_admin(given: Mapping[str, Any]) -> Properties:
@@ -114,6 +118,15 @@ def connect(client: Callable[[Properties], Client], properties: Properties) -> C
         return client(properties)
     except KafkaException as error:
         raise ValueError(f"bad Kafka properties: {error.args[0].str()}") from error
+
+
+def _parse(client: Callable[[Properties], object], properties: Properties) -> None:
+    """A client stops at its first bad property. One added last keeps it from ever starting."""
+    try:
+        connect(client, {**properties, _LAST: ""})
+    except ValueError as error:
+        if _LAST not in str(error):
+            raise
 
 
 def _without(given: Mapping[str, Any], prefixes: tuple[str, ...]) -> Properties:

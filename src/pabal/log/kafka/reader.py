@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from pabal.log.interface import Checkpoint, CommitResult, Fetched, Listener, LogBroken, Partition
 from pabal.log.kafka.client_log import logger
@@ -13,7 +13,7 @@ from pabal.log.kafka.properties import Properties, connect
 
 _LONGEST_POLL = 0.1  # a poll cannot be interrupted, so this is how late a `wake` can be
 _CHECKPOINT_TIMEOUT = 15.0
-_END_OFFSET_TIMEOUT = 5.0
+_END_OFFSET_TIMEOUT = 1.0  # nothing else is polled meanwhile, and one leader may be away for long
 
 _REBALANCING = {
     KafkaError.ILLEGAL_GENERATION,
@@ -137,13 +137,18 @@ class KafkaReader:
         position = self._positions[partition]
         if partition in self._withdrawn:
             # It left and came back within one batch, so this may be from either assignment.
-            if position is None:
-                position = fetched.messages[0].offset() if fetched.messages else fetched.position
-                self._positions[partition] = position
-            self._consumer.seek(TopicPartition(*partition, position))
+            self._read_again(partition, OFFSET_BEGINNING if position is None else position)
             return False
         self._positions[partition] = fetched.position
         return bool(fetched.messages) or fetched.position != position
+
+    def _read_again(self, partition: Partition, offset: int) -> None:
+        try:
+            self._consumer.seek(TopicPartition(*partition, offset))
+        except KafkaException as failure:
+            # Not being fetched yet, so nothing of the new assignment has been passed over.
+            if failure.args[0].code() != KafkaError._STATE:
+                raise
 
     def _on_rebalance(
         self,
