@@ -6,6 +6,7 @@ from pabal.domain.endings import Ending
 from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.sending import Blame, RetryPolicy, Wait, decide
+from pabal.domain.stops import Stops
 
 
 def message(lane="realtime", expires_at=10_000.0):
@@ -17,8 +18,8 @@ def policy(jitter=0.0, attempts=20):
 
 
 def test_nothing_is_sent_from_the_moment_of_expiry():
-    assert decide(message(expires_at=100), 99.999) is None
-    assert decide(message(expires_at=100), 100) is Ending.TTL_ELAPSED
+    assert decide(message(expires_at=100), 99.999, Stops()) is None
+    assert decide(message(expires_at=100), 100, Stops()) is Ending.TTL_ELAPSED
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_an_ordered_message_keeps_one_key_in_every_topic_and_others_share_none()
     assert len({TOPICS.to_send(MESSAGE.delivery_to("ios", token)).key for token in "ab"}) == 2
 
 
-@pytest.mark.parametrize(("wait", "tier"), [(-1, "10s"), (10, "10s"), (60, "2m"), (9e5, "long")])
+@pytest.mark.parametrize(("wait", "tier"), [(-1, "10s"), (10, "10s"), (60, "2m"), (1800, "30m")])
 def test_a_retry_waits_with_others_of_its_length(wait, tier):
     delivery = replace(MESSAGE.delivery_to("ios", "a"), not_before=1000 + wait)
     assert TOPICS.to_retry(delivery, now=1000).topic == f"pabal.retry.bulk.{tier}"

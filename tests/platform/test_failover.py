@@ -5,6 +5,7 @@ import signal
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
+from random import Random
 
 import pytest
 
@@ -22,10 +23,14 @@ CARRIERS = ["skt"] * 5 + ["kt"] * 3 + ["lgu"] * 2
 async def texting(traffic, recipient=phone):
     """500 texts a second, or as many as the machine can post, for two minutes at most."""
 
+    random = Random(1)
+
     async def post():
         began = time.monotonic()
         for tick in range(1200):
-            await traffic.send(traffic.texts([recipient(c) for c in CARRIERS * 5]))
+            await traffic.send(
+                traffic.texts([recipient(c) for c in random.sample(CARRIERS * 5, 50)])
+            )
             await asyncio.sleep(began + (tick + 1) / 10 - time.monotonic())
             if stopping:
                 return

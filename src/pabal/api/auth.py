@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 from typing import Literal
 
 from pabal.api.problems import Problem
+from pabal.domain.messages import Channel, Lane
+from pabal.state.interface import State
 from pabal.store import ApiKey, Store, StoreUnavailable
 from pabal.store.keys import digest_of
 
@@ -20,8 +23,9 @@ _SECONDS_BETWEEN_READS = 0.05
 class Keyring:
     """A copy of the keys, about a second old, so that intake outlives a database outage."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, state: State) -> None:
         self._store = store
+        self._state = state
         self._keys: dict[bytes, ApiKey] = {}
         self._read_at = 0.0
         self._reading: asyncio.Task[None] | None = None
@@ -43,6 +47,9 @@ class Keyring:
         if scope not in key.scopes and "admin" not in key.scopes:
             raise Problem(403, "forbidden", f"This API key lacks the scope `{scope}`.")
         return key
+
+    async def permit(self, key: ApiKey, traffic: Sequence[tuple[Channel, Lane, int]]) -> None:
+        """Raises a `Problem` unless the key may send so many messages of each kind now."""
 
     async def close(self) -> None:
         if self._reading:

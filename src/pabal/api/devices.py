@@ -1,22 +1,33 @@
 """/v1/users/{user}/devices: where a user's pushes go."""
 
 import time
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from pabal.api.endpoints import Call, Endpoint
-from pabal.api.schemas import DeviceRequest, Devices, DeviceView
+from pabal.api.services import Routes
 from pabal.api.users import APP_QUERY, app_and_user, user_of
-from pabal.api.validation import Validator
 from pabal.domain.masking import masked
-from pabal.store import Store
+from pabal.domain.messages import DeviceKind
+from pabal.intake.requests import DeviceRequest
 
 
-@dataclass(frozen=True)
-class DeviceRoutes:
-    validator: Validator
-    store: Store
+class DeviceView(Struct):
+    kind: DeviceKind
+    token: Annotated[str, Meta(description="Masked.")]
+    registered_at: datetime
+    suspended_for: Annotated[
+        str | None, Meta(description="The project, or environment and bundle, that refused it.")
+    ]
 
+
+class Devices(Struct):
+    items: list[DeviceView]
+
+
+class DeviceRoutes(Routes):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}/devices"
         return [

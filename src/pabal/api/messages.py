@@ -3,33 +3,39 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Annotated
 
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from pabal.api.endpoints import Call, Endpoint
-from pabal.api.intake import Intake
 from pabal.api.problems import Problem
-from pabal.api.schemas import BatchRequest, Ids, MessageRequest, parameter
-from pabal.api.template_cache import TemplateCache
-from pabal.api.validation import Validator, ValidRequest
+from pabal.api.services import Routes
 from pabal.domain import ids
+from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.masking import masked
-from pabal.domain.timeline import Timeline, timeline
-from pabal.store import Store
+from pabal.domain.timeline import Timeline, cancellations, timeline
+from pabal.intake.accepting import LONGEST_KEY_LIFETIME
+from pabal.intake.requests import BatchRequest, MessageRequest, parameter
+from pabal.intake.validation import ValidRequest
+from pabal.tracing import intake_span
 
-_IDEMPOTENCY_KEY = {"Idempotency-Key": "For 24 hours, a repeat gives the same ids and one send."}
+_LIFETIME = "Idempotency-Key-Lifetime"
+_IDEMPOTENCY_KEY = {
+    "Idempotency-Key": "A repeat gives the same ids and one send.",
+    _LIFETIME: "Seconds to remember the key: 60 to 86,400, which is the default.",
+}
+KeyLifetime = Annotated[int, Meta(ge=60, le=LONGEST_KEY_LIFETIME)]
 _PAUSES_FOR_HISTORY = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.8)
 
 
-@dataclass(frozen=True)
-class MessageRoutes:
-    validator: Validator
-    templates: TemplateCache
-    intake: Intake
-    store: Store
-    retention: int
+class Ids(Struct):
+    """One id a recipient, in order."""
 
+    ids: list[str]
+
+
+class MessageRoutes(Routes):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/messages"
         return [
@@ -45,6 +51,9 @@ class MessageRoutes:
                 _IDEMPOTENCY_KEY,
             ),
             Endpoint("GET", f"{path}/{{id}}", self.get_message, "send", 200, returns=Timeline),
+            Endpoint(
+                "POST", f"{path}/{{id}}/cancel", self.cancel_message, "send", 200, returns=Timeline
+            ),
         ]
 
     async def send(self, call: Call) -> Ids:
@@ -59,13 +68,33 @@ class MessageRoutes:
 
     async def get_message(self, call: Call) -> Timeline:
         """What became of a message. Only an admin key reads other callers' messages."""
+        return timeline(*await self._find(call))
+
+    async def cancel_message(self, call: Call) -> Timeline:
+        """Stop a message that is scheduled, queued or retrying.
+
+        Senders know within two seconds. A call to a vendor that has begun is not taken back.
+        """
+        message, steps = await self._find(call)
+        before = timeline(message, steps)
+        if before.status is not Status.CANCELLED:
+            if before.final:
+                raise Problem(409, "already_final", f"The message is already {before.status}.")
+            now = time.time()
+            await self.store.holds.cancel(message.id, now, message.expires_at)
+            closed = cancellations(message, steps, now)
+            await self.log.append(self.topics.to_history(closed))
+            steps += closed
+        return timeline(message, steps)
+
+    async def _find(self, call: Call) -> tuple[Accepted, list[Step]]:
         message_id = call.request.path_params["id"]
         not_found = Problem(404, "not_found", "There is no such message.", "id")
         if not ids.is_message_id(message_id):
             raise not_found
         pauses = iter(_PAUSES_FOR_HISTORY)
         while (found := await self.store.history.read(message_id)) is None:
-            if abs(time.time() - ids.accepted_at(message_id)) > self.retention:
+            if abs(time.time() - ids.accepted_at(message_id)) > self.settings.topics.retention:
                 raise not_found  # The log no longer holds anything that history could be behind on.
             if (pause := next(pauses, None)) is None:
                 raise Problem.try_again("history_behind", "History has not reached it yet.")
@@ -76,9 +105,22 @@ class MessageRoutes:
                 raise not_found
             if message.kind in ("phone", "email"):
                 message = replace(message, to=masked(message.to))
-        return timeline(message, steps)
+        return message, steps
 
     async def _accept(self, call: Call, requests: Sequence[ValidRequest]) -> Ids:
-        key = call.request.headers.get("idempotency-key")
+        headers = call.request.headers
+        key = headers.get("idempotency-key")
         key = None if key is None else parameter(key, "Idempotency-Key")
-        return Ids(await self.intake.accept(call.key.name, requests, key))
+        lifetime = (
+            parameter(headers.get(_LIFETIME, str(LONGEST_KEY_LIFETIME)), _LIFETIME, KeyLifetime)
+            if key
+            else 0
+        )
+        traffic = [
+            (channel, valid.lane, len(valid.targets) * (channel == valid.request.channel))
+            for valid in requests
+            for channel in (valid.request.channel, *valid.request.fallback)
+        ]
+        await self.keyring.permit(call.key, traffic)
+        with intake_span(headers) as trace:
+            return Ids(await self.intake.accept(call.key.name, requests, key, lifetime, trace))

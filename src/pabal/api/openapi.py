@@ -10,7 +10,7 @@ import msgspec
 
 from pabal.api import problems
 from pabal.api.endpoints import Endpoint
-from pabal.api.schemas import ProblemBody
+from pabal.api.problems import ProblemBody
 
 Json = dict[str, Any]
 

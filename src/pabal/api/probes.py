@@ -2,9 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable
 from dataclasses import dataclass
+from typing import Literal
 
+from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.requests import Request
@@ -12,18 +14,20 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pabal.api.endpoints import json_response
-from pabal.api.schemas import Health
-from pabal.backends import Backends
-from pabal.consumer import ParallelConsumer
 from pabal.consumer.metrics import ConsumerCollector
+from pabal.pipeline.wiring import Wiring
 
 _PING_TIMEOUT = 2.0
 
 
+class Health(Struct):
+    status: Literal["ok", "degraded", "unavailable"]
+    checks: dict[str, bool]
+
+
 @dataclass(frozen=True)
 class Probes:
-    backends: Backends
-    consumers: Sequence[ParallelConsumer]
+    wiring: Wiring
 
     def routes(self) -> list[Route]:
         return [
@@ -38,9 +42,9 @@ class Probes:
 
     async def _readiness(self, _: Request) -> Response:
         log, state, store = await asyncio.gather(
-            _answers(self.backends.intake_log.ping()),
-            _answers(self.backends.state.ping()),
-            _answers(self.backends.store.ping()),
+            _answers(self.wiring.backends.intake_log.ping()),
+            _answers(self.wiring.backends.state.ping()),
+            _answers(self.wiring.backends.store.ping()),
         )
         checks = {"log": log, "state": state, "store": store}
         # Only the log is needed to accept a message. Failing on the rest would turn a partial
@@ -54,7 +58,9 @@ class Probes:
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             registry = CollectorRegistry()
             MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        page = generate_latest(registry) + generate_latest(ConsumerCollector(*self.consumers))
+        page = generate_latest(registry) + generate_latest(
+            ConsumerCollector(*self.wiring.consumers)
+        )
         return Response(page, media_type=CONTENT_TYPE_LATEST)
 
 

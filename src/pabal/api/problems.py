@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta, Struct
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pabal.api.schemas import ProblemBody
 from pabal.domain.messages import InvalidField
 from pabal.log import LogBroken, LogUnavailable, RecordRefused
 from pabal.state.interface import StateUnavailable
@@ -17,6 +18,16 @@ from pabal.store import StoreUnavailable
 
 logger = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
+
+
+class ProblemBody(Struct, omit_defaults=True):
+    """An error, as in RFC 9457."""
+
+    title: str
+    status: int
+    code: Annotated[str, Meta(description="Stable, for programs.")]
+    detail: str
+    field: Annotated[str, Meta(description="The field at fault.")] | None = None
 
 
 class Problem(Exception):

@@ -1,7 +1,6 @@
 """/v1/templates: stored wordings, their versions, and what they come to when filled in."""
 
 import time
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
@@ -10,12 +9,11 @@ from msgspec.structs import asdict
 
 from pabal.api.endpoints import Call, Endpoint
 from pabal.api.problems import Problem
-from pabal.api.schemas import Request, TemplateName, Variables, Version, parameter
-from pabal.api.template_cache import TemplateCache
+from pabal.api.services import Routes
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.domain.templates import LONGEST_TEXT, Wording
-from pabal.settings import Settings
-from pabal.store import Store, Template
+from pabal.intake.requests import Request, TemplateName, Variables, Version, parameter
+from pabal.store import Template
 
 Text = Annotated[str, Meta(min_length=1, max_length=LONGEST_TEXT)]
 _VERSION_QUERY = {"version": "The latest if left out."}
@@ -67,12 +65,7 @@ class Preview(Struct):
     channels: dict[Channel, Content]
 
 
-@dataclass(frozen=True)
-class TemplateRoutes:
-    settings: Settings
-    cache: TemplateCache
-    store: Store
-
+class TemplateRoutes(Routes):
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/templates", "/v1/templates/{name}"
         return [
@@ -136,7 +129,7 @@ class TemplateRoutes:
         for provider in wording.alimtalk.keys() - self.settings.channels.get("alimtalk", {}).keys():
             raise InvalidField(f"alimtalk.{provider}", "is not an AlimTalk provider", "no_provider")
         template = await self.store.templates.put(name, wording, call.key.name, time.time())
-        self.cache.forget(name)
+        self.templates.forget(name)
         return _view(template)
 
     async def _find(self, call: Call) -> Template:

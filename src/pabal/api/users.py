@@ -1,15 +1,15 @@
 """/v1/users/{user}: how to reach a person by text or email."""
 
-from dataclasses import dataclass
 from functools import cache
 from zoneinfo import available_timezones
 
 from pabal.api.endpoints import Call, Endpoint
 from pabal.api.problems import Problem
-from pabal.api.schemas import Label, Request, parameter
-from pabal.api.validation import Validator
+from pabal.api.services import Routes
 from pabal.domain.messages import DEFAULT_APP, Carrier, InvalidField
-from pabal.store import Profile, Store
+from pabal.intake.requests import Label, Request, parameter
+from pabal.intake.validation import Validator
+from pabal.store import Profile
 
 APP_QUERY = {"app": "The app; `default` if left out."}
 _time_zones = cache(available_timezones)
@@ -25,11 +25,7 @@ class ProfileRequest(Request, frozen=True):
     app: Label | None = None
 
 
-@dataclass(frozen=True)
-class UserRoutes:
-    validator: Validator
-    store: Store
-
+class UserRoutes(Routes):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}"
         return [

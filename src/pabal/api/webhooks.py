@@ -1,9 +1,6 @@
 """/receipts/{provider}: where vendors report. Each proves itself in its own way."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -12,20 +9,14 @@ from starlette.routing import Route
 from pabal import metrics
 from pabal.api.endpoints import read_body
 from pabal.api.problems import Problem
+from pabal.api.services import Routes
 from pabal.domain.receipts import Report
-from pabal.log import Log
-from pabal.pipeline.topics import Topics
-from pabal.providers.vendor import NotAuthentic, Unreadable, Vendor, Webhook
+from pabal.providers.vendor import NotAuthentic, Unreadable, Webhook
 
 
-@dataclass(frozen=True)
-class Webhooks:
-    vendors: Mapping[str, Vendor[Any]]
-    topics: Topics
-    log: Log
-
-    def route(self) -> Route:
-        return Route("/receipts/{provider}", self._receive, methods=["POST"])
+class Webhooks(Routes):
+    def open_routes(self) -> list[Route]:
+        return [Route("/receipts/{provider}", self._receive, methods=["POST"])]
 
     async def _receive(self, request: Request) -> Response:
         vendor = self.vendors.get(request.path_params["provider"])

@@ -1,7 +1,6 @@
 """/v1/routes: how each channel's traffic is shared among its vendors."""
 
 import time
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -9,12 +8,11 @@ from msgspec import Meta, Struct
 
 from pabal.api.endpoints import Call, Endpoint
 from pabal.api.problems import Problem
-from pabal.api.schemas import Request
+from pabal.api.services import Routes
 from pabal.domain.messages import Carrier, Channel, InvalidField
 from pabal.domain.routing import Weight, Weights
 from pabal.domain.trust import Audience
-from pabal.settings import Settings
-from pabal.store import Store
+from pabal.intake.requests import Request
 from pabal.store.routes import RouteChange
 
 _CHANGES_SHOWN = 20
@@ -47,11 +45,7 @@ class RouteViews(Struct):
     items: list[RouteView]
 
 
-@dataclass(frozen=True)
-class WeightRoutes:
-    settings: Settings
-    store: Store
-
+class WeightRoutes(Routes):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/routes/{channel}"
         return [

@@ -2,7 +2,21 @@
 
 import typer
 
-from pabal.cli import demo, init, keys, messages, offsets, routes, serve, simulator
+from pabal.cli import (
+    campaign,
+    dead_letters,
+    demo,
+    doctor,
+    holds,
+    init,
+    keys,
+    messages,
+    offsets,
+    plan,
+    routes,
+    serve,
+    simulator,
+)
 from pabal.cli.failures import explained
 
 app = typer.Typer(
@@ -20,7 +34,12 @@ app.command()(messages.status)
 app.command()(routes.routes)
 app.command()(offsets.offsets)
 app.command()(simulator.simulator)
+app.command()(doctor.doctor)
+app.command()(plan.plan)
 app.add_typer(keys.app, name="keys")
+app.add_typer(campaign.app, name="campaign")
+app.add_typer(holds.app, name="holds")
+app.add_typer(dead_letters.app, name="dead-letters")
 
 
 def main() -> None:

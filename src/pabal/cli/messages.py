@@ -39,6 +39,7 @@ def send(
     lane: str = "realtime",
     app: str = "default",
     ttl: Annotated[int | None, typer.Option(metavar="SECONDS")] = None,
+    send_at: Annotated[str | None, typer.Option(help="Such as 2027-03-01T09:00:00+09:00.")] = None,
     ordering_key: str | None = None,
     reference: str | None = None,
     idempotency_key: str | None = None,
@@ -65,6 +66,7 @@ def send(
         fallback=fallback,
         data=data and dict(map(name_and_value, data)),
         ttl=ttl,
+        send_at=send_at,
         ordering_key=ordering_key,
         reference=reference,
     )

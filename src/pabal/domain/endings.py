@@ -18,6 +18,8 @@ class Ending(Enum):
     ACCOUNT_REFUSED = 6, Status.FAILED, "account_refused"
     OUT_OF_ATTEMPTS = 6, Status.FAILED, "out_of_attempts"
     NO_VENDOR = 6, Status.FAILED, "no_vendor"
+    CANCELLED = 8, Status.CANCELLED, "cancelled"
+    DISCARDED = 8, Status.CANCELLED, "discarded"
     TTL_ELAPSED = 9, Status.EXPIRED, "ttl_elapsed"
 
     def __init__(self, mark: int, status: Status, reason: str | None) -> None:

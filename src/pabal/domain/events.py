@@ -53,6 +53,8 @@ class Accepted(Struct, frozen=True, array_like=True, gc=False):
     """Only if the caller asked to keep it."""
     fallback: tuple[Channel, ...] = ()
     template: str | None = None
+    campaign: str | None = None
+    send_at: Time | None = None
 
 
 class Step(Struct, frozen=True, array_like=True, gc=False):
@@ -78,6 +80,12 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     receipt: bool = False
     """The vendor reported this after taking the message."""
     carrier: Carrier | None = None
+    # The rest repeat the message, so that counting and callbacks need no look-up.
+    lane: Lane = "realtime"
+    caller: str | None = None
+    campaign: str | None = None
+    waited_ms: Count | None = None
+    """From intake, or `send_at`, to the call that the vendor took."""
 
 
 class Retirement(Struct, frozen=True, array_like=True, gc=False):

@@ -85,6 +85,11 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     fallback: tuple[Leg, ...] = ()
     leg_ends_at: Time | None = None
     """When this channel is given up, so that the fallback has time left."""
+    send_at: Time | None = None
+    template: str | None = None
+    campaign: str | None = None
+    trace: str | None = None
+    """A W3C `traceparent`, if this message is being traced."""
 
     def starting(self, now: float) -> "Message":
         """A channel with another behind it gets half of the life that remains."""

@@ -85,6 +85,8 @@ class Awaited(Struct, frozen=True, gc=False):
     address: str
     sent_at: Time
     carrier: Carrier | None = None
+    caller: str | None = None
+    campaign: str | None = None
     has_fallback: bool = False
     unanswered: bool = False
     """The vendor may not have taken it, so only a receipt of delivery means anything."""
@@ -130,6 +132,9 @@ def closing_step(awaited: Awaited, at: float, receipt: Receipt | None) -> Step:
         address=masked(awaited.address),
         code=receipt.code if receipt else None,
         channel=awaited.channel,
+        lane=awaited.lane,
+        caller=awaited.caller,
+        campaign=awaited.campaign,
         receipt=True,
         carrier=(receipt.carrier if receipt else None) or awaited.carrier,
     )

@@ -9,6 +9,7 @@ from pabal.domain import ids
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.stops import Stops
 
 _FINAL_VERDICTS = {
     Verdict.SENT: Ending.SENT,
@@ -21,11 +22,23 @@ _FINAL_VERDICTS = {
 @dataclass(frozen=True, slots=True)
 class Wait:
     until: float
+    reason: str | None = None
+    """If there is one, the delivery shows as `scheduled`."""
+    hold: str | None = None
+    """The wait also ends with this hold."""
 
 
-def decide(message: Message, now: float) -> Ending | None:
-    """Why the message must be dropped, or None to send it. Asked just before every call."""
-    return Ending.TTL_ELAPSED if now >= (message.leg_ends_at or message.expires_at) else None
+def decide(message: Message, now: float, stops: Stops) -> Ending | Wait | None:
+    """Drop it, wait, or with None send it. Asked just before every call, for whatever reason."""
+    if message.id in stops.cancelled:
+        return Ending.CANCELLED
+    hold = stops.catching(message) if stops.holds else None
+    if hold and hold.state == "discarded":
+        return Ending.DISCARDED
+    deadline = message.leg_ends_at or message.expires_at
+    if now >= deadline:
+        return Ending.TTL_ELAPSED
+    return Wait(deadline, "held", hold.id) if hold else None
 
 
 def next_look(message: Message, now: float) -> Wait:
@@ -68,8 +81,8 @@ class RetryPolicy:
             due = now
         else:
             due = now + self._delay(attempt, outcome.retry_after or 0.0)
-        if ending := decide(message, due):
-            return ending
+        if due >= (message.leg_ends_at or message.expires_at):
+            return Ending.TTL_ELAPSED
         return Ending.OUT_OF_ATTEMPTS if attempt >= self.attempts else Wait(due)
 
     def _delay(self, attempt: int, demanded: float) -> float:

@@ -10,22 +10,26 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pabal.domain import ids
+from pabal.domain.endings import Ending
 from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.fallback import allows_fallback
 from pabal.domain.messages import Carrier, Channel, Content, Lane, RecipientKind
 from pabal.domain.outcomes import Verdict
 
+_TIME_TO_SPREAD = 2.0
 _UNDER_WAY = (Status.ACCEPTED, Status.SCHEDULED, Status.RETRYING)
 _BAD = (Status.EXPIRED, Status.SUPPRESSED, Status.CANCELLED, Status.FAILED, Status.UNKNOWN)
 _GOOD = (Status.SENT, Status.DELIVERED)
 _WORST_TO_BEST = (*_BAD, *_UNDER_WAY, *_GOOD)
-_PROGRESS = (
-    *((False, status) for status in (*_UNDER_WAY, *_BAD, *_GOOD)),
-    *((True, status) for status in (Status.SENT, *_UNDER_WAY, *_BAD[::-1], Status.DELIVERED)),
-)
-"""By whether a receipt says so, and then by status."""
+_BY_RECEIPT = (Status.SENT, *_BAD[::-1], Status.DELIVERED)
+_PROGRESS = {
+    **{(False, status): rank for rank, status in enumerate((*_BAD, *_GOOD), start=1)},
+    **{(True, status): rank for rank, status in enumerate(_BY_RECEIPT, start=100)},
+}
+"""By whether a receipt says so, and by status. Those still under way rank alike, below all."""
 
 
 class Attempt(Struct, frozen=True):
@@ -74,7 +78,9 @@ class Timeline(Struct, frozen=True):
     to: dict[RecipientKind, str]
     reference: str | None
     template: str | None
+    campaign: str | None
     accepted_at: datetime
+    send_at: datetime | None
     expires_at: datetime
     content: Content | None
     deliveries: list[DeliveryTimeline]
@@ -84,9 +90,6 @@ class _Fate(NamedTuple):
     status: Status
     final: bool
     reason: str | None
-
-
-_PENDING = _Fate(Status.ACCEPTED, False, None)
 
 
 def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
@@ -106,7 +109,8 @@ def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
         # A replayed look-up may find other devices; the smallest count is sure to be reached.
         expected = min((step.siblings for story in stories for step in story), default=1)
         if len(stories) < expected:
-            fates.append(_PENDING)
+            is_scheduled = message.send_at and not fates
+            fates.append(_Fate(Status.SCHEDULED if is_scheduled else Status.ACCEPTED, False, None))
         is_due = len(stories) >= expected and all(
             allows_fallback(_furthest(story), message.expires_at) for story in stories
         )
@@ -124,11 +128,35 @@ def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
         to={message.kind: message.to},
         reference=message.reference,
         template=message.template,
+        campaign=message.campaign,
+        send_at=_moment(message.send_at) if message.send_at else None,
         accepted_at=_moment(ids.accepted_at(message.id)),
         expires_at=_moment(message.expires_at),
         content=message.content,
         deliveries=deliveries,
     )
+
+
+def cancellations(message: Accepted, steps: Iterable[Step], now: float) -> list[Step]:
+    """Closes what is scheduled for later, which no sender would otherwise look at until then."""
+    waiting = list(map(_furthest, _by_delivery(steps)))
+    if not waiting and message.send_at and message.send_at > now + _TIME_TO_SPREAD:
+        waiting = [Step(message.id, 0, now, Status.SCHEDULED, False, channel=message.channel)]
+    ending = Ending.CANCELLED
+    return [
+        replace(
+            step,
+            at=now,
+            status=ending.status,
+            final=True,
+            reason=ending.reason,
+            lane=message.lane,
+            caller=message.caller,
+            campaign=message.campaign,
+        )
+        for step in waiting
+        if step.status is Status.SCHEDULED
+    ]
 
 
 def _by_delivery(steps: Iterable[Step]) -> list[list[Step]]:
@@ -145,8 +173,8 @@ def _furthest(story: list[Step]) -> Step:
     return max(
         story,
         key=lambda step: (
-            _PROGRESS.index((step.receipt, step.status)),
-            step.verdict is not None,
+            _PROGRESS.get((step.receipt, step.status), 0),
+            step.verdict is not None and step.status not in _UNDER_WAY,
             -step.at if step.final else step.at,
         ),
     )

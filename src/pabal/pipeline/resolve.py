@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from pabal.consumer import Record
+from pabal.domain.endings import Ending
 from pabal.domain.events import Status, Step
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.sending import decide
+from pabal.domain.stops import Stops
 from pabal.log import Produce
 from pabal.pipeline.records import value_of
 from pabal.pipeline.topics import Topics
@@ -19,7 +21,12 @@ from pabal.store import Device, Profile, Store
 
 class ResolveStage:
     def __init__(
-        self, settings: Settings, providers: Mapping[str, Provider], topics: Topics, store: Store
+        self,
+        settings: Settings,
+        providers: Mapping[str, Provider],
+        topics: Topics,
+        store: Store,
+        stops: Stops,
     ) -> None:
         self._routes = {
             (table.app, kind): (name, providers[name].scope)
@@ -27,6 +34,7 @@ class ResolveStage:
         }
         self._topics = topics
         self._store = store
+        self._stops = stops
 
     async def handle(self, records: Sequence[Record[Message]]) -> list[Produce]:
         messages = list(map(value_of, records))
@@ -42,7 +50,8 @@ class ResolveStage:
         ended: list[Step] = []
         for message in messages:
             user = message.app, message.to
-            if dropped := decide(message, now):
+            # Any wait is left to the send stage.
+            if isinstance(dropped := decide(message, now, self._stops), Ending):
                 deliveries, status, reason = [], dropped.status, dropped.reason
             elif message.channel == "push":
                 deliveries = self._to_devices(message, devices[user])
@@ -51,9 +60,7 @@ class ResolveStage:
                 deliveries = _to_profile(message, profiles.get(user))
                 status, reason = Status.SUPPRESSED, "no_address"
             if not deliveries:
-                ended.append(
-                    Step(message.id, 0, now, status, True, reason, channel=message.channel)
-                )
+                ended.append(_undeliverable(message, now, status, reason))
             sends += self._topics.to_deliver(message, deliveries)
         return sends + self._topics.to_history(ended)
 
@@ -73,3 +80,18 @@ def _to_profile(message: Message, profile: Profile | None) -> list[Delivery]:
     address = profile.email if message.channel == "email" else profile.phone
     message = replace(message, carrier=profile.carrier)
     return [message.delivery_to(message.channel, address)] if address else []
+
+
+def _undeliverable(message: Message, now: float, status: Status, reason: str | None) -> Step:
+    return Step(
+        message.id,
+        0,
+        now,
+        status,
+        True,
+        reason,
+        channel=message.channel,
+        lane=message.lane,
+        caller=message.caller,
+        campaign=message.campaign,
+    )

@@ -13,20 +13,21 @@ from pabal.consumer import Record, RetryAfter, dead_letter
 from pabal.domain.endings import Ending
 from pabal.domain.events import Status, Step
 from pabal.domain.fallback import Miss, allows_fallback
+from pabal.domain.ids import accepted_at
 from pabal.domain.masking import masked
 from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Awaited, Ticket
 from pabal.domain.sending import RetryPolicy, Wait, after_attempt, decide
-from pabal.log import Log
 from pabal.pipeline.marks import Marks
 from pabal.pipeline.outbox import Outbox
 from pabal.pipeline.outlets import Outlet
 from pabal.pipeline.records import value_of
 from pabal.pipeline.routes import PushRoute, Route
-from pabal.pipeline.topics import Topics
-from pabal.settings import LaneSettings
-from pabal.state.interface import State
+from pabal.pipeline.wiring import Wiring
+from pabal.tracing import traced_call
+
+_LOOK_AT_HOLD_AFTER = 1.0
 
 
 class _Call(Struct, frozen=True, gc=False):
@@ -42,15 +43,9 @@ class _Call(Struct, frozen=True, gc=False):
 class SendStage:
     """Once the vendor is called, nothing here gives up: to start over would send again."""
 
-    def __init__(
-        self,
-        lane: Lane,
-        limits: LaneSettings,
-        routes: Mapping[str, Route[Any]],
-        topics: Topics,
-        log: Log,
-        state: State,
-    ) -> None:
+    def __init__(self, lane: Lane, routes: Mapping[str, Route[Any]], wiring: Wiring) -> None:
+        limits, topics, backends = wiring.settings.lanes[lane], wiring.topics, wiring.backends
+        self._stops = wiring.stops
         self._time_limit = limits.time_limit
         self._policy = RetryPolicy(
             limits.attempts, limits.first_delay, limits.max_delay, random.random
@@ -58,8 +53,8 @@ class SendStage:
         self._routes = routes
         self._topics = topics
         self._replays = metrics.REPLAYS.labels(lane)
-        self._marks = Marks(state, lane)
-        self._outbox = Outbox(lane, topics, log)
+        self._marks = Marks(backends.state, lane)
+        self._outbox = Outbox(lane, topics, backends.log)
 
     async def handle(self, record: Record[Delivery]) -> None:
         delivery: Delivery = record.note or value_of(record)
@@ -84,16 +79,20 @@ class SendStage:
     async def _call_vendor(
         self, record: Record[Delivery], delivery: Delivery, route: Route[Any]
     ) -> _Call | Wait | Ending:
-        outlet = decide(delivery.message, time.time()) or await route.admit(record, delivery)
+        message = delivery.message
+        outlet = decide(message, time.time(), self._stops) or await route.admit(record, delivery)
         if not isinstance(outlet, Outlet):
             return outlet
         try:
             if not record.owned:
                 await record.wait_owned()
             began = time.time()
-            if dropped := decide(delivery.message, began):
-                return dropped
-            outcome = await outlet.adapter.send(delivery, self._time_limit)
+            if instead := decide(message, began, self._stops):
+                return instead
+            sending = outlet.adapter.send(delivery, self._time_limit)
+            outcome = await (
+                traced_call(message, outlet.name, sending) if message.trace else sending
+            )
             now = time.time()
             outlet.pace.throttling.record(outcome, delivery.address, now)
             outcome = route.review(outlet, delivery, outcome, began, now)
@@ -111,7 +110,7 @@ class SendStage:
         vendors = 1 if outcome.verdict is Verdict.SENT else route.choices(delivery)
         fate = self._policy.after(outcome, delivery.message, attempt, call.ended, vendors)
         if isinstance(fate, Wait):
-            await self._outbox.submit(_step(delivery, None, call))
+            await self._outbox.submit(_step(delivery, fate, call))
             await self._put_off(record, after_attempt(delivery, call.provider, outcome), fate)
             return
         if call.gives_receipts and fate is Ending.SENT:
@@ -121,13 +120,14 @@ class SendStage:
         await self._end(record, delivery, fate, call)
 
     async def _put_off(self, record: Record[Delivery], delivery: Delivery, wait: Wait) -> None:
+        if wait.reason and record.note is None:
+            await self._outbox.submit(_step(delivery, wait, None))
         now = time.time()
         if delivery.message.ordering_key is not None:  # Its key's next must wait too.
             record.note = delivery
-            raise RetryAfter(max(wait.until - now, 0))
-        await self._outbox.submit(
-            self._topics.to_retry(replace(delivery, not_before=wait.until), now)
-        )
+            raise RetryAfter(_LOOK_AT_HOLD_AFTER if wait.hold else max(wait.until - now, 0))
+        delivery = replace(delivery, not_before=wait.until)
+        await self._outbox.submit(self._topics.to_retry(delivery, now, wait.hold))
 
     async def _end(
         self, record: Record[Delivery], delivery: Delivery, ending: Ending, call: _Call | None
@@ -148,24 +148,32 @@ class SendStage:
             await self._outbox.submit(self._topics.to_fallback(message.lane, miss))
 
 
-def _step(delivery: Delivery, ending: Ending | None, call: _Call | None) -> Step:
-    """With no ending, the delivery is to be retried."""
+def _step(delivery: Delivery, fate: Ending | Wait, call: _Call | None) -> Step:
     message = delivery.message
     provider: str | None
+    verdict = code = vendor_id = duration_ms = waited_ms = None
     if call:
         at, provider, outcome = call.began, call.provider, call.outcome
         verdict, code, vendor_id = outcome.verdict, outcome.code, outcome.vendor_id
         duration_ms = round(abs(call.ended - at) * 1000)
+        if verdict is Verdict.SENT:
+            waited = at - (message.send_at or accepted_at(message.id))
+            waited_ms = min(round(max(waited, 0) * 1000), 1_000_000_000)
     else:
-        at, verdict, code, vendor_id, duration_ms = time.time(), None, None, None, None
+        at = time.time()
         provider = delivery.route if message.channel == "push" else delivery.last_provider
+    if isinstance(fate, Ending):
+        status, final, reason = fate.status, fate is not Ending.HANDED_OVER, fate.reason
+    else:
+        status = Status.SCHEDULED if fate.reason else Status.RETRYING
+        final, reason = False, fate.reason or code
     return Step(
         message.id,
         delivery.id,
         at,
-        ending.status if ending else Status.RETRYING,
-        ending is not None and ending is not Ending.HANDED_OVER,
-        ending.reason if ending else code,
+        status,
+        final,
+        reason,
         provider,
         masked(delivery.address),
         delivery.siblings,
@@ -174,6 +182,12 @@ def _step(delivery: Delivery, ending: Ending | None, call: _Call | None) -> Step
         vendor_id,
         duration_ms,
         message.channel,
+        False,
+        message.carrier,
+        message.lane,
+        message.caller,
+        message.campaign,
+        waited_ms,
     )
 
 
@@ -188,6 +202,8 @@ def _awaited(delivery: Delivery, call: _Call) -> Awaited:
         address=delivery.address,
         sent_at=call.began,
         carrier=message.carrier,
+        caller=message.caller,
+        campaign=message.campaign,
         has_fallback=bool(message.fallback),
         unanswered=call.outcome.verdict is Verdict.UNKNOWN,
     )

@@ -1,207 +1,159 @@
 """Puts each stage on a consumer of its own, with the chores that it needs."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
-from msgspec.json import Decoder
-
-from pabal.backends import Backends
-from pabal.consumer import Batch, ParallelConsumer, Retry
+from pabal.consumer import Batch
 from pabal.domain import trust
-from pabal.domain.events import Events
 from pabal.domain.fallback import Miss, Plan
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.pacing import Allowance
+from pabal.domain.parking import Parked
 from pabal.domain.receipts import ReceiptNews
-from pabal.pipeline.chores import Chore
 from pabal.pipeline.fallback import FallbackStage
-from pabal.pipeline.history import HistoryStage
 from pabal.pipeline.outlets import Outlet, Pace, open_push_providers, open_vendors
 from pabal.pipeline.quota import Quota
 from pabal.pipeline.receipts import ReceiptStage
 from pabal.pipeline.resolve import ResolveStage
 from pabal.pipeline.retry import RetryStage
 from pabal.pipeline.routes import ChannelRoute, PushRoute, Route
+from pabal.pipeline.schedule import ScheduleStage
 from pabal.pipeline.send import SendStage
-from pabal.pipeline.steering import REFRESH_INTERVAL, Steering
-from pabal.pipeline.topics import RETRY_TIERS, Topics
-from pabal.settings import Settings
+from pabal.pipeline.steering import Steering
+from pabal.pipeline.topics import RETRY_TIERS
+from pabal.pipeline.wiring import REFRESH_INTERVAL, Wiring
 
-# A stage fails only when a back end is away, which no number of attempts should outlast.
-_UNTIL_IT_WORKS = Retry(attempts=None, first_delay=0.1, max_delay=3)
 _TIME_TO_RECORD = 5
 
 
-class Part(Protocol):
-    async def run(self) -> None:
-        """Until `stop`."""
-
-    def stop(self) -> None: ...
-
-
-@asynccontextmanager
-async def open_stages(
-    settings: Settings, backends: Backends, roles: Collection[str], lanes: Collection[Lane]
-) -> AsyncIterator[dict[str, Part]]:
-    """By name, ready to run."""
-    async with AsyncExitStack() as stack:
-        stages = _Stages(settings, backends, stack)
-        adders = {
-            "resolve": stages.add_resolve,
-            "send": stages.add_send,
-            "retry": stages.add_retry,
-            "receipts": stages.add_receipts,
-            "fallback": stages.add_fallback,
-            "history": stages.add_history,
-        }
-        for role, add in adders.items():
-            if role in roles:
-                await add(lanes)
-        yield stages.parts
+async def add_resolve(wiring: Wiring) -> None:
+    async with open_push_providers(wiring.settings) as providers:
+        stage = ResolveStage(
+            wiring.settings, providers, wiring.topics, wiring.backends.store, wiring.stops
+        )
+    await wiring.follow_stops()
+    for lane in wiring.lanes:
+        wiring.consume(
+            f"resolve.{lane}",
+            Message,
+            topics=[wiring.topics.resolve(lane)],
+            handler=stage.handle,
+            batch=Batch(size=500, wait=0),
+            concurrency=2,
+        )
 
 
-class _Stages:
-    def __init__(self, settings: Settings, backends: Backends, stack: AsyncExitStack) -> None:
-        self.parts: dict[str, Part] = {}
-        self._settings = settings
-        self._backends = backends
-        self._stack = stack
-        self._topics = Topics(settings.topics.prefix)
+async def add_send(wiring: Wiring) -> None:
+    settings, backends = wiring.settings, wiring.backends
+    await wiring.follow_stops()
+    paces = {name: _pace(wiring, name) for name in settings.providers}
+    steering = Steering(settings, backends.store)
+    wiring.stack.push_async_callback(steering.close)
+    if settings.channels:
+        await steering.refresh()  # First, so that an operator's zero holds from the start.
+        wiring.repeat("steering", REFRESH_INTERVAL, steering.refresh)
+    for lane in wiring.lanes if settings.providers else ():
+        limits = settings.lanes[lane]
+        routes = await _routes(wiring, lane, paces, steering)
+        by_topic = {wiring.topics.send(lane, name): route for name, route in routes.items()}
+        stage = SendStage(lane, by_topic, wiring)
+        wiring.stack.push_async_callback(stage.close)
+        # A hung vendor can fill its own cap, and leaves the others of its channel theirs.
+        workers = {topic: limits.concurrency * route.width for topic, route in by_topic.items()}
+        wiring.consume(
+            f"send.{lane}",
+            Delivery,
+            topics=list(by_topic),
+            handler=stage.handle,
+            concurrency=sum(workers.values()),
+            topic_concurrency=workers,
+            drain_time=limits.time_limit + _TIME_TO_RECORD,
+        )
 
-    async def add_resolve(self, lanes: Collection[Lane]) -> None:
-        async with open_push_providers(self._settings) as providers:
-            stage = ResolveStage(self._settings, providers, self._topics, self._backends.store)
-        for lane in lanes:
-            self._consume(
-                f"resolve.{lane}",
-                Message,
-                topics=[self._topics.resolve(lane)],
-                handler=stage.handle,
-                batch=Batch(size=500, wait=0),
-                concurrency=2,
-            )
 
-    async def add_send(self, lanes: Collection[Lane]) -> None:
-        settings, backends = self._settings, self._backends
-        paces = {name: self._pace(name) for name in settings.providers}
-        steering = Steering(settings, backends.store)
-        self._stack.push_async_callback(steering.close)
-        if settings.channels:
-            await steering.refresh()  # First, so that an operator's zero holds from the start.
-            self._repeat("steering", REFRESH_INTERVAL, steering.refresh)
-        for lane in lanes if settings.providers else ():
-            limits = settings.lanes[lane]
-            routes = await self._routes(lane, paces, steering)
-            by_topic = {self._topics.send(lane, name): route for name, route in routes.items()}
-            stage = SendStage(lane, limits, by_topic, self._topics, backends.log, backends.state)
-            self._stack.push_async_callback(stage.close)
-            # A hung vendor can fill its own cap, and leaves the others of its channel theirs.
-            workers = {topic: limits.concurrency * route.width for topic, route in by_topic.items()}
-            self._consume(
-                f"send.{lane}",
-                Delivery,
-                topics=list(by_topic),
-                handler=stage.handle,
-                concurrency=sum(workers.values()),
-                topic_concurrency=workers,
-                drain_time=limits.time_limit + _TIME_TO_RECORD,
-            )
-
-    async def add_retry(self, lanes: Collection[Lane]) -> None:
-        for lane in lanes:
-            self._consume(
-                f"retry.{lane}",
-                Delivery,
-                topics=[self._topics.retry(lane, tier) for tier in RETRY_TIERS],
-                handler=RetryStage(self._topics).handle,
-                ordering="unordered",
-                concurrency=1000,
-            )
-
-    async def add_receipts(self, lanes: Collection[Lane]) -> None:
-        if not self._settings.channels:
-            return
-        window = self._settings.receipts.window
-        stage = ReceiptStage(window, self._topics, self._backends)
-        for lane in lanes:
-            self._consume(
-                f"receipts.{lane}",
-                ReceiptNews,
-                topics=[self._topics.receipts(lane)],
-                handler=stage.handle,
-                ordering="unordered",
-                batch=Batch(size=500, wait=0.02),
-                concurrency=1,
-            )
-        vendors = await self._stack.enter_async_context(open_vendors(self._settings))
-        for name, vendor in vendors.items():
-            if vendor.receipt_deadline is not None:
-                self._repeat(f"poll.{name}", window * trust.SLOT, partial(stage.poll, vendor))
-        self._repeat("judge", window * trust.SLOT, stage.judge)
-
-    async def add_fallback(self, lanes: Collection[Lane]) -> None:
-        stage = FallbackStage(self._topics, self._backends.log, self._backends.store)
-        for lane in lanes if self._settings.channels else ():
-            self._consume(
-                f"fallback.{lane}",
-                Plan | Miss,
-                topics=[self._topics.fallback(lane)],
-                handler=stage.handle,
-                batch=Batch(size=500, wait=0),
-                concurrency=2,
-            )
-
-    async def add_history(self, lanes: Collection[Lane]) -> None:
-        store = self._backends.store
-        self._consume(
-            "history",
-            Events,
-            topics=[self._topics.events],
-            handler=HistoryStage(store).handle,
+async def add_retry(wiring: Wiring) -> None:
+    for lane in wiring.lanes:
+        wiring.consume(
+            f"retry.{lane}",
+            Delivery,
+            topics=[wiring.topics.retry(lane, tier) for tier in RETRY_TIERS],
+            handler=RetryStage(wiring.topics).handle,
             ordering="unordered",
-            batch=Batch(size=200, wait=0.02),
+            concurrency=1000,
+        )
+        schedule = ScheduleStage(lane, wiring.topics, wiring.backends.log, wiring.backends.store)
+        wiring.consume(
+            f"schedule.{lane}",
+            Parked,
+            topics=[wiring.topics.schedule(lane)],
+            handler=schedule.handle,
+            ordering="unordered",
+            batch=Batch(size=1000, wait=0),
             concurrency=1,
         )
-        self._repeat("clear", 60, lambda: store.delete_expired(time.time()))
+        wiring.repeat(f"release.{lane}", 0.5, schedule.release)
+    wiring.repeat("clear", 60, lambda: wiring.backends.store.delete_expired(time.time()))
 
-    def _pace(self, name: str) -> Pace:
-        table = self._settings.providers[name].settings
-        if table.rate is None:
-            return Pace(quota=None)
-        quota = Quota(name, Allowance(table.rate, table.realtime_share), self._backends.state)
-        self._stack.push_async_callback(quota.close)
-        return Pace(quota)
 
-    async def _routes(
-        self, lane: Lane, paces: dict[str, Pace], steering: Steering
-    ) -> dict[str, Route[Any]]:
-        settings, cap = self._settings, self._settings.lanes[lane].concurrency
-        providers = await self._stack.enter_async_context(open_push_providers(settings))
-        vendors = await self._stack.enter_async_context(open_vendors(settings))
-        routes: dict[str, Route[Any]] = {
-            name: PushRoute(lane, kind, Outlet(name, providers[name], paces[name], cap))
-            for name, kind, _ in settings.push_providers
-        }
-        for channel, names in settings.channels.items():
-            outlets = [
-                Outlet(name, vendors[name], paces[name], min(cap, vendors[name].capacity or cap))
-                for name in names
-            ]
-            routes[channel] = ChannelRoute(lane, channel, outlets, steering)
-        return routes
+async def add_receipts(wiring: Wiring) -> None:
+    if not wiring.settings.channels:
+        return
+    window = wiring.settings.receipts.window
+    stage = ReceiptStage(window, wiring.topics, wiring.backends)
+    for lane in wiring.lanes:
+        wiring.consume(
+            f"receipts.{lane}",
+            ReceiptNews,
+            topics=[wiring.topics.receipts(lane)],
+            handler=stage.handle,
+            ordering="unordered",
+            batch=Batch(size=500, wait=0.02),
+            concurrency=1,
+        )
+    vendors = await wiring.stack.enter_async_context(open_vendors(wiring.settings))
+    for name, vendor in vendors.items():
+        if vendor.receipt_deadline is not None:
+            wiring.repeat(f"poll.{name}", window * trust.SLOT, partial(stage.poll, vendor))
+    wiring.repeat("judge", window * trust.SLOT, stage.judge)
 
-    def _consume(self, stage: str, shape: Any, **options: Any) -> None:
-        self.parts[stage] = ParallelConsumer(
-            self._backends.log.group(f"{self._topics.prefix}.{stage}"),
-            decode=Decoder(shape).decode,
-            retry=_UNTIL_IT_WORKS,
-            dead_letters=self._topics.dead_letters,
-            brake=None,  # Another program's junk in a topic must not stop real messages.
-            **options,
+
+async def add_fallback(wiring: Wiring) -> None:
+    stage = FallbackStage(wiring.topics, wiring.backends.log, wiring.backends.store)
+    for lane in wiring.lanes if wiring.settings.channels else ():
+        wiring.consume(
+            f"fallback.{lane}",
+            Plan | Miss,
+            topics=[wiring.topics.fallback(lane)],
+            handler=stage.handle,
+            batch=Batch(size=500, wait=0),
+            concurrency=2,
         )
 
-    def _repeat(self, name: str, interval: float, work: Callable[[], Awaitable[None]]) -> None:
-        self.parts[name] = Chore(name, interval, work)
+
+def _pace(wiring: Wiring, name: str) -> Pace:
+    table = wiring.settings.providers[name].settings
+    if table.rate is None:
+        return Pace(quota=None)
+    quota = Quota(name, Allowance(table.rate, table.realtime_share), wiring.backends.state)
+    wiring.stack.push_async_callback(quota.close)
+    return Pace(quota)
+
+
+async def _routes(
+    wiring: Wiring, lane: Lane, paces: dict[str, Pace], steering: Steering
+) -> dict[str, Route[Any]]:
+    settings, cap = wiring.settings, wiring.settings.lanes[lane].concurrency
+    providers = await wiring.stack.enter_async_context(open_push_providers(settings))
+    vendors = await wiring.stack.enter_async_context(open_vendors(settings))
+    routes: dict[str, Route[Any]] = {
+        name: PushRoute(lane, wiring.stops, kind, Outlet(name, providers[name], paces[name], cap))
+        for name, kind, _ in settings.push_providers
+    }
+    for channel, names in settings.channels.items():
+        outlets = [
+            Outlet(name, vendors[name], paces[name], min(cap, vendors[name].capacity or cap))
+            for name in names
+        ]
+        routes[channel] = ChannelRoute(lane, wiring.stops, channel, outlets, steering)
+    return routes

@@ -12,7 +12,6 @@ from pabal.domain.trust import Path, Trust
 from pabal.settings import Settings
 from pabal.store import Store, StoreUnavailable
 
-REFRESH_INTERVAL = 0.5
 _LONGEST_LOOK_UP = 0.5
 _SECONDS_WITHOUT_LOOK_UPS = 5.0
 

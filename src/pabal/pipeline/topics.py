@@ -1,5 +1,6 @@
 """The platform's topics, and the records that go to each."""
 
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ import msgspec
 from pabal.domain.events import Accepted, Events, Retirement, Step
 from pabal.domain.fallback import Miss, Plan
 from pabal.domain.messages import LANES, Delivery, Lane, Message
+from pabal.domain.parking import Parked
 from pabal.domain.receipts import Awaited, ReceiptNews, Report
 from pabal.log import Produce, Topic
 
-RETRY_TIERS = {"10s": 10, "2m": 120, "long": float("inf")}
-"""Waits of a like length share a topic, so that a full buffer of long ones delays no short one."""
+RETRY_TIERS = {"10s": 10, "2m": 120, "30m": 1800}
+"""Waits of a like length share a topic, so that a full buffer of long ones delays no short one.
+Still longer ones go to the store."""
 
 _DEAD_LETTER_RETENTION = 14 * 86_400
 _MAX_RECORD_BYTES = 256 * 1024
@@ -41,6 +44,13 @@ class Topics:
     def fallback(self, lane: Lane) -> str:
         return f"{self.prefix}.fallback.{lane}"
 
+    def schedule(self, lane: Lane) -> str:
+        return f"{self.prefix}.schedule.{lane}"
+
+    @property
+    def callbacks(self) -> str:
+        return f"{self.prefix}.callbacks"
+
     @property
     def events(self) -> str:
         return f"{self.prefix}.events"
@@ -54,6 +64,7 @@ class Topics:
         names = [self.events, *map(self.resolve, LANES)]
         names += [self.send(lane, route) for route in routes for lane in LANES]
         names += [self.retry(lane, tier) for lane in LANES for tier in RETRY_TIERS]
+        names += [*map(self.schedule, LANES), self.callbacks]
         if follow_ups:
             names += [*map(self.receipts, LANES), *map(self.fallback, LANES)]
         dead_letters = Topic(self.dead_letters, max(retention, _DEAD_LETTER_RETENTION))
@@ -79,11 +90,17 @@ class Topics:
         topic = self.send(delivery.message.lane, delivery.route)
         return Produce(topic, _encode(delivery), delivery.log_key())
 
-    def to_retry(self, delivery: Delivery, now: float) -> Produce:
-        wait = delivery.not_before - now
-        tier = next(tier for tier, longest in RETRY_TIERS.items() if wait <= longest)
-        topic = self.retry(delivery.message.lane, tier)
-        return Produce(topic, _encode(delivery), delivery.log_key())
+    def to_retry(self, delivery: Delivery, now: float, hold: str | None = None) -> Produce:
+        lane, due = delivery.message.lane, delivery.not_before
+        for tier, longest in RETRY_TIERS.items():
+            if due - now <= longest and not hold:
+                return Produce(self.retry(lane, tier), _encode(delivery), delivery.log_key())
+        parked = Parked(1, secrets.randbits(59), due, delivery=delivery, hold=hold)
+        return Produce(self.schedule(lane), _encode(parked))
+
+    def to_schedule(self, message: Message, route: str, due: float) -> Produce:
+        parked = Parked(1, secrets.randbits(59), due, start=(message, route))
+        return Produce(self.schedule(message.lane), _encode(parked))
 
     def to_fallback(self, lane: Lane, note: Plan | Miss) -> Produce:
         message_id = note.message.id if isinstance(note, Plan) else note.message_id

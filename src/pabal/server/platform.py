@@ -3,23 +3,46 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.routing import BaseRoute
 
-from pabal.api.app import open_app
+from pabal.alerts.stage import add_alerts
+from pabal.alerts.watch import watch_process
+from pabal.api.app import api_routes, application
+from pabal.api.probes import Probes
+from pabal.api.services import open_services
 from pabal.backends import Backends, open_backends
-from pabal.consumer import ParallelConsumer
+from pabal.callbacks.notices import Notices
+from pabal.callbacks.stage import add_callbacks
+from pabal.campaigns.stage import add_campaigns
+from pabal.console.routes import console_routes
 from pabal.domain.messages import LANES, Lane
-from pabal.pipeline.chores import Chore
-from pabal.pipeline.stages import Part, open_stages
+from pabal.pipeline import stages
+from pabal.pipeline.dead_letters import add_dead_letters
+from pabal.pipeline.history import add_history
 from pabal.pipeline.topics import Topics
+from pabal.pipeline.wiring import Part, Wiring
 from pabal.roles import ROLES
 from pabal.settings import BadSettings, Settings
 
 logger = logging.getLogger(__name__)
+
+_STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
+    "resolve": stages.add_resolve,
+    "send": stages.add_send,
+    "retry": stages.add_retry,
+    "receipts": stages.add_receipts,
+    "fallback": stages.add_fallback,
+    "history": lambda wiring: add_history(wiring, Notices(wiring)),
+    "dead-letters": add_dead_letters,
+    "campaigns": add_campaigns,
+    "callbacks": add_callbacks,
+    "alerts": add_alerts,
+}
 
 
 class PartDied(Exception):
@@ -54,29 +77,38 @@ async def open_platform(
         backends = await stack.enter_async_context(open_backends(settings))
         await backends.state.ping()
         await migrate(settings, backends)
-        stages = await stack.enter_async_context(open_stages(settings, backends, roles, lanes))
+        wiring = Wiring(settings, backends, lanes, stack)
+        for role, add in _STAGES.items():
+            if role in roles:
+                await add(wiring)
         # A producer that has failed for good says so here, and takes the process down.
-        stages["intake"] = Chore("intake", 5, backends.intake_log.ping)
-        consumers = [stage for stage in stages.values() if isinstance(stage, ParallelConsumer)]
-        app = await stack.enter_async_context(
-            open_app(settings, backends, consumers, api="api" in roles)
-        )
+        wiring.repeat("intake", 5, backends.intake_log.ping)
+        await watch_process(wiring)
+        app = await _app(wiring, api="api" in roles)
         host, port = listener.getsockname()[:2]
         fields = {"listen": f"{host}:{port}", "roles": list(roles), "lanes": list(lanes)}
         logger.info("serving", extra=fields | {"providers": list(settings.providers)})
-        yield Platform(app, listener, stages)
+        yield Platform(app, listener, wiring.parts)
+
+
+async def _app(wiring: Wiring, *, api: bool) -> Starlette:
+    routes: list[BaseRoute] = []
+    if api:
+        services = await open_services(wiring)
+        routes = [*api_routes(services), *console_routes(services)]
+    return application([*routes, *Probes(wiring).routes()])
 
 
 class Platform:
-    def __init__(self, app: Starlette, listener: socket.socket, stages: dict[str, Part]) -> None:
-        self._stages = stages
+    def __init__(self, app: Starlette, listener: socket.socket, parts: dict[str, Part]) -> None:
+        self._parts = parts
         self._listener = listener
         self._http = _HttpServer(app)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serves until `stop` is set or a part dies, and drains the rest either way."""
         parts = {"http": self._http.serve([self._listener])}
-        parts |= {name: stage.run() for name, stage in self._stages.items()}
+        parts |= {name: stage.run() for name, stage in self._parts.items()}
         tasks = [asyncio.create_task(part, name=name) for name, part in parts.items()]
         stopping = asyncio.create_task(stop.wait())
         try:
@@ -85,7 +117,7 @@ class Platform:
             logger.info("draining")
             stopping.cancel()
             self._http.should_exit = True
-            for stage in self._stages.values():
+            for stage in self._parts.values():
                 stage.stop()
             await asyncio.wait(tasks)
         dead = [task for task in tasks if task.cancelled() or task.exception() or task in ended]

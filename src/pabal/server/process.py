@@ -12,6 +12,7 @@ import uvloop
 from pabal.domain.messages import Lane
 from pabal.server.platform import open_platform
 from pabal.settings import Settings
+from pabal.tracing import exporting_traces
 
 
 def serve(
@@ -25,7 +26,8 @@ def serve(
             gc.set_threshold(50_000, 20, 100)
             await platform.run(stop)
 
-    uvloop.run(main())
+    with exporting_traces():
+        uvloop.run(main())
 
 
 def stop_on_signals() -> asyncio.Event:

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pabal.settings.model import Settings
+
 _PLAIN_KEYS = {"listen", "public_url", "region", "data_dir"}
-_TABLES = {"kafka", "redis", "database", "topics", "lanes", "receipts", "providers"}
+_TABLES = set(Settings.__struct_fields__) - _PLAIN_KEYS
 
 
 def override(document: dict[str, Any], environment: Mapping[str, str]) -> None:

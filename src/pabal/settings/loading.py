@@ -14,7 +14,8 @@ from pabal.domain.messages import LANES, Channel, InvalidField, Lane
 from pabal.providers.plugins import vendor_type, vendor_type_names
 from pabal.providers.registry import PUSH_TYPES
 from pabal.settings.environment import override
-from pabal.settings.model import LANE_DEFAULTS, LaneSettings, Name, PushEntry, Settings, VendorEntry
+from pabal.settings.model import LANE_DEFAULTS, LaneSettings, PushEntry, Settings, VendorEntry
+from pabal.settings.table import Name
 
 DEFAULT_FILE = Path("pabal.toml")
 T = TypeVar("T")

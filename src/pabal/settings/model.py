@@ -3,20 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from pabal.domain.messages import Channel, DeviceKind, Lane
 from pabal.providers.interface import PushSettings
 from pabal.providers.vendor import Vendor, VendorSettings
-
-DAY = 86_400
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length=64)]
-Positive = Annotated[int, Meta(ge=1, le=1_000_000_000)]
-Seconds = Annotated[float, Meta(gt=0, le=DAY)]
-
-
-class Table(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+from pabal.settings.ads import AdSettings
+from pabal.settings.alerts import AlertSettings
+from pabal.settings.callbacks import CallbackSettings
+from pabal.settings.history import HistorySettings
+from pabal.settings.table import DAY, Name, Positive, Seconds, Table
 
 
 class TopicSettings(Table, frozen=True):
@@ -77,6 +73,10 @@ class Settings(Table, frozen=True):
     topics: TopicSettings = TopicSettings()
     lanes: dict[Lane, LaneSettings] = {}
     receipts: ReceiptSettings = ReceiptSettings()
+    ads: AdSettings = AdSettings()
+    alerts: AlertSettings = AlertSettings()
+    history: HistorySettings = HistorySettings()
+    callbacks: CallbackSettings = CallbackSettings()
     providers: dict[str, Any] = {}
     """A `PushEntry` or a `VendorEntry` by name. The reader cannot take a union of the two."""
 

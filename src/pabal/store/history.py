@@ -7,9 +7,11 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import Column, Connection, Dialect, TypeDecorator, select
+from msgspec.structs import asdict
+from sqlalchemy import Column, Connection, Dialect, TypeDecorator, func, select
 
 from pabal.domain.events import Accepted, Step
+from pabal.domain.stops import Selector
 from pabal.store import tables
 from pabal.store.database import TIME_LIMIT, Database, Workload
 
@@ -36,6 +38,26 @@ class History:
     async def read(self, message_id: str) -> tuple[Accepted, list[Step]] | None:
         """A message and its steps, oldest first. None until the message itself is stored."""
         return await self._database.run(Workload.HISTORY_READS, partial(_read, message_id))
+
+    async def count_sent(
+        self, selector: Selector, since: float, split: float, until: float
+    ) -> tuple[int, int]:
+        """How many selected messages a vendor took between `since` and `split`, and after."""
+        messages, steps = tables.messages.c, tables.steps.c
+        conditions = [messages[name] == value for name, value in asdict(selector).items() if value]
+        query = select(
+            *(
+                func.count(steps.message_id.distinct()).filter(when)
+                for when in (steps.at < split, steps.at >= split)
+            )
+        ).where(
+            steps.message_id == messages.id,
+            steps.verdict == "sent",
+            steps.at.between(since, until),
+            *conditions,
+        )
+        counts = await self._database.run(Workload.HISTORY_READS, lambda c: c.execute(query).one())
+        return counts[0], counts[1]
 
     def _write(
         self, accepted: Sequence[Accepted], steps: Sequence[Step], connection: Connection

@@ -4,10 +4,17 @@ from typing import Self
 from sqlalchemy import literal, select, tuple_
 
 from pabal.store import schema, tables
+from pabal.store.alerts import Alerts
+from pabal.store.audit import Audit
+from pabal.store.callbacks import Callbacks
+from pabal.store.campaigns import Campaigns
+from pabal.store.consents import Consents
 from pabal.store.database import Database, Workload
+from pabal.store.dead_letters import DeadLetters
 from pabal.store.devices import Devices
 from pabal.store.fallbacks import Fallbacks
 from pabal.store.history import History
+from pabal.store.holds import Holds
 from pabal.store.keys import Keys
 from pabal.store.postgres import Postgres
 from pabal.store.receipts import Receipts
@@ -15,6 +22,7 @@ from pabal.store.routes import Routes
 from pabal.store.sqlite import Sqlite
 from pabal.store.templates import Templates
 from pabal.store.users import Users
+from pabal.store.waiting import Waiting
 
 _DELETIONS = 5000
 
@@ -47,6 +55,14 @@ class Store:
         self.routes = Routes(database)
         self.receipts = Receipts(database)
         self.fallbacks = Fallbacks(database)
+        self.waiting = Waiting(database)
+        self.audit = Audit(database)
+        self.dead_letters = DeadLetters(database)
+        self.consents = Consents(database)
+        self.campaigns = Campaigns(database)
+        self.callbacks = Callbacks(database)
+        self.alerts = Alerts(database)
+        self.holds = Holds(database)
 
     async def migrate(self) -> None:
         """Brings the schema up to date, all or nothing. It may take up to an hour.

@@ -65,6 +65,8 @@ messages = Table(
     Column("content", PackedContent),
     Column("fallback", Channels),
     Column("template", AnyText),
+    Column("campaign", AnyText),
+    Column("send_at", Double),
     sqlite_with_rowid=False,
 )
 

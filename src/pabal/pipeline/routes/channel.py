@@ -13,6 +13,7 @@ from pabal.domain.endings import Ending
 from pabal.domain.messages import Carrier, Channel, Delivery, InvalidField, Lane
 from pabal.domain.outcomes import Outcome
 from pabal.domain.routing import Blocked, Option, choose
+from pabal.domain.stops import Stops
 from pabal.domain.trust import SLOT
 from pabal.pipeline.outlets import Outlet
 from pabal.pipeline.routes.route import Admission, Route
@@ -32,11 +33,12 @@ class ChannelRoute(Route[_Needs]):
     def __init__(
         self,
         lane: Lane,
+        stops: Stops,
         channel: Channel,
         outlets: Sequence[Outlet[Vendor[Any]]],
         steering: Steering,
     ) -> None:
-        super().__init__(lane, len(outlets))
+        super().__init__(lane, stops, len(outlets))
         self._channel = channel
         self._outlets = {outlet.name: outlet for outlet in outlets}
         self._breakers = {name: Breaker() for name in self._outlets}

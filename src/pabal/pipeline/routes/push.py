@@ -6,6 +6,7 @@ from pabal.domain.messages import Delivery, DeviceKind, Lane
 from pabal.domain.outcomes import Outcome
 from pabal.domain.routing import Blocked
 from pabal.domain.sending import Blame
+from pabal.domain.stops import Stops
 from pabal.pipeline.outlets import Outlet
 from pabal.pipeline.routes.route import Admission, Route
 from pabal.providers.interface import Provider
@@ -14,8 +15,10 @@ from pabal.providers.interface import Provider
 class PushRoute(Route[None]):
     """A device has one provider, so there is nothing to choose."""
 
-    def __init__(self, lane: Lane, kind: DeviceKind, outlet: Outlet[Provider]) -> None:
-        super().__init__(lane, width=1)
+    def __init__(
+        self, lane: Lane, stops: Stops, kind: DeviceKind, outlet: Outlet[Provider]
+    ) -> None:
+        super().__init__(lane, stops, width=1)
         self._kind = kind
         self._outlet = outlet
         self._blame = Blame()

@@ -13,6 +13,7 @@ from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome
 from pabal.domain.routing import Blocked
 from pabal.domain.sending import Wait, decide, next_look
+from pabal.domain.stops import Stops
 from pabal.pipeline.outlets import Outlet
 
 Needs = TypeVar("Needs", bound=Hashable)
@@ -34,10 +35,11 @@ class Route(ABC, Generic[Needs]):
     only where it would hold up deliveries that a working vendor could take.
     """
 
-    def __init__(self, lane: Lane, width: int) -> None:
+    def __init__(self, lane: Lane, stops: Stops, width: int) -> None:
         self.width = width
         """How many outlets it has."""
         self._lane = lane
+        self._stops = stops
         self._urgent = lane == "realtime"
         self._lines: dict[Needs, deque[_Waiter]] = {}
         self._sweeper: asyncio.TimerHandle | None = None
@@ -126,8 +128,8 @@ class Route(ABC, Generic[Needs]):
             for record, message, admission in line:
                 if admission.done():
                     continue
-                if ending := decide(message, now):
-                    admission.set_result(ending)
+                if instead := decide(message, now, self._stops):
+                    admission.set_result(instead)
                 elif record.draining:
                     admission.set_result(Wait(now))
         waiting = {

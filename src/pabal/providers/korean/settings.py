@@ -1,7 +1,6 @@
 """The settings that every Korean vendor takes."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 from unicodedata import normalize
@@ -30,15 +29,6 @@ class KoreanSettings(VendorSettings, frozen=True, kw_only=True):
         secret = self.webhook_secret
         if secret is not None and not (secret and secret.isascii() and secret.isprintable()):
             raise ValueError("webhook_secret must be printable ASCII, and not empty")
-
-    def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={value!r}" for name, value in self.__rich_repr__())
-        return f"{type(self).__name__}({shown})"
-
-    def __rich_repr__(self) -> Iterator[tuple[str, object]]:  # type: ignore[override]
-        for name in self.__struct_fields__:
-            if not name.endswith(("_key", "_secret")):
-                yield name, getattr(self, name)
 
     def check_keys(self, *names: str) -> None:
         """These go into headers, where a line break or a comma would change the request."""

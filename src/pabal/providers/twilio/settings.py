@@ -43,12 +43,6 @@ class TwilioSettings(VendorSettings, frozen=True, kw_only=True):
             raise ValueError("sender or messaging_service_sid is required")
         check_origin("url", self.origin)
 
-    def __repr__(self) -> str:
-        return f"TwilioSettings(account_sid={self.account_sid!r}, ...)"
-
-    def __rich_repr__(self) -> list[tuple[str, object]]:
-        return [("account_sid", self.account_sid)]
-
     def channels(self) -> tuple[Channel, ...]:
         return ("sms",)
 

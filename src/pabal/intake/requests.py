@@ -1,12 +1,12 @@
-"""The bodies of requests and answers."""
+"""The shapes of requests."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, ValidationError, convert
 
 from pabal.domain.field_errors import invalid_field
-from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, DeviceKind, Lane
+from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, Lane
 
 MAX_RECIPIENTS = 1000
 
@@ -58,6 +58,7 @@ class MessageRequest(Request, frozen=True):
     variables: Annotated[Variables, Meta(description="For every recipient.")] | None = None
     data: dict[str, str] | None = None
     ttl: Annotated[int, Meta(ge=1, description="Seconds until no send may start.")] | None = None
+    send_at: Annotated[datetime, Meta(tz=True, description="Up to 30 days ahead.")] | None = None
     fallback: Annotated[list[Channel], Meta(max_length=2)] = []
     ordering_key: Label | None = None
     reference: Label | None = None
@@ -73,43 +74,9 @@ class BatchRequest(Request, frozen=True):
     messages: Annotated[list[MessageRequest], Meta(min_length=1, max_length=MAX_RECIPIENTS)]
 
 
-class Ids(Struct):
-    """One id a recipient, in order."""
-
-    ids: list[str]
-
-
 class DeviceRequest(Request, frozen=True):
     """Exactly one of `fcm` and `apns`."""
 
     fcm: str | None = None
     apns: str | None = None
     app: Label = DEFAULT_APP
-
-
-class DeviceView(Struct):
-    kind: DeviceKind
-    token: Annotated[str, Meta(description="Masked.")]
-    registered_at: datetime
-    suspended_for: Annotated[
-        str | None, Meta(description="The project, or environment and bundle, that refused it.")
-    ]
-
-
-class Devices(Struct):
-    items: list[DeviceView]
-
-
-class Health(Struct):
-    status: Literal["ok", "degraded", "unavailable"]
-    checks: dict[str, bool]
-
-
-class ProblemBody(Struct, omit_defaults=True):
-    """An error, as in RFC 9457."""
-
-    title: str
-    status: int
-    code: Annotated[str, Meta(description="Stable, for programs.")]
-    detail: str
-    field: Annotated[str, Meta(description="The field at fault.")] | None = None

@@ -1,11 +1,9 @@
 """Judges a request as a whole, before anything is enqueued. No I/O."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
-from pabal.api.contents import content_of, wording_of
-from pabal.api.schemas import MAX_RECIPIENTS, DeviceRequest, MessageRequest, Recipient
-from pabal.api.template_cache import Name
 from pabal.domain.addresses import email_address, phone_number
 from pabal.domain.messages import (
     DEFAULT_APP,
@@ -19,11 +17,15 @@ from pabal.domain.messages import (
     RecipientKind,
 )
 from pabal.domain.templates import Wording
+from pabal.intake.contents import content_of, wording_of
+from pabal.intake.requests import MAX_RECIPIENTS, DeviceRequest, MessageRequest, Recipient
+from pabal.intake.template_cache import Name
 from pabal.providers.registry import PUSH_TYPES
 from pabal.providers.vendor import Vendor
 from pabal.settings import Settings
 
 MAX_FILLED_BYTES = 32 * 1024 * 1024
+FURTHEST_AHEAD = timedelta(days=30)
 Kind = TypeVar("Kind", bound=str)
 Templates = Mapping[Name, Wording]
 
@@ -101,6 +103,7 @@ class Validator:
         lane = _lane(request)
         if request.ttl and request.ttl > self._max_ttl:
             raise InvalidField("ttl", f"is over {self._max_ttl:,} s, the retention of the log")
+        _check_schedule(request)
         wording = wording_of(request, templates)
         targets: list[Target] = []
         common: dict[RecipientKind, _Said] = {}
@@ -237,6 +240,15 @@ def _lane(request: MessageRequest) -> Lane:
         reason = "advertisements need the recipient's consent, which cannot be recorded yet"
         raise InvalidField("lane", reason, "lane_closed")
     return request.lane or "realtime"
+
+
+def _check_schedule(request: MessageRequest) -> None:
+    if request.send_at is None:
+        return
+    if request.ordering_key is not None:
+        raise InvalidField("ordering_key", "cannot be given with send_at")
+    if not datetime.fromtimestamp(1, UTC) < request.send_at <= datetime.now(UTC) + FURTHEST_AHEAD:
+        raise InvalidField("send_at", f"must be at most {FURTHEST_AHEAD.days} days ahead")
 
 
 def _only_one(choices: dict[Kind, str | None]) -> tuple[Kind, str]:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
-from pabal.api.schemas import MessageRequest
-from pabal.api.template_cache import Name
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.domain.templates import Wording
+from pabal.intake.requests import MessageRequest
+from pabal.intake.template_cache import Name
 
 MAX_CONTENT_BYTES = 256 * 1024
 MAX_OVERRIDE_DEPTH = 16

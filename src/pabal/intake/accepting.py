@@ -2,24 +2,26 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
+from itertools import count
+from typing import NamedTuple
 
 import msgspec
 
 from pabal import metrics
-from pabal.api.schemas import MessageRequest
-from pabal.api.validation import Target, ValidRequest
 from pabal.domain import ids
 from pabal.domain.events import Accepted
 from pabal.domain.masking import masked
 from pabal.domain.messages import LANES, InvalidField, Message
+from pabal.intake.requests import MessageRequest
+from pabal.intake.validation import Target, ValidRequest
 from pabal.log import Log, Produce
 from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
 from pabal.state.interface import State
 
-IDEMPOTENCY_KEY_LIFETIME = 86_400
+LONGEST_KEY_LIFETIME = 86_400
 
 
 class Reservation(msgspec.Struct, frozen=True, array_like=True):
@@ -32,6 +34,16 @@ class Reservation(msgspec.Struct, frozen=True, array_like=True):
     """By lane. Were a repeat to take a longer default, it could outlive the first one's marks."""
 
 
+class Origin(NamedTuple):
+    """What the messages of one request, or one campaign, have in common."""
+
+    caller: str
+    accepted_ms: int
+    default_ttls: tuple[int, ...]
+    campaign: str | None = None
+    trace: str | None = None
+
+
 class Intake:
     def __init__(self, settings: Settings, log: Log, state: State) -> None:
         self._default_ttls = tuple(settings.lanes[lane].ttl for lane in LANES)
@@ -41,43 +53,56 @@ class Intake:
         self._serials = ids.Serials(secrets.randbits)
 
     async def accept(
-        self, caller: str, requests: Sequence[ValidRequest], idempotency_key: str | None
+        self,
+        caller: str,
+        requests: Sequence[ValidRequest],
+        idempotency_key: str | None,
+        key_lifetime: int,
+        trace: str | None,
     ) -> list[str]:
         """The ids, once every message is in the log.
 
         A repeat appends its records again, since the first try may have stopped half-way.
         The marks keep them from being sent twice.
         """
-        reservation = await self._reserve(caller, requests, idempotency_key)
+        reservation = await self._reserve(caller, requests, idempotency_key, key_lifetime)
+        origin = Origin(caller, reservation.accepted_ms, reservation.default_ttls, trace=trace)
+        return await self.append(origin, requests, count(reservation.first_serial))
+
+    async def append(
+        self, origin: Origin, requests: Sequence[ValidRequest], serials: Iterator[int]
+    ) -> list[str]:
+        """Takes a serial number for each recipient. The same arguments give the same messages."""
         records: list[Produce] = []
         events: list[Accepted] = []
+        now = time.time()
         for valid in requests:
-            first_serial = reservation.first_serial + len(events)
-            for serial, target in enumerate(valid.targets, first_serial):
-                message = _message(caller, valid, reservation, serial, target)
+            for target, serial in zip(valid.targets, serials, strict=False):
+                message = _message(origin, valid, serial, target)
                 events.append(_accepted(message, valid.request))
-                records += self._topics.to_start(message, target.route)
+                if message.send_at and message.send_at > now:
+                    records.append(self._topics.to_schedule(message, target.route, message.send_at))
+                else:
+                    records += self._topics.to_start(message, target.route)
         await self._log.append(self._topics.to_history(events) + records)
         for valid in requests:
             metrics.ACCEPTED.labels(valid.lane, valid.request.channel).inc(len(valid.targets))
         return [event.id for event in events]
 
     async def _reserve(
-        self, caller: str, requests: Sequence[ValidRequest], key: str | None
+        self, caller: str, requests: Sequence[ValidRequest], key: str | None, lifetime: int
     ) -> Reservation:
-        count = sum(len(valid.targets) for valid in requests)
+        recipients = sum(len(valid.targets) for valid in requests)
         longest_ttl = max(_ttl(valid, self._default_ttls) for valid in requests)
         ours = Reservation(
             fingerprint=b"" if key is None else _fingerprint(requests),
             accepted_ms=time.time_ns() // 1_000_000,
-            first_serial=self._serials.take(count, longest_ttl),
+            first_serial=self._serials.take(recipients, longest_ttl),
             default_ttls=self._default_ttls,
         )
         if key is None:
             return ours
-        stored = await self._state.reserve(
-            caller, key, msgspec.msgpack.encode(ours), IDEMPOTENCY_KEY_LIFETIME
-        )
+        stored = await self._state.reserve(caller, key, msgspec.msgpack.encode(ours), lifetime)
         first = msgspec.msgpack.decode(stored, type=Reservation)
         if first.fingerprint != ours.fingerprint:
             reason = "was already used for a different request"
@@ -95,28 +120,31 @@ def _ttl(valid: ValidRequest, default_ttls: Sequence[int]) -> int:
     return valid.request.ttl or default_ttls[LANES.index(valid.lane)]
 
 
-def _message(
-    caller: str, valid: ValidRequest, reservation: Reservation, serial: int, target: Target
-) -> Message:
+def _message(origin: Origin, valid: ValidRequest, serial: int, target: Target) -> Message:
     request = valid.request
-    accepted_at = reservation.accepted_ms / 1000
+    send_at = request.send_at.timestamp() if request.send_at else None
+    begins = send_at or origin.accepted_ms / 1000
     message = Message(
         v=1,
-        id=ids.message_id(reservation.accepted_ms, serial),
-        caller=caller,
+        id=ids.message_id(origin.accepted_ms, serial),
+        caller=origin.caller,
         channel=request.channel,
         lane=valid.lane,
         kind=target.kind,
         to=target.to,
         content=target.content,
-        expires_at=accepted_at + _ttl(valid, reservation.default_ttls),
+        expires_at=begins + _ttl(valid, origin.default_ttls),
         app=request.app,
         ordering_key=request.ordering_key,
         keep_content=request.keep_content,
         carrier=target.carrier,
         fallback=target.fallback,
+        send_at=send_at,
+        template=request.template,
+        campaign=origin.campaign,
+        trace=origin.trace,
     )
-    return message.starting(accepted_at) if target.fallback else message
+    return message.starting(begins) if target.fallback else message
 
 
 def _accepted(message: Message, request: MessageRequest) -> Accepted:
@@ -132,5 +160,7 @@ def _accepted(message: Message, request: MessageRequest) -> Accepted:
         reference=request.reference,
         content=message.content if message.keep_content else None,
         fallback=tuple(request.fallback),
-        template=request.template,
+        template=message.template,
+        campaign=message.campaign,
+        send_at=message.send_at,
     )

@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-from pabal.api.schemas import MessageRequest
 from pabal.domain.templates import Wording
+from pabal.intake.requests import MessageRequest
 from pabal.store import Store, StoreUnavailable
 
 Name = tuple[str, int | None]

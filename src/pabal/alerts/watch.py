@@ -1,0 +1,5 @@
+from pabal.pipeline.wiring import Wiring
+
+
+async def watch_process(wiring: Wiring) -> None:
+    pass

@@ -1,0 +1,5 @@
+from pabal.api.services import Routes
+
+
+class CallbackRoutes(Routes):
+    pass

@@ -1,0 +1,7 @@
+from starlette.routing import BaseRoute
+
+from pabal.api.services import Services
+
+
+def console_routes(services: Services) -> list[BaseRoute]:
+    return []

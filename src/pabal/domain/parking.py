@@ -1,0 +1,19 @@
+"""A wait that is too long for a retry topic: for `send_at`, for the morning, or for a hold."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from pabal.domain.messages import Delivery, DeliveryId, Message, Time
+
+
+class Parked(Struct, frozen=True, omit_defaults=True):
+    v: Literal[1]
+    id: DeliveryId
+    """Random, since one delivery may be parked again before its earlier row is gone."""
+    due: Time
+    start: tuple[Message, str] | None = None
+    """A message yet to set out, and its route."""
+    delivery: Delivery | None = None
+    hold: str | None = None
+    """It is also due when this hold ends."""

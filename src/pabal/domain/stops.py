@@ -1,0 +1,62 @@
+"""What people have stopped: single messages by cancelling, and kinds of message by a hold."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from pabal.domain import ids
+from pabal.domain.messages import Lane, Message
+
+HoldState = Literal["holding", "released", "discarded"]
+
+
+class Selector(Struct, frozen=True, omit_defaults=True):
+    """The messages that meet every condition given."""
+
+    template: str | None = None
+    caller: str | None = None
+    campaign: str | None = None
+    lane: Lane | None = None
+
+    def matches(self, message: Message) -> bool:
+        return (
+            self.campaign in (None, message.campaign)
+            and self.template in (None, message.template)
+            and self.caller in (None, message.caller)
+            and self.lane in (None, message.lane)
+        )
+
+
+class Hold(Struct, frozen=True):
+    id: str
+    selector: Selector
+    note: str | None
+    placed_by: str
+    placed_at: float
+    state: HoldState = "holding"
+    ended_by: str | None = None
+    ended_at: float | None = None
+
+
+class Stops:
+    """Those in force. A discarded hold stays so for the messages accepted before it ended."""
+
+    def __init__(self) -> None:
+        self.cancelled: dict[str, float] = {}
+        """Each message's id, and when it can be forgotten."""
+        self.holds: list[Hold] = []
+
+    def set_holds(self, holds: Iterable[Hold]) -> None:
+        # Latest end first, so that a fresh message is past them all at the first that has ended.
+        self.holds = sorted(holds, key=lambda hold: -(hold.ended_at or float("inf")))
+
+    def catching(self, message: Message) -> Hold | None:
+        """Discarding wins over holding."""
+        found, accepted_at = None, ids.accepted_at(message.id)
+        for hold in self.holds:
+            if hold.ended_at and hold.ended_at < accepted_at:
+                break
+            if hold.selector.matches(message):
+                found = hold
+        return found

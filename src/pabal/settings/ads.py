@@ -1,0 +1,5 @@
+from pabal.settings.table import Table
+
+
+class AdSettings(Table, frozen=True):
+    pass

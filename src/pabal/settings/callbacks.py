@@ -1,0 +1,5 @@
+from pabal.settings.table import Table
+
+
+class CallbackSettings(Table, frozen=True):
+    pass

@@ -1,0 +1,14 @@
+"""What the tables of settings are made of."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+DAY = 86_400
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length=64)]
+Positive = Annotated[int, Meta(ge=1, le=1_000_000_000)]
+Seconds = Annotated[float, Meta(gt=0, le=DAY)]
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    pass

@@ -1,0 +1,6 @@
+from pabal.store.database import Database
+
+
+class Callbacks:
+    def __init__(self, database: Database) -> None:
+        self._database = database

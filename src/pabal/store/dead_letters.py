@@ -1,0 +1,6 @@
+from pabal.store.database import Database
+
+
+class DeadLetters:
+    def __init__(self, database: Database) -> None:
+        self._database = database

@@ -1,0 +1,88 @@
+"""Messages and deliveries that are parked until a time, or until a hold ends."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.json import Decoder
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Double,
+    Index,
+    Table,
+    Text,
+    exists,
+    func,
+    select,
+)
+
+from pabal.domain.messages import Lane
+from pabal.domain.parking import Parked
+from pabal.store.columns import as_json, escape
+from pabal.store.database import Database, Workload
+from pabal.store.holds import holds
+from pabal.store.tables import metadata
+
+waiting = Table(
+    "waiting",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("lane", Text, nullable=False),
+    Column("due", Double, nullable=False),
+    Column("hold", Text),
+    Column("record", Text, nullable=False),
+    Index("waiting_by_time", "lane", "due"),
+    Index("waiting_by_hold", "hold", "lane"),
+)
+
+_LEASE = 15
+_TIME_TO_SPREAD = 1.0
+"""Senders learn in this time that a hold has ended, and so do not park its messages again."""
+_decode = Decoder(Parked).decode
+
+
+class Waiting:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def park(self, lane: Lane, parked: Sequence[Parked]) -> None:
+        rows = [(p.id, lane, p.due, p.hold and escape(p.hold), as_json(p)) for p in parked]
+        await self._database.run(
+            Workload.FOLLOW_UP_WRITES, lambda c: self._database.backend.insert_new(c, waiting, rows)
+        )
+
+    async def claim_due(self, lane: Lane, now: float, limit: int) -> list[Parked]:
+        """No other process gets these, unless they are not `remove`d within some seconds."""
+        ended = select(holds.c.id).where(holds.c.ended_at < now - _TIME_TO_SPREAD)
+        in_lane = select(waiting.c.id, waiting.c.record).where(waiting.c.lane == lane).limit(limit)
+        queries = (
+            in_lane.where(waiting.c.due <= now).order_by(waiting.c.due),
+            in_lane.where(waiting.c.hold.in_(ended)),
+        )
+
+        def claim(index: int, connection: Connection) -> list[Parked]:
+            locked = queries[index].with_for_update(skip_locked=True)
+            rows = self._database.backend.select_all(connection, locked)
+            claimed = waiting.update().where(waiting.c.id.in_([row[0] for row in rows]))
+            connection.execute(claimed.values(due=now + _LEASE, hold=None))
+            return [_decode(record) for _, record in rows]
+
+        # Looking first spares an idle platform the write transactions.
+        look = select(*map(exists, queries))
+        found = await self._database.run(Workload.FOLLOW_UP_READS, lambda c: c.execute(look).one())
+        if not any(found):
+            return []
+        first = list(map(bool, found)).index(True)
+        return await self._database.run(Workload.FOLLOW_UP_WRITES, partial(claim, first))
+
+    async def remove(self, parked: Sequence[Parked]) -> None:
+        await self._database.change(
+            waiting.delete().where(waiting.c.id.in_([p.id for p in parked]))
+        )
+
+    async def held_by(self, hold_id: str) -> int:
+        query = select(func.count()).where(waiting.c.hold == hold_id)
+        return await self._database.run(
+            Workload.HISTORY_READS, lambda c: c.execute(query).scalar_one()
+        )

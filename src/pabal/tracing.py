@@ -1,0 +1,63 @@
+"""OpenTelemetry: a span for the API call, and under it one for each call to a vendor.
+
+Off, and free, unless a standard `OTEL_EXPORTER_OTLP_*ENDPOINT` variable names a collector.
+"""
+
+import os
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import contextmanager
+
+from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from pabal.domain.messages import Message
+from pabal.domain.outcomes import Outcome, Verdict
+
+_ENDPOINTS = {"OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"}
+_IS_ON = not _ENDPOINTS.isdisjoint(os.environ)
+_propagator = TraceContextTextMapPropagator()
+_tracer = trace.get_tracer("pabal")
+
+
+@contextmanager
+def exporting_traces() -> Iterator[None]:
+    if not _IS_ON:
+        yield
+        return
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    os.environ.setdefault("OTEL_SERVICE_NAME", "pabal")
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+    try:
+        yield
+    finally:
+        provider.shutdown()
+
+
+@contextmanager
+def intake_span(headers: Mapping[str, str]) -> Iterator[str | None]:
+    """Continues the caller's trace. Gives what its messages must carry, if it is sampled."""
+    if not _IS_ON:
+        yield None
+        return
+    parent = _propagator.extract(headers)
+    with _tracer.start_as_current_span("accept", parent, trace.SpanKind.SERVER) as span:
+        carrier: dict[str, str] = {}
+        _propagator.inject(carrier)
+        yield carrier.get("traceparent") if span.is_recording() else None
+
+
+async def traced_call(message: Message, provider: str, call: Awaitable[Outcome]) -> Outcome:
+    parent = _propagator.extract({"traceparent": message.trace})
+    facts = {"pabal.message": message.id, "pabal.lane": message.lane, "pabal.provider": provider}
+    name = f"send {message.channel}"
+    with _tracer.start_as_current_span(name, parent, trace.SpanKind.CLIENT, facts) as span:
+        outcome = await call
+        span.set_attribute("pabal.outcome", outcome.verdict.value)
+        if outcome.verdict is not Verdict.SENT:
+            span.set_status(trace.StatusCode.ERROR, outcome.code)
+        return outcome
