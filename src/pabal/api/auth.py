@@ -26,7 +26,7 @@ class Keyring:
     def __init__(self, store: Store, state: State) -> None:
         self._store = store
         self._state = state
-        self._keys: dict[bytes, ApiKey] = {}
+        self._keys: dict[bytes | str, ApiKey] = {}
         self._read_at = 0.0
         self._reading: asyncio.Task[None] | None = None
         self._store_is_away = False
@@ -34,19 +34,27 @@ class Keyring:
     async def load(self) -> None:
         began = time.monotonic()
         keys = await self._store.keys.list()
-        self._keys = {key.digest: key for key in keys if key.revoked_at is None}
+        self._keys = {
+            handle: key for key in keys if key.revoked_at is None for handle in (key.digest, key.id)
+        }
         self._read_at, self._store_is_away = began, False
 
-    async def caller(self, authorization: str, scope: Scope) -> ApiKey:
+    async def caller(self, authorization: str) -> ApiKey:
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise _unauthorized("Send an API key as `Authorization: Bearer KEY`.")
-        key = await self._find(digest_of(secret.strip()))
+        key = await self.by_secret(secret)
         if key is None:
             raise _unauthorized("This API key is unknown or revoked.")
-        if scope not in key.scopes and "admin" not in key.scopes:
-            raise Problem(403, "forbidden", f"This API key lacks the scope `{scope}`.")
         return key
+
+    async def by_secret(self, secret: str) -> ApiKey | None:
+        """None if it is unknown or revoked. Raises `StoreUnavailable` if that cannot be told."""
+        return await self._find(digest_of(secret.strip()))
+
+    async def by_id(self, key_id: str) -> ApiKey | None:
+        """As `by_secret`, for a caller who has shown the secret before."""
+        return await self._find(key_id)
 
     async def permit(self, key: ApiKey, traffic: Sequence[tuple[Channel, Lane, int]]) -> None:
         """Raises a `Problem` unless the key may send so many messages of each kind now."""
@@ -55,9 +63,9 @@ class Keyring:
         if self._reading:
             self._reading.cancel()
 
-    async def _find(self, digest: bytes) -> ApiKey | None:
+    async def _find(self, digest_or_id: bytes | str) -> ApiKey | None:
         asked_at = time.monotonic()
-        if digest not in self._keys:
+        if digest_or_id not in self._keys:
             while self._read_at < asked_at:  # It may have been made a moment ago.
                 await asyncio.shield(self._refresh())
                 if self._store_is_away:
@@ -67,7 +75,7 @@ class Keyring:
             if not self._store_is_away:
                 _, late = await asyncio.wait([reading], timeout=_LONGEST_WAIT)
                 self._store_is_away |= bool(late)
-        return self._keys.get(digest)
+        return self._keys.get(digest_or_id)
 
     def _refresh(self) -> asyncio.Task[None]:
         if self._reading is None or self._reading.done():

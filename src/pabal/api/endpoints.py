@@ -25,7 +25,10 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """The handler's name is the operation's id, and its docstring the description."""
+    """The handler is a method of a group of routes. It returns `returns`, or a whole `Response`.
+
+    Its name is the operation's id, and its docstring the description.
+    """
 
     method: str
     path: str
@@ -36,11 +39,23 @@ class Endpoint:
     returns: type | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     query: Mapping[str, str] = field(default_factory=dict)
+    media_type: str | None = None
+    """What the handler answers with, if it returns a `Response` that is not JSON."""
+    upload: str | None = None
+    """The media type of a body of any size, which the handler streams from the request."""
 
     async def respond(self, request: Request, keyring: Keyring) -> Response:
-        key = await keyring.caller(request.headers.get("authorization", ""), self.scope)
+        key = await keyring.caller(request.headers.get("authorization", ""))
+        return await self.serve(request, key)
+
+    async def serve(self, request: Request, key: ApiKey) -> Response:
+        """Runs it for a caller who is known already. Raises what `problems.explain` answers."""
+        if self.scope not in key.scopes and "admin" not in key.scopes:
+            raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
         body = self.takes and _decode(await read_body(request), self.takes)
         answer = await self.handler(Call(request, key, body))
+        if isinstance(answer, Response):
+            return answer
         if self.returns is None:
             return Response(status_code=self.status)
         return json_response(answer, self.status)

@@ -41,6 +41,8 @@ def _operation(endpoint: Endpoint, schemas: dict[type, Json]) -> Json:
         return {"content": {media_type: {"schema": schemas[shape]}}}
 
     success = {"description": "Success", **(content(endpoint.returns) if endpoint.returns else {})}
+    if endpoint.media_type:
+        success |= _raw(endpoint.media_type)
     failure = {"description": "An error", **content(ProblemBody, problems.MEDIA_TYPE)}
     operation: Json = {
         "operationId": endpoint.handler.__name__,
@@ -51,7 +53,13 @@ def _operation(endpoint: Endpoint, schemas: dict[type, Json]) -> Json:
     }
     if endpoint.takes:
         operation["requestBody"] = {"required": True, **content(endpoint.takes)}
+    if endpoint.upload:
+        operation["requestBody"] = {"required": True, **_raw(endpoint.upload)}
     return operation
+
+
+def _raw(media_type: str) -> Json:
+    return {"content": {media_type: {"schema": {"type": "string", "format": "binary"}}}}
 
 
 def _parameters(endpoint: Endpoint) -> list[Json]:
