@@ -5,9 +5,12 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pabal.consumer.inspection import Inspector
 from pabal.log import Log
 from pabal.log.embedded import EmbeddedLog
+from pabal.log.embedded.inspection import EmbeddedInspector
 from pabal.log.kafka import KafkaLog
+from pabal.log.kafka.groups import KafkaInspector
 from pabal.settings import BadSettings, Settings
 from pabal.state.embedded import EmbeddedState
 from pabal.state.interface import State
@@ -60,6 +63,12 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
         stack.push_async_callback(state.close)
         store = await stack.enter_async_context(open_store(settings))
         yield Backends(log, intake_log, state, store)
+
+
+def inspector_of(settings: Settings) -> Inspector:
+    if settings.kafka:
+        return KafkaInspector(settings.kafka)
+    return EmbeddedInspector(settings.data_dir / "log.db")
 
 
 def _kafka(settings: Settings, append_timeout: float | None) -> KafkaLog:
