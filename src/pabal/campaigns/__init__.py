@@ -1,0 +1,1 @@
+"""Bulk sends from a file: reading it, checking its rows, and feeding them to the log."""
