@@ -1,0 +1,1 @@
+"""Measurements. `make bench` runs the main ones; each module also runs alone."""

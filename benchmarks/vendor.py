@@ -1,0 +1,96 @@
+"""The push simulators' rules behind Granian, which is fast enough to load a sender."""
+
+import asyncio
+import logging
+import os
+import signal
+import ssl
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import trustme
+from cryptography.hazmat.primitives import serialization
+
+from pabal.simulator import Fate, faults
+from pabal.simulator.apns import Apns
+from pabal.simulator.credentials import BUNDLE_ID, KEY_ID, TEAM_ID, Credentials
+from pabal.simulator.fcm import Fcm
+from pabal.simulator.messages import Request
+from pabal.simulator.responder import Responder
+from pabal.simulator.vendor import Session
+from tests.support.services import free_port
+from tests.support.services.server import Server
+
+LATENCY = 0.1
+STREAMS = 100
+
+
+class Vendor(Server):
+    """FCM and APNs on one loopback port."""
+
+    crash_signal = signal.SIGTERM  # So that Granian takes its worker along.
+
+    def __init__(self, folder):
+        port = free_port()
+        self.url = f"https://127.0.0.1:{port}"
+        self.credentials = credentials = Credentials(folder)
+        credentials.write_service_account(self.url + Fcm.token_path)
+        authority = trustme.CA.from_pem(
+            credentials.ca_file.read_bytes(), (folder / "ca-key.pem").read_bytes()
+        )
+        leaf = authority.issue_cert("127.0.0.1")
+        leaf.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+        key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None)
+        formats = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+        (folder / "key.pem").write_bytes(key.private_bytes(*formats, serialization.NoEncryption()))
+        self._http = httpx.Client(verify=ssl.create_default_context(cafile=credentials.ca_file))
+        command = f"""-m granian benchmarks.vendor:application --factory --interface rsgi
+            --port {port} --loop uvloop --ssl-certificate cert.pem --ssl-keyfile key.pem
+            --http2-max-concurrent-streams {STREAMS} --backpressure 100000
+            --workers-kill-timeout 1"""
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "URL": self.url}
+        super().__init__([sys.executable, *command.split()], folder, env=environment)
+
+    def is_ready(self):
+        with suppress(httpx.TransportError):
+            return self.accepted() >= 0
+
+    def accepted(self):
+        return self._http.get(f"{self.url}/accepted", timeout=60).json()
+
+    def providers(self):
+        common = {"url": self.url, "ca_file": str(self.credentials.ca_file)}
+        account = {"credentials_file": str(self.credentials.service_account_file)}
+        key = {"key_file": str(self.credentials.apns_key_file), "key_id": KEY_ID}
+        return {
+            "android": {"type": "fcm", **account, **common},
+            "ios": {"type": "apns", **key, "team_id": TEAM_ID, "bundle_id": BUNDLE_ID, **common},
+        }
+
+
+def application():
+    logging.disable(logging.WARNING)  # Nobody reads the record, so it may overflow.
+    credentials = Credentials(Path.cwd())
+    rules = Fcm(credentials)
+    rules.issuer.audiences.append(os.environ["URL"] + Fcm.token_path)
+    fcm, apns = Responder(rules, keep=1000), Responder(Apns(credentials), keep=1000)
+    fcm.latency = apns.latency = faults.Latency(LATENCY)
+
+    async def serve(scope, protocol):
+        if scope.path == "/accepted":
+            count = fcm.record.counts.accepted + apns.record.counts.accepted
+            protocol.response_str(200, [], str(count))
+            return
+        responder = apns if scope.path.startswith("/3/") else fcm
+        request = Request(scope.method, scope.path, dict(scope.headers.items()), await protocol())
+        plan = responder.plan(request, Session(), time.time())
+        await asyncio.sleep(plan.delay)
+        protocol.response_bytes(
+            plan.response.status, list(plan.response.headers), plan.response.body
+        )
+        responder.end(plan, Fate.ANSWERED, time.time())
+
+    return serve
