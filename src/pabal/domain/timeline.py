@@ -5,8 +5,9 @@ move a delivery forward. So no replay can turn `sent` into `expired`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ from pabal.domain.messages import Carrier, Channel, Content, Lane, RecipientKind
 from pabal.domain.outcomes import Verdict
 
 _TIME_TO_SPREAD = 2.0
+_IN_ORDER = attrgetter("at", "delivery_id", "status")
 _UNDER_WAY = (Status.ACCEPTED, Status.SCHEDULED, Status.RETRYING)
 _BAD = (Status.EXPIRED, Status.SUPPRESSED, Status.CANCELLED, Status.FAILED, Status.UNKNOWN)
 _GOOD = (Status.SENT, Status.DELIVERED)
@@ -93,33 +95,11 @@ class _Fate(NamedTuple):
 
 
 def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
-    in_order = sorted(steps, key=lambda step: (step.at, step.delivery_id, step.status))
-    deliveries: list[DeliveryTimeline] = []
-    fates: list[_Fate] = []
-    is_due = True
-    for channel in (message.channel, *message.fallback):
-        stories = _by_delivery(step for step in in_order if step.channel == channel)
-        if not (is_due or stories):
-            continue
-        views = [_delivery(story) for story in stories]
-        deliveries += [
-            view for view, story in zip(views, stories, strict=True) if story[0].delivery_id
-        ]
-        fates += [_Fate(view.status, view.final, view.reason) for view in views]
-        # A replayed look-up may find other devices; the smallest count is sure to be reached.
-        expected = min((step.siblings for story in stories for step in story), default=1)
-        if len(stories) < expected:
-            is_scheduled = message.send_at and not fates
-            fates.append(_Fate(Status.SCHEDULED if is_scheduled else Status.ACCEPTED, False, None))
-        is_due = len(stories) >= expected and all(
-            allows_fallback(_furthest(story), message.expires_at) for story in stories
-        )
-    best = max(reversed(fates), key=lambda fate: _WORST_TO_BEST.index(fate.status))
-
+    best, stories = _fold(message, steps)
     return Timeline(
         id=message.id,
         status=best.status,
-        final=all(fate.final for fate in fates),
+        final=best.final,
         reason=best.reason,
         caller=message.caller,
         app=message.app,
@@ -133,8 +113,30 @@ def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
         accepted_at=_moment(ids.accepted_at(message.id)),
         expires_at=_moment(message.expires_at),
         content=message.content,
-        deliveries=deliveries,
+        deliveries=[_delivery(story) for story in stories if story[0].delivery_id],
     )
+
+
+def status_of(message: Accepted, steps: Sequence[Step]) -> Status:
+    """The status of its `timeline`, with short cuts for what most messages are."""
+    if not steps:
+        return Status.SCHEDULED if message.send_at else Status.ACCEPTED
+    only = steps[0]
+    if len(steps) == 1 and only.status is Status.SENT and only.channel == message.channel:
+        return Status.SENT
+    return _fold(message, steps)[0].status
+
+
+def conclusions(steps: Sequence[Step]) -> Sequence[Step]:
+    """For each delivery of one message, the step that ended its sending, and its receipt."""
+    if len(steps) == 1:
+        return () if steps[0].status in _UNDER_WAY else steps
+    ends: defaultdict[tuple[str, int, bool], list[Step]] = defaultdict(list)
+    delivered_on = {step.channel for step in steps if step.delivery_id}
+    for step in sorted(steps, key=_IN_ORDER):
+        if step.status not in _UNDER_WAY and (step.delivery_id or step.channel not in delivered_on):
+            ends[step.channel, step.delivery_id, step.receipt].append(step)
+    return list(map(_furthest, ends.values()))
 
 
 def cancellations(message: Accepted, steps: Iterable[Step], now: float) -> list[Step]:
@@ -159,6 +161,38 @@ def cancellations(message: Accepted, steps: Iterable[Step], now: float) -> list[
     ]
 
 
+def _fold(message: Accepted, steps: Iterable[Step]) -> tuple[_Fate, list[list[Step]]]:
+    """The message's fate, and the story of each delivery."""
+    in_order = sorted(steps, key=_IN_ORDER)
+    every_story: list[list[Step]] = []
+    fates: list[_Fate] = []
+    is_due = True
+    for channel in (message.channel, *message.fallback):
+        stories = _by_delivery([step for step in in_order if step.channel == channel])
+        if not (is_due or stories):
+            continue
+        every_story += stories
+        lasts = list(map(_furthest, stories))
+        fates += map(_fate, stories, lasts)
+        # A replayed look-up may find other devices; the smallest count is sure to be reached.
+        expected = min([step.siblings for story in stories for step in story], default=1)
+        if len(stories) < expected:
+            is_scheduled = message.send_at and not fates
+            fates.append(_Fate(Status.SCHEDULED if is_scheduled else Status.ACCEPTED, False, None))
+        is_due = len(stories) >= expected and all(
+            allows_fallback(last, message.expires_at) for last in lasts
+        )
+    best = max(reversed(fates), key=lambda fate: _WORST_TO_BEST.index(fate.status))
+    return _Fate(best.status, all(fate.final for fate in fates), best.reason), every_story
+
+
+def _fate(story: list[Step], last: Step) -> _Fate:
+    is_bad = last.status in _BAD and not last.receipt
+    if is_bad and any(step.verdict is Verdict.UNKNOWN for step in story):
+        return _Fate(Status.UNKNOWN, last.final, last.reason)  # That call may have got through.
+    return _Fate(last.status, last.final, last.reason)
+
+
 def _by_delivery(steps: Iterable[Step]) -> list[list[Step]]:
     """The steps of the message itself count only if it had no delivery."""
     stories: defaultdict[int, list[Step]] = defaultdict(list)
@@ -169,6 +203,8 @@ def _by_delivery(steps: Iterable[Step]) -> list[list[Step]]:
 
 
 def _furthest(story: list[Step]) -> Step:
+    if len(story) == 1:
+        return story[0]
     # A replay knows less than the step that it restates, so of equal endings the first counts.
     return max(
         story,
@@ -187,10 +223,7 @@ def _delivery(story: list[Step]) -> DeliveryTimeline:
         for s in story
         if s.verdict is not None
     ]
-    status = last.status
-    unanswered = any(attempt.outcome is Verdict.UNKNOWN for attempt in attempts)
-    if status in _BAD and unanswered and not last.receipt:
-        status = Status.UNKNOWN  # That call may have got through.
+    status = _fate(story, last).status
     reported = last.receipt and status is not Status.SENT
     return DeliveryTimeline(
         channel=last.channel,

@@ -1,0 +1,42 @@
+"""CSV that a spreadsheet shows as it was written: nothing is run, rounded or garbled."""
+
+import csv
+import io
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterable
+from datetime import datetime
+
+MEDIA_TYPE = "text/csv"
+
+# Spreadsheets in East Asia also take the full-width signs for the start of a formula.
+_FORMULA = re.compile(r"[\t\r\n']|[\s\x00-\x1f]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NUMBER_OR_DATE = re.compile(r"[\s.,($]*\d[\d\s.,:/%)-]*([eE][+-]?\d+)?")
+_SHOWN_UNCHANGED = re.compile("0|[1-9][0-9]{0,10}")
+
+
+def as_text(cell: str) -> str:
+    """Puts an apostrophe before what would be run as a formula, or changed as a number or date.
+
+    A cell that already begins with one gets another, so removing the first always undoes this.
+    """
+    changes = _NUMBER_OR_DATE.fullmatch(cell) and not _SHOWN_UNCHANGED.fullmatch(cell)
+    return f"'{cell}" if changes or _FORMULA.match(cell) else cell
+
+
+def csv_header(names: Iterable[str]) -> bytes:
+    """The start of a file. Without the byte order mark, Excel would garble Hangul."""
+    return BOM_UTF8 + csv_rows([names])
+
+
+def csv_rows(rows: Iterable[Iterable[object]]) -> bytes:
+    """Lines to follow `csv_header`. None is an empty cell, and a time is in ISO 8601."""
+    lines = io.StringIO()
+    csv.writer(lines, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in rows)
+    return lines.getvalue().encode()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="milliseconds")
+    return "" if value is None else as_text(str(value))
