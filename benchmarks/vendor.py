@@ -18,7 +18,7 @@ from pabal.simulator import Fate, faults
 from pabal.simulator.apns import Apns
 from pabal.simulator.credentials import BUNDLE_ID, KEY_ID, TEAM_ID, Credentials
 from pabal.simulator.fcm import Fcm
-from pabal.simulator.messages import Request
+from pabal.simulator.messages import Request, Response
 from pabal.simulator.responder import Responder
 from pabal.simulator.vendor import Session
 from tests.support.services import free_port
@@ -47,7 +47,7 @@ class Vendor(Server):
         formats = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
         (folder / "key.pem").write_bytes(key.private_bytes(*formats, serialization.NoEncryption()))
         self._http = httpx.Client(verify=ssl.create_default_context(cafile=credentials.ca_file))
-        command = f"""-m granian benchmarks.vendor:application --factory --interface rsgi
+        command = f"""-m granian benchmarks.vendor:application --factory --interface asginl
             --port {port} --loop uvloop --ssl-certificate cert.pem --ssl-keyfile key.pem
             --http2-max-concurrent-streams {STREAMS} --backpressure 100000
             --workers-kill-timeout 1"""
@@ -79,18 +79,24 @@ def application():
     fcm, apns = Responder(rules, keep=1000), Responder(Apns(credentials), keep=1000)
     fcm.latency = apns.latency = faults.Latency(LATENCY)
 
-    async def serve(scope, protocol):
-        if scope.path == "/accepted":
-            count = fcm.record.counts.accepted + apns.record.counts.accepted
-            protocol.response_str(200, [], str(count))
-            return
-        responder = apns if scope.path.startswith("/3/") else fcm
-        request = Request(scope.method, scope.path, dict(scope.headers.items()), await protocol())
+    async def answer(scope, body):
+        if scope["path"] == "/accepted":
+            return Response(200, body=b"%d" % sum(r.record.counts.accepted for r in (fcm, apns)))
+        responder = apns if scope["path"].startswith("/3/") else fcm
+        headers = {name.decode(): value.decode() for name, value in scope["headers"]}
+        request = Request(scope["method"], scope["path"], headers, body)
         plan = responder.plan(request, Session(), time.time())
         await asyncio.sleep(plan.delay)
-        protocol.response_bytes(
-            plan.response.status, list(plan.response.headers), plan.response.body
-        )
         responder.end(plan, Fate.ANSWERED, time.time())
+        return plan.response
+
+    async def serve(scope, receive, send):
+        parts = [await receive()]
+        while parts[-1].get("more_body"):
+            parts.append(await receive())
+        response = await answer(scope, b"".join(part.get("body", b"") for part in parts))
+        headers = [(name.encode(), value.encode()) for name, value in response.headers]
+        await send({"type": "http.response.start", "status": response.status, "headers": headers})
+        await send({"type": "http.response.body", "body": response.body})
 
     return serve
