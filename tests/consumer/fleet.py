@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from pabal.consumer import Produce
@@ -17,6 +18,7 @@ from tests.support.waiting import until
 PARTITIONS = 6
 PATIENCE = 90
 _KEYS = 60
+_ROOT = Path(__file__).parents[2]
 
 
 class Entry(NamedTuple):
@@ -45,7 +47,9 @@ class Fleet(Site):
     def start(self, name, handler="steady", **environment):
         properties = json.dumps(self.properties | self._protocol)
         command = [sys.executable, "-m", "tests.consumer.member", name, self._path, properties]
-        self.members[name] = subprocess.Popen([*command, handler], env=os.environ | environment)
+        self.members[name] = subprocess.Popen(
+            [*command, handler], cwd=_ROOT, env=os.environ | environment
+        )
 
     async def stop(self, name):
         process = self.members[name]

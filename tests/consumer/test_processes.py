@@ -97,6 +97,24 @@ async def test_pending_records_that_were_compacted_away_do_not_hold_the_commit(
     assert again == [3, 5, 6, 7]
 
 
+async def test_a_header_name_that_is_not_text_stops_nothing(own_broker, unique_name):
+    headers, seen = [("first", b"1"), ("QQQQ", b"2"), ("QQQQ", None), ("last", b"3")], []
+
+    async def handle(record):
+        seen.append((record.key, record.value, record.headers))
+
+    with Site(own_broker.address, unique_name) as site:
+        await site.fill([Produce(site.topic, b"value", b"key", headers)] * 100)
+        # Producers in C or Go can write such a name, and Python's cannot.
+        (segment,) = own_broker.folder.glob(f"data/{site.topic}-0/*.log")
+        with segment.open("r+b") as file:
+            file.write(segment.read_bytes().replace(b"QQQQ", b"\xff\xfe\xfd\xfc"))
+        async with site.consumer(handle):
+            await until(lambda: site.committed() == (100, None))
+    mended = [(name.replace("QQQQ", "\ufffd"), content) for name, content in headers]
+    assert seen == [(b"key", b"value", mended)] * 100
+
+
 async def test_a_stop_ends_with_the_broker_gone_and_the_others_go_on_when_it_is_back(
     own_broker, unique_name, tmp_path
 ):
@@ -107,7 +125,7 @@ async def test_a_stop_ends_with_the_broker_gone_and_the_others_go_on_when_it_is_
             fleets.append(stack.enter_context(fleet))
             await stack.enter_async_context(fleet.traffic())
             fleet.start("staying")
-            fleet.start("leaving", LAST_COMMIT_TIME="1")
+            fleet.start("leaving", LAST_COMMIT_TIME="2")
         await asyncio.gather(*(fleet.at_work("staying", "leaving") for fleet in fleets))
         own_broker.kill()
         try:

@@ -24,8 +24,8 @@ _ROOM_WAIT = 0.2
 _ROOM_CHECK = 0.002
 _LOOP_GRACE = 2.0  # for a busy event loop to end a drain
 _REVOKE_COMMIT_TIME = 2.0
-_LAST_COMMIT_TIME = 10.0
-_CLOSE_TIME = 5.0
+_LAST_COMMIT_TIME = 13.0  # outlasts a rebalance in which another member drains for the default time
+_CLOSE_TIME = 2.0
 
 
 class Poller:

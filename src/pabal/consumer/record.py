@@ -67,7 +67,7 @@ class Record(Generic[Value]):
 
     @property
     def headers(self) -> list[Header]:
-        """Pairs of name and bytes, in order. A name may repeat."""
+        """Pairs of name and bytes, in order. A name may repeat; one that is not UTF-8 is U+FFFD."""
         return list(self._message.headers() or ())
 
     @property

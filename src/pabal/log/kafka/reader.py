@@ -1,13 +1,23 @@
 """Kafka's consumer as a `Reader`."""
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
-from pabal.log.interface import Checkpoint, CommitResult, Fetched, Listener, LogBroken, Partition
+from pabal.log.interface import (
+    Checkpoint,
+    CommitResult,
+    Fetched,
+    Listener,
+    LogBroken,
+    Partition,
+    StoredMessage,
+)
 from pabal.log.kafka.client_log import logger
 from pabal.log.kafka.properties import Properties, connect
 
@@ -28,6 +38,9 @@ _UNREADABLE = {
     KafkaError._FATAL,
     KafkaError._NOT_IMPLEMENTED,
 }
+
+# With a plain call, Python may not notice the error that the client leaves set until later.
+_parse_headers = methodcaller("headers")
 
 
 class KafkaReader:
@@ -115,6 +128,10 @@ class KafkaReader:
                 topic, number = message.topic(), message.partition()
                 stretch: list[Any] = []
                 stretches.append((Partition(topic, number), stretch, None))
+            try:
+                _parse_headers(message)
+            except SystemError:
+                message = _with_mended_headers(message)
             stretch.append(message)
             last = offset
         return [
@@ -219,6 +236,20 @@ class KafkaReader:
 
 def _warn(sentence: str, error: KafkaError) -> None:
     logger.warning(sentence, extra={"error": error.str()})
+
+
+def _with_mended_headers(message: Any) -> StoredMessage:
+    """Replace the header names that are not UTF-8.
+
+    The client fails once on such a name, and then hands out its pair with a null pointer for it.
+    Touching that would crash the process; the garbage collector can tell without doing so.
+    """
+    headers = [
+        pair if len(gc.get_referents(pair)) == 2 else ("\N{REPLACEMENT CHARACTER}", pair[1])
+        for pair in message.headers()
+    ]
+    _, timestamp = message.timestamp()
+    return StoredMessage(message.offset(), message.key(), message.value(), headers, timestamp)
 
 
 def _metadata(answer: TopicPartition) -> str:
