@@ -1,0 +1,59 @@
+"""What recipients have said about advertisements, and whose word counts."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Literal, NamedTuple, get_args
+
+from pabal.domain.messages import Channel, RecipientKind
+
+AdChannel = Literal["push", "sms", "email"]
+AD_CHANNELS: tuple[AdChannel, ...] = get_args(AdChannel)
+
+
+class Answer(IntEnum):
+    """Stored. The stricter is the greater, and wins where two answers meet."""
+
+    ANY_TIME = 0
+    BY_DAY = 1
+    REFUSED = 2
+
+    @classmethod
+    def of(cls, ads: bool, night: bool) -> "Answer":
+        return cls.REFUSED if not ads else cls.ANY_TIME if night else cls.BY_DAY
+
+
+class Consent(NamedTuple):
+    """One thing that a recipient said, on one channel."""
+
+    answer: Answer
+    at: float
+    source: str
+
+
+class Addressee(NamedTuple):
+    """A delivery's recipient as its message names them, and the address that this led to."""
+
+    app: str
+    channel: Channel
+    kind: RecipientKind
+    to: str
+    address: str
+
+
+class Person(NamedTuple):
+    """What is known of an addressee."""
+
+    name: str
+    """Their user id if they have one, and otherwise their address."""
+    answer: Answer | None
+    time_zone: str | None
+
+
+def combined(own: Iterable[Answer | None], sharers: Iterable[Answer | None]) -> Answer | None:
+    """The strictest of a user's and their address's answers, or None if neither has one.
+
+    Others who have the same address can refuse for it, but cannot agree in this user's name.
+    """
+    if Answer.REFUSED in sharers:
+        return Answer.REFUSED
+    return max((answer for answer in own if answer is not None), default=None)
