@@ -1,6 +1,6 @@
 """Puts the routes together."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cache
 
 from starlette.applications import Starlette
@@ -9,7 +9,6 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from pabal.api.alerts import AlertRoutes
-from pabal.api.auth import Keyring
 from pabal.api.callbacks import CallbackRoutes
 from pabal.api.campaigns import CampaignRoutes
 from pabal.api.consents import ConsentRoutes
@@ -27,6 +26,9 @@ from pabal.api.templates import TemplateRoutes
 from pabal.api.users import UserRoutes
 from pabal.api.webhooks import Webhooks
 from pabal.api.weights import WeightRoutes
+
+Guard = Callable[[Endpoint, Request], Awaitable[Response]]
+"""Finds out who is calling, and then serves the endpoint."""
 
 # A user's id may hold slashes, so the devices' path must be tried before the user's.
 _GROUPS: tuple[type[Routes], ...] = (
@@ -56,24 +58,37 @@ def application(routes: Sequence[BaseRoute]) -> Starlette:
 def api_routes(services: Services) -> list[Route]:
     groups = [group(services) for group in _GROUPS]
     endpoints = [endpoint for group in groups for endpoint in group.endpoints()]
-    by_path: dict[str, dict[str, Endpoint]] = {}
-    for endpoint in endpoints:
-        by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     document = cache(lambda: openapi(endpoints))
 
     async def describe(_: Request) -> Response:
         return json_response(document())
 
+    def by_key(endpoint: Endpoint, request: Request) -> Awaitable[Response]:
+        return endpoint.respond(request, services.keyring)
+
     return [
-        *(_route(path, by_method, services.keyring) for path, by_method in by_path.items()),
+        *guarded(endpoints, by_key),
         *(route for group in groups for route in group.open_routes()),
         Route("/openapi.json", describe),
     ]
 
 
-def _route(path: str, by_method: dict[str, Endpoint], keyring: Keyring) -> Route:
+def endpoints_of(services: Services, groups: Collection[type[Routes]]) -> list[Endpoint]:
+    """In the order in which their paths must be tried."""
+    chosen = [group(services) for group in _GROUPS if group in groups]
+    return [endpoint for group in chosen for endpoint in group.endpoints()]
+
+
+def guarded(endpoints: Sequence[Endpoint], guard: Guard) -> list[Route]:
+    by_path: dict[str, dict[str, Endpoint]] = {}
+    for endpoint in endpoints:
+        by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
+    return [_route(path, by_method, guard) for path, by_method in by_path.items()]
+
+
+def _route(path: str, by_method: dict[str, Endpoint], guard: Guard) -> Route:
     async def respond(request: Request) -> Response:
         method = "GET" if request.method == "HEAD" else request.method
-        return await by_method[method].respond(request, keyring)
+        return await guard(by_method[method], request)
 
     return Route(path, respond, methods=list(by_method))

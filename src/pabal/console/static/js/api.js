@@ -1,0 +1,61 @@
+// The line to the server. Addresses are relative, so that a proxy may add a prefix.
+
+const PATIENCE_MS = 10_000;
+let csrfToken = "";
+let clockSkew = 0;
+
+/** The server's time, to within a second. A wall screen's own clock may be far out. */
+export const now = () => Date.now() + clockSkew;
+
+/** Says "reached", "unreachable" and "signed-out". */
+export const connection = new EventTarget();
+
+export class Problem extends Error {
+  constructor({ code, detail, field }) {
+    super(detail);
+    Object.assign(this, { code, field });
+  }
+}
+
+/** A template tag that keeps each value within its own segment of the path. */
+export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+export function withQuery(address, query) {
+  const given = Object.entries(query ?? {}).filter(([, value]) => value != null && value !== "");
+  return given.length ? `${address}?${new URLSearchParams(given)}` : address;
+}
+
+export const get = (address, query) => call("GET", withQuery(address, query));
+
+export async function call(method, address, body, headers = {}) {
+  const isFile = body instanceof Blob;
+  const response = await fetch(address, {
+    method,
+    body: isFile ? body : JSON.stringify(body),
+    headers: {
+      "Content-Type": isFile ? "application/octet-stream" : "application/json",
+      "X-CSRF-Token": csrfToken,
+      ...headers,
+    },
+    signal: method === "GET" ? AbortSignal.timeout(PATIENCE_MS) : null,
+  }).catch(unreachable);
+  // Anything but JSON comes from a proxy that stands before a missing server.
+  const answer = response.status === 204 ? null : await response.json().catch(unreachable);
+  clockSkew = Date.parse(response.headers.get("Date")) - Date.now() || 0;
+  connection.dispatchEvent(new Event("reached"));
+  if (response.ok) return answer;
+  if (answer.code === "signed_out") connection.dispatchEvent(new Event("signed-out"));
+  throw new Problem(answer);
+}
+
+/** Reads, opens or closes the session. Gives null when nobody is signed in. */
+export async function session(method, body) {
+  const current = await call(method, "session", body);
+  csrfToken = current?.csrf_token ?? "";
+  return current;
+}
+
+function unreachable() {
+  connection.dispatchEvent(new Event("unreachable"));
+  throw new Problem({ code: "unreachable", detail: "Pabal is not answering." });
+}

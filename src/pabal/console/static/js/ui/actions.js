@@ -1,0 +1,53 @@
+// Buttons that do something, the questions they ask first, and what they say afterwards.
+
+import { h } from "../dom.js";
+
+const TOAST_MS = 8000;
+
+export function toast(text, tone = "good") {
+  const note = h(`p.${tone}`, text);
+  document.getElementById("toasts").append(note);
+  setTimeout(() => note.remove(), TOAST_MS);
+}
+
+/** Runs `work` unless the control's last work is still running. The control keeps its focus. */
+export async function whileBusy(control, work, onError) {
+  if (control.ariaBusy) return;
+  control.ariaBusy = "true";
+  try {
+    await work();
+  } catch (error) {
+    onError(error);
+  } finally {
+    control.ariaBusy = null;
+  }
+}
+
+export function button(label, work, kind = "") {
+  const onclick = () => whileBusy(control, work, (error) => toast(error.message, "bad"));
+  const control = h(`button.${kind}`, { type: "button", onclick }, label);
+  return control;
+}
+
+/** Resolves to whether the person agreed. Enter and Escape both decline. */
+export function ask({ question, detail, verb, danger = false }) {
+  const dialog = h("dialog", { "aria-label": question },
+    h("div.stack",
+      h("h2", question),
+      h("div.stack.muted", [detail]),
+      h("footer.row",
+        h("button", { autofocus: true, onclick: () => dialog.close() }, "Go back"),
+        h(`button.primary.${danger ? "danger" : ""}`, { onclick: () => dialog.close("yes") }, verb))));
+  document.getElementById("app").append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    });
+  });
+}
+
+/** A button that asks `question` first, and then does `work`. */
+export const askingButton = (label, question, work, kind = question.danger ? "danger" : "") =>
+  button(label, async () => (await ask(question)) && work(), kind);

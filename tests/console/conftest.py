@@ -1,0 +1,61 @@
+import shutil
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import async_playwright, expect
+
+from tests.support.site import open_site
+
+PROVIDERS = {name: {} for name in ("android", "ios", "solapi", "nhn")}
+_CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+
+expect.set_options(timeout=30_000)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def running_site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    async with open_site(folder, lane="attempts = 2", providers=PROVIDERS, window=2) as site:
+        site.key = site.http.headers["Authorization"].removeprefix("Bearer ")
+        yield site
+
+
+@pytest.fixture
+def site(running_site):
+    for vendor in running_site.vendors.vendors.values():
+        vendor.heal()
+    return running_site
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "Chromium is not on PATH: run scripts/install-services"
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=chromium, args=_CHROMIUM_FLAGS)
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def visitor(browser, site):
+    """A page that must log no error, ask no other origin, and make no markup out of text.
+
+    A test that causes refusals names them in `expected_errors`.
+    """
+    async with await browser.new_context(base_url=site.url, timezone_id="Asia/Seoul") as context:
+        page = await context.new_page()
+        page.expected_errors, errors, addresses = (), [], []
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        page.on("request", lambda request: addresses.append(request.url))
+        yield page
+        assert await page.locator("blink").count() == 0
+    assert [e for e in errors if not any(known in e for known in page.expected_errors)] == []
+    assert [address for address in addresses if not address.startswith(f"{site.url}/")] == []
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(visitor, site):
+    """Signed in, with nothing open yet."""
+    answer = await visitor.request.post("/console/session", data={"key": site.key})
+    assert answer.ok
+    return visitor
