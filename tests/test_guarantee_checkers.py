@@ -10,9 +10,11 @@ from tests.support.guarantees import (
     Arrival,
     Cause,
     GuaranteeBroken,
+    Permission,
     Submitted,
     arrivals_of,
     check_bounded_repeats,
+    check_consent,
     check_isolation,
     check_no_loss,
     check_no_stale_sends,
@@ -258,3 +260,37 @@ def test_only_vendors_that_take_a_ttl_must_be_given_one():
     check_no_stale_sends(submitted, arrivals_of([text("solapi", 1), text("smtp", 1), timely]))
     with broken("no TTL"):
         check_no_stale_sends(submitted, arrivals_of([text("twilio", 1)]))
+
+
+NOON, EVENING = 3 * 3600, 12 * 3600
+"""Of the first day of 1970, in Seoul."""
+
+
+def test_consent_holds_by_day_and_at_night_for_email_or_those_who_agreed():
+    ads = [message(n, lane="ad") for n in range(4)]
+    arrivals = [
+        arrival(0, NOON, kept_until=EVENING - 1),
+        arrival(1, EVENING - 1, vendor="nhn"),
+        arrival(2, EVENING, vendor="smtp"),
+        arrival(3, EVENING, token="owl"),
+        arrival(4, EVENING, token="stranger"),
+    ]
+    check_consent([*ads, message(4)], arrivals, {"a": Permission(), "owl": Permission(night=True)})
+
+
+@pytest.mark.parametrize(
+    ("permission", "planted", "complaint"),
+    [
+        (None, arrival(1, NOON, Answered.REFUSED, kept_until=NOON), "had no consent"),
+        (Permission(since=NOON + 1), arrival(1, NOON, kept_until=NOON), "had no consent"),
+        (Permission(until=NOON - 3), arrival(1, NOON, kept_until=NOON), "after a refusal"),
+        (Permission(), arrival(1, EVENING, vendor="nhn"), "at 21:00:00, in quiet hours"),
+        (Permission(), arrival(1, 23 * 3600 - 1, vendor="nhn"), "at 07:59:59, in quiet hours"),
+        (Permission("UTC"), arrival(1, NOON, vendor="nhn"), "at 03:00:00, in quiet hours"),
+        (Permission(), arrival(1, NOON, kept_until=EVENING), "may be delivered in quiet hours"),
+        (Permission(), arrival(1, NOON), "may be delivered in quiet hours"),
+    ],
+)
+def test_consent_fails_on_an_advertisement_that_was_not_allowed(permission, planted, complaint):
+    with broken(complaint):
+        check_consent([message(1, lane="ad")], [planted], {"a": permission})

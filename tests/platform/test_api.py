@@ -103,7 +103,7 @@ REFUSALS = [
     ({"app": "nobody"}, "unknown_app", "app"),
     ({"channel": "sms"}, "no_provider", "channel"),
     ({"channel": "fax"}, "invalid_field", "channel"),
-    ({"lane": "ad"}, "lane_closed", "lane"),
+    ({"lane": "ad", "ordering_key": "a"}, "invalid_field", "ordering_key"),
     ({"to": [TOKEN, TOKEN]}, "invalid_field", "lane"),
     ({"to": []}, "invalid_field", "to"),
     ({"to": [TOKEN] * 1001, "lane": "bulk"}, "invalid_field", "to"),

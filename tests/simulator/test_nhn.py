@@ -55,6 +55,7 @@ async def test_a_bad_request_fails_as_a_whole_inside_a_200(nhn, senders):
         ({"route": "sender/auth/sms", "body": "VERIFY 1234"}, 0),
         ({"route": "sender/ad-sms", "body": "(광고) 할인"}, -6003),
         ({"route": "sender/ad-sms", "body": "(광고) 할인\n무료거부 080-123-4567"}, 0),
+        ({"route": "sender/ad-sms", "body": "(광고) 할인\n무료거부 080-765-4321"}, -6003),
     ]:
         assert code(await senders.nhn_sms(SKT, **fields)) == expected
         assert nhn.received[-1].accepted == (expected == 0)

@@ -13,7 +13,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from enum import StrEnum
+from zoneinfo import ZoneInfo
 
 from pabal.simulator import Fate
 
@@ -41,6 +43,16 @@ class Submitted:
     """In the order accepted."""
     accepted_at: float = 0.0
     expires_at: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Permission:
+    """What the owner of a token had agreed to. Its times are those at which the API answered."""
+
+    time_zone: str = "Asia/Seoul"
+    night: bool = False
+    since: float = 0.0
+    until: float = math.inf
 
 
 class Answered(StrEnum):
@@ -227,6 +239,33 @@ def check_no_stall(bystanders, arrivals, *, longest_pause, rebalances):
             offenders.append(f"nothing was taken for {pause:.3f} s before n={arrival.n}")
         previous = arrival.at
     _require("no stall", offenders)
+
+
+def check_consent(submitted, arrivals, permissions, *, slack=2.0):
+    """No advertisement was even attempted without consent, or could arrive in quiet hours.
+
+    `permissions` has a `Permission` for each token that ever had one. `slack` is the time allowed
+    from a withdrawal to the arrival of a send that was already decided.
+    """
+    ads = _some({message.n for message in submitted if message.lane == "ad"})
+    offenders = []
+    for arrival in (arrival for arrival in arrivals if arrival.n in ads):
+        permission = permissions.get(arrival.token)
+        which = f"n={arrival.n} to {arrival.token}"
+        if permission is None or arrival.at < permission.since:
+            offenders.append(f"{which} had no consent")
+        elif arrival.at > permission.until + slack:
+            offenders.append(f"{which} came {arrival.at - permission.until:.3f} s after a refusal")
+        elif not permission.night and arrival.vendor != "smtp":
+            local = datetime.fromtimestamp(arrival.at, ZoneInfo(permission.time_zone))
+            evening = local.replace(hour=21, minute=0, second=0, microsecond=0)
+            if not evening - timedelta(hours=13) <= local < evening:
+                offenders.append(f"{which} arrived at {local:%H:%M:%S}, in quiet hours")
+            elif arrival.vendor not in _TAKE_NO_TTL and (
+                (arrival.kept_until or math.inf) >= evening.timestamp()
+            ):
+                offenders.append(f"{which} may be delivered in quiet hours")
+    _require("consent", offenders)
 
 
 def _read_fcm(push):

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import Literal, NamedTuple, get_args
 
+from msgspec import Struct
+
 from pabal.domain.messages import Channel, RecipientKind
 
 AdChannel = Literal["push", "sms", "email"]
@@ -47,6 +49,20 @@ class Person(NamedTuple):
     """Their user id if they have one, and otherwise their address."""
     answer: Answer | None
     time_zone: str | None
+
+
+class Standing(Struct, frozen=True, gc=False):
+    """All that the decision to send an advertisement needs to know of its recipient."""
+
+    answer: Answer | None
+    time_zone: str
+    person: str = ""
+    read_at: float = 0.0
+    """On the monotonic clock."""
+    under_cap: bool | None = True
+    """None if there is a daily cap, and the message has not been counted."""
+    counted_in: str | None = None
+    """Names the person and the day."""
 
 
 def combined(own: Iterable[Answer | None], sharers: Iterable[Answer | None]) -> Answer | None:

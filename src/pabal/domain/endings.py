@@ -18,6 +18,11 @@ class Ending(Enum):
     ACCOUNT_REFUSED = 6, Status.FAILED, "account_refused"
     OUT_OF_ATTEMPTS = 6, Status.FAILED, "out_of_attempts"
     NO_VENDOR = 6, Status.FAILED, "no_vendor"
+    SUPPRESSED = 7, Status.SUPPRESSED, "not_permitted"  # Stands for the next four in a replay.
+    NO_CONSENT = 7, Status.SUPPRESSED, "no_consent"
+    CONSENT_REFUSED = 7, Status.SUPPRESSED, "consent_refused"
+    QUIET_HOURS = 7, Status.SUPPRESSED, "quiet_hours"
+    DAILY_CAP = 7, Status.SUPPRESSED, "daily_cap"
     CANCELLED = 8, Status.CANCELLED, "cancelled"
     DISCARDED = 8, Status.CANCELLED, "discarded"
     TTL_ELAPSED = 9, Status.EXPIRED, "ttl_elapsed"

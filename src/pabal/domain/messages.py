@@ -59,6 +59,8 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     """`headers` and `payload`, merged over the APNs request."""
     html: str | None = None
     alimtalk: AlimTalk | None = None
+    unsubscribe_url: str | None = None
+    """Of an email advertisement, for one-click unsubscribe (RFC 8058). Set just before sending."""
 
 
 class Leg(Struct, frozen=True, gc=False):

@@ -71,6 +71,16 @@ class Receipt(Struct, frozen=True, gc=False):
     code: str | None = None
     """The vendor's. Logged, so never an address or content."""
     carrier: Carrier | None = None
+    opted_out: str | None = None
+    """Only in an `opt_out`."""
+
+    @classmethod
+    def opt_out(cls, address: str, lane: Lane = "ad") -> Self:
+        """A vendor's word that a phone number (in E.164) or an email address wants no more.
+
+        It closes no delivery. `lane` is the one whose receipts it travels with.
+        """
+        return cls(Ticket("0" * 32, 0, 0, lane), Result.OPTED_OUT, opted_out=address)
 
 
 class Awaited(Struct, frozen=True, gc=False):

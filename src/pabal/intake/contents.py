@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
+from pabal.domain.ad_wording import AdWording
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.domain.templates import Wording
 from pabal.intake.requests import MessageRequest
@@ -43,7 +44,11 @@ def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wo
 
 
 def content_of(
-    request: MessageRequest, wording: Wording, channel: Channel, values: Mapping[str, str] | None
+    request: MessageRequest,
+    wording: Wording,
+    channel: Channel,
+    values: Mapping[str, str] | None,
+    ads: AdWording,
 ) -> tuple[Content, int]:
     """With its size in bytes."""
     content = wording.render(channel, values)
@@ -55,6 +60,8 @@ def content_of(
             fcm=request.fcm,
             apns=request.apns,
         )
+    if request.lane == "ad":
+        content = ads.labelled(channel, content)
     if (size := len(encode(content))) > MAX_CONTENT_BYTES:
         fields = asdict(content)
         largest = max(fields, key=lambda name: len(encode(fields[name])))

@@ -28,7 +28,7 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     pass
 
 
-class Recipient(Request, frozen=True):
+class Party(Request, frozen=True):
     """Exactly one of `user`, `fcm`, `apns`, `phone` and `email`."""
 
     user: Label | None = None
@@ -36,6 +36,11 @@ class Recipient(Request, frozen=True):
     apns: str | None = None
     phone: str | None = None
     email: str | None = None
+
+
+class Recipient(Party, frozen=True):
+    """Exactly one of `user`, `fcm`, `apns`, `phone` and `email`."""
+
     carrier: Annotated[Carrier, Meta(description="Of `phone`, if you know it.")] | None = None
     variables: Variables | None = None
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
+from pabal.domain.ad_wording import NOT_SET_UP
 from pabal.domain.addresses import email_address, phone_number
 from pabal.domain.messages import (
     DEFAULT_APP,
@@ -18,8 +19,9 @@ from pabal.domain.messages import (
 )
 from pabal.domain.templates import Wording
 from pabal.intake.contents import content_of, wording_of
-from pabal.intake.requests import MAX_RECIPIENTS, DeviceRequest, MessageRequest, Recipient
+from pabal.intake.requests import MAX_RECIPIENTS, DeviceRequest, MessageRequest, Party, Recipient
 from pabal.intake.template_cache import Name
+from pabal.pipeline.ads import ad_wording
 from pabal.providers.registry import PUSH_TYPES
 from pabal.providers.vendor import Vendor
 from pabal.settings import Settings
@@ -29,7 +31,7 @@ FURTHEST_AHEAD = timedelta(days=30)
 Kind = TypeVar("Kind", bound=str)
 Templates = Mapping[Name, Wording]
 
-_ADDRESSED_BY: dict[Channel, tuple[RecipientKind, ...]] = {
+ADDRESSED_BY: dict[Channel, tuple[RecipientKind, ...]] = {
     "push": ("fcm", "apns"),
     "sms": ("phone",),
     "alimtalk": ("phone",),
@@ -72,6 +74,7 @@ class Validator:
     def __init__(self, settings: Settings, vendors: Mapping[str, Vendor[Any]]) -> None:
         self._max_ttl = settings.topics.retention
         self._region = settings.region
+        self._ads = ad_wording(settings)
         self._apps: dict[str, dict[DeviceKind, str]] = {DEFAULT_APP: {}}
         for name, kind, table in settings.push_providers:
             self._apps.setdefault(table.app, {})[kind] = name
@@ -93,7 +96,7 @@ class Validator:
                 valid.append(self.message(request, templates, room))
                 room -= valid[-1].size
         except InvalidField as error:
-            raise _moved(error, f"messages[{len(valid)}]") from None
+            raise moved(error, f"messages[{len(valid)}]") from None
         return valid
 
     def message(
@@ -113,13 +116,13 @@ class Validator:
             try:
                 kind, to, route = self._whom(request, recipient)
             except InvalidField as error:
-                raise _moved(error, f"to[{index}]") from None
+                raise moved(error, f"to[{index}]") from None
             try:
                 if recipient.variables is not None:
                     said = self._what(request, wording, kind, recipient.variables)
                 elif not (said := common.get(kind)):
                     said = common[kind] = self._what(request, wording, kind, None)
-                self._check_carried(request.channel, kind, to, said)
+                self._check_carried(request, kind, to, said)
             except InvalidField as error:
                 raise _for_recipient(error, index) from None
             targets.append(Target(kind, to, route, recipient.carrier, said.content, said.fallback))
@@ -133,6 +136,10 @@ class Validator:
         kind: DeviceKind
         kind, token = _only_one({"fcm": request.fcm, "apns": request.apns})
         return kind, self.address(kind, token)
+
+    def party(self, to: Party) -> tuple[RecipientKind, str]:
+        kind, text = _named(to)
+        return kind, self.address(kind, text)
 
     def check_app(self, app: str) -> None:
         if app not in self._apps:
@@ -165,16 +172,13 @@ class Validator:
                 raise InvalidField("fallback", f"no provider sends {channel}", "no_provider")
 
     def _whom(self, request: MessageRequest, to: Recipient) -> tuple[RecipientKind, str, str]:
-        kind: RecipientKind
-        kind, text = _only_one(
-            {"user": to.user, "fcm": to.fcm, "apns": to.apns, "phone": to.phone, "email": to.email}
-        )
+        kind, text = _named(to)
         if to.carrier and kind != "phone":
             raise InvalidField("carrier", "goes only with phone")
         if kind == "user":
             return kind, text, request.channel
         for channel in (request.channel, *request.fallback):
-            if kind not in _ADDRESSED_BY[channel]:
+            if kind not in ADDRESSED_BY[channel]:
                 raise InvalidField(kind, f"cannot be reached by {channel}")
         route = self._apps[request.app].get(kind) if kind in ("fcm", "apns") else request.channel
         if route is None:
@@ -191,37 +195,43 @@ class Validator:
         values = None
         if request.template or request.variables is not None or own_values is not None:
             values = {**(request.variables or {}), **(own_values or {})}
-        content, size = content_of(request, wording, request.channel, values)
+        content, size = content_of(request, wording, request.channel, values, self._ads)
         if request.channel == "push":
             for device in self._apps[request.app]:
                 if kind in (device, "user"):
                     PUSH_TYPES[device].adapter.check_content(content)
         legs = []
         for channel in request.fallback:
-            later, more = content_of(request, wording, channel, values)
+            later, more = content_of(request, wording, channel, values, self._ads)
             legs.append(Leg(channel, later))
             size += more
         return _Said(content, tuple(legs), size)
 
-    def _check_carried(self, first: Channel, kind: RecipientKind, to: str, said: _Said) -> None:
-        if first != "push":
-            self._check_any_vendor(first, kind, to, said.content)
+    def _check_carried(
+        self, request: MessageRequest, kind: RecipientKind, to: str, said: _Said
+    ) -> None:
+        if request.channel != "push":
+            self._check_any_vendor(request.channel, kind, to, said.content, request.lane == "ad")
         for leg in said.fallback:
-            self._check_any_vendor(leg.channel, kind, to, leg.content)
+            self._check_any_vendor(leg.channel, kind, to, leg.content, request.lane == "ad")
 
     def _check_any_vendor(
-        self, channel: Channel, kind: RecipientKind, to: str, content: Content
+        self, channel: Channel, kind: RecipientKind, to: str, content: Content, is_ad: bool
     ) -> None:
-        address = self._typical[_ADDRESSED_BY[channel][0]] if kind == "user" else to
+        address = self._typical[ADDRESSED_BY[channel][0]] if kind == "user" else to
         refusals = []
         for vendor in self._vendors[channel]:
             try:
-                return vendor.check(channel, address, content)
+                sent = self._ads.carried_by(vendor.name, channel, content) if is_ad else content
+                return vendor.check(channel, address, sent)
             except InvalidField as refusal:
                 refusals.append(refusal)
         # A vendor that reaches the recipient has the more useful complaint.
-        best = min(refusals, key=lambda refusal: refusal.field == "to")
-        raise InvalidField(best.field, f"no {channel} provider can carry it: {best}", best.code)
+        best = min(
+            refusals, key=lambda refusal: (refusal.code == NOT_SET_UP, refusal.field == "to")
+        )
+        it = "it with an advertisement's label and opt-out" if is_ad else "it"
+        raise InvalidField(best.field, f"no {channel} provider can carry {it}: {best}", best.code)
 
 
 def _typical_phone(region: str) -> str:
@@ -237,9 +247,16 @@ def _lane(request: MessageRequest) -> Lane:
     if request.lane is None and len(request.to) > 1:
         raise InvalidField("lane", "is required with several recipients")
     if request.lane == "ad":
-        reason = "advertisements need the recipient's consent, which cannot be recorded yet"
-        raise InvalidField("lane", reason, "lane_closed")
+        _check_ad(request)
     return request.lane or "realtime"
+
+
+def _check_ad(request: MessageRequest) -> None:
+    if request.ordering_key is not None:
+        raise InvalidField("ordering_key", "cannot be given with an advertisement")
+    if "alimtalk" in (request.channel, *request.fallback):
+        field = "channel" if request.channel == "alimtalk" else "fallback"
+        raise InvalidField(field, "AlimTalk may not carry advertisements")
 
 
 def _check_schedule(request: MessageRequest) -> None:
@@ -251,6 +268,12 @@ def _check_schedule(request: MessageRequest) -> None:
         raise InvalidField("send_at", f"must be at most {FURTHEST_AHEAD.days} days ahead")
 
 
+def _named(to: Party) -> tuple[RecipientKind, str]:
+    return _only_one(
+        {"user": to.user, "fcm": to.fcm, "apns": to.apns, "phone": to.phone, "email": to.email}
+    )
+
+
 def _only_one(choices: dict[Kind, str | None]) -> tuple[Kind, str]:
     given = [(kind, value) for kind, value in choices.items() if value is not None]
     if len(given) != 1:
@@ -258,7 +281,7 @@ def _only_one(choices: dict[Kind, str | None]) -> tuple[Kind, str]:
     return given[0]
 
 
-def _moved(error: InvalidField, parent: str) -> InvalidField:
+def moved(error: InvalidField, parent: str) -> InvalidField:
     return InvalidField(f"{parent}.{error.field}".rstrip("."), str(error), error.code)
 
 
@@ -267,5 +290,5 @@ def _for_recipient(error: InvalidField, index: int) -> InvalidField:
     if error.field == "to":
         return InvalidField(f"to[{index}]", str(error), error.code)
     if error.field.startswith("variables"):
-        return _moved(error, f"to[{index}]")
+        return moved(error, f"to[{index}]")
     return InvalidField(error.field, f"{error} (for to[{index}])", error.code) if index else error

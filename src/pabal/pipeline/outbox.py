@@ -8,13 +8,13 @@ from pabal.batching import Batcher
 from pabal.domain.events import Retirement, Step
 from pabal.domain.messages import Lane
 from pabal.domain.outcomes import Verdict
-from pabal.domain.receipts import Awaited
+from pabal.domain.receipts import Awaited, Report
 from pabal.log import Log, Produce
 from pabal.pipeline.patience import patiently
 from pabal.pipeline.topics import Topics
 
 logger = logging.getLogger(__name__)
-Item = Step | Retirement | Awaited | Produce
+Item = Step | Retirement | Awaited | Report | Produce
 
 
 class Outbox(Batcher[Item, None]):
@@ -31,7 +31,9 @@ class Outbox(Batcher[Item, None]):
         if len(steps) < len(items):
             events += [item for item in items if type(item) is Retirement]
             records += [item for item in items if type(item) is Produce]
-            records += self._topics.to_receipts([item for item in items if type(item) is Awaited])
+            records += self._topics.to_receipts(
+                [i for i in items if isinstance(i, Awaited | Report)]
+            )
         records += self._topics.to_history(events)
         await patiently(lambda: self._log.append(records))
         self._count(steps)

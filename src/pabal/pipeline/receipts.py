@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from pabal import metrics
 from pabal.backends import Backends
 from pabal.consumer import Record
 from pabal.domain import trust
+from pabal.domain.consent import Answer, Consent
 from pabal.domain.endings import Ending
 from pabal.domain.fallback import Miss, allows_fallback
 from pabal.domain.ids import mark_bucket
@@ -22,6 +23,7 @@ from pabal.pipeline.records import value_of
 from pabal.pipeline.topics import Topics
 from pabal.providers.vendor import Vendor
 from pabal.state.interface import StateUnavailable
+from pabal.store.consents import subject_of
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +34,11 @@ _POLL_TIME_LIMIT = 10
 
 
 class ReceiptStage:
-    def __init__(self, window: float, topics: Topics, backends: Backends) -> None:
+    def __init__(
+        self, window: float, apps: Collection[str], topics: Topics, backends: Backends
+    ) -> None:
         self._window = window
+        self._apps = apps
         self._topics = topics
         self._log, self._state, self._store = backends.log, backends.state, backends.store
 
@@ -41,6 +46,8 @@ class ReceiptStage:
         news = list(map(value_of, records))
         awaited = [each for some in news for each in some.awaited]
         reports = [each for some in news for each in some.reports]
+        await self._refuse([(r.receipt.opted_out, r) for r in reports if r.receipt.opted_out])
+        reports = [report for report in reports if not report.receipt.opted_out]
         for start in range(0, max(len(awaited), len(reports)), _AT_ONCE):
             await self._pair(awaited[start : start + _AT_ONCE], reports[start : start + _AT_ONCE])
 
@@ -80,6 +87,9 @@ class ReceiptStage:
         awaited = [replace(a, carrier=a.carrier or known.get(a.address)) for a in awaited]
         poll_after = self._window * trust.FIRST_POLL
         pairs = await self._store.receipts.pair(awaited, reports, poll_after, now + _KEEP_FOR)
+        await self._refuse(
+            [(a.address, r) for a, r in pairs if r.receipt.result is Result.OPTED_OUT]
+        )
         pairs = [p for p in pairs if not p[0].unanswered or p[1].receipt.result is Result.DELIVERED]
         await self._spare_repeats([each for each, _ in pairs if each.unanswered], now)
         await self._close(pairs)
@@ -90,6 +100,19 @@ class ReceiptStage:
                 if report.receipt.carrier and report.receipt.carrier != each.carrier
             }
         )
+
+    async def _refuse(self, opt_outs: list[tuple[str, Report]]) -> None:
+        """All apps send through the same vendors, so an address that opts out has left them all."""
+        refusals = [
+            (
+                subject_of(app, "email" if "@" in address else "sms", address, is_user=False),
+                Consent(Answer.REFUSED, report.at, f"vendor:{report.provider}"),
+            )
+            for address, report in opt_outs
+            for app in self._apps
+        ]
+        for start in range(0, len(refusals), _AT_ONCE):
+            await self._store.consents.record(refusals[start : start + _AT_ONCE], by=None)
 
     async def _spare_repeats(self, delivered: list[Awaited], now: float) -> None:
         """A send that went unanswered has turned out to be delivered, so its retry must not go."""

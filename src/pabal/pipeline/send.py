@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from pabal import metrics
 from pabal.consumer import Record, RetryAfter, dead_letter
@@ -17,8 +16,9 @@ from pabal.domain.ids import accepted_at
 from pabal.domain.masking import masked
 from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.domain.receipts import Awaited, Ticket
-from pabal.domain.sending import RetryPolicy, Wait, after_attempt, decide
+from pabal.domain.receipts import Awaited, Receipt, Report, Ticket
+from pabal.domain.sending import RetryPolicy, Wait, after_attempt, after_wait, decide
+from pabal.pipeline.ads import Ads
 from pabal.pipeline.marks import Marks
 from pabal.pipeline.outbox import Outbox
 from pabal.pipeline.outlets import Outlet
@@ -38,6 +38,8 @@ class _Call(Struct, frozen=True, gc=False):
     outcome: Outcome
     began: float
     ended: float
+    sent: Delivery
+    """As the vendor was given it."""
 
 
 class SendStage:
@@ -55,6 +57,7 @@ class SendStage:
         self._replays = metrics.REPLAYS.labels(lane)
         self._marks = Marks(backends.state, lane)
         self._outbox = Outbox(lane, topics, backends.log)
+        self._ads = Ads(wiring.settings, backends, wiring.stops) if lane == "ad" else None
 
     async def handle(self, record: Record[Delivery]) -> None:
         delivery: Delivery = record.note or value_of(record)
@@ -75,20 +78,29 @@ class SendStage:
     async def close(self) -> None:
         await self._marks.close()
         await self._outbox.close()
+        if self._ads:
+            await self._ads.close()
 
     async def _call_vendor(
         self, record: Record[Delivery], delivery: Delivery, route: Route[Any]
     ) -> _Call | Wait | Ending:
-        message = delivery.message
-        outlet = decide(message, time.time(), self._stops) or await route.admit(record, delivery)
+        message, ads = delivery.message, self._ads
+        standing = await ads.standing(delivery) if ads else None
+        instead = decide(message, time.time(), self._stops, standing)
+        outlet = instead or await route.admit(record, delivery, standing)
         if not isinstance(outlet, Outlet):
             return outlet
         try:
             if not record.owned:
                 await record.wait_owned()
+            while ads and standing and ads.is_stale(standing):
+                standing = await ads.standing(delivery, standing)
+                await record.wait_owned()
             began = time.time()
-            if instead := decide(message, began, self._stops):
+            if instead := decide(message, began, self._stops, standing):
                 return instead
+            if ads and standing:
+                delivery = ads.as_sent(delivery, standing, outlet.name, began)
             sending = outlet.adapter.send(delivery, self._time_limit)
             outcome = await (
                 traced_call(message, outlet.name, sending) if message.trace else sending
@@ -96,7 +108,7 @@ class SendStage:
             now = time.time()
             outlet.pace.throttling.record(outcome, delivery.address, now)
             outcome = route.review(outlet, delivery, outcome, began, now)
-            return _Call(outlet.name, outlet.gives_receipts, outcome, began, now)
+            return _Call(outlet.name, outlet.gives_receipts, outcome, began, now, delivery)
         finally:
             route.release(outlet)
 
@@ -106,7 +118,7 @@ class SendStage:
         # What a replay, stopped by the mark, could not write again is written before the mark.
         outcome, attempt = call.outcome, delivery.attempts + 1
         if call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN):
-            await self._outbox.submit(_awaited(delivery, call))
+            await self._outbox.submit(_awaited(call))
         vendors = 1 if outcome.verdict is Verdict.SENT else route.choices(delivery)
         fate = self._policy.after(outcome, delivery.message, attempt, call.ended, vendors)
         if isinstance(fate, Wait):
@@ -117,6 +129,9 @@ class SendStage:
             fate = Ending.HANDED_OVER
         elif fate is Ending.DEAD_ADDRESS and isinstance(route, PushRoute):
             await self._outbox.submit(route.retirement(delivery, outcome, call.began))
+        elif fate is Ending.OPTED_OUT:
+            opt_out = Receipt.opt_out(delivery.address, delivery.message.lane)
+            await self._outbox.submit(Report(call.provider, call.ended, opt_out))
         await self._end(record, delivery, fate, call)
 
     async def _put_off(self, record: Record[Delivery], delivery: Delivery, wait: Wait) -> None:
@@ -126,8 +141,7 @@ class SendStage:
         if delivery.message.ordering_key is not None:  # Its key's next must wait too.
             record.note = delivery
             raise RetryAfter(_LOOK_AT_HOLD_AFTER if wait.hold else max(wait.until - now, 0))
-        delivery = replace(delivery, not_before=wait.until)
-        await self._outbox.submit(self._topics.to_retry(delivery, now, wait.hold))
+        await self._outbox.submit(self._topics.to_retry(after_wait(delivery, wait), now, wait.hold))
 
     async def _end(
         self, record: Record[Delivery], delivery: Delivery, ending: Ending, call: _Call | None
@@ -191,8 +205,8 @@ def _step(delivery: Delivery, fate: Ending | Wait, call: _Call | None) -> Step:
     )
 
 
-def _awaited(delivery: Delivery, call: _Call) -> Awaited:
-    message = delivery.message
+def _awaited(call: _Call) -> Awaited:
+    delivery, message = call.sent, call.sent.message
     return Awaited(
         ticket=Ticket.of(delivery),
         provider=call.provider,

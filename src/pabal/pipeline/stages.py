@@ -7,10 +7,11 @@ from typing import Any
 from pabal.consumer import Batch
 from pabal.domain import trust
 from pabal.domain.fallback import Miss, Plan
-from pabal.domain.messages import Delivery, Lane, Message
+from pabal.domain.messages import DEFAULT_APP, Delivery, Lane, Message
 from pabal.domain.pacing import Allowance
 from pabal.domain.parking import Parked
 from pabal.domain.receipts import ReceiptNews
+from pabal.pipeline.ads import ad_wording
 from pabal.pipeline.fallback import FallbackStage
 from pabal.pipeline.outlets import Outlet, Pace, open_push_providers, open_vendors
 from pabal.pipeline.quota import Quota
@@ -100,7 +101,8 @@ async def add_receipts(wiring: Wiring) -> None:
     if not wiring.settings.channels:
         return
     window = wiring.settings.receipts.window
-    stage = ReceiptStage(window, wiring.topics, wiring.backends)
+    apps = {DEFAULT_APP, *(table.app for *_, table in wiring.settings.push_providers)}
+    stage = ReceiptStage(window, apps, wiring.topics, wiring.backends)
     for lane in wiring.lanes:
         wiring.consume(
             f"receipts.{lane}",
@@ -155,5 +157,7 @@ async def _routes(
             Outlet(name, vendors[name], paces[name], min(cap, vendors[name].capacity or cap))
             for name in names
         ]
-        routes[channel] = ChannelRoute(lane, wiring.stops, channel, outlets, steering)
+        routes[channel] = ChannelRoute(
+            lane, wiring.stops, channel, outlets, steering, ad_wording(settings)
+        )
     return routes

@@ -15,6 +15,8 @@ from pabal.providers.interface import ProviderSettings
 class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
     weight: Annotated[int, Meta(ge=0, le=1_000_000)] = 100
     """Its share of each of its channels, until remote settings say otherwise."""
+    opt_out_number: Annotated[str, Meta(pattern=r"^080-?[0-9]{3,4}-?[0-9]{4}\Z")] | None = None
+    """Its free number for refusing text advertisements. In Korea it sends none without it."""
 
     def channels(self) -> tuple[Channel, ...]:
         """The channels that these settings are enough for."""

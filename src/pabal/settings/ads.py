@@ -1,5 +1,27 @@
+"""The `[ads]` table."""
+
+from typing import Annotated
+from zoneinfo import available_timezones
+
+from msgspec import Meta
+
 from pabal.settings.table import Table
+
+Line = Annotated[str, Meta(pattern=r"^\S([^\x00-\x1f\x7f]*\S)?\Z", max_length=200)]
 
 
 class AdSettings(Table, frozen=True):
-    pass
+    sender_name: Line | None = None
+    """Follows the label. A text needs it; a push shows its app, and an email its sender."""
+    sender_contact: Line | None = None
+    """A postal address or a phone number, for the foot of an email."""
+    push_opt_out: Line = "수신거부: 설정 > 알림"
+    """The last line of a push."""
+    time_zone: str | None = None
+    """Of recipients whose profile has none. By default, the region's."""
+    daily_cap: Annotated[int, Meta(ge=1, le=100)] | None = None
+    """Advertisements for one recipient of one app in their day, over all channels."""
+
+    def __post_init__(self) -> None:
+        if self.time_zone is not None and self.time_zone not in available_timezones():
+            raise ValueError("time_zone must be a name such as Asia/Seoul")

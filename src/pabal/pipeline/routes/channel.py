@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from pabal import metrics
 from pabal.consumer import Record
+from pabal.domain.ad_wording import AdWording
 from pabal.domain.breaker import Breaker
+from pabal.domain.consent import Standing
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Carrier, Channel, Delivery, InvalidField, Lane
 from pabal.domain.outcomes import Outcome
@@ -37,23 +39,27 @@ class ChannelRoute(Route[_Needs]):
         channel: Channel,
         outlets: Sequence[Outlet[Vendor[Any]]],
         steering: Steering,
+        wording: AdWording,
     ) -> None:
         super().__init__(lane, stops, len(outlets))
         self._channel = channel
         self._outlets = {outlet.name: outlet for outlet in outlets}
         self._breakers = {name: Breaker() for name in self._outlets}
         self._steering = steering
+        self._wording = wording
         self._probe_at: defaultdict[tuple[str, Carrier | None], float] = defaultdict(float)
         """When a vendor that receipts have condemned may next be tried."""
 
-    async def admit(self, record: Record[Any], delivery: Delivery) -> Admission:
+    async def admit(
+        self, record: Record[Any], delivery: Delivery, standing: Standing | None
+    ) -> Admission:
         if not (vendors := self._able(delivery)):
             return Ending.NO_VENDOR
         carrier = delivery.message.carrier
         if carrier is None and self._steering.depends_on_carrier(self._channel):
             carrier = await self._steering.carrier_of(delivery.address)
         needs = _Needs(vendors, carrier, delivery.last_provider)
-        return await self._admit(needs, record, delivery.message)
+        return await self._admit(needs, record, delivery.message, standing)
 
     def review(
         self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float
@@ -75,8 +81,11 @@ class ChannelRoute(Route[_Needs]):
     def _able(self, delivery: Delivery) -> tuple[str, ...]:
         able = []
         for name, outlet in self._outlets.items():
+            content = delivery.message.content
             try:
-                outlet.adapter.check(self._channel, delivery.address, delivery.message.content)
+                if self._lane == "ad":
+                    content = self._wording.carried_by(name, self._channel, content)
+                outlet.adapter.check(self._channel, delivery.address, content)
             except InvalidField:
                 continue
             if name not in delivery.ruled_out:

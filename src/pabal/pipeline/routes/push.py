@@ -1,6 +1,7 @@
 from typing import Any
 
 from pabal.consumer import Record
+from pabal.domain.consent import Standing
 from pabal.domain.events import Retirement
 from pabal.domain.messages import Delivery, DeviceKind, Lane
 from pabal.domain.outcomes import Outcome
@@ -23,8 +24,10 @@ class PushRoute(Route[None]):
         self._outlet = outlet
         self._blame = Blame()
 
-    async def admit(self, record: Record[Any], delivery: Delivery) -> Admission:
-        return await self._admit(None, record, delivery.message)
+    async def admit(
+        self, record: Record[Any], delivery: Delivery, standing: Standing | None
+    ) -> Admission:
+        return await self._admit(None, record, delivery.message, standing)
 
     def review(
         self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float

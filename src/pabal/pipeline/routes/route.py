@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pabal.consumer import Record
+from pabal.domain.consent import Standing
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome
@@ -25,6 +26,7 @@ _SWEEP_INTERVAL = 0.1
 class _Waiter(NamedTuple):
     record: Record[Any]
     message: Message
+    standing: Standing | None
     admission: asyncio.Future[Admission]
 
 
@@ -45,7 +47,9 @@ class Route(ABC, Generic[Needs]):
         self._sweeper: asyncio.TimerHandle | None = None
 
     @abstractmethod
-    async def admit(self, record: Record[Any], delivery: Delivery) -> Admission:
+    async def admit(
+        self, record: Record[Any], delivery: Delivery, standing: Standing | None
+    ) -> Admission:
         """An outlet with a place held, which must be given to `release`; or what to do instead."""
 
     @abstractmethod
@@ -69,9 +73,15 @@ class Route(ABC, Generic[Needs]):
     def _is_any_working(self, now: float) -> bool:
         return False
 
-    async def _admit(self, needs: Needs, record: Record[Any], message: Message) -> Admission:
+    async def _admit(
+        self, needs: Needs, record: Record[Any], message: Message, standing: Standing | None
+    ) -> Admission:
         free = None if needs in self._lines else self._take(needs)
-        admission = free if isinstance(free, Outlet) else await self._wait(needs, record, message)
+        admission: Admission
+        if isinstance(free, Outlet):
+            admission = free
+        else:
+            admission = await self._wait(needs, record, message, standing)
         if isinstance(admission, Outlet) and (quota := admission.pace.quota):
             try:
                 await quota.take(self._urgent)
@@ -90,10 +100,12 @@ class Route(ABC, Generic[Needs]):
             outlet.queued += outlet.pace.quota is not None
         return outlet
 
-    async def _wait(self, needs: Needs, record: Record[Any], message: Message) -> Admission:
+    async def _wait(
+        self, needs: Needs, record: Record[Any], message: Message, standing: Standing | None
+    ) -> Admission:
         loop = asyncio.get_running_loop()
         admission: asyncio.Future[Admission] = loop.create_future()
-        self._lines.setdefault(needs, deque()).append(_Waiter(record, message, admission))
+        self._lines.setdefault(needs, deque()).append(_Waiter(record, message, standing, admission))
         self._sweeper = self._sweeper or loop.call_later(_SWEEP_INTERVAL, self._sweep)
         try:
             return await admission
@@ -125,10 +137,10 @@ class Route(ABC, Generic[Needs]):
     def _sweep(self) -> None:
         now = time.time()
         for line in self._lines.values():
-            for record, message, admission in line:
+            for record, message, standing, admission in line:
                 if admission.done():
                     continue
-                if instead := decide(message, now, self._stops):
+                if instead := decide(message, now, self._stops, standing):
                     admission.set_result(instead)
                 elif record.draining:
                     admission.set_result(Wait(now))

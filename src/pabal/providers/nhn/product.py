@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from msgspec.json import encode
 
+from pabal.domain.ad_wording import LABEL
 from pabal.domain.messages import Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Ticket
@@ -26,19 +27,25 @@ class Common(NamedTuple):
     fields: tuple[tuple[str, str | None], ...]
     alone: str | None = None
     """The ticket of a delivery that must not share its request."""
+    advertises: bool = False
 
 
 class Product(ABC):
     origin: ClassVar[str]
     paths: ClassVar[dict[str, str]]
     """For each kind of message, with `{}` for the app key. It serves to send and to search."""
+    ad_paths: ClassVar[dict[str, str]] = {}
+    """Where advertisements are sent instead. They are listed with the others."""
     codes: ClassVar[Codes]
     time_format: ClassVar[str]
 
     def __init__(self, name: str, settings: NhnSettings, app_key: str, secret_key: str) -> None:
         self._name = name
         self._settings = settings
-        self._paths = {kind: path.format(quote(app_key, "")) for kind, path in self.paths.items()}
+        self._paths, self._ad_paths = (
+            {kind: path.format(quote(app_key, "")) for kind, path in paths.items()}
+            for paths in (self.paths, self.paths | self.ad_paths)
+        )
         self._transport = Transport(settings.url or self.origin, settings.ca_file)
         self._transport.headers = [
             f"x-secret-key: {secret_key}".encode(),
@@ -68,6 +75,10 @@ class Product(ABC):
             return unfit(error)
         if alone:
             common = common._replace(alone=ticket)
+        if delivery.message.lane == "ad" and (delivery.message.content.body or "").startswith(
+            LABEL
+        ):
+            common = common._replace(advertises=True)
         return await self._gatherer.send(common, ticket, delivery, entry, time_limit)
 
     def _headers(self, batch: Batch) -> list[bytes]:
@@ -76,7 +87,7 @@ class Product(ABC):
     async def _call(self, common: Common, batch: Batch) -> Outcome | list[Outcome]:
         slot = reports.slot_at(time())
         body = {**dict(common.fields), "senderGroupingKey": slot, "recipientList": batch.entries()}
-        path = self._paths[common.kind]
+        path = (self._ad_paths if common.advertises else self._paths)[common.kind]
         answer = await batch.post(self._transport, path, encode(body), self._headers(batch))
         if isinstance(answer, Outcome):
             return answer

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
+from pabal.domain.addresses import phone_number
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
 from pabal.providers.http import Transport
 from pabal.providers.korean import polling, reading
@@ -40,10 +41,12 @@ def read_webhook(body: bytes) -> list[Receipt]:
     event = reading.document(body)
     if not isinstance(event, dict):
         raise Unreadable("the body is not a JSON object")
-    if event.get("event") != "MESSAGE_RESULT_UPDATE":
+    if event.get("event") not in ("MESSAGE_RESULT_UPDATE", "UNSUBSCRIBE"):
         return []
     if not isinstance(event.get("hooks"), list):
         raise Unreadable("the event has no list of hooks")
+    if event["event"] == "UNSUBSCRIBE":
+        return list(filter(None, map(_opt_out, objects(event["hooks"]))))
     product = event.get("productName")
     from_kakao = isinstance(product, str) and "talk" in product.lower()
     receipts = (
@@ -51,6 +54,14 @@ def read_webhook(body: bytes) -> list[Receipt]:
         for hook in objects(event["hooks"])
     )
     return list(filter(None, receipts))
+
+
+def _opt_out(hook: Json) -> Receipt | None:
+    """Someone called the 080 number."""
+    try:
+        return Receipt.opt_out(phone_number(str(hook.get("recipientNo")), "KR"))
+    except ValueError:
+        return None  # No such number can have consent either.
 
 
 def _receipt(row: Json, table: codes.Codes) -> Receipt | None:

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from pabal.domain import korean_text
+from pabal.domain.ad_wording import LABEL
 from pabal.domain.messages import Content
 from pabal.providers.korean.content import national_number
 from pabal.providers.korean.reading import Json
@@ -21,6 +22,10 @@ class Sms(Product):
         "SMS": "/sms/v3.0/appKeys/{}/sender/sms",
         "LMS": "/sms/v3.0/appKeys/{}/sender/mms",
     }
+    ad_paths: ClassVar = {
+        "SMS": "/sms/v3.0/appKeys/{}/sender/ad-sms",
+        "LMS": "/sms/v3.0/appKeys/{}/sender/ad-mms",
+    }
     codes = codes.SMS
     time_format = "%Y-%m-%d %H:%M:%S"
 
@@ -29,7 +34,8 @@ class Sms(Product):
         kind = korean_text.kind_of(content)
         fields = [("sendNo", self._sender), ("body", content.body)]
         if kind == "LMS":
-            fields.append(("title", korean_text.subject(content) or UNTITLED))
+            untitled = LABEL if (content.body or "").startswith(LABEL) else UNTITLED
+            fields.append(("title", korean_text.subject(content) or untitled))
         return Common(kind, tuple(fields)), recipient
 
     @cached_property

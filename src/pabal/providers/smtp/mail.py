@@ -87,6 +87,11 @@ class Letterhead:
             f"{self._headers}To: {delivery.address}\r\nDate: {formatdate(now, usegmt=True)}\r\n"
             f"Message-ID: <{self.message_id(delivery)}>\r\n"
         )
+        if content.unsubscribe_url:
+            headers += (
+                f"List-Unsubscribe: <{content.unsubscribe_url}>\r\n"
+                "List-Unsubscribe-Post: List-Unsubscribe=One-Click\r\n"
+            )
         return headers.encode() + _subject(content.title or "") + _body(content)
 
 

@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote_plus, urlencode
 
 from pabal.domain import korean_text
+from pabal.domain.ad_wording import LABEL
 from pabal.domain.messages import Content, Delivery, InvalidField
 from pabal.domain.receipts import Ticket
 from pabal.providers.twilio.settings import TwilioSettings
@@ -37,7 +38,9 @@ class Form:
         check_characters = korean_text.byte_length if number.startswith(_KOREA) else _check_unicode
         check_characters("title", title or "")
         check_characters("body", content.body)
-        text = f"{title}\n{content.body}" if title else content.body
+        text = content.body
+        if title:  # One label opens the whole text.
+            text = f"{title}\n{text.removeprefix(f'{LABEL} ') if title.startswith(LABEL) else text}"
         if (length := len(text.encode("utf-16-le")) // 2) > LONGEST_TEXT:
             counted = "characters with the title" if title else "characters"
             raise InvalidField("body", f"is {length:,} {counted}; Twilio takes {LONGEST_TEXT:,}")

@@ -32,6 +32,7 @@ SETTINGS = {
     "app_key": "SimulatorSmsApp1",
     "secret_key": "SmsKey01",
     "sender": korean.SENDER,
+    "opt_out_number": "080-123-4567",
     "alimtalk_app_key": "SimulatorTalkApp",
     "alimtalk_secret_key": "TalkKey1",
     "sender_key": "51b01a70" * 5,

@@ -25,7 +25,9 @@ _KINDS = {
 _MESSAGE_TYPES = {"NORMAL_SMS": "SMS", "AD_SMS": "SMS", "AUTH_SMS": "AUTH"}
 _TELECOMS = {"skt": (10001, "SKT"), "kt": (10002, "KT"), "lgu": (10003, "LGU")}
 _EMOJI = re.compile("[\U00010000-\U0010ffff]")
-_ADVERTISEMENT = re.compile(r"\(광고\).*무료 ?(수신)? ?거부\]?[\s:]*080[0-9 -]{7,11}\s*", re.DOTALL)
+_OUR_080 = nhn.SETTINGS["opt_out_number"].replace("-", "[ -]?")
+"""NHN takes only the number that it issued."""
+_ADVERTISEMENT = re.compile(rf"\(광고\).*무료 ?(수신)? ?거부\]?[\s:]*{_OUR_080}\s*", re.DOTALL)
 
 
 class _Recipient(nhn.Shape):

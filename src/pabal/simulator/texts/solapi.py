@@ -36,6 +36,7 @@ SETTINGS = {
     "api_key": API_KEY,
     "api_secret": API_SECRET,
     "sender": korean.SENDER,
+    "opt_out_number": "080-765-4321",
     "pf_id": PF_ID,
     "webhook_secret": WEBHOOK_SECRET,
 }

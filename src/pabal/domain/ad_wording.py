@@ -1,0 +1,134 @@
+"""What an advertisement must say besides its offer: that it is one, whose, and how to stop it."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from pabal.domain.messages import Channel, Content, InvalidField
+
+LABEL = "(광고)"
+NOT_SET_UP = "ads_not_set_up"
+
+# Spellings that slip past spam filters are forbidden, so each gives way to the lawful one.
+_WORD = r"광[\W_]{0,3}고"
+_OPENING, _CLOSING = r"[(\[{<（［｛＜【〔〈《「『]", r"[)\]}>）］｝＞】〕〉》」』]"
+_ANY_LABEL = re.compile(rf"{_OPENING}[^\w\n]{{0,2}}?{_WORD}[^\w\n]{{0,2}}?{_CLOSING}{{1,2}} ?")
+_HALF_LABEL = re.compile(rf"\A\s*{_WORD} ?(?:{_CLOSING}|:)")
+_OPT_OUT_LINE = re.compile(
+    rf"{_OPENING}?(?:무료 ?(?:수신 ?)?|수신 ?)거부[^\w]{{0,4}}080[-. 0-9]{{7,11}}{_CLOSING}?\Z"
+)
+_END_OF_BODY = re.compile(r"(?=</body\s*>)|\Z", re.IGNORECASE)
+_SHOWN_TEXT = re.compile(r"title|body|(title|body)?[-_]?loc[-_]?key", re.IGNORECASE).fullmatch
+
+
+@dataclass(frozen=True, slots=True)
+class AdWording:
+    """Methods raise `InvalidField` for what cannot be made lawful."""
+
+    korean: bool
+    sender_name: str | None
+    sender_contact: str | None
+    push_opt_out: str
+    opt_out_numbers: Mapping[str, str | None]
+    """By provider."""
+    public_url: str | None
+
+    def labelled(self, channel: Channel, content: Content) -> Content:
+        """With all that is the same whichever vendor carries it."""
+        if channel == "email" and self.public_url is None:
+            raise _needs("an email", "public_url, for its unsubscribe link")
+        if not self.korean:
+            return content
+        if channel == "push":
+            return self._push(content)
+        if channel == "email":
+            return replace(content, title=self._opened(_bare("title", content.title)))
+        title, body = (
+            _bare("title", content.title),
+            _OPT_OUT_LINE.sub("", _bare("body", content.body)).rstrip(),
+        )
+        if not body:
+            raise InvalidField("body", "is required in a text message")
+        return replace(
+            content, title=self._opened(title) if title else None, body=self._opened(body)
+        )
+
+    def carried_by(self, provider: str, channel: Channel, content: Content) -> Content:
+        """A labelled text ends in the 080 number of the vendor that sends it."""
+        if channel != "sms" or not self.korean:
+            return content
+        number = self.opt_out_numbers[provider]
+        if not (number and self.sender_name):
+            settings = {
+                f"providers.{provider}.opt_out_number": number,
+                "ads.sender_name": self.sender_name,
+            }
+            raise _needs("a text", " and ".join(name for name in settings if not settings[name]))
+        return replace(content, body=f"{content.body}\n무료수신거부 {number}")
+
+    def with_unsubscribe(self, content: Content, url: str) -> Content:
+        """An email's footer, in each of its parts."""
+        lines = list(filter(None, (self.sender_name, self.sender_contact)))
+        words = "수신거부 (Unsubscribe)" if self.korean else "Unsubscribe"
+        plain = "\n".join([*lines, f"{words}: {url}"])
+        link = f'<a href="{html.escape(url)}">{words}</a>'
+        footer = f"<p>{'<br>'.join([*map(html.escape, lines), link])}</p>"
+        return replace(
+            content,
+            body=content.body and f"{content.body.rstrip()}\n\n{plain}\n",
+            html=content.html and _END_OF_BODY.sub(lambda _: footer, content.html, count=1),
+            unsubscribe_url=url,
+        )
+
+    def _push(self, content: Content) -> Content:
+        for field, override in (("fcm", content.fcm), ("apns", content.apns)):
+            if override and _replaces_text(override):
+                reason = f"cannot set an advertisement's text, which must start with {LABEL}"
+                raise InvalidField(field, reason)
+        title, body = _bare("title", content.title), _bare("body", content.body)
+        if not (title or body):
+            if any(value.startswith(LABEL) for value in (content.data or {}).values()):
+                return content  # The app draws it.
+            reason = f"an advertisement needs a title, a body, or data that starts with {LABEL}"
+            raise InvalidField("body", reason)
+        if title:
+            title = self._opened(title)
+        else:
+            body = self._opened(body)
+        if not body.endswith(self.push_opt_out):
+            body = f"{body}\n{self.push_opt_out}".lstrip()
+        return replace(content, title=title or None, body=body)
+
+    def _opened(self, text: str) -> str:
+        name = self.sender_name
+        if name and name not in (text[: len(name)], text[1 : len(name) + 1]):
+            text = f"{name} {text}"
+        return f"{LABEL} {text}".rstrip()
+
+
+def _bare(field: str, text: str | None) -> str:
+    """Without the label, however it was spelled."""
+    bare = _ANY_LABEL.sub("", unicodedata.normalize("NFC", text or ""))
+    if _ANY_LABEL.search(bare):
+        raise InvalidField(field, f"has one label inside another; leave {LABEL} out, to be added")
+    return _HALF_LABEL.sub("", bare).strip()
+
+
+def _replaces_text(override: Mapping[str, Any], shown: bool = False) -> bool:
+    """`shown` says that this object is one that a device draws."""
+    for key, value in override.items():
+        if isinstance(value, dict):
+            if _replaces_text(value, key in ("notification", "alert")):
+                return True
+        elif key == "alert" or (shown and _SHOWN_TEXT(key)):
+            return True
+    return False
+
+
+def _needs(medium: str, settings: str) -> InvalidField:
+    return InvalidField("lane", f"{medium} advertisement needs the setting {settings}", NOT_SET_UP)

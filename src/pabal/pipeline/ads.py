@@ -1,0 +1,130 @@
+"""What the send stage must find out about an advertisement, and add to it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from pabal.backends import Backends
+from pabal.batching import Batcher
+from pabal.domain import unsubscribe
+from pabal.domain.ad_wording import AdWording
+from pabal.domain.consent import Addressee, Standing
+from pabal.domain.messages import Delivery, Message
+from pabal.domain.quiet_hours import local_date, next_window
+from pabal.domain.sending import decide
+from pabal.domain.stops import Stops
+from pabal.pipeline.patience import patiently
+from pabal.settings import Settings
+from pabal.store import StoreUnavailable
+from pabal.store.consents import subject_of
+
+logger = logging.getLogger(__name__)
+
+_FRESH_FOR = 1.0
+_PAUSE_IN_AN_OUTAGE = 1.0
+_SLOT_LIFETIME = 26 * 3600
+"""The longest day that a change of clocks can make."""
+_SLOT_OWNER = "\0ads"
+"""No API key has this name, so no caller's idempotency key can take a slot."""
+
+
+def ad_wording(settings: Settings) -> AdWording:
+    ads = settings.ads
+    return AdWording(
+        korean=settings.region == "KR",
+        sender_name=ads.sender_name,
+        sender_contact=ads.sender_contact,
+        push_opt_out=ads.push_opt_out,
+        opt_out_numbers={name: table.opt_out_number for name, _, table in settings.vendors},
+        public_url=settings.public_url,
+    )
+
+
+def default_time_zone(settings: Settings) -> str:
+    """Of a region with several, one is taken: for US it is New York's."""
+    if settings.ads.time_zone or settings.region == "KR":  # Spares most the slow import.
+        return settings.ads.time_zone or "Asia/Seoul"
+    from phonenumbers import example_number, timezone
+
+    number = example_number(settings.region)
+    zone = timezone.time_zones_for_number(number)[0] if number else timezone.UNKNOWN_TIMEZONE
+    return "UTC" if zone == timezone.UNKNOWN_TIMEZONE else zone
+
+
+class Ads:
+    def __init__(self, settings: Settings, backends: Backends, stops: Stops) -> None:
+        self._wording = ad_wording(settings)
+        self._time_zone = default_time_zone(settings)
+        self._cap = settings.ads.daily_cap
+        self._link = f"{(settings.public_url or '').rstrip('/')}{unsubscribe.PATH}"
+        self._link_key = b""
+        self._consents, self._state = backends.store.consents, backends.state
+        self._stops = stops
+        self._reads: Batcher[Delivery, Standing | None] = Batcher(self._read)
+
+    async def standing(self, delivery: Delivery, before: Standing | None = None) -> Standing | None:
+        """None while consent cannot be read.
+
+        If nothing else would stop it now, the message is counted against the daily cap.
+        """
+        standing = await self._reads.submit(delivery)
+        if standing is None or self._cap is None:
+            return standing
+        message, now = delivery.message, time.time()
+        if decide(message, now, self._stops, standing):
+            return replace(standing, under_cap=None)
+        day = f"{len(message.app)} {message.app} {standing.person}"
+        day += f" {local_date(standing.time_zone, now)}"
+        counted = before is not None and before.counted_in == day
+        under_cap = counted or await self._take_slot(message, day, self._cap)
+        return replace(standing, under_cap=under_cap, counted_in=day if under_cap else None)
+
+    @staticmethod
+    def is_stale(standing: Standing) -> bool:
+        return time.monotonic() - standing.read_at > _FRESH_FOR
+
+    def as_sent(
+        self, delivery: Delivery, standing: Standing, provider: str, now: float
+    ) -> Delivery:
+        """The copy for the vendor: with its way to opt out, and expiring before quiet hours."""
+        message = delivery.message
+        content = self._wording.carried_by(provider, message.channel, message.content)
+        if message.channel == "email":
+            subject = subject_of(message.app, "email", message.to, is_user=message.kind == "user")
+            url = self._link + unsubscribe.token_for(subject, self._link_key)
+            content = self._wording.with_unsubscribe(content, url)
+        window = next_window(message.channel, standing, now)
+        expires_at = min(message.expires_at, window.arrives_by) if window else message.expires_at
+        return replace(delivery, message=replace(message, content=content, expires_at=expires_at))
+
+    async def close(self) -> None:
+        await self._reads.close()
+
+    async def _read(self, deliveries: Sequence[Delivery]) -> list[Standing] | None:
+        addressees = [
+            Addressee(d.message.app, d.message.channel, d.message.kind, d.message.to, d.address)
+            for d in deliveries
+        ]
+        try:
+            self._link_key = await self._consents.unsubscribe_key()
+            people = await self._consents.people(addressees)
+        except StoreUnavailable as error:
+            fields = {"cause": str(error), "count": len(deliveries)}
+            logger.warning("consent cannot be read, so advertisements wait", extra=fields)
+            await asyncio.sleep(_PAUSE_IN_AN_OUTAGE)  # Leaves most of a backlog where it is.
+            return None
+        now, usual = time.monotonic(), self._time_zone
+        return [Standing(answer, zone or usual, name, now) for name, answer, zone in people]
+
+    async def _take_slot(self, message: Message, day: str, cap: int) -> bool:
+        """A slot holds a message's id, so its other devices and its retries find it theirs."""
+        ours = bytes.fromhex(message.id)
+        for slot in range(cap):
+            take = partial(self._state.reserve, _SLOT_OWNER, f"{day} {slot}", ours, _SLOT_LIFETIME)
+            if await patiently(take) == ours:
+                return True
+        return False
