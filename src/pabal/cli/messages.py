@@ -2,7 +2,7 @@
 
 import json
 from contextlib import closing
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -58,7 +58,7 @@ def send(
         channel=channel or ("sms" if phone else "email" if email else "push"),
         lane=lane,
         app=app,
-        to=[recipient],
+        to=recipient,
         title=title,
         body=body,
         template=template,
@@ -69,15 +69,14 @@ def send(
         send_at=send_at,
         ordering_key=ordering_key,
         reference=reference,
+        idempotency_key=idempotency_key,
     )
-    headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
     with closing(Remote.find(url, key, config)) as remote:
-        answer = remote.call("POST", "/v1/messages", request, **headers)
-    [message_id] = answer["ids"]
+        message_id = remote.send(**request)
     if wait:
         status(message_id, key, wait, url, config, as_json)
     else:
-        typer.echo(json.dumps(answer) if as_json else message_id)
+        typer.echo(json.dumps({"ids": [message_id]}) if as_json else message_id)
 
 
 def status(
@@ -99,5 +98,5 @@ def status(
         print_timeline(message)
 
 
-def _given(**fields: object) -> dict[str, object]:
+def _given(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}

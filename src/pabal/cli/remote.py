@@ -1,22 +1,24 @@
 """The commands' line to a running platform."""
 
-import time
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
-
-import httpx
+from typing import Any, TypeVar
 
 from pabal.cli.failures import fail
+from pabal.client import Client, PabalError, operations
+from pabal.client.calls import Plan
+
+T = TypeVar("T")
+_RETRY_FOR = 2  # A person is waiting.
 
 
-class Remote:
+class Remote(Client):
+    """A client whose errors end the command in one sentence."""
+
     def __init__(self, url: str, key: str) -> None:
-        key = key.strip()
-        if not (key.isascii() and key.isprintable() and key):
-            fail("--key is not an API key")
-        self.url = url
-        self._http = httpx.Client(headers={"Authorization": f"Bearer {key}"}, timeout=30)
+        try:
+            super().__init__(url, key, retry_for=_RETRY_FOR)
+        except ValueError as error:
+            fail(str(error))
 
     @classmethod
     def find(cls, url: str | None, key: str, config: Path | None) -> "Remote":
@@ -24,27 +26,14 @@ class Remote:
             from pabal.settings import load_settings
 
             url = f"http://{load_settings(config).listen}"
-        return cls(url.rstrip("/"), key)
-
-    def call(self, method: str, path: str, body: object = None, **headers: str) -> Any:
-        try:
-            answer = self._http.request(method, self.url + path, json=body, headers=headers)
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-            fail(f"cannot reach {self.url}: {error}")
-        if answer.headers.get("content-type") == "application/problem+json":
-            fail("{detail} ({status} {code})".format_map(answer.json()))
-        if answer.status_code != 204 and answer.headers.get("content-type") != "application/json":
-            fail(f"{self.url} answered {answer.status_code}, and not as Pabal does")
-        return answer.json() if answer.content else None
+        return cls(url, key)
 
     def timeline(self, message_id: str, wait: float = 0) -> dict[str, Any]:
         """Waits up to `wait` seconds for the message to be final."""
-        deadline = time.monotonic() + wait
-        while True:
-            message: dict[str, Any] = self.call("GET", f"/v1/messages/{quote(message_id, safe='')}")
-            if message["final"] or time.monotonic() >= deadline:
-                return message
-            time.sleep(0.1)
+        return self._run(operations.watch(self._api, message_id, wait))
 
-    def close(self) -> None:
-        self._http.close()
+    def _run(self, plan: Plan[T]) -> T:
+        try:
+            return super()._run(plan)
+        except (PabalError, ValueError) as error:
+            fail(str(error))

@@ -1,0 +1,269 @@
+"""The two clients. They carry out plans, and decide nothing.
+
+httpx is slow to import, and a receiver of callbacks has no use for it. The first client loads it.
+"""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import closing
+from functools import wraps
+from ssl import SSLContext
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
+from urllib.parse import urlsplit
+
+from pabal.client import bulk, operations
+from pabal.client.calls import END, Answer, Api, Pause, Plan, Pull, Request, Silence
+from pabal.client.requests import Filters
+from pabal.client.results import Message
+
+if TYPE_CHECKING:
+    import httpx
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Http = TypeVar("Http", "httpx.Client", "httpx.AsyncClient")
+
+
+class _Base(Generic[Http]):
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        timeout: float = 30,
+        retry_for: float = 60,
+        verify: SSLContext | None = None,
+    ) -> None:
+        """`url` and `key` default to `PABAL_URL` and `PABAL_KEY`.
+
+        An attempt is given up after `timeout` seconds of silence. Lost connections, 429 and 5xx
+        are retried for `retry_for` seconds. `verify` is for a private certificate authority.
+        """
+        self.url = _checked_url(_given(url, "PABAL_URL"))
+        key = _given(key, "PABAL_KEY")
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("key is not an API key")
+        self._api = Api(self.url, timeout, retry_for)
+        headers = {"Authorization": f"Bearer {key}"}
+        self._http: Http = self._open(headers=headers, timeout=timeout, verify=verify or True)
+
+    def _open(self, **options: Any) -> Http:
+        raise NotImplementedError
+
+    def _build(self, request: Request) -> "httpx.Request":
+        headers = {name.encode(): value.encode() for name, value in request.headers.items()}
+        url = self.url + request.path
+        return self._http.build_request(request.method, url, content=request.body, headers=headers)
+
+
+def blocking(
+    plan: Callable[Concatenate[Api, P], Plan[T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(plan)
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return client._run(plan(client._api, *args, **kwargs))
+
+    return method
+
+
+def awaitable(
+    plan: Callable[Concatenate[Api, P], Plan[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @wraps(plan)
+    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await client._run(plan(client._api, *args, **kwargs))
+
+    return method
+
+
+class Client(_Base["httpx.Client"]):
+    """Every call blocks. One client serves any number of threads."""
+
+    send = blocking(operations.send)
+    send_to_all = blocking(bulk.send_to_all)
+    send_many = blocking(bulk.send_many)
+    get = blocking(operations.get)
+    wait = blocking(operations.wait)
+    cancel = blocking(operations.cancel)
+    put_user = blocking(operations.put_user)
+    get_user = blocking(operations.get_user)
+    delete_user = blocking(operations.delete_user)
+    register_device = blocking(operations.register_device)
+    remove_device = blocking(operations.remove_device)
+    devices = blocking(operations.devices)
+    put_consent = blocking(operations.put_consent)
+    consents = blocking(operations.consents)
+    put_template = blocking(operations.put_template)
+    get_template = blocking(operations.get_template)
+    templates = blocking(operations.templates)
+    preview_template = blocking(operations.preview_template)
+    call = blocking(operations.call)
+
+    def search(self, **filters: Unpack[Filters]) -> Iterator[Message]:
+        """Newest first. Pages are fetched as they are needed."""
+        cursor = None
+        while True:
+            page = self._run(operations.search_page(self._api, filters, cursor))
+            yield from page.items
+            if not (cursor := page.next):
+                return
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self, **options: Any) -> "httpx.Client":
+        import httpx
+
+        return httpx.Client(**options)
+
+    def _run(self, plan: Plan[T]) -> T:
+        with closing(_Progress(plan)) as progress:
+            while (need := progress.need) is not None:
+                try:
+                    reply = self._do(need)
+                except Exception as error:
+                    progress.fail(error)
+                else:
+                    progress.give(reply)
+            return progress.result
+
+    def _do(self, need: Request | Pause | Pull) -> object:
+        match need:
+            case Request():
+                return _answer(self._http.send(self._build(need)))
+            case Pause():
+                time.sleep(need.seconds)
+                return None
+            case Pull():
+                raise ValueError("an async iterable needs an AsyncClient")
+
+
+class AsyncClient(_Base["httpx.AsyncClient"]):
+    """The same on asyncio, for one event loop. A send that is cancelled may have been accepted."""
+
+    send = awaitable(operations.send)
+    send_to_all = awaitable(bulk.send_to_all)
+    send_many = awaitable(bulk.send_many)
+    get = awaitable(operations.get)
+    wait = awaitable(operations.wait)
+    cancel = awaitable(operations.cancel)
+    put_user = awaitable(operations.put_user)
+    get_user = awaitable(operations.get_user)
+    delete_user = awaitable(operations.delete_user)
+    register_device = awaitable(operations.register_device)
+    remove_device = awaitable(operations.remove_device)
+    devices = awaitable(operations.devices)
+    put_consent = awaitable(operations.put_consent)
+    consents = awaitable(operations.consents)
+    put_template = awaitable(operations.put_template)
+    get_template = awaitable(operations.get_template)
+    templates = awaitable(operations.templates)
+    preview_template = awaitable(operations.preview_template)
+    call = awaitable(operations.call)
+
+    async def search(self, **filters: Unpack[Filters]) -> AsyncIterator[Message]:
+        """Newest first. Pages are fetched as they are needed."""
+        cursor = None
+        while True:
+            page = await self._run(operations.search_page(self._api, filters, cursor))
+            for message in page.items:
+                yield message
+            if not (cursor := page.next):
+                return
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _open(self, **options: Any) -> "httpx.AsyncClient":
+        import httpx
+
+        return httpx.AsyncClient(**options)
+
+    async def _run(self, plan: Plan[T]) -> T:
+        with closing(_Progress(plan)) as progress:
+            while (need := progress.need) is not None:
+                try:
+                    reply = await self._do(need)
+                except Exception as error:
+                    progress.fail(error)
+                else:
+                    progress.give(reply)
+            return progress.result
+
+    async def _do(self, need: Request | Pause | Pull) -> object:
+        import asyncio
+
+        match need:
+            case Request():
+                return _answer(await self._http.send(self._build(need)))
+            case Pause():
+                await asyncio.sleep(need.seconds)
+                return None
+            case Pull():
+                return await anext(need.items, END)
+
+
+class _Progress(Generic[T]):
+    """A plan under way. It has a `need` until it has its `result`."""
+
+    result: T
+    need: Request | Pause | Pull | None
+
+    def __init__(self, plan: Plan[T]) -> None:
+        self._plan = plan
+        self.give(None)
+
+    def give(self, reply: object) -> None:
+        self._advance(lambda: self._plan.send(reply))
+
+    def fail(self, error: Exception) -> None:
+        import httpx
+
+        if isinstance(self.need, Request) and isinstance(error, httpx.RequestError):
+            never_left = httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout
+            cause = str(error) or type(error).__name__
+            passing = "CERTIFICATE_VERIFY_FAILED" not in cause
+            self.give(Silence(cause, not isinstance(error, never_left), passing))
+        else:
+            self._advance(lambda: self._plan.throw(error))
+
+    def close(self) -> None:
+        self._plan.close()
+
+    def _advance(self, step: Callable[[], Request | Pause | Pull]) -> None:
+        try:
+            self.need = step()
+        except StopIteration as end:
+            self.need, self.result = None, end.value
+
+
+def _answer(response: "httpx.Response") -> Answer:
+    return Answer(response.status_code, response.headers, response.content)
+
+
+def _given(value: str | None, variable: str) -> str:
+    value = (os.environ.get(variable, "") if value is None else value).strip()
+    if not value:
+        raise ValueError(f"pass {variable.removeprefix('PABAL_').lower()}, or set {variable}")
+    return value
+
+
+def _checked_url(url: str) -> str:
+    parts = urlsplit(url)
+    is_plain = url.isprintable() and not (parts.query or parts.fragment or "@" in parts.netloc)
+    if not (is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+        raise ValueError("url must be like https://pabal.example.com, with no password or query")
+    return url.rstrip("/")

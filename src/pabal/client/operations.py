@@ -1,0 +1,182 @@
+"""What both clients can do, each written once as a plan. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Unpack
+from urllib.parse import quote, urlencode
+
+from pabal.client.calls import Api, Pause, Plan, checked_key, encode
+from pabal.client.errors import NotFinal
+from pabal.client.requests import (
+    Channel,
+    Filters,
+    Lane,
+    Options,
+    Profile,
+    Recipient,
+    Token,
+    Wording,
+)
+from pabal.client.results import Consent, Device, Message, Page, Preview, Template, User, read
+
+_FIRST_POLL, _SLOWEST_POLL = 0.05, 2.0
+
+
+def send(
+    api: Api,
+    channel: Channel,
+    to: Recipient,
+    *,
+    lane: Lane = "realtime",
+    idempotency_key: str | None = None,
+    **options: Unpack[Options],
+) -> Plan[str]:
+    """Sends one message, and gives its id once it is durable.
+
+    Retries never send it twice. With an `idempotency_key`, nor does the same call within 24 hours.
+    """
+    body = encode({"channel": channel, "lane": lane, "to": [to], **options})
+    [message_id] = yield from api.submit("/v1/messages", body, checked_key(idempotency_key))
+    return message_id
+
+
+def get(api: Api, message_id: str) -> Plan[Message]:
+    """What has become of a message so far."""
+    return read(Message, (yield from watch(api, message_id, 0)))
+
+
+def wait(api: Api, message_id: str, timeout: float = 60) -> Plan[Message]:
+    """The message once it is final, for good or ill. Raises `NotFinal` after `timeout` seconds."""
+    message = read(Message, (yield from watch(api, message_id, timeout)))
+    if not message.final:
+        raise NotFinal(message)
+    return message
+
+
+def watch(api: Api, message_id: str, timeout: float) -> Plan[dict[str, Any]]:
+    """The message's JSON once it is final, or as it stands after `timeout` seconds."""
+    path, deadline, pause = _path("messages", message_id), api.clock() + timeout, _FIRST_POLL
+    while True:
+        patience = min(api.retry_for, max(0, deadline - api.clock())) if timeout else api.retry_for
+        message: dict[str, Any] = yield from replace(api, retry_for=patience).call("GET", path)
+        if message["final"] or (left := deadline - api.clock()) <= 0:
+            return message
+        yield Pause(min(pause, left))
+        pause = min(1.5 * pause, _SLOWEST_POLL)
+
+
+def cancel(api: Api, message_id: str) -> Plan[Message]:
+    """Stops a message that is scheduled, queued or retrying. Raises `Conflict` if it is final."""
+    return read(Message, (yield from api.call("POST", _path("messages", message_id, "cancel"))))
+
+
+def search_page(api: Api, filters: Filters, cursor: str | None) -> Plan[Page]:
+    # Left out, an empty filter would find everybody's messages.
+    if empty := [name for name, value in filters.items() if value in (None, "")]:
+        raise ValueError(f"{empty[0]} must not be empty")
+    return read(Page, (yield from api.call("GET", _path("messages", **filters, cursor=cursor))))
+
+
+def put_user(api: Api, user: str, **profile: Unpack[Profile]) -> Plan[User]:
+    """Replaces the user's whole profile."""
+    return read(User, (yield from api.call("PUT", _path("users", user), profile)))
+
+
+def get_user(api: Api, user: str, *, app: str | None = None) -> Plan[User]:
+    """Raises `NotFound` if the user has no profile."""
+    return read(User, (yield from api.call("GET", _path("users", user, app=app))))
+
+
+def delete_user(api: Api, user: str, *, app: str | None = None) -> Plan[None]:
+    """Erases the person, from history too."""
+    yield from api.call("DELETE", _path("users", user, app=app))
+
+
+def register_device(api: Api, user: str, **token: Unpack[Token]) -> Plan[None]:
+    """Gives a token to this user, taking it from any other. Call it at every app launch."""
+    yield from api.call("POST", _path("users", user, "devices"), token)
+
+
+def remove_device(api: Api, user: str, **token: Unpack[Token]) -> Plan[None]:
+    """Stops sending to a token, as at sign-out."""
+    yield from api.call("DELETE", _path("users", user, "devices"), token)
+
+
+def devices(api: Api, user: str, *, app: str | None = None) -> Plan[list[Device]]:
+    """The user's devices, less those that a vendor has found dead."""
+    answer = yield from api.call("GET", _path("users", user, "devices", app=app))
+    return read(list[Device], answer["items"])
+
+
+def put_consent(
+    api: Api,
+    to: Recipient,
+    channel: Channel,
+    *,
+    ads: bool,
+    night: bool = False,
+    source: str | None = None,
+    at: datetime | None = None,
+    app: str = "default",
+) -> Plan[Consent]:
+    """Records what a recipient said of advertisements, and gives what is now in force.
+
+    A consent with no `at` is not retried once in doubt: it could undo a refusal made meanwhile.
+    """
+    said = {"ads": ads, "night": night, "source": source, "at": at}
+    body = {"to": to, "channel": channel, "app": app, **said}
+    answer = yield from api.call("PUT", _path("consents"), body, repeatable=bool(at) or not ads)
+    return read(Consent, answer)
+
+
+def consents(api: Api, to: Recipient, *, app: str | None = None) -> Plan[list[Consent]]:
+    """What is in force on this very user or address, for each channel that has an answer."""
+    answer = yield from api.call("GET", _path("consents", **to, app=app))
+    return read(list[Consent], answer["items"])
+
+
+def put_template(api: Api, name: str, **wording: Unpack[Wording]) -> Plan[Template]:
+    """Stores a new version, unless the latest says the same. It takes an admin key."""
+    return read(Template, (yield from api.call("PUT", _path("templates", name), wording)))
+
+
+def get_template(api: Api, name: str, *, version: int | None = None) -> Plan[Template]:
+    """The latest version, unless one is named."""
+    return read(Template, (yield from api.call("GET", _path("templates", name, version=version))))
+
+
+def templates(api: Api) -> Plan[list[Template]]:
+    """The latest version of each."""
+    return read(list[Template], (yield from api.call("GET", _path("templates")))["items"])
+
+
+def preview_template(
+    api: Api, name: str, variables: Mapping[str, str], *, version: int | None = None
+) -> Plan[Preview]:
+    """Fills a template in, and sends nothing."""
+    path = _path("templates", name, "preview", version=version)
+    return read(Preview, (yield from api.call("POST", path, {"variables": variables})))
+
+
+def call(api: Api, /, method: str, path: str, body: object = None, **headers: str) -> Plan[Any]:
+    """Any other route, with JSON in and out; bytes are sent as they are.
+
+    Once it may have had an effect, it is retried only if it is a GET.
+    """
+    if not path.startswith("/"):
+        raise ValueError("path must begin with /")
+    return (yield from api.call(method, path, body, headers, repeatable=method == "GET"))
+
+
+def _path(*segments: str, **query: object) -> str:
+    if not all(segments):
+        raise ValueError("an id or a name must not be empty")
+    # Left bare, a name such as `..` would be taken for a step up.
+    path = "/".join(quote(segment, safe="").replace(".", "%2E") for segment in segments)
+    given = {
+        name: value.isoformat() if isinstance(value, datetime) else value
+        for name, value in query.items()
+        if value is not None
+    }
+    return f"/v1/{path}?{urlencode(given)}".removesuffix("?")

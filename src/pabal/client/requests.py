@@ -1,0 +1,88 @@
+"""The shapes of arguments. They are the API's own JSON, so plain dicts will do."""
+
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, TypeAlias, TypedDict
+
+Channel = Literal["push", "sms", "alimtalk", "email"]
+Lane = Literal["realtime", "bulk", "ad"]
+Carrier = Literal["skt", "kt", "lgu"]
+
+
+class Recipient(TypedDict, total=False):
+    """One of `user`, `fcm`, `apns`, `phone` and `email`."""
+
+    user: str
+    fcm: str
+    apns: str
+    phone: str
+    email: str
+    carrier: Carrier
+    variables: Mapping[str, str]
+
+
+Recipients: TypeAlias = Iterable[Recipient] | AsyncIterable[Recipient]
+
+
+class Options(TypedDict, total=False):
+    """What a message says, and how it is to be sent."""
+
+    title: str | None
+    body: str | None
+    html: str | None
+    template: str | None
+    template_version: int | None
+    variables: Mapping[str, str] | None
+    data: Mapping[str, str] | None
+    app: str
+    ttl: int | None
+    send_at: datetime | None
+    fallback: Sequence[Channel]
+    ordering_key: str | None
+    reference: str | None
+    collapse_key: str | None
+    fcm: Mapping[str, Any] | None
+    apns: Mapping[str, Any] | None
+    keep_content: bool
+
+
+class MessageRequest(Options):
+    channel: Channel
+    lane: Lane
+    to: Recipients
+
+
+class Filters(TypedDict, total=False):
+    user: str
+    phone: str
+    reference: str
+    status: str
+    campaign: str
+    since: datetime
+    until: datetime
+
+
+class Profile(TypedDict, total=False):
+    phone: str | None
+    email: str | None
+    time_zone: str | None
+    carrier: Carrier | None
+    app: str
+
+
+class Token(TypedDict, total=False):
+    """One of `fcm` and `apns`."""
+
+    fcm: str
+    apns: str
+    app: str
+
+
+class Wording(TypedDict, total=False):
+    """`#{name}` stands for a variable."""
+
+    title: str | None
+    body: str | None
+    html: str | None
+    sms: str | None
+    alimtalk: Mapping[str, str]

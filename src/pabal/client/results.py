@@ -1,0 +1,144 @@
+"""What the platform answers. Fields that a later release adds are ignored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from datetime import datetime
+from functools import cache
+from types import UnionType
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One call to a vendor."""
+
+    at: datetime
+    provider: str | None
+    outcome: str
+    code: str | None
+    vendor_id: str | None
+    duration_ms: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    at: datetime
+    code: str | None
+    carrier: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A message's way to one address."""
+
+    channel: str
+    provider: str | None
+    address: str | None
+    status: str
+    final: bool
+    reason: str | None
+    attempts: list[Attempt]
+    receipt: Receipt | None
+
+
+@dataclass(frozen=True, slots=True)
+class MessageStatus:
+    """`final` says that no more can happen, and `reason` why a status is a bad one."""
+
+    id: str
+    status: str
+    final: bool
+    reason: str | None
+    reference: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Message(MessageStatus):
+    caller: str
+    app: str
+    channel: str
+    lane: str
+    to: dict[str, str]
+    template: str | None
+    campaign: str | None
+    accepted_at: datetime
+    send_at: datetime | None
+    expires_at: datetime
+    content: dict[str, Any] | None
+    deliveries: list[Delivery]
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    items: list[Message]
+    next: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    phone: str | None
+    email: str | None
+    time_zone: str | None
+    carrier: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    kind: str
+    token: str
+    """Masked."""
+    registered_at: datetime
+    suspended_for: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Consent:
+    channel: str
+    ads: bool
+    night: bool
+    at: datetime
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    name: str
+    version: int
+    title: str | None
+    body: str | None
+    html: str | None
+    sms: str | None
+    alimtalk: dict[str, str]
+    variables: list[str]
+    created_by: str
+    created_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    title: str | None
+    body: str | None
+    channels: dict[str, dict[str, Any]]
+
+
+def read(shape: type[T], document: object) -> T:
+    """Parsed JSON as a `shape`. A field that is left out is None."""
+    return cast(T, _reader(cast(Any, shape))(document))
+
+
+@cache
+def _reader(shape: Any) -> Callable[[Any], Any]:
+    if shape is datetime:
+        return datetime.fromisoformat
+    if isinstance(shape, UnionType):
+        present = _reader(get_args(shape)[0])
+        return lambda value: None if value is None else present(value)
+    if get_origin(shape) is list:
+        item = _reader(get_args(shape)[0])
+        return lambda values: list(map(item, values))
+    if isinstance(shape, type) and is_dataclass(shape):
+        fields = {name: _reader(hint) for name, hint in get_type_hints(shape).items()}
+        return lambda given: shape(*(field(given.get(name)) for name, field in fields.items()))
+    return lambda value: value
