@@ -1,9 +1,17 @@
+import asyncio
 import hashlib
 import re
+import time
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
+import pytest
 from sqlalchemy import text
 
-from pabal.store.keys import digest_of
+from pabal.api.auth import Keyring
+from pabal.domain.keys import Limits
+from pabal.store import StoreUnavailable
+from pabal.store.keys import WrongKey, digest_of
 
 
 async def test_a_new_key_is_listed_with_only_the_digest_of_its_secret(store, engine):
@@ -28,3 +36,45 @@ async def test_revoking_by_id_takes_one_key_and_by_name_the_rest(store):
     assert await store.keys.revoke("shop") == 0
     assert await store.keys.revoke("' OR ''='\0") == 0
     assert [key.name for key in await store.keys.list() if not key.revoked_at] == ["other"]
+
+
+async def test_a_key_is_rotated_once_into_one_like_it(store):
+    limits = Limits(frozenset({"sms", "push"}), frozenset({"bulk"}), 0.5)
+    old, _ = await store.keys.create("shop", ["send"], limits)
+
+    tries = [store.keys.rotate(old.id, 60) for _ in range(2)]
+    results = await asyncio.gather(*tries, return_exceptions=True)
+
+    assert sorted(type(result).__name__ for result in results) == ["WrongKey", "tuple"]
+    old, new = await store.keys.list()
+    assert (new.name, new.scopes, new.limits, new.expires_at) == ("shop", {"send"}, limits, None)
+    assert old.is_live(old.created_at + 59)
+    assert not old.is_live(time.time() + 60)
+
+
+async def test_a_name_that_two_keys_share_rotates_neither(store):
+    keys = [(await store.keys.create("shop", ["send"], Limits()))[0] for _ in range(2)]
+
+    with pytest.raises(WrongKey, match="Several"):
+        await store.keys.rotate("shop", 60)
+
+    assert await store.keys.list() == keys
+    assert keys[0].limits is None
+
+
+async def test_a_key_revoked_after_an_outage_is_refused_by_a_process_that_was_idle(store):
+    key, secret = await store.keys.create("shop", ["send"])
+    keys = SimpleNamespace(list=store.keys.list)
+    keyring = Keyring(SimpleNamespace(keys=keys), state=None)
+    await keyring.load()
+    keys.list = AsyncMock(side_effect=StoreUnavailable("away"))
+    with pytest.raises(StoreUnavailable):
+        await keyring.by_id("unknown")
+    assert await keyring.by_secret(secret) == await keyring.by_id(key.id) == key
+
+    await store.keys.revoke("shop")
+    keys.list = AsyncMock(return_value=await store.keys.list())
+    await asyncio.sleep(1)  # The outage was last seen two seconds ago by the end of this.
+
+    assert await keyring.by_secret(secret) is None
+    await keyring.close()

@@ -4,19 +4,21 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from typing import Literal
+from math import ceil
 
 from pabal.api.problems import Problem
+from pabal.api.throttle import Throttle
+from pabal.domain.keys import Limits
 from pabal.domain.messages import Channel, Lane
 from pabal.state.interface import State
 from pabal.store import ApiKey, Store, StoreUnavailable
 from pabal.store.keys import digest_of
 
 logger = logging.getLogger(__name__)
-Scope = Literal["send", "users", "admin"]
 
 _FRESH_FOR = 1.0
 _LONGEST_WAIT = 0.5
+_OLD_NEWS = 1.5
 _SECONDS_BETWEEN_READS = 0.05
 
 
@@ -25,11 +27,12 @@ class Keyring:
 
     def __init__(self, store: Store, state: State) -> None:
         self._store = store
-        self._state = state
+        self._throttle = Throttle(state)
         self._keys: dict[bytes | str, ApiKey] = {}
         self._read_at = 0.0
         self._reading: asyncio.Task[None] | None = None
         self._store_is_away = False
+        self._failed_at = 0.0
 
     async def load(self) -> None:
         began = time.monotonic()
@@ -45,11 +48,11 @@ class Keyring:
             raise _unauthorized("Send an API key as `Authorization: Bearer KEY`.")
         key = await self.by_secret(secret)
         if key is None:
-            raise _unauthorized("This API key is unknown or revoked.")
+            raise _unauthorized("This API key is unknown, revoked or expired.")
         return key
 
     async def by_secret(self, secret: str) -> ApiKey | None:
-        """None if it is unknown or revoked. Raises `StoreUnavailable` if that cannot be told."""
+        """None unless the key is live. Raises `StoreUnavailable` if that cannot be told."""
         return await self._find(digest_of(secret.strip()))
 
     async def by_id(self, key_id: str) -> ApiKey | None:
@@ -58,6 +61,15 @@ class Keyring:
 
     async def permit(self, key: ApiKey, traffic: Sequence[tuple[Channel, Lane, int]]) -> None:
         """Raises a `Problem` unless the key may send so many messages of each kind now."""
+        if (limits := key.limits) is None:
+            return
+        for channel, lane, _ in traffic:
+            _check_kind(limits, channel, lane)
+        if limits.rate:
+            messages = sum(count for _, _, count in traffic)
+            if wait := await self._throttle.charge(key.name, limits.rate, messages):
+                detail = f"This API key is over its rate of {limits.rate:g} messages a second."
+                raise Problem(429, "rate_limited", detail, headers={"Retry-After": str(ceil(wait))})
 
     async def close(self) -> None:
         if self._reading:
@@ -71,11 +83,14 @@ class Keyring:
                 if self._store_is_away:
                     raise StoreUnavailable("the keys cannot be read")
         elif asked_at - self._read_at > _FRESH_FOR:
+            if self._reading and self._reading.done() and asked_at - self._failed_at > _OLD_NEWS:
+                self._store_is_away = False  # It may be back, and the key revoked since.
             reading = self._refresh()
             if not self._store_is_away:
                 _, late = await asyncio.wait([reading], timeout=_LONGEST_WAIT)
                 self._store_is_away |= bool(late)
-        return self._keys.get(digest_or_id)
+        key = self._keys.get(digest_or_id)
+        return key if key and (key.expires_at is None or key.is_live(time.time())) else None
 
     def _refresh(self) -> asyncio.Task[None]:
         if self._reading is None or self._reading.done():
@@ -88,9 +103,19 @@ class Keyring:
         try:
             await self.load()
         except StoreUnavailable as error:
-            self._store_is_away = True
+            self._store_is_away, self._failed_at = True, time.monotonic()
             logger.warning("using the last known API keys", extra={"cause": str(error)})
             await asyncio.sleep(_FRESH_FOR)
+
+
+def _check_kind(limits: Limits, channel: Channel, lane: Lane) -> None:
+    if limits.channels is not None and channel not in limits.channels:
+        detail = f"This API key may not use the channel `{channel}`."
+        raise Problem(403, "channel_not_allowed", detail, "channel")
+    if limits.lanes is not None and lane not in limits.lanes:
+        raise Problem(
+            403, "lane_not_allowed", f"This API key may not use the lane `{lane}`.", "lane"
+        )
 
 
 def _unauthorized(detail: str) -> Problem:

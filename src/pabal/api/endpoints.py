@@ -3,18 +3,24 @@
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from types import MethodType
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
+from msgspec.structs import asdict
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from pabal.api.auth import Keyring, Scope
-from pabal.api.problems import Problem
+from pabal.api.auth import Keyring
+from pabal.api.problems import Problem, problem_of
+from pabal.domain.audit import Actor, Via
 from pabal.domain.field_errors import invalid_field
+from pabal.domain.keys import Scope
 from pabal.store import ApiKey
+from pabal.store.audit import Audit
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
+Shape = TypeVar("Shape")
 
 
 class Call(NamedTuple):
@@ -27,7 +33,8 @@ class Call(NamedTuple):
 class Endpoint:
     """The handler is a method of a group of routes. It returns `returns`, or a whole `Response`.
 
-    Its name is the operation's id, and its docstring the description.
+    Its name is the operation's id, and its docstring the description. An admin endpoint that is
+    not a GET is audited, in the store of its group.
     """
 
     method: str
@@ -46,19 +53,51 @@ class Endpoint:
 
     async def respond(self, request: Request, keyring: Keyring) -> Response:
         key = await keyring.caller(request.headers.get("authorization", ""))
-        return await self.serve(request, key)
+        return await self.serve(request, key, "api")
 
-    async def serve(self, request: Request, key: ApiKey) -> Response:
+    async def serve(self, request: Request, key: ApiKey, via: Via = "console") -> Response:
         """Runs it for a caller who is known already. Raises what `problems.explain` answers."""
         if self.scope not in key.scopes and "admin" not in key.scopes:
             raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
-        body = self.takes and _decode(await read_body(request), self.takes)
-        answer = await self.handler(Call(request, key, body))
+        if self.scope == "admin" and self.method != "GET":
+            answer = await self._run_audited(request, key, via)
+        else:
+            answer = await self.handler(await self._call(request, key))
         if isinstance(answer, Response):
             return answer
         if self.returns is None:
             return Response(status_code=self.status)
         return json_response(answer, self.status)
+
+    async def _call(self, request: Request, key: ApiKey) -> Call:
+        return Call(request, key, self.takes and _decode(await read_body(request), self.takes))
+
+    async def _run_audited(self, request: Request, key: ApiKey, via: Via) -> object:
+        assert isinstance(self.handler, MethodType)
+        audit: Audit = cast(Any, self.handler.__self__).store.audit
+        actor, action = Actor(key.name, via, key.id), self.handler.__name__
+        target = f"{self.method} {self.path.replace(':path}', '}').format_map(request.path_params)}"
+        async with audit.recording(actor, action, target, _code_of) as details:
+            details |= {q: request.query_params.get(q) for q in self.query}
+            call = await self._call(request, key)
+            details |= asdict(call.body) if isinstance(call.body, msgspec.Struct) else {}
+            answer = await self.handler(call)
+            if made := getattr(answer, "id", None):
+                details["id"] = made
+            return answer
+
+
+def _code_of(error: Exception) -> str:
+    return problem_of(error).body.code
+
+
+def query_of(call: Call, shape: type[Shape]) -> Shape:
+    """The query string, held to the rules that it would meet as a body. An empty value is none."""
+    given = {name: value for name, value in call.request.query_params.items() if value}
+    try:
+        return msgspec.convert(given, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid_field(error) from None
 
 
 def json_response(answer: object, status: int = 200) -> Response:

@@ -59,22 +59,27 @@ _OUTAGES: dict[type[Exception], tuple[str, str]] = {
 EXPECTED = (Problem, InvalidField, HTTPException, *_OUTAGES)
 
 
-async def explain(_: Request, error: Exception) -> Response:
-    """The answer for any exception."""
+def problem_of(error: Exception) -> Problem:
     match error:
         case Problem():
-            problem = error
+            return error
         case InvalidField():
             detail = f"{error.field or 'the request'}: {error}"
-            problem = Problem(422, error.code, detail, error.field or None)
+            return Problem(422, error.code, detail, error.field or None)
         case HTTPException():
             status = HTTPStatus(error.status_code)
-            problem = Problem(status, status.name.lower(), status.description, None, error.headers)
+            return Problem(status, status.name.lower(), status.description, None, error.headers)
         case _ if outage := _OUTAGES.get(type(error)):
-            logger.warning("answered 503", extra={"cause": str(error)})
-            problem = Problem.try_again(*outage)
+            return Problem.try_again(*outage)
         case _:
-            problem = Problem(500, "internal_error", "The server's log has the cause.")
+            return Problem(500, "internal_error", "The server's log has the cause.")
+
+
+async def explain(_: Request, error: Exception) -> Response:
+    """The answer for any exception."""
+    if type(error) in _OUTAGES:
+        logger.warning("answered 503", extra={"cause": str(error)})
+    problem = problem_of(error)
     return Response(
         msgspec.json.encode(problem.body), problem.body.status, problem.headers, MEDIA_TYPE
     )

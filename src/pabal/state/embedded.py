@@ -10,12 +10,13 @@ from typing import TypeVar
 
 import msgspec
 
+from pabal.domain.keys import Charge
 from pabal.domain.pacing import Allowance
 from pabal.sqlite import Database, DiskUnavailable, Format
 from pabal.state.interface import Mark, MarkKey, StateUnavailable, Tokens
 from pabal.state.keys import key_digest
 from pabal.state.marks import ids_by_bucket, outcomes, stored_by_bucket
-from pabal.state.rates import Buckets
+from pabal.state.rates import Accounts, Buckets
 
 T = TypeVar("T")
 
@@ -66,6 +67,7 @@ class EmbeddedState:
     def __init__(self, path: Path) -> None:
         self._database = Database(path, _FORMAT, sweep=_delete_expired)
         self._rates: defaultdict[str, Buckets] = defaultdict(Buckets)
+        self._accounts = Accounts()
 
     async def read_marks(self, keys: Sequence[MarkKey]) -> list[int]:
         found = await _available(self._database.read(_find_marks, ids_by_bucket(keys)))
@@ -80,6 +82,9 @@ class EmbeddedState:
 
     async def take(self, name: str, allowance: Allowance, wanted: Tokens) -> Tokens:
         return self._rates[name].take(allowance, wanted, time.monotonic())
+
+    async def charge(self, account: str, charge: Charge) -> float:
+        return self._accounts.charge(account, charge, time.monotonic())
 
     async def ping(self) -> None:
         await self.read_marks([])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from pabal.domain.keys import Charge
 from pabal.domain.pacing import Allowance
 
 MarkKey = tuple[str, int]
@@ -35,6 +36,9 @@ class State(Protocol):
 
     async def take(self, name: str, allowance: Allowance, wanted: Tokens) -> Tokens:
         """As many of the wanted tokens as the named rate allows now. Never waits for more."""
+
+    async def charge(self, account: str, charge: Charge) -> float:
+        """0 if the charge was made. If not, the seconds until it could be."""
 
     async def ping(self) -> None: ...
 

@@ -1,7 +1,8 @@
-"""A rate's token buckets, in memory."""
+"""Rates, in memory."""
 
 from math import floor, inf
 
+from pabal.domain.keys import Charge
 from pabal.domain.pacing import Allowance
 from pabal.state.interface import Tokens
 
@@ -20,3 +21,17 @@ class Buckets:
         others = max(min(wanted.others, floor(common - allowance.reserve), floor(slower)), 0)
         self._common, self._slower = common - others, slower - others
         return Tokens(realtime, others)
+
+
+class Accounts:
+    def __init__(self) -> None:
+        self._paid_at: dict[str, float] = {}
+
+    def charge(self, account: str, charge: Charge, now: float) -> float:
+        wait = charge.wait(self._paid_at.get(account, now), now)
+        if not wait:
+            self.add(account, charge, now)
+        return wait
+
+    def add(self, account: str, charge: Charge, now: float) -> None:
+        self._paid_at[account] = charge.added_to(self._paid_at.get(account, now), now)

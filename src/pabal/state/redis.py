@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.json import encode
 
+from pabal.domain.keys import Charge
 from pabal.domain.pacing import Allowance
 from pabal.state import scripts
 from pabal.state.connection import ScriptRunner
@@ -23,7 +24,8 @@ class _Reservation(NamedTuple):
 class RedisState:
     """A `State` on Redis 7 or later, or Valkey. `url` names the server, or any node of a cluster.
 
-    Marks are under `PREFIX:m:`, idempotency keys under `PREFIX:k:` and rates under `PREFIX:r:`.
+    Marks are under `PREFIX:m:`, idempotency keys under `PREFIX:k:`, providers' rates under
+    `PREFIX:r:` and callers' accounts under `PREFIX:a:`.
     """
 
     def __init__(self, url: str, prefix: str) -> None:
@@ -62,6 +64,11 @@ class RedisState:
         keys, arguments = [f"{self._prefix}:r:{name}"], [encode((*limits, *wanted))]
         [granted] = await self._redis.run(scripts.TAKE, keys, arguments)
         return Tokens(*map(int, granted.split()))
+
+    async def charge(self, account: str, charge: Charge) -> float:
+        keys = [f"{self._prefix}:a:{account}"]
+        [wait] = await self._redis.run(scripts.CHARGE, keys, [encode(charge)])
+        return float(wait)
 
     async def ping(self) -> None:
         # Unlike PING, this fails on a replica, or on a server that will not run our scripts.

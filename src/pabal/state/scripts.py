@@ -187,3 +187,22 @@ return {string.format('%d %d', realtime, others)}
 """
 )
 """`rates.Buckets.take` on Redis's clock, for one key. A repeat only wastes tokens."""
+
+CHARGE = Script(
+    """#!lua flags=allow-oom
+local cost, credit = unpack(cjson.decode(ARGV[1]))
+local time = redis.call('TIME')
+local now = tonumber(time[1]) + tonumber(time[2]) / 1e6
+local stored = redis.call('GET', KEYS[1])
+local debt = 0
+if stored then
+    local owed, at = struct.unpack('>dd', stored)
+    debt = math.max(owed - math.max(now - at, 0), 0)
+end
+if debt > credit then return {tostring(debt - credit)} end
+
+redis.call('SET', KEYS[1], struct.pack('>dd', debt + cost, now), 'EX', math.ceil(debt + cost) + 1)
+return {'0'}
+"""
+)
+"""`rates.Accounts.charge` on Redis's clock, for one key. A repeat only charges twice."""
