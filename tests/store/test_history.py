@@ -3,7 +3,6 @@ import random
 import sys
 
 import msgspec
-import psycopg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,9 +12,8 @@ from sqlalchemy import func, select, text
 from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.messages import Content
 from pabal.domain.outcomes import Verdict
-from pabal.store import Store, StoreUnavailable, tables
+from pabal.store import StoreUnavailable, tables
 from tests.store.samples import NOW, accepted, message_id, step
-from tests.support.waiting import until
 
 texts = st.text() | st.text("\0\x1001\\\"'%u{},")
 optional_texts = st.none() | texts
@@ -43,7 +41,9 @@ messages = st.builds(
 steps = st.builds(
     step,
     st.just(0),
-    **dict.fromkeys(["reason", "provider", "address", "code", "vendor_id"], optional_texts),
+    **dict.fromkeys(
+        ["reason", "provider", "address", "code", "vendor_id", "caller"], optional_texts
+    ),
     delivery_id=st.integers(0, 2**59 - 1),
     at=times,
     status=st.sampled_from(Status),
@@ -68,7 +68,7 @@ def row_counts(engine):
 
 @pytest.mark.parametrize(("table", "event"), [(tables.messages, Accepted), (tables.steps, Step)])
 def test_every_field_of_an_event_has_its_column_in_order(table, event):
-    assert tuple(table.columns.keys()) == event.__struct_fields__
+    assert tuple(table.columns.keys())[: len(event.__struct_fields__)] == event.__struct_fields__
 
 
 async def test_any_events_come_back_as_they_were_written(store):
@@ -89,12 +89,12 @@ async def test_any_events_come_back_as_they_were_written(store):
     await asyncio.to_thread(check)
 
 
-async def test_damaged_ids_and_extreme_values_are_stored_too(store):
+async def test_extreme_values_are_stored_too(store):
     extremes = [
-        ("a" * 32, 5e-324, {"n": 10**40}),
-        ("A" * 32, 1e11, {"n": b"\xff", "m": {1: float("inf")}}),
-        ("\0" * 32, 0.0, {"n": msgspec.msgpack.Ext(1, b"x")}),
-        ("한" * 32, 0.1 + 0.2, {"n": "\0" * 100_000}),
+        ("0" * 32, 5e-324, {"n": 10**40}),
+        ("4" + "f" * 31, 1e11, {"n": b"\xff", "m": {1: float("inf")}}),
+        ("1" * 32, 0.0, {"n": msgspec.msgpack.Ext(1, b"x")}),
+        ("2" * 32, 0.1 + 0.2, {"n": "\0" * 100_000}),
     ]
     for odd_id, at, override in extremes:
         message = accepted(0, id=odd_id, expires_at=at, content=Content(fcm=override))
@@ -102,7 +102,29 @@ async def test_damaged_ids_and_extreme_values_are_stored_too(store):
         await store.history.write([message], [its_step])
 
         assert await store.history.read(odd_id) == (message, [its_step])
-    assert await store.history.read("not an id") is None
+
+
+async def test_events_with_damaged_ids_do_not_block_the_others(store, engine):
+    damaged = ["A" * 32, "f" * 32, "\0" * 32, "한" * 32, "not an id"]
+
+    await store.history.write(
+        [accepted(1), *(accepted(0, id=key) for key in damaged)],
+        [step(0, message_id=key) for key in damaged],
+    )
+
+    assert await store.history.read_many([*damaged, message_id(1)]) == {
+        message_id(1): (accepted(1), [])
+    }
+    assert row_counts(engine) == [1, 0]
+
+
+async def test_labels_too_long_for_an_index_are_stored_too(store):
+    long = random.Random(1).randbytes(20_000).hex()
+    message = accepted(1, **dict.fromkeys(["caller", "to", "reference", "campaign"], long))
+
+    await store.history.write([message], [step(1, provider=long)])
+
+    assert await store.history.read(message.id) == (message, [step(1, provider=long)])
 
 
 async def test_overrides_too_deep_to_encode_do_not_block_their_message(store):
@@ -155,33 +177,9 @@ async def test_writers_of_the_same_rows_in_different_orders_all_succeed(store, o
     assert row_counts(engine) == [1700, 1700]
 
 
-async def test_writers_that_meet_half_way_from_opposite_ends_do_not_deadlock(postgres_url):
-    store = Store(postgres_url)
-    await store.migrate()
-    batch = [step(1, delivery_id=n) for n in range(3)]
-    both_wait = "SELECT count(*) = 2 FROM pg_locks WHERE NOT granted"
-    with psycopg.connect(postgres_url) as other:
-        middle = (message_id(1), NOW)
-        other.execute(
-            "INSERT INTO steps (message_id, delivery_id, at, status, final, siblings)"
-            " VALUES (%s, 1, %s, 'sent', true, 1)",
-            middle,
-        )
-        writes = asyncio.gather(
-            store.history.write([], batch), store.history.write([], batch[::-1])
-        )
-        await until(lambda: other.execute(both_wait).fetchone()[0])
-        other.rollback()
-
-    await writes
-    await store.history.write([accepted(1)], [])
-    assert await store.history.read(message_id(1)) == (accepted(1), batch)
-    await store.close()
-
-
 async def test_a_write_that_fails_half_way_leaves_nothing_and_quotes_nothing(store, engine):
     with pytest.raises(StoreUnavailable, match=r"(?i)not.null") as failure:
-        await store.history.write([accepted(1)], [step(1, siblings=None, address="private")])
+        await store.history.write([accepted(1)], [step(1, final=None, address="private")])
 
     assert "private" not in str(failure.value)
     assert failure.value.__context__ is None

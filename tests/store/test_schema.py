@@ -12,11 +12,14 @@ from sqlalchemy import inspect, text
 from pabal.store import Store, StoreUnavailable, schema, tables
 
 
+def is_not_a_partition(name, kind, _):
+    return kind != "table" or not name.endswith("_other")
+
+
 async def test_the_migrations_add_up_to_the_table_definitions(store, engine):
     with engine.connect() as connection:
-        context = MigrationContext.configure(
-            connection, opts={"version_table": schema.VERSION_TABLE}
-        )
+        options = {"version_table": schema.VERSION_TABLE, "include_name": is_not_a_partition}
+        context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, tables.metadata) == []
         for table in tables.metadata.tables.values():
             migrated = inspect(connection).get_pk_constraint(table.name)["constrained_columns"]

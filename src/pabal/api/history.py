@@ -1,5 +1,49 @@
+"""/v1/stats: traffic in numbers."""
+
+import time
+from typing import Literal
+
+from pabal.api.endpoints import Call, Endpoint
+from pabal.api.search import moment
 from pabal.api.services import Routes
+from pabal.domain.messages import Carrier, Channel, InvalidField, Lane
+from pabal.domain.stats import DIMENSIONS, MOST_POINTS, STEPS, Dimension, Stats, usual_step
+from pabal.intake.requests import Label, parameter
+
+_USUAL_RANGE = 3600
+_FILTERS = dict(zip(DIMENSIONS, (Lane, Channel, Label, Carrier), strict=True))
+_QUERY = {
+    "since": "A time in RFC 3339, or seconds since the epoch. An hour before `until` by default.",
+    "until": "Now by default.",
+    "step": f"Seconds that a point covers: one of {STEPS}. By default the range sets it.",
+    "by": "Any of lane, channel, provider and carrier, with commas; `lane` by default.",
+    **{name: f"Only this {name}." for name in _FILTERS},
+}
 
 
 class HistoryRoutes(Routes):
-    pass
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint("GET", "/v1/stats", self.get_stats, "admin", 200, returns=Stats, query=_QUERY)
+        ]
+
+    async def get_stats(self, call: Call) -> Stats:
+        """Messages, attempts, endings, receipts and latency: in all, and step by step."""
+        query = call.request.query_params
+        until = moment(query["until"], "until") if query.get("until") else time.time()
+        since = moment(query["since"], "since") if query.get("since") else until - _USUAL_RANGE
+        if since >= until:
+            raise InvalidField("since", "must be before `until`")
+        step = usual_step(until - since)
+        if given := query.get("step"):
+            step = parameter(given, "step", Literal[STEPS])
+        if until - since > MOST_POINTS * step:
+            raise InvalidField("since", f"the range is over {MOST_POINTS:,} steps of {step} s")
+        names = dict.fromkeys(name.strip() for name in query.get("by", "lane").split(","))
+        by = [parameter(name, "by", Dimension) for name in names if name]
+        only = {
+            name: parameter(query[name], name, shape)
+            for name, shape in _FILTERS.items()
+            if query.get(name)
+        }
+        return await self.store.history.stats(since, until, step, by, only)

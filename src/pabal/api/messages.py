@@ -2,22 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from starlette.responses import StreamingResponse
 
+from pabal.api import search
 from pabal.api.endpoints import Call, Endpoint
 from pabal.api.problems import Problem
 from pabal.api.services import Routes
-from pabal.domain import ids
+from pabal.domain import ids, spreadsheet
 from pabal.domain.events import Accepted, Status, Step
-from pabal.domain.masking import masked
+from pabal.domain.retention import Horizon
 from pabal.domain.timeline import Timeline, cancellations, timeline
 from pabal.intake.accepting import LONGEST_KEY_LIFETIME
 from pabal.intake.requests import BatchRequest, MessageRequest, parameter
 from pabal.intake.validation import ValidRequest
+from pabal.store.search import Search
 from pabal.tracing import intake_span
 
 _LIFETIME = "Idempotency-Key-Lifetime"
@@ -27,6 +29,9 @@ _IDEMPOTENCY_KEY = {
 }
 KeyLifetime = Annotated[int, Meta(ge=60, le=LONGEST_KEY_LIFETIME)]
 _PAUSES_FOR_HISTORY = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.8)
+_CLOCK_SKEW = 300
+_MOST_EXPORTED = 100_000
+_EXPORTED_AT_ONCE = 1000
 
 
 class Ids(Struct):
@@ -50,6 +55,24 @@ class MessageRoutes(Routes):
                 Ids,
                 _IDEMPOTENCY_KEY,
             ),
+            Endpoint(
+                "GET",
+                path,
+                self.search_messages,
+                "send",
+                200,
+                returns=search.Page,
+                query=search.CONDITIONS | search.PAGING,
+            ),
+            Endpoint(  # Before the path with an id, which would match it too.
+                "GET",
+                f"{path}/export",
+                self.export_messages,
+                "send",
+                200,
+                query=search.CONDITIONS,
+                media_type=spreadsheet.MEDIA_TYPE,
+            ),
             Endpoint("GET", f"{path}/{{id}}", self.get_message, "send", 200, returns=Timeline),
             Endpoint(
                 "POST", f"{path}/{{id}}/cancel", self.cancel_message, "send", 200, returns=Timeline
@@ -66,9 +89,37 @@ class MessageRoutes(Routes):
         wordings = await self.templates.wordings(call.body.messages)
         return await self._accept(call, self.validator.batch(call.body.messages, wordings))
 
+    async def search_messages(self, call: Call) -> search.Page:
+        """The messages that meet every condition given, newest first."""
+        query, wanted = call.request.query_params, search.search_of(call, self.validator)
+        limit = parameter(query.get("limit") or "50", "limit", search.PageSize)
+        before = search.id_of_cursor(query["cursor"]) if query.get("cursor") else None
+        found = await self.store.history.search(wanted, limit + 1, before)
+        return search.Page(
+            items=await self._shown(found[:limit], wanted, call),
+            next=search.cursor_after(found[limit - 1]) if len(found) > limit else None,
+        )
+
+    async def export_messages(self, call: Call) -> StreamingResponse:
+        """A search as CSV, without content. One of over 100,000 messages is refused."""
+        wanted = search.search_of(call, self.validator)
+        found = await self.store.history.search(wanted, _MOST_EXPORTED + 1)
+        if len(found) > _MOST_EXPORTED:
+            detail = f"Over {_MOST_EXPORTED:,} messages match. Narrow it with since and until."
+            raise Problem(422, "too_many_messages", detail)
+
+        async def lines() -> AsyncIterator[bytes]:
+            yield spreadsheet.csv_header(search.HEADINGS)
+            for start in range(0, len(found), _EXPORTED_AT_ONCE):
+                some = await self._shown(found[start : start + _EXPORTED_AT_ONCE], wanted, call)
+                yield await asyncio.to_thread(spreadsheet.csv_rows, map(search.export_row, some))
+
+        headers = {"Content-Disposition": 'attachment; filename="messages.csv"'}
+        return StreamingResponse(lines(), headers=headers, media_type=spreadsheet.MEDIA_TYPE)
+
     async def get_message(self, call: Call) -> Timeline:
         """What became of a message. Only an admin key reads other callers' messages."""
-        return timeline(*await self._find(call))
+        return search.as_seen_by(call.key, timeline(*await self._find(call)))
 
     async def cancel_message(self, call: Call) -> Timeline:
         """Stop a message that is scheduled, queued or retrying.
@@ -85,7 +136,15 @@ class MessageRoutes(Routes):
             closed = cancellations(message, steps, now)
             await self.log.append(self.topics.to_history(closed))
             steps += closed
-        return timeline(message, steps)
+        return search.as_seen_by(call.key, timeline(message, steps))
+
+    async def _shown(self, found: Sequence[str], wanted: Search, call: Call) -> list[Timeline]:
+        """Without those that have left the wanted status since they were found."""
+        return [
+            search.as_seen_by(call.key, message)
+            for message in await self.store.history.timelines_of(found)
+            if wanted.status in (None, message.status)
+        ]
 
     async def _find(self, call: Call) -> tuple[Accepted, list[Step]]:
         message_id = call.request.path_params["id"]
@@ -94,18 +153,22 @@ class MessageRoutes(Routes):
             raise not_found
         pauses = iter(_PAUSES_FOR_HISTORY)
         while (found := await self.store.history.read(message_id)) is None:
-            if abs(time.time() - ids.accepted_at(message_id)) > self.settings.topics.retention:
-                raise not_found  # The log no longer holds anything that history could be behind on.
+            if not await self._may_yet_come(message_id):
+                raise not_found
             if (pause := next(pauses, None)) is None:
                 raise Problem.try_again("history_behind", "History has not reached it yet.")
             await asyncio.sleep(pause)
-        message, steps = found
-        if "admin" not in call.key.scopes:
-            if message.caller != call.key.name:
-                raise not_found
-            if message.kind in ("phone", "email"):
-                message = replace(message, to=masked(message.to))
-        return message, steps
+        if "admin" not in call.key.scopes and found[0].caller != call.key.name:
+            raise not_found
+        return found
+
+    async def _may_yet_come(self, message_id: str) -> bool:
+        """Whether the log may hold it, and history would then keep it."""
+        now = time.time()
+        cutoff = Horizon.at(now, self.settings.history.days).cutoff
+        oldest = max(now - self.settings.topics.retention, cutoff)
+        is_recent = oldest <= ids.accepted_at(message_id) <= now + _CLOCK_SKEW
+        return is_recent and not await self.store.history.is_erased(message_id)
 
     async def _accept(self, call: Call, requests: Sequence[ValidRequest]) -> Ids:
         headers = call.request.headers

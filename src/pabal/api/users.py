@@ -1,5 +1,6 @@
 """/v1/users/{user}: how to reach a person by text or email."""
 
+import time
 from functools import cache
 from zoneinfo import available_timezones
 
@@ -9,7 +10,9 @@ from pabal.api.services import Routes
 from pabal.domain.messages import DEFAULT_APP, Carrier, InvalidField
 from pabal.intake.requests import Label, Request, parameter
 from pabal.intake.validation import Validator
+from pabal.settings.table import DAY
 from pabal.store import Profile
+from pabal.store.erasure import Recipient
 
 APP_QUERY = {"app": "The app; `default` if left out."}
 _time_zones = cache(available_timezones)
@@ -59,8 +62,23 @@ class UserRoutes(Routes):
         raise Problem(404, "not_found", "This user has no profile.", "user")
 
     async def delete_user(self, call: Call) -> None:
-        """Forget a user's profile and devices."""
-        await self.store.users.delete(*app_and_user(call, self.validator))
+        """Erase a person: profile, devices, consent, dead letters and history.
+
+        History loses the messages to the user, and to their phone number and email address.
+        """
+        app, user = app_and_user(call, self.validator)
+        store, now = self.store, time.time()
+        profile = (await store.users.profiles([(app, user)])).get((app, user), Profile())
+        known: list[Recipient] = [("phone", profile.phone or ""), ("email", profile.email or "")]
+        known = [(kind, address) for kind, address in known if address]
+        # Kafka deletes a segment only once the newest record in it is past the retention.
+        until = now + 2 * self.settings.topics.retention + self.settings.history.days * DAY
+        await store.history.erase(app, [("user", user), *known], now, until)
+        addresses = [address for _, address in known] + await store.users.tokens(app, user)
+        await store.consents.erase(app, user, addresses)
+        await store.dead_letters.erase(app, user, addresses)
+        # Last, so that a repeat after a failure still finds the addresses.
+        await store.users.delete(app, user)
 
 
 def user_of(call: Call) -> str:

@@ -1,9 +1,9 @@
 """Traffic in numbers: what each event adds to the rollups, and what is read from them."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from math import log2
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -66,7 +66,7 @@ def facts_of(steps: Sequence[Step]) -> list[Fact]:
             facts.append(_fact(step, "attempts", step.verdict))
         if step.waited_ms is not None:
             facts.append(
-                _fact(step, "waited", round(log2(step.waited_ms or 1) * _BINS_PER_DOUBLING))
+                _fact(step, "waited", round(math.log2(step.waited_ms or 1) * _BINS_PER_DOUBLING))
             )
     for step in conclusions(steps):
         facts.append(_fact(step, "receipts" if step.receipt else "endings", step.status))
@@ -121,5 +121,5 @@ def _quantile(bins: list[tuple[int, int]], share: float) -> int | None:
     for number, count in bins:
         remaining -= count
         if remaining <= 0:
-            return int(round(2 ** (number / _BINS_PER_DOUBLING)))
+            return round(math.exp2(number / _BINS_PER_DOUBLING))
     return None

@@ -1,24 +1,37 @@
 """The history stage: writes events to the store, at its own pace."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 
 from pabal.consumer import Batch, Record
-from pabal.domain.events import Events, Step
+from pabal.domain.events import Accepted, Events, Step
+from pabal.domain.retention import Horizon
 from pabal.log import Produce
 from pabal.pipeline.records import value_of
 from pabal.pipeline.wiring import Wiring
-from pabal.store import Store
+from pabal.store import Store, StoreUnavailable
 
 Notices = Callable[[Sequence[Step]], Awaitable[list[Produce]]]
 """What others must be told of steps that history now holds."""
 
 
+_UPKEEP_INTERVAL = 600
+_EVENTS_AT_ONCE = 10_000
+"""Writers take turns, so none may take a long one."""
+
+
 async def add_history(wiring: Wiring, notices: Notices) -> None:
+    stage = HistoryStage(wiring.backends.store, wiring.settings.history.days, notices)
+    # First, or today's rows could miss their period. Writing goes on either way.
+    with suppress(StoreUnavailable):
+        await wiring.backends.store.history.make_periods(time.time())
+    wiring.repeat("retention", _UPKEEP_INTERVAL, stage.keep_up)
     wiring.consume(
         "history",
         Events,
         topics=[wiring.topics.events],
-        handler=HistoryStage(wiring.backends.store, notices).handle,
+        handler=stage.handle,
         ordering="unordered",
         batch=Batch(size=200, wait=0.02),
         concurrency=1,
@@ -26,8 +39,9 @@ async def add_history(wiring: Wiring, notices: Notices) -> None:
 
 
 class HistoryStage:
-    def __init__(self, store: Store, notices: Notices) -> None:
+    def __init__(self, store: Store, days: int, notices: Notices) -> None:
         self._store = store
+        self._days = days
         self._notices = notices
 
     async def handle(self, records: Sequence[Record[Events]]) -> list[Produce]:
@@ -35,7 +49,24 @@ class HistoryStage:
         # First, so that whoever reads of a dead token finds it retired.
         if retirements := [retirement for events in batches for retirement in events.retirements]:
             await self._store.devices.retire(retirements)
-        steps = [step for events in batches for step in events.steps]
-        accepted = [accepted for events in batches for accepted in events.accepted]
-        await self._store.history.write(accepted, steps)
-        return await self._notices(steps)
+        horizon = Horizon.at(time.time(), self._days)
+        for accepted, steps in _in_portions(batches):
+            await self._store.history.write(accepted, steps, horizon)
+        return await self._notices([step for events in batches for step in events.steps])
+
+    async def keep_up(self) -> None:
+        now = time.time()
+        await self._store.history.make_periods(now)
+        await self._store.history.drop_old(Horizon.at(now, self._days))
+
+
+def _in_portions(batches: Sequence[Events]) -> Iterator[tuple[list[Accepted], list[Step]]]:
+    accepted: list[Accepted] = []
+    steps: list[Step] = []
+    for events in batches:
+        accepted += events.accepted
+        steps += events.steps
+        if len(accepted) + len(steps) >= _EVENTS_AT_ONCE:
+            yield accepted, steps
+            accepted, steps = [], []
+    yield accepted, steps

@@ -1,14 +1,19 @@
 """What PostgreSQL and SQLite each do in their own way."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from sqlalchemy import Column, Connection, Select, Table
+from sqlalchemy import Column, ColumnElement, Connection, Select, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 StoredRow = Sequence[Any]
 """Values as the database holds them: no column type has converted them, or will."""
+
+
+def adding_totals(table: Table) -> str:
+    key = ", ".join(f'"{column.name}"' for column in table.primary_key)
+    return f"({key}) DO UPDATE SET total = {table.name}.total + excluded.total"
 
 
 class StoreUnavailable(Exception):
@@ -20,6 +25,7 @@ class Backend(Protocol):
 
     driver_url: str
     has_one_writer: bool
+    has_partitions: bool
 
     def connect(self) -> Any:
         """A new connection of the driver's."""
@@ -33,11 +39,26 @@ class Backend(Protocol):
     def prepare_migration(self, connection: Connection) -> None:
         """Keeps other migrations out until this writing transaction ends."""
 
+    def take_turn(self, connection: Connection) -> None:
+        """Keeps all others who change history out until this writing transaction ends."""
+
+    def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
+        """A message's id, or bytes, in lower case. NULL may come back empty."""
+
+    def among(self, key: Column[str], message_ids: Collection[str]) -> ColumnElement[bool]:
+        """A condition on any number of ids."""
+
     def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that takes an ON CONFLICT clause."""
 
     def insert_new(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
         """Adds whole rows in bulk. Of rows with one primary key, the first ever written stays."""
+
+    def insert(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        """Adds whole rows in bulk, the quickest way. None may be there already."""
+
+    def add_counts(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        """Adds each row's `total` to that of the row with its key. No two may share a key."""
 
     def select_all(
         self, connection: Connection, query: Select[*tuple[Any, ...]]

@@ -1,6 +1,9 @@
 """Column types that take every value their Python type allows, so that no row is unwritable."""
 
+import math
 import re
+from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -11,7 +14,21 @@ from sqlalchemy.types import TypeEngine
 from pabal.domain.messages import Content
 
 _ESCAPE = "\x10"
-_HEX_ID = re.compile("[0-9a-f]{32}")
+
+is_storable_id = re.compile("[0-4][0-9a-f]{31}").fullmatch
+"""Only a damaged record has any other: not hex, or thousands of years ahead."""
+
+
+def first_id_at(seconds: float) -> str:
+    """Below every id from this time on, and above all earlier ones."""
+    milliseconds = math.ceil(round(seconds * 1000, 2))
+    return f"{min(max(milliseconds, 0), 16**12 - 1):012x}".ljust(32, "0")
+
+
+def needs_escaping(texts: Iterable[str | None]) -> bool:
+    """Or unescaping. It is quicker than trying each."""
+    joined = "".join(filter(None, texts))
+    return _ESCAPE in joined or "\0" in joined
 
 
 def escape(text: str) -> str:
@@ -27,6 +44,16 @@ def digest(*parts: object) -> int:
     """A key of 64 bits. These are stored: changing how they are made needs a migration."""
     text = " ".join(map(str, parts))
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+@lru_cache(maxsize=4096)
+def label_digest(label: str | None) -> int | None:
+    """Of a caller, reference, template or campaign, any of which may be too long for an index."""
+    return None if label is None else digest(label)
+
+
+def recipient_digest(kind: str, to: str) -> int:
+    return digest(kind, to)
 
 
 def as_json(value: object) -> str:
@@ -45,7 +72,7 @@ class AnyText(TypeDecorator[str]):
 
 
 class MessageKey(TypeDecorator[str]):
-    """A message's id in 16 bytes, which sort by time. For look-ups only: it is not read back."""
+    """A message's id in 16 bytes, which sort by time. `Backend.as_hex` reads it back."""
 
     impl = LargeBinary
     cache_ok = True
@@ -55,9 +82,6 @@ class MessageKey(TypeDecorator[str]):
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | bytes:
         assert value is not None
-        if not _HEX_ID.fullmatch(value):
-            # Only a damaged record has such an id. It is filed under the beginning of time.
-            value = blake2b(value.encode(), digest_size=10).hexdigest().zfill(32)
         return value if dialect.name == "postgresql" else bytes.fromhex(value)
 
 

@@ -1,87 +1,160 @@
-"""What became of each message. Rows are only ever added, so replays and order do not matter."""
+"""What became of each message. Neither replays nor the order of events change what it says."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from itertools import repeat
-from operator import attrgetter
-from typing import Any
+from typing import TypeVar
 
-import msgspec
-from msgspec.structs import asdict
-from sqlalchemy import Column, Connection, Dialect, TypeDecorator, func, select
+from sqlalchemy import select
 
-from pabal.domain.events import Accepted, Step
+from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.retention import KEEP_ALL, PERIOD, Horizon
+from pabal.domain.stats import Dimension, Stats, usual_step
 from pabal.domain.stops import Selector
-from pabal.store import tables
+from pabal.domain.timeline import Timeline, timeline
+from pabal.store import erasure, periods, retention, rollups
+from pabal.store.columns import is_storable_id
 from pabal.store.database import TIME_LIMIT, Database, Workload
+from pabal.store.history_rows import HistoryRows, Story
+from pabal.store.history_writer import Batch
+from pabal.store.search import Search, find
+from pabal.store.tables import ERASED, messages
+
+T = TypeVar("T")
 
 # A large batch gets longer, or it would run out of time on every replay.
-_SLOWEST_ROWS_PER_SECOND = 5000
+_SLOWEST_ROWS_PER_SECOND = 2000
+_UPKEEP_TIME_LIMIT = 60.0
+_PERIODS_AHEAD = 3
 
 
 class History:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._backend = database.backend
 
-    async def write(self, accepted: Sequence[Accepted], steps: Sequence[Step]) -> None:
+    async def write(
+        self, accepted: Sequence[Accepted], steps: Sequence[Step], horizon: Horizon = KEEP_ALL
+    ) -> None:
         """Stores all or nothing. Of two copies of a message or a step, the first stays.
 
-        A step is identified by its `message_id`, `delivery_id`, `at` and `status`.
+        A step is identified by its `message_id`, `delivery_id`, `at` and `status`. Events of a
+        message that was erased, or is past the `horizon`, are left out.
         """
         if count := len(accepted) + len(steps):
-            await self._database.run(
-                Workload.HISTORY_WRITES,
-                partial(self._write, accepted, steps),
-                time_limit=TIME_LIMIT + count / _SLOWEST_ROWS_PER_SECOND,
-            )
+            await self._change(lambda rows: Batch(accepted, steps).write(rows, horizon), count)
 
-    async def read(self, message_id: str) -> tuple[Accepted, list[Step]] | None:
+    async def read(self, message_id: str) -> Story | None:
         """A message and its steps, oldest first. None until the message itself is stored."""
-        return await self._database.run(Workload.HISTORY_READS, partial(_read, message_id))
+        return (await self.read_many([message_id])).get(message_id)
+
+    async def read_many(self, message_ids: Collection[str]) -> dict[str, Story]:
+        """As `read`, for those that are stored."""
+        wanted = set(filter(is_storable_id, message_ids))
+        return await self._read(lambda rows: rows.stories(wanted), len(wanted)) if wanted else {}
+
+    async def timelines_of(self, message_ids: Sequence[str]) -> list[Timeline]:
+        """Of those that are stored, in the order given."""
+        return await self._read(partial(_timelines, message_ids), len(message_ids))
+
+    async def timelines(self, first_id: str, last_id: str, limit: int) -> list[Timeline]:
+        """The first `limit` from `first_id` to `last_id`, both included, in order."""
+        key = messages.c.id
+        query = select(self._backend.as_hex(key)).where(key.between(first_id, last_id))
+        query = query.order_by(key).limit(limit)
+        return await self._read(lambda rows: _timelines(rows.ids(query), rows), limit)
+
+    async def search(self, search: Search, limit: int, before: str | None = None) -> list[str]:
+        """The ids that match, newest first, from below the id `before`."""
+        return await self._read(lambda rows: find(rows, search, before, limit), limit // 10)
+
+    async def is_erased(self, message_id: str) -> bool:
+        return await self._read(lambda rows: rows.statuses([message_id]).get(message_id) == ERASED)
+
+    async def stats(
+        self,
+        since: float,
+        until: float,
+        step: int | None = None,
+        by: Sequence[Dimension] = ("lane",),
+        only: Mapping[Dimension, str] | None = None,
+    ) -> Stats:
+        """Figures for each group of `by`. `step` is one of `STEPS`, or follows the range."""
+        step = step or usual_step(until - since)
+        span = range(int(since // step) * step, math.ceil(until / step) * step, step)
+        return await self._database.run(
+            Workload.HISTORY_READS, partial(rollups.read_stats, self._backend, span, by, only or {})
+        )
+
+    async def campaign_counts(self, campaign: str) -> dict[Status, int]:
+        """Its messages by their status now, less those erased. These outlast the messages."""
+        return await self._read(lambda rows: rollups.read_campaign(campaign, rows.connection))
 
     async def count_sent(
         self, selector: Selector, since: float, split: float, until: float
     ) -> tuple[int, int]:
-        """How many selected messages a vendor took between `since` and `split`, and after."""
-        messages, steps = tables.messages.c, tables.steps.c
-        conditions = [messages[name] == value for name, value in asdict(selector).items() if value]
-        query = select(
-            *(
-                func.count(steps.message_id.distinct()).filter(when)
-                for when in (steps.at < split, steps.at >= split)
-            )
-        ).where(
-            steps.message_id == messages.id,
-            steps.verdict == "sent",
-            steps.at.between(since, until),
-            *conditions,
+        """How many selected messages a vendor first took between `since` and `split`, and after."""
+        return await self._database.run(
+            Workload.HISTORY_READS, partial(rollups.count_sent, selector, since, split, until)
         )
-        counts = await self._database.run(Workload.HISTORY_READS, lambda c: c.execute(query).one())
-        return counts[0], counts[1]
 
-    def _write(
-        self, accepted: Sequence[Accepted], steps: Sequence[Step], connection: Connection
+    async def erase(
+        self, app: str, recipients: Collection[erasure.Recipient], now: float, until: float
     ) -> None:
-        for table, events in ((tables.messages, accepted), (tables.steps, steps)):
-            if events:
-                columns = [_stored(column, events, connection.dialect) for column in table.columns]
-                self._database.backend.insert_new(connection, table, zip(*columns, strict=True))
+        """Removes the messages to these, and `until` then refuses those accepted up to `now`.
+
+        `app` narrows a user, and not an address. After a failure, repeat the whole call.
+        """
+        await self._change(lambda rows: erasure.remember(rows, app, recipients, now, until))
+        for recipient in recipients:
+            while await self._change(partial(erasure.erase_some, app, recipient, now)):
+                pass
+
+    async def make_periods(self, now: float) -> None:
+        """Today's and the next few. Several processes may do so at once."""
+        if self._backend.has_partitions:
+            today = int(now) // PERIOD * PERIOD
+            made = await self._read(periods.existing)
+            for start in range(today, today + (_PERIODS_AHEAD + 1) * PERIOD, PERIOD):
+                if start not in made:
+                    await self._keep_up(partial(periods.make, start))
+
+    async def drop_old(self, horizon: Horizon) -> None:
+        """Several processes may do so at once, and a call that is cut short does no harm."""
+        if self._backend.has_partitions:
+            for start in await self._read(periods.existing):
+                if start < horizon.cutoff:
+                    await self._keep_up(partial(periods.drop, start, horizon))
+        reached: str | None = retention.START
+        while reached:
+            reached = await self._keep_up(partial(retention.delete_some, horizon, reached))
+        while await self._keep_up(partial(retention.delete_some_counts, horizon)):
+            pass
+
+    async def _read(self, work: Callable[[HistoryRows], T], count: int = 0) -> T:
+        return await self._run(Workload.HISTORY_READS, work, _time_for(count))
+
+    async def _change(self, work: Callable[[HistoryRows], T], count: int = 0) -> T:
+        return await self._run(Workload.HISTORY_WRITES, partial(_in_turn, work), _time_for(count))
+
+    async def _keep_up(self, work: Callable[[HistoryRows], T]) -> T:
+        return await self._run(Workload.HISTORY_WRITES, partial(_in_turn, work), _UPKEEP_TIME_LIMIT)
+
+    async def _run(self, workload: Workload, work: Callable[[HistoryRows], T], limit: float) -> T:
+        return await self._database.run(
+            workload, lambda connection: work(HistoryRows(self._backend, connection)), limit
+        )
 
 
-def _stored(column: Column[Any], events: Iterable[object], dialect: Dialect) -> Iterator[Any]:
-    values = map(attrgetter(column.key), events)
-    if isinstance(column.type, TypeDecorator):
-        return map(column.type.process_bind_param, values, repeat(dialect))
-    return values
+def _time_for(count: int) -> float:
+    return TIME_LIMIT + count / _SLOWEST_ROWS_PER_SECOND
 
 
-def _read(message_id: str, connection: Connection) -> tuple[Accepted, list[Step]] | None:
-    key, *fields = tables.messages.columns
-    message = connection.execute(select(*fields).where(key == message_id)).first()
-    if message is None:
-        return None
-    key, *fields = tables.steps.columns
-    oldest_first = tables.steps.c["at", "delivery_id", "status"]
-    rows = connection.execute(select(*fields).where(key == message_id).order_by(*oldest_first))
-    steps = msgspec.convert([(message_id, *row) for row in rows], list[Step])
-    return Accepted(message_id, *message), steps
+def _in_turn(work: Callable[[HistoryRows], T], rows: HistoryRows) -> T:
+    rows.backend.take_turn(rows.connection)
+    return work(rows)
+
+
+def _timelines(message_ids: Sequence[str], rows: HistoryRows) -> list[Timeline]:
+    stories = rows.stories(message_ids)
+    return [timeline(*stories[key]) for key in message_ids if key in stories]

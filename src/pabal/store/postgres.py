@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,22 +12,24 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from sqlalchemy import (
     Column,
+    ColumnElement,
     Connection,
-    Dialect,
     Select,
     Table,
+    Text,
     any_,
     cast,
     func,
-    literal,
     select,
     text,
     type_coerce,
 )
 from sqlalchemy.dialects import postgresql
-from sqlalchemy.types import NullType
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.types import NullType, UserDefinedType
 
-from pabal.store.backend import StoredRow, StoreUnavailable
+from pabal.store.backend import StoredRow, StoreUnavailable, adding_totals
+from pabal.store.columns import MessageKey
 
 # With a bare @ or / in a password, libpq takes part of it for the host, and quotes that in errors.
 _UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
@@ -39,17 +41,31 @@ _DEFAULTS = {
     "keepalives_count": "3",
 }
 # Set for each transaction, not each session, because poolers share sessions. The second frees
-# the locks of a process that froze half-way.
+# the locks of a process that froze half-way. Compiling a query takes longer than ours run.
 _LIMIT_TRANSACTION = text(
     "SELECT set_config('statement_timeout', :ms, true),"
-    " set_config('idle_in_transaction_session_timeout', :ms, true)"
+    " set_config('idle_in_transaction_session_timeout', :ms, true), set_config('jit', 'off', true)"
 )
 _MIGRATION_LOCK = int.from_bytes(b"pabal")
+_HISTORY_LOCK = int.from_bytes(b"pabal.h")
+
+
+class _ArrayText(UserDefinedType[str]):
+    """An array, sent as text with no type. Were it cast from text, each row would parse it anew."""
+
+    cache_ok = True
+
+    def __init__(self, element: str) -> None:
+        self.element = element
+
+    def get_col_spec(self, **_: Any) -> str:
+        return f"{self.element}[]"
 
 
 class Postgres:
     driver_url = "postgresql+psycopg://"
     has_one_writer = False
+    has_partitions = True
 
     def __init__(self, url: str) -> None:
         self._conninfo = make_conninfo(**_DEFAULTS | _parse(url) | {"client_encoding": "utf8"})
@@ -82,14 +98,34 @@ class Postgres:
             raise StoreUnavailable(f"the database's encoding must be UTF8, not {encoding}")
         connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
 
+    def take_turn(self, connection: Connection) -> None:
+        connection.execute(select(func.pg_advisory_xact_lock(_HISTORY_LOCK)))
+
+    def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
+        raw = func.uuid_send(column) if isinstance(column.type, MessageKey) else column
+        return func.encode(raw, "hex", type_=Text)
+
+    def among(self, key: Column[str], message_ids: Collection[str]) -> ColumnElement[bool]:
+        return key == any_(cast(",".join(message_ids).join("{}"), _ArrayText("uuid")))
+
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
 
     def insert_new(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
-        # One JSON document costs far less to encode than an array a column, and unlike COPY it
-        # needs no staging table to pass over rows that are already there.
-        document = msgspec.json.encode(list(rows)).decode()
-        connection.exec_driver_sql(_insert_from_json(table, connection.dialect), (document,))
+        # Unlike COPY, this needs no staging table to pass over rows that are already there.
+        _insert_as_json(connection, table, rows, "DO NOTHING")
+
+    def insert(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        cursor: psycopg.Cursor = connection.connection.cursor()  # type: ignore[assignment]
+        try:
+            with cursor, cursor.copy(f"COPY {table.name} ({_names(table)}) FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+        except psycopg.Error as error:
+            raise DBAPIError.instance(None, None, error, psycopg.Error) from None
+
+    def add_counts(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        _insert_as_json(connection, table, rows, adding_totals(table))
 
     def select_all(
         self, connection: Connection, query: Select[*tuple[Any, ...]]
@@ -104,7 +140,7 @@ class Postgres:
         key: Column[int],
         values: list[int],
     ) -> Sequence[StoredRow]:
-        array = cast(literal("{" + ",".join(map(str, values)) + "}"), postgresql.ARRAY(key.type))
+        array = cast(",".join(map(str, values)).join("{}"), _ArrayText("bigint"))
         return self.select_all(connection, select(*columns).where(key == any_(array)))
 
 
@@ -118,18 +154,25 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
-def _insert_from_json(table: Table, dialect: Dialect) -> str:
+def _names(table: Table) -> str:
+    return ", ".join(f'"{column.name}"' for column in table.columns)
+
+
+def _insert_as_json(
+    connection: Connection, table: Table, rows: Iterable[StoredRow], on_conflict: str
+) -> None:
+    """One JSON document costs far less to encode than an array a column."""
     fields = {
-        column: _field(index, column.type.compile(dialect))
+        column: _field(index, column.type.compile(connection.dialect))
         for index, column in enumerate(table.columns)
     }
-    names = ", ".join(f'"{column.name}"' for column in fields)
-    key = ", ".join(fields[column] for column in table.primary_key)
     # Writers that all take their locks in key order cannot deadlock.
-    return (
-        f"INSERT INTO {table.name} ({names}) SELECT {', '.join(fields.values())}"
+    order = ", ".join([*(fields[column] for column in table.primary_key), "position"])
+    connection.exec_driver_sql(
+        f"INSERT INTO {table.name} ({_names(table)}) SELECT {', '.join(fields.values())}"
         " FROM jsonb_array_elements(%s::jsonb) WITH ORDINALITY AS given (fields, position)"
-        f" ORDER BY {key}, position ON CONFLICT DO NOTHING"
+        f" ORDER BY {order} ON CONFLICT {on_conflict}",
+        (msgspec.json.encode(list(rows)).decode(),),
     )
 
 

@@ -6,17 +6,28 @@ get it back. So rows go in and come out many to a step, never by `executemany` o
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Float, Select, Table, case, func, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Float,
+    Select,
+    Table,
+    Text,
+    case,
+    func,
+    select,
+)
 from sqlalchemy.dialects import sqlite
 
-from pabal.store.backend import StoredRow
+from pabal.store.backend import StoredRow, adding_totals
 
 _ROWS_PER_STATEMENT = 500
 _SECONDS_TO_CONNECT = 4
@@ -26,6 +37,7 @@ _WAL_BYTES_KEPT = 64 << 20
 class Sqlite:
     driver_url = "sqlite://"
     has_one_writer = True
+    has_partitions = False
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -47,6 +59,7 @@ class Sqlite:
         try:
             _use_write_ahead_log(connection)
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA secure_delete = ON")  # What is erased must not linger.
             connection.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
         except sqlite3.Error:
             connection.close()
@@ -66,19 +79,30 @@ class Sqlite:
     def prepare_migration(self, connection: Connection) -> None:
         """A writing transaction already has the file to itself."""
 
+    def take_turn(self, connection: Connection) -> None:
+        """A writing transaction already has the file to itself."""
+
+    def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
+        return func.lower(func.hex(column), type_=Text)
+
+    def among(self, key: Column[str], message_ids: Collection[str]) -> ColumnElement[bool]:
+        # JSON cannot carry bytes, so it gives the places at which to cut up one long value.
+        packed = bytes.fromhex("".join(message_ids))
+        places = msgspec.json.encode(list(range(1, len(packed), 16))).decode()
+        place = func.json_each(places).table_valued("value").c.value
+        return key.in_(select(func.substr(packed, place, 16)))
+
     def upsert(self, table: Table) -> sqlite.Insert:
         return sqlite.insert(table)
 
     def insert_new(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
-        names = ", ".join(f'"{column.name}"' for column in table.columns)
-        marks = f"({','.join('?' * len(table.columns))})"
-        remaining = iter(rows)
-        while some := list(islice(remaining, _ROWS_PER_STATEMENT)):
-            values = ",".join([marks] * len(some))
-            connection.exec_driver_sql(
-                f"INSERT INTO {table.name} ({names}) VALUES {values} ON CONFLICT DO NOTHING",
-                tuple(chain.from_iterable(some)),
-            )
+        _insert(connection, table, rows, "ON CONFLICT DO NOTHING")
+
+    def insert(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        _insert(connection, table, rows, "")
+
+    def add_counts(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        _insert(connection, table, rows, f"ON CONFLICT {adding_totals(table)}")
 
     def select_all(
         self, connection: Connection, query: Select[*tuple[Any, ...]]
@@ -96,6 +120,18 @@ class Sqlite:
     ) -> Sequence[StoredRow]:
         wanted = func.json_each(msgspec.json.encode(values).decode()).table_valued("value")
         return self.select_all(connection, select(*columns).where(key.in_(select(wanted))))
+
+
+def _insert(connection: Connection, table: Table, rows: Iterable[StoredRow], ending: str) -> None:
+    names = ", ".join(f'"{column.name}"' for column in table.columns)
+    marks = f"({','.join('?' * len(table.columns))})"
+    remaining = iter(rows)
+    while some := list(islice(remaining, _ROWS_PER_STATEMENT)):
+        values = ",".join([marks] * len(some))
+        connection.exec_driver_sql(
+            f"INSERT INTO {table.name} ({names}) VALUES {values} {ending}",
+            tuple(chain.from_iterable(some)),
+        )
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

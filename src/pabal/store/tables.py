@@ -3,6 +3,8 @@
 Times are seconds since the Unix epoch. A column's `key` is the field that it stores.
 """
 
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -15,12 +17,20 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    false,
+    column,
 )
 
 from pabal.store.columns import AnyText, Channels, MessageKey, PackedContent
 
 metadata = MetaData()
+
+ERASED = "erased"
+"""In place of the status of a message that was erased."""
+
+
+def _partial_index(name: str, *columns: str, where: Any) -> Index:
+    return Index(name, *columns, sqlite_where=where, postgresql_where=where)
+
 
 api_keys = Table(
     "api_keys",
@@ -67,7 +77,24 @@ messages = Table(
     Column("template", AnyText),
     Column("campaign", AnyText),
     Column("send_at", Double),
+    # The rest follow from those above.
+    Column("recipient_digest", BigInteger),
+    Column("reference_digest", BigInteger),
+    Column("caller_digest", BigInteger),
+    Column("long_lived", Boolean, nullable=False),
+    *(
+        _partial_index(
+            f"messages_by_{name}",
+            f"{name}_digest",
+            "id",
+            where=column(f"{name}_digest").is_not(None),
+        )
+        for name in ("recipient", "reference")
+    ),
+    Index("messages_by_caller", "caller_digest", "id"),
+    _partial_index("messages_long_lived", "id", where=column("long_lived")),
     sqlite_with_rowid=False,
+    postgresql_partition_by="RANGE (id)",
 )
 
 # No foreign key: a step may arrive before its message.
@@ -87,10 +114,76 @@ steps = Table(
     Column("code", AnyText),
     Column("vendor_id", AnyText),
     Column("duration_ms", Integer),
-    Column("channel", Text, nullable=False, server_default="push"),
-    Column("receipt", Boolean, nullable=False, server_default=false()),
+    Column("channel", Text, nullable=False),
+    Column("receipt", Boolean, nullable=False),
     Column("carrier", Text),
+    Column("lane", Text, nullable=False),
+    Column("caller", AnyText),
+    Column("campaign", AnyText),
+    Column("waited_ms", Integer),
     sqlite_with_rowid=False,
+    postgresql_partition_by="RANGE (message_id)",
+)
+
+# Apart from the messages, so that a change of status rewrites one narrow row.
+statuses = Table(
+    "statuses",
+    metadata,
+    Column("id", MessageKey, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("caller_digest", BigInteger),
+    Index("statuses_by_status", "status", "id"),
+    Index("statuses_by_caller", "caller_digest", "status", "id"),
+    sqlite_with_rowid=False,
+    postgresql_partition_by="RANGE (id)",
+)
+
+# `step` seconds from `start`. A dimension that is not known is empty.
+rollups = Table(
+    "rollups",
+    metadata,
+    Column("step", BigInteger, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    *(
+        Column(name, Text, primary_key=True)
+        for name in ("lane", "channel", "provider", "carrier", "measure", "value")
+    ),
+    Column("total", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# By the second in which the messages were accepted.
+campaign_counts = Table(
+    "campaign_counts",
+    metadata,
+    Column("campaign_digest", BigInteger, primary_key=True),
+    Column("second", BigInteger, primary_key=True),
+    Column("status", Text, primary_key=True),
+    Column("total", BigInteger, nullable=False),
+)
+
+# Messages that got out, by all that a hold can select, with how far into the second each did.
+sends = Table(
+    "sends",
+    metadata,
+    Column("second", BigInteger, nullable=False),
+    Column("lane", Text, nullable=False),
+    Column("caller_digest", BigInteger),
+    Column("template_digest", BigInteger),
+    Column("campaign_digest", BigInteger),
+    Column("total", Integer, nullable=False),
+    Column("microseconds", Text, nullable=False),
+    Index("sends_by_time", "second"),
+)
+
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("recipient_digest", BigInteger, primary_key=True),
+    Column("app_digest", BigInteger, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("keep_until", Double, nullable=False),
+    Index("erasures_by_expiry", "keep_until"),
 )
 
 users = Table(

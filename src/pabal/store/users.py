@@ -5,13 +5,13 @@ from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, Table, select
 
 from pabal.domain.messages import Carrier
-from pabal.store.columns import digest, unescape
+from pabal.store.columns import digest, recipient_digest, unescape
 from pabal.store.database import Database, Workload
 from pabal.store.devices import AppUser
-from pabal.store.tables import carriers, devices, users
+from pabal.store.tables import carriers, devices, erasures, users
 
 
 class Profile(Struct, frozen=True, gc=False):
@@ -38,8 +38,15 @@ class Users:
         rows = await self._database.look_up(users.c.user_digest, digests, list(users.c)[1:])
         return {(unescape(app), unescape(user)): Profile(*rest) for app, user, *rest in rows}
 
+    async def tokens(self, app: str, user: str) -> list[str]:
+        """Of all their devices, the retired ones too."""
+        query = select(devices.c.token).where(*_theirs(devices, app, user))
+        return await self._database.run(
+            Workload.RECIPIENT_LOOKUPS, lambda connection: list(connection.scalars(query))
+        )
+
     async def delete(self, app: str, user: str) -> None:
-        """Their profile and their devices."""
+        """Their profile, their devices and the carrier learned for their number."""
         await self._database.run(Workload.CHANGES, partial(_delete, app, user))
 
     async def carriers(self, phones: Collection[str]) -> dict[str, Carrier]:
@@ -49,21 +56,26 @@ class Users:
         return {by_id[key]: carrier for key, carrier in rows}
 
     async def learn_carriers(self, by_phone: Mapping[str, Carrier]) -> None:
-        rows = {digest(phone): carrier for phone, carrier in by_phone.items()}
+        """A late receipt teaches nothing about someone who has been erased."""
+        phones = {recipient_digest("phone", phone): phone for phone in by_phone}
+        backend, key = self._database.backend, erasures.c.recipient_digest
 
         def replace(connection: Connection) -> None:
+            erased = {row[0] for row in backend.select_among(connection, [key], key, list(phones))}
+            rows = {digest(p): by_phone[p] for known, p in phones.items() if known not in erased}
             connection.execute(carriers.delete().where(carriers.c.id.in_(rows)))
-            self._database.backend.insert_new(connection, carriers, rows.items())
+            backend.insert_new(connection, carriers, rows.items())
 
-        if rows:
+        if phones:
             await self._database.run(Workload.FOLLOW_UP_WRITES, replace)
 
 
 def _delete(app: str, user: str, connection: Connection) -> None:
+    if phone := connection.scalar(select(users.c.phone).where(*_theirs(users, app, user))):
+        connection.execute(carriers.delete().where(carriers.c.id == digest(phone)))
     for table in (users, devices):
-        theirs = (
-            table.c.user_digest == digest(app, user),
-            table.c.app == app,
-            table.c.user_id == user,
-        )
-        connection.execute(table.delete().where(*theirs))
+        connection.execute(table.delete().where(*_theirs(table, app, user)))
+
+
+def _theirs(table: Table, app: str, user: str) -> list[ColumnElement[bool]]:
+    return [table.c.user_digest == digest(app, user), table.c.app == app, table.c.user_id == user]

@@ -8,15 +8,6 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    op.add_column("messages", sa.Column("fallback", sa.Text))
-    op.add_column("messages", sa.Column("template", sa.Text))
-    op.add_column("messages", sa.Column("campaign", sa.Text))
-    op.add_column("messages", sa.Column("send_at", sa.Double))
-    op.add_column("steps", sa.Column("channel", sa.Text, nullable=False, server_default="push"))
-    op.add_column(
-        "steps", sa.Column("receipt", sa.Boolean, nullable=False, server_default=sa.false())
-    )
-    op.add_column("steps", sa.Column("carrier", sa.Text))
     _create_recipients()
     _create_remote_settings()
     _create_receipts()

@@ -1,0 +1,31 @@
+"""How long history keeps a message."""
+
+from typing import NamedTuple, Self
+
+from pabal.domain import ids
+from pabal.domain.events import Accepted
+
+PERIOD = 86_400
+"""History is dropped a whole day (UTC) at a time."""
+
+
+class Horizon(NamedTuple):
+    """What was accepted before `cutoff` goes, unless it is alive or was scheduled for later."""
+
+    now: float
+    cutoff: int
+
+    @classmethod
+    def at(cls, now: float, days: int) -> Self:
+        return cls(now, (int(now) // PERIOD - days) * PERIOD)
+
+    def spares(self, message: Accepted) -> bool:
+        return message.expires_at > self.now or (message.send_at or 0) >= self.cutoff
+
+
+KEEP_ALL = Horizon(0, 0)
+
+
+def is_long_lived(message: Accepted) -> bool:
+    """No other message is ever spared, since history lasts at least a period."""
+    return bool(message.send_at) or message.expires_at > ids.accepted_at(message.id) + PERIOD

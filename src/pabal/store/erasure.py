@@ -1,0 +1,92 @@
+"""Takes a person out of history, and keeps them out while the log may still hold their events.
+
+Two traces stay for a time: a digest of each name and address, and the bare id of each message.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from sqlalchemy import ColumnElement, select
+
+from pabal.domain import ids
+from pabal.domain.events import Accepted, Status
+from pabal.domain.messages import RecipientKind
+from pabal.store.columns import digest, recipient_digest
+from pabal.store.history_rows import HistoryRows
+from pabal.store.holds import cancellations
+from pabal.store.rollups import Tally
+from pabal.store.tables import ERASED, erasures, messages, statuses, steps
+
+Recipient = tuple[RecipientKind, str]
+
+ANY_APP = 0
+_AT_ONCE = 2000
+_CLOCK_SKEW = 300
+
+
+def remember(
+    rows: HistoryRows, app: str, recipients: Iterable[Recipient], now: float, until: float
+) -> None:
+    for kind, to in recipients:
+        key = recipient_digest(kind, to), digest(app) if kind == "user" else ANY_APP
+        insert = rows.backend.upsert(erasures).values((*key, now, until))
+        rows.connection.execute(
+            insert.on_conflict_do_update(
+                index_elements=erasures.primary_key, set_={"at": now, "keep_until": until}
+            )
+        )
+
+
+def erase_some(app: str, recipient: Recipient, now: float, rows: HistoryRows) -> bool:
+    """Says whether there may be more. A message that is still scheduled is cancelled too."""
+    backend, connection = rows.backend, rows.connection
+    theirs: list[ColumnElement[bool]] = [
+        messages.c.recipient_digest == recipient_digest(*recipient)
+    ]
+    theirs += [messages.c.app == app] if recipient[0] == "user" else []
+    keys = rows.ids(select(backend.as_hex(messages.c.id)).where(*theirs).limit(_AT_ONCE))
+    found = rows.messages(backend.among(messages.c.id, keys))
+    tally, before = Tally(), rows.statuses(found)
+    for key, status in before.items():
+        tally.move(found[key], status, None)
+    tally.store(backend, connection)
+    _cancel(rows, [found[key] for key in before if before[key] == Status.SCHEDULED], now)
+    _leave_only_ids(rows, found)
+    return len(found) == _AT_ONCE
+
+
+def refuse(
+    rows: HistoryRows, new: Collection[Accepted], digests: Mapping[str, int | None], now: float
+) -> list[str]:
+    """The ids of those accepted before their recipient was erased. They are erased as well."""
+    wanted = [key for message in new if (key := digests[message.id]) is not None]
+    c = erasures.c
+    columns = list(c["recipient_digest", "app_digest", "at"])
+    found = wanted and rows.backend.select_among(rows.connection, columns, columns[0], wanted)
+    if not found:
+        return []
+    erased_at = {(row[0], row[1]): row[2] for row in found}
+    refused = [
+        message
+        for message in new
+        if ids.accepted_at(message.id)
+        <= erased_at.get(
+            (digests[message.id], digest(message.app) if message.kind == "user" else ANY_APP), -1
+        )
+    ]
+    _cancel(rows, [message for message in refused if (message.send_at or 0) > now], now)
+    keys = [message.id for message in refused]
+    _leave_only_ids(rows, keys)
+    return keys
+
+
+def _cancel(rows: HistoryRows, scheduled: Sequence[Accepted], now: float) -> None:
+    if scheduled:
+        cancelled = [(message.id, now, message.expires_at + _CLOCK_SKEW) for message in scheduled]
+        rows.backend.insert_new(rows.connection, cancellations, cancelled)
+
+
+def _leave_only_ids(rows: HistoryRows, keys: Collection[str]) -> None:
+    if keys:
+        for column in (messages.c.id, steps.c.message_id, statuses.c.id):
+            rows.connection.execute(column.table.delete().where(rows.backend.among(column, keys)))
+        rows.add_statuses([(key, ERASED, None) for key in keys])

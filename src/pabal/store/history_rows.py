@@ -1,0 +1,168 @@
+"""Events to rows and back. It goes a column at a time, which spares most calls for each value."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import Any
+
+from msgspec.structs import astuple
+from sqlalchemy import (
+    Boolean,
+    Column,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Select,
+    TypeDecorator,
+    select,
+)
+
+from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.outcomes import Verdict
+from pabal.domain.retention import is_long_lived
+from pabal.store.backend import Backend, StoredRow
+from pabal.store.columns import (
+    AnyText,
+    MessageKey,
+    PackedContent,
+    label_digest,
+    needs_escaping,
+    recipient_digest,
+)
+from pabal.store.tables import messages, statuses, steps
+
+Story = tuple[Accepted, list[Step]]
+
+_MESSAGE_COLUMNS = list(messages.c[Accepted.__struct_fields__])
+_STEP_COLUMNS = list(steps.c[Step.__struct_fields__])
+_MEMBERS: dict[str, dict[Any, Any]] = {
+    "status": {status.value: status for status in Status},
+    "verdict": {None: None} | {verdict.value: verdict for verdict in Verdict},
+}
+
+
+def searched_recipient(message: Accepted) -> int | None:
+    """A device token has no digest: history never sees the whole of one."""
+    return None if message.kind in ("fcm", "apns") else recipient_digest(message.kind, message.to)
+
+
+class HistoryRows:
+    """The messages and steps, as one transaction sees them."""
+
+    def __init__(self, backend: Backend, connection: Connection) -> None:
+        self.backend = backend
+        self.connection = connection
+
+    def messages(self, *conditions: ColumnElement[bool]) -> dict[str, Accepted]:
+        loaded = self._load(Accepted, _MESSAGE_COLUMNS, conditions)
+        return {message.id: message for message in loaded}
+
+    def steps(self, *conditions: ColumnElement[bool]) -> defaultdict[str, list[Step]]:
+        """By message, in any order."""
+        return by_message(self._load(Step, _STEP_COLUMNS, conditions))
+
+    def statuses(self, message_ids: Collection[str]) -> dict[str, str]:
+        """Of those that are stored, or were erased."""
+        query = select(self.backend.as_hex(statuses.c.id), statuses.c.status)
+        query = query.where(self.backend.among(statuses.c.id, message_ids))
+        return {row[0]: row[1] for row in self.backend.select_all(self.connection, query)}
+
+    def ids(self, query: Select[str]) -> list[str]:
+        """Lowest first."""
+        return sorted([row[0] for row in self.backend.select_all(self.connection, query)])
+
+    def stories(self, message_ids: Collection[str]) -> dict[str, Story]:
+        """Of those whose message is stored, with the steps oldest first."""
+        if not message_ids:
+            return {}
+        found = self.messages(self.backend.among(messages.c.id, message_ids))
+        theirs = self.steps(self.backend.among(steps.c.message_id, message_ids)) if found else {}
+        return {
+            key: (message, sorted(theirs.get(key, ()), key=identity))
+            for key, message in found.items()
+        }
+
+    def add_messages(self, new: Sequence[Accepted], recipients: Iterable[int | None]) -> None:
+        """None may be stored already. `recipients` has the digest of each one's."""
+        if new:
+            rows = zip(
+                *self._stored(_MESSAGE_COLUMNS, new),
+                recipients,
+                [label_digest(message.reference) for message in new],
+                [label_digest(message.caller) for message in new],
+                map(is_long_lived, new),
+                strict=True,
+            )
+            self.backend.insert(self.connection, messages, rows)
+
+    def add_steps(self, new: Sequence[Step]) -> None:
+        """None may be stored already."""
+        if new:
+            rows = zip(*self._stored(_STEP_COLUMNS, new), strict=True)
+            self.backend.insert(self.connection, steps, rows)
+
+    def add_statuses(self, new: Sequence[tuple[str, str, int | None]]) -> None:
+        """Each is an id that has none yet, its status and its caller's digest."""
+        if new:
+            keys, *rest = zip(*new, strict=True)
+            stored = _as_stored(statuses.c.id, keys, self.connection.dialect)
+            self.backend.insert(self.connection, statuses, zip(stored, *rest, strict=True))
+
+    def _stored(
+        self, columns: list[Column[Any]], events: Sequence[Accepted | Step]
+    ) -> Iterator[Iterable[Any]]:
+        fields = zip(*map(astuple, events), strict=True)
+        return map(_as_stored, columns, fields, repeat(self.connection.dialect))
+
+    def _load(
+        self, shape: Any, columns: list[Column[Any]], conditions: Iterable[ColumnElement[bool]]
+    ) -> Iterable[Any]:
+        selected = [
+            self.backend.as_hex(column) if _is_binary(column) else column for column in columns
+        ]
+        query = select(*selected).where(*conditions)
+        rows: Sequence[StoredRow] = self.backend.select_all(self.connection, query)
+        fields = map(_as_loaded, columns, zip(*rows, strict=True), repeat(self.connection.dialect))
+        return map(shape, *fields) if rows else ()
+
+
+def by_message(some: Iterable[Step]) -> defaultdict[str, list[Step]]:
+    grouped = defaultdict(list)
+    for step in some:
+        grouped[step.message_id].append(step)
+    return grouped
+
+
+def identity(step: Step) -> tuple[float, int, Status]:
+    """Among the steps of its message."""
+    return step.at, step.delivery_id, step.status
+
+
+def _is_binary(column: Column[Any]) -> bool:
+    return isinstance(column.type, MessageKey | PackedContent)
+
+
+def _as_stored(column: Column[Any], values: Sequence[Any], dialect: Dialect) -> Iterable[Any]:
+    kind = column.type
+    if column.key in _MEMBERS:
+        return [member and str(member) for member in values]
+    if not isinstance(kind, TypeDecorator) or values.count(None) == len(values):
+        return values
+    if isinstance(kind, AnyText) and not needs_escaping(values):
+        return values
+    return map(kind.process_bind_param, values, repeat(dialect))
+
+
+def _as_loaded(column: Column[Any], values: Sequence[Any], dialect: Dialect) -> Iterable[Any]:
+    kind = column.type
+    if members := _MEMBERS.get(column.key):
+        return map(members.__getitem__, values)
+    if isinstance(kind, Boolean):
+        return map(bool, values)
+    if isinstance(kind, PackedContent):
+        return [kind.process_result_value(bytes.fromhex(v), dialect) if v else None for v in values]
+    if not isinstance(kind, TypeDecorator) or isinstance(kind, MessageKey):
+        return values
+    if isinstance(kind, AnyText) and not needs_escaping(values):
+        return values
+    return map(kind.process_result_value, values, repeat(dialect))
