@@ -15,7 +15,7 @@ from pabal.consumer import Buffer, Produce, Reject, RetryAfter, offset_map
 from pabal.consumer.poller import Poller
 from tests.consumer.harness import Seen, numbered
 from tests.consumer.site import PROTOCOLS, Site
-from tests.support.waiting import until
+from tests.support.waiting import until, until_sync
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
 
@@ -101,6 +101,25 @@ async def test_a_member_put_out_for_not_polling_drops_its_work_and_rejoins(
     async with site.consumer(seen, protocol | session | {"max.poll.interval.ms": 1000}) as consumer:
         await until(lambda: seen == [0, 0])
         assert consumer.snapshot().in_flight == 1
+
+
+@each_protocol
+async def test_a_member_with_no_partitions_leaves_its_group_when_it_stops(site, kafka, protocol):
+    await site.fill(numbered(1, topic=site.topic))
+    admin = AdminClient({"bootstrap.servers": kafka})
+    if "session.timeout.ms" in protocol:
+        protocol = protocol | {"session.timeout.ms": 120_000}
+
+    def settled_members():
+        group = admin.describe_consumer_groups([site.topic])[site.topic].result(30)
+        return len(group.members) if group.state.name in ("STABLE", "EMPTY") else None
+
+    async with site.consumer(seen := Seen(), protocol):
+        await until(lambda: seen)
+        async with site.consumer(Seen(), protocol):
+            await until(lambda: settled_members() == 2)
+        await until(lambda: settled_members() == 1)
+    await until(lambda: settled_members() == 0)
 
 
 async def test_the_commit_steps_over_transaction_markers_and_aborted_records(site, kafka):
@@ -200,12 +219,14 @@ async def test_a_commit_refused_in_a_rebalance_costs_neither_partition_nor_work(
         refusals.update([error.code()] if error else [])
 
     def disturb():
-        # One that never answers its assignment holds the next rebalance open while commits queue.
-        visitors = [Consumer(site.properties | protocol) for _ in range(2)]
+        # One that is slow to take its assignment holds the next rebalance open while commits queue.
+        visitors, answered = [Consumer(site.properties | protocol) for _ in range(2)], set()
         for visitor in visitors:
-            visitor.subscribe([elsewhere], on_assign=lambda *_: None)
+            visitor.subscribe([elsewhere], on_assign=lambda member, _: answered.add(member))
             time.sleep(0.5)
+        until_sync(lambda: [each.poll(0.05) for each in visitors] and len(answered) == 2)
         for visitor in visitors:
+            visitor.unsubscribe()
             visitor.close()
 
     async def refused():
@@ -214,7 +235,7 @@ async def test_a_commit_refused_in_a_rebalance_costs_neither_partition_nor_work(
 
     async with site.consumer(handle, protocol | {"on_commit": note}, concurrency=20):
         await until(lambda: seen)
-        await until(refused)
+        await until(refused, timeout=120)
         pace = 0
         await until(lambda: site.committed() == (20_000, None))
     assert refusals <= {KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION}

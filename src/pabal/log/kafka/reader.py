@@ -54,6 +54,7 @@ class KafkaReader:
         self._paused: set[Partition] = set()
         self._withdrawn: set[Partition] = set()  # during the current `consume`
         self._failure: BaseException | None = None
+        self._is_static = bool(properties.get("group.instance.id"))
         self._their_on_commit = properties.get("on_commit")
         self._consumer = connect(Consumer, {**properties, "on_commit": self._on_commit})
         self._consumer.subscribe(
@@ -110,6 +111,11 @@ class KafkaReader:
             self._listener.committed(self._judge(failure.args[0], []))
 
     def close(self) -> None:
+        # Closed with no partitions, a cooperative member never tells its group, whose next
+        # rebalance then waits out the session. A static member is meant to leave that way.
+        if not self._positions and not self._is_static:
+            with suppress(KafkaException):
+                self._consumer.unsubscribe()
         self._consumer.close()
 
     def _split(self, messages: list[Any]) -> list[Fetched]:
