@@ -1,5 +1,65 @@
+"""The callbacks stage: moves news from its topic to the store, and sets the couriers going.
+
+No receiver is called while a record is held, so none can fill the topic's buffer.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from pabal.callbacks.courier import Courier
+from pabal.callbacks.notices import Changed
+from pabal.consumer import Batch, Record
+from pabal.pipeline.records import value_of
 from pabal.pipeline.wiring import Wiring
+from pabal.settings.callbacks import CallbackSettings
+from pabal.store import Store
+
+_POLL_INTERVAL = 1
+_DRAIN_TIME = 2
 
 
 async def add_callbacks(wiring: Wiring) -> None:
-    pass
+    stage = CallbackStage(wiring.settings.callbacks, wiring.backends.store)
+    wiring.stack.push_async_callback(stage.close)
+    wiring.consume(
+        "callbacks",
+        Changed,
+        topics=[wiring.topics.callbacks],
+        handler=stage.handle,
+        ordering="unordered",
+        batch=Batch(size=10, wait=0),
+        concurrency=1,
+    )
+    wiring.repeat("couriers", _POLL_INTERVAL, stage.poll)
+
+
+class CallbackStage:
+    def __init__(self, settings: CallbackSettings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+        self._couriers: dict[str, Courier] = {}
+
+    async def handle(self, records: Sequence[Record[Changed]]) -> None:
+        ids = defaultdict[str, set[str]](set)
+        for changed in map(value_of, records):
+            ids[changed.caller].update(changed.ids)
+        now = time.time()
+        await self._store.callbacks.note(ids, now, now + self._settings.give_up_after)
+        self._wake(ids)
+
+    async def poll(self) -> None:
+        """Finds the retries that are due, and what a process that died had in hand."""
+        for courier in self._couriers.values():
+            courier.check()
+        self._wake(await self._store.callbacks.callers(due_by=time.time()))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(courier.close(_DRAIN_TIME) for courier in self._couriers.values()))
+
+    def _wake(self, callers: Iterable[str]) -> None:
+        for caller in callers:
+            if caller not in self._couriers:
+                self._couriers[caller] = Courier(caller, self._settings, self._store)
+            self._couriers[caller].wake()

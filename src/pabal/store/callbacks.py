@@ -1,6 +1,238 @@
-from pabal.store.database import Database
+"""Callbacks, and the messages that their callers are to be told about.
+
+A notice is one row for a message, and holds no status to be sent: that is read from history at
+each attempt. So a message has one request in flight at most, and never a stale one.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct, convert
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    Index,
+    Integer,
+    Select,
+    Table,
+    Text,
+    case,
+    exists,
+    func,
+    select,
+)
+
+from pabal.store.columns import AnyText, escape
+from pabal.store.database import Database, Workload
+from pabal.store.tables import metadata
+
+callbacks = Table(
+    "callbacks",
+    metadata,
+    Column("caller", AnyText, primary_key=True),
+    Column("url", Text, nullable=False),
+    Column("secret", Text, nullable=False),
+    Column("old_secrets", JSON, nullable=False),
+    Column("set_by", AnyText, nullable=False),
+    Column("set_at", Double, nullable=False),
+    Column("last_failure", Text),
+    Column("last_failed_at", Double),
+)
+
+# `due` is null once the caller is up to date, and the end of the lease during an attempt.
+# `changed` says that history has had news since the last attempt began.
+notices = Table(
+    "notices",
+    metadata,
+    Column("message_id", Text, primary_key=True),
+    Column("caller", AnyText, nullable=False),
+    Column("due", Double),
+    Column("changed", Boolean, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("told", Text),
+    Column("keep_until", Double, nullable=False),
+    Index("notices_by_time", "caller", "due"),
+    Index("notices_by_expiry", "keep_until"),
+    sqlite_with_rowid=False,
+)
+
+_OLD_SECRETS_KEPT = 4
+
+
+class Callback(Struct, frozen=True):
+    caller: str
+    url: str
+    secret: str
+    old_secrets: list[tuple[str, float]]
+    """Oldest first, each with the time until which it signs too."""
+    set_by: str
+    set_at: float
+    last_failure: str | None
+    last_failed_at: float | None
+
+    def secrets(self, now: float) -> list[str]:
+        return [self.secret, *(secret for secret, until in self.old_secrets if until > now)]
+
+
+class Notice(NamedTuple):
+    message_id: str
+    failures: int
+    """In a row."""
+    told: str | None
+    """What the receiver last acknowledged."""
+    leased_until: float
+
+
+class Settled(NamedTuple):
+    """How an attempt ended: with the receiver up to date, or with a time to try again."""
+
+    notice: Notice
+    told: str | None
+    retry_at: float | None = None
+    failure: str | None = None
+    """Set if the receiver is to blame."""
 
 
 class Callbacks:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._backend = database.backend
+
+    async def put(self, caller: str, url: str, secret: str, by: str, now: float) -> Callback:
+        """A callback that exists keeps its secrets."""
+        values = {"url": url, "set_by": by, "set_at": now}
+        values |= {"last_failure": None, "last_failed_at": None}
+        new = self._backend.upsert(callbacks).values(
+            caller=caller, secret=secret, old_secrets=[], **values
+        )
+
+        def put(connection: Connection) -> Callback:
+            connection.execute(new.on_conflict_do_update(index_elements=["caller"], set_=values))
+            return _read(connection, _callback_of(caller))[0]
+
+        return await self._database.run(Workload.CHANGES, put)
+
+    async def rotate(self, caller: str, secret: str, now: float, until: float) -> Callback | None:
+        """Earlier secrets go on signing, `until` then at the latest."""
+
+        def rotate(connection: Connection) -> Callback | None:
+            for before in _read(connection, _callback_of(caller).with_for_update()):
+                earlier = [*before.old_secrets, (before.secret, until)]
+                old = [(one, min(end, until)) for one, end in earlier if min(end, until) > now]
+                change = callbacks.update().where(callbacks.c.caller == caller)
+                connection.execute(
+                    change.values(secret=secret, old_secrets=old[-_OLD_SECRETS_KEPT:])
+                )
+                return _read(connection, _callback_of(caller))[0]
+            return None
+
+        return await self._database.run(Workload.CHANGES, rotate)
+
+    async def delete(self, caller: str) -> None:
+        await self._database.change(callbacks.delete().where(callbacks.c.caller == caller))
+
+    async def all(self) -> list[Callback]:
+        query = select(callbacks).order_by(callbacks.c.caller)
+        return await self._database.run(Workload.SETTINGS_READS, lambda c: _read(c, query))
+
+    async def waiting(self, caller: str) -> int:
+        query = select(func.count()).where(notices.c.caller == caller, notices.c.due.is_not(None))
+        return await self._database.run(
+            Workload.HISTORY_READS, lambda c: c.execute(query).scalar_one()
+        )
+
+    async def callers(self, due_by: float | None = None) -> set[str]:
+        """Those that have a callback, or only those with a notice that is due."""
+        query = select(callbacks.c.caller)
+        if due_by is not None:
+            query = query.where(exists().where(_due(callbacks.c.caller, due_by)))
+        return await self._database.run(Workload.SETTINGS_READS, lambda c: set(c.scalars(query)))
+
+    async def note(self, ids: Mapping[str, Collection[str]], now: float, keep_until: float) -> None:
+        """History has news of these messages, by caller. A lease or a back-off runs its course."""
+        rows = [
+            (message_id, escape(caller), now, True, 0, None, keep_until)
+            for caller in ids
+            for message_id in ids[caller]
+        ]
+        is_new = notices.c.changed & (notices.c.keep_until == keep_until)
+        known = notices.c.message_id.in_(_locking([row[0] for row in rows]).where(~is_new))
+        due = func.coalesce(notices.c.due, now)
+        change = notices.update().where(known).values(due=due, changed=True, keep_until=keep_until)
+
+        def note(connection: Connection) -> None:
+            self._backend.insert_new(connection, notices, rows)
+            connection.execute(change)
+
+        await self._database.run(Workload.FOLLOW_UP_WRITES, note)
+
+    async def exchange(
+        self, caller: str, settled: Sequence[Settled], limit: int, now: float, leased_until: float
+    ) -> tuple[Callback | None, list[Notice]]:
+        """Records the attempts that have ended, and leases up to `limit` notices that are due.
+
+        No other process gets those until they are settled or the lease is over.
+        """
+
+        def exchange(connection: Connection) -> tuple[Callback | None, list[Notice]]:
+            if settled:
+                _settle(connection, caller, settled, now)
+            for callback in _read(connection, _callback_of(caller)):
+                return callback, self._lease(connection, caller, limit, now, leased_until)
+            return None, []
+
+        return await self._database.run(Workload.FOLLOW_UP_WRITES, exchange)
+
+    def _lease(
+        self, connection: Connection, caller: str, limit: int, now: float, until: float
+    ) -> list[Notice]:
+        query = select(*notices.c["message_id", "failures", "told"]).where(_due(caller, now))
+        query = query.order_by(notices.c.due).limit(limit).with_for_update(skip_locked=True)
+        rows = self._backend.select_all(connection, query)
+        if rows:
+            leased = notices.update().where(notices.c.message_id.in_([row[0] for row in rows]))
+            connection.execute(leased.values(due=until, changed=False))
+        return [Notice(message_id, failures, told, until) for message_id, failures, told in rows]
+
+
+def _callback_of(caller: str) -> Select[*tuple[Any, ...]]:
+    return select(callbacks).where(callbacks.c.caller == caller)
+
+
+def _read(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[Callback]:
+    return convert(connection.execute(query).all(), list[Callback], from_attributes=True)
+
+
+def _due(caller: str | ColumnElement[str], now: float) -> ColumnElement[bool]:
+    # The sum keeps the planner off the index of expiries, which selects nearly every row.
+    return (notices.c.caller == caller) & (notices.c.due <= now) & (notices.c.keep_until + 0 > now)
+
+
+def _locking(ids: list[str]) -> Select[str]:
+    """Writers that all take their locks in key order cannot deadlock."""
+    key = notices.c.message_id
+    return select(key).where(key.in_(ids)).order_by(key).with_for_update().correlate(None)
+
+
+def _settle(connection: Connection, caller: str, settled: Sequence[Settled], now: float) -> None:
+    alike = defaultdict(list)
+    for notice, told, retry_at, _ in settled:
+        alike[notice.leased_until, told, retry_at].append(notice.message_id)
+    if len(alike) > 1:
+        locked = _locking([one.notice.message_id for one in settled]).subquery()
+        connection.execute(select(func.count()).select_from(locked))
+    for (leased_until, told, retry_at), ids in alike.items():
+        still_ours = notices.c.message_id.in_(_locking(ids)), notices.c.due == leased_until
+        due = retry_at or case((notices.c.changed, now))
+        failures = notices.c.failures + 1 if retry_at else 0
+        connection.execute(
+            notices.update().where(*still_ours).values(told=told, due=due, failures=failures)
+        )
+    if failure := next((one.failure for one in reversed(settled) if one.failure), None):
+        change = callbacks.update().where(callbacks.c.caller == caller)
+        connection.execute(change.values(last_failure=failure, last_failed_at=now))
