@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from pabal.domain.messages import Message
@@ -45,7 +46,7 @@ def intake_span(headers: Mapping[str, str]) -> Iterator[str | None]:
         yield None
         return
     parent = _propagator.extract(headers)
-    with _tracer.start_as_current_span("accept", parent, trace.SpanKind.SERVER) as span:
+    with _span("accept", parent, trace.SpanKind.SERVER, {}) as span:
         carrier: dict[str, str] = {}
         _propagator.inject(carrier)
         yield carrier.get("traceparent") if span.is_recording() else None
@@ -55,9 +56,24 @@ async def traced_call(message: Message, provider: str, call: Awaitable[Outcome])
     parent = _propagator.extract({"traceparent": message.trace})
     facts = {"pabal.message": message.id, "pabal.lane": message.lane, "pabal.provider": provider}
     name = f"send {message.channel}"
-    with _tracer.start_as_current_span(name, parent, trace.SpanKind.CLIENT, facts) as span:
+    with _span(name, parent, trace.SpanKind.CLIENT, facts) as span:
         outcome = await call
         span.set_attribute("pabal.outcome", outcome.verdict.value)
         if outcome.verdict is not Verdict.SENT:
             span.set_status(trace.StatusCode.ERROR, outcome.code)
         return outcome
+
+
+@contextmanager
+def _span(
+    name: str, parent: Context, kind: trace.SpanKind, facts: Mapping[str, str]
+) -> Iterator[trace.Span]:
+    """Of an exception it keeps only the class, since the text may quote a request."""
+    with _tracer.start_as_current_span(
+        name, parent, kind, facts, record_exception=False, set_status_on_exception=False
+    ) as span:
+        try:
+            yield span
+        except Exception as error:
+            span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+            raise

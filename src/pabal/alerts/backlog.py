@@ -37,6 +37,13 @@ def stages_of(settings: Settings) -> dict[str, Stage]:
     return stages
 
 
+def by_lane(lags: Mapping[str, GroupLag]) -> dict[Lane, GroupLag]:
+    return {
+        lane: GroupLag(lane, lags[f"resolve.{lane}"].partitions + lags[f"send.{lane}"].partitions)
+        for lane in LANES
+    }
+
+
 class Backlogs:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -3,17 +3,21 @@
 import asyncio
 import time
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from pabal.alerts.backlog import Backlogs
+from pabal.alerts.backlog import Backlogs, by_lane
+from pabal.alerts.boards import OUTAGES, Board, Entry, incidents_in
+from pabal.alerts.receivers import AlertView
+from pabal.alerts.watch import watch_of
 from pabal.api.endpoints import Call, Endpoint
 from pabal.api.services import Routes, Services
-from pabal.consumer.inspection import GroupLag
-from pabal.domain.messages import LANES, Lane
+from pabal.domain.messages import Lane
+from pabal.store import StoreUnavailable
 
 _FRESH_FOR = 1.0
+_TIME_TO_READ = 2.0
 
 
 class LaneView(Struct):
@@ -27,17 +31,6 @@ class Lanes(Struct):
     measured_at: datetime
 
 
-class AlertView(Struct):
-    id: str
-    subject: Annotated[str, Meta(description="What is at fault, such as `vendor:solapi`.")]
-    severity: Literal["critical", "warning"]
-    title: str
-    details: list[str]
-    runbook: Annotated[str, Meta(description="The URL of its entry in the runbook.")]
-    opened_at: datetime
-    closed_at: datetime | None
-
-
 class Alerts(Struct):
     items: list[AlertView]
 
@@ -46,6 +39,7 @@ class AlertRoutes(Routes):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._backlogs = Backlogs(self.settings)
+        self._boards = watch_of(self.wiring).boards
         self._measuring: asyncio.Task[Lanes] | None = None
         self._fresh_until = 0.0
 
@@ -62,18 +56,25 @@ class AlertRoutes(Routes):
         return await asyncio.shield(self._measuring)
 
     async def list_alerts(self, _: Call) -> Alerts:
-        """Open incidents, then those that closed lately. Newest first."""
-        return Alerts([])
+        """Open incidents, then the last 50 that closed. Newest first."""
+        copies = await asyncio.gather(*map(_entries, self._boards.values()))
+        if all(copy is None for copy in copies):
+            raise StoreUnavailable("no copy of the alerts can be reached")
+        incidents = incidents_in(entry for copy in copies for entry in copy or ())
+        incidents.sort(key=lambda each: (each.closed_at is not None, -each.opened_at))
+        return Alerts([AlertView.of(incident, self.settings) for incident in incidents])
 
     async def _measure(self) -> Lanes:
         try:
             lags = await self._backlogs.read(self._backlogs.of_lanes)
         finally:
             self._fresh_until = time.monotonic() + _FRESH_FOR
-        views = []
-        for lane in LANES:
-            both = GroupLag(
-                lane, lags[f"resolve.{lane}"].partitions + lags[f"send.{lane}"].partitions
-            )
-            views.append(LaneView(lane, both.true_lag, both.oldest_age))
+        views = [LaneView(lane, g.true_lag, g.oldest_age) for lane, g in by_lane(lags).items()]
         return Lanes(views, datetime.now(UTC))
+
+
+async def _entries(board: Board) -> list[Entry] | None:
+    try:
+        return await asyncio.wait_for(board.read(), _TIME_TO_READ)
+    except (*OUTAGES, TimeoutError):
+        return None

@@ -1,20 +1,17 @@
 """What every process serves, whatever its roles: health, readiness and metrics."""
 
 import asyncio
-import os
 from collections.abc import Awaitable
-from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
-from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from pabal.api.endpoints import json_response
-from pabal.consumer.metrics import ConsumerCollector
+from pabal.api.exposition import Exposition
 from pabal.pipeline.wiring import Wiring
 
 _PING_TIMEOUT = 2.0
@@ -25,9 +22,10 @@ class Health(Struct):
     checks: dict[str, bool]
 
 
-@dataclass(frozen=True)
 class Probes:
-    wiring: Wiring
+    def __init__(self, wiring: Wiring) -> None:
+        self.wiring = wiring
+        self._exposition = Exposition(wiring)
 
     def routes(self) -> list[Route]:
         return [
@@ -54,14 +52,7 @@ class Probes:
         return json_response(Health("ok" if state and store else "degraded", checks))
 
     async def _metrics(self, _: Request) -> Response:
-        registry = REGISTRY
-        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-            registry = CollectorRegistry()
-            MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        page = generate_latest(registry) + generate_latest(
-            ConsumerCollector(*self.wiring.consumers)
-        )
-        return Response(page, media_type=CONTENT_TYPE_LATEST)
+        return Response(await self._exposition.page(), media_type=CONTENT_TYPE_LATEST)
 
 
 async def _answers(ping: Awaitable[None]) -> bool:

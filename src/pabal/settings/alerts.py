@@ -1,5 +1,83 @@
-from pabal.settings.table import Table
+"""When an alert opens and closes, and who is told."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from pabal.providers.http import check_origin
+from pabal.settings.table import Name, Positive, Seconds, Table
+
+_URL = re.compile(r"(?P<origin>https?://[^/?#]*)(?P<path>(/[!\"$-~]*)?)")
+_Secret = Annotated[str, Meta(pattern=r"^[!-~]+\Z")]
+
+
+class _Receiver(Table, frozen=True, kw_only=True, tag_field="type"):
+    url: str
+    ca_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        origin, _ = self.origin_and_path
+        check_origin("url", origin if self.has_secret else origin.replace("http:", "https:", 1))
+        if self.ca_file and not self.ca_file.is_file():
+            raise ValueError("ca_file is not a file")
+
+    @property
+    def has_secret(self) -> bool:
+        return True
+
+    @property
+    def origin_and_path(self) -> tuple[str, str]:
+        if not (parts := _URL.fullmatch(self.url)):
+            raise ValueError("url must read https://host[:port]/path, in ASCII without spaces")
+        return parts["origin"], parts["path"] or "/"
+
+
+class OpsgenieSettings(_Receiver, frozen=True, kw_only=True, tag="opsgenie"):
+    api_key: _Secret
+    url: str = "https://api.opsgenie.com"
+    """All that comes before `/v2/alerts`."""
+    team: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
+
+
+class SlackSettings(_Receiver, frozen=True, kw_only=True, tag="slack"):
+    """The URL is that of an incoming webhook, and is itself the secret."""
+
+
+class WebhookSettings(_Receiver, frozen=True, kw_only=True, tag="webhook"):
+    token: _Secret | None = None
+
+    @property
+    def has_secret(self) -> bool:
+        return self.token is not None
+
+
+ReceiverSettings = OpsgenieSettings | SlackSettings | WebhookSettings
+
+
+class OldestMessage(Table, frozen=True):
+    realtime: Seconds = 60
+    bulk: Seconds = 3600
+    ad: Seconds = 7200
 
 
 class AlertSettings(Table, frozen=True):
-    pass
+    name: Name | None = None
+    """Tells this installation's alerts from another's. By default, the topics' prefix."""
+    runbook_url: Annotated[str, Meta(pattern=r"^[^\s#|<>]+\Z", max_length=500)] = "docs/runbook.md"
+    interval: Annotated[float, Meta(ge=0.1, le=60)] = 5
+    open_after: Seconds = 15
+    close_after: Seconds = 30
+    window: Seconds = 300
+    """How far back calls, receipts, evictions and dead letters count."""
+    oldest_message: OldestMessage = OldestMessage()
+    stall: Seconds = 120
+    success_rate: Annotated[float, Meta(ge=0, le=1)] = 0.8
+    sample: Positive = 20
+    dead_letters: Positive = 100
+    receivers: dict[Name, ReceiverSettings] = {}
+
+    def __post_init__(self) -> None:
+        if self.window <= self.close_after:
+            raise ValueError("window must be longer than close_after, or no recovery would count")

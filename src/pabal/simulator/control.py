@@ -13,9 +13,13 @@ from pabal.simulator.credentials import HOST
 from pabal.simulator.faults import Fault
 from pabal.simulator.http1 import Http1
 from pabal.simulator.messages import JSON_TYPE, Request, Response
+from pabal.simulator.opsgenie import OpsgenieSimulator
 from pabal.simulator.server import Simulator
 
-_ROUTES = "GET /VENDOR, GET /VENDOR/received, POST /VENDOR/faults and DELETE /VENDOR/faults"
+_ROUTES = (
+    "GET /VENDOR, GET /VENDOR/received, POST /VENDOR/faults, DELETE /VENDOR/faults"
+    " and GET /opsgenie/alerts"
+)
 
 
 class _Page(Struct, forbid_unknown_fields=True):
@@ -75,6 +79,8 @@ def _route(simulator: Simulator, request: Request, resource: str, query: str) ->
             return _json(
                 200, [msgspec.structs.asdict(push) | {"payload": push.payload} for push in pushes]
             )
+        case "GET", "alerts" if isinstance(simulator, OpsgenieSimulator):
+            return _json(200, simulator.alerts)
         case "POST", "faults":
             simulator.inject(json.decode(request.body, type=Fault))
         case "DELETE", "faults":

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from pabal.simulator.apns import Apns
 from pabal.simulator.credentials import BUNDLE_ID, HOST, KEY_ID, TEAM_ID, Credentials
 from pabal.simulator.fcm import Fcm
+from pabal.simulator.opsgenie import API_KEY, OpsgenieSimulator
 from pabal.simulator.record import DEFAULT_KEEP
 from pabal.simulator.responder import Responder
 from pabal.simulator.server import Simulator
@@ -22,8 +23,8 @@ class Simulators:
     """Serves on loopback while entered, on the running event loop.
 
     The certificate authority and the keys are kept in `folder` and reused. FCM listens on `port`,
-    and APNs, Solapi, NHN Cloud, Twilio and SMTP on the next ones; with 0, each takes a free port.
-    `keep` caps each vendor's record.
+    and APNs, Solapi, NHN Cloud, Twilio, SMTP and Opsgenie on the next ones; with 0, each takes a
+    free port. `keep` caps each vendor's record.
     """
 
     ALL: ClassVar = ("android", "ios", "solapi", "nhn", "twilio", "mail")
@@ -45,12 +46,15 @@ class Simulators:
             simulator.name: simulator
             for simulator in (self.fcm, self.apns, self.solapi, self.nhn, self.twilio, self.smtp)
         }
+        """Those that take messages."""
+        self.opsgenie = OpsgenieSimulator(seed, keep)
+        self.served = {**self.vendors, self.opsgenie.name: self.opsgenie}
         self._port = port
         self._servers = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as servers:
-            for offset, simulator in enumerate(self.vendors.values()):
+            for offset, simulator in enumerate(self.served.values()):
                 port = self._port + offset if self._port else 0
                 tls = self.credentials.server_context(simulator.protocols)
                 await servers.enter_async_context(simulator.serving(port, tls))
@@ -96,12 +100,22 @@ class Simulators:
     def providers_toml(self, *names: str) -> str:
         return as_toml(self.providers(*names))
 
+    def receiver_toml(self, prefix: str = "") -> str:
+        """The table that sends alerts to the Opsgenie simulator, under this path prefix."""
+        table = {
+            "type": "opsgenie",
+            "api_key": API_KEY,
+            "url": self.opsgenie.url + prefix,
+            "ca_file": str(self.credentials.ca_file),
+        }
+        return as_toml({"opsgenie": table}, under="alerts.receivers")
 
-def as_toml(providers: dict[str, dict[str, Any]]) -> str:
+
+def as_toml(tables: dict[str, dict[str, Any]], under: str = "providers") -> str:
     return "\n".join(
-        f"[providers.{name}]\n"
+        f"[{under}.{name}]\n"
         + "".join(
             f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()
         )
-        for name, table in providers.items()
+        for name, table in tables.items()
     )

@@ -20,8 +20,8 @@ async def serve_until_signalled(
     simulators = Simulators(folder, port + 1 if port else 0, seed=seed, keep=keep)
     for simulator in simulators.vendors.values():
         simulator.inject(Latency(latency))
-    async with control_api(simulators.vendors, port) as url, simulators:
-        tables = simulators.providers_toml(*Simulators.ALL)
+    async with control_api(simulators.served, port) as url, simulators:
+        tables = f"{simulators.providers_toml(*Simulators.ALL)}\n{simulators.receiver_toml()}"
         tables_file = folder / "providers.toml"
         tables_file.write_text(tables, encoding="utf-8")
         say(

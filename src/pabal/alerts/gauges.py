@@ -1,0 +1,61 @@
+"""What the judge knows of the whole installation, as metrics. No other process gives these."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from pabal.alerts.backlog import by_lane
+from pabal.alerts.incidents import Incident, owed_to
+from pabal.alerts.rules import Facts
+from pabal.settings import Settings
+
+
+def of_judge(
+    settings: Settings, facts: Facts, incidents: Sequence[Incident], judged_at: float
+) -> Iterator[Metric]:
+    lanes = by_lane(facts.lags) if facts.lags else {}
+    yield _gauge(
+        "pabal_lane_backlog",
+        "Records that wait to be resolved or sent.",
+        ["lane"],
+        {(lane,): lag.true_lag for lane, lag in lanes.items()},
+    )
+    yield _gauge(
+        "pabal_lane_oldest_age_seconds",
+        "How long the oldest of them has waited.",
+        ["lane"],
+        {(lane,): lag.oldest_age or 0 for lane, lag in lanes.items()},
+    )
+    yield _gauge(
+        "pabal_dead_letters_recent",
+        "Dead letters that came within alerts.window.",
+        [],
+        {} if facts.dead_letters is None else {(): facts.dead_letters},
+    )
+    yield _gauge(
+        "pabal_alerts_open",
+        "1 for each open alert.",
+        ["subject", "severity"],
+        {(each.subject, each.severity): 1 for each in incidents if each.closed_at is None},
+    )
+    yield _gauge(
+        "pabal_alert_notices_waiting",
+        "Openings and closings that a receiver has not taken yet.",
+        ["receiver"],
+        {(name,): len(owed_to(name, incidents)) for name in settings.alerts.receivers},
+    )
+    yield _gauge(
+        "pabal_alerts_judged_timestamp_seconds",
+        "When the conditions were last checked.",
+        [],
+        {(): judged_at},
+    )
+
+
+def _gauge(
+    name: str, meaning: str, labels: list[str], values: Mapping[tuple[str, ...], float]
+) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=labels)
+    for label_values, value in values.items():
+        family.add_metric(label_values, value)
+    return family

@@ -1,0 +1,107 @@
+"""What each kind of receiver is sent, and what its answer means. No I/O."""
+
+from datetime import UTC, datetime
+from html import escape
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import quote
+
+from msgspec import Meta, Struct
+
+from pabal.alerts.incidents import Incident, Notice
+from pabal.alerts.readings import Severity
+from pabal.settings import Settings
+from pabal.settings.alerts import (
+    OpsgenieSettings,
+    ReceiverSettings,
+    SlackSettings,
+    WebhookSettings,
+)
+
+_PRIORITIES = {"critical": "P1", "warning": "P3"}
+_OPSGENIE_MESSAGE, _OPSGENIE_DESCRIPTION, _SLACK_TEXT = 130, 15_000, 3000
+
+
+class AlertView(Struct):
+    id: str
+    subject: Annotated[str, Meta(description="What is at fault, such as `vendor:solapi`.")]
+    severity: Severity
+    title: str
+    details: list[str]
+    runbook: Annotated[str, Meta(description="Its entry, under the setting alerts.runbook_url.")]
+    opened_at: datetime
+    closed_at: datetime | None
+
+    @classmethod
+    def of(cls, incident: Incident, settings: Settings) -> "AlertView":
+        opened_at, closed_at = incident.opened_at, incident.closed_at
+        return cls(
+            incident.id,
+            incident.subject,
+            incident.severity,
+            incident.title,
+            incident.details,
+            incident.runbook(settings.alerts),
+            datetime.fromtimestamp(opened_at, UTC),
+            None if closed_at is None else datetime.fromtimestamp(closed_at, UTC),
+        )
+
+
+class Post(NamedTuple):
+    path: str
+    body: dict[str, Any]
+    authorization: str | None = None
+    also_done: tuple[int, ...] = ()
+    """Statuses besides 2xx after which there is nothing more to do."""
+
+
+def post_for(receiver: ReceiverSettings, notice: Notice, settings: Settings) -> Post:
+    name = settings.alerts.name or settings.topics.prefix
+    alert = AlertView.of(notice.incident, settings)
+    if notice.event == "opened":
+        alert.closed_at = None  # It may have closed while the receiver was away.
+    match receiver:
+        case OpsgenieSettings():
+            return _to_opsgenie(receiver, name, alert)
+        case SlackSettings():
+            return _to_slack(receiver, name, alert)
+        case WebhookSettings(token=token):
+            body = {"event": notice.event, "installation": name, "alert": alert}
+            return Post(receiver.origin_and_path[1], body, token and f"Bearer {token}")
+
+
+def _to_opsgenie(receiver: OpsgenieSettings, name: str, alert: AlertView) -> Post:
+    path, key = receiver.origin_and_path[1].rstrip("/"), f"GenieKey {receiver.api_key}"
+    # By subject, so that judges who are cut off from one another still share one alert.
+    alias = f"{name}:{alert.subject}"
+    if alert.closed_at:
+        path += f"/v2/alerts/{quote(alias, safe='')}/close?identifierType=alias"
+        return Post(path, {"source": "Pabal", "note": "Recovered."}, key, also_done=(404,))
+    # Opsgenie reads a description as HTML.
+    lines = [escape(line, quote=False) for line in (f"Runbook: {alert.runbook}", *alert.details)]
+    body: dict[str, Any] = {
+        "message": f"[{name}] {alert.title}"[:_OPSGENIE_MESSAGE],
+        "alias": alias,
+        "description": "\n".join(lines)[:_OPSGENIE_DESCRIPTION],
+        "entity": alert.subject,
+        "source": "Pabal",
+        "priority": _PRIORITIES[alert.severity],
+        "tags": ["pabal"],
+    }
+    if receiver.team:
+        body["responders"] = [{"type": "team", "name": receiver.team}]
+    return Post(f"{path}/v2/alerts", body, key)
+
+
+def _to_slack(receiver: SlackSettings, name: str, alert: AlertView) -> Post:
+    state = "Recovered" if alert.closed_at else alert.severity.capitalize()
+    headline = escape(f"{state}: [{name}] {alert.title}", quote=False)
+    texts: list[dict[str, Any]] = [{"type": "mrkdwn", "text": f"*{headline}*", "verbatim": True}]
+    if not alert.closed_at:
+        details = escape("\n".join(alert.details), quote=False)[:_SLACK_TEXT]
+        link = escape(alert.runbook, quote=False)
+        link = f"<{link}|Runbook>" if link.startswith("http") else f"Runbook: {link}"
+        # Vendors' codes are among the details, and plain text can neither link nor mention.
+        texts.append({"type": "plain_text", "text": details, "emoji": False})
+        texts.append({"type": "mrkdwn", "text": link, "verbatim": True})
+    blocks = [{"type": "section", "text": text} for text in texts]
+    return Post(receiver.origin_and_path[1], {"text": headline, "blocks": blocks})

@@ -1,0 +1,179 @@
+"""From facts to readings. No I/O, and the time is passed in."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pabal.alerts.backlog import stages_of
+from pabal.alerts.readings import Bad, Condition, Reading, Severity, Well, vendor_subject
+from pabal.alerts.reports import Report
+from pabal.alerts.vendors import OF_CALLS, VendorRules
+from pabal.consumer.inspection import GroupLag
+from pabal.domain.messages import LANES, Lane
+from pabal.domain.trust import Path, Trust
+from pabal.pipeline.topics import Topics
+from pabal.settings import Settings
+
+BACK_ENDS = {
+    "kafka": (Condition.KAFKA_AWAY, "Kafka is away"),
+    "redis": (Condition.REDIS_AWAY, "Redis is away"),
+    "database": (Condition.DATABASE_AWAY, "The database is away"),
+    "disk": (Condition.DISK_FAILING, "The embedded files cannot be used"),
+}
+_STAGES = "stages"
+_MOST_NAMED = 5
+
+
+@dataclass
+class Facts:
+    """None stands for what cannot be seen just now."""
+
+    reports: Sequence[Report] = ()
+    """Of the living processes."""
+    is_cut_off: bool = False
+    """No board can be reached, so other processes may see what this one does not."""
+    lags: Mapping[str, GroupLag] | None = None
+    """Of the lanes' stages, and of those that nobody runs."""
+    trust: Mapping[Path, Trust] | None = None
+    dead_letters: int | None = None
+    """Within the window, as is the next."""
+    evictions: int | None = None
+    open_subjects: Collection[str] = field(default_factory=tuple)
+
+    @property
+    def running(self) -> set[str]:
+        return {stage for report in self.reports for stage in report.stages}
+
+
+class Rules:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._limits = settings.alerts
+        self._stages = stages_of(settings)
+        topics = Topics(settings.topics.prefix)
+        self._vendors_of = {
+            topics.send(lane, route): tuple(map(vendor_subject, providers))
+            for route, providers in (
+                {entry.name: [entry.name] for entry in settings.push_providers} | settings.channels
+            ).items()
+            for lane in LANES
+        }
+
+    def read(self, facts: Facts, now: float) -> list[Reading]:
+        """A condition may be given as both well and bad, by different signs. Then it is bad."""
+        readings = [
+            *self._back_ends(facts),
+            *self._evictions(facts),
+            *self._vendors(facts, now),
+            *self._silent_stages(facts),
+            *self._stalls(facts),
+            *self._late_lanes(facts),
+            *self._dead_letters(facts),
+        ]
+        return [each for each in readings if isinstance(each, Bad) or not facts.is_cut_off]
+
+    def _back_ends(self, facts: Facts) -> Iterator[Reading]:
+        for name, (condition, title) in BACK_ENDS.items():
+            if causes := [report.away[name] for report in facts.reports if name in report.away]:
+                detail = f"It fails {len(causes)} of {len(facts.reports)} processes: {causes[0]}"
+                yield Bad(name, condition, title, detail)
+            else:
+                yield Well(name, condition)
+
+    def _evictions(self, facts: Facts) -> Iterator[Reading]:
+        if facts.evictions:
+            detail = f"It evicted {facts.evictions:,} keys in {_span(self._limits.window)}."
+            yield Bad("redis", Condition.REDIS_EVICTING, "Redis is evicting keys", detail)
+        elif facts.evictions is not None:
+            yield Well("redis", Condition.REDIS_EVICTING)
+
+    def _vendors(self, facts: Facts, now: float) -> Iterator[Reading]:
+        providers = {name for report in facts.reports for name in report.providers}
+        for provider in sorted(providers):
+            rules = VendorRules(provider, facts.reports, self._limits)
+            yield from rules.of_calls()
+            yield from rules.of_receipts(facts.trust, self._settings.receipts.window, now)
+        for subject in set(facts.open_subjects) - set(map(vendor_subject, providers)):
+            if subject.startswith(vendor_subject("")):  # It has been taken out of the settings.
+                yield from (Well(subject, each) for each in (*OF_CALLS, Condition.RECEIPTS_FAILING))
+
+    def _silent_stages(self, facts: Facts) -> Iterator[Reading]:
+        if facts.lags is None or facts.is_cut_off:
+            return
+        idle = sorted(self._stages.keys() - facts.running)
+        lags = {name: facts.lags[name].true_lag for name in idle if name in facts.lags}
+        if silent := [f"{name} ({lag:,} waiting)" for name, lag in lags.items() if lag]:
+            title, detail = "A stage has work and no process", f"Nothing runs {_some(silent)}."
+            yield Bad(_STAGES, Condition.STAGE_SILENT, title, detail, causes=("kafka", "disk"))
+        elif len(lags) == len(idle):
+            yield Well(_STAGES, Condition.STAGE_SILENT)
+
+    def _stalls(self, facts: Facts) -> Iterator[Reading]:
+        doubtful = set()
+        for stall in sorted((s for r in facts.reports for s in r.stalls), key=lambda s: -s.seconds):
+            lane = self._stages[stall.stage].lane if stall.stage in self._stages else None
+            subject = _lane_subject(lane) if lane else _STAGES
+            # A new owner counts from zero, so even a short stall is no sign of health.
+            doubtful.add(subject)
+            if stall.seconds >= self._limits.stall:
+                yield Bad(
+                    subject,
+                    Condition.PARTITION_STALLED,
+                    f"A partition of {stall.stage} has stalled",
+                    f"{stall.topic}[{stall.partition}] has not moved for {_span(stall.seconds)}.",
+                    _severity(lane or "realtime"),
+                    (*BACK_ENDS, *self._vendors_of.get(stall.topic, ())),
+                )
+        for subject in {_STAGES, *map(_lane_subject, LANES)} - doubtful:
+            yield Well(subject, Condition.PARTITION_STALLED)
+
+    def _late_lanes(self, facts: Facts) -> Iterator[Reading]:
+        if facts.lags is None:
+            return
+        running = facts.running
+        for lane in LANES:
+            subject, limit = _lane_subject(lane), getattr(self._limits.oldest_message, lane)
+            stages = [name for name, stage in self._stages.items() if stage.lane == lane]
+            waiting = [(n, p) for n in stages for p in facts.lags[n].partitions if p.true_lag]
+            for stage, each in sorted(waiting, key=lambda pair: -(pair[1].blocking_age or 0)):
+                if each.blocking_age is None or each.blocking_age < limit:
+                    continue
+                causes = (*BACK_ENDS, *self._vendors_of.get(each.topic, ()))
+                yield Bad(
+                    subject,
+                    Condition.LANE_LATE,
+                    f"The {lane} lane is late",
+                    f"The oldest of {each.true_lag:,} in {each.topic}[{each.partition}]"
+                    f" has waited {_span(each.blocking_age)}.",
+                    _severity(lane),
+                    causes if stage in running else (*causes, _STAGES),
+                )
+            if all(p.blocking_age is not None and p.blocking_age < limit / 2 for _, p in waiting):
+                yield Well(subject, Condition.LANE_LATE)
+
+    def _dead_letters(self, facts: Facts) -> Iterator[Reading]:
+        subject, condition = "dead-letters", Condition.DEAD_LETTERS_GROWING
+        if facts.dead_letters is None:
+            return
+        if facts.dead_letters >= self._limits.dead_letters:
+            detail = f"{facts.dead_letters:,} came in the last {_span(self._limits.window)}."
+            vendors = tuple(map(vendor_subject, self._settings.providers))
+            yield Bad(subject, condition, "Dead letters are growing", detail, "warning", vendors)
+        elif facts.dead_letters < self._limits.dead_letters / 2:
+            yield Well(subject, condition)
+
+
+def _lane_subject(lane: Lane) -> str:
+    return f"lane:{lane}"
+
+
+def _severity(lane: Lane) -> Severity:
+    return "critical" if lane == "realtime" else "warning"
+
+
+def _span(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

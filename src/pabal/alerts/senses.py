@@ -1,0 +1,126 @@
+"""Reads a process's own counters and consumers, so that watching costs a message nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from prometheus_client.metrics import MetricWrapperBase
+
+from pabal import metrics
+from pabal.alerts.reports import Count, OpenBreaker, Stall, latest
+from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
+from pabal.domain.outcomes import Verdict
+from pabal.settings.alerts import AlertSettings
+
+_FAULTS = (Verdict.RETRY, Verdict.UNKNOWN, Verdict.THROTTLE, Verdict.ACCOUNT)
+Values = Counter[tuple[str, ...]]
+"""By the values of a metric's labels, in the order declared."""
+
+
+def _values(metric: MetricWrapperBase) -> Values:
+    """This process's own, with several workers too."""
+    samples = (sample for family in metric.collect() for sample in family.samples)
+    return Counter(
+        {tuple(s.labels.values()): int(s.value) for s in samples if not s.name.endswith("_created")}
+    )
+
+
+def open_breakers() -> list[OpenBreaker]:
+    is_open = +_values(metrics.BREAKER_OPEN)
+    return [OpenBreaker(provider, lane, channel) for lane, channel, provider in is_open]
+
+
+class _Growth:
+    def __init__(self, metric: MetricWrapperBase) -> None:
+        self._metric = metric
+        self._last = _values(metric)
+
+    def since_last(self) -> Values:
+        before, self._last = self._last, _values(self._metric)
+        return self._last - before
+
+
+class Traffic:
+    """The latest calls and receipts: for each path, no more than the rules need."""
+
+    def __init__(self, settings: AlertSettings) -> None:
+        self.calls: list[Count] = []
+        self.receipts: list[Count] = []
+        self._settings = settings
+        self._attempts = _Growth(metrics.ATTEMPTS)
+        self._excuses = _Growth(metrics.RECIPIENT_FAULTS)
+        self._errors = _Growth(metrics.VENDOR_ERRORS)
+        self._receipts = _Growth(metrics.RECEIPTS)
+        self._excused: Values = Counter()
+        """An excuse is counted a moment before its call, so some may be left for the next round."""
+
+    def observe(self, now: float) -> None:
+        self.calls = self._trimmed([*self.calls, *self._new_calls(now)], now)
+        self.receipts = self._trimmed([*self.receipts, *self._new_receipts(now)], now)
+
+    def _new_calls(self, now: float) -> Iterable[Count]:
+        calls = self._attempts.since_last()
+        self._excused += self._excuses.since_last()
+        errors = reversed(self._errors.since_last().most_common())
+        codes = {provider: code for (provider, verdict, code), _ in errors if verdict in _FAULTS}
+        for lane, provider in {labels[:2] for labels in calls}:
+            faults = sum(calls[lane, provider, verdict] for verdict in _FAULTS)
+            excused = min(faults, self._excused[lane, provider])
+            self._excused[lane, provider] -= excused
+            good, refused = (calls[lane, provider, v] for v in (Verdict.SENT, Verdict.ACCOUNT))
+            yield Count(now, provider, lane, good, faults - excused, refused, codes.get(provider))
+
+    def _new_receipts(self, now: float) -> Iterable[Count]:
+        results = self._receipts.since_last()
+        for provider, carrier in {labels[:2] for labels in results}:
+            good, bad = (results[provider, carrier, each] for each in ("delivered", "undelivered"))
+            yield Count(now, provider, carrier, good, bad)
+
+    def _trimmed(self, counts: list[Count], now: float) -> list[Count]:
+        settings = self._settings
+        by_path = defaultdict(list)
+        for count in counts:
+            if (count.good or count.bad) and count.at > now - settings.window:
+                by_path[count.provider, count.group].append(count)
+        return [c for path in by_path.values() for c in latest(path, settings.sample, settings)]
+
+
+class _Standstill(NamedTuple):
+    offset: int | None
+    since: float
+    failures: int
+    completed: int
+
+
+class Stalls:
+    """Times how long each partition with work has stood at one offset."""
+
+    def __init__(self) -> None:
+        self._standing: dict[tuple[str, str, int], _Standstill] = {}
+
+    def observe(self, snapshots: dict[str, Snapshot], now: float) -> list[Stall]:
+        before, self._standing = self._standing, {}
+        stalls = []
+        for stage, snapshot in snapshots.items():
+            for each in snapshot.partitions:
+                if not (each.lag or each.buffered):
+                    continue
+                key = stage, each.topic, each.partition
+                stand = before.get(key)
+                if stand and not _has_excuse(stand, snapshot, each):
+                    stalls.append(Stall(*key, now - stand.since))
+                else:
+                    stand = _Standstill(
+                        each.blocking_offset, now, snapshot.failures, snapshot.completed
+                    )
+                self._standing[key] = stand
+        return stalls
+
+
+def _has_excuse(stand: _Standstill, stage: Snapshot, partition: PartitionSnapshot) -> bool:
+    if partition.blocking_offset != stand.offset:
+        return True
+    if partition.retrying:  # With no failure, a record is waiting for its time.
+        return stage.failures == stand.failures
+    is_queued = partition.buffered and not (partition.in_flight or partition.parked)
+    return bool(is_queued) and stage.completed > stand.completed

@@ -1,0 +1,156 @@
+"""The Alert API of Opsgenie, and of Jira Service Management under its prefix: create and close."""
+
+import re
+from typing import Annotated, Literal
+from urllib.parse import parse_qs, unquote
+from uuid import uuid4
+
+import msgspec
+from msgspec import Meta, Struct, json
+
+from pabal.simulator.messages import JSON_TYPE, Request, Response
+from pabal.simulator.record import Fate
+from pabal.simulator.responder import Plan, Responder
+from pabal.simulator.server import Simulator
+from pabal.simulator.vendor import PushVendor, Reading, Session
+
+API_KEY = "00000000-0000-4000-8000-00000000a1e7"
+JSM_PREFIX = "/jsm/ops/integration"
+
+_PATH = re.compile(rf"({JSM_PREFIX})?/v2/alerts(/(?P<identifier>[^/]+)/close)?")
+_MOST_DETAILS = 8000
+_Label = Annotated[str, Meta(max_length=50)]
+
+
+class _Responder(Struct, forbid_unknown_fields=True):
+    type: Literal["team", "user", "escalation", "schedule"]
+    id: str | None = None
+    name: str | None = None
+    username: str | None = None
+
+
+class _Action(Struct, forbid_unknown_fields=True, kw_only=True, rename="camel"):
+    user: Annotated[str, Meta(max_length=100)] | None = None
+    source: Annotated[str, Meta(max_length=100)] | None = None
+    note: Annotated[str, Meta(max_length=25_000)] | None = None
+
+
+class Creation(_Action, kw_only=True):
+    message: Annotated[str, Meta(pattern=r"\S", max_length=130)]
+    alias: Annotated[str, Meta(max_length=512)] | None = None
+    description: Annotated[str, Meta(max_length=15_000)] = ""
+    entity: Annotated[str, Meta(max_length=512)] | None = None
+    priority: Literal["P1", "P2", "P3", "P4", "P5"] = "P3"
+    tags: Annotated[list[_Label], Meta(max_length=20)] = []
+    actions: Annotated[list[_Label], Meta(max_length=10)] = []
+    details: dict[str, str] = {}
+    responders: list[_Responder] = []
+    visible_to: list[_Responder] = []
+
+    def __post_init__(self) -> None:
+        if sum(len(key) + len(value) for key, value in self.details.items()) > _MOST_DETAILS:
+            raise ValueError(f"details are over {_MOST_DETAILS} characters")
+
+
+class Alert(Struct):
+    id: str
+    alias: str
+    created: Creation
+    """The first request. Later ones for the same alias only raise the count."""
+    opened_at: float
+    count: int = 1
+    closed_at: float | None = None
+
+
+class Opsgenie(PushVendor):
+    """In the record, a request's `token` is its alias or identifier."""
+
+    name = "opsgenie"
+    protocols = ("h2", "http/1.1")
+    stream_limit = 100
+    throttle_reason = "You are making too many requests!"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.alerts: list[Alert] = []
+        self.revoked = False
+
+    def read(self, request: Request, session: Session, now: float) -> Reading:
+        path = _PATH.fullmatch(request.path.partition("?")[0])
+        if self.revoked or request.headers.get("authorization") != f"GenieKey {API_KEY}":
+            return Reading(self.refuse(request, 401, "Could not authenticate", now))
+        if not path or request.method != "POST":
+            return Reading(self.refuse(request, 405 if path else 404, "No such operation", now))
+        if not request.headers.get("content-type", "").startswith("application/json"):
+            return Reading(self.refuse(request, 415, "The body must be JSON", now))
+        try:
+            body = json.decode(request.body, type=_Action if path["identifier"] else Creation)
+            _identifier_type(request)
+        except msgspec.ValidationError as error:
+            return Reading(self.refuse(request, 422, f"Not processable: {error}", now))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return Reading(self.refuse(request, 400, "The body is not valid JSON", now))
+        token = body.alias if isinstance(body, Creation) else unquote(path["identifier"])
+        return Reading(_answer(202, None, result="Request will be processed"), token)
+
+    def process(self, request: Request, token: str | None, now: float) -> None:
+        """Carries out a request answered with 202. To close what is not open does nothing."""
+        is_create = not request.path.partition("?")[0].endswith("/close")
+        field = "alias" if is_create else _identifier_type(request)
+        live = (alert for alert in self.alerts if alert.closed_at is None)
+        alert = next((each for each in live if getattr(each, field) == token), None)
+        if alert and is_create:
+            alert.count += 1
+        elif alert:
+            alert.closed_at = now
+        elif is_create:
+            alert_id, created = str(uuid4()), json.decode(request.body, type=Creation)
+            self.alerts.append(Alert(alert_id, token or alert_id, created, now))
+
+    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
+        return _answer(status, reason, message=reason or "Something went wrong")
+
+    def expire_credentials(self, now: float) -> None:
+        self.revoked = True
+
+
+def _identifier_type(request: Request) -> str:
+    given = parse_qs(request.path.partition("?")[2]).get("identifierType", ["id"])[0]
+    kind: str = msgspec.convert(given, Literal["id", "alias"])
+    return kind
+
+
+def _answer(status: int, reason: str | None, **fields: str) -> Response:
+    body = json.encode({**fields, "took": 0.001, "requestId": str(uuid4())})
+    return Response(status, (JSON_TYPE,), body, reason)
+
+
+class _Processing(Responder):
+    vendor: Opsgenie
+
+    def plan(
+        self, request: Request, session: Session, now: float, lost: Fate | None = None
+    ) -> Plan:
+        plan = super().plan(request, session, now, lost)
+        [received] = plan.received
+        received.headers["path"] = request.path
+        # A fault may force a 202 on a request that was not read.
+        is_valid = self.vendor.read(request, session, now).response.status == 202
+        if is_valid and lost is None and plan.mishap is None and plan.response.status == 202:
+            self.vendor.process(request, received.token, now)
+        return plan
+
+
+class OpsgenieSimulator(Simulator):
+    def __init__(self, seed: int, keep: int) -> None:
+        self._rules = Opsgenie()
+        super().__init__(_Processing(self._rules, seed, keep))
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """Open and closed, oldest first."""
+        return self._rules.alerts
+
+    def heal(self) -> None:
+        super().heal()
+        self._rules.revoked = False
