@@ -19,3 +19,7 @@ def accepted(serial, **changes):
 def step(serial, **changes):
     sent = Step(message_id(serial), 7, NOW, Status.SENT, True, None, "android", "abc…xyz")
     return replace(sent, **{"verdict": Verdict.SENT, "duration_ms": 31} | changes)
+
+
+def id_at(seconds, serial=0):
+    return ids.message_id(int(seconds * 1000), serial)

@@ -7,6 +7,7 @@ from pabal.api.endpoints import Call, Endpoint
 from pabal.api.search import moment
 from pabal.api.services import Routes
 from pabal.domain.messages import Carrier, Channel, InvalidField, Lane
+from pabal.domain.retention import Horizon
 from pabal.domain.stats import DIMENSIONS, MOST_POINTS, STEPS, Dimension, Stats, usual_step
 from pabal.intake.requests import Label, parameter
 
@@ -34,10 +35,10 @@ class HistoryRoutes(Routes):
         since = moment(query["since"], "since") if query.get("since") else until - _USUAL_RANGE
         if since >= until:
             raise InvalidField("since", "must be before `until`")
-        step = usual_step(until - since)
+        step = usual_step(since, until, Horizon.at(time.time(), self.settings.history.days))
         if given := query.get("step"):
             step = parameter(given, "step", Literal[STEPS])
-        if until - since > MOST_POINTS * step:
+        if until - since > MOST_POINTS * step and step != STEPS[-1]:
             raise InvalidField("since", f"the range is over {MOST_POINTS:,} steps of {step} s")
         names = dict.fromkeys(name.strip() for name in query.get("by", "lane").split(","))
         by = [parameter(name, "by", Dimension) for name in names if name]

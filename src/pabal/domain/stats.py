@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from pabal.domain.events import Step
 from pabal.domain.messages import Carrier, Channel, Lane
+from pabal.domain.retention import PERIOD, Horizon
 from pabal.domain.timeline import conclusions
 
 Dimension = Literal["lane", "channel", "provider", "carrier"]
@@ -20,6 +21,7 @@ STEPS = (10, 60, 600, 3600, 86_400)
 MOST_POINTS = 1500
 _USUAL_POINTS = 200
 _BINS_PER_DOUBLING = 3
+_OVER_A_YEAR = 400 * 86_400
 
 Fact = tuple[int, str, str, str | None, str | None, str, str | int]
 """Which of the shortest steps it fell in, its dimensions, a measure, and the measure's value."""
@@ -54,8 +56,16 @@ class Stats(Struct):
     points: list[Point]
 
 
-def usual_step(seconds: float) -> int:
-    return next((step for step in STEPS if seconds / step <= _USUAL_POINTS), STEPS[-1])
+def kept_since(step: int, horizon: Horizon) -> float:
+    if step == STEPS[0]:
+        return horizon.now - PERIOD
+    return horizon.cutoff if step < 3600 else min(horizon.now - _OVER_A_YEAR, horizon.cutoff)
+
+
+def usual_step(since: float, until: float, horizon: Horizon) -> int:
+    """The shortest that is still kept, and gives no more points than a chart can use."""
+    kept = [step for step in STEPS if since >= kept_since(step, horizon)]
+    return next((step for step in kept if until - since <= _USUAL_POINTS * step), STEPS[-1])
 
 
 def facts_of(steps: Sequence[Step]) -> list[Fact]:

@@ -80,7 +80,7 @@ class History:
         only: Mapping[Dimension, str] | None = None,
     ) -> Stats:
         """Figures for each group of `by`. `step` is one of `STEPS`, or follows the range."""
-        step = step or usual_step(until - since)
+        step = step or usual_step(since, until, KEEP_ALL)
         span = range(int(since // step) * step, math.ceil(until / step) * step, step)
         return await self._database.run(
             Workload.HISTORY_READS, partial(rollups.read_stats, self._backend, span, by, only or {})

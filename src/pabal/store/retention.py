@@ -2,8 +2,8 @@
 
 from sqlalchemy import ColumnElement, Delete, exists, func, select
 
-from pabal.domain.retention import PERIOD, Horizon
-from pabal.domain.stats import STEPS
+from pabal.domain.retention import Horizon
+from pabal.domain.stats import STEPS, kept_since
 from pabal.store.columns import first_id_at
 from pabal.store.history_rows import HistoryRows
 from pabal.store.tables import campaign_counts, messages, rollups, sends, statuses, steps
@@ -12,9 +12,6 @@ START = first_id_at(0)
 
 _AT_ONCE = 2000
 _SECONDS_AT_ONCE = 600
-_KEEP_FINEST_COUNTS = PERIOD
-_KEEP_COARSE_COUNTS = 400 * PERIOD
-"""So that a day can be compared with the same one a year before."""
 
 
 def spared(horizon: Horizon) -> ColumnElement[bool]:
@@ -40,9 +37,8 @@ def delete_some(horizon: Horizon, start: str, rows: HistoryRows) -> str | None:
 def delete_some_counts(horizon: Horizon, rows: HistoryRows) -> bool:
     """Says whether there may be more."""
     connection = rows.connection
-    coarse = min(horizon.now - _KEEP_COARSE_COUNTS, horizon.cutoff)
-    cutoffs = {step: horizon.cutoff if step < 3600 else coarse for step in STEPS}
-    cutoffs[STEPS[0]] = horizon.now - _KEEP_FINEST_COUNTS
+    cutoffs = {step: kept_since(step, horizon) for step in STEPS}
+    coarse = cutoffs[STEPS[-1]]
     connection.execute(campaign_counts.delete().where(campaign_counts.c.second < int(coarse)))
     deletions = [
         _oldest(rollups.delete(), rollups.c.start, step * 360, cutoff, rollups.c.step == step)

@@ -1,0 +1,169 @@
+"""History on PostgreSQL with one and with ten million messages: reading it, and writing to it.
+
+Both sizes are filled first and then timed in turns, so that noise falls on both alike. CPU is
+that of this process and of the server's connections together, which needs Linux. The larger size
+takes about 8 GB of disk. Other sizes may be given as arguments.
+"""
+
+import asyncio
+import random
+import statistics
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from itertools import count
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.history_fill import CAMPAIGN, KNOWN, Filling
+from pabal.domain import ids
+from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.outcomes import Verdict
+from pabal.domain.stops import Selector
+from pabal.store import Store
+from pabal.store.search import Search
+from tests.support.services import postgres_server
+
+SIZES = (1_000_000, 10_000_000)
+READS = 15
+WRITES = 20
+BATCH = 2500
+"""Messages in a write, with the steps of those in the write before."""
+PAGE = 50
+
+Work = Callable[[], Awaitable[object]]
+
+
+class Subject:
+    """One filled database."""
+
+    def __init__(self, url: str, store: Store, filling: Filling) -> None:
+        self._url = url
+        self._history = store.history
+        self._filling = filling
+        self._random = random.Random(1)
+        self._serials = count(filling.size)
+        self._unsent: list[Accepted] = []
+
+    def reads(self) -> dict[str, Work]:
+        history, filling, now = self._history, self._filling, self._filling.now
+        failed, day = Status.FAILED, 86_400
+        first = filling.message_id(filling.size // 2)
+        return {
+            "by id": lambda: history.read(filling.message_id(self._any(filling.size))),
+            "newest": lambda: self._page(),
+            "user": lambda: self._page(user=f"to-{self._any(KNOWN // 2) * 2}"),
+            "phone": lambda: self._page(phone=f"to-{self._any(KNOWN // 2) * 2 + 1}"),
+            "reference": lambda: self._page(reference=f"order-{self._any(KNOWN)}"),
+            "status, common": lambda: self._page(status=Status.SENT),
+            "status, rare": lambda: self._page(status=failed),
+            "status, absent": lambda: self._page(status=Status.UNKNOWN),
+            "campaign": lambda: self._page(campaign=CAMPAIGN),
+            "campaign and status": lambda: self._page(campaign=CAMPAIGN, status=failed),
+            "caller": lambda: self._page(caller="caller-3"),
+            "caller, absent": lambda: self._page(caller="nobody"),
+            "caller and status": lambda: self._page(caller="caller-0", status=failed),
+            "user and status": lambda: self._page(user="to-2", status=Status.SENT),
+            "time": lambda: self._page(since=now - 10 * day, until=now - 9 * day),
+            "1,000 of a campaign": lambda: history.timelines(first, "f" * 32, 1000),
+            "campaign counts": lambda: history.campaign_counts(CAMPAIGN),
+            "stats, an hour": lambda: history.stats(now - 3600, now),
+            "stats, 30 days": lambda: history.stats(now - 30 * day, now),
+            "count for a hold": lambda: history.count_sent(
+                Selector(lane="bulk"), now - 3660, now - 60, now
+            ),
+        }
+
+    def next_write(self) -> Work:
+        now = time.time()
+        steps = [_sent(message, now) for message in self._unsent]
+        self._unsent = accepted = [self._accepted(now) for _ in range(BATCH)]
+        return lambda: self._history.write(accepted, steps)
+
+    async def cost(self, work: Work) -> tuple[float, float]:
+        """Seconds on the clock, and of CPU."""
+        with psycopg.connect(self._url) as connection:
+            theirs = "SELECT pid FROM pg_stat_activity WHERE application_name = 'pabal'"
+            pids = [pid for (pid,) in connection.execute(theirs)]
+        cpu, began = _cpu(pids), time.perf_counter()
+        await work()
+        return time.perf_counter() - began, _cpu(pids) - cpu
+
+    def _any(self, below: int) -> int:
+        return self._random.randrange(below)
+
+    async def _page(self, **conditions: object) -> None:
+        found = await self._history.search(Search(**conditions), PAGE)
+        await self._history.timelines_of(found)
+
+    def _accepted(self, now: float) -> Accepted:
+        serial = next(self._serials)
+        key, user = ids.message_id(int(now * 1000), serial), f"user-{self._any(10**7)}"
+        return Accepted(
+            key, "shop", "default", "push", "bulk", "user", user, now + 600, f"r{serial}"
+        )
+
+
+def _sent(message: Accepted, now: float) -> Step:
+    return Step(
+        *(message.id, 7, now, Status.SENT, True, None, "android", "…a1b2c3", 1, Verdict.SENT),
+        vendor_id=f"projects/shop/messages/{message.id}",
+        duration_ms=100,
+        lane=message.lane,
+        caller=message.caller,
+        waited_ms=int(message.id[-2:], 16) + 20,
+    )
+
+
+def _cpu(pids: list[int]) -> float:
+    nanoseconds = (int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids)
+    return time.process_time() + sum(nanoseconds) / 1e9
+
+
+async def _medians(
+    subjects: list[Subject], work_of: Callable[[Subject], Work], rounds: int
+) -> list[tuple[float, float]]:
+    costs = [[await each.cost(work_of(each)) for each in subjects] for _ in range(rounds + 1)]
+    return [
+        (statistics.median(wall for wall, _ in its), statistics.median(cpu for _, cpu in its))
+        for its in zip(*costs[1:], strict=True)
+    ]
+
+
+def _show(name: str, costs: list[tuple[float, float]]) -> None:
+    cells = "".join(f"{wall * 1000:10.1f}{cpu * 1000:9.1f}" for wall, cpu in costs)
+    (wall, cpu), (last_wall, last_cpu) = costs[0], costs[-1]
+    print(f"{name:24}{cells}{last_wall / wall:9.2f}{last_cpu / cpu:8.2f}", flush=True)
+
+
+async def compare(subjects: list[Subject]) -> None:
+    print(f"{'median':24}{'        ms   CPU ms' * len(subjects)}    ratio  of CPU")
+    for name in subjects[0].reads():
+        _show(name, await _medians(subjects, lambda s, name=name: s.reads()[name], READS))
+    costs = await _medians(subjects, Subject.next_write, WRITES)
+    _show(f"write {BATCH:,} + steps", costs)
+    wall, cpu = costs[-1]
+    print(
+        f"messages, with a step each: {BATCH / wall:,.0f} a second, {BATCH / cpu:,.0f} a CPU second"
+    )
+
+
+async def main(sizes: list[int]) -> None:
+    async with AsyncExitStack() as stack:
+        settings = {"shared_buffers": "1GB", "max_wal_size": "4GB", "fsync": "on"}
+        server = stack.enter_context(postgres_server(settings))
+        subjects = []
+        for size in sizes:
+            url = stack.enter_context(server.database())
+            store, filling = Store(url), Filling(size, time.time())
+            stack.push_async_callback(store.close)
+            await filling.fill(store, url)
+            print(f"filled with {size:,} messages", flush=True)
+            subjects.append(Subject(url, store, filling))
+        await compare(subjects)
+
+
+if __name__ == "__main__":
+    asyncio.run(main([int(size) for size in sys.argv[1:]] or list(SIZES)))

@@ -1,0 +1,182 @@
+"""Retention and erasure."""
+
+import asyncio
+
+import psycopg
+import pytest
+from sqlalchemy import func, select
+
+from pabal.domain.events import Status
+from pabal.domain.messages import Content
+from pabal.domain.retention import PERIOD, Horizon
+from pabal.store import Profile, Store, StoreUnavailable, erasure, periods, retention, tables
+from pabal.store.search import Search
+from tests.store.samples import NOW, accepted, id_at, message_id, step
+
+PHONE = "+821012345678"
+LATER = Horizon.at(NOW + 10 * PERIOD, days=5)
+
+
+def count(engine, *of):
+    with engine.connect() as connection:
+        return [connection.scalar(select(func.count()).select_from(table)) for table in of]
+
+
+def stored(engine):
+    return count(engine, tables.messages, tables.steps, tables.statuses)
+
+
+def partitions(url):
+    with psycopg.connect(url) as connection:
+        query = (
+            "SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = 'steps'::regclass"
+        )
+        return sorted(name.removeprefix("steps_") for (name,) in connection.execute(query))
+
+
+@pytest.fixture
+async def postgres(postgres_url):
+    store = Store(postgres_url)
+    await store.migrate()
+    yield store
+    await store.close()
+
+
+async def test_old_messages_go_and_those_alive_or_scheduled_stay(store, engine, monkeypatch):
+    monkeypatch.setattr(retention, "_AT_ONCE", 2)
+    spared = [
+        accepted(1, expires_at=LATER.now + 1),
+        accepted(3, send_at=LATER.cutoff, expires_at=LATER.cutoff + 600),
+        accepted(0, id=id_at(NOW - 9 * PERIOD), send_at=LATER.now + 9, expires_at=LATER.now + 99),
+        accepted(0, id=id_at(LATER.cutoff)),
+    ]
+    doomed = [
+        accepted(2, send_at=NOW + 60),
+        accepted(4, expires_at=LATER.now - 1),
+        *(accepted(0, id=id_at(NOW - 9 * PERIOD, serial)) for serial in range(1, 6)),
+        accepted(0, id=id_at(LATER.cutoff - 0.5)),
+    ]
+    steps = [step(0, message_id=message.id) for message in spared + doomed]
+    await store.history.make_periods(NOW)
+    await store.history.write(spared + doomed, [*steps, step(99)])
+
+    await store.history.drop_old(LATER)
+    counted = await store.history.stats(0, LATER.now, PERIOD)
+    await store.history.write(spared + doomed, steps, LATER)
+
+    assert await store.history.read_many([message.id for message in spared + doomed]) == {
+        message.id: (message, [its]) for message, its in zip(spared, steps, strict=False)
+    }
+    assert stored(engine) == [4, 4, 4]
+    assert await store.history.stats(0, LATER.now, PERIOD) == counted
+    assert sum(figures.accepted for figures in counted.totals) == 12
+
+    await store.history.write([], [step(1, at=LATER.now, status=Status.DELIVERED)], LATER)
+    assert await store.history.search(Search(status=Status.DELIVERED), 9) == [message_id(1)]
+
+    await store.history.drop_old(Horizon.at(NOW + 500 * PERIOD, days=5))
+    assert stored(engine) + count(engine, tables.rollups, tables.sends) == [0] * 5
+
+
+async def test_periods_are_made_ahead_and_dropped_whole_by_several_processes(
+    postgres, postgres_url
+):
+    other = Store(postgres_url)
+    await asyncio.gather(postgres.history.make_periods(NOW), other.history.make_periods(NOW))
+    assert partitions(postgres_url) == ["20270115", "20270116", "20270117", "20270118", "other"]
+
+    horizon = Horizon.at(NOW + 3 * PERIOD, days=1)
+    await asyncio.gather(postgres.history.drop_old(horizon), other.history.drop_old(horizon))
+    await other.close()
+
+    assert partitions(postgres_url) == ["20270117", "20270118", "other"]
+
+
+async def test_a_day_that_began_without_its_period_holds_up_no_other(postgres, postgres_url):
+    await postgres.history.write([accepted(1)], [])
+
+    await postgres.history.make_periods(NOW)
+
+    assert partitions(postgres_url) == ["20270116", "20270117", "20270118", "other"]
+    assert await postgres.history.read(message_id(1)) == (accepted(1), [])
+
+
+async def test_a_period_with_much_to_spare_stays_and_loses_the_rest(
+    postgres, postgres_url, monkeypatch
+):
+    monkeypatch.setattr(periods, "_MOST_SPARED", 2)
+    await postgres.history.make_periods(NOW)
+    alive = [accepted(serial, expires_at=LATER.now + 1) for serial in (3, 2, 1)]
+    await postgres.history.write([*alive, accepted(4)], [])
+
+    await postgres.history.drop_old(LATER)
+
+    assert partitions(postgres_url) == ["20270115", "other"]
+    assert await postgres.history.search(Search(), 9) == [message.id for message in alive]
+
+
+async def test_dropping_gives_way_to_a_backup(postgres, postgres_url):
+    await postgres.history.make_periods(NOW)
+    with psycopg.connect(postgres_url) as backup:
+        backup.execute("LOCK TABLE steps IN ACCESS SHARE MODE")
+
+        with pytest.raises(StoreUnavailable, match="lock timeout"):
+            await postgres.history.drop_old(LATER)
+        await postgres.history.write([accepted(1)], [step(1)])
+
+    await postgres.history.drop_old(LATER)
+    assert partitions(postgres_url) == ["other"]
+
+
+async def test_the_embedded_file_stops_growing(tmp_path):
+    sizes = []
+    for day in range(7):
+        store, now = Store.embedded(tmp_path / "store.sqlite"), NOW + day * PERIOD
+        await store.migrate()
+        keys = [id_at(now, serial) for serial in range(1000)]
+        await store.history.drop_old(Horizon.at(now, days=1))
+        await store.history.write(
+            [accepted(0, id=key, reference=key) for key in keys],
+            [step(0, message_id=key, at=now) for key in keys],
+        )
+        await store.close()
+        sizes.append((tmp_path / "store.sqlite").stat().st_size)
+
+    assert sizes[-1] < sizes[2] * 1.05
+
+
+async def test_an_erased_person_stays_erased_through_replays(store, engine, monkeypatch):
+    monkeypatch.setattr(erasure, "_AT_ONCE", 2)
+    kept = {"content": Content(body="secret"), "campaign": "c"}
+    theirs = [
+        *(accepted(serial, **kept) for serial in range(3)),
+        accepted(3, kind="phone", to=PHONE, app="rider"),
+        accepted(4, kind="phone", to=PHONE, send_at=NOW + 99, expires_at=NOW + 999),
+    ]
+    in_the_log = [accepted(5), accepted(6, send_at=10**10, expires_at=10**10)]
+    others = [accepted(7, app="rider"), accepted(8, to="u-2", **kept), accepted(9, to=PHONE)]
+    steps = [step(serial) for serial in (0, 3, 5, 7)]
+    await store.history.write(theirs + others, steps)
+
+    await store.history.erase("default", [("user", "u-1"), ("phone", PHONE)], NOW + 1, NOW + 999)
+    returned = accepted(0, id=id_at(NOW + 2))
+    await store.history.write([*theirs, *in_the_log, returned], steps)
+    await store.history.write([], [step(1), step(5, at=NOW + 5)])
+
+    left = await store.history.search(Search(), 99)
+    assert left == [message.id for message in (returned, *reversed(others))]
+    assert stored(engine) == [4, 1, 11]
+    assert await store.history.campaign_counts("c") == {Status.ACCEPTED: 1}
+    assert [await store.history.is_erased(message_id(n)) for n in (0, 5, 7)] == [True, True, False]
+    assert (await store.holds.cancelled_since(0)).keys() == {message_id(4), message_id(6)}
+
+
+async def test_a_learned_carrier_goes_with_its_user_and_is_not_learned_again(store):
+    await store.users.put("default", "u-1", Profile(phone=PHONE))
+    await store.users.learn_carriers({PHONE: "kt"})
+
+    await store.history.erase("default", [("phone", PHONE)], NOW, NOW + 999)
+    await store.users.delete("default", "u-1")
+    await store.users.learn_carriers({PHONE: "kt", "+821000000000": "lgu"})
+
+    assert await store.users.carriers([PHONE, "+821000000000"]) == {"+821000000000": "lgu"}
