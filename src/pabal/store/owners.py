@@ -28,6 +28,8 @@ def owners_of(
 def time_zones_of(
     backend: Backend, connection: Connection, wanted: Collection[AppUser]
 ) -> dict[AppUser, str | None]:
+    if not wanted:
+        return {}
     digests = [digest(app, user) for app, user in wanted]
     columns = list(users.c["app", "user_id", "time_zone"])
     rows = backend.select_among(connection, columns, users.c.user_digest, digests)
