@@ -66,13 +66,13 @@ def test_delays_grow_between_their_bounds(chance):
 async def test_retry_after_counts_as_an_attempt_but_not_as_a_failure(caplog):
     log = await consume(raising(RetryAfter(0.01)), numbered(1), retry=THRICE, dead_letters="dead")
     assert dict(log.records("dead")[0].headers)["pabal.dead.attempts"] == b"3"
-    assert "An attempt failed" not in caplog.messages
+    assert "An attempt failed" not in caplog.text
 
 
 async def test_failures_are_logged_sparingly(caplog):
     async with running(await log_with(numbered(500)), raising(OSError())) as consumer:
         await until(lambda: consumer.snapshot().failures >= 500)
-    assert 1 <= caplog.messages.count("An attempt failed") <= 20
+    assert 1 <= caplog.text.count("An attempt failed (in[0]@") <= 20
 
 
 @pytest.mark.parametrize("error", [Reject("no"), OSError()])
@@ -116,7 +116,7 @@ async def test_a_swallowed_cancellation_does_not_reach_the_next_record():
 
 async def test_with_no_time_limit_a_stuck_record_is_reported(caplog):
     async with running(await log_with(numbered(3)), Seen(stuck={1}), stuck_after=0.02):
-        await until(lambda: "A record is stuck" in caplog.messages)
+        await until(lambda: "A record is stuck (in[0]@" in caplog.text)
     assert {line.offset for line in caplog.records if line.msg == "A record is stuck"} == {1}
 
 
@@ -129,7 +129,7 @@ async def test_a_thread_past_its_time_limit_is_not_overtaken_even_after_a_rebala
         events.append(("end", record.offset))
 
     async with running(log, handle, time_limit=0.02) as consumer:
-        await until(lambda: "A record is stuck" in caplog.messages)
+        await until(lambda: "A record is stuck (in[0]@" in caplog.text)
         await log.group("group").rebalance(lost=True)
         await until(lambda: consumer.snapshot().buffered == 2)
         release.set()

@@ -22,6 +22,7 @@ from pabal.consumer.metrics import ConsumerCollector
 from pabal.consumer.testing import consume
 from pabal.consumer.tracing import trace_headers, traced
 from tests.consumer.harness import QUICKLY, Seen, forever, log_with, numbered, running
+from tests.support.services import free_port
 from tests.support.waiting import until
 
 ORDER = {"type": "record", "name": "Order", "fields": [{"name": "total", "type": "int"}]}
@@ -36,6 +37,21 @@ def registry():
 def avro(registry, order):
     serialize = AvroSerializer(registry, json.dumps(ORDER))
     return Produce("in", serialize(order, SerializationContext("in", "value")), key="k")
+
+
+async def test_a_registry_that_is_away_buries_no_record(registry):
+    away = {"url": f"http://127.0.0.1:{free_port()}", "max.retries": 0}
+    with SchemaRegistryClient.new_client(away) as unreachable:
+        decoders = [AvroDeserializer(unreachable), AvroDeserializer(registry)]
+        values = []
+        log = await consume(
+            lambda record: values.append((record.value, record.attempt)),
+            [avro(registry, {"total": 7})],
+            decode=lambda raw: decoders.pop(0)(raw, SerializationContext("in", "value")),
+            dead_letters="dead",
+            retry=QUICKLY,
+        )
+    assert (values, log.records("dead")) == ([({"total": 7}, 2)], [])
 
 
 async def test_an_avro_deserializer_gets_its_context_and_junk_is_buried(registry):

@@ -2,8 +2,10 @@
 
 import asyncio
 import inspect
+import socket
 from collections.abc import Awaitable, Callable
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 from confluent_kafka.serialization import Deserializer, MessageField, SerializationContext
@@ -27,6 +29,15 @@ class Unkeyable(Exception):
 
 class Regroup(Exception):
     """The batch is to be formed again in smaller parts, and this attempt does not count."""
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether a decoder failed for want of its schema registry, rather than for the record."""
+    if getattr(error, "http_status_code", HTTPStatus.NOT_FOUND) != HTTPStatus.NOT_FOUND:
+        return True
+    cause = error.__cause__ or error.__context__
+    is_network = isinstance(error, ConnectionError | TimeoutError | socket.gaierror)
+    return is_network or (cause is not None and is_outage(cause))
 
 
 def is_async(handler: Callable[..., Any]) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from time import monotonic
 from typing import Any
 
-from pabal.consumer.calls import Regroup, Undecodable, Unkeyable
+from pabal.consumer.calls import Regroup, Undecodable, Unkeyable, is_outage
 from pabal.consumer.errors import BatchFailure, BrakeTripped, Reject, RetryAfter
 from pabal.consumer.options import Brake, Options, Retry
 from pabal.consumer.record import Record, dead_letter, whereabouts
@@ -123,7 +123,8 @@ class Outcomes:
         hopeless = isinstance(error, Reject | Unkeyable)
         if isinstance(error, Undecodable) and error.__cause__ is not None:
             error = error.__cause__
-            hopeless = self._options.dead_letters is not None or isinstance(error, Reject)
+            is_junk = self._options.dead_letters is not None and not is_outage(error)
+            hopeless = is_junk or isinstance(error, Reject)
         if isinstance(error, RetryAfter):
             return None if self._is_last(record) else error.seconds
         self.failures += 1

@@ -35,4 +35,6 @@ class Reporter:
         extra = {"group": self._group, **facts}
         if left_out := self._left_out.pop(sentence, 0):
             extra["left_out"] = left_out
+        if "offset" in facts:  # The standard formatter shows no `extra`.
+            sentence += " ({topic}[{partition}]@{offset})".format_map(facts)
         logger.log(level, sentence, exc_info=error, extra=extra)

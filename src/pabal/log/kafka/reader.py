@@ -19,6 +19,7 @@ from pabal.log.interface import (
     StoredMessage,
 )
 from pabal.log.kafka.client_log import logger
+from pabal.log.kafka.groups import read_checkpoints
 from pabal.log.kafka.properties import Properties, connect
 
 _LONGEST_POLL = 0.1  # a poll cannot be interrupted, so this is how late a `wake` can be
@@ -194,17 +195,11 @@ class KafkaReader:
         self._listener.assigned(checkpoints)
 
     def _read_checkpoints(self, partitions: list[Partition]) -> dict[Partition, Checkpoint]:
-        asked = [TopicPartition(*partition) for partition in partitions]
         try:
-            answers = self._consumer.committed(asked, timeout=_CHECKPOINT_TIMEOUT)
+            return read_checkpoints(self._consumer, partitions, _CHECKPOINT_TIMEOUT)
         except KafkaException as failure:
             _warn("Could not read the offset maps; finished work may repeat", failure.args[0])
             return {}
-        return {
-            Partition(each.topic, each.partition): Checkpoint(each.offset, _metadata(each))
-            for each in answers
-            if each.offset >= 0
-        }
 
     def _give_up(
         self, tell: Callable[[Sequence[Partition]], None], partitions: list[Partition]
@@ -256,13 +251,6 @@ def _with_mended_headers(message: Any) -> StoredMessage:
     ]
     _, timestamp = message.timestamp()
     return StoredMessage(message.offset(), message.key(), message.value(), headers, timestamp)
-
-
-def _metadata(answer: TopicPartition) -> str:
-    try:
-        return answer.metadata or ""
-    except UnicodeDecodeError:
-        return "\N{REPLACEMENT CHARACTER}"  # another program's, and so no offset map
 
 
 def _offsets(checkpoints: Mapping[Partition, Checkpoint]) -> list[TopicPartition]:
