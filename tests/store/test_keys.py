@@ -11,7 +11,7 @@ from sqlalchemy import text
 from pabal.api.auth import Keyring
 from pabal.domain.keys import Limits
 from pabal.store import StoreUnavailable
-from pabal.store.keys import WrongKey, digest_of
+from pabal.store.keys import ApiKey, WrongKey, digest_of
 
 
 async def test_a_new_key_is_listed_with_only_the_digest_of_its_secret(store, engine):
@@ -62,19 +62,18 @@ async def test_a_name_that_two_keys_share_rotates_neither(store):
     assert keys[0].limits is None
 
 
-async def test_a_key_revoked_after_an_outage_is_refused_by_a_process_that_was_idle(store):
-    key, secret = await store.keys.create("shop", ["send"])
-    keys = SimpleNamespace(list=store.keys.list)
+async def test_a_key_revoked_after_an_outage_is_refused_by_a_process_that_was_idle():
+    key = ApiKey("id", "shop", frozenset({"send"}), digest_of("secret"), 0)
+    keys = SimpleNamespace(list=AsyncMock(return_value=[key]))
     keyring = Keyring(SimpleNamespace(keys=keys), state=None)
     await keyring.load()
     keys.list = AsyncMock(side_effect=StoreUnavailable("away"))
     with pytest.raises(StoreUnavailable):
         await keyring.by_id("unknown")
-    assert await keyring.by_secret(secret) == await keyring.by_id(key.id) == key
+    assert await keyring.by_secret("secret") == await keyring.by_id("id") == key
 
-    await store.keys.revoke("shop")
-    keys.list = AsyncMock(return_value=await store.keys.list())
-    await asyncio.sleep(1)  # The outage was last seen two seconds ago by the end of this.
+    keys.list = AsyncMock(return_value=[])
+    await asyncio.sleep(2)  # What is promised.
 
-    assert await keyring.by_secret(secret) is None
+    assert await keyring.by_secret("secret") is None
     await keyring.close()

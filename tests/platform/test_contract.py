@@ -1,0 +1,148 @@
+"""The whole API under requests that schemathesis makes from its OpenAPI document."""
+
+import asyncio
+import re
+import secrets
+from collections import Counter
+from itertools import product
+
+import pytest
+import pytest_asyncio
+import requests
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import (
+    content_type_conformance,
+    response_schema_conformance,
+    status_code_conformance,
+)
+
+from tests.support.site import fcm_token, open_site, push
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+SEED, EXAMPLES = 1, 6
+PROVIDERS = {"android": {}, "ios": {}, "solapi": {}, "mail": {}}
+CHECKS = [
+    not_a_server_error,
+    status_code_conformance,
+    content_type_conformance,
+    response_schema_conformance,
+]
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def site(tmp_path_factory):
+    async with open_site(tmp_path_factory.mktemp("site"), providers=PROVIDERS) as site:
+        # Under a name that no generated request can hit upon, to revoke it or set its callback.
+        site.http.headers.update(await site.create_key(secrets.token_hex(16), "admin"))
+        site.document = (await site.http.get("/openapi.json")).json()
+        yield site
+
+
+async def existing(site):
+    """Something real for each collection's path to name, so that requests get past the 404."""
+
+    async def made(path, **body):
+        answer = await site.http.post(path, json=body)
+        assert answer.is_success, answer.text
+        return answer.json()["id"]
+
+    return {
+        "messages": (await site.fate(push({"fcm": fcm_token()})))["id"],
+        "holds": await made("/v1/holds", caller="nobody"),
+        "keys": await made("/v1/keys", name="spare"),
+        "dead-letters": await made("/v1/dead-letters/replay"),
+        "callbacks": "spare",
+        "routes": "sms",
+    }
+
+
+def exercise(operation, mode, session, site, names):
+    statuses = Counter()
+
+    @seed(SEED)
+    @settings(
+        max_examples=EXAMPLES,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+        deadline=None,
+        database=None,
+    )
+    @given(operation.as_strategy(mode), st.booleans())
+    def call(case, is_made_up):
+        if not is_made_up and (name := names.get(operation.path.split("/")[2])):
+            case.path_parameters = dict.fromkeys(case.path_parameters, name)
+        if isinstance(case.body, dict) and "url" in case.body:
+            case.body["url"] = f"{site.url}/healthz"  # The platform must call nobody else.
+        response = case.call(base_url=site.url, session=session, allow_redirects=False)
+        case.validate_response(response, checks=CHECKS)
+        statuses[response.status_code] += 1
+
+    call()
+    return statuses
+
+
+async def test_no_request_gets_a_server_error_or_an_answer_outside_the_document(site):
+    names = await existing(site)
+    schema = schemathesis.openapi.from_dict(site.document)
+    operations = [result.ok() for result in schema.get_all_operations()]
+
+    def exercise_all():
+        with requests.Session() as session:
+            session.trust_env = False
+            session.auth = lambda request: authorized(request, site)
+            return {
+                (operation.label, mode): exercise(operation, mode, session, site, names)
+                for operation in operations
+                for mode in GenerationMode
+                if mode.is_positive or operation.body
+            }
+
+    statuses = await asyncio.to_thread(exercise_all)
+
+    assert all(statuses.values())
+    assert {200, 201, 202, 204, 404, 422} <= sum(statuses.values(), Counter()).keys() - {401}
+    assert not any(401 in seen for seen in statuses.values())
+    assert site.process.poll() is None
+
+
+def authorized(request, site):
+    request.headers["Authorization"] = site.http.headers["Authorization"]
+    return request
+
+
+async def test_every_operation_needs_a_key_of_its_scope(site):
+    keys = {scope: await site.create_key(scope, scope) for scope in ("send", "users")}
+    operations = [
+        (method, re.sub("{.*?}", "x", path), operation["security"][0]["key"])
+        for path, by_method in site.document["paths"].items()
+        for method, operation in by_method.items()
+    ]
+
+    async def status(method, path, headers):
+        return (await site.http.request(method, path, headers=headers)).status_code
+
+    assert len(operations) > 40
+    for method, path, [scope] in operations:
+        for authorization in ("", "Bearer pabal_wrong"):
+            assert await status(method, path, {"Authorization": authorization}) == 401, path
+        for other in keys.keys() - {scope}:
+            assert await status(method, path, keys[other]) == 403, path
+
+
+async def test_no_query_parameter_at_the_edge_of_its_kind_gets_a_server_error(site):
+    """The document calls them all text, so schemathesis would seldom try these."""
+    times = "0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59", "1969-01-01T00:00:00Z"
+    edges = *times, "-1", "9" * 30, "nan", "\0"
+    for path, by_method in site.document["paths"].items():
+        parameters = by_method.get("get", {}).get("parameters", [])
+        for name, edge in product([p["name"] for p in parameters if p["in"] == "query"], edges):
+            answer = await site.http.get(re.sub("{.*?}", "x", path), params={name: edge})
+            assert answer.status_code < 500, answer.url
+    for name, edge in product(("since", "until"), times):
+        answer = await site.http.post("/v1/dead-letters/replay", json={name: edge})
+        assert answer.status_code == 202
