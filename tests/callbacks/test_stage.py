@@ -18,6 +18,7 @@ from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.ids import message_id
 from pabal.pipeline.chores import Chore
 from pabal.pipeline.topics import Topics
+from pabal.providers.http import Transport
 from pabal.settings.callbacks import CallbackSettings
 from tests.callbacks.receiver import open_receiver
 from tests.support.waiting import until
@@ -182,6 +183,21 @@ async def test_a_request_ends_at_the_time_limit_and_the_backlog_follows_a_new_ad
         await rig.caught_up()
     assert receiver.statuses(message.id)[0] == ("sent", True)
     assert receiver.heard[0].path == "/?bare"
+
+
+async def test_a_request_that_leaves_at_the_last_moment_still_has_the_whole_time_limit(
+    rig, monkeypatch
+):
+    post, time_left = Transport.post, []
+
+    def watched(*args, deadline, expires_at, headers):
+        time_left.append(deadline - time.monotonic() - (expires_at - time.time()))
+        return post(*args, deadline, expires_at, headers)
+
+    monkeypatch.setattr(Transport, "post", watched)
+    await rig.send()
+    await rig.caught_up()
+    assert time_left == [pytest.approx(120, abs=10)]
 
 
 async def test_a_certificate_must_be_trusted(store, tmp_path):

@@ -35,6 +35,8 @@ class Courier:
         self._settings = settings
         self._store = store
         self._retry = Retry(None, settings.first_delay, settings.max_delay)
+        # The wait for a connection must not come out of the receiver's time.
+        self._longest_request = 1.5 * settings.time_limit
         self._origin = ""
         self._transport: Transport | None = None
         self._in_flight: set[asyncio.Task[Settled]] = set()
@@ -83,7 +85,7 @@ class Courier:
 
     async def _exchange(self, room: int) -> None:
         self._woken, now = False, time.time()
-        lease = now + self._settings.time_limit + _TIME_TO_RECORD
+        lease = now + self._longest_request + _TIME_TO_RECORD
         callback, notices = await self._store.callbacks.exchange(
             self._caller, self._settled, room, now, lease
         )
@@ -107,12 +109,14 @@ class Courier:
 
     async def _post(self, callback: Callback, notice: Notice, news: News, delay: float) -> Settled:
         transport, path = self._line_to(callback.url)
-        limit, now = self._settings.time_limit, time.time()
+        now = time.time()
+        # After a freeze, the notice may be with another process by now.
+        ends_at = min(now + self._longest_request, notice.leased_until)
         answer = await transport.post(
             path,
             news.body,
-            deadline=time.monotonic() + limit,
-            expires_at=notice.leased_until - limit,  # After a freeze, it may be another's by now.
+            deadline=time.monotonic() + ends_at - now,
+            expires_at=ends_at - self._settings.time_limit,
             headers=news.headers(callback.secrets(now), now),
         )
         if not isinstance(answer, Response):

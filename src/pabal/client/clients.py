@@ -8,7 +8,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import closing
 from functools import wraps
-from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 from urllib.parse import urlsplit
 
@@ -18,6 +17,8 @@ from pabal.client.requests import Filters
 from pabal.client.results import Message
 
 if TYPE_CHECKING:
+    from ssl import SSLContext
+
     import httpx
 
 P = ParamSpec("P")
@@ -33,7 +34,7 @@ class _Base(Generic[Http]):
         *,
         timeout: float = 30,
         retry_for: float = 60,
-        verify: SSLContext | None = None,
+        verify: "SSLContext | None" = None,
     ) -> None:
         """`url` and `key` default to `PABAL_URL` and `PABAL_KEY`.
 

@@ -54,10 +54,13 @@ class MessageRequest(Options):
 
 class Filters(TypedDict, total=False):
     user: str
+    app: str
     phone: str
+    email: str
     reference: str
     status: str
     campaign: str
+    caller: str
     since: datetime
     until: datetime
 

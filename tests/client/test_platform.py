@@ -1,0 +1,227 @@
+"""Both clients against a running platform, and the examples in the docs."""
+
+import asyncio
+import inspect
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+import pytest
+import pytest_asyncio
+
+from pabal.client import (
+    AsyncClient,
+    BulkStopped,
+    Client,
+    Conflict,
+    InvalidRequest,
+    NotFinal,
+    NotFound,
+    User,
+)
+from pabal.domain.endings import Ending
+from pabal.settings.callbacks import CallbackSettings
+from tests.callbacks.receiver import Reply, open_receiver
+from tests.support.site import fcm_token
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+class Either:
+    """Lets one test await both clients. The simulators need this loop to go on."""
+
+    def __init__(self, client):
+        self._client = client
+
+    def __getattr__(self, name):
+        method = getattr(self._client, name)
+        if inspect.iscoroutinefunction(method):
+            return method
+        return lambda *args, **kwargs: asyncio.to_thread(method, *args, **kwargs)
+
+    async def search(self, **filters):
+        found = self._client.search(**filters)
+        if inspect.isasyncgen(found):
+            return [message async for message in found]
+        return await asyncio.to_thread(list, found)
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def proxy(site):
+    """Passes requests on, and loses the answers for which `losses` holds a true value."""
+
+    async def forward(heard):
+        headers = {name: value.encode() for name, value in heard.headers.items()}
+        answer = await site.http.request(
+            heard.method, heard.path, content=heard.body, headers=headers
+        )
+        if proxy.losses and proxy.losses.pop(0):
+            return None
+        return Reply(answer.status_code, dict(answer.headers), answer.content)
+
+    async with open_receiver() as proxy:
+        proxy.answer, proxy.losses = forward, []
+        yield proxy
+
+
+@pytest_asyncio.fixture(loop_scope="module", params=[Client, AsyncClient])
+async def client(request, site, proxy):
+    client = Either(request.param(proxy.url, site.key))
+    yield client
+    await (client.close if request.param is Client else client.aclose)()
+
+
+async def test_lost_answers_send_once(site, proxy, client):
+    token, proxy.losses = fcm_token(), [True, True]
+    sent = await client.send("push", {"fcm": token}, body="Hi", ordering_key="one")
+    assert len(proxy.heard) == 3
+    await client.wait(await client.send("push", {"fcm": token}, body="Last", ordering_key="one"))
+    message = await client.wait(sent)
+    assert (message.status, len(site.received(token))) == ("sent", 2)
+    assert message.deliveries[0].attempts[0].at >= message.accepted_at
+    with pytest.raises(Conflict):
+        await client.cancel(sent)
+
+
+async def test_a_bulk_send_names_its_bad_row_and_can_be_repeated_whole(
+    site, proxy, client, unique_name, monkeypatch
+):
+    monkeypatch.setattr("pabal.client.bulk.MAX_RECIPIENTS", 50)
+    tokens = [fcm_token() for _ in range(120)]
+
+    def send(tokens):
+        options = {"body": "Hi", "reference": unique_name, "idempotency_key": f"주문 {unique_name}"}
+        return client.send_to_all("push", ({"fcm": t} for t in tokens), lane="bulk", **options)
+
+    proxy.losses = [True]
+    with pytest.raises(BulkStopped, match="50 accepted, at recipient 73") as caught:
+        await send([*tokens[:73], "", *tokens[74:]])
+    assert (caught.value.doubtful, caught.value.__cause__.code) == (0, "invalid_field")
+    ids = await send(tokens)
+    assert ids[:50] == caught.value.ids
+    with pytest.raises(BulkStopped, match=r"100 accepted.*idempotency_key_reused"):
+        await send([*tokens, fcm_token()])
+
+    async def all_sent():
+        found = await client.search(reference=unique_name, status="sent")
+        return sorted(message.id for message in found) == sorted(ids)
+
+    await until(all_sent)
+    assert [len(site.received(token)) for token in tokens] == [1] * 120
+
+
+async def test_the_async_client_takes_async_iterables(site):
+    async def each(*items):
+        for item in items:
+            yield item
+
+    to = each({"user": "a"}, {"user": "b"})
+    requests = each({"channel": "push", "lane": "bulk", "body": "Hi", "to": to})
+    async with AsyncClient(site.url, site.key) as client:
+        ids = await client.send_many(requests)
+        assert [(await client.get(one)).to for one in ids] == [{"user": "a"}, {"user": "b"}]
+
+
+async def test_waiting_ends_and_a_scheduled_message_is_cancelled(proxy, client):
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    later = await client.send("push", {"user": "u"}, body="Hi", send_at=tomorrow)
+    assert (await client.get(later)).status == "scheduled"
+    with pytest.raises(NotFinal) as caught:
+        await client.wait(later, timeout=0.1)
+    assert caught.value.message.id == later
+    proxy.losses = [True]
+    assert (await client.cancel(later)).status == "cancelled"
+    with pytest.raises(InvalidRequest) as refused:
+        await client.send("push", {"user": "u"}, body="Hi", send_at=tomorrow.replace(tzinfo=None))
+    assert (refused.value.code, refused.value.field) == ("invalid_field", "send_at")
+
+
+@pytest.mark.parametrize("user", ["..", "팀/a b?c#d%2F"])
+async def test_users_devices_and_consent_take_any_id(site, user):
+    async with AsyncClient(site.url, site.key) as client:
+        stored = await client.put_user(user, phone="010-2000-0090")
+        assert await client.get_user(user) == stored == User("+821020000090", None, None, None)
+        token = fcm_token()
+        await client.register_device(user, fcm=token)
+        assert [device.kind for device in await client.devices(user)] == ["fcm"]
+        sent = await client.send("push", {"user": user}, body="Hi")
+        assert (await client.wait(sent)).status == "sent"
+        await client.remove_device(user, fcm=token)
+        assert await client.devices(user) == []
+
+        consent = await client.put_consent({"user": user}, "sms", ads=True, source="signup")
+        assert (consent.ads, consent.night, consent.source) == (True, False, "signup")
+        assert await client.consents({"user": user}) == [consent]
+        await client.delete_user(user)
+        with pytest.raises(NotFound):
+            await client.get_user(user)
+
+
+async def test_templates(client, unique_name):
+    first = await client.put_template(unique_name, body="Hi #{name}")
+    second = await client.put_template(unique_name, body="Bye #{name}")
+    assert (first.variables, second.version) == (["name"], 2)
+    assert await client.get_template(unique_name, version=1) == first
+    assert second in await client.templates()
+    assert (await client.preview_template(unique_name, {"name": "민지"})).body == "Bye 민지"
+
+
+def examples(page, language):
+    text = (DOCS / page).read_text(encoding="utf-8")
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+
+
+async def run(site, *command, **variables):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables |= {"PATH": path, "ADMIN_KEY": site.key, "PABAL_URL": site.url}
+    options = {"cwd": site.folder, "env": os.environ | variables, "encoding": "utf-8"}
+    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+async def test_the_guide_takes_a_new_team_from_a_key_to_a_delivered_templated_message(site):
+    shell = examples("sending.md", "sh").replace("http://127.0.0.1:8080", site.url)
+    printed = await run(site, "bash", "-ec", f'{shell}\necho; echo "$PABAL_KEY"')
+    *_, looked_up, key = printed.splitlines()
+    assert json.loads(looked_up)["status"] == "delivered"
+
+    program = examples("sending.md", "python")
+    printed = await run(site, sys.executable, "-c", program, PABAL_KEY=key)
+    assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", program)
+    for number, name in (("+821020000000", "민지"), ("+821020000010", "하준")):
+        [text] = site.received(number)
+        assert f"{name}님, 주문하신 음식이 도착했습니다." in json.dumps(
+            json.loads(text.body), ensure_ascii=False
+        )
+
+
+async def test_the_guide_names_every_reason():
+    guide = (DOCS / "sending.md").read_text(encoding="utf-8")
+    assert [e.reason for e in Ending if e.reason and f"`{e.reason}`" not in guide] == []
+
+
+async def test_the_page_on_callbacks_sets_one_and_receives_it(site, monkeypatch, capsys):
+    table = tomllib.loads(examples("callbacks.md", "toml"))["callbacks"]
+    assert msgspec.convert(table, CallbackSettings) == CallbackSettings()
+    key, page = await site.create_key("orders", "send"), {}
+    exec(examples("callbacks.md", "python"), page)
+    async with open_receiver() as receiver:
+        shell = examples("callbacks.md", "sh").replace("https://orders.example.com", receiver.url)
+        secret = json.loads(await run(site, "bash", "-ec", shell))["secret"]
+        monkeypatch.setenv("PABAL_CALLBACK_SECRET", secret)
+        request = {"channel": "push", "to": [{"user": "none"}], "body": "Hi", "reference": "r-1"}
+        await site.send(request, **key)
+        heard = await until(lambda: next((h for h in receiver.heard if b"r-1" in h.body), None))
+        await site.http.delete("/v1/callbacks/orders")
+    assert [page["receive"](heard.headers, body) for body in (heard.body, b"{}")] == [204, 401]
+    assert capsys.readouterr().out == "r-1 suppressed\n"
+    assert heard.data.keys() == json.loads(examples("callbacks.md", "json"))["data"].keys()
