@@ -117,7 +117,7 @@ async def test_a_swallowed_cancellation_does_not_reach_the_next_record():
 async def test_with_no_time_limit_a_stuck_record_is_reported(caplog):
     async with running(await log_with(numbered(3)), Seen(stuck={1}), stuck_after=0.02):
         await until(lambda: "A record is stuck (in[0]@" in caplog.text)
-    assert {line.offset for line in caplog.records if line.msg == "A record is stuck"} == {1}
+    assert {line.offset for line in caplog.records if "is stuck" in line.msg} == {1}
 
 
 async def test_a_thread_past_its_time_limit_is_not_overtaken_even_after_a_rebalance(caplog):
