@@ -6,6 +6,7 @@ takes about 8 GB of disk. Other sizes may be given as arguments.
 """
 
 import asyncio
+import gc
 import random
 import statistics
 import sys
@@ -56,6 +57,7 @@ class Subject:
             "newest": lambda: self._page(),
             "user": lambda: self._page(user=f"to-{self._any(KNOWN // 2) * 2}"),
             "phone": lambda: self._page(phone=f"to-{self._any(KNOWN // 2) * 2 + 1}"),
+            "phone, and its user": lambda: self._page(phone="to-1", through_profiles=True),
             "reference": lambda: self._page(reference=f"order-{self._any(KNOWN)}"),
             "status, common": lambda: self._page(status=Status.SENT),
             "status, rare": lambda: self._page(status=failed),
@@ -139,6 +141,8 @@ def _show(name: str, costs: list[tuple[float, float]]) -> None:
 
 
 async def compare(subjects: list[Subject]) -> None:
+    gc.freeze()  # As `pabal serve` does.
+    gc.set_threshold(50_000, 20, 100)
     print(f"{'median':24}{'        ms   CPU ms' * len(subjects)}    ratio  of CPU")
     for name in subjects[0].reads():
         _show(name, await _medians(subjects, lambda s, name=name: s.reads()[name], READS))

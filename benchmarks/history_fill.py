@@ -11,7 +11,7 @@ import psycopg
 
 from pabal.domain.retention import PERIOD
 from pabal.domain.stats import STEPS
-from pabal.store import Store
+from pabal.store import Profile, Store
 from pabal.store.columns import label_digest, recipient_digest
 
 CAMPAIGN = "lunch"
@@ -82,6 +82,7 @@ class Filling:
 
     async def fill(self, store: Store, url: str) -> None:
         await store.migrate()
+        await store.users.put("default", "to-2", Profile(phone="to-1"))
         for days_ago in range(_DAYS + 1):
             await store.history.make_periods(self.now - days_ago * PERIOD)
         with psycopg.connect(url, autocommit=True) as connection:

@@ -42,7 +42,7 @@ def story(serial, rng):
     kind, to = rng.choice(RECIPIENTS)
     message = accepted(
         serial,
-        id=id_at(int(NOW) + serial // 2, serial),
+        id=id_at(int(NOW) + serial // 2, serial * 100),
         kind=kind,
         to=to,
         expires_at=NOW + 1000,

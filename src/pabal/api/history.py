@@ -18,7 +18,7 @@ _QUERY = {
     "until": "Now by default.",
     "step": f"Seconds that a point covers: one of {STEPS}. By default the range sets it.",
     "by": "Any of lane, channel, provider and carrier, with commas; `lane` by default.",
-    **{name: f"Only this {name}." for name in _FILTERS},
+    **{str(name): f"Only this {name}." for name in _FILTERS},
 }
 
 

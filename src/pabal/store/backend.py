@@ -39,8 +39,8 @@ class Backend(Protocol):
     def prepare_migration(self, connection: Connection) -> None:
         """Keeps other migrations out until this writing transaction ends."""
 
-    def take_turn(self, connection: Connection) -> None:
-        """Keeps all others who change history out until this writing transaction ends."""
+    def take_turn(self, connection: Connection, shard: int | None = None) -> None:
+        """Keeps others from changing this shard of history, or any, until the transaction ends."""
 
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
         """A message's id, or bytes, in lower case. NULL may come back empty."""

@@ -1,5 +1,6 @@
 """What became of each message. Neither replays nor the order of events change what it says."""
 
+import asyncio
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -16,7 +17,7 @@ from pabal.store import erasure, periods, retention, rollups
 from pabal.store.columns import is_storable_id
 from pabal.store.database import TIME_LIMIT, Database, Workload
 from pabal.store.history_rows import HistoryRows, Story
-from pabal.store.history_writer import Batch
+from pabal.store.history_writer import in_shards
 from pabal.store.search import Search, find
 from pabal.store.tables import ERASED, messages
 
@@ -26,6 +27,8 @@ T = TypeVar("T")
 _SLOWEST_ROWS_PER_SECOND = 2000
 _UPKEEP_TIME_LIMIT = 60.0
 _PERIODS_AHEAD = 3
+_SHARDS = 4
+"""Processes that write together must agree on this."""
 
 
 class History:
@@ -36,13 +39,19 @@ class History:
     async def write(
         self, accepted: Sequence[Accepted], steps: Sequence[Step], horizon: Horizon = KEEP_ALL
     ) -> None:
-        """Stores all or nothing. Of two copies of a message or a step, the first stays.
+        """Of two copies of an event, the first stays. After a failure, repeat the whole call.
 
         A step is identified by its `message_id`, `delivery_id`, `at` and `status`. Events of a
         message that was erased, or is past the `horizon`, are left out.
         """
-        if count := len(accepted) + len(steps):
-            await self._change(lambda rows: Batch(accepted, steps).write(rows, horizon), count)
+        limit = _time_for(len(accepted) + len(steps))
+        batches = in_shards(accepted, steps, 1 if self._backend.has_one_writer else _SHARDS)
+        writes = [
+            self._run(Workload.HISTORY_WRITES, partial(b.write, horizon), limit) for b in batches
+        ]
+        for outcome in await asyncio.gather(*writes, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
 
     async def read(self, message_id: str) -> Story | None:
         """A message and its steps, oldest first. None until the message itself is stored."""
@@ -105,9 +114,11 @@ class History:
 
         `app` narrows a user, and not an address. After a failure, repeat the whole call.
         """
-        await self._change(lambda rows: erasure.remember(rows, app, recipients, now, until))
+        await self._change(
+            lambda rows: erasure.remember(rows, app, recipients, now, until), TIME_LIMIT
+        )
         for recipient in recipients:
-            while await self._change(partial(erasure.erase_some, app, recipient, now)):
+            while await self._change(partial(erasure.erase_some, app, recipient, now), TIME_LIMIT):
                 pass
 
     async def make_periods(self, now: float) -> None:
@@ -117,28 +128,28 @@ class History:
             made = await self._read(periods.existing)
             for start in range(today, today + (_PERIODS_AHEAD + 1) * PERIOD, PERIOD):
                 if start not in made:
-                    await self._keep_up(partial(periods.make, start))
+                    await self._change(partial(periods.make, start))
 
     async def drop_old(self, horizon: Horizon) -> None:
         """Several processes may do so at once, and a call that is cut short does no harm."""
         if self._backend.has_partitions:
             for start in await self._read(periods.existing):
                 if start < horizon.cutoff:
-                    await self._keep_up(partial(periods.drop, start, horizon))
+                    await self._change(partial(periods.drop, start, horizon))
         reached: str | None = retention.START
         while reached:
-            reached = await self._keep_up(partial(retention.delete_some, horizon, reached))
-        while await self._keep_up(partial(retention.delete_some_counts, horizon)):
+            reached = await self._change(partial(retention.delete_some, horizon, reached))
+        while await self._change(partial(retention.delete_some_counts, horizon)):
             pass
 
     async def _read(self, work: Callable[[HistoryRows], T], count: int = 0) -> T:
         return await self._run(Workload.HISTORY_READS, work, _time_for(count))
 
-    async def _change(self, work: Callable[[HistoryRows], T], count: int = 0) -> T:
-        return await self._run(Workload.HISTORY_WRITES, partial(_in_turn, work), _time_for(count))
-
-    async def _keep_up(self, work: Callable[[HistoryRows], T]) -> T:
-        return await self._run(Workload.HISTORY_WRITES, partial(_in_turn, work), _UPKEEP_TIME_LIMIT)
+    async def _change(
+        self, work: Callable[[HistoryRows], T], limit: float = _UPKEEP_TIME_LIMIT
+    ) -> T:
+        """With every writer kept out."""
+        return await self._run(Workload.HISTORY_WRITES, partial(_in_turn, work), limit)
 
     async def _run(self, workload: Workload, work: Callable[[HistoryRows], T], limit: float) -> T:
         return await self._database.run(

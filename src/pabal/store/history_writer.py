@@ -1,7 +1,7 @@
 """Adds a batch of events to history, and brings all that follows from them up to date.
 
-Writers take turns. So each can tell which events are new, and fold a message's status from all
-of its steps, whichever writers stored them.
+Messages fall into shards, and writers take turns at each. So a writer can tell which events are
+new, and fold a message's status from all of its steps, whichever writers stored them.
 """
 
 import logging
@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from pabal.domain.events import Accepted, Step
+from pabal.domain.ids import mark_bucket
 from pabal.domain.retention import Horizon
 from pabal.domain.timeline import status_of
 from pabal.store import erasure
@@ -26,24 +27,43 @@ from pabal.store.tables import ERASED, messages, statuses, steps
 logger = logging.getLogger(__name__)
 
 
-class Batch:
-    """Used for one transaction."""
+def in_shards(accepted: Sequence[Accepted], arrived: Sequence[Step], count: int) -> list["Batch"]:
+    """In any order, so that writers do not queue for the same one. Neighbours stay together."""
+    new, theirs = {message.id: message for message in reversed(accepted)}, by_message(arrived)
+    keys = new.keys() | theirs.keys()
+    shards = defaultdict(list)
+    for key in filter(is_storable_id, keys):
+        shards[int(mark_bucket(key), 16) % count].append(key)
+    if damaged := len(keys) - sum(map(len, shards.values())):
+        logger.warning("events with damaged ids are left out", extra={"count": damaged})
+    return [
+        Batch(
+            shard,
+            {k: new[k] for k in some if k in new},
+            {k: theirs[k] for k in some if k in theirs},
+        )
+        for shard, some in shards.items()
+    ]
 
-    def __init__(self, accepted: Sequence[Accepted], arrived: Sequence[Step]) -> None:
-        self._messages = {message.id: message for message in reversed(accepted)}
-        self._steps = by_message(arrived)
-        self._recipients = {key: searched_recipient(m) for key, m in self._messages.items()}
-        damaged = [key for key in self._ids() if not is_storable_id(key)]
-        if damaged:
-            logger.warning("events with damaged ids are left out", extra={"count": len(damaged)})
-            self._leave_out(damaged)
+
+class Batch:
+    """Events of one shard, by message. It is used for one transaction."""
+
+    def __init__(
+        self, shard: int, accepted: dict[str, Accepted], arrived: dict[str, list[Step]]
+    ) -> None:
+        self._shard = shard
+        self._messages = accepted
+        self._steps = arrived
+        self._recipients = {key: searched_recipient(message) for key, message in accepted.items()}
         self._tally = Tally()
         self._new_steps: list[Step] = []
         self._new_statuses: list[tuple[str, str, int | None]] = []
         self._moved: defaultdict[str, list[str]] = defaultdict(list)
 
-    def write(self, rows: HistoryRows, horizon: Horizon) -> None:
+    def write(self, horizon: Horizon, rows: HistoryRows) -> None:
         backend = rows.backend
+        backend.take_turn(rows.connection, self._shard)
         before = rows.statuses(self._ids())
         self._sift(rows, before, horizon)
         if not (touched := self._ids()):

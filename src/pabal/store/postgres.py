@@ -28,6 +28,8 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import NullType, UserDefinedType
 
+from pabal.domain.ids import accepted_at
+from pabal.domain.retention import PERIOD
 from pabal.store.backend import StoredRow, StoreUnavailable, adding_totals
 from pabal.store.columns import MessageKey
 
@@ -47,6 +49,7 @@ _LIMIT_TRANSACTION = text(
     " set_config('idle_in_transaction_session_timeout', :ms, true), set_config('jit', 'off', true)"
 )
 _MIGRATION_LOCK = int.from_bytes(b"pabal")
+_NO_ID = "0" * 32
 _HISTORY_LOCK = int.from_bytes(b"pabal.h")
 
 
@@ -98,21 +101,32 @@ class Postgres:
             raise StoreUnavailable(f"the database's encoding must be UTF8, not {encoding}")
         connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
 
-    def take_turn(self, connection: Connection) -> None:
-        connection.execute(select(func.pg_advisory_xact_lock(_HISTORY_LOCK)))
+    def take_turn(self, connection: Connection, shard: int | None = None) -> None:
+        locks = [func.pg_advisory_xact_lock(_HISTORY_LOCK)]
+        if shard is not None:
+            locks = [
+                func.pg_advisory_xact_lock_shared(_HISTORY_LOCK),
+                func.pg_advisory_xact_lock(_HISTORY_LOCK + 1 + shard),
+            ]
+        connection.execute(select(*locks))
 
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
         raw = func.uuid_send(column) if isinstance(column.type, MessageKey) else column
         return func.encode(raw, "hex", type_=Text)
 
     def among(self, key: Column[str], message_ids: Collection[str]) -> ColumnElement[bool]:
-        return key == any_(cast(",".join(message_ids).join("{}"), _ArrayText("uuid")))
+        # Behind a subquery the planner cannot weigh each id, nor choose to read a whole period.
+        array = select(cast(",".join(message_ids).join("{}"), _ArrayText("uuid"))).scalar_subquery()
+        low, high = min(message_ids, default=_NO_ID), max(message_ids, default=_NO_ID)
+        if accepted_at(high) - accepted_at(low) > PERIOD:
+            return key.in_(select(func.unnest(array)))  # Each id goes to its own period.
+        return key.between(low, high) & (key == any_(cast(array, _ArrayText("uuid"))))
 
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
 
     def insert_new(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
-        # Unlike COPY, this needs no staging table to pass over rows that are already there.
+        # COPY is quicker, but needs a staging table to pass over rows that are already there.
         _insert_as_json(connection, table, rows, "DO NOTHING")
 
     def insert(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:

@@ -58,6 +58,7 @@ class Tally:
                 self._campaigns[campaign, second, status] += 1
 
     def store(self, backend: Backend, connection: Connection) -> None:
+        """Do this last: it locks rows that every shard's writer needs."""
         if changes := self._rollups():
             backend.add_counts(connection, rollups, changes)
         if moves := [(label_digest(c), *rest, n) for (c, *rest), n in self._campaigns.items()]:

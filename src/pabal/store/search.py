@@ -63,8 +63,10 @@ def find(rows: HistoryRows, search: Search, before: str | None, limit: int) -> l
         if search.status:
             in_status = [statuses.c.status == str(search.status)]
             conditions.append(_beside(statuses.c.id, messages.c.id, in_status))
-    query = select(rows.backend.as_hex(table.c.id)).where(*conditions)
-    return rows.ids(query.order_by(table.c.id.desc()).limit(limit))[::-1]
+    key = rows.backend.as_hex(table.c.id)
+    # No index has several recipients in order, and reading all ids in order must not be an option.
+    order = key if search.phone and search.through_profiles else table.c.id
+    return rows.ids(select(key).where(*conditions).order_by(order.desc()).limit(limit))[::-1]
 
 
 def _recipients(search: Search, connection: Connection) -> Conditions:

@@ -79,7 +79,7 @@ class Sqlite:
     def prepare_migration(self, connection: Connection) -> None:
         """A writing transaction already has the file to itself."""
 
-    def take_turn(self, connection: Connection) -> None:
+    def take_turn(self, connection: Connection, shard: int | None = None) -> None:
         """A writing transaction already has the file to itself."""
 
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
