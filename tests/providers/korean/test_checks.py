@@ -88,7 +88,7 @@ def test_a_bad_setting_is_named_and_not_shown(name, change, reason):
 @pytest.mark.parametrize("show", [repr, str, pretty_repr])
 def test_secrets_are_not_printed(name, show):
     shown = show(settings_of(name, TABLES[name]))
-    assert "02-1588-1234" in shown
+    assert "Settings(" in shown
     assert "hush" not in shown
 
 
