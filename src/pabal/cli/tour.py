@@ -7,12 +7,14 @@ import socket
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from threading import Event
 
 import typer
 
 from pabal.backends import open_store
 from pabal.cli.output import print_timeline
 from pabal.cli.remote import Remote
+from pabal.cli.trickle import trickle
 from pabal.server.platform import listen, open_platform
 from pabal.server.process import stop_on_signals
 from pabal.settings import BadSettings, Settings, load_settings
@@ -58,13 +60,27 @@ async def _serve(settings: Settings, listener: socket.socket, stop: asyncio.Even
     async with open_platform(settings, listener) as platform:
         async with open_store(settings) as store:
             _, key = await store.keys.create("demo", ["admin"])
-        serving = asyncio.create_task(platform.run(stop))
+            _, traffic_key = await store.keys.create("simulated-traffic", ["send", "users"])
+        close = asyncio.Event()
+        serving = asyncio.create_task(platform.run(close))
+        serving.add_done_callback(lambda _: stop.set())
         try:
             await asyncio.to_thread(_tour, url, key)
-            await asyncio.wait([serving])
+            await _trickle_until(stop, url, traffic_key)
         finally:
-            stop.set()
+            close.set()
             await serving
+
+
+async def _trickle_until(stop: asyncio.Event, url: str, key: str) -> None:
+    enough = Event()
+    with closing(Remote(url, key)) as remote:
+        sending = asyncio.create_task(asyncio.to_thread(trickle, remote, enough))
+        try:
+            await stop.wait()
+        finally:
+            enough.set()
+            await sending
 
 
 def _set_the_scene(vendors: Simulators) -> None:
@@ -97,7 +113,10 @@ def _tour(url: str, key: str) -> None:
         for caption, message_id in zip(_STOPS, ids, strict=True):
             typer.secho(f"\n{caption}", bold=True)
             print_timeline(remote.timeline(message_id, wait=30))
+        remote.call("PUT", "/v1/routes/sms", {"weights": {"solapi": 70, "nhn": 30}})
 
+    typer.secho("\nWatch it in the console, with a trickle of simulated traffic:", bold=True)
+    typer.echo(f"{url}/console/#/overview?range=5m\nSign in with the key {key}")
     typer.secho("\nSend one yourself:", bold=True)
     typer.echo(
         f"curl {url}/v1/messages -H 'Authorization: Bearer {key}'"

@@ -14,7 +14,9 @@ export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 export function compact(number) {
   if (number == null) return NOTHING;
   if (number >= 10_000) return brief.format(number);
-  return number.toLocaleString("en", { maximumFractionDigits: number < 1 ? 2 : number < 100 ? 1 : 0 });
+  return number.toLocaleString("en", {
+    maximumFractionDigits: number < 1 ? 2 : number < 100 ? 1 : 0,
+  });
 }
 
 /** Rounds down, so that only a clean record reads 100%. */

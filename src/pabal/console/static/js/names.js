@@ -4,6 +4,14 @@ export const LANES = { realtime: "Realtime", bulk: "Bulk", ad: "Ad" };
 export const CHANNELS = { push: "Push", sms: "SMS", alimtalk: "AlimTalk", email: "Email" };
 export const CARRIERS = { skt: "SKT", kt: "KT", lgu: "LG U+" };
 
+export const RECIPIENT_KINDS = {
+  user: "User id",
+  phone: "Phone number",
+  email: "Email address",
+  fcm: "FCM token",
+  apns: "APNs token",
+};
+
 export const STATUS_TONES = {
   accepted: "busy",
   scheduled: "busy",

@@ -17,8 +17,9 @@ import { switchTheme } from "./theme.js";
 import { button } from "./ui/actions.js";
 import { icon } from "./ui/icons.js";
 import { brand } from "./ui/parts.js";
+import { fitToWall } from "./wall.js";
 
-// A page takes { id, query, signal, session } and gives its elements. `signal` says it was left.
+// A page takes { id, query, session } and gives its elements.
 const SECTIONS = [
   { name: "overview", title: "Overview", page: overview },
   { name: "messages", title: "Messages", page: search, pageOfOne: message },
@@ -33,34 +34,37 @@ const SECTIONS = [
 export function shell(session, signedIn, signOut) {
   const main = h("main.stack", { tabindex: -1 });
   const links = SECTIONS.map(({ name, title }) => h("a", { href: `#/${name}` }, icon(name), title));
-  let visit;
 
   function navigate() {
-    visit?.abort();
-    visit = new AbortController();
     const { section, id, query } = destination();
     links.forEach((link, at) => (link.ariaCurrent = SECTIONS[at] === section ? "page" : null));
     document.title = `${section.title} · Pabal`;
-    document.documentElement.classList.toggle("wall", "wall" in query);
+    fitToWall("wall" in query && main);
     for (const dialog of document.querySelectorAll("dialog")) dialog.close();
     const page = (id && section.pageOfOne) || section.page;
-    fill(main, page({ id, query, session, signal: AbortSignal.any([visit.signal, signedIn]) }));
+    fill(main, page({ id, query, session }));
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
   }
 
   addEventListener("hashchange", navigate, { signal: signedIn });
   navigate();
-  return h("div.shell",
+  return h(
+    "div.shell",
     h("button.skip", { onclick: () => main.focus() }, "Skip to content"),
-    h("aside.sidebar",
+    h(
+      "aside.sidebar",
       brand(),
       h("nav", { "aria-label": "Pages" }, links),
-      h("footer",
+      h(
+        "footer",
         h("p.muted", "Signed in as ", h("strong", session.name)),
         button([icon("theme"), "Theme"], switchTheme, "quiet"),
-        button([icon("leave"), "Sign out"], signOut, "quiet"))),
-    h("div", offlineBanner(signedIn), main));
+        button([icon("leave"), "Sign out"], signOut, "quiet"),
+      ),
+    ),
+    h("div.content", offlineBanner(signedIn), main),
+  );
 }
 
 function destination() {
@@ -75,10 +79,17 @@ function destination() {
 function offlineBanner(signal) {
   const banner = h("p.offline", { role: "alert", hidden: true });
   connection.addEventListener("reached", () => (banner.hidden = true), { signal });
-  connection.addEventListener("unreachable", () => {
-    if (!banner.hidden) return;
-    fill(banner, `Pabal has not answered since ${clock(Date.now())}. What you see is out of date.`);
-    banner.hidden = false;
-  }, { signal });
+  connection.addEventListener(
+    "unreachable",
+    () => {
+      if (!banner.hidden) return;
+      fill(
+        banner,
+        `Pabal has not answered since ${clock(Date.now())}. What you see is out of date.`,
+      );
+      banner.hidden = false;
+    },
+    { signal },
+  );
   return banner;
 }

@@ -6,12 +6,25 @@ import { capital, count, counted, dateAndTime, joined, percent } from "../format
 import { CAMPAIGN_TONES, CHANNELS, LANES, STATUS_TONES } from "../names.js";
 import { askingButton, button } from "../ui/actions.js";
 import { live } from "../ui/live.js";
-import { badge, bar, bubble, card, download, facts, figures, laneName, notice, pageHead, table, time } from "../ui/parts.js";
+import {
+  badge,
+  bar,
+  bubble,
+  card,
+  download,
+  facts,
+  figures,
+  laneName,
+  notice,
+  pageHead,
+  table,
+  time,
+} from "../ui/parts.js";
 
 const UNDER_WAY = ["scheduled", "sending", "paused"];
 const WAITING = ["accepted", "scheduled", "retrying"];
 
-export function campaign({ id, signal }) {
+export function campaign({ id }) {
   const address = path`v1/campaigns/${id}`;
 
   const act = (verb, query) => async () => {
@@ -24,12 +37,15 @@ export function campaign({ id, signal }) {
     location.hash = "#/campaigns";
   }
 
-  const region = live(signal, {
+  const region = live({
     load: () => get(address),
     draw: (found) => [
-      pageHead(found.name ?? "Campaign", badge(CAMPAIGN_TONES[found.state], found.state),
+      pageHead(
+        found.name ?? "Campaign",
+        badge(CAMPAIGN_TONES[found.state], found.state),
         found.started_at ? controls(found, act) : decision(found, act, remove),
-        found.report && found.state !== "checking" && download("Export", `${address}/export`)),
+        found.report && found.state !== "checking" && download("Export", `${address}/export`),
+      ),
       found.problem && notice(CAMPAIGN_TONES[found.state], found.problem),
       found.started_at && progress(found),
       found.report && dryRun(found.report),
@@ -41,17 +57,32 @@ export function campaign({ id, signal }) {
 }
 
 function decision({ state, report, channel, lane, send_at }, act, remove) {
-  const start = state === "ready" && report.recipients > 0 && {
-    question: `Send to ${counted(report.recipients, "recipient")}?`,
-    detail: [
-      h("p", `By ${CHANNELS[channel]} in the ${LANES[lane]} lane, ${send_at ? `at ${dateAndTime(send_at)}` : "starting now"}.`),
-      report.bad > 0 && notice("warn", `${counted(report.bad, "bad row")} will be skipped.`),
-    ],
-    verb: "Start sending",
+  const start = state === "ready" &&
+    report.recipients > 0 && {
+      question: `Send to ${counted(report.recipients, "recipient")}?`,
+      detail: [
+        h(
+          "p",
+          `By ${CHANNELS[channel]} in the ${LANES[lane]} lane, ${send_at ? `at ${dateAndTime(send_at)}` : "starting now"}.`,
+        ),
+        report.bad > 0 && notice("warn", `${counted(report.bad, "bad row")} will be skipped.`),
+      ],
+      verb: "Start sending",
+    };
+  const deletion = {
+    question: "Delete this campaign?",
+    detail: "Nothing has been sent.",
+    verb: "Delete it",
+    danger: true,
   };
-  const deletion = { question: "Delete this campaign?", detail: "Nothing has been sent.", verb: "Delete it", danger: true };
   return [
-    start && askingButton(report.bad ? "Skip bad rows and start" : "Start", start, act("start", { skip_bad_rows: report.bad > 0 }), "primary"),
+    start &&
+      askingButton(
+        report.bad ? "Skip bad rows and start" : "Start",
+        start,
+        act("start", { skip_bad_rows: report.bad > 0 }),
+        "primary",
+      ),
     askingButton("Delete", deletion, remove),
   ];
 }
@@ -63,44 +94,87 @@ function controls({ state }, act) {
     verb: "Cancel the campaign",
     danger: true,
   };
-  return UNDER_WAY.includes(state) && [
-    state === "paused" ? button("Resume", act("resume"), "primary") : button("Pause", act("pause")),
-    askingButton("Cancel", cancel, act("cancel")),
-  ];
+  return (
+    UNDER_WAY.includes(state) && [
+      state === "paused"
+        ? button("Resume", act("resume"), "primary")
+        : button("Pause", act("pause")),
+      askingButton("Cancel", cancel, act("cancel")),
+    ]
+  );
 }
 
 function progress({ id, report: { recipients }, queued, done, counts }) {
   const statuses = Object.entries(STATUS_TONES).filter(([status]) => counts[status]);
   const ended = statuses.filter(([status]) => !WAITING.includes(status));
-  return card(["Progress", h("a", { href: `#/messages?campaign=${id}` }, "See its messages")],
-    h("p.reading", h("strong", percent(done / (recipients || 1))), ` ${count(done)} of ${count(recipients)} done`),
+  return card(
+    ["Progress", h("a", { href: `#/messages?campaign=${id}` }, "See its messages")],
+    h(
+      "p.reading",
+      h("strong", percent(done / (recipients || 1))),
+      ` ${count(done)} of ${count(recipients)} done`,
+    ),
     bar("Progress", recipients, ...ended.map(([status, tone]) => [counts[status], tone])),
-    figures(["Queued so far", queued], ...statuses.map(([status, tone]) => [capital(status), counts[status], tone])));
+    figures(
+      ["Queued so far", queued],
+      ...statuses.map(([status, tone]) => [capital(status), counts[status], tone]),
+    ),
+  );
 }
 
 const dryRun = (report) =>
-  card(["Dry run", h("p.muted.small", joined(report.source, ...Object.entries(report.columns).map(([kind, heading]) => `${kind} from “${heading}”`)))],
-    figures(["Rows", report.rows], ["Recipients", report.recipients], ["Listed twice", report.merged], ["Bad rows", report.bad, "bad"]),
-    report.bad_rows.length > 0 && h("div.limited", table([
-      ["Row", (bad) => count(bad.row), "number"],
-      ["What is wrong", (bad) => bad.reason, "prose"],
-    ], report.bad_rows)),
-    report.bad > report.bad_rows.length && h("p.muted", "The export has all the bad rows."));
+  card(
+    [
+      "Dry run",
+      h(
+        "p.muted.small",
+        joined(
+          report.source,
+          ...Object.entries(report.columns).map(([kind, heading]) => `${kind} from “${heading}”`),
+        ),
+      ),
+    ],
+    figures(
+      ["Rows", report.rows],
+      ["Recipients", report.recipients],
+      ["Listed twice", report.merged],
+      ["Bad rows", report.bad, "bad"],
+    ),
+    report.bad_rows.length > 0 &&
+      h(
+        "div.limited",
+        table(
+          [
+            ["Row", (bad) => count(bad.row), "number"],
+            ["What is wrong", (bad) => bad.reason, "prose"],
+          ],
+          report.bad_rows,
+        ),
+      ),
+    report.bad > report.bad_rows.length && h("p.muted", "The export has all the bad rows."),
+  );
 
 const samples = (report) =>
-  card("Sample", report.samples.map(({ row, to, content }) =>
-    h("div", h("p.muted.small.text", `Row ${row}, to ${Object.values(to)}`), bubble(content))));
+  card(
+    "Sample",
+    report.samples.map(({ row, to, content }) =>
+      h("div", h("p.muted.small.text", `Row ${row}, to ${Object.values(to)}`), bubble(content)),
+    ),
+  );
 
 const details = (found) =>
-  card("Details", facts({
-    Id: h("code", found.id),
-    Channel: CHANNELS[found.channel],
-    Lane: laneName(found.lane),
-    Template: found.template,
-    Pace: found.rate && `${count(found.rate)} a second`,
-    Created: [time(found.created_at), " by ", found.caller],
-    Started: time(found.started_at),
-    "Scheduled for": time(found.send_at),
-    Expires: time(found.expires_at),
-    Ended: time(found.ended_at),
-  }));
+  card(
+    "Details",
+    facts({
+      Id: h("code", found.id),
+      Channel: CHANNELS[found.channel],
+      Lane: laneName(found.lane),
+      Template: found.template,
+      Pace: found.rate && `${count(found.rate)} a second`,
+      Created: [time(found.created_at), " by ", found.caller],
+      Started: time(found.started_at),
+      "Scheduled for": time(found.send_at),
+      Expires: time(found.expires_at),
+      Ended: time(found.ended_at),
+    }),
+  );

@@ -8,13 +8,14 @@ import { badge, card, empty, figures, pageHead, table, time } from "../ui/parts.
 
 const CONDITIONS = ["template", "caller", "campaign", "lane"];
 
-export function holds({ signal }) {
-  const list = live(signal, { load, draw: (all) => draw(all, list.refresh), seconds: 5 });
+export function holds() {
+  const list = live({ load, draw: (all) => draw(all, list.refresh), seconds: 5 });
 
   async function place(values, element) {
     if (!scope(values)) throw new Error("Give a template, caller, campaign or lane.");
     const detail = `Messages with ${scope(values)} will wait until you release or discard them.`;
-    if (!(await ask({ question: "Place this hold?", detail, verb: "Hold them", danger: true }))) return;
+    if (!(await ask({ question: "Place this hold?", detail, verb: "Hold them", danger: true })))
+      return;
     await call("POST", "v1/holds", values);
     element.reset();
     toast("The hold is in place.");
@@ -22,21 +23,32 @@ export function holds({ signal }) {
   }
 
   return [
-    pageHead("Holds", "Stop new, queued and retrying messages within two seconds. Held messages still expire."),
-    card("Hold messages that meet every condition", form(place,
-      fields(
-        field("Template", "template"),
-        field("Caller", "caller"),
-        field("Campaign", "campaign"),
-        field("Lane", "lane", { options: { "": "Any", ...LANES } }),
-        field("Note", "note", { placeholder: "Why, for the next person" })),
-      submit("Place hold"))),
+    pageHead(
+      "Holds",
+      "Stop new, queued and retrying messages within two seconds. Held messages still expire.",
+    ),
+    card(
+      "Hold messages that meet every condition",
+      form(
+        place,
+        fields(
+          field("Template", "template"),
+          field("Caller", "caller"),
+          field("Campaign", "campaign"),
+          field("Lane", "lane", { options: { "": "Any", ...LANES } }),
+          field("Note", "note", { placeholder: "Why, for the next person" }),
+        ),
+        submit("Place hold"),
+      ),
+    ),
     list,
   ];
 }
 
-const scope = (hold) =>
-  CONDITIONS.filter((name) => hold[name]).map((name) => `${name} ${hold[name]}`).join(" and ");
+export const scope = (hold) =>
+  CONDITIONS.filter((name) => hold[name])
+    .map((name) => `${name} ${hold[name]}`)
+    .join(" and ");
 
 async function load() {
   const { items } = await get("v1/holds");
@@ -46,14 +58,22 @@ async function load() {
 
 const draw = ({ holding, ended }, refresh) => [
   holding.map((hold) => report(hold, refresh)),
-  !holding.length && card(null, empty("holds", "Nothing is held", "Every message goes out as it comes.")),
-  ended.length > 0 && card("Ended", table([
-    ["Messages with", scope, "prose"],
-    ["End", (hold) => badge("calm", hold.state)],
-    ["Note", (hold) => hold.note, "prose"],
-    ["Placed", (hold) => [time(hold.placed_at), " by ", hold.placed_by]],
-    ["Ended", (hold) => [time(hold.ended_at), " by ", hold.ended_by]],
-  ], ended)),
+  !holding.length &&
+    card(null, empty("holds", "Nothing is held", "Every message goes out as it comes.")),
+  ended.length > 0 &&
+    card(
+      "Ended",
+      table(
+        [
+          ["Messages with", scope, "prose"],
+          ["End", (hold) => badge("calm", hold.state)],
+          ["Note", (hold) => hold.note, "prose"],
+          ["Placed", (hold) => [time(hold.placed_at), " by ", hold.placed_by]],
+          ["Ended", (hold) => [time(hold.ended_at), " by ", hold.ended_by]],
+        ],
+        ended,
+      ),
+    ),
 ];
 
 function report(hold, refresh) {
@@ -73,14 +93,27 @@ function report(hold, refresh) {
     verb: "Discard them",
     danger: true,
   };
-  return card([`Messages with ${scope(hold)}`, badge("warn", hold.state)],
-    h("p.muted.text", "Placed ", time(hold.placed_at), ` by ${hold.placed_by}`, hold.note && `: ${hold.note}`),
-    h("div.row.spread",
+  return card(
+    [`Messages with ${scope(hold)}`, badge("warn", hold.state)],
+    h(
+      "p.muted.text",
+      "Placed ",
+      time(hold.placed_at),
+      ` by ${hold.placed_by}`,
+      hold.note && `: ${hold.note}`,
+    ),
+    h(
+      "div.row.spread",
       figures(
         ["Held now", hold.held, "warn"],
         ["Got out in the hour before", hold.sent_before],
-        ["Got out since", hold.sent_since, "bad"]),
-      h("div.row",
+        ["Got out since", hold.sent_since, "bad"],
+      ),
+      h(
+        "div.row",
         askingButton("Release", release, end("release", "The hold is released.")),
-        askingButton("Discard", discard, end("discard", "The held messages are discarded.")))));
+        askingButton("Discard", discard, end("discard", "The held messages are discarded.")),
+      ),
+    ),
+  );
 }

@@ -21,8 +21,8 @@ const OUTCOMES = {
 };
 
 /** `frame` gets the message and its timeline's card, and gives what to show. */
-export function liveTimeline(signal, id, frame) {
-  const region = live(signal, {
+export function liveTimeline(id, frame) {
+  const region = live({
     load: () => get(path`v1/messages/${id}`),
     draw: (message) => frame(message, timeline(message, region.refresh)),
     until: (message) => message.final,
@@ -33,20 +33,37 @@ export function liveTimeline(signal, id, frame) {
 
 function timeline(message, refresh) {
   const accepted = step("busy", "Accepted", `from ${message.caller}`, clock(message.accepted_at));
-  return card(["Timeline", fate(message)],
-    h("ol.steps", accepted, message.deliveries.map((delivery) => stepsOf(delivery, message))),
-    !message.final && h("div.row.spread", h("p.muted", "More may happen."), cancel(message, refresh)));
+  return card(
+    ["Timeline", fate(message)],
+    h(
+      "ol.steps",
+      accepted,
+      withoutDelivery(message),
+      message.deliveries.map((delivery) => stepsOf(delivery, message)),
+    ),
+    !message.final &&
+      h("div.row.spread", h("p.muted", "More may happen."), cancel(message, refresh)),
+  );
 }
 
 export const fate = ({ status, reason }) =>
   h("span", statusBadge(status), reason && h("span.muted.small", ` ${words(reason)}`));
 
+/** What happened on the message's own channel, if it never led to an address. */
+function withoutDelivery({ channel, deliveries, status, reason }) {
+  if (deliveries.some((delivery) => delivery.channel === channel)) return null;
+  if (deliveries.length) return step("calm", `Nothing went by ${CHANNELS[channel]}`);
+  return status !== "accepted" && step(STATUS_TONES[status], capital(status), words(reason));
+}
+
 function stepsOf(delivery, message) {
   const { attempts, receipt, status } = delivery;
-  const after = (at) => `+${duration(Math.max(0, new Date(at) - new Date(message.accepted_at)) / 1000)}`;
+  const after = (at) =>
+    `+${duration(Math.max(0, new Date(at) - new Date(message.accepted_at)) / 1000)}`;
   const way = delivery.channel === message.channel ? "By" : "Fallback to";
   const ending = [STATUS_TONES[status], capital(status)];
-  const reported = receipt && joined(`receipt from ${delivery.provider}`, receipt.code, CARRIERS[receipt.carrier]);
+  const reported =
+    receipt && joined(`receipt from ${delivery.provider}`, receipt.code, CARRIERS[receipt.carrier]);
   return [
     step("calm", `${way} ${CHANNELS[delivery.channel]}`, delivery.address),
     attempts.map(({ at, provider, outcome, code, vendor_id, duration_ms }) => {
@@ -54,14 +71,17 @@ function stepsOf(delivery, message) {
       const took = duration_ms != null && `in ${duration(duration_ms / 1000)}`;
       return step(tone, `${provider} ${answer}`, joined(code, took, vendor_id), after(at));
     }),
-    status !== "sent" && step(...ending, joined(words(delivery.reason), reported), receipt && after(receipt.at)),
+    status !== "sent" &&
+      step(...ending, joined(words(delivery.reason), reported), receipt && after(receipt.at)),
   ];
 }
 
 const step = (tone, title, detail, when) =>
-  h(`li.${tone}`,
+  h(
+    `li.${tone}`,
     h("p.row.spread", h("strong", title), h("span.muted.small", when)),
-    h("p.muted.small", detail));
+    h("p.muted.small", detail),
+  );
 
 function cancel(message, refresh) {
   const question = {
@@ -70,9 +90,12 @@ function cancel(message, refresh) {
     verb: "Cancel the message",
     danger: true,
   };
-  return message.status !== "sent" && askingButton("Cancel message", question, async () => {
-    await call("POST", path`v1/messages/${message.id}/cancel`);
-    toast("Senders will know within two seconds.");
-    await refresh();
-  });
+  return (
+    message.status !== "sent" &&
+    askingButton("Cancel message", question, async () => {
+      await call("POST", path`v1/messages/${message.id}/cancel`);
+      toast("Senders will know within two seconds.");
+      await refresh();
+    })
+  );
 }

@@ -31,13 +31,20 @@ export function button(label, work, kind = "") {
 
 /** Resolves to whether the person agreed. Enter and Escape both decline. */
 export function ask({ question, detail, verb, danger = false }) {
-  const dialog = h("dialog", { "aria-label": question },
-    h("div.stack",
+  const dialog = h(
+    "dialog",
+    { "aria-label": question },
+    h(
+      "div.stack",
       h("h2", question),
       h("div.stack.muted", [detail]),
-      h("footer.row",
+      h(
+        "footer.row",
         h("button", { autofocus: true, onclick: () => dialog.close() }, "Go back"),
-        h(`button.primary.${danger ? "danger" : ""}`, { onclick: () => dialog.close("yes") }, verb))));
+        h(`button.primary.${danger ? "danger" : ""}`, { onclick: () => dialog.close("yes") }, verb),
+      ),
+    ),
+  );
   document.getElementById("app").append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {

@@ -8,10 +8,14 @@ const BOX = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" }
 /** `points` are [time, value] in order of time. A null value breaks the line. */
 export function lineChart(label, points, format, { least = 1, axis = false } = {}) {
   const top = roundedUp(Math.max(least, ...points.map(([, value]) => value ?? 0)));
-  const from = points[0]?.[0], to = points.at(-1)?.[0];
+  const from = points[0]?.[0],
+    to = points.at(-1)?.[0];
   const x = (at) => (to > from ? ((at - from) / (to - from)) * 100 : 100);
-  const runs = unbroken(points).map((run) => run.map(([at, value]) => [x(at), 100 - (value / top) * 100]));
-  const cursor = svg("path.cursor"), readout = h("span.readout");
+  const runs = unbroken(points).map((run) =>
+    run.map(([at, value]) => [x(at), 100 - (value / top) * 100]),
+  );
+  const cursor = svg("path.cursor"),
+    readout = h("span.readout");
 
   function onpointermove(event) {
     const { left, width } = event.currentTarget.getBoundingClientRect();
@@ -26,27 +30,42 @@ export function lineChart(label, points, format, { least = 1, axis = false } = {
     fill(readout);
   }
 
-  return h("figure.chart", points.length > 0 && { onpointermove, onpointerleave },
-    h("div.scale", h("span", format(top)), readout),
-    svg("svg", { ...BOX, "aria-label": label },
+  return h(
+    "figure.chart",
+    points.length > 0 && { onpointermove, onpointerleave },
+    h("div.scale", readout, h("span", format(top))),
+    svg(
+      "svg",
+      { ...BOX, "aria-label": label },
       svg("path.grid", { d: `M0 0H100M0 100H100${axis ? "M0 50H100" : ""}` }),
       runs.map((run) => [
         svg("path.area", { d: `M${run[0][0]} 100L${run.join(" ")}V100z` }),
         svg("path.line", { d: `M${run[0]}L${run.join(" ")}` }),
       ]),
-      cursor),
-    axis && points.length > 0 &&
-      h("figcaption", [from, (from + to) / 2, to].map((at) => h("span", clock(at).slice(0, 5)))));
+      cursor,
+    ),
+    axis &&
+      points.length > 0 &&
+      h(
+        "figcaption",
+        [from, (from + to) / 2, to].map((at) => h("span", clock(at).slice(0, 5))),
+      ),
+  );
 }
 
 /** `pairs` are [good, bad], a column each. A single bad one is still tall enough to see. */
 export function columnChart(label, pairs, top) {
   const width = 100 / pairs.length;
-  const height = (number) => number && Math.max(7, (number / top) * 100);
+  const height = (number) => number && Math.max(12, (number / top) * 100);
   const column = (at, tall) => (tall ? `M${at * width} 100v${-tall}h${width * 0.72}V100z` : "");
-  return svg("svg.columns", { ...BOX, "aria-label": label },
-    svg("path.calm", { d: pairs.map(([good, bad], at) => column(at, height(good + bad))).join("") }),
-    svg("path.bad", { d: pairs.map(([, bad], at) => column(at, height(bad))).join("") }));
+  return svg(
+    "svg.columns",
+    { ...BOX, "aria-label": label },
+    svg("path.calm", {
+      d: pairs.map(([good, bad], at) => column(at, height(good + bad))).join(""),
+    }),
+    svg("path.bad", { d: pairs.map(([, bad], at) => column(at, height(bad))).join("") }),
+  );
 }
 
 function roundedUp(value) {

@@ -1,7 +1,8 @@
 import { withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { dateAndTime } from "../format.js";
-import { form, submit } from "./form.js";
+import { form, more, prefilled, submit } from "./form.js";
+
+const ALWAYS_SHOWN = 4;
 
 /** A form whose values go into the page's address, so that a result can be linked to. */
 export function filters(page, query, verb, ...inputs) {
@@ -12,10 +13,12 @@ export function filters(page, query, verb, ...inputs) {
   }
 
   const clear = Object.keys(query).length > 0 && h("a.button", { href: `#/${page}` }, "Clear");
-  const element = form(apply, h("div.fields.filters", inputs), submit(verb, clear));
-  for (const control of element.elements) {
-    const value = query[control.name];
-    if (value) control.value = control.type === "datetime-local" ? dateAndTime(value).replace(" ", "T") : value;
-  }
-  return element;
+  const rest = inputs.splice(ALWAYS_SHOWN);
+  const element = form(
+    apply,
+    h("div.fields", inputs, submit(verb, clear)),
+    rest.length > 0 && more("More filters", rest),
+  );
+  element.classList.add("filters");
+  return prefilled(element, query);
 }

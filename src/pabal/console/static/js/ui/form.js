@@ -1,4 +1,5 @@
 import { fill, h } from "../dom.js";
+import { dateAndTime } from "../format.js";
 import { whileBusy } from "./actions.js";
 
 export const MOMENT = { type: "datetime-local", step: 1 };
@@ -13,6 +14,7 @@ export function form(onSubmit, ...children) {
     fill(problem, error.message).hidden = false;
     const culprit = element.elements[error.field?.match(/^\w+/)?.[0]];
     culprit?.setAttribute("aria-invalid", "true");
+    culprit?.closest("details")?.setAttribute("open", "");
     culprit?.focus();
   }
 
@@ -20,15 +22,19 @@ export function form(onSubmit, ...children) {
     event.preventDefault();
     problem.hidden = true;
     for (const control of element.elements) control.removeAttribute("aria-invalid");
-    whileBusy(element.querySelector("[type=submit]"), () => onSubmit(valuesOf(element), element), explain);
+    whileBusy(
+      element.querySelector("[type=submit]"),
+      () => onSubmit(valuesOf(element), element),
+      explain,
+    );
   }
 
   const element = h("form.stack", { onsubmit }, children, problem);
   return element;
 }
 
-export function valuesOf(element) {
-  const named = [...element.elements].filter((control) => control.name && !control.closest("[hidden]"));
+function valuesOf(element) {
+  const named = [...element.elements].filter((control) => control.name);
   const values = named.map((control) => [control.name, valueOf(control)]);
   return Object.fromEntries(values.filter(([, value]) => value !== ""));
 }
@@ -45,14 +51,18 @@ function valueOf(control) {
 /** With `options` (labels by value) it is a menu, and with `rows` a text area. */
 export function field(label, name, { hint, options, value, ...attributes } = {}) {
   const id = `field-${++fieldsMade}`;
-  const control = h(options ? "select" : attributes.rows ? "textarea" : "input",
+  const control = h(
+    options ? "select" : attributes.rows ? "textarea" : "input",
     { id, name, "aria-describedby": hint && `${id}-hint`, ...attributes },
-    Object.entries(options ?? {}).map(([value, text]) => h("option", { value }, text)));
+    Object.entries(options ?? {}).map(([value, text]) => h("option", { value }, text)),
+  );
   if (value != null) control.value = value;
-  return h("div.field",
+  return h(
+    "div.field",
     h("label", { for: id }, label),
     control,
-    hint && h("p.muted.small", { id: `${id}-hint` }, hint));
+    hint && h("p.muted.small", { id: `${id}-hint` }, hint),
+  );
 }
 
 export const fields = (...children) => h("div.fields", children);
@@ -62,3 +72,17 @@ export const checkbox = (label, name) =>
 
 export const submit = (label, ...beside) =>
   h("div.row", h("button.primary", { type: "submit" }, label), beside);
+
+/** Fields that are folded away until they are wanted. */
+export const more = (title, ...children) => h("details", h("summary", title), fields(children));
+
+/** Puts values into a form, and unfolds every field that gets one. */
+export function prefilled(element, values) {
+  for (const control of element.elements) {
+    const value = values[control.name];
+    if (!value) continue;
+    control.value = control.type === MOMENT.type ? dateAndTime(value).replace(" ", "T") : value;
+    control.closest("details")?.setAttribute("open", "");
+  }
+  return element;
+}

@@ -19,4 +19,8 @@ const OUTLINES = {
 };
 
 export const icon = (name) =>
-  svg("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": true }, svg("path", { d: OUTLINES[name] }));
+  svg(
+    "svg.icon",
+    { viewBox: "0 0 24 24", "aria-hidden": true },
+    svg("path", { d: OUTLINES[name] }),
+  );

@@ -8,13 +8,16 @@ import { empty, notice } from "./parts.js";
 const CONTROLS = "a, button, input, select, summary";
 
 /**
- * Draws what `load` gives, and again every few seconds until `signal` aborts or `until` holds.
+ * Draws what `load` gives, and again every few seconds until it leaves the page or `until` holds.
  * After a failure it keeps the last answer, greyed, and goes on trying. `.refresh()` loads now.
  */
-export function live(signal, { load, draw, seconds = 3, until = () => false }) {
+export function live({ load, draw, seconds = 3, until = () => false }) {
   const region = h("div.stack", h("div.loading", { role: "status", "aria-label": "Loading" }));
   const warning = notice("warn");
-  let timer, drawn, loadedAt, latest = 0;
+  let timer,
+    drawn,
+    loadedAt,
+    latest = 0;
 
   function show(data) {
     const snapshot = JSON.stringify(data);
@@ -26,7 +29,8 @@ export function live(signal, { load, draw, seconds = 3, until = () => false }) {
   }
 
   function showFailure(error) {
-    if (!drawn) return fill(region, h("div.bad", empty("alert", "This could not be loaded", error.message)));
+    if (!drawn)
+      return fill(region, h("div.bad", empty("alert", "This could not be loaded", error.message)));
     region.classList.add("stale");
     if (error.code === "unreachable") return warning.remove(); // The banner says so.
     region.prepend(fill(warning, `${error.message} This is from ${clock(loadedAt)}.`));
@@ -34,7 +38,7 @@ export function live(signal, { load, draw, seconds = 3, until = () => false }) {
 
   async function refresh() {
     const turn = ++latest;
-    const isCurrent = () => turn === latest && !signal.aborted;
+    const isCurrent = () => turn === latest;
     clearTimeout(timer);
     try {
       const data = await load();
@@ -48,7 +52,7 @@ export function live(signal, { load, draw, seconds = 3, until = () => false }) {
   }
 
   function tick() {
-    if (signal.aborted) return;
+    if (!region.isConnected) return;
     if (document.hidden || isInUse(region)) timer = setTimeout(tick, 500);
     else refresh();
   }
@@ -58,9 +62,10 @@ export function live(signal, { load, draw, seconds = 3, until = () => false }) {
 }
 
 /** A list that the server gives a page at a time, as { items, next }. */
-export function paged(signal, { load, draw }) {
-  let items = [], cursor;
-  const list = live(signal, {
+export function paged({ load, draw }) {
+  let items = [],
+    cursor;
+  const list = live({
     async load() {
       const page = await load(cursor);
       [items, cursor] = [[...items, ...page.items], page.next];
@@ -78,7 +83,8 @@ const isInUse = (region) => region.matches(":active") || document.querySelector(
 function keepingPlace(region, redraw) {
   const controls = () => [...region.querySelectorAll(CONTROLS)];
   const tables = () => [...region.querySelectorAll(".table")];
-  const before = controls(), focused = before.indexOf(document.activeElement);
+  const before = controls(),
+    focused = before.indexOf(document.activeElement);
   const scrolled = tables().map((table) => table.scrollLeft);
   redraw();
   const after = controls();

@@ -8,7 +8,11 @@ import { icon } from "./icons.js";
 export const brand = () => h("p.brand", h("img", { src: "logo.svg", alt: "" }), "Pabal");
 
 export const pageHead = (title, summary, ...actions) =>
-  h("header.page-head", h("div", h("h1", title), summary && h("p", summary)), h("div.row", actions));
+  h(
+    "header.page-head",
+    h("div", h("h1", title), summary && h("p", summary)),
+    h("div.row", actions),
+  );
 
 /** `heading` is a title, or a list of a title and what stands opposite it. */
 export function card(heading, ...body) {
@@ -33,29 +37,52 @@ export const bubble = ({ title, body, html }) =>
 
 /** Names and values. Those with no value are left out. */
 export const facts = (values) =>
-  h("dl.facts",
-    Object.entries(values).map(([name, value]) => value && [h("dt", name), h("dd", value)]));
+  h(
+    "dl.facts",
+    Object.entries(values).map(([name, value]) => value && [h("dt", name), h("dd", value)]),
+  );
 
 /** Large numbers, each as [name, number, tone]. A zero takes no colour. */
 export const figures = (...all) =>
-  h("dl.figures",
+  h(
+    "dl.figures",
     all.map(([name, number, tone]) =>
-      h(`div.${(number && tone) || ""}`, h("dt", name), h("dd", count(number)))));
+      h(`div.${(number && tone) || ""}`, h("dt", name), h("dd", count(number))),
+    ),
+  );
 
 /** Parts of a whole, each as [number, tone]. */
 export function bar(label, whole, ...parts) {
   const shown = parts.filter(([number]) => number > 0);
   const filled = sum(shown.map(([number]) => number)) / (whole || 1);
-  return h("div.bar", { role: "progressbar", "aria-label": label, "aria-valuenow": Math.floor(filled * 100) },
-    shown.map(([number, tone]) => h(`span.${tone}`, { style: { width: percent(number / whole) } })));
+  return h(
+    "div.bar",
+    { role: "progressbar", "aria-label": label, "aria-valuenow": Math.floor(filled * 100) },
+    shown.map(([number, tone]) => h(`span.${tone}`, { style: { width: percent(number / whole) } })),
+  );
 }
 
 /** Each column is [heading, cell of a row, kind], where kind may be "number" or "prose". */
 export const table = (columns, rows) =>
-  h("div.table",
-    h("table",
-      h("thead",
-        h("tr", columns.map(([heading, , kind = ""]) => h(`th.${kind}`, { scope: "col" }, heading)))),
-      h("tbody",
+  h(
+    "div.table",
+    h(
+      "table",
+      h(
+        "thead",
+        h(
+          "tr",
+          columns.map(([heading, , kind = ""]) => h(`th.${kind}`, { scope: "col" }, heading)),
+        ),
+      ),
+      h(
+        "tbody",
         rows.map((row) =>
-          h("tr", columns.map(([, cell, kind = ""]) => h(`td.${kind}`, [cell(row) ?? NOTHING])))))));
+          h(
+            "tr",
+            columns.map(([, cell, kind = ""]) => h(`td.${kind}`, [cell(row) ?? NOTHING])),
+          ),
+        ),
+      ),
+    ),
+  );

@@ -14,18 +14,27 @@ const RANGES = {
   "24h": { label: "24 h", seconds: 86_400, step: 600, pause: 10 },
 };
 
-export function overview({ query, signal }) {
+export function overview({ query }) {
   const range = Object.hasOwn(RANGES, query.range) ? RANGES[query.range] : RANGES["15m"];
   const link = (change) => withQuery("#/overview", { ...query, ...change });
   const isWall = "wall" in query;
   const ranges = Object.entries(RANGES).map(([name, choice]) =>
-    h("a", { href: link({ range: name }), "aria-current": choice === range }, choice.label));
+    h("a", { href: link({ range: name }), "aria-current": choice === range }, choice.label),
+  );
   return [
-    pageHead(isWall ? "Pabal" : "Overview", null,
+    pageHead(
+      isWall ? "Pabal" : "Overview",
+      null,
       h("nav.ranges", { "aria-label": "Time range" }, ranges),
-      h("a.button", { href: link({ wall: isWall ? null : "on" }) }, icon("wall"), isWall ? "Leave" : "Wall screen")),
-    alerts(signal),
-    lanes(signal, range),
-    vendors(signal, range),
+      h(
+        "a.button",
+        { href: link({ wall: isWall ? null : "on" }) },
+        icon("wall"),
+        isWall ? "Leave" : "Wall screen",
+      ),
+    ),
+    alerts(),
+    lanes(range),
+    vendors(range),
   ];
 }

@@ -14,43 +14,79 @@ const NOTHING_KNOWN = { times: [], points: [], totals: [] };
 // The server keeps no past backlogs, so their chart begins when the console is opened.
 let backlogs = [];
 
-export const lanes = (signal, range) => live(signal, { load: () => load(range), draw, seconds: range.pause });
+export const lanes = (range) => live({ load: () => load(range), draw, seconds: range.pause });
 
 /** Backlogs come from the log and rates from the database. Either is worth seeing alone. */
 async function load(range) {
-  const parts = await Promise.allSettled([stats(range, "lane"), stats(LAST_MINUTE, "lane"), get("v1/lanes")]);
+  const parts = await Promise.allSettled([
+    stats(range, "lane"),
+    stats(LAST_MINUTE, "lane"),
+    get("v1/lanes"),
+  ]);
   const failure = parts.find((part) => part.reason)?.reason;
   if (parts.every((part) => part.reason)) throw failure;
   const [past = NOTHING_KNOWN, recent = NOTHING_KNOWN, waiting] = parts.map((part) => part.value);
   const at = waiting && Date.parse(waiting.measured_at);
-  if (waiting) backlogs = [...backlogs.filter(([then]) => then < at && then > at - BACKLOG_SPAN_MS), [at, waiting.items]];
+  if (waiting)
+    backlogs = [
+      ...backlogs.filter(([then]) => then < at && then > at - BACKLOG_SPAN_MS),
+      [at, waiting.items],
+    ];
   return { past, recent, waiting, failure: failure?.message };
 }
 
 const draw = (data) => [
   data.failure && notice("warn", data.failure),
-  h("div.lanes", Object.keys(LANES).map((lane) => laneCard(lane, data))),
+  h(
+    "div.lanes",
+    Object.keys(LANES).map((lane) => laneCard(lane, data)),
+  ),
 ];
 
 function laneCard(lane, { past, recent, waiting }) {
   const ours = (figures) => figures.lane === lane;
-  const rates = (of) => series(of, ours).map(([at, point]) => [at, (point?.endings.sent ?? 0) / of.step]);
+  const rates = (of) =>
+    series(of, ours).map(([at, point]) => [at, (point?.endings.sent ?? 0) / of.step]);
   const latencies = series(past, ours).map(([at, point]) => [at, point?.p99_ms]);
-  const queue = waiting?.items.find(ours), lately = recent.totals.find(ours);
-  const lost = sum(["failed", "expired", "unknown"].map((status) => past.totals.find(ours)?.endings[status]));
-  return h(`section.card.lane.${lane}`,
+  const queue = waiting?.items.find(ours),
+    lately = recent.totals.find(ours);
+  const lost = sum(
+    ["failed", "expired", "unknown"].map((status) => past.totals.find(ours)?.endings[status]),
+  );
+  return h(
+    `section.card.lane.${lane}`,
     h("header", h("h2", laneName(lane)), lost > 0 && badge("bad", `${count(lost)} not sent`)),
     reading(compact(rates(recent).at(-1)?.[1]), "sent a second"),
-    lineChart(`${LANES[lane]}: sent a second`, rates(past), (rate) => `${compact(rate)}/s`, { axis: true }),
-    h("div.pair",
-      h("div",
+    lineChart(`${LANES[lane]}: sent a second`, rates(past), (rate) => `${compact(rate)}/s`, {
+      axis: true,
+    }),
+    h(
+      "div.pair",
+      h(
+        "div",
         h("h3", "Backlog"),
-        reading(compact(queue?.backlog), queue?.oldest_age >= 1 && `oldest ${duration(queue.oldest_age)}`),
-        lineChart(`${LANES[lane]}: backlog`, backlogs.map(([at, all]) => [at, all.find(ours).backlog]), compact, { least: 10 })),
-      h("div",
+        reading(
+          compact(queue?.backlog),
+          queue?.oldest_age >= 1 && `oldest ${duration(queue.oldest_age)}`,
+        ),
+        lineChart(
+          `${LANES[lane]}: backlog`,
+          backlogs.map(([at, all]) => [at, all.find(ours).backlog]),
+          compact,
+          { least: 10 },
+        ),
+      ),
+      h(
+        "div",
         h("h3", "Latency, p99"),
-        reading(milliseconds(lately?.p99_ms), lately?.p50_ms && `p50 ${milliseconds(lately.p50_ms)}`),
-        lineChart(`${LANES[lane]}: latency`, latencies, milliseconds, { least: 100 }))));
+        reading(
+          milliseconds(lately?.p99_ms),
+          lately?.p50_ms && `p50 ${milliseconds(lately.p50_ms)}`,
+        ),
+        lineChart(`${LANES[lane]}: latency`, latencies, milliseconds, { least: 100 }),
+      ),
+    ),
+  );
 }
 
 const milliseconds = (number) => duration(number && number / 1000);

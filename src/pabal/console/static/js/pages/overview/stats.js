@@ -6,8 +6,10 @@ const HISTORY_LAG_MS = 1500;
 export async function stats({ seconds, step }, by) {
   const since = new Date(now() - (seconds + step) * 1000).toISOString();
   const answer = await get("v1/stats", { since, step, by });
-  const times = [], width = step * 1000;
-  for (let at = Date.parse(answer.since); at + width <= now() - HISTORY_LAG_MS; at += width) times.push(at);
+  const times = [],
+    width = step * 1000;
+  for (let at = Date.parse(answer.since); at + width <= now() - HISTORY_LAG_MS; at += width)
+    times.push(at);
   return { ...answer, times };
 }
 
