@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import re
 import signal
 from contextlib import asynccontextmanager, suppress
 
@@ -9,6 +10,7 @@ import httpx
 import pytest
 import pytest_asyncio
 
+from pabal.alerts.backlog import stages_of
 from pabal.simulator import faults
 from pabal.simulator.opsgenie import JSM_PREFIX
 from tests.support.services import free_port, kafka_server, postgres_server, redis_server
@@ -112,10 +114,16 @@ async def pair(servers, tmp_path_factory):
             yield site, other
 
 
+async def test_every_stage_that_runs_would_be_missed(pair):
+    site, _ = pair
+    page = (await site.http.get("/metrics")).text
+    running = re.findall(r'pabal_consumer_running\{group="[^.]+\.(.*)"', page)
+    assert set(running) == set(stages_of(site.settings))
+
+
 async def test_a_vendor_outage_is_one_alert_however_many_see_it(pair):
     site, other = pair
     lanes = iter(["realtime", "bulk"] * 10_000)
-    await until(lambda: other.reaches("pabal_consumer_running", 1))
     async with traffic(site, lambda: text(phone(), lane=next(lanes))):
         for process in pair:
             await until(lambda process=process: process.reaches("pabal_attempts_total", 1))
@@ -136,7 +144,7 @@ async def test_a_vendor_outage_is_one_alert_however_many_see_it(pair):
     assert "https://wiki.example/runbook#" in alert.created.description
 
 
-@pytest.mark.parametrize("back_end", ["redis", "database", "kafka"])
+@pytest.mark.parametrize("back_end", ["redis", "kafka"])
 async def test_an_alert_goes_out_when_a_back_end_is_what_broke(pair, servers, back_end):
     site, other = pair
     servers[back_end].kill()
@@ -148,11 +156,10 @@ async def test_an_alert_goes_out_when_a_back_end_is_what_broke(pair, servers, ba
     await closed(alert)
     assert alert.count == 1
     assert f"runbook#{back_end}-away" in alert.created.description
-    assert servers["database"].password not in repr(site.vendors.opsgenie.received)
 
 
-async def test_evictions_open_an_alert_that_outlives_the_judge(pair, servers):
-    site, other = pair
+async def test_evictions_open_an_alert(pair, servers):
+    site, _ = pair
     redis = servers["redis"]
     redis.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru", "maxmemory", "8mb")
     for number in range(40):
@@ -160,10 +167,19 @@ async def test_evictions_open_an_alert_that_outlives_the_judge(pair, servers):
     redis.call("CONFIG", "SET", "maxmemory", "0")
     alert = await opened(site, "redis")
     assert "evicting" in alert.created.message
+
+
+async def test_an_alert_for_the_database_is_closed_by_the_successor_of_a_dead_judge(pair, servers):
+    site, other = pair
+    servers["database"].kill()
+    alert = await opened(site, "database")
     await site.stop(signal.SIGKILL)
     await until(lambda: is_judge(other))
-    assert await other.metric("pabal_alerts_open", subject="redis") == 1
-    assert (alert.count, alert.closed_at) == (1, None)
+    assert await other.metric("pabal_alerts_open", subject="database") == 1
+    await asyncio.to_thread(servers["database"].start)
+    await closed(alert)
+    assert heard(site, "database") == [alert]
+    assert servers["database"].password not in repr(site.vendors.opsgenie.received)
 
 
 async def test_a_restart_closes_an_alert_only_once_calls_succeed(tmp_path):

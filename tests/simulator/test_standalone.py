@@ -52,9 +52,9 @@ def test_every_table_is_printed_and_push_alone_is_the_default(process):
     assert list(process.providers()) == ["android", "ios"]
     assert tomllib.loads(process.providers_toml("mail")) == {"providers": {"mail": printed["mail"]}}
     assert {name: " ".join(printed[name]) for name in Simulators.ALL[2:]} == {
-        "solapi": "type api_key api_secret sender pf_id webhook_secret url ca_file",
-        "nhn": "type app_key secret_key sender alimtalk_app_key alimtalk_secret_key sender_key "
-        "webhook_secret url ca_file",
+        "solapi": "type api_key api_secret sender opt_out_number pf_id webhook_secret url ca_file",
+        "nhn": "type app_key secret_key sender opt_out_number alimtalk_app_key "
+        "alimtalk_secret_key sender_key webhook_secret url ca_file",
         "twilio": "type account_sid auth_token sender url ca_file",
         "mail": "type username password sender host port ca_file",
     }

@@ -1,0 +1,124 @@
+"""What receivers are sent, and what is made of their answers."""
+
+import json
+from contextlib import closing
+
+import msgspec
+import pytest
+
+from pabal.alerts.courier import Courier
+from pabal.alerts.incidents import Incident, owed_to
+from pabal.alerts.receivers import post_for
+from pabal.settings import BadSettings, load_settings
+from pabal.simulator import Simulators, faults
+from pabal.simulator.opsgenie import JSM_PREFIX
+from tests.support.waiting import until
+
+CODE = "<!channel> <https://elsewhere.example|*see*> & @here"
+ALERTS = '[alerts]\ninterval = 0.1\nrunbook_url = "https://wiki.example/r"\n'
+
+
+def notices(title="The vendor x is failing", detail=f"The last code was {CODE}."):
+    about = "id1", "vendor:x", "critical", title, "calls-failing"
+    incident = Incident(*about, 60, 60, {"calls-failing": detail}, told={"r": 0}, closed_at=120)
+    return owed_to("r", [incident])
+
+
+@pytest.fixture
+def settings_of(tmp_path):
+    def load(toml, **environment):
+        (tmp_path / "pabal.toml").write_text(ALERTS + toml)
+        return load_settings(tmp_path / "pabal.toml", environment)
+
+    return load
+
+
+@pytest.fixture
+async def simulators(tmp_path_factory):
+    async with Simulators(tmp_path_factory.getbasetemp() / "opsgenie") as simulators:
+        yield simulators
+
+
+def posts(settings):
+    return [post_for(settings.alerts.receivers["r"], notice, settings) for notice in notices()]
+
+
+def test_a_vendors_code_stays_text_in_slack(settings_of):
+    url = "https://hooks.example/services/T/B/secret"
+    settings = settings_of(
+        '[alerts.receivers.r]\ntype = "slack"', PABAL_ALERTS__RECEIVERS__R__URL=url
+    )
+    opening, closing = posts(settings)
+    assert opening.path == "/services/T/B/secret"
+    _, details, link = (block["text"] for block in opening.body["blocks"])
+    assert details["type"] == "plain_text"
+    assert "&lt;!channel&gt; &lt;https://elsewhere.example|*see*&gt; &amp; @here" in details["text"]
+    assert link["text"] == "<https://wiki.example/r#calls-failing|Runbook>"
+    assert opening.body["text"] == "Critical: [pabal] The vendor x is failing"
+    assert closing.body["text"] == "Recovered: [pabal] The vendor x is failing"
+
+
+def test_a_webhook_gets_the_alert_as_the_api_shows_it(settings_of):
+    table = '[alerts.receivers.r]\ntype = "webhook"\nurl = "https://a.example/in?x=1"\ntoken = "t"'
+    opening, closing = posts(settings_of(table))
+    assert (opening.path, opening.authorization) == ("/in?x=1", "Bearer t")
+    first, second = (json.loads(msgspec.json.encode(post.body)) for post in (opening, closing))
+    assert (first["event"], first["installation"]) == ("opened", "pabal")
+    assert second["event"] == "closed"
+    assert second["alert"] == first["alert"] | {"closed_at": "1970-01-01T00:02:00Z"}
+    assert first["alert"]["closed_at"] is None
+
+
+@pytest.mark.parametrize(
+    ("table", "complaint"),
+    [
+        ('type = "slack"\nurl = "http://hooks.example/hush"', "must use https"),
+        ('type = "slack"\nurl = "https://hooks.example/hush hush"', "without spaces"),
+        ('type = "slack"\nurl = "https://me:hush@hooks.example/"', "scheme, host and port"),
+        ('type = "webhook"\nurl = "http://a.example/"\ntoken = "hush"', "must use https"),
+        ('type = "opsgenie"\napi_key = "hush\\nx: y"', "api_key"),
+        ('type = "opsgenie"\napi_key = "hush"\nca_file = "nowhere.pem"', "ca_file"),
+        ('type = "pager"', "type"),
+    ],
+)
+def test_a_bad_receiver_stops_start_up_and_its_secret_is_not_shown(settings_of, table, complaint):
+    with pytest.raises(BadSettings, match=complaint) as refusal:
+        settings_of(f"[alerts.receivers.r]\n{table}")
+    assert "alerts.receivers" in str(refusal.value)
+    assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("prefix", ["", JSM_PREFIX, f"{JSM_PREFIX}/"])
+async def test_an_overlong_alert_is_cut_to_what_opsgenie_takes(simulators, settings_of, prefix):
+    settings = settings_of(simulators.receiver_toml(prefix) + 'team = "messaging"')
+    with closing(Courier("opsgenie", settings)) as courier:
+        for notice in notices("long " * 100, "<b>" * 10_000):
+            assert await courier.carry(notice)
+    [alert] = simulators.opsgenie.alerts
+    assert (alert.alias, alert.created.responders[0].name) == ("pabal:vendor:x", "messaging")
+    assert alert.created.description.startswith(
+        "Runbook: https://wiki.example/r#calls-failing\n&lt"
+    )
+    assert alert.closed_at
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [faults.Answer(s, count=2) for s in (401, 404, 503)]
+    + [faults.Throttle(count=2), faults.DropAfterReading(count=2)],
+)
+async def test_a_notice_is_tried_until_it_is_taken(simulators, settings_of, fault, caplog):
+    simulators.opsgenie.inject(fault)
+    with closing(Courier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
+        await until(lambda: courier.carry(notices()[0]))
+    assert simulators.opsgenie.counts.requests == 3
+    assert [alert.count for alert in simulators.opsgenie.alerts] == [1]
+    assert caplog.messages == ["an alert waits for its receiver"]
+
+
+async def test_a_notice_that_can_never_be_taken_holds_up_no_other(simulators, settings_of, caplog):
+    simulators.opsgenie.inject(faults.Answer(422, count=1))
+    simulators.opsgenie.inject(faults.Answer(404, count=1))
+    with closing(Courier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
+        assert [await courier.carry(notice) for notice in notices()] == [True, True]
+    assert caplog.messages == ["a receiver refused an alert for good"]

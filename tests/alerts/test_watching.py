@@ -1,0 +1,134 @@
+"""What a process senses, how it is shared, and who judges."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from pabal import metrics
+from pabal.alerts.boards import Board, Candidacy, RedisShelf
+from pabal.alerts.council import Council
+from pabal.alerts.reports import Count, Report
+from pabal.alerts.senses import Stalls, Traffic
+from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
+from pabal.domain.events import Status, Step
+from pabal.domain.outcomes import Verdict
+from pabal.settings.alerts import AlertSettings
+from pabal.state.interface import StateUnavailable
+from pabal.store import Store
+from tests.support.services import redis_server
+
+DEFAULTS = AlertSettings()
+
+
+def test_a_recipients_own_fault_does_not_count(unique_name):
+    traffic = Traffic(DEFAULTS)
+    for verdict in Verdict:
+        metrics.ATTEMPTS.labels("bulk", unique_name, verdict).inc(10)
+    metrics.RECIPIENT_FAULTS.labels("bulk", unique_name).inc(15)
+    call = {"provider": unique_name, "verdict": Verdict.RETRY, "code": "E503", "duration_ms": 1}
+    metrics.count_calls([Step("m", 1, 0, Status.RETRYING, False, **call)])
+    for result in ("delivered", "undelivered", "unreachable", "opted_out", "rejected"):
+        metrics.RECEIPTS.labels(unique_name, "kt", result).inc(7)
+    traffic.observe(100)
+    assert traffic.calls == [Count(100, unique_name, "bulk", 10, 25, 10, "E503")]
+    assert traffic.receipts == [Count(100, unique_name, "kt", 7, 7)]
+    traffic.observe(100 + DEFAULTS.window)
+    assert traffic.calls == traffic.receipts == []
+
+
+def test_a_report_stays_small_under_steady_traffic(unique_name):
+    traffic = Traffic(DEFAULTS)
+    for now in range(0, 500, 5):
+        metrics.ATTEMPTS.labels("bulk", unique_name, "sent").inc(1000)
+        traffic.observe(now)
+    assert [count.at for count in traffic.calls] == [495, 490]
+
+
+IDLE = PartitionSnapshot("t", 0, 5, 5, 0, 0, 0, 0, 7, 0.0, None, 1)
+
+
+@pytest.mark.parametrize(
+    ("partition", "stage", "is_stalled"),
+    [
+        ({"in_flight": 1}, {"completed": 9}, True),
+        ({"in_flight": 1, "blocking_offset": 8}, {}, False),
+        ({"retrying": 1}, {"failures": 3}, True),
+        ({"retrying": 1}, {}, False),
+        ({}, {"completed": 9}, False),
+        ({}, {}, True),
+        ({"lag": 0, "buffered": 0}, {}, False),
+    ],
+)
+def test_a_partition_that_waits_its_time_or_its_turn_has_not_stalled(partition, stage, is_stalled):
+    stalls = Stalls()
+    stalls.observe({"s": Snapshot("g", True, False, 1, partitions=(IDLE,))}, 100)
+    later = Snapshot("g", True, False, 1, partitions=(replace(IDLE, **partition),), **stage)
+    assert [stall.seconds for stall in stalls.observe({"s": later}, 130)] == [30] * is_stalled
+
+
+def judges(councils, start, stop):
+    """Who judges in each round, when these alone post and read."""
+    rounds = []
+    for now in range(start, stop, 5):
+        rounds.append("".join(c.candidacy.process for c in councils if c.stand(now)))
+        for council in councils:
+            council.hear("board", [each.candidacy for each in councils])
+    return rounds
+
+
+def test_there_is_one_judge_through_a_start_a_freeze_and_a_return():
+    a, b = (Council(name, ["board"], DEFAULTS) for name in "ab")
+    assert judges([a, b], 100, 125) == ["", "", "", "a", "a"]
+    assert judges([b], 125, 150) == ["", "", "", "b", "b"]
+    assert set(judges([a, b], 150, 200)) == {"b"}
+
+
+def test_with_no_board_a_candidate_takes_over_and_knows_that_it_is_cut_off():
+    a, b = (Council(name, ["board"], DEFAULTS) for name in "ab")
+    judges([a, b], 100, 125)
+    b.hear("board", None)
+    assert [now for now in range(125, 160, 5) if b.stand(now)] == [155]
+    assert b.is_cut_off
+
+
+@pytest.fixture(params=["redis", "postgres", "sqlite"])
+async def shelf(request, tmp_path):
+    if request.param == "redis":
+        opened = RedisShelf(request.getfixturevalue("redis_url"), "test")
+        yield opened
+    else:
+        is_embedded = request.param == "sqlite"
+        url = None if is_embedded else request.getfixturevalue("postgres_url")
+        opened = Store.embedded(tmp_path / "store.db") if is_embedded else Store(url)
+        await opened.migrate()
+        yield opened.alerts
+    await opened.close()
+
+
+async def test_a_board_keeps_each_processs_latest_and_skips_the_old_and_the_foreign(shelf):
+    board = Board(shelf)
+    latest = [Report("p", 2, {"redis": "줄 하나\n줄 둘"}), Candidacy("p", 2, 1)]
+    for entry in (Report("p", 1), *latest):
+        await board.post(entry)
+    await shelf.post("gone", '{"type": "report", "process": "q", "at": 1}', time.time() - 5)
+    await shelf.post("newer", '{"type": "unheard-of"}', time.time() + 60)
+    assert sorted(await board.read(), key=repr) == sorted(latest, key=repr)
+
+
+async def test_every_node_of_a_cluster_is_asked_and_a_full_one_counts_as_away():
+    with redis_server(cluster=True) as cluster:
+        shelf = RedisShelf(cluster.url, "test")
+        try:
+            await Board(shelf).post(Report("p", 1))
+            assert list((await shelf.evictions()).values()) == [0, 0, 0]
+            for node in cluster.nodes:
+                node.call("CONFIG", "SET", "maxmemory", "1")
+            with pytest.raises(StateUnavailable, match="maxmemory"):
+                await Board(shelf).post(Report("p", 2))
+            assert await Board(shelf).read() == [Report("p", 1)]
+            for node in cluster.nodes:
+                node.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+            assert sorted((await shelf.evictions()).values()) == [0, 0, 1]
+        finally:
+            await shelf.close()
