@@ -28,6 +28,7 @@ CampaignState = Literal[
     "cancelled",
     "expired",  # Its life ended before every row was queued.
 ]
+Encoding = Literal["utf-8", "utf-16", "utf-16-le", "cp949", "cp1252"]
 
 
 class CampaignRequest(Request, frozen=True):
@@ -51,6 +52,9 @@ class CampaignRequest(Request, frozen=True):
     fallback: Annotated[list[Channel], Meta(max_length=2)] = []
     rate: Annotated[float, Meta(ge=0.01, le=1e6, description="Messages a second.")] | None = None
     sheet: Annotated[Label, Meta(description="Of a workbook with several lists.")] | None = None
+    encoding: Annotated[Encoding, Meta(description="If the dry run shows it misread.")] | None = (
+        None
+    )
     columns: Annotated[
         dict[RecipientKind, Label],
         Meta(description="The heading of the recipients' column, if it is not a usual one."),

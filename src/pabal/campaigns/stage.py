@@ -1,5 +1,20 @@
+"""The `campaigns` role."""
+
+import time
+
+from pabal.campaigns.feeder import LOOK_EVERY, Feeder
+from pabal.intake.validation import Validator
+from pabal.pipeline.outlets import open_vendors
 from pabal.pipeline.wiring import Wiring
+from pabal.settings.table import DAY
+
+_KEEP_UNSENT = 7 * DAY
+"""So long can the export of a campaign that ended early name those whom it never reached."""
 
 
 async def add_campaigns(wiring: Wiring) -> None:
-    pass
+    vendors = await wiring.stack.enter_async_context(open_vendors(wiring.settings))
+    feeder = Feeder(wiring, Validator(wiring.settings, vendors))
+    campaigns = wiring.backends.store.campaigns
+    wiring.repeat("campaigns", LOOK_EVERY, feeder.feed)
+    wiring.repeat("campaigns.clear", 60, lambda: campaigns.clear_rows(time.time() - _KEEP_UNSENT))

@@ -1,0 +1,188 @@
+"""The dry run: judges every row of a file, in memory that does not grow with it. It blocks."""
+
+import sqlite3
+import unicodedata
+from collections.abc import Iterator
+from contextlib import closing
+from typing import IO
+
+from msgspec.structs import replace
+
+from pabal.campaigns.chunks import Entry, Outline, chunk_of
+from pabal.campaigns.files.delimited import delimited_tables
+from pabal.campaigns.files.header import Layout, find_layout
+from pabal.campaigns.files.numbers import undamaged, ungrouped
+from pabal.campaigns.files.table import BadFile, Row, Table
+from pabal.campaigns.shapes import BadRow, CampaignRequest, Report, Sample
+from pabal.domain.messages import InvalidField, RecipientKind
+from pabal.intake.contents import wording_of
+from pabal.intake.requests import MAX_RECIPIENTS, parameter
+from pabal.intake.validation import Templates, Validator, ValidRequest
+from pabal.store.campaigns import Chunk
+
+_BAD_ROWS_LISTED = 100
+_SAMPLES = 3
+_CHUNK_BYTES = 2 << 20
+"""Of filled-in content, which is what a feeder will hold."""
+_ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+
+def check_file(
+    file: IO[bytes], request: CampaignRequest, templates: Templates, validator: Validator
+) -> Iterator[tuple[Chunk, Report]]:
+    """Each chunk, with the report so far. Raises `BadFile`."""
+    names = wording_of(request.message_to([]), templates).variables()
+    # With no name, it is a file that only this process can reach, and that goes with it.
+    with closing(sqlite3.connect("")) as scratch:
+        layout = find_layout(_tables(file, request, scratch), request, names)
+        judge = _Judge(layout, request, names, templates, validator)
+        tally = _Tally(layout, scratch)
+        for row in layout.table.rows():
+            if row.number <= layout.header.number or not any(map(str.strip, row.cells)):
+                continue
+            try:
+                tally.add_good(*judge.entry(row))
+            except _Refused as reason:
+                tally.add_bad(row.number, str(reason))
+            if tally.is_full():
+                yield tally.take()
+        if not tally.report.rows:
+            raise BadFile(f"the file has no rows below its header, in row {layout.header.number}")
+        if tally.waiting:
+            yield tally.take()
+
+
+def _tables(file: IO[bytes], request: CampaignRequest, scratch: sqlite3.Connection) -> list[Table]:
+    file.seek(0)
+    start = file.read(len(_ZIP))
+    if not start:
+        raise BadFile("the file is empty")
+    if start == _OLD_OFFICE:
+        raise BadFile("the file is an old .xls, or has a password; save it as xlsx without one")
+    if start != _ZIP:
+        return delimited_tables(file, request.encoding)
+    from pabal.campaigns.files.workbook import workbook_tables  # Slow to import.
+
+    return workbook_tables(file, request.sheet, scratch)
+
+
+class _Refused(Exception):
+    """Why a row cannot be sent."""
+
+
+class _Judge:
+    def __init__(
+        self,
+        layout: Layout,
+        request: CampaignRequest,
+        names: list[str],
+        templates: Templates,
+        validator: Validator,
+    ) -> None:
+        self._layout = layout
+        self._message = request.message_to([])
+        self._defaults = {name: request.variables.get(name) for name in names}
+        self._templates = templates
+        self._validator = validator
+
+    def entry(self, row: Row) -> tuple[Entry, ValidRequest]:
+        if row.hidden:
+            raise _Refused("is hidden or filtered out; show it, delete it, or skip bad rows")
+        width = len(self._layout.header.cells)
+        if not self._layout.table.is_sheet and any(map(str.strip, row.cells[width:])):
+            raise _Refused("has more cells than the header; put quotes around text with separators")
+        kind, to = self._recipient(row)
+        entry = Entry(row.number, kind, to, self._variables(row))
+        try:
+            if kind == "user":
+                parameter(to, "to")
+            message = replace(self._message, to=[entry.recipient()])
+            valid = self._validator.message(message, self._templates)
+        except InvalidField as error:
+            heading = self._layout.heading(self._layout.recipients[kind])
+            raise _Refused(
+                f"{heading if error.field[:2] == 'to' else error.field}: {error}"
+            ) from None
+        return replace(entry, to=valid.targets[0].to), valid
+
+    def _recipient(self, row: Row) -> tuple[RecipientKind, str]:
+        columns = self._layout.recipients
+        given = {kind: text for kind, at in columns.items() if (text := self._cell(row, at))}
+        if len(given) > 1:
+            given.pop("user", None)
+        if len(given) != 1:
+            headings = ", ".join(self._layout.heading(columns[kind]) for kind in given or columns)
+            raise _Refused(f"{headings}: {'only one may be filled in' if given else 'is empty'}")
+        kind, text = given.popitem()
+        return kind, ungrouped(text) if kind == "phone" else text
+
+    def _variables(self, row: Row) -> dict[str, str] | None:
+        values = {}
+        for name, default in self._defaults.items():
+            column = self._layout.variables.get(name)
+            text = "" if column is None else self._cell(row, column).replace("\r\n", "\n")
+            if (value := unicodedata.normalize("NFC", text) or default) is None:
+                raise _Refused(f"{name}: is empty, and the text has #{{{name}}}")
+            values[name] = value
+        return values or None
+
+    def _cell(self, row: Row, column: int) -> str:
+        try:
+            return undamaged(row.cells[column].strip()) if column < len(row.cells) else ""
+        except ValueError as error:
+            raise _Refused(f"{self._layout.heading(column)}: {error}") from None
+
+
+class _Tally:
+    """Merges repeated recipients, keeps the report, and fills a chunk."""
+
+    def __init__(self, layout: Layout, scratch: sqlite3.Connection) -> None:
+        columns = {kind: layout.heading(column) for kind, column in layout.recipients.items()}
+        self.report = Report(source=layout.table.source, columns=columns)
+        self._seen = scratch
+        scratch.execute("CREATE TABLE seen (recipient TEXT PRIMARY KEY, row) WITHOUT ROWID")
+        self._begin_chunk()
+
+    def add_good(self, entry: Entry, valid: ValidRequest) -> None:
+        self._count(entry.row)
+        who = f"{entry.kind[0]}{entry.to.lower() if entry.kind == 'email' else entry.to}"
+        if not self._seen.execute(
+            "INSERT OR IGNORE INTO seen VALUES (?, ?)", (who, entry.row)
+        ).rowcount:
+            first = self._seen.execute("SELECT row FROM seen WHERE recipient = ?", (who,))
+            self._outline.merged[entry.row] = first.fetchone()[0]
+            self.report.merged += 1
+            return
+        self._outline.good.append(entry.row)
+        self._entries.append(entry)
+        self._bytes += valid.size
+        self.report.recipients += 1
+        if len(self.report.samples) < _SAMPLES:
+            sample = Sample(entry.row, {entry.kind: entry.to}, valid.targets[0].content)
+            self.report.samples.append(sample)
+
+    def add_bad(self, row: int, reason: str) -> None:
+        self._count(row)
+        self._outline.bad[row] = reason
+        self.report.bad += 1
+        if len(self.report.bad_rows) < _BAD_ROWS_LISTED:
+            self.report.bad_rows.append(BadRow(row, reason))
+
+    def is_full(self) -> bool:
+        return self.waiting >= MAX_RECIPIENTS or self._bytes >= _CHUNK_BYTES
+
+    def take(self) -> tuple[Chunk, Report]:
+        chunk = chunk_of(self._last_row, self._outline, self._entries)
+        self._begin_chunk()
+        return chunk, self.report
+
+    def _count(self, row: int) -> None:
+        self._last_row = row
+        self.waiting += 1
+        self.report.rows += 1
+
+    def _begin_chunk(self) -> None:
+        self._outline = Outline()
+        self._entries: list[Entry] = []
+        self._bytes = 0
+        self.waiting = 0

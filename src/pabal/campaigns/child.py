@@ -1,0 +1,106 @@
+"""Runs a check in a process of its own, so that it takes no time or memory from a login code.
+
+The process reads a `Job` from its standard input and writes its results to its output. It ends by
+itself if its parent dies, at its next write.
+"""
+
+import asyncio
+import os
+import pickle
+import resource
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from typing import IO, NamedTuple
+
+from pabal.campaigns.files.table import BadFile
+from pabal.campaigns.shapes import CampaignRequest, Report
+from pabal.intake.validation import Templates, Validator
+from pabal.pipeline.outlets import open_vendors
+from pabal.settings import Settings
+from pabal.store.campaigns import Chunk
+
+MAX_MEMORY = 512 << 20
+
+_COMMAND = [
+    sys.executable,
+    "-P",
+    "-c",
+    f"import os; os.nice(19); from {__name__} import main; main()",
+]
+_Result = tuple[Chunk, Report] | BadFile | None
+"""None follows the last chunk."""
+
+
+class Job(NamedTuple):
+    settings: Settings
+    request: CampaignRequest
+    templates: Templates
+
+
+class Child:
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        self._process = process
+
+    async def next(self) -> tuple[Chunk, Report] | None:
+        """None once the whole file is checked. Raises `BadFile`."""
+        assert self._process.stdout
+        try:
+            result: _Result = await asyncio.to_thread(pickle.load, self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            raise BadFile("the check ended early; the server's log may have the cause") from None
+        if isinstance(result, BadFile):
+            raise result
+        return result
+
+
+@asynccontextmanager
+async def checking(file: IO[bytes], job: Job) -> AsyncIterator[Child]:
+    # Not asyncio's, which under uvloop forks the whole serving process on the event loop.
+    process = await asyncio.to_thread(_spawn, file.fileno(), job)
+    try:
+        yield Child(process)
+    finally:
+        process.kill()
+        await asyncio.to_thread(process.__exit__, None, None, None)
+
+
+def _spawn(descriptor: int, job: Job) -> "subprocess.Popen[bytes]":
+    pipe = subprocess.PIPE
+    process = subprocess.Popen(
+        _COMMAND, stdin=pipe, stdout=pipe, pass_fds=[descriptor], start_new_session=True
+    )
+    assert process.stdin
+    with suppress(BrokenPipeError), process.stdin:
+        pickle.dump((descriptor, job), process.stdin)
+    return process
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    descriptor, job = pickle.load(sys.stdin.buffer)
+    with suppress(BrokenPipeError), os.fdopen(os.dup(1), "wb") as results:
+        os.dup2(2, 1)  # A plug-in's print must not get among the results.
+        asyncio.run(_report(descriptor, job, results))
+
+
+async def _report(descriptor: int, job: Job, results: IO[bytes]) -> None:
+    async with open_vendors(job.settings) as vendors:
+        for result in _results(descriptor, job, Validator(job.settings, vendors)):
+            pickle.dump(result, results)
+            results.flush()
+
+
+def _results(descriptor: int, job: Job, validator: Validator) -> Iterator[_Result]:
+    from pabal.campaigns.check import check_file  # The serving process has no use for it.
+
+    try:
+        with os.fdopen(descriptor, "rb", buffering=0) as file:
+            yield from check_file(file, job.request, job.templates, validator)
+        yield None
+    except BadFile as fault:
+        yield fault
+    except MemoryError:
+        yield BadFile(f"the file needs over {MAX_MEMORY >> 20} MiB of memory; save it as CSV")

@@ -1,0 +1,146 @@
+"""Starting, pausing, resuming and cancelling. Each is safe to repeat, and to race with another."""
+
+import secrets
+import time
+
+from msgspec.structs import replace
+
+from pabal.campaigns.plan import Plan
+from pabal.domain import ids
+from pabal.domain.messages import InvalidField
+from pabal.domain.stops import Hold, Selector, Stops
+from pabal.settings import Settings
+from pabal.settings.table import DAY
+from pabal.store import Store
+from pabal.store.campaigns import UNSTARTED, Campaign, Stage
+
+
+class Conflict(Exception):
+    """The campaign is in no state for what was asked."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+
+
+class Control:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+
+    async def stops(self) -> Stops:
+        stops = Stops()
+        stops.set_holds(await self._store.holds.in_force())
+        return stops
+
+    async def start(self, campaign: Campaign, skip_bad_rows: bool, top_rate: float | None) -> None:
+        """Fixes its ids, its expiry and its pace. One that has started is left as it is."""
+        if campaign.started_ms and campaign.stage != "cancelled":
+            return
+        plan, now = Plan(campaign), time.time()
+        _check_sendable(plan, skip_bad_rows, now)
+        await self._check_not_running(campaign)
+        ttl = plan.request.ttl or self._settings.lanes[plan.request.lane].ttl
+        rate = min(filter(None, (plan.request.rate, top_rate)), default=None)
+        started = Plan(replace(campaign, started_ms=int(now * 1000), ttl=ttl, rate=rate))
+        _check_in_time(started, now)
+        if not await self._store.campaigns.change(
+            campaign,
+            stage="sending",
+            started_ms=started.started_ms,
+            first_serial=ids.Serials(secrets.randbits).take(0, ttl),
+            ttl=ttl,
+            rate=rate,
+            due_at=started.begins_at,
+            lease_until=0.0,
+            keep_until=None,
+        ):
+            latest = await self._store.campaigns.get(campaign.id)
+            if not (latest and latest.started_ms):
+                raise Conflict("not_ready", "The campaign changed while it was being started.")
+
+    async def pause(self, campaign: Campaign, by: str, why: str = "paused") -> None:
+        _check_running(campaign)
+        if not any(hold.placed_by == by for hold in await self._holds_on(campaign)):
+            await self._store.holds.place(Selector(campaign=campaign.id), why, by, time.time())
+
+    async def resume(self, campaign: Campaign, by: str, is_admin: bool) -> None:
+        """A sender cannot lift what an operator has stopped."""
+        _check_running(campaign)
+        for hold in await self._holds_on(campaign):
+            if is_admin or hold.placed_by == by:
+                await self._store.holds.end(hold.id, "released", by, time.time())
+        if other := Plan(campaign).hold(await self.stops()):
+            raise Conflict("held", f"The hold {other.id} of {other.placed_by} still stops it.")
+
+    async def cancel(self, campaign: Campaign, by: str) -> None:
+        while campaign.stage in UNSTARTED and not await self.end(campaign, "cancelled"):
+            if (latest := await self._store.campaigns.get(campaign.id)) is None:
+                return
+            campaign = latest
+        if campaign.stage in (*UNSTARTED, "cancelled"):
+            return
+        _check_running(campaign)
+        holds = self._store.holds
+        # It catches only what was accepted before it, by whichever process's clock.
+        now = max(time.time(), Plan(campaign).started_ms / 1000 + 0.001)
+        placed = await holds.place(Selector(campaign=campaign.id), "cancelled", by, now)
+        for hold in (placed, *await self._holds_on(campaign)):
+            await holds.end(hold.id, "discarded", by, now)
+        await self.end(campaign, "cancelled")
+
+    async def end(self, campaign: Campaign, stage: Stage) -> bool:
+        ending = Plan(campaign).ending(stage, time.time(), self._settings.history.days * DAY)
+        return await self._store.campaigns.change(campaign, **ending)
+
+    async def release_all(self, campaign: Campaign) -> None:
+        """Lifts the pauses of a campaign that has nothing left to send."""
+        for hold in await self._holds_on(campaign):
+            await self._store.holds.end(hold.id, "released", hold.placed_by, time.time())
+
+    async def _holds_on(self, campaign: Campaign) -> list[Hold]:
+        ours = Selector(campaign=campaign.id)
+        holds = await self._store.holds.in_force()
+        return [hold for hold in holds if hold.selector == ours and hold.state == "holding"]
+
+    async def _check_not_running(self, campaign: Campaign) -> None:
+        """A command that is run again, after its terminal was lost, must not send again."""
+        same = campaign.caller, campaign.asked, campaign.file
+        for other in await self._store.campaigns.sending():
+            if (other.caller, other.asked, other.file) == same and other.id != campaign.id:
+                detail = f"Campaign {other.id} is still sending the same text to the same file."
+                raise Conflict("already_running", detail)
+
+
+def _check_running(campaign: Campaign) -> None:
+    if campaign.stage in UNSTARTED:
+        raise Conflict("not_started", "The campaign has not started.")
+    if campaign.stage != "sending":
+        raise Conflict("already_ended", f"The campaign is already {campaign.stage}.")
+
+
+def _check_sendable(plan: Plan, skip_bad_rows: bool, now: float) -> None:
+    state, problem = plan.state(Stops(), now)
+    if state != "ready":
+        why = {"draft": "has no file yet", "checking": "is still checking its file"}
+        detail = f"The campaign {why.get(state, f'is {state}')}{f': {problem}' if problem else ''}."
+        raise Conflict("not_ready", detail)
+    report = plan.report
+    if not report.recipients:
+        raise Conflict("no_recipients", "No row of the file can be sent.")
+    if report.bad and not skip_bad_rows:
+        first = report.bad_rows[0]
+        raise Conflict(
+            "bad_rows",
+            f"Bad rows: {report.bad:,}, the first being row {first.row} ({first.reason})."
+            " Mend the file, or start with `skip_bad_rows`.",
+        )
+
+
+def _check_in_time(plan: Plan, now: float) -> None:
+    left = plan.expires_at - max(now, plan.begins_at)
+    if left <= 0:
+        raise InvalidField("send_at", "is so long ago that the messages have expired")
+    if (rate := plan.campaign.rate) and (takes := plan.report.recipients / rate) > left:
+        reason = f"at {rate:g} a second it takes {takes:,.0f} s, but expires in {left:,.0f} s"
+        raise InvalidField("rate", f"{reason}; raise the rate or the ttl")

@@ -1,0 +1,119 @@
+"""Appends the rows of started campaigns to the log, from a checkpoint.
+
+Rows are appended before the checkpoint moves, so a crash loses none. A row always gives the same
+id, so the marks absorb what is appended twice. The lease only spares that work.
+"""
+
+import asyncio
+import logging
+import math
+import secrets
+import time
+
+from pabal.campaigns.chunks import Entry, entries_of
+from pabal.campaigns.control import Control
+from pabal.campaigns.headroom import Headroom
+from pabal.campaigns.plan import Plan, count_done
+from pabal.domain.messages import InvalidField
+from pabal.domain.stops import Stops
+from pabal.intake.accepting import Intake
+from pabal.intake.template_cache import TemplateCache
+from pabal.intake.validation import Validator, ValidRequest
+from pabal.log import RecordRefused
+from pabal.pipeline.wiring import Wiring
+
+logger = logging.getLogger(__name__)
+
+LOOK_EVERY = 0.5
+_LEASE = 5
+_PACE_STEP = 0.2
+"""Seconds' worth of a paced campaign that go at once."""
+_WAIT_FOR_ROOM = 0.1
+_ROWS_BETWEEN_YIELDS = 50
+
+
+class Feeder:
+    def __init__(self, wiring: Wiring, validator: Validator) -> None:
+        settings, backends = wiring.settings, wiring.backends
+        self._name = secrets.token_hex(8)
+        self._store = backends.store
+        self._validator = validator
+        self._templates = TemplateCache(backends.store)
+        self._intake = Intake(settings, backends.intake_log, backends.state)
+        self._control = Control(settings, backends.store)
+        self._headroom = Headroom(settings)
+
+    async def feed(self) -> None:
+        """Campaigns take turns, until none has anything due soon."""
+        while campaigns := await self._store.campaigns.sending():
+            stops = await self._control.stops()
+            due = min([await self._turn(Plan(campaign), stops) for campaign in campaigns])
+            if (pause := due - time.time()) > LOOK_EVERY:
+                return
+            await asyncio.sleep(max(pause, 0))
+
+    async def _turn(self, plan: Plan, stops: Stops) -> float:
+        """When it wants another."""
+        campaign, hold, now = plan.campaign, plan.hold(stops), time.time()
+        if hold and hold.state == "discarded":
+            await self._control.end(campaign, "cancelled")
+        elif now >= plan.expires_at or (plan.is_queued and await self._is_settled(plan)):
+            await self._control.release_all(campaign)
+            await self._control.end(campaign, "finished" if plan.is_queued else "expired")
+        elif not hold and not plan.is_queued:
+            if now < campaign.due_at:
+                return campaign.due_at
+            if await self._hold_lease(plan, now):
+                return await self._feed_some(plan, now)
+        return math.inf
+
+    async def _is_settled(self, plan: Plan) -> bool:
+        counts = await self._store.history.campaign_counts(plan.campaign.id)
+        return count_done(counts) >= plan.campaign.queued
+
+    async def _hold_lease(self, plan: Plan, now: float) -> bool:
+        campaign = plan.campaign
+        left = campaign.lease_until - now
+        if campaign.worker == self._name and left > _LEASE / 2:
+            return True
+        if campaign.worker != self._name and left > 0:
+            return False
+        return await self._store.campaigns.lease(campaign, self._name, now, now + _LEASE)
+
+    async def _feed_some(self, plan: Plan, now: float) -> float:
+        campaign, rate = plan.campaign, plan.campaign.rate
+        chunk = await self._store.campaigns.chunk_after(campaign.id, campaign.last_row)
+        if chunk is None:  # It has been deleted since it was read.
+            return math.inf
+        waiting = [entry for entry in entries_of(chunk) if entry.row > campaign.last_row]
+        entries = waiting[: math.ceil(rate * _PACE_STEP)] if rate else waiting
+        if entries and not await self._headroom.take(plan, len(entries)):
+            return now + _WAIT_FOR_ROOM
+        try:
+            await self._append(plan, entries)
+        except (InvalidField, RecordRefused) as error:  # The settings have changed since the check.
+            logger.error("a campaign cannot go on", extra={"campaign": campaign.id})
+            why = f"paused at row {entries[0].row}, as Pabal now refuses its messages: {error}"
+            await self._control.pause(campaign, campaign.caller, why)
+            return math.inf
+        # Time lost in a pause or an outage is not made up for with a burst.
+        due_at = max(campaign.due_at, now - _PACE_STEP) + len(entries) / rate if rate else now
+        await self._store.campaigns.checkpoint(
+            campaign,
+            chunk.last_row if len(entries) == len(waiting) else entries[-1].row,
+            queued=campaign.queued + len(entries),
+            due_at=due_at,
+        )
+        return due_at
+
+    async def _append(self, plan: Plan, entries: list[Entry]) -> None:
+        requests: list[ValidRequest] = []
+        for start in range(0, len(entries), _ROWS_BETWEEN_YIELDS):
+            some = entries[start : start + _ROWS_BETWEEN_YIELDS]
+            message = plan.request.message_to([entry.recipient() for entry in some])
+            wordings = await self._templates.wordings([message])
+            requests.append(self._validator.message(message, wordings))
+            await asyncio.sleep(0)
+        if requests:
+            serials = (plan.serial(entry.row) for entry in entries)
+            await self._intake.append(plan.origin, requests, serials)

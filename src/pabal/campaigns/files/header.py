@@ -1,0 +1,149 @@
+"""Finds the header among a file's first rows, and in it the columns that a campaign needs."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from pabal.campaigns.files.table import HEADER_WITHIN, BadFile, Row, Table
+from pabal.campaigns.shapes import CampaignRequest
+from pabal.domain.messages import RecipientKind
+from pabal.intake.validation import ADDRESSED_BY
+
+_HEADINGS: dict[RecipientKind, str] = {
+    "phone": "phone phonenumber phoneno mobile mobilenumber mobilephone cellphone tel telephone hp"
+    " 전화번호 전화 휴대폰 휴대폰번호 휴대전화 휴대전화번호 핸드폰 핸드폰번호 연락처"
+    " 수신번호 수신자번호 받는번호",
+    "email": "email emailaddress mail 이메일 이메일주소 메일 메일주소 전자우편",
+    "user": "user userid 사용자 사용자id 사용자아이디 회원id 회원아이디 회원번호 아이디",
+    "fcm": "fcm fcmtoken fcm토큰",
+    "apns": "apns apnstoken apns토큰",
+}
+_ANY_RECIPIENT = {"to", "recipient"}
+_NOISE = re.compile(r"[\s_.*:\-\u200b-\u200f\ufeff]")
+
+
+class Layout(NamedTuple):
+    table: Table
+    header: Row
+    recipients: dict[RecipientKind, int]
+    """Each kind's column."""
+    variables: dict[str, int]
+
+    def heading(self, column: int) -> str:
+        return self.header.cells[column].strip()
+
+
+class _Candidate(NamedTuple):
+    table: Table
+    header: Row
+    recipients: dict[RecipientKind, list[int]]
+    variables: dict[str, list[int]]
+
+
+def find_layout(tables: Sequence[Table], request: CampaignRequest, names: Sequence[str]) -> Layout:
+    """`names` are the text's variables. Raises `BadFile` rather than choose between readings."""
+    faults: list[BadFile] = []
+    candidates = []
+    for table in tables:
+        try:
+            if found := _header_of(table, request, names):
+                candidates.append(found)
+        except BadFile as fault:  # Perhaps only with this separator, or on a sheet of notes.
+            faults.append(fault)
+    if not candidates:
+        raise faults[0] if faults else _no_header(request)
+    if len(candidates) > 1 and tables[0].is_sheet:
+        sheets = " and ".join(candidate.table.source for candidate in candidates)
+        raise BadFile(f"{sheets} each have recipients; choose one with `sheet` (--sheet)")
+    return _settled(max(candidates, key=_fit), request)
+
+
+def _header_of(table: Table, request: CampaignRequest, names: Sequence[str]) -> _Candidate | None:
+    """The row that fits best. A title may well say just "phone"."""
+    candidates = []
+    try:
+        for row in takewhile(lambda row: row.number <= HEADER_WITHIN, table.rows()):
+            if recipients := _recipient_columns(row.cells, request):
+                variables = {name: _columns_named(name, row.cells) for name in names}
+                candidates.append(_Candidate(table, row, recipients, variables))
+    except BadFile:
+        if not candidates:
+            raise
+    return max(candidates, key=_fit, default=None)
+
+
+def _fit(candidate: _Candidate) -> tuple[int, int]:
+    """Of equals the first is taken, so a row of data never wins by having more cells."""
+    several_cells = sum(map(bool, candidate.header.cells)) > 1
+    return sum(map(bool, candidate.variables.values())), several_cells
+
+
+def _kinds(request: CampaignRequest) -> tuple[RecipientKind, ...]:
+    """Those that the campaign can reach, the usual one first."""
+    if request.channel != "push":
+        return (*ADDRESSED_BY[request.channel], "user")
+    return ("user",) if request.fallback else ("user", *ADDRESSED_BY["push"])
+
+
+def _recipient_columns(
+    cells: Sequence[str], request: CampaignRequest
+) -> dict[RecipientKind, list[int]]:
+    if request.columns:
+        named = {kind: _columns_named(name, cells) for kind, name in request.columns.items()}
+        return named if all(named.values()) else {}
+    kinds = _kinds(request)
+    found = {kind: list(_among(_HEADINGS[kind].split(), cells)) for kind in kinds}
+    if not any(found.values()):
+        found[kinds[0]] = list(_among(_ANY_RECIPIENT, cells))
+    if request.channel != "push" and found[kinds[0]]:
+        del found["user"]  # Beside addresses, it may be another system's ids.
+    return {kind: columns for kind, columns in found.items() if columns}
+
+
+def _columns_named(name: str, cells: Sequence[str]) -> list[int]:
+    exact = [column for column, cell in enumerate(cells) if cell.strip() == name]
+    return exact or list(_among([_plain(name)], cells))
+
+
+def _among(names: Iterable[str], cells: Sequence[str]) -> Iterator[int]:
+    return (column for column, cell in enumerate(cells) if cell and _plain(cell) in names)
+
+
+def _plain(heading: str) -> str:
+    return _NOISE.sub("", unicodedata.normalize("NFKC", heading).casefold())
+
+
+def _settled(candidate: _Candidate, request: CampaignRequest) -> Layout:
+    table, header, recipients, variables = candidate
+    where = f"the header in row {header.number}"
+
+    def listed(columns: Iterable[int]) -> str:
+        return ", ".join(repr(cell[:40]) for c in columns if (cell := header.cells[c].strip()))
+
+    for kind, columns in recipients.items():
+        if len(columns) > 1:
+            remedy = f"choose one with `columns` (--column {kind}=HEADING), or rename the others"
+            raise BadFile(f"{where} has several {kind} columns: {listed(columns)}; {remedy}")
+    for name, columns in variables.items():
+        if len(columns) > 1:
+            raise BadFile(f"{where} has several columns for #{{{name}}}; rename all but one")
+        if not columns and name not in request.variables:
+            headings = listed(range(len(header.cells)))
+            raise BadFile(f"the text has #{{{name}}}, but {where} has only {headings}")
+    return Layout(
+        table,
+        header,
+        {kind: columns[0] for kind, columns in recipients.items()},
+        {name: columns[0] for name, columns in variables.items() if columns},
+    )
+
+
+def _no_header(request: CampaignRequest) -> BadFile:
+    kinds = _kinds(request)
+    wanted = " and ".join(map(repr, request.columns.values())) or " or ".join(map(repr, kinds))
+    return BadFile(
+        f"none of the first {HEADER_WITHIN} rows is a header with the column {wanted}; add one,"
+        f" or name the recipients' column with `columns` (--column {kinds[0]}=HEADING)"
+    )

@@ -1,0 +1,134 @@
+"""Takes a campaign's file, has it checked, and stores its rows. The file itself is never kept."""
+
+import asyncio
+import logging
+import secrets
+import tempfile
+import time
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import ExitStack, suppress
+from hashlib import sha256
+from typing import IO, Any
+
+from pabal.campaigns.child import Child, Job, checking
+from pabal.campaigns.control import Conflict
+from pabal.campaigns.files.table import MAX_FILE_BYTES, BadFile
+from pabal.settings.table import DAY
+from pabal.store import Store, StoreUnavailable
+from pabal.store.campaigns import Campaign, Chunk
+from pabal.store.columns import as_json
+
+logger = logging.getLogger(__name__)
+
+KEEP_UNSTARTED = DAY
+MAX_AT_ONCE = 4
+_LEASE = 20
+_LONGEST_SILENCE = 60
+_LONGEST_CHECK = 3600
+
+
+class Busy(Exception):
+    """This process is checking as many files as it may."""
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Uploads:
+    def __init__(self, store: Store) -> None:
+        self._campaigns = store.campaigns
+        self._under_way = 0
+        self._checks: set[asyncio.Task[None]] = set()
+
+    async def take(
+        self, campaign: Campaign, pieces: AsyncIterator[bytes], job: Job
+    ) -> asyncio.Task[None] | None:
+        """The check, which goes on whatever becomes of the caller.
+
+        None if the campaign has started with this very file. If this process dies, the campaign
+        shows as `invalid` once the check's lease has run out.
+        """
+        if self._under_way >= MAX_AT_ONCE:
+            raise Busy
+        with ExitStack() as held:
+            self._under_way += 1
+            held.callback(self._leave)
+            file = held.enter_context(tempfile.TemporaryFile())
+            digest, worker, now = await _spool(pieces, file), secrets.token_hex(8), time.time()
+            if not await self._campaigns.begin_check(
+                campaign.id,
+                file=digest,
+                report=None,
+                problem=None,
+                worker=worker,
+                lease_until=now + _LEASE,
+                keep_until=now + KEEP_UNSTARTED,
+            ):
+                if campaign.started_ms and campaign.file == digest:
+                    return None
+                raise Conflict("already_started", "The campaign has started or been cancelled.")
+            check = asyncio.create_task(self._check(campaign.id, worker, file, job))
+            release = held.pop_all().close
+        self._checks.add(check)
+        check.add_done_callback(self._checks.discard)
+        check.add_done_callback(lambda _: release())
+        return check
+
+    async def close(self) -> None:
+        for check in self._checks:
+            check.cancel()
+        await asyncio.gather(*self._checks, return_exceptions=True)
+
+    def _leave(self) -> None:
+        self._under_way -= 1
+
+    async def _check(self, campaign_id: str, worker: str, file: IO[bytes], job: Job) -> None:
+        def note(chunk: Chunk | None = None, **values: object) -> Coroutine[Any, Any, bool]:
+            until = time.time() + _LEASE
+            return self._campaigns.go_on_checking(
+                campaign_id, worker, chunk, lease_until=until, **values
+            )
+
+        async def store_all(child: Child) -> None:
+            while True:
+                coming = asyncio.create_task(child.next())
+                try:
+                    while not (await asyncio.wait([coming], timeout=_LEASE / 4))[0]:
+                        if not await note():
+                            return
+                finally:
+                    coming.cancel()
+                if (checked := coming.result()) is None:
+                    await note(stage="ready")
+                    return
+                if not await note(checked[0], report=as_json(checked[1])):
+                    return
+
+        try:
+            async with asyncio.timeout(_LONGEST_CHECK), checking(file, job) as child:
+                await store_all(child)
+            return
+        except BadFile as fault:
+            problem = str(fault)
+        except (StoreUnavailable, OSError) as error:
+            logger.warning("a campaign's file was not checked", extra={"cause": repr(error)})
+            problem = "the server could not finish the check; upload the file again"
+        with suppress(StoreUnavailable):  # The lease will run out, to the same effect.
+            await note(stage="invalid", problem=problem, report=None)
+
+
+async def _spool(pieces: AsyncIterator[bytes], file: IO[bytes]) -> str:
+    """Its digest. Raises `TimeoutError` if the sender falls silent."""
+    digest, size = sha256(), 0
+
+    def keep(piece: bytes) -> None:
+        digest.update(piece)
+        file.write(piece)
+        file.flush()
+
+    while piece := await asyncio.wait_for(anext(pieces, b""), _LONGEST_SILENCE):
+        if (size := size + len(piece)) > MAX_FILE_BYTES:
+            raise TooLarge
+        await asyncio.to_thread(keep, piece)
+    return digest.hexdigest()
