@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.domain.sending import Blame, RetryPolicy, Wait, decide
+from pabal.domain.sending import Blame, Prospects, RetryPolicy, Wait, decide
 from pabal.domain.stops import Stops
 
 
@@ -50,6 +50,18 @@ def test_waits_double_up_to_the_cap_and_jitter_adds_up_to_half():
 
     assert waits(0) == [1, 2, 4, 8, 16, 32, 60, 60]
     assert waits(1) == [1.5, 3, 6, 12, 24, 48, 90, 90]
+
+
+def test_failing_over_is_immediate_only_to_a_vendor_that_is_up():
+    throttled = Outcome(Verdict.THROTTLE, retry_after=30)
+    assert policy().after(throttled, message(), 1, 0, Prospects(1, 1, False)) == Wait(0)
+    assert policy().after(throttled, message(), 1, 0, Prospects(1, 0, False)) == Wait(30)
+
+
+def test_an_outage_uses_up_no_attempts_unless_calls_go_unanswered():
+    few, outage = policy(attempts=3), Prospects(0, 0, in_outage=True)
+    assert few.after(Outcome(Verdict.RETRY), message(), 50, 0, outage) == Wait(60)
+    assert few.after(Outcome(Verdict.UNKNOWN), message(), 3, 0, outage) is Ending.OUT_OF_ATTEMPTS
 
 
 def test_attempts_run_out():

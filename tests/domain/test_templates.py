@@ -28,6 +28,11 @@ def test_hangul_from_a_mac_is_composed_for_a_text():
     assert MAIL.render("sms", {"이름": unicodedata.normalize("NFD", "민수")}).body == "Hi 민수"
 
 
+def test_a_text_of_nothing_but_variables_is_refused():
+    with pytest.raises(InvalidField, match="at most 500"):
+        Wording(body="#{a}" * 501).render("email", {"a": ""})
+
+
 def test_a_value_used_many_times_cannot_fill_the_memory():
     with pytest.raises(InvalidField, match="too long"):
-        Wording(body="#{a}" * 50_000).render("email", {"a": "x" * 1_000_000})
+        Wording(body="#{a}" * 500).render("email", {"a": "x" * 1_000_000})

@@ -187,6 +187,17 @@ async def test_a_repeated_idempotency_key_gives_the_same_ids_and_one_send(site):
     assert len(delivery["attempts"]) == 1
 
 
+async def test_a_repeat_does_not_reach_a_device_registered_since(site):
+    old, new, key = fcm_token(), fcm_token(), {"Idempotency-Key": "rotated"}
+    await site.register("rotating", fcm=old)
+    [message_id] = await site.send(push({"user": "rotating"}, 1), **key)
+    await site.timeline(message_id)
+    await site.register("rotating", fcm=new)
+    await site.send(push({"user": "rotating"}, 1), **key)
+    await site.fate(push({"user": "rotating"}, 2))
+    assert [push.payload["message"]["data"]["n"] for push in site.received(new)] == ["2"]
+
+
 async def test_an_idempotency_key_is_one_callers_and_for_one_body(site):
     request, key = push({"fcm": fcm_token()}), {"Idempotency-Key": "shared"}
     ours = await site.send(request, **key)

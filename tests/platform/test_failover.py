@@ -142,6 +142,16 @@ async def test_a_zero_weight_holds_and_with_no_vendor_texts_wait_until_they_expi
         assert site.vendors.nhn.received == []
 
 
+async def test_texts_that_only_a_busy_vendor_can_carry_step_aside(tmp_path):
+    providers = {"solapi": {}, "twilio": {"rate": 0.2}}
+    async with open_site(tmp_path, providers=providers, lane="concurrency = 5") as site:
+        await site.send(*(text(f"+1201555{n:04}") for n in range(100, 140)))
+        domestic = text(phone(), body="가" * 900)
+        await site.http.put("/v1/routes/sms", json={"weights": {"solapi": 1_000_000, "twilio": 1}})
+        assert (await site.fate(domestic))["status"] == "delivered"
+        assert len(site.vendors.twilio.received) < 25
+
+
 async def test_recipients_own_faults_count_against_no_vendor(tmp_path):
     async with open_site(tmp_path, providers={"solapi": {}}, window=1) as site:
         for fault in (

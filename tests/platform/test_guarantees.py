@@ -4,6 +4,7 @@ import asyncio
 import signal
 import time
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -218,3 +219,20 @@ async def test_wrong_settings_retire_no_device_for_good(tmp_path):
         site.vendors.apns.heal()
         await site.start()
         assert await reasons() == {None: 30}
+
+
+async def test_scheduled_pushes_follow_a_renamed_provider_and_end_with_a_removed_one(tmp_path):
+    async with open_site(tmp_path, start=False) as site:
+        await site.start("--roles", "api")
+        traffic, soon = Traffic(site), (datetime.now(UTC) + timedelta(seconds=3)).isoformat()
+        requests = traffic.to("fcm", 1, send_at=soon) + traffic.to("apns", 1, send_at=soon)
+        message_ids = await site.send(*requests)
+        await site.stop()
+        settings = site.config.read_text().partition("[providers.ios]")[0]
+        site.config.write_text(settings.replace("providers.android", "providers.google"))
+        await site.start()
+        messages = [await site.timeline(message_id) for message_id in message_ids]
+        assert [(m["status"], m["reason"]) for m in messages] == [
+            ("sent", None),
+            ("failed", "no_vendor"),
+        ]

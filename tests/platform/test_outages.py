@@ -7,7 +7,16 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 
 from tests.support.guarantees import check_bounded_repeats, check_no_loss
 from tests.support.services import kafka_server, postgres_server, redis_server
-from tests.support.site import BACK_ENDS, cluster_toml, fcm_token, open_site, open_site_on, push
+from tests.support.site import (
+    BACK_ENDS,
+    cluster_toml,
+    fcm_token,
+    open_site,
+    open_site_on,
+    phone,
+    push,
+    text,
+)
 from tests.support.traffic import Traffic
 from tests.support.waiting import until, until_sync
 
@@ -55,6 +64,17 @@ async def test_a_batch_refused_half_way_is_completed_by_its_repeat(request, tmp_
             assert (await site.timeline(message.id))["status"] == "sent"
         check_no_loss(sent, traffic.arrivals())
         assert check_bounded_repeats(traffic.arrivals()) == {}
+
+
+async def test_a_text_is_sent_once_though_the_log_refuses_its_record(request, tmp_path, kafka):
+    async with open_site_on("cluster", request, tmp_path, providers={"solapi": {}}) as site:
+        topic = f"{site.settings.topics.prefix}.receipts.realtime"
+        set_topic(kafka, topic, "max.message.bytes", "100")
+        [message_id] = await site.send(text(phone()))
+        await until(lambda: site.log_file.read_text().count("waiting for a back end") >= 6)
+        set_topic(kafka, topic, "max.message.bytes", "1048588")
+        assert (await site.timeline(message_id))["status"] == "delivered"
+        assert len(site.vendors.solapi.received) == 1
 
 
 def set_topic(kafka, topic, name, value):

@@ -14,6 +14,7 @@ from pabal.domain import ids
 from pabal.domain.messages import Content, InvalidField, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.plugins import GROUP, vendor_type, vendor_type_names
+from tests.support.site import open_site, phone, text
 
 PAGE = Path(__file__).parents[2] / "docs" / "custom-providers.md"
 CODE, PROJECT, SETTINGS = re.findall(r"```\w+\n(.*?)```", PAGE.read_text(), re.DOTALL)
@@ -126,3 +127,24 @@ def test_two_plug_ins_cannot_share_a_name(install):
     install(entry_points={"acme": "rival:Acme"}, package="rival")
     with pytest.raises(ValueError, match="claimed by acme_sms:Acme and rival:Acme"):
         vendor_type("acme")
+
+
+async def test_a_platform_sends_through_a_plug_in_and_outlives_its_bug(
+    install, acme, tmp_path, monkeypatch
+):
+    bug = """
+_send, _calls = Acme.send, []
+async def _buggy(self, *given):
+    _calls.append(1)
+    return await _send(self, *given) if len(_calls) > 1 else 1 / 0
+Acme.send = _buggy
+"""
+    install(CODE + bug)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    url, texts = acme
+    table = re.sub(r"(?m)^url = .*\n", "", SETTINGS) + f'url = "{url}"\n'
+    async with open_site(tmp_path, table) as site:
+        [delivery] = (await site.fate(text(phone())))["deliveries"]
+    attempts = [(attempt["outcome"], attempt["code"]) for attempt in delivery["attempts"]]
+    assert attempts == [("unknown", "adapter_ZeroDivisionError"), ("sent", None)]
+    assert len(texts) == 1

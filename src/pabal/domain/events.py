@@ -16,6 +16,7 @@ from pabal.domain.messages import (
     DeliveryId,
     DeviceKind,
     Lane,
+    Message,
     MessageId,
     RecipientKind,
     Time,
@@ -86,6 +87,22 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     campaign: str | None = None
     waited_ms: Count | None = None
     """From intake, or `send_at`, to the call that the vendor took."""
+
+    @classmethod
+    def ending(cls, message: Message, now: float, status: Status, reason: str | None) -> "Step":
+        """Ends a message's channel where no delivery has."""
+        return cls(
+            message.id,
+            0,
+            now,
+            status,
+            True,
+            reason,
+            channel=message.channel,
+            lane=message.lane,
+            caller=message.caller,
+            campaign=message.campaign,
+        )
 
 
 class Retirement(Struct, frozen=True, array_like=True, gc=False):

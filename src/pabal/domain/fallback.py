@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pabal.domain.endings import Ending
 from pabal.domain.events import Status, Step
 from pabal.domain.messages import Channel, DeliveryId, Message, MessageId, Time
 
@@ -24,6 +25,12 @@ class Miss(Struct, frozen=True, tag=True):
     channel: Channel
     delivery_id: DeliveryId
     expires_at: Time
+
+    def too_late(self, now: float) -> Step:
+        ending = Ending.TTL_ELAPSED
+        return Step(
+            self.message_id, 0, now, ending.status, True, ending.reason, channel=self.channel
+        )
 
 
 def allows_fallback(step: Step, expires_at: float) -> bool:

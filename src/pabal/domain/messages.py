@@ -22,7 +22,7 @@ CARRIERS: tuple[Carrier, ...] = get_args(Carrier)
 DEFAULT_APP = "default"
 
 # Bounds make a damaged record unreadable at once, rather than fail for ever in a later step.
-MessageId = Annotated[str, Meta(min_length=32, max_length=32)]
+MessageId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 DeliveryId = Annotated[int, Meta(ge=0, lt=1 << ids.DELIVERY_ID_BITS)]
 Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 Time = Annotated[float, Meta(ge=0, le=1e11)]

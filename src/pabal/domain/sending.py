@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -88,6 +89,19 @@ def after_attempt(delivery: Delivery, provider: str, outcome: Outcome) -> Delive
     )
 
 
+class Prospects(NamedTuple):
+    """How things stand for a delivery that a vendor has just failed."""
+
+    others: int
+    """Other vendors that could carry it."""
+    others_up: int
+    in_outage: bool
+    """The vendor is failing everything, which is no mark against this delivery."""
+
+
+ALONE = Prospects(others=0, others_up=0, in_outage=False)
+
+
 @dataclass(frozen=True, slots=True)
 class RetryPolicy:
     attempts: int
@@ -96,27 +110,34 @@ class RetryPolicy:
     random: Callable[[], float]
 
     def after(
-        self, outcome: Outcome, message: Message, attempt: int, now: float, vendors: int = 1
+        self,
+        outcome: Outcome,
+        message: Message,
+        attempt: int,
+        now: float,
+        prospects: Prospects = ALONE,
     ) -> Ending | Wait:
-        """What follows the `attempt`-th call, counting from 1, when so many vendors could send."""
+        """What follows the `attempt`-th call, counting from 1."""
         verdict = outcome.verdict
         if ending := _FINAL_VERDICTS.get(verdict):
             return ending
         if verdict is Verdict.ACCOUNT and message.channel == "push":
             return Ending.ACCOUNT_REFUSED  # Other channels have a breaker, and wait behind it.
-        if verdict is Verdict.ELSEWHERE and vendors == 1:
+        if verdict is Verdict.ELSEWHERE and not prospects.others:
             return Ending.REJECTED
         if verdict is Verdict.UNKNOWN and message.lane == "ad":
             return Ending.UNANSWERED  # A missed advertisement does less harm than a repeated one.
         # After no answer there is a pause all the same, in which a receipt may spare the repeat.
-        fails_over = attempt < vendors and verdict is not Verdict.UNKNOWN
+        fails_over = attempt <= prospects.others_up and verdict is not Verdict.UNKNOWN
         if fails_over and not outcome.recipient_only:
             due = now
         else:
             due = now + self._delay(attempt, outcome.retry_after or 0.0)
         if due >= (message.leg_ends_at or message.expires_at):
             return Ending.TTL_ELAPSED
-        return Ending.OUT_OF_ATTEMPTS if attempt >= self.attempts else Wait(due)
+        # An unanswered call may deliver each time, so those stay limited even in an outage.
+        is_excused = prospects.in_outage and verdict is not Verdict.UNKNOWN
+        return Wait(due) if attempt < self.attempts or is_excused else Ending.OUT_OF_ATTEMPTS
 
     def _delay(self, attempt: int, demanded: float) -> float:
         back_off = min(self.first_delay * 2.0 ** min(attempt - 1, 64), self.max_delay)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from pabal.domain.messages import AlimTalk, Channel, Content, InvalidField
 
 LONGEST_TEXT = 200_000
+_MOST_VARIABLES = 500
 _VARIABLE = re.compile(r"#\{([^{}]+)\}")
 _LINE_BREAKS = re.compile("[\r\n\v\f\x1c-\x1e\x85\u2028\u2029]+")
 
@@ -56,6 +57,8 @@ class Wording(Struct, frozen=True, omit_defaults=True):
 
 def _filled(text: str, values: Mapping[str, str], escape: Callable[[str], str]) -> str:
     parts = _VARIABLE.split(text)
+    if len(parts) > 2 * _MOST_VARIABLES + 1:
+        raise InvalidField("variables", f"a text may use at most {_MOST_VARIABLES}")
     found = [_value(values, name) for name in parts[1::2]]
     # Checked before it is built, since a long value used many times could fill the memory.
     if sum(map(len, found)) > LONGEST_TEXT:

@@ -7,13 +7,14 @@ from msgspec.structs import asdict, replace
 
 from pabal.domain.ad_wording import AdWording
 from pabal.domain.messages import Channel, Content, InvalidField
-from pabal.domain.templates import Wording
+from pabal.domain.templates import LONGEST_TEXT, Wording
 from pabal.intake.requests import MessageRequest
 from pabal.intake.template_cache import Name
 
 MAX_CONTENT_BYTES = 256 * 1024
 MAX_OVERRIDE_DEPTH = 16
 
+_TEXTS = "title", "body", "html"
 _ONLY_FOR: dict[str, Channel] = {
     "data": "push",
     "collapse_key": "push",
@@ -34,8 +35,12 @@ def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wo
     if request.template is None:
         if request.template_version is not None:
             raise InvalidField("template", "is required with template_version")
+        for field in _TEXTS:
+            if len(getattr(request, field) or "") > LONGEST_TEXT:
+                reason = f"is over {LONGEST_TEXT:,} characters"
+                raise InvalidField(field, reason, "payload_too_large")
         return Wording(request.title, request.body, request.html)
-    for field in ("title", "body", "html"):
+    for field in _TEXTS:
         if getattr(request, field) is not None:
             raise InvalidField(field, "cannot be given with a template")
     if wording := templates.get((request.template, request.template_version)):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from pabal.log import LogUnavailable
+from pabal.log import LogUnavailable, RecordRefused
 from pabal.state.interface import StateUnavailable
 from pabal.store import StoreUnavailable
 
@@ -43,7 +43,7 @@ class Chore:
             try:
                 await self._work()
                 failing = False
-            except (LogUnavailable, StateUnavailable, StoreUnavailable) as error:
+            except (LogUnavailable, RecordRefused, StateUnavailable, StoreUnavailable) as error:
                 if not failing:
                     fields = {"chore": self._name, "cause": str(error)}
                     logger.warning("a chore waits for a back end", extra=fields)

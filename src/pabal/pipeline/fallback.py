@@ -19,13 +19,16 @@ class FallbackStage:
 
     async def handle(self, records: Sequence[Record[Plan | Miss]]) -> None:
         notes = list(map(value_of, records))
+        now = time.time()
+        # Their plans may be gone, so history is told that no more will come.
+        late = [miss for miss in notes if isinstance(miss, Miss) and miss.expires_at <= now]
+        await self._log.append(self._topics.to_history([miss.too_late(now) for miss in late]))
         due = await self._store.fallbacks.note(
             [note for note in notes if isinstance(note, Plan) and note.message.fallback],
             [note for note in notes if isinstance(note, Miss)],
         )
         if not due:
             return
-        now = time.time()
         # A crash between these two starts the channel again, under ids whose marks absorb it.
         messages = [plan.message.fallen_back(now) for plan in due]
         await self._log.append([r for m in messages for r in self._topics.to_start(m, m.channel)])

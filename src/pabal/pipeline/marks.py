@@ -22,6 +22,10 @@ CLOCK_SKEW = 300
 _PATIENCE_IN_AN_OUTAGE = 0.25
 
 
+def mark(message_id: str, delivery_id: int, ending: Ending, expires_at: float, now: float) -> Mark:
+    return mark_bucket(message_id), delivery_id, ending.mark, max(expires_at, now) + CLOCK_SKEW
+
+
 class Marks:
     """When the state is away, `realtime` goes on without it and the other lanes wait."""
 
@@ -29,8 +33,8 @@ class Marks:
         self._state = state
         self._urgent = lane == "realtime"
         self._failing: set[str] = set()
-        self._reads: Batcher[MarkKey, int] = Batcher(self._read)
-        self._writes: Batcher[Mark, None] = Batcher(self._write)
+        self._reads: Batcher[MarkKey, int] = Batcher(self.read_many)
+        self._writes: Batcher[Mark, None] = Batcher(self.write_many)
 
     def read(self, delivery: Delivery) -> Awaitable[int]:
         """The `mark` of the delivery's `Ending`, or 0."""
@@ -38,18 +42,17 @@ class Marks:
 
     def write(self, delivery: Delivery, ending: Ending, now: float) -> Awaitable[None]:
         message = delivery.message
-        keep_until = max(message.expires_at, now) + CLOCK_SKEW
-        return self._writes.submit((mark_bucket(message.id), delivery.id, ending.mark, keep_until))
+        return self._writes.submit(mark(message.id, delivery.id, ending, message.expires_at, now))
 
     async def close(self) -> None:
         await self._reads.close()
         await self._writes.close()
 
-    async def _read(self, keys: list[MarkKey]) -> Sequence[int]:
+    async def read_many(self, keys: list[MarkKey]) -> Sequence[int]:
         endings = await self._call("read", len(keys), lambda: self._state.read_marks(keys))
         return endings or [0] * len(keys)
 
-    async def _write(self, marks: list[Mark]) -> None:
+    async def write_many(self, marks: list[Mark]) -> None:
         await self._call("write", len(marks), lambda: self._state.write_marks(marks))
 
     async def _call(self, operation: str, count: int, call: Callable[[], Awaitable[T]]) -> T | None:

@@ -1,5 +1,7 @@
 """An outlet is one lane's way to one provider, with its own connections and its own cap."""
 
+import logging
+import traceback
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from pabal.providers.registry import PUSH_TYPES
 from pabal.providers.vendor import Vendor
 from pabal.settings import BadSettings, Settings
 
+logger = logging.getLogger(__name__)
 Adapter = TypeVar("Adapter", bound=Provider | Vendor[Any], covariant=True)
 
 
@@ -39,6 +42,15 @@ class Outlet(Generic[Adapter]):
     def has_room(self) -> bool:
         quota = self.pace.quota
         return self.in_flight < self.capacity and (not quota or self.queued < quota.longest_queue)
+
+
+def outlet_fault(provider: str, error: Exception) -> str:
+    """Reports an adapter that raised, as a plug-in may, and gives a code for it."""
+    # Where it happened, but not its text, which may quote an address.
+    trace = "".join(traceback.format_tb(error.__traceback__))
+    code = f"adapter_{type(error).__name__}"
+    logger.error("an adapter raised", extra={"provider": provider, "code": code, "trace": trace})
+    return code
 
 
 @asynccontextmanager

@@ -16,9 +16,9 @@ from pabal.domain import trust
 from pabal.domain.consent import Answer, Consent
 from pabal.domain.endings import Ending
 from pabal.domain.fallback import Miss, allows_fallback
-from pabal.domain.ids import mark_bucket
 from pabal.domain.receipts import Awaited, ReceiptNews, Report, Result, closing_step
-from pabal.pipeline.marks import CLOCK_SKEW
+from pabal.pipeline.marks import mark
+from pabal.pipeline.outlets import outlet_fault
 from pabal.pipeline.records import value_of
 from pabal.pipeline.topics import Topics
 from pabal.providers.vendor import Vendor
@@ -58,7 +58,11 @@ class ReceiptStage:
             due = await self._store.receipts.claim_due(vendor.name, time.time(), pause, _AT_ONCE)
             if not due:
                 return
-            receipts = await vendor.poll(due, _POLL_TIME_LIMIT)
+            try:
+                receipts = await vendor.poll(due, _POLL_TIME_LIMIT)
+            except Exception as error:
+                outlet_fault(vendor.name, error)
+                receipts = []
             now = time.time()
             reports = [Report(vendor.name, now, receipt) for receipt in receipts]
             await self._log.append(self._topics.to_receipts(reports))
@@ -117,7 +121,7 @@ class ReceiptStage:
     async def _spare_repeats(self, delivered: list[Awaited], now: float) -> None:
         """A send that went unanswered has turned out to be delivered, so its retry must not go."""
         marks = [
-            (mark_bucket(message), delivery, Ending.HANDED_OVER.mark, max(expiry, now) + CLOCK_SKEW)
+            mark(message, delivery, Ending.HANDED_OVER, expiry, now)
             for message, delivery, expiry, _ in (each.ticket for each in delivered)
         ]
         if marks:

@@ -8,36 +8,44 @@ from msgspec.structs import replace
 from pabal.consumer import Record
 from pabal.domain.endings import Ending
 from pabal.domain.events import Status, Step
-from pabal.domain.messages import Delivery, Message
+from pabal.domain.ids import delivery_id, mark_bucket
+from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.sending import decide
-from pabal.domain.stops import Stops
 from pabal.log import Produce
+from pabal.pipeline.marks import Marks, mark
+from pabal.pipeline.patience import patiently
 from pabal.pipeline.records import value_of
-from pabal.pipeline.topics import Topics
+from pabal.pipeline.wiring import Wiring
 from pabal.providers.interface import Provider
-from pabal.settings import Settings
-from pabal.store import Device, Profile, Store
+from pabal.store import Device, Profile
 
 
 class ResolveStage:
-    def __init__(
-        self,
-        settings: Settings,
-        providers: Mapping[str, Provider],
-        topics: Topics,
-        store: Store,
-        stops: Stops,
-    ) -> None:
+    """A message is resolved once. A later copy might find another device, and send to that too."""
+
+    def __init__(self, lane: Lane, providers: Mapping[str, Provider], wiring: Wiring) -> None:
         self._routes = {
             (table.app, kind): (name, providers[name].scope)
-            for name, kind, table in settings.push_providers
+            for name, kind, table in wiring.settings.push_providers
         }
-        self._topics = topics
-        self._store = store
-        self._stops = stops
+        self._topics, self._stops = wiring.topics, wiring.stops
+        self._log, self._store = wiring.backends.log, wiring.backends.store
+        self._marks = Marks(wiring.backends.state, lane)
 
-    async def handle(self, records: Sequence[Record[Message]]) -> list[Produce]:
-        messages = list(map(value_of, records))
+    async def handle(self, records: Sequence[Record[Message]]) -> None:
+        copies = {delivery_id(m.id, m.channel, "", 0): m for m in map(value_of, records)}
+        done = await self._marks.read_many([(mark_bucket(m.id), key) for key, m in copies.items()])
+        fresh = {key: m for (key, m), was in zip(copies.items(), done, strict=True) if not was}
+        if not fresh:
+            return
+        resolved = await self._resolve(list(fresh.values()))
+        await patiently(lambda: self._log.append(resolved))
+        now = time.time()
+        await self._marks.write_many(
+            [mark(m.id, key, Ending.SENT, m.expires_at, now) for key, m in fresh.items()]
+        )
+
+    async def _resolve(self, messages: list[Message]) -> list[Produce]:
         store = self._store
         devices = await store.devices.of_users(
             {(m.app, m.to) for m in messages if m.channel == "push"}
@@ -60,7 +68,7 @@ class ResolveStage:
                 deliveries = _to_profile(message, profiles.get(user))
                 status, reason = Status.SUPPRESSED, "no_address"
             if not deliveries:
-                ended.append(_undeliverable(message, now, status, reason))
+                ended.append(Step.ending(message, now, status, reason))
             sends += self._topics.to_deliver(message, deliveries)
         return sends + self._topics.to_history(ended)
 
@@ -80,18 +88,3 @@ def _to_profile(message: Message, profile: Profile | None) -> list[Delivery]:
     address = profile.email if message.channel == "email" else profile.phone
     message = replace(message, carrier=profile.carrier)
     return [message.delivery_to(message.channel, address)] if address else []
-
-
-def _undeliverable(message: Message, now: float, status: Status, reason: str | None) -> Step:
-    return Step(
-        message.id,
-        0,
-        now,
-        status,
-        True,
-        reason,
-        channel=message.channel,
-        lane=message.lane,
-        caller=message.caller,
-        campaign=message.campaign,
-    )

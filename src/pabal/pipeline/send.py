@@ -1,5 +1,6 @@
 """The send stage: check the mark, decide, call the vendor, set the mark, record the event."""
 
+import asyncio
 import random
 import time
 from collections.abc import Mapping
@@ -17,17 +18,18 @@ from pabal.domain.masking import masked
 from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Awaited, Receipt, Report, Ticket
-from pabal.domain.sending import RetryPolicy, Wait, after_attempt, after_wait, decide
+from pabal.domain.sending import ALONE, RetryPolicy, Wait, after_attempt, after_wait, decide
 from pabal.pipeline.ads import Ads
 from pabal.pipeline.marks import Marks
 from pabal.pipeline.outbox import Outbox
-from pabal.pipeline.outlets import Outlet
+from pabal.pipeline.outlets import Outlet, outlet_fault
 from pabal.pipeline.records import value_of
 from pabal.pipeline.routes import PushRoute, Route
 from pabal.pipeline.wiring import Wiring
 from pabal.tracing import traced_call
 
 _LOOK_AT_HOLD_AFTER = 1.0
+_WAIT_BEFORE_MARK = 1.0
 
 
 class _Call(Struct, frozen=True, gc=False):
@@ -101,10 +103,11 @@ class SendStage:
                 return instead
             if ads and standing:
                 delivery = ads.as_sent(delivery, standing, outlet.name, began)
-            sending = outlet.adapter.send(delivery, self._time_limit)
-            outcome = await (
-                traced_call(message, outlet.name, sending) if message.trace else sending
-            )
+            try:
+                call = outlet.adapter.send(delivery, self._time_limit)
+                outcome = await (traced_call(message, outlet.name, call) if message.trace else call)
+            except Exception as error:
+                outcome = Outcome(Verdict.UNKNOWN, outlet_fault(outlet.name, error))
             now = time.time()
             outlet.pace.throttling.record(outcome, delivery.address, now)
             outcome = route.review(outlet, delivery, outcome, began, now)
@@ -118,9 +121,11 @@ class SendStage:
         # What a replay, stopped by the mark, could not write again is written before the mark.
         outcome, attempt = call.outcome, delivery.attempts + 1
         if call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN):
-            await self._outbox.submit(_awaited(call))
-        vendors = 1 if outcome.verdict is Verdict.SENT else route.choices(delivery)
-        fate = self._policy.after(outcome, delivery.message, attempt, call.ended, vendors)
+            # Not for long, though: a lost receipt is better than a second text.
+            await asyncio.wait([self._outbox.submit(_awaited(call))], timeout=_WAIT_BEFORE_MARK)
+        is_sent = outcome.verdict is Verdict.SENT
+        prospects = ALONE if is_sent else route.prospects(delivery, call.provider, call.ended)
+        fate = self._policy.after(outcome, delivery.message, attempt, call.ended, prospects)
         if isinstance(fate, Wait):
             await self._outbox.submit(_step(delivery, fate, call))
             await self._put_off(record, after_attempt(delivery, call.provider, outcome), fate)

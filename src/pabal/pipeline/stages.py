@@ -30,11 +30,9 @@ _TIME_TO_RECORD = 5
 
 async def add_resolve(wiring: Wiring) -> None:
     async with open_push_providers(wiring.settings) as providers:
-        stage = ResolveStage(
-            wiring.settings, providers, wiring.topics, wiring.backends.store, wiring.stops
-        )
+        stages = {lane: ResolveStage(lane, providers, wiring) for lane in wiring.lanes}
     await wiring.follow_stops()
-    for lane in wiring.lanes:
+    for lane, stage in stages.items():
         wiring.consume(
             f"resolve.{lane}",
             Message,
@@ -83,7 +81,7 @@ async def add_retry(wiring: Wiring) -> None:
             ordering="unordered",
             concurrency=1000,
         )
-        schedule = ScheduleStage(lane, wiring.topics, wiring.backends.log, wiring.backends.store)
+        schedule = ScheduleStage(lane, wiring)
         wiring.consume(
             f"schedule.{lane}",
             Parked,

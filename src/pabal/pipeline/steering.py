@@ -50,6 +50,11 @@ class Steering:
     def depends_on_carrier(self, channel: Channel) -> bool:
         return channel == "sms" and channel in self._by_carrier
 
+    @property
+    def is_blind(self) -> bool:
+        """Carriers cannot be looked up just now."""
+        return time.monotonic() < self._look_up_after
+
     def carrier_of(self, phone: str) -> Awaitable[Carrier | None]:
         """What a receipt last said. Sending does not wait long for this."""
         return self._look_ups.submit(phone)
@@ -58,7 +63,7 @@ class Steering:
         await self._look_ups.close()
 
     async def _look_up(self, phones: list[str]) -> Sequence[Carrier | None] | None:
-        if time.monotonic() < self._look_up_after:
+        if self.is_blind:
             return None
         try:
             known = await asyncio.wait_for(self._store.users.carriers(phones), _LONGEST_LOOK_UP)

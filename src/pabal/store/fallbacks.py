@@ -11,8 +11,8 @@ from pabal.store.columns import as_json, digest
 from pabal.store.database import Database, Workload
 from pabal.store.tables import fallback_misses, fallback_plans
 
-_MARGIN = 86_400
-"""How far behind the fallback stage may be, and still find what it stored."""
+_MARGIN = 60
+"""A plan holds content, so it goes soon after its message has expired."""
 _decode = Decoder(Plan).decode
 
 

@@ -12,9 +12,10 @@ from pabal.domain.ad_wording import AdWording
 from pabal.domain.breaker import Breaker
 from pabal.domain.consent import Standing
 from pabal.domain.endings import Ending
-from pabal.domain.messages import Carrier, Channel, Delivery, InvalidField, Lane
+from pabal.domain.messages import CARRIERS, Carrier, Channel, Delivery, InvalidField, Lane
 from pabal.domain.outcomes import Outcome
 from pabal.domain.routing import Blocked, Option, choose
+from pabal.domain.sending import Prospects
 from pabal.domain.stops import Stops
 from pabal.domain.trust import SLOT
 from pabal.pipeline.outlets import Outlet
@@ -58,6 +59,10 @@ class ChannelRoute(Route[_Needs]):
         carrier = delivery.message.carrier
         if carrier is None and self._steering.depends_on_carrier(self._channel):
             carrier = await self._steering.carrier_of(delivery.address)
+            if carrier is None and self._steering.is_blind:  # It may be any carrier's.
+                weights = self._steering.weights[self._channel]
+                safe = [name for name in vendors if all(weights.of(name, c) for c in CARRIERS)]
+                vendors = tuple(safe) or vendors
         needs = _Needs(vendors, carrier, delivery.last_provider)
         return await self._admit(needs, record, delivery.message, standing)
 
@@ -74,9 +79,11 @@ class ChannelRoute(Route[_Needs]):
                 logger.info("a vendor's breaker closed", extra=where)
         return outcome
 
-    def choices(self, delivery: Delivery) -> int:
-        weights = self._steering.weights[self._channel]
-        return max(1, sum(bool(weights.of(name, None)) for name in self._able(delivery)))
+    def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
+        weights, carrier = self._steering.weights[self._channel], delivery.message.carrier
+        others = [n for n in self._able(delivery) if n != failed and weights.of(n, carrier)]
+        up = [option for option in self._options(others, carrier, now) if option.up]
+        return Prospects(len(others), len(up), self._breakers[failed].is_open)
 
     def _able(self, delivery: Delivery) -> tuple[str, ...]:
         able = []
@@ -104,6 +111,15 @@ class ChannelRoute(Route[_Needs]):
 
     def _is_any_working(self, now: float) -> bool:
         return any(option.up for option in self._options(tuple(self._outlets), None, now))
+
+    def _fair_length(self, needs: _Needs, now: float) -> int | None:
+        # The other lanes keep their order, since a flood would go round the retry topics for hours.
+        if not self._urgent:
+            return None
+        usable = {option.name for option in self._options(needs.vendors, needs.carrier, now)}
+        others = self._options([name for name in self._outlets if name not in usable], None, now)
+        idle = [self._outlets[option.name] for option in others if option.up and option.has_room]
+        return max(1, idle[0].capacity // 4) if idle else None
 
     def _options(self, names: Sequence[str], carrier: Carrier | None, now: float) -> list[Option]:
         weights = self._steering.weights[self._channel]

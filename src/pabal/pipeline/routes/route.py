@@ -13,7 +13,7 @@ from pabal.domain.endings import Ending
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome
 from pabal.domain.routing import Blocked
-from pabal.domain.sending import Wait, decide, next_look
+from pabal.domain.sending import ALONE, Prospects, Wait, decide, next_look
 from pabal.domain.stops import Stops
 from pabal.pipeline.outlets import Outlet
 
@@ -58,9 +58,8 @@ class Route(ABC, Generic[Needs]):
     ) -> Outcome:
         """Learns from a vendor's answer, and may correct it."""
 
-    def choices(self, delivery: Delivery) -> int:
-        """How many vendors could try this delivery, counting the one that just did."""
-        return 1
+    def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
+        return ALONE
 
     def release(self, outlet: Outlet[Any]) -> None:
         outlet.in_flight -= 1
@@ -72,6 +71,10 @@ class Route(ABC, Generic[Needs]):
 
     def _is_any_working(self, now: float) -> bool:
         return False
+
+    def _fair_length(self, needs: Needs, now: float) -> int | None:
+        """How long this line may be, if it is keeping workers from a vendor that it cannot use."""
+        return None
 
     async def _admit(
         self, needs: Needs, record: Record[Any], message: Message, standing: Standing | None
@@ -136,14 +139,17 @@ class Route(ABC, Generic[Needs]):
 
     def _sweep(self) -> None:
         now = time.time()
-        for line in self._lines.values():
-            for record, message, standing, admission in line:
+        for needs, line in self._lines.items():
+            fair_length = self._fair_length(needs, now) or len(line)
+            for place, (record, message, standing, admission) in enumerate(line):
                 if admission.done():
                     continue
                 if instead := decide(message, now, self._stops, standing):
                     admission.set_result(instead)
                 elif record.draining:
                     admission.set_result(Wait(now))
+                elif place >= fair_length:
+                    admission.set_result(next_look(message, now))
         waiting = {
             needs: deque(waiter for waiter in line if not waiter.admission.done())
             for needs, line in self._lines.items()
