@@ -30,7 +30,7 @@ from tests.support.services import postgres_server
 SIZES = (1_000_000, 10_000_000)
 READS = 15
 WRITES = 20
-BATCH = 2500
+BATCH = 5000
 """Messages in a write, with the steps of those in the write before."""
 PAGE = 50
 

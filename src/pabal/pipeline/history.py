@@ -17,7 +17,7 @@ Notices = Callable[[Sequence[Step]], Awaitable[list[Produce]]]
 
 
 _UPKEEP_INTERVAL = 600
-_EVENTS_AT_ONCE = 10_000
+_EVENTS_AT_ONCE = 20_000
 """Writers take turns, so none may take a long one."""
 
 
@@ -33,7 +33,7 @@ async def add_history(wiring: Wiring, notices: Notices) -> None:
         topics=[wiring.topics.events],
         handler=stage.handle,
         ordering="unordered",
-        batch=Batch(size=200, wait=0.02),
+        batch=Batch(size=200, wait=0.05),
         concurrency=1,
     )
 

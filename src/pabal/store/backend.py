@@ -10,6 +10,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 StoredRow = Sequence[Any]
 """Values as the database holds them: no column type has converted them, or will."""
 
+Columns = tuple[Column[Any], ...]
+Among = tuple[ColumnElement[bool], dict[str, Any]]
+"""A condition and its parameters. Building a statement anew takes longer than running it."""
+
 
 def adding_totals(table: Table) -> str:
     key = ", ".join(f'"{column.name}"' for column in table.primary_key)
@@ -45,8 +49,13 @@ class Backend(Protocol):
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
         """A message's id, or bytes, in lower case. NULL may come back empty."""
 
-    def among(self, key: Column[str], message_ids: Collection[str]) -> ColumnElement[bool]:
+    def among(self, key: Column[str], message_ids: Collection[str]) -> Among:
         """A condition on any number of ids."""
+
+    def select_by_ids(
+        self, connection: Connection, columns: Columns, message_ids: Collection[str]
+    ) -> Sequence[StoredRow]:
+        """The rows whose first column is among the ids, in any order. Bytes come `as_hex`."""
 
     def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that takes an ON CONFLICT clause."""

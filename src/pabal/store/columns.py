@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any
 
 import msgspec
-from sqlalchemy import Dialect, LargeBinary, Text, TypeDecorator, Uuid
+from sqlalchemy import Column, Dialect, LargeBinary, Text, TypeDecorator, Uuid
 from sqlalchemy.types import TypeEngine
 
 from pabal.domain.messages import Content
@@ -117,6 +117,10 @@ class PackedContent(TypeDecorator[Content]):
         if value.startswith(b"{"):
             return msgspec.json.decode(value, type=Content)
         return msgspec.msgpack.decode(value, type=Content)
+
+
+def is_binary(column: Column[Any]) -> bool:
+    return isinstance(column.type, MessageKey | PackedContent)
 
 
 def _pack(content: Content) -> bytes:

@@ -14,7 +14,7 @@ from pabal.store.columns import digest, recipient_digest
 from pabal.store.history_rows import HistoryRows
 from pabal.store.holds import cancellations
 from pabal.store.rollups import Tally
-from pabal.store.tables import ERASED, erasures, messages, statuses, steps
+from pabal.store.tables import ERASED, erasures, messages
 
 Recipient = tuple[RecipientKind, str]
 
@@ -44,7 +44,7 @@ def erase_some(app: str, recipient: Recipient, now: float, rows: HistoryRows) ->
     ]
     theirs += [messages.c.app == app] if recipient[0] == "user" else []
     keys = rows.ids(select(backend.as_hex(messages.c.id)).where(*theirs).limit(_AT_ONCE))
-    found = rows.messages(backend.among(messages.c.id, keys))
+    found = rows.messages(keys)
     tally, before = Tally(), rows.statuses(found)
     for key, status in before.items():
         tally.move(found[key], status, None)
@@ -87,6 +87,5 @@ def _cancel(rows: HistoryRows, scheduled: Sequence[Accepted], now: float) -> Non
 
 def _leave_only_ids(rows: HistoryRows, keys: Collection[str]) -> None:
     if keys:
-        for column in (messages.c.id, steps.c.message_id, statuses.c.id):
-            rows.connection.execute(column.table.delete().where(rows.backend.among(column, keys)))
+        rows.delete(keys)
         rows.add_statuses([(key, ERASED, None) for key in keys])

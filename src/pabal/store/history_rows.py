@@ -9,18 +9,16 @@ from msgspec.structs import astuple
 from sqlalchemy import (
     Boolean,
     Column,
-    ColumnElement,
     Connection,
     Dialect,
     Select,
     TypeDecorator,
-    select,
 )
 
 from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.outcomes import Verdict
 from pabal.domain.retention import is_long_lived
-from pabal.store.backend import Backend, StoredRow
+from pabal.store.backend import Backend, Columns, StoredRow
 from pabal.store.columns import (
     AnyText,
     MessageKey,
@@ -33,8 +31,9 @@ from pabal.store.tables import messages, statuses, steps
 
 Story = tuple[Accepted, list[Step]]
 
-_MESSAGE_COLUMNS = list(messages.c[Accepted.__struct_fields__])
-_STEP_COLUMNS = list(steps.c[Step.__struct_fields__])
+_MESSAGE_COLUMNS = tuple(messages.c[Accepted.__struct_fields__])
+_STEP_COLUMNS = tuple(steps.c[Step.__struct_fields__])
+_STATUS_COLUMNS = tuple(statuses.c["id", "status"])
 _MEMBERS: dict[str, dict[Any, Any]] = {
     "status": {status.value: status for status in Status},
     "verdict": {None: None} | {verdict.value: verdict for verdict in Verdict},
@@ -53,19 +52,17 @@ class HistoryRows:
         self.backend = backend
         self.connection = connection
 
-    def messages(self, *conditions: ColumnElement[bool]) -> dict[str, Accepted]:
-        loaded = self._load(Accepted, _MESSAGE_COLUMNS, conditions)
+    def messages(self, message_ids: Collection[str]) -> dict[str, Accepted]:
+        loaded = self._load(Accepted, _MESSAGE_COLUMNS, message_ids)
         return {message.id: message for message in loaded}
 
-    def steps(self, *conditions: ColumnElement[bool]) -> defaultdict[str, list[Step]]:
+    def steps(self, message_ids: Collection[str]) -> defaultdict[str, list[Step]]:
         """By message, in any order."""
-        return by_message(self._load(Step, _STEP_COLUMNS, conditions))
+        return by_message(self._load(Step, _STEP_COLUMNS, message_ids))
 
     def statuses(self, message_ids: Collection[str]) -> dict[str, str]:
         """Of those that are stored, or were erased."""
-        query = select(self.backend.as_hex(statuses.c.id), statuses.c.status)
-        query = query.where(self.backend.among(statuses.c.id, message_ids))
-        return {row[0]: row[1] for row in self.backend.select_all(self.connection, query)}
+        return {row[0]: row[1] for row in self._select(_STATUS_COLUMNS, message_ids)}
 
     def ids(self, query: Select[str]) -> list[str]:
         """Lowest first."""
@@ -73,10 +70,8 @@ class HistoryRows:
 
     def stories(self, message_ids: Collection[str]) -> dict[str, Story]:
         """Of those whose message is stored, with the steps oldest first."""
-        if not message_ids:
-            return {}
-        found = self.messages(self.backend.among(messages.c.id, message_ids))
-        theirs = self.steps(self.backend.among(steps.c.message_id, message_ids)) if found else {}
+        found = self.messages(message_ids)
+        theirs = self.steps(found)
         return {
             key: (message, sorted(theirs.get(key, ()), key=identity))
             for key, message in found.items()
@@ -108,20 +103,27 @@ class HistoryRows:
             stored = _as_stored(statuses.c.id, keys, self.connection.dialect)
             self.backend.insert(self.connection, statuses, zip(stored, *rest, strict=True))
 
+    def set_status(self, message_ids: Collection[str], status: str) -> None:
+        condition, parameters = self.backend.among(statuses.c.id, message_ids)
+        update = statuses.update().where(condition).values(status=status)
+        self.connection.execute(update, parameters)
+
+    def delete(self, message_ids: Collection[str]) -> None:
+        for key in (messages.c.id, steps.c.message_id, statuses.c.id):
+            condition, parameters = self.backend.among(key, message_ids)
+            self.connection.execute(key.table.delete().where(condition), parameters)
+
     def _stored(
-        self, columns: list[Column[Any]], events: Sequence[Accepted | Step]
+        self, columns: Columns, events: Sequence[Accepted | Step]
     ) -> Iterator[Iterable[Any]]:
         fields = zip(*map(astuple, events), strict=True)
         return map(_as_stored, columns, fields, repeat(self.connection.dialect))
 
-    def _load(
-        self, shape: Any, columns: list[Column[Any]], conditions: Iterable[ColumnElement[bool]]
-    ) -> Iterable[Any]:
-        selected = [
-            self.backend.as_hex(column) if _is_binary(column) else column for column in columns
-        ]
-        query = select(*selected).where(*conditions)
-        rows: Sequence[StoredRow] = self.backend.select_all(self.connection, query)
+    def _select(self, columns: Columns, keys: Collection[str]) -> Sequence[StoredRow]:
+        return self.backend.select_by_ids(self.connection, columns, keys) if keys else ()
+
+    def _load(self, shape: Any, columns: Columns, message_ids: Collection[str]) -> Iterable[Any]:
+        rows = self._select(columns, message_ids)
         fields = map(_as_loaded, columns, zip(*rows, strict=True), repeat(self.connection.dialect))
         return map(shape, *fields) if rows else ()
 
@@ -136,10 +138,6 @@ def by_message(some: Iterable[Step]) -> defaultdict[str, list[Step]]:
 def identity(step: Step) -> tuple[float, int, Status]:
     """Among the steps of its message."""
     return step.at, step.delivery_id, step.status
-
-
-def _is_binary(column: Column[Any]) -> bool:
-    return isinstance(column.type, MessageKey | PackedContent)
 
 
 def _as_stored(column: Column[Any], values: Sequence[Any], dialect: Dialect) -> Iterable[Any]:

@@ -22,7 +22,7 @@ from pabal.store.history_rows import (
     searched_recipient,
 )
 from pabal.store.rollups import Tally
-from pabal.store.tables import ERASED, messages, statuses, steps
+from pabal.store.tables import ERASED
 
 logger = logging.getLogger(__name__)
 
@@ -62,15 +62,12 @@ class Batch:
         self._moved: defaultdict[str, list[str]] = defaultdict(list)
 
     def write(self, horizon: Horizon, rows: HistoryRows) -> None:
-        backend = rows.backend
-        backend.take_turn(rows.connection, self._shard)
+        rows.backend.take_turn(rows.connection, self._shard)
         before = rows.statuses(self._ids())
         self._sift(rows, before, horizon)
-        if not (touched := self._ids()):
-            return
-        stored = [key for key in self._steps if key in before]
-        known = rows.messages(backend.among(messages.c.id, stored)) if stored else {}
-        earlier = rows.steps(backend.among(steps.c.message_id, touched))
+        touched = self._ids()
+        known = rows.messages([key for key in self._steps if key in before])
+        earlier = rows.steps(touched)
         for key in touched:
             message = known.get(key) or self._messages.get(key)
             self._fold(message, before.get(key), earlier.get(key, []), self._steps.get(key, []))
@@ -118,8 +115,7 @@ class Batch:
         rows.add_steps(self._new_steps)
         rows.add_statuses(self._new_statuses)
         for status, moved in self._moved.items():
-            update = statuses.update().where(rows.backend.among(statuses.c.id, moved))
-            rows.connection.execute(update.values(status=status))
+            rows.set_status(moved, status)
         self._tally.store(rows.backend, rows.connection)
 
 

@@ -5,6 +5,7 @@ import re
 import socket
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from sqlalchemy import (
     Table,
     Text,
     any_,
+    bindparam,
     cast,
     func,
     select,
@@ -30,8 +32,8 @@ from sqlalchemy.types import NullType, UserDefinedType
 
 from pabal.domain.ids import accepted_at
 from pabal.domain.retention import PERIOD
-from pabal.store.backend import StoredRow, StoreUnavailable, adding_totals
-from pabal.store.columns import MessageKey
+from pabal.store.backend import Among, Columns, StoredRow, StoreUnavailable, adding_totals
+from pabal.store.columns import MessageKey, is_binary
 
 # With a bare @ or / in a password, libpq takes part of it for the host, and quotes that in errors.
 _UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
@@ -111,16 +113,18 @@ class Postgres:
         connection.execute(select(*locks))
 
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
-        raw = func.uuid_send(column) if isinstance(column.type, MessageKey) else column
-        return func.encode(raw, "hex", type_=Text)
+        return _as_hex(column)
 
-    def among(self, key: Column[str], message_ids: Collection[str]) -> ColumnElement[bool]:
-        # Behind a subquery the planner cannot weigh each id, nor choose to read a whole period.
-        array = select(cast(",".join(message_ids).join("{}"), _ArrayText("uuid"))).scalar_subquery()
+    def among(self, key: Column[str], message_ids: Collection[str]) -> Among:
         low, high = min(message_ids, default=_NO_ID), max(message_ids, default=_NO_ID)
-        if accepted_at(high) - accepted_at(low) > PERIOD:
-            return key.in_(select(func.unnest(array)))  # Each id goes to its own period.
-        return key.between(low, high) & (key == any_(cast(array, _ArrayText("uuid"))))
+        condition = _among(key, is_spread=accepted_at(high) - accepted_at(low) > PERIOD)
+        return condition, {"ids": ",".join(message_ids).join("{}"), "low": low, "high": high}
+
+    def select_by_ids(
+        self, connection: Connection, columns: Columns, message_ids: Collection[str]
+    ) -> Sequence[StoredRow]:
+        condition, parameters = self.among(columns[0], message_ids)
+        return connection.execute(_selecting(columns, condition), parameters).all()
 
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
@@ -144,8 +148,7 @@ class Postgres:
     def select_all(
         self, connection: Connection, query: Select[*tuple[Any, ...]]
     ) -> Sequence[StoredRow]:
-        stored = [type_coerce(column, NullType()) for column in query.subquery().columns]
-        return connection.execute(select(*stored)).all()
+        return connection.execute(_unconverted(query)).all()
 
     def select_among(
         self,
@@ -156,6 +159,31 @@ class Postgres:
     ) -> Sequence[StoredRow]:
         array = cast(",".join(map(str, values)).join("{}"), _ArrayText("bigint"))
         return self.select_all(connection, select(*columns).where(key == any_(array)))
+
+
+def _as_hex(column: Column[Any]) -> ColumnElement[str]:
+    raw = func.uuid_send(column) if isinstance(column.type, MessageKey) else column
+    return func.encode(raw, "hex", type_=Text)
+
+
+@cache
+def _among(key: Column[str], *, is_spread: bool) -> ColumnElement[bool]:
+    # Behind a subquery the planner cannot weigh each id, nor choose to read a whole period.
+    array = select(cast(bindparam("ids"), _ArrayText("uuid"))).scalar_subquery()
+    if is_spread:
+        return key.in_(select(func.unnest(array)))  # Each id goes to its own period.
+    within = key.between(bindparam("low"), bindparam("high"))
+    return within & (key == any_(cast(array, _ArrayText("uuid"))))
+
+
+@cache
+def _selecting(columns: Columns, condition: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+    selected = [_as_hex(column) if is_binary(column) else column for column in columns]
+    return _unconverted(select(*selected).where(condition))
+
+
+def _unconverted(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    return select(*(type_coerce(column, NullType()) for column in query.subquery().columns))
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -21,17 +22,20 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    bindparam,
     case,
     func,
     select,
 )
 from sqlalchemy.dialects import sqlite
 
-from pabal.store.backend import StoredRow, adding_totals
+from pabal.store.backend import Among, Columns, StoredRow, adding_totals
+from pabal.store.columns import as_json, is_binary
 
 _ROWS_PER_STATEMENT = 500
 _SECONDS_TO_CONNECT = 4
 _WAL_BYTES_KEPT = 64 << 20
+_decode = msgspec.json.Decoder(list[list[Any]]).decode
 
 
 class Sqlite:
@@ -83,14 +87,17 @@ class Sqlite:
         """A writing transaction already has the file to itself."""
 
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
-        return func.lower(func.hex(column), type_=Text)
+        return _as_hex(column)
 
-    def among(self, key: Column[str], message_ids: Collection[str]) -> ColumnElement[bool]:
-        # JSON cannot carry bytes, so it gives the places at which to cut up one long value.
+    def among(self, key: Column[str], message_ids: Collection[str]) -> Among:
         packed = bytes.fromhex("".join(message_ids))
-        places = msgspec.json.encode(list(range(1, len(packed), 16))).decode()
-        place = func.json_each(places).table_valued("value").c.value
-        return key.in_(select(func.substr(packed, place, 16)))
+        return _among(key), {"ids": packed, "places": as_json(list(range(1, len(packed), 16)))}
+
+    def select_by_ids(
+        self, connection: Connection, columns: Columns, message_ids: Collection[str]
+    ) -> Sequence[StoredRow]:
+        condition, parameters = self.among(columns[0], message_ids)
+        return _decode(connection.execute(_selecting(columns, condition), parameters).scalar_one())
 
     def upsert(self, table: Table) -> sqlite.Insert:
         return sqlite.insert(table)
@@ -107,9 +114,7 @@ class Sqlite:
     def select_all(
         self, connection: Connection, query: Select[*tuple[Any, ...]]
     ) -> Sequence[StoredRow]:
-        rows = func.json_group_array(func.json_array(*map(_in_full, query.subquery().columns)))
-        document = connection.execute(select(rows)).scalar_one()
-        return msgspec.json.decode(document, type=list[list[Any]])
+        return _decode(connection.execute(_as_document(query)).scalar_one())
 
     def select_among(
         self,
@@ -120,6 +125,27 @@ class Sqlite:
     ) -> Sequence[StoredRow]:
         wanted = func.json_each(msgspec.json.encode(values).decode()).table_valued("value")
         return self.select_all(connection, select(*columns).where(key.in_(select(wanted))))
+
+
+def _as_hex(column: Column[Any]) -> ColumnElement[str]:
+    return func.lower(func.hex(column), type_=Text)
+
+
+@cache
+def _among(key: Column[str]) -> ColumnElement[bool]:
+    # JSON cannot carry bytes, so it gives the places at which to cut up one long value.
+    place = func.json_each(bindparam("places")).table_valued("value").c.value
+    return key.in_(select(func.substr(bindparam("ids"), place, 16)))
+
+
+@cache
+def _selecting(columns: Columns, condition: ColumnElement[bool]) -> Select[Any]:
+    selected = [_as_hex(column) if is_binary(column) else column for column in columns]
+    return _as_document(select(*selected).where(condition))
+
+
+def _as_document(query: Select[*tuple[Any, ...]]) -> Select[Any]:
+    return select(func.json_group_array(func.json_array(*map(_in_full, query.subquery().columns))))
 
 
 def _insert(connection: Connection, table: Table, rows: Iterable[StoredRow], ending: str) -> None:
