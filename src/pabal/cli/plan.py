@@ -1,2 +1,79 @@
-def plan() -> None:
-    raise NotImplementedError
+"""`pabal plan`."""
+
+import json
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pabal.cli.failures import fail
+from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+
+if TYPE_CHECKING:
+    from pabal.operations.sizing import Costs, Load
+
+
+def plan(
+    rate: Annotated[float, typer.Option(help="Messages a second, at the peak.")],
+    latency: Annotated[float, typer.Option(help="Seconds that a vendor takes to answer.")] = 0.1,
+    ttl: Annotated[
+        float | None, typer.Option(show_default="lanes.realtime.ttl", help="Seconds a message.")
+    ] = None,
+    devices: Annotated[float, typer.Option(help="Deliveries a message, on average.")] = 1,
+    batch: Annotated[float, typer.Option(help="Messages a request, on average.")] = 1,
+    keyed: Annotated[
+        float, typer.Option(help="Share of requests with a caller's own 24-hour key: 0 to 1.")
+    ] = 0,
+    hours_a_day: Annotated[float, typer.Option(help="Hours a day at this rate.")] = 24,
+    content_bytes: Annotated[int, typer.Option(help="Of title, body and data, as JSON.")] = 200,
+    redis: Annotated[
+        str | None,
+        typer.Option(metavar="URL", show_default="redis.url", help="Measure on this Redis."),
+    ] = None,
+    measure: Annotated[bool, typer.Option(help="Measure on Redis, if there is one.")] = True,
+    config: ConfigOption = DEFAULT_CONFIG,
+    as_json: JsonOption = False,
+) -> None:
+    """Size an installation: partitions, processes, Redis and disk."""
+    from pabal.operations import sizing
+    from pabal.operations.wording import assumptions, describe
+    from pabal.settings.environment import REQUIRE_DATA_DIR
+    from pabal.settings.loading import load_settings
+
+    # A plan keeps nothing, so it needs no folder.
+    settings = load_settings(config, {**os.environ, REQUIRE_DATA_DIR: ""})
+    try:
+        load = sizing.Load(
+            rate=rate,
+            latency=latency,
+            ttl=settings.lanes["realtime"].ttl if ttl is None else ttl,
+            devices=devices,
+            batch=batch,
+            keyed=keyed,
+            hours_a_day=hours_a_day,
+            content_bytes=content_bytes,
+            retention=max(settings.topics.retention, ttl or 0),
+            history_days=settings.history.days,
+        )
+    except sizing.OutOfRange as error:
+        fail(f"--{error.field.replace('_', '-')}: {error}")
+    url = redis or (settings.redis and settings.redis.url)
+    costs = _measured(url, load) if url and measure else sizing.usual_costs(load)
+    result = sizing.plan_for(load, costs)
+    if as_json:
+        typer.echo(json.dumps(asdict(result) | {"assumptions": assumptions(result)}))
+    else:
+        typer.echo(describe(result))
+
+
+def _measured(url: str, load: "Load") -> "Costs":
+    import asyncio
+
+    from pabal.operations.weighing import measure_costs
+    from pabal.state.interface import StateUnavailable
+
+    try:
+        return asyncio.run(measure_costs(url, load))
+    except (StateUnavailable, ValueError) as error:
+        fail(f"cannot measure: {error}\nWith --no-measure the plan takes the usual costs.")

@@ -5,8 +5,15 @@ from typing import Any
 
 from pabal.settings.model import Settings
 
+REQUIRE_DATA_DIR = "PABAL_REQUIRE_DATA_DIR"
+"""Set by the container image, whose own disk goes when the container does."""
+
 _PLAIN_KEYS = {"listen", "public_url", "region", "data_dir"}
 _TABLES = set(Settings.__struct_fields__) - _PLAIN_KEYS
+
+
+def requires_data_dir(environment: Mapping[str, str]) -> bool:
+    return environment.get(REQUIRE_DATA_DIR, "").lower() not in ("", "0", "false")
 
 
 def override(document: dict[str, Any], environment: Mapping[str, str]) -> None:

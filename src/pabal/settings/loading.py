@@ -13,11 +13,15 @@ from pabal.domain.field_errors import invalid_field
 from pabal.domain.messages import LANES, Channel, InvalidField, Lane
 from pabal.providers.plugins import vendor_type, vendor_type_names
 from pabal.providers.registry import PUSH_TYPES
-from pabal.settings.environment import override
+from pabal.settings.environment import override, requires_data_dir
 from pabal.settings.model import LANE_DEFAULTS, LaneSettings, PushEntry, Settings, VendorEntry
 from pabal.settings.table import Name
 
 DEFAULT_FILE = Path("pabal.toml")
+_NO_LASTING_DISK = (
+    "is not set, and this container's own disk would vanish with the messages on it:"
+    " give kafka, redis and database, or mount a volume and name it in PABAL_DATA_DIR"
+)
 T = TypeVar("T")
 Tables = dict[str, Any]
 
@@ -32,7 +36,10 @@ def load_settings(file: Path | None, environment: Mapping[str, str] = os.environ
     try:
         document = tomllib.loads(path.read_text("utf-8-sig")) if file or path.exists() else {}
         override(document, environment)
-        return _Reader(path.absolute().parent).settings(document)
+        settings = _Reader(path.absolute().parent).settings(document)
+        if requires_data_dir(environment) and not (settings.kafka or document.get("data_dir")):
+            raise InvalidField("data_dir", _NO_LASTING_DISK)
+        return settings
     except OSError as error:
         raise BadSettings(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

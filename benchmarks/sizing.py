@@ -1,0 +1,143 @@
+"""`pabal plan`'s estimates beside what a load through a running platform really takes."""
+
+import asyncio
+import json
+import secrets
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psycopg
+
+from pabal.operations import sizing
+from pabal.operations.sizing import Load
+from pabal.operations.weighing import measure_costs
+from tests.support.services import kafka_server, postgres_server, redis_server
+from tests.support.site import Site, cluster_toml, open_site, push
+from tests.support.waiting import until
+
+_USERS = 50
+_WARM_UP = 200
+_AT_ONCE = 8
+_FCM_TOKEN_BYTES = 122  # 163 characters, as real ones have.
+_TABLE_BYTES = "SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables"
+
+
+class Case(NamedTuple):
+    """Every request has a key of its caller's."""
+
+    requests: int
+    batch: int
+    devices: int
+
+    @property
+    def load(self) -> Load:
+        """A day's traffic, all of which is still alive at its end."""
+        rate = self.requests * self.batch / 3600
+        return Load(rate, ttl=3600, devices=self.devices, batch=self.batch, keyed=1, hours_a_day=1)
+
+
+class Usage(NamedTuple):
+    redis: float
+    kafka: float
+    database: float
+
+
+CASES = [Case(200, 50, 1), Case(100, 30, 5), Case(2000, 1, 1)]
+
+
+async def estimated(redis_url: str | None, load: Load) -> int:
+    costs = await measure_costs(redis_url, load) if redis_url else sizing.usual_costs(load)
+    return sizing.plan_for(load, costs).redis.total_bytes
+
+
+async def used(site: Site, redis: Any, kafka: Any, case: Case) -> Usage:
+    """The growth of each store. Redis's is what emptying it frees, so buffers do not count."""
+    users = [secrets.token_hex(5) for _ in range(_USERS)]
+    for user in users:
+        for _ in range(case.devices):
+            await site.register(user, fcm=secrets.token_urlsafe(_FCM_TOKEN_BYTES))
+    nodes = getattr(redis, "nodes", [redis])
+    await _send(site, users, Case(1, _WARM_UP, case.devices))
+    _empty(nodes)
+    log, tables = _kafka_bytes(site, kafka), _database_bytes(site)
+    await _send(site, users, case)
+    return Usage(_empty(nodes), _kafka_bytes(site, kafka) - log, _database_bytes(site) - tables)
+
+
+async def _send(site: Site, users: list[str], case: Case) -> None:
+    """Returns when every delivery is in history, and so has its mark."""
+    numbers = iter(range(case.requests))
+    goal = await _endings(site) + case.requests * case.batch * case.devices
+    padding = case.load.content_bytes - len(json.dumps({"title": "Order", "body": ""}))
+
+    async def caller() -> None:
+        for number in numbers:
+            to = [{"user": users[(number + n) % len(users)]} for n in range(case.batch)]
+            request = push({}, lane="bulk", ttl=3600, body="x" * padding) | {"to": to}
+            await site.send(request, **{"Idempotency-Key": secrets.token_hex(8)})
+
+    async def all_ended() -> bool:
+        return await _endings(site) >= goal
+
+    await asyncio.gather(*(caller() for _ in range(_AT_ONCE)))
+    await until(all_ended, timeout=170)
+
+
+async def _endings(site: Site) -> int:
+    stats = (await site.http.get("/v1/stats", params={"by": ""})).json()
+    return sum(sum(group["endings"].values()) for group in stats["totals"])
+
+
+def _empty(nodes: list[Any]) -> int:
+    freed = 0
+    for node in nodes:
+        read = "redis.call('INFO', 'memory'):match('used_memory:(%d+)')"
+        script = f"local before = {read} redis.call('FLUSHALL', 'SYNC') return before - {read}"
+        freed += node.call("EVAL", script, 0)
+    return freed
+
+
+def _kafka_bytes(site: Site, kafka: Any) -> int:
+    segments = kafka.folder.glob(f"data/{site.settings.topics.prefix}.*/*.log")
+    return sum(segment.stat().st_size for segment in segments)
+
+
+def _database_bytes(site: Site) -> int:
+    with psycopg.connect(site.settings.database.url) as connection:
+        return connection.execute(_TABLE_BYTES).fetchall()[0][0]
+
+
+async def _compare(redis: Any, kafka: Any, database: str, folder: Path) -> None:
+    toml = cluster_toml(kafka.address, redis.url, database)
+    async with open_site(folder, toml, providers={"android": {}}) as site:
+        for case in CASES:
+            load, messages = case.load, case.requests * case.batch
+            real = await used(site, redis, kafka, case)
+            print(f"{case.requests:,} requests of {case.batch}, {case.devices} device(s) a user")
+            _row("Redis, measured costs", await estimated(redis.url, load), real.redis)
+            _row("Redis, usual costs", await estimated(None, load), real.redis)
+            _row("Kafka, a message", sizing.kafka_bytes(load), real.kafka / messages)
+            _row("PostgreSQL, a message", sizing.database_bytes(load), real.database / messages)
+        site.log_file.write_text("")
+
+
+def _row(label: str, estimate: float, real: float) -> None:
+    figures = f"{estimate:>12,.0f} B planned {real:>12,.0f} B used {estimate / real - 1:>+7.1%}"
+    print(f"  {label:24}{figures}", flush=True)
+
+
+def main() -> None:
+    with kafka_server() as kafka, postgres_server() as postgres:
+        for cluster in (False, True):
+            print("\nRedis in cluster mode" if cluster else "Redis standalone")
+            with (
+                redis_server(cluster) as redis,
+                postgres.database() as database,
+                tempfile.TemporaryDirectory() as folder,
+            ):
+                asyncio.run(_compare(redis, kafka, database, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Sizing an installation, and checking one."""

@@ -1,0 +1,41 @@
+"""Deliveries that nothing will send, because their provider was renamed or removed."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from pabal.consumer.inspection import Inspector, measure
+from pabal.domain.messages import LANES
+from pabal.operations.findings import Finding, fault, ok
+from pabal.pipeline.topics import Topics
+from pabal.settings import Settings
+
+
+def check_backlog(
+    settings: Settings, inspector: Inspector, names: Collection[str]
+) -> list[Finding]:
+    """`names` are all the log's topics. Blocks, and raises `LogUnavailable`."""
+    topics, findings = Topics(settings.topics.prefix), []
+    for lane in LANES:
+        start = topics.send(lane, "")
+        served = {topics.send(lane, route) for route in settings.routes}
+        orphans = [name for name in names if name.startswith(start) and name not in served]
+        for topic, count in _waiting(inspector, start.removesuffix("."), orphans).items():
+            findings.append(
+                fault(
+                    "topics.backlog",
+                    f"{topic} holds {count:,} unsent, and no provider serves it",
+                    f"Put back a provider for {topic.removeprefix(start)!r} until the topic has"
+                    " drained. Whatever has expired is then recorded as such, and not sent.",
+                )
+            )
+    return findings or [ok("topics.backlog", "no backlog lacks a provider")]
+
+
+def _waiting(inspector: Inspector, group: str, topics: list[str]) -> Counter[str]:
+    waiting: Counter[str] = Counter()
+    if topics:
+        checkpoints = inspector.checkpoints(group)
+        for partition, extent in inspector.extents(topics).items():
+            lag = measure(partition, checkpoints.get(partition), extent)
+            waiting[partition.topic] += lag.true_lag
+    return +waiting

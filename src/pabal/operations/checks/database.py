@@ -1,0 +1,68 @@
+"""The schema's version, and what PostgreSQL must be like."""
+
+import time
+from collections.abc import Callable
+from importlib.resources import files
+
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, func, select
+
+from pabal.operations.findings import Finding, fault, judge_clock, ok, warning
+from pabal.store import StoreUnavailable, schema
+from pabal.store.backend import Backend
+from pabal.store.database import Database, Workload
+from pabal.store.postgres import Postgres
+
+_CHECK = "database.connection"
+_SETTINGS = {
+    "server_encoding": (fault, "UTF8", "Create the database anew with ENCODING 'UTF8'."),
+    "transaction_read_only": (fault, "off", "Point database.url at a primary that takes writes."),
+    "fsync": (warning, "on", "Turn it on in postgresql.conf, or a power cut can ruin the data."),
+}
+
+
+async def check_postgres(url: str) -> list[Finding]:
+    try:
+        backend = Postgres(url)
+    except ValueError as error:
+        return [fault(_CHECK, str(error), "Correct database.url.")]
+    mend = "Check that it runs, and the address, name and password in database.url."
+    return await ask(backend, _examine, mend)
+
+
+async def ask(
+    backend: Backend, examine: Callable[[Connection], list[Finding]], mend: str
+) -> list[Finding]:
+    database = Database(backend)
+    try:
+        return await database.run(Workload.SETTINGS_READS, examine)
+    except StoreUnavailable as error:
+        return [fault(_CHECK, str(error), mend)]
+    finally:
+        await database.close()
+
+
+def check_schema(connection: Connection) -> Finding:
+    check = "database.schema"
+    context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+    current = context.get_current_revision()
+    latest = ScriptDirectory(str(files("pabal.store") / "migrations")).get_current_head()
+    if current == latest:
+        return ok(check, f"version {current}")
+    detail = f"version {current or 'none'}, where this release has {latest}"
+    if schema.is_behind(connection):
+        return fault(check, detail, "Run `pabal migrate`.")
+    return warning(check, detail, "A newer release has migrated it. Finish the upgrade.")
+
+
+def _examine(connection: Connection) -> list[Finding]:
+    def setting(name: str) -> str:
+        return str(connection.scalar(select(func.current_setting(name))))
+
+    findings = [ok(_CHECK, f"PostgreSQL {setting('server_version')}"), check_schema(connection)]
+    for name, (level, wanted, mend) in _SETTINGS.items():
+        if (value := setting(name)) != wanted:
+            findings.append(level("database.settings", f"{name} is {value}", mend))
+    asked, theirs = time.time(), connection.execute(select(func.clock_timestamp())).scalar_one()
+    return [*findings, judge_clock("database.clock", asked, theirs.timestamp(), time.time())]

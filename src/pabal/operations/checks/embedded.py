@@ -1,0 +1,57 @@
+"""The embedded default's folder and files."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from pabal.backends import inspector_of
+from pabal.log import LogUnavailable
+from pabal.log.embedded import tables
+from pabal.operations.checks.backlog import check_backlog
+from pabal.operations.checks.database import ask, check_schema
+from pabal.operations.findings import Finding, fault, ok, warning
+from pabal.operations.units import size
+from pabal.settings import Settings
+from pabal.store.sqlite import Sqlite
+
+_LOW, _TOO_LOW = 2e9, 2e8
+_RESTORE = "Check its owner and its disk, or restore the folder from a backup."
+
+
+async def check_embedded(settings: Settings) -> list[Finding]:
+    folder = settings.data_dir
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        mend = "Set data_dir to a folder that Pabal's user may write to."
+        return [fault("folder.access", f"{nearest} is not a folder that can be written to", mend)]
+    use = "can be written to" if nearest == folder else "will be made by `pabal serve`"
+    findings = [
+        ok("folder.access", f"{folder} {use}"),
+        judge_space(shutil.disk_usage(nearest).free),
+    ]
+    if (store := folder / "store.db").exists():
+        findings += await ask(Sqlite(store), lambda sql: [check_schema(sql)], _RESTORE)
+    if (log := folder / "log.db").exists():
+        findings += _check_log(settings, log)
+    return findings
+
+
+def judge_space(free: int) -> Finding:
+    if free >= _LOW:
+        return ok("folder.space", f"{size(free)} free")
+    return (warning if free >= _TOO_LOW else fault)(
+        "folder.space",
+        f"{size(free)} free; on a full disk nothing is accepted",
+        "Enlarge the disk, or lower topics.retention and history.days.",
+    )
+
+
+def _check_log(settings: Settings, path: Path) -> list[Finding]:
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as log:
+            names = tables.end_offsets(log)
+        return check_backlog(settings, inspector_of(settings), names)
+    except (sqlite3.DatabaseError, LogUnavailable) as error:
+        return [fault("folder.log", f"{path.name}: {error}", _RESTORE)]

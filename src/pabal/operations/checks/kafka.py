@@ -1,0 +1,99 @@
+"""Reads from Kafka what the rules about topics need."""
+
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    ResourceType,
+)
+
+from pabal.backends import inspector_of
+from pabal.log import LogUnavailable
+from pabal.log.kafka import properties
+from pabal.operations.checks.backlog import check_backlog
+from pabal.operations.checks.topics import TopicFacts, judge_topics
+from pabal.operations.findings import Finding, fault, ok
+from pabal.pipeline.topics import Topics
+from pabal.settings import Settings
+
+TIME_LIMIT = 4.0
+
+_CHECK = "kafka.connection"
+_MEND = (
+    "Check that the brokers run, that this machine reaches the addresses they advertise, the TLS"
+    " and SASL properties in [kafka], and that the user may describe topics and their configs."
+)
+
+
+def check_kafka(settings: Settings) -> list[Finding]:
+    """Blocks."""
+    complaints: list[str] = []
+
+    def note(error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            complaints.append(error.str())
+
+    try:
+        return _examine(settings, _client(settings.kafka or {}, note))
+    except ValueError as error:
+        return [fault(_CHECK, str(error), "Correct it in [kafka].")]
+    except LogUnavailable as error:
+        return [fault(_CHECK, str(error), _MEND)]
+    except KafkaException as error:
+        # The request only times out. The client knows why.
+        return [fault(_CHECK, complaints[-1] if complaints else error.args[0].str(), _MEND)]
+
+
+def _client(given: dict[str, Any], on_error: Callable[[KafkaError], None]) -> AdminClient:
+    properties.check(given)
+    quiet = {"log_level": 0, "error_cb": on_error}
+    return properties.connect(AdminClient, properties.for_admin(given) | quiet)
+
+
+def _examine(settings: Settings, client: AdminClient) -> list[Finding]:
+    _answers(client, {"cluster": client.describe_cluster(request_timeout=TIME_LIMIT)})
+    cluster = client.list_topics(timeout=TIME_LIMIT)
+    retention, brokers = settings.topics.retention, len(cluster.brokers)
+    topics = Topics(settings.topics.prefix).all(
+        settings.routes, retention, follow_ups=bool(settings.channels)
+    )
+    wanted = [topic.name for topic in topics]
+    configs = _configs(client, [name for name in wanted if name in cluster.topics])
+    found = {name: _facts(cluster.topics[name], config) for name, config in configs.items()}
+    return [
+        ok(_CHECK, f"{brokers} broker{'s' * (brokers != 1)}"),
+        *judge_topics(wanted, found, brokers, retention),
+        *check_backlog(settings, inspector_of(settings), cluster.topics),
+    ]
+
+
+def _configs(client: AdminClient, names: list[str]) -> dict[str, dict[str, str]]:
+    if not names:
+        return {}
+    resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+    answers = _answers(client, client.describe_configs(resources, request_timeout=TIME_LIMIT))
+    return {
+        resource.name: {name: entry.value for name, entry in entries.items() if entry.value}
+        for resource, entries in answers.items()
+    }
+
+
+def _answers(client: AdminClient, requests: dict[Any, Any]) -> dict[Any, Any]:
+    # Polling passes on the client's errors and renews OAuth tokens.
+    while wait(requests.values(), timeout=0.1).not_done:
+        client.poll(0)
+    return {subject: request.result() for subject, request in requests.items()}
+
+
+def _facts(topic: Any, config: dict[str, str]) -> TopicFacts:
+    partitions = topic.partitions.values()
+    return TopicFacts(
+        replicas=min((len(each.replicas) for each in partitions), default=0),
+        in_sync=min((len(each.isrs) if each.leader >= 0 else 0 for each in partitions), default=0),
+        lagging=any(len(each.isrs) < len(each.replicas) for each in partitions),
+        config=config,
+    )

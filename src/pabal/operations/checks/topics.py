@@ -1,0 +1,126 @@
+"""Judges how Kafka's topics are set up. No I/O."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from pabal.operations.findings import Finding, Level, fault, ok, some_of
+from pabal.operations.units import span
+
+
+class TopicFacts(NamedTuple):
+    replicas: int
+    """Of the partition that has the fewest, as is `in_sync`. One with no leader has none."""
+    in_sync: int
+    lagging: bool
+    config: Mapping[str, str]
+
+    @property
+    def min_in_sync(self) -> int:
+        return int(self.config.get("min.insync.replicas", 1))
+
+
+class _Rule(NamedTuple):
+    level: Level
+    broken: Callable[[TopicFacts], bool]
+    detail: str
+    mend: str
+
+
+def _alter(setting: str) -> str:
+    return f"kafka-configs.sh --alter --topic TOPIC --add-config {setting}"
+
+
+def judge_topics(
+    wanted: Sequence[str], found: Mapping[str, TopicFacts], brokers: int, longest_ttl: int
+) -> list[Finding]:
+    if missing := [name for name in wanted if name not in found]:
+        mend = "Run `pabal migrate`. If they do exist, let Pabal's Kafka user describe them."
+        findings = [fault("kafka.topics", f"missing: {some_of(missing)}", mend)]
+    else:
+        findings = [ok("kafka.topics", f"all {len(wanted)} are there")]
+    if found:
+        findings += _apply("kafka.replication", _replication(brokers), found, "survives a broker")
+        findings += _apply("kafka.in_sync", _IN_SYNC, found, "every replica is in sync")
+        covered = f"covers the longest TTL allowed, {span(longest_ttl)}"
+        findings += _apply("kafka.retention", _retention(longest_ttl), found, covered)
+    return findings
+
+
+def _apply(
+    check: str, rules: list[_Rule], topics: Mapping[str, TopicFacts], all_well: str
+) -> list[Finding]:
+    findings = [
+        Finding(rule.level, check, f"{rule.detail}: {some_of(names)}", rule.mend)
+        for rule in rules
+        if (names := [name for name, facts in topics.items() if rule.broken(facts)])
+    ]
+    return findings or [ok(check, all_well)]
+
+
+def _replication(brokers: int) -> list[_Rule]:
+    reassign = "give each topic 3 replicas with kafka-reassign-partitions.sh."
+    return [
+        _Rule(
+            "fault" if brokers >= 3 else "warning",
+            lambda topic: topic.replicas < 3,
+            "fewer than 3 replicas, so one broker's loss can lose or stop messages",
+            reassign.capitalize() if brokers >= 3 else f"Run three brokers, and {reassign}",
+        ),
+        _Rule(
+            "fault",
+            lambda topic: topic.replicas >= 3 and topic.min_in_sync < 2,
+            "min.insync.replicas is 1, so an accepted message may be on one broker alone",
+            _alter("min.insync.replicas=2"),
+        ),
+        _Rule(
+            "warning",
+            lambda topic: 3 <= topic.replicas <= topic.min_in_sync,
+            "min.insync.replicas takes every replica, so restarting a broker stops intake",
+            _alter("min.insync.replicas=2"),
+        ),
+        _Rule(
+            "fault",
+            lambda topic: topic.config.get("unclean.leader.election.enable") == "true",
+            "a replica that lacks accepted messages may become leader",
+            _alter("unclean.leader.election.enable=false"),
+        ),
+    ]
+
+
+_IN_SYNC = [
+    _Rule(
+        "fault",
+        lambda topic: topic.in_sync < topic.min_in_sync,
+        "fewer replicas in sync than min.insync.replicas",
+        "Bring back the brokers that are away. If none is, add replicas or lower that setting.",
+    ),
+    _Rule(
+        "warning",
+        lambda topic: topic.lagging and topic.in_sync >= topic.min_in_sync,
+        "some replicas are behind",
+        "Bring back the broker that is away or slow, and restart no other until then.",
+    ),
+]
+
+
+def _retention(longest_ttl: int) -> list[_Rule]:
+    return [
+        _Rule(
+            "fault",
+            lambda topic: 0 <= int(topic.config.get("retention.ms", -1)) < longest_ttl * 1000,
+            f"shorter than the longest TTL allowed, {span(longest_ttl)}",
+            "Run `pabal migrate`, which raises it to topics.retention; or lower that setting.",
+        ),
+        _Rule(
+            "warning",
+            lambda topic: int(topic.config.get("retention.bytes", -1)) >= 0,
+            "retention.bytes would delete a large backlog unsent",
+            _alter("retention.bytes=-1"),
+        ),
+        _Rule(
+            "fault",
+            lambda topic: "compact" in topic.config.get("cleanup.policy", ""),
+            "compaction would delete messages that share an ordering key",
+            _alter("cleanup.policy=delete"),
+        ),
+    ]

@@ -1,0 +1,200 @@
+"""What a load needs: partitions, processes, memory and disk. Arithmetic alone, with no I/O."""
+
+from dataclasses import dataclass
+from math import ceil, exp
+
+from pabal.pipeline.marks import CLOCK_SKEW
+from pabal.settings.table import DAY
+
+BUCKET = 256
+"""Messages whose marks expire together."""
+SHARDS = 65_536
+"""Redis hashes that hold all idempotency keys."""
+MARK_MARGIN = CLOCK_SKEW
+"""Seconds by which a mark outlives its message."""
+
+# Seconds of CPU, and bytes on disk. `python -m benchmarks.sizing` shows the bytes.
+SEND_CPU = 110e-6
+OTHER_CPU = 60e-6
+REQUEST_CPU = 300e-6
+KAFKA_MESSAGE, KAFKA_DELIVERY = 400, 750
+DATABASE_MESSAGE, DATABASE_DELIVERY = 500, 200
+
+BUSY_SHARE = 0.6
+"""Of a core. The rest is for catching up."""
+SLOWDOWN = 2
+"""How many times slower a vendor may get before sends queue."""
+GROWTH = 2
+"""How many times over the send processes may grow before partitions must be added."""
+MEMORY_HEADROOM = 1.5
+REPLICAS = 3
+
+_SHARD_BYTES = 130
+_PACKED_KEY_BYTES, _MOST_PACKED, _LOOSE_KEY_BYTES = 70, 512, 125
+
+_BOUNDS = {
+    "rate": (0.001, 10_000_000),
+    "latency": (0.001, 120),
+    "ttl": (1, 365 * DAY),
+    "devices": (1, 100),
+    "batch": (1, 1000),
+    "keyed": (0, 1),
+    "hours_a_day": (0.001, 24),
+    "content_bytes": (0, 1_000_000),
+}
+
+
+class OutOfRange(ValueError):
+    def __init__(self, field: str, least: float, most: float) -> None:
+        super().__init__(f"must be from {least:,} to {most:,}")
+        self.field = field
+
+
+@dataclass(frozen=True)
+class Load:
+    rate: float
+    """Messages a second."""
+    latency: float = 0.1
+    ttl: float = 600
+    devices: float = 1
+    """Deliveries a message."""
+    batch: float = 1
+    """Messages a request."""
+    keyed: float = 0
+    """The share of requests with a caller's own key. The rest are taken to have the client's."""
+    client_key_life: float = 210
+    """As the Python client asks, with its default time limits."""
+    hours_a_day: float = 24
+    content_bytes: int = 200
+    retention: float = 7 * DAY
+    history_days: int = 30
+
+    def __post_init__(self) -> None:
+        for field, (least, most) in _BOUNDS.items():
+            if not least <= getattr(self, field) <= most:
+                raise OutOfRange(field, least, most)
+
+    def messages_within(self, seconds: float) -> float:
+        """The most that a stretch of this length holds."""
+        days, rest = divmod(seconds, DAY)
+        busy = self.hours_a_day * 3600
+        return self.rate * (days * busy + min(rest, busy))
+
+    @property
+    def marks(self) -> float:
+        # A bucket waits for its newest mark, so the oldest bucket is whole until it goes.
+        return (self.messages_within(self.ttl + MARK_MARGIN) + BUCKET) * self.devices
+
+    @property
+    def caller_keys(self) -> float:
+        return self.keyed * self.messages_within(DAY) / self.batch
+
+    @property
+    def client_keys(self) -> float:
+        return (1 - self.keyed) * self.messages_within(self.client_key_life) / self.batch
+
+    @property
+    def stored_keys(self) -> float:
+        """Expired keys wait for a write to their shard, and are up to a fifth of a busy one."""
+        live = self.caller_keys + self.client_keys
+        return live * (1 + min(0.25, live / SHARDS / 2))
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Bytes of Redis's `used_memory`. A key's includes its share of its shard."""
+
+    mark: float
+    key: float
+    measured: bool
+
+
+@dataclass(frozen=True)
+class Memory:
+    marks: int
+    caller_keys: int
+    client_keys: int
+    expired_keys: int
+    mark_bytes: int
+    key_bytes: int
+    total_bytes: int
+    maxmemory: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    load: Load
+    costs: Costs
+    partitions: int
+    synchronous_partitions: int
+    """What one send at a time on each partition would need."""
+    in_flight: int
+    concurrency: int
+    send_processes: int
+    other_processes: int
+    redis: Memory
+    kafka_bytes: int
+    """Over all brokers, with every replica."""
+    database_bytes: int
+
+
+def usual_costs(load: Load) -> Costs:
+    """Those of Redis 7.0 with its default settings."""
+    keys = max(load.stored_keys, 1)
+    shards_in_use = SHARDS * (1 - exp(-keys / SHARDS))
+    # Redis keeps a small hash in one block, and a large one as a table.
+    entry = _PACKED_KEY_BYTES if keys / SHARDS <= _MOST_PACKED else _LOOSE_KEY_BYTES
+    key = entry + _SHARD_BYTES * shards_in_use / keys
+    return Costs(mark=8.5 + 2.1 / load.devices, key=key, measured=False)
+
+
+def plan_for(load: Load, costs: Costs) -> Plan:
+    sends = load.rate * load.devices
+    in_flight = sends * load.latency
+    senders = ceil(sends * SEND_CPU / BUSY_SHARE)
+    other_cpu = sends * OTHER_CPU + load.rate / load.batch * REQUEST_CPU
+    return Plan(
+        load=load,
+        costs=costs,
+        partitions=max(3, senders * GROWTH),
+        synchronous_partitions=_whole(in_flight),
+        in_flight=_whole(in_flight),
+        concurrency=_whole(in_flight * SLOWDOWN / senders),
+        send_processes=senders,
+        other_processes=ceil(other_cpu / BUSY_SHARE),
+        redis=_memory(load, costs),
+        kafka_bytes=round(load.messages_within(load.retention) * kafka_bytes(load) * REPLICAS),
+        # History drops a day only once all of it is old enough.
+        database_bytes=round(
+            load.messages_within((load.history_days + 1) * DAY) * database_bytes(load)
+        ),
+    )
+
+
+def kafka_bytes(load: Load) -> float:
+    """For one message to a user, in one replica: its own record, each delivery's, and events."""
+    return KAFKA_MESSAGE + load.content_bytes + load.devices * (KAFKA_DELIVERY + load.content_bytes)
+
+
+def database_bytes(load: Load) -> float:
+    """For one message, with indexes."""
+    return DATABASE_MESSAGE + load.devices * DATABASE_DELIVERY
+
+
+def _memory(load: Load, costs: Costs) -> Memory:
+    marks, keys = round(load.marks * costs.mark), round(load.stored_keys * costs.key)
+    return Memory(
+        marks=round(load.marks),
+        caller_keys=round(load.caller_keys),
+        client_keys=round(load.client_keys),
+        expired_keys=round(load.stored_keys - load.caller_keys - load.client_keys),
+        mark_bytes=marks,
+        key_bytes=keys,
+        total_bytes=marks + keys,
+        maxmemory=round((marks + keys) * MEMORY_HEADROOM),
+    )
+
+
+def _whole(number: float) -> int:
+    """Rounds up, but not for the error in a product such as 30 * 0.1."""
+    return max(1, ceil(round(number, 6)))

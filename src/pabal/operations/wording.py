@@ -1,0 +1,66 @@
+"""A plan in words."""
+
+from dataclasses import replace
+from textwrap import fill
+
+from pabal.operations import sizing
+from pabal.operations.sizing import Plan
+from pabal.operations.units import size, span
+
+
+def describe(plan: Plan) -> str:
+    lines = [f"For {plan.load.rate:,.10g} messages a second:", ""]
+    lines += [f"  {name:18}{value:>10}  {remark}".rstrip() for name, value, remark in _rows(plan)]
+    lines += ["", "Assuming:"]
+    lines += [
+        fill(a, 98, initial_indent="  - ", subsequent_indent="    ") for a in assumptions(plan)
+    ]
+    return "\n".join(lines)
+
+
+def _rows(plan: Plan) -> list[tuple[str, str, str]]:
+    load, redis, costs = plan.load, plan.redis, plan.costs
+    synchronous = f"one synchronous send a partition would need {plan.synchronous_partitions:,}"
+    keys = (
+        f"{redis.caller_keys:,} of callers, {redis.client_keys:,} of the client and"
+        f" {redis.expired_keys:,} expired, at {costs.key:.0f} B"
+    )
+    kafka = f"{sizing.REPLICAS} replicas for {span(load.retention)}, over all brokers"
+    return [
+        ("partitions", f"{plan.partitions:,}", f"a topic; {synchronous}"),
+        ("send processes", f"{plan.send_processes:,}", "a core each"),
+        ("other processes", f"{plan.other_processes:,}", "for the API and the other stages"),
+        ("concurrency", f"{plan.concurrency:,}", f"a process; {plan.in_flight:,} in flight in all"),
+        ("Redis", size(redis.total_bytes), f"set maxmemory to {size(redis.maxmemory)} or more"),
+        ("  marks", size(redis.mark_bytes), f"{redis.marks:,} at {costs.mark:.1f} B"),
+        ("  keys", size(redis.key_bytes), keys),
+        ("Kafka disk", size(plan.kafka_bytes), kafka),
+        ("PostgreSQL disk", size(plan.database_bytes), f"{load.history_days} days of history"),
+    ]
+
+
+def assumptions(plan: Plan) -> list[str]:
+    load = plan.load
+    all_keyed = replace(load, keyed=1)
+    most = sizing.plan_for(all_keyed, sizing.usual_costs(all_keyed)).redis.total_bytes
+    return [
+        f"The rate holds for {load.hours_a_day:g} hours a day (--hours-a-day), with"
+        f" {load.batch:g} to a request (--batch), and each message goes to {load.devices:g} of a"
+        " user's devices (--devices). Retries, receipts and callbacks come on top.",
+        f"A vendor answers in {load.latency:g} s (--latency), and may get {sizing.SLOWDOWN} times"
+        " slower before sends queue.",
+        f"A delivery takes {sizing.SEND_CPU * 1e6:.0f} µs of CPU to send and"
+        f" {sizing.OTHER_CPU * 1e6:.0f} µs elsewhere, and a request {sizing.REQUEST_CPU * 1e6:.0f}"
+        f" µs. Processes are at most {sizing.BUSY_SHARE:.0%} busy. Add one of each to survive a"
+        " loss.",
+        f"A mark lives for the TTL of {span(load.ttl)} (--ttl) plus {span(sizing.MARK_MARGIN)}.",
+        f"{load.keyed:.0%} of requests have a caller's 24-hour key (--keyed), and the rest the"
+        f" client's, of {span(load.client_key_life)}."
+        + (f" If all had a caller's, Redis would hold {size(most)}." if load.keyed < 1 else ""),
+        "Redis's costs were measured just now, from used_memory. Totals are over all primaries."
+        if plan.costs.measured
+        else "Redis's costs are those usual for Redis 7.0; --redis URL measures your own.",
+        f"With {load.content_bytes:,} B of content (--content-bytes), a message takes"
+        f" {size(sizing.kafka_bytes(load))} in each Kafka replica, uncompressed, and"
+        f" {size(sizing.database_bytes(load))} in PostgreSQL.",
+    ]
