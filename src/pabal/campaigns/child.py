@@ -23,12 +23,7 @@ from pabal.store.campaigns import Chunk
 
 MAX_MEMORY = 512 << 20
 
-_COMMAND = [
-    sys.executable,
-    "-P",
-    "-c",
-    f"import os; os.nice(19); from {__name__} import main; main()",
-]
+_COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
 _Result = tuple[Chunk, Report] | BadFile | None
 """None follows the last chunk."""
 
@@ -68,8 +63,9 @@ async def checking(file: IO[bytes], job: Job) -> AsyncIterator[Child]:
 
 def _spawn(descriptor: int, job: Job) -> "subprocess.Popen[bytes]":
     pipe = subprocess.PIPE
+    # A group of its own keeps Ctrl-C from it. A session would undo its low priority on Linux.
     process = subprocess.Popen(
-        _COMMAND, stdin=pipe, stdout=pipe, pass_fds=[descriptor], start_new_session=True
+        _COMMAND, stdin=pipe, stdout=pipe, pass_fds=[descriptor], process_group=0
     )
     assert process.stdin
     with suppress(BrokenPipeError), process.stdin:
@@ -78,6 +74,7 @@ def _spawn(descriptor: int, job: Job) -> "subprocess.Popen[bytes]":
 
 
 def main() -> None:
+    os.nice(10)
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     descriptor, job = pickle.load(sys.stdin.buffer)

@@ -50,7 +50,7 @@ class CampaignRemote(Remote):
         """Until it ends, or turns out to be for later."""
         with _bar() as bar:
             task = bar.add_task("", total=(campaign["report"] or {}).get("recipients"))
-            while campaign["state"] in ("sending", "paused"):
+            while campaign["state"] in ("sending", "paused") and not _waits_for_morning(campaign):
                 bar.update(task, description=campaign["state"], completed=campaign["done"])
                 time.sleep(_LOOK_EVERY)
                 campaign = self.on(campaign["id"], "GET")
@@ -75,6 +75,12 @@ class CampaignRemote(Remote):
                 yield answer
         except httpx.HTTPError as error:
             fail(f"the transfer with {self.url} broke off: {error}")
+
+
+def _waits_for_morning(campaign: Campaign) -> bool:
+    held_back: int = campaign["counts"].get("scheduled", 0)
+    is_sending_ads = (campaign["lane"], campaign["state"]) == ("ad", "sending")
+    return is_sending_ads and 0 < held_back >= campaign["report"]["recipients"] - campaign["done"]
 
 
 def _path(campaign_id: str) -> str:

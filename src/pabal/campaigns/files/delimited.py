@@ -66,8 +66,9 @@ def _rows(file: IO[bytes], encoding: str, name: str, separator: str) -> Iterator
             yield line
             line = text.readline(MAX_ROW_CHARACTERS)
 
-    descriptor = file.fileno()
-    with open(descriptor, -1, encoding, "surrogateescape", "", closefd=False) as text:
+    with open(
+        file.fileno(), encoding=encoding, errors="surrogateescape", newline="", closefd=False
+    ) as text:
         text.seek(0)
         try:
             # Strict, since a quote left open would otherwise swallow the rows after it.

@@ -84,7 +84,7 @@ class _Cells:
         self._formats = self._number_formats() if ARC_STYLE in reader.valid_files else []
         self._scratch = scratch
         scratch.execute("CREATE TABLE strings (id INTEGER PRIMARY KEY, text TEXT)")
-        if part := reader.package.find(SHARED_STRINGS):
+        if part := reader.package.find(SHARED_STRINGS):  # type: ignore[no-untyped-call]
             strings = map(_text, self._children(part.PartName[1:], "sst"))
             scratch.executemany("INSERT INTO strings VALUES (?, ?)", enumerate(strings))
 
