@@ -32,6 +32,14 @@ CHECKS = [
     content_type_conformance,
     response_schema_conformance,
 ]
+CAMPAIGN = {"channel": "sms", "lane": "bulk", "body": "Hello"}
+VALID = {
+    "POST /v1/messages": push({"user": "u"}),
+    "POST /v1/users/{user}/devices": {"fcm": "fcm:" + "a" * 140},
+    "PUT /v1/consents": {"to": {"user": "u"}, "channel": "push", "ads": True},
+    "POST /v1/campaigns": CAMPAIGN,
+}
+"""Bodies with rules that the document cannot state, which a wholly random one never meets."""
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -56,6 +64,7 @@ async def existing(site):
         "holds": await made("/v1/holds", caller="nobody"),
         "keys": await made("/v1/keys", name="spare"),
         "dead-letters": await made("/v1/dead-letters/replay"),
+        "campaigns": await made("/v1/campaigns", **CAMPAIGN),
         "callbacks": "spare",
         "routes": "sms",
     }
@@ -66,16 +75,19 @@ def exercise(operation, mode, session, site, names):
 
     @seed(SEED)
     @settings(
-        max_examples=EXAMPLES,
+        # A campaign's file is read by a new process, which the answer waits for.
+        max_examples=2 if operation.path.endswith("/file") else EXAMPLES,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
         deadline=None,
         database=None,
     )
-    @given(operation.as_strategy(mode), st.booleans())
-    def call(case, is_made_up):
+    @given(operation.as_strategy(mode), st.booleans(), st.randoms())
+    def call(case, is_made_up, random):
         if not is_made_up and (name := names.get(operation.path.split("/")[2])):
             case.path_parameters = dict.fromkeys(case.path_parameters, name)
+        if mode.is_positive and not is_made_up and (valid := VALID.get(operation.label)):
+            case.body = valid | dict(random.sample(list(case.body.items()), min(len(case.body), 1)))
         if isinstance(case.body, dict) and "url" in case.body:
             case.body["url"] = f"{site.url}/healthz"  # The platform must call nobody else.
         response = case.call(base_url=site.url, session=session, allow_redirects=False)
@@ -90,6 +102,7 @@ async def test_no_request_gets_a_server_error_or_an_answer_outside_the_document(
     names = await existing(site)
     schema = schemathesis.openapi.from_dict(site.document)
     operations = [result.ok() for result in schema.get_all_operations()]
+    operations.sort(key=lambda operation: operation.method.upper() == "DELETE")
 
     def exercise_all():
         with requests.Session() as session:
@@ -99,7 +112,7 @@ async def test_no_request_gets_a_server_error_or_an_answer_outside_the_document(
                 (operation.label, mode): exercise(operation, mode, session, site, names)
                 for operation in operations
                 for mode in GenerationMode
-                if mode.is_positive or operation.body
+                if mode.is_positive or (operation.body and not operation.path.endswith("/file"))
             }
 
     statuses = await asyncio.to_thread(exercise_all)

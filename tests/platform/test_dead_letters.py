@@ -28,9 +28,10 @@ async def site(request, tmp_path_factory):
 async def letters(site, count, **query):
     async def filed():
         page = (await site.http.get(PATH, params=query)).json()
-        return sum(group["count"] for group in page["groups"]) >= count and page
+        return sum(group["count"] for group in page["groups"]) >= count
 
-    return await until(filed)
+    await until(filed)
+    return (await site.http.get(PATH, params=query)).json()  # Items are read before the counts.
 
 
 async def kill(site, caller, *requests):

@@ -157,3 +157,19 @@ async def test_admin_actions_are_audited_with_their_outcome_and_no_secret_or_con
     assert "private" not in json.dumps(entries)
     for path in ("/v1/audit", "/v1/keys", "/v1/dead-letters"):
         assert (await site.http.get(path, headers=bearer(made["secret"]))).status_code == 403
+
+
+async def test_whatever_is_changed_from_the_console_is_audited(site):
+    admin = await create(site, "at the console", scopes=["admin"])
+    session = await site.http.post("/console/session", json={"key": admin["secret"]})
+    headers = {"Authorization": "", "X-CSRF-Token": session.json()["csrf_token"]}
+
+    await site.http.post("/console/v1/messages", json=push({"user": "u"}), headers=headers)
+
+    [entry] = (await audit(site, actor="at the console"))["items"]
+    assert (entry["via"], entry["target"], entry["outcome"]) == (
+        "console",
+        "POST /v1/messages",
+        "ok",
+    )
+    assert entry["details"] == {"app": "default", "channel": "push"}

@@ -65,11 +65,10 @@ class Keyring:
             return
         for channel, lane, _ in traffic:
             _check_kind(limits, channel, lane)
-        if limits.rate:
-            messages = sum(count for _, _, count in traffic)
-            if wait := await self._throttle.charge(key.name, limits.rate, messages):
-                detail = f"This API key is over its rate of {limits.rate:g} messages a second."
-                raise Problem(429, "rate_limited", detail, headers={"Retry-After": str(ceil(wait))})
+        rate, messages = limits.rate, sum(count for _, _, count in traffic)
+        if rate and messages and (wait := await self._throttle.charge(key.name, rate, messages)):
+            detail = f"This API key is over its rate of {rate:g} messages a second."
+            raise Problem(429, "rate_limited", detail, headers={"Retry-After": str(ceil(wait))})
 
     async def close(self) -> None:
         if self._reading:

@@ -33,8 +33,8 @@ class Call(NamedTuple):
 class Endpoint:
     """The handler is a method of a group of routes. It returns `returns`, or a whole `Response`.
 
-    Its name is the operation's id, and its docstring the description. An admin endpoint that is
-    not a GET is audited, in the store of its group.
+    Its name is the operation's id, and its docstring the description. Any call but a GET to an
+    admin endpoint, or from the console, is audited in the store of its group.
     """
 
     method: str
@@ -59,7 +59,7 @@ class Endpoint:
         """Runs it for a caller who is known already. Raises what `problems.explain` answers."""
         if self.scope not in key.scopes and "admin" not in key.scopes:
             raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
-        if self.scope == "admin" and self.method != "GET":
+        if self.method != "GET" and (self.scope == "admin" or via == "console"):
             answer = await self._run_audited(request, key, via)
         else:
             answer = await self.handler(await self._call(request, key))
