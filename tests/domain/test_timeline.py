@@ -1,9 +1,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from pabal.domain import ids
 from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.fallback import Miss
 from pabal.domain.masking import masked
 from pabal.domain.outcomes import Verdict
 from pabal.domain.timeline import timeline
@@ -47,6 +49,34 @@ def test_a_message_with_no_delivery_has_its_own_ending_and_a_replay_keeps_it():
     steps = step(Status.SUPPRESSED, delivery=0), step(Status.EXPIRED, delivery=0, at=2000)
     assert fate(*steps) == ("suppressed", True, "why suppressed")
     assert timeline(MESSAGE, steps).deliveries == []
+
+
+def test_a_delivery_that_was_never_made_is_not_awaited_past_the_messages_own_end():
+    one_of_two = step(Status.SENT, siblings=2)
+    assert fate(one_of_two, step(Status.EXPIRED, delivery=0, at=1600)) == ("sent", True, None)
+
+
+def test_a_fallback_is_awaited_only_while_it_can_come():
+    message, failed = replace(MESSAGE, fallback=("sms",)), step(Status.FAILED)
+    too_late = Miss(1, ID, "push", 1, 1600).too_late(1700)
+    assert not timeline(message, [failed]).final
+    assert timeline(message, [failed, too_late]).final
+    assert timeline(message, [replace(failed, reason="opted_out")]).final
+
+
+@given(st.permutations(range(4)))
+def test_a_receipt_outranks_sent_whatever_the_order_and_delivered_outranks_all(times):
+    sent = replace(step(Status.SENT, verdict=Verdict.SENT), final=False, at=1000 + times[0])
+    no_receipt, failed, delivered = (
+        replace(step(status, at=1000 + at), receipt=True)
+        for status, at in zip(
+            (Status.SENT, Status.FAILED, Status.DELIVERED), times[1:], strict=True
+        )
+    )
+    assert fate(sent)[:2] == ("sent", False)
+    assert fate(no_receipt, sent)[:2] == ("sent", True)
+    assert fate(failed, no_receipt, sent)[:2] == ("failed", True)
+    assert fate(delivered, failed, no_receipt, sent)[:2] == ("delivered", True)
 
 
 def test_a_late_replay_changes_nothing():

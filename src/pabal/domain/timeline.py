@@ -168,12 +168,16 @@ def _fold(message: Accepted, steps: Iterable[Step]) -> tuple[_Fate, list[list[St
     fates: list[_Fate] = []
     is_due = True
     for channel in (message.channel, *message.fallback):
-        stories = _by_delivery([step for step in in_order if step.channel == channel])
+        on_channel = [step for step in in_order if step.channel == channel]
+        stories = _by_delivery(on_channel)
         if not (is_due or stories):
             continue
         every_story += stories
         lasts = list(map(_furthest, stories))
         fates += map(_fate, stories, lasts)
+        if any(_is_last_word(step, message) for step in on_channel):
+            is_due = False
+            continue
         # A replayed look-up may find other devices; the smallest count is sure to be reached.
         expected = min([step.siblings for story in stories for step in story], default=1)
         if len(stories) < expected:
@@ -184,6 +188,12 @@ def _fold(message: Accepted, steps: Iterable[Step]) -> tuple[_Fate, list[list[St
         )
     best = max(reversed(fates), key=lambda fate: _WORST_TO_BEST.index(fate.status))
     return _Fate(best.status, all(fate.final for fate in fates), best.reason), every_story
+
+
+def _is_last_word(step: Step, message: Accepted) -> bool:
+    """The message itself has ended, so a delivery or a fallback that is missing will never come."""
+    is_over = step.at >= message.expires_at or step.status is Status.CANCELLED
+    return is_over and not step.delivery_id
 
 
 def _fate(story: list[Step], last: Step) -> _Fate:

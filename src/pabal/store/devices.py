@@ -67,14 +67,14 @@ class Devices:
         }
         await self._database.change(
             self._database.backend.upsert(devices)
-            .values(id=_device_id(app, kind, token), app=app, kind=kind, token=token)
+            .values(id=device_id(app, kind, token), app=app, kind=kind, token=token)
             .values(registration)
             .on_conflict_do_update(index_elements=[devices.c.id], set_=registration)
         )
 
     async def remove(self, app: str, user: str, kind: DeviceKind, token: str) -> bool:
         """Forgets the token if it is this user's, and says whether it was."""
-        theirs = (devices.c.id == _device_id(app, kind, token)) & (devices.c.user_id == user)
+        theirs = (devices.c.id == device_id(app, kind, token)) & (devices.c.user_id == user)
         return await self._database.change(devices.delete().where(theirs)) > 0
 
     async def of_users(self, users: Collection[AppUser]) -> dict[AppUser, list[Device]]:
@@ -108,7 +108,7 @@ def _retire(rows: list[dict[str, Any]], connection: Connection) -> None:
 
 def _parameters_of(retirement: Retirement) -> dict[str, Any]:
     return {
-        "device": _device_id(retirement.app, retirement.kind, retirement.token),
+        "device": device_id(retirement.app, retirement.kind, retirement.token),
         "dead_at": retirement.dead_at,
         "code": retirement.code,
         "scope": retirement.scope,
@@ -117,5 +117,5 @@ def _parameters_of(retirement: Retirement) -> dict[str, Any]:
 
 
 # This digest is stored: changing how it is made needs a migration.
-def _device_id(app: str, kind: str, token: str) -> bytes:
+def device_id(app: str, kind: str, token: str) -> bytes:
     return blake2b(f"{len(app)} {app} {kind} {token}".encode(), digest_size=20).digest()

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Index, select
 from pabal.domain.consent import Addressee
 from pabal.store.backend import Backend, StoredRow
 from pabal.store.columns import digest, unescape
-from pabal.store.devices import AppUser, _device_id
+from pabal.store.devices import AppUser, device_id
 from pabal.store.tables import devices, users
 
 Index("users_by_phone", users.c.phone)
@@ -39,7 +39,7 @@ def time_zones_of(
 def _rows(
     backend: Backend, connection: Connection, addressees: Sequence[Addressee]
 ) -> Iterator[StoredRow]:
-    tokens = {_device_id(a.app, a.kind, a.to) for a in addressees if a.kind in ("fcm", "apns")}
+    tokens = {device_id(a.app, a.kind, a.to) for a in addressees if a.kind in ("fcm", "apns")}
     phones = {a.address for a in addressees if a.channel == "sms"}
     emails = {a.address for a in addressees if a.channel == "email"}
     for table, address, key, wanted in (

@@ -89,11 +89,18 @@ class Receipts:
         return await self._database.run(Workload.FOLLOW_UP_WRITES, claim)
 
     async def tallies(self, since: float, slot: float) -> list[Tally]:
-        facts = _rows["channel", "provider", "known_carrier", "reported_carrier", "result"]
+        """A recipient counts once for each result, so that one phone condemns no vendor."""
+        names = "channel", "provider", "known_carrier", "reported_carrier", "result"
+        latest = select(*_rows[names], func.max(_rows.sent_at).label("sent_at"))
+        once = (
+            latest.where(_rows.sent_at >= since)
+            .group_by(*_rows[names], _rows.recipient)
+            .subquery()
+            .c
+        )
         # PostgreSQL's cast rounds and SQLite's cuts off; rounding first makes them agree.
-        number = cast(func.round(_rows.sent_at / slot - 0.5), BigInteger).label("slot")
-        query = select(*facts, number, func.count()).where(_rows.sent_at >= since)
-        query = query.group_by(*facts, number)
+        number = cast(func.round(once.sent_at / slot - 0.5), BigInteger).label("slot")
+        query = select(*once[names], number, func.count()).group_by(*once[names], number)
         rows = await self._database.run(
             Workload.FOLLOW_UP_READS, lambda connection: self._backend.select_all(connection, query)
         )
@@ -143,7 +150,11 @@ def _row_id(awaited: Awaited) -> int:
 
 
 def _awaited_row(awaited: Awaited, poll_after: float, until: float) -> tuple[object, ...]:
-    facts = _row_id(awaited), as_json(awaited), awaited.channel, awaited.provider, awaited.carrier
+    route, recipient = (
+        (awaited.channel, awaited.provider),
+        (digest(awaited.address), awaited.carrier),
+    )
+    facts = _row_id(awaited), as_json(awaited), *route, *recipient
     if awaited.unanswered:  # Neither counted nor polled for.
         return *facts, None, None, None, None, until
     return *facts, None, awaited.sent_at, None, awaited.sent_at + poll_after, until + _LONGEST_WAIT

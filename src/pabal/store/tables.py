@@ -247,6 +247,7 @@ awaited = Table(
     Column("record", Text, nullable=False),
     Column("channel", Text, nullable=False),
     Column("provider", Text, nullable=False),
+    Column("recipient", BigInteger, nullable=False),
     Column("known_carrier", Text),
     Column("reported_carrier", Text),
     Column("sent_at", Double),

@@ -65,6 +65,7 @@ def _create_receipts() -> None:
         "awaited",
         sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
         *(sa.Column(name, sa.Text, nullable=False) for name in ("record", "channel", "provider")),
+        sa.Column("recipient", sa.BigInteger, nullable=False),
         sa.Column("known_carrier", sa.Text),
         sa.Column("reported_carrier", sa.Text),
         sa.Column("sent_at", sa.Double),
