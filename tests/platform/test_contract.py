@@ -90,7 +90,7 @@ def exercise(operation, mode, session, site, names):
             case.body = valid | dict(random.sample(list(case.body.items()), min(len(case.body), 1)))
         if isinstance(case.body, dict) and "url" in case.body:
             case.body["url"] = f"{site.url}/healthz"  # The platform must call nobody else.
-        response = case.call(base_url=site.url, session=session, allow_redirects=False)
+        response = case.call(base_url=site.url, session=session, allow_redirects=False, timeout=60)
         case.validate_response(response, checks=CHECKS)
         statuses[response.status_code] += 1
 
