@@ -16,8 +16,8 @@ from tests.support.services import kafka_server, postgres_server, redis_server
 from tests.support.site import Site, cluster_toml, open_site, push
 from tests.support.waiting import until
 
-_USERS = 50
-_WARM_UP = 200
+_USERS = 10
+_WARM_UP = 50
 _AT_ONCE = 8
 _FCM_TOKEN_BYTES = 122  # 163 characters, as real ones have.
 _TABLE_BYTES = "SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables"
@@ -43,7 +43,7 @@ class Usage(NamedTuple):
     database: float
 
 
-CASES = [Case(200, 50, 1), Case(100, 30, 5), Case(2000, 1, 1)]
+CASES = [Case(200, 50, 1), Case(100, 30, 5), Case(600, 1, 1)]
 
 
 async def estimated(redis_url: str | None, load: Load) -> int:

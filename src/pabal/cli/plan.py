@@ -21,6 +21,9 @@ def plan(
         float | None, typer.Option(show_default="lanes.realtime.ttl", help="Seconds a message.")
     ] = None,
     devices: Annotated[float, typer.Option(help="Deliveries a message, on average.")] = 1,
+    to_users: Annotated[
+        float, typer.Option(help="Share of messages to a user, not an address: 0 to 1.")
+    ] = 1,
     batch: Annotated[float, typer.Option(help="Messages a request, on average.")] = 1,
     keyed: Annotated[
         float, typer.Option(help="Share of requests with a caller's own 24-hour key: 0 to 1.")
@@ -49,6 +52,7 @@ def plan(
             latency=latency,
             ttl=settings.lanes["realtime"].ttl if ttl is None else ttl,
             devices=devices,
+            to_users=to_users,
             batch=batch,
             keyed=keyed,
             hours_a_day=hours_a_day,

@@ -16,9 +16,9 @@ MARK_MARGIN = CLOCK_SKEW
 # Seconds of CPU, and bytes on disk. `python -m benchmarks.sizing` shows the bytes.
 SEND_CPU = 110e-6
 OTHER_CPU = 60e-6
-REQUEST_CPU = 300e-6
-KAFKA_MESSAGE, KAFKA_DELIVERY = 400, 750
-DATABASE_MESSAGE, DATABASE_DELIVERY = 500, 200
+REQUEST_CPU = 450e-6
+KAFKA_MESSAGE, KAFKA_DELIVERY = 330, 690
+DATABASE_MESSAGE, DATABASE_DELIVERY = 770, 245
 
 BUSY_SHARE = 0.6
 """Of a core. The rest is for catching up."""
@@ -37,6 +37,7 @@ _BOUNDS = {
     "latency": (0.001, 120),
     "ttl": (1, 365 * DAY),
     "devices": (1, 100),
+    "to_users": (0, 1),
     "batch": (1, 1000),
     "keyed": (0, 1),
     "hours_a_day": (0.001, 24),
@@ -58,6 +59,8 @@ class Load:
     ttl: float = 600
     devices: float = 1
     """Deliveries a message."""
+    to_users: float = 1
+    """The share of messages that name a user rather than an address."""
     batch: float = 1
     """Messages a request."""
     keyed: float = 0
@@ -81,9 +84,14 @@ class Load:
         return self.rate * (days * busy + min(rest, busy))
 
     @property
+    def marks_a_message(self) -> float:
+        """One for each delivery, and one for looking up a user."""
+        return self.devices + self.to_users
+
+    @property
     def marks(self) -> float:
         # A bucket waits for its newest mark, so the oldest bucket is whole until it goes.
-        return (self.messages_within(self.ttl + MARK_MARGIN) + BUCKET) * self.devices
+        return (self.messages_within(self.ttl + MARK_MARGIN) + BUCKET) * self.marks_a_message
 
     @property
     def caller_keys(self) -> float:
@@ -145,7 +153,7 @@ def usual_costs(load: Load) -> Costs:
     # Redis keeps a small hash in one block, and a large one as a table.
     entry = _PACKED_KEY_BYTES if keys / SHARDS <= _MOST_PACKED else _LOOSE_KEY_BYTES
     key = entry + _SHARD_BYTES * shards_in_use / keys
-    return Costs(mark=8.5 + 2.1 / load.devices, key=key, measured=False)
+    return Costs(mark=8.5 + 2.1 / load.marks_a_message, key=key, measured=False)
 
 
 def plan_for(load: Load, costs: Costs) -> Plan:
@@ -172,8 +180,9 @@ def plan_for(load: Load, costs: Costs) -> Plan:
 
 
 def kafka_bytes(load: Load) -> float:
-    """For one message to a user, in one replica: its own record, each delivery's, and events."""
-    return KAFKA_MESSAGE + load.content_bytes + load.devices * (KAFKA_DELIVERY + load.content_bytes)
+    """For one message in one replica: its events, a record to resolve and one a delivery."""
+    records = load.to_users + load.devices
+    return KAFKA_MESSAGE + load.devices * KAFKA_DELIVERY + records * load.content_bytes
 
 
 def database_bytes(load: Load) -> float:

@@ -77,7 +77,7 @@ async def measure_costs(url: str, load: Load) -> Costs:
     """Keeps under a megabyte in Redis at a time. Raises `StateUnavailable`, or `ValueError`."""
     redis, chance = ScriptRunner(url), random.Random(0)
     try:
-        mark = await _weigh_marks(redis, round(BUCKET * load.devices), chance)
+        mark = await _weigh_marks(redis, round(BUCKET * load.marks_a_message), chance)
         key = await _weigh_keys(redis, load.stored_keys / SHARDS, chance)
     finally:
         await redis.close()

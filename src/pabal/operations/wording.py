@@ -53,7 +53,9 @@ def assumptions(plan: Plan) -> list[str]:
         f" {sizing.OTHER_CPU * 1e6:.0f} µs elsewhere, and a request {sizing.REQUEST_CPU * 1e6:.0f}"
         f" µs. Processes are at most {sizing.BUSY_SHARE:.0%} busy. Add one of each to survive a"
         " loss.",
-        f"A mark lives for the TTL of {span(load.ttl)} (--ttl) plus {span(sizing.MARK_MARGIN)}.",
+        f"Each delivery has a mark, as has each message to a user, which {load.to_users:.0%} are"
+        f" (--to-users). It lives for the TTL of {span(load.ttl)} (--ttl) plus"
+        f" {span(sizing.MARK_MARGIN)}.",
         f"{load.keyed:.0%} of requests have a caller's 24-hour key (--keyed), and the rest the"
         f" client's, of {span(load.client_key_life)}."
         + (f" If all had a caller's, Redis would hold {size(most)}." if load.keyed < 1 else ""),

@@ -5,15 +5,26 @@ from collections.abc import Collection
 
 from pabal.consumer.inspection import Inspector, measure
 from pabal.domain.messages import LANES
-from pabal.operations.findings import Finding, fault, ok
+from pabal.log import LogUnavailable
+from pabal.operations.findings import Finding, fault, ok, warning
 from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
+
+_CHECK = "topics.backlog"
 
 
 def check_backlog(
     settings: Settings, inspector: Inspector, names: Collection[str]
 ) -> list[Finding]:
-    """`names` are all the log's topics. Blocks, and raises `LogUnavailable`."""
+    """`names` are all the log's topics. Blocks."""
+    try:
+        return _orphaned(settings, inspector, names) or [ok(_CHECK, "no backlog lacks a provider")]
+    except LogUnavailable as error:
+        mend = "Run the doctor again. Pabal's user must be allowed to describe its groups."
+        return [warning(_CHECK, f"not checked: {error}", mend)]
+
+
+def _orphaned(settings: Settings, inspector: Inspector, names: Collection[str]) -> list[Finding]:
     topics, findings = Topics(settings.topics.prefix), []
     for lane in LANES:
         start = topics.send(lane, "")
@@ -22,13 +33,13 @@ def check_backlog(
         for topic, count in _waiting(inspector, start.removesuffix("."), orphans).items():
             findings.append(
                 fault(
-                    "topics.backlog",
+                    _CHECK,
                     f"{topic} holds {count:,} unsent, and no provider serves it",
                     f"Put back a provider for {topic.removeprefix(start)!r} until the topic has"
                     " drained. Whatever has expired is then recorded as such, and not sent.",
                 )
             )
-    return findings or [ok("topics.backlog", "no backlog lacks a provider")]
+    return findings
 
 
 def _waiting(inspector: Inspector, group: str, topics: list[str]) -> Counter[str]:

@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 
 from pabal.backends import inspector_of
-from pabal.log import LogUnavailable
 from pabal.log.embedded import tables
 from pabal.operations.checks.backlog import check_backlog
 from pabal.operations.checks.database import ask, check_schema
@@ -53,5 +52,5 @@ def _check_log(settings: Settings, path: Path) -> list[Finding]:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as log:
             names = tables.end_offsets(log)
         return check_backlog(settings, inspector_of(settings), names)
-    except (sqlite3.DatabaseError, LogUnavailable) as error:
+    except sqlite3.DatabaseError as error:
         return [fault("folder.log", f"{path.name}: {error}", _RESTORE)]

@@ -12,7 +12,6 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from pabal.backends import inspector_of
-from pabal.log import LogUnavailable
 from pabal.log.kafka import properties
 from pabal.operations.checks.backlog import check_backlog
 from pabal.operations.checks.topics import TopicFacts, judge_topics
@@ -41,8 +40,6 @@ def check_kafka(settings: Settings) -> list[Finding]:
         return _examine(settings, _client(settings.kafka or {}, note))
     except ValueError as error:
         return [fault(_CHECK, str(error), "Correct it in [kafka].")]
-    except LogUnavailable as error:
-        return [fault(_CHECK, str(error), _MEND)]
     except KafkaException as error:
         # The request only times out. The client knows why.
         return [fault(_CHECK, complaints[-1] if complaints else error.args[0].str(), _MEND)]
