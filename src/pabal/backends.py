@@ -1,16 +1,21 @@
 """Opens the log, the state and the store: all embedded, or all on a cluster."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from confluent_kafka import KafkaException
 
 from pabal.consumer.inspection import Inspector
 from pabal.log import Log
 from pabal.log.embedded import EmbeddedLog
 from pabal.log.embedded.inspection import EmbeddedInspector
+from pabal.log.interface import Checkpoint, LogUnavailable, Partition
 from pabal.log.kafka import KafkaLog
-from pabal.log.kafka.groups import KafkaInspector
+from pabal.log.kafka.groups import KafkaInspector, read_checkpoints
 from pabal.settings import BadSettings, Settings
 from pabal.state.embedded import EmbeddedState
 from pabal.state.interface import State
@@ -18,6 +23,7 @@ from pabal.state.redis import RedisState
 from pabal.store import Store
 
 _INTAKE_TIMEOUT = 5.0
+_INSPECTION_TIMEOUT = 4.0
 
 
 @dataclass(frozen=True)
@@ -65,9 +71,38 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
         yield Backends(log, intake_log, state, store)
 
 
+class _StageInspector(KafkaInspector):
+    """Finds a stage's topics by its name, and never asks the admin client for a group's commits.
+
+    librdkafka can abort the process when such a request meets a broker that is going or coming
+    (confluentinc/librdkafka#5397).
+    """
+
+    def __init__(self, properties: Mapping[str, Any], prefix: str) -> None:
+        super().__init__(properties)
+        self._stems = {f"{prefix}.history": f"{prefix}.events"}
+
+    def checkpoints(self, group: str) -> dict[Partition, Checkpoint]:
+        stem = self._stems.get(group, group)
+        topics = [topic for topic in self._topics if f"{topic}.".startswith(f"{stem}.")]
+        if not (written := [each for each, held in self.extents(topics).items() if held.stop]):
+            return {}
+        with self._onlooker(group) as consumer:
+            return read_checkpoints(consumer, written, _INSPECTION_TIMEOUT)
+
+    @cached_property
+    def _topics(self) -> list[str]:
+        """A process creates all that it knows of before it starts."""
+        try:
+            return list(self._admin.list_topics(timeout=_INSPECTION_TIMEOUT).topics)
+        except KafkaException as failure:
+            raise LogUnavailable(self._explain(failure.args[0])) from failure
+
+
 def inspector_of(settings: Settings) -> Inspector:
+    """For the groups of Pabal's own stages."""
     if settings.kafka:
-        return KafkaInspector(settings.kafka)
+        return _StageInspector(settings.kafka, settings.topics.prefix)
     return EmbeddedInspector(settings.data_dir / "log.db")
 
 

@@ -154,6 +154,7 @@ async def test_an_alert_goes_out_when_a_back_end_is_what_broke(pair, servers, ba
     finally:
         await asyncio.to_thread(servers[back_end].start)
     await closed(alert)
+    assert await is_judge(site)
     assert alert.count == 1
     assert f"runbook#{back_end}-away" in alert.created.description
 

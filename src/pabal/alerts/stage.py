@@ -69,7 +69,9 @@ class Judge(Chore):
 
     async def _judge(self) -> None:
         now = time.time()
-        self._is_judge = self._council.stand(now)
+        was_judge, self._is_judge = self._is_judge, self._council.stand(now)
+        if self._is_judge != was_judge:
+            logger.info("the judge of alerts changed", extra={"is_this_process": self._is_judge})
         if not self._is_judge:
             self._inquiry.forget()
             self._tracker = Tracker(self._settings.alerts)
