@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,13 +76,20 @@ async def _send(site: Site, users: list[str], case: Case) -> None:
         for number in numbers:
             to = [{"user": users[(number + n) % len(users)]} for n in range(case.batch)]
             request = push({}, lane="bulk", ttl=3600, body="x" * padding) | {"to": to}
-            await site.send(request, **{"Idempotency-Key": secrets.token_hex(8)})
+            await until(partial(_accepted, site, request, secrets.token_hex(8)))
 
     async def all_ended() -> bool:
         return await _endings(site) >= goal
 
     await asyncio.gather(*(caller() for _ in range(_AT_ONCE)))
     await until(all_ended, timeout=170)
+
+
+async def _accepted(site: Site, request: dict[str, Any], key: str) -> bool:
+    """A busy machine may answer 503, and the key makes it safe to ask again."""
+    answer = await site.http.post("/v1/messages", json=request, headers={"Idempotency-Key": key})
+    assert answer.status_code in (202, 503), answer.text
+    return answer.is_success
 
 
 async def _endings(site: Site) -> int:

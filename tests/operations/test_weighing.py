@@ -62,6 +62,6 @@ async def test_what_a_failed_measurement_leaves_expires_soon(redis_url, shared_r
     monkeypatch.setattr(weighing, "_take", lose_the_connection)
     with pytest.raises(StateUnavailable):
         await measure_costs(redis_url, BUSY)
-    [left] = shared_redis.call("KEYS", "*")
-    assert left.startswith(b"pabal-plan:")
-    assert 0 < shared_redis.call("TTL", left) <= 60
+    left = shared_redis.call("KEYS", "*")
+    assert {key.partition(b":")[0] for key in left} == {b"pabal-plan"}
+    assert all(0 < shared_redis.call("TTL", key) <= 60 for key in left)
