@@ -33,6 +33,11 @@ def running(command, folder, ready, **environment):
     assert process.returncode == 0, output.read_text()
 
 
+def lanes_that_sent(browser):
+    totals = browser.get("v1/stats", params={"by": "lane"}).json()["totals"]
+    return {figures["lane"] for figures in totals if figures["endings"].get("sent")}
+
+
 def test_a_wheel_with_only_its_declared_dependencies_runs_demo_and_serve(tmp_path):
     def run(*command):
         subprocess.run(command, cwd=tmp_path, check=True)
@@ -51,6 +56,13 @@ def test_a_wheel_with_only_its_declared_dependencies_runs_demo_and_serve(tmp_pat
         [curl] = re.findall(r"(?m)^curl .*", shown)
         answer = subprocess.run(curl, shell=True, capture_output=True, text=True).stdout
         assert re.fullmatch(r'\{"ids":\["[0-9a-f]{32}"\]\}', answer)
+        [console] = re.findall(r"(?m)^http\S+/console/", shown)
+        [key] = re.findall(r"Sign in with the key (\S+)", shown)
+        with httpx.Client(base_url=console, timeout=60, trust_env=False) as browser:
+            assert "js/main.js" in browser.get("").text
+            assert browser.get("js/pages/overview/index.js").is_success
+            assert browser.post("session", json={"key": key}).json()["name"] == "demo"
+            until_sync(lambda: lanes_that_sent(browser) == {"realtime", "bulk", "ad"})
 
     run(pabal, "init")
     address = f"127.0.0.1:{free_port()}"

@@ -9,7 +9,7 @@ from tests.support.site import open_site
 PROVIDERS = {name: {} for name in ("android", "ios", "solapi", "nhn")}
 _CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

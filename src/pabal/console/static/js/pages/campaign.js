@@ -83,7 +83,8 @@ function decision({ state, report, channel, lane, send_at }, act, remove) {
         act("start", { skip_bad_rows: report.bad > 0 }),
         "primary",
       ),
-    askingButton("Delete", deletion, remove),
+    state === "invalid" && h("a.button.primary", { href: "#/campaigns" }, "Upload another file"),
+    state !== "cancelled" && askingButton("Delete", deletion, remove),
   ];
 }
 
@@ -158,7 +159,7 @@ const samples = (report) =>
   card(
     "Sample",
     report.samples.map(({ row, to, content }) =>
-      h("div", h("p.muted.small.text", `Row ${row}, to ${Object.values(to)}`), bubble(content)),
+      h("div", h("p.muted.small.one-line", `Row ${row}, to ${Object.values(to)}`), bubble(content)),
     ),
   );
 

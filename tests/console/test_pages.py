@@ -1,0 +1,279 @@
+"""Each page's main action in Chromium. Whatever comes from outside holds markup."""
+
+import csv
+import re
+from urllib.parse import quote
+
+import pytest
+from playwright.async_api import expect
+
+from pabal.backends import open_store
+from pabal.simulator import faults
+from tests.support.site import fcm_token, phone, push, text
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+MARKUP = "<blink>안녕</blink>"
+
+
+async def press(scope, name):
+    await scope.get_by_role("button", name=name, exact=True).first.click()
+
+
+async def agree(page, name, verb):
+    await press(page, name)
+    await press(page.get_by_role("dialog"), verb)
+
+
+async def fill_in(page, **values):
+    for label, value in values.items():
+        control = page.get_by_label(label.replace("_", " "), exact=True)
+        is_menu = await control.evaluate("control => control.tagName == 'SELECT'")
+        await (control.select_option(label=value) if is_menu else control.fill(value))
+
+
+async def shows(page, *texts):
+    for expected in texts:
+        await expect(page.get_by_role("main")).to_contain_text(expected)
+
+
+def figure(page, name):
+    return page.locator(".figures div", has=page.get_by_text(name, exact=True)).locator("dd")
+
+
+async def downloaded(page, name):
+    async with page.expect_download() as waiting:
+        await page.get_by_role("link", name=name).click()
+    file = await (await waiting.value).path()
+    return list(csv.DictReader(file.read_text("utf-8-sig").splitlines()))
+
+
+async def test_signing_in_by_keyboard_keeps_the_page_asked_for(visitor, site):
+    visitor.expected_errors = ["401"]
+    await visitor.goto("/#/holds")
+    await expect(visitor.get_by_label("Admin API key")).to_be_focused()
+    await visitor.keyboard.type("wrong\n")
+    await expect(visitor.get_by_role("alert")).to_have_text("This API key is unknown or revoked.")
+    await fill_in(visitor, Admin_API_key=site.key)
+    await visitor.keyboard.press("Enter")
+    await shows(visitor, "Nothing is held")
+    assert await visitor.evaluate("document.cookie + JSON.stringify(localStorage)") == "{}"
+
+    await press(visitor, "Sign out")
+    await expect(visitor.get_by_label("Admin API key")).to_be_visible()
+    assert await visitor.context.cookies() == []
+
+
+async def test_revoking_the_key_takes_an_open_console_back_to_sign_in(visitor, site):
+    visitor.expected_errors = ["401"]
+    key = (await site.create_key("leaver", "admin"))["Authorization"].removeprefix("Bearer ")
+    await visitor.request.post("/console/session", data={"key": key})
+    await visitor.goto("/console/#/weights")
+    await shows(visitor, "solapi")
+    async with open_store(site.settings) as store:
+        await store.keys.revoke("leaver")
+    await visitor.get_by_role("link", name="Holds").click()
+    await shows(visitor, "The session has ended")
+
+
+async def test_the_overview_shows_success_by_vendor_and_carrier(page, site):
+    for vendor in (site.vendors.solapi, site.vendors.nhn):
+        vendor.inject(faults.FailDelivery(carrier="kt", count=1))
+    await site.http.put("/v1/routes/sms", json={"weights": {"solapi": 1}})
+    await site.follows("sms", {"solapi": 1, "nhn": 0})
+    for message_id in await site.send(*(text(phone(c)) for c in ("skt", "skt", "kt", "kt"))):
+        await site.timeline(message_id)
+    await site.http.delete("/v1/routes/sms")
+
+    await page.goto("/console/")
+    cells = page.get_by_role("row", name="solapi").get_by_role("cell")
+    await expect(cells).to_have_text(["solapi SMS", "", "4", "100%", "75%", "100%", "50%", "–"])
+    await expect(page.get_by_role("img", name=re.compile("^Realtime: "))).to_have_count(3)
+
+
+async def test_a_test_send_shows_its_fate_with_the_vendors_words_as_text(page, site):
+    # The built-in adapters pass on only plain codes. A plug-in might pass on anything.
+    async def with_markup_for_a_code(route):
+        answer = await route.fetch()
+        await route.fulfill(
+            response=answer, body=(await answer.text()).replace("UNAVAILABLE", MARKUP)
+        )
+
+    await page.route(re.compile("/v1/messages/."), with_markup_for_a_code)
+    site.vendors.fcm.inject(faults.Answer(503, count=1))
+    await page.goto("/console/#/send")
+    await fill_in(page, Send_to="FCM token", Recipient=fcm_token(), Body=MARKUP)
+    await page.get_by_label("Keep the content").check()
+    await press(page, "Send")
+    await shows(page, "android failed for now", MARKUP, "android took it")
+    await page.get_by_role("link", name="Open this message").click()
+    await expect(page.locator(".bubble")).to_have_text(MARKUP)
+
+
+async def test_a_refused_form_names_its_field(page):
+    page.expected_errors = ["422"]
+    await page.goto("/console/#/send")
+    await fill_in(page, Channel="SMS", Send_to="Phone number", Recipient="12", Body="Hello")
+    await press(page, "Send")
+    await expect(page.get_by_role("alert")).to_contain_text("to[0].phone")
+    await expect(page.get_by_label("Recipient")).to_be_focused()
+
+
+async def test_search_leads_to_a_timeline_with_fallback_and_receipt_and_exports(page, site):
+    user = f"{MARKUP} &#?"
+    await site.http.put(f"/v1/users/{quote(user)}", json={"phone": phone()})
+    found = await site.fate(push({"user": user}, fallback=["sms"], reference="=1+1"))
+    await page.goto("/console/#/messages")
+    await page.get_by_text("More filters").click()
+    await fill_in(page, User=user, Status="Delivered", Since="2020-01-01T09:00")
+    await press(page, "Search")
+    await expect(page.locator("tbody tr")).to_contain_text([user])
+    await page.reload()
+    await expect(page.get_by_label("Since")).to_have_value("2020-01-01T09:00")
+
+    [row] = await downloaded(page, "Export CSV")
+    assert (row["id"].lstrip("'"), row["reference"]) == (found["id"], "'=1+1")
+    await page.locator("tbody").get_by_role("link").click()
+    await shows(page, user, "Fallback to SMS", "Delivered", "receipt from")
+
+
+async def test_search_goes_on_page_by_page(page, site):
+    request = push({"fcm": fcm_token()}, reference="many", lane="bulk")
+    for message_id in await site.send(*[request] * 5):
+        await site.timeline(message_id)
+    await page.goto("/console/#/messages?reference=many&limit=3")
+    await press(page, "Show more")
+    await expect(page.locator("tbody tr")).to_have_count(5)
+    await expect(page.get_by_role("button", name="Show more")).to_have_count(0)
+
+
+async def test_a_hold_counts_what_it_catches_and_asks_before_it_ends(page, site):
+    tokens = [fcm_token() for _ in range(3)]
+    await page.goto("/console/#/holds")
+    await fill_in(page, Lane="Bulk", Note=MARKUP)
+    await agree(page, "Place hold", "Hold them")
+    await shows(page, "Messages with lane bulk", MARKUP)
+
+    async def probe_is_held():
+        [probe] = await site.send(push({"fcm": fcm_token()}, lane="bulk"))
+        status = (await site.timeline(probe, lambda message: message["deliveries"]))["status"]
+        return status != "sent"
+
+    await until(probe_is_held)
+    ids = await site.send(*(push({"fcm": token}, lane="bulk") for token in tokens))
+    await page.goto(f"/console/#/messages/{ids[0]}")
+    await agree(page, "Cancel message", "Cancel the message")
+    await shows(page, "cancelled")
+
+    await page.goto("/console/#/holds")
+    await expect(figure(page, "Held now")).to_have_text(re.compile("[34]"))
+    await agree(page, "Discard", "Go back")
+    await agree(page, "Release", "Send them")
+    await shows(page, "Nothing is held", "released")
+    assert [(await site.timeline(n))["status"] for n in ids] == ["cancelled", "sent", "sent"]
+
+    await fill_in(page, Template="wrong-coupon")
+    await agree(page, "Place hold", "Hold them")
+    await agree(page, "Discard", "Discard them")
+    await shows(page, "Nothing is held", "discarded")
+
+
+async def test_weights_change_and_the_audit_log_says_who_did_it(page, site):
+    await page.goto("/console/#/weights")
+    await press(page, "Change SMS")
+    await fill_in(page, solapi="70", nhn="30", solapi_for_KT="0")
+    await agree(page, "Save", "Change them")
+    await shows(page, "70%", "solapi 70, nhn 30; KT: solapi 0, nhn 30")
+    await site.follows("sms", {"solapi": 70, "nhn": 30})
+
+    await page.get_by_role("link", name="Audit log").click()
+    await expect(page.locator("tbody tr").first).to_contain_text("tests consoleput_route")
+
+
+async def test_dead_letters_are_replayed_after_a_dry_run(page, site):
+    tokens = {fcm_token() for _ in range(2)}
+    site.vendors.fcm.inject(faults.Answer(503, tokens=tokens))
+    ids = await site.send(*(push({"fcm": t}, body=MARKUP, keep_content=True) for t in tokens))
+    for message_id in ids:
+        await site.timeline(message_id)
+    site.vendors.fcm.heal()
+
+    await page.goto("/console/#/dead-letters")
+    cause = page.get_by_role("row", name="Replay")
+    await expect(cause.get_by_role("cell").nth(1)).to_have_text("2")
+    await shows(page, f"Order · {MARKUP}")
+    await press(cause, "Replay…")
+    await expect(page.get_by_role("dialog")).to_contain_text("To be sent again2")
+    assert [len(site.received(token)) for token in tokens] == [2, 2]
+    await press(page, "Replay them")
+    await shows(page, "No dead letters", "2 sent again")
+    for message_id in ids:
+        await site.timeline(message_id, lambda message: message["status"] == "sent")
+
+
+async def upload_campaign(page, rows, **settings):
+    await page.goto("/console/#/campaigns")
+    content = "\n".join(["fcm,name", *rows]).encode("cp949")
+    file = {"name": f"{MARKUP}.csv", "mimeType": "text/csv", "buffer": content}
+    await page.get_by_label("Recipients", exact=True).set_input_files(file)
+    await page.get_by_text("Template, pace and time").click()
+    await fill_in(page, Lane="Bulk: notices", Title="News", Body="Hi #{name}", **settings)
+    await press(page, "Upload for a dry run")
+
+
+async def test_a_campaign_goes_from_file_to_dry_run_to_export(page, site):
+    first, second = fcm_token(), fcm_token()
+    await upload_campaign(page, [f"{first},{MARKUP}", ",김", f"{second},이", f"{first},박"])
+    await shows(page, f"{MARKUP}.csv", f"Hi {MARKUP}")
+    for name, number in {"Recipients": "2", "Listed twice": "1", "Bad rows": "1"}.items():
+        await expect(figure(page, name)).to_have_text(number)
+    await expect(page.locator("tbody td").first).to_have_text("3")
+    assert site.received(first) == []
+
+    await agree(page, "Skip bad rows and start", "Start sending")
+    await expect(page.get_by_role("progressbar")).to_have_attribute("aria-valuenow", "100")
+    assert len(site.received(first)) == len(site.received(second)) == 1
+    assert len(await downloaded(page, "Export")) == 4
+
+
+async def test_a_campaign_is_paused_resumed_and_cancelled(page):
+    await upload_campaign(page, [f"{fcm_token()},김" for _ in range(100)], Messages_a_second="0.5")
+    await agree(page, "Start", "Start sending")
+    for button, state in (("Pause", "paused"), ("Resume", "sending")):
+        await press(page, button)
+        await expect(page.locator(".page-head .badge")).to_have_text(state)
+    await agree(page, "Cancel", "Cancel the campaign")
+    await expect(page.locator(".page-head .badge")).to_have_text("cancelled")
+
+
+async def test_every_page_fits_a_phone_and_labels_its_controls(page):
+    await page.set_viewport_size({"width": 375, "height": 700})
+    await page.goto("/console/")
+    await shows(page, "Overview")
+    for link in await page.get_by_role("navigation", name="Pages").get_by_role("link").all():
+        await link.click()
+        await expect(page.get_by_role("heading", level=1)).to_have_text(await link.inner_text())
+        await expect(page.locator(".loading")).to_have_count(0)
+        assert await page.evaluate("document.documentElement.scrollWidth") == 375
+        controls = page.locator("input, select, textarea")
+        assert await controls.evaluate_all("all => all.every(one => one.labels.length)")
+
+
+async def test_the_chosen_theme_outlasts_a_reload(page):
+    await page.goto("/console/")
+    await press(page, "Theme")
+    await page.reload()
+    await expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+async def test_a_wall_screen_says_when_the_server_is_away_and_comes_back_alone(page, site):
+    page.expected_errors = ["net::ERR_"]
+    await page.goto("/console/#/overview?wall=on")
+    await shows(page, "sent a second")
+    await site.stop()
+    await expect(page.get_by_role("alert")).to_contain_text("Pabal has not answered since")
+    await expect(page.locator(".stale .lanes")).to_be_visible()
+    await site.start()
+    await expect(page.locator(".stale")).to_have_count(0)
+    await expect(page.get_by_role("alert")).to_be_hidden()
+    await shows(page, "sent a second")
