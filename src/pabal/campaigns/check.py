@@ -4,6 +4,7 @@ import sqlite3
 import unicodedata
 from collections.abc import Iterator
 from contextlib import closing
+from hashlib import blake2b
 from typing import IO
 
 from msgspec.structs import replace
@@ -140,15 +141,15 @@ class _Tally:
         columns = {kind: layout.heading(column) for kind, column in layout.recipients.items()}
         self.report = Report(source=layout.table.source, columns=columns)
         self._seen = scratch
-        scratch.execute("CREATE TABLE seen (recipient TEXT PRIMARY KEY, row) WITHOUT ROWID")
+        scratch.execute("CREATE TABLE seen (recipient BLOB PRIMARY KEY, row) WITHOUT ROWID")
         self._begin_chunk()
 
     def add_good(self, entry: Entry, valid: ValidRequest) -> None:
         self._count(entry.row)
-        who = f"{entry.kind[0]}{entry.to.lower() if entry.kind == 'email' else entry.to}"
-        if not self._seen.execute(
-            "INSERT OR IGNORE INTO seen VALUES (?, ?)", (who, entry.row)
-        ).rowcount:
+        to = entry.to.lower() if entry.kind == "email" else entry.to
+        who = blake2b(f"{entry.kind} {to}".encode(), digest_size=16).digest()
+        added = self._seen.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (who, entry.row))
+        if not added.rowcount:
             first = self._seen.execute("SELECT row FROM seen WHERE recipient = ?", (who,))
             self._outline.merged[entry.row] = first.fetchone()[0]
             self.report.merged += 1

@@ -23,6 +23,8 @@ from pabal.store.campaigns import Chunk
 
 MAX_MEMORY = 512 << 20
 
+_CHUNKS_AT_FULL_PRIORITY = 20
+"""A short list is checked at once, even on a busy machine."""
 _COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
 _Result = tuple[Chunk, Report] | BadFile | None
 """None follows the last chunk."""
@@ -74,7 +76,6 @@ def _spawn(descriptor: int, job: Job) -> "subprocess.Popen[bytes]":
 
 
 def main() -> None:
-    os.nice(10)
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     descriptor, job = pickle.load(sys.stdin.buffer)
@@ -85,9 +86,11 @@ def main() -> None:
 
 async def _report(descriptor: int, job: Job, results: IO[bytes]) -> None:
     async with open_vendors(job.settings) as vendors:
-        for result in _results(descriptor, job, Validator(job.settings, vendors)):
+        for done, result in enumerate(_results(descriptor, job, Validator(job.settings, vendors))):
             pickle.dump(result, results)
             results.flush()
+            if done == _CHUNKS_AT_FULL_PRIORITY:
+                os.nice(10)
 
 
 def _results(descriptor: int, job: Job, validator: Validator) -> Iterator[_Result]:
