@@ -10,7 +10,7 @@ run: .venv/runtime.stamp
 
 # Everything, against real Kafka, Redis and PostgreSQL.
 test: services lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
