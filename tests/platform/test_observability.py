@@ -9,7 +9,7 @@ import pytest_asyncio
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from pabal.simulator import faults
-from tests.support.site import fcm_token, open_site_on, push
+from tests.support.site import apns_token, fcm_token, open_site_on, push
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -109,3 +109,20 @@ async def test_every_scrape_shows_both_workers(site):
     series = [line.rpartition(" ")[0] for line in page.splitlines() if not line.startswith("#")]
     assert len(series) == len(set(series))
     assert await site.metric("process_cpu_seconds_total") > 0
+
+
+async def test_a_push_is_counted_at_every_step(site):
+    token = apns_token()
+    site.vendors.apns.inject(faults.Answer(429, "TooManyRequests", count=1))
+    await site.fate(push({"apns": token}))
+    ios = {"provider": "ios"}
+
+    async def is_timed():
+        return await site.metric("pabal_vendor_call_seconds_count", **ios) == 2
+
+    await until(is_timed)
+    await until(lambda: site.metric("pabal_deliveries_ended_total", status="sent"))
+    assert await site.metric("pabal_time_to_vendor_seconds_count", channel="push") >= 1
+    assert await site.metric("pabal_vendor_errors_total", **ios, code="TooManyRequests") == 1
+    assert await site.metric("pabal_recipient_faults_total", **ios) == 1
+    assert await site.metric("pabal_api_answers_total", route="/v1/messages/{id}") >= 1

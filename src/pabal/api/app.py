@@ -1,6 +1,6 @@
 """Puts the routes together."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 
 from starlette.applications import Starlette
@@ -15,6 +15,7 @@ from pabal.api.consents import ConsentRoutes
 from pabal.api.dead_letters import DeadLetterRoutes
 from pabal.api.devices import DeviceRoutes
 from pabal.api.endpoints import Endpoint, json_response
+from pabal.api.exposition import CountAnswers
 from pabal.api.history import HistoryRoutes
 from pabal.api.holds import HoldRoutes
 from pabal.api.keys import KeyRoutes
@@ -51,12 +52,17 @@ _GROUPS: tuple[type[Routes], ...] = (
 
 def application(routes: Sequence[BaseRoute]) -> Starlette:
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys((*EXPECTED, 500), explain))
+    app.add_middleware(CountAnswers)
     app.router.redirect_slashes = False
     return app
 
 
-def api_routes(services: Services) -> list[Route]:
-    groups = [group(services) for group in _GROUPS]
+def route_groups(services: Services) -> list[Routes]:
+    """In the order in which their paths must be tried."""
+    return [group(services) for group in _GROUPS]
+
+
+def api_routes(services: Services, groups: Sequence[Routes]) -> list[Route]:
     endpoints = [endpoint for group in groups for endpoint in group.endpoints()]
     document = cache(lambda: openapi(endpoints))
 
@@ -71,12 +77,6 @@ def api_routes(services: Services) -> list[Route]:
         *(route for group in groups for route in group.open_routes()),
         Route("/openapi.json", describe),
     ]
-
-
-def endpoints_of(services: Services, groups: Collection[type[Routes]]) -> list[Endpoint]:
-    """In the order in which their paths must be tried."""
-    chosen = [group(services) for group in _GROUPS if group in groups]
-    return [endpoint for group in chosen for endpoint in group.endpoints()]
 
 
 def guarded(endpoints: Sequence[Endpoint], guard: Guard) -> list[Route]:

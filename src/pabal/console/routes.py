@@ -1,18 +1,20 @@
 """Everything under /console."""
 
+from collections.abc import Sequence
+
 from starlette.responses import RedirectResponse
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from pabal.api.alerts import AlertRoutes
-from pabal.api.app import application, endpoints_of, guarded
+from pabal.api.app import application, guarded
 from pabal.api.campaigns import CampaignRoutes
 from pabal.api.dead_letters import DeadLetterRoutes
 from pabal.api.history import HistoryRoutes
 from pabal.api.holds import HoldRoutes
 from pabal.api.keys import KeyRoutes
 from pabal.api.messages import MessageRoutes
-from pabal.api.services import Services
+from pabal.api.services import Routes, Services
 from pabal.api.weights import WeightRoutes
 from pabal.console.gate import Gate
 from pabal.console.headers import with_headers
@@ -29,10 +31,11 @@ _GROUPS = (
 )
 
 
-def console_routes(services: Services) -> list[BaseRoute]:
+def console_routes(services: Services, groups: Sequence[Routes]) -> list[BaseRoute]:
     gate = Gate(services)
     # A session must not make a key, which would outlive it.
-    endpoints = [e for e in endpoints_of(services, _GROUPS) if not e.path.startswith("/v1/keys")]
+    offered = [e for group in groups if isinstance(group, _GROUPS) for e in group.endpoints()]
+    endpoints = [endpoint for endpoint in offered if not endpoint.path.startswith("/v1/keys")]
     console = application(
         [
             Route("/session", gate.describe, methods=["GET"]),

@@ -4,6 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 
+from pabal import metrics
 from pabal.consumer import Batch, Record
 from pabal.domain.events import Accepted, Events, Step
 from pabal.domain.retention import Horizon
@@ -52,6 +53,7 @@ class HistoryStage:
         horizon = Horizon.at(time.time(), self._days)
         for accepted, steps in _in_portions(batches):
             await self._store.history.write(accepted, steps, horizon)
+            metrics.count_endings(steps)
         return await self._notices([step for events in batches for step in events.steps])
 
     async def keep_up(self) -> None:

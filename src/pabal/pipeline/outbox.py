@@ -37,6 +37,7 @@ class Outbox(Batcher[Item, None]):
         records += self._topics.to_history(events)
         await patiently(lambda: self._log.append(records))
         self._count(steps)
+        metrics.count_calls(steps)
 
     def _count(self, steps: list[Step]) -> None:
         calls = Counter([(s.provider, s.verdict, s.code) for s in steps if s.verdict])

@@ -111,6 +111,8 @@ class SendStage:
             now = time.time()
             outlet.pace.throttling.record(outcome, delivery.address, now)
             outcome = route.review(outlet, delivery, outcome, began, now)
+            if outcome.recipient_only:
+                metrics.RECIPIENT_FAULTS.labels(message.lane, outlet.name).inc()
             return _Call(outlet.name, outlet.gives_receipts, outcome, began, now, delivery)
         finally:
             route.release(outlet)

@@ -12,7 +12,7 @@ from starlette.routing import BaseRoute
 
 from pabal.alerts.stage import add_alerts
 from pabal.alerts.watch import watch_process
-from pabal.api.app import api_routes, application
+from pabal.api.app import api_routes, application, route_groups
 from pabal.api.probes import Probes
 from pabal.api.services import open_services
 from pabal.backends import Backends, open_backends
@@ -95,7 +95,8 @@ async def _app(wiring: Wiring, *, api: bool) -> Starlette:
     routes: list[BaseRoute] = []
     if api:
         services = await open_services(wiring)
-        routes = [*api_routes(services), *console_routes(services)]
+        groups = route_groups(services)
+        routes = [*api_routes(services, groups), *console_routes(services, groups)]
     return application([*routes, *Probes(wiring).routes()])
 
 
