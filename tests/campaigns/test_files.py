@@ -80,7 +80,7 @@ def test_rows_keep_their_spreadsheet_numbers_under_a_title_and_among_gaps(check,
 
 @pytest.mark.parametrize(
     ("encoding", "name"),
-    [("cp949", "김"), ("utf-8", "김"), ("cp949", "홍길동"), ("cp1252", "José")],
+    [("cp949", "김"), ("utf-8", "김"), ("cp949", "홍길동"), ("utf-8", "José")],
 )
 @pytest.mark.parametrize("ascii_rows", [0, 100])
 def test_one_name_tells_the_encoding_even_after_megabytes_of_ascii(
@@ -97,6 +97,18 @@ def test_a_character_across_the_end_of_the_sample_does_no_harm(check, encoding, 
     rows = "".join(f"0102000000{n},이서연,{'가나다' * 4000}\n" for n in range(5))
     result = check(f"phone,name,note{'s' * shift}\n{rows}".encode(encoding))
     assert [name for _, name in result.sent.values()] == ["이서연"] * 5
+
+
+def test_a_few_korean_letters_among_tokens_are_not_taken_for_western_ones(check):
+    rows = "".join(f"0102000{n:04},김{n},{n * 7919**4:x}:{'APA91b' * 20}\n" for n in range(50))
+    assert check(f"phone,name,note\n{rows}".encode("cp949")).sent[2][1] == "김0"
+
+
+def test_western_excel_text_is_read_once_its_encoding_is_named(check):
+    file = "email,name\na@example.com,José\n".encode("cp1252")
+    with pytest.raises(BadFile, match="--encoding"):
+        check(file, "email", title="Hi")
+    assert check(file, "email", title="Hi", encoding="cp1252").sent[2][1] == "José"
 
 
 def test_the_sender_can_name_the_encoding_of_a_file_that_is_valid_in_two(check):

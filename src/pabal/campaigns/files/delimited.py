@@ -13,11 +13,12 @@ from pabal.campaigns.files.table import BadFile, Row, Table, check_size
 MAX_ROW_CHARACTERS = 1 << 20
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-_ENCODINGS = ["utf_8", "utf_16", "cp949", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp949"]
+"""Nearly any bytes are valid CP1252, so with that among them Korean names would be garbled."""
 _BLOCK = 1 << 16
 _SEPARATOR_HINT = re.compile(r'"?sep=."?\s*', re.IGNORECASE)
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-_SAVE_AGAIN = "save it as CSV UTF-8 or as xlsx"
+_SAVE_AGAIN = "save it as CSV UTF-8 or as xlsx, or name its `encoding` (--encoding)"
 
 
 def delimited_tables(file: IO[bytes], encoding: str | None) -> list[Table]:
@@ -36,7 +37,7 @@ def _encoding_of(file: IO[bytes]) -> str:
         _sample(file), cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False
     ).best()
     if match is None:
-        raise BadFile(f"the file is not text in UTF-8, UTF-16, CP949 or CP1252; {_SAVE_AGAIN}")
+        raise BadFile(f"the file is not text in UTF-8, UTF-16 or CP949; {_SAVE_AGAIN}")
     return match.encoding
 
 
