@@ -7,19 +7,11 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 
 import msgspec
-from sqlalchemy import JSON, Column, Connection, Double, Insert, Table, or_
+from sqlalchemy import Connection, Insert, or_
 
 from pabal.domain.keys import KeyView, Limits
 from pabal.store.database import Database, Workload
-from pabal.store.tables import metadata
-
-api_keys = Table(
-    "api_keys",
-    metadata,
-    Column("limits", JSON),
-    Column("expires_at", Double),
-    extend_existing=True,
-)
+from pabal.store.tables import api_keys
 
 
 class ApiKey(msgspec.Struct, frozen=True):

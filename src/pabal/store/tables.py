@@ -41,6 +41,8 @@ api_keys = Table(
     Column("digest", LargeBinary, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
+    Column("limits", JSON),
+    Column("expires_at", Double),
 )
 
 # Tokens and users can be too long for an index, so their digests stand in for them.
