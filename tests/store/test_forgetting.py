@@ -6,10 +6,13 @@ import psycopg
 import pytest
 from sqlalchemy import func, select
 
+from pabal.domain.dead_letters import Letter, Original, Selection
 from pabal.domain.events import Status
-from pabal.domain.messages import Content
+from pabal.domain.messages import Content, Message
+from pabal.domain.parking import Parked
 from pabal.domain.retention import PERIOD, Horizon
 from pabal.store import Profile, Store, StoreUnavailable, erasure, periods, retention, tables
+from pabal.store.dead_letters import Arrival
 from pabal.store.search import Search
 from tests.store.samples import NOW, accepted, id_at, message_id, step
 
@@ -169,6 +172,36 @@ async def test_an_erased_person_stays_erased_through_replays(store, engine, monk
     assert await store.history.campaign_counts("c") == {Status.ACCEPTED: 1}
     assert [await store.history.is_erased(message_id(n)) for n in (0, 5, 7)] == [True, True, False]
     assert (await store.holds.cancelled_since(0)).keys() == {message_id(4), message_id(6)}
+
+
+async def put_by(store, serial, to="u-1"):
+    """Leaves a scheduled message, a held delivery and a dead letter in the store."""
+    key, content = message_id(serial), Content(body="secret")
+    message = Message(1, key, "shop", "push", "bulk", "user", to, content, NOW + 999)
+    delivery = message.delivery_to("android", "token")
+    parked = [
+        Parked(1, 2 * serial, NOW + 9, start=(message, "")),
+        Parked(1, 2 * serial + 1, NOW + 9, delivery=delivery, hold="h"),
+    ]
+    await store.waiting.park("bulk", parked)
+    letter = Letter(serial, NOW, "no_vendor", "no_vendor", None, None, None, "bulk", message_id=key)
+    await store.dead_letters.add([Arrival(letter, Original(b"secret", None, []), delivery)], 99)
+
+
+async def test_erasure_takes_what_is_parked_or_dead_in_whatever_order_it_comes(store):
+    await store.history.write([accepted(1), accepted(2), accepted(4, to="u-2")], [])
+    await put_by(store, 1)
+    await put_by(store, 4, to="u-2")
+
+    await store.history.erase("default", [("user", "u-1")], NOW + 1, NOW + 999)
+    await put_by(store, 2)
+    await put_by(store, 3)
+    await store.history.write([accepted(3)], [])
+
+    parked = await store.waiting.claim_due("bulk", NOW + 10, 99)
+    assert [each.message_id for each in parked] == [message_id(4)] * 2
+    letters = await store.dead_letters.page(Selection(), "waiting", None, 99)
+    assert [letter.message_id for letter in letters] == [message_id(4)]
 
 
 async def test_a_learned_carrier_goes_with_its_user_and_is_not_learned_again(store):

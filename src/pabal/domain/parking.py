@@ -17,3 +17,9 @@ class Parked(Struct, frozen=True, omit_defaults=True):
     delivery: Delivery | None = None
     hold: str | None = None
     """It is also due when this hold ends."""
+
+    @property
+    def message_id(self) -> str | None:
+        if self.start:
+            return self.start[0].id
+        return self.delivery.message.id if self.delivery else None

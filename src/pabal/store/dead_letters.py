@@ -18,6 +18,7 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    Update,
     func,
     select,
     tuple_,
@@ -27,6 +28,7 @@ from pabal.domain.dead_letters import Letter, LetterState, Original, Position, S
 from pabal.domain.messages import Delivery
 from pabal.store.columns import AnyText, digest, escape
 from pabal.store.database import TIME_LIMIT, Database, Workload
+from pabal.store.history_rows import HistoryRows
 from pabal.store.letter_jobs import LetterJobs
 from pabal.store.tables import metadata
 
@@ -86,12 +88,15 @@ class DeadLetters:
         self.jobs = LetterJobs(database, _settle)
 
     async def add(self, arrivals: Sequence[Arrival], keep_for: float) -> None:
-        """Of two letters with one id, the first stays."""
-        rows = [_row(arrival, keep_for) for arrival in arrivals]
-        await self._database.run(
-            Workload.HISTORY_WRITES,
-            lambda c: self._database.backend.insert_new(c, dead_letters, rows),
-        )
+        """Of two letters with one id, the first stays. One of an erased message is left out."""
+        backend = self._database.backend
+
+        def add(connection: Connection) -> None:
+            erased = HistoryRows(backend, connection).erased(a.letter.message_id for a in arrivals)
+            rows = [_row(a, keep_for) for a in arrivals if a.letter.message_id not in erased]
+            backend.insert_new(connection, dead_letters, rows)
+
+        await self._database.run(Workload.HISTORY_WRITES, add)
 
     async def page(
         self,
@@ -149,10 +154,7 @@ class DeadLetters:
         theirs = (_letters.user_digest == digest(app, user)) | _letters.address_digest.in_(
             [digest(app, address) for address in addresses]
         )
-        blanks = dict.fromkeys(("message_id", "user_digest", "address_digest", "original"))
-        await self._database.change(
-            dead_letters.update().where(theirs).values(state=_ERASED, **blanks)
-        )
+        await self._database.change(_erasing(theirs))
 
     async def _read(
         self, query: Select[*tuple[Any, ...]], time_limit: float = TIME_LIMIT
@@ -160,6 +162,15 @@ class DeadLetters:
         return await self._database.run(
             Workload.HISTORY_READS, lambda c: c.execute(query).all(), time_limit
         )
+
+
+def erase_letters(connection: Connection, message_ids: Collection[str]) -> None:
+    connection.execute(_erasing(_letters.message_id.in_(message_ids)))
+
+
+def _erasing(which: ColumnElement[bool]) -> Update:
+    blanks = dict.fromkeys(("message_id", "user_digest", "address_digest", "original"))
+    return dead_letters.update().where(which).values(state=_ERASED, **blanks)
 
 
 def _row(arrival: Arrival, keep_for: float) -> tuple[object, ...]:

@@ -11,10 +11,12 @@ from pabal.domain import ids
 from pabal.domain.events import Accepted, Status
 from pabal.domain.messages import RecipientKind
 from pabal.store.columns import digest, recipient_digest
+from pabal.store.dead_letters import erase_letters
 from pabal.store.history_rows import HistoryRows
 from pabal.store.holds import cancellations
 from pabal.store.rollups import Tally
 from pabal.store.tables import ERASED, erasures, messages
+from pabal.store.waiting import erase_parked
 
 Recipient = tuple[RecipientKind, str]
 
@@ -88,4 +90,6 @@ def _cancel(rows: HistoryRows, scheduled: Sequence[Accepted], now: float) -> Non
 def _leave_only_ids(rows: HistoryRows, keys: Collection[str]) -> None:
     if keys:
         rows.delete(keys)
+        erase_parked(rows.connection, keys)
+        erase_letters(rows.connection, keys)
         rows.add_statuses([(key, ERASED, None) for key in keys])

@@ -19,7 +19,7 @@ from pabal.store.database import TIME_LIMIT, Database, Workload
 from pabal.store.history_rows import HistoryRows, Story
 from pabal.store.history_writer import in_shards
 from pabal.store.search import Search, find
-from pabal.store.tables import ERASED, messages
+from pabal.store.tables import messages
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ class History:
         return await self._read(lambda rows: find(rows, search, before, limit), limit // 10)
 
     async def is_erased(self, message_id: str) -> bool:
-        return await self._read(lambda rows: rows.statuses([message_id]).get(message_id) == ERASED)
+        return await self._read(lambda rows: message_id in rows.erased([message_id]))
 
     async def stats(
         self,

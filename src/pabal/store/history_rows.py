@@ -23,11 +23,12 @@ from pabal.store.columns import (
     AnyText,
     MessageKey,
     PackedContent,
+    is_storable_id,
     label_digest,
     needs_escaping,
     recipient_digest,
 )
-from pabal.store.tables import messages, statuses, steps
+from pabal.store.tables import ERASED, messages, statuses, steps
 
 Story = tuple[Accepted, list[Step]]
 
@@ -63,6 +64,11 @@ class HistoryRows:
     def statuses(self, message_ids: Collection[str]) -> dict[str, str]:
         """Of those that are stored, or were erased."""
         return {row[0]: row[1] for row in self._select(_STATUS_COLUMNS, message_ids)}
+
+    def erased(self, message_ids: Iterable[str | None]) -> set[str]:
+        """Those that went with their recipient."""
+        found = self.statuses({key for key in message_ids if key and is_storable_id(key)})
+        return {key for key, status in found.items() if status == ERASED}
 
     def ids(self, query: Select[str]) -> list[str]:
         """Lowest first."""

@@ -1,6 +1,6 @@
 """Messages and deliveries that are parked until a time, or until a hold ends."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from msgspec.json import Decoder
@@ -21,6 +21,7 @@ from pabal.domain.messages import Lane
 from pabal.domain.parking import Parked
 from pabal.store.columns import as_json, escape
 from pabal.store.database import Database, Workload
+from pabal.store.history_rows import HistoryRows
 from pabal.store.holds import holds
 from pabal.store.tables import metadata
 
@@ -31,9 +32,11 @@ waiting = Table(
     Column("lane", Text, nullable=False),
     Column("due", Double, nullable=False),
     Column("hold", Text),
+    Column("message_id", Text),
     Column("record", Text, nullable=False),
     Index("waiting_by_time", "lane", "due"),
     Index("waiting_by_hold", "hold", "lane"),
+    Index("waiting_by_message", "message_id"),
 )
 
 _LEASE = 15
@@ -47,10 +50,19 @@ class Waiting:
         self._database = database
 
     async def park(self, lane: Lane, parked: Sequence[Parked]) -> None:
-        rows = [(p.id, lane, p.due, p.hold and escape(p.hold), as_json(p)) for p in parked]
-        await self._database.run(
-            Workload.FOLLOW_UP_WRITES, lambda c: self._database.backend.insert_new(c, waiting, rows)
-        )
+        """Those of a message that has been erased are left out."""
+        backend = self._database.backend
+
+        def add(connection: Connection) -> None:
+            erased = HistoryRows(backend, connection).erased(p.message_id for p in parked)
+            rows = [
+                (p.id, lane, p.due, p.hold and escape(p.hold), p.message_id, as_json(p))
+                for p in parked
+                if p.message_id not in erased
+            ]
+            backend.insert_new(connection, waiting, rows)
+
+        await self._database.run(Workload.FOLLOW_UP_WRITES, add)
 
     async def claim_due(self, lane: Lane, now: float, limit: int) -> list[Parked]:
         """No other process gets these, unless they are not `remove`d within some seconds."""
@@ -86,3 +98,7 @@ class Waiting:
         return await self._database.run(
             Workload.HISTORY_READS, lambda c: c.execute(query).scalar_one()
         )
+
+
+def erase_parked(connection: Connection, message_ids: Collection[str]) -> None:
+    connection.execute(waiting.delete().where(waiting.c.message_id.in_(message_ids)))

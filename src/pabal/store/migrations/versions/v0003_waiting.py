@@ -34,7 +34,9 @@ def upgrade() -> None:
         sa.Column("lane", sa.Text, nullable=False),
         sa.Column("due", sa.Double, nullable=False),
         sa.Column("hold", sa.Text),
+        sa.Column("message_id", sa.Text),
         sa.Column("record", sa.Text, nullable=False),
     )
     op.create_index("waiting_by_time", "waiting", ["lane", "due"])
     op.create_index("waiting_by_hold", "waiting", ["hold", "lane"])
+    op.create_index("waiting_by_message", "waiting", ["message_id"])
