@@ -3,8 +3,7 @@
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from types import MethodType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import msgspec
 from msgspec.structs import asdict
@@ -16,7 +15,7 @@ from pabal.api.problems import Problem, problem_of
 from pabal.domain.audit import Actor, Via
 from pabal.domain.field_errors import invalid_field
 from pabal.domain.keys import Scope
-from pabal.store import ApiKey
+from pabal.store import ApiKey, Store
 from pabal.store.audit import Audit
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
@@ -27,6 +26,11 @@ class Call(NamedTuple):
     request: Request
     key: ApiKey
     body: Any
+
+
+@runtime_checkable
+class _Group(Protocol):
+    store: Store
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,14 @@ class Endpoint:
     """What the handler answers with, if it returns a `Response` that is not JSON."""
     upload: str | None = None
     """The media type of a body of any size, which the handler streams from the request."""
+    _audit: Audit = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        """A handler that could not be audited stops start-up, not an admin's first call."""
+        group = getattr(self.handler, "__self__", None)
+        if not isinstance(group, _Group):
+            raise TypeError(f"{self.method} {self.path} needs a method of a group of routes")
+        object.__setattr__(self, "_audit", group.store.audit)
 
     async def respond(self, request: Request, keyring: Keyring) -> Response:
         key = await keyring.caller(request.headers.get("authorization", ""))
@@ -73,11 +85,9 @@ class Endpoint:
         return Call(request, key, self.takes and _decode(await read_body(request), self.takes))
 
     async def _run_audited(self, request: Request, key: ApiKey, via: Via) -> object:
-        assert isinstance(self.handler, MethodType)
-        audit: Audit = cast(Any, self.handler.__self__).store.audit
         actor, action = Actor(key.name, via, key.id), self.handler.__name__
         target = f"{self.method} {self.path.replace(':path}', '}').format_map(request.path_params)}"
-        async with audit.recording(actor, action, target, _code_of) as details:
+        async with self._audit.recording(actor, action, target, _code_of) as details:
             details |= {q: request.query_params.get(q) for q in self.query}
             call = await self._call(request, key)
             details |= asdict(call.body) if isinstance(call.body, msgspec.Struct) else {}
