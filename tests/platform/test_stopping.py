@@ -96,6 +96,15 @@ async def test_discarding_cancels_what_came_before_and_lets_later_messages_go(si
     assert (await site.timeline(later))["status"] == "sent"
 
 
+async def test_the_bare_command_lists_holds_and_passes_its_options_on(site):
+    admin = "--key", site.http.headers["Authorization"].split()[1]
+    placed = await site.pabal("holds", *admin, "--json", "place", "--template", "listed")
+    hold = json.loads(placed.stdout)
+    listed = await site.pabal("holds", *admin, "--json")
+    assert json.loads(listed.stdout)["items"][0] == hold
+    await post(site, f"/v1/holds/{hold['id']}/release")
+
+
 async def test_a_hold_must_select_something(site):
     assert problem(await site.http.post("/v1/holds", json={"note": "all"}))[0] == 422
 

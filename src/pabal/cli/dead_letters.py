@@ -2,14 +2,12 @@
 
 import json
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlencode
 
 import typer
 
+from pabal.cli.admin import KeyOption, connected, shared
 from pabal.cli.failures import fail
 from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, UrlOption
 from pabal.cli.output import print_table
@@ -23,8 +21,6 @@ _PATH = "/v1/dead-letters"
 _FILTERS = ("cause", "lane", "channel", "provider", "caller", "topic", "message", "since", "until")
 _FATES = ("replayed", "expired", "got_through", "discarded", "under_way", "no_topic")
 
-# Not required, or the bare command would ask for it ahead of a subcommand's own.
-KeyOption = Annotated[str | None, typer.Option("--key", envvar="PABAL_KEY", help="An admin key.")]
 Cause = Annotated[str | None, typer.Option(help="A group's cause, or its first word.")]
 Message = Annotated[str | None, typer.Option(metavar="ID", help="One message's letters.")]
 Moment = Annotated[str | None, typer.Option(metavar="TIME", help="As 2027-01-31T09:00:00+09:00.")]
@@ -42,7 +38,7 @@ def groups(
 ) -> None:
     """Count the dead letters by cause; list, replay or discard them."""
     if context.invoked_subcommand is None:
-        with _remote(context) as remote:
+        with connected(context) as remote:
             found = remote.call("GET", f"{_PATH}?limit=1")["groups"]
         _show(context, found, found, "count expired oldest newest cause")
 
@@ -69,7 +65,7 @@ def list_letters(
 ) -> None:
     """List dead letters, newest first."""
     query = urlencode(_given(context, *_FILTERS, "state", "limit", "cursor"), errors="replace")
-    with _remote(context) as remote:
+    with connected(context) as remote:
         page = remote.call("GET", f"{_PATH}?{query}")
     _show(context, page, page["items"], "died_at message caller address topic offset cause")
     if page["next"]:
@@ -137,7 +133,7 @@ def jobs(
     as_json: JsonOption = False,
 ) -> None:
     """List replays and discardings, with how far each has got."""
-    with _remote(context) as remote:
+    with connected(context) as remote:
         found = remote.call("GET", f"{_PATH}/jobs")
     columns = "id action dry_run state started_by started_at total done replayed"
     _show(context, found, found["items"], columns)
@@ -153,12 +149,12 @@ def cancel(
     as_json: JsonOption = False,
 ) -> None:
     """Stop a job. The letters that it has not reached stay waiting."""
-    with _remote(context) as remote:
+    with connected(context) as remote:
         _show_job(context, remote.call("POST", f"{_PATH}/jobs/{quote(job, safe='')}/cancel"))
 
 
 def _run(context: typer.Context, action: str, body: dict[str, Any], wait: bool) -> None:
-    with _remote(context) as remote:
+    with connected(context) as remote:
         job = remote.call("POST", f"{_PATH}/{action}", body)
         if wait and job["state"] == "running":
             job = _follow(remote, job)
@@ -180,7 +176,7 @@ def _follow(remote: "Remote", job: Any) -> Any:
 
 
 def _show_job(context: typer.Context, job: dict[str, Any]) -> None:
-    if _shared(context, "as_json"):
+    if shared(context, "as_json"):
         typer.echo(json.dumps(job))
         return
     title = f"Dry run of {job['action']}" if job["dry_run"] else job["action"].capitalize()
@@ -191,7 +187,7 @@ def _show_job(context: typer.Context, job: dict[str, Any]) -> None:
 
 
 def _show(context: typer.Context, answer: object, rows: list[Any], columns: str) -> None:
-    if _shared(context, "as_json"):
+    if shared(context, "as_json"):
         typer.echo(json.dumps(answer))
     elif rows:
         headings = [name.replace("_", " ") for name in columns.split()]
@@ -202,21 +198,3 @@ def _show(context: typer.Context, answer: object, rows: list[Any], columns: str)
 
 def _given(context: typer.Context, *names: str) -> dict[str, Any]:
     return {name: context.params[name] for name in names if context.params[name] is not None}
-
-
-def _shared(context: typer.Context, option: str) -> Any:
-    """An option that may stand before the subcommand or after it. One that is typed wins."""
-    places = [place for place in (context, context.parent) if place and place.params.get(option)]
-    typed = [p for p in places if (s := p.get_parameter_source(option)) and s.name == "COMMANDLINE"]
-    return next((place.params[option] for place in typed + places), None)
-
-
-@contextmanager
-def _remote(context: typer.Context) -> Iterator["Remote"]:
-    from pabal.cli.remote import Remote
-
-    url, key, config = (_shared(context, option) for option in ("url", "key", "config"))
-    if key is None:
-        fail("give an admin key in --key or PABAL_KEY")
-    with closing(Remote.find(url, key, config and Path(config))) as remote:
-        yield remote
