@@ -32,6 +32,7 @@ CANCELLED_ROWS = 200_000
 REPEAT_EVERY = 100
 PATIENCE = 3600
 REQUEST = {"channel": "push", "lane": "bulk", "body": "#{name}님, 오늘의 쿠폰이 왔어요"}
+PROVIDERS = {"android": {"rate": 1000}}  # So that a cancel finds a full queue.
 FEEDING_ONLY = "--roles", "api,campaigns"
 
 
@@ -71,7 +72,7 @@ def children(pid):
 @asynccontextmanager
 async def site_with(toml="", *options):
     with tempfile.TemporaryDirectory() as folder:
-        async with open_site(Path(folder), toml, start=False, providers={"android": {}}) as site:
+        async with open_site(Path(folder), toml, start=False, providers=PROVIDERS) as site:
             await site.start(*options)
             yield site
             site.log_file.write_text("")  # Or it would be printed among the figures.

@@ -21,6 +21,7 @@ from pabal.intake.template_cache import TemplateCache
 from pabal.intake.validation import Validator, ValidRequest
 from pabal.log import RecordRefused
 from pabal.pipeline.wiring import Wiring
+from pabal.store.campaigns import Stage
 
 logger = logging.getLogger(__name__)
 
@@ -56,16 +57,19 @@ class Feeder:
         """When it wants another."""
         campaign, hold, now = plan.campaign, plan.hold(stops), time.time()
         if hold and hold.state == "discarded":
-            await self._control.end(campaign, "cancelled")
+            await self._end(plan, "cancelled")
         elif now >= plan.expires_at or (plan.is_queued and await self._is_settled(plan)):
-            await self._control.release_all(campaign)
-            await self._control.end(campaign, "finished" if plan.is_queued else "expired")
+            await self._end(plan, "finished" if plan.is_queued else "expired")
         elif not hold and not plan.is_queued:
             if now < campaign.due_at:
                 return campaign.due_at
             if await self._hold_lease(plan, now):
                 return await self._feed_some(plan, now)
         return math.inf
+
+    async def _end(self, plan: Plan, stage: Stage) -> None:
+        await self._control.release_all(plan.campaign)
+        await self._control.end(plan.campaign, stage)
 
     async def _is_settled(self, plan: Plan) -> bool:
         counts = await self._store.history.campaign_counts(plan.campaign.id)
