@@ -77,6 +77,18 @@ async def test_a_user_and_their_address_answer_for_each_other(store):
     assert await store.consents.people([elsewhere]) == [Person(PHONE, None, None)]
 
 
+async def test_an_email_address_is_one_person_in_any_letter_case(store):
+    async def people(*addresses):
+        named = [Addressee("default", "email", "email", to, to) for to in addresses]
+        return await store.consents.people(named)
+
+    await store.users.put("default", "u", Profile(email="Kim@example.com"))
+    await say(store, address("kim@example.com", "email"), BY_DAY)
+    await say(store, user(channel="email"), REFUSED)
+    assert await people("kim@example.com", "KIM@example.com") == [Person("u", REFUSED, None)] * 2
+    assert await people("Lee@example.com") == await people("lee@example.com")
+
+
 async def test_someone_who_shares_a_number_can_refuse_for_it_but_not_agree_for_another(store):
     async def answer():
         [person] = await store.consents.people([Addressee("default", "sms", "user", "u", PHONE)])

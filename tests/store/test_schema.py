@@ -16,6 +16,7 @@ def is_not_a_partition(name, kind, _):
     return kind != "table" or not name.endswith("_other")
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index .?users_by_email")  # On SQLite.
 async def test_the_migrations_add_up_to_the_table_definitions(store, engine):
     with engine.connect() as connection:
         options = {"version_table": schema.VERSION_TABLE, "include_name": is_not_a_partition}

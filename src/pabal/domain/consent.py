@@ -65,6 +65,11 @@ class Standing(Struct, frozen=True, gc=False):
     """Names the person and the day."""
 
 
+def spelling_of(channel: Channel, address: str) -> str:
+    """Kim@example.com and kim@example.com are one mailbox nearly everywhere, so one person."""
+    return address.lower() if channel == "email" else address
+
+
 def combined(own: Iterable[Answer | None], sharers: Iterable[Answer | None]) -> Answer | None:
     """The strictest of a user's and their address's answers, or None if neither has one.
 

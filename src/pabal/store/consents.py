@@ -18,7 +18,15 @@ from sqlalchemy import (
     tuple_,
 )
 
-from pabal.domain.consent import AD_CHANNELS, Addressee, Answer, Consent, Person, combined
+from pabal.domain.consent import (
+    AD_CHANNELS,
+    Addressee,
+    Answer,
+    Consent,
+    Person,
+    combined,
+    spelling_of,
+)
 from pabal.domain.messages import Channel
 from pabal.store.backend import StoredRow
 from pabal.store.columns import digest, escape, unescape
@@ -63,11 +71,8 @@ class Change(NamedTuple):
 
 
 def subject_of(app: str, channel: Channel, to: str, *, is_user: bool) -> int:
-    """Stands for one recipient on one channel. Stored: changing how it is made needs a migration.
-
-    Kim@example.com and kim@example.com are one mailbox nearly everywhere, so they share consent.
-    """
-    spelling = to.lower() if channel == "email" and not is_user else to
+    """Stands for one recipient on one channel. Stored, so a change here needs a migration."""
+    spelling = to if is_user else spelling_of(channel, to)
     return digest(f"{len(app)} {app} {channel} {'user' if is_user else 'address'} {spelling}")
 
 
@@ -159,6 +164,7 @@ class Consents:
         return connection.execute(upsert, execution_options={"preserve_rowcount": True}).rowcount
 
     def _people(self, addressees: Sequence[Addressee], connection: Connection) -> list[Person]:
+        addressees = [a._replace(address=spelling_of(a.channel, a.address)) for a in addressees]
         owners = owners_of(self._backend, connection, addressees)
         circles = [_circle(each, owners.get((each.app, each.address), ())) for each in addressees]
         subjects = [subject for circle in circles for subject in circle.own + circle.sharers]

@@ -3,22 +3,23 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from sqlalchemy import Connection, Index, select
+from sqlalchemy import Connection, Index, func, select
 
-from pabal.domain.consent import Addressee
+from pabal.domain.consent import Addressee, spelling_of
 from pabal.store.backend import Backend, StoredRow
 from pabal.store.columns import digest, unescape
 from pabal.store.devices import AppUser, device_id
 from pabal.store.tables import devices, users
 
+_EMAIL = func.lower(users.c.email)
 Index("users_by_phone", users.c.phone)
-Index("users_by_email", users.c.email)
+Index("users_by_email", _EMAIL)
 
 
 def owners_of(
     backend: Backend, connection: Connection, addressees: Sequence[Addressee]
 ) -> dict[tuple[str, str], list[str]]:
-    """By app and address, in order. A push to a user is left out: a device has only one."""
+    """By app and `spelling_of`, in order. A push to a user is left out: a device has only one."""
     owners = defaultdict(list)
     for app, address, user in sorted(map(tuple, _rows(backend, connection, addressees))):
         owners[unescape(app), address].append(unescape(user))
@@ -41,11 +42,11 @@ def _rows(
 ) -> Iterator[StoredRow]:
     tokens = {device_id(a.app, a.kind, a.to) for a in addressees if a.kind in ("fcm", "apns")}
     phones = {a.address for a in addressees if a.channel == "sms"}
-    emails = {a.address for a in addressees if a.channel == "email"}
+    emails = {spelling_of(a.channel, a.address) for a in addressees if a.channel == "email"}
     for table, address, key, wanted in (
         (devices, devices.c.token, devices.c.id, tokens),
         (users, users.c.phone, users.c.phone, phones),
-        (users, users.c.email, users.c.email, emails),
+        (users, _EMAIL, _EMAIL, emails),
     ):
         if wanted:
             query = select(table.c.app, address, table.c.user_id).where(key.in_(wanted))

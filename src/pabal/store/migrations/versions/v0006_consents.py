@@ -31,4 +31,4 @@ def upgrade() -> None:
     keys = op.create_table("unsubscribe_keys", sa.Column("secret", sa.Text, primary_key=True))
     op.bulk_insert(keys, [{"secret": secrets.token_hex(32)}])
     op.create_index("users_by_phone", "users", ["phone"])
-    op.create_index("users_by_email", "users", ["email"])
+    op.create_index("users_by_email", "users", [sa.text("lower(email)")])
