@@ -92,6 +92,24 @@ def test_a_push_may_be_drawn_by_its_app_or_have_overrides_that_leave_the_text():
     assert SHOP.labelled("push", pictured).fcm == pictured.fcm
 
 
+@pytest.mark.parametrize(
+    ("field", "override"),
+    [
+        ("fcm", {"data": {"text": "할인"}}),
+        ("fcm", {"android": {"data": {"other": "할인"}}}),
+        ("fcm", {"notification": {"image": "https://shop.test/sale.png"}}),
+        ("apns", {"payload": {"text": "할인"}}),
+        ("apns", {"payload": {"aps": {"alert": {"subtitle": "할인"}}}}),
+    ],
+)
+def test_an_override_cannot_get_round_a_label_that_is_in_the_data(field, override):
+    drawn = {"data": {"text": "(광고) 할인"}}
+    assert SHOP.labelled("push", Content(**drawn, fcm={"android": {"priority": "high"}}))
+    with pytest.raises(InvalidField) as caught:
+        SHOP.labelled("push", Content(**drawn, **{field: override}))
+    assert caught.value.field == field
+
+
 def test_a_missing_setting_is_named():
     with pytest.raises(InvalidField, match=r"setting providers\.x\.opt_out_number$"):
         text("할인", provider="x")

@@ -23,6 +23,7 @@ _OPT_OUT_LINE = re.compile(
     rf"{_OPENING}?(?:무료 ?(?:수신 ?)?|수신 ?)거부[^\w]{{0,4}}080[-. 0-9]{{7,11}}{_CLOSING}?\Z"
 )
 _END_OF_BODY = re.compile(r"(?=</body\s*>)|\Z", re.IGNORECASE)
+_DRAWN = "notification", "alert"
 _SHOWN_TEXT = re.compile(r"title|body|(title|body)?[-_]?loc[-_]?key", re.IGNORECASE).fullmatch
 
 
@@ -86,11 +87,13 @@ class AdWording:
         )
 
     def _push(self, content: Content) -> Content:
+        title, body = _bare("title", content.title), _bare("body", content.body)
+        # With no text, the label is in the data alone: it must arrive, and nothing else be drawn.
+        guarded = set() if title or body else {"data", *_DRAWN, *(content.data or ())}
         for field, override in (("fcm", content.fcm), ("apns", content.apns)):
-            if override and _replaces_text(override):
+            if override and _replaces_text(override, guarded):
                 reason = f"cannot set an advertisement's text, which must start with {LABEL}"
                 raise InvalidField(field, reason)
-        title, body = _bare("title", content.title), _bare("body", content.body)
         if not (title or body):
             if any(value.startswith(LABEL) for value in (content.data or {}).values()):
                 return content  # The app draws it.
@@ -119,11 +122,13 @@ def _bare(field: str, text: str | None) -> str:
     return _HALF_LABEL.sub("", bare).strip()
 
 
-def _replaces_text(override: Mapping[str, Any], shown: bool = False) -> bool:
-    """`shown` says that this object is one that a device draws."""
+def _replaces_text(override: Mapping[str, Any], guarded: set[str], shown: bool = False) -> bool:
+    """`guarded` keys may not be set at all. `shown` says that a device draws this object."""
     for key, value in override.items():
+        if key in guarded:
+            return True
         if isinstance(value, dict):
-            if _replaces_text(value, key in ("notification", "alert")):
+            if _replaces_text(value, guarded, key in _DRAWN):
                 return True
         elif key == "alert" or (shown and _SHOWN_TEXT(key)):
             return True
