@@ -16,7 +16,17 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 PROVIDERS = {"ios": {}, "solapi": {}}
 PATH = "/v1/callbacks/tests"
 TOMORROW = (datetime.now(UTC) + timedelta(days=1)).isoformat()
-BAD_HOSTS = ["", "u:p@a.test", "a.test:0", "a.test/a b", "a.test/#x", "a.test/\n", "a.test/주문"]
+BAD_HOSTS = [
+    "[abc]",
+    "[:::]/hook",
+    "",
+    "u:p@a.test",
+    "a.test:0",
+    "a.test/a b",
+    "a.test/#x",
+    "a.test/\n",
+    "a.test/주문",
+]
 
 
 @pytest_asyncio.fixture(loop_scope="module")

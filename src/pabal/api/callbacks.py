@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from datetime import UTC, datetime
+from ipaddress import IPv6Address
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -20,7 +21,7 @@ from pabal.settings.table import DAY
 from pabal.store.callbacks import Callback
 
 _URL = re.compile(
-    r"https?://([\w.-]+|\[[0-9A-Fa-f:]+\])(:(?P<port>[0-9]{1,5}))?"
+    r"https?://([\w.-]+|\[(?P<ipv6>[0-9A-Fa-f:]+)\])(:(?P<port>[0-9]{1,5}))?"
     r"([/?][\w.~%!$&'()*+,;=:@/?-]*)?",
     re.ASCII,
 )
@@ -129,6 +130,10 @@ def _check_url(url: str) -> None:
     if not match or not 0 < int(match["port"] or 443) < 65536:
         reason = "must be like https://host/path, percent-encoded, with no password or fragment"
         raise InvalidField("url", reason)
+    try:
+        IPv6Address(match["ipv6"] or "::")
+    except ValueError:
+        raise InvalidField("url", "must have an IPv6 address between its brackets") from None
 
 
 def _not_found() -> Problem:
