@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import trustme
 from msgspec import json
+from prometheus_client import REGISTRY
 
 from pabal.callbacks.news import new_secret
 from pabal.callbacks.notices import Changed, Notices
@@ -146,6 +147,22 @@ async def test_failures_are_retried_with_one_id_and_no_redirect_is_followed(rig,
         assert not elsewhere.heard
     assert len(receiver.heard) >= 3
     assert len({(heard.headers["webhook-id"], heard.body) for heard in receiver.heard}) == 1
+
+
+async def test_a_callback_that_is_given_up_is_counted_and_logged(store, receiver, caplog):
+    receiver.answer_with(500)
+    async with open_rig(store, give_up_after=1) as rig:
+        await rig.call_back(receiver.url, "deaf")
+        await rig.send(3, "deaf")
+
+        async def counted():
+            await rig.stage.give_up()
+            labels = {"caller": "deaf", "result": "given_up"}
+            return REGISTRY.get_sample_value("pabal_callbacks_total", labels)
+
+        assert await until(counted) == 3
+    [logged] = [record for record in caplog.records if record.msg == "callbacks were given up"]
+    assert (logged.caller, logged.count) == ("deaf", 3)
 
 
 async def test_retry_after_is_honoured(rig, receiver):

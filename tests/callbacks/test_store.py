@@ -42,6 +42,17 @@ async def test_a_notice_is_with_one_process_at_a_time_and_no_news_is_missed(call
     assert await lease(callbacks, 2000) == []  # Given up.
 
 
+async def test_only_what_a_receiver_never_heard_counts_as_given_up_and_only_once(callbacks, store):
+    await callbacks.note({"orders": [A, B], "deleted": ["c" * 32]}, 1, 1000)
+    [heard] = await lease(callbacks, 2, limit=1)
+    await lease(callbacks, 3, Settled(heard, "sent"), limit=0)
+    assert await callbacks.give_up(999) == ({}, False)
+    await store.delete_expired(1060)
+    assert await callbacks.give_up(1060) == ({"orders": 1}, False)
+    assert await callbacks.give_up(1060) == ({}, False)
+    assert await callbacks.waiting("orders") == 0
+
+
 async def test_processes_that_race_share_the_notices_out(callbacks, open_store):
     ids = [f"{n:032x}" for n in range(300)]
     told = []

@@ -17,7 +17,7 @@ from pabal.store import Store, StoreUnavailable
 from pabal.store.callbacks import Callback, Notice, Settled
 
 logger = logging.getLogger(__name__)
-POSTS = Counter("pabal_callbacks", "Requests to callers' receivers.", ["caller", "result"])
+POSTS = Counter("pabal_callbacks", "Callbacks to callers, by how they ended.", ["caller", "result"])
 
 _ORIGIN = re.compile("^https?://[^/?]+")
 _TIME_TO_RECORD = 20

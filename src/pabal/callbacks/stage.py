@@ -4,11 +4,12 @@ No receiver is called while a record is held, so none can fill the topic's buffe
 """
 
 import asyncio
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pabal.callbacks.courier import Courier
+from pabal.callbacks.courier import POSTS, Courier
 from pabal.callbacks.notices import Changed
 from pabal.consumer import Batch, Record
 from pabal.pipeline.records import value_of
@@ -16,7 +17,10 @@ from pabal.pipeline.wiring import Wiring
 from pabal.settings.callbacks import CallbackSettings
 from pabal.store import Store
 
+logger = logging.getLogger(__name__)
+
 _POLL_INTERVAL = 1
+_GIVE_UP_INTERVAL = 60
 _DRAIN_TIME = 2
 
 
@@ -33,6 +37,7 @@ async def add_callbacks(wiring: Wiring) -> None:
         concurrency=1,
     )
     wiring.repeat("couriers", _POLL_INTERVAL, stage.poll)
+    wiring.repeat("callbacks.give_up", _GIVE_UP_INTERVAL, stage.give_up)
 
 
 class CallbackStage:
@@ -54,6 +59,15 @@ class CallbackStage:
         for courier in self._couriers.values():
             courier.check()
         self._wake(await self._store.callbacks.callers(due_by=time.time()))
+
+    async def give_up(self) -> None:
+        """Drops the notices whose time is over, and reports those that were never heard."""
+        more = True
+        while more:
+            unheard, more = await self._store.callbacks.give_up(time.time())
+            for caller, count in unheard.items():
+                POSTS.labels(caller, "given_up").inc(count)
+                logger.error("callbacks were given up", extra={"caller": caller, "count": count})
 
     async def close(self) -> None:
         await asyncio.gather(*(courier.close(_DRAIN_TIME) for courier in self._couriers.values()))

@@ -4,7 +4,7 @@ A notice is one row for a message, and holds no status to be sent: that is read 
 each attempt. So a message has one request in flight at most, and never a stale one.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -62,6 +62,9 @@ notices = Table(
 )
 
 _OLD_SECRETS_KEPT = 4
+_TIME_TO_COUNT = 3600
+"""`keep_until` is this long after the time to give up, so that `give_up` finds a notice first."""
+_DELETIONS = 5000
 
 
 class Callback(Struct, frozen=True):
@@ -153,8 +156,9 @@ class Callbacks:
             query = query.where(exists().where(_due(callbacks.c.caller, due_by)))
         return await self._database.run(Workload.SETTINGS_READS, lambda c: set(c.scalars(query)))
 
-    async def note(self, ids: Mapping[str, Collection[str]], now: float, keep_until: float) -> None:
+    async def note(self, ids: Mapping[str, Collection[str]], now: float, give_up_at: float) -> None:
         """History has news of these messages, by caller. A lease or a back-off runs its course."""
+        keep_until = give_up_at + _TIME_TO_COUNT
         rows = [
             (message_id, escape(caller), now, True, 0, None, keep_until)
             for caller in ids
@@ -188,6 +192,23 @@ class Callbacks:
 
         return await self._database.run(Workload.FOLLOW_UP_WRITES, exchange)
 
+    async def give_up(self, now: float) -> tuple[Counter[str], bool]:
+        """Deletes some notices whose time is over, and says whether there may be more.
+
+        Counts, by caller, those that the receiver has not heard. Each is counted by one process.
+        """
+        over = select(notices.c.message_id).where(notices.c.keep_until <= now + _TIME_TO_COUNT)
+        some = over.limit(_DELETIONS).with_for_update(skip_locked=True).correlate(None)
+        delete = notices.delete().where(notices.c.message_id.in_(some))
+
+        def give_up(connection: Connection) -> tuple[Counter[str], bool]:
+            rows = connection.execute(delete.returning(notices.c.caller, notices.c.due)).all()
+            listening = set(connection.scalars(select(callbacks.c.caller)))
+            unheard = (caller for caller, due in rows if due is not None and caller in listening)
+            return Counter(unheard), len(rows) == _DELETIONS
+
+        return await self._database.run(Workload.FOLLOW_UP_WRITES, give_up)
+
     def _lease(
         self, connection: Connection, caller: str, limit: int, now: float, until: float
     ) -> list[Notice]:
@@ -209,8 +230,9 @@ def _read(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[Callb
 
 
 def _due(caller: str | ColumnElement[str], now: float) -> ColumnElement[bool]:
-    # The sum keeps the planner off the index of expiries, which selects nearly every row.
-    return (notices.c.caller == caller) & (notices.c.due <= now) & (notices.c.keep_until + 0 > now)
+    # The subtraction keeps the planner off the index of expiries, which selects nearly every row.
+    is_alive = notices.c.keep_until - _TIME_TO_COUNT > now
+    return (notices.c.caller == caller) & (notices.c.due <= now) & is_alive
 
 
 def _locking(ids: list[str]) -> Select[str]:
