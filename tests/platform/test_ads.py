@@ -303,9 +303,11 @@ async def test_one_click_ends_email_ads_and_a_look_at_the_link_does_not(site):
     assert (await site.http.post(link[:-2], headers=stranger)).status_code == 404
     assert await recorded(site, **user) == [("email", True, "api")]
     one_click = {"List-Unsubscribe": "One-Click"}
-    assert (await site.http.post(link, data=one_click, headers=stranger)).status_code == 200
+    for _ in range(3):
+        assert (await site.http.post(link, data=one_click, headers=stranger)).status_code == 200
+    assert len(await recorded(site, "/changes", **user)) == 2
     assert await recorded(site, **user) == [("email", False, "unsubscribe")]
-    to_address = mail | {"to": [{"email": address}]}
+    to_address = mail | {"to": [{"email": address.lower()}]}
     assert await ending(site, to_address) == ("suppressed", "consent_refused")
 
 

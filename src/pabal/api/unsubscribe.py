@@ -1,5 +1,7 @@
 """/unsubscribe/{token}: where an email advertisement's link leads. The token is the only proof."""
 
+import time
+
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 from starlette.routing import Route
@@ -28,6 +30,8 @@ _DONE = _PAGE.format(
 _UNKNOWN = _PAGE.format(
     "올바르지 않은 링크입니다.", "This link is not valid. Was it copied whole?", ""
 )
+_ONE_CLICK = 60
+"""Repeats within so many seconds are not kept, or whoever has a link could fill the database."""
 _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
@@ -49,5 +53,7 @@ class Unsubscribe:
             return HTMLResponse(_UNKNOWN, 404, _HEADERS)
         if request.method != "POST":  # Mail scanners open every link.
             return HTMLResponse(_ASK, 200, _HEADERS)
-        await self._consents.record_now(subject, Answer.REFUSED, "unsubscribe", by=None)
+        said = (await self._consents.in_force([subject])).get(subject)
+        if not (said and said.answer is Answer.REFUSED and time.time() < said.at + _ONE_CLICK):
+            await self._consents.record_now(subject, Answer.REFUSED, "unsubscribe", by=None)
         return HTMLResponse(_DONE, 200, _HEADERS)
