@@ -165,6 +165,17 @@ async def test_users_devices_and_consent_take_any_id(site, user):
             await client.get_user(user)
 
 
+async def test_consents_are_imported_in_batches_and_a_bad_one_is_placed(client, unique_name):
+    said = {"channel": "sms", "ads": True, "at": datetime(2020, 1, 1, tzinfo=UTC)}
+    records = [{"to": {"user": f"{unique_name}-{n}"}, **said} for n in range(1002)]
+    with pytest.raises(InvalidRequest, match=r"items\[0\] is record 1,000") as caught:
+        await client.import_consents([*records, {"to": {"phone": "010"}, **said}])
+    assert caught.value.field == "items[2].to.phone"
+    imported = await client.import_consents(iter(records))
+    assert (imported.received, imported.applied) == (1002, 2)
+    assert [consent.source for consent in await client.consents(records[-1]["to"])] == ["import"]
+
+
 async def test_templates(client, unique_name):
     first = await client.put_template(unique_name, body="Hi #{name}")
     second = await client.put_template(unique_name, body="Bye #{name}")

@@ -17,12 +17,13 @@ from pabal.client.errors import (
     Unavailable,
     Unreachable,
 )
-from pabal.client.requests import MessageRequest, Recipient
+from pabal.client.requests import ConsentRecord, MessageRequest, Recipient
 from pabal.client.results import (
     Attempt,
     Consent,
     Delivery,
     Device,
+    Imported,
     Message,
     MessageStatus,
     Preview,
@@ -40,9 +41,11 @@ __all__ = [
     "Client",
     "Conflict",
     "Consent",
+    "ConsentRecord",
     "Delivery",
     "Device",
     "Forbidden",
+    "Imported",
     "InvalidRequest",
     "Message",
     "MessageRequest",

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Unpack
 
 from pabal.client.calls import END, Api, Plan, Pull, checked_key, encode
 from pabal.client.errors import BulkStopped, InvalidRequest, PabalError
-from pabal.client.requests import Channel, Lane, MessageRequest, Options, Recipients
+from pabal.client.requests import Channel, ConsentRecord, Lane, MessageRequest, Options, Recipients
+from pabal.client.results import Imported
 
 MAX_RECIPIENTS = 1000
 MAX_BYTES = 8 * 1024 * 1024
@@ -52,6 +53,24 @@ def send_many(
         cause = str(error) if isinstance(error, PabalError) else repr(error)
         raise BulkStopped(bulk.ids, bulk.doubtful, bulk.culprit, cause) from error
     return bulk.ids
+
+
+def import_consents(
+    api: Api, records: Iterable[ConsentRecord] | AsyncIterable[ConsentRecord]
+) -> Plan[Imported]:
+    """Records any number of answers, in batches. An older one never overrides a newer.
+
+    After an error the earlier batches stay in force, and the whole call can be made again.
+    """
+    remaining, received, applied = _iterator(records, "records"), 0, 0
+    while items := (yield from _some(remaining)):
+        try:
+            answer = yield from api.call("POST", "/v1/consents/import", {"items": items})
+        except PabalError as error:
+            error.add_note(f"items[0] is record {received:,}; all before it were imported")
+            raise
+        received, applied = received + len(items), applied + answer["applied"]
+    return Imported(received, applied)
 
 
 class _Entry(NamedTuple):
@@ -142,6 +161,13 @@ def _iterator(
     if isinstance(items, str | Mapping):
         raise ValueError(f"{name} must be a list or another iterable of dicts")
     return iter(items) if isinstance(items, Iterable) else aiter(items)
+
+
+def _some(items: Iterator[Any] | AsyncIterator[Any]) -> Plan[list[Any]]:
+    batch: list[Any] = []
+    while len(batch) < MAX_RECIPIENTS and (item := (yield from _next(items))) is not END:
+        batch.append(item)
+    return batch
 
 
 def _next(items: Iterator[Any] | AsyncIterator[Any]) -> Plan[Any]:

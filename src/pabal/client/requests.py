@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 Channel = Literal["push", "sms", "alimtalk", "email"]
 Lane = Literal["realtime", "bulk", "ad"]
@@ -50,6 +50,16 @@ class MessageRequest(Options):
     channel: Channel
     lane: Lane
     to: Recipients
+
+
+class ConsentRecord(TypedDict):
+    to: Recipient
+    channel: Channel
+    ads: bool
+    at: datetime
+    night: NotRequired[bool]
+    source: NotRequired[str | None]
+    app: NotRequired[str]
 
 
 class Filters(TypedDict, total=False):

@@ -103,6 +103,13 @@ class Consent:
 
 
 @dataclass(frozen=True, slots=True)
+class Imported:
+    received: int
+    applied: int
+    """The rest were older than what is in force, or repeats."""
+
+
+@dataclass(frozen=True, slots=True)
 class Template:
     name: str
     version: int
