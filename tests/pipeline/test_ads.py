@@ -1,8 +1,13 @@
 """What advertisements need of the settings."""
 
+import asyncio
+import subprocess
+import sys
+
 import pytest
 from msgspec import convert
 
+from pabal.domain.consent import Answer, Consent
 from pabal.domain.messages import Content, InvalidField
 from pabal.intake.requests import MessageRequest
 from pabal.intake.validation import Validator
@@ -11,6 +16,9 @@ from pabal.pipeline.outlets import open_vendors
 from pabal.providers.twilio.request import Form
 from pabal.settings import BadSettings, Settings, load_settings
 from pabal.settings.ads import AdSettings
+from pabal.store import Store
+from pabal.store.consents import subject_of
+from tests.platform.test_ads import zone_where_it_is
 from tests.support.site import open_site, phone, push, text
 
 
@@ -52,3 +60,51 @@ async def test_twilio_joins_a_title_and_a_body_under_one_label(tmp_path):
         content = ad_wording(site.settings).labelled("sms", Content("할인", "오늘만"))
         form = Form(site.settings.providers["twilio"].settings, None)
     assert form.text_for(phone(), content) == "(광고) 할인\n오늘만"
+
+
+RACER = """
+import asyncio, sys
+from pathlib import Path
+from types import SimpleNamespace
+from pabal.domain.messages import Content, Message
+from pabal.domain.stops import Stops
+from pabal.pipeline.ads import Ads
+from pabal.settings import Settings
+from pabal.settings.ads import AdSettings
+from pabal.state.embedded import EmbeddedState
+from pabal.store import Store
+
+async def main(folder, name, zone):
+    state, store = EmbeddedState(folder / "state.db"), Store.embedded(folder / "store.db")
+    settings = Settings(ads=AdSettings(daily_cap=3, time_zone=zone))
+    ads = Ads(settings, SimpleNamespace(state=state, store=store), Stops())
+    messages = [
+        Message(1, f"{name}{n:031x}", "shop", "push", "ad", "user", f"u{n % 20}", Content(), 9e9)
+        for n in range(60)
+    ]
+    print("ready", flush=True)
+    input()
+    found = await asyncio.gather(*(ads.standing(m.delivery_to("android", "t")) for m in messages))
+    print(*(m.to for m, standing in zip(messages, found) if standing.under_cap))
+    for part in (ads, state, store):
+        await part.close()
+
+asyncio.run(main(Path(sys.argv[1]), *sys.argv[2:]))
+"""
+
+
+async def test_two_processes_that_race_share_one_daily_cap(tmp_path):
+    users = [f"u{n}" for n in range(20)]
+    store, agreed = Store.embedded(tmp_path / "store.db"), Consent(Answer.ANY_TIME, 1, "test")
+    await store.migrate()
+    subjects = [subject_of("default", "push", user, is_user=True) for user in users]
+    await store.consents.record([(subject, agreed) for subject in subjects], None)
+    await store.close()
+
+    racers, pipes = [], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    for name in "ab":
+        command = sys.executable, "-c", RACER, tmp_path, name, zone_where_it_is(12)
+        racers.append(await asyncio.create_subprocess_exec(*command, **pipes))
+        assert await racers[-1].stdout.readline() == b"ready\n"
+    answers = await asyncio.gather(*(racer.communicate(b"go\n") for racer in racers))
+    assert sorted(b"".join(out for out, _ in answers).decode().split()) == sorted(users * 3)
