@@ -8,6 +8,7 @@ import pytest
 
 from pabal.alerts.courier import Courier
 from pabal.alerts.incidents import Incident, owed_to
+from pabal.alerts.readings import Bad, Well
 from pabal.alerts.receivers import post_for
 from pabal.settings import BadSettings, load_settings
 from pabal.simulator import Simulators, faults
@@ -114,6 +115,18 @@ async def test_a_notice_is_tried_until_it_is_taken(simulators, settings_of, faul
     assert simulators.opsgenie.counts.requests == 3
     assert [alert.count for alert in simulators.opsgenie.alerts] == [1]
     assert caplog.messages == ["an alert waits for its receiver"]
+
+
+async def test_a_refusal_is_trouble_until_the_receiver_takes_word_of_it(simulators, settings_of):
+    simulators.opsgenie.inject(faults.Answer(422, count=1))
+    with closing(Courier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
+        for notice in notices():
+            await courier.carry(notice)
+        bad = courier.reading
+        assert isinstance(bad, Bad)
+        assert bad.detail == "It answered 422 when this opened: The vendor x is failing."
+        await courier.try_again([Incident("i", bad.subject, "critical", bad.title, "c", 1, 1)])
+        assert isinstance(courier.reading, Well)
 
 
 async def test_a_notice_that_can_never_be_taken_holds_up_no_other(simulators, settings_of, caplog):

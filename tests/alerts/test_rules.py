@@ -10,6 +10,7 @@ from pabal.alerts.incidents import KEEP_CLOSED, Incident, Tracker, merge, owed_t
 from pabal.alerts.reports import Count, OpenBreaker, Report, Stall
 from pabal.alerts.rules import Facts, Rules
 from pabal.consumer.inspection import GroupLag, PartitionLag
+from pabal.domain.routing import Weights
 from pabal.domain.trust import Path, Trust
 from pabal.settings import load_settings
 
@@ -51,6 +52,7 @@ class World:
                 "receipts": [Count(self.now, "solapi", *each) for each in receipts],
             }
             known = {"lags": lags, "trust": {}, "dead_letters": 0, "evictions": 0} | facts
+            known = {"overdue": {"realtime": 0}, "weights": {}} | known
             reports = [Report("p", self.now, **seen | (report or {}))]
             readings = self.rules.read(Facts(reports, open_subjects=self.open, **known), self.now)
             self.incidents = self.tracker.advance(self.incidents, readings, self.now)
@@ -90,6 +92,8 @@ FAULTS = [
     ("stages", "partition-stalled", {"report": stalled("history", "pabal.events")}),
     ("lane:realtime", "partition-stalled", {"report": stalled("send.realtime", SMS)}),
     ("lane:realtime", "lane-late", {"late": ("send.realtime", SMS, 61)}),
+    ("lane:realtime", "messages-overdue", {"overdue": {"realtime": 61}}),
+    ("history", "history-behind", {"late": ("history", "pabal.events", 301)}),
     ("dead-letters", "dead-letters-growing", {"dead_letters": 100}),
 ]
 
@@ -142,6 +146,7 @@ def test_what_is_unseen_or_only_half_better_stays_open(world, fault, doubt):
         {"late": ("send.bulk", "pabal.send.bulk.sms", 3000)},
         {"late": ("retry.realtime", "pabal.retry.realtime.30m", 1500)},
         {"report": {"stages": []}},
+        {"late": ("send.realtime", SMS, 300), "report": {"held": [(SMS, 0)]}},
         {"report": stalled("history", "pabal.events", 100)},
     ],
 )
@@ -186,6 +191,12 @@ def test_an_idle_vendors_old_alert_hides_no_new_trouble(world):
 def test_a_vendor_taken_out_of_the_settings_has_its_alert_closed(world):
     world.run(60, calls=(0, 50))
     assert world.run(35, report={"providers": []}) == {}
+
+
+def test_a_vendor_at_weight_zero_has_its_alert_closed_and_its_next_outage_told(world):
+    world.run(60, calls=(0, 50))
+    assert world.run(35, weights={"sms": Weights({"solapi": 0})}) == {}
+    assert world.run(20, calls=(0, 50)) == {"vendor:solapi": "calls-failing"}
 
 
 def incident(subject, opened_at, closed_at=None, told=0):

@@ -9,10 +9,11 @@ from pabal import metrics
 from pabal.alerts.boards import Board, Candidacy, RedisShelf
 from pabal.alerts.council import Council
 from pabal.alerts.reports import Count, Report
-from pabal.alerts.senses import Stalls, Traffic
+from pabal.alerts.senses import Stalls, Traffic, held_partitions
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
 from pabal.domain.events import Status, Step
 from pabal.domain.outcomes import Verdict
+from pabal.domain.stops import Hold, Selector
 from pabal.settings.alerts import AlertSettings
 from pabal.state.interface import StateUnavailable
 from pabal.store import Store
@@ -65,6 +66,24 @@ def test_a_partition_that_waits_its_time_or_its_turn_has_not_stalled(partition, 
     stalls.observe({"s": Snapshot("g", True, False, 1, partitions=(IDLE,))}, 100)
     later = Snapshot("g", True, False, 1, partitions=(replace(IDLE, **partition),), **stage)
     assert [stall.seconds for stall in stalls.observe({"s": later}, 130)] == [30] * is_stalled
+
+
+@pytest.mark.parametrize(
+    ("partition", "lane", "is_held"),
+    [
+        ({}, None, True),
+        ({}, "realtime", True),
+        ({}, "bulk", False),
+        ({"retrying": 0}, None, False),
+        ({"lag": 6}, None, False),
+        ({"in_flight": 1}, None, False),
+    ],
+)
+def test_a_hold_excuses_a_partition_only_while_other_keys_flow(partition, lane, is_held):
+    waiting = replace(IDLE, **{"retrying": 1} | partition)
+    stages = {"send.realtime": Snapshot("g", True, False, 1, partitions=(waiting,))}
+    holds = [Hold("h", Selector(caller="shop", lane=lane), None, "me", 0)]
+    assert held_partitions(stages, holds) == [("t", 0)] * is_held
 
 
 def judges(councils, start, stop):

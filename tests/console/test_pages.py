@@ -172,8 +172,12 @@ async def test_a_hold_counts_what_it_catches_and_asks_before_it_ends(page, site)
     await shows(page, "Nothing is held", "released")
     assert [(await site.timeline(n))["status"] for n in ids] == ["cancelled", "sent", "sent"]
 
-    await fill_in(page, Template="wrong-coupon")
+    page.expected_errors = ("503",)
+    busy = {"status": 503, "json": {"code": "unavailable", "detail": "The database is busy."}}
+    await page.route("**/v1/holds/*", lambda route: route.fulfill(**busy))
+    await fill_in(page, Caller="tests")
     await agree(page, "Place hold", "Hold them")
+    await shows(page, "Its figures cannot be counted just now.")
     await agree(page, "Discard", "Discard them")
     await shows(page, "Nothing is held", "discarded")
 

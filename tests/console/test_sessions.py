@@ -15,7 +15,7 @@ from pabal.state.interface import StateUnavailable
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-HOLD = {"template": "never-sent"}
+HOLD = {"lane": "ad"}
 
 
 def stranger(site, **options):

@@ -170,6 +170,20 @@ async def test_an_erased_persons_letters_are_gone_and_do_not_come_back(office):
     assert office.deliveries()[0].message == other.message
 
 
+async def test_a_job_that_keeps_failing_lets_the_others_run(office):
+    jobs, now = office.letters.jobs, time.time()
+    await office.start()
+    failing = await jobs.claim(now)
+    other = await office.start()
+
+    now += letter_jobs.LEASE + 1
+    for _ in range(2):
+        assert await jobs.claim(now) == other
+        await jobs.advance(other, other, {}, now)
+    await jobs.cancel(other.id, now)
+    assert await jobs.claim(now + 60) == failing
+
+
 NAMES = st.sampled_from(["cause", "topic", "partition", "offset", "timestamp"])
 FACTS = st.none() | st.binary() | st.sampled_from([b"no_vendor", b"p.send.ad.x", b"9" * 30, b"7"])
 

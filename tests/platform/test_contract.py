@@ -61,7 +61,7 @@ async def existing(site):
 
     return {
         "messages": (await site.fate(push({"fcm": fcm_token()})))["id"],
-        "holds": await made("/v1/holds", caller="nobody"),
+        "holds": await made("/v1/holds", lane="ad"),
         "keys": await made("/v1/keys", name="spare"),
         "dead-letters": await made("/v1/dead-letters/replay"),
         "campaigns": await made("/v1/campaigns", **CAMPAIGN),

@@ -134,7 +134,7 @@ async def test_admin_actions_are_audited_with_their_outcome_and_no_secret_or_con
     admin = await create(site, "auditee", scopes=["admin"])
     call = {"headers": bearer(admin["secret"])}
     made = (await site.http.post("/v1/keys", json={"name": "made"}, **call)).json()
-    hold = await site.http.post("/v1/holds", json={"caller": "nobody", "note": "private"}, **call)
+    hold = await site.http.post("/v1/holds", json={"caller": "made", "note": "private"}, **call)
     await site.http.post("/v1/holds", content=b"{private", **call)
     await site.http.delete(f"/v1/keys/{made['secret']}", **call)
     await site.http.get("/v1/keys", **call)
@@ -151,12 +151,26 @@ async def test_admin_actions_are_audited_with_their_outcome_and_no_secret_or_con
         ("place_hold", "POST /v1/holds", "ok"),
         ("create_key", "POST /v1/keys", "ok"),
     ]
-    assert entries[2]["details"] == {"caller": "nobody", "id": hold.json()["id"]}
+    assert entries[2]["details"] == {"caller": "made", "id": hold.json()["id"]}
     assert {(e["via"], e["key_id"]) for e in entries} == {("api", admin["id"])}
     assert made["secret"] not in json.dumps(entries)
     assert "private" not in json.dumps(entries)
     for path in ("/v1/audit", "/v1/keys", "/v1/dead-letters"):
         assert (await site.http.get(path, headers=bearer(made["secret"]))).status_code == 403
+
+
+async def test_an_erasure_and_an_admins_cancel_are_audited_and_name_no_user(site):
+    eraser = await create(site, "eraser", scopes=["users"])
+    admin = await create(site, "canceller", scopes=["admin"])
+
+    await site.http.delete("/v1/users/private", headers=bearer(eraser["secret"]))
+    await site.http.post("/v1/messages/m/cancel", headers=bearer(admin["secret"]))
+
+    [erasure] = (await audit(site, actor="eraser"))["items"]
+    [cancel] = (await audit(site, actor="canceller"))["items"]
+    assert (erasure["target"], erasure["outcome"]) == ("DELETE /v1/users/{user}", "ok")
+    assert "private" not in json.dumps(erasure)
+    assert cancel["target"] == "POST /v1/messages/m/cancel"
 
 
 async def test_whatever_is_changed_from_the_console_is_audited(site):

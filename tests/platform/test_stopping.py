@@ -98,11 +98,17 @@ async def test_discarding_cancels_what_came_before_and_lets_later_messages_go(si
 
 async def test_the_bare_command_lists_holds_and_passes_its_options_on(site):
     admin = "--key", site.http.headers["Authorization"].split()[1]
-    placed = await site.pabal("holds", *admin, "--json", "place", "--template", "listed")
+    placed = await site.pabal("holds", *admin, "--json", "place", "--lane", "ad")
     hold = json.loads(placed.stdout)
     listed = await site.pabal("holds", *admin, "--json")
     assert json.loads(listed.stdout)["items"][0] == hold
     await post(site, f"/v1/holds/{hold['id']}/release")
+
+
+@pytest.mark.parametrize("field", ["template", "caller", "campaign"])
+async def test_a_hold_on_a_misspelt_name_is_refused(site, field):
+    answer = await site.http.post("/v1/holds", json={field: "misspelt\0"})
+    assert (answer.status_code, answer.json()["field"]) == (422, field)
 
 
 async def test_a_hold_must_select_something(site):

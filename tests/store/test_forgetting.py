@@ -161,7 +161,9 @@ async def test_an_erased_person_stays_erased_through_replays(store, engine, monk
     steps = [step(serial) for serial in (0, 3, 5, 7)]
     await store.history.write(theirs + others, steps)
 
-    await store.history.erase("default", [("user", "u-1"), ("phone", PHONE)], NOW + 1, NOW + 999)
+    await store.history.erase(
+        "default", [("user", "u-1"), ("phone", PHONE)], NOW + 1, NOW + 999, in_every_app=True
+    )
     returned = accepted(0, id=id_at(NOW + 2))
     await store.history.write([*theirs, *in_the_log, returned], steps)
     await store.history.write([], [step(1), step(5, at=NOW + 5)])
@@ -213,3 +215,13 @@ async def test_a_learned_carrier_goes_with_its_user_and_is_not_learned_again(sto
     await store.users.learn_carriers({PHONE: "kt", "+821000000000": "lgu"})
 
     assert await store.users.carriers([PHONE, "+821000000000"]) == {"+821000000000": "lgu"}
+
+
+async def test_an_address_is_erased_in_one_app_only(store):
+    here, there = ({"kind": "phone", "to": PHONE, "app": app} for app in ("default", "rider"))
+    await store.history.write([accepted(1, **here), accepted(2, **there)], [])
+
+    await store.history.erase("default", [("phone", PHONE)], NOW + 1, NOW + 999)
+    await store.history.write([accepted(3, **here), accepted(4, **there)], [])
+
+    assert await store.history.search(Search(), 99) == [message_id(4), message_id(2)]

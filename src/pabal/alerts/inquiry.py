@@ -32,16 +32,19 @@ class Inquiry:
         idle = self._backlogs.stages.keys() - facts.running
         # This also fails when brokers answer, but a partition or a group has no leader.
         with self._watch.trying("kafka", "backlog"):
-            lags = await self._backlogs.read({*self._backlogs.of_lanes, *idle})
+            lags = await self._backlogs.read({*self._backlogs.of_lanes, "history", *idle})
         facts.lags = lags
 
     async def ask_store(self) -> None:
-        facts, trust, dead_letters = self.facts, None, None
+        facts = self.facts
+        weights = trust = overdue = dead_letters = None
         try:
-            trust = (await self._store.routes.steering()).trust
+            weights, trust = await self._store.routes.steering()
+            overdue = await self._store.waiting.overdue(time.time())
             dead_letters = await self._store.dead_letters.count_since(time.time() - self._window)
         finally:
-            facts.trust, facts.dead_letters = trust, dead_letters
+            facts.weights, facts.trust = weights, trust
+            facts.overdue, facts.dead_letters = overdue, dead_letters
 
     async def ask_redis(self) -> None:
         facts, evictions = self.facts, None

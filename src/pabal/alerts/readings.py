@@ -21,7 +21,10 @@ class Condition(StrEnum):
     STAGE_SILENT = "stage-silent"
     PARTITION_STALLED = "partition-stalled"
     LANE_LATE = "lane-late"
+    MESSAGES_OVERDUE = "messages-overdue"
+    HISTORY_BEHIND = "history-behind"
     DEAD_LETTERS_GROWING = "dead-letters-growing"
+    RECEIVER_REFUSING = "receiver-refusing"
 
 
 class Well(NamedTuple):
@@ -45,3 +48,7 @@ Reading = Well | Bad
 
 def vendor_subject(provider: str) -> str:
     return f"vendor:{provider}"
+
+
+def receiver_subject(receiver: str) -> str:
+    return f"receiver:{receiver}"

@@ -44,6 +44,8 @@ class Report(Struct, frozen=True, tag="report"):
     stages: list[str] = []
     """Those of which it holds a partition."""
     stalls: list[Stall] = []
+    held: list[tuple[str, int]] = []
+    """Topics' partitions in which only a hold seems to keep anything waiting."""
     breakers: list[OpenBreaker] = []
     calls: list[Count] = []
     receipts: list[Count] = []

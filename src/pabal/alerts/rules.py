@@ -4,11 +4,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pabal.alerts.backlog import stages_of
-from pabal.alerts.readings import Bad, Condition, Reading, Severity, Well, vendor_subject
+from pabal.alerts.readings import (
+    Bad,
+    Condition,
+    Reading,
+    Severity,
+    Well,
+    receiver_subject,
+    vendor_subject,
+)
 from pabal.alerts.reports import Report
 from pabal.alerts.vendors import OF_CALLS, VendorRules
 from pabal.consumer.inspection import GroupLag
-from pabal.domain.messages import LANES, Lane
+from pabal.domain.messages import LANES, Channel, Lane
+from pabal.domain.routing import Weights
 from pabal.domain.trust import Path, Trust
 from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
@@ -21,6 +30,7 @@ BACK_ENDS = {
 }
 _STAGES = "stages"
 _MOST_NAMED = 5
+_HISTORY_LIMIT = 300
 
 
 @dataclass
@@ -32,11 +42,16 @@ class Facts:
     is_cut_off: bool = False
     """No board can be reached, so other processes may see what this one does not."""
     lags: Mapping[str, GroupLag] | None = None
-    """Of the lanes' stages, and of those that nobody runs."""
+    """Of the lanes' stages, of history, and of those that nobody runs."""
+    overdue: Mapping[Lane, float] | None = None
+    """Seconds that a scheduled or released message has waited past its time."""
+    weights: Mapping[Channel, Weights] | None = None
+    """Those that replace the settings'."""
     trust: Mapping[Path, Trust] | None = None
     dead_letters: int | None = None
     """Within the window, as is the next."""
     evictions: int | None = None
+    of_receivers: Sequence[Reading] = ()
     open_subjects: Collection[str] = field(default_factory=tuple)
 
     @property
@@ -67,7 +82,10 @@ class Rules:
             *self._silent_stages(facts),
             *self._stalls(facts),
             *self._late_lanes(facts),
+            *self._overdue(facts),
+            *self._history(facts),
             *self._dead_letters(facts),
+            *self._receivers(facts),
         ]
         return [each for each in readings if isinstance(each, Bad) or not facts.is_cut_off]
 
@@ -88,13 +106,22 @@ class Rules:
 
     def _vendors(self, facts: Facts, now: float) -> Iterator[Reading]:
         providers = {name for report in facts.reports for name in report.providers}
+        providers -= self._without_weight(facts)
         for provider in sorted(providers):
             rules = VendorRules(provider, facts.reports, self._limits)
             yield from rules.of_calls()
             yield from rules.of_receipts(facts.trust, self._settings.receipts.window, now)
         for subject in set(facts.open_subjects) - set(map(vendor_subject, providers)):
-            if subject.startswith(vendor_subject("")):  # It has been taken out of the settings.
+            if subject.startswith(vendor_subject("")):  # It is out of use, so no call can clear it.
                 yield from (Well(subject, each) for each in (*OF_CALLS, Condition.RECEIPTS_FAILING))
+
+    def _without_weight(self, facts: Facts) -> set[str]:
+        if facts.weights is None:
+            return set()
+        channels = self._settings.channels
+        in_force = {name: Weights(each) for name, each in channels.items()} | dict(facts.weights)
+        routed = {provider for weights in channels.values() for provider in weights}
+        return {name for name in routed if not any(w.of(name, None) for w in in_force.values())}
 
     def _silent_stages(self, facts: Facts) -> Iterator[Reading]:
         if facts.lags is None or facts.is_cut_off:
@@ -130,10 +157,12 @@ class Rules:
         if facts.lags is None:
             return
         running = facts.running
+        held = {partition for report in facts.reports for partition in report.held}
         for lane in LANES:
             subject, limit = _lane_subject(lane), getattr(self._limits.oldest_message, lane)
             stages = [name for name, stage in self._stages.items() if stage.lane == lane]
             waiting = [(n, p) for n in stages for p in facts.lags[n].partitions if p.true_lag]
+            waiting = [(n, p) for n, p in waiting if (p.topic, p.partition) not in held]
             for stage, each in sorted(waiting, key=lambda pair: -(pair[1].blocking_age or 0)):
                 if each.blocking_age is None or each.blocking_age < limit:
                     continue
@@ -149,6 +178,41 @@ class Rules:
                 )
             if all(p.blocking_age is not None and p.blocking_age < limit / 2 for _, p in waiting):
                 yield Well(subject, Condition.LANE_LATE)
+
+    def _overdue(self, facts: Facts) -> Iterator[Reading]:
+        for lane, seconds in (facts.overdue or {}).items():
+            subject, limit = _lane_subject(lane), getattr(self._limits.oldest_message, lane)
+            if seconds >= limit:
+                yield Bad(
+                    subject,
+                    Condition.MESSAGES_OVERDUE,
+                    f"Messages of the {lane} lane are overdue",
+                    f"One that was scheduled or released should have left {_span(seconds)} ago.",
+                    _severity(lane),
+                    (*BACK_ENDS, _STAGES),
+                )
+            elif seconds < limit / 2:
+                yield Well(subject, Condition.MESSAGES_OVERDUE)
+
+    def _history(self, facts: Facts) -> Iterator[Reading]:
+        if facts.lags is None:
+            return
+        lag, condition = facts.lags["history"], Condition.HISTORY_BEHIND
+        age = lag.oldest_age if lag.true_lag else 0
+        if age is not None and age >= _HISTORY_LIMIT:
+            detail = f"The oldest of {lag.true_lag:,} events has waited {_span(age)}."
+            causes = (*BACK_ENDS, _STAGES)
+            yield Bad("history", condition, "History is behind", detail, "warning", causes)
+        elif age is not None and age < _HISTORY_LIMIT / 2:
+            yield Well("history", condition)
+
+    def _receivers(self, facts: Facts) -> Iterator[Reading]:
+        yield from facts.of_receivers
+        for subject in set(facts.open_subjects) - set(
+            map(receiver_subject, self._limits.receivers)
+        ):
+            if subject.startswith(receiver_subject("")):  # It has been taken out of the settings.
+                yield Well(subject, Condition.RECEIVER_REFUSING)
 
     def _dead_letters(self, facts: Facts) -> Iterator[Reading]:
         subject, condition = "dead-letters", Condition.DEAD_LETTERS_GROWING

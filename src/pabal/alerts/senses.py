@@ -9,7 +9,9 @@ from prometheus_client.metrics import MetricWrapperBase
 from pabal import metrics
 from pabal.alerts.reports import Count, OpenBreaker, Stall, latest
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
+from pabal.domain.messages import LANES
 from pabal.domain.outcomes import Verdict
+from pabal.domain.stops import Hold
 from pabal.settings.alerts import AlertSettings
 
 _FAULTS = (Verdict.RETRY, Verdict.UNKNOWN, Verdict.THROTTLE, Verdict.ACCOUNT)
@@ -83,6 +85,22 @@ class Traffic:
             if (count.good or count.bad) and count.at > now - settings.window:
                 by_path[count.provider, count.group].append(count)
         return [c for path in by_path.values() for c in latest(path, settings.sample, settings)]
+
+
+def held_partitions(snapshots: dict[str, Snapshot], holds: Iterable[Hold]) -> list[tuple[str, int]]:
+    """A held message with an ordering key waits in place, and looks like a late one from outside.
+
+    With all of a partition read and a worker free, no other key in it waits for its turn.
+    """
+    selected = {hold.selector.lane for hold in holds if hold.state == "holding"}
+    stages = (snapshots.get(f"send.{lane}") for lane in LANES if selected & {lane, None})
+    return [
+        (each.topic, each.partition)
+        for stage in stages
+        if stage and sum(each.in_flight for each in stage.partitions) < stage.concurrency
+        for each in stage.partitions
+        if each.retrying and each.lag == each.buffered and not (each.held_back or each.parked)
+    ]
 
 
 class _Standstill(NamedTuple):

@@ -52,8 +52,8 @@ class Judge(Chore):
             wiring.repeat(f"alerts.{board}", self._interval, partial(self._exchange, board))
         for ask in (inquiry.ask_log, inquiry.ask_store, inquiry.ask_redis):
             wiring.repeat(f"alerts.{ask.__name__}", self._interval, partial(self._if_judge, ask))
-        for name in settings.alerts.receivers:
-            courier = Courier(name, settings)
+        self._couriers = {name: Courier(name, settings) for name in settings.alerts.receivers}
+        for name, courier in self._couriers.items():
             wiring.stack.callback(courier.close)
             wiring.repeat(f"alerts.tell.{name}", self._interval / 5, partial(self._tell, courier))
 
@@ -74,11 +74,14 @@ class Judge(Chore):
             logger.info("the judge of alerts changed", extra={"is_this_process": self._is_judge})
         if not self._is_judge:
             self._inquiry.forget()
+            for courier in self._couriers.values():
+                courier.reading = None
             self._tracker = Tracker(self._settings.alerts)
             return
         facts, before = self._inquiry.facts, _open_ids(self.incidents)
         facts.reports = [self._watch.report, *self._council.reports(now)]
         facts.is_cut_off = self._council.is_cut_off
+        facts.of_receivers = [each.reading for each in self._couriers.values() if each.reading]
         facts.open_subjects = [each.subject for each in self.incidents if each.id in before]
         self.incidents = self._tracker.advance(self.incidents, self._rules.read(facts, now), now)
         self._judged_at = now
@@ -121,6 +124,8 @@ class Judge(Chore):
                 return
             self.incidents = merge(self.incidents, [owed[0].told_to(courier.name)])
             await self._publish()
+        if self._may_tell():
+            await courier.try_again(self.incidents)
 
     def _may_tell(self) -> bool:
         is_current = time.time() - self._judged_at < 2 * self._interval + _TIME_TO_PUBLISH

@@ -8,7 +8,7 @@ from functools import partial
 
 from pabal.alerts.boards import OUTAGES, Board, RedisShelf
 from pabal.alerts.reports import Report
-from pabal.alerts.senses import Stalls, Traffic, open_breakers
+from pabal.alerts.senses import Stalls, Traffic, held_partitions, open_breakers
 from pabal.consumer import ParallelConsumer
 from pabal.pipeline.chores import Chore
 from pabal.pipeline.wiring import Wiring
@@ -72,6 +72,7 @@ class Watch(Chore):
             providers=list(self._wiring.settings.providers),
             stages=[name for name, snapshot in snapshots.items() if snapshot.partitions],
             stalls=self._stalls.observe(snapshots, now),
+            held=held_partitions(snapshots, self._wiring.stops.holds),
             breakers=open_breakers(),
             calls=self._traffic.calls,
             receipts=self._traffic.receipts,

@@ -37,8 +37,8 @@ class _Group(Protocol):
 class Endpoint:
     """The handler is a method of a group of routes. It returns `returns`, or a whole `Response`.
 
-    Its name is the operation's id, and its docstring the description. Any call but a GET to an
-    admin endpoint, or from the console, is audited in the store of its group.
+    Its name is the operation's id, and its docstring the description. Calls are audited in the
+    store of its group.
     """
 
     method: str
@@ -54,6 +54,8 @@ class Endpoint:
     """What the handler answers with, if it returns a `Response` that is not JSON."""
     upload: str | None = None
     """The media type of a body of any size, which the handler streams from the request."""
+    is_audited: bool = False
+    """Whoever calls it. Otherwise only an operator's changes are."""
     _audit: Audit = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -71,7 +73,7 @@ class Endpoint:
         """Runs it for a caller who is known already. Raises what `problems.explain` answers."""
         if self.scope not in key.scopes and "admin" not in key.scopes:
             raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
-        if self.method != "GET" and (self.scope == "admin" or via == "console"):
+        if self.is_audited or self._is_operators_change(key, via):
             answer = await self._run_audited(request, key, via)
         else:
             answer = await self.handler(await self._call(request, key))
@@ -81,12 +83,19 @@ class Endpoint:
             return Response(status_code=self.status)
         return json_response(answer, self.status)
 
+    def _is_operators_change(self, key: ApiKey, via: Via) -> bool:
+        may_be_anothers = "{id}" in self.path and "admin" in key.scopes
+        return self.method != "GET" and (
+            self.scope == "admin" or via == "console" or may_be_anothers
+        )
+
     async def _call(self, request: Request, key: ApiKey) -> Call:
         return Call(request, key, self.takes and _decode(await read_body(request), self.takes))
 
     async def _run_audited(self, request: Request, key: ApiKey, via: Via) -> object:
         actor, action = Actor(key.name, via, key.id), self.handler.__name__
-        target = f"{self.method} {self.path.replace(':path}', '}').format_map(request.path_params)}"
+        named = request.path_params | {"user": "{user}"}  # The trail outlasts an erasure.
+        target = f"{self.method} {self.path.replace(':path}', '}').format_map(named)}"
         async with self._audit.recording(actor, action, target, _code_of) as details:
             details |= {q: request.query_params.get(q) for q in self.query}
             call = await self._call(request, key)

@@ -68,10 +68,9 @@ class HoldRoutes(Routes):
         note = conditions.pop("note")
         if not any(conditions.values()):
             raise InvalidField("", "needs a template, caller, campaign or lane")
-        hold = await self.store.holds.place(
-            Selector(**conditions), note, call.key.name, time.time()
-        )
-        return _view(hold)
+        selector = Selector(**conditions)
+        await self._check_names(selector)
+        return _view(await self.store.holds.place(selector, note, call.key.name, time.time()))
 
     async def list_holds(self, _: Call) -> Holds:
         """Those holding, and those that ended in the last 90 days. Newest first."""
@@ -93,6 +92,16 @@ class HoldRoutes(Routes):
     async def discard_hold(self, call: Call) -> HoldView:
         """Cancel every matching message accepted until now. Later ones go out again."""
         return await self._end(call, "discarded")
+
+    async def _check_names(self, selector: Selector) -> None:
+        """A misspelt name would catch nothing. A revoked key's messages may still be queued."""
+        store, template, caller = self.store, selector.template, selector.caller
+        if template and template not in {each.name for each in await store.templates.latest()}:
+            raise InvalidField("template", "there is no such template", "unknown_template")
+        if caller and caller not in {key.name for key in await store.keys.list()}:
+            raise InvalidField("caller", "no key has this name")
+        if selector.campaign and not await store.campaigns.get(selector.campaign):
+            raise InvalidField("campaign", "no campaign has this id")
 
     async def _end(self, call: Call, state: HoldState) -> HoldView:
         await self.store.holds.end(

@@ -36,7 +36,9 @@ class UserRoutes(Routes):
                 "PUT", path, self.put_user, "users", 200, ProfileRequest, Profile, query=APP_QUERY
             ),
             Endpoint("GET", path, self.get_user, "users", 200, returns=Profile, query=APP_QUERY),
-            Endpoint("DELETE", path, self.delete_user, "users", 204, query=APP_QUERY),
+            Endpoint(
+                "DELETE", path, self.delete_user, "users", 204, query=APP_QUERY, is_audited=True
+            ),
         ]
 
     async def put_user(self, call: Call) -> Profile:
@@ -64,7 +66,8 @@ class UserRoutes(Routes):
     async def delete_user(self, call: Call) -> None:
         """Erase a person: profile, devices, consent, dead letters and history.
 
-        History loses the messages to the user, and to their phone number and email address.
+        History loses the app's messages to the user, and to their phone number and email address.
+        With an admin key, it loses other apps' messages to that number and address too.
         """
         app, user = app_and_user(call, self.validator)
         store, now = self.store, time.time()
@@ -73,7 +76,9 @@ class UserRoutes(Routes):
         known = [(kind, address) for kind, address in known if address]
         # Kafka deletes a segment only once the newest record in it is past the retention.
         until = now + 2 * self.settings.topics.retention + self.settings.history.days * DAY
-        await store.history.erase(app, [("user", user), *known], now, until)
+        # Anyone who may write a profile can put a stranger's number in it.
+        is_admin = "admin" in call.key.scopes
+        await store.history.erase(app, [("user", user), *known], now, until, in_every_app=is_admin)
         addresses = [address for _, address in known] + await store.users.tokens(app, user)
         await store.consents.erase(app, user, addresses)
         await store.dead_letters.erase(app, user, addresses)

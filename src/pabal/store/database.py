@@ -27,6 +27,8 @@ class Workload(Enum):
 
     HISTORY_WRITES = auto()
     HISTORY_READS = auto()
+    SLOW_READS = auto()
+    """Counts and exports, whose cost grows with the trouble."""
     RECIPIENT_LOOKUPS = auto()
     SETTINGS_READS = auto()
     FOLLOW_UP_READS = auto()

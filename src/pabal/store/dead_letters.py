@@ -27,7 +27,7 @@ from sqlalchemy import (
 from pabal.domain.dead_letters import Letter, LetterState, Original, Position, Selection
 from pabal.domain.messages import Delivery
 from pabal.store.columns import AnyText, digest, escape
-from pabal.store.database import TIME_LIMIT, Database, Workload
+from pabal.store.database import Database, Workload
 from pabal.store.history_rows import HistoryRows
 from pabal.store.letter_jobs import LetterJobs
 from pabal.store.tables import metadata
@@ -134,12 +134,12 @@ class DeadLetters:
             func.max(_letters.died_at),
         ).where(*_matching(selection, state))
         query = query.group_by(_letters.cause).order_by(func.count().desc(), _letters.cause)
-        return [Group(*row) for row in await self._read(query.limit(_MOST_GROUPS), _TIME_TO_COUNT)]
+        return [Group(*row) for row in await self._count(query.limit(_MOST_GROUPS))]
 
     async def count(self, selection: Selection) -> int:
         """Of those waiting."""
         query = select(func.count()).where(*_matching(selection, "waiting"))
-        [[count]] = await self._read(query, _TIME_TO_COUNT)
+        [[count]] = await self._count(query)
         return int(count)
 
     async def count_since(self, since: float) -> int:
@@ -156,11 +156,12 @@ class DeadLetters:
         )
         await self._database.change(_erasing(theirs))
 
-    async def _read(
-        self, query: Select[*tuple[Any, ...]], time_limit: float = TIME_LIMIT
-    ) -> Sequence[Row[*tuple[Any, ...]]]:
+    async def _read(self, query: Select[*tuple[Any, ...]]) -> Sequence[Row[*tuple[Any, ...]]]:
+        return await self._database.run(Workload.HISTORY_READS, lambda c: c.execute(query).all())
+
+    async def _count(self, query: Select[*tuple[Any, ...]]) -> Sequence[Row[*tuple[Any, ...]]]:
         return await self._database.run(
-            Workload.HISTORY_READS, lambda c: c.execute(query).all(), time_limit
+            Workload.SLOW_READS, lambda c: c.execute(query).all(), _TIME_TO_COUNT
         )
 
 

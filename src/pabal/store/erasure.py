@@ -3,7 +3,7 @@
 Two traces stay for a time: a digest of each name and address, and the bare id of each message.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from sqlalchemy import ColumnElement, select
 
@@ -26,10 +26,11 @@ _CLOCK_SKEW = 300
 
 
 def remember(
-    rows: HistoryRows, app: str, recipients: Iterable[Recipient], now: float, until: float
+    rows: HistoryRows, apps: Mapping[Recipient, str | None], now: float, until: float
 ) -> None:
-    for kind, to in recipients:
-        key = recipient_digest(kind, to), digest(app) if kind == "user" else ANY_APP
+    """Here and below, an app of None stands for every app."""
+    for recipient, app in apps.items():
+        key = recipient_digest(*recipient), ANY_APP if app is None else digest(app)
         insert = rows.backend.upsert(erasures).values((*key, now, until))
         rows.connection.execute(
             insert.on_conflict_do_update(
@@ -38,13 +39,13 @@ def remember(
         )
 
 
-def erase_some(app: str, recipient: Recipient, now: float, rows: HistoryRows) -> bool:
+def erase_some(app: str | None, recipient: Recipient, now: float, rows: HistoryRows) -> bool:
     """Says whether there may be more. A message that is still scheduled is cancelled too."""
     backend, connection = rows.backend, rows.connection
     theirs: list[ColumnElement[bool]] = [
         messages.c.recipient_digest == recipient_digest(*recipient)
     ]
-    theirs += [messages.c.app == app] if recipient[0] == "user" else []
+    theirs += [] if app is None else [messages.c.app == app]
     keys = rows.ids(select(backend.as_hex(messages.c.id)).where(*theirs).limit(_AT_ONCE))
     found = rows.messages(keys)
     tally, before = Tally(), rows.statuses(found)
@@ -71,9 +72,7 @@ def refuse(
         message
         for message in new
         if ids.accepted_at(message.id)
-        <= erased_at.get(
-            (digests[message.id], digest(message.app) if message.kind == "user" else ANY_APP), -1
-        )
+        <= max(erased_at.get((digests[message.id], a), -1) for a in (digest(message.app), ANY_APP))
     ]
     _cancel(rows, [message for message in refused if (message.send_at or 0) > now], now)
     keys = [message.id for message in refused]

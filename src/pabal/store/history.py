@@ -26,6 +26,7 @@ T = TypeVar("T")
 # A large batch gets longer, or it would run out of time on every replay.
 _SLOWEST_ROWS_PER_SECOND = 2000
 _UPKEEP_TIME_LIMIT = 60.0
+_MOST_IN_A_LOOK_UP = 500
 _PERIODS_AHEAD = 3
 _SHARDS = 4
 """Processes that write together must agree on this."""
@@ -75,7 +76,9 @@ class History:
 
     async def search(self, search: Search, limit: int, before: str | None = None) -> list[str]:
         """The ids that match, newest first, from below the id `before`."""
-        return await self._read(lambda rows: find(rows, search, before, limit), limit // 10)
+        return await self._run(
+            _reads_of(limit), lambda rows: find(rows, search, before, limit), _time_for(limit // 10)
+        )
 
     async def is_erased(self, message_id: str) -> bool:
         return await self._read(lambda rows: message_id in rows.erased([message_id]))
@@ -104,21 +107,26 @@ class History:
     ) -> tuple[int, int]:
         """How many selected messages a vendor first took between `since` and `split`, and after."""
         return await self._database.run(
-            Workload.HISTORY_READS, partial(rollups.count_sent, selector, since, split, until)
+            Workload.SLOW_READS, partial(rollups.count_sent, selector, since, split, until)
         )
 
     async def erase(
-        self, app: str, recipients: Collection[erasure.Recipient], now: float, until: float
+        self,
+        app: str,
+        recipients: Collection[erasure.Recipient],
+        now: float,
+        until: float,
+        *,
+        in_every_app: bool = False,
     ) -> None:
         """Removes the messages to these, and `until` then refuses those accepted up to `now`.
 
-        `app` narrows a user, and not an address. After a failure, repeat the whole call.
+        `in_every_app` widens an address, and not a user. After a failure, repeat the whole call.
         """
-        await self._change(
-            lambda rows: erasure.remember(rows, app, recipients, now, until), TIME_LIMIT
-        )
-        for recipient in recipients:
-            while await self._change(partial(erasure.erase_some, app, recipient, now), TIME_LIMIT):
+        apps = {to: None if in_every_app and to[0] != "user" else app for to in recipients}
+        await self._change(lambda rows: erasure.remember(rows, apps, now, until), TIME_LIMIT)
+        for to, within in apps.items():
+            while await self._change(partial(erasure.erase_some, within, to, now), TIME_LIMIT):
                 pass
 
     async def make_periods(self, now: float) -> None:
@@ -143,7 +151,7 @@ class History:
             pass
 
     async def _read(self, work: Callable[[HistoryRows], T], count: int = 0) -> T:
-        return await self._run(Workload.HISTORY_READS, work, _time_for(count))
+        return await self._run(_reads_of(count), work, _time_for(count))
 
     async def _change(
         self, work: Callable[[HistoryRows], T], limit: float = _UPKEEP_TIME_LIMIT
@@ -159,6 +167,10 @@ class History:
 
 def _time_for(count: int) -> float:
     return TIME_LIMIT + count / _SLOWEST_ROWS_PER_SECOND
+
+
+def _reads_of(count: int) -> Workload:
+    return Workload.SLOW_READS if count > _MOST_IN_A_LOOK_UP else Workload.HISTORY_READS
 
 
 def _in_turn(work: Callable[[HistoryRows], T], rows: HistoryRows) -> T:

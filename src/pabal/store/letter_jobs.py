@@ -24,6 +24,7 @@ letter_jobs = Table(
 )
 
 LEASE = 10
+_STAND_ASIDE_FOR = 60
 _KEEP_ENDED_FOR = 30 * 86_400
 _LISTED = 100
 _NEXT_DUE = select(func.min(letter_jobs.c.due_at))
@@ -59,16 +60,24 @@ class LetterJobs:
         return None if due is None else float(due)
 
     async def claim(self, now: float) -> Job | None:
-        """The job whose turn it is. Until `advance`, or for `LEASE` seconds, no other is given."""
+        """The job whose turn it is. Until `advance`, or for `LEASE` seconds, no other is given.
+
+        A job whose last step never ended stands aside for a while, if another is running.
+        """
         jobs = letter_jobs.c
-        query = select(jobs.due_at, jobs.leased_until, jobs.record).order_by(jobs.id)
+        query = select(jobs.id, jobs.due_at, jobs.leased_until, jobs.record).order_by(jobs.id)
         query = query.where(jobs.due_at.is_not(None) | (jobs.leased_until > now)).with_for_update()
 
         def claim_one(connection: Connection) -> Job | None:
             rows = connection.execute(query).all()
-            if any(until and until > now for _, until, _ in rows):
+            if any(row.leased_until and row.leased_until > now for row in rows):
                 return None
-            due = [(at, record) for at, _, record in rows if at is not None and at <= now]
+            failed = [row.id for row in rows if row.leased_until]
+            if failed and len(rows) > 1:
+                aside = letter_jobs.update().where(jobs.id.in_(failed))
+                connection.execute(aside.values(due_at=now + _STAND_ASIDE_FOR, leased_until=None))
+                rows = [row for row in rows if row.id not in failed]
+            due = [(at, record) for _, at, _, record in rows if at is not None and at <= now]
             if not due:
                 return None
             job = _decode(min(due)[1])

@@ -17,7 +17,7 @@ from sqlalchemy import (
     select,
 )
 
-from pabal.domain.messages import Lane
+from pabal.domain.messages import LANES, Lane
 from pabal.domain.parking import Parked
 from pabal.store.columns import as_json, escape
 from pabal.store.database import Database, Workload
@@ -93,10 +93,24 @@ class Waiting:
             waiting.delete().where(waiting.c.id.in_([p.id for p in parked]))
         )
 
+    async def overdue(self, now: float) -> dict[Lane, float]:
+        """For each lane, the longest that a row has stayed past its time or its hold's end."""
+
+        def longest(lane: Lane, connection: Connection) -> float:
+            in_lane = waiting.c.lane == lane
+            has_rows = exists().where(waiting.c.hold == holds.c.id, in_lane)
+            due = connection.scalar(select(func.min(waiting.c.due)).where(in_lane))
+            ended = connection.scalar(select(func.min(holds.c.ended_at)).where(has_rows))
+            return now - min(float(at) for at in (due, ended, now) if at is not None)
+
+        return await self._database.run(
+            Workload.FOLLOW_UP_READS, lambda c: {lane: longest(lane, c) for lane in LANES}
+        )
+
     async def held_by(self, hold_id: str) -> int:
         query = select(func.count()).where(waiting.c.hold == hold_id)
         return await self._database.run(
-            Workload.HISTORY_READS, lambda c: c.execute(query).scalar_one()
+            Workload.SLOW_READS, lambda c: c.execute(query).scalar_one()
         )
 
 

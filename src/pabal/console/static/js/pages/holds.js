@@ -52,7 +52,10 @@ export const scope = (hold) =>
 
 async function load() {
   const { items } = await get("v1/holds");
-  const reports = items.filter((hold) => !hold.ended_at).map(({ id }) => get(path`v1/holds/${id}`));
+  // Counting can fail just when a hold must be ended, and ending it needs no figures.
+  const reports = items
+    .filter((hold) => !hold.ended_at)
+    .map((hold) => get(path`v1/holds/${hold.id}`).catch(() => hold));
   return { holding: await Promise.all(reports), ended: items.filter((hold) => hold.ended_at) };
 }
 
@@ -102,6 +105,7 @@ function report(hold, refresh) {
       ` by ${hold.placed_by}`,
       hold.note && `: ${hold.note}`,
     ),
+    hold.held === undefined && h("p.muted.text", "Its figures cannot be counted just now."),
     h(
       "div.row.spread",
       figures(
