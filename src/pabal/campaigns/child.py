@@ -1,15 +1,18 @@
 """Runs a check in a process of its own, so that it takes no time or memory from a login code.
 
 The process reads a `Job` from its standard input and writes its results to its output. It ends by
-itself if its parent dies, at its next write.
+itself if its parent dies, at its next write. Whatever else it prints is dropped, since that could
+quote a row.
 """
 
 import asyncio
+import logging
 import os
 import pickle
 import resource
 import subprocess
 import sys
+import traceback
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import IO, NamedTuple
@@ -21,12 +24,23 @@ from pabal.pipeline.outlets import open_vendors
 from pabal.settings import Settings
 from pabal.store.campaigns import Chunk
 
+logger = logging.getLogger(__name__)
+
 MAX_MEMORY = 512 << 20
 
 _CHUNKS_AT_FULL_PRIORITY = 20
 """A short list is checked at once, even on a busy machine."""
 _COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
-_Result = tuple[Chunk, Report] | BadFile | None
+
+
+class _Crash(NamedTuple):
+    """Without the error's text."""
+
+    cause: str
+    frames: list[str]
+
+
+_Result = tuple[Chunk, Report] | BadFile | _Crash | None
 """None follows the last chunk."""
 
 
@@ -46,7 +60,10 @@ class Child:
         try:
             result: _Result = await asyncio.to_thread(pickle.load, self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
-            raise BadFile("the check ended early; the server's log may have the cause") from None
+            result = _Crash(f"exit status {await asyncio.to_thread(self._process.wait)}", [])
+        if isinstance(result, _Crash):
+            logger.error("the check of a campaign's file crashed", extra=result._asdict())
+            raise BadFile("the check ended early; the server's log has the cause")
         if isinstance(result, BadFile):
             raise result
         return result
@@ -67,7 +84,12 @@ def _spawn(descriptor: int, job: Job) -> "subprocess.Popen[bytes]":
     pipe = subprocess.PIPE
     # A group of its own keeps Ctrl-C from it. A session would undo its low priority on Linux.
     process = subprocess.Popen(
-        _COMMAND, stdin=pipe, stdout=pipe, pass_fds=[descriptor], process_group=0
+        _COMMAND,
+        stdin=pipe,
+        stdout=pipe,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[descriptor],
+        process_group=0,
     )
     assert process.stdin
     with suppress(BrokenPipeError), process.stdin:
@@ -81,7 +103,11 @@ def main() -> None:
     descriptor, job = pickle.load(sys.stdin.buffer)
     with suppress(BrokenPipeError), os.fdopen(os.dup(1), "wb") as results:
         os.dup2(2, 1)  # A plug-in's print must not get among the results.
-        asyncio.run(_report(descriptor, job, results))
+        try:
+            asyncio.run(_report(descriptor, job, results))
+        except Exception as error:
+            frames = [f"{f.filename}:{f.lineno}" for f in traceback.extract_tb(error.__traceback__)]
+            pickle.dump(_Crash(type(error).__name__, frames), results)
 
 
 async def _report(descriptor: int, job: Job, results: IO[bytes]) -> None:

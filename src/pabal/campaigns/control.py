@@ -39,14 +39,12 @@ class Control:
             return
         plan, now = Plan(campaign), time.time()
         _check_sendable(plan, skip_bad_rows, now)
-        await self._check_not_running(campaign)
         ttl = plan.request.ttl or self._settings.lanes[plan.request.lane].ttl
         rate = min(filter(None, (plan.request.rate, top_rate)), default=None)
         started = Plan(replace(campaign, started_ms=int(now * 1000), ttl=ttl, rate=rate))
         _check_in_time(started, now)
-        if not await self._store.campaigns.change(
+        if not await self._store.campaigns.start(
             campaign,
-            stage="sending",
             started_ms=started.started_ms,
             first_serial=ids.Serials(secrets.randbits).take(0, ttl),
             ttl=ttl,
@@ -57,6 +55,7 @@ class Control:
         ):
             latest = await self._store.campaigns.get(campaign.id)
             if not (latest and latest.started_ms):
+                await self._check_not_running(campaign)
                 raise Conflict("not_ready", "The campaign changed while it was being started.")
 
     async def pause(self, campaign: Campaign, by: str, why: str = "paused") -> None:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from pabal.campaigns.chunks import entries_of, outline_of
+from pabal.campaigns.erased import erased_rows
 from pabal.campaigns.plan import Plan
 from pabal.domain.masking import masked
 from pabal.domain.spreadsheet import csv_header, csv_rows
@@ -14,7 +15,7 @@ _Line = tuple[int, str | None, str, str | None, str | None]
 
 
 async def export(plan: Plan, store: Store) -> AsyncIterator[bytes]:
-    """In the file's order. History supplies the recipients, so an erased person is not named."""
+    """In the file's order. An erased person is not named."""
     yield csv_header(["row", "recipient", "status", "reason", "id"])
     row = 0
     while chunk := await store.campaigns.chunk_after(plan.campaign.id, row):
@@ -29,9 +30,12 @@ async def _lines(plan: Plan, chunk: Chunk, store: Store) -> list[_Line]:
         lines[row] = row, None, "bad", reason, None
     for row, first in outline.merged.items():
         lines[row] = row, None, "merged", f"the same recipient as row {first}", None
-    unsent = {e.row: masked(e.to) if e.kind in ("fcm", "apns") else e.to for e in entries_of(chunk)}
+    entries = entries_of(chunk)
+    unsent = {e.row: masked(e.to) if e.kind in ("fcm", "apns") else e.to for e in entries}
     for row in outline.good:
         lines[row] = row, unsent.get(row), *_unrecorded(plan, row), None
+    for row in await erased_rows(plan, entries, store):
+        lines[row] = row, None, "erased", None, None
     # Rows past the checkpoint too, since a crash or a cancel can come between the log and it.
     for start in range(0, len(outline.good) if plan.started_ms else 0, _READ_AT_ONCE):
         rows = {plan.message_id(row): row for row in outline.good[start : start + _READ_AT_ONCE]}

@@ -12,8 +12,11 @@ import time
 
 from pabal.campaigns.chunks import Entry, entries_of
 from pabal.campaigns.control import Control
+from pabal.campaigns.erased import erased_rows
 from pabal.campaigns.headroom import Headroom
+from pabal.campaigns.night import holds_too_many
 from pabal.campaigns.plan import Plan, count_done
+from pabal.domain.events import Status
 from pabal.domain.messages import InvalidField
 from pabal.domain.stops import Stops
 from pabal.intake.accepting import Intake
@@ -31,6 +34,7 @@ _PACE_STEP = 0.2
 """Seconds' worth of a paced campaign that go at once."""
 _WAIT_FOR_ROOM = 0.1
 _ROWS_BETWEEN_YIELDS = 50
+_NO_KEY = "paused, as its caller has no live key"
 
 
 class Feeder:
@@ -43,6 +47,8 @@ class Feeder:
         self._intake = Intake(settings, backends.intake_log, backends.state)
         self._control = Control(settings, backends.store)
         self._headroom = Headroom(settings)
+        self._callers: set[str] = set()
+        self._callers_read_at = 0.0
 
     async def feed(self) -> None:
         """Campaigns take turns, until none has anything due soon."""
@@ -60,10 +66,12 @@ class Feeder:
             await self._end(plan, "cancelled")
         elif now >= plan.expires_at or (plan.is_queued and await self._is_settled(plan)):
             await self._end(plan, "finished" if plan.is_queued else "expired")
+        elif not await self._has_key(campaign.caller, now):
+            await self._control.pause(campaign, campaign.caller, _NO_KEY)
         elif not hold and not plan.is_queued:
             if now < campaign.due_at:
                 return campaign.due_at
-            if await self._hold_lease(plan, now):
+            if not await self._waits_for_morning(plan) and await self._hold_lease(plan, now):
                 return await self._feed_some(plan, now)
         return math.inf
 
@@ -72,8 +80,27 @@ class Feeder:
         await self._control.end(plan.campaign, stage)
 
     async def _is_settled(self, plan: Plan) -> bool:
+        campaign = plan.campaign
+        counts = await self._store.history.campaign_counts(campaign.id)
+        done = count_done(counts)
+        missing = campaign.queued - campaign.left_out - done
+        if missing > 0 and done == sum(counts.values()):  # History is behind, or has erased them.
+            ends = plan.message_id(0), plan.message_id(campaign.last_row)
+            missing -= await self._store.campaigns.count_erased(*ends)
+        return missing <= 0
+
+    async def _has_key(self, caller: str, now: float) -> bool:
+        if caller not in self._callers or now > self._callers_read_at + LOOK_EVERY:
+            live = [key for key in await self._store.keys.list() if key.is_live(now)]
+            self._callers = {key.name for key in live if key.scopes & {"send", "admin"}}
+            self._callers_read_at = now
+        return caller in self._callers
+
+    async def _waits_for_morning(self, plan: Plan) -> bool:
+        if plan.request.lane != "ad" or not (rate := plan.campaign.rate):
+            return False
         counts = await self._store.history.campaign_counts(plan.campaign.id)
-        return count_done(counts) >= plan.campaign.queued
+        return holds_too_many(rate, counts.get(Status.SCHEDULED, 0), count_done(counts))
 
     async def _hold_lease(self, plan: Plan, now: float) -> bool:
         campaign = plan.campaign
@@ -93,8 +120,9 @@ class Feeder:
         entries = waiting[: math.ceil(rate * _PACE_STEP)] if rate else waiting
         if entries and not await self._headroom.take(plan, len(entries)):
             return now + _WAIT_FOR_ROOM
+        erased = await erased_rows(plan, entries, self._store)
         try:
-            await self._append(plan, entries)
+            await self._append(plan, [entry for entry in entries if entry.row not in erased])
         except (InvalidField, RecordRefused) as error:  # The settings have changed since the check.
             logger.error("a campaign cannot go on", extra={"campaign": campaign.id})
             why = f"paused at row {entries[0].row}, as Pabal now refuses its messages: {error}"
@@ -106,6 +134,7 @@ class Feeder:
             campaign,
             chunk.last_row if len(entries) == len(waiting) else entries[-1].row,
             queued=campaign.queued + len(entries),
+            left_out=campaign.left_out + len(erased),
             due_at=due_at,
         )
         return due_at

@@ -24,6 +24,7 @@ KEEP_UNSTARTED = DAY
 MAX_AT_ONCE = 4
 _LEASE = 20
 _LONGEST_SILENCE = 60
+_LONGEST_UPLOAD = 900
 _LONGEST_CHECK = 3600
 
 
@@ -119,7 +120,7 @@ class Uploads:
 
 
 async def _spool(pieces: AsyncIterator[bytes], file: IO[bytes]) -> str:
-    """Its digest. Raises `TimeoutError` if the sender falls silent."""
+    """Its digest. Raises `TimeoutError` if the sender falls silent, or takes too long."""
     digest, size = sha256(), 0
 
     def keep(piece: bytes) -> None:
@@ -127,8 +128,9 @@ async def _spool(pieces: AsyncIterator[bytes], file: IO[bytes]) -> str:
         file.write(piece)
         file.flush()
 
-    while piece := await asyncio.wait_for(anext(pieces, b""), _LONGEST_SILENCE):
-        if (size := size + len(piece)) > MAX_FILE_BYTES:
-            raise TooLarge
-        await asyncio.to_thread(keep, piece)
+    async with asyncio.timeout(_LONGEST_UPLOAD):
+        while piece := await asyncio.wait_for(anext(pieces, b""), _LONGEST_SILENCE):
+            if (size := size + len(piece)) > MAX_FILE_BYTES:
+                raise TooLarge
+            await asyncio.to_thread(keep, piece)
     return digest.hexdigest()

@@ -93,8 +93,7 @@ def send(
                     return
                 if not yes:
                     _ask(campaign)
-                query = f"?skip_bad_rows={json.dumps(skip_bad_rows)}"
-                campaign = remote.on(campaign["id"], "POST", f"/start{query}")
+                campaign = remote.start(campaign["id"], skip_bad_rows)
         finally:
             if not campaign["started_at"]:
                 remote.drop_unstarted(campaign)

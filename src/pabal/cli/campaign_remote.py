@@ -1,8 +1,10 @@
 """The line of `pabal campaign` to a running platform: streamed files, and waits with a bar."""
 
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote
@@ -11,11 +13,14 @@ import httpx
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from pabal.campaigns.night import holds_too_many
 from pabal.cli.failures import fail
 from pabal.cli.remote import Remote
+from pabal.client import Client, PabalError
 
 Campaign = dict[str, Any]
 _LOOK_EVERY = 0.5
+_RETRY_START_FOR = 10
 
 
 class CampaignRemote(Remote):
@@ -39,6 +44,17 @@ class CampaignRemote(Remote):
             while (campaign := self.on(campaign["id"], "GET"))["state"] == "checking":
                 bar.update(task, completed=(campaign["report"] or {}).get("rows", 0))
                 time.sleep(_LOOK_EVERY)
+        return campaign
+
+    def start(self, campaign_id: str, skip_bad_rows: bool) -> Campaign:
+        """Starting again changes nothing, so it is repeated, even after a timeout."""
+        api = replace(self._api, retry_for=self._api.timeout + _RETRY_START_FOR)
+        path = f"{_path(campaign_id)}/start?skip_bad_rows={json.dumps(skip_bad_rows)}"
+        try:
+            campaign: Campaign = Client._run(self, api.call("POST", path))
+        except PabalError as error:
+            doubt = f". It may be sending: see `pabal campaign show {campaign_id}` before you retry"
+            fail(f"{error}{doubt if error.in_doubt else ''}")
         return campaign
 
     def drop_unstarted(self, campaign: Campaign) -> None:
@@ -79,8 +95,11 @@ class CampaignRemote(Remote):
 
 def _waits_for_morning(campaign: Campaign) -> bool:
     held_back: int = campaign["counts"].get("scheduled", 0)
-    is_sending_ads = (campaign["lane"], campaign["state"]) == ("ad", "sending")
-    return is_sending_ads and 0 < held_back >= campaign["report"]["recipients"] - campaign["done"]
+    if (campaign["lane"], campaign["state"]) != ("ad", "sending"):
+        return False
+    if campaign["rate"] and holds_too_many(campaign["rate"], held_back, campaign["done"]):
+        return True
+    return 0 < held_back >= int(campaign["report"]["recipients"] - campaign["done"])
 
 
 def _path(campaign_id: str) -> str:

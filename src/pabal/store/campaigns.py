@@ -1,5 +1,6 @@
 """Campaigns, and their rows in chunks."""
 
+from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -17,19 +18,24 @@ from sqlalchemy import (
     Text,
     Update,
     UpdateBase,
+    func,
     or_,
     select,
+    text,
     tuple_,
 )
+from sqlalchemy.exc import IntegrityError
 
-from pabal.store.columns import AnyText
+from pabal.store.columns import AnyText, digest, recipient_digest
 from pabal.store.database import Database, Workload
-from pabal.store.tables import metadata
+from pabal.store.erasure import ANY_APP, Recipient
+from pabal.store.tables import ERASED, erasures, metadata, statuses
 
 Stage = Literal[
     "draft", "checking", "invalid", "ready", "sending", "finished", "cancelled", "expired"
 ]
 UNSTARTED: tuple[Stage, ...] = ("draft", "checking", "invalid", "ready")
+_SENDING = text("stage = 'sending'")
 
 campaigns = Table(
     "campaigns",
@@ -49,12 +55,20 @@ campaigns = Table(
     Column("rate", Double),
     Column("last_row", BigInteger, nullable=False),
     Column("queued", BigInteger, nullable=False),
+    Column("left_out", BigInteger, nullable=False),
     Column("due_at", Double, nullable=False),
     Column("worker", Text),
     Column("lease_until", Double, nullable=False),
     Column("ended_at", Double),
     Column("keep_until", Double),
     Index("campaigns_by_stage", "stage"),
+    Index(
+        "campaigns_running_once",
+        *("caller", "asked", "file"),
+        unique=True,
+        sqlite_where=_SENDING,
+        postgresql_where=_SENDING,
+    ),
 )
 outlines, entries = (
     Table(
@@ -89,6 +103,8 @@ class Campaign(Struct, frozen=True):
     last_row: int = 0
     """The checkpoint: every row up to this one is in the log."""
     queued: int = 0
+    left_out: int = 0
+    """Of those counted as queued, the ones that were not, as their recipient had been erased."""
     due_at: float = 0.0
     """When the next rows may go."""
     worker: str | None = None
@@ -134,6 +150,19 @@ class Campaigns:
     async def change(self, seen: Campaign, **values: object) -> bool:
         """If it is still at the stage, and with the file, that were seen."""
         return await self._together(_unchanged(seen).values(values))
+
+    async def start(self, seen: Campaign, **values: object) -> bool:
+        """As `change`, unless its caller is sending the same request to the same file."""
+        try_start = _unchanged(seen).values(stage="sending", **values)
+
+        def run(connection: Connection) -> bool:
+            try:
+                with connection.begin_nested():
+                    return connection.execute(try_start).rowcount > 0
+            except IntegrityError:
+                return False
+
+        return await self._database.run(Workload.FOLLOW_UP_WRITES, run)
 
     async def begin_check(self, campaign_id: str, **values: object) -> bool:
         """Drops the rows of any earlier file, unless the campaign has started."""
@@ -187,6 +216,28 @@ class Campaigns:
             Workload.FOLLOW_UP_READS, lambda connection: connection.execute(query).first()
         )
         return Chunk(*found) if found else None
+
+    async def erased_since(
+        self, since: float, app: str, recipients: Collection[Recipient]
+    ) -> set[Recipient]:
+        """Those of them who were."""
+        wanted = {recipient_digest(*recipient): recipient for recipient in recipients}
+        columns = list(erasures.c["recipient_digest", "app_digest", "at"])
+        backend, apps = self._database.backend, (digest(app), ANY_APP)
+        found = await self._database.run(
+            Workload.FOLLOW_UP_READS,
+            lambda connection: backend.select_among(connection, columns, columns[0], list(wanted)),
+        )
+        return {wanted[row[0]] for row in found if row[1] in apps and row[2] >= since}
+
+    async def count_erased(self, first_id: str, last_id: str) -> int:
+        """The messages in this range that history has erased."""
+        query = select(func.count()).where(
+            statuses.c.status == ERASED, statuses.c.id.between(first_id, last_id)
+        )
+        return await self._database.run(
+            Workload.FOLLOW_UP_READS, lambda connection: connection.execute(query).scalar_one()
+        )
 
     async def delete_unstarted(self, campaign_id: str) -> bool:
         """Its rows go with the next `clear_rows`."""

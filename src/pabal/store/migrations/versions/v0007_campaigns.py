@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("rate", sa.Double),
         sa.Column("last_row", sa.BigInteger, nullable=False),
         sa.Column("queued", sa.BigInteger, nullable=False),
+        sa.Column("left_out", sa.BigInteger, nullable=False),
         sa.Column("due_at", sa.Double, nullable=False),
         sa.Column("worker", sa.Text),
         sa.Column("lease_until", sa.Double, nullable=False),
@@ -32,6 +33,15 @@ def upgrade() -> None:
         sa.Column("keep_until", sa.Double),
     )
     op.create_index("campaigns_by_stage", "campaigns", ["stage"])
+    sending = sa.text("stage = 'sending'")
+    op.create_index(
+        "campaigns_running_once",
+        "campaigns",
+        ["caller", "asked", "file"],
+        unique=True,
+        sqlite_where=sending,
+        postgresql_where=sending,
+    )
     for name in ("campaign_outlines", "campaign_entries"):
         op.create_table(
             name,

@@ -1,0 +1,17 @@
+"""Keeps people who were erased after a campaign was made out of it."""
+
+from pabal.campaigns.chunks import Entry
+from pabal.campaigns.plan import Plan
+from pabal.store import Store
+from pabal.store.erasure import Recipient
+
+
+async def erased_rows(plan: Plan, entries: list[Entry], store: Store) -> set[int]:
+    # An erasure does not know device tokens.
+    rows: dict[Recipient, int] = {
+        (e.kind, e.to): e.row for e in entries if e.kind not in ("fcm", "apns")
+    }
+    if not rows:
+        return set()
+    erased = await store.campaigns.erased_since(plan.campaign.created_at, plan.request.app, rows)
+    return {rows[recipient] for recipient in erased}
