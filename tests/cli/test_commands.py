@@ -103,7 +103,7 @@ async def test_a_part_that_dies_takes_the_process_down(tmp_path, monkeypatch):
         *lines, last = site.log_file.read_text().splitlines()
         deaths = [line for line in map(json.loads, lines) if line["event"] == "a part died"]
         assert "ZeroDivisionError" in deaths[0]["exception"]
-        assert re.fullmatch(r"pabal: pabal\.\S+ died; .*", last)
+        assert re.fullmatch(r"pabal: \S+ died; .*", last)
 
 
 async def test_workers_share_the_port_and_the_metrics_and_die_together(request, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 
 from pabal.log import LogBroken
+from pabal.log.interface import Checkpoint, Partition
 from pabal.log.kafka import reader as module
 
 BOTH = [TopicPartition("topic", 0), TopicPartition("topic", 1)]
@@ -18,10 +19,14 @@ def message(partition, offset, code=None):
 class Rig:
     def __init__(self, monkeypatch):
         self.client, self.listener = Mock(), Mock()
-        self.client.committed.return_value = [TopicPartition("topic", n, 5) for n in (0, 1)]
+        self.committed = {Partition("topic", n): Checkpoint(5) for n in (0, 1)}
+        monkeypatch.setattr(module, "read_checkpoints", self._read_checkpoints)
         monkeypatch.setattr(module, "Consumer", lambda properties: self.client)
         self.reader = module.KafkaReader({}, ["topic"], self.listener)
         self.call("on_assign", BOTH)
+
+    def _read_checkpoints(self, client, partitions, timeout):
+        return {each: self.committed[each] for each in partitions if each in self.committed}
 
     def call(self, callback, partitions):
         self.client.subscribe.call_args.kwargs[callback](self.client, partitions)
@@ -66,7 +71,7 @@ def test_a_partition_that_comes_back_within_a_batch_is_read_again_from_its_commi
 
 
 def test_with_no_commit_it_is_read_again_from_the_start_not_from_a_stale_message(rig):
-    rig.client.committed.return_value = []
+    rig.committed.clear()
     rig.client.seek.side_effect = KafkaException(KafkaError(KafkaError._STATE))
     assert rig.poll(message(0, 40), meanwhile=["on_lost", "on_assign"]) == []
     assert rig.client.seek.call_args.args[0].offset == OFFSET_BEGINNING

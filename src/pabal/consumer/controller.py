@@ -157,7 +157,7 @@ class Controller:
     def _move_horizon(self, work: PartitionWork, *, thrifty: bool) -> None:
         if work.wants_measuring(thrifty=thrifty):
             has_room = work.measure(set(self.workers.running_records()))
-            if not (has_room or thrifty) and monotonic() >= self._quiet_until:
+            if not (has_room or work.ready) and monotonic() >= self._quiet_until:
                 self._quiet_until = monotonic() + _HELD_REPORT_INTERVAL
                 sentence = "The offset map is full; newer records wait for older ones to finish"
                 oldest = next(iter(work.pending.values()))
