@@ -14,8 +14,8 @@ MARK_MARGIN = CLOCK_SKEW
 """Seconds by which a mark outlives its message."""
 
 # Seconds of CPU, and bytes on disk. `python -m benchmarks.sizing` shows the bytes.
-SEND_CPU = 110e-6
-OTHER_CPU = 60e-6
+SEND_CPU = 150e-6
+OTHER_CPU = 110e-6
 REQUEST_CPU = 450e-6
 KAFKA_MESSAGE, KAFKA_DELIVERY = 330, 690
 DATABASE_MESSAGE, DATABASE_DELIVERY = 770, 245
