@@ -33,6 +33,7 @@ async def texting(traffic, recipient=phone):
             )
             await asyncio.sleep(began + (tick + 1) / 10 - time.monotonic())
             if stopping:
+                print(f"posted {len(traffic.submitted) / (time.monotonic() - began):.0f} a second")
                 return
 
     stopping, posting = False, asyncio.create_task(post())
