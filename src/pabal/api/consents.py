@@ -13,13 +13,13 @@ from pabal.api.services import Routes
 from pabal.api.unsubscribe import Unsubscribe
 from pabal.api.users import APP_QUERY
 from pabal.domain.consent import AD_CHANNELS, AdChannel, Answer, Consent
+from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import DEFAULT_APP, InvalidField, RecipientKind
 from pabal.intake.requests import Label, Party, Request, parameter
 from pabal.intake.validation import ADDRESSED_BY, moved
 from pabal.store.consents import subject_of
 
 MAX_IMPORTED = 10_000
-_CLOCK_SKEW = 300
 
 _When = Annotated[datetime, Meta(tz=True, description="When the recipient said so.")]
 _Source = Annotated[Label, Meta(description="Where they said so, such as `signup-form`.")]
@@ -134,7 +134,7 @@ class ConsentRoutes(Routes):
             raise moved(error, "to") from None
         now = time.time()
         at = given.at.timestamp() if given.at else now
-        if not 0 <= at <= now + _CLOCK_SKEW:
+        if not 0 <= at <= now + CLOCK_SKEW:
             raise InvalidField("at", "must be in the past, and not before 1970")
         # Dated ahead, it would outrank a refusal that comes after it.
         said = Consent(

@@ -14,6 +14,7 @@ from pabal.api.problems import Problem
 from pabal.api.services import Routes
 from pabal.domain import ids, spreadsheet
 from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.retention import Horizon
 from pabal.domain.timeline import Timeline, cancellations, timeline
 from pabal.intake.accepting import LONGEST_KEY_LIFETIME
@@ -29,7 +30,6 @@ _IDEMPOTENCY_KEY = {
 }
 KeyLifetime = Annotated[int, Meta(ge=60, le=LONGEST_KEY_LIFETIME)]
 _PAUSES_FOR_HISTORY = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.8)
-_CLOCK_SKEW = 300
 _MOST_EXPORTED = 100_000
 _EXPORTED_AT_ONCE = 1000
 
@@ -167,7 +167,7 @@ class MessageRoutes(Routes):
         now = time.time()
         cutoff = Horizon.at(now, self.settings.history.days).cutoff
         oldest = max(now - self.settings.topics.retention, cutoff)
-        is_recent = oldest <= ids.accepted_at(message_id) <= now + _CLOCK_SKEW
+        is_recent = oldest <= ids.accepted_at(message_id) <= now + CLOCK_SKEW
         return is_recent and not await self.store.history.is_erased(message_id)
 
     async def _accept(self, call: Call, requests: Sequence[ValidRequest]) -> Ids:

@@ -10,6 +10,9 @@ from binascii import crc_hqx
 from collections.abc import Callable
 from hashlib import blake2b
 
+CLOCK_SKEW = 300
+"""Seconds by which two machines' clocks, and so the times in their ids, may disagree."""
+
 DELIVERY_ID_BITS = 59
 _WELL_FORMED = re.compile("[0-9a-f]{32}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from pabal.pipeline.marks import CLOCK_SKEW
+from pabal.domain.ids import CLOCK_SKEW
 
 Level = Literal["ok", "warning", "fault"]
 

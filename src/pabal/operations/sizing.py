@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import ceil, exp
 
-from pabal.pipeline.marks import CLOCK_SKEW
+from pabal.domain.ids import CLOCK_SKEW
 from pabal.settings.table import DAY
 
 BUCKET = 256

@@ -8,7 +8,7 @@ from typing import TypeVar
 from pabal import metrics
 from pabal.batching import Batcher
 from pabal.domain.endings import Ending
-from pabal.domain.ids import mark_bucket
+from pabal.domain.ids import CLOCK_SKEW, mark_bucket
 from pabal.domain.messages import Delivery, Lane
 from pabal.pipeline.patience import patiently
 from pabal.state.interface import Mark, MarkKey, State, StateUnavailable
@@ -16,8 +16,6 @@ from pabal.state.interface import Mark, MarkKey, State, StateUnavailable
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-CLOCK_SKEW = 300
-"""Seconds by which a mark outlives its message, in case a sender's clock is behind."""
 
 _PATIENCE_IN_AN_OUTAGE = 0.25
 

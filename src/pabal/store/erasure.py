@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, select
 
 from pabal.domain import ids
 from pabal.domain.events import Accepted, Status
+from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import RecipientKind
 from pabal.store.columns import digest, recipient_digest
 from pabal.store.dead_letters import erase_letters
@@ -22,7 +23,6 @@ Recipient = tuple[RecipientKind, str]
 
 ANY_APP = 0
 _AT_ONCE = 2000
-_CLOCK_SKEW = 300
 
 
 def remember(
@@ -82,7 +82,7 @@ def refuse(
 
 def _cancel(rows: HistoryRows, scheduled: Sequence[Accepted], now: float) -> None:
     if scheduled:
-        cancelled = [(message.id, now, message.expires_at + _CLOCK_SKEW) for message in scheduled]
+        cancelled = [(message.id, now, message.expires_at + CLOCK_SKEW) for message in scheduled]
         rows.backend.insert_new(rows.connection, cancellations, cancelled)
 
 

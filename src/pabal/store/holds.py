@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.json import decode
 from sqlalchemy import Column, ColumnElement, Connection, Double, Index, Table, Text, select
 
+from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.stops import Hold, HoldState, Selector
 from pabal.store.columns import AnyText, as_json
 from pabal.store.database import Database, Workload
@@ -37,7 +38,6 @@ cancellations = Table(
 
 _KEEP_ENDED_FOR = 90 * 86_400
 """Past the furthest `send_at` and the longest TTL together."""
-_CLOCK_SKEW = 300
 
 
 class Holds:
@@ -67,7 +67,7 @@ class Holds:
         return await self._read(holds.c.state != "released")
 
     async def cancel(self, message_id: str, now: float, expires_at: float) -> None:
-        row = message_id, now, expires_at + _CLOCK_SKEW
+        row = message_id, now, expires_at + CLOCK_SKEW
         await self._database.change(
             self._database.backend.upsert(cancellations).values(row).on_conflict_do_nothing()
         )
@@ -75,7 +75,7 @@ class Holds:
     async def cancelled_since(self, since: float) -> dict[str, float]:
         """Each message's id, and when it can be forgotten."""
         query = select(cancellations.c.message_id, cancellations.c.keep_until)
-        query = query.where(cancellations.c.at >= since - _CLOCK_SKEW)
+        query = query.where(cancellations.c.at >= since - CLOCK_SKEW)
         rows = await self._database.run(
             Workload.SETTINGS_READS, lambda c: self._database.backend.select_all(c, query)
         )
