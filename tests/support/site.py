@@ -153,7 +153,8 @@ class Site:
 
     async def metric(self, name, **labels):
         """The sum over its other labels."""
-        families = text_string_to_metric_families((await self.http.get("/metrics")).text)
+        lines = (await self.http.get("/metrics")).text.splitlines(keepends=True)
+        families = text_string_to_metric_families("".join(x for x in lines if x.startswith(name)))
         samples = [s for family in families for s in family.samples if s.name == name]
         return sum(s.value for s in samples if labels.items() <= s.labels.items())
 

@@ -4,31 +4,33 @@ import asyncio
 import inspect
 import time
 
-_PAUSE = 0.01
-
 
 async def until(condition, timeout=30):
     """The first true value of `condition()`, sync or async. Its exceptions pass through."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
+        asked = time.monotonic()
         value = condition()
         if inspect.isawaitable(value):
             value = await value
         if value:
             return value
-        _give_up_after(deadline, condition, timeout)
-        await asyncio.sleep(_PAUSE)
+        await asyncio.sleep(_pause(condition, timeout, began, asked))
 
 
 def until_sync(condition, timeout=30):
     """The same as `until`, blocking the calling thread."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        _give_up_after(deadline, condition, timeout)
-        time.sleep(_PAUSE)
-    return value
+    began = time.monotonic()
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        time.sleep(_pause(condition, timeout, began, asked))
 
 
-def _give_up_after(deadline, condition, timeout):
-    if time.monotonic() > deadline:
+def _pause(condition, timeout, began, asked):
+    """Longer after a costly question, or asking would starve the work that it waits for."""
+    now = time.monotonic()
+    if now > began + timeout:
         raise TimeoutError(f"{condition!r} was still false after {timeout} s")
+    return 0.01 + min(10 * (now - asked), 0.25)
