@@ -1,5 +1,7 @@
 """The `pabal` command. Each command imports what it needs when run, so that all start quickly."""
 
+import gc
+
 import typer
 
 from pabal.cli import (
@@ -43,5 +45,6 @@ app.add_typer(dead_letters.app, name="dead-letters")
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 20, 100)  # Under the defaults, collections are a third of start-up.
     with explained():
         app(prog_name="pabal")
