@@ -15,12 +15,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from fnmatch import fnmatch
 from zoneinfo import ZoneInfo
 
 from pabal.simulator import Fate
 
 _OFFENDERS_SHOWN = 10
 _GAVE_UP = {"failed", "expired", "suppressed", "cancelled", "unknown"}
+_WENT = {"sent", "delivered"}
 _MARK = re.compile(r"\[n=([^\]]+)\]")
 _TAKE_NO_TTL = {"solapi", "nhn", "smtp"}
 
@@ -43,6 +45,11 @@ class Submitted:
     """In the order accepted."""
     accepted_at: float = 0.0
     expires_at: float = math.inf
+    channel: str = "push"
+    kind: str | None = None
+    """Of recipient: user, fcm, apns, phone or email."""
+    barred: bool = False
+    """An advertisement that must be suppressed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +96,8 @@ class Cause(StrEnum):
     SERVER_ERROR = "server error"
     UNANSWERED = "unanswered"
     CRASH = "crash"
+    MARK = "mark"
+    """Redis had lost its mark, or could not take or give it."""
     UNDELIVERED = "undelivered"
     """The vendor accepted it, and had since reported that it failed."""
 
@@ -123,13 +132,28 @@ def check_no_loss(submitted, arrivals, status_of=lambda message_id: None):
     _require("no loss", offenders)
 
 
-def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, cuts=(), settle=2.0):
+def check_bounded_repeats(
+    arrivals,
+    crashes=(),
+    in_flight_cap=0,
+    *,
+    thaws=(),
+    cuts=(),
+    marks_away=(),
+    marks_lost=(),
+    never_unchecked=(),
+    settle=2.0,
+):
     """Every repeat has an allowed cause. Returns a `Counter` of repeats by `Cause`.
 
     `crashes` are times taken just before each kill or freeze, and each may account for at most
     `in_flight_cap` repeats. A send is in flight until `settle` seconds after its answer, since
     the sender has yet to put that answer on record. `cuts` are times at which a simulator dropped
     connections, which can destroy an answer on its way: such a send counts as unanswered.
+
+    A send that froze before it had left arrives just after one of the `thaws`, under the same cap.
+    In the spans of `marks_away` no mark could be read or written, which excuses any `n` but those
+    `never_unchecked`. The marks written in a span of `marks_lost` were gone at its end.
     """
     causes, offenders = Counter(), []
     by_crash = defaultdict(list)
@@ -138,6 +162,10 @@ def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, cuts=(), set
         crash = next(
             (at for at in sorted(crashes)[::-1] if _cut_off(earlier, later, at, settle)), None
         )
+        crash = crash or next(
+            (at for at in thaws if earlier.at < at <= later.at <= at + settle), None
+        )
+        away = () if later.n in never_unchecked else marks_away
         if earlier.answered is Answered.ACCEPTED and _failed_by(earlier, later.at):
             causes[Cause.UNDELIVERED] += 1
         elif earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
@@ -147,6 +175,8 @@ def check_bounded_repeats(arrivals, crashes=(), in_flight_cap=0, *, cuts=(), set
             causes[_CAUSES[earlier.answered]] += 1
         elif any(earlier.at <= at and _cut_off(earlier, later, at, settle) for at in cuts):
             causes[Cause.UNANSWERED] += 1
+        elif _had_no_mark(earlier, later, away, marks_lost, settle):
+            causes[Cause.MARK] += 1
         else:
             offenders.append(repeat)
     offenders += [
@@ -268,6 +298,119 @@ def check_consent(submitted, arrivals, permissions, *, slack=2.0):
     _require("consent", offenders)
 
 
+def check_statuses(submitted, arrivals, status_of, now, *, crashes=(), cuts=(), settle=2.0):
+    """Every message has a final status, and it is the one that the vendors' records bear out.
+
+    The one exception is a send cut off by a crash, which expired before it could be repeated.
+    A send in flight at a freeze or a cut may be `unknown`, which claims nothing.
+    """
+    by_n, offenders = defaultdict(list), []
+    for arrival in arrivals:
+        by_n[arrival.n].append(arrival)
+    for message in _some(submitted):
+        status, seen = status_of(message.id), by_n[message.n]
+        if not status or not status["final"]:
+            complaint = "is not final"
+        else:
+            complaint = _disagreement(message, status, seen, now, crashes, cuts, settle)
+        if complaint:
+            vendors = [f"{_show(arrival)}, delivered {arrival.delivered}" for arrival in seen]
+            offenders.append(f"n={message.n} id={message.id} {complaint}: {status}; {vendors}")
+    _require("a true final status", offenders)
+
+
+def check_recovery(submitted, arrivals, since, *, within=30.0):
+    """Sending was back to normal `within` seconds after `since`. Returns how many it took.
+
+    It is back once every path has carried a message accepted since then, and all that was accepted
+    up to that one has gone too, if it ever went. A path is a lane, channel and kind of recipient.
+    """
+    taken, resumed, waits = _first_taken(arrivals), {}, []
+    for message in _some(submitted):
+        path = message.lane, message.channel, message.kind
+        resumed.setdefault(path, math.inf)
+        for arrival in filter(None, (taken.get((message.n, token)) for token in message.tokens)):
+            waits.append((message.accepted_at, arrival))
+            if message.accepted_at >= since:
+                resumed[path] = min(resumed[path], message.accepted_at)
+    _require(
+        "recovery", [f"{path} never sent again" for path in resumed if resumed[path] == math.inf]
+    )
+    all_resumed = max(resumed.values())
+    backlog = [arrival for accepted_at, arrival in waits if accepted_at <= all_resumed]
+    late = [arrival for arrival in _by_time(backlog)[::-1] if arrival.at > since + within]
+    _require(
+        "recovery", [f"n={a.n} went {a.at - since:.1f} s after, over {within} s" for a in late]
+    )
+    return max(arrival.at for arrival in backlog) - since
+
+
+def check_alerts(alerts, faults, *, and_no_other=True):
+    """Each fault opened its alerts once, no alert blamed anything else, and all have closed.
+
+    An alert is (subject, opened_at, closed_at or None). A fault is (from, until, the subjects that
+    it must open, patterns of those that it may).
+    """
+    offenders = [f"{subject} never closed" for subject, _, closed_at in alerts if not closed_at]
+    strays = list(alerts)
+    for began, ended, must, may in faults:
+        during = [alert for alert in strays if began <= alert[1] <= ended]
+        for subject in must:
+            if first := next((alert for alert in during if alert[0] == subject), None):
+                strays.remove(first)
+            else:
+                offenders.append(f"{subject} did not open between {began:.1f} and {ended:.1f}")
+        allowed = [alert for alert in during if any(fnmatch(alert[0], each) for each in may)]
+        strays = [alert for alert in strays if alert not in allowed]
+    if and_no_other:
+        offenders += [f"{subject} opened at {at:.1f} for no fault" for subject, at, _ in strays]
+    _require("the right alert", offenders)
+
+
+def _disagreement(message, status, seen, now, crashes, cuts, settle):
+    """What is wrong with a final status, given the message's arrivals."""
+    said, deliveries = status["status"], [each["status"] for each in status["deliveries"]]
+    taken = [one for one in seen if one.answered is Answered.ACCEPTED or one.delivered]
+    tokens = {one.token for one in taken}
+    if max(said in _WENT, sum(map(_WENT.__contains__, deliveries))) > len(tokens):
+        return "claims more than the vendors took"
+    is_expired = message.expires_at <= now
+    unaccounted = Counter(deliveries or [said])
+    for token in tokens:
+        sends = [one for one in taken if one.token == token]
+        fitting = _fitting_statuses(sends, crashes, cuts, is_expired, settle)
+        if not (match := next((each for each in fitting if unaccounted[each]), None)):
+            return f"should be {' or '.join(fitting)}"
+        unaccounted[match] -= 1
+    answers = {one.answered for one in seen}
+    is_cut = any(
+        message.accepted_at - settle <= at <= message.expires_at for at in (*crashes, *cuts)
+    )
+    has_grounds = {
+        "expired": is_expired or bool(seen),  # A retry that would come too late is not waited for.
+        "suppressed": message.barred or not message.tokens,
+        "failed": bool(answers & {Answered.REFUSED, Answered.SERVER_ERROR}),
+        "unknown": is_cut or bool(answers - {Answered.ACCEPTED, Answered.REFUSED}),
+    }
+    return next((f"is {s} without cause" for s in +unaccounted if not has_grounds.get(s)), None)
+
+
+def _fitting_statuses(sends, crashes, cuts, is_expired, settle):
+    """Of a delivery that a vendor took, once or more."""
+    results = {True: "delivered", False: "failed", None: "sent"}
+    fitting = sorted({"sent" if s.vendor == "smtp" else results[s.delivered] for s in sends})
+
+    def all_in_flight_at(moments):
+        return all(any(_in_flight(send, at, settle) for at in moments) for send in sends)
+
+    heard = [send for send in sends if send.answered is Answered.ACCEPTED]
+    if not heard or all_in_flight_at([*crashes, *cuts]):
+        fitting.append("unknown")
+    if is_expired and all_in_flight_at(crashes):
+        fitting.append("expired")
+    return fitting
+
+
 def _read_fcm(push):
     message = _object(_object(push.payload).get("message"))
     android = _object(message.get("android"))
@@ -341,9 +484,27 @@ def _failed_by(arrival, at):
     return arrival.delivered is False and arrival.result_at <= at
 
 
-def _cut_off(earlier, later, crash, settle):
+def _in_flight(arrival, at, settle):
     # The simulator may read a request a little after its sender has died.
-    return earlier.at - settle <= crash <= min(earlier.at + earlier.took + settle, later.at)
+    return arrival.at - settle <= at <= arrival.at + arrival.took + settle
+
+
+def _cut_off(earlier, later, crash, settle):
+    return _in_flight(earlier, crash, settle) and crash <= later.at
+
+
+def _had_no_mark(earlier, later, away, lost, settle):
+    answered = earlier.at + earlier.took
+
+    def was_written_in(start, end):
+        return start - settle <= answered <= end + settle
+
+    return any(
+        was_written_in(*span) or span[0] <= later.at <= span[1] + settle for span in away
+    ) or any(
+        was_written_in(start, end) and earlier.at <= end and start <= later.at
+        for start, end in lost
+    )
 
 
 def _explains(status, missed):

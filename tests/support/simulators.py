@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import json
 
 from pabal.simulator import Counts, Received, Simulators
+from pabal.simulator.opsgenie import Alert
 from pabal.simulator.simulators import as_toml
 from tests.support.services.server import Server
 
@@ -36,8 +37,15 @@ class SimulatorProcess(Server):
 
     def providers(self, *names):
         """These tables, out of `Simulators.ALL`; by default, the two for push."""
-        tables = tomllib.loads((self.folder / "providers.toml").read_text(encoding="utf-8"))
-        return {name: tables["providers"][name] for name in names or Simulators.DEFAULT}
+        tables = self._tables()["providers"]
+        return {name: tables[name] for name in names or Simulators.DEFAULT}
+
+    def receiver_toml(self):
+        return as_toml(self._tables()["alerts"]["receivers"], under="alerts.receivers")
+
+    def alerts(self):
+        """All that the Opsgenie simulator has heard of."""
+        return json.decode(self._call("GET", "/opsgenie/alerts"), type=list[Alert])
 
     def counts(self, vendor):
         return json.decode(self._call("GET", f"/{vendor}"), type=Counts)
@@ -67,6 +75,9 @@ class SimulatorProcess(Server):
     def heal(self, vendor=None):
         for name in self._named(vendor):
             self._call("DELETE", f"/{name}/faults")
+
+    def _tables(self):
+        return tomllib.loads((self.folder / "providers.toml").read_text(encoding="utf-8"))
 
     def _named(self, vendor):
         if vendor:

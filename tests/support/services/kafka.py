@@ -1,15 +1,20 @@
-"""Apache Kafka in KRaft mode: one node that is both broker and controller."""
+"""Apache Kafka in KRaft mode: one node or several, each both broker and controller."""
 
 import secrets
-from contextlib import contextmanager
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import trustme
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
 from cryptography.hazmat.primitives import serialization
 
 from tests.support import java
 from tests.support.services.ports import HOST, free_port
 from tests.support.services.server import Server, scratch_folder
+from tests.support.waiting import until_sync
 
 POM = Path(__file__).with_name("kafka.pom.xml")
 
@@ -23,7 +28,6 @@ _JVM_OPTIONS = [
 ]
 _ONE_SMALL_NODE = {
     "process.roles": "broker,controller",
-    "node.id": 1,
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAINTEXT",
     "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT",
@@ -48,13 +52,31 @@ _NO_NEEDLESS_WAITS = {
     "broker.session.timeout.ms": 6000,
     "broker.heartbeat.interval.ms": 300,
 }
+_REPLICATED = {
+    "offsets.topic.num.partitions": 3,
+    "offsets.topic.replication.factor": 3,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+    "min.insync.replicas": 2,
+    # A broker that has come back soon leads its partitions again.
+    "leader.imbalance.check.interval.seconds": 5,
+}
+
+
+class Quorum:
+    """What the nodes of one cluster must agree on before any of them starts."""
+
+    def __init__(self, size):
+        self.cluster_id = secrets.token_hex(11)
+        self.controllers = {node_id: f"{HOST}:{free_port()}" for node_id in range(1, size + 1)}
+        self.voters = ",".join(f"{node_id}@{at}" for node_id, at in self.controllers.items())
 
 
 class Kafka(Server):
     """`address` is the plain listener; `sasl` holds librdkafka's properties for the secure one."""
 
-    def __init__(self, folder, settings):
-        self.address, secure, controller = (f"{HOST}:{free_port()}" for _ in range(3))
+    def __init__(self, folder, settings, quorum, node_id):
+        self.address, secure = (f"{HOST}:{free_port()}" for _ in range(2))
         self.sasl = {
             "bootstrap.servers": secure,
             "security.protocol": "SASL_SSL",
@@ -68,9 +90,10 @@ class Kafka(Server):
             **_ONE_SMALL_NODE,
             **_NO_NEEDLESS_WAITS,
             **_secure_listener(folder, self.sasl["sasl.password"]),
-            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "node.id": node_id,
+            "listeners": f"{listeners},CONTROLLER://{quorum.controllers[node_id]}",
             "advertised.listeners": listeners,
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": quorum.voters,
             "log.dirs": folder / "data",
             **settings,
         }
@@ -78,11 +101,60 @@ class Kafka(Server):
         config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
         jvm = ["java", *_JVM_OPTIONS, "-cp", java.classpath(POM)]
         super().__init__([*jvm, "kafka.Kafka", config], folder)
-        cluster_id = f"--cluster-id={secrets.token_hex(11)}"
+        cluster_id = f"--cluster-id={quorum.cluster_id}"
         self.run([*jvm, "kafka.tools.StorageTool", "format", cluster_id, "--config", config])
 
     def is_ready(self):
         return b"Kafka Server started" in self.log.read_bytes()
+
+
+class KafkaCluster:
+    """`nodes` are by broker id, and each can be killed and started by itself. Every call blocks."""
+
+    def __init__(self, nodes):
+        self.nodes = nodes
+        self.address = ",".join(node.address for node in nodes.values())
+
+    def start(self):
+        """Those that are not running, together, since none is ready without a majority."""
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Kafka.start, self.nodes.values()))
+
+    def kill(self):
+        for node in self.nodes.values():
+            node.kill()
+
+    def admin(self):
+        """Keep it until its answers have come."""
+        return AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+
+    def topics(self):
+        """Their metadata by name, less Kafka's own."""
+        topics = self.admin().list_topics(timeout=60).topics
+        return {name: topic for name, topic in topics.items() if not name.startswith("__")}
+
+    def wait_in_sync(self):
+        """Until every replica has caught up, so that another node can be spared."""
+        admin = self.admin()
+
+        def is_in_sync():
+            try:
+                topics = admin.list_topics(timeout=5).topics.values()
+            except KafkaException:
+                return False
+            partitions = [each for topic in topics for each in topic.partitions.values()]
+            return all(len(each.isrs) == len(each.replicas) for each in partitions)
+
+        until_sync(is_in_sync, timeout=120)
+
+    def delete_topics(self):
+        admin, names = self.admin(), list(self.topics())
+        for deletion in admin.delete_topics(names).values() if names else ():
+            deletion.result()
+
+    def copy_logs(self, folder):
+        for node_id, node in self.nodes.items():
+            shutil.copy(node.log, folder / f"kafka-{node_id}.log")
 
 
 def _secure_listener(folder, password):
@@ -109,5 +181,19 @@ def _secure_listener(folder, password):
 @contextmanager
 def kafka_server(settings=None):
     """A running `Kafka`. `settings` override the broker's properties."""
-    with scratch_folder("kafka") as folder, Kafka(folder, settings or {}) as server:
+    with scratch_folder("kafka") as folder, Kafka(folder, settings or {}, Quorum(1), 1) as server:
         yield server
+
+
+@contextmanager
+def kafka_cluster(size=3):
+    """A running `KafkaCluster`. With three nodes, all is kept thrice and written at least twice."""
+    quorum, settings = Quorum(size), _REPLICATED if size >= 3 else {}
+    with ExitStack() as stack:
+        folders = {n: stack.enter_context(scratch_folder("kafka")) for n in quorum.controllers}
+        with ThreadPoolExecutor() as pool:
+            nodes = pool.map(lambda n: (n, Kafka(folders[n], settings, quorum, n)), folders)
+        cluster = KafkaCluster(dict(nodes))
+        stack.callback(cluster.kill)
+        cluster.start()
+        yield cluster

@@ -1,0 +1,186 @@
+"""Callers that post a mix of messages at a steady rate, and the record of every 202."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from collections import Counter
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from random import Random
+from typing import NamedTuple
+
+import httpx
+from msgspec import json
+
+from pabal.domain import ids
+from tests.support.guarantees import Submitted
+from tests.support.site import phone
+
+TTL, SHORT_TTL = 900, 3
+ALIMTALK = {
+    "body": "주문이 도착했습니다 [n=#{n}]",
+    "alimtalk": {"solapi": "KA01TP1", "nhn": "arrived"},
+}
+
+_KEYED_CALLERS = 4
+_CHAINS = 8
+"""Of each ordered kind, for each caller."""
+_PATIENCE = 8
+"""Seconds that a caller waits for an answer: more than intake waits for Kafka."""
+
+
+class Kind(NamedTuple):
+    lane: str
+    channel: str
+    to: str
+    ordered: bool = False
+    ttl: int = TTL
+    scheduled: bool = False
+
+
+_URGENT = {Kind("realtime", "push", "fcm"): 10, Kind("realtime", "push", "apns"): 10}
+_MIX = {
+    **_URGENT,
+    Kind("realtime", "push", "fcm", ttl=SHORT_TTL): 2,
+    Kind("realtime", "push", "apns", ttl=SHORT_TTL): 2,
+    Kind("realtime", "push", "fcm", ordered=True): 5,
+    Kind("realtime", "push", "apns", ordered=True): 4,
+    Kind("realtime", "push", "user"): 4,
+    Kind("realtime", "push", "user", ordered=True): 4,
+    Kind("realtime", "push", "user", ttl=SHORT_TTL): 1,
+    Kind("realtime", "sms", "phone"): 1,
+    Kind("realtime", "sms", "phone", ttl=SHORT_TTL): 1,
+    Kind("realtime", "sms", "user", ordered=True): 1,
+    Kind("realtime", "alimtalk", "phone"): 1,
+    Kind("bulk", "push", "fcm"): 16,
+    Kind("bulk", "push", "apns"): 16,
+    Kind("bulk", "push", "fcm", scheduled=True): 1,
+    Kind("bulk", "push", "apns", ttl=SHORT_TTL): 1,
+    Kind("bulk", "push", "apns", ordered=True): 4,
+    Kind("bulk", "push", "user"): 3,
+    Kind("bulk", "push", "user", ordered=True): 2,
+    Kind("bulk", "alimtalk", "user"): 1,
+    Kind("bulk", "email", "email"): 1,
+    Kind("ad", "push", "user"): 7,
+    Kind("ad", "push", "user", ordered=True): 1,
+    Kind("ad", "sms", "user"): 1,
+}
+"""One request's hundred messages, so that every path is tried by every request."""
+
+
+class Traffic:
+    """Four callers repeat a request with its `Idempotency-Key` until it is accepted.
+
+    A fifth sends urgent pushes with no key, as only those are taken while Redis is away. It never
+    repeats, so what it is refused may arrive all the same, and is not in `submitted`.
+    """
+
+    def __init__(self, http, fleet, people, seed):
+        self.rate = 0.0
+        """Messages a second. It may be changed at any time."""
+        self.submitted = []
+        """In the order of their 202s."""
+        self.answers = Counter()
+        """By status, or by the name of the error."""
+        self._http, self._fleet, self._people = http, fleet, people
+        self._random = Random(seed)
+        self._numbers = itertools.count()
+        self._run = secrets.token_hex(2)
+        self._last_accepted = {}
+        self._stopping = False
+
+    @asynccontextmanager
+    async def flowing(self, rate):
+        """On leaving, each caller first sees its last request through."""
+        self.rate, self._stopping = rate, False
+        callers = [(_MIX, True)] * _KEYED_CALLERS + [(_URGENT, False)]
+        a_round = sum(sum(mix.values()) for mix, _ in callers)
+        self._last_accepted = dict.fromkeys(range(len(callers)), 0.0)
+        async with asyncio.TaskGroup() as tasks:
+            for number, (mix, is_keyed) in enumerate(callers):
+                tasks.create_task(self._call(number, mix, is_keyed, a_round))
+            yield self
+            self._stopping = True
+
+    def all_accepted_since(self, moment):
+        """Whether every caller has had a 202 since then."""
+        return min(self._last_accepted.values()) > moment
+
+    async def _call(self, caller, mix, is_keyed, a_round):
+        kinds = list(Counter(mix).elements())
+        await asyncio.sleep(caller / len(self._last_accepted) * a_round / self.rate)
+        while not self._stopping:
+            began = time.monotonic()
+            self._random.shuffle(kinds)
+            drafts = [self._draft(caller, kind) for kind in kinds]
+            body = json.encode({"messages": [request for request, *_ in drafts]})
+            headers = {"Idempotency-Key": secrets.token_hex()} if is_keyed else {}
+            while not (message_ids := await self._post(body, headers)) and is_keyed:
+                await asyncio.sleep(0.25)
+            if message_ids:
+                self._last_accepted[caller] = now = time.time()
+                self.submitted += map(_noted, drafts, message_ids, itertools.repeat(now))
+            await asyncio.sleep(began + a_round / self.rate - time.monotonic())
+
+    async def _post(self, body, headers):
+        """The ids, or None after a failure that a caller should expect."""
+        if not self._fleet.serving:
+            return None
+        url = f"{self._random.choice(self._fleet.serving).url}/v1/messages/batch"
+        headers = headers | {"Content-Type": "application/json"}
+        try:
+            answer = await self._http.post(url, content=body, headers=headers, timeout=_PATIENCE)
+        except httpx.TransportError as error:
+            self.answers[type(error).__name__] += 1
+            return None
+        self.answers[answer.status_code] += 1
+        assert answer.status_code in (202, 503), f"{answer.status_code}: {answer.text}"
+        return answer.json().get("ids")
+
+    def _draft(self, caller, kind):
+        position = next(self._numbers)
+        n = f"{self._run}.{position}"
+        request = {"channel": kind.channel, "lane": kind.lane, "ttl": kind.ttl}
+        request |= _content(kind.channel, n)
+        chain = caller * _CHAINS + self._random.randrange(_CHAINS) if kind.ordered else None
+        if kind.to == "user":
+            person = self._random.choice(self._people) if chain is None else self._people[chain]
+            to, tokens = person.name, person.tokens(kind.channel)
+            barred = kind.lane == "ad" and person.stance.bars(kind.channel)
+        else:
+            to = _address(kind.to, position + 1000 if chain is None else chain)
+            tokens, barred = (to,), False
+        request["to"] = [{kind.to: to}]
+        if kind.ordered:
+            request["ordering_key"] = f"chain-{chain}"
+        send_at = round(time.time() + 1, 3) if kind.scheduled else None
+        if send_at:
+            request["send_at"] = datetime.fromtimestamp(send_at, UTC)
+        group = (kind.channel, to) if kind.ordered else None
+        return request, kind, send_at, (n, tokens, group, position, barred)
+
+
+def _noted(draft, message_id, now):
+    _, kind, send_at, (n, tokens, group, position, barred) = draft
+    expires_at = (send_at or ids.accepted_at(message_id)) + kind.ttl
+    where = kind.channel, kind.to
+    return Submitted(
+        n, message_id, tokens, kind.lane, group, position, now, expires_at, *where, barred
+    )
+
+
+def _content(channel, n):
+    if channel == "push":
+        return {"title": "Order", "body": "On its way", "data": {"n": n}}
+    if channel == "alimtalk":
+        return {"template": "chaos", "variables": {"n": n}}
+    return {"body": f"On its way [n={n}]"} | ({"title": "Order"} if channel == "email" else {})
+
+
+def _address(kind, number):
+    if kind == "phone":
+        return phone()
+    return {"fcm": "fcm:{:0140}", "apns": "{:064x}", "email": "to-{}@example.com"}[kind].format(
+        number
+    )

@@ -1,0 +1,128 @@
+"""Holds what the simulators received against every guarantee."""
+
+import asyncio
+import time
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+
+from pabal.domain import ids
+from tests.chaos.rig import CONCURRENCY
+from tests.chaos.traffic import SHORT_TTL
+from tests.support import guarantees as checks
+
+_DEAD = {"UNREGISTERED", "Unregistered", "ExpiredToken", "BadDeviceToken", "DeviceTokenNotForTopic"}
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """In seconds."""
+
+    recovery: float = 30
+    bystander: float = 5
+    """The longest that a message may wait if the fault does not concern it."""
+    travel: float = 1
+    """From the start of a send to its arrival."""
+    settle: float = 2
+    """From a vendor's answer to its mark."""
+    only_right_alerts: bool = True
+
+
+@dataclass
+class Verdict:
+    messages: int = 0
+    statuses: Counter = field(default_factory=Counter)
+    repeats: Counter = field(default_factory=Counter)
+    recoveries: list = field(default_factory=list)
+    alerts: list = field(default_factory=list)
+    violations: list = field(default_factory=list)
+
+    @contextmanager
+    def noting(self, context=""):
+        try:
+            yield
+        except checks.GuaranteeBroken as broken:
+            self.violations.append(f"{context}{broken}")
+
+
+async def judge(rig, strikes=(), bounds=Bounds()):
+    """Call it once traffic has ended and `rig.ledger.wait_final` has returned."""
+    received = await asyncio.to_thread(rig.simulators.received)
+    arrivals = checks.arrivals_of(received)
+    submitted = _without_retired(rig.traffic.submitted, received, arrivals)
+    alerts, status_of = await rig.alerts(), rig.ledger.status_of
+    verdict = Verdict(len(submitted), alerts=[subject for subject, *_ in alerts])
+    verdict.statuses.update((status_of(m.id) or {"status": "missing"})["status"] for m in submitted)
+    verdict.violations += rig.fleet.deaths() + _faults_in_logs(rig.fleet.logs())
+    _judge_messages(verdict, rig, submitted, arrivals, bounds)
+    # Those with seconds to live may rightly expire, and the barred never go.
+    due = [
+        m
+        for m in submitted
+        if not m.barred and m.expires_at - ids.accepted_at(m.id) > SHORT_TTL + 1
+    ]
+    for strike in strikes:
+        _judge_strike(verdict, strike, due, arrivals, bounds)
+    with verdict.noting():
+        expected = [(s.began, s.ended, s.fault.alerts, s.fault.may_alert) for s in strikes]
+        checks.check_alerts(alerts, expected, and_no_other=bounds.only_right_alerts)
+    return verdict
+
+
+def _judge_messages(verdict, rig, submitted, arrivals, bounds):
+    excuses, status_of = rig.excuses, rig.ledger.status_of
+    with verdict.noting():
+        checks.check_no_loss(submitted, arrivals, status_of)
+    with verdict.noting():
+        checks.check_order(submitted, arrivals)
+    with verdict.noting():
+        checks.check_no_stale_sends(submitted, arrivals, slack=bounds.travel)
+    with verdict.noting():
+        checks.check_consent(submitted, arrivals, rig.people.permissions)
+    with verdict.noting():
+        doubts = {"crashes": excuses.crashes, "cuts": excuses.cuts, "settle": bounds.settle}
+        checks.check_statuses(submitted, arrivals, status_of, time.time(), **doubts)
+    with verdict.noting():
+        verdict.repeats = checks.check_bounded_repeats(
+            arrivals,
+            in_flight_cap=CONCURRENCY * len(rig.settings.lanes) * len(rig.settings.providers),
+            never_unchecked={m.n for m in submitted if m.lane != "realtime"},
+            settle=bounds.settle,
+            **asdict(excuses),
+        )
+
+
+def _judge_strike(verdict, strike, due, arrivals, bounds):
+    fault, context = strike.fault, f"{strike.fault.name}: "
+    with verdict.noting(context):
+        since = strike.cleared + fault.demanded_wait
+        verdict.recoveries.append(
+            checks.check_recovery(due, arrivals, since, within=bounds.recovery)
+        )
+    spared = [m for m in due if strike.began <= m.accepted_at <= strike.cleared and fault.spares(m)]
+    if spared:
+        with verdict.noting(context):
+            checks.check_isolation(spared, arrivals, within=bounds.bystander)
+    if spared and not fault.rebalances:
+        with verdict.noting(context):
+            limits = {"longest_pause": bounds.bystander, "rebalances": strike.rebalances}
+            checks.check_no_stall(spared, arrivals, **limits)
+
+
+def _without_retired(submitted, received, arrivals):
+    """A user's device is rightly passed over once its vendor has called it dead."""
+    dead = {push.token: push.at for push in reversed(received) if push.reason in _DEAD}
+    if not dead:
+        return submitted
+    tried = {(arrival.n, arrival.token) for arrival in arrivals}
+    return [
+        replace(m, tokens=[t for t in m.tokens if t not in dead or (m.n, t) in tried])
+        if m.kind == "user"
+        else m
+        for m in submitted
+    ]
+
+
+def _faults_in_logs(lines):
+    bad = Counter(line["event"] for line in lines if line["level"] in ("raw", "critical"))
+    return [f"logged {count} times: {event}" for event, count in bad.most_common(5)]
