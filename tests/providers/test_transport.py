@@ -6,7 +6,7 @@ from time import monotonic
 
 import pytest
 
-from pabal.providers.http import Response, Transport, exchange
+from pabal.providers.http import Response, Transport, connection, exchange
 from pabal.providers.http.transport import MAX_ANSWER_BYTES, connections_wanted
 from pabal.providers.http.window import MAX_STREAMS, SILENT_SWEEPS, Window
 from tests.providers.deliveries import LONG
@@ -97,6 +97,21 @@ async def test_a_request_that_is_no_longer_wanted_does_not_leave(post, paths):
     assert await post("/last", wanted=lambda: False) == exchange.EXPIRED
     assert (await post("/ok", wanted=lambda: True)).status == 200
     assert paths == ["/ok"]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "outcome"), [([], exchange.CONNECT_TIMEOUT), (["/ok"], exchange.QUEUE_TIMEOUT)]
+)
+async def test_a_request_does_not_leave_with_half_its_time_gone(
+    post, paths, monkeypatch, earlier, outcome
+):
+    for path in earlier:
+        await post(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(connection, "monotonic", lambda: monotonic() + 0.6 * LONG)
+        assert await post("/last") == outcome
+    assert (await post("/ok")).status == 200
+    assert paths == [*earlier, "/ok"]
 
 
 async def test_a_redirect_is_not_followed(post, paths):

@@ -35,8 +35,8 @@ class Fcm:
 
     async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
         began = monotonic()
-        deadline = began + time_limit
-        if began >= self._sign_in.renew_at and (failure := await self._sign_in.ensure(deadline)):
+        deadline, halfway = began + time_limit, began + time_limit / 2
+        if began >= self._sign_in.renew_at and (failure := await self._sign_in.ensure(halfway)):
             return failure
         try:
             body = request.build_body(delivery, time())

@@ -44,7 +44,7 @@ class Stream:
         self.handle = handle = pycurl.Curl()
         self.left = False
         """Whether any of the request may have been written."""
-        self.stopped = False
+        self.held_back: Outcome | None = None
         self._url = ""
         self._headers: list[bytes] | None = None
         self._head = bytearray()
@@ -58,7 +58,8 @@ class Stream:
 
     def load(self, request: Request, headers: list[bytes]) -> None:
         self.request = request
-        self.left = self.stopped = False
+        self.left = False
+        self.held_back = None
         self._head.clear()
         self._body.clear()
         if request.url != self._url:
@@ -77,14 +78,17 @@ class Stream:
         return Response(status, bytes(self._body), bytes(self._head))
 
     def _before_writing(self, _ip: str, _local_ip: str, _port: int, _local_port: int) -> int:
-        self.connection.established = True
-        request = self.request
+        connection, request = self.connection, self.request
         withdrawn = request.result.done() or (request.wanted and not request.wanted())
         if self.left or time() >= request.expires_at or withdrawn:
-            self.stopped = True
-            return 1
-        self.left = True
-        return 0
+            self.held_back = exchange.EXPIRED
+        elif monotonic() > request.leave_by:
+            late = exchange.QUEUE_TIMEOUT if connection.established else exchange.CONNECT_TIMEOUT
+            self.held_back = late
+        else:
+            self.left = True
+        connection.established = True
+        return 0 if self.held_back is None else 1
 
 
 class Connection:
@@ -139,8 +143,8 @@ class Connection:
             self.retired = True
         if stream.left:
             return self._lost(error, text)
-        if stream.stopped:
-            return exchange.EXPIRED
+        if stream.held_back:
+            return stream.held_back
         if not self.established:
             return _NEVER_CONNECTED.get(error, exchange.CONNECT_FAILED)
         # The server has lowered its stream limit, or is going away, or has gone.

@@ -57,8 +57,9 @@ class Request(Struct, gc=False):
     headers: list[bytes] | None
     body: bytes | None
     """None for a GET."""
+    leave_by: float
     deadline: float
-    """On the monotonic clock."""
+    """These two are on the monotonic clock."""
     expires_at: float
     """On the wall clock."""
     result: Future[Response | Outcome]

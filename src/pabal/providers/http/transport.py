@@ -54,7 +54,7 @@ class Transport:
     def post(
         self,
         path: str,
-        body: bytes,
+        body: bytes | None,
         deadline: float,
         expires_at: float = inf,
         headers: list[bytes] | None = None,
@@ -63,21 +63,27 @@ class Transport:
         """The answer, or else RETRY if the server cannot have acted and UNKNOWN if it may have.
 
         Ends by `deadline` (monotonic clock), and does not leave after `expires_at` (wall clock)
-        or once cancelled. The caller vouches for `path` and for the `name: value` header lines.
+        or once cancelled. Nor does it leave with half of its time gone, only to be cut off after
+        the server has taken it. The caller vouches for `path` and the `name: value` header lines.
         `wanted` is asked just before the first byte is written; a no counts as expiry.
         """
         result = self._loop.create_future()
-        url = self._origin + path
-        self._submit(Request(url, headers, body, deadline, expires_at, result, wanted))
+        if self._closed:
+            result.set_result(exchange.CLOSED)
+            return result
+        url, halfway = self._origin + path, (monotonic() + deadline) / 2
+        self._waiting.append(
+            Request(url, headers, body, halfway, deadline, expires_at, result, wanted)
+        )
+        if self._dispatch_soon is None:
+            self._wake()
         return result
 
     def get(
         self, path: str, deadline: float, headers: list[bytes] | None = None
     ) -> asyncio.Future[Response | Outcome]:
         """As `post`, with no body and no expiry. `path` includes the query, already encoded."""
-        result = self._loop.create_future()
-        self._submit(Request(self._origin + path, headers, None, deadline, inf, result))
-        return result
+        return self.post(path, None, deadline, headers=headers)
 
     def reconnect(self, younger_than: float = inf) -> None:
         """Later requests use new connections. Those in flight finish where they are."""
@@ -98,14 +104,6 @@ class Transport:
             connection.close()
         self._connections.clear()
         self._multi.close()
-
-    def _submit(self, request: Request) -> None:
-        if self._closed:
-            request.end(exchange.CLOSED)
-            return
-        self._waiting.append(request)
-        if self._dispatch_soon is None:
-            self._wake()
 
     def _wake(self) -> None:
         if self._dispatch_soon is None:
@@ -188,7 +186,7 @@ class Transport:
     def _sweep(self) -> None:
         """Ends what would be overdue by the next sweep, and closes what is not needed."""
         now = monotonic()
-        self._sweep_waiting(now + SWEEP_INTERVAL)
+        self._sweep_waiting(now)
         for connection in self._connections:
             self._sweep_streams(connection, now + SWEEP_INTERVAL)
             connection.retired |= now - connection.used_at > IDLE_LIMIT
@@ -203,10 +201,10 @@ class Transport:
         else:
             self._multi.run()
 
-    def _sweep_waiting(self, horizon: float) -> None:
-        now = time()
-        for request in [r for r in self._waiting if r.deadline <= horizon or r.expires_at <= now]:
-            request.end(exchange.EXPIRED if request.expires_at <= now else exchange.QUEUE_TIMEOUT)
+    def _sweep_waiting(self, now: float) -> None:
+        clock = time()
+        for request in [r for r in self._waiting if r.leave_by < now or r.expires_at <= clock]:
+            request.end(exchange.EXPIRED if request.expires_at <= clock else exchange.QUEUE_TIMEOUT)
         self._waiting = deque([r for r in self._waiting if not r.result.done()])
 
     def _sweep_streams(self, connection: Connection, horizon: float) -> None:
