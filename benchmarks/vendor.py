@@ -1,8 +1,11 @@
 """The push simulators' rules behind Granian, which is fast enough to load a sender."""
 
 import asyncio
+import gc
+import json
 import logging
 import os
+import re
 import signal
 import ssl
 import sys
@@ -29,11 +32,15 @@ STREAMS = 100
 
 
 class Vendor(Server):
-    """FCM and APNs on one loopback port."""
+    """FCM and APNs on one loopback port.
+
+    It notes when each FCM token that starts with `timed` first arrives. If the token starts with
+    `timed-hang`, that first request is answered only after `hang` seconds.
+    """
 
     crash_signal = signal.SIGTERM  # So that Granian takes its worker along.
 
-    def __init__(self, folder):
+    def __init__(self, folder, hang=LATENCY):
         port = free_port()
         self.url = f"https://127.0.0.1:{port}"
         self.credentials = credentials = Credentials(folder)
@@ -51,7 +58,8 @@ class Vendor(Server):
             --port {port} --loop uvloop --ssl-certificate cert.pem --ssl-keyfile key.pem
             --http2-max-concurrent-streams {STREAMS} --backpressure 100000
             --workers-kill-timeout 1"""
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "URL": self.url}
+        root = str(Path(__file__).parents[1])
+        environment = os.environ | {"PYTHONPATH": root, "URL": self.url, "HANG": str(hang)}
         super().__init__([sys.executable, *command.split()], folder, env=environment)
 
     def is_ready(self):
@@ -60,6 +68,10 @@ class Vendor(Server):
 
     def accepted(self):
         return self._http.get(f"{self.url}/accepted", timeout=60).json()
+
+    def arrivals(self):
+        """The time of each timed token that has first arrived since the last call."""
+        return self._http.get(f"{self.url}/arrivals", timeout=60).json()
 
     def providers(self):
         common = {"url": self.url, "ca_file": str(self.credentials.ca_file)}
@@ -71,7 +83,31 @@ class Vendor(Server):
         }
 
 
+class _Arrivals:
+    _TIMED = re.compile(rb'"token": ?"(timed[^"]*)"')
+
+    def __init__(self, hang):
+        self._hang = hang
+        self._seen = set()
+        self._new = {}
+
+    def note(self, body):
+        """How long to hang, if at all."""
+        match = self._TIMED.search(body)
+        if not match or match[1] in self._seen:
+            return None
+        self._seen.add(match[1])
+        self._new[match[1].decode()] = time.time()
+        return self._hang if match[1].startswith(b"timed-hang") else None
+
+    def report(self):
+        new, self._new = self._new, {}
+        return json.dumps(new).encode()
+
+
 def application():
+    gc.set_threshold(50_000, 20, 100)
+    arrivals = _Arrivals(float(os.environ["HANG"]))
     logging.disable(logging.WARNING)  # Nobody reads the record, so it may overflow.
     credentials = Credentials(Path.cwd())
     rules = Fcm(credentials)
@@ -82,11 +118,13 @@ def application():
     async def answer(scope, body):
         if scope["path"] == "/accepted":
             return Response(200, body=b"%d" % sum(r.record.counts.accepted for r in (fcm, apns)))
+        if scope["path"] == "/arrivals":
+            return Response(200, body=arrivals.report())
         responder = apns if scope["path"].startswith("/3/") else fcm
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}
         request = Request(scope["method"], scope["path"], headers, body)
         plan = responder.plan(request, Session(), time.time())
-        await asyncio.sleep(plan.delay)
+        await asyncio.sleep(arrivals.note(body) or plan.delay)
         responder.end(plan, Fate.ANSWERED, time.time())
         return plan.response
 
