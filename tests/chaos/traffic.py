@@ -62,8 +62,7 @@ _MIX = {
     Kind("bulk", "push", "user", ordered=True): 2,
     Kind("bulk", "alimtalk", "user"): 1,
     Kind("bulk", "email", "email"): 1,
-    Kind("ad", "push", "user"): 7,
-    Kind("ad", "push", "user", ordered=True): 1,
+    Kind("ad", "push", "user"): 8,
     Kind("ad", "sms", "user"): 1,
 }
 """One request's hundred messages, so that every path is tried by every request."""
@@ -83,6 +82,8 @@ class Traffic:
         """In the order of their 202s."""
         self.answers = Counter()
         """By status, or by the name of the error."""
+        self.unordered_lanes = set()
+        """No message gets an ordering key in these."""
         self._http, self._fleet, self._people = http, fleet, people
         self._random = Random(seed)
         self._numbers = itertools.count()
@@ -140,6 +141,8 @@ class Traffic:
 
     def _draft(self, caller, kind):
         position = next(self._numbers)
+        if kind.lane in self.unordered_lanes:
+            kind = kind._replace(ordered=False)
         n = f"{self._run}.{position}"
         request = {"channel": kind.channel, "lane": kind.lane, "ttl": kind.ttl}
         request |= _content(kind.channel, n)

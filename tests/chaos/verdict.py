@@ -50,6 +50,8 @@ async def judge(rig, strikes=(), bounds=Bounds()):
     received = await asyncio.to_thread(rig.simulators.received)
     arrivals = checks.arrivals_of(received)
     submitted = _without_retired(rig.traffic.submitted, received, arrivals)
+    for strike in strikes:
+        submitted = [_unordered_if_excused(m, strike, bounds) for m in submitted]
     alerts, status_of = await rig.alerts(), rig.ledger.status_of
     verdict = Verdict(len(submitted), alerts=[subject for subject, *_ in alerts])
     verdict.statuses.update((status_of(m.id) or {"status": "missing"})["status"] for m in submitted)
@@ -121,6 +123,11 @@ def _without_retired(submitted, received, arrivals):
         else m
         for m in submitted
     ]
+
+
+def _unordered_if_excused(message, strike, bounds):
+    is_then = strike.began - bounds.bystander <= message.accepted_at <= strike.ended
+    return replace(message, group=None) if is_then and strike.fault.reorders(message) else message
 
 
 def _faults_in_logs(lines):

@@ -45,6 +45,10 @@ class Fault:
         """Whether this `Submitted`, accepted during the fault, must go out without delay."""
         return False
 
+    def reorders(self, message):
+        """Whether this one, accepted about the time of the fault, is outside the promise of order."""
+        return False
+
 
 def catalogue():
     """Every kind of fault, by name."""
