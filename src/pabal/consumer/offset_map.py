@@ -18,6 +18,7 @@ from typing import NamedTuple
 METADATA_BUDGET = 4092
 
 _LARGEST_BODY = 2 * 1024 * 1024
+_MOST_RANGES = _LARGEST_BODY // 8
 WIDEST_BITSET = 1024 * 1024  # written; wider ones are slow to build, and runs serve as well
 
 
@@ -122,7 +123,7 @@ class _Writer:
         base = offsets.base
         edges = [0, *(edge - base for edge in chain.from_iterable(offsets.done))]
         in_reach = bisect_right(edges, _RUN_LENGTHS[1].largest)
-        self.ranges = min((in_reach - 1) // 2, _LARGEST_BODY // 8)
+        self.ranges = min((in_reach - 1) // 2, _MOST_RANGES)
         self._edges = edges
         self._runs = [end - start for start, end in pairwise(edges)]
         self._room = room
@@ -168,11 +169,13 @@ def _read_bitset(form: _Form, body: bytes) -> list[tuple[int, int]]:
     if len(body) < form.width or count < 0:
         raise UnreadableMap("its length is cut off or negative")
     digits = f"{int.from_bytes(body[form.width :], 'little'):b}"[::-1]
+    _require_few(digits.count("01", 0, count) + digits.startswith("1"))
     return [match.span() for match in re.finditer("1+", digits[:count])]
 
 
 def _read_runs(form: _Form, body: bytes) -> list[tuple[int, int]]:
     count, rest = divmod(len(body), form.width)
+    _require_few(count // 2)
     runs = struct.unpack_from(f">{count}{form.integer}", body)
     if rest or min(runs, default=0) < 0:
         raise UnreadableMap("one of its runs is cut off or negative")
@@ -184,6 +187,12 @@ def _read_runs(form: _Form, body: bytes) -> list[tuple[int, int]]:
         elif start < end:
             ranges.append((start, end))
     return ranges
+
+
+def _require_few(ranges: int) -> None:
+    """A hundred compressed characters can describe millions of ranges."""
+    if ranges > _MOST_RANGES:
+        raise UnreadableMap("it is too large")
 
 
 def _compress(body: bytes) -> bytes:
