@@ -143,7 +143,7 @@ async def fill(site, table, rows):
 
 
 async def fill_devices(site, users, second=0):
-    """Each `to_user` gets the `to_token` of its number, and each `second`-th another. Counts them."""
+    """How many it made: `to_token(n)` for each `to_user(n)`, and another for each `second`-th."""
     twice = range(0, users, second) if second else ()
     pairs = chain(((n, n) for n in range(users)), ((n, users + n) for n in twice))
     await fill_tokens(site, ((to_user(n)["user"], peers.fcm_token(m)) for n, m in pairs))
@@ -153,7 +153,8 @@ async def fill_devices(site, users, second=0):
 async def fill_tokens(site, users_and_tokens):
     def row(user, token):
         ids = device_id(DEFAULT_APP, "fcm", token), digest(DEFAULT_APP, user)
-        return *ids, DEFAULT_APP, user, "fcm", token, now, None, None, None
+        given = *ids, DEFAULT_APP, user, "fcm", token, now
+        return given + (None,) * (len(devices.columns) - len(given))
 
     now = time.time()
     await fill(site, devices, starmap(row, users_and_tokens))
