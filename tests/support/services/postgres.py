@@ -25,7 +25,7 @@ class Postgres(Server):
     def __init__(self, folder, settings):
         self.port = free_port()
         self.password = secrets.token_hex(8)
-        self.url = self._url_of("postgres")
+        self.url = self._url_of("postgres", self.port)
         programs = _programs()
         defaults = {"listen_addresses": HOST, "unix_socket_directories": "", "fsync": "off"}
         options = [f"--{name}={value}" for name, value in (defaults | settings).items()]
@@ -41,17 +41,17 @@ class Postgres(Server):
         return b"ready to accept connections" in self.log.read_bytes()
 
     @contextmanager
-    def database(self):
-        """The URL of an empty database, which is dropped afterwards."""
+    def database(self, relay=None):
+        """The URL of an empty database, perhaps through a relay. It is dropped afterwards."""
         name = f"test_{secrets.token_hex(6)}"
         self._execute(f"CREATE DATABASE {name}")
         try:
-            yield self._url_of(name)
+            yield self._url_of(name, (relay or self).port)
         finally:
             self._execute(f"DROP DATABASE {name} WITH (FORCE)")
 
-    def _url_of(self, database):
-        return f"postgresql://{_USER}:{self.password}@{HOST}:{self.port}/{database}"
+    def _url_of(self, database, port):
+        return f"postgresql://{_USER}:{self.password}@{HOST}:{port}/{database}"
 
     def _execute(self, statement):
         with psycopg.connect(self.url, autocommit=True) as connection:
