@@ -159,6 +159,17 @@ async def test_a_stalled_server_is_unavailable_and_its_late_answers_mislead_nobo
     assert await state.reserve("shop", "key", b"mine", 60) == b"mine"
 
 
+async def test_one_time_out_clears_the_pool_of_silent_connections(monkeypatch):
+    with redis_server(relayed=True) as server:
+        async with closing(RedisState(server.url, "pabal")) as state:
+            await asyncio.gather(*(state.ping() for _ in range(5)))
+            server.relay.silence()
+            with monkeypatch.context() as patch:
+                patch.setattr("pabal.state.connection.TIME_LIMIT", 0.1)
+                await assert_unavailable([state.ping()], "did not answer")
+            await asyncio.gather(*(state.ping() for _ in range(5)))
+
+
 async def test_marks_can_be_read_when_memory_is_full(server, state):
     marks = make_marks(10)
     await state.write_marks(marks)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from redis.asyncio import Redis, RedisCluster
@@ -52,6 +53,7 @@ class ScriptRunner:
                 except NoScriptError:
                     return await _evaluate(client, "EVAL", script.source, keys, arguments)
         except TimeoutError:
+            await self._drop_idle()
             raise StateUnavailable(f"Redis did not answer in {TIME_LIMIT:g} s") from None
         except (RedisError, RedisClusterException, OSError) as error:
             raise StateUnavailable(f"Redis: {self._describe(error)}") from None
@@ -66,6 +68,12 @@ class ScriptRunner:
         async with self._connecting:
             self._client = self._client or await _client_for(self._url)
             return self._client
+
+    async def _drop_idle(self) -> None:
+        """What silenced one connection has silenced those in the pool, each to cost a time-out."""
+        if isinstance(self._client, Redis):  # A cluster's client sees to this itself.
+            with suppress(RedisError, OSError):
+                await self._client.connection_pool.disconnect(inuse_connections=False)
 
     def _describe(self, error: Exception) -> str:
         # A pipeline quotes the failed command before the cause.
