@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.domain.sending import Blame, Prospects, RetryPolicy, Wait, decide
+from pabal.domain.sending import Prospects, RetryPolicy, Wait, decide
 from pabal.domain.stops import Stops
 
 
@@ -82,21 +82,3 @@ def test_every_ending_fits_a_mark_and_every_bad_one_has_a_reason():
         Ending.SENT,
         Ending.HANDED_OVER,
     ]
-
-
-BAD_TOKEN = Outcome(Verdict.DEAD, "BadDeviceToken", doubtful=True)
-
-
-def test_the_account_is_blamed_when_every_token_is_refused_until_one_is_taken():
-    blame = Blame()
-    verdicts = [blame.review(BAD_TOKEN, f"token-{n}").verdict for n in range(12)]
-    assert verdicts == [Verdict.DEAD] * 9 + [Verdict.ACCOUNT] * 3
-    blame.review(Outcome(Verdict.SENT), "good")
-    assert blame.review(BAD_TOKEN, "token-0") == BAD_TOKEN
-
-
-def test_one_bad_token_or_many_uninstalled_apps_do_not_blame_the_account():
-    blame = Blame()
-    assert {blame.review(BAD_TOKEN, "token").verdict for _ in range(50)} == {Verdict.DEAD}
-    gone = Outcome(Verdict.DEAD, "Unregistered")
-    assert {blame.review(gone, f"token-{n}").verdict for n in range(50)} == {Verdict.DEAD}

@@ -2,6 +2,7 @@ import asyncio
 import random
 from itertools import permutations
 
+from msgspec.structs import replace
 from sqlalchemy import text
 
 from pabal.domain.events import Retirement
@@ -31,6 +32,16 @@ async def test_each_user_gets_their_own_devices_in_a_stable_order(store):
         ("rider", "ann"): [Device("fcm", "a", 5.0)],
     }
     assert await store.devices.of_users([]) == {}
+
+
+async def test_a_pardon_undoes_a_retirement_in_any_order_but_not_a_later_one(store):
+    await store.devices.register(*ANN, "fcm", "t", NOW)
+    for found_at, order in (NOW + 1, [False, True]), (NOW + 2, [True, False]):
+        for withdrawn in order:
+            await store.devices.retire([replace(dead(NOW), found_at=found_at, withdrawn=withdrawn)])
+        assert await devices_of(store, ANN) == [Device("fcm", "t", NOW)]
+    await store.devices.retire([replace(dead(NOW), found_at=NOW + 3)])
+    assert await devices_of(store, ANN) == []
 
 
 async def test_a_token_moves_to_the_user_who_registered_it_last(store):

@@ -115,6 +115,10 @@ class Retirement(Struct, frozen=True, array_like=True, gc=False):
     code: str | None = None
     scope: str | None = None
     """If set, the token is dead only to providers of this scope: mending settings revives it."""
+    found_at: Time = 0
+    """When the call began."""
+    withdrawn: bool = False
+    """The vendor was calling every token dead. It undoes those found by then, in any order."""
 
 
 class Events(Struct, frozen=True, omit_defaults=True):

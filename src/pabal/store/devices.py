@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Boolean, Connection, and_, bindparam, or_
+from sqlalchemy import Boolean, Connection, Update, and_, bindparam, or_
 
 from pabal.domain.events import Retirement
 from pabal.domain.messages import DeviceKind
@@ -21,9 +21,15 @@ _RETIREMENTS_PER_TRANSACTION = 100
 _LOOKED_UP = devices.c[
     "app", "user_id", "kind", "token", "registered_at", "retired_at", "retired_scope"
 ]
+_UNLESS_PARDONED = devices.update().where(
+    devices.c.id == bindparam("device"),
+    devices.c.pardoned_at.is_(None) | (devices.c.pardoned_at < bindparam("found_at")),
+)
+_PARDON = _UNLESS_PARDONED.values(
+    pardoned_at=bindparam("found_at"), retired_at=None, retired_code=None, retired_scope=None
+)
 _RETIRE = (
-    devices.update()
-    .where(devices.c.id == bindparam("device"), devices.c.registered_at <= bindparam("dead_at"))
+    _UNLESS_PARDONED.where(devices.c.registered_at <= bindparam("dead_at"))
     .where(
         or_(
             devices.c.retired_at.is_(None),
@@ -96,20 +102,23 @@ class Devices:
     async def retire(self, retirements: Sequence[Retirement]) -> None:
         """Marks tokens as dead, unless registered since. After a failure, repeat the whole call."""
         # Sorted, since writers that all take their locks in key order cannot deadlock.
-        rows = sorted(map(_parameters_of, retirements), key=itemgetter("device"))
-        for start in range(0, len(rows), _RETIREMENTS_PER_TRANSACTION):
-            some = rows[start : start + _RETIREMENTS_PER_TRANSACTION]
-            await self._database.run(Workload.CHANGES, partial(_retire, some))
+        for change, withdrawn in (_RETIRE, False), (_PARDON, True):
+            rows = [_parameters_of(each) for each in retirements if each.withdrawn == withdrawn]
+            rows.sort(key=itemgetter("device"))
+            for start in range(0, len(rows), _RETIREMENTS_PER_TRANSACTION):
+                some = rows[start : start + _RETIREMENTS_PER_TRANSACTION]
+                await self._database.run(Workload.CHANGES, partial(_apply, change, some))
 
 
-def _retire(rows: list[dict[str, Any]], connection: Connection) -> None:
-    connection.execute(_RETIRE, rows)
+def _apply(change: Update, rows: list[dict[str, Any]], connection: Connection) -> None:
+    connection.execute(change, rows)
 
 
 def _parameters_of(retirement: Retirement) -> dict[str, Any]:
     return {
         "device": device_id(retirement.app, retirement.kind, retirement.token),
         "dead_at": retirement.dead_at,
+        "found_at": retirement.found_at,
         "code": retirement.code,
         "scope": retirement.scope,
         "outright": retirement.scope is None,

@@ -59,6 +59,7 @@ devices = Table(
     Column("retired_at", Double),
     Column("retired_code", AnyText),
     Column("retired_scope", AnyText),
+    Column("pardoned_at", Double),
     Index("devices_by_user", "user_digest"),
 )
 

@@ -37,5 +37,6 @@ def _create_devices() -> None:
         sa.Column("retired_at", sa.Double),
         sa.Column("retired_code", sa.Text),
         sa.Column("retired_scope", sa.Text),
+        sa.Column("pardoned_at", sa.Double),
     )
     op.create_index("devices_by_user", "devices", ["user_digest"])
