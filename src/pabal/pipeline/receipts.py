@@ -24,12 +24,11 @@ from pabal.pipeline.topics import Topics
 from pabal.providers.vendor import Vendor
 from pabal.state.interface import StateUnavailable
 from pabal.store.consents import subject_of
+from pabal.store.receipts import KEEP_FOR
 
 logger = logging.getLogger(__name__)
 
 _AT_ONCE = 1000
-_KEEP_FOR = 3600
-"""Seconds in which a second receipt, or the send that a receipt overtook, still finds the first."""
 _POLL_TIME_LIMIT = 10
 
 
@@ -90,7 +89,7 @@ class ReceiptStage:
         known = await users.carriers({a.address for a in awaited if a.channel == "sms"})
         awaited = [replace(a, carrier=a.carrier or known.get(a.address)) for a in awaited]
         poll_after = self._window * trust.FIRST_POLL
-        pairs = await self._store.receipts.pair(awaited, reports, poll_after, now + _KEEP_FOR)
+        pairs = await self._store.receipts.pair(awaited, reports, poll_after, now + KEEP_FOR)
         await self._refuse(
             [(a.address, r) for a, r in pairs if r.receipt.result is Result.OPTED_OUT]
         )
@@ -141,7 +140,7 @@ class ReceiptStage:
                 miss = Miss(1, message_id, awaited.channel, delivery_id, expires_at)
                 records.append(self._topics.to_fallback(lane, miss))
         await self._log.append(records + self._topics.to_history(steps))
-        await self._store.receipts.settle(ended, now + _KEEP_FOR)
+        await self._store.receipts.settle(ended, now + KEEP_FOR)
         counts = Counter((s.provider, s.carrier or "unknown", s.reason or s.status) for s in steps)
         for labels, count in counts.items():
             metrics.RECEIPTS.labels(*labels).inc(count)

@@ -16,6 +16,9 @@ from pabal.store.database import Database, Workload
 
 Pair = tuple[Awaited, Report]
 
+KEEP_FOR = 3600
+"""Seconds in which a second receipt, or the send that a receipt overtook, still finds the first."""
+
 _rows = tables.awaited.c
 _decode_awaited = Decoder(Awaited).decode
 _decode_report = Decoder(Report).decode
