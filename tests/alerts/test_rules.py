@@ -36,9 +36,10 @@ class World:
     def restart(self):
         self.rules, self.tracker = Rules(self.settings), Tracker(self.settings.alerts)
 
-    def run(self, seconds, calls=None, receipts=(), late=None, report=None, **facts):
+    def run(self, seconds, calls=None, receipts=(), late=None, report=None, rejections=0, **facts):
         """`calls` are each round's good, bad and refused; `late` a stage, a topic and an age."""
         stages = stages_of(self.settings)
+        rejected = calls[0] if calls else 0, rejections
         for _ in range(seconds // 5):
             self.now += 5
             lags = {name: GroupLag(name, ()) for name in stages}
@@ -49,6 +50,7 @@ class World:
                 "providers": ["solapi"],
                 "stages": list(stages),
                 "calls": [Count(self.now, "solapi", "realtime", *calls)] if calls else [],
+                "rejections": [Count(self.now, "solapi", "realtime", *rejected)],
                 "receipts": [Count(self.now, "solapi", *each) for each in receipts],
             }
             known = {"lags": lags, "trust": {}, "dead_letters": 0, "evictions": 0} | facts
@@ -86,6 +88,7 @@ FAULTS = [
     ("vendor:solapi", "credentials-refused", {"calls": (0, 1, 1)}),
     ("vendor:solapi", "breaker-open", {"calls": (100, 5), "report": BREAKER}),
     ("vendor:solapi", "calls-failing", {"calls": (70, 30)}),
+    ("vendor:solapi", "everything-rejected", {"rejections": 50}),
     ("vendor:solapi", "receipts-failing", {"receipts": [("skt", 900, 0), ("kt", 20, 10)]}),
     ("vendor:solapi", "receipts-failing", {"trust": DISTRUST}),
     ("stages", "stage-silent", NO_HISTORY),
@@ -107,6 +110,11 @@ def test_each_fault_opens_its_alert_and_recovery_closes_it(world, subject, condi
     assert world.run(30, **HEALTHY) == {subject: condition}
     assert world.run(5, **HEALTHY) == {}
     assert len(world.incidents) == 1
+
+
+@pytest.mark.parametrize("stale_list", [{"rejections": 49}, {"rejections": 900, "calls": (1, 0)}])
+def test_many_dead_addresses_are_not_the_vendors_fault(world, stale_list):
+    assert world.run(60, **stale_list) == {}
 
 
 @pytest.mark.parametrize(("subject", "condition", "fault"), FAULTS)

@@ -33,6 +33,7 @@ def test_a_recipients_own_fault_does_not_count(unique_name):
         metrics.RECEIPTS.labels(unique_name, "kt", result).inc(7)
     traffic.observe(100)
     assert traffic.calls == [Count(100, unique_name, "bulk", 10, 25, 10, "E503")]
+    assert traffic.rejections == [Count(100, unique_name, "bulk", 10, 45, 0, "E503")]
     assert traffic.receipts == [Count(100, unique_name, "kt", 7, 7)]
     traffic.observe(100 + DEFAULTS.window)
     assert traffic.calls == traffic.receipts == []
@@ -141,6 +142,12 @@ async def test_every_node_of_a_cluster_is_asked_and_a_full_one_counts_as_away():
         try:
             await Board(shelf).post(Report("p", 1))
             assert list((await shelf.evictions()).values()) == [0, 0, 0]
+            for node in cluster.nodes:
+                await shelf.try_nodes()
+                node.call("CONFIG", "SET", "maxmemory", "1")
+                with pytest.raises(StateUnavailable, match="maxmemory"):
+                    await shelf.try_nodes()
+                node.call("CONFIG", "SET", "maxmemory", "0")
             for node in cluster.nodes:
                 node.call("CONFIG", "SET", "maxmemory", "1")
             with pytest.raises(StateUnavailable, match="maxmemory"):

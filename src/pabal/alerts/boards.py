@@ -42,6 +42,8 @@ _EVICTIONS = Script("""
 local run = string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
 return {run .. ' ' .. string.match(redis.call('INFO', 'stats'), 'evicted_keys:(%d+)')}
 """)
+# With a first line like this, a server that is full or a replica refuses it before it runs.
+_WOULD_WRITE = Script("#!lua\nreturn {''}")
 # A script runs where its key is. Marks spread evenly, so any node of a cluster speaks for many.
 _SLOTS_SAMPLED = 32
 
@@ -101,6 +103,7 @@ class RedisShelf:
     def __init__(self, url: str, prefix: str) -> None:
         self._redis = ScriptRunner(url)
         self._key = f"{prefix}:alerts"
+        self._spread = [f"{self._key}:{slot}" for slot in range(_SLOTS_SAMPLED)]
 
     async def post(self, name: str, value: str, keep_until: float) -> None:
         await self._redis.run(_POST, [self._key], [f"{name} {keep_until:.0f} {value}".encode()])
@@ -109,11 +112,17 @@ class RedisShelf:
         values = await self._redis.run(_READ, [self._key], [b"%d" % now])
         return [value.decode(errors="replace") for value in values]
 
+    async def try_nodes(self) -> None:
+        """Raises if any would not take marks. A post reaches only one node of a cluster."""
+        await self._on_every_node(_WOULD_WRITE)
+
     async def evictions(self) -> dict[bytes, int]:
         """For each run of a server, the keys that it has evicted."""
-        keys = [f"{self._key}:{slot}" for slot in range(_SLOTS_SAMPLED)]
-        answers = await self._redis.run(_EVICTIONS, keys, [b""] * len(keys))
+        answers = await self._on_every_node(_EVICTIONS)
         return {run: int(count) for run, count in map(bytes.split, answers)}
 
     async def close(self) -> None:
         await self._redis.close()
+
+    async def _on_every_node(self, script: Script) -> list[bytes]:
+        return await self._redis.run(script, self._spread, [b""] * _SLOTS_SAMPLED)

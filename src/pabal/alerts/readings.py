@@ -17,6 +17,7 @@ class Condition(StrEnum):
     CREDENTIALS_REFUSED = "credentials-refused"
     BREAKER_OPEN = "breaker-open"
     CALLS_FAILING = "calls-failing"
+    EVERYTHING_REJECTED = "everything-rejected"
     RECEIPTS_FAILING = "receipts-failing"
     STAGE_SILENT = "stage-silent"
     PARTITION_STALLED = "partition-stalled"

@@ -6,9 +6,12 @@ from msgspec import Struct
 
 from pabal.settings.alerts import AlertSettings
 
+REJECTIONS_IN_A_ROW = 50
+"""So many are no longer put down to their recipients."""
+
 
 class Count(Struct, frozen=True, array_like=True):
-    """One round's calls or receipts, less those that a recipient is to blame for."""
+    """One round's calls or receipts. As a rule, less those that a recipient is to blame for."""
 
     at: float
     provider: str
@@ -49,6 +52,8 @@ class Report(Struct, frozen=True, tag="report"):
     breakers: list[OpenBreaker] = []
     calls: list[Count] = []
     receipts: list[Count] = []
+    rejections: list[Count] = []
+    """Here the bad are the calls that `calls` leaves out: a recipient or a message is blamed."""
 
 
 def lifetime(settings: AlertSettings) -> float:

@@ -14,7 +14,7 @@ from pabal.alerts.readings import (
     vendor_subject,
 )
 from pabal.alerts.reports import Report
-from pabal.alerts.vendors import OF_CALLS, VendorRules
+from pabal.alerts.vendors import OF_VENDORS, VendorRules
 from pabal.consumer.inspection import GroupLag
 from pabal.domain.messages import LANES, Channel, Lane
 from pabal.domain.routing import Weights
@@ -110,10 +110,11 @@ class Rules:
         for provider in sorted(providers):
             rules = VendorRules(provider, facts.reports, self._limits)
             yield from rules.of_calls()
+            yield from rules.of_rejections()
             yield from rules.of_receipts(facts.trust, self._settings.receipts.window, now)
         for subject in set(facts.open_subjects) - set(map(vendor_subject, providers)):
             if subject.startswith(vendor_subject("")):  # It is out of use, so no call can clear it.
-                yield from (Well(subject, each) for each in (*OF_CALLS, Condition.RECEIPTS_FAILING))
+                yield from (Well(subject, each) for each in OF_VENDORS)
 
     def _without_weight(self, facts: Facts) -> set[str]:
         if facts.weights is None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from prometheus_client.metrics import MetricWrapperBase
 
 from pabal import metrics
-from pabal.alerts.reports import Count, OpenBreaker, Stall, latest
+from pabal.alerts.reports import REJECTIONS_IN_A_ROW, Count, OpenBreaker, Stall, latest
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
 from pabal.domain.messages import LANES
 from pabal.domain.outcomes import Verdict
@@ -15,6 +15,7 @@ from pabal.domain.stops import Hold
 from pabal.settings.alerts import AlertSettings
 
 _FAULTS = (Verdict.RETRY, Verdict.UNKNOWN, Verdict.THROTTLE, Verdict.ACCOUNT)
+_REJECTIONS = (Verdict.PERMANENT, Verdict.DEAD, Verdict.ELSEWHERE)
 Values = Counter[tuple[str, ...]]
 """By the values of a metric's labels, in the order declared."""
 
@@ -47,6 +48,7 @@ class Traffic:
 
     def __init__(self, settings: AlertSettings) -> None:
         self.calls: list[Count] = []
+        self.rejections: list[Count] = []
         self.receipts: list[Count] = []
         self._settings = settings
         self._attempts = _Growth(metrics.ATTEMPTS)
@@ -57,20 +59,29 @@ class Traffic:
         """An excuse is counted a moment before its call, so some may be left for the next round."""
 
     def observe(self, now: float) -> None:
-        self.calls = self._trimmed([*self.calls, *self._new_calls(now)], now)
-        self.receipts = self._trimmed([*self.receipts, *self._new_receipts(now)], now)
+        sample, new = self._settings.sample, list(self._new_calls(now))
+        self.calls = self._trimmed([*self.calls, *(calls for calls, _ in new)], sample, now)
+        rejections = [*self.rejections, *(rejections for _, rejections in new)]
+        self.rejections = self._trimmed(rejections, REJECTIONS_IN_A_ROW, now)
+        self.receipts = self._trimmed([*self.receipts, *self._new_receipts(now)], sample, now)
 
-    def _new_calls(self, now: float) -> Iterable[Count]:
+    def _new_calls(self, now: float) -> Iterable[tuple[Count, Count]]:
+        """For each path, its calls and its rejections."""
         calls = self._attempts.since_last()
         self._excused += self._excuses.since_last()
-        errors = reversed(self._errors.since_last().most_common())
+        errors = self._errors.since_last().most_common()[::-1]
+        any_codes = {provider: code for (provider, _, code), _ in errors}
         codes = {provider: code for (provider, verdict, code), _ in errors if verdict in _FAULTS}
         for lane, provider in {labels[:2] for labels in calls}:
             faults = sum(calls[lane, provider, verdict] for verdict in _FAULTS)
             excused = min(faults, self._excused[lane, provider])
             self._excused[lane, provider] -= excused
             good, refused = (calls[lane, provider, v] for v in (Verdict.SENT, Verdict.ACCOUNT))
-            yield Count(now, provider, lane, good, faults - excused, refused, codes.get(provider))
+            rejected = excused + sum(calls[lane, provider, verdict] for verdict in _REJECTIONS)
+            yield (
+                Count(now, provider, lane, good, faults - excused, refused, codes.get(provider)),
+                Count(now, provider, lane, good, rejected, code=any_codes.get(provider)),
+            )
 
     def _new_receipts(self, now: float) -> Iterable[Count]:
         results = self._receipts.since_last()
@@ -78,13 +89,13 @@ class Traffic:
             good, bad = (results[provider, carrier, each] for each in ("delivered", "undelivered"))
             yield Count(now, provider, carrier, good, bad)
 
-    def _trimmed(self, counts: list[Count], now: float) -> list[Count]:
+    def _trimmed(self, counts: list[Count], enough: int, now: float) -> list[Count]:
         settings = self._settings
         by_path = defaultdict(list)
         for count in counts:
             if (count.good or count.bad) and count.at > now - settings.window:
                 by_path[count.provider, count.group].append(count)
-        return [c for path in by_path.values() for c in latest(path, settings.sample, settings)]
+        return [c for path in by_path.values() for c in latest(path, enough, settings)]
 
 
 def held_partitions(snapshots: dict[str, Snapshot], holds: Iterable[Hold]) -> list[tuple[str, int]]:

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pabal.alerts.readings import Bad, Condition, Reading, Well, vendor_subject
-from pabal.alerts.reports import Count, Report, latest
+from pabal.alerts.reports import REJECTIONS_IN_A_ROW, Count, Report, latest
 from pabal.domain.trust import Path, Trust
 from pabal.settings.alerts import AlertSettings
 
 _GOOD_IN_A_ROW = 3
 _REFUSALS = 3
 _REFUSED_SHARE = 0.1
-OF_CALLS = (Condition.CREDENTIALS_REFUSED, Condition.BREAKER_OPEN, Condition.CALLS_FAILING)
+_OF_CALLS = (Condition.CREDENTIALS_REFUSED, Condition.BREAKER_OPEN, Condition.CALLS_FAILING)
+OF_VENDORS = (*_OF_CALLS, Condition.EVERYTHING_REJECTED, Condition.RECEIPTS_FAILING)
 
 
 class _Sample:
@@ -24,14 +25,18 @@ class _Sample:
         self.good = sum(count.good for count in sample)
         self.total = self.good + sum(count.bad for count in sample)
         self.refused = sum(count.refused for count in sample)
-        code = next((count.code for count in sample if count.code), None)
-        self.saying = f" The last code was {code}." if code else ""
+        self.saying = _saying(sample)
         least = settings.success_rate
         self.is_low = self.total >= settings.sample and self.good < least * self.total
         self.is_healthy = self.good > 0 and self.good >= (1 + least) / 2 * self.total
         self.is_refused = self.refused > 0 and self.refused >= max(
             min(_REFUSALS, self.total), _REFUSED_SHARE * self.total
         )
+
+
+def _saying(sample: Sequence[Count]) -> str:
+    code = next((count.code for count in sample if count.code), None)
+    return f" The last code was {code}." if code else ""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,18 @@ class VendorRules:
             detail = f"It took {calls.good:,} of its last {calls.total:,} calls."
             yield self._bad(Condition.CALLS_FAILING, "is failing", detail + calls.saying)
         if calls.is_healthy:
-            yield from (Well(vendor_subject(self.provider), each) for each in OF_CALLS)
+            yield from (Well(vendor_subject(self.provider), each) for each in _OF_CALLS)
+
+    def of_rejections(self) -> Iterator[Reading]:
+        """A wrong setting, a proxy or a vendor's own fault can look like every recipient's."""
+        counts = [c for r in self.reports for c in r.rejections if c.provider == self.provider]
+        sample = latest(counts, REJECTIONS_IN_A_ROW, self.settings)
+        if any(count.good for count in sample):
+            yield Well(vendor_subject(self.provider), Condition.EVERYTHING_REJECTED)
+        elif (total := sum(count.bad for count in sample)) >= REJECTIONS_IN_A_ROW:
+            detail = f"It blamed the recipient or the message in all of its last {total:,} calls."
+            title = "rejects everything"
+            yield self._bad(Condition.EVERYTHING_REJECTED, title, detail + _saying(sample))
 
     def of_receipts(
         self, trust: Mapping[Path, Trust] | None, window: float, now: float

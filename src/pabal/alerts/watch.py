@@ -40,6 +40,7 @@ class Watch(Chore):
         if self.redis:
             self.boards["redis"] = Board(self.redis)
             wiring.stack.push_async_callback(self.redis.close)
+            wiring.repeat("watch.nodes", self._interval, partial(self._try_nodes, self.redis))
         self._wiring = wiring
         self._traffic, self._stalls = Traffic(settings.alerts), Stalls()
         self._away: dict[tuple[str, str], str] = {}
@@ -75,12 +76,17 @@ class Watch(Chore):
             held=held_partitions(snapshots, self._wiring.stops.holds),
             breakers=open_breakers(),
             calls=self._traffic.calls,
+            rejections=self._traffic.rejections,
             receipts=self._traffic.receipts,
         )
 
     async def _try_log(self) -> None:
         with self.trying("kafka", "ping"):
             await self._wiring.backends.intake_log.ping()
+
+    async def _try_nodes(self, redis: RedisShelf) -> None:
+        with self.trying("redis", "nodes"):
+            await redis.try_nodes()
 
     async def _post(self, name: str) -> None:
         # A write also fails on a server that is full or read-only, which a ping would not.

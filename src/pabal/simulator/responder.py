@@ -75,8 +75,9 @@ class BaseResponder(ABC):
         if fault.html is None:
             response = self.vendor.refuse(request, fault.status, fault.reason, now)
         else:
+            # A proxy's page accepts nothing, whatever its status.
             html_type = ("content-type", "text/html; charset=UTF-8")
-            response = Response(fault.status, (html_type,), fault.html.encode())
+            response = Response(fault.status, (html_type,), fault.html.encode(), reason="HTML")
         if fault.retry_after is None:
             return response
         retry_after = ("retry-after", str(fault.retry_after))

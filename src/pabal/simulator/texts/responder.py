@@ -2,8 +2,6 @@
 
 from random import Random
 
-from msgspec.structs import replace
-
 from pabal.simulator import faults
 from pabal.simulator.messages import Request, Response
 from pabal.simulator.record import Fate, Received
@@ -104,6 +102,3 @@ class TextResponder(BaseResponder):
             vendor = self.vendor
             fault = faults.Answer(vendor.throttle_status, vendor.throttle_reason, fault.retry_after)
         super()._spoil(plan, fault, request, now)
-        if isinstance(fault, faults.Answer) and plan.response.reason is None:
-            # A proxy's page accepts nothing, whatever its status.
-            plan.response = replace(plan.response, reason="HTML")
