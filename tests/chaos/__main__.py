@@ -70,7 +70,9 @@ def _run_and_report(servers, seed, planned, messages):
 async def _run(servers, seed, planned, messages, folder):
     async with (
         asyncio.timeout(_SEED_TIMEOUT),
-        open_rig(folder, seed, servers, redis=planned.redis) as rig,
+        open_rig(
+            folder, seed, servers, redis=planned.redis, relayed_database=planned.relayed_database
+        ) as rig,
     ):
         strikes = await run_faults(rig, planned.faults, messages, messages / _SECONDS_OF_TRAFFIC)
         await rig.fleet.stop_all()

@@ -16,6 +16,7 @@ from tests.chaos.people import People
 from tests.chaos.traffic import ALIMTALK, Traffic
 from tests.support.services import postgres_server, redis_server
 from tests.support.services.kafka import kafka_cluster
+from tests.support.services.relay import relay_to
 from tests.support.simulators import simulator_process
 
 SESSION_TIMEOUT = 6
@@ -41,6 +42,7 @@ name = "chaos"
 interval = 1
 open_after = 3
 close_after = 2
+stall = 15
 window = 20
 """
 _CLUSTER = """
@@ -115,7 +117,7 @@ class Rig:
         self.http = httpx.AsyncClient(timeout=60, trust_env=False)
         self.people = People(self.call)
         self.traffic = Traffic(self.http, self.fleet, self.people, seed)
-        self.settings = self.store = self.ledger = None
+        self.settings = self.store = self.ledger = self.database_relay = None
 
     async def call(self, method, path, body=None):
         """A request to the API that must succeed, as an admin. Gives the answer's JSON."""
@@ -154,7 +156,17 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig(folder, seed, servers=None, *, redis=None, processes=3, toml="", keep=2_000_000):
+async def open_rig(
+    folder,
+    seed,
+    servers=None,
+    *,
+    redis=None,
+    relayed_database=False,
+    processes=3,
+    toml="",
+    keep=2_000_000,
+):
     """A running installation, with no traffic yet. Without `servers` it is embedded.
 
     `redis` holds the arguments of `redis_server`. `toml` goes first in the settings file.
@@ -164,17 +176,20 @@ async def open_rig(folder, seed, servers=None, *, redis=None, processes=3, toml=
         simulators = stack.enter_context(
             simulator_process(folder / "vendors", latency=0.05, seed=seed, keep=keep)
         )
-        state = None
+        state = relay = None
         if servers:
             state = stack.enter_context(redis_server(**redis or {}))
+            if relayed_database:
+                relay = stack.enter_context(relay_to(servers.postgres.port))
             toml += _CLUSTER.format(
                 kafka=servers.kafka.address,
                 session=SESSION_TIMEOUT * 1000,
                 redis=state.url,
-                database=stack.enter_context(servers.postgres.database()),
+                database=stack.enter_context(servers.postgres.database(relay)),
                 prefix=servers.prefix,
             )
         rig = Rig(folder, seed, servers, state, simulators, processes if servers else 1)
+        rig.database_relay = relay
         stack.push_async_callback(rig.http.aclose)
         stack.callback(rig.fleet.close)
         await rig._install(stack, toml)

@@ -13,6 +13,10 @@ class Plan(NamedTuple):
     faults: list
     redis: dict
 
+    @property
+    def relayed_database(self):
+        return any(fault.relayed_database for fault in self.faults)
+
 
 def plan(seed, faults):
     round_number, seat = divmod(seed - 1, ROUND)

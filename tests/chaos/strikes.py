@@ -48,6 +48,7 @@ async def strike(rig, fault):
     cleared = time.time()
     await catch_up(rig, cleared + fault.demanded_wait)
     await _alerts_closed(rig)
+    await fault.check()
     return Strike(fault, began, cleared, time.time(), rig.fleet.rebalances() - rebalances)
 
 

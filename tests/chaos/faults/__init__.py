@@ -20,6 +20,8 @@ class Fault:
     """The fewest that it needs."""
     redis = None
     """The arguments of `redis_server` that it needs, such as {"cluster": True}; None for any."""
+    relayed_database = False
+    """Whether it needs `rig.database_relay`."""
     alerts = ()
     """Subjects that must open, and then close."""
     may_alert = ()
@@ -40,6 +42,9 @@ class Fault:
 
         It is called even if `begin` failed, since Kafka and PostgreSQL serve the next seed too.
         """
+
+    async def check(self):
+        """Once Pabal has caught up: raises if the fault has left harm that no message shows."""
 
     def spares(self, message):
         """Whether this `Submitted`, accepted during the fault, must go out without delay."""
