@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from pabal.consumer import Produce, Record, offset_map
+from pabal.consumer import Produce, offset_map
 from pabal.consumer.lease import Lease
+from pabal.consumer.record import records_of
 from pabal.consumer.testing import MemoryReader
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import CommitResult, StoredMessage
@@ -22,8 +23,8 @@ def behind_a_stuck_record(start, keys):
     """Offset 0 runs for ever, everything up to `start` is done, and `keys` follow."""
     work = PartitionWork(FIRST, Lease(), None)
     placed = [(0, None), *enumerate(keys, start)]
-    records = [Record(StoredMessage(offset, key, b"", None, 0), work, 0) for offset, key in placed]
-    work.admit(records, start + len(keys))
+    messages = [StoredMessage(offset, key, b"", None, 0) for offset, key in placed]
+    work.admit(records_of(messages, work, 0), start + len(keys))
     work.take()
     return work
 

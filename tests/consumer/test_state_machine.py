@@ -15,8 +15,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from pabal.consumer import ParallelConsumer, Record, offset_map
+from pabal.consumer import ParallelConsumer, offset_map
 from pabal.consumer.lease import Lease
+from pabal.consumer.record import records_of
 from pabal.consumer.schedule import Schedule
 from pabal.consumer.testing import MemoryLog
 from pabal.consumer.work import PartitionWork
@@ -73,11 +74,12 @@ class Machine(RuleBasedStateMachine):
     def fetch(self, partition, count):
         model = self.models[partition]
         start, model.position = model.position, min(model.position + count, model.end)
-        records = [
-            Record(StoredMessage(offset, model.keys[offset], b"value", None, 0), model.work, 0)
+        messages = [
+            StoredMessage(offset, model.keys[offset], b"value", None, 0)
             for offset in range(start, model.position)
             if offset in model.keys
         ]
+        records = records_of(messages, model.work, 0)
         model.fetched += records
         model.work.admit(model.work.without_finished(records), model.position)
         self.schedule.enlist(model.work)
@@ -172,7 +174,8 @@ class Machine(RuleBasedStateMachine):
     def counters_are_true(self):
         assert self.schedule.running == len(self.attempts) <= CONCURRENCY, "a counter leaked"
         by_topic = Counter(batch[0].topic for batch in self.attempts)
-        assert self.schedule._running_by_topic == by_topic, "a counter leaked"
+        free = {topic: TOPIC_CONCURRENCY - by_topic[topic] for topic, _ in PARTITIONS}
+        assert self.schedule._topic_slots == free, "a counter leaked"
         assert max(by_topic.values(), default=0) <= TOPIC_CONCURRENCY
         for model in self.models.values():
             work = model.work

@@ -58,6 +58,7 @@ class Calls:
         self._threads = None if is_async(options.handler) else Threads(options.handler)
         self._handle: Call = options.handler if self._threads is None else self._threads.call
         self._wants_context = isinstance(options.decode, Deserializer)
+        self._prepare = self._decode if options.key is None else self._prepare_keyed
         self.attempt: Call = self._handle
         if options.decode is not None or options.key is not None:
             self.attempt = self._attempt_one if options.batch is None else self._attempt_batch
@@ -99,11 +100,11 @@ class Calls:
         except Exception as error:
             raise Undecodable from error
 
-    def _prepare(self, record: Record[Any]) -> None:
+    def _prepare_keyed(self, record: Record[Any]) -> None:
         if type(record._order) is Unkeyable:
             raise record._order
         # A retry decodes again, since the last attempt may have changed the value.
-        if self._options.key is None or record.attempt > 1:
+        if record.attempt > 1:
             self._decode(record)
 
     def _attempt_one(self, record: Record[Any]) -> Awaitable[Any]:

@@ -10,7 +10,7 @@ from pabal.consumer.calls import Calls
 from pabal.consumer.lease import Lease
 from pabal.consumer.options import Options
 from pabal.consumer.outcomes import Outcomes
-from pabal.consumer.record import Record, whereabouts
+from pabal.consumer.record import Record, records_of, whereabouts
 from pabal.consumer.reporting import Reporter
 from pabal.consumer.schedule import Schedule
 from pabal.consumer.timing import Alarm
@@ -90,7 +90,7 @@ class Controller:
     def rewind(self, old: PartitionWork, new: PartitionWork, offset: int) -> None:
         """Reading starts again at `offset`. What is unfinished below it will not be read again."""
         kept = [record for record in old.pending.values() if record.offset < offset]
-        copies: list[Record[Any]] = [Record(r._message, new, r._arrived) for r in kept]
+        copies = [copy for r in kept for copy in records_of([r._message], new, r._arrived)]
         self.retire([old])
         self.assign([new])
         new.freed_records -= len(copies)

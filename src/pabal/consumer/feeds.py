@@ -6,7 +6,7 @@ from typing import Any
 
 from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.options import Options
-from pabal.consumer.record import Record
+from pabal.consumer.record import Record, records_of
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import Fetched, Partition, Reader
 
@@ -31,8 +31,7 @@ class Feed:
     unchecked: OffsetMap | None = None  # a restored map, until the log is known to be that long
 
     def wrap(self, fetched: Fetched) -> list[Record[Any]]:
-        work, now = self.work, monotonic()
-        records: list[Record[Any]] = [Record(message, work, now) for message in fetched.messages]
+        records = records_of(fetched.messages, self.work, monotonic())
         self.records += len(records)
         self.bytes += sum([record._size for record in records])
         self.position = fetched.position
@@ -61,6 +60,13 @@ class Feeds(dict[Partition, Feed]):
     def has_room(self) -> bool:
         return any(
             self._load(feed) < (_RESUME_AT if feed.paused else _ROOM_AT) for feed in self.values()
+        )
+
+    def well_stocked(self) -> bool:
+        """Whether two polls' worth is ready to start, and nothing but backlog is there to read."""
+        works, poll = [feed.work for feed in self.values() if not feed.paused], self.poll_limit
+        return sum(work.ready for work in works) >= 2 * poll and all(
+            (unread := work.unread()) is None or unread >= poll for work in works
         )
 
     def steer(self) -> bool:

@@ -180,11 +180,16 @@ def _as_produce(result: object) -> list[Produce]:
     """The records in what a handler returned. A result with none in it means nothing."""
     if isinstance(result, Produce):
         return [result]
-    if not isinstance(result, Sequence | Iterator) or isinstance(result, str | bytes):
+    # Naming `list` first spares the usual case the slow check against an abstract class.
+    if not isinstance(result, (list, Sequence, Iterator)) or isinstance(result, (str, bytes)):
         return []
-    items = [item for item in result if item is not None]
-    records = [item for item in items if isinstance(item, Produce)]
-    if len(records) != len(items) and (records or any(map(_as_produce, items))):
+    records, others = [], []
+    for item in result:
+        if isinstance(item, Produce):
+            records.append(item)
+        elif item is not None:
+            others.append(item)
+    if others and (records or any(map(_as_produce, others))):
         raise TypeError("a handler must return one Produce or a flat list of nothing else")
     return records
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from time import monotonic
@@ -21,7 +21,8 @@ from pabal.log.interface import Checkpoint, CommitResult, Fetched, Group, Partit
 _IDLE_POLL = 1.0
 _PAUSED_POLL = 0.02
 _ROOM_WAIT = 0.2
-_ROOM_CHECK = 0.002
+_NEED_WAIT = 0.05
+_WAIT_STEP = 0.002
 _LOOP_GRACE = 2.0  # for a busy event loop to end a drain
 _REVOKE_COMMIT_TIME = 2.0
 _LAST_COMMIT_TIME = 13.0  # outlasts a rebalance in which another member drains for the default time
@@ -145,7 +146,11 @@ class Poller:
             self._drop(self._works(list(self._feeds)))
 
     def _poll(self) -> None:
-        self._wait_for_room()
+        # A short wait is cheaper than a pause, and starves nobody while every buffer is full.
+        if self._feeds.all_full():
+            self._wait_until(self._feeds.has_room, _ROOM_WAIT)
+        # Records read long before their turn leave the CPU's cache and burden the collector.
+        self._wait_until(self._may_run_short, _NEED_WAIT)
         now = self._turn()
         timeout = min(_IDLE_POLL, self._reader.lease / 4)
         if self._commits.start_if_due(now):
@@ -156,12 +161,14 @@ class Poller:
         for fetched in self._reader.poll(timeout, self._feeds.poll_limit):
             self._hand_over(fetched)
 
-    def _wait_for_room(self) -> None:
-        """A short wait is cheaper than a pause, and starves nobody while every buffer is full."""
-        if self._feeds.all_full():
-            deadline = monotonic() + _ROOM_WAIT
-            while self._turn() < deadline and not self._feeds.has_room():
-                time.sleep(_ROOM_CHECK)
+    def _may_run_short(self) -> bool:
+        busy = self._controller.schedule.running >= self._options.concurrency
+        return not (busy and self._feeds.well_stocked())
+
+    def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = monotonic() + seconds
+        while not condition() and self._turn() < deadline:
+            time.sleep(_WAIT_STEP)
 
     def _hand_over(self, fetched: Fetched) -> None:
         if (feed := self._feeds.get(fetched.partition)) is None:

@@ -1,6 +1,5 @@
 import asyncio
-import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -13,6 +12,7 @@ Value = TypeVar("Value")
 
 _ORIGIN_PREFIX = "pabal.dead."
 _LONGEST_CAUSE = 1000
+_ANY_BATCH = 1_000_000_000
 
 
 class Record(Generic[Value]):
@@ -39,27 +39,22 @@ class Record(Generic[Value]):
         "value",
     )
 
-    def __init__(self, message: Message, work: "PartitionWork", arrived: float) -> None:
-        key = message.key()
-        value: Any = message.value()
-        self.offset: int = message.offset()
-        self.key: bytes | None = key
-        self.value: Value = value
-        self.attempt: int = 0
-        self.note: Any = None
-        self._message = message
-        self._work = work
-        self._arrived = arrived
-        self._order: Hashable = key  # what it is ordered by; None for nothing
-        self._next: Record[Any] | None = None  # the record that waits for this one
-        self._batch_limit = sys.maxsize
-        self._size = (len(key) if key else 0) + (len(value) if value else 0)
-        if headers := message.headers():
-            self._size += sum([len(name) + len(content or b"") for name, content in headers])
+    offset: int
+    key: bytes | None
+    value: Value
+    attempt: int
+    note: Any
+    _message: Message
+    _work: "PartitionWork"
+    _arrived: float
+    _order: Hashable  # what it is ordered by; None for nothing
+    _next: "Record[Any] | None"  # the record that waits for this one
+    _batch_limit: int
+    _size: int
 
     @property
     def topic(self) -> str:
-        return self._work.partition.topic
+        return self._work.topic
 
     @property
     def partition(self) -> int:
@@ -101,6 +96,30 @@ class Record(Generic[Value]):
 
     def __repr__(self) -> str:
         return f"<Record {self.topic}[{self.partition}]@{self.offset} attempt {self.attempt}>"
+
+
+def records_of(
+    messages: Iterable[Message], work: "PartitionWork", arrived: float
+) -> list[Record[Any]]:
+    """Where records are made. Calling an `__init__` for each would take half as long again."""
+    records = []
+    for message in messages:
+        record: Record[Any] = Record()
+        record.offset = message.offset()
+        record.key = record._order = key = message.key()
+        record.value = value = message.value()
+        record.attempt = 0
+        record.note = record._next = None
+        record._message = message
+        record._work = work
+        record._arrived = arrived
+        record._batch_limit = _ANY_BATCH
+        record._size = (0 if key is None else len(key)) + (0 if value is None else len(value))
+        if (headers := message.headers()) is not None:
+            for name, content in headers:
+                record._size += len(name) + len(content or b"")
+        records.append(record)
+    return records
 
 
 def dead_letter(record: Record[Any], topic: str, cause: str) -> Produce:

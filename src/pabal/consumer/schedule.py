@@ -1,7 +1,7 @@
 """Whose turn it is among the assigned partitions, within the caps. No I/O and no clock."""
 
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,8 +19,7 @@ class Schedule:
         self.running = 0  # attempts; a batch is one
         self.done = 0  # records, dead letters included
         self._options = options
-        self._topic_caps = options.topic_concurrency
-        self._running_by_topic: Counter[str] = Counter()  # kept only under a cap
+        self._topic_slots = dict(options.topic_concurrency)  # those free, of topics with a cap
         self._batch_size = options.batch.size if options.batch else 1
         self._batch_wait = options.batch.wait if options.batch else 0.0
         self._turns: deque[PartitionWork] = deque()  # every work with a ready record is here
@@ -47,7 +46,7 @@ class Schedule:
         """Take a slot for the next partition in turn. The caller then takes records from it."""
         if self.running >= self._options.concurrency:
             return None
-        turns = self._turns
+        turns, topic_slots = self._turns, self._topic_slots
         passed = 0
         while passed < len(turns):
             work = turns[0]
@@ -58,12 +57,11 @@ class Schedule:
             if self._batch_wait and not self._is_ripe(work, now):
                 passed += 1
                 continue
-            if self._topic_caps:
-                topic = work.partition.topic
-                if self._running_by_topic[topic] >= self._topic_caps.get(topic, math.inf):
+            if work.topic in topic_slots:
+                if not topic_slots[work.topic]:
                     passed += 1
                     continue
-                self._running_by_topic[topic] += 1
+                topic_slots[work.topic] -= 1
             self.running += 1
             return work
         return None
@@ -73,18 +71,18 @@ class Schedule:
         work = record._work
         self.running -= 1
         self.done += 1
-        if self._topic_caps:
-            self._running_by_topic[work.partition.topic] -= 1
-        work.finish(record)
-        if work not in self._enlisted:
+        if work.topic in self._topic_slots:
+            self._topic_slots[work.topic] += 1
+        if record._next is not None and work not in self._enlisted:
             self.enlist(work)
+        work.finish(record)
 
     def settle(self, batch: Sequence[Record[Any]], again: Mapping[Record[Any], float]) -> None:
         """End any attempt; see `PartitionWork.settle`. A late result counts for nothing."""
         work = batch[0]._work
         self.running -= 1
-        if self._topic_caps:
-            self._running_by_topic[work.partition.topic] -= 1
+        if work.topic in self._topic_slots:
+            self._topic_slots[work.topic] += 1
         if not work.lost:
             self.done += len(batch) - len(again)
             work.settle(batch, again)
@@ -98,11 +96,10 @@ class Schedule:
         wanted: dict[str, int] = {}
         for work in self._turns:
             if work.open and work.ready and (not self._batch_wait or self._is_ripe(work, now)):
-                topic = work.partition.topic
+                topic = work.topic
                 wanted[topic] = wanted.get(topic, 0) + math.ceil(work.ready / self._batch_size)
-        for topic in wanted.keys() & self._topic_caps.keys():
-            room = self._topic_caps[topic] - self._running_by_topic[topic]
-            wanted[topic] = min(wanted[topic], room)
+        for topic in wanted.keys() & self._topic_slots.keys():
+            wanted[topic] = min(wanted[topic], self._topic_slots[topic])
         return max(0, min(sum(wanted.values()), self._options.concurrency - self.running))
 
     def release_due(self, now: float) -> float:

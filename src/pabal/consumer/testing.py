@@ -16,7 +16,7 @@ from typing import Any
 
 from pabal.consumer.consumer import ParallelConsumer
 from pabal.consumer.lease import Lease
-from pabal.consumer.record import Record, Value
+from pabal.consumer.record import Record, Value, records_of
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import (
     Checkpoint,
@@ -45,7 +45,7 @@ def record(
     lease.begin(math.inf, 0.0)
     raw = Produce(topic, value if isinstance(value, bytes) else None, key, headers)
     work = PartitionWork(Partition(topic, partition), lease, None)
-    made: Record[Value] = Record(_store(raw, offset), work, time.monotonic())
+    [made] = records_of([_store(raw, offset)], work, time.monotonic())
     made.value, made.attempt = value, attempt
     return made
 

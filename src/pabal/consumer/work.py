@@ -28,6 +28,7 @@ class PartitionWork:
 
     def __init__(self, partition: Partition, lease: Lease, restored: OffsetMap | None) -> None:
         self.partition = partition
+        self.topic = partition.topic
         self.lease = lease
         self.open = True  # records may start. The poller too may clear it
         self.lost = False  # results no longer count. The poller too may set it
@@ -91,8 +92,12 @@ class PartitionWork:
 
     def follow_oldest(self) -> None:
         """Let through the held records that are near enough to the oldest to fit in any map."""
-        if self.held:
-            self._let_through(next(iter(self.pending)) + safe_span(self.budget))
+        if not self.held:
+            return
+        # Finding the oldest steps over every finished record that the dict still has a gap for.
+        if self.held[-1].offset >= self._horizon:
+            self._horizon = max(self._horizon, next(iter(self.pending)) + safe_span(self.budget))
+        self._let_through()
 
     def wants_measuring(self, *, thrifty: bool) -> bool:
         """Whether `measure` could free work. If `thrifty`: is little ready, and much done since?"""
@@ -112,7 +117,8 @@ class PartitionWork:
             return True
         edge = self.held[0].offset
         if room := headroom(self.pending.values(), running, edge, self.budget):
-            self._let_through(edge + room)
+            self._horizon = edge + room
+            self._let_through()
         return room > 0
 
     def inherit(self, strays: Iterable[Record[Any]]) -> None:
@@ -142,16 +148,20 @@ class PartitionWork:
     def take_batch(self, size: int) -> list[Record[Any]]:
         """Start up to `size` ready records and those that wait behind them, by rising offset."""
         batch: list[Record[Any]] = []
-        while len(batch) < size and self.ready and len(batch) < self.first_ready()._batch_limit:
+        while (self._fresh or self._released) and len(batch) < size:
+            if len(batch) >= self.first_ready()._batch_limit:
+                break
             record = self.take()
-            size = min(size, record._batch_limit)
-            batch.append(record)
-            while (follower := record._next) and len(batch) < min(size, follower._batch_limit):
+            while True:
+                batch.append(record)
+                if record._batch_limit < size:
+                    size = record._batch_limit
+                follower = record._next
+                if follower is None or len(batch) >= size or len(batch) >= follower._batch_limit:
+                    break
                 record = follower
                 record.attempt += 1
                 self.running += 1
-                size = min(size, record._batch_limit)
-                batch.append(record)
         batch.sort(key=attrgetter("offset"))
         return batch
 
@@ -187,7 +197,7 @@ class PartitionWork:
         Whatever follows an unfinished record in its key must be in `again` too, and goes back to
         waiting behind it.
         """
-        last = {record._order: record for record in batch}
+        together = set(batch)
         held: set[Hashable] = set()
         for record in batch:
             if record in again:
@@ -196,7 +206,7 @@ class PartitionWork:
                     held.add(record._order)
                     self._delay(record, again[record])
                 continue
-            if last[record._order] is not record:
+            if record._next in together:
                 record._order = record._next = None  # its follower ran too, and takes the key over
             self.finish(record)
 
@@ -235,20 +245,15 @@ class PartitionWork:
     def _state_to_measure(self) -> tuple[int, int, int]:
         return self.freed_records, self.running, self._horizon
 
-    def _let_through(self, horizon: int) -> None:
-        self._horizon = max(self._horizon, horizon)
+    def _let_through(self) -> None:
         count = bisect_left(self.held, self._horizon, key=attrgetter("offset"))
         last_of_key, make_ready = self._last_of_key, self._fresh.append
         for record in self.held[:count]:
             key = record._order
-            if key is None:
+            if key is None or (last := last_of_key.setdefault(key, record)) is record:
                 make_ready(record)
-                continue
-            if key in last_of_key:
-                last_of_key[key]._next = record
             else:
-                make_ready(record)
-            last_of_key[key] = record
+                last._next = last_of_key[key] = record
         del self.held[:count]
 
     def _delay(self, record: Record[Any], due: float) -> None:

@@ -213,9 +213,11 @@ class Workers:
         if again is None:
             again = dict.fromkeys(batch, 0.0)
         worker.record = worker.batch = None
-        self._schedule.settle(batch, again)
         if again or self._options.batch or batch[0]._work.lost:
+            self._schedule.settle(batch, again)
             self.nudge()
+        else:
+            self._schedule.finish(batch[0])
 
     def _sweep(self) -> None:
         now = monotonic()

@@ -4,10 +4,16 @@ import gc
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from operator import methodcaller
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
 
 from pabal.log.interface import (
     Checkpoint,
@@ -41,7 +47,7 @@ _UNREADABLE = {
 }
 
 # With a plain call, Python may not notice the error that the client leaves set until later.
-_parse_headers = methodcaller("headers")
+_parse_headers = partial(Message.headers)
 
 
 class KafkaReader:

@@ -1,0 +1,38 @@
+"""When the poller may put off its next poll."""
+
+import pytest
+
+from pabal.consumer import ParallelConsumer
+from pabal.consumer.feeds import Feed, Feeds
+from pabal.consumer.lease import Lease
+from pabal.consumer.testing import MemoryLog
+from pabal.consumer.work import PartitionWork
+from pabal.log.interface import Fetched, Partition, StoredMessage
+
+
+def feed(number, *, read, unread, key=None, paused=False):
+    work = PartitionWork(Partition("in", number), Lease(), None)
+    made = Feed(work, 0, paused=paused)
+    messages = [StoredMessage(offset, key, b"", None, 0) for offset in range(read)]
+    work.admit(made.wrap(Fetched(work.partition, messages, read)), read)
+    work.end_offset = read + unread
+    return made
+
+
+@pytest.mark.parametrize(
+    ("partitions", "stocked"),
+    [
+        ([{"read": 4000, "unread": 9000}], True),
+        ([{"read": 2000, "unread": 9000}] * 2, True),
+        ([{"read": 3999, "unread": 9000}], False),
+        ([{"read": 9000, "unread": 9000, "key": b"hot"}], False),
+        ([{"read": 4000, "unread": 9000}, {"read": 0, "unread": 0}], False),
+        ([{"read": 4000, "unread": 9000, "paused": True}, {"read": 0, "unread": 9000}], False),
+    ],
+    ids=["a backlog", "two", "too few", "behind one key", "one is up to date", "one is paused"],
+)
+def test_reading_waits_only_with_plenty_ready_and_no_partition_up_to_date(partitions, stocked):
+    feeds = Feeds(ParallelConsumer(MemoryLog().group("group"), ["in"], print)._options, None)
+    for number, state in enumerate(partitions):
+        feeds[Partition("in", number)] = feed(number, **state)
+    assert feeds.well_stocked() is stocked
