@@ -18,6 +18,7 @@ from pabal.store import StoreUnavailable
 
 logger = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
+_LONGEST_TEXT = 1000
 
 
 class ProblemBody(Struct, omit_defaults=True):
@@ -40,12 +41,19 @@ class Problem(Exception):
         headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(detail)
-        self.body = ProblemBody(HTTPStatus(status).phrase, status, code, detail, field)
+        field = field and _brief(field)
+        self.body = ProblemBody(HTTPStatus(status).phrase, status, code, _brief(detail), field)
         self.headers = headers
 
     @classmethod
     def try_again(cls, code: str, detail: str) -> "Problem":
         return cls(503, code, detail, headers={"Retry-After": "1"})
+
+
+def _brief(text: str) -> str:
+    """It may quote a name or a value of any length. The cause is at one end or the other."""
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[-half:]}"
 
 
 _OUTAGES: dict[type[Exception], tuple[str, str]] = {

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pabal import metrics
-from pabal.api.endpoints import read_body
+from pabal.api.bodies import read_body
 from pabal.api.problems import Problem
 from pabal.api.services import Routes
 from pabal.domain.receipts import Report

@@ -1,7 +1,6 @@
 """The dry run: judges every row of a file, in memory that does not grow with it. It blocks."""
 
 import sqlite3
-import unicodedata
 from collections.abc import Iterator
 from contextlib import closing
 from hashlib import blake2b
@@ -16,6 +15,7 @@ from pabal.campaigns.files.numbers import undamaged, ungrouped
 from pabal.campaigns.files.table import BadFile, Row, Table
 from pabal.campaigns.shapes import BadRow, CampaignRequest, Report, Sample
 from pabal.domain.messages import InvalidField, RecipientKind
+from pabal.domain.unicode import composed
 from pabal.intake.contents import wording_of
 from pabal.intake.requests import MAX_RECIPIENTS, parameter
 from pabal.intake.validation import Templates, Validator, ValidRequest
@@ -122,7 +122,7 @@ class _Judge:
         for name, default in self._defaults.items():
             column = self._layout.variables.get(name)
             text = "" if column is None else self._cell(row, column).replace("\r\n", "\n")
-            if (value := unicodedata.normalize("NFC", text) or default) is None:
+            if (value := composed(text) or default) is None:
                 raise _Refused(f"{name}: is empty, and the text has #{{{name}}}")
             values[name] = value
         return values or None

@@ -8,13 +8,16 @@ from prometheus_client import Counter
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pabal.api.endpoints import Endpoint, json_response, read_body
+from pabal.api.bodies import read_body
+from pabal.api.endpoints import Endpoint, json_response
 from pabal.api.problems import Problem
 from pabal.api.services import Services
 from pabal.console.sessions import Session, Sessions
 from pabal.settings.table import DAY
 
 REQUESTS = Counter("pabal_console_requests", "Calls to the API from a signed-in console.")
+
+MAX_SIGN_IN_BYTES = 4096
 
 _COOKIE = "pabal_session"
 _A_SHIFT, _REMEMBERED = DAY // 2, 30 * DAY
@@ -47,7 +50,7 @@ class Gate:
         if request.headers.get("content-type") != "application/json":
             raise _forged()
         try:
-            given = msgspec.json.decode(await read_body(request), type=SignIn)
+            given = msgspec.json.decode(await read_body(request, MAX_SIGN_IN_BYTES), type=SignIn)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise Problem(422, "invalid_field", "Give an admin API key.", "key") from None
         key = await self._keyring.by_secret(given.key)

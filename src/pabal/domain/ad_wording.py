@@ -2,7 +2,6 @@
 
 import html
 import re
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pabal.domain.messages import Channel, Content, InvalidField
+from pabal.domain.unicode import composed
 
 LABEL = "(광고)"
 NOT_SET_UP = "ads_not_set_up"
@@ -116,7 +116,7 @@ class AdWording:
 
 def _bare(field: str, text: str | None) -> str:
     """Without the label, however it was spelled."""
-    bare = _ANY_LABEL.sub("", unicodedata.normalize("NFC", text or ""))
+    bare = _ANY_LABEL.sub("", composed(text or ""))
     if _ANY_LABEL.search(bare):
         raise InvalidField(field, f"has one label inside another; leave {LABEL} out, to be added")
     return _HALF_LABEL.sub("", bare).strip()

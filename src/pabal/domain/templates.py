@@ -2,12 +2,12 @@
 
 import html
 import re
-import unicodedata
 from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
 from pabal.domain.messages import AlimTalk, Channel, Content, InvalidField
+from pabal.domain.unicode import composed
 
 LONGEST_TEXT = 200_000
 _MOST_VARIABLES = 500
@@ -78,5 +78,4 @@ def _one_line(value: str) -> str:
 
 
 def _composed(text: str | None) -> str | None:
-    """Macs write Hangul as separate letters, which EUC-KR lacks."""
-    return text and unicodedata.normalize("NFC", text)
+    return text and composed(text)

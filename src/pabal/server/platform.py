@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 
@@ -27,6 +26,7 @@ from pabal.pipeline.history import add_history
 from pabal.pipeline.topics import Topics
 from pabal.pipeline.wiring import Part, Wiring
 from pabal.roles import ROLES
+from pabal.server.http import HttpServer
 from pabal.settings import BadSettings, Settings
 
 logger = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ class Platform:
     def __init__(self, app: Starlette, listener: socket.socket, parts: dict[str, Part]) -> None:
         self._parts = parts
         self._listener = listener
-        self._http = _HttpServer(app)
+        self._http = HttpServer(app)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serves until `stop` is set or a part dies, and drains the rest either way."""
@@ -128,25 +128,3 @@ class Platform:
         if dead:
             raise PartDied(f"{dead[0].get_name()} died; the log above has the cause")
         logger.info("stopped")
-
-
-class _HttpServer(uvicorn.Server):
-    def __init__(self, app: Starlette) -> None:
-        super().__init__(
-            uvicorn.Config(
-                app,
-                http="httptools",
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                access_log=False,  # Paths hold user ids.
-                proxy_headers=False,
-                server_header=False,
-                timeout_keep_alive=75,  # Past a load balancer's 60 s, so that it closes first.
-                timeout_graceful_shutdown=10,
-            )
-        )
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # The process stops all its parts together.

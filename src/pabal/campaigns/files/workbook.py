@@ -4,6 +4,7 @@ Even when read-only, openpyxl keeps every shared string and something of every r
 does not say which rows a filter hides.
 """
 
+import math
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ from pabal.campaigns.files.table import MAX_FILE_BYTES, BadFile, Row, Table, che
 MAX_SHEETS = 100
 MAX_COMPRESSION = 100
 """Real sheets shrink to about a tenth."""
+MAX_ROW_BYTES = 4 << 20
+"""Of XML, which is held whole while it is read."""
 
 _HARMLESS_BYTES = 8 << 20
 _NS = f"{{{SHEET_MAIN_NS}}}"
@@ -139,17 +142,37 @@ class _Cells:
     def _children(self, part: str, parent: str) -> Iterator[Element]:
         """Each is forgotten once it has been given."""
         path: list[Element] = []
-        wanted = _NS + parent
-        with self._archive.open(part) as source:
+        wanted, depth = _NS + parent, math.inf
+        with self._archive.open(part) as opened:
+            source = _Rationed(opened)
             for event, element in iterparse(source, ("start", "end")):
                 if event == "start":
                     path.append(element)
+                    if element.tag == wanted:
+                        depth = len(path)
                     continue
-                if path.pop().tag == wanted:
+                if path.pop().tag == wanted or not path:
                     return
-                if path and path[-1].tag == wanted:
+                if len(path) == depth:
                     yield element
+                if len(path) <= depth:
                     path[-1].clear()
+                    source.taken = 0
+
+
+class _Rationed:
+    """A part, of which only so much may be read before `taken` is set back."""
+
+    def __init__(self, part: IO[bytes]) -> None:
+        self._part = part
+        self.taken = 0
+
+    def read(self, size: int = -1) -> bytes:
+        piece = self._part.read(size)
+        self.taken += len(piece)
+        if self.taken > MAX_ROW_BYTES:
+            raise BadFile(f"the workbook has a row or a text of over {MAX_ROW_BYTES:,} bytes")
+        return piece
 
 
 _is_date = lru_cache(256)(is_date_format)

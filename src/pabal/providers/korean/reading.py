@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from pabal.domain.documents import is_crowded
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.http import Response, verdict_by_status
 from pabal.providers.vendor import NotAuthentic, Unreadable
@@ -27,9 +28,9 @@ def by_code(codes: dict[Meaning, str]) -> dict[str, Meaning]:
 
 
 def document(body: bytes) -> Any:
-    """None unless it is JSON."""
+    """None unless it is JSON, and within the limit."""
     try:
-        return msgspec.json.decode(body)
+        return None if is_crowded(body) else msgspec.json.decode(body)
     except (ValueError, RecursionError):
         return None
 

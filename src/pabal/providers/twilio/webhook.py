@@ -10,6 +10,9 @@ from pabal.providers.interface import BadCredentials
 from pabal.providers.twilio import answers
 from pabal.providers.vendor import NotAuthentic, Unreadable, Webhook
 
+MAX_CALLBACK_BYTES = 64 * 1024
+"""A form must be parsed before its signature can be checked."""
+
 _MOST_FIELDS = 200
 _TICKET_KEY = "ticket="
 _URL = re.compile(r"(https?)://([A-Za-z0-9.-]+)(:[0-9]+)?((?:/[!-~]*)?)")
@@ -46,6 +49,8 @@ class Callbacks:
         return [found] if found else []
 
     def _authentic_fields(self, webhook: Webhook) -> list[tuple[str, str]]:
+        if len(webhook.body) > MAX_CALLBACK_BYTES:
+            raise NotAuthentic
         try:
             claimed = webhook.headers.get("x-twilio-signature", "").encode()
             fields = parse_qsl(
