@@ -46,6 +46,8 @@ class ParallelConsumer:
             Without one such a record is parked, never skipped: it holds back its key and the
             commit, is logged, and runs again when the partition is next assigned. An undecodable
             one is first retried like any failure.
+        dead_letter_stubs: If the log refuses a dead letter, as for its size, write one that says
+            only where the record is and why it died. By default such a record is parked.
         brake: Stops the consumer when most records go to the dead letters. None switches it off.
         batch: See `Batch`.
         decode: Makes `record.value` from the bytes, on the event loop. A confluent_kafka
@@ -73,6 +75,7 @@ class ParallelConsumer:
         time_limit: float | None = None,
         retry: Retry | None = None,
         dead_letters: str | None = None,
+        dead_letter_stubs: bool = False,
         brake: Brake | None = _DEFAULT_BRAKE,
         batch: Batch | None = None,
         decode: Callable[[bytes], Value] | None = None,
@@ -101,6 +104,7 @@ class ParallelConsumer:
             time_limit=time_limit,
             retry=Retry() if retry is None else retry,
             dead_letters=dead_letters,
+            dead_letter_stubs=dead_letter_stubs,
             brake=brake,
             batch=batch,
             decode=decode,

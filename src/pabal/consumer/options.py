@@ -113,6 +113,7 @@ class Options:
     time_limit: float | None
     retry: Retry
     dead_letters: str | None
+    dead_letter_stubs: bool
     brake: Brake | None
     batch: Batch | None
     decode: Callable[..., Any] | None

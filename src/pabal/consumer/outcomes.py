@@ -11,7 +11,7 @@ from typing import Any
 from pabal.consumer.calls import Regroup, Undecodable, Unkeyable, is_outage
 from pabal.consumer.errors import BatchFailure, BrakeTripped, Reject, RetryAfter
 from pabal.consumer.options import Brake, Options, Retry
-from pabal.consumer.record import Record, dead_letter, whereabouts
+from pabal.consumer.record import Record, dead_letter, dead_letter_stub, whereabouts
 from pabal.consumer.reporting import Reporter
 from pabal.consumer.schedule import Schedule
 from pabal.consumer.work import PARK
@@ -145,7 +145,7 @@ class Outcomes:
             self._check_brake(self._options.brake, cause)
         self._burying += 1
         try:
-            await self._append([dead_letter(record, topic, cause)])
+            await self._append_dead_letter(record, topic, cause)
         except RecordRefused as error:
             sentence = "The log refused a dead letter; its record is parked"
             self._reporter.log(logging.ERROR, sentence, facts, error)
@@ -154,6 +154,14 @@ class Outcomes:
             self._burying -= 1
         self._reporter.log(logging.WARNING, "A record went to the dead letters", facts)
         return True
+
+    async def _append_dead_letter(self, record: Record[Any], topic: str, cause: str) -> None:
+        try:
+            await self._append([dead_letter(record, topic, cause)])
+        except RecordRefused:
+            if not self._options.dead_letter_stubs:
+                raise
+            await self._append([dead_letter_stub(record, topic, cause)])
 
     def _check_brake(self, brake: Brake, cause: str) -> None:
         successes = self._schedule.done - self.dead_letters

@@ -128,7 +128,18 @@ def dead_letter(record: Record[Any], topic: str, cause: str) -> Produce:
     Added headers, all text, replace those of an earlier death: `pabal.dead.cause`, `.topic`,
     `.partition`, `.offset`, `.timestamp` and `.attempts`.
     """
-    origin = {
+    headers = [header for header in record.headers if not header[0].startswith(_ORIGIN_PREFIX)]
+    message = record._message
+    return Produce(topic, message.value(), message.key(), headers + _origin(record, cause))
+
+
+def dead_letter_stub(record: Record[Any], topic: str, cause: str) -> Produce:
+    """Only the headers that `dead_letter` adds, and `pabal.dead.stub`."""
+    return Produce(topic, None, None, [*_origin(record, cause), (_ORIGIN_PREFIX + "stub", b"1")])
+
+
+def _origin(record: Record[Any], cause: str) -> list[Header]:
+    facts = {
         "cause": cause[:_LONGEST_CAUSE],
         "topic": record.topic,
         "partition": record.partition,
@@ -136,10 +147,9 @@ def dead_letter(record: Record[Any], topic: str, cause: str) -> Produce:
         "timestamp": record.timestamp,
         "attempts": record.attempt,
     }
-    headers = [header for header in record.headers if not header[0].startswith(_ORIGIN_PREFIX)]
-    for name, fact in origin.items():
-        headers.append((_ORIGIN_PREFIX + name, str(fact).encode(errors="replace")))
-    return Produce(topic, record._message.value(), record._message.key(), headers)
+    return [
+        (_ORIGIN_PREFIX + name, str(fact).encode(errors="replace")) for name, fact in facts.items()
+    ]
 
 
 def whereabouts(record: Record[Any]) -> dict[str, object]:
