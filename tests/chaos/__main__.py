@@ -8,17 +8,14 @@ import sys
 import time
 import traceback
 from collections import Counter
-from pathlib import Path
-
-from msgspec import json
 
 from tests.chaos.faults import catalogue
+from tests.chaos.reports import LOGS, counts, keep_evidence, row
 from tests.chaos.rig import open_rig, open_servers
 from tests.chaos.schedule import plan, plan_of
 from tests.chaos.strikes import run_faults
 from tests.chaos.verdict import Verdict, judge
 
-LOGS = Path(__file__).parents[2] / ".cache" / "chaos"
 _SECONDS_OF_TRAFFIC = 55
 _SEED_TIMEOUT = 600
 _HEADINGS = ["Seed", "Redis", "Faults", "Messages", "Repeats", "Recovery, s", "Alerts", "Took", ""]
@@ -29,7 +26,7 @@ def main():
     gc.set_threshold(200_000, 50, 100)  # The records are large, and hold no cycles.
     faults = [fault for fault in catalogue().values() if fault.brokers <= options.brokers]
     chosen = [catalogue()[name] for name in options.fault]
-    print(_row(_HEADINGS), _row(["---"] * len(_HEADINGS)), sep="\n", flush=True)
+    print(row(_HEADINGS), row(["---"] * len(_HEADINGS)), sep="\n", flush=True)
     verdicts = {}
     with open_servers(options.brokers) as servers:
         for seed in options.seeds:
@@ -50,13 +47,13 @@ def _run_and_report(servers, seed, planned, messages):
         ", ".join(name for name, value in planned.redis.items() if value) or "alone",
         ", ".join(fault.name for fault in planned.faults),
         f"{verdict.messages:,}",
-        _counts(verdict.repeats),
+        counts(verdict.repeats),
         ", ".join(f"{seconds:.1f}" for seconds in verdict.recoveries),
         ", ".join(verdict.alerts) or "none",
         f"{time.monotonic() - began:.0f} s",
         "FAILED" if verdict.violations else "passed",
     ]
-    print(_row(cells), flush=True)
+    print(row(cells), flush=True)
     if verdict.violations:
         servers.kafka.copy_logs(folder)
         servers.abandon_topics()
@@ -78,19 +75,8 @@ async def _run(servers, seed, planned, messages, folder):
         await rig.fleet.stop_all()
         verdict = await judge(rig, strikes)
         if verdict.violations:
-            await _keep_evidence(rig, strikes)
+            await keep_evidence(rig, strikes)
         return verdict
-
-
-async def _keep_evidence(rig, strikes):
-    records = {
-        "strikes": [(s.fault.name, s.began, s.cleared, s.ended) for s in strikes] + [rig.excuses],
-        "alerts": rig.simulators.alerts(),
-        "submitted": [(m, rig.ledger.status_of(m.id)) for m in rig.traffic.submitted],
-        "received": rig.simulators.received(),
-    }
-    for name, lines in records.items():
-        (rig.folder / f"{name}.jsonl").write_bytes(json.Encoder().encode_lines(lines))
 
 
 def _print_totals(verdicts, seconds):
@@ -101,19 +87,11 @@ def _print_totals(verdicts, seconds):
         f"\n{len(every) - len(failed)} of {len(every)} seeds passed in {seconds / 60:.1f} minutes."
     )
     print(f"Messages: {sum(verdict.messages for verdict in every):,}")
-    print(f"Statuses: {_counts(sum((verdict.statuses for verdict in every), Counter()))}")
-    print(f"Repeats: {_counts(sum((verdict.repeats for verdict in every), Counter()))}")
+    print(f"Statuses: {counts(sum((verdict.statuses for verdict in every), Counter()))}")
+    print(f"Repeats: {counts(sum((verdict.repeats for verdict in every), Counter()))}")
     print(f"Slowest of {len(recoveries)} recoveries: {max(recoveries, default=0):.1f} s")
     if failed:
         print(f"Failed: --seeds {','.join(failed)}")
-
-
-def _counts(counter):
-    return ", ".join(f"{count:,} {name}" for name, count in counter.most_common()) or "none"
-
-
-def _row(cells):
-    return f"| {' | '.join(map(str, cells))} |"
 
 
 def _seeds(text):

@@ -84,6 +84,7 @@ class Traffic:
         """By status, or by the name of the error."""
         self.unordered_lanes = set()
         """No message gets an ordering key in these."""
+        self.longest_ttl = TTL
         self._http, self._fleet, self._people = http, fleet, people
         self._random = Random(seed)
         self._numbers = itertools.count()
@@ -92,10 +93,12 @@ class Traffic:
         self._stopping = False
 
     @asynccontextmanager
-    async def flowing(self, rate):
-        """On leaving, each caller first sees its last request through."""
+    async def flowing(self, rate, only=None):
+        """On leaving, each caller first sees its last request through. `only` is one `Kind`."""
         self.rate, self._stopping = rate, False
         callers = [(_MIX, True)] * _KEYED_CALLERS + [(_URGENT, False)]
+        if only:
+            callers = [({only: 200}, True)] * _KEYED_CALLERS
         a_round = sum(sum(mix.values()) for mix, _ in callers)
         self._last_accepted = dict.fromkeys(range(len(callers)), 0.0)
         async with asyncio.TaskGroup() as tasks:
@@ -141,6 +144,8 @@ class Traffic:
 
     def _draft(self, caller, kind):
         position = next(self._numbers)
+        if kind.ttl > self.longest_ttl:
+            kind = kind._replace(ttl=self.longest_ttl)
         if kind.lane in self.unordered_lanes:
             kind = kind._replace(ordered=False)
         n = f"{self._run}.{position}"
