@@ -108,6 +108,10 @@ def inspector_of(settings: Settings) -> Inspector:
 
 def _kafka(settings: Settings, append_timeout: float | None) -> KafkaLog:
     properties = dict(settings.kafka or {})
+    # Pabal writes in no transaction, and another program's that hangs must not stop a partition.
+    properties.setdefault("isolation.level", "read_uncommitted")
+    # Until every producer knows of added partitions, one key goes to two of them.
+    properties.setdefault("topic.metadata.refresh.interval.ms", 10_000)
     if properties.get("group.protocol") != "consumer":
         # A dead process holds its partitions this long; the client's 45 s outlasts a login code.
         properties.setdefault("session.timeout.ms", 10_000)

@@ -55,6 +55,7 @@ class Wiring:
             "decode": shape and Decoder(shape).decode,
             "retry": _UNTIL_IT_WORKS,
             "dead_letters": self.topics.dead_letters,
+            "dead_letter_stubs": True,  # Or junk too large to copy would stop the commits.
             "brake": None,  # Another program's junk in a topic must not stop real messages.
         }
         group = self.backends.log.group(f"{self.topics.prefix}.{stage}")
