@@ -13,13 +13,18 @@ from tests.support.guarantees import (
     Permission,
     Submitted,
     arrivals_of,
+    check_alerts,
     check_bounded_repeats,
     check_consent,
     check_isolation,
     check_no_loss,
+    check_no_repeats,
     check_no_stale_sends,
     check_no_stall,
     check_order,
+    check_recovery,
+    check_statuses,
+    with_time_outs,
 )
 
 
@@ -294,3 +299,150 @@ def test_consent_holds_by_day_and_at_night_for_email_or_those_who_agreed():
 def test_consent_fails_on_an_advertisement_that_was_not_allowed(permission, planted, complaint):
     with broken(complaint):
         check_consent([message(1, lane="ad")], [planted], {"a": permission})
+
+
+def twice(first, second, answered=Answered.ACCEPTED):
+    return [arrival(1, first, answered), arrival(1, second)]
+
+
+@pytest.mark.parametrize(
+    ("excuse", "allowed", "not_allowed", "cause"),
+    [
+        ({"marks_away": [(20, 30)]}, twice(25, 50), twice(10, 50), Cause.MARK),
+        ({"marks_away": [(20, 30)]}, twice(10, 25), twice(40, 50), Cause.MARK),
+        ({"marks_lost": [(0, 30)]}, twice(10, 50), twice(31, 50), Cause.MARK),
+        ({"marks_lost": [(20, 30)]}, twice(21, 50), twice(10, 50), Cause.MARK),
+        ({"thaws": [30], "in_flight_cap": 1}, twice(25, 30.1), twice(25, 40), Cause.CRASH),
+    ],
+)
+def test_redis_and_a_thaw_excuse_only_the_repeats_that_they_touch(
+    excuse, allowed, not_allowed, cause
+):
+    assert check_bounded_repeats(allowed, **excuse) == {cause: 1}
+    with broken("then again"):
+        check_bounded_repeats(not_allowed, **excuse)
+
+
+def test_marks_that_are_away_excuse_no_lane_that_must_wait_for_them():
+    with broken("then again"):
+        check_bounded_repeats(twice(25, 26), marks_away=[(20, 30)], never_unchecked={"1"})
+
+
+def test_only_an_answer_at_the_end_of_the_time_limit_counts_as_none():
+    late, prompt = (with_time_outs(twice(at, 30), {"1": [(10, 20)]}) for at in (19.5, 10.5))
+    assert check_bounded_repeats(late) == {Cause.UNANSWERED: 1}
+    check_no_repeats(late, 0, 60)
+    with broken("then again"):
+        check_bounded_repeats(prompt)
+
+
+@pytest.mark.parametrize("answered", [Answered.ACCEPTED, Answered.ABANDONED])
+def test_no_repeats_fails_on_a_call_that_was_broken_off_or_forgotten(answered):
+    check_no_repeats(twice(10, 20, Answered.SERVER_ERROR), 0, 60)
+    with broken("then again at 20"):
+        check_no_repeats(twice(10, 20, answered), 0, 60)
+
+
+def ended(*names, final=True):
+    return status(names[0], final=final, deliveries=[status(name) for name in names])
+
+
+TAKEN = [arrival(1, 10)]
+TEXT = {"vendor": "solapi", "result_at": 11}
+
+
+def judge_status(recorded, arrivals, tokens=("a",), expires_at=20, barred=False, **doubts):
+    submitted = [message(1, tokens, accepted_at=9, expires_at=expires_at, barred=barred)]
+    check_statuses(submitted, arrivals, lambda _: recorded, now=100, **doubts)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "arrivals", "given"),
+    [
+        (ended("sent"), TAKEN, {}),
+        (ended("delivered"), [arrival(1, 10, delivered=True, **TEXT)], {}),
+        (ended("failed"), [arrival(1, 10, delivered=False, **TEXT)], {}),
+        (ended("failed"), [arrival(1, 10, Answered.REFUSED)], {}),
+        (ended("unknown"), [arrival(1, 10, Answered.NEVER)], {}),
+        (ended("unknown"), TAKEN, {"cuts": [10.5]}),
+        (ended("expired"), [], {}),
+        (ended("expired"), TAKEN, {"crashes": [10.5]}),
+        (ended("sent", "expired"), TAKEN, {"tokens": ("a", "b")}),
+        (status("suppressed"), [], {"barred": True}),
+    ],
+)
+def test_a_status_that_the_vendors_bear_out_holds(recorded, arrivals, given):
+    judge_status(recorded, arrivals, **given)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "arrivals", "given", "complaint"),
+    [
+        (None, TAKEN, {}, "not final"),
+        (ended("sent", final=False), TAKEN, {}, "not final"),
+        (ended("sent"), [arrival(1, 10, Answered.SERVER_ERROR)], {}, "claims more"),
+        (ended("sent", "sent"), TAKEN, {"tokens": ("a", "b")}, "claims more"),
+        (ended("delivered"), [arrival(1, 10, delivered=False, **TEXT)], {}, "should be failed"),
+        (ended("sent"), [arrival(1, 10, delivered=True, **TEXT)], {}, "should be delivered"),
+        (ended("unknown"), TAKEN, {}, "should be sent"),
+        (ended("expired"), TAKEN, {"crashes": [50]}, "should be sent"),
+        (ended("expired"), TAKEN, {"cuts": [10.5]}, "should be sent"),
+        (ended("expired"), TAKEN, {"crashes": [10.5], "expires_at": 900}, "should be sent"),
+        (ended("expired"), [], {"expires_at": 900}, "expired without cause"),
+        (ended("failed"), [], {}, "failed without cause"),
+        (ended("unknown"), [], {}, "unknown without cause"),
+        (status("suppressed"), [], {}, "suppressed without cause"),
+    ],
+)
+def test_statuses_fail_on_one_that_is_missing_or_untrue(recorded, arrivals, given, complaint):
+    with broken(complaint):
+        judge_status(recorded, arrivals, **given)
+
+
+RECOVERING = [
+    message(1, accepted_at=90),
+    message(2, accepted_at=101),
+    message(3, accepted_at=104, lane="bulk"),
+    message(4, accepted_at=200),
+]
+
+
+def test_recovery_lasts_until_every_path_sends_and_the_backlog_has_gone():
+    arrivals = [arrival(1, 112), arrival(2, 102), arrival(3, 105), arrival(4, 201)]
+    assert check_recovery(RECOVERING, arrivals, since=100) == 12
+
+
+@pytest.mark.parametrize(
+    ("times", "complaint"),
+    [
+        ({1: 131, 2: 102, 3: 105}, "n=1 went 31.0 s after"),
+        ({1: 101, 3: 105, 4: 201}, "n=4 went 101.0 s after"),
+        ({1: 101, 2: 102, 4: 201}, "bulk.*never sent again"),
+    ],
+)
+def test_recovery_fails_on_a_slow_backlog_or_a_path_that_stays_dead(times, complaint):
+    with broken(complaint):
+        check_recovery(RECOVERING, [arrival(n, at) for n, at in times.items()], since=100)
+
+
+OUTAGE = [(10, 40, ["redis"], ["lane:*"])]
+
+
+def test_alerts_hold_when_the_right_ones_opened_and_closed():
+    check_alerts([("redis", 15, 35), ("lane:bulk", 20, 39)], OUTAGE)
+
+
+@pytest.mark.parametrize(
+    ("alerts", "complaint"),
+    [
+        ([], "redis did not open"),
+        ([("redis", 5, 35)], "redis did not open"),
+        ([("redis", 15, None)], "redis never closed"),
+        ([("redis", 15, 20), ("redis", 25, 35)], "redis opened at 25.0"),
+        ([("redis", 15, 35), ("kafka", 16, 35)], "kafka opened at 16.0"),
+        ([("redis", 15, 35), ("lane:bulk", 50, 60)], "lane:bulk opened at 50.0"),
+    ],
+)
+def test_alerts_fail_on_one_that_is_missing_stuck_doubled_or_wrong(alerts, complaint):
+    with broken(complaint):
+        check_alerts(alerts, OUTAGE)

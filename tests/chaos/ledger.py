@@ -11,8 +11,11 @@ _UNDER_WAY = {"accepted", "scheduled", "retrying"}
 
 
 class Ledger:
-    def __init__(self, store):
+    def __init__(self, store, time_limit):
+        self.time_outs = {}
+        """By message id, the (start, end) of each call that ran until its time limit."""
         self._store = store
+        self._time_limit = time_limit
         self._statuses = {}
 
     def status_of(self, message_id):
@@ -46,6 +49,14 @@ class Ledger:
         for timeline in await self._store.history.timelines_of([each.id for each in messages]):
             deliveries = list(map(_outline, timeline.deliveries))
             self._statuses[timeline.id] = _outline(timeline) | {"deliveries": deliveries}
+            if spans := list(self._time_outs_in(timeline)):
+                self.time_outs[timeline.id] = spans
+
+    def _time_outs_in(self, timeline):
+        for attempt in (each for delivery in timeline.deliveries for each in delivery.attempts):
+            start, took = attempt.at.timestamp(), attempt.duration_ms / 1000
+            if attempt.outcome == "unknown" and took >= 0.95 * self._time_limit:
+                yield start, start + took
 
 
 def _outline(timeline):

@@ -143,7 +143,7 @@ class Rig:
         self.config.write_text(f'public_url = "{url}"\n{toml}{_SETTINGS}{vendors}')
         self.settings = load_settings(self.config, {})
         self.store = await stack.enter_async_context(open_store(self.settings))
-        self.ledger = Ledger(self.store)
+        self.ledger = Ledger(self.store, TIME_LIMIT)
         await self.store.migrate()
         _, secret = await self.store.keys.create("chaos", ["admin"])
         self.http.headers["Authorization"] = f"Bearer {secret}"

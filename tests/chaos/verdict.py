@@ -16,7 +16,7 @@ _DEAD = {"UNREGISTERED", "Unregistered", "ExpiredToken", "BadDeviceToken", "Devi
 
 @dataclass(frozen=True)
 class Bounds:
-    """In seconds."""
+    """Times are in seconds."""
 
     recovery: float = 30
     bystander: float = 5
@@ -25,7 +25,8 @@ class Bounds:
     """From the start of a send to its arrival."""
     settle: float = 2
     """From a vendor's answer to its mark."""
-    only_right_alerts: bool = True
+    is_crowded: bool = False
+    """The machine may starve any process, which is a freeze or an outage that nobody planned."""
 
 
 @dataclass
@@ -48,8 +49,10 @@ class Verdict:
 async def judge(rig, strikes=(), bounds=Bounds()):
     """Call it once traffic has ended and `rig.ledger.wait_final` has returned."""
     received = await asyncio.to_thread(rig.simulators.received)
-    arrivals = checks.arrivals_of(received)
-    submitted = _without_retired(rig.traffic.submitted, received, arrivals)
+    submitted, by_id = rig.traffic.submitted, rig.ledger.time_outs
+    time_outs = {m.n: by_id[m.id] for m in submitted if m.id in by_id}
+    arrivals = checks.with_time_outs(checks.arrivals_of(received), time_outs, settle=bounds.settle)
+    submitted = _without_retired(submitted, received, arrivals)
     for strike in strikes:
         submitted = [_unordered_if_excused(m, strike, bounds) for m in submitted]
     alerts, status_of = await rig.alerts(), rig.ledger.status_of
@@ -67,7 +70,7 @@ async def judge(rig, strikes=(), bounds=Bounds()):
         _judge_strike(verdict, strike, due, arrivals, bounds)
     with verdict.noting():
         expected = [(s.began, s.ended, s.fault.alerts, s.fault.may_alert) for s in strikes]
-        checks.check_alerts(alerts, expected, and_no_other=bounds.only_right_alerts)
+        checks.check_alerts(alerts, expected, and_no_other=not bounds.is_crowded)
     return verdict
 
 
@@ -101,6 +104,9 @@ def _judge_strike(verdict, strike, due, arrivals, bounds):
         verdict.recoveries.append(
             checks.check_recovery(due, arrivals, since, within=bounds.recovery)
         )
+    if not (fault.repeats or bounds.is_crowded):
+        with verdict.noting(context):
+            checks.check_no_repeats(arrivals, strike.began, strike.ended)
     spared = [m for m in due if strike.began <= m.accepted_at <= strike.cleared and fault.spares(m)]
     if spared:
         with verdict.noting(context):
@@ -113,7 +119,7 @@ def _judge_strike(verdict, strike, due, arrivals, bounds):
 
 def _without_retired(submitted, received, arrivals):
     """A user's device is rightly passed over once its vendor has called it dead."""
-    dead = {push.token: push.at for push in reversed(received) if push.reason in _DEAD}
+    dead = {push.token for push in received if push.reason in _DEAD}
     if not dead:
         return submitted
     tried = {(arrival.n, arrival.token) for arrival in arrivals}

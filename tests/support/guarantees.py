@@ -12,7 +12,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from fnmatch import fnmatch
@@ -87,6 +87,8 @@ class Arrival:
     delivered: bool | None = None
     """What a text vendor did with it in the end, even if it never answered; None if no result."""
     result_at: float | None = None
+    timed_out: bool = False
+    """The sender waited for the whole of its time limit."""
 
 
 class Cause(StrEnum):
@@ -113,6 +115,27 @@ def arrivals_of(received):
             how = (_answered(push), kept_until, took, push.vendor, *result)
             arrivals.append(Arrival(n, push.token, push.at, *how))
     return _by_time(arrivals)
+
+
+def with_time_outs(arrivals, time_outs, *, settle=2.0):
+    """An answer that came as the sender's time limit ran out was no answer to the sender.
+
+    `time_outs` has, by `n`, the (start, end) of each call that history shows to have run that long.
+    """
+
+    def reviewed(arrival):
+        answered_at = arrival.at + arrival.took
+        if any(
+            start <= arrival.at and abs(end - answered_at) <= settle
+            for start, end in time_outs[arrival.n]
+        ):
+            answered = (
+                Answered.ABANDONED if arrival.answered is Answered.ACCEPTED else arrival.answered
+            )
+            return replace(arrival, answered=answered, timed_out=True)
+        return arrival
+
+    return [reviewed(arrival) if arrival.n in time_outs else arrival for arrival in arrivals]
 
 
 def check_no_loss(submitted, arrivals, status_of=lambda message_id: None):
@@ -187,6 +210,16 @@ def check_bounded_repeats(
     ]
     _require("bounded repeats", offenders)
     return causes
+
+
+def check_no_repeats(arrivals, since, until):
+    """In a graceful restart, say, every call is seen through, so none has to be made again."""
+    offenders = [
+        f"n={later.n} to {later.token}: {_show(earlier)}, then again at {later.at:.3f}"
+        for earlier, later in _repeats(one for one in arrivals if since <= one.at <= until)
+        if earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and not earlier.timed_out
+    ]
+    _require("no repeats without a crash", offenders)
 
 
 def check_order(submitted, arrivals):

@@ -28,6 +28,8 @@ class Fault:
     """Patterns of other subjects that it can rightly open, such as "lane:*". They must close."""
     demanded_wait = 0.0
     """Seconds after `clear` for which a vendor may have told Pabal to stay away."""
+    repeats = True
+    """If False, nothing may be sent twice, not even after a call that Pabal itself broke off."""
     rebalances = True
     """If False, one breaks the guarantee of no stall, as does a pause in what it `spares`."""
 
@@ -51,7 +53,7 @@ class Fault:
         return False
 
     def reorders(self, message):
-        """Whether this one, accepted about the time of the fault, is outside the promise of order."""
+        """Whether this one, accepted around the fault, is outside the promise of order."""
         return False
 
 

@@ -10,11 +10,13 @@ from confluent_kafka.admin import NewPartitions
 from tests.chaos.faults import Fault
 from tests.chaos.strikes import catch_up
 
-_NOTICED_WITHIN = 11
-"""Seconds until every process knows of new partitions, as the runbook has it."""
+_NOTICED_WITHIN = 15
+"""Seconds until every process knows of new partitions, as docs/deploying.md has it."""
 
 
 class _KafkaFault(Fault):
+    repeats = False
+
     def topics(self, *stems):
         """Metadata by name. Blocks."""
         prefixes = tuple(f"{self.rig.settings.topics.prefix}.{stem}" for stem in stems or [""])
@@ -150,6 +152,7 @@ class PartitionsAdded(_KafkaFault):
 
     name = "partitions-added"
     lasts = _NOTICED_WITHIN
+    takes = 18
 
     def __init__(self, rig):
         super().__init__(rig)
@@ -172,10 +175,10 @@ class PartitionsAdded(_KafkaFault):
 
 
 class PartitionsAddedDrained(PartitionsAdded):
-    """The same by the runbook: the lane has no ordered message meanwhile, so order must hold."""
+    """The same by the book: the lane has no ordered message meanwhile, so order must hold."""
 
     name = "partitions-added-drained"
-    takes = 17
+    takes = 20
 
     async def begin(self):
         self.rig.traffic.unordered_lanes.add(self.lane)

@@ -43,6 +43,7 @@ class Freeze(Fault):
 
 class RollingRestart(Fault):
     name = "rolling-restart"
+    repeats = False
     lasts = 0
     takes = 25
 
@@ -57,6 +58,7 @@ class ScaleUp(Fault):
     """To more processes than a topic has partitions, and back."""
 
     name = "scale-up"
+    repeats = False
 
     async def begin(self):
         self.extra = []
@@ -70,6 +72,7 @@ class ScaleDown(Fault):
     """To one process, and back."""
 
     name = "scale-down"
+    repeats = False
     lasts = 3
 
     async def begin(self):
