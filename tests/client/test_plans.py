@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pabal.client as public
-from pabal.api.endpoints import MAX_BODY_BYTES
+from pabal.api.bodies import MAX_BODY_BYTES
 from pabal.client import bulk, operations
 from pabal.client.calls import Answer, Api, Pause, Silence
 from pabal.client.results import Device, read

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pabal.api.endpoints import MAX_BODY_BYTES
+from pabal.api.bodies import MAX_BODY_BYTES
 from pabal.domain import ids
 from tests.support.site import PUSH, apns_token, fcm_token, push
 from tests.support.waiting import until

@@ -1,16 +1,16 @@
 """An endpoint is declared once. Its guard, its decoding and its OpenAPI entry all follow."""
 
-from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import msgspec
 from msgspec.structs import asdict
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
 from pabal.api.auth import Keyring
+from pabal.api.bodies import decode_body, read_body
 from pabal.api.problems import Problem, problem_of
 from pabal.domain.audit import Actor, Via
 from pabal.domain.field_errors import invalid_field
@@ -18,11 +18,10 @@ from pabal.domain.keys import Scope
 from pabal.store import ApiKey, Store
 from pabal.store.audit import Audit
 
-MAX_BODY_BYTES = 8 * 1024 * 1024
 Shape = TypeVar("Shape")
 
 
-class Call(NamedTuple):
+class Call(msgspec.Struct, frozen=True):
     request: Request
     key: ApiKey
     body: Any
@@ -90,7 +89,7 @@ class Endpoint:
         )
 
     async def _call(self, request: Request, key: ApiKey) -> Call:
-        return Call(request, key, self.takes and _decode(await read_body(request), self.takes))
+        return Call(request, key, self.takes and decode_body(await read_body(request), self.takes))
 
     async def _run_audited(self, request: Request, key: ApiKey, via: Via) -> object:
         actor, action = Actor(key.name, via, key.id), self.handler.__name__
@@ -121,29 +120,3 @@ def query_of(call: Call, shape: type[Shape]) -> Shape:
 
 def json_response(answer: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(answer), status, media_type="application/json")
-
-
-async def read_body(request: Request) -> bytes:
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                detail = f"The request body is over {MAX_BODY_BYTES:,} bytes."
-                raise Problem(413, "body_too_large", detail)
-    except ClientDisconnect:
-        raise Problem(400, "malformed_json", "The request body was cut short.") from None
-    return bytes(body)
-
-
-def _decode(body: bytes, shape: type) -> object:
-    try:
-        return msgspec.json.decode(body.removeprefix(BOM_UTF8), type=shape)
-    except msgspec.ValidationError as error:
-        raise invalid_field(error) from None
-    except msgspec.DecodeError as error:
-        raise Problem(400, "malformed_json", f"The request body is not JSON: {error}") from None
-    except UnicodeDecodeError:
-        raise Problem(400, "malformed_json", "The request body is not UTF-8.") from None
-    except RecursionError:
-        raise Problem(400, "malformed_json", "The request body is nested too deeply.") from None

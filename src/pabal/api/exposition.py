@@ -3,6 +3,7 @@
 import os
 from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -24,6 +25,7 @@ _ADDING_GAUGES = {
     "process_resident_memory_bytes",
     "process_virtual_memory_bytes",
 }
+_answers = cache(metrics.ANSWERS.labels)
 _Family = tuple[str, str, str, list[tuple[str, dict[str, str], float]]]
 """A name, its meaning, its type and its samples."""
 
@@ -113,4 +115,4 @@ class CountAnswers:
         finally:
             if scope["path"] not in _PROBES:
                 route = scope["route"].path if "route" in scope else "none"
-                metrics.ANSWERS.labels(route, status).inc()
+                _answers(route, status).inc()

@@ -15,6 +15,7 @@ from pabal.api.services import Routes
 from pabal.domain import ids, spreadsheet
 from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.ids import CLOCK_SKEW
+from pabal.domain.messages import Channel, Lane
 from pabal.domain.retention import Horizon
 from pabal.domain.timeline import Timeline, cancellations, timeline
 from pabal.intake.accepting import LONGEST_KEY_LIFETIME
@@ -172,18 +173,21 @@ class MessageRoutes(Routes):
 
     async def _accept(self, call: Call, requests: Sequence[ValidRequest]) -> Ids:
         headers = call.request.headers
-        key = headers.get("idempotency-key")
-        key = None if key is None else parameter(key, "Idempotency-Key")
-        lifetime = (
-            parameter(headers.get(_LIFETIME, str(LONGEST_KEY_LIFETIME)), _LIFETIME, KeyLifetime)
-            if key
-            else 0
-        )
-        traffic = [
-            (channel, valid.lane, len(valid.targets) * (channel == valid.request.channel))
-            for valid in requests
-            for channel in (valid.request.channel, *valid.request.fallback)
-        ]
-        await self.keyring.permit(call.key, traffic)
+        key, lifetime = None, LONGEST_KEY_LIFETIME
+        if "idempotency-key" in headers:
+            key = parameter(headers["idempotency-key"], "Idempotency-Key")
+            if _LIFETIME in headers:
+                lifetime = parameter(headers[_LIFETIME], _LIFETIME, KeyLifetime)
+        if call.key.limits is not None:
+            await self.keyring.permit(call.key, _traffic(requests))
         with intake_span(headers) as trace:
             return Ids(await self.intake.accept(call.key.name, requests, key, lifetime, trace))
+
+
+def _traffic(requests: Sequence[ValidRequest]) -> list[tuple[Channel, Lane, int]]:
+    """A fallback needs its channel allowed, and counts as no further message."""
+    return [
+        (channel, valid.lane, len(valid.targets) * (channel == valid.request.channel))
+        for valid in requests
+        for channel in (valid.request.channel, *valid.request.fallback)
+    ]

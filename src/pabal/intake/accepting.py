@@ -3,9 +3,9 @@
 import secrets
 import time
 from collections.abc import Iterator, Sequence
+from functools import cache
 from hashlib import blake2b
 from itertools import count
-from typing import NamedTuple
 
 import msgspec
 
@@ -23,6 +23,9 @@ from pabal.state.interface import State
 
 LONGEST_KEY_LIFETIME = 86_400
 
+_accepted_counter = cache(metrics.ACCEPTED.labels)
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
 
 class Reservation(msgspec.Struct, frozen=True, array_like=True):
     """All that a repeat needs to make the very same records. Stored under the caller's key."""
@@ -34,7 +37,7 @@ class Reservation(msgspec.Struct, frozen=True, array_like=True):
     """By lane. Were a repeat to take a longer default, it could outlive the first one's marks."""
 
 
-class Origin(NamedTuple):
+class Origin(msgspec.Struct, frozen=True):
     """What the messages of one request, or one campaign, have in common."""
 
     caller: str
@@ -77,8 +80,7 @@ class Intake:
         events: list[Accepted] = []
         now = time.time()
         for valid in requests:
-            for target, serial in zip(valid.targets, serials, strict=False):
-                message = _message(origin, valid, serial, target)
+            for target, message in _messages(origin, valid, serials):
                 events.append(_accepted(message, valid.request))
                 if message.send_at and message.send_at > now:
                     records.append(self._topics.to_schedule(message, target.route, message.send_at))
@@ -86,14 +88,16 @@ class Intake:
                     records += self._topics.to_start(message, target.route)
         await self._log.append(self._topics.to_history(events) + records)
         for valid in requests:
-            metrics.ACCEPTED.labels(valid.lane, valid.request.channel).inc(len(valid.targets))
+            _accepted_counter(valid.lane, valid.request.channel).inc(len(valid.targets))
         return [event.id for event in events]
 
     async def _reserve(
         self, caller: str, requests: Sequence[ValidRequest], key: str | None, lifetime: int
     ) -> Reservation:
-        recipients = sum(len(valid.targets) for valid in requests)
-        longest_ttl = max(_ttl(valid, self._default_ttls) for valid in requests)
+        recipients = longest_ttl = 0
+        for valid in requests:
+            recipients += len(valid.targets)
+            longest_ttl = max(longest_ttl, _ttl(valid, self._default_ttls))
         ours = Reservation(
             fingerprint=b"" if key is None else _fingerprint(requests),
             accepted_ms=time.time_ns() // 1_000_000,
@@ -112,39 +116,42 @@ class Intake:
 
 def _fingerprint(requests: Sequence[ValidRequest]) -> bytes:
     """The same whatever the spacing and the order of keys."""
-    canonical = msgspec.json.encode([valid.request for valid in requests], order="sorted")
-    return blake2b(canonical, digest_size=8).digest()
+    return blake2b(_canonical([valid.request for valid in requests]), digest_size=8).digest()
 
 
 def _ttl(valid: ValidRequest, default_ttls: Sequence[int]) -> int:
     return valid.request.ttl or default_ttls[LANES.index(valid.lane)]
 
 
-def _message(origin: Origin, valid: ValidRequest, serial: int, target: Target) -> Message:
+def _messages(
+    origin: Origin, valid: ValidRequest, serials: Iterator[int]
+) -> Iterator[tuple[Target, Message]]:
     request = valid.request
     send_at = request.send_at.timestamp() if request.send_at else None
     begins = send_at or origin.accepted_ms / 1000
-    message = Message(
-        v=1,
-        id=ids.message_id(origin.accepted_ms, serial),
-        caller=origin.caller,
-        channel=request.channel,
-        lane=valid.lane,
-        kind=target.kind,
-        to=target.to,
-        content=target.content,
-        expires_at=begins + _ttl(valid, origin.default_ttls),
-        app=request.app,
-        ordering_key=request.ordering_key,
-        keep_content=request.keep_content,
-        carrier=target.carrier,
-        fallback=target.fallback,
-        send_at=send_at,
-        template=request.template,
-        campaign=origin.campaign,
-        trace=origin.trace,
-    )
-    return message.starting(begins) if target.fallback else message
+    expires_at = begins + _ttl(valid, origin.default_ttls)
+    for target in valid.targets:
+        message = Message(
+            v=1,
+            id=ids.message_id(origin.accepted_ms, next(serials)),
+            caller=origin.caller,
+            channel=request.channel,
+            lane=valid.lane,
+            kind=target.kind,
+            to=target.to,
+            content=target.content,
+            expires_at=expires_at,
+            app=request.app,
+            ordering_key=request.ordering_key,
+            keep_content=request.keep_content,
+            carrier=target.carrier,
+            fallback=target.fallback,
+            send_at=send_at,
+            template=request.template,
+            campaign=origin.campaign,
+            trace=origin.trace,
+        )
+        yield target, message.starting(begins) if target.fallback else message
 
 
 def _accepted(message: Message, request: MessageRequest) -> Accepted:

@@ -27,7 +27,7 @@ _ONLY_FOR: dict[str, Channel] = {
 def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wording:
     """Refuses fields that would otherwise be dropped unseen."""
     for field, channel in _ONLY_FOR.items():
-        if getattr(request, field) is not None and request.channel != channel:
+        if request.channel != channel and getattr(request, field) is not None:
             raise InvalidField(field, f"is only for {channel}")
     for field, override in (("fcm", request.fcm), ("apns", request.apns)):
         if override and _nests_deeper(override, MAX_OVERRIDE_DEPTH):

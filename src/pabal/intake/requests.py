@@ -13,7 +13,7 @@ MAX_RECIPIENTS = 1000
 Label = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
 TemplateName = Annotated[str, Meta(max_length=100, pattern=r"^\w[\w.-]*$(?!\n)")]
 Version = Annotated[int, Meta(ge=1, le=1_000_000_000)]
-Variables = dict[str, str]
+Variables = Annotated[dict[str, str], Meta(max_length=1000)]
 
 
 def parameter(text: str, field: str, shape: Any = Label) -> Any:

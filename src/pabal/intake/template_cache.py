@@ -23,7 +23,8 @@ class TemplateCache:
 
     async def wordings(self, requests: Iterable[MessageRequest]) -> dict[Name, Wording]:
         """Of the templates that these name and that exist."""
-        names = {(r.template, r.template_version) for r in requests if r.template}
+        if not (names := {(r.template, r.template_version) for r in requests if r.template}):
+            return {}
         return {name: wording for name in names if (wording := await self._get(name))}
 
     def forget(self, name: str) -> None:

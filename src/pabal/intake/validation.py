@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar, get_args
+
+from msgspec import Struct
 
 from pabal.domain.ad_wording import NOT_SET_UP
 from pabal.domain.addresses import email_address, phone_number
@@ -31,6 +33,8 @@ FURTHEST_AHEAD = timedelta(days=30)
 Kind = TypeVar("Kind", bound=str)
 Templates = Mapping[Name, Wording]
 
+_DEVICE_KINDS: tuple[DeviceKind, ...] = get_args(DeviceKind)
+_RECIPIENT_KINDS: tuple[RecipientKind, ...] = get_args(RecipientKind)
 ADDRESSED_BY: dict[Channel, tuple[RecipientKind, ...]] = {
     "push": ("fcm", "apns"),
     "sms": ("phone",),
@@ -43,7 +47,7 @@ _FALLBACKS: dict[Channel, list[list[Channel]]] = {
 }
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True, gc=False):
     kind: RecipientKind
     to: str
     route: str
@@ -53,14 +57,14 @@ class Target(NamedTuple):
     fallback: tuple[Leg, ...]
 
 
-class ValidRequest(NamedTuple):
+class ValidRequest(Struct, frozen=True):
     request: MessageRequest
     lane: Lane
     targets: list[Target]
     size: int
 
 
-class _Said(NamedTuple):
+class _Said(Struct, frozen=True, gc=False):
     """What one recipient is told."""
 
     content: Content
@@ -133,8 +137,7 @@ class Validator:
 
     def device(self, request: DeviceRequest) -> tuple[DeviceKind, str]:
         self.check_app(request.app)
-        kind: DeviceKind
-        kind, token = _only_one({"fcm": request.fcm, "apns": request.apns})
+        kind, token = _only_one(_DEVICE_KINDS, (request.fcm, request.apns))
         return kind, self.address(kind, token)
 
     def party(self, to: Party) -> tuple[RecipientKind, str]:
@@ -269,16 +272,15 @@ def _check_schedule(request: MessageRequest) -> None:
 
 
 def _named(to: Party) -> tuple[RecipientKind, str]:
-    return _only_one(
-        {"user": to.user, "fcm": to.fcm, "apns": to.apns, "phone": to.phone, "email": to.email}
-    )
+    return _only_one(_RECIPIENT_KINDS, (to.user, to.fcm, to.apns, to.phone, to.email))
 
 
-def _only_one(choices: dict[Kind, str | None]) -> tuple[Kind, str]:
-    given = [(kind, value) for kind, value in choices.items() if value is not None]
-    if len(given) != 1:
-        raise InvalidField("", f"needs exactly one of {', '.join(choices)}")
-    return given[0]
+def _only_one(kinds: tuple[Kind, ...], values: tuple[str | None, ...]) -> tuple[Kind, str]:
+    if values.count(None) == len(values) - 1:
+        for place, value in enumerate(values):
+            if value is not None:
+                return kinds[place], value
+    raise InvalidField("", f"needs exactly one of {', '.join(kinds)}")
 
 
 def moved(error: InvalidField, parent: str) -> InvalidField:
