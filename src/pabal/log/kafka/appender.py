@@ -2,9 +2,13 @@
 
 Acknowledgements are collected by a timer rather than a thread: the client takes the GIL anew for
 each one, and a thread would wait for a busy loop every time.
+
+Of the appends in one turn of the loop, the first goes to the client at once and the rest together
+at the end. Were they to trickle in, a busy API would make a request of Kafka for every few.
 """
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,11 +42,12 @@ _REFUSALS = {
 class _Append:
     """One call's records, on their way."""
 
-    __slots__ = ("done", "queued", "records", "unacknowledged")
+    __slots__ = ("began", "done", "queued", "records", "unacknowledged")
 
     def __init__(self, records: Sequence[Produce], done: asyncio.Future[None]) -> None:
         self.records = records
         self.done = done
+        self.began = monotonic()
         self.queued = 0
         self.unacknowledged = len(records)
 
@@ -68,12 +73,14 @@ def _translate(error: KafkaError) -> Exception:
 
 
 class Appender:
-    def __init__(self, properties: Properties) -> None:
+    def __init__(self, properties: Properties, time_limit: float | None) -> None:
         self._properties = properties
+        self._time_limit = math.inf if time_limit is None else time_limit
         self._producer: Producer | None = None
         self._broken: str | None = None
         self._open: list[_Append] = []
-        self._overflow: deque[_Append] = deque()  # in order, while the client's queue is full
+        self._waiting: deque[_Append] = deque()  # for the turn to end, or for room in the client
+        self._is_gathering = False
         self._timer: asyncio.TimerHandle | None = None
         self._last_progress = 0.0
 
@@ -88,12 +95,15 @@ class Appender:
 
     def submit(self, records: Sequence[Produce]) -> asyncio.Future[None]:
         """Queue records behind all earlier ones. The future ends when all are acknowledged."""
-        producer = self.connect()
-        append = _Append(records, asyncio.get_running_loop().create_future())
-        if self._overflow or not _enqueue(producer, append):
-            self._overflow.append(append)
+        producer, loop = self.connect(), asyncio.get_running_loop()
+        append = _Append(records, loop.create_future())
+        self._waiting.append(append)
+        if not self._is_gathering:
+            self._hand_over(producer)
+            self._is_gathering = True
+            loop.call_soon(self._end_turn, producer)
         if not self._open:
-            self._last_progress = monotonic()
+            self._last_progress = append.began
             self._collect_in(_BUSY_INTERVAL, producer)
         self._open.append(append)
         return append.done
@@ -105,6 +115,14 @@ class Appender:
         producer, self._producer = self._producer, None
         if producer is not None:
             await asyncio.to_thread(_discard, producer)
+
+    def _end_turn(self, producer: Producer) -> None:
+        self._is_gathering = False
+        self._hand_over(producer)
+
+    def _hand_over(self, producer: Producer) -> None:
+        while self._waiting and _enqueue(producer, self._waiting[0]):
+            self._waiting.popleft()
 
     def _collect_in(self, delay: float, producer: Producer) -> None:
         if self._timer is not None:
@@ -119,12 +137,20 @@ class Appender:
             logger.exception("The Kafka producer has failed for good")
             self._break(f"the Kafka producer has failed: {error}")
             return
-        while self._overflow and _enqueue(producer, self._overflow[0]):
-            self._overflow.popleft()
+        self._fail_overdue()
+        self._hand_over(producer)
         self._open = [append for append in self._open if not append.done.done()]
         # The longer Kafka has been silent, the less a prompt look is worth.
         delay = min(max((monotonic() - self._last_progress) / 8, _BUSY_INTERVAL), _SLOW_INTERVAL)
         self._collect_in(delay if self._open else _IDLE_INTERVAL, producer)
+
+    def _fail_overdue(self) -> None:
+        """One sweep costs far less than a timer for each."""
+        cutoff = monotonic() - self._time_limit
+        for append in self._open:
+            if append.began > cutoff:
+                break
+            append.fail(LogUnavailable(f"Kafka did not acknowledge within {self._time_limit:g} s"))
 
     def _break(self, reason: str) -> None:
         self._broken = self._broken or reason
@@ -133,7 +159,7 @@ class Appender:
         for append in self._open:
             append.fail(LogBroken(reason))
         self._open.clear()
-        self._overflow.clear()
+        self._waiting.clear()
 
 
 def _enqueue(producer: Producer, append: _Append) -> bool:

@@ -32,8 +32,7 @@ class KafkaLog:
         self._properties = dict(properties)
         self._partitions = partitions
         self._replication = replication
-        self._append_timeout = append_timeout
-        self._appender = Appender(for_producer(properties, append_timeout))
+        self._appender = Appender(for_producer(properties, append_timeout), append_timeout)
         self._ping: asyncio.Task[str | None] | None = None
 
     async def create_topics(self, topics: Sequence[Topic]) -> None:
@@ -47,18 +46,8 @@ class KafkaLog:
         )
 
     async def append(self, records: Sequence[Produce]) -> None:
-        if not records:
-            return
-        if self._append_timeout is None:
+        if records:
             await self._appender.submit(records)
-            return
-        try:
-            async with asyncio.timeout(self._append_timeout):
-                await self._appender.submit(records)
-        except TimeoutError:
-            raise LogUnavailable(
-                f"Kafka did not acknowledge within {self._append_timeout:g} s"
-            ) from None
 
     async def ping(self) -> None:
         self._appender.connect()
