@@ -8,7 +8,7 @@ from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.fallback import Miss
 from pabal.domain.masking import masked
 from pabal.domain.outcomes import Verdict
-from pabal.domain.timeline import timeline
+from pabal.domain.timeline import conclusions, status_of, timeline
 
 ID = ids.message_id(1_000_000, 1)
 MESSAGE = Accepted(ID, "orders", "default", "push", "realtime", "user", "u-17", 1600)
@@ -116,6 +116,12 @@ def test_sent_and_final_are_never_taken_back(steps):
     sent, final = [status == "sent" for status, _, _ in fates], [final for _, final, _ in fates]
     assert sent == sorted(sent)
     assert final == sorted(final)
+
+
+@given(STEPS)
+def test_the_short_cuts_agree_with_the_whole_timeline(steps):
+    assert status_of(MESSAGE, steps) is timeline(MESSAGE, steps).status
+    assert set(conclusions(steps)) == set(conclusions(steps + steps))  # Copies take the long way.
 
 
 def test_a_masked_address_shows_a_third_at_most():

@@ -121,16 +121,19 @@ def status_of(message: Accepted, steps: Sequence[Step]) -> Status:
     """The status of its `timeline`, with short cuts for what most messages are."""
     if not steps:
         return Status.SCHEDULED if message.send_at else Status.ACCEPTED
-    only = steps[0]
-    if len(steps) == 1 and only.status is Status.SENT and only.channel == message.channel:
-        return Status.SENT
-    return _fold(message, steps)[0].status
+    sent = Status.SENT
+    for step in steps:
+        if step.status is not sent or step.channel != message.channel:
+            return _fold(message, steps)[0].status
+    return sent
 
 
 def conclusions(steps: Sequence[Step]) -> Sequence[Step]:
     """For each delivery of one message, the step that ended its sending, and its receipt."""
     if len(steps) == 1:
         return () if steps[0].status in _UNDER_WAY else steps
+    if len({step.delivery_id for step in steps} - {0}) == len(steps):  # One step a delivery.
+        return [step for step in steps if step.status not in _UNDER_WAY]
     ends: defaultdict[tuple[str, int, bool], list[Step]] = defaultdict(list)
     delivered_on = {step.channel for step in steps if step.delivery_id}
     for step in sorted(steps, key=_IN_ORDER):

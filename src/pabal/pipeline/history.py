@@ -1,5 +1,6 @@
 """The history stage: writes events to the store, at its own pace."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +21,9 @@ Notices = Callable[[Sequence[Step]], Awaitable[list[Produce]]]
 _UPKEEP_INTERVAL = 600
 _EVENTS_AT_ONCE = 20_000
 """Writers take turns, so none may take a long one."""
+_RECORDS_AT_ONCE = 2000
+_PAUSE_AN_EVENT = 0.0002
+_LONGEST_PAUSE = 0.5
 
 
 async def add_history(wiring: Wiring, notices: Notices) -> None:
@@ -34,7 +38,7 @@ async def add_history(wiring: Wiring, notices: Notices) -> None:
         topics=[wiring.topics.events],
         handler=stage.handle,
         ordering="unordered",
-        batch=Batch(size=200, wait=0.05),
+        batch=Batch(size=_RECORDS_AT_ONCE, wait=0.05),
         concurrency=1,
     )
 
@@ -54,12 +58,22 @@ class HistoryStage:
         for accepted, steps in _in_portions(batches):
             await self._store.history.write(accepted, steps, horizon)
             metrics.count_endings(steps)
+        await asyncio.sleep(pause_after(batches, time.time() - records[0].timestamp / 1000))
         return await self._notices([step for events in batches for step in events.steps])
 
     async def keep_up(self) -> None:
         now = time.time()
         await self._store.history.make_periods(now)
         await self._store.history.drop_old(Horizon.at(now, self._days))
+
+
+def pause_after(batches: Sequence[Events], age: float) -> float:
+    """Seconds to let the next batch grow, since a transaction costs as much as hundreds of events.
+
+    A quiet platform hardly pauses, and one whose events were `age` seconds old pauses so much less.
+    """
+    count = sum(len(events.accepted) + len(events.steps) for events in batches)
+    return max(min(count * _PAUSE_AN_EVENT, _LONGEST_PAUSE - max(age, 0)), 0)
 
 
 def _in_portions(batches: Sequence[Events]) -> Iterator[tuple[list[Accepted], list[Step]]]:

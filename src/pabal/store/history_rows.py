@@ -148,6 +148,8 @@ def identity(step: Step) -> tuple[float, int, Status]:
 
 def _as_stored(column: Column[Any], values: Sequence[Any], dialect: Dialect) -> Iterable[Any]:
     kind = column.type
+    if isinstance(kind, MessageKey):
+        return map(bytes.fromhex, values)
     if column.key in _MEMBERS:
         return [member and str(member) for member in values]
     if not isinstance(kind, TypeDecorator) or values.count(None) == len(values):

@@ -15,6 +15,7 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
+    Dialect,
     Select,
     Table,
     Text,
@@ -33,7 +34,7 @@ from sqlalchemy.types import NullType, UserDefinedType
 from pabal.domain.ids import accepted_at
 from pabal.domain.retention import PERIOD
 from pabal.store.backend import Among, Columns, StoredRow, StoreUnavailable, adding_totals
-from pabal.store.columns import MessageKey, is_binary
+from pabal.store.columns import MessageKey, as_json, is_binary
 
 # With a bare @ or / in a password, libpq takes part of it for the host, and quotes that in errors.
 _UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
@@ -135,8 +136,10 @@ class Postgres:
 
     def insert(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
         cursor: psycopg.Cursor = connection.connection.cursor()  # type: ignore[assignment]
+        statement = f"COPY {table.name} ({_names(table)}) FROM STDIN (FORMAT BINARY)"
         try:
-            with cursor, cursor.copy(f"COPY {table.name} ({_names(table)}) FROM STDIN") as copy:
+            with cursor, cursor.copy(statement) as copy:
+                copy.set_types(_copied_types(table, connection.dialect))
                 for row in rows:
                     copy.write_row(row)
         except psycopg.Error as error:
@@ -157,8 +160,8 @@ class Postgres:
         key: Column[int],
         values: list[int],
     ) -> Sequence[StoredRow]:
-        array = cast(",".join(map(str, values)).join("{}"), _ArrayText("bigint"))
-        return self.select_all(connection, select(*columns).where(key == any_(array)))
+        array = as_json(values)[1:-1].join("{}")
+        return connection.execute(_selecting_among(tuple(columns), key), {"keys": array}).all()
 
 
 def _as_hex(column: Column[Any]) -> ColumnElement[str]:
@@ -182,6 +185,12 @@ def _selecting(columns: Columns, condition: ColumnElement[bool]) -> Select[*tupl
     return _unconverted(select(*selected).where(condition))
 
 
+@cache
+def _selecting_among(columns: Columns, key: Column[int]) -> Select[*tuple[Any, ...]]:
+    array = cast(bindparam("keys"), _ArrayText("bigint"))
+    return _unconverted(select(*columns).where(key == any_(array)))
+
+
 def _unconverted(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
     return select(*(type_coerce(column, NullType()) for column in query.subquery().columns))
 
@@ -198,6 +207,11 @@ def _parse(url: str) -> dict[str, Any]:
 
 def _names(table: Table) -> str:
     return ", ".join(f'"{column.name}"' for column in table.columns)
+
+
+def _copied_types(table: Table, dialect: Dialect) -> list[str]:
+    """A message's id is given as its 16 bytes, which is also how a UUID travels."""
+    return [c.type.compile(dialect).lower().replace("uuid", "bytea") for c in table.columns]
 
 
 def _insert_as_json(
