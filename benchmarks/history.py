@@ -2,23 +2,25 @@
 
 Both sizes are filled first and then timed in turns, so that noise falls on both alike. CPU is
 that of this process and of the server's connections together, which needs Linux. The larger size
-takes about 8 GB of disk. Other sizes may be given as arguments.
+takes about 8 GB of disk.
 """
 
 import asyncio
 import gc
 import random
 import statistics
-import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import psycopg
 
 from benchmarks.history_fill import CAMPAIGN, KNOWN, Filling
+from benchmarks.results import publish, verdict
+from benchmarks.rig import arguments
 from pabal.domain import ids
 from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.outcomes import Verdict
@@ -28,13 +30,20 @@ from pabal.store.search import Search
 from tests.support.services import postgres_server
 
 SIZES = (1_000_000, 10_000_000)
+QUICK_SIZES = (5000, 50_000)
 READS = 15
 WRITES = 20
 BATCH = 5000
 """Messages in a write, with the steps of those in the write before."""
 PAGE = 50
+WRITING = f"write {BATCH:,} messages, with a step each"
 
 Work = Callable[[], Awaitable[object]]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
 
 
 class Subject:
@@ -84,14 +93,13 @@ class Subject:
         self._unsent = accepted = [self._accepted(now) for _ in range(BATCH)]
         return lambda: self._history.write(accepted, steps)
 
-    async def cost(self, work: Work) -> tuple[float, float]:
-        """Seconds on the clock, and of CPU."""
+    async def cost(self, work: Work) -> Cost:
         with psycopg.connect(self._url) as connection:
             theirs = "SELECT pid FROM pg_stat_activity WHERE application_name = 'pabal'"
             pids = [pid for (pid,) in connection.execute(theirs)]
         cpu, began = _cpu(pids), time.perf_counter()
         await work()
-        return time.perf_counter() - began, _cpu(pids) - cpu
+        return Cost(time.perf_counter() - began, _cpu(pids) - cpu)
 
     def _any(self, below: int) -> int:
         return self._random.randrange(below)
@@ -126,35 +134,26 @@ def _cpu(pids: list[int]) -> float:
 
 async def _medians(
     subjects: list[Subject], work_of: Callable[[Subject], Work], rounds: int
-) -> list[tuple[float, float]]:
+) -> list[Cost]:
+    """For each subject, after one round of warming up."""
     costs = [[await each.cost(work_of(each)) for each in subjects] for _ in range(rounds + 1)]
     return [
-        (statistics.median(wall for wall, _ in its), statistics.median(cpu for _, cpu in its))
+        Cost(*map(statistics.median, zip(*its, strict=True)))
         for its in zip(*costs[1:], strict=True)
     ]
 
 
-def _show(name: str, costs: list[tuple[float, float]]) -> None:
-    cells = "".join(f"{wall * 1000:10.1f}{cpu * 1000:9.1f}" for wall, cpu in costs)
-    (wall, cpu), (last_wall, last_cpu) = costs[0], costs[-1]
-    print(f"{name:24}{cells}{last_wall / wall:9.2f}{last_cpu / cpu:8.2f}", flush=True)
-
-
-async def compare(subjects: list[Subject]) -> None:
+async def compare(subjects: list[Subject], reads: int, writes: int) -> dict[str, list[Cost]]:
     gc.freeze()  # As `pabal serve` does.
     gc.set_threshold(50_000, 20, 100)
-    print(f"{'median':24}{'        ms   CPU ms' * len(subjects)}    ratio  of CPU")
-    for name in subjects[0].reads():
-        _show(name, await _medians(subjects, lambda s, name=name: s.reads()[name], READS))
-    costs = await _medians(subjects, Subject.next_write, WRITES)
-    _show(f"write {BATCH:,} + steps", costs)
-    wall, cpu = costs[-1]
-    print(
-        f"messages, with a step each: {BATCH / wall:,.0f} a second, {BATCH / cpu:,.0f} a CPU second"
-    )
+    costs = {
+        name: await _medians(subjects, lambda s, name=name: s.reads()[name], reads)
+        for name in subjects[0].reads()
+    }
+    return costs | {WRITING: await _medians(subjects, Subject.next_write, writes)}
 
 
-async def main(sizes: list[int]) -> None:
+async def measure(sizes: Sequence[int], reads: int, writes: int) -> dict[str, list[Cost]]:
     async with AsyncExitStack() as stack:
         settings = {"shared_buffers": "1GB", "max_wal_size": "4GB", "fsync": "on"}
         server = stack.enter_context(postgres_server(settings))
@@ -164,10 +163,30 @@ async def main(sizes: list[int]) -> None:
             store, filling = Store(url), Filling(size, time.time())
             stack.push_async_callback(store.close)
             await filling.fill(store, url)
-            print(f"filled with {size:,} messages", flush=True)
             subjects.append(Subject(url, store, filling))
-        await compare(subjects)
+        return await compare(subjects, reads, writes)
+
+
+def report(sizes: Sequence[int], costs: dict[str, list[Cost]]) -> None:
+    growth = {name: large.seconds / small.seconds for name, (small, large) in costs.items()}
+    rows = []
+    for name, (small, large) in costs.items():
+        row = {"History": name}
+        for size, cost in zip(sizes, (small, large), strict=True):
+            row[f"{size:,} messages, ms"] = cost.seconds * 1000
+        row |= {"Ratio": growth[name], "Ratio of CPU": large.cpu_seconds / small.cpu_seconds}
+        rows.append(row)
+    publish("history", rows)
+    worst = max(growth, key=growth.__getitem__)
+    target = "Ten times the history: every read and write within 20%"
+    measured = f"{growth[worst]:.2f}x at worst ({worst})"
+    publish("history-targets", [verdict(target, measured, growth[worst] <= 1.2)])
+
+
+def main() -> None:
+    sizes, *rounds = (QUICK_SIZES, 1, 1) if arguments(__doc__).quick else (SIZES, READS, WRITES)
+    report(sizes, asyncio.run(measure(sizes, *rounds)))
 
 
 if __name__ == "__main__":
-    asyncio.run(main([int(size) for size in sys.argv[1:]] or list(SIZES)))
+    main()
