@@ -1,6 +1,7 @@
 """Other ways to send the same push: `python -m benchmarks.peers NAME PROVIDERS_JSON COUNT`."""
 
 import asyncio
+import gc
 import json
 import os
 import ssl
@@ -95,6 +96,9 @@ async def bare_pycurl(providers, count):
         pycurl.HTTPHEADER: [f"authorization: Bearer {token}", "content-type: application/json"],
         pycurl.POSTFIELDS: json.dumps({"message": message | {"token": fcm_token(0), "data": DATA}}),
         pycurl.WRITEFUNCTION: len,
+        pycurl.NOSIGNAL: 1,
+        pycurl.PROXY: "",
+        pycurl.UPLOAD_BUFFERSIZE: 16 << 10,
     }
 
     async def work(numbers):
@@ -111,4 +115,5 @@ async def bare_pycurl(providers, count):
 
 if __name__ == "__main__":
     name, providers, count = sys.argv[1:]
+    gc.set_threshold(50_000, 20, 100)  # As Pabal has it.
     uvloop.run(globals()[name](json.loads(providers), int(count)))
