@@ -29,17 +29,20 @@ def next_window(channel: Channel, standing: Standing, now: float) -> Window | No
     """The one that is open now, or else the next to open. None if any hour will do."""
     if channel == "email" or standing.answer is Answer.ANY_TIME:
         return None
-    zone = standing.time_zone
-    today = local_date(zone, now)
-    window = _window(zone, today, channel)
-    return window if now < window.closes else _window(zone, today + timedelta(1), channel)
+    return _next_window(standing.time_zone, channel, int(now))
 
 
 def local_date(zone: str, now: float) -> date:
     return datetime.fromtimestamp(now, ZoneInfo(zone)).date()
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
+def _next_window(zone: str, channel: Channel, second: int) -> Window:
+    today = local_date(zone, second)
+    window = _window(zone, today, channel)
+    return window if second < window.closes else _window(zone, today + timedelta(1), channel)
+
+
 def _window(zone: str, day: date, channel: Channel) -> Window:
     morning, evening = (
         datetime.combine(day, hour, ZoneInfo(zone)).timestamp() for hour in (_MORNING, _EVENING)

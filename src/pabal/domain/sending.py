@@ -143,25 +143,3 @@ class RetryPolicy:
         back_off = min(self.first_delay * 2.0 ** min(attempt - 1, 64), self.max_delay)
         # Jitter only adds, so no wait is shorter than the vendor or the operator asked.
         return max(back_off, demanded) + back_off * self.random() / 2
-
-
-class Blame:
-    """Tells a bad address from bad settings, for which vendors give the same answer.
-
-    Bad settings fail every address, so one success clears them of suspicion.
-    """
-
-    WIDESPREAD = 10
-
-    def __init__(self) -> None:
-        self._blamed: set[str] = set()
-
-    def review(self, outcome: Outcome, address: str) -> Outcome:
-        if outcome.verdict is Verdict.SENT:
-            self._blamed.clear()
-        elif outcome.doubtful:
-            if len(self._blamed) < self.WIDESPREAD:
-                self._blamed.add(address)
-            if len(self._blamed) == self.WIDESPREAD:
-                return replace(outcome, verdict=Verdict.ACCOUNT)
-        return outcome

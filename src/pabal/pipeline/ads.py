@@ -25,6 +25,7 @@ from pabal.store.consents import subject_of
 logger = logging.getLogger(__name__)
 
 _FRESH_FOR = 1.0
+_SPACING = 0.05
 _PAUSE_IN_AN_OUTAGE = 1.0
 _SLOT_LIFETIME = 26 * 3600
 """The longest day that a change of clocks can make."""
@@ -64,7 +65,7 @@ class Ads:
         self._link_key = b""
         self._consents, self._state = backends.store.consents, backends.state
         self._stops = stops
-        self._reads: Batcher[Delivery, Standing | None] = Batcher(self._read)
+        self._reads: Batcher[Delivery, Standing | None] = Batcher(self._read, _SPACING)
 
     async def standing(self, delivery: Delivery, before: Standing | None = None) -> Standing | None:
         """None while consent cannot be read.

@@ -6,10 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from pabal import metrics
-from pabal.batching import Batcher
 from pabal.domain.endings import Ending
 from pabal.domain.ids import CLOCK_SKEW, mark_bucket
-from pabal.domain.messages import Delivery, Lane
+from pabal.domain.messages import Lane
 from pabal.pipeline.patience import patiently
 from pabal.state.interface import Mark, MarkKey, State, StateUnavailable
 
@@ -31,26 +30,12 @@ class Marks:
         self._state = state
         self._urgent = lane == "realtime"
         self._failing: set[str] = set()
-        self._reads: Batcher[MarkKey, int] = Batcher(self.read_many)
-        self._writes: Batcher[Mark, None] = Batcher(self.write_many)
-
-    def read(self, delivery: Delivery) -> Awaitable[int]:
-        """The `mark` of the delivery's `Ending`, or 0."""
-        return self._reads.submit((mark_bucket(delivery.message.id), delivery.id))
-
-    def write(self, delivery: Delivery, ending: Ending, now: float) -> Awaitable[None]:
-        message = delivery.message
-        return self._writes.submit(mark(message.id, delivery.id, ending, message.expires_at, now))
-
-    async def close(self) -> None:
-        await self._reads.close()
-        await self._writes.close()
 
     async def read_many(self, keys: list[MarkKey]) -> Sequence[int]:
         endings = await self._call("read", len(keys), lambda: self._state.read_marks(keys))
         return endings or [0] * len(keys)
 
-    async def write_many(self, marks: list[Mark]) -> None:
+    async def write_many(self, marks: Sequence[Mark]) -> None:
         await self._call("write", len(marks), lambda: self._state.write_marks(marks))
 
     async def _call(self, operation: str, count: int, call: Callable[[], Awaitable[T]]) -> T | None:

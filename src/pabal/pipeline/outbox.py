@@ -18,8 +18,8 @@ Item = Step | Retirement | Awaited | Report | Produce
 
 
 class Outbox(Batcher[Item, None]):
-    def __init__(self, lane: Lane, topics: Topics, log: Log) -> None:
-        super().__init__(self._append)
+    def __init__(self, lane: Lane, topics: Topics, log: Log, spacing: float) -> None:
+        super().__init__(self._append, spacing)
         self._lane = lane
         self._topics = topics
         self._log = log

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from pabal.domain.blame import Blame
 from pabal.domain.pacing import Throttling
 from pabal.pipeline.quota import Quota
 from pabal.providers.interface import BadCredentials, Provider
@@ -24,6 +25,7 @@ class Pace:
 
     quota: Quota | None
     throttling: Throttling = field(default_factory=Throttling)
+    blame: Blame = field(default_factory=Blame)
 
 
 class Outlet(Generic[Adapter]):

@@ -3,33 +3,39 @@
 import asyncio
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from pabal import metrics
+from pabal.batching import Batcher
 from pabal.consumer import Record, RetryAfter, dead_letter
 from pabal.domain.endings import Ending
 from pabal.domain.events import Status, Step
 from pabal.domain.fallback import Miss, allows_fallback
-from pabal.domain.ids import accepted_at
+from pabal.domain.ids import accepted_at, mark_bucket
 from pabal.domain.masking import masked
-from pabal.domain.messages import Delivery, Lane
+from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Awaited, Receipt, Report, Ticket
 from pabal.domain.sending import ALONE, RetryPolicy, Wait, after_attempt, after_wait, decide
 from pabal.pipeline.ads import Ads
-from pabal.pipeline.marks import Marks
+from pabal.pipeline.handover import Handover
+from pabal.pipeline.marks import Marks, mark
 from pabal.pipeline.outbox import Outbox
 from pabal.pipeline.outlets import Outlet, outlet_fault
 from pabal.pipeline.records import value_of
 from pabal.pipeline.routes import PushRoute, Route
 from pabal.pipeline.wiring import Wiring
+from pabal.state.interface import Mark
 from pabal.tracing import traced_call
 
 _LOOK_AT_HOLD_AFTER = 1.0
-_WAIT_BEFORE_MARK = 1.0
+_SPACING: dict[Lane, float] = {"realtime": 0.005, "bulk": 0.02, "ad": 0.02}
+"""The longest that a busy lane gathers marks and events for one round trip, in seconds."""
+
+_Ended = tuple[Mark, Step]
 
 
 class _Call(Struct, frozen=True, gc=False):
@@ -58,27 +64,39 @@ class SendStage:
         self._topics = topics
         self._replays = metrics.REPLAYS.labels(lane)
         self._marks = Marks(backends.state, lane)
-        self._outbox = Outbox(lane, topics, backends.log)
+        spacing = _SPACING[lane]
+        self._outbox = Outbox(lane, topics, backends.log, spacing)
+        self._mark_reads: Batcher[Delivery, int] = Batcher(self._read_marks, spacing)
+        self._endings: Batcher[_Ended, None] = Batcher(self._mark, spacing, then=self._outbox)
+        window = wiring.settings.receipts.window
+        self._handover = Handover(self._outbox, backends.store.receipts, window)
         self._ads = Ads(wiring.settings, backends, wiring.stops) if lane == "ad" else None
 
     async def handle(self, record: Record[Delivery]) -> None:
         delivery: Delivery = record.note or value_of(record)
-        if mark := await self._marks.read(delivery):
-            self._replays.inc()
-            # The first record of this ending may have been lost in a crash.
-            await self._tell(delivery, Ending.of_mark(mark), None)
+        if marked := await self._mark_reads.submit(delivery):
+            await self._absorb(delivery, Ending.of_mark(marked))
             return
-        route = self._routes[record.topic]
-        result = await self._call_vendor(record, delivery, route)
-        if isinstance(result, _Call):
-            await self._follow_up(record, delivery, route, result)
-        elif isinstance(result, Wait):
-            await self._put_off(record, delivery, result)
-        else:
-            await self._end(record, delivery, result, None)
+        route, call = self._routes[record.topic], None
+        fate = await self._call_vendor(record, delivery, route)
+        if isinstance(fate, _Call):
+            call, fate = fate, await self._follow_up(delivery, route, fate)
+        if isinstance(fate, Wait):
+            again = after_attempt(delivery, call.provider, call.outcome) if call else delivery
+            await self._put_off(record, again, fate)
+            return
+        if fate.is_mendable:
+            await self._dead_letter(record, fate, call)
+        message, step = delivery.message, _step(delivery, fate, call)
+        ended = mark(message.id, delivery.id, fate, message.expires_at, time.time())
+        await self._endings.submit((ended, step))
+        if message.fallback:
+            await self._tell_fallback(message, step)
 
     async def close(self) -> None:
-        await self._marks.close()
+        await self._mark_reads.close()
+        await self._endings.close()
+        await self._handover.close()
         await self._outbox.close()
         if self._ads:
             await self._ads.close()
@@ -89,7 +107,7 @@ class SendStage:
         message, ads = delivery.message, self._ads
         standing = await ads.standing(delivery) if ads else None
         instead = decide(message, time.time(), self._stops, standing)
-        outlet = instead or await route.admit(record, delivery, standing)
+        outlet = instead or route.admit_at_once() or await route.admit(record, delivery, standing)
         if not isinstance(outlet, Outlet):
             return outlet
         try:
@@ -117,29 +135,25 @@ class SendStage:
         finally:
             route.release(outlet)
 
-    async def _follow_up(
-        self, record: Record[Delivery], delivery: Delivery, route: Route[Any], call: _Call
-    ) -> None:
+    async def _follow_up(self, delivery: Delivery, route: Route[Any], call: _Call) -> Ending | Wait:
         # What a replay, stopped by the mark, could not write again is written before the mark.
         outcome, attempt = call.outcome, delivery.attempts + 1
-        if call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN):
-            # Not for long, though: a lost receipt is better than a second text.
-            await asyncio.wait([self._outbox.submit(_awaited(call))], timeout=_WAIT_BEFORE_MARK)
+        may_be_reported = call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN)
+        is_awaited = may_be_reported and await self._handover.record(_awaited(call))
         is_sent = outcome.verdict is Verdict.SENT
         prospects = ALONE if is_sent else route.prospects(delivery, call.provider, call.ended)
         fate = self._policy.after(outcome, delivery.message, attempt, call.ended, prospects)
         if isinstance(fate, Wait):
             await self._outbox.submit(_step(delivery, fate, call))
-            await self._put_off(record, after_attempt(delivery, call.provider, outcome), fate)
-            return
-        if call.gives_receipts and fate is Ending.SENT:
+        elif is_awaited and fate is Ending.SENT:
             fate = Ending.HANDED_OVER
-        elif fate is Ending.DEAD_ADDRESS and isinstance(route, PushRoute):
-            await self._outbox.submit(route.retirement(delivery, outcome, call.began))
         elif fate is Ending.OPTED_OUT:
             opt_out = Receipt.opt_out(delivery.address, delivery.message.lane)
             await self._outbox.submit(Report(call.provider, call.ended, opt_out))
-        await self._end(record, delivery, fate, call)
+        elif not is_sent and isinstance(route, PushRoute):
+            retirements = route.retirements(delivery, outcome, call.began)
+            await asyncio.gather(*map(self._outbox.submit, retirements))
+        return fate
 
     async def _put_off(self, record: Record[Delivery], delivery: Delivery, wait: Wait) -> None:
         if wait.reason and record.note is None:
@@ -150,23 +164,31 @@ class SendStage:
             raise RetryAfter(_LOOK_AT_HOLD_AFTER if wait.hold else max(wait.until - now, 0))
         await self._outbox.submit(self._topics.to_retry(after_wait(delivery, wait), now, wait.hold))
 
-    async def _end(
-        self, record: Record[Delivery], delivery: Delivery, ending: Ending, call: _Call | None
-    ) -> None:
-        if ending.is_mendable:
-            cause = (
-                f"{ending.reason}: {call.provider}: {call.outcome.code}" if call else ending.reason
-            )
-            await self._outbox.submit(dead_letter(record, self._topics.dead_letters, str(cause)))
-        await self._marks.write(delivery, ending, time.time())
-        await self._tell(delivery, ending, call)
+    async def _dead_letter(self, record: Record[Any], ending: Ending, call: _Call | None) -> None:
+        cause = f"{ending.reason}: {call.provider}: {call.outcome.code}" if call else ending.reason
+        await self._outbox.submit(dead_letter(record, self._topics.dead_letters, str(cause)))
 
-    async def _tell(self, delivery: Delivery, ending: Ending, call: _Call | None) -> None:
-        message, step = delivery.message, _step(delivery, ending, call)
+    async def _absorb(self, delivery: Delivery, ending: Ending) -> None:
+        """The first record of a copy's ending may have been lost in a crash."""
+        self._replays.inc()
+        step = _step(delivery, ending, None)
         await self._outbox.submit(step)
-        if message.fallback and allows_fallback(step, message.expires_at):
-            miss = Miss(1, message.id, message.channel, delivery.id, message.expires_at)
+        if delivery.message.fallback:
+            await self._tell_fallback(delivery.message, step)
+
+    async def _tell_fallback(self, message: Message, step: Step) -> None:
+        if allows_fallback(step, message.expires_at):
+            miss = Miss(1, message.id, message.channel, step.delivery_id, message.expires_at)
             await self._outbox.submit(self._topics.to_fallback(message.lane, miss))
+
+    async def _read_marks(self, deliveries: list[Delivery]) -> Sequence[int]:
+        return await self._marks.read_many([(mark_bucket(d.message.id), d.id) for d in deliveries])
+
+    async def _mark(self, endings: list[_Ended]) -> Sequence[Step]:
+        """A step is recorded only once its mark is set."""
+        marks, steps = zip(*endings, strict=True)
+        await self._marks.write_many(marks)
+        return steps
 
 
 def _step(delivery: Delivery, fate: Ending | Wait, call: _Call | None) -> Step:

@@ -1,12 +1,12 @@
+from functools import partial
 from typing import Any
 
 from pabal.consumer import Record
 from pabal.domain.consent import Standing
 from pabal.domain.events import Retirement
 from pabal.domain.messages import Delivery, DeviceKind, Lane
-from pabal.domain.outcomes import Outcome
+from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.routing import Blocked
-from pabal.domain.sending import Blame
 from pabal.domain.stops import Stops
 from pabal.pipeline.outlets import Outlet
 from pabal.pipeline.routes.route import Admission, Route
@@ -22,7 +22,13 @@ class PushRoute(Route[None]):
         super().__init__(lane, stops, width=1)
         self._kind = kind
         self._outlet = outlet
-        self._blame = Blame()
+        self._blame = outlet.pace.blame
+
+    def admit_at_once(self) -> Outlet[Any] | None:
+        if self._lines or self._outlet.pace.quota:
+            return None
+        free = self._take(None)
+        return free if isinstance(free, Outlet) else None
 
     async def admit(
         self, record: Record[Any], delivery: Delivery, standing: Standing | None
@@ -32,17 +38,17 @@ class PushRoute(Route[None]):
     def review(
         self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float
     ) -> Outcome:
-        return self._blame.review(outcome, delivery.address)
+        return self._blame.review(outcome, delivery.address, began, now)
 
-    def retirement(self, delivery: Delivery, outcome: Outcome, began: float) -> Retirement:
-        return Retirement(
-            app=delivery.message.app,
-            kind=self._kind,
-            token=delivery.address,
-            dead_at=began if outcome.dead_at is None else min(max(outcome.dead_at, 0), began),
-            code=outcome.code,
-            scope=self._outlet.adapter.scope if outcome.doubtful else None,
-        )
+    def retirements(self, delivery: Delivery, outcome: Outcome, began: float) -> list[Retirement]:
+        """What follows for devices from a call that the vendor refused, once it is reviewed."""
+        retirement = partial(Retirement, delivery.message.app, self._kind)
+        if outcome.verdict is Verdict.DEAD and self._blame.believes(began):
+            dead_at = began if outcome.dead_at is None else min(max(outcome.dead_at, 0), began)
+            scope = self._outlet.adapter.scope if outcome.doubtful else None
+            return [retirement(delivery.address, dead_at, outcome.code, scope, found_at=began)]
+        pardons = self._blame.pardons()
+        return [retirement(token, at, found_at=at, withdrawn=True) for token, at in pardons]
 
     def _pick(self, needs: None, now: float) -> Outlet[Any] | Blocked:
         outlet = self._outlet

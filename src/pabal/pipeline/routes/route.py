@@ -46,6 +46,10 @@ class Route(ABC, Generic[Needs]):
         self._lines: dict[Needs, deque[_Waiter]] = {}
         self._sweeper: asyncio.TimerHandle | None = None
 
+    def admit_at_once(self) -> Outlet[Any] | None:
+        """A short cut past `admit`, where there is nothing to choose and nothing to wait for."""
+        return None
+
     @abstractmethod
     async def admit(
         self, record: Record[Any], delivery: Delivery, standing: Standing | None

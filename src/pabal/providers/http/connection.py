@@ -5,6 +5,9 @@ Left alone, libcurl picks connections itself, and sends a POST again when one di
 another socket, the transfer fails on the spot and the transport decides what happens next.
 """
 
+import socket
+from contextlib import suppress
+from math import inf
 from time import monotonic, time
 from typing import Any
 
@@ -27,6 +30,7 @@ _STREAM_FAULTS = {
     _E_HTTP2_STREAM: exchange.STREAM_RESET,
     pycurl.E_FILESIZE_EXCEEDED: exchange.UNREADABLE,
 }
+_CORK = getattr(socket, "TCP_CORK", None)  # Linux alone has it.
 _SOCKET_DENIED = f"Error {pycurl.E_ABORTED_BY_CALLBACK} resolving"
 
 
@@ -100,7 +104,11 @@ class Connection:
         self.established = False
         self.retired = False
         self.opened_at = self.used_at = monotonic()
+        self._first_deadline = inf
+        """None in flight has an earlier one."""
         self._multiplexed = True
+        self._socket: socket.socket | None = None
+        """Our own duplicate of libcurl's, to cork it by."""
         self._spare: list[Stream] = []
         self._cache = pycurl.CurlShare()
         self._cache.setopt(pycurl.SH_SHARE, pycurl.LOCK_DATA_CONNECT)
@@ -123,7 +131,20 @@ class Connection:
         stream.load(request, headers)
         stream.answers_at_start = self.window.answers
         self.streams.add(stream)
+        if request.deadline < self._first_deadline:
+            self._first_deadline = request.deadline
         return stream
+
+    def overdue(self, horizon: float) -> list[Stream]:
+        if horizon < self._first_deadline:
+            return []
+        self._first_deadline = min((s.request.deadline for s in self.streams), default=inf)
+        return [stream for stream in self.streams if stream.request.deadline <= horizon]
+
+    def cork(self, corked: bool) -> None:
+        """libcurl writes each request by itself. Corked, a burst of them goes in full packets."""
+        if self._socket and _CORK:
+            self._socket.setsockopt(socket.IPPROTO_TCP, _CORK, corked)
 
     def release(self, stream: Stream) -> None:
         self.streams.remove(stream)
@@ -131,8 +152,7 @@ class Connection:
 
     def answered(self, stream: Stream) -> None:
         if not self.window.answers:
-            version = stream.handle.getinfo(pycurl.INFO_HTTP_VERSION)
-            self._multiplexed = version == pycurl.CURL_HTTP_VERSION_2
+            self._learn_from(stream.handle)
         self.window.answered()
         self.release(stream)
 
@@ -159,6 +179,15 @@ class Connection:
         self._spare.clear()
         self._options.clear()
         self._cache.close()
+        if self._socket:
+            self._socket.close()
+
+    def _learn_from(self, handle: pycurl.Curl) -> None:
+        self._multiplexed = handle.getinfo(pycurl.INFO_HTTP_VERSION) == pycurl.CURL_HTTP_VERSION_2
+        if self._multiplexed:
+            with suppress(OSError):  # It has closed already, or we are out of files.
+                fd = handle.getinfo(pycurl.ACTIVESOCKET)
+                self._socket = socket.socket(fileno=socket.dup(fd))
 
     def _lost(self, error: int, text: str) -> Outcome:
         if error in _STREAM_FAULTS:

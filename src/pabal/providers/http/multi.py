@@ -8,6 +8,10 @@ import pycurl
 from pabal.providers.http.connection import Stream
 
 _NO_LIMIT = 1 << 20
+_CROWD = 200
+_BREATHER = 0.005
+"""Each reading of a socket has libcurl visit every transfer on it, answered or not. So with a crowd
+of transfers in flight, a socket that has been read is left for this long while answers gather."""
 
 
 class Multi:
@@ -23,6 +27,8 @@ class Multi:
         multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         multi.setopt(pycurl.M_MAXCONNECTS, _NO_LIMIT)  # The transport decides when to close one.
         self._streams: dict[pycurl.Curl, Stream] = {}
+        self._watched: dict[int, int] = {}
+        """The events that libcurl waits for on each socket."""
         self._add, self._remove = multi.add_handle, multi.remove_handle
 
     def add(self, stream: Stream) -> None:
@@ -47,6 +53,17 @@ class Multi:
         return self._multi.timeout() == 0
 
     def _watch(self, events: int, fd: int, _multi: object, _data: object) -> None:
+        if events == pycurl.POLL_REMOVE:
+            self._watched.pop(fd, None)
+        else:
+            self._watched[fd] = events
+        self._listen(fd, events)
+
+    def _resume(self, fd: int) -> None:
+        if fd in self._watched:
+            self._listen(fd, self._watched[fd])
+
+    def _listen(self, fd: int, events: int) -> None:
         loop = asyncio.get_running_loop()
         if events in (pycurl.POLL_IN, pycurl.POLL_INOUT):
             loop.add_reader(fd, self._serve, fd, pycurl.CSELECT_IN)
@@ -59,4 +76,8 @@ class Multi:
 
     def _serve(self, fd: int, event: int) -> None:
         self._multi.socket_action(fd, event)
+        if len(self._streams) >= _CROWD and self._watched.get(fd) == pycurl.POLL_IN:
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(fd)
+            loop.call_later(_BREATHER, self._resume, fd)
         self._on_progress()

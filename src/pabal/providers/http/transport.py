@@ -113,26 +113,32 @@ class Transport:
         self._dispatch_soon = None
         if not self._sweeping:
             self._sweep_later(busy=True)
+        corked = []
         # Always in the same order, so that connections which the load does not need fall idle.
         for connection in self._connections:
             if not self._waiting:
                 break
-            self._fill(connection)
+            if self._fill(connection) > 1:
+                connection.cork(True)
+                corked.append(connection)
         if self._waiting and self._may_connect:
             self._grow()
         self._multi.run()
+        for connection in corked:
+            connection.cork(False)
         self._collect()
 
-    def _fill(self, connection: Connection) -> None:
+    def _fill(self, connection: Connection) -> int:
         waiting, common, add = self._waiting, self.headers, self._multi.add
         count = min(connection.room(), len(waiting))
         if count <= 0:
-            return
+            return 0
         connection.window.asked()
         connection.used_at = monotonic()
         for _ in range(count):
             request = waiting.popleft()
             add(connection.start(request, common + request.headers if request.headers else common))
+        return count
 
     def _grow(self) -> None:
         self._close_spent()
@@ -209,8 +215,7 @@ class Transport:
 
     def _sweep_streams(self, connection: Connection, horizon: float) -> None:
         connection.window.swept()
-        overdue = [stream for stream in connection.streams if stream.request.deadline <= horizon]
-        for stream in overdue:
+        for stream in connection.overdue(horizon):
             self._cut(stream, exchange.TIMEOUT if stream.left else exchange.CONNECT_TIMEOUT)
             connection.window.timed_out(stream.answers_at_start, len(connection.streams))
 
