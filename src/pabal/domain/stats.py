@@ -11,7 +11,6 @@ from msgspec import Meta, Struct
 from pabal.domain.events import Step
 from pabal.domain.messages import Carrier, Channel, Lane
 from pabal.domain.retention import PERIOD, Horizon
-from pabal.domain.timeline import conclusions
 
 Dimension = Literal["lane", "channel", "provider", "carrier"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
@@ -68,24 +67,21 @@ def usual_step(since: float, until: float, horizon: Horizon) -> int:
     return next((step for step in kept if until - since <= _USUAL_POINTS * step), STEPS[-1])
 
 
-def facts_of(steps: Sequence[Step]) -> list[Fact]:
-    """Of one message. They depend on the set of steps alone, and count each delivery once."""
-    facts = []
-    for step in steps:
-        if step.verdict:
-            facts.append(_fact(step, "attempts", step.verdict))
-        if step.waited_ms is not None:
-            facts.append(
-                _fact(step, "waited", round(math.log2(step.waited_ms or 1) * _BINS_PER_DOUBLING))
-            )
-    for step in conclusions(steps):
-        facts.append(_fact(step, "receipts" if step.receipt else "endings", step.status))
-    return facts
-
-
-def _fact(step: Step, measure: str, value: str | int) -> Fact:
-    slot = int(step.at) // STEPS[0]
-    return slot, step.lane, step.channel, step.provider, step.carrier, measure, value
+def facts_of(steps: Sequence[Step], concluding: Sequence[Step]) -> Counter[Fact]:
+    """Every step may count as a call. Only `timeline.conclusions` count as endings."""
+    measured: list[tuple[Step, str, str | int]] = [
+        (step, "attempts", step.verdict) for step in steps if step.verdict
+    ]
+    measured += [
+        (step, "waited", round(math.log2(step.waited_ms or 1) * _BINS_PER_DOUBLING))
+        for step in steps
+        if step.waited_ms is not None
+    ]
+    measured += [(s, "receipts" if s.receipt else "endings", s.status) for s in concluding]
+    return Counter(
+        (int(s.at) // STEPS[0], s.lane, s.channel, s.provider, s.carrier, measure, value)
+        for s, measure, value in measured
+    )
 
 
 def summary(

@@ -60,15 +60,13 @@ class ResolveStage:
             user = message.app, message.to
             # Any wait is left to the send stage.
             if isinstance(dropped := decide(message, now, self._stops), Ending):
-                deliveries, status, reason = [], dropped.status, dropped.reason
+                deliveries = []
+                ended.append(Step.ending(message, now, dropped.status, dropped.reason))
             elif message.channel == "push":
-                deliveries = self._to_devices(message, devices[user])
-                status, reason = Status.SUPPRESSED, "no_device"
-            else:
-                deliveries = _to_profile(message, profiles.get(user))
-                status, reason = Status.SUPPRESSED, "no_address"
-            if not deliveries:
-                ended.append(Step.ending(message, now, status, reason))
+                if not (deliveries := self._to_devices(message, devices[user])):
+                    ended.append(Step.ending(message, now, Status.SUPPRESSED, "no_device"))
+            elif not (deliveries := _to_profile(message, profiles.get(user))):
+                ended.append(Step.ending(message, now, Status.SUPPRESSED, "no_address"))
             sends += self._topics.to_deliver(message, deliveries)
         return sends + self._topics.to_history(ended)
 

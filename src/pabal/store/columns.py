@@ -37,6 +37,8 @@ def escape(text: str) -> str:
 
 
 def unescape(stored: str) -> str:
+    if _ESCAPE not in stored:
+        return stored
     return stored.replace(_ESCAPE + "0", "\0").replace(_ESCAPE + "1", _ESCAPE)
 
 

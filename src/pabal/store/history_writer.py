@@ -26,14 +26,17 @@ from pabal.store.tables import ERASED
 
 logger = logging.getLogger(__name__)
 
+_BUCKETS_TOGETHER = 16
+"""So that a batch of a few thousand needs one or two transactions, and not one for every shard."""
+
 
 def in_shards(accepted: Sequence[Accepted], arrived: Sequence[Step], count: int) -> list["Batch"]:
     """In any order, so that writers do not queue for the same one. Neighbours stay together."""
     new, theirs = {message.id: message for message in reversed(accepted)}, by_message(arrived)
-    keys = new.keys() | theirs.keys()
+    keys = new | theirs
     shards = defaultdict(list)
     for key in filter(is_storable_id, keys):
-        shards[int(mark_bucket(key), 16) % count].append(key)
+        shards[int(mark_bucket(key), 16) // _BUCKETS_TOGETHER % count].append(key)
     if damaged := len(keys) - sum(map(len, shards.values())):
         logger.warning("events with damaged ids are left out", extra={"count": damaged})
     return [
@@ -65,7 +68,7 @@ class Batch:
         rows.backend.take_turn(rows.connection, self._shard)
         before = rows.statuses(self._ids())
         self._sift(rows, before, horizon)
-        touched = self._ids()
+        touched = sorted(self._ids())
         known = rows.messages([key for key in self._steps if key in before])
         earlier = rows.steps(touched)
         for key in touched:
@@ -74,7 +77,7 @@ class Batch:
         self._store(rows)
 
     def _ids(self) -> list[str]:
-        return sorted(self._messages.keys() | self._steps.keys())
+        return list(self._messages | self._steps)
 
     def _leave_out(self, keys: Collection[str]) -> None:
         for key in keys:

@@ -15,7 +15,7 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
-    Dialect,
+    CursorResult,
     Select,
     Table,
     Text,
@@ -105,13 +105,13 @@ class Postgres:
         connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
 
     def take_turn(self, connection: Connection, shard: int | None = None) -> None:
-        locks = [func.pg_advisory_xact_lock(_HISTORY_LOCK)]
+        locks = f"pg_advisory_xact_lock({_HISTORY_LOCK})"
         if shard is not None:
-            locks = [
-                func.pg_advisory_xact_lock_shared(_HISTORY_LOCK),
-                func.pg_advisory_xact_lock(_HISTORY_LOCK + 1 + shard),
-            ]
-        connection.execute(select(*locks))
+            locks = (
+                f"pg_advisory_xact_lock_shared({_HISTORY_LOCK}),"
+                f" pg_advisory_xact_lock({_HISTORY_LOCK + 1 + shard})"
+            )
+        connection.exec_driver_sql(f"SELECT {locks}")
 
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
         return _as_hex(column)
@@ -125,7 +125,7 @@ class Postgres:
         self, connection: Connection, columns: Columns, message_ids: Collection[str]
     ) -> Sequence[StoredRow]:
         condition, parameters = self.among(columns[0], message_ids)
-        return connection.execute(_selecting(columns, condition), parameters).all()
+        return _plain_rows(connection.execute(_selecting(columns, condition), parameters))
 
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
@@ -139,7 +139,7 @@ class Postgres:
         statement = f"COPY {table.name} ({_names(table)}) FROM STDIN (FORMAT BINARY)"
         try:
             with cursor, cursor.copy(statement) as copy:
-                copy.set_types(_copied_types(table, connection.dialect))
+                copy.set_types(_copied_types(table))
                 for row in rows:
                     copy.write_row(row)
         except psycopg.Error as error:
@@ -151,7 +151,7 @@ class Postgres:
     def select_all(
         self, connection: Connection, query: Select[*tuple[Any, ...]]
     ) -> Sequence[StoredRow]:
-        return connection.execute(_unconverted(query)).all()
+        return _plain_rows(connection.execute(_unconverted(query)))
 
     def select_among(
         self,
@@ -161,7 +161,14 @@ class Postgres:
         values: list[int],
     ) -> Sequence[StoredRow]:
         array = as_json(values)[1:-1].join("{}")
-        return connection.execute(_selecting_among(tuple(columns), key), {"keys": array}).all()
+        query = _selecting_among(tuple(columns), key)
+        return _plain_rows(connection.execute(query, {"keys": array}))
+
+
+def _plain_rows(result: CursorResult[*tuple[Any, ...]]) -> Sequence[StoredRow]:
+    """The driver's own tuples, which cost less to make and to unpack."""
+    with result:
+        return result.cursor.fetchall()
 
 
 def _as_hex(column: Column[Any]) -> ColumnElement[str]:
@@ -209,8 +216,10 @@ def _names(table: Table) -> str:
     return ", ".join(f'"{column.name}"' for column in table.columns)
 
 
-def _copied_types(table: Table, dialect: Dialect) -> list[str]:
+@cache
+def _copied_types(table: Table) -> list[str]:
     """A message's id is given as its 16 bytes, which is also how a UUID travels."""
+    dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
     return [c.type.compile(dialect).lower().replace("uuid", "bytea") for c in table.columns]
 
 

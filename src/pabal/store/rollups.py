@@ -12,6 +12,7 @@ from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.outcomes import Verdict
 from pabal.domain.stats import STEPS, Dimension, Fact, Stats, facts_of, summary
 from pabal.domain.stops import Selector
+from pabal.domain.timeline import conclusions
 from pabal.store.backend import Backend
 from pabal.store.columns import as_json, escape, label_digest
 from pabal.store.tables import campaign_counts, rollups, sends
@@ -24,16 +25,19 @@ class Tally:
     """What one transaction changes in the counts."""
 
     def __init__(self) -> None:
-        self._gained: list[Fact] = []
-        self._lost: list[Fact] = []
+        self._accepted: list[Fact] = []
+        self._steps: list[Step] = []
+        self._concluding: list[Step] = []
+        self._concluded_before: list[Step] = []
         self._campaigns: Counter[tuple[str, int, str]] = Counter()
         self._sends: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
 
     def count_steps(self, old: list[Step], new: list[Step]) -> None:
         """Of one message. A new step can undo a count, as `sent` does an `expired` by a replay."""
-        self._gained += facts_of(old + new)
+        self._steps += new
+        self._concluding += conclusions(old + new)
         if old:
-            self._lost += facts_of(old)
+            self._concluded_before += conclusions(old)
 
     def count_message(
         self, message: Accepted, before: str | None, status: str, old: list[Step], every: list[Step]
@@ -41,7 +45,7 @@ class Tally:
         """`before` is None for a new message. `old` are the steps it was last counted with."""
         if before is None:
             slot = int(ids.accepted_at(message.id)) // STEPS[0]
-            self._gained.append((slot, message.lane, message.channel, None, None, "accepted", ""))
+            self._accepted.append((slot, message.lane, message.channel, None, None, "accepted", ""))
         if message.campaign and status != before:
             self.move(message, before, status)
         if every and (at := _sent_at(every)) is not None and not (old and _sent_at(old)):
@@ -70,8 +74,9 @@ class Tally:
             backend.insert(connection, sends, sent)
 
     def _rollups(self) -> list[tuple[object, ...]]:
-        facts = Counter(self._gained)
-        facts.subtract(Counter(self._lost))
+        facts = facts_of(self._steps, self._concluding)
+        facts.update(self._accepted)
+        facts.subtract(facts_of((), self._concluded_before))
         changes: Counter[tuple[object, ...]] = Counter()
         for (slot, lane, channel, provider, carrier, measure, value), count in facts.items():
             vendor = escape(provider or "")[:_LONGEST_PROVIDER]
@@ -82,7 +87,11 @@ class Tally:
 
 
 def _sent_at(steps: list[Step]) -> float | None:
-    return min([step.at for step in steps if step.verdict is Verdict.SENT], default=None)
+    first = None
+    for step in steps:
+        if step.verdict is Verdict.SENT and (first is None or step.at < first):
+            first = step.at
+    return first
 
 
 def _total(column: ColumnElement[int]) -> ColumnElement[int]:
