@@ -271,3 +271,38 @@ async def test_a_group_that_never_answers_ends_ownership(monkeypatch):
 
     async with running(await log_with(numbered(1)), handle):
         await until(lambda: records and not records[0].owned)
+
+
+async def test_an_attempt_that_is_seen_through_outlives_its_partition_and_keeps_its_key():
+    log, release, steps = await log_with(numbered(1)), asyncio.Event(), []
+
+    async def handle(record):
+        steps.append("began")
+        record.see_through()
+        await release.wait()
+        steps.append("ended")
+
+    async with running(log, handle) as consumer:
+        await until(lambda: steps)
+        await log.group("group").rebalance(lost=True)
+        await until(lambda: consumer.snapshot().buffered == 1)
+        release.set()
+        await until(lambda: checkpoint(log) == (1, ""))
+        assert consumer.snapshot().completed == 1
+    assert steps == ["began", "ended", "began", "ended"]
+
+
+async def test_seeing_through_ends_with_the_attempt():
+    log, attempts = await log_with(numbered(1)), []
+
+    async def handle(record):
+        attempts.append(record.attempt)
+        if len(attempts) == 1:
+            record.see_through()
+            raise RetryAfter(0)
+        await asyncio.Event().wait()
+
+    async with running(log, handle):
+        await until(lambda: attempts == [1, 2])
+        await log.group("group").rebalance(lost=True)
+        await until(lambda: attempts == [1, 2, 1])

@@ -30,6 +30,7 @@ class Record(Generic[Value]):
         "_message",
         "_next",
         "_order",
+        "_sheltered",
         "_size",
         "_work",
         "attempt",
@@ -50,6 +51,7 @@ class Record(Generic[Value]):
     _order: Hashable  # what it is ordered by; None for nothing
     _next: "Record[Any] | None"  # the record that waits for this one
     _batch_limit: int
+    _sheltered: bool
     _size: int
 
     @property
@@ -94,6 +96,15 @@ class Record(Generic[Value]):
                 raise asyncio.CancelledError
             await self._work.lease.changed.wait()
 
+    def see_through(self) -> None:
+        """From here on, let this attempt run to its end even if the partition is taken away.
+
+        Call it before an effect whose outcome the handler must go on to write down. The record
+        still runs again, and in this process only after the attempt. The time limit and the end
+        of `run` cancel it as ever.
+        """
+        self._sheltered = True
+
     def __repr__(self) -> str:
         return f"<Record {self.topic}[{self.partition}]@{self.offset} attempt {self.attempt}>"
 
@@ -114,6 +125,7 @@ def records_of(
         record._work = work
         record._arrived = arrived
         record._batch_limit = _ANY_BATCH
+        record._sheltered = False
         record._size = (0 if key is None else len(key)) + (0 if value is None else len(value))
         if (headers := message.headers()) is not None:
             for name, content in headers:

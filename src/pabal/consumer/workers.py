@@ -45,6 +45,8 @@ class _Worker:
     def recover(self) -> None:
         self.started = math.inf
         self.interrupted = self.overdue = False
+        for record in self.records:
+            record._sheltered = False
         while self.task.uncancel():
             pass
 
@@ -91,7 +93,8 @@ class Workers:
 
     def interrupt(self, works: list[PartitionWork]) -> None:
         for worker in self._all:
-            if worker.record and worker.record._work in works and not worker.interrupted:
+            affected = worker.record and worker.record._work in works and not worker.interrupted
+            if affected and not any(record._sheltered for record in worker.records):
                 worker.interrupt()
 
     def close(self) -> list[asyncio.Task[None]]:
@@ -189,7 +192,7 @@ class Workers:
                     raise
                 await self._conclude(worker, None, error)
                 continue
-            if result is None and not size and not worker.interrupted:
+            if result is None and not (size or worker.interrupted or work.lost):
                 worker.record = None
                 finish(record)
             else:
