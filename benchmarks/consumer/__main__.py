@@ -1,0 +1,163 @@
+"""`python -m benchmarks.consumer [--quick]`. It needs Maven, a JDK and Python 3.12 for the peers.
+
+Every consumer works off the same backlog, in turns. A run is a window of steady work after a
+lead-in, counted in the handler; CPU is the whole process's, the Kafka client's threads included.
+"""
+
+import argparse
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import partial
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.consumer import processes, topics
+from benchmarks.consumer.processes import Figures, Window, run_java, run_python
+from benchmarks.results import publish, verdict
+from tests.support.services import kafka_server
+
+PABAL, ASYNCIO, JAVA = "Pabal", "Bare asyncio, no Kafka", "Java Parallel Consumer"
+PYRALLEL, FASTSTREAM = "Pyrallel Consumer", "FastStream"
+TUNED = ", gc as in pabal serve"
+
+
+class Work(NamedTuple):
+    name: str
+    topic: str
+    delay: float
+    concurrency: int
+    java_settings: list[tuple[int, int]]  # concurrency and buffer; the warm-up finds the best
+
+
+class Size(NamedTuple):
+    records: int
+    runs: int
+    window: Window
+    java_warm_up: float
+
+
+_FOR_EMPTY_WORK = [(1, 2000), (1, 20_000), (4, 5000), (16, 20_000)]
+UNIFORM = Work("Empty handler, uniform keys", "uniform", 0, 1000, _FOR_EMPTY_WORK)
+SKEWED = Work("Empty handler, skewed keys", "skewed", 0, 1000, _FOR_EMPTY_WORK)
+SHORT = Work("10 ms x 1,000", "uniform", 0.01, 1000, [(1000, 5000), (1000, 30_000)])
+LONG = Work("100 ms x 10,000", "uniform", 0.1, 10_000, [(10_000, 20_000), (10_000, 60_000)])
+
+FULL = Size(1_500_000, 3, Window(0.6, 1.5, 1_300_000), java_warm_up=8)
+QUICK = Size(200_000, 1, Window(0.1, 0.2, 100_000), java_warm_up=0.2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only check that it works")
+    size = QUICK if parser.parse_args().quick else FULL
+    java = _installed(JAVA, processes.install_java_peer)
+    python = _installed(f"{PYRALLEL} and {FASTSTREAM}", processes.install_python_peers)
+    results, rows = {}, []
+    with kafka_server() as kafka, ExitStack() as stack:
+        topics.fill(kafka.address, size.records)
+        for work in (UNIFORM, SKEWED, SHORT, LONG):
+            job = {"broker": kafka.address, **work._asdict()}
+            runners = _python_runners(work, job, python)
+            if java and work is not SKEWED and work is not LONG:
+                # One JVM for threads and one for Reactor, each compiled for its own work.
+                stack.close()
+                jvm = stack.enter_context(processes.started(java))
+                run_java(jvm, _for_java(job, *work.java_settings[0]), _warm_up(size))
+            if java:
+                runners[JAVA] = _best_java_runner(jvm, work, job, size.window)
+            for name, runs in _in_turns(runners, size).items():
+                results[work.name, name] = Figures(*map(median, zip(*runs, strict=True)))
+                rows.append(_row(work, name, results[work.name, name], runs))
+            print(f"Measured: {work.name}", file=sys.stderr)
+    publish("consumer", rows)
+    publish("consumer-targets", list(_targets(results)))
+
+
+def _installed(name, install):
+    try:
+        return install()
+    except (OSError, RuntimeError, subprocess.SubprocessError) as error:
+        print(f"Could not install {name}; {ASYNCIO!r} is the baseline instead: {error}")
+        return None
+
+
+def _python_runners(work, job, peers):
+    def runner(consumer, python=sys.executable, **changes):
+        usual = {"consumer": consumer, "handler": "async", "tuned_gc": False}
+        return partial(run_python, python, job | usual | changes)
+
+    runners = {PABAL: runner("pabal")}
+    if work is not SKEWED:
+        runners[ASYNCIO] = runner("bare_asyncio")
+    if work is LONG:
+        runners[PABAL + TUNED] = runner("pabal", tuned_gc=True)
+        runners[ASYNCIO + TUNED] = runner("bare_asyncio", tuned_gc=True)
+    if work is UNIFORM:
+        runners[f"{PABAL}, 16 threads"] = runner("pabal", handler="thread", concurrency=16)
+        runners[f"{PABAL}, batches of 100"] = runner("pabal", handler="batch")
+    if work is SHORT:
+        runners[f"{PABAL}, 1,000 threads"] = runner("pabal", handler="thread")
+    if peers:
+        runners[PYRALLEL] = runner("pyrallel", peers)
+        if work.delay:
+            runners[f"{FASTSTREAM}, without key order"] = runner("faststream", peers)
+        else:
+            runners[FASTSTREAM] = runner("faststream", peers, concurrency=1)
+    return runners
+
+
+def _for_java(job, concurrency, buffer):
+    return job | {"concurrency": concurrency, "buffer": buffer}
+
+
+def _warm_up(size):
+    return size.window._replace(seconds=size.java_warm_up)
+
+
+def _best_java_runner(jvm, work, job, window):
+    """Best by the measure of this work's target."""
+    measure = "per_cpu_second" if work.delay else "per_second"
+    runners = [partial(run_java, jvm, _for_java(job, *each)) for each in work.java_settings]
+    return max(runners, key=lambda runner: getattr(runner(window), measure))
+
+
+def _in_turns(runners, size):
+    rounds = [[runner(size.window) for runner in runners.values()] for _ in range(size.runs)]
+    return dict(zip(runners, zip(*rounds, strict=True), strict=True))
+
+
+def _row(work, name, figures, runs):
+    rates = [run.per_second for run in runs]
+    return {
+        "Work": work.name,
+        "Consumer": name,
+        "Records a second": figures.per_second,
+        "Range": f"{min(rates):,.0f}–{max(rates):,.0f}",
+        "Records a CPU second": figures.per_cpu_second,
+        "CPU a record, µs": 1e6 / figures.per_cpu_second,
+        "Peak memory, MB": round(figures.megabytes),
+    }
+
+
+def _targets(results):
+    def against(work, peers, measure, factor, ours=PABAL):
+        unit = "a CPU second" if measure == "per_cpu_second" else "a second"
+        target = f"{work.name}: {factor:g}x {' and '.join(peers)}, records {unit}"
+        if any((work.name, peer) not in results for peer in peers):
+            return verdict(target, f"not installed; see {ASYNCIO!r}", False)
+        best = max(getattr(results[work.name, peer], measure) for peer in peers)
+        ratio = getattr(results[work.name, ours], measure) / best
+        return verdict(target, f"{ratio:.2f}x", ratio >= factor)
+
+    for work in (UNIFORM, SKEWED):
+        yield against(work, [JAVA], "per_second", 2)
+        yield against(work, [PYRALLEL, FASTSTREAM], "per_second", 10)
+    for work in (SHORT, LONG):
+        yield against(work, [JAVA], "per_cpu_second", 2)
+        yield against(work, [ASYNCIO], "per_second", 0.75)
+        yield against(work, [ASYNCIO], "per_cpu_second", 0.75)
+
+
+if __name__ == "__main__":
+    main()
