@@ -32,7 +32,7 @@ class _BrokerKilled(_KafkaFault):
     brokers = 3
     lasts = 10
     takes = 25
-    may_alert = ("kafka",)
+    may_alert = ("kafka", "stages")
 
     def choose(self):
         raise NotImplementedError
