@@ -6,11 +6,13 @@ import multiprocessing
 import signal
 import socket
 from collections.abc import Collection
+from contextlib import AsyncExitStack
 
 import uvloop
 
 from pabal.domain.messages import Lane
-from pabal.server.platform import open_platform
+from pabal.server.platform import Platform, open_platform
+from pabal.server.waiting import when_ready
 from pabal.settings import Settings
 from pabal.tracing import exporting_traces
 
@@ -19,12 +21,17 @@ def serve(
     settings: Settings, listener: socket.socket, roles: Collection[str], lanes: Collection[Lane]
 ) -> None:
     async def main() -> None:
-        stop = stop_on_signals()
-        async with open_platform(settings, listener, roles, lanes) as platform:
-            # Thousands of sends in flight would set off a collection every few milliseconds.
-            gc.freeze()
-            gc.set_threshold(50_000, 20, 100)
-            await platform.run(stop)
+        stop, stack = stop_on_signals(), AsyncExitStack()
+
+        async def start() -> Platform:
+            return await stack.enter_async_context(open_platform(settings, listener, roles, lanes))
+
+        async with stack:
+            if platform := await when_ready(start, settings, listener, stop):
+                # Thousands of sends in flight would set off a collection every few milliseconds.
+                gc.freeze()
+                gc.set_threshold(50_000, 20, 100)
+                await platform.run(stop)
 
     with exporting_traces():
         uvloop.run(main())
