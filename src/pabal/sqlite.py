@@ -10,6 +10,8 @@ back. So an operation takes all its waiting requests at once, and should use few
 import asyncio
 import concurrent.futures
 import logging
+import math
+import shutil
 import sqlite3
 import threading
 import time
@@ -27,6 +29,9 @@ PATIENCE = 5.0
 
 _SWEEP_INTERVAL = 1.0
 _IDLE_WAL_BYTES = 16 << 20
+_LEAST_ROOM = 1 << 20
+_FAILURE_COUNTS_FOR = 10.0
+"""Seconds. Not until a write succeeds, since a load balancer may have stopped sending any."""
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -82,6 +87,7 @@ class Database:
         self._connection = _open(self._path, file_format)
         self._sweep = sweep
         self._sweep_failing = False
+        self._last_failure = -math.inf, ""
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._after_commit: list[Callable[[], None]] = []
         self._closed = False
@@ -101,6 +107,13 @@ class Database:
         """
         result: R = await self._ask(True, operation, request)
         return result
+
+    async def ping(self) -> None:
+        """Raises `DiskUnavailable` while the disk is full or stalled, or has just failed a write.
+
+        A write of its own would prove nothing: a small one fits where real ones do not.
+        """
+        await self.read(self._check_disk, None)
 
     def start_write(self, operation: Write[T, R], request: T) -> concurrent.futures.Future[R]:
         """`write` for other threads than the event loop's."""
@@ -149,6 +162,17 @@ class Database:
                 next_sweep = time.monotonic() + _SWEEP_INTERVAL
         self._connection.close()
 
+    def _check_disk(self, _connection: sqlite3.Connection, _request: None) -> None:
+        failed_at, cause = self._last_failure
+        if time.monotonic() < failed_at + _FAILURE_COUNTS_FOR:
+            raise DiskUnavailable(cause)
+        try:
+            total, _, free = shutil.disk_usage(self._path.parent)
+        except OSError as error:
+            raise DiskUnavailable(f"{self._path}: {error.strerror}") from None
+        if total and free < _LEAST_ROOM:  # Some file systems give no figures.
+            raise DiskUnavailable(f"{self._path}: the disk is full")
+
     def _run_read(self, job: _Job) -> _Outcome:
         try:
             return job, job.operation(self._connection, job.request)
@@ -189,7 +213,8 @@ class Database:
 
     def _translate(self, error: Exception) -> Exception:
         if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
-            return DiskUnavailable(f"{self._path}: {error}")
+            self._last_failure = time.monotonic(), f"{self._path}: {error}"
+            return DiskUnavailable(self._last_failure[1])
         return error
 
 

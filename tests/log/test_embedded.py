@@ -138,6 +138,19 @@ async def test_a_full_disk_is_unavailable_until_there_is_room(log):
         assert offsets(member.messages["a"]) == [0, 1]
 
 
+async def test_a_ping_fails_just_after_a_write_has_and_while_there_is_no_room(log, monkeypatch):
+    with disk_of(1 << 20), pytest.raises(LogUnavailable):
+        await log.append([Produce("a", bytes(1000)) for _ in range(2000)])
+    with pytest.raises(LogUnavailable, match="disk"):
+        await log.ping()
+
+    monkeypatch.setattr("pabal.sqlite._FAILURE_COUNTS_FOR", 0)
+    await log.ping()
+    monkeypatch.setattr("shutil.disk_usage", lambda path: (1 << 30, 1 << 30, 4096))
+    with pytest.raises(LogUnavailable, match="the disk is full"):
+        await log.ping()
+
+
 async def test_an_append_wakes_a_waiting_reader(log):
     def wait_for_a_record():
         with Member(log.group("g"), "a") as member:

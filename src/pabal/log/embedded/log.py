@@ -2,12 +2,12 @@
 
 import fcntl
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from pabal.log.embedded import tables
 from pabal.log.embedded.reader import EmbeddedReader, LogInUse, Tails
@@ -21,9 +21,7 @@ from pabal.log.interface import (
     RecordRefused,
     Topic,
 )
-from pabal.sqlite import Closed, Database, DiskUnavailable, Write, create_private
-
-T = TypeVar("T")
+from pabal.sqlite import Closed, Database, DiskUnavailable, create_private
 
 _Append = dict[str, list[tables.Entry]]
 
@@ -43,7 +41,7 @@ class EmbeddedLog:
             self._tails = Tails(tables.end_offsets(connection))
 
     async def create_topics(self, topics: Sequence[Topic]) -> None:
-        await self._write(self._create_topics, topics)
+        await _available(self._database.write(self._create_topics, topics))
 
     async def append(self, records: Sequence[Produce]) -> None:
         by_topic: _Append = defaultdict(list)
@@ -52,10 +50,10 @@ class EmbeddedLog:
         for topic in by_topic:
             if topic not in self._tails.ends:
                 raise RecordRefused(f"there is no topic {topic}")
-        await self._write(self._append, by_topic)
+        await _available(self._database.write(self._append, by_topic))
 
     async def ping(self) -> None:
-        await self.append([])
+        await _available(self._database.ping())
 
     async def close(self) -> None:
         self._tails.closed = True
@@ -64,14 +62,6 @@ class EmbeddedLog:
 
     def group(self, name: str) -> Group:
         return _Group(name, self, self._database, self._tails)
-
-    async def _write(self, operation: Write[T, None], request: T) -> None:
-        try:
-            await self._database.write(operation, request)
-        except Closed as error:
-            raise LogBroken(str(error)) from None
-        except DiskUnavailable as error:
-            raise LogUnavailable(str(error)) from None
 
     def _create_topics(self, connection: Connection, requests: list[Sequence[Topic]]) -> None:
         tables.create_topics(connection, requests)
@@ -100,6 +90,15 @@ class _Group:
 
     def open(self, topics: Sequence[str], listener: Listener) -> Reader:
         return EmbeddedReader(self.database, self.tails, self.name, topics, listener)
+
+
+async def _available(answer: Awaitable[None]) -> None:
+    try:
+        await answer
+    except Closed as error:
+        raise LogBroken(str(error)) from None
+    except DiskUnavailable as error:
+        raise LogUnavailable(str(error)) from None
 
 
 def _lock(path: Path) -> BinaryIO:
