@@ -17,12 +17,14 @@ from pabal.domain.consent import Answer, Consent
 from pabal.domain.endings import Ending
 from pabal.domain.fallback import Miss, allows_fallback
 from pabal.domain.receipts import Awaited, ReceiptNews, Report, Result, closing_step
+from pabal.log import LogUnavailable
 from pabal.pipeline.marks import mark
 from pabal.pipeline.outlets import outlet_fault
 from pabal.pipeline.records import value_of
 from pabal.pipeline.topics import Topics
 from pabal.providers.vendor import Vendor
 from pabal.state.interface import StateUnavailable
+from pabal.store import StoreUnavailable
 from pabal.store.consents import subject_of
 from pabal.store.receipts import KEEP_FOR
 
@@ -40,6 +42,7 @@ class ReceiptStage:
         self._apps = apps
         self._topics = topics
         self._log, self._state, self._store = backends.log, backends.state, backends.store
+        self._listening_since = time.time()
 
     async def handle(self, records: Sequence[Record[ReceiptNews]]) -> None:
         news = list(map(value_of, records))
@@ -71,10 +74,18 @@ class ReceiptStage:
             await self._close([(each, None) for each in lost])
 
     async def judge(self) -> None:
-        """Brings the trust in each vendor up to date with its receipts."""
+        """Brings the trust in each vendor up to date with its receipts.
+
+        Sends from before an outage of our own are no evidence: their receipts could not be taken.
+        """
         now, window = time.time(), self._window
-        since = now - window * trust.LOOK_BACK
-        tallies = await self._store.receipts.tallies(since, window * trust.SLOT)
+        since = max(now - window * trust.LOOK_BACK, self._listening_since)
+        try:
+            await self._log.ping()
+            tallies = await self._store.receipts.tallies(since, window * trust.SLOT)
+        except (LogUnavailable, StoreUnavailable):
+            self._listening_since = time.time()
+            raise
         before = (await self._store.routes.steering()).trust
         for path, verdict in trust.judge(before, tallies, now, window).items():
             await self._store.routes.set_trust(path, verdict)

@@ -1,0 +1,52 @@
+import time
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import pytest
+
+from pabal.domain.receipts import Awaited, Ticket
+from pabal.log import LogUnavailable
+from pabal.pipeline.receipts import ReceiptStage
+from pabal.pipeline.topics import Topics
+from pabal.store import Store
+
+WINDOW = 60
+
+
+async def test_a_vendor_is_not_blamed_for_receipts_that_could_not_be_taken(tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=time.time())
+    monkeypatch.setattr("pabal.pipeline.receipts.time", SimpleNamespace(time=lambda: clock.now))
+    store, log = Store.embedded(tmp_path / "store.db"), SimpleNamespace(ping=AsyncMock())
+    backends = SimpleNamespace(log=log, state=None, store=store)
+
+    async def send_and_hear_nothing(vendor):
+        sends = [
+            Awaited(
+                Ticket(f"{int(clock.now):032x}", n, 0),
+                vendor,
+                None,
+                "sms",
+                "bulk",
+                f"+{n}",
+                clock.now,
+            )
+            for n in range(1, 100)
+        ]
+        await store.receipts.pair(sends, [], WINDOW, clock.now + 3600)
+        clock.now += WINDOW
+
+    try:
+        await store.migrate()
+        await send_and_hear_nothing("before-the-start")
+        stage = ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends)
+        await stage.judge()
+        await send_and_hear_nothing("before-the-outage")
+        log.ping.side_effect = [LogUnavailable("the disk is full"), None]
+        with pytest.raises(LogUnavailable):
+            await stage.judge()
+        clock.now += 1
+        await send_and_hear_nothing("silent")
+        await stage.judge()
+        assert {path.provider for path in (await store.routes.steering()).trust} == {"silent"}
+    finally:
+        await store.close()
