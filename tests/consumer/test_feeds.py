@@ -2,7 +2,7 @@
 
 import pytest
 
-from pabal.consumer import ParallelConsumer
+from pabal.consumer import Batch, ParallelConsumer
 from pabal.consumer.feeds import Feed, Feeds
 from pabal.consumer.lease import Lease
 from pabal.consumer.testing import MemoryLog
@@ -19,6 +19,14 @@ def feed(number, *, read, unread, key=None, paused=False):
     return made
 
 
+def feeds_of(partitions, **options):
+    consumer = ParallelConsumer(MemoryLog().group("group"), ["in"], print, **options)
+    feeds = Feeds(consumer._options, None)
+    for number, state in enumerate(partitions):
+        feeds[Partition("in", number)] = feed(number, **state)
+    return feeds
+
+
 @pytest.mark.parametrize(
     ("partitions", "stocked"),
     [
@@ -32,7 +40,9 @@ def feed(number, *, read, unread, key=None, paused=False):
     ids=["a backlog", "two", "too few", "behind one key", "one is up to date", "one is paused"],
 )
 def test_reading_waits_only_with_plenty_ready_and_no_partition_up_to_date(partitions, stocked):
-    feeds = Feeds(ParallelConsumer(MemoryLog().group("group"), ["in"], print)._options, None)
-    for number, state in enumerate(partitions):
-        feeds[Partition("in", number)] = feed(number, **state)
-    assert feeds.well_stocked() is stocked
+    assert feeds_of(partitions).may_run_short() is not stocked
+
+
+@pytest.mark.parametrize("options", [{"topic_concurrency": 1}, {"batch": Batch(5000, wait=9)}])
+def test_records_that_cannot_start_do_not_put_reading_off(options):
+    assert feeds_of([{"read": 4000, "unread": 9000}], **options).may_run_short()

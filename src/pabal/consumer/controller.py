@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -19,6 +20,7 @@ from pabal.consumer.workers import Workers
 from pabal.log import Group
 
 _TICK = 0.1
+_CROWDED_TICK = 0.01
 _PUBLISH_AFTER_RECORDS = 100
 _PUBLISH_AFTER_SECONDS = 1.0
 _DRAIN_CHECK = 0.005
@@ -49,6 +51,7 @@ class Controller:
             self.fail,
         )
         self._ticker = Alarm(self._tick, self.fail)
+        self._crowded_ticker = Alarm(partial(self._move_horizons, thrifty=True), self.fail)
         self._published: dict[PartitionWork, tuple[int, int | None]] = {}
         self._published_at = 0.0
         self._done_when_published = 0
@@ -128,6 +131,7 @@ class Controller:
 
     async def close(self) -> None:
         self._ticker.close()
+        self._crowded_ticker.close()
         self._calls.close()
         if tasks := self.workers.close():
             await asyncio.wait(tasks, timeout=_CANCEL_GRACE)
@@ -140,10 +144,7 @@ class Controller:
 
     def _tick(self) -> None:
         now = monotonic()
-        for work in self.schedule.works.values():
-            if work.held and work.open:
-                work.follow_oldest()
-                self._move_horizon(work, thrifty=False)
+        self._move_horizons(thrifty=False)
         changed = [work for work, seen in self._published.items() if seen != _progress(work)]
         if changed and (
             self.schedule.done - self._done_when_published >= _PUBLISH_AFTER_RECORDS
@@ -154,6 +155,12 @@ class Controller:
         if changed or any(work.pending for work in self._published):
             self._ticker.set(now + _TICK)
 
+    def _move_horizons(self, *, thrifty: bool) -> None:
+        for work in self.schedule.works.values():
+            if work.held and work.open:
+                work.follow_oldest()
+                self._move_horizon(work, thrifty=thrifty)
+
     def _move_horizon(self, work: PartitionWork, *, thrifty: bool) -> None:
         if work.wants_measuring(thrifty=thrifty):
             has_room = work.measure(set(self.workers.running_records()))
@@ -162,6 +169,8 @@ class Controller:
                 sentence = "The offset map is full; newer records wait for older ones to finish"
                 oldest = next(iter(work.pending.values()))
                 self._reporter.log(logging.WARNING, sentence, whereabouts(oldest))
+        if work.held and work.crowded:
+            self._crowded_ticker.set(monotonic() + _CROWDED_TICK)
         self.schedule.enlist(work)
         self.workers.nudge()
 

@@ -62,12 +62,16 @@ class Feeds(dict[Partition, Feed]):
             self._load(feed) < (_RESUME_AT if feed.paused else _ROOM_AT) for feed in self.values()
         )
 
-    def well_stocked(self) -> bool:
-        """Whether two polls' worth is ready to start, and nothing but backlog is there to read."""
-        works, poll = [feed.work for feed in self.values() if not feed.paused], self.poll_limit
-        return sum(work.ready for work in works) >= 2 * poll and all(
-            (unread := work.unread()) is None or unread >= poll for work in works
-        )
+    def may_run_short(self) -> bool:
+        """False if two polls' worth is ready to start, and only backlog is there to be read."""
+        options, poll = self._options, self.poll_limit
+        works = [feed.work for feed in self.values() if not feed.paused]
+        # What waits for its topic's cap, or for a batch to fill, cannot keep the workers busy.
+        uncapped = [work for work in works if work.topic not in options.topic_concurrency]
+        unfilled = options.batch.size if options.batch else 0
+        if sum(max(0, work.stock - unfilled) for work in uncapped) < 2 * poll:
+            return True
+        return any((unread := work.unread()) is not None and unread < poll for work in works)
 
     def steer(self) -> bool:
         """Pause what is full or closed, and resume what has room. Returns whether any is paused."""

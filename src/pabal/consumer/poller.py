@@ -21,7 +21,7 @@ from pabal.log.interface import Checkpoint, CommitResult, Fetched, Group, Partit
 _IDLE_POLL = 1.0
 _PAUSED_POLL = 0.02
 _ROOM_WAIT = 0.2
-_NEED_WAIT = 0.05
+_NEED_WAIT = 0.1
 _WAIT_STEP = 0.002
 _LOOP_GRACE = 2.0  # for a busy event loop to end a drain
 _REVOKE_COMMIT_TIME = 2.0
@@ -150,7 +150,7 @@ class Poller:
         if self._feeds.all_full():
             self._wait_until(self._feeds.has_room, _ROOM_WAIT)
         # Records read long before their turn leave the CPU's cache and burden the collector.
-        self._wait_until(self._may_run_short, _NEED_WAIT)
+        self._wait_until(self._feeds.may_run_short, _NEED_WAIT)
         now = self._turn()
         timeout = min(_IDLE_POLL, self._reader.lease / 4)
         if self._commits.start_if_due(now):
@@ -160,10 +160,6 @@ class Poller:
             timeout = _PAUSED_POLL
         for fetched in self._reader.poll(timeout, self._feeds.poll_limit):
             self._hand_over(fetched)
-
-    def _may_run_short(self) -> bool:
-        busy = self._controller.schedule.running >= self._options.concurrency
-        return not (busy and self._feeds.well_stocked())
 
     def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = monotonic() + seconds

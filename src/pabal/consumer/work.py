@@ -55,6 +55,16 @@ class PartitionWork:
     def ready(self) -> int:
         return len(self._fresh) + len(self._released)
 
+    @property
+    def crowded(self) -> bool:
+        """So many run at once that the horizon is in their way, unless it is measured often."""
+        return self.running >= safe_span(self.budget) // 8
+
+    @property
+    def stock(self) -> int:
+        """About how many records can start soon, with nothing more read."""
+        return self.ready + (len(self.held) if self.crowded else 0)
+
     def unread(self) -> int | None:
         """How many offsets are still to be read, less those that an earlier owner finished."""
         position, end = self.position, self.end_offset
@@ -105,8 +115,8 @@ class PartitionWork:
             return False
         if thrifty:
             span = safe_span(self.budget)
-            outrun = next(iter(self.pending)) + span < self._horizon
-            return outrun and self.ready < span // 8 <= self.freed_records - self._measured[0]
+            due = self.ready < span // 8 <= self.freed_records - self._measured[0]
+            return due and (self.crowded or next(iter(self.pending)) + span < self._horizon)
         return not self.ready and self._measured != self._state_to_measure()
 
     def measure(self, running: Collection[Record[Any]]) -> bool:
