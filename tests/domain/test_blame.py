@@ -17,14 +17,13 @@ def test_the_account_is_blamed_when_every_token_is_refused_until_one_is_taken():
     assert refuse(blame, BAD_TOKEN, 12) == [Verdict.DEAD] * 9 + [Verdict.ACCOUNT] * 3
     blame.review(SENT, "good", 1, 2)
     assert blame.review(BAD_TOKEN, "token-0", 2, 3) == BAD_TOKEN
-    assert blame.believes(2)
+    assert blame.doubted_since is None
 
 
 def test_one_bad_token_is_believed_however_often_it_is_tried():
     blame = Blame()
     assert {blame.review(BAD_TOKEN, "token", n, n).verdict for n in range(50)} == {Verdict.DEAD}
-    assert blame.believes(49)
-    assert blame.pardons() == []
+    assert blame.doubted_since is None
 
 
 def test_many_uninstalled_apps_blame_the_account_only_if_it_goes_on():
@@ -34,19 +33,11 @@ def test_many_uninstalled_apps_blame_the_account_only_if_it_goes_on():
 
 
 @pytest.mark.parametrize(("outcome", "believed"), [(BAD_TOKEN, 9), (GONE, 24)])
-def test_all_retired_since_the_last_sign_of_health_are_pardoned_once(outcome, believed):
+def test_doubt_reaches_back_to_the_first_refusal_since_a_success(outcome, believed):
     blame = Blame()
     blame.review(outcome, "really dead", 0, 1)
-    blame.review(outcome, "first victim", 3, 4)
-    blame.review(SENT, "begun before the trouble", 2, 5)
-    refuse(blame, outcome, 100, began=5, now=6)
-    assert not blame.believes(5)
-    assert blame.pardons() == [("first victim", 3), *((f"token-{n}", 5) for n in range(believed))]
-    assert blame.pardons() == []
-
-
-def test_a_refusal_still_on_its_way_when_the_vendor_recovers_is_not_believed():
-    blame = Blame()
-    refuse(blame, GONE, 25)
-    blame.review(SENT, "good", 3, 4)
-    assert (blame.believes(2), blame.believes(5)) == (False, True)
+    blame.review(SENT, "good", 1, 2)
+    refuse(blame, outcome, believed, began=3, now=4)
+    assert blame.doubted_since is None
+    blame.review(outcome, "one more", 5, 6)
+    assert blame.doubted_since == 3

@@ -51,7 +51,7 @@ def test_version_1_of_events():
 
 def test_fields_of_a_later_release_are_ignored_but_a_later_version_is_not_misread():
     assert decode(MESSAGE_V1.replace('"v":1', '"v":1,"new":[]'), type=Message) == MESSAGE
-    later = '{"v":1,"new":1,"retirements":[["a","fcm","t",1,null,null,0,false,"new"]]}'
+    later = '{"v":1,"new":1,"retirements":[["a","fcm","t",1,null,null,0,null,"new"]]}'
     assert decode(later, type=Events).retirements == [Retirement("a", "fcm", "t", 1)]
     with pytest.raises(ValidationError):
         decode(MESSAGE_V1.replace('"v":1', '"v":2'), type=Message)

@@ -34,14 +34,18 @@ async def test_each_user_gets_their_own_devices_in_a_stable_order(store):
     assert await store.devices.of_users([]) == {}
 
 
-async def test_a_pardon_undoes_a_retirement_in_any_order_but_not_a_later_one(store):
-    await store.devices.register(*ANN, "fcm", "t", NOW)
-    for found_at, order in (NOW + 1, [False, True]), (NOW + 2, [True, False]):
-        for withdrawn in order:
-            await store.devices.retire([replace(dead(NOW), found_at=found_at, withdrawn=withdrawn)])
-        assert await devices_of(store, ANN) == [Device("fcm", "t", NOW)]
-    await store.devices.retire([replace(dead(NOW), found_at=NOW + 3)])
-    assert await devices_of(store, ANN) == []
+async def test_a_doubt_voids_the_retirements_of_its_time_in_any_order_and_no_others(store):
+    found = {"long before": -60, "before": -1, "during": 10, "just after": 22, "after": 30}
+    for token in found:
+        await store.devices.register(*ANN, "fcm", token, 0)
+    await store.devices.register(*BOB, "apns", "other kind", 0)
+    news = [replace(dead(1, token=token), found_at=NOW + at) for token, at in found.items()]
+    doubts = [replace(dead(1), found_at=NOW + at, doubted_since=NOW) for at in (20, 1)]
+    other_kind = replace(news[2], kind="apns", token="other kind")
+    for retirement in other_kind, *news[:2], *doubts, *news[2:]:
+        await store.devices.retire([retirement])
+    left = [device.token for device in await devices_of(store, ANN)]
+    assert (left, await devices_of(store, BOB)) == (["before", "during", "just after"], [])
 
 
 async def test_a_token_moves_to_the_user_who_registered_it_last(store):

@@ -117,8 +117,9 @@ class Retirement(Struct, frozen=True, array_like=True, gc=False):
     """If set, the token is dead only to providers of this scope: mending settings revives it."""
     found_at: Time = 0
     """When the call began."""
-    withdrawn: bool = False
-    """The vendor was calling every token dead. It undoes those found by then, in any order."""
+    doubted_since: Time | None = None
+    """If set, the vendor has called every token dead since then. That voids this retirement, and
+    those that any process found meanwhile, in whichever order they come."""
 
 
 class Events(Struct, frozen=True, omit_defaults=True):

@@ -7,13 +7,13 @@ from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Boolean, Connection, Update, and_, bindparam, or_
+from sqlalchemy import Boolean, Connection, and_, bindparam, or_, select
 
 from pabal.domain.events import Retirement
 from pabal.domain.messages import DeviceKind
 from pabal.store.columns import digest, unescape
 from pabal.store.database import Database, Workload
-from pabal.store.tables import devices
+from pabal.store.tables import devices, doubts
 
 AppUser = tuple[str, str]
 
@@ -21,15 +21,13 @@ _RETIREMENTS_PER_TRANSACTION = 100
 _LOOKED_UP = devices.c[
     "app", "user_id", "kind", "token", "registered_at", "retired_at", "retired_scope"
 ]
-_UNLESS_PARDONED = devices.update().where(
-    devices.c.id == bindparam("device"),
-    devices.c.pardoned_at.is_(None) | (devices.c.pardoned_at < bindparam("found_at")),
-)
-_PARDON = _UNLESS_PARDONED.values(
-    pardoned_at=bindparam("found_at"), retired_at=None, retired_code=None, retired_scope=None
-)
+_DOUBT_BEFORE, _DOUBT_AFTER = 30.0, 5.0
+"""Seconds by which other processes may have met a vendor's fault sooner, or later."""
+_KEEP_DOUBTS = 30 * 86_400
+_NOT_RETIRED = dict.fromkeys(("retired_at", "retired_code", "retired_scope", "retirement_found_at"))
 _RETIRE = (
-    _UNLESS_PARDONED.where(devices.c.registered_at <= bindparam("dead_at"))
+    devices.update()
+    .where(devices.c.id == bindparam("device"), devices.c.registered_at <= bindparam("dead_at"))
     .where(
         or_(
             devices.c.retired_at.is_(None),
@@ -45,6 +43,7 @@ _RETIRE = (
         retired_at=bindparam("dead_at"),
         retired_code=bindparam("code"),
         retired_scope=bindparam("scope"),
+        retirement_found_at=bindparam("found_at"),
     )
 )
 
@@ -67,9 +66,7 @@ class Devices:
             "user_digest": digest(app, user),
             "user_id": user,
             "registered_at": now,
-            "retired_at": None,
-            "retired_code": None,
-            "retired_scope": None,
+            **_NOT_RETIRED,
         }
         await self._database.change(
             self._database.backend.upsert(devices)
@@ -100,18 +97,50 @@ class Devices:
         return found
 
     async def retire(self, retirements: Sequence[Retirement]) -> None:
-        """Marks tokens as dead, unless registered since. After a failure, repeat the whole call."""
+        """Marks tokens as dead, unless registered since or in doubt. After a failure, repeat it."""
+        run = partial(self._database.run, Workload.CHANGES)
         # Sorted, since writers that all take their locks in key order cannot deadlock.
-        for change, withdrawn in (_RETIRE, False), (_PARDON, True):
-            rows = [_parameters_of(each) for each in retirements if each.withdrawn == withdrawn]
-            rows.sort(key=itemgetter("device"))
-            for start in range(0, len(rows), _RETIREMENTS_PER_TRANSACTION):
-                some = rows[start : start + _RETIREMENTS_PER_TRANSACTION]
-                await self._database.run(Workload.CHANGES, partial(_apply, change, some))
+        believed = (each for each in retirements if each.doubted_since is None)
+        rows = sorted(map(_parameters_of, believed), key=itemgetter("device"))
+        for start in range(0, len(rows), _RETIREMENTS_PER_TRANSACTION):
+            await run(partial(_retire, rows[start : start + _RETIREMENTS_PER_TRANSACTION]))
+        if len(rows) < len(retirements):
+            await run(partial(self._note_doubts, retirements))
+        # After the commits, so that of two processes with a half each, the later sees both.
+        if found := [each.found_at for each in retirements]:
+            await run(partial(_revive_doubted, min(found), max(found)))
+
+    def _note_doubts(self, retirements: Sequence[Retirement], connection: Connection) -> None:
+        spans = {
+            (each.app, each.kind, each.doubted_since - _DOUBT_BEFORE): each.found_at + _DOUBT_AFTER
+            for each in sorted(retirements, key=lambda each: each.found_at)
+            if each.doubted_since is not None
+        }
+        for (app, kind, since), until in sorted(spans.items()):
+            end = {"until": until, "keep_until": until + _KEEP_DOUBTS}
+            connection.execute(
+                self._database.backend.upsert(doubts)
+                .values(app=app, kind=kind, since=since, **end)
+                .on_conflict_do_update(
+                    index_elements=list(doubts.primary_key), set_=end, where=doubts.c.until < until
+                )
+            )
 
 
-def _apply(change: Update, rows: list[dict[str, Any]], connection: Connection) -> None:
-    connection.execute(change, rows)
+def _retire(rows: list[dict[str, Any]], connection: Connection) -> None:
+    connection.execute(_RETIRE, rows)
+
+
+def _revive_doubted(first: float, last: float, connection: Connection) -> None:
+    """Within every doubt that overlaps these times."""
+    overlapping = select(doubts).where(doubts.c.since <= last, doubts.c.until >= first)
+    for doubt in connection.execute(overlapping).all():
+        connection.execute(
+            devices.update()
+            .where(devices.c.app == doubt.app, devices.c.kind == doubt.kind)
+            .where(devices.c.retirement_found_at.between(doubt.since, doubt.until))
+            .values(_NOT_RETIRED)
+        )
 
 
 def _parameters_of(retirement: Retirement) -> dict[str, Any]:

@@ -59,8 +59,20 @@ devices = Table(
     Column("retired_at", Double),
     Column("retired_code", AnyText),
     Column("retired_scope", AnyText),
-    Column("pardoned_at", Double),
+    Column("retirement_found_at", Double),
     Index("devices_by_user", "user_digest"),
+    Index("devices_by_retirement", "retirement_found_at"),
+)
+
+# Spans in which a vendor called every token dead.
+doubts = Table(
+    "doubts",
+    metadata,
+    Column("app", AnyText, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("since", Double, primary_key=True),
+    Column("until", Double, nullable=False),
+    Column("keep_until", Double, nullable=False),
 )
 
 messages = Table(

@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Any
 
 from pabal.consumer import Record
@@ -42,13 +41,20 @@ class PushRoute(Route[None]):
 
     def retirements(self, delivery: Delivery, outcome: Outcome, began: float) -> list[Retirement]:
         """What follows for devices from a call that the vendor refused, once it is reviewed."""
-        retirement = partial(Retirement, delivery.message.app, self._kind)
-        if outcome.verdict is Verdict.DEAD and self._blame.believes(began):
-            dead_at = began if outcome.dead_at is None else min(max(outcome.dead_at, 0), began)
-            scope = self._outlet.adapter.scope if outcome.doubtful else None
-            return [retirement(delivery.address, dead_at, outcome.code, scope, found_at=began)]
-        pardons = self._blame.pardons()
-        return [retirement(token, at, found_at=at, withdrawn=True) for token, at in pardons]
+        doubted_since = self._blame.doubted_since
+        if outcome.verdict is not Verdict.DEAD and doubted_since is None:
+            return []
+        retirement = Retirement(
+            app=delivery.message.app,
+            kind=self._kind,
+            token=delivery.address,
+            dead_at=began if outcome.dead_at is None else min(max(outcome.dead_at, 0), began),
+            code=outcome.code,
+            scope=self._outlet.adapter.scope if outcome.doubtful else None,
+            found_at=began,
+            doubted_since=doubted_since,
+        )
+        return [retirement]
 
     def _pick(self, needs: None, now: float) -> Outlet[Any] | Blocked:
         outlet = self._outlet

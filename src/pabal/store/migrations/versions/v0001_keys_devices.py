@@ -10,6 +10,7 @@ down_revision = None
 def upgrade() -> None:
     _create_api_keys()
     _create_devices()
+    _create_doubts()
 
 
 def _create_api_keys() -> None:
@@ -37,6 +38,18 @@ def _create_devices() -> None:
         sa.Column("retired_at", sa.Double),
         sa.Column("retired_code", sa.Text),
         sa.Column("retired_scope", sa.Text),
-        sa.Column("pardoned_at", sa.Double),
+        sa.Column("retirement_found_at", sa.Double),
     )
     op.create_index("devices_by_user", "devices", ["user_digest"])
+    op.create_index("devices_by_retirement", "devices", ["retirement_found_at"])
+
+
+def _create_doubts() -> None:
+    op.create_table(
+        "doubts",
+        sa.Column("app", sa.Text, primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("since", sa.Double, primary_key=True),
+        sa.Column("until", sa.Double, nullable=False),
+        sa.Column("keep_until", sa.Double, nullable=False),
+    )
