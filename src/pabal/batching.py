@@ -1,6 +1,7 @@
 """Lets handlers that are in flight together share one round trip."""
 
 import asyncio
+from asyncio import sleep
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import repeat
 from math import sqrt
@@ -63,7 +64,7 @@ class Batcher(Generic[Item, Result]):
     async def _flush_until_empty(self) -> None:
         while self._items:
             if (early := self._next_start - monotonic()) > 0:
-                await asyncio.sleep(early)
+                await sleep(early)
             items, waiters = self._items, self._waiters
             self._items, self._waiters = [], []
             self._next_start = monotonic() + min(sqrt(len(items)) * _SPACING_UNIT, self._spacing)

@@ -100,6 +100,8 @@ class Ads:
             content = self._wording.with_unsubscribe(content, url)
         window = next_window(message.channel, standing, now)
         expires_at = min(message.expires_at, window.arrives_by) if window else message.expires_at
+        if content is message.content and expires_at == message.expires_at:
+            return delivery
         return replace(delivery, message=replace(message, content=content, expires_at=expires_at))
 
     async def close(self) -> None:

@@ -121,6 +121,7 @@ class SendStage:
                 return instead
             if ads and standing:
                 delivery = ads.as_sent(delivery, standing, outlet.name, began)
+            record.see_through()  # Cut short, it would leave no mark for the next owner.
             try:
                 call = outlet.adapter.send(delivery, self._time_limit)
                 outcome = await (traced_call(message, outlet.name, call) if message.trace else call)

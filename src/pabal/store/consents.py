@@ -164,7 +164,7 @@ class Consents:
         return connection.execute(upsert, execution_options={"preserve_rowcount": True}).rowcount
 
     def _people(self, addressees: Sequence[Addressee], connection: Connection) -> list[Person]:
-        addressees = [a._replace(address=spelling_of(a.channel, a.address)) for a in addressees]
+        addressees = list(map(_respelled, addressees))
         owners = owners_of(self._backend, connection, addressees)
         circles = [_circle(each, owners.get((each.app, each.address), ())) for each in addressees]
         subjects = [subject for circle in circles for subject in circle.own + circle.sharers]
@@ -186,6 +186,11 @@ class _Circle(NamedTuple):
     user: tuple[str, str] | None
     own: list[int]
     sharers: list[int]
+
+
+def _respelled(addressee: Addressee) -> Addressee:
+    address = spelling_of(addressee.channel, addressee.address)
+    return addressee if address == addressee.address else addressee._replace(address=address)
 
 
 def _circle(addressee: Addressee, owners: Sequence[str]) -> _Circle:

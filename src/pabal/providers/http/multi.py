@@ -9,9 +9,8 @@ from pabal.providers.http.connection import Stream
 
 _NO_LIMIT = 1 << 20
 _CROWD = 200
-_BREATHER = 0.005
-"""Each reading of a socket has libcurl visit every transfer on it, answered or not. So with a crowd
-of transfers in flight, a socket that has been read is left for this long while answers gather."""
+_REST_A_TRANSFER = 10e-6
+_LONGEST_REST = 0.02
 
 
 class Multi:
@@ -41,6 +40,7 @@ class Multi:
 
     def close(self) -> None:
         self._multi.close()
+        self._watched.clear()
 
     def run(self) -> None:
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
@@ -59,10 +59,6 @@ class Multi:
             self._watched[fd] = events
         self._listen(fd, events)
 
-    def _resume(self, fd: int) -> None:
-        if fd in self._watched:
-            self._listen(fd, self._watched[fd])
-
     def _listen(self, fd: int, events: int) -> None:
         loop = asyncio.get_running_loop()
         if events in (pycurl.POLL_IN, pycurl.POLL_INOUT):
@@ -77,7 +73,15 @@ class Multi:
     def _serve(self, fd: int, event: int) -> None:
         self._multi.socket_action(fd, event)
         if len(self._streams) >= _CROWD and self._watched.get(fd) == pycurl.POLL_IN:
-            loop = asyncio.get_running_loop()
-            loop.remove_reader(fd)
-            loop.call_later(_BREATHER, self._resume, fd)
+            self._rest(fd)
         self._on_progress()
+
+    def _rest(self, fd: int) -> None:
+        """Each reading has libcurl visit every transfer on the socket, so let answers gather."""
+        loop = asyncio.get_running_loop()
+        loop.remove_reader(fd)
+        loop.call_later(min(len(self._streams) * _REST_A_TRANSFER, _LONGEST_REST), self._resume, fd)
+
+    def _resume(self, fd: int) -> None:
+        if fd in self._watched:
+            self._listen(fd, self._watched[fd])
