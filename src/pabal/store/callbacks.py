@@ -13,7 +13,6 @@ from sqlalchemy import (
     JSON,
     Boolean,
     Column,
-    ColumnElement,
     Connection,
     Double,
     Index,
@@ -21,6 +20,7 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    bindparam,
     case,
     exists,
     func,
@@ -65,6 +65,37 @@ _OLD_SECRETS_KEPT = 4
 _TIME_TO_COUNT = 3600
 """`keep_until` is this long after the time to give up, so that `give_up` finds a notice first."""
 _DELETIONS = 5000
+
+# A courier runs these for every few requests, and building one costs more than running it.
+_IDS = bindparam("ids", type_=Text, expanding=True)
+_NOW = bindparam("now", type_=Double)
+_WHOSE = bindparam("whose", type_=AnyText)
+_CALLBACK = select(callbacks).where(callbacks.c.caller == _WHOSE)
+# Writers that all take their locks in key order cannot deadlock.
+_LOCKING = (
+    select(notices.c.message_id)
+    .where(notices.c.message_id.in_(_IDS))
+    .order_by(notices.c.message_id)
+    .with_for_update()
+    .correlate(None)
+)
+# The subtraction keeps the planner off the index of expiries, which selects nearly every row.
+_IS_DUE = (notices.c.due <= _NOW) & (notices.c.keep_until - _TIME_TO_COUNT > _NOW)
+_ALL_CALLERS = select(callbacks.c.caller)
+_CALLERS_DUE = _ALL_CALLERS.where(exists().where(notices.c.caller == callbacks.c.caller, _IS_DUE))
+_NEXT_DUE = (
+    select(*notices.c["message_id", "failures", "told"])
+    .where(notices.c.caller == _WHOSE, _IS_DUE)
+    .order_by(notices.c.due)
+    .limit(bindparam("most", type_=Integer))
+    .with_for_update(skip_locked=True)
+)
+_LEASE = notices.update().where(notices.c.message_id.in_(_IDS)).values(changed=False)
+_STILL_OURS = notices.update().where(
+    notices.c.message_id.in_(_LOCKING), notices.c.due == bindparam("leased_until")
+)
+_UP_TO_DATE = _STILL_OURS.values(due=case((notices.c.changed, _NOW)), failures=0)
+_FAILED = _STILL_OURS.values(due=bindparam("retry_at"), failures=notices.c.failures + 1)
 
 
 class Callback(Struct, frozen=True):
@@ -116,7 +147,7 @@ class Callbacks:
 
         def put(connection: Connection) -> Callback:
             connection.execute(new.on_conflict_do_update(index_elements=["caller"], set_=values))
-            return _read(connection, _callback_of(caller))[0]
+            return _read(connection, _CALLBACK, caller)[0]
 
         return await self._database.run(Workload.CHANGES, put)
 
@@ -124,14 +155,14 @@ class Callbacks:
         """Earlier secrets go on signing, `until` then at the latest."""
 
         def rotate(connection: Connection) -> Callback | None:
-            for before in _read(connection, _callback_of(caller).with_for_update()):
+            for before in _read(connection, _CALLBACK.with_for_update(), caller):
                 earlier = [*before.old_secrets, (before.secret, until)]
                 old = [(one, min(end, until)) for one, end in earlier if min(end, until) > now]
                 change = callbacks.update().where(callbacks.c.caller == caller)
                 connection.execute(
                     change.values(secret=secret, old_secrets=old[-_OLD_SECRETS_KEPT:])
                 )
-                return _read(connection, _callback_of(caller))[0]
+                return _read(connection, _CALLBACK, caller)[0]
             return None
 
         return await self._database.run(Workload.CHANGES, rotate)
@@ -151,10 +182,10 @@ class Callbacks:
 
     async def callers(self, due_by: float | None = None) -> set[str]:
         """Those that have a callback, or only those with a notice that is due."""
-        query = select(callbacks.c.caller)
-        if due_by is not None:
-            query = query.where(exists().where(_due(callbacks.c.caller, due_by)))
-        return await self._database.run(Workload.SETTINGS_READS, lambda c: set(c.scalars(query)))
+        query = _ALL_CALLERS if due_by is None else _CALLERS_DUE
+        return await self._database.run(
+            Workload.SETTINGS_READS, lambda c: set(c.scalars(query, {"now": due_by}))
+        )
 
     async def note(self, ids: Mapping[str, Collection[str]], now: float, give_up_at: float) -> None:
         """History has news of these messages, by caller. A lease or a back-off runs its course."""
@@ -165,13 +196,13 @@ class Callbacks:
             for message_id in ids[caller]
         ]
         is_new = notices.c.changed & (notices.c.keep_until == keep_until)
-        known = notices.c.message_id.in_(_locking([row[0] for row in rows]).where(~is_new))
+        known = notices.c.message_id.in_(_LOCKING.where(~is_new))
         due = func.coalesce(notices.c.due, now)
         change = notices.update().where(known).values(due=due, changed=True, keep_until=keep_until)
 
         def note(connection: Connection) -> None:
             self._backend.insert_new(connection, notices, rows)
-            connection.execute(change)
+            connection.execute(change, {"ids": [row[0] for row in rows]})
 
         await self._database.run(Workload.FOLLOW_UP_WRITES, note)
 
@@ -186,8 +217,8 @@ class Callbacks:
         def exchange(connection: Connection) -> tuple[Callback | None, list[Notice]]:
             if settled:
                 _settle(connection, caller, settled, now)
-            for callback in _read(connection, _callback_of(caller)):
-                return callback, self._lease(connection, caller, limit, now, leased_until)
+            for callback in _read(connection, _CALLBACK, caller):
+                return callback, _lease(connection, caller, limit, now, leased_until)
             return None, []
 
         return await self._database.run(Workload.FOLLOW_UP_WRITES, exchange)
@@ -203,42 +234,27 @@ class Callbacks:
 
         def give_up(connection: Connection) -> tuple[Counter[str], bool]:
             rows = connection.execute(delete.returning(notices.c.caller, notices.c.due)).all()
-            listening = set(connection.scalars(select(callbacks.c.caller)))
+            listening = set(connection.scalars(_ALL_CALLERS))
             unheard = (caller for caller, due in rows if due is not None and caller in listening)
             return Counter(unheard), len(rows) == _DELETIONS
 
         return await self._database.run(Workload.FOLLOW_UP_WRITES, give_up)
 
-    def _lease(
-        self, connection: Connection, caller: str, limit: int, now: float, until: float
-    ) -> list[Notice]:
-        query = select(*notices.c["message_id", "failures", "told"]).where(_due(caller, now))
-        query = query.order_by(notices.c.due).limit(limit).with_for_update(skip_locked=True)
-        rows = self._backend.select_all(connection, query)
-        if rows:
-            leased = notices.update().where(notices.c.message_id.in_([row[0] for row in rows]))
-            connection.execute(leased.values(due=until, changed=False))
-        return [Notice(message_id, failures, told, until) for message_id, failures, told in rows]
+
+def _read(
+    connection: Connection, query: Select[*tuple[Any, ...]], caller: str | None = None
+) -> list[Callback]:
+    rows = connection.execute(query, {"whose": caller}).all()
+    return convert(rows, list[Callback], from_attributes=True)
 
 
-def _callback_of(caller: str) -> Select[*tuple[Any, ...]]:
-    return select(callbacks).where(callbacks.c.caller == caller)
-
-
-def _read(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[Callback]:
-    return convert(connection.execute(query).all(), list[Callback], from_attributes=True)
-
-
-def _due(caller: str | ColumnElement[str], now: float) -> ColumnElement[bool]:
-    # The subtraction keeps the planner off the index of expiries, which selects nearly every row.
-    is_alive = notices.c.keep_until - _TIME_TO_COUNT > now
-    return (notices.c.caller == caller) & (notices.c.due <= now) & is_alive
-
-
-def _locking(ids: list[str]) -> Select[str]:
-    """Writers that all take their locks in key order cannot deadlock."""
-    key = notices.c.message_id
-    return select(key).where(key.in_(ids)).order_by(key).with_for_update().correlate(None)
+def _lease(
+    connection: Connection, caller: str, limit: int, now: float, until: float
+) -> list[Notice]:
+    rows = connection.execute(_NEXT_DUE, {"whose": caller, "now": now, "most": limit}).all()
+    if rows:
+        connection.execute(_LEASE, {"ids": [row[0] for row in rows], "due": until})
+    return [Notice(message_id, failures, told, until) for message_id, failures, told in rows]
 
 
 def _settle(connection: Connection, caller: str, settled: Sequence[Settled], now: float) -> None:
@@ -246,15 +262,12 @@ def _settle(connection: Connection, caller: str, settled: Sequence[Settled], now
     for notice, told, retry_at, _ in settled:
         alike[notice.leased_until, told, retry_at].append(notice.message_id)
     if len(alike) > 1:
-        locked = _locking([one.notice.message_id for one in settled]).subquery()
-        connection.execute(select(func.count()).select_from(locked))
+        connection.execute(_LOCKING, {"ids": [one.notice.message_id for one in settled]}).all()
     for (leased_until, told, retry_at), ids in alike.items():
-        still_ours = notices.c.message_id.in_(_locking(ids)), notices.c.due == leased_until
-        due = retry_at or case((notices.c.changed, now))
-        failures = notices.c.failures + 1 if retry_at else 0
-        connection.execute(
-            notices.update().where(*still_ours).values(told=told, due=due, failures=failures)
+        change, when = (
+            (_FAILED, {"retry_at": retry_at}) if retry_at else (_UP_TO_DATE, {"now": now})
         )
+        connection.execute(change, {"ids": ids, "leased_until": leased_until, "told": told, **when})
     if failure := next((one.failure for one in reversed(settled) if one.failure), None):
         change = callbacks.update().where(callbacks.c.caller == caller)
         connection.execute(change.values(last_failure=failure, last_failed_at=now))
