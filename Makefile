@@ -1,7 +1,7 @@
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint cluster bench services
+.PHONY: run test lint cluster chaos soak bench services
 .NOTPARALLEL:
 
 # The embedded platform with simulated vendors. Needs only Python 3.11 or later.
@@ -10,6 +10,7 @@ run: .venv/runtime.stamp
 
 # Everything, against real Kafka, Redis and PostgreSQL.
 test: services lint
+	$(BIN)/python -m compileall -q src tests
 	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/dev.stamp
@@ -21,6 +22,15 @@ lint: .venv/dev.stamp
 # Pabal on local Kafka, Redis, PostgreSQL and the simulators, until Ctrl-C.
 cluster: services .venv/dev.stamp
 	$(BIN)/python -m tests.support.cluster
+
+# The guarantees under faults: 20 seeds on three brokers, then the embedded files, then overload.
+chaos: services .venv/dev.stamp
+	$(BIN)/python -m tests.chaos
+	$(BIN)/python -m tests.chaos.embedded
+	$(BIN)/python -m tests.chaos.overload
+
+soak: services .venv/dev.stamp
+	$(BIN)/python -m tests.chaos.soak
 
 bench: services .venv/dev.stamp
 	$(BIN)/python -m benchmarks

@@ -1,0 +1,292 @@
+"""Input past each limit in docs/api.md, given to a real server whose memory is watched."""
+
+import asyncio
+import io
+import json
+import re
+import zipfile
+from contextlib import suppress
+from hashlib import sha1
+from itertools import repeat
+from pathlib import Path
+
+import pytest
+import pytest_asyncio
+import xlsxwriter
+
+from pabal.api.bodies import MAX_BODY_BYTES
+from pabal.campaigns.files.table import MAX_FILE_BYTES, MAX_ROWS
+from pabal.domain.documents import MAX_VALUES
+from pabal.server.http import MAX_HEAD_BYTES
+from tests.support.site import open_site, phone, push, text
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+MIB = 1 << 20
+MOST_GROWTH = 120 * MIB
+PROVIDERS = {name: {} for name in ("android", "solapi", "nhn", "twilio", "mail")}
+DEVICE = {"fcm": "token"}
+SHEET = "xl/worksheets/sheet1.xml"
+
+
+def peak_memory(site):
+    status = Path(f"/proc/{site.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def running_site(tmp_path_factory):
+    async with open_site(tmp_path_factory.mktemp("site"), providers=PROVIDERS) as site:
+        await site.fate(push(DEVICE))
+        yield site, peak_memory(site)
+
+
+@pytest.fixture
+def site(running_site):
+    site, at_rest = running_site
+    yield site
+    assert peak_memory(site) - at_rest < MOST_GROWTH
+
+
+def filled(opening, item, closing, size=MAX_BODY_BYTES):
+    """With as many items as fit."""
+    count = (size - len(opening + closing)) // (len(item) + 1)
+    return opening + f"{item}," * (count - 1) + item + closing
+
+
+def nested(depth):
+    return {"data": nested(depth - 1)} if depth else {}
+
+
+def named(count):
+    return dict.fromkeys(map(str, range(count)), "")
+
+
+def email(recipients=1, **fields):
+    to = [{"email": f"{n}@example.com"} for n in range(recipients)]
+    return {"channel": "email", "lane": "bulk", "to": to, "title": "News", **fields}
+
+
+def consents(count):
+    item = {"to": DEVICE, "channel": "push", "ads": True, "at": "2025-01-01T00:00:00Z"}
+    return {"items": [item] * count}
+
+
+CROWDED = 413, "over 250,000 values"
+BODIES = {
+    "empty recipients": ("messages", lambda: filled('{"to":[', "{}", "]}"), *CROWDED),
+    "empty lists": ("messages", lambda: filled('{"fcm":{"a":[', "[[[]]]", "]}}"), *CROWDED),
+    "empty strings": ("messages", lambda: filled('{"fcm":{"a":[', '""', "]}}"), *CROWDED),
+    "the most values": (
+        "messages",
+        lambda: push(DEVICE, fcm={"data": [{"": {"": 0}}] * (MAX_VALUES // 3 - 9)}),
+        *(422, "fcm"),
+    ),
+    "commas in a text": ("messages", lambda: push(DEVICE, body='",' * MIB), 422, "200,000"),
+    "recipients": ("messages", lambda: email(1001, body="Hi"), 422, "1000"),
+    "recipients of a batch": (
+        "messages/batch",
+        lambda: {"messages": [email(501, body="Hi")] * 2},
+        *(422, "the limit is 1,000"),
+    ),
+    "variables": ("messages", lambda: push(DEVICE, variables=named(1001)), 422, "1000"),
+    "nesting": ("messages", lambda: push(DEVICE, fcm=nested(16)), 422, "more than 16 deep"),
+    "endless nesting": ("messages", lambda: '{"fcm":{"a":' + "[" * 200_000, 400, "too deeply"),
+    "a push": ("messages", lambda: push(DEVICE, data=named(1000)), 422, "bytes"),
+    "a text": ("messages", lambda: text(phone(), body="가" * 2000), 422, "2,000"),
+    "combining marks": (
+        "messages",
+        lambda: text(phone(), body="\u0301" * 100_000 + "\u0316" * 100_000),
+        *(422, "no channel takes over"),
+    ),
+    "a value used often": (
+        "messages",
+        lambda: email(body="#{a}" * 500, variables={"a": "x" * 4 * MIB}),
+        *(422, "too long"),
+    ),
+    "uses of variables": (
+        "messages",
+        lambda: email(body="#{a}" * 501, variables={"a": ""}),
+        *(422, "at most 500"),
+    ),
+    "content in all": ("messages", lambda: email(1000, body="x" * 200_000), 422, "in all"),
+    "an address": ("messages", lambda: text("1" * 4 * MIB), 422, "too long"),
+    "a label": ("messages", lambda: push(DEVICE, reference="x" * 256), 422, "255"),
+    "a field's name": ("messages", lambda: {"x" * 4 * MIB: 0}, 422, "not a known field"),
+    "consents": ("consents/import", lambda: consents(10_001), 422, "10000"),
+    "empty consents": ("consents/import", lambda: filled('{"items":[', "{}", "]}"), *CROWDED),
+}
+
+
+@pytest.mark.parametrize("case", BODIES)
+async def test_a_body_past_a_limit_is_refused_with_the_cause(site, case):
+    path, make, status, cause = BODIES[case]
+    body = make()
+    body = body if isinstance(body, str) else json.dumps(body)
+    answer = await site.http.post(f"/v1/{path}", content=body)
+    assert answer.status_code == status, answer.text
+    assert cause in answer.json()["detail"]
+    assert len(answer.content) < 3000
+
+
+async def test_a_request_at_the_limits_is_taken(site):
+    own = [{"user": f"nobody-{n}", "variables": named(240)} for n in range(1000)]
+    body = json.dumps(push(DEVICE, lane="bulk", variables=named(1000)) | {"to": own})
+    headers = {"padding": "x" * (MAX_HEAD_BYTES - 1000)}
+    answer = await site.http.post(
+        "/v1/messages", content=body.ljust(MAX_BODY_BYTES), headers=headers
+    )
+    assert answer.status_code == 202, answer.text
+
+
+async def answer_to(site, opening, pieces=()):
+    """The status and body of an answer that comes although the request never ends."""
+    reader, writer = await asyncio.open_connection(site.http.base_url.host, site.http.base_url.port)
+    answer = asyncio.create_task(reader.readuntil(b"}"))
+    try:
+        with suppress(ConnectionError):
+            for piece in (opening.encode(), *pieces):
+                writer.write(piece)
+                await writer.drain()
+        head, _, body = (await asyncio.wait_for(answer, 60)).partition(b"\r\n\r\n")
+    finally:
+        writer.transport.abort()
+    return int(head.split()[1]), json.loads(body)
+
+
+def opening_of(site, request, framing):
+    key = site.http.headers["authorization"]
+    return (
+        f"{request} HTTP/1.1\r\nhost: pabal\r\nauthorization: {key}\r\n"
+        f"content-type: application/json\r\n{framing}\r\n\r\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "limit"),
+    [
+        ("/v1/messages", MAX_BODY_BYTES),
+        ("/v1/consents/import", MAX_BODY_BYTES),
+        ("/receipts/solapi", MAX_BODY_BYTES),
+        ("/console/session", 4096),
+    ],
+)
+async def test_a_long_body_is_refused_before_its_end(site, path, limit):
+    declared = opening_of(site, f"POST {path}", f"content-length: {limit + 1}")
+    chunked = opening_of(site, f"POST {path}", "transfer-encoding: chunked") + "ffffffff\r\n"
+    for status, problem in (
+        await answer_to(site, declared),
+        await answer_to(site, chunked, [b" " * (limit + 1)]),
+    ):
+        assert (status, problem["code"]) == (413, "body_too_large")
+        assert f"{limit:,} bytes" in problem["detail"]
+
+
+async def test_the_rest_of_a_refused_body_is_not_kept(site):
+    opening = opening_of(site, "POST /v1/messages", "transfer-encoding: chunked") + "ffffffff\r\n"
+    status, _ = await answer_to(site, opening, repeat(b" " * MIB, 2 * MOST_GROWTH // MIB))
+    assert status == 413
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "GET /",
+        "GET / HTTP/1.1\r\ncookie: ",
+        "GET / HTTP/1.1\r\n" + "a: b\r\n" * 10_000,
+    ],
+    ids=["path", "header", "headers"],
+)
+async def test_a_long_head_is_refused_before_its_end(site, opening):
+    status, problem = await answer_to(site, opening.ljust(MAX_HEAD_BYTES, "x"))
+    assert (status, problem["code"]) == (431, "headers_too_large")
+
+
+async def test_endless_trailers_end_the_connection(site):
+    reader, writer = await asyncio.open_connection(site.http.base_url.host, site.http.base_url.port)
+    opening = opening_of(site, "POST /receipts/nhn", "transfer-encoding: chunked")
+    writer.write(f"{opening}1\r\n[\r\n0\r\n".encode() + b"a: b\r\n" * MAX_HEAD_BYTES)
+    with suppress(ConnectionError):  # Closing on what is unread resets it.
+        assert (await asyncio.wait_for(reader.read(), 60)).startswith(b"HTTP/1.1 431")
+    writer.transport.abort()
+
+
+async def test_a_webhook_that_would_swell_is_refused(site):
+    tables = site.vendors.providers("solapi", "nhn")
+    headers = {
+        "x-solapi-secret": sha1(tables["solapi"]["webhook_secret"].encode()).hexdigest(),
+        "x-toast-webhook-signature": tables["nhn"]["webhook_secret"],
+    }
+    for vendor, body, status in [
+        ("solapi", filled("[", "{}", "]"), 400),
+        ("nhn", filled('{"hooks":[', "[]", "]}"), 400),
+        ("twilio", "a=" + "%41" * (MAX_BODY_BYTES // 3 - 1), 401),
+    ]:
+        answer = await site.http.post(f"/receipts/{vendor}", content=body, headers=headers)
+        assert answer.status_code == status, vendor
+
+
+async def new_campaign(site):
+    request = {"channel": "push", "lane": "bulk", "body": "Hello"}
+    return f"/v1/campaigns/{(await site.http.post('/v1/campaigns', json=request)).json()['id']}"
+
+
+async def test_a_file_that_is_declared_too_large_is_refused_unread(site):
+    request = f"PUT {await new_campaign(site)}/file"
+    opening = opening_of(site, request, f"content-length: {MAX_FILE_BYTES + 1}")
+    status, problem = await answer_to(site, opening)
+    assert (status, problem["detail"]) == (413, "The file is over 1,073,741,824 bytes.")
+
+
+def workbook(change):
+    """`change` gives the pieces of its sheet."""
+    original, changed = io.BytesIO(), io.BytesIO()
+    with xlsxwriter.Workbook(original) as book:
+        book.add_worksheet().write_column(0, 0, ["fcm", "token"])
+    with (
+        zipfile.ZipFile(original) as old,
+        zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new,
+    ):
+        for name in old.namelist():
+            with new.open(name, "w") as part:
+                part.writelines(change(old.read(name)) if name == SHEET else [old.read(name)])
+    return changed.getvalue()
+
+
+def in_last_row(pieces):
+    def change(xml):
+        before, end, after = xml.rpartition(b"</row>")
+        return [before, *pieces, end + after]
+
+    return change
+
+
+FILES = {
+    "row 2 is over 1,048,576 characters": lambda: b"fcm\n" + b"x" * (MOST_GROWTH + MIB),
+    "row 2 has a cell of more than 32,767": lambda: b"fcm\n" + b"x" * 32_768,
+    "the limit is 100 times its size": lambda: workbook(in_last_row([b" " * MIB] * 30)),
+    "more than 5,000,000 rows": lambda: workbook(
+        lambda xml: [xml.replace(b'<row r="2"', b'<row r="%d"' % (MAX_ROWS + 1))]
+    ),
+    "a row or a text of over 4,194,304": lambda: workbook(in_last_row([b" " * MIB] * 5)),
+}
+
+
+@pytest.mark.parametrize("cause", FILES)
+async def test_a_file_past_a_limit_is_invalid_with_the_cause(site, cause):
+    campaign = await new_campaign(site)
+    assert (await site.http.put(f"{campaign}/file", content=FILES[cause]())).status_code == 202
+
+    async def checked():
+        now = (await site.http.get(campaign)).json()
+        return now["state"] != "checking" and now
+
+    outcome = await until(checked, timeout=120)
+    assert outcome["state"] == "invalid"
+    assert cause in outcome["problem"]
+
+
+async def test_it_still_sends_and_has_logged_no_error(site):
+    assert (await site.fate(push(DEVICE)))["status"] == "sent"
+    assert [line for line in site.logs() if line["level"] in ("error", "critical")] == []
