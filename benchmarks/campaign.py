@@ -1,14 +1,13 @@
-"""Campaigns: memory by size, a SIGKILL on the way, a login code's delay, and a cancel's speed.
+"""Campaigns: memory by size, a SIGKILL on the way, and a cancel's speed.
 
-    python -m benchmarks.campaign [csv] [xlsx] [cancel]
+    python -m benchmarks.campaign [--quick] [--only csv xlsx cancel]
 
 `csv` runs on Kafka with no send role: a consumer here stands in for the senders, and ticks off
-each row's id. `xlsx` only checks its files. `cancel` sends to the simulators. Needs Linux.
+each row's id. `xlsx` only checks its files. `cancel` sends to the simulators.
 """
 
 import asyncio
 import signal
-import sys
 import tempfile
 import time
 from contextlib import asynccontextmanager, suppress
@@ -17,6 +16,8 @@ from pathlib import Path
 import msgspec
 import xlsxwriter
 
+from benchmarks import results
+from benchmarks.rig import arguments, children, peak_megabytes, percentile
 from pabal.backends import open_store
 from pabal.campaigns.plan import Plan
 from pabal.consumer import Batch, ParallelConsumer
@@ -30,6 +31,7 @@ CSV_ROWS = (200_000, 2_000_000)
 XLSX_ROWS = (100_000, 1_000_000)
 CANCELLED_ROWS = 200_000
 REPEAT_EVERY = 100
+QUICK_SHARE = 200
 PATIENCE = 3600
 REQUEST = {"channel": "push", "lane": "bulk", "body": "#{name}님, 오늘의 쿠폰이 왔어요"}
 PROVIDERS = {"android": {"rate": 1000}}  # So that a cancel finds a full queue.
@@ -60,15 +62,6 @@ def write_xlsx(path, count):
     return path
 
 
-def peak_mb(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [child for each in lists for child in each.read_text().split()]
-
-
 @asynccontextmanager
 async def site_with(toml="", *options):
     with tempfile.TemporaryDirectory() as folder:
@@ -93,8 +86,8 @@ async def check(site, file):
         if uploading.done():
             uploading.result().raise_for_status()
         with suppress(OSError, IndexError):  # The child has just ended.
-            peak = max([peak, *map(peak_mb, children(site.process.pid))])
-        await asyncio.sleep(0.25)
+            peak = max([peak, *map(peak_megabytes, children(site.process.pid))])
+        await asyncio.sleep(min(0.25, 0.02 + (time.monotonic() - began) / 20))
     await uploading
     assert found["state"] == "ready", found
     return path, time.monotonic() - began, peak
@@ -126,38 +119,47 @@ async def feed(site, count):
         )
         running = asyncio.create_task(senders.run())
         await seen(wanted // 2)
-        peak = peak_mb(site.process.pid)
+        peak = peak_megabytes(site.process.pid)
         await site.stop(signal.SIGKILL)
         await site.start(*FEEDING_ONLY)
         await seen(wanted)
         senders.stop()
         await running
     missing = sum(not copies[n + 1] for n in range(1, count + 1) if n % REPEAT_EVERY)
-    print(
-        f"csv  {count:9,} rows: checked in {checking:4.0f} s at {check_peak:3.0f} MB;"
-        f" fed in {time.monotonic() - began:4.0f} s at {max(peak, peak_mb(site.process.pid)):3.0f}"
-        f" MB; {wanted:,} ids, {missing} missing, {sum(copies) - wanted} appended twice"
-    )
+    return _checked("CSV", count, checking, check_peak) | {
+        "Feeding, s": time.monotonic() - began,
+        "Feeding, peak MB": max(peak, peak_megabytes(site.process.pid)),
+        "Missing": missing,
+        "Appended twice": sum(copies) - wanted,
+    }
 
 
-async def measure_csv():
+def _checked(kind, count, seconds, peak):
+    return {"File": kind, "Rows": count, "Checking, s": seconds, "Checking, peak MB": peak}
+
+
+async def measure_csv(share):
+    found = []
     with kafka_server() as kafka, redis_server() as redis, postgres_server() as postgres:
         for count in CSV_ROWS:
             with postgres.database() as database:
                 toml = cluster_toml(kafka.address, redis.url, database)
                 async with site_with(toml, *FEEDING_ONLY) as site:
-                    await feed(site, count)
+                    found.append(await feed(site, count // share))
+    return found
 
 
-async def measure_xlsx():
-    for count in XLSX_ROWS:
+async def measure_xlsx(share):
+    found = []
+    for count in (count // share for count in XLSX_ROWS):
         async with site_with("", *FEEDING_ONLY) as site:
-            _, took, peak = await check(site, write_xlsx(site.folder / "list.xlsx", count))
-        print(f"xlsx {count:9,} rows: checked in {took:4.0f} s at {peak:3.0f} MB")
+            _, *cost = await check(site, write_xlsx(site.folder / "list.xlsx", count))
+        found.append(_checked("xlsx", count, *cost))
+    return found
 
 
 async def login_codes(site, label, during):
-    """From the request to the vendor, while something else goes on."""
+    """What `during` gives, and a row for the time from request to vendor meanwhile."""
     task, asked = asyncio.ensure_future(during), {}
     while not task.done():
         token = fcm_token()
@@ -166,36 +168,38 @@ async def login_codes(site, label, during):
         await asyncio.sleep(0.05)
     await until(lambda: site.received(token))
     received = site.vendors.vendors["fcm"].received
-    ms = sorted((each.at - asked[each.token]) * 1000 for each in received if each.token in asked)
-    middle, high = ms[len(ms) // 2], ms[len(ms) * 99 // 100]
-    print(f"{len(ms):4} login codes, {label:16} median {middle:4.0f} ms, 99th {high:4.0f} ms")
-    return task.result()
+    ms = [(each.at - asked[each.token]) * 1000 for each in received if each.token in asked]
+    row = {"What": f"Login codes, {label}", "Count": len(ms)}
+    return task.result(), row | {"p50, ms": percentile(ms, 50), "p99, ms": percentile(ms, 99)}
 
 
-async def measure_cancel():
+async def measure_cancel(share):
     async with site_with() as site:
-        file = write_csv(site.folder / "list.csv", CANCELLED_ROWS)
+        file = write_csv(site.folder / "list.csv", max(CANCELLED_ROWS // share, 20_000))
         await site.fate(push({"fcm": fcm_token()}))
-        await login_codes(site, "idle:", asyncio.sleep(5))
-        path, *_ = await login_codes(site, "during a check:", check(site, file))
+        _, idle = await login_codes(site, "idle", asyncio.sleep(5))
+        (path, *_), checking = await login_codes(site, "during a check", check(site, file))
         await site.http.post(f"{path}/start")
-        await login_codes(site, "during sending:", asyncio.sleep(8))
+        _, sending = await login_codes(site, "during sending", asyncio.sleep(8))
         asked = time.time()
         (await site.http.post(f"{path}/cancel")).raise_for_status()
 
         async def cleared():
             now = (await site.http.get(path)).json()
-            return now["done"] >= now["queued"] and now
+            return now["done"] >= now["queued"]
 
-        counts = (await until(cleared, timeout=PATIENCE))["counts"]
+        await until(cleared, timeout=PATIENCE)
         last = max(each.at for each in site.vendors.vendors["fcm"].received)
-        print(f"cancel: the last send came {last - asked:.2f} s after the request; {counts}")
+    cancel = {"What": "The last send after a cancel", "Once, ms": (last - asked) * 1000}
+    return [idle, checking, sending, cancel]
 
 
 def main():
     cases = {"csv": measure_csv, "xlsx": measure_xlsx, "cancel": measure_cancel}
-    for name in sys.argv[1:] or cases:
-        asyncio.run(cases[name]())
+    options = arguments(__doc__, *cases)
+    for name in options.only:
+        found = asyncio.run(cases[name](QUICK_SHARE if options.quick else 1))
+        results.publish(f"campaign-{name}", found)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What a mark and an idempotency key cost in Redis: growth of `used_memory`, not `MEMORY USAGE`.
 
-Needs a standalone Redis that nothing else is writing to. Deletes what it wrote.
+python -m benchmarks.marks [--quick]
 """
 
 import asyncio
@@ -13,12 +13,14 @@ from itertools import count, islice
 
 from redis.asyncio import Redis
 
+from benchmarks import results
+from benchmarks.rig import arguments
 from pabal.domain.ids import Serials, delivery_id, mark_bucket, message_id
 from pabal.state.interface import Mark, State
 from pabal.state.redis import RedisState
+from tests.support.services import redis_server
 
-MARKS = 1_000_000
-KEYS = 1_000_000
+ITEMS, QUICK_ITEMS = 1_000_000, 4000
 TTL = 3600
 
 _BATCH = 2000
@@ -29,15 +31,17 @@ _SLOW_GAP_MS = 180_000
 _OUTCOMES = [1] * 96 + [2, 2, 3, 4]
 
 
-async def measure(redis_url: str) -> list[tuple[str, float]]:
-    """A label, and the bytes that one item takes, for each case."""
-    rows = []
-    for users, devices in [("one device a user", 1), ("five devices a user", 5)]:
-        for pace, write in [("quickly", _write_quickly), ("slowly", _write_slowly)]:
-            growth = await _growth(redis_url, partial(write, devices=devices))
-            rows.append((f"mark, {users}, ids made {pace}", growth / MARKS))
-    rows.append(("idempotency key, 30-byte value", await _growth(redis_url, _reserve) / KEYS))
-    return rows
+async def measure(redis_url: str, items: int) -> list[dict[str, object]]:
+    cases = {
+        f"A mark, {users}, ids made {pace}": partial(write, devices=devices, items=items)
+        for users, devices in [("one device a user", 1), ("five devices a user", 5)]
+        for pace, write in [("quickly", _write_quickly), ("slowly", _write_slowly)]
+    }
+    cases["An idempotency key, with a value of 30 bytes"] = partial(_reserve, items=items)
+    return [
+        {"Item": name, "Written": items, "Bytes each": await _growth(redis_url, write) / items}
+        for name, write in cases.items()
+    ]
 
 
 async def _growth(redis_url: str, write: Callable[[State], Awaitable[None]]) -> int:
@@ -61,12 +65,12 @@ async def _used_memory(redis: Redis) -> int:
     return int((await redis.info("memory"))["used_memory"])
 
 
-async def _write_quickly(state: State, devices: int) -> None:
-    await _write(state, _marks(devices, gap_ms=0), _BATCH)
+async def _write_quickly(state: State, devices: int, items: int) -> None:
+    await _write(state, _marks(items, devices, gap_ms=0), _BATCH)
 
 
-async def _write_slowly(state: State, devices: int) -> None:
-    marks = _marks(devices, _SLOW_GAP_MS)
+async def _write_slowly(state: State, devices: int, items: int) -> None:
+    marks = _marks(items, devices, _SLOW_GAP_MS)
     await _write(state, islice(marks, _WRITTEN_AS_THEY_COME), devices)
     await _write(state, marks, _BATCH)
 
@@ -76,10 +80,10 @@ async def _write(state: State, marks: Iterator[Mark], batch_size: int) -> None:
         await state.write_marks(batch)
 
 
-def _marks(devices: int, gap_ms: int) -> Iterator[Mark]:
+def _marks(items: int, devices: int, gap_ms: int) -> Iterator[Mark]:
     chance = random.Random(1)
     serials = Serials(chance.getrandbits)
-    for accepted_ms in islice(count(int(time.time() * 1000), gap_ms), MARKS // devices):
+    for accepted_ms in islice(count(int(time.time() * 1000), gap_ms), items // devices):
         message = message_id(accepted_ms, serials.take(1, TTL))
         for device in range(devices):
             delivery = delivery_id(message, "push", f"token-{device}", 0)
@@ -87,7 +91,17 @@ def _marks(devices: int, gap_ms: int) -> Iterator[Mark]:
             yield mark_bucket(message), delivery, outcome, accepted_ms / 1000 + TTL
 
 
-async def _reserve(state: State) -> None:
-    for start in range(0, KEYS, _BATCH):
+async def _reserve(state: State, items: int) -> None:
+    for start in range(0, items, _BATCH):
         keys = (f"order-{number}-picked-up" for number in range(start, start + _BATCH))
         await asyncio.gather(*(state.reserve("shop", key, bytes(30), TTL) for key in keys))
+
+
+def main() -> None:
+    items = QUICK_ITEMS if arguments(__doc__).quick else ITEMS
+    with redis_server(settings={"appendonly": "no"}) as redis:
+        results.publish("marks", asyncio.run(measure(redis.url, items)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Every feature, through the interface that its users call, small and large."""
