@@ -1,10 +1,30 @@
-import asyncio
+"""`make bench`: every benchmark in turn, then a table of the targets, and the chart.
 
-from benchmarks import marks, push
-from tests.support.services import redis_server
+Each can also be run alone, as `python -m benchmarks.NAME`.
+"""
 
-push.main()
-with redis_server(settings={"appendonly": "no"}) as redis:
-    print("\nGrowth of Redis's used_memory, over a million")
-    for label, size in asyncio.run(marks.measure(redis.url)):
-        print(f"{label:48}{size:6.1f} B")
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import chart, results
+from benchmarks.rig import arguments
+
+WITH_TARGETS = "consumer", "push", "intake", "posts", "lanes", "growth", "history", "story"
+OTHERS = "width", "campaign", "marks"
+CHART = Path(__file__).parents[1] / "docs" / "images" / "speed.svg"
+
+
+def main():
+    options = arguments(__doc__, *WITH_TARGETS, *OTHERS)
+    for name in options.only:
+        command = [sys.executable, "-m", f"benchmarks.{name}", *["--quick"] * options.quick]
+        subprocess.run(command, check=True)
+    judged = [name for name in options.only if name in WITH_TARGETS]
+    results.publish("targets", [r for name in judged for r in results.published(f"{name}-targets")])
+    if not options.quick and {"consumer", "push"} <= set(options.only):
+        CHART.write_text(chart.draw(results.published("consumer"), results.published("push")))
+
+
+if __name__ == "__main__":
+    main()

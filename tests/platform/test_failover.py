@@ -79,7 +79,7 @@ async def test_traffic_leaves_a_failing_vendor_and_returns_when_it_heals(fault, 
             report("back to 30% after healing", time.time() - healed_at)
         await until(traffic.all_taken, timeout=60)
 
-        arrivals = traffic.arrivals()
+        arrivals = await traffic.arrivals_as_heard()
         check_no_loss(traffic.submitted, arrivals)
         check_bounded_repeats(arrivals)
         touched = {arrival.n for arrival in arrivals if arrival.vendor == "solapi"}

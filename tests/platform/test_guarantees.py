@@ -110,7 +110,7 @@ async def test_calls_that_hang_for_ever_hold_up_nothing_else(back_end, request, 
         sent = await traffic.send(traffic.to("fcm", 2000) + traffic.to("apns", 2000))
         await until_all_taken(traffic)
 
-        arrivals = traffic.arrivals()
+        arrivals = await traffic.arrivals_as_heard()
         hung = [arrival.n for arrival in arrivals if arrival.answered == "never"]
         assert len(hung) > 10
         assert check_bounded_repeats(arrivals)[Cause.UNANSWERED] >= len(hung)
@@ -133,7 +133,7 @@ async def test_every_resend_after_a_lost_connection_is_on_record(fault, tmp_path
         inject(site, fault)
         await until_all_taken(traffic)
 
-        arrivals = traffic.arrivals()
+        arrivals = await traffic.arrivals_as_heard()
         repeats = check_bounded_repeats(arrivals, cuts=[cut], settle=5)
         assert repeats or isinstance(fault, faults.GoAway)
         times = Counter(arrival.n for arrival in arrivals)

@@ -3,14 +3,16 @@
 import asyncio
 import re
 import time
+from collections import Counter
 from contextlib import asynccontextmanager, closing
+from datetime import datetime
 from types import SimpleNamespace
 
 from pabal.backends import open_backends
 from pabal.consumer import ParallelConsumer
 from pabal.domain import ids
 from pabal.log.interface import Checkpoint, CommitResult
-from tests.support.guarantees import Submitted, arrivals_of
+from tests.support.guarantees import Submitted, arrivals_of, with_time_outs
 from tests.support.site import apns_token, fcm_token, push, text
 from tests.support.waiting import until_sync
 
@@ -85,6 +87,18 @@ class Traffic:
     def arrivals(self):
         return arrivals_of(p for v in self.site.vendors.vendors.values() for p in v.received)
 
+    async def arrivals_as_heard(self):
+        """For a short time limit: on a starved machine, a vendor's answer can be read too late."""
+        arrivals = self.arrivals()
+        taken = Counter(arrival.n for arrival in arrivals if arrival.answered == "accepted")
+        time_outs = {}
+        for message in self.submitted:
+            if taken[message.n] > len(message.tokens):
+                timeline = await self.site.timeline(message.id)
+                attempts = [each for one in timeline["deliveries"] for each in one["attempts"]]
+                time_outs[message.n] = [_span(a) for a in attempts if a["outcome"] == "unknown"]
+        return with_time_outs(arrivals, time_outs, settle=10)
+
     def _noted(self, request, message_id):
         (kind, to), *_ = request["to"][0].items()
         key = request.get("ordering_key")
@@ -99,6 +113,11 @@ class Traffic:
             accepted_at=time.time(),
             expires_at=ids.accepted_at(message_id) + request["ttl"],
         )
+
+
+def _span(attempt):
+    start = datetime.fromisoformat(attempt["at"]).timestamp()
+    return start, start + attempt["duration_ms"] / 1000
 
 
 @asynccontextmanager
