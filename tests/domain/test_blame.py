@@ -28,6 +28,7 @@ def test_one_bad_token_is_believed_however_often_it_is_tried():
 
 def test_many_uninstalled_apps_blame_the_account_only_if_it_goes_on():
     blame = Blame()
+    blame.review(GONE, "long ago", -600, -599)
     assert set(refuse(blame, GONE, 50)) == {Verdict.DEAD}
     assert refuse(blame, GONE, 1, began=10, now=11) == [Verdict.ACCOUNT]
 

@@ -120,6 +120,10 @@ async def test_what_can_never_be_stored_is_refused_and_the_log_goes_on(make_log,
         await log.append([Produce(unique_name, bytes(2_000_000))])
     with pytest.raises(RecordRefused, match="Unknown topic"):
         await log.append([Produce(f"{unique_name}-missing", b"")])
+    with pytest.raises(RecordRefused, match="not a valid record"):
+        await log.append([(unique_name, b"")])
+    with pytest.raises(UnicodeEncodeError):
+        Produce(unique_name, b"", headers={"\udc80": b""})
     await log.append([Produce(unique_name, b"")])
 
 

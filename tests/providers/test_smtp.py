@@ -65,7 +65,7 @@ class MailServer:
 
     def hang_up(self):
         for connection in self.connections:
-            if connection.transport:
+            if connection.transport and not connection.transport.is_closing():
                 connection.transport.abort()
 
     async def answer(self, stage, server):

@@ -99,19 +99,15 @@ async def test_a_request_that_is_no_longer_wanted_does_not_leave(post, paths):
     assert paths == ["/ok"]
 
 
-@pytest.mark.parametrize(
-    ("earlier", "outcome"), [([], exchange.CONNECT_TIMEOUT), (["/ok"], exchange.QUEUE_TIMEOUT)]
-)
-async def test_a_request_does_not_leave_with_half_its_time_gone(
-    post, paths, monkeypatch, earlier, outcome
+async def test_with_half_its_time_gone_a_request_leaves_only_if_it_opened_the_connection(
+    post, paths, monkeypatch
 ):
-    for path in earlier:
-        await post(path)
     with monkeypatch.context() as patch:
         patch.setattr(connection, "monotonic", lambda: monotonic() + 0.6 * LONG)
-        assert await post("/last") == outcome
+        assert (await post("/ok")).status == 200
+        assert await post("/last") == exchange.QUEUE_TIMEOUT
     assert (await post("/ok")).status == 200
-    assert paths == [*earlier, "/ok"]
+    assert paths == ["/ok", "/ok"]
 
 
 async def test_a_redirect_is_not_followed(post, paths):

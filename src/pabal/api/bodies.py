@@ -12,9 +12,14 @@ from pabal.domain.field_errors import invalid_field
 MAX_BODY_BYTES = 8 * 1024 * 1024
 
 
+def declared_length(request: Request) -> int:
+    # The server lets through more leading zeros than `int` takes.
+    return int(request.headers.get("content-length", "").strip().lstrip("0") or 0)
+
+
 async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     """One that is declared too long is refused unread."""
-    if int(request.headers.get("content-length", 0)) > limit:
+    if declared_length(request) > limit:
         raise _too_large(f"is over {limit:,} bytes")
     body = bytearray()
     try:

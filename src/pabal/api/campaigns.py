@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
+from pabal.api.bodies import declared_length
 from pabal.api.endpoints import Call, Endpoint
 from pabal.api.problems import Problem
 from pabal.api.services import Routes, Services
@@ -95,7 +96,7 @@ class CampaignRoutes(Routes):
         request = Plan(campaign).request
         job = Job(self.settings, request, await self.templates.wordings([request.message_to([])]))
         with _explained():
-            if int(call.request.headers.get("content-length", 0)) > MAX_FILE_BYTES:
+            if declared_length(call.request) > MAX_FILE_BYTES:
                 raise TooLarge
             check = await self._uploads.take(campaign, call.request.stream(), job)
         if check:

@@ -100,8 +100,8 @@ class Record(Generic[Value]):
         """From here on, let this attempt run to its end even if the partition is taken away.
 
         Call it before an effect whose outcome the handler must go on to write down. The record
-        still runs again, and in this process only after the attempt. The time limit and the end
-        of `run` cancel it as ever.
+        still runs again; if it is ordered, in this process only after the attempt. The time limit
+        and the end of `run` cancel it as ever.
         """
         self._sheltered = True
 

@@ -22,7 +22,7 @@ class Blame:
         """While no blame is believed: the start of the first call that drew it."""
         self._run: set[str] = set()
         """Addresses blamed since the last success."""
-        self._run_began = 0.0
+        self._run_began = self._doubted_at = 0.0
 
     def review(self, outcome: Outcome, address: str, began: float, now: float) -> Outcome:
         if outcome.verdict is Verdict.SENT:
@@ -39,7 +39,8 @@ class Blame:
         if len(self._run) < _WIDESPREAD:
             self._run.add(address)
         if len(self._run) >= (_WIDESPREAD_IF_DOUBTFUL if outcome.doubtful else _WIDESPREAD):
-            self.doubted_since = self._run_began
-            if outcome.doubtful or now - self._run_began >= _SECONDS_TO_BE_SURE:
+            if self.doubted_since is None:
+                self.doubted_since, self._doubted_at = self._run_began, now
+            if outcome.doubtful or now - self._doubted_at >= _SECONDS_TO_BE_SURE:
                 return replace(outcome, verdict=Verdict.ACCOUNT)
         return outcome

@@ -56,7 +56,12 @@ class Produce:
         self.headers = None
         if headers:
             pairs = headers.items() if isinstance(headers, Mapping) else headers
-            self.headers = [(name, _as_bytes("header", content)) for name, content in pairs]
+            self.headers = [(_name(name), _as_bytes("header", content)) for name, content in pairs]
+
+
+def _name(header: str) -> str:
+    str.encode(header)  # A lone surrogate must raise here: Kafka's client crashes on it.
+    return header
 
 
 def _as_bytes(field: str, content: object) -> bytes | None:

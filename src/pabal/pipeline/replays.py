@@ -87,7 +87,8 @@ class Replays:
                 deliveries[letter.id] = delivery
                 records[letter.id] = self._topics.to_send(next_generation(delivery))
             else:
-                topic = letter.topic or ""
+                is_stub = original.value is None  # Or a tombstone: no stage takes either.
+                topic = "" if is_stub else letter.topic or ""
                 records[letter.id] = Produce(topic, original.value, original.key, original.headers)
         fates: dict[int, Fate] = {
             key: "replayed" if record.topic in self._ours else "no_topic"

@@ -21,6 +21,7 @@ _HEADINGS: dict[RecipientKind, str] = {
     "apns": "apns apnstoken apns토큰",
 }
 _ANY_RECIPIENT = {"to", "recipient"}
+_LONGEST_HEADING = 255
 _NOISE = re.compile(r"[\s_.*:\-\u200b-\u200f\ufeff]")
 
 
@@ -108,7 +109,9 @@ def _columns_named(name: str, cells: Sequence[str]) -> list[int]:
 
 
 def _among(names: Iterable[str], cells: Sequence[str]) -> Iterator[int]:
-    return (column for column, cell in enumerate(cells) if cell and _plain(cell) in names)
+    # Normalizing takes the square of a cell's length, at worst.
+    short = ((n, cell) for n, cell in enumerate(cells) if 0 < len(cell) <= _LONGEST_HEADING)
+    return (column for column, cell in short if _plain(cell) in names)
 
 
 def _plain(heading: str) -> str:

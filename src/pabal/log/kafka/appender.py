@@ -179,7 +179,7 @@ def _enqueue(producer: Producer, append: _Append) -> bool:
         return False
     except KafkaException as failure:
         append.fail(_translate(failure.args[0]))
-    except (TypeError, ValueError) as error:
+    except Exception as error:  # Left at the head of the queue, it would stop all the others.
         append.fail(RecordRefused(f"not a valid record: {error}"))
     return True
 

@@ -86,9 +86,9 @@ class Stream:
         withdrawn = request.result.done() or (request.wanted and not request.wanted())
         if self.left or time() >= request.expires_at or withdrawn:
             self.held_back = exchange.EXPIRED
-        elif monotonic() > request.leave_by:
-            late = exchange.QUEUE_TIMEOUT if connection.established else exchange.CONNECT_TIMEOUT
-            self.held_back = late
+        elif connection.established and monotonic() > request.leave_by:
+            # Not the one that opens it, or with slow connecting none would ever leave.
+            self.held_back = exchange.QUEUE_TIMEOUT
         else:
             self.left = True
         connection.established = True

@@ -63,8 +63,8 @@ class Transport:
         """The answer, or else RETRY if the server cannot have acted and UNKNOWN if it may have.
 
         Ends by `deadline` (monotonic clock), and does not leave after `expires_at` (wall clock)
-        or once cancelled. Nor does it leave with half of its time gone, only to be cut off after
-        the server has taken it. The caller vouches for `path` and the `name: value` header lines.
+        or once cancelled. Nor does it leave the queue with half of its time gone, only to be cut
+        off after the server has taken it. The caller vouches for `path` and the header lines.
         `wanted` is asked just before the first byte is written; a no counts as expiry.
         """
         result = self._loop.create_future()
