@@ -242,11 +242,13 @@ def test_a_text_is_known_by_its_first_mark(record, answered):
 
 
 def test_a_text_goes_to_a_second_vendor_only_once_the_first_has_failed():
-    def causes(first):
-        return check_bounded_repeats(arrivals_of([first, text("nhn", 10)]))
+    def causes(first, fallbacks=True):
+        return check_bounded_repeats(arrivals_of([first, text("nhn", 10)]), fallbacks=fallbacks)
 
     assert causes(text("solapi", 1, reason="1024")) == {Cause.REFUSED: 1}
     assert causes(text("solapi", 1, delivered=False, result_at=2)) == {Cause.UNDELIVERED: 1}
+    with broken("accepted by solapi"):
+        causes(text("solapi", 1, delivered=False, result_at=2), fallbacks=False)
     for result in ({}, {"delivered": True, "result_at": 2}, {"delivered": False, "result_at": 11}):
         with broken("accepted by solapi"):
             causes(text("solapi", 1, **result))
@@ -310,8 +312,9 @@ def twice(first, second, answered=Answered.ACCEPTED):
     [
         ({"marks_away": [(20, 30)]}, twice(25, 50), twice(10, 50), Cause.MARK),
         ({"marks_away": [(20, 30)]}, twice(10, 25), twice(40, 50), Cause.MARK),
-        ({"marks_lost": [(0, 30)]}, twice(10, 50), twice(31, 50), Cause.MARK),
-        ({"marks_lost": [(20, 30)]}, twice(21, 50), twice(10, 50), Cause.MARK),
+        ({"marks_lost": [(0, 25, 30)]}, twice(10, 50), twice(31, 50), Cause.MARK),
+        ({"marks_lost": [(0, 25, 30)]}, twice(10, 26), twice(10, 20), Cause.MARK),
+        ({"marks_lost": [(20, 20, 30)]}, twice(21, 50), twice(10, 50), Cause.MARK),
         ({"thaws": [30], "in_flight_cap": 1}, twice(25, 30.1), twice(25, 40), Cause.CRASH),
     ],
 )
@@ -341,6 +344,16 @@ def test_no_repeats_fails_on_a_call_that_was_broken_off_or_forgotten(answered):
     check_no_repeats(twice(10, 20, Answered.SERVER_ERROR), 0, 60)
     with broken("then again at 20"):
         check_no_repeats(twice(10, 20, answered), 0, 60)
+
+
+def test_a_call_in_flight_as_a_restart_begins_must_be_seen_through_too():
+    with broken("then again at 13"):
+        check_no_repeats([arrival(1, 9.9, Answered.ABANDONED, took=0.2), arrival(1, 13)], 10, 60)
+
+
+def test_an_unanswered_advertisement_must_not_go_again():
+    with broken("then again"):
+        check_bounded_repeats(twice(10, 20, Answered.NEVER), never_resent={"1"})
 
 
 def ended(*names, final=True):
@@ -389,7 +402,15 @@ def test_a_status_that_the_vendors_bear_out_holds(recorded, arrivals, given):
         (ended("expired"), TAKEN, {"cuts": [10.5]}, "should be sent"),
         (ended("expired"), TAKEN, {"crashes": [10.5], "expires_at": 900}, "should be sent"),
         (ended("expired"), [], {"expires_at": 900}, "expired without cause"),
+        (
+            ended("expired"),
+            [arrival(1, 10, Answered.REFUSED)],
+            {"expires_at": 900},
+            "without cause",
+        ),
         (ended("failed"), [], {}, "failed without cause"),
+        (ended("failed"), [arrival(1, 10, Answered.SERVER_ERROR)], {}, "failed without cause"),
+        (ended("unknown"), [], {"crashes": [90], "expires_at": 900}, "unknown without cause"),
         (ended("unknown"), [], {}, "unknown without cause"),
         (status("suppressed"), [], {}, "suppressed without cause"),
     ],

@@ -98,7 +98,7 @@ class Excuses:
     marks_away: list = field(default_factory=list)
     """(from, until): Redis could not read or write, so `realtime` went on unchecked."""
     marks_lost: list = field(default_factory=list)
-    """(from, until): Redis forgot the marks that were written in this span."""
+    """(written since, lost from, until): Redis forgot these marks."""
 
 
 class Rig:

@@ -1,4 +1,4 @@
-"""The short form of `make chaos`. It judges what happened, and leaves how fast to the long form."""
+"""The short form of `make chaos`. Its bounds of time are wide, since the machine may be busy."""
 
 from tests.chaos.faults import catalogue
 from tests.chaos.faults.kafka import LeaderKilled

@@ -52,7 +52,7 @@ async def judge(rig, strikes=(), bounds=Bounds()):
     submitted, by_id = rig.traffic.submitted, rig.ledger.time_outs
     time_outs = {m.n: by_id[m.id] for m in submitted if m.id in by_id}
     arrivals = checks.with_time_outs(checks.arrivals_of(received), time_outs, settle=bounds.settle)
-    submitted = _without_retired(submitted, received, arrivals)
+    submitted = _without_retired(submitted, received, arrivals, bounds.bystander)
     for strike in strikes:
         submitted = [_unordered_if_excused(m, strike, bounds) for m in submitted]
     alerts, status_of = await rig.alerts(), rig.ledger.status_of
@@ -68,6 +68,9 @@ async def judge(rig, strikes=(), bounds=Bounds()):
     ]
     for strike in strikes:
         _judge_strike(verdict, strike, due, arrivals, bounds)
+    if not strikes:
+        with verdict.noting():
+            checks.check_isolation(due, arrivals, within=bounds.recovery)
     with verdict.noting():
         expected = [(s.began, s.ended, s.fault.alerts, s.fault.may_alert) for s in strikes]
         checks.check_alerts(alerts, expected, and_no_other=not bounds.is_crowded)
@@ -92,6 +95,7 @@ def _judge_messages(verdict, rig, submitted, arrivals, bounds):
             arrivals,
             in_flight_cap=CONCURRENCY * len(rig.settings.lanes) * len(rig.settings.providers),
             never_unchecked={m.n for m in submitted if m.lane != "realtime"},
+            never_resent={m.n for m in submitted if m.lane == "ad"},
             settle=bounds.settle,
             **asdict(excuses),
         )
@@ -117,15 +121,17 @@ def _judge_strike(verdict, strike, due, arrivals, bounds):
             checks.check_no_stall(spared, arrivals, **limits)
 
 
-def _without_retired(submitted, received, arrivals):
-    """A user's device is rightly passed over once its vendor has called it dead."""
-    dead = {push.token for push in received if push.reason in _DEAD}
-    if not dead:
+def _without_retired(submitted, received, arrivals, margin):
+    """A user's device may be passed over while its vendor calls it dead."""
+    refusals = [push for push in received if push.reason in _DEAD]
+    if not refusals:
         return submitted
+    dead, times = {push.token for push in refusals}, [push.at for push in refusals]
+    since, until = min(times) - margin, max(times) + margin
     tried = {(arrival.n, arrival.token) for arrival in arrivals}
     return [
         replace(m, tokens=[t for t in m.tokens if t not in dead or (m.n, t) in tried])
-        if m.kind == "user"
+        if m.kind == "user" and since <= m.accepted_at <= until
         else m
         for m in submitted
     ]

@@ -49,7 +49,6 @@ url = "postgresql://pabal:hunter2@127.0.0.1:1/pabal"
         ("", ["--roles", "api,sned"], "--roles: 'sned' is not one of"),
         ("", ["--workers", "2"], "--workers needs kafka"),
         ('[providers.a]\ntype = "fcm"\ncredentials_file = "no.json"', [], "providers.a: cred"),
-        (CLUSTER.format(""), [], "Redis"),
         (CLUSTER.format('"enable.auto.commit" = true'), [], "enable.auto.commit"),
     ],
 )
@@ -60,6 +59,19 @@ def test_serve_that_cannot_work_stops_with_the_cause(tmp_path, toml, arguments, 
     assert cause in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
     assert "hunter2" not in result.stderr
+
+
+def test_serve_says_which_back_end_it_waits_for_and_can_be_stopped_meanwhile(tmp_path):
+    (tmp_path / "pabal.toml").write_text(f'listen = "127.0.0.1:0"\n{CLUSTER.format("")}')
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([*PABAL, "serve"], cwd=tmp_path, **output) as process:
+        try:
+            said = next(line for line in process.stdout if "waiting for a back end" in line)
+        finally:
+            process.terminate()
+        assert "hunter2" not in said + process.stdout.read()
+    assert "Redis" in said
+    assert process.returncode == 0
 
 
 async def test_a_second_serve_on_one_folder_is_refused(tmp_path):

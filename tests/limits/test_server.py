@@ -93,7 +93,7 @@ BODIES = {
     "variables": ("messages", lambda: push(DEVICE, variables=named(1001)), 422, "1000"),
     "nesting": ("messages", lambda: push(DEVICE, fcm=nested(16)), 422, "more than 16 deep"),
     "endless nesting": ("messages", lambda: '{"fcm":{"a":' + "[" * 200_000, 400, "too deeply"),
-    "a push": ("messages", lambda: push(DEVICE, data=named(1000)), 422, "bytes"),
+    "a push": ("messages", lambda: push(DEVICE, data=named(1400)), 422, "4,096"),
     "a text": ("messages", lambda: text(phone(), body="가" * 2000), 422, "2,000"),
     "combining marks": (
         "messages",
@@ -183,6 +183,24 @@ async def test_a_long_body_is_refused_before_its_end(site, path, limit):
         assert f"{limit:,} bytes" in problem["detail"]
 
 
+async def test_a_length_may_have_any_number_of_leading_zeros(site):
+    opening = opening_of(site, "POST /v1/messages", f"content-length: {2:05000}")
+    status, problem = await answer_to(site, opening, [b"{}"])
+    assert (status, problem["code"]) == (422, "invalid_field")
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(59, 422), (60, 202), (86_401, 422)])
+async def test_an_idempotency_key_lives_from_a_minute_to_a_day(site, seconds, status):
+    headers = {"Idempotency-Key": f"for-{seconds}", "Idempotency-Key-Lifetime": str(seconds)}
+    answer = await site.http.post("/v1/messages", json=push(DEVICE), headers=headers)
+    assert answer.status_code == status
+
+
+async def test_a_callbacks_address_is_limited(site):
+    answer = await site.http.put("/v1/callbacks/shop", json={"url": site.url.ljust(2001, "/")})
+    assert (answer.status_code, answer.json()["field"]) == (422, "url")
+
+
 async def test_the_rest_of_a_refused_body_is_not_kept(site):
     opening = opening_of(site, "POST /v1/messages", "transfer-encoding: chunked") + "ffffffff\r\n"
     status, _ = await answer_to(site, opening, repeat(b" " * MIB, 2 * MOST_GROWTH // MIB))
@@ -254,6 +272,14 @@ def workbook(change):
     return changed.getvalue()
 
 
+def with_sheets(count):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        for _ in range(count):
+            book.add_worksheet().write_column(0, 0, ["fcm", "token"])
+    return file.getvalue()
+
+
 def in_last_row(pieces):
     def change(xml):
         before, end, after = xml.rpartition(b"</row>")
@@ -263,6 +289,10 @@ def in_last_row(pieces):
 
 
 FILES = {
+    "100 sheets": lambda: with_sheets(101),
+    "is a header": lambda: (
+        (("\u0301" * 16_000 + "\u0316" * 16_000 + ",") * 3 + "\n") * 50
+    ).encode(),
     "row 2 is over 1,048,576 characters": lambda: b"fcm\n" + b"x" * (MOST_GROWTH + MIB),
     "row 2 has a cell of more than 32,767": lambda: b"fcm\n" + b"x" * 32_768,
     "the limit is 100 times its size": lambda: workbook(in_last_row([b" " * MIB] * 30)),

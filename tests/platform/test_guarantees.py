@@ -211,9 +211,12 @@ async def test_wrong_settings_retire_no_device_for_good(tmp_path):
             message_ids = await site.send(request | {"to": [{"user": token} for token in tokens]})
             return Counter([(await site.timeline(one))["reason"] for one in message_ids])
 
+        async def have_their_devices_back():
+            return await reasons() == {"account_refused": 30}
+
         await site.start()
         assert await reasons() == {"dead_address": 9, "account_refused": 21}
-        assert await reasons() == {"no_device": 9, "account_refused": 21}
+        await until(have_their_devices_back)
         assert await site.stop() == 0
         site.config.write_text(right)
         site.vendors.apns.heal()

@@ -21,6 +21,7 @@ from zoneinfo import ZoneInfo
 from pabal.simulator import Fate
 
 _OFFENDERS_SHOWN = 10
+_LONGEST_WAIT = 60
 _GAVE_UP = {"failed", "expired", "suppressed", "cancelled", "unknown"}
 _WENT = {"sent", "delivered"}
 _MARK = re.compile(r"\[n=([^\]]+)\]")
@@ -165,6 +166,8 @@ def check_bounded_repeats(
     marks_away=(),
     marks_lost=(),
     never_unchecked=(),
+    never_resent=(),
+    fallbacks=False,
     settle=2.0,
 ):
     """Every repeat has an allowed cause. Returns a `Counter` of repeats by `Cause`.
@@ -176,7 +179,10 @@ def check_bounded_repeats(
 
     A send that froze before it had left arrives just after one of the `thaws`, under the same cap.
     In the spans of `marks_away` no mark could be read or written, which excuses any `n` but those
-    `never_unchecked`. The marks written in a span of `marks_lost` were gone at its end.
+    `never_unchecked`. Each of `marks_lost` is (written since, lost from, until).
+
+    An `n` that is `never_resent` must not go again after an unanswered call. With `fallbacks`, a
+    text may go again once its vendor has reported that it failed.
     """
     causes, offenders = Counter(), []
     by_crash = defaultdict(list)
@@ -189,11 +195,13 @@ def check_bounded_repeats(
             (at for at in thaws if earlier.at < at <= later.at <= at + settle), None
         )
         away = () if later.n in never_unchecked else marks_away
-        if earlier.answered is Answered.ACCEPTED and _failed_by(earlier, later.at):
+        if fallbacks and earlier.answered is Answered.ACCEPTED and _failed_by(earlier, later.at):
             causes[Cause.UNDELIVERED] += 1
         elif earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
             causes[Cause.CRASH] += 1
             by_crash[crash].append(repeat)
+        elif earlier.answered is Answered.NEVER and later.n in never_resent and crash is None:
+            offenders.append(repeat)
         elif earlier.answered is not Answered.ACCEPTED:
             causes[_CAUSES[earlier.answered]] += 1
         elif any(earlier.at <= at and _cut_off(earlier, later, at, settle) for at in cuts):
@@ -216,7 +224,7 @@ def check_no_repeats(arrivals, since, until):
     """In a graceful restart, say, every call is seen through, so none has to be made again."""
     offenders = [
         f"n={later.n} to {later.token}: {_show(earlier)}, then again at {later.at:.3f}"
-        for earlier, later in _repeats(one for one in arrivals if since <= one.at <= until)
+        for earlier, later in _repeats(a for a in arrivals if since - a.took <= a.at <= until)
         if earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and not earlier.timed_out
     ]
     _require("no repeats without a crash", offenders)
@@ -416,13 +424,14 @@ def _disagreement(message, status, seen, now, crashes, cuts, settle):
             return f"should be {' or '.join(fitting)}"
         unaccounted[match] -= 1
     answers = {one.answered for one in seen}
-    is_cut = any(
+    is_cut = (is_expired or message.lane == "ad") and any(  # The other lanes send again.
         message.accepted_at - settle <= at <= message.expires_at for at in (*crashes, *cuts)
     )
     has_grounds = {
-        "expired": is_expired or bool(seen),  # A retry that would come too late is not waited for.
+        # A retry that would come too late is not waited for.
+        "expired": is_expired or any(one.at + _LONGEST_WAIT >= message.expires_at for one in seen),
         "suppressed": message.barred or not message.tokens,
-        "failed": bool(answers & {Answered.REFUSED, Answered.SERVER_ERROR}),
+        "failed": Answered.REFUSED in answers or (Answered.SERVER_ERROR in answers and seen[1:]),
         "unknown": is_cut or bool(answers - {Answered.ACCEPTED, Answered.REFUSED}),
     }
     return next((f"is {s} without cause" for s in +unaccounted if not has_grounds.get(s)), None)
@@ -535,8 +544,8 @@ def _had_no_mark(earlier, later, away, lost, settle):
     return any(
         was_written_in(*span) or span[0] <= later.at <= span[1] + settle for span in away
     ) or any(
-        was_written_in(start, end) and earlier.at <= end and start <= later.at
-        for start, end in lost
+        was_written_in(start, end) and earlier.at <= end and lost_from <= later.at
+        for start, lost_from, end in lost
     )
 
 

@@ -1,10 +1,12 @@
 """What befalls Kafka, and what other programs do to Pabal's topics."""
 
 import asyncio
+import re
 import time
 from collections import Counter
+from itertools import product
 
-from confluent_kafka import Producer
+from confluent_kafka import ConsumerGroupTopicPartitions, Producer
 from confluent_kafka.admin import NewPartitions
 
 from tests.chaos.faults import Fault
@@ -147,6 +149,38 @@ class Junk(_KafkaFault):
         ]
 
 
+class Rewound(_KafkaFault):
+    """The stages' offsets are set back by some seconds. Only the marks prevent repeats."""
+
+    name = "offsets-rewound"
+    takes = 25
+
+    async def begin(self):
+        self._offsets = await asyncio.to_thread(lambda: list(self._committed()))
+
+    async def clear(self):
+        await self.rig.fleet.stop_all()
+        await asyncio.to_thread(self._set_back)
+        await self.rig.fleet.start_all()
+
+    async def check(self):
+        pages = [(await self.rig.http.get(f"{p.url}/metrics")).text for p in self.rig.fleet.serving]
+        counts = re.findall(r"^pabal_replays_absorbed_total\S* (\S+)", "".join(pages), re.M)
+        assert sum(map(float, counts)) >= self.rig.traffic.rate, "too little was replayed"
+
+    def _committed(self):
+        admin, prefix = self.rig.kafka.admin(), self.rig.settings.topics.prefix
+        for stage, lane in product(("resolve", "send"), self.rig.settings.lanes):
+            group = f"{prefix}.{stage}.{lane}"
+            asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+            yield asked[group].result()
+
+    def _set_back(self):
+        admin = self.rig.kafka.admin()
+        for group in self._offsets:
+            admin.alter_consumer_group_offsets([group])[group.group_id].result()
+
+
 class PartitionsAdded(_KafkaFault):
     """One more for each topic of a lane, under traffic, for which order is not promised."""
 
@@ -198,6 +232,7 @@ FAULTS = [
     KafkaAway,
     HangingTransaction,
     Junk,
+    Rewound,
     PartitionsAdded,
     PartitionsAddedDrained,
 ]

@@ -97,7 +97,7 @@ class Emptied(Killed):
     def mend(self):
         self.node.wipe()
         super().mend()
-        self.rig.excuses.marks_lost.append((0, time.time()))
+        self.rig.excuses.marks_lost.append((0, self.began, time.time()))
 
 
 class Full(_Outage):
@@ -131,7 +131,7 @@ class Evicting(_Outage):
         self.node.call("CONFIG SET", "maxmemory-policy", "noeviction", "maxmemory", 0)
         for key in self.node.call("KEYS", "ballast:*"):
             self.node.call("DEL", key)
-        self.rig.excuses.marks_lost.append((0, time.time()))
+        self.rig.excuses.marks_lost.append((0, self.began, time.time()))
 
     def spares(self, message):
         return True
@@ -150,7 +150,7 @@ class FailedOver(_Outage):
 
     def strike(self):
         self.rig.redis.promote(self.rig.redis.add_replica(self.node))
-        self.rig.excuses.marks_lost.append((self.began, time.time()))
+        self.rig.excuses.marks_lost.append((self.began, self.began, time.time()))
 
     def spares(self, message):
         return True
@@ -189,7 +189,7 @@ class ClusterFailedOver(_Outage):
         for node in self.rig.redis.nodes:
             node.call("CONFIG SET", "cluster-node-timeout", 6000)
         self.node.kill()
-        self.rig.excuses.marks_lost.append((self.began, time.time()))
+        self.rig.excuses.marks_lost.append((self.began, self.began, time.time()))
 
 
 def _in_cluster_mode(fault):
