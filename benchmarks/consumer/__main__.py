@@ -2,6 +2,7 @@
 
 Every consumer works off the same backlog, in turns. A run is a window of steady work after a
 lead-in, counted in the handler; CPU is the whole process's, the Kafka client's threads included.
+Peers stall at times, so targets hold Pabal's median against a peer's best run.
 """
 
 import argparse
@@ -19,7 +20,6 @@ from tests.support.services import kafka_server
 
 PABAL, ASYNCIO, JAVA = "Pabal", "Bare asyncio, no Kafka", "Java Parallel Consumer"
 PYRALLEL, FASTSTREAM = "Pyrallel Consumer", "FastStream"
-TUNED = ", gc as in pabal serve"
 
 
 class Work(NamedTuple):
@@ -43,7 +43,7 @@ SKEWED = Work("Empty handler, skewed keys", "skewed", 0, 1000, _FOR_EMPTY_WORK)
 SHORT = Work("10 ms x 1,000", "uniform", 0.01, 1000, [(1000, 5000), (1000, 30_000)])
 LONG = Work("100 ms x 10,000", "uniform", 0.1, 10_000, [(10_000, 20_000), (10_000, 60_000)])
 
-FULL = Size(1_500_000, 3, Window(0.6, 1.5, 1_300_000), java_warm_up=8)
+FULL = Size(2_000_000, 3, Window(0.6, 2.5, 1_800_000), java_warm_up=10)
 QUICK = Size(200_000, 1, Window(0.1, 0.2, 100_000), java_warm_up=0.2)
 
 
@@ -67,8 +67,10 @@ def main():
             if java:
                 runners[JAVA] = _best_java_runner(jvm, work, job, size.window)
             for name, runs in _in_turns(runners, size).items():
-                results[work.name, name] = Figures(*map(median, zip(*runs, strict=True)))
-                rows.append(_row(work, name, results[work.name, name], runs))
+                medians = Figures(*map(median, zip(*runs, strict=True)))
+                best = Figures(*map(max, zip(*runs, strict=True)))
+                results[work.name, name] = medians if name == PABAL else best
+                rows.append(_row(work, name, medians, runs))
             print(f"Measured: {work.name}", file=sys.stderr)
     publish("consumer", rows)
     publish("consumer-targets", list(_targets(results)))
@@ -84,15 +86,14 @@ def _installed(name, install):
 
 def _python_runners(work, job, peers):
     def runner(consumer, python=sys.executable, **changes):
-        usual = {"consumer": consumer, "handler": "async", "tuned_gc": False}
+        usual = {"consumer": consumer, "handler": "async", "tuned_gc": True}
         return partial(run_python, python, job | usual | changes)
 
     runners = {PABAL: runner("pabal")}
     if work is not SKEWED:
         runners[ASYNCIO] = runner("bare_asyncio")
     if work is LONG:
-        runners[PABAL + TUNED] = runner("pabal", tuned_gc=True)
-        runners[ASYNCIO + TUNED] = runner("bare_asyncio", tuned_gc=True)
+        runners[f"{PABAL}, gc left as it is"] = runner("pabal", tuned_gc=False)
     if work is UNIFORM:
         runners[f"{PABAL}, 16 threads"] = runner("pabal", handler="thread", concurrency=16)
         runners[f"{PABAL}, batches of 100"] = runner("pabal", handler="batch")
@@ -135,7 +136,7 @@ def _row(work, name, figures, runs):
         "Records a second": figures.per_second,
         "Range": f"{min(rates):,.0f}–{max(rates):,.0f}",
         "Records a CPU second": figures.per_cpu_second,
-        "CPU a record, µs": 1e6 / figures.per_cpu_second,
+        "Best": max(run.per_cpu_second for run in runs),
         "Peak memory, MB": round(figures.megabytes),
     }
 

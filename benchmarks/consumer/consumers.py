@@ -7,6 +7,7 @@ second. Imports are local because the peers and Pabal live in different environm
 import asyncio
 import gc
 import json
+import logging
 import os
 import sys
 import threading
@@ -88,6 +89,7 @@ async def pyrallel(job):
     config.parallel_consumer.queue_max_messages = max(5000, 2 * job.concurrency)
     consumer = PyrallelConsumer(config, async_handler(job.delay), job.topic)
     await consumer.start()
+    tune_gc(job)
     await asyncio.Event().wait()
 
 
@@ -105,6 +107,7 @@ async def faststream(job):
     )
     subscribe(async_handler(job.delay))
     await broker.start()
+    tune_gc(job)
     await asyncio.Event().wait()
 
 
@@ -126,5 +129,6 @@ def report():
 if __name__ == "__main__":
     job = SimpleNamespace(**json.loads(sys.argv[1]))
     consumers = {each.__name__: each for each in (pabal, bare_asyncio, pyrallel, faststream)}
+    logging.disable(logging.WARNING)  # Pyrallel warns of every pause.
     threading.Thread(target=report, daemon=True).start()
     uvloop.run(consumers[job.consumer](job))

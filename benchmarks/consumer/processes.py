@@ -56,7 +56,7 @@ def install_java_peer():
     """The command that starts it."""
     jars = classpath(HERE / "pom.xml")
     _run("javac", "-proc:none", "-cp", jars, "-d", CACHE / "classes", HERE / "Consume.java")
-    options = ["-Xmx1g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
+    options = ["-Xmx1g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=off"]
     return ["java", *options, "-cp", f"{jars}{os.pathsep}{CACHE / 'classes'}", "Consume"]
 
 
