@@ -209,3 +209,29 @@ async def test_a_record_can_be_made_by_hand():
     await record.wait_owned()
     assert (record.value, record.key, record.headers) == ({"n": 1}, b"k", [("h", b"v")])
     assert (record.topic, record.partition, record.offset, record.attempt) == ("test", 0, 5, 2)
+
+
+async def test_a_slow_routine_commit_does_not_land_on_top_of_the_last(monkeypatch):
+    log, slow, go_on = await log_with(numbered(2)), [], asyncio.Event()
+    start_commit, poll = MemoryReader.start_commit, MemoryReader.poll
+
+    def land(reader):
+        while slow:
+            start_commit(reader, slow.pop())
+
+    def poll_and_land_once_stopping(reader, *limits):
+        if reader._listener._finishing:
+            land(reader)
+        return poll(reader, *limits)
+
+    async def handle(record):
+        if record.offset:
+            await go_on.wait()
+
+    monkeypatch.setattr(MemoryReader, "start_commit", lambda reader, points: slow.append(points))
+    monkeypatch.setattr(MemoryReader, "poll", poll_and_land_once_stopping)
+    monkeypatch.setattr(MemoryReader, "close", land)
+    async with running(log, handle, drain_time=60):
+        await until(lambda: slow)
+        go_on.set()
+    assert checkpoint(log).offset == 2

@@ -87,8 +87,7 @@ async def test_pending_records_that_were_compacted_away_do_not_hold_the_commit(
     admin.create_topics([NewTopic(unique_name, 1, 1, config=eagerly)])[unique_name].result(30)
     with Site(own_broker.address, unique_name) as site:
         await site.fill([Produce(site.topic, b"", key) for key in "abcde"])
-        async with site.consumer(Seen(stuck={0, 2, 3})) as consumer:
-            await until(lambda: consumer.snapshot().completed == 2)
+        site.commit(0, offset_map.encode(offset_map.OffsetMap(0, ((1, 2), (4, 5)))))
         for keys in ("ac", "z"):  # the newest segment is never compacted
             await site.fill([Produce(site.topic, b"", key) for key in keys])
         await until(lambda: [each.offset() for each in site.read(site.topic, 2)] == [1, 3])

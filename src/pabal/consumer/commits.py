@@ -37,6 +37,10 @@ class Commits:
         self._unanswered_since: float | None = None
         self._budget = METADATA_BUDGET
 
+    @property
+    def awaits_answer(self) -> bool:
+        return self._in_flight is not None
+
     def restore(self, partition: Partition, checkpoint: Checkpoint | None) -> OffsetMap | None:
         """The state that a checkpoint holds. A damaged map is left out: that only repeats work."""
         if checkpoint is None:

@@ -24,7 +24,7 @@ _ROOM_WAIT = 0.2
 _NEED_WAIT = 0.1
 _WAIT_STEP = 0.002
 _LOOP_GRACE = 2.0  # for a busy event loop to end a drain
-_REVOKE_COMMIT_TIME = 2.0
+_ROUTINE_COMMIT_TIME = _REVOKE_COMMIT_TIME = 2.0
 _LAST_COMMIT_TIME = 13.0  # outlasts a rebalance in which another member drains for the default time
 _CLOSE_TIME = 2.0
 
@@ -227,15 +227,22 @@ class Poller:
             drained.result()
 
     def _commit_last(self) -> None:
-        deadline = monotonic() + _LAST_COMMIT_TIME
+        began = monotonic()
+        # The client retries a routine commit, which could then land on top of the last one.
+        while self._commits.awaits_answer and monotonic() < began + _ROUTINE_COMMIT_TIME:
+            self._poll_for_events(_WAIT_STEP)
+        deadline = began + _LAST_COMMIT_TIME
         while self._commits.commit_now() is not CommitResult.STORED:
             if monotonic() >= deadline:
                 works = self._works(list(self._feeds))
                 self._announce(logging.WARNING, "No last commit; finished work may repeat", works)
                 return
             # Polling lets a rebalance that is in the way come to its end.
-            self._feeds.steer()
-            self._reader.poll(COMMIT_SPACING, self._feeds.poll_limit)
+            self._poll_for_events(COMMIT_SPACING)
+
+    def _poll_for_events(self, timeout: float) -> None:
+        self._feeds.steer()
+        self._reader.poll(timeout, self._feeds.poll_limit)
 
     def _begin(self, partition: Partition, state: OffsetMap | None, stored: bool) -> PartitionWork:
         work = PartitionWork(partition, self._lease, state)
