@@ -17,6 +17,7 @@ from pabal.log.interface import Checkpoint, LogUnavailable, Partition
 from pabal.log.kafka import KafkaLog
 from pabal.log.kafka.groups import KafkaInspector, read_checkpoints
 from pabal.settings import BadSettings, Settings
+from pabal.settings.model import LOG_FILE, STATE_FILE, STORE_FILE
 from pabal.state.embedded import EmbeddedState
 from pabal.state.interface import State
 from pabal.state.redis import RedisState
@@ -43,7 +44,7 @@ async def open_store(settings: Settings) -> AsyncIterator[Store]:
         with _blaming("database.url"):
             store = Store(settings.database.url)
     else:
-        store = Store.embedded(_data_dir(settings) / "store.db")
+        store = Store.embedded(_data_dir(settings) / STORE_FILE)
     try:
         yield store
     finally:
@@ -63,8 +64,8 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
             with _blaming("redis.url"):
                 state = RedisState(settings.redis.url, settings.topics.prefix)
         else:
-            log = intake_log = EmbeddedLog(_data_dir(settings) / "log.db")
-            state = EmbeddedState(_data_dir(settings) / "state.db")
+            log = intake_log = EmbeddedLog(_data_dir(settings) / LOG_FILE)
+            state = EmbeddedState(_data_dir(settings) / STATE_FILE)
         stack.push_async_callback(log.close)
         stack.push_async_callback(state.close)
         store = await stack.enter_async_context(open_store(settings))
@@ -103,7 +104,7 @@ def inspector_of(settings: Settings) -> Inspector:
     """For the groups of Pabal's own stages."""
     if settings.kafka:
         return _StageInspector(settings.kafka, settings.topics.prefix)
-    return EmbeddedInspector(settings.data_dir / "log.db")
+    return EmbeddedInspector(settings.data_dir / LOG_FILE)
 
 
 def _kafka(settings: Settings, append_timeout: float | None) -> KafkaLog:

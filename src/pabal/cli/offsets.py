@@ -60,13 +60,14 @@ def _inspector(given: dict[str, Any], config: Path | None) -> "Inspector":
         return KafkaInspector(given)
 
     from pabal.settings import load_settings
+    from pabal.settings.model import LOG_FILE
 
     settings = load_settings(config)
     if properties := (settings.kafka or {}) | given:
         if not properties.get("bootstrap.servers"):
             fail("no Kafka is named: give --bootstrap-servers HOST:PORT")
         return KafkaInspector(properties)
-    if not (path := settings.data_dir / "log.db").exists():
+    if not (path := settings.data_dir / LOG_FILE).exists():
         fail(f"there is no log at {path}; for a group on Kafka, give --bootstrap-servers")
     return EmbeddedInspector(path)
 

@@ -14,6 +14,9 @@ from pabal.settings.callbacks import CallbackSettings
 from pabal.settings.history import HistorySettings
 from pabal.settings.table import DAY, Name, Positive, Seconds, Table
 
+LOG_FILE, STATE_FILE, STORE_FILE = "log.db", "state.db", "store.db"
+"""The embedded back ends, in `data_dir`."""
+
 
 class TopicSettings(Table, frozen=True):
     prefix: Name = "pabal"

@@ -13,6 +13,7 @@ from pabal.operations.checks.database import ask, check_schema
 from pabal.operations.findings import Finding, fault, ok, warning
 from pabal.operations.units import size
 from pabal.settings import Settings
+from pabal.settings.model import LOG_FILE, STORE_FILE
 from pabal.store.sqlite import Sqlite
 
 _LOW, _TOO_LOW = 2e9, 2e8
@@ -30,9 +31,9 @@ async def check_embedded(settings: Settings) -> list[Finding]:
         ok("folder.access", f"{folder} {use}"),
         judge_space(shutil.disk_usage(nearest).free),
     ]
-    if (store := folder / "store.db").exists():
+    if (store := folder / STORE_FILE).exists():
         findings += await ask(Sqlite(store), lambda sql: [check_schema(sql)], _RESTORE)
-    if (log := folder / "log.db").exists():
+    if (log := folder / LOG_FILE).exists():
         findings += _check_log(settings, log)
     return findings
 
