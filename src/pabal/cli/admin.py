@@ -1,4 +1,7 @@
-"""What the groups of admin commands share. Each also does something with no subcommand."""
+"""What the groups of admin commands share. Each also does something with no subcommand.
+
+A command declares options that it seems not to use: they are read from its context.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -13,7 +16,9 @@ if TYPE_CHECKING:
     from pabal.cli.remote import Remote
 
 # Not required, or the bare command would ask for it ahead of a subcommand's own.
-KeyOption = Annotated[str | None, typer.Option("--key", envvar="PABAL_KEY", help="An admin key.")]
+AdminKeyOption = Annotated[
+    str | None, typer.Option("--key", envvar="PABAL_KEY", help="An admin key.")
+]
 
 
 def shared(context: typer.Context, option: str) -> Any:

@@ -11,21 +11,23 @@ import typer
 
 from pabal.cli.failures import fail
 from pabal.cli.options import (
-    DEFAULT_CONFIG,
     ConfigOption,
+    FallbackOption,
+    IdArgument,
     JsonOption,
     KeyOption,
+    PairsOption,
+    SendAtOption,
+    TtlOption,
     UrlOption,
     name_and_value,
 )
-from pabal.cli.output import print_table
+from pabal.cli.output import print_records
 
 if TYPE_CHECKING:
     from pabal.cli.campaign_remote import CampaignRemote
 
 app = typer.Typer(help="Send to every row of a CSV or xlsx file.", no_args_is_help=True)
-CampaignId = Annotated[str, typer.Argument(metavar="ID")]
-Pairs = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")]
 
 
 @app.command()
@@ -40,11 +42,11 @@ def send(
     variable: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="For empty cells.")
     ] = None,
-    data: Pairs = None,
-    fallback: Annotated[list[str] | None, typer.Option(metavar="CHANNEL")] = None,
+    data: PairsOption = None,
+    fallback: FallbackOption = None,
     app: str = "default",
-    ttl: Annotated[int | None, typer.Option(metavar="SECONDS")] = None,
-    send_at: Annotated[str | None, typer.Option(help="Such as 2027-03-01T09:00:00+09:00.")] = None,
+    ttl: TtlOption = None,
+    send_at: SendAtOption = None,
     rate: Annotated[float | None, typer.Option(help="Messages a second.")] = None,
     sheet: Annotated[str | None, typer.Option(help="Of a workbook with several lists.")] = None,
     column: Annotated[
@@ -57,7 +59,7 @@ def send(
     wait: Annotated[bool, typer.Option(help="Show its progress until it ends.")] = True,
     idempotency_key: Annotated[str | None, typer.Option(help="A repeat sends once.")] = None,
     url: UrlOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check a file, show what would be sent, ask, and send it."""
@@ -105,7 +107,7 @@ def send(
 def list_campaigns(
     key: KeyOption,
     url: UrlOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the latest campaigns."""
@@ -115,17 +117,16 @@ def list_campaigns(
         typer.echo(json.dumps(answer, ensure_ascii=False))
         return
     columns = ["id", "name", "state", "caller", "channel", "lane", "queued", "started_at"]
-    rows = [[campaign[column] for column in columns] for campaign in answer["items"]]
-    print_table([column.replace("_", " ") for column in columns], rows)
+    print_records(columns, answer["items"])
 
 
 @app.command()
 def show(
-    campaign: CampaignId,
+    campaign: IdArgument,
     key: KeyOption,
     wait: Annotated[bool, typer.Option("--wait", help="Show its progress until it ends.")] = False,
     url: UrlOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show how far a campaign has got."""
@@ -135,11 +136,11 @@ def show(
 
 @app.command()
 def export(
-    campaign: CampaignId,
+    campaign: IdArgument,
     key: KeyOption,
     output: Annotated[typer.FileBinaryWrite, typer.Option("--output", "-o")] = "-",  # type: ignore[assignment]
     url: UrlOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
 ) -> None:
     """Write what became of each row, as CSV."""
     with _connect(url, key, config) as remote:
@@ -149,10 +150,10 @@ def export(
 def _add_action(name: str, purpose: str) -> None:
     @app.command(name, help=purpose)
     def command(
-        campaign: CampaignId,
+        campaign: IdArgument,
         key: KeyOption,
         url: UrlOption = None,
-        config: ConfigOption = DEFAULT_CONFIG,
+        config: ConfigOption = None,
         as_json: JsonOption = False,
     ) -> None:
         with _connect(url, key, config) as remote:

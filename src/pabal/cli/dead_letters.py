@@ -7,10 +7,10 @@ from urllib.parse import quote, urlencode
 
 import typer
 
-from pabal.cli.admin import KeyOption, connected, shared
+from pabal.cli.admin import AdminKeyOption, connected, shared
 from pabal.cli.failures import fail
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, UrlOption
-from pabal.cli.output import print_table
+from pabal.cli.options import ConfigOption, IdArgument, JsonOption, UrlOption
+from pabal.cli.output import print_records
 
 if TYPE_CHECKING:
     from pabal.cli.remote import Remote
@@ -32,8 +32,8 @@ Wait = Annotated[bool, typer.Option(help="Show progress until it ends. It goes o
 def groups(
     context: typer.Context,
     url: UrlOption = None,
-    key: KeyOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    key: AdminKeyOption = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Count the dead letters by cause; list, replay or discard them."""
@@ -59,8 +59,8 @@ def list_letters(
     limit: int = 50,
     cursor: str | None = None,
     url: UrlOption = None,
-    key: KeyOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    key: AdminKeyOption = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List dead letters, newest first."""
@@ -90,8 +90,8 @@ def replay(
     ] = None,
     wait: Wait = True,
     url: UrlOption = None,
-    key: KeyOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    key: AdminKeyOption = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Send the letters that meet every condition given, unless expired or through by now."""
@@ -114,8 +114,8 @@ def discard(
     dry_run: DryRun = False,
     wait: Wait = True,
     url: UrlOption = None,
-    key: KeyOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    key: AdminKeyOption = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Give up, for good, the letters that meet every condition given."""
@@ -128,8 +128,8 @@ def discard(
 def jobs(
     context: typer.Context,
     url: UrlOption = None,
-    key: KeyOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    key: AdminKeyOption = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List replays and discardings, with how far each has got."""
@@ -142,10 +142,10 @@ def jobs(
 @app.command()
 def cancel(
     context: typer.Context,
-    job: Annotated[str, typer.Argument(metavar="ID")],
+    job: IdArgument,
     url: UrlOption = None,
-    key: KeyOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    key: AdminKeyOption = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Stop a job. The letters that it has not reached stay waiting."""
@@ -190,8 +190,7 @@ def _show(context: typer.Context, answer: object, rows: list[Any], columns: str)
     if shared(context, "as_json"):
         typer.echo(json.dumps(answer))
     elif rows:
-        headings = [name.replace("_", " ") for name in columns.split()]
-        print_table(headings, [[row[name] for name in columns.split()] for row in rows])
+        print_records(columns.split(), rows)
     else:
         typer.echo("There are none.")
 

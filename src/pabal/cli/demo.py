@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption
+from pabal.cli.options import ConfigOption
 
 
 def demo(
@@ -14,7 +14,7 @@ def demo(
             envvar="PABAL_LISTEN", metavar="HOST:PORT", show_default="port 8080, or a free one"
         ),
     ] = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
 ) -> None:
     """Run the embedded platform against simulated vendors, in a scratch folder.
 

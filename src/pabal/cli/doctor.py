@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from pabal.cli.options import ConfigOption, JsonOption
 
 if TYPE_CHECKING:
     from pabal.operations.findings import Finding
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 
 
-def doctor(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Check an installation, and say how to mend what is wrong. Exits with 1 on a fault.
 
     It changes nothing and sends no message.

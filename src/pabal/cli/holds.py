@@ -1,17 +1,16 @@
 """`pabal holds`."""
 
 import json
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import quote
 
 import typer
 
-from pabal.cli.admin import KeyOption, connected, shared
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, UrlOption
-from pabal.cli.output import print_table
+from pabal.cli.admin import AdminKeyOption, connected, shared
+from pabal.cli.options import ConfigOption, IdArgument, JsonOption, UrlOption
+from pabal.cli.output import print_records
 
 app = typer.Typer(help="List holds; stop messages, then release or discard them.")
-HoldId = Annotated[str, typer.Argument(metavar="ID")]
 
 
 @app.command()
@@ -23,8 +22,8 @@ def place(
     lane: str | None = None,
     note: str | None = None,
     url: UrlOption = None,
-    key: KeyOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    key: AdminKeyOption = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Hold the new, queued and retrying messages that meet every condition given."""
@@ -37,8 +36,8 @@ def place(
 def list_holds(
     context: typer.Context,
     url: UrlOption = None,
-    key: KeyOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    key: AdminKeyOption = None,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the holds, newest first."""
@@ -50,10 +49,10 @@ def _add_command_on_one(name: str, method: str, suffix: str, purpose: str) -> No
     @app.command(name, help=purpose)
     def command(
         context: typer.Context,
-        hold: HoldId,
+        hold: IdArgument,
         url: UrlOption = None,
-        key: KeyOption = None,
-        config: ConfigOption = DEFAULT_CONFIG,
+        key: AdminKeyOption = None,
+        config: ConfigOption = None,
         as_json: JsonOption = False,
     ) -> None:
         _show(context, method, f"/{quote(hold, safe='')}{suffix}")
@@ -71,7 +70,6 @@ def _show(context: typer.Context, method: str, path: str, body: Any = None) -> N
         typer.echo(json.dumps(answer))
     elif holds := answer.get("items", [answer]):
         columns = [name for name in holds[0] if any(hold[name] is not None for hold in holds)]
-        headings = [name.replace("_", " ") for name in columns]
-        print_table(headings, [[hold[name] for name in columns] for hold in holds])
+        print_records(columns, holds)
     else:
         typer.echo("There are none.")

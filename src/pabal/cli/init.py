@@ -7,10 +7,10 @@ from pathlib import Path
 import typer
 
 from pabal.cli.failures import fail
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption
+from pabal.cli.options import ConfigOption
 
 
-def init(config: ConfigOption = DEFAULT_CONFIG) -> None:
+def init(config: ConfigOption = None) -> None:
     """Write a commented settings file."""
     path = config or Path("pabal.toml")
     try:

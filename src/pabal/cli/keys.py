@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from pabal.cli.failures import fail
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from pabal.cli.options import ConfigOption, JsonOption
 from pabal.cli.output import print_table
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def create(
     channel: Annotated[list[str] | None, typer.Option(help="Only this one; repeatable.")] = None,
     lane: Annotated[list[str] | None, typer.Option(help="Only this one; repeatable.")] = None,
     rate: Annotated[float | None, typer.Option(help="Messages a second, at most.")] = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
 ) -> None:
     """Make a key and print it. Only its hash is stored, so it cannot be shown again."""
     from pabal.domain.keys import HIGHEST_RATE, LOWEST_RATE, KeyName, Limits, Rate
@@ -63,7 +63,7 @@ def create(
 
 
 @app.command("list")
-def list_keys(config: ConfigOption = DEFAULT_CONFIG, as_json: JsonOption = False) -> None:
+def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the keys, revoked and expired ones too."""
     import msgspec
 
@@ -81,7 +81,7 @@ def rotate(
     grace: Annotated[
         int | None, typer.Option(help="Seconds that the old key still works.", show_default="a day")
     ] = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
 ) -> None:
     """Make and print a key with the same name, scopes and limits, and let the old one expire."""
     from pabal.domain.keys import DEFAULT_GRACE, LONGEST_GRACE, Grace
@@ -100,7 +100,7 @@ def rotate(
 @app.command()
 def revoke(
     name: Annotated[str, typer.Argument(help="A key's id, or a name for all its keys.")],
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
 ) -> None:
     """Revoke keys. Running processes refuse them within two seconds."""
     from pabal.store.keys import WrongKey

@@ -8,10 +8,14 @@ import typer
 
 from pabal.cli.failures import fail
 from pabal.cli.options import (
-    DEFAULT_CONFIG,
     ConfigOption,
+    FallbackOption,
+    IdArgument,
     JsonOption,
     KeyOption,
+    PairsOption,
+    SendAtOption,
+    TtlOption,
     UrlOption,
     name_and_value,
 )
@@ -32,20 +36,20 @@ def send(
     title: str | None = None,
     body: str | None = None,
     template: str | None = None,
-    variable: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")] = None,
-    fallback: Annotated[list[str] | None, typer.Option(metavar="CHANNEL")] = None,
-    data: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")] = None,
+    variable: PairsOption = None,
+    fallback: FallbackOption = None,
+    data: PairsOption = None,
     channel: Annotated[str | None, typer.Option(show_default="the recipient's usual one")] = None,
     lane: str = "realtime",
     app: str = "default",
-    ttl: Annotated[int | None, typer.Option(metavar="SECONDS")] = None,
-    send_at: Annotated[str | None, typer.Option(help="Such as 2027-03-01T09:00:00+09:00.")] = None,
+    ttl: TtlOption = None,
+    send_at: SendAtOption = None,
     ordering_key: str | None = None,
     reference: str | None = None,
     idempotency_key: str | None = None,
     wait: WaitOption = 0,
     url: UrlOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Send one message and print its id, or with --wait its timeline."""
@@ -80,11 +84,11 @@ def send(
 
 
 def status(
-    message_id: Annotated[str, typer.Argument(metavar="ID")],
+    message_id: IdArgument,
     key: KeyOption,
     wait: WaitOption = 0,
     url: UrlOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show what became of a message."""

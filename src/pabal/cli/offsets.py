@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pabal.cli.failures import fail
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, name_and_value
+from pabal.cli.options import ConfigOption, JsonOption, name_and_value
 from pabal.cli.output import print_table
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def offsets(
         list[str] | None,
         typer.Option("-X", metavar="NAME=VALUE", help="A librdkafka property. May be repeated."),
     ] = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a group's true lag, offset maps and blocking offsets, without disturbing it."""

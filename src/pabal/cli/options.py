@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-DEFAULT_CONFIG = None
 ConfigOption = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", show_default="pabal.toml", help="The settings file."),
@@ -18,6 +17,11 @@ UrlOption = Annotated[
     ),
 ]
 KeyOption = Annotated[str, typer.Option("--key", envvar="PABAL_KEY", help="An API key.")]
+IdArgument = Annotated[str, typer.Argument(metavar="ID")]
+PairsOption = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")]
+FallbackOption = Annotated[list[str] | None, typer.Option(metavar="CHANNEL")]
+TtlOption = Annotated[int | None, typer.Option(metavar="SECONDS")]
+SendAtOption = Annotated[str | None, typer.Option(help="Such as 2027-03-01T09:00:00+09:00.")]
 
 
 def name_and_value(text: str) -> tuple[str, str]:

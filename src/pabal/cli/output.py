@@ -18,6 +18,12 @@ def print_table(headings: list[str], rows: Iterable[Iterable[object]]) -> None:
     Console(width=10_000).print(table)
 
 
+def print_records(columns: list[str], records: Iterable[dict[str, Any]]) -> None:
+    """A table of these fields of the API's objects."""
+    headings = [name.replace("_", " ") for name in columns]
+    print_table(headings, [[record[name] for name in columns] for record in records])
+
+
 def print_timeline(message: dict[str, Any]) -> None:
     [(kind, to)] = message["to"].items()
     typer.echo(f"{message['id']}  {_fate(message)}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pabal.cli.failures import fail
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
+from pabal.cli.options import ConfigOption, JsonOption
 
 if TYPE_CHECKING:
     from pabal.operations.sizing import Costs, Load
@@ -35,7 +35,7 @@ def plan(
         typer.Option(metavar="URL", show_default="redis.url", help="Measure on this Redis."),
     ] = None,
     measure: Annotated[bool, typer.Option(help="Measure on Redis, if there is one.")] = True,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Size an installation: partitions, processes, Redis and disk."""

@@ -9,7 +9,6 @@ import typer
 
 from pabal.cli.failures import fail
 from pabal.cli.options import (
-    DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
     KeyOption,
@@ -35,7 +34,7 @@ def routes(
     carrier: Annotated[str | None, typer.Option(help="Only for skt, kt or lgu numbers.")] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Go back to the settings file.")] = False,
     url: UrlOption = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show or set how a channel's traffic is shared among its vendors."""

@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from pabal.cli.failures import explained, fail
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption
+from pabal.cli.options import ConfigOption
 from pabal.domain.messages import LANES
 from pabal.roles import ROLES
 
@@ -15,7 +15,7 @@ Name = TypeVar("Name", bound=str)
 
 
 def serve(
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
     roles: Annotated[
         list[str] | None, typer.Option(show_default="all", help=f"Any of {','.join(ROLES)}.")
     ] = None,
@@ -43,7 +43,7 @@ def serve(
             run_workers(workers, work)
 
 
-def migrate(config: ConfigOption = DEFAULT_CONFIG) -> None:
+def migrate(config: ConfigOption = None) -> None:
     """Create the topics and bring the schema up to date. `serve` does so too."""
     import asyncio
 

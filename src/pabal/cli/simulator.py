@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pabal.cli.failures import fail
-from pabal.cli.options import DEFAULT_CONFIG, ConfigOption
+from pabal.cli.options import ConfigOption
 
 
 def simulator(
@@ -24,7 +24,7 @@ def simulator(
     keep: Annotated[
         int, typer.Option(min=1, help="Recipients on record, for each vendor.")
     ] = 200_000,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: ConfigOption = None,
 ) -> None:
     """Run the vendor simulators alone, on loopback, until Ctrl-C."""
     import gc
