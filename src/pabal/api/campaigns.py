@@ -124,7 +124,7 @@ class CampaignRoutes(Routes):
         campaign = await self._find(call)
         await self._permit(call, Plan(campaign).request)
         with _explained():
-            await self._control.resume(campaign, call.key.name, _is_admin(call))
+            await self._control.resume(campaign, call.key.name, call.key.is_admin)
         return await self.get_campaign(call)
 
     async def cancel_campaign(self, call: Call) -> CampaignProgress:
@@ -146,7 +146,7 @@ class CampaignRoutes(Routes):
         """Newest first."""
         cursor = call.request.query_params.get("cursor")
         below = await self._find(call, cursor) if cursor else None
-        caller = None if _is_admin(call) else call.key.name
+        caller = None if call.key.is_admin else call.key.name
         found = await self.store.campaigns.newest(caller, below, _PAGE + 1)
         stops, now = await self._control.stops(), time.time()
         views = [Plan(campaign).view(stops, now) for campaign in found[:_PAGE]]
@@ -161,7 +161,7 @@ class CampaignRoutes(Routes):
 
     async def _find(self, call: Call, campaign_id: str | None = None) -> Campaign:
         campaign = await self.store.campaigns.get(campaign_id or call.request.path_params["id"])
-        if campaign and (_is_admin(call) or campaign.caller == call.key.name):
+        if campaign and (call.key.is_admin or campaign.caller == call.key.name):
             return campaign
         raise Problem(404, "not_found", "There is no such campaign.", "id")
 
@@ -190,10 +190,6 @@ def _explained() -> Iterator[None]:
         raise Problem.try_again("busy", "Too many files are being checked now.") from None
     except (ClientDisconnect, TimeoutError):
         raise Problem(400, "upload_cut_short", "The file did not arrive whole.") from None
-
-
-def _is_admin(call: Call) -> bool:
-    return "admin" in call.key.scopes
 
 
 def _digest(value: object) -> str:

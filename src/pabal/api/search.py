@@ -58,7 +58,7 @@ def search_of(call: Call, validator: Validator) -> Search:
     }
     if "app" in given and "user" not in given:
         raise InvalidField("app", "needs a `user`")
-    is_admin = "admin" in call.key.scopes
+    is_admin = call.key.is_admin
     if not is_admin and given.setdefault("caller", call.key.name) != call.key.name:
         raise InvalidField("caller", "only an admin key reads other callers' messages")
     return Search(**given, through_profiles=is_admin)
@@ -102,7 +102,7 @@ def id_of_cursor(cursor: str) -> str:
 
 
 def as_seen_by(key: ApiKey, message: Timeline) -> Timeline:
-    if "admin" in key.scopes:
+    if key.is_admin:
         return message
     to = {kind: masked(to) if kind in ("phone", "email") else to for kind, to in message.to.items()}
     return replace(message, to=to)

@@ -77,8 +77,10 @@ class UserRoutes(Routes):
         # Kafka deletes a segment only once the newest record in it is past the retention.
         until = now + 2 * self.settings.topics.retention + self.settings.history.days * DAY
         # Anyone who may write a profile can put a stranger's number in it.
-        is_admin = "admin" in call.key.scopes
-        await store.history.erase(app, [("user", user), *known], now, until, in_every_app=is_admin)
+        everywhere = call.key.is_admin
+        await store.history.erase(
+            app, [("user", user), *known], now, until, in_every_app=everywhere
+        )
         addresses = [address for _, address in known] + await store.users.tokens(app, user)
         await store.consents.erase(app, user, addresses)
         await store.dead_letters.erase(app, user, addresses)

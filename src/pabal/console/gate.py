@@ -56,7 +56,7 @@ class Gate:
         key = await self._keyring.by_secret(given.key)
         if key is None:
             raise Problem(401, "unauthorized", "This API key is unknown or revoked.", "key")
-        if "admin" not in key.scopes:
+        if not key.is_admin:
             raise Problem(403, "forbidden", "This API key lacks the scope `admin`.", "key")
         lifetime = _REMEMBERED if given.remember else _A_SHIFT
         session = await self._sessions.open(key, lifetime)

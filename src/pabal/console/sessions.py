@@ -60,7 +60,7 @@ class Sessions:
         if int(expires_at) <= time.time():
             return None
         key = await self._keyring.by_id(key_id)
-        if key is None or "admin" not in key.scopes:
+        if key is None or not key.is_admin:
             return None
         if not hmac.compare_digest(signature, _signature(key, claim)):
             return None

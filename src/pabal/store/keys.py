@@ -27,6 +27,10 @@ class ApiKey(msgspec.Struct, frozen=True):
     expires_at: float | None = None
     """Set by rotation."""
 
+    @property
+    def is_admin(self) -> bool:
+        return "admin" in self.scopes
+
     def is_live(self, now: float) -> bool:
         return self.revoked_at is None and (self.expires_at is None or now < self.expires_at)
 
