@@ -9,11 +9,12 @@ from msgspec import Meta
 from pabal.domain.messages import Channel, Content, Delivery
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Awaited, Receipt
+from pabal.domain.routing import Weight
 from pabal.providers.interface import ProviderSettings
 
 
 class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
-    weight: Annotated[int, Meta(ge=0, le=1_000_000)] = 100
+    weight: Weight = 100
     """Its share of each of its channels, until remote settings say otherwise."""
     opt_out_number: Annotated[str, Meta(pattern=r"^080-?[0-9]{3,4}-?[0-9]{4}\Z")] | None = None
     """Its free number for refusing text advertisements. In Korea it sends none without it."""

@@ -123,7 +123,7 @@ class Sqlite:
         key: Column[int],
         values: list[int],
     ) -> Sequence[StoredRow]:
-        wanted = func.json_each(msgspec.json.encode(values).decode()).table_valued("value")
+        wanted = func.json_each(as_json(values)).table_valued("value")
         return self.select_all(connection, select(*columns).where(key.in_(select(wanted))))
 
 

@@ -1,8 +1,6 @@
 """Each vendor's way to try credentials without sending. Each gives why it failed, or None."""
 
 import asyncio
-import ssl
-from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +8,6 @@ from time import monotonic, time
 from typing import Any
 
 import aiosmtplib
-import certifi
 
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.fcm.settings import FcmSettings, read_service_account
@@ -46,10 +43,7 @@ async def _solapi(settings: SolapiSettings) -> Outcome | None:
 
 
 async def _twilio(settings: TwilioSettings) -> Outcome | None:
-    user = settings.api_key or settings.account_sid
-    password = settings.api_secret or settings.auth_token
-    headers = [b"authorization: Basic " + b64encode(f"{user}:{password}".encode())]
-    path = f"/2010-04-01/Accounts/{settings.account_sid}/Messages.json?PageSize=1"
+    path, headers = f"{settings.messages_path}.json?PageSize=1", [settings.authorization_header()]
     answer = await _refusal(settings.origin, settings.ca_file, path, headers)
     return twilio_answers.classify(answer, time()) if isinstance(answer, Response) else answer
 
@@ -71,7 +65,7 @@ async def _smtp(settings: SmtpSettings) -> Outcome | None:
         local_hostname="localhost",
         use_tls=settings.security == "tls",
         start_tls=settings.security == "starttls",
-        tls_context=ssl.create_default_context(cafile=settings.ca_file or certifi.where()),
+        tls_context=settings.tls_context(),
     )
     try:
         with closing(client):

@@ -1,12 +1,9 @@
 """Sending email over a pool of connections."""
 
 import asyncio
-import ssl
 from contextlib import suppress
 from math import inf
 from time import monotonic, time
-
-import certifi
 
 from pabal.domain.messages import Channel, Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome, Verdict
@@ -28,7 +25,7 @@ class Smtp(Vendor[SmtpSettings]):
     def __init__(self, name: str, settings: SmtpSettings, receipt_url: str | None) -> None:
         super().__init__(name, settings, receipt_url)
         credentials.check_ca_file(settings.ca_file)
-        self._tls = ssl.create_default_context(cafile=settings.ca_file or certifi.where())
+        self._tls = settings.tls_context()
         self._letterhead = mail.Letterhead(settings.sender, settings.reply_to)
         self.capacity = 2 * settings.connections
         self._turns = asyncio.Semaphore(settings.connections)

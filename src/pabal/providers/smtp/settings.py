@@ -1,10 +1,12 @@
 """An SMTP provider's settings."""
 
 import re
+import ssl
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal
 
+import certifi
 from msgspec import Meta
 
 from pabal.domain.messages import Channel
@@ -44,6 +46,9 @@ class SmtpSettings(VendorSettings, frozen=True, kw_only=True):
 
     def channels(self) -> tuple[Channel, ...]:
         return ("email",)
+
+    def tls_context(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self.ca_file or certifi.where())
 
     def _is_loopback(self) -> bool:
         return is_loopback(f"//[{self.host}]" if ":" in self.host else f"//{self.host}")

@@ -1,6 +1,5 @@
 """Sending to Twilio, and hearing back."""
 
-from base64 import b64encode
 from collections.abc import Sequence
 from time import monotonic, time
 
@@ -28,14 +27,9 @@ class Twilio(Vendor[TwilioSettings]):
         credentials.check_ca_file(settings.ca_file)
         self._callbacks = Callbacks(receipt_url, settings.auth_token) if receipt_url else None
         self._form = Form(settings, self._callbacks.prefix if self._callbacks else None)
-        self._path = f"/2010-04-01/Accounts/{settings.account_sid}/Messages"
+        self._path = settings.messages_path
         self._transport = Transport(settings.origin, settings.ca_file)
-        user = settings.api_key or settings.account_sid
-        password = settings.api_secret or settings.auth_token
-        self._transport.headers = [
-            b"authorization: Basic " + b64encode(f"{user}:{password}".encode()),
-            b"accept: application/json",
-        ]
+        self._transport.headers = [settings.authorization_header(), b"accept: application/json"]
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
         self._form.text_for(address, content)

@@ -1,6 +1,7 @@
 """A Twilio provider's settings."""
 
 import re
+from base64 import b64encode
 from pathlib import Path
 
 from pabal.domain.messages import Channel
@@ -49,3 +50,12 @@ class TwilioSettings(VendorSettings, frozen=True, kw_only=True):
     @property
     def origin(self) -> str:
         return "https://api.twilio.com" if self.url is None else self.url
+
+    @property
+    def messages_path(self) -> str:
+        """Without `.json`."""
+        return f"/2010-04-01/Accounts/{self.account_sid}/Messages"
+
+    def authorization_header(self) -> bytes:
+        user, password = self.api_key or self.account_sid, self.api_secret or self.auth_token
+        return b"authorization: Basic " + b64encode(f"{user}:{password}".encode())
