@@ -252,7 +252,7 @@ async def test_a_fault_that_makes_no_sense_is_refused(apns):
 def test_a_seed_decides_which_share_is_struck(credentials, push):
     def struck(seed):
         responder = Responder(Apns(credentials), seed)
-        responder.push_faults.add(faults.Hang(share=0.1))
+        responder.send_faults.add(faults.Hang(share=0.1))
         return [n for n in range(1000) if responder.plan(push, Session(), time.time()).mishap]
 
     assert struck(1) == struck(1) != struck(2)

@@ -209,9 +209,8 @@ class Rules:
 
     def _receivers(self, facts: Facts) -> Iterator[Reading]:
         yield from facts.of_receivers
-        for subject in set(facts.open_subjects) - set(
-            map(receiver_subject, self._limits.receivers)
-        ):
+        in_use = set(map(receiver_subject, self._limits.receivers))
+        for subject in set(facts.open_subjects) - in_use:
             if subject.startswith(receiver_subject("")):  # It has been taken out of the settings.
                 yield Well(subject, Condition.RECEIVER_REFUSING)
 

@@ -4,7 +4,7 @@ import time
 from typing import Literal
 
 from pabal.api.endpoints import Call, Endpoint
-from pabal.api.search import moment
+from pabal.api.search import time_parameter
 from pabal.api.services import Routes
 from pabal.domain.messages import Carrier, Channel, InvalidField, Lane
 from pabal.domain.retention import Horizon
@@ -31,8 +31,9 @@ class HistoryRoutes(Routes):
     async def get_stats(self, call: Call) -> Stats:
         """Messages, attempts, endings, receipts and latency: in all, and step by step."""
         query = call.request.query_params
-        until = moment(query["until"], "until") if query.get("until") else time.time()
-        since = moment(query["since"], "since") if query.get("since") else until - _USUAL_RANGE
+        start, end = query.get("since"), query.get("until")
+        until = time_parameter(end, "until") if end else time.time()
+        since = time_parameter(start, "since") if start else until - _USUAL_RANGE
         if since >= until:
             raise InvalidField("since", "must be before `until`")
         step = usual_step(since, until, Horizon.at(time.time(), self.settings.history.days))

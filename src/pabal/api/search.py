@@ -75,11 +75,11 @@ def _condition(name: str, text: str, validator: Validator) -> object:
         case "status":
             return parameter(text, name, Status)
         case "since" | "until":
-            return moment(text, name)
+            return time_parameter(text, name)
     return parameter(text, name)
 
 
-def moment(text: str, field: str) -> float:
+def time_parameter(text: str, field: str) -> float:
     with suppress(InvalidField):
         return float(parameter(text, field, Time))
     with suppress(InvalidField):

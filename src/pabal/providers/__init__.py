@@ -1,1 +1,1 @@
-"""One module a vendor, over one shared HTTP transport."""
+"""One package a vendor. All but SMTP send through the transport in `http`."""

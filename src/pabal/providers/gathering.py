@@ -128,9 +128,8 @@ class Gatherer(Generic[Shared]):
                 for part in parts:
                     self._start(shared, Batch(part, batch.deadline))
                 return
-            answer = [_NOT_SINGLED_OUT if _blames_one_of(members, answer) else answer] * len(
-                members
-            )
+            for_all = _NOT_SINGLED_OUT if _blames_one_of(members, answer) else answer
+            answer = [for_all] * len(members)
         for member, outcome in zip(members, answer, strict=True):
             member.end(outcome)
 

@@ -1,4 +1,4 @@
-"""What the platform asks of a vendor's adapter."""
+"""What every provider has, and what the platform asks of a push adapter. Others: `vendor`."""
 
 from typing import Annotated, Any, Protocol
 

@@ -38,7 +38,7 @@ class BaseResponder(ABC):
         self.access_token_life = ACCESS_TOKEN_LIFE
         # Apart, so that jitter does not change which requests a seed strikes.
         self._jitter = Random(f"{seed} {vendor.name} jitter")
-        self.push_faults = faults.Schedule(Random(f"{seed} {vendor.name} pushes"))
+        self.send_faults = faults.Schedule(Random(f"{seed} {vendor.name} pushes"))
         self.token_faults = faults.Schedule(Random(f"{seed} {vendor.name} tokens"))
 
     @abstractmethod
@@ -111,7 +111,7 @@ class Responder(BaseResponder):
         plan = Plan(reading.response, self._delay(), received=(push,))
         if lost is not None:
             self.end(plan, lost, now)
-        elif fault := self.push_faults.strike(reading.token):
+        elif fault := self.send_faults.strike(reading.token):
             self._spoil(plan, fault, request, now)
         return plan
 

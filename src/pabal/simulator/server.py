@@ -59,7 +59,7 @@ class Simulator:
             case faults.FailTokenEndpoint():
                 responder.token_faults.add(fault)
             case faults.RequestFault():
-                responder.push_faults.add(fault)
+                responder.send_faults.add(fault)
             case faults.Latency():
                 responder.latency = fault
             case faults.DeadTokens():
@@ -77,7 +77,7 @@ class Simulator:
     def heal(self) -> None:
         """End every fault but latency. What has hung, gone silent or expired stays so."""
         responder = self._responder
-        responder.push_faults.clear()
+        responder.send_faults.clear()
         responder.token_faults.clear()
         responder.vendor.dead_tokens.clear()
         responder.access_token_life = ACCESS_TOKEN_LIFE

@@ -43,9 +43,9 @@ class ApiKey(msgspec.Struct, frozen=True):
             channels=sorted(limits.channels) if limits.channels else None,
             lanes=sorted(limits.lanes) if limits.lanes else None,
             rate=limits.rate,
-            created_at=_moment(self.created_at),
-            expires_at=_moment(self.expires_at) if self.expires_at else None,
-            revoked_at=_moment(self.revoked_at) if self.revoked_at else None,
+            created_at=_to_the_second(self.created_at),
+            expires_at=_to_the_second(self.expires_at) if self.expires_at else None,
+            revoked_at=_to_the_second(self.revoked_at) if self.revoked_at else None,
         )
 
 
@@ -129,5 +129,5 @@ def _insert(key: ApiKey) -> Insert:
     return api_keys.insert().values(row)
 
 
-def _moment(seconds: float) -> datetime:
+def _to_the_second(seconds: float) -> datetime:
     return datetime.fromtimestamp(int(seconds), UTC)

@@ -1,5 +1,6 @@
-"""The schema as it is today. A change here needs a migration in `migrations/versions`.
+"""The schema's `metadata`, and many of its tables. The others stand beside their queries.
 
+A change to any of them needs a migration in `migrations/versions`.
 Times are seconds since the Unix epoch. A column's `key` is the field that it stores.
 """
 

@@ -128,7 +128,7 @@ class _Cells:
             return unescape(stored)
         number_format = self._formats[int(cell.get("s", 0))] if self._formats else "General"
         if _is_date(number_format) and 0 <= float(stored) < 2_958_466:  # Until the year 10000.
-            return _moment(from_excel(float(stored), self._epoch))
+            return _date_text(from_excel(float(stored), self._epoch))
         return shown(stored, number_format)
 
     def _number_formats(self) -> list[str]:
@@ -184,7 +184,7 @@ def _text(string: Element) -> str:
     return unescape(string.findtext(_TEXT, "") + "".join(runs))
 
 
-def _moment(moment: object) -> str:
+def _date_text(moment: object) -> str:
     if isinstance(moment, datetime) and moment.time() == time():
         return str(moment.date())
     return str(moment).partition(".")[0].removesuffix(":00")

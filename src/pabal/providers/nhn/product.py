@@ -67,17 +67,15 @@ class Product(ABC):
         await self._gatherer.close()
 
     async def _join(self, delivery: Delivery, time_limit: float, alone: bool) -> Outcome:
-        ticket = str(Ticket.of(delivery))
+        message, ticket = delivery.message, str(Ticket.of(delivery))
         try:
-            common, recipient = self.parts(delivery.address, delivery.message.content)
+            common, recipient = self.parts(delivery.address, message.content)
             entry = encode(recipient | {"recipientGroupingKey": ticket})
         except (InvalidField, UnicodeError) as error:
             return unfit(error)
         if alone:
             common = common._replace(alone=ticket)
-        if delivery.message.lane == "ad" and (delivery.message.content.body or "").startswith(
-            LABEL
-        ):
+        if message.lane == "ad" and (message.content.body or "").startswith(LABEL):
             common = common._replace(advertises=True)
         return await self._gatherer.send(common, ticket, delivery, entry, time_limit)
 

@@ -43,7 +43,7 @@ class TextResponder(BaseResponder):
         if lost is not None:
             self.end(plan, lost, now)
             return plan
-        fault = self.push_faults.strike(*(received.token for received in plan.received))
+        fault = self.send_faults.strike(*(received.token for received in plan.received))
         answered = isinstance(fault, faults.GoAwayAfterReading) and fault.processed
         if fault is None or fault.taken or answered:
             self._process(batch, plan)
