@@ -80,6 +80,10 @@ WEIGHT = Gauge(
     ["channel", "provider"],
     multiprocess_mode="livemostrecent",
 )
+CALLBACKS = Counter(
+    "pabal_callbacks", "Callbacks to callers, by how they ended.", ["caller", "result"]
+)
+CONSOLE_REQUESTS = Counter("pabal_console_requests", "Calls to the API from a signed-in console.")
 TIME_TO_VENDOR = Timings(
     "pabal_time_to_vendor_seconds",
     "From intake, or send_at, to the call that the vendor took.",

@@ -7,8 +7,7 @@ import re
 import time
 from collections.abc import Sequence
 
-from prometheus_client import Counter
-
+from pabal import metrics
 from pabal.callbacks.news import News, news_of
 from pabal.consumer import Retry
 from pabal.providers.http import Response, Transport
@@ -17,7 +16,6 @@ from pabal.store import Store, StoreUnavailable
 from pabal.store.callbacks import Callback, Notice, Settled
 
 logger = logging.getLogger(__name__)
-POSTS = Counter("pabal_callbacks", "Callbacks to callers, by how they ended.", ["caller", "result"])
 
 _ORIGIN = re.compile("^https?://[^/?]+")
 _TIME_TO_RECORD = 20
@@ -122,13 +120,13 @@ class Courier:
         if not isinstance(answer, Response):
             failure = answer.code or "no_answer"
         elif answer.status // 100 == 2:
-            POSTS.labels(self._caller, "acknowledged").inc()
+            metrics.CALLBACKS.labels(self._caller, "acknowledged").inc()
             return Settled(notice, news.gist)
         else:
             failure = f"http_{answer.status}"
             asked = answer.retry_after(time.time()) or 0
             delay = max(delay, min(asked, self._settings.max_delay))
-        POSTS.labels(self._caller, "failed").inc()
+        metrics.CALLBACKS.labels(self._caller, "failed").inc()
         self._warn("a callback failed and will be retried", failure)
         return Settled(notice, notice.told, round(time.time() + delay, 1), failure)
 

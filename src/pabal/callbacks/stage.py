@@ -9,7 +9,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pabal.callbacks.courier import POSTS, Courier
+from pabal import metrics
+from pabal.callbacks.courier import Courier
 from pabal.callbacks.notices import Changed
 from pabal.consumer import Batch, Record
 from pabal.pipeline.records import value_of
@@ -66,7 +67,7 @@ class CallbackStage:
         while more:
             unheard, more = await self._store.callbacks.give_up(time.time())
             for caller, count in unheard.items():
-                POSTS.labels(caller, "given_up").inc(count)
+                metrics.CALLBACKS.labels(caller, "given_up").inc(count)
                 logger.error("callbacks were given up", extra={"caller": caller, "count": count})
 
     async def close(self) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 
 import typer
 
+from pabal import metrics
 from pabal.cli.remote import Remote
-from pabal.console.gate import REQUESTS
 
 _FIRST_SECONDS = 180
 _SECONDS_AFTER_A_LOOK = 30
@@ -71,5 +71,5 @@ def _recipient(channel: str) -> dict[str, str]:
 
 
 def _console_requests() -> float:
-    [metric] = REQUESTS.collect()
+    [metric] = metrics.CONSOLE_REQUESTS.collect()
     return metric.samples[0].value

@@ -4,18 +4,16 @@ import hmac
 from typing import Any
 
 import msgspec
-from prometheus_client import Counter
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pabal import metrics
 from pabal.api.bodies import read_body
 from pabal.api.endpoints import Endpoint, json_response
 from pabal.api.problems import Problem
 from pabal.api.services import Services
 from pabal.console.sessions import Session, Sessions
 from pabal.settings.table import DAY
-
-REQUESTS = Counter("pabal_console_requests", "Calls to the API from a signed-in console.")
 
 MAX_SIGN_IN_BYTES = 4096
 
@@ -37,7 +35,7 @@ class Gate:
 
     async def serve(self, endpoint: Endpoint, request: Request) -> Response:
         session = await self._require(request)
-        REQUESTS.inc()
+        metrics.CONSOLE_REQUESTS.inc()
         return await endpoint.serve(request, session.key)
 
     async def describe(self, request: Request) -> Response:
