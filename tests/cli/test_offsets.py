@@ -1,12 +1,14 @@
 """`pabal offsets`, and the arithmetic behind it."""
 
+import itertools
 import json
 import subprocess
 import time
+from concurrent.futures import Future
 from contextlib import closing
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,6 +91,18 @@ def test_the_settings_name_the_cluster(offsets, properties, kafka, unique_name, 
     elsewhere = "redis://127.0.0.1:1", "postgresql://127.0.0.1:1/unused"
     (tmp_path / "pabal.toml").write_text(cluster_toml(kafka, *elsewhere))
     assert json.loads(offsets(unique_name, "--json").stdout)["true_lag"] == 59
+
+
+def test_a_leader_that_is_moving_is_waited_for(properties, unique_name, monkeypatch):
+    refusal, list_offsets, calls = Future(), AdminClient.list_offsets, itertools.count()
+    refusal.set_exception(KafkaException(KafkaError(KafkaError.NOT_LEADER_FOR_PARTITION)))
+
+    def refuse_twice(admin, asked, **options):
+        is_early = next(calls) < 2
+        return dict.fromkeys(asked, refusal) if is_early else list_offsets(admin, asked, **options)
+
+    monkeypatch.setattr(AdminClient, "list_offsets", refuse_twice)
+    assert sum(map(len, KafkaInspector(properties).extents([unique_name]).values())) == 60
 
 
 async def test_a_running_group_keeps_its_member_and_its_commits(properties, kafka, unique_name):

@@ -58,3 +58,8 @@ async def test_a_process_answers_while_it_waits_for_a_back_end(listener, outcome
 async def test_what_waiting_cannot_mend_stops_the_start(listener, settings, error):
     with pytest.raises(type(error)):
         await waiting.when_ready(Start(error), settings, listener, asyncio.Event())
+
+
+@pytest.mark.parametrize("host", ["authorization-db", "authentication.internal", "passwords:6379"])
+def test_a_hosts_name_is_no_sign_of_wrong_settings(host):
+    assert not waiting._WRONG_SETTINGS.search(f"Error 111 connecting to {host}. Refused.")

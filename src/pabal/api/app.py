@@ -16,13 +16,13 @@ from pabal.api.dead_letters import DeadLetterRoutes
 from pabal.api.devices import DeviceRoutes
 from pabal.api.endpoints import Endpoint, json_response
 from pabal.api.exposition import CountAnswers
-from pabal.api.history import HistoryRoutes
 from pabal.api.holds import HoldRoutes
 from pabal.api.keys import KeyRoutes
 from pabal.api.messages import MessageRoutes
 from pabal.api.openapi import openapi
 from pabal.api.problems import EXPECTED, explain
 from pabal.api.services import Routes, Services
+from pabal.api.stats import StatsRoutes
 from pabal.api.templates import TemplateRoutes
 from pabal.api.users import UserRoutes
 from pabal.api.webhooks import Webhooks
@@ -34,7 +34,7 @@ Guard = Callable[[Endpoint, Request], Awaitable[Response]]
 # A user's id may hold slashes, so the devices' path must be tried before the user's.
 _GROUPS: tuple[type[Routes], ...] = (
     MessageRoutes,
-    HistoryRoutes,
+    StatsRoutes,
     DeviceRoutes,
     UserRoutes,
     ConsentRoutes,

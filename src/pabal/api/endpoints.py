@@ -70,7 +70,7 @@ class Endpoint:
 
     async def serve(self, request: Request, key: ApiKey, via: Via = "console") -> Response:
         """Runs it for a caller who is known already. Raises what `problems.explain` answers."""
-        if self.scope not in key.scopes and "admin" not in key.scopes:
+        if self.scope not in key.scopes and not key.is_admin:
             raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
         if self.is_audited or self._is_operators_change(key, via):
             answer = await self._run_audited(request, key, via)
@@ -83,7 +83,7 @@ class Endpoint:
         return json_response(answer, self.status)
 
     def _is_operators_change(self, key: ApiKey, via: Via) -> bool:
-        may_be_anothers = "{id}" in self.path and "admin" in key.scopes
+        may_be_anothers = "{id}" in self.path and key.is_admin
         return self.method != "GET" and (
             self.scope == "admin" or via == "console" or may_be_anothers
         )

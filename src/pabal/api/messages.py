@@ -159,7 +159,7 @@ class MessageRoutes(Routes):
             if (pause := next(pauses, None)) is None:
                 raise Problem.try_again("history_behind", "History has not reached it yet.")
             await asyncio.sleep(pause)
-        if "admin" not in call.key.scopes and found[0].caller != call.key.name:
+        if not call.key.is_admin and found[0].caller != call.key.name:
             raise not_found
         return found
 

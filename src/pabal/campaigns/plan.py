@@ -12,10 +12,10 @@ from pabal.domain import ids
 from pabal.domain.events import Status
 from pabal.domain.messages import LANES, Content, Message
 from pabal.domain.stops import Hold, Stops
+from pabal.domain.timeline import UNDER_WAY
 from pabal.intake.accepting import Origin
 from pabal.store.campaigns import Campaign, Stage
 
-_UNDER_WAY = (Status.ACCEPTED, Status.SCHEDULED, Status.RETRYING)
 _INTERRUPTED = "the check was interrupted; upload the file again"
 
 
@@ -107,7 +107,7 @@ class _StoredRequest(CampaignRequest, frozen=True, forbid_unknown_fields=False):
 
 
 def count_done(counts: Mapping[Status, int]) -> int:
-    return sum(count for status, count in counts.items() if status not in _UNDER_WAY)
+    return sum(count for status, count in counts.items() if status not in UNDER_WAY)
 
 
 def _moment(seconds: float | None) -> datetime | None:

@@ -10,11 +10,11 @@ from pabal.api.alerts import AlertRoutes
 from pabal.api.app import application, guarded
 from pabal.api.campaigns import CampaignRoutes
 from pabal.api.dead_letters import DeadLetterRoutes
-from pabal.api.history import HistoryRoutes
 from pabal.api.holds import HoldRoutes
 from pabal.api.keys import KeyRoutes
 from pabal.api.messages import MessageRoutes
 from pabal.api.services import Routes, Services
+from pabal.api.stats import StatsRoutes
 from pabal.api.weights import WeightRoutes
 from pabal.console.gate import Gate
 from pabal.console.headers import with_headers
@@ -23,7 +23,7 @@ _GROUPS = (
     AlertRoutes,
     CampaignRoutes,
     DeadLetterRoutes,
-    HistoryRoutes,
+    StatsRoutes,
     HoldRoutes,
     KeyRoutes,
     MessageRoutes,

@@ -22,10 +22,10 @@ from pabal.domain.outcomes import Verdict
 
 _TIME_TO_SPREAD = 2.0
 _IN_ORDER = attrgetter("at", "delivery_id", "status")
-_UNDER_WAY = (Status.ACCEPTED, Status.SCHEDULED, Status.RETRYING)
+UNDER_WAY = (Status.ACCEPTED, Status.SCHEDULED, Status.RETRYING)
 _BAD = (Status.EXPIRED, Status.SUPPRESSED, Status.CANCELLED, Status.FAILED, Status.UNKNOWN)
 _GOOD = (Status.SENT, Status.DELIVERED)
-_WORST_TO_BEST = (*_BAD, *_UNDER_WAY, *_GOOD)
+_WORST_TO_BEST = (*_BAD, *UNDER_WAY, *_GOOD)
 _BY_RECEIPT = (Status.SENT, *_BAD[::-1], Status.DELIVERED)
 _PROGRESS = {
     **{(False, status): rank for rank, status in enumerate((*_BAD, *_GOOD), start=1)},
@@ -131,13 +131,13 @@ def status_of(message: Accepted, steps: Sequence[Step]) -> Status:
 def conclusions(steps: Sequence[Step]) -> Sequence[Step]:
     """For each delivery of one message, the step that ended its sending, and its receipt."""
     if len(steps) == 1:
-        return () if steps[0].status in _UNDER_WAY else steps
+        return () if steps[0].status in UNDER_WAY else steps
     if len({step.delivery_id for step in steps} - {0}) == len(steps):  # One step a delivery.
-        return [step for step in steps if step.status not in _UNDER_WAY]
+        return [step for step in steps if step.status not in UNDER_WAY]
     ends: defaultdict[tuple[str, int, bool], list[Step]] = defaultdict(list)
     delivered_on = {step.channel for step in steps if step.delivery_id}
     for step in sorted(steps, key=_IN_ORDER):
-        if step.status not in _UNDER_WAY and (step.delivery_id or step.channel not in delivered_on):
+        if step.status not in UNDER_WAY and (step.delivery_id or step.channel not in delivered_on):
             ends[step.channel, step.delivery_id, step.receipt].append(step)
     return list(map(_furthest, ends.values()))
 
@@ -223,7 +223,7 @@ def _furthest(story: list[Step]) -> Step:
         story,
         key=lambda step: (
             _PROGRESS.get((step.receipt, step.status), 0),
-            step.verdict is not None and step.status not in _UNDER_WAY,
+            step.verdict is not None and step.status not in UNDER_WAY,
             -step.at if step.final else step.at,
         ),
     )

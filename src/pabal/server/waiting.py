@@ -28,7 +28,8 @@ T = TypeVar("T")
 _PAUSE = 1.0
 # When a connection is turned down, the drivers tell why only in words.
 _WRONG_SETTINGS = re.compile(
-    "password|authenticat|authoriz|certificate|permission denied|does not exist|encoding must",
+    "(password|authenticat|authoriz|certificate|permission denied|does not exist|encoding must)"
+    r'\w*\b(?![-.:]\w|")',  # Not as part of a host's name.
     re.IGNORECASE,
 )
 

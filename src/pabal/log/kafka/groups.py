@@ -3,8 +3,8 @@
 import ctypes
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
-from time import monotonic
+from contextlib import contextmanager, suppress
+from time import monotonic, sleep
 from typing import Any
 
 from confluent_kafka import (
@@ -24,6 +24,8 @@ from pabal.log.kafka.properties import connect, for_admin
 _REQUEST_TIMEOUT = 4.0
 _RECORD_TIMEOUT = 3.0
 _ABSENT = {KafkaError.GROUP_ID_NOT_FOUND, KafkaError.UNKNOWN_TOPIC_OR_PART}
+_MOVING = {KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.OFFSET_NOT_AVAILABLE}
+_MOVING_TIME, _MOVING_PAUSE = 10.0, 0.25
 
 # It is only ever assigned partitions, so it is no member; and it wants one record of each.
 _ONLOOKER = {
@@ -168,14 +170,26 @@ class KafkaInspector:
         if not partitions:
             return {}
         asked = {TopicPartition(*partition): which for partition in partitions}
-        answers = self._answers(self._admin.list_offsets(asked, request_timeout=_REQUEST_TIMEOUT))
+        deadline = monotonic() + _MOVING_TIME
+        while True:
+            requests = self._admin.list_offsets(asked, request_timeout=_REQUEST_TIMEOUT)
+            self._wait_for(requests)
+            if monotonic() > deadline or not any(map(_met_a_moving_leader, requests.values())):
+                break
+            sleep(_MOVING_PAUSE)
+            with suppress(KafkaException):
+                self._admin.list_topics(timeout=_REQUEST_TIMEOUT)  # Renews what the client knows.
+        answers = self._answers(requests)
         return {Partition(at.topic, at.partition): found.offset for at, found in answers.items()}
 
-    def _answers(self, requests: Mapping[Any, Future[Any]]) -> dict[Any, Any]:
-        """Without those about something that does not exist."""
+    def _wait_for(self, requests: Mapping[Any, Future[Any]]) -> None:
         # Polling passes on the client's errors and renews OAuth tokens.
         while wait(requests.values(), timeout=0.1).not_done:
             self._admin.poll(0)
+
+    def _answers(self, requests: Mapping[Any, Future[Any]]) -> dict[Any, Any]:
+        """Without those about something that does not exist."""
+        self._wait_for(requests)
         answers = {}
         for subject, request in requests.items():
             try:
@@ -189,3 +203,9 @@ class KafkaInspector:
         if error.code() == KafkaError._TIMED_OUT and self._complaints:
             return f"Kafka is not available: {self._complaints.pop()}"
         return f"Kafka did not give the offsets: {error.str()}"
+
+
+def _met_a_moving_leader(request: Future[Any]) -> bool:
+    """That is routine, when partitions are added or a broker comes back."""
+    failure = request.exception()
+    return isinstance(failure, KafkaException) and failure.args[0].code() in _MOVING

@@ -22,7 +22,7 @@ _QUERY = {
 }
 
 
-class HistoryRoutes(Routes):
+class StatsRoutes(Routes):
     def endpoints(self) -> list[Endpoint]:
         return [
             Endpoint("GET", "/v1/stats", self.get_stats, "admin", 200, returns=Stats, query=_QUERY)
