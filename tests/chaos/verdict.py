@@ -114,7 +114,8 @@ def _judge_strike(verdict, strike, due, arrivals, bounds):
     spared = [m for m in due if strike.began <= m.accepted_at <= strike.cleared and fault.spares(m)]
     if spared:
         with verdict.noting(context):
-            checks.check_isolation(spared, arrivals, within=bounds.bystander)
+            unordered = [m for m in spared if m.group is None]  # The rest wait for their key.
+            checks.check_isolation(unordered, arrivals, within=bounds.bystander)
     if spared and not fault.rebalances:
         with verdict.noting(context):
             limits = {"longest_pause": bounds.bystander, "rebalances": strike.rebalances}

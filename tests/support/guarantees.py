@@ -69,7 +69,7 @@ class Answered(StrEnum):
     """A 4xx, a refusal inside a 200 or by a mail server, or a stream that was not processed."""
     SERVER_ERROR = "server error"
     NEVER = "never"
-    """The vendor hung, reset the stream or cut the connection."""
+    """The vendor hung, reset the stream or cut the connection, or a proxy's page said 200."""
     ABANDONED = "abandoned"
     """The sender died, or gave up, before the answer."""
 
@@ -493,6 +493,8 @@ def _answered(push):
         return fates.get(push.fate, Answered.NEVER)
     if push.accepted:
         return Answered.ACCEPTED
+    if (push.status, push.reason) == (200, "HTML"):
+        return Answered.NEVER
     # A mail server's 5xx is a plain no.
     in_doubt = push.status >= 500 and push.vendor != "smtp"
     return Answered.SERVER_ERROR if in_doubt else Answered.REFUSED
