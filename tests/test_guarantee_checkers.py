@@ -346,6 +346,11 @@ def test_no_repeats_fails_on_a_call_that_was_broken_off_or_forgotten(answered):
         check_no_repeats(twice(10, 20, answered), 0, 60)
 
 
+def test_the_attempt_after_a_time_out_is_not_taken_for_it():
+    arrivals = twice(10, 15.5, Answered.NEVER)
+    assert with_time_outs(arrivals, {"1": [(10, 15)]}) == arrivals
+
+
 def test_a_call_in_flight_as_a_restart_begins_must_be_seen_through_too():
     with broken("then again at 13"):
         check_no_repeats([arrival(1, 9.9, Answered.ABANDONED, took=0.2), arrival(1, 13)], 10, 60)

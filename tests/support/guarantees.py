@@ -123,20 +123,20 @@ def with_time_outs(arrivals, time_outs, *, settle=2.0):
 
     `time_outs` has, by `n`, the (start, end) of each call that history shows to have run that long.
     """
+    repeated = {earlier for earlier, _ in _repeats(a for a in arrivals if a.n in time_outs)}
+
+    def was_cut_off(arrival, start, end):
+        # What comes after the end is the next attempt, unless the simulator was late to read it.
+        is_that_call = start <= arrival.at and (arrival.at <= end or arrival in repeated)
+        return is_that_call and abs(end - arrival.at - arrival.took) <= settle
 
     def reviewed(arrival):
-        answered_at = arrival.at + arrival.took
-        if any(
-            start <= arrival.at and abs(end - answered_at) <= settle
-            for start, end in time_outs[arrival.n]
-        ):
-            answered = (
-                Answered.ABANDONED if arrival.answered is Answered.ACCEPTED else arrival.answered
-            )
-            return replace(arrival, answered=answered, timed_out=True)
-        return arrival
+        if not any(was_cut_off(arrival, *span) for span in time_outs.get(arrival.n, ())):
+            return arrival
+        answered = Answered.ABANDONED if arrival.answered is Answered.ACCEPTED else arrival.answered
+        return replace(arrival, answered=answered, timed_out=True)
 
-    return [reviewed(arrival) if arrival.n in time_outs else arrival for arrival in arrivals]
+    return list(map(reviewed, arrivals))
 
 
 def check_no_loss(submitted, arrivals, status_of=lambda message_id: None):
