@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from pabal.alerts.backlog import stages_of
 from pabal.alerts.incidents import KEEP_CLOSED, Incident, Tracker, merge, owed_to
 from pabal.alerts.reports import Count, OpenBreaker, Report, Stall
 from pabal.alerts.rules import Facts, Rules
 from pabal.consumer.inspection import GroupLag, PartitionLag
 from pabal.domain.routing import Weights
 from pabal.domain.trust import Path, Trust
+from pabal.pipeline.backlog import stages_of
 from pabal.settings import load_settings
 
 SOLAPI = """

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 
 from pabal.domain import ids
-from tests.chaos.rig import CONCURRENCY
+from tests.chaos.rig import CONCURRENCY, TIME_LIMIT
 from tests.chaos.traffic import SHORT_TTL
 from tests.support import guarantees as checks
 
@@ -51,7 +51,10 @@ async def judge(rig, strikes=(), bounds=Bounds()):
     received = await asyncio.to_thread(rig.simulators.received)
     submitted, by_id = rig.traffic.submitted, rig.ledger.time_outs
     time_outs = {m.n: by_id[m.id] for m in submitted if m.id in by_id}
-    arrivals = checks.with_time_outs(checks.arrivals_of(received), time_outs, settle=bounds.settle)
+    arrivals = checks.arrivals_of(
+        received, {m.tokens[0]: m.n for m in submitted if m.kind == "email"}
+    )
+    arrivals = checks.with_time_outs(arrivals, time_outs, settle=bounds.settle)
     submitted = _without_retired(submitted, received, arrivals, bounds.bystander)
     for strike in strikes:
         submitted = [_unordered_if_excused(m, strike, bounds) for m in submitted]
@@ -84,7 +87,9 @@ def _judge_messages(verdict, rig, submitted, arrivals, bounds):
     with verdict.noting():
         checks.check_order(submitted, arrivals)
     with verdict.noting():
-        checks.check_no_stale_sends(submitted, arrivals, slack=bounds.travel)
+        checks.check_no_stale_sends(
+            submitted, arrivals, slack=bounds.travel, queueing=TIME_LIMIT / 2
+        )
     with verdict.noting():
         checks.check_consent(submitted, arrivals, rig.people.permissions)
     with verdict.noting():

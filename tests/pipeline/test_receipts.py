@@ -18,6 +18,8 @@ async def test_a_vendor_is_not_blamed_for_receipts_that_could_not_be_taken(tmp_p
     monkeypatch.setattr("pabal.pipeline.receipts.time", SimpleNamespace(time=lambda: clock.now))
     store, log = Store.embedded(tmp_path / "store.db"), SimpleNamespace(ping=AsyncMock())
     backends = SimpleNamespace(log=log, state=None, store=store)
+    lag = SimpleNamespace(oldest_age=WINDOW / 2)
+    backlogs = SimpleNamespace(read=AsyncMock(return_value={"receipts.bulk": lag}))
 
     async def send_and_hear_nothing(vendor):
         sends = [
@@ -38,8 +40,11 @@ async def test_a_vendor_is_not_blamed_for_receipts_that_could_not_be_taken(tmp_p
     try:
         await store.migrate()
         await send_and_hear_nothing("before-the-start")
-        stage = ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends)
+        stage = ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends, backlogs)
         await stage.judge()
+        await send_and_hear_nothing("still-in-the-log")
+        await stage.judge()
+        lag.oldest_age = None
         await send_and_hear_nothing("before-the-outage")
         log.ping.side_effect = [LogUnavailable("the disk is full"), None]
         with pytest.raises(LogUnavailable):

@@ -10,7 +10,7 @@ import httpx
 import pytest
 import pytest_asyncio
 
-from pabal.alerts.backlog import stages_of
+from pabal.pipeline.backlog import stages_of
 from pabal.simulator import faults
 from pabal.simulator.opsgenie import JSM_PREFIX
 from tests.support.services import free_port, kafka_server, postgres_server, redis_server

@@ -105,11 +105,16 @@ class Cause(StrEnum):
     """The vendor accepted it, and had since reported that it failed."""
 
 
-def arrivals_of(received):
-    """The simulators' `Received` records that carry an `n`, as `Arrival`s in order of time."""
+def arrivals_of(received, n_by_mailbox=None):
+    """The simulators' `Received` records that carry an `n`, as `Arrival`s in order of time.
+
+    A mail server may refuse before it has read the text, so such mail is known by its mailbox.
+    """
     arrivals = []
     for push in received:
         n, kept_until = _READERS.get(push.vendor, _read_text)(push)
+        if n is None and n_by_mailbox:
+            n = n_by_mailbox.get(push.token)
         if n is not None:
             took = (push.ended_at or push.at) - push.at
             result = (push.content.delivered, push.content.result_at) if push.content else ()
@@ -255,10 +260,11 @@ def check_order(submitted, arrivals):
     _require("order", list(offenders.values()))
 
 
-def check_no_stale_sends(submitted, arrivals, *, slack=1.0):
+def check_no_stale_sends(submitted, arrivals, *, slack=1.0, queueing=0.0):
     """Nothing arrived after its expiry, and no vendor was left free to deliver after it.
 
-    `slack` is the time allowed from the start of a send to its arrival.
+    `slack` is the time allowed from the start of a send to its arrival. A TTL in seconds is
+    reckoned before the request's `queueing` for a connection.
     """
     expiries = {message.n: message.expires_at for message in submitted}
     _some([expiry for expiry in expiries.values() if expiry < math.inf])
@@ -271,7 +277,7 @@ def check_no_stale_sends(submitted, arrivals, *, slack=1.0):
         elif arrival.kept_until is None:
             if arrival.vendor not in _TAKE_NO_TTL:
                 offenders.append(f"{which} gave the vendor no TTL")
-        elif arrival.kept_until > expiry + slack:
+        elif arrival.kept_until > expiry + slack + queueing:
             late = arrival.kept_until - expiry
             offenders.append(f"{which} may be delivered {late:.3f} s after its expiry")
     _require("no stale sends", offenders)

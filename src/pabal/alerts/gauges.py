@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from pabal.alerts.backlog import by_lane
 from pabal.alerts.incidents import Incident, owed_to
 from pabal.alerts.rules import Facts
+from pabal.pipeline.backlog import by_lane
 from pabal.settings import Settings
 
 

@@ -3,9 +3,9 @@
 import time
 from collections import deque
 
-from pabal.alerts.backlog import Backlogs
 from pabal.alerts.rules import Facts
 from pabal.alerts.watch import Watch
+from pabal.pipeline.backlog import Backlogs
 from pabal.pipeline.wiring import Wiring
 
 

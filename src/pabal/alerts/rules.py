@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pabal.alerts.backlog import stages_of
 from pabal.alerts.readings import (
     Bad,
     Condition,
@@ -19,6 +18,7 @@ from pabal.consumer.inspection import GroupLag
 from pabal.domain.messages import LANES, Channel, Lane
 from pabal.domain.routing import Weights
 from pabal.domain.trust import Path, Trust
+from pabal.pipeline.backlog import stages_of
 from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
 

@@ -7,13 +7,13 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from pabal.alerts.backlog import Backlogs, by_lane
 from pabal.alerts.boards import OUTAGES, Board, Entry, incidents_in
 from pabal.alerts.receivers import AlertView
 from pabal.alerts.watch import watch_of
 from pabal.api.endpoints import Call, Endpoint
 from pabal.api.services import Routes, Services
 from pabal.domain.messages import Lane
+from pabal.pipeline.backlog import Backlogs, by_lane
 from pabal.store import StoreUnavailable
 
 _FRESH_FOR = 1.0

@@ -16,8 +16,10 @@ from pabal.domain import trust
 from pabal.domain.consent import Answer, Consent
 from pabal.domain.endings import Ending
 from pabal.domain.fallback import Miss, allows_fallback
+from pabal.domain.messages import LANES
 from pabal.domain.receipts import Awaited, ReceiptNews, Report, Result, closing_step
 from pabal.log import LogUnavailable
+from pabal.pipeline.backlog import Backlogs
 from pabal.pipeline.marks import mark
 from pabal.pipeline.outlets import outlet_fault
 from pabal.pipeline.records import value_of
@@ -32,12 +34,19 @@ logger = logging.getLogger(__name__)
 
 _AT_ONCE = 1000
 _POLL_TIME_LIMIT = 10
+_TIME_TO_COMMIT = 2
 
 
 class ReceiptStage:
     def __init__(
-        self, window: float, apps: Collection[str], topics: Topics, backends: Backends
+        self,
+        window: float,
+        apps: Collection[str],
+        topics: Topics,
+        backends: Backends,
+        backlogs: Backlogs,
     ) -> None:
+        self._backlogs = backlogs
         self._window = window
         self._apps = apps
         self._topics = topics
@@ -83,16 +92,25 @@ class ReceiptStage:
         try:
             await self._log.ping()
             tallies = await self._store.receipts.tallies(since, window * trust.SLOT)
+            changes = trust.judge((await self._store.routes.steering()).trust, tallies, now, window)
+            if not all(each.trusted for each in changes.values()) and await self._is_behind():
+                self._listening_since = time.time()
+                return
         except (LogUnavailable, StoreUnavailable):
             self._listening_since = time.time()
             raise
-        before = (await self._store.routes.steering()).trust
-        for path, verdict in trust.judge(before, tallies, now, window).items():
+        for path, verdict in changes.items():
             await self._store.routes.set_trust(path, verdict)
             if verdict.trusted:
                 logger.info("a vendor's receipts are trusted again", extra=path._asdict())
             else:
                 logger.error("a vendor's receipts are failing or missing", extra=path._asdict())
+
+    async def _is_behind(self) -> bool:
+        """In any process. What looks missing may then be waiting in the log."""
+        lags = await self._backlogs.read(f"receipts.{lane}" for lane in LANES)
+        oldest = max(lag.oldest_age or 0 for lag in lags.values())
+        return oldest > self._window * trust.FIRST_POLL + _TIME_TO_COMMIT
 
     async def _pair(self, awaited: list[Awaited], reports: list[Report]) -> None:
         now = time.time()

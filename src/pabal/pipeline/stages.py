@@ -12,6 +12,7 @@ from pabal.domain.pacing import Allowance
 from pabal.domain.parking import Parked
 from pabal.domain.receipts import ReceiptNews
 from pabal.pipeline.ads import ad_wording
+from pabal.pipeline.backlog import Backlogs
 from pabal.pipeline.fallback import FallbackStage
 from pabal.pipeline.outlets import Outlet, Pace, open_push_providers, open_vendors
 from pabal.pipeline.quota import Quota
@@ -100,7 +101,7 @@ async def add_receipts(wiring: Wiring) -> None:
         return
     window = wiring.settings.receipts.window
     apps = {DEFAULT_APP, *(table.app for *_, table in wiring.settings.push_providers)}
-    stage = ReceiptStage(window, apps, wiring.topics, wiring.backends)
+    stage = ReceiptStage(window, apps, wiring.topics, wiring.backends, Backlogs(wiring.settings))
     for lane in wiring.lanes:
         wiring.consume(
             f"receipts.{lane}",

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from msgspec.json import Decoder
@@ -56,6 +57,9 @@ class Receipts:
             groups[receipt].append(_row_id(awaited))
 
         def update(connection: Connection) -> None:
+            if len(groups) > 1:  # Writers that all take their locks in key order cannot deadlock.
+                every = select(_rows.id).where(_rows.id.in_(list(chain(*groups.values()))))
+                connection.execute(every.order_by(_rows.id).with_for_update()).all()
             for (result, carrier), ids in groups.items():
                 connection.execute(
                     tables.awaited.update()
