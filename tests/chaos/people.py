@@ -45,7 +45,7 @@ class Person(NamedTuple):
 
 
 class People(list):
-    def __init__(self, call, count=60):
+    def __init__(self, call, count=160):
         super().__init__(map(_person, range(count)))
         self._call = call
 

@@ -24,8 +24,8 @@ ALIMTALK = {
 }
 
 _KEYED_CALLERS = 4
-_CHAINS = 8
-"""Of each ordered kind, for each caller."""
+_CHAINS = 40
+"""Of each ordered kind, for each caller. A key's backlog drains one at a time, so it takes many."""
 _PATIENCE = 8
 """Seconds that a caller waits for an answer: more than intake waits for Kafka."""
 

@@ -36,7 +36,8 @@ class Watch(Chore):
         super().__init__("watch", settings.alerts.interval, self._look)
         self.report = Report(secrets.token_hex(6), time.time())
         self.boards = {"database": Board(wiring.backends.store.alerts)}
-        self.redis = settings.redis and RedisShelf(settings.redis.url, settings.topics.prefix)
+        given = settings.redis
+        self.redis = RedisShelf(given.url, settings.topics.prefix) if given else None
         if self.redis:
             self.boards["redis"] = Board(self.redis)
             wiring.stack.push_async_callback(self.redis.close)
