@@ -21,9 +21,11 @@ if TYPE_CHECKING:
 
     import httpx
 
+    from pabal.client.lines import Lines
+
 P = ParamSpec("P")
 T = TypeVar("T")
-Http = TypeVar("Http", "httpx.Client", "httpx.AsyncClient")
+Http = TypeVar("Http", "httpx.Client", "Lines")
 
 
 class _Base(Generic[Http]):
@@ -147,7 +149,7 @@ class Client(_Base["httpx.Client"]):
                 raise ValueError("an async iterable needs an AsyncClient")
 
 
-class AsyncClient(_Base["httpx.AsyncClient"]):
+class AsyncClient(_Base["Lines"]):
     """The same on asyncio, for one event loop. A send that is cancelled may have been accepted."""
 
     send = awaitable(operations.send)
@@ -190,10 +192,10 @@ class AsyncClient(_Base["httpx.AsyncClient"]):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _open(self, **options: Any) -> "httpx.AsyncClient":
-        import httpx
+    def _open(self, **options: Any) -> "Lines":
+        from pabal.client.lines import Lines
 
-        return httpx.AsyncClient(**options)
+        return Lines(**options)
 
     async def _run(self, plan: Plan[T]) -> T:
         with closing(_Progress(plan)) as progress:
