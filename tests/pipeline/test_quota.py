@@ -1,5 +1,8 @@
 import asyncio
 import time
+from math import inf
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from hypothesis import given
@@ -63,3 +66,13 @@ async def test_with_the_state_away_only_realtime_goes_on():
     assert not bulk.done()
     await quota.close()
     await state.close()
+
+
+async def test_no_token_is_spent_on_what_has_expired_or_was_cancelled():
+    state = SimpleNamespace(take=AsyncMock(side_effect=[Tokens(0, 2), *[Tokens(0, 0)] * 1000]))
+    quota = Quota("vendor", ALLOWANCE, state)
+    waits = [quota.take(False, deadline) for deadline in (0, inf, 0, inf, 0, inf, inf)]
+    waits[3].cancel()
+    await waits[5]
+    assert [each.done() for each in waits] == [True] * 6 + [False]
+    await quota.close()

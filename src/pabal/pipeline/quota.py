@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from math import ceil
+from math import ceil, inf
 
 from pabal.domain.pacing import Allowance
 from pabal.state.interface import State, StateUnavailable, Tokens
@@ -12,6 +12,8 @@ from pabal.state.rates import Buckets
 _PAUSE_WHEN_SHORT = 0.02
 _SECONDS_OF_QUEUE = 0.25
 _SECONDS_ALONE = 5.0
+
+_Queue = deque[tuple[float, asyncio.Future[None]]]
 
 
 class Quota:
@@ -23,14 +25,15 @@ class Quota:
         self._name = name
         self._allowance = allowance
         self._state = state
-        self._queues: tuple[deque[asyncio.Future[None]], ...] = deque(), deque()
+        self._queues: tuple[_Queue, ...] = deque(), deque()
         self._drawing: asyncio.Task[None] | None = None
         self._own_buckets = Buckets()
         self._alone_until = 0.0
 
-    def take(self, urgent: bool) -> asyncio.Future[None]:
+    def take(self, urgent: bool, deadline: float = inf) -> asyncio.Future[None]:
+        """Ends with a token, or with none after `deadline`, when nothing may be sent anyway."""
         token = asyncio.get_running_loop().create_future()
-        self._queues[not urgent].append(token)
+        self._queues[not urgent].append((deadline, token))
         if self._drawing is None:
             self._drawing = asyncio.create_task(self._draw_while_wanted())
         return token
@@ -43,12 +46,12 @@ class Quota:
     async def _draw_while_wanted(self) -> None:
         try:
             while any(self._queues):
+                for queue in self._queues:
+                    _hand_out(queue, 0)
                 wanted = Tokens(*map(len, self._queues))
                 granted = await self._draw(wanted)
                 for queue, count in zip(self._queues, granted, strict=True):
-                    for _ in range(count):
-                        if not (token := queue.popleft()).done():
-                            token.set_result(None)
+                    _hand_out(queue, count)
                 if granted != wanted:
                     await asyncio.sleep(_PAUSE_WHEN_SHORT)
         finally:
@@ -62,3 +65,17 @@ class Quota:
                 self._alone_until = time.monotonic() + _SECONDS_ALONE
         urgent = Tokens(wanted.realtime, 0)
         return self._own_buckets.take(self._allowance, urgent, time.monotonic())
+
+
+def _hand_out(queue: _Queue, tokens: int) -> None:
+    """A backlog as old as its TTL would otherwise spend the whole rate on what has just expired."""
+    now = time.time()
+    while queue:
+        deadline, token = queue[0]
+        if deadline > now and not token.done():
+            if not tokens:
+                return
+            tokens -= 1
+        queue.popleft()
+        if not token.done():
+            token.set_result(None)
