@@ -332,7 +332,7 @@ def test_marks_that_are_away_excuse_no_lane_that_must_wait_for_them():
 
 
 def test_only_an_answer_at_the_end_of_the_time_limit_counts_as_none():
-    late, prompt = (with_time_outs(twice(at, 30), {"1": [(10, 20)]}) for at in (19.5, 10.5))
+    late, prompt = (with_time_outs(twice(at, 30), {"1": [("…", 10, 20)]}) for at in (19.5, 10.5))
     assert check_bounded_repeats(late) == {Cause.UNANSWERED: 1}
     check_no_repeats(late, 0, 60)
     with broken("then again"):
@@ -348,7 +348,7 @@ def test_no_repeats_fails_on_a_call_that_was_broken_off_or_forgotten(answered):
 
 def test_the_attempt_after_a_time_out_is_not_taken_for_it():
     arrivals = twice(10, 15.5, Answered.NEVER)
-    assert with_time_outs(arrivals, {"1": [(10, 15)]}) == arrivals
+    assert with_time_outs(arrivals, {"1": [("…", 10, 15), ("…another", 14, 16)]}) == arrivals
 
 
 def test_a_call_in_flight_as_a_restart_begins_must_be_seen_through_too():

@@ -13,7 +13,7 @@ _UNDER_WAY = {"accepted", "scheduled", "retrying"}
 class Ledger:
     def __init__(self, store, time_limit):
         self.time_outs = {}
-        """By message id, the (start, end) of each call that ran until its time limit."""
+        """By message id, the (masked address, start, end) of each call that timed out."""
         self._store = store
         self._time_limit = time_limit
         self._statuses = {}
@@ -53,10 +53,11 @@ class Ledger:
                 self.time_outs[timeline.id] = spans
 
     def _time_outs_in(self, timeline):
-        for attempt in (each for delivery in timeline.deliveries for each in delivery.attempts):
-            start, took = attempt.at.timestamp(), attempt.duration_ms / 1000
-            if attempt.outcome == "unknown" and took >= 0.95 * self._time_limit:
-                yield start, start + took
+        for delivery in timeline.deliveries:
+            for attempt in delivery.attempts:
+                start, took = attempt.at.timestamp(), attempt.duration_ms / 1000
+                if attempt.outcome == "unknown" and took >= 0.95 * self._time_limit:
+                    yield delivery.address, start, start + took
 
 
 def _outline(timeline):

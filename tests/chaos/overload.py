@@ -21,7 +21,7 @@ QUOTA, FLOOD, MIXED = 200, 1000, 100
 TTL = 120
 _BUFFERS_FULL = 60
 """Seconds after which what comes in must wait in Kafka, at no cost in memory."""
-_LEEWAY = {"RSS, MiB": Leeway(0, 0.1)}
+_LEEWAY = {"Memory, MiB": Leeway(0, 0.1)}
 
 
 class Flood(Fault):
@@ -77,8 +77,8 @@ def _judge_flood(rig, strike):
     print(f"Flood: {len(messages):,} in {seconds:.0f} s, {times:.1f} times the quota")
     print(f"Its statuses: {counts(ends)}")
     print(f"Backlog at its end: {flood.backlog}")
-    memory = [f"{values['RSS, MiB']:.0f}" for values in medians_by(15, flood.samples)]
-    print(f"RSS by 15 s, MiB: {', '.join(memory)}")
+    memory = [f"{values['Memory, MiB']:.0f}" for values in medians_by(15, flood.samples)]
+    print(f"Memory by 15 s, MiB: {', '.join(memory)}")
     most = QUOTA * (max(m.expires_at for m in messages) - strike.began)
     conditions = {
         "intake did not reach three times the quota": times >= 3,

@@ -11,11 +11,10 @@ from tests.chaos.rig import open_rig, open_servers
 from tests.chaos.usage import MIB, Leeway, growths, medians_by, sampling, usage_of
 from tests.chaos.verdict import judge
 
-RATE = 150
 TTL, RETENTION = 120, 180
 """Marks outlive their messages by five minutes, so everything is being deleted within ten."""
 
-OF_PROCESS = {"RSS, MiB": Leeway(4, 0.03), "Descriptors": Leeway(6, 0.05), "Threads": Leeway(2)}
+OF_PROCESS = {"Memory, MiB": Leeway(4, 0.03), "Descriptors": Leeway(6, 0.05), "Threads": Leeway(2)}
 OF_FILES = {
     **dict.fromkeys(("log.db", "state.db"), Leeway(0.25, 0.05)),
     # A checkpoint that meets a reader leaves the file longer for good.
@@ -28,21 +27,24 @@ _HISTORY = "store.db"
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos.soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=30, help="the first third is warm-up")
-    seconds, folder = parser.parse_args().minutes * 60, new_folder("soak")
+    parser.add_argument("--rate", type=float, default=150, help="messages a second, for each")
+    options, folder = parser.parse_args(), new_folder("soak")
     gc.set_threshold(200_000, 50, 100)
     os.environ["PABAL_TOPICS__RETENTION"] = str(RETENTION)
     os.environ |= {f"PABAL_LANES__{lane}__TTL": str(TTL) for lane in ("REALTIME", "BULK", "AD")}
     with open_servers(1) as servers:
-        return conclude(folder, asyncio.run(_run(folder, servers, seconds)))
+        return conclude(
+            folder, asyncio.run(_run(folder, servers, options.minutes * 60, options.rate))
+        )
 
 
-async def _run(folder, servers, seconds):
+async def _run(folder, servers, seconds, rate):
     async with (
         open_rig(folder / "embedded", 1) as embedded,
         open_rig(folder / "cluster", 2, servers, processes=1) as cluster,
     ):
         rigs = {"embedded": embedded, "cluster": cluster}
-        records = await asyncio.gather(*(_soak(name, rigs[name], seconds) for name in rigs))
+        records = await asyncio.gather(*(_soak(*each, seconds, rate) for each in rigs.items()))
         violations = []
         for (name, rig), samples in zip(rigs.items(), records, strict=True):
             print(f"\n{name.capitalize()}: medians, with files in MiB\n")
@@ -54,7 +56,7 @@ async def _run(folder, servers, seconds):
         return violations
 
 
-async def _soak(name, rig, seconds):
+async def _soak(name, rig, seconds, rate):
     pid, files = rig.fleet.serving[0].pid, [] if rig.kafka else [*OF_FILES, _HISTORY]
 
     def measure():
@@ -63,7 +65,7 @@ async def _soak(name, rig, seconds):
 
     rig.traffic.longest_ttl = TTL
     rig.http.headers["Idempotency-Key-Lifetime"] = str(TTL)
-    async with rig.traffic.flowing(RATE), sampling(measure) as samples:
+    async with rig.traffic.flowing(rate), sampling(measure) as samples:
         for _ in range(6):
             await asyncio.sleep(seconds / 6)
             at, now = samples[-1]

@@ -5,7 +5,7 @@ from tests.chaos.usage import growths
 
 LEEWAYS = OF_PROCESS | OF_FILES
 WARM, END = 600, 1800
-LEVELS = dict.fromkeys(OF_FILES, 4) | {"RSS, MiB": 200, "Descriptors": 90, "Threads": 50}
+LEVELS = dict.fromkeys(OF_FILES, 4) | {"Memory, MiB": 200, "Descriptors": 90, "Threads": 50}
 
 
 def soak(name, extra):
@@ -17,7 +17,7 @@ def soak(name, extra):
 @pytest.mark.parametrize(
     ("name", "in_all"),
     [
-        ("RSS, MiB", 15),
+        ("Memory, MiB", 15),
         ("Descriptors", 15),
         ("Threads", 6),
         ("log.db", 3),
@@ -32,7 +32,7 @@ def test_a_planted_leak_is_found(name, in_all):
 
 @pytest.mark.parametrize("extra", [lambda at: at % 60, lambda at: 500 * (at > END - 60)])
 def test_warming_up_a_sawtooth_and_a_burst_are_flat(extra):
-    assert growths(soak("RSS, MiB", extra), LEEWAYS, WARM) == []
+    assert growths(soak("Memory, MiB", extra), LEEWAYS, WARM) == []
 
 
 def test_a_run_that_never_got_warm_does_not_pass():

@@ -41,7 +41,8 @@ def growths(samples, leeways, since):
 def usage_of(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return {
-        "RSS, MiB": int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024,
+        # Without pages of files, which the kernel may drop and so hide a leak.
+        "Memory, MiB": int(re.search(r"RssAnon:\s*(\d+)", status)[1]) / 1024,
         "Descriptors": len(list(Path(f"/proc/{pid}/fd").iterdir())),
         "Threads": int(re.search(r"Threads:\s*(\d+)", status)[1]),
     }

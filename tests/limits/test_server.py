@@ -290,9 +290,7 @@ def in_last_row(pieces):
 
 FILES = {
     "100 sheets": lambda: with_sheets(101),
-    "is a header": lambda: (
-        (("\u0301" * 16_000 + "\u0316" * 16_000 + ",") * 3 + "\n") * 50
-    ).encode(),
+    "is a header": lambda: ("\u0301" * 16_000 + "\u0316" * 16_000 + "\n").encode() * 50,
     "row 2 is over 1,048,576 characters": lambda: b"fcm\n" + b"x" * (MOST_GROWTH + MIB),
     "row 2 has a cell of more than 32,767": lambda: b"fcm\n" + b"x" * 32_768,
     "the limit is 100 times its size": lambda: workbook(in_last_row([b" " * MIB] * 30)),

@@ -33,6 +33,10 @@ def inject(site, fault):
         vendor.inject(fault)
 
 
+def is_calling(vendor):
+    return any(push.ended_at is None for push in vendor.received[-50:])
+
+
 def check_all(traffic, **excuses):
     """Returns the repeats by cause."""
     arrivals = traffic.arrivals()
@@ -128,7 +132,7 @@ async def test_every_resend_after_a_lost_connection_is_on_record(fault, tmp_path
         inject(site, faults.Latency(0.2))
         traffic = Traffic(site)
         await traffic.send(traffic.to("fcm", 700) + traffic.to("apns", 700))
-        await until(lambda: traffic.taken() > 300)
+        await until(lambda: traffic.taken() > 300 and is_calling(site.vendors.fcm))
         cut = time.time()
         inject(site, fault)
         await until_all_taken(traffic)

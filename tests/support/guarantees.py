@@ -18,6 +18,7 @@ from enum import StrEnum
 from fnmatch import fnmatch
 from zoneinfo import ZoneInfo
 
+from pabal.domain.masking import masked
 from pabal.simulator import Fate
 
 _OFFENDERS_SHOWN = 10
@@ -126,11 +127,13 @@ def arrivals_of(received, n_by_mailbox=None):
 def with_time_outs(arrivals, time_outs, *, settle=2.0):
     """An answer that came as the sender's time limit ran out was no answer to the sender.
 
-    `time_outs` has, by `n`, the (start, end) of each call that history shows to have run that long.
+    `time_outs` has, by `n`, the (masked address, start, end) of each call that ran that long.
     """
     repeated = {earlier for earlier, _ in _repeats(a for a in arrivals if a.n in time_outs)}
 
-    def was_cut_off(arrival, start, end):
+    def was_cut_off(arrival, address, start, end):
+        if masked(arrival.token) != address:
+            return False
         # What comes after the end is the next attempt, unless the simulator was late to read it.
         is_that_call = start <= arrival.at and (arrival.at <= end or arrival in repeated)
         return is_that_call and abs(end - arrival.at - arrival.took) <= settle

@@ -95,8 +95,7 @@ class Traffic:
         for message in self.submitted:
             if taken[message.n] > len(message.tokens):
                 timeline = await self.site.timeline(message.id)
-                attempts = [each for one in timeline["deliveries"] for each in one["attempts"]]
-                time_outs[message.n] = [_span(a) for a in attempts if a["outcome"] == "unknown"]
+                time_outs[message.n] = list(_unanswered(timeline))
         return with_time_outs(arrivals, time_outs, settle=10)
 
     def _noted(self, request, message_id):
@@ -115,9 +114,12 @@ class Traffic:
         )
 
 
-def _span(attempt):
-    start = datetime.fromisoformat(attempt["at"]).timestamp()
-    return start, start + attempt["duration_ms"] / 1000
+def _unanswered(timeline):
+    for delivery in timeline["deliveries"]:
+        for attempt in delivery["attempts"]:
+            if attempt["outcome"] == "unknown":
+                start = datetime.fromisoformat(attempt["at"]).timestamp()
+                yield delivery["address"], start, start + attempt["duration_ms"] / 1000
 
 
 @asynccontextmanager

@@ -55,12 +55,13 @@ def _unreadable(record: Record[bytes], origin: dict[str, str], prefix: str, now:
     else:
         place = digest(topic, partition, offset, origin.get("timestamp"), record.value)
     stage_and_lane = is_ours[1].split(".")[:2] if is_ours else []
+    is_stub = is_ours and "stub" in origin  # It has nothing to replay.
     return Letter(
         id=place,
         died_at=min(record.timestamp / 1000, now) if record.timestamp > 0 else now,
         reason=UNREADABLE,
-        cause=UNREADABLE,
-        topic=topic if is_ours else None,
+        cause=f"{UNREADABLE}: too large to copy from {topic}" if is_stub else UNREADABLE,
+        topic=topic if is_ours and not is_stub else None,
         partition=partition,
         offset=offset,
         lane=next((lane for lane in LANES if lane in stage_and_lane), None),

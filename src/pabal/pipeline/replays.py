@@ -87,8 +87,7 @@ class Replays:
                 deliveries[letter.id] = delivery
                 records[letter.id] = self._topics.to_send(next_generation(delivery))
             else:
-                is_stub = original.value is None  # Or a tombstone: no stage takes either.
-                topic = "" if is_stub else letter.topic or ""
+                topic = letter.topic or ""
                 records[letter.id] = Produce(topic, original.value, original.key, original.headers)
         fates: dict[int, Fate] = {
             key: "replayed" if record.topic in self._ours else "no_topic"
