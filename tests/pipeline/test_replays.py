@@ -156,6 +156,13 @@ async def test_unreadable_records_go_back_as_they_were_and_a_refused_one_stops_n
     assert all(Produce(SEND, value, b"k", own) in office.sent for value in values[:2])
 
 
+async def test_a_stub_says_where_its_record_is_and_is_not_replayed(office):
+    stub = letter(None, "undecodable", stub=1)
+    assert stub.letter.cause.endswith(f"too large to copy from {SEND}")
+    await office.letters.add([stub], 600)
+    assert (await office.replay(), office.sent) == ({"no_topic": 1}, [])
+
+
 async def test_an_erased_persons_letters_are_gone_and_do_not_come_back(office):
     theirs = delivery(user="gone"), delivery(address="their phone")
     other = delivery(user="other\0")
