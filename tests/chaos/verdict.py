@@ -76,7 +76,8 @@ async def judge(rig, strikes=(), bounds=Bounds()):
             checks.check_isolation(due, arrivals, within=bounds.recovery)
     with verdict.noting():
         expected = [(s.began, s.ended, s.fault.alerts, s.fault.may_alert) for s in strikes]
-        checks.check_alerts(alerts, expected, and_no_other=not bounds.is_crowded)
+        lag = rig.settings.alerts.open_after + 2 * rig.settings.alerts.interval
+        checks.check_alerts(alerts, expected, and_no_other=not bounds.is_crowded, lag=lag)
     return verdict
 
 

@@ -395,21 +395,23 @@ def check_recovery(submitted, arrivals, since, *, within=30.0):
     return max(arrival.at for arrival in backlog) - since
 
 
-def check_alerts(alerts, faults, *, and_no_other=True):
+def check_alerts(alerts, faults, *, and_no_other=True, lag=0.0):
     """Each fault opened its alerts once, no alert blamed anything else, and all have closed.
 
     An alert is (subject, opened_at, closed_at or None). A fault is (from, until, the subjects that
-    it must open, patterns of those that it may).
+    it must open, patterns of those that it may). The latter can open up to `lag` seconds later.
     """
     offenders = [f"{subject} never closed" for subject, _, closed_at in alerts if not closed_at]
     strays = list(alerts)
-    for began, ended, must, may in faults:
+    for began, ended, must, _ in faults:
         during = [alert for alert in strays if began <= alert[1] <= ended]
         for subject in must:
             if first := next((alert for alert in during if alert[0] == subject), None):
                 strays.remove(first)
             else:
                 offenders.append(f"{subject} did not open between {began:.1f} and {ended:.1f}")
+    for began, ended, _, may in faults:
+        during = [alert for alert in strays if began <= alert[1] <= ended + lag]
         allowed = [alert for alert in during if any(fnmatch(alert[0], each) for each in may)]
         strays = [alert for alert in strays if alert not in allowed]
     if and_no_other:
