@@ -1,5 +1,6 @@
 """`pabal offsets`, and the arithmetic behind it."""
 
+import gc
 import itertools
 import json
 import subprocess
@@ -91,6 +92,17 @@ def test_the_settings_name_the_cluster(offsets, properties, kafka, unique_name, 
     elsewhere = "redis://127.0.0.1:1", "postgresql://127.0.0.1:1/unused"
     (tmp_path / "pabal.toml").write_text(cluster_toml(kafka, *elsewhere))
     assert json.loads(offsets(unique_name, "--json").stdout)["true_lag"] == 59
+
+
+def test_looking_again_and_again_leaves_nothing_behind(properties, unique_name):
+    def count_kafkas_objects():
+        gc.collect()
+        return sum(str(type(each).__module__).endswith("cimpl") for each in gc.get_objects())
+
+    inspector, before = KafkaInspector(properties), count_kafkas_objects()
+    for _ in range(200):
+        assert len(inspector.extents([unique_name])) == 3
+    assert count_kafkas_objects() - before < 100
 
 
 def test_a_leader_that_is_moving_is_waited_for(properties, unique_name, monkeypatch):

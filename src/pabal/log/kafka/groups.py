@@ -12,7 +12,6 @@ from confluent_kafka import (
     ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
-    TopicCollection,
     TopicPartition,
     cimpl,
 )
@@ -109,7 +108,7 @@ class KafkaInspector:
         # What the client would log goes into the error that is raised.
         self._complaints = complaints
         self._properties = {"log_level": 0, **for_admin(properties), "error_cb": note}
-        self._admin = connect(AdminClient, self._properties)
+        self._admin = connect(AdminClient, self._properties | {"allow.auto.create.topics": False})
 
     def checkpoints(self, group: str) -> dict[Partition, Checkpoint]:
         asked = [ConsumerGroupTopicPartitions(group)]
@@ -125,15 +124,7 @@ class KafkaInspector:
             return read_checkpoints(consumer, partitions, _REQUEST_TIMEOUT)
 
     def extents(self, topics: Collection[str]) -> dict[Partition, range]:
-        if not topics:
-            return {}
-        asked = TopicCollection(list(topics))
-        requests = self._admin.describe_topics(asked, request_timeout=_REQUEST_TIMEOUT)
-        partitions = [
-            Partition(name, partition.id)
-            for name, topic in self._answers(requests).items()
-            for partition in topic.partitions
-        ]
+        partitions = [Partition(name, number) for name in topics for number in self._numbers(name)]
         starts = self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
         ends = self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
         return {each: range(starts[each], ends[each]) for each in starts.keys() & ends.keys()}
@@ -165,6 +156,17 @@ class KafkaInspector:
             raise LogUnavailable(self._explain(failure.args[0])) from failure
         finally:
             consumer.close()
+
+    def _numbers(self, topic: str) -> list[int]:
+        """Not by `describe_topics`, which leaks an object for each topic at every call."""
+        self._admin.poll(0)
+        try:
+            found = self._admin.list_topics(topic, timeout=_REQUEST_TIMEOUT).topics[topic]
+        except KafkaException as failure:
+            raise LogUnavailable(self._explain(failure.args[0])) from failure
+        if found.error and found.error.code() not in _ABSENT:
+            raise LogUnavailable(self._explain(found.error))
+        return list(found.partitions)
 
     def _offsets(self, partitions: list[Partition], which: OffsetSpec) -> dict[Partition, int]:
         if not partitions:
