@@ -9,9 +9,10 @@ _PABAL, _PEER, _FLOOR = "#c2410c", "#64748b", "#cbd5e1"
 def draw(consumer_rows, push_rows):
     panels = {}
     for row in consumer_rows:
-        if row["Consumer"] == "Pabal" or not row["Consumer"].startswith("Pabal"):
-            bars = panels.setdefault(f"{row['Work']}: records a CPU second", {})
-            bars[row["Consumer"]] = row["Records a CPU second"]
+        name, handler = row["Consumer"], row["Work"].partition(", ")[0]
+        if not name.startswith(("Pabal,", "Bare")):
+            bars = panels.setdefault(f"{handler}: records a CPU second, each at its best", {})
+            bars[name] = max(bars.get(name, 0), row["At best"])
     panels["Pushes a CPU second"] = {r["Sender"]: 1e6 / r["CPU a push, µs"] for r in push_rows}
     lines = [line for title, bars in panels.items() for line in _panel(title, bars)]
     placed = "\n".join(

@@ -2,7 +2,7 @@
 
 Every consumer works off the same backlog, in turns. A run is a window of steady work after a
 lead-in, counted in the handler; CPU is the whole process's, the Kafka client's threads included.
-Peers stall at times, so targets hold Pabal's median against a peer's best run.
+Peers stall at times, so targets hold Pabal's median against a peer's best run with that handler.
 """
 
 import argparse
@@ -136,7 +136,7 @@ def _row(work, name, figures, runs):
         "Records a second": figures.per_second,
         "Range": f"{min(rates):,.0f}–{max(rates):,.0f}",
         "Records a CPU second": figures.per_cpu_second,
-        "Best": max(run.per_cpu_second for run in runs),
+        "At best": max(run.per_cpu_second for run in runs),
         "Peak memory, MB": round(figures.megabytes),
     }
 
@@ -147,7 +147,8 @@ def _targets(results):
         target = f"{work.name}: {factor:g}x {' and '.join(peers)}, records {unit}"
         if any((work.name, peer) not in results for peer in peers):
             return verdict(target, f"not installed; see {ASYNCIO!r}", False)
-        best = max(getattr(results[work.name, peer], measure) for peer in peers)
+        alike = (work,) if work.delay else (UNIFORM, SKEWED)
+        best = max(getattr(results[each.name, peer], measure) for each in alike for peer in peers)
         ratio = getattr(results[work.name, ours], measure) / best
         return verdict(target, f"{ratio:.2f}x", ratio >= factor)
 
