@@ -4,7 +4,8 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from pabal.domain.receipts import Awaited, Ticket
+from pabal.domain.receipts import Awaited, Result, Ticket
+from pabal.domain.trust import Tally
 from pabal.log import LogUnavailable
 from pabal.pipeline.receipts import ReceiptStage
 from pabal.pipeline.topics import Topics
@@ -55,3 +56,16 @@ async def test_a_vendor_is_not_blamed_for_receipts_that_could_not_be_taken(tmp_p
         assert {path.provider for path in (await store.routes.steering()).trust} == {"silent"}
     finally:
         await store.close()
+
+
+async def test_reported_failures_count_even_while_the_stage_is_behind():
+    backlogs, store = AsyncMock(), AsyncMock()
+    backlogs.read.return_value = {"receipts.ad": SimpleNamespace(oldest_age=3600)}
+    store.routes.steering.return_value.trust = {}
+    store.receipts.tallies.return_value = [
+        Tally("sms", vendor, "kt", None, time.time() - WINDOW, result, 100)
+        for vendor, result in [("failing", Result.FAILED), ("silent", None)]
+    ]
+    backends = SimpleNamespace(log=AsyncMock(), state=None, store=store)
+    await ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends, backlogs).judge()
+    assert [call.args[0].provider for call in store.routes.set_trust.await_args_list] == ["failing"]

@@ -52,6 +52,7 @@ class ReceiptStage:
         self._topics = topics
         self._log, self._state, self._store = backends.log, backends.state, backends.store
         self._listening_since = time.time()
+        self._behind_at = 0.0
 
     async def handle(self, records: Sequence[Record[ReceiptNews]]) -> None:
         news = list(map(value_of, records))
@@ -92,10 +93,11 @@ class ReceiptStage:
         try:
             await self._log.ping()
             tallies = await self._store.receipts.tallies(since, window * trust.SLOT)
-            changes = trust.judge((await self._store.routes.steering()).trust, tallies, now, window)
+            before = (await self._store.routes.steering()).trust
+            changes = trust.judge(before, self._evidence(tallies), now, window)
             if not all(each.trusted for each in changes.values()) and await self._is_behind():
-                self._listening_since = time.time()
-                return
+                self._behind_at = now
+                changes = trust.judge(before, self._evidence(tallies), now, window)
         except (LogUnavailable, StoreUnavailable):
             self._listening_since = time.time()
             raise
@@ -105,6 +107,9 @@ class ReceiptStage:
                 logger.info("a vendor's receipts are trusted again", extra=path._asdict())
             else:
                 logger.error("a vendor's receipts are failing or missing", extra=path._asdict())
+
+    def _evidence(self, tallies: Sequence[trust.Tally]) -> list[trust.Tally]:
+        return [tally for tally in tallies if tally.result or tally.sent_at > self._behind_at]
 
     async def _is_behind(self) -> bool:
         """In any process. What looks missing may then be waiting in the log."""
