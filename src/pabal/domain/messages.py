@@ -93,6 +93,11 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     trace: str | None = None
     """A W3C `traceparent`, if this message is being traced."""
 
+    @property
+    def deadline(self) -> float:
+        """No send on this channel starts after it."""
+        return self.leg_ends_at or self.expires_at
+
     def starting(self, now: float) -> "Message":
         """A channel with another behind it gets half of the life that remains."""
         halfway = (min(now, self.expires_at) + self.expires_at) / 2

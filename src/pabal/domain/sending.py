@@ -43,7 +43,7 @@ def decide(
     hold = stops.catching(message) if stops.holds else None
     if hold and hold.state == "discarded":
         return Ending.DISCARDED
-    deadline = message.leg_ends_at or message.expires_at
+    deadline = message.deadline
     if now >= deadline:
         return Ending.TTL_ELAPSED
     if hold:
@@ -70,7 +70,7 @@ def _decide_ad(message: Message, now: float, standing: Standing | None) -> Endin
 def next_look(message: Message, now: float) -> Wait:
     """When to look again at a message that no vendor can take now. Older ones come less often."""
     pause = min(max((now - ids.accepted_at(message.id)) / 4, 0.5), 15)
-    return Wait(min(now + pause, message.leg_ends_at or message.expires_at))
+    return Wait(min(now + pause, message.deadline))
 
 
 def after_wait(delivery: Delivery, wait: Wait) -> Delivery:
@@ -133,7 +133,7 @@ class RetryPolicy:
             due = now
         else:
             due = now + self._delay(attempt, outcome.retry_after or 0.0)
-        if due >= (message.leg_ends_at or message.expires_at):
+        if due >= message.deadline:
             return Ending.TTL_ELAPSED
         # An unanswered call may deliver each time, so those stay limited even in an outage.
         is_excused = prospects.in_outage and verdict is not Verdict.UNKNOWN

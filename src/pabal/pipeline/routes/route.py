@@ -91,7 +91,7 @@ class Route(ABC, Generic[Needs]):
             admission = await self._wait(needs, record, message, standing)
         if isinstance(admission, Outlet) and (quota := admission.pace.quota):
             try:
-                await quota.take(self._urgent, message.leg_ends_at or message.expires_at)
+                await quota.take(self._urgent, message.deadline)
             except asyncio.CancelledError:
                 admission.in_flight -= 1
                 raise
