@@ -105,9 +105,10 @@ def test_looking_again_and_again_leaves_nothing_behind(properties, unique_name):
     assert count_kafkas_objects() - before < 100
 
 
-def test_a_leader_that_is_moving_is_waited_for(properties, unique_name, monkeypatch):
+@pytest.mark.parametrize("code", ["NOT_LEADER_FOR_PARTITION", "LEADER_NOT_AVAILABLE"])
+def test_a_leader_that_is_moving_is_waited_for(properties, unique_name, monkeypatch, code):
     refusal, list_offsets, calls = Future(), AdminClient.list_offsets, itertools.count()
-    refusal.set_exception(KafkaException(KafkaError(KafkaError.NOT_LEADER_FOR_PARTITION)))
+    refusal.set_exception(KafkaException(KafkaError(getattr(KafkaError, code))))
 
     def refuse_twice(admin, asked, **options):
         is_early = next(calls) < 2

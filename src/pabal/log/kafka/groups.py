@@ -23,7 +23,11 @@ from pabal.log.kafka.properties import connect, for_admin
 _REQUEST_TIMEOUT = 4.0
 _RECORD_TIMEOUT = 3.0
 _ABSENT = {KafkaError.GROUP_ID_NOT_FOUND, KafkaError.UNKNOWN_TOPIC_OR_PART}
-_MOVING = {KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.OFFSET_NOT_AVAILABLE}
+_MOVING = {
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+}
 _MOVING_TIME, _MOVING_PAUSE = 10.0, 0.25
 
 # It is only ever assigned partitions, so it is no member; and it wants one record of each.
@@ -179,8 +183,9 @@ class KafkaInspector:
             if monotonic() > deadline or not any(map(_met_a_moving_leader, requests.values())):
                 break
             sleep(_MOVING_PAUSE)
-            with suppress(KafkaException):
-                self._admin.list_topics(timeout=_REQUEST_TIMEOUT)  # Renews what the client knows.
+            with suppress(LogUnavailable):
+                for topic in {partition.topic for partition in partitions}:
+                    self._numbers(topic)  # Renews what the client knows of its leaders.
         answers = self._answers(requests)
         return {Partition(at.topic, at.partition): found.offset for at, found in answers.items()}
 
@@ -208,6 +213,6 @@ class KafkaInspector:
 
 
 def _met_a_moving_leader(request: Future[Any]) -> bool:
-    """That is routine, when partitions are added or a broker comes back."""
+    """That is routine, when partitions are added or a broker goes or comes."""
     failure = request.exception()
     return isinstance(failure, KafkaException) and failure.args[0].code() in _MOVING
