@@ -16,6 +16,8 @@ from tests.support.guarantees import (
     check_alerts,
     check_bounded_repeats,
     check_consent,
+    check_demanded_waits,
+    check_fallbacks,
     check_isolation,
     check_no_loss,
     check_no_repeats,
@@ -24,6 +26,7 @@ from tests.support.guarantees import (
     check_order,
     check_recovery,
     check_statuses,
+    with_fallbacks,
     with_time_outs,
 )
 
@@ -141,10 +144,33 @@ def test_a_crash_excuses_no_more_repeats_than_its_cap(answered):
 
 
 def test_a_cut_connection_excuses_only_an_answer_that_was_on_its_way():
-    arrivals = [arrival(1, 99.9), arrival(1, 110)]
-    assert check_bounded_repeats(arrivals, cuts=[100]) == {Cause.UNANSWERED: 1}
+    arrivals = [arrival(1, 99.9, vendor="fcm"), arrival(1, 110)]
+    assert check_bounded_repeats(arrivals, cuts=[("fcm", 100)]) == {Cause.UNANSWERED: 1}
     with broken("n=1"):
-        check_bounded_repeats(arrivals, cuts=[99, 105])
+        check_bounded_repeats(arrivals, cuts=[("fcm", 99), ("apns", 100), ("fcm", 105)])
+
+
+def test_a_fallback_is_owed_when_no_device_took_the_push_and_is_wrong_when_one_did():
+    submitted = [message(1, ("a", "b"), fallback="+82")]
+    refused = [arrival(1, 10, Answered.REFUSED, token) for token in "ab"]
+    one_took, texted = [refused[0], arrival(1, 10, token="b")], arrival(1, 20, token="+82")
+    check_no_loss(with_fallbacks([message(1, (), fallback="+82")], [texted]), [texted])
+    assert with_fallbacks(submitted, one_took) == submitted
+    failed = status("failed", "dead_address", deliveries=[status("failed", "dead_address")] * 2)
+    with broken("never fell back"):
+        check_fallbacks(submitted, refused, lambda _: failed)
+    check_fallbacks(submitted, [*refused, texted], lambda _: failed)
+    check_fallbacks(submitted, [*one_took, texted], lambda _: failed, crashes=[10.5])
+    with broken("fell back, though its push was accepted"):
+        check_fallbacks(submitted, [*one_took, texted], lambda _: failed)
+
+
+def test_a_throttled_delivery_may_go_elsewhere_at_once_but_not_back_to_that_vendor():
+    throttled = arrival(1, 10, Answered.REFUSED, vendor="solapi", throttled=True)
+    elsewhere = arrival(1, 10.1, Answered.REFUSED, vendor="nhn")
+    check_demanded_waits([throttled, elsewhere, arrival(1, 13, vendor="solapi")], 3)
+    with broken("then again at 12.900"):
+        check_demanded_waits([throttled, elsewhere, arrival(1, 12.9, vendor="solapi")], 3)
 
 
 def test_order_ignores_repeats_other_queues_and_unanswered_attempts():
@@ -382,7 +408,7 @@ def judge_status(recorded, arrivals, tokens=("a",), expires_at=20, barred=False,
         (ended("failed"), [arrival(1, 10, delivered=False, **TEXT)], {}),
         (ended("failed"), [arrival(1, 10, Answered.REFUSED)], {}),
         (ended("unknown"), [arrival(1, 10, Answered.NEVER)], {}),
-        (ended("unknown"), TAKEN, {"cuts": [10.5]}),
+        (ended("unknown"), TAKEN, {"cuts": [(None, 10.5)]}),
         (ended("expired"), [], {}),
         (ended("expired"), TAKEN, {"crashes": [10.5]}),
         (ended("sent", "expired"), TAKEN, {"tokens": ("a", "b")}),
@@ -404,7 +430,7 @@ def test_a_status_that_the_vendors_bear_out_holds(recorded, arrivals, given):
         (ended("sent"), [arrival(1, 10, delivered=True, **TEXT)], {}, "should be delivered"),
         (ended("unknown"), TAKEN, {}, "should be sent"),
         (ended("expired"), TAKEN, {"crashes": [50]}, "should be sent"),
-        (ended("expired"), TAKEN, {"cuts": [10.5]}, "should be sent"),
+        (ended("expired"), TAKEN, {"cuts": [(None, 10.5)]}, "should be sent"),
         (ended("expired"), TAKEN, {"crashes": [10.5], "expires_at": 900}, "should be sent"),
         (ended("expired"), [], {"expires_at": 900}, "expired without cause"),
         (

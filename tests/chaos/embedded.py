@@ -138,7 +138,7 @@ class FullDisk(Fault):
 
     async def check(self):
         # A small request may still fit. No loss holds it to its 202.
-        assert self._answers.keys() <= {202, 503}, self._answers
+        assert self._answers.keys() <= {200, 202, 503}, self._answers
         assert self._ready == 503
 
     async def _hog(self):

@@ -8,6 +8,7 @@ from tests.support.guarantees import Permission
 from tests.support.site import apns_token, fcm_token, phone
 
 _CHANNELS = ("push", "sms", "email")
+_WITH_DEVICES = 160
 
 
 class Stance(NamedTuple):
@@ -45,13 +46,11 @@ class Person(NamedTuple):
 
 
 class People(list):
-    def __init__(self, call, count=160):
-        super().__init__(map(_person, range(count)))
+    def __init__(self, call):
+        super().__init__(map(_person, range(_WITH_DEVICES)))
+        self.without_devices = [_person(_WITH_DEVICES + number) for number in range(20)]
         self._call = call
-
-    @property
-    def permissions(self):
-        return {
+        self.permissions = {
             token: Permission(person.time_zone, person.stance.night)
             for person in self
             for channel in _CHANNELS
@@ -60,8 +59,9 @@ class People(list):
         }
 
     async def register(self):
-        for start in range(0, len(self), 10):
-            await asyncio.gather(*map(self._register, self[start : start + 10]))
+        everyone = self + self.without_devices
+        for start in range(0, len(everyone), 10):
+            await asyncio.gather(*map(self._register, everyone[start : start + 10]))
         now = datetime.now(UTC).isoformat()
         consents = [
             {"to": {"user": name}, "channel": channel, "ads": ads, "night": night, "at": now}
@@ -81,7 +81,7 @@ class People(list):
 def _person(number):
     stance, name = _STANCES[number % len(_STANCES)], f"user-{number}"
     devices = [("fcm", fcm_token()), ("apns", apns_token())]
-    owned = dict([devices[:1], devices[1:], devices][number % 3])
+    owned = dict([devices[:1], devices[1:], devices][number % 3] if number < _WITH_DEVICES else [])
     return Person(
         name, stance, _zone_where_it_is(stance.hour), owned, phone(), f"{name}@example.com"
     )

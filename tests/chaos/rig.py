@@ -94,7 +94,7 @@ class Excuses:
     thaws: list = field(default_factory=list)
     """Taken just before each frozen process is let go on."""
     cuts: list = field(default_factory=list)
-    """When a simulator dropped connections, and with them answers that it had given."""
+    """(vendor, time): a simulator dropped connections, and with them answers that it had given."""
     marks_away: list = field(default_factory=list)
     """(from, until): Redis could not read or write, so `realtime` went on unchecked."""
     marks_lost: list = field(default_factory=list)

@@ -14,8 +14,8 @@ import httpx
 from msgspec import json
 
 from pabal.domain import ids
-from tests.support.guarantees import Submitted
-from tests.support.site import phone
+from tests.support.guarantees import Permission, Submitted
+from tests.support.site import fcm_token, phone
 
 TTL, SHORT_TTL = 900, 3
 ALIMTALK = {
@@ -26,6 +26,7 @@ ALIMTALK = {
 _KEYED_CALLERS = 4
 _CHAINS = 40
 """Of each ordered kind, for each caller. A key's backlog drains one at a time, so it takes many."""
+_CONSENT_LASTS = 2
 _PATIENCE = 8
 """Seconds that a caller waits for an answer: more than intake waits for Kafka."""
 
@@ -37,6 +38,10 @@ class Kind(NamedTuple):
     ordered: bool = False
     ttl: int = TTL
     scheduled: bool = False
+    falls_back: bool = False
+    """To a text. Half of these go to users with no device."""
+    withdraws: bool = False
+    """To the device whose owner is just about to withdraw consent, or just has."""
 
 
 _URGENT = {Kind("realtime", "push", "fcm"): 10, Kind("realtime", "push", "apns"): 10}
@@ -46,7 +51,8 @@ _MIX = {
     Kind("realtime", "push", "apns", ttl=SHORT_TTL): 2,
     Kind("realtime", "push", "fcm", ordered=True): 5,
     Kind("realtime", "push", "apns", ordered=True): 4,
-    Kind("realtime", "push", "user"): 4,
+    Kind("realtime", "push", "user"): 2,
+    Kind("realtime", "push", "user", falls_back=True): 2,
     Kind("realtime", "push", "user", ordered=True): 4,
     Kind("realtime", "push", "user", ttl=SHORT_TTL): 1,
     Kind("realtime", "sms", "phone"): 1,
@@ -62,7 +68,8 @@ _MIX = {
     Kind("bulk", "push", "user", ordered=True): 2,
     Kind("bulk", "alimtalk", "user"): 1,
     Kind("bulk", "email", "email"): 1,
-    Kind("ad", "push", "user"): 8,
+    Kind("ad", "push", "user"): 6,
+    Kind("ad", "push", "fcm", withdraws=True): 2,
     Kind("ad", "sms", "user"): 1,
 }
 """One request's hundred messages, so that every path is tried by every request."""
@@ -90,6 +97,7 @@ class Traffic:
         self._numbers = itertools.count()
         self._run = secrets.token_hex(2)
         self._last_accepted = {}
+        self._withdrawing = fcm_token()
         self._stopping = False
 
     @asynccontextmanager
@@ -104,6 +112,8 @@ class Traffic:
         async with asyncio.TaskGroup() as tasks:
             for number, (mix, is_keyed) in enumerate(callers):
                 tasks.create_task(self._call(number, mix, is_keyed, a_round))
+            if not only:
+                tasks.create_task(self._agree_and_withdraw())
             yield self
             self._stopping = True
 
@@ -120,27 +130,48 @@ class Traffic:
             drafts = [self._draft(caller, kind) for kind in kinds]
             body = json.encode({"messages": [request for request, *_ in drafts]})
             headers = {"Idempotency-Key": secrets.token_hex()} if is_keyed else {}
-            while not (message_ids := await self._post(body, headers)) and is_keyed:
-                await asyncio.sleep(0.25)
-            if message_ids:
+            attempt = self._insist if is_keyed else self._request
+            if answer := await attempt("POST", "/v1/messages/batch", body, headers):
                 self._last_accepted[caller] = now = time.time()
-                self.submitted += map(_noted, drafts, message_ids, itertools.repeat(now))
+                self.submitted += map(_noted, drafts, answer["ids"], itertools.repeat(now))
             await asyncio.sleep(began + a_round / self.rate - time.monotonic())
 
-    async def _post(self, body, headers):
-        """The ids, or None after a failure that a caller should expect."""
+    async def _agree_and_withdraw(self):
+        async def answer(token, ads):
+            consent = {"to": {"fcm": token}, "channel": "push", "ads": ads, "night": ads}
+            # With its time, a copy that lands late cannot undo a later answer.
+            body = json.encode(consent | {"at": datetime.now(UTC)})
+            await self._insist("PUT", "/v1/consents", body, {})
+
+        while not self._stopping:
+            token = fcm_token()
+            await answer(token, ads=True)
+            self._withdrawing = token
+            await asyncio.sleep(_CONSENT_LASTS)
+            await answer(token, ads=False)
+            self._people.permissions[token] = Permission(night=True, until=time.time())
+
+    async def _insist(self, *request):
+        while not (answer := await self._request(*request)):
+            await asyncio.sleep(0.25)
+        return answer
+
+    async def _request(self, method, path, body, headers):
+        """The answer's JSON, or None after a failure that a caller should expect."""
         if not self._fleet.serving:
             return None
-        url = f"{self._random.choice(self._fleet.serving).url}/v1/messages/batch"
+        url = self._random.choice(self._fleet.serving).url + path
         headers = headers | {"Content-Type": "application/json"}
         try:
-            answer = await self._http.post(url, content=body, headers=headers, timeout=_PATIENCE)
+            answer = await self._http.request(
+                method, url, content=body, headers=headers, timeout=_PATIENCE
+            )
         except httpx.TransportError as error:
             self.answers[type(error).__name__] += 1
             return None
         self.answers[answer.status_code] += 1
-        assert answer.status_code in (202, 503), f"{answer.status_code}: {answer.text}"
-        return answer.json().get("ids")
+        assert answer.status_code in (200, 202, 503), f"{answer.status_code}: {answer.text}"
+        return answer.json() if answer.is_success else None
 
     def _draft(self, caller, kind):
         position = next(self._numbers)
@@ -152,13 +183,17 @@ class Traffic:
         request = {"channel": kind.channel, "lane": kind.lane, "ttl": kind.ttl}
         request |= _content(kind.channel, n)
         chain = caller * _CHAINS + self._random.randrange(_CHAINS) if kind.ordered else None
+        fallback = None
         if kind.to == "user":
-            person = self._random.choice(self._people) if chain is None else self._people[chain]
+            person = self._person_for(kind, chain)
             to, tokens = person.name, person.tokens(kind.channel)
             barred = kind.lane == "ad" and person.stance.bars(kind.channel)
+            if kind.falls_back:
+                request["fallback"], fallback = ["sms"], person.phone
         else:
-            to = _address(kind.to, position + 1000 if chain is None else chain)
-            tokens, barred = (to,), False
+            number = position + 1000 if chain is None else chain
+            to = self._withdrawing if kind.withdraws else _address(kind.to, number)
+            tokens, barred = (to,), kind.withdraws
         request["to"] = [{kind.to: to}]
         if kind.ordered:
             request["ordering_key"] = f"chain-{chain}"
@@ -166,21 +201,27 @@ class Traffic:
         if send_at:
             request["send_at"] = datetime.fromtimestamp(send_at, UTC)
         group = (kind.channel, to) if kind.ordered else None
-        return request, kind, send_at, (n, tokens, group, position, barred)
+        return request, kind, send_at, (n, tokens, group, position, barred, fallback)
+
+    def _person_for(self, kind, chain):
+        if chain is not None:
+            return self._people[chain]
+        has_no_device = kind.falls_back and self._random.random() < 0.5
+        return self._random.choice(self._people.without_devices if has_no_device else self._people)
 
 
 def _noted(draft, message_id, now):
-    _, kind, send_at, (n, tokens, group, position, barred) = draft
+    _, kind, send_at, (n, tokens, group, position, barred, fallback) = draft
     expires_at = (send_at or ids.accepted_at(message_id)) + kind.ttl
     where = kind.channel, kind.to
     return Submitted(
-        n, message_id, tokens, kind.lane, group, position, now, expires_at, *where, barred
+        n, message_id, tokens, kind.lane, group, position, now, expires_at, *where, barred, fallback
     )
 
 
 def _content(channel, n):
     if channel == "push":
-        return {"title": "Order", "body": "On its way", "data": {"n": n}}
+        return {"title": "Order", "body": f"On its way [n={n}]", "data": {"n": n}}
     if channel == "alimtalk":
         return {"template": "chaos", "variables": {"n": n}}
     return {"body": f"On its way [n={n}]"} | ({"title": "Order"} if channel == "email" else {})

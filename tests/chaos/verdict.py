@@ -56,6 +56,7 @@ async def judge(rig, strikes=(), bounds=Bounds()):
     )
     arrivals = checks.with_time_outs(arrivals, time_outs, settle=bounds.settle)
     submitted = _without_retired(submitted, received, arrivals, bounds.bystander)
+    submitted = checks.with_fallbacks(submitted, arrivals)
     for strike in strikes:
         submitted = [_unordered_if_excused(m, strike, bounds) for m in submitted]
     alerts, status_of = await rig.alerts(), rig.ledger.status_of
@@ -63,7 +64,7 @@ async def judge(rig, strikes=(), bounds=Bounds()):
     verdict.statuses.update((status_of(m.id) or {"status": "missing"})["status"] for m in submitted)
     verdict.violations += rig.fleet.deaths() + _faults_in_logs(rig.fleet.logs())
     _judge_messages(verdict, rig, submitted, arrivals, bounds)
-    # Those with seconds to live may rightly expire, and the barred never go.
+    # Those with seconds to live may rightly expire, and the barred need not go.
     due = [
         m
         for m in submitted
@@ -92,9 +93,11 @@ def _judge_messages(verdict, rig, submitted, arrivals, bounds):
             submitted, arrivals, slack=bounds.travel, queueing=TIME_LIMIT / 2
         )
     with verdict.noting():
-        checks.check_consent(submitted, arrivals, rig.people.permissions)
+        checks.check_consent(submitted, arrivals, rig.people.permissions, slack=1 + bounds.travel)
+    doubts = {"crashes": excuses.crashes, "cuts": excuses.cuts, "settle": bounds.settle}
     with verdict.noting():
-        doubts = {"crashes": excuses.crashes, "cuts": excuses.cuts, "settle": bounds.settle}
+        checks.check_fallbacks(submitted, arrivals, status_of, **doubts)
+    with verdict.noting():
         checks.check_statuses(submitted, arrivals, status_of, time.time(), **doubts)
     with verdict.noting():
         verdict.repeats = checks.check_bounded_repeats(
@@ -114,6 +117,10 @@ def _judge_strike(verdict, strike, due, arrivals, bounds):
         verdict.recoveries.append(
             checks.check_recovery(due, arrivals, since, within=bounds.recovery)
         )
+    if fault.demanded_wait:
+        with verdict.noting(context):
+            during = [one for one in arrivals if strike.began <= one.at <= strike.ended]
+            checks.check_demanded_waits(during, fault.demanded_wait)
     if not (fault.repeats or bounds.is_crowded):
         with verdict.noting(context):
             checks.check_no_repeats(arrivals, strike.began, strike.ended)

@@ -138,7 +138,7 @@ async def test_every_resend_after_a_lost_connection_is_on_record(fault, tmp_path
         await until_all_taken(traffic)
 
         arrivals = await traffic.arrivals_as_heard()
-        repeats = check_bounded_repeats(arrivals, cuts=[cut], settle=5)
+        repeats = check_bounded_repeats(arrivals, cuts=[("fcm", cut), ("apns", cut)], settle=5)
         assert repeats or isinstance(fault, faults.GoAway)
         times = Counter(arrival.n for arrival in arrivals)
         for message in traffic.submitted:

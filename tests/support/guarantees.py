@@ -51,7 +51,9 @@ class Submitted:
     kind: str | None = None
     """Of recipient: user, fcm, apns, phone or email."""
     barred: bool = False
-    """An advertisement that must be suppressed."""
+    """An advertisement to someone who has not agreed to it, or soon withdraws."""
+    fallback: str | None = None
+    """The number that is to get a text if no device takes the push."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,7 @@ class Arrival:
     result_at: float | None = None
     timed_out: bool = False
     """The sender waited for the whole of its time limit."""
+    throttled: bool = False
 
 
 class Cause(StrEnum):
@@ -120,7 +123,7 @@ def arrivals_of(received, n_by_mailbox=None):
             took = (push.ended_at or push.at) - push.at
             result = (push.content.delivered, push.content.result_at) if push.content else ()
             how = (_answered(push), kept_until, took, push.vendor, *result)
-            arrivals.append(Arrival(n, push.token, push.at, *how))
+            arrivals.append(Arrival(n, push.token, push.at, *how, throttled=push.status == 429))
     return _by_time(arrivals)
 
 
@@ -145,6 +148,17 @@ def with_time_outs(arrivals, time_outs, *, settle=2.0):
         return replace(arrival, answered=answered, timed_out=True)
 
     return list(map(reviewed, arrivals))
+
+
+def with_fallbacks(submitted, arrivals):
+    """A message that no device was heard to take is owed to its fallback's number as well."""
+    heard = {(one.n, one.token) for one in arrivals if one.answered is Answered.ACCEPTED}
+    return [
+        replace(message, tokens=(*message.tokens, message.fallback))
+        if message.fallback and not any((message.n, token) in heard for token in message.tokens)
+        else message
+        for message in submitted
+    ]
 
 
 def check_no_loss(submitted, arrivals, status_of=lambda message_id: None):
@@ -182,7 +196,7 @@ def check_bounded_repeats(
 
     `crashes` are times taken just before each kill or freeze, and each may account for at most
     `in_flight_cap` repeats. A send is in flight until `settle` seconds after its answer, since
-    the sender has yet to put that answer on record. `cuts` are times at which a simulator dropped
+    the sender has yet to put that answer on record. `cuts` are the (vendor, time) of dropped
     connections, which can destroy an answer on its way: such a send counts as unanswered.
 
     A send that froze before it had left arrives just after one of the `thaws`, under the same cap.
@@ -212,7 +226,10 @@ def check_bounded_repeats(
             offenders.append(repeat)
         elif earlier.answered is not Answered.ACCEPTED:
             causes[_CAUSES[earlier.answered]] += 1
-        elif any(earlier.at <= at and _cut_off(earlier, later, at, settle) for at in cuts):
+        elif any(
+            earlier.at <= at and _cut_off(earlier, later, at, settle)
+            for at in _cuts_of(earlier, cuts)
+        ):
             causes[Cause.UNANSWERED] += 1
         elif _had_no_mark(earlier, later, away, marks_lost, settle):
             causes[Cause.MARK] += 1
@@ -236,6 +253,41 @@ def check_no_repeats(arrivals, since, until):
         if earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and not earlier.timed_out
     ]
     _require("no repeats without a crash", offenders)
+
+
+def check_fallbacks(submitted, arrivals, status_of, *, crashes=(), cuts=(), settle=2.0):
+    """A text was tried if no device's vendor took the push, and otherwise not.
+
+    It may follow a push whose answer was perhaps lost, and is not owed once the message expired.
+    """
+    by_n, offenders = _by_n(arrivals), []
+    for message in _some([message for message in submitted if message.fallback]):
+        pushes = [one for one in by_n[message.n] if one.token != message.fallback]
+        fell_back = len(pushes) < len(by_n[message.n])
+        taken = [one for one in pushes if one.answered is Answered.ACCEPTED]
+        if not (taken or fell_back or (status_of(message.id) or {}).get("status") == "expired"):
+            offenders.append(f"n={message.n} never fell back: {status_of(message.id)}")
+        offenders += [
+            f"n={message.n} fell back, though its push was {_show(push)}"
+            for push in (taken if fell_back else ())
+            if not any(_in_flight(push, at, settle) for at in (*crashes, *_cuts_of(push, cuts)))
+        ]
+    _require("fallback", offenders)
+
+
+def check_demanded_waits(arrivals, wait):
+    """A vendor that answered 429 did not get that delivery again for the `wait` that it named."""
+    _some([one for one in arrivals if one.throttled])
+    by_vendor = defaultdict(list)
+    for arrival in arrivals:
+        by_vendor[arrival.vendor].append(arrival)
+    offenders = [
+        f"n={later.n} to {later.token}: {_show(earlier)}, then again at {later.at:.3f}"
+        for its_own in by_vendor.values()
+        for earlier, later in _repeats(its_own)
+        if earlier.throttled and later.at < earlier.at + wait
+    ]
+    _require("a vendor's wait", offenders)
 
 
 def check_order(submitted, arrivals):
@@ -354,9 +406,7 @@ def check_statuses(submitted, arrivals, status_of, now, *, crashes=(), cuts=(), 
     The one exception is a send cut off by a crash, which expired before it could be repeated.
     A send in flight at a freeze or a cut may be `unknown`, which claims nothing.
     """
-    by_n, offenders = defaultdict(list), []
-    for arrival in arrivals:
-        by_n[arrival.n].append(arrival)
+    by_n, offenders = _by_n(arrivals), []
     for message in _some(submitted):
         status, seen = status_of(message.id), by_n[message.n]
         if not status or not status["final"]:
@@ -436,7 +486,8 @@ def _disagreement(message, status, seen, now, crashes, cuts, settle):
         unaccounted[match] -= 1
     answers = {one.answered for one in seen}
     is_cut = (is_expired or message.lane == "ad") and any(  # The other lanes send again.
-        message.accepted_at - settle <= at <= message.expires_at for at in (*crashes, *cuts)
+        message.accepted_at - settle <= at <= message.expires_at
+        for at in (*crashes, *(at for _, at in cuts))
     )
     has_grounds = {
         # A retry that would come too late is not waited for.
@@ -453,13 +504,13 @@ def _fitting_statuses(sends, crashes, cuts, is_expired, settle):
     results = {True: "delivered", False: "failed", None: "sent"}
     fitting = sorted({"sent" if s.vendor == "smtp" else results[s.delivered] for s in sends})
 
-    def all_in_flight_at(moments):
-        return all(any(_in_flight(send, at, settle) for at in moments) for send in sends)
+    def was_in_flight(send, moments):
+        return any(_in_flight(send, at, settle) for at in moments)
 
     heard = [send for send in sends if send.answered is Answered.ACCEPTED]
-    if not heard or all_in_flight_at([*crashes, *cuts]):
+    if not heard or all(was_in_flight(s, [*crashes, *_cuts_of(s, cuts)]) for s in sends):
         fitting.append("unknown")
-    if is_expired and all_in_flight_at(crashes):
+    if is_expired and all(was_in_flight(send, crashes) for send in sends):
         fitting.append("expired")
     return fitting
 
@@ -515,6 +566,13 @@ def _by_time(arrivals):
     return sorted(arrivals, key=lambda arrival: arrival.at)
 
 
+def _by_n(arrivals):
+    by_n = defaultdict(list)
+    for arrival in arrivals:
+        by_n[arrival.n].append(arrival)
+    return by_n
+
+
 def _firsts(arrivals):
     firsts = {}
     for arrival in _by_time(arrivals):
@@ -542,6 +600,10 @@ def _failed_by(arrival, at):
 def _in_flight(arrival, at, settle):
     # The simulator may read a request a little after its sender has died.
     return arrival.at - settle <= at <= arrival.at + arrival.took + settle
+
+
+def _cuts_of(arrival, cuts):
+    return [at for vendor, at in cuts if vendor == arrival.vendor]
 
 
 def _cut_off(earlier, later, crash, settle):

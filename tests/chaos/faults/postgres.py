@@ -29,6 +29,8 @@ class Away(_DatabaseFault):
 
     async def clear(self):
         await asyncio.to_thread(self.rig.postgres.start)
+
+    async def check(self):
         await self.rig.fleet.stop(await self.starting)
 
 

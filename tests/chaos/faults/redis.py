@@ -69,8 +69,7 @@ class KilledAsOneStarts(Killed):
         await super().begin()
         self.starting = asyncio.create_task(self.rig.fleet.start())
 
-    async def clear(self):
-        await super().clear()
+    async def check(self):
         await self.rig.fleet.stop(await self.starting)
 
     def spares(self, message):

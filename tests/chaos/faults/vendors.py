@@ -45,9 +45,9 @@ class _VendorFault(Fault):
         """A fault that ends connections, and so may destroy an answer on its way."""
         for _ in range(times):
             for vendor in self.vendors:
-                self.rig.excuses.cuts.append(time.time())
+                self.rig.excuses.cuts.append((vendor, time.time()))
                 await self.rig.inject(fault, vendor)
-                self.rig.excuses.cuts.append(time.time())
+                self.rig.excuses.cuts.append((vendor, time.time()))
             await asyncio.sleep(pause)
 
 
