@@ -106,15 +106,19 @@ class Uploads:
                 if not await note(checked[0], report=as_json(checked[1])):
                     return
 
+        time_limit = asyncio.timeout(_LONGEST_CHECK)
         try:
-            async with asyncio.timeout(_LONGEST_CHECK), checking(file, job) as child:
+            async with time_limit, checking(file, job) as child:
                 await store_all(child)
             return
         except BadFile as fault:
             problem = str(fault)
         except (StoreUnavailable, OSError) as error:
             logger.warning("a campaign's file was not checked", extra={"cause": repr(error)})
-            problem = "the server could not finish the check; upload the file again"
+            if time_limit.expired():  # A `TimeoutError` is an `OSError` too.
+                problem = "the check took over an hour; split the file"
+            else:
+                problem = "the server could not finish the check; upload the file again"
         with suppress(StoreUnavailable):  # The lease will run out, to the same effect.
             await note(stage="invalid", problem=problem, report=None)
 
