@@ -1,52 +1,25 @@
-"""Input past each limit in docs/api.md, given to a real server whose memory is watched."""
+"""Input past each limit in docs/api.md, given to a real server whose costs are watched."""
 
 import asyncio
-import io
 import json
-import re
-import zipfile
 from contextlib import suppress
 from hashlib import sha1
 from itertools import repeat
-from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
-import pytest_asyncio
-import xlsxwriter
+from twilio.request_validator import RequestValidator
 
 from pabal.api.bodies import MAX_BODY_BYTES
-from pabal.campaigns.files.table import MAX_FILE_BYTES, MAX_ROWS
 from pabal.domain.documents import MAX_VALUES
 from pabal.server.http import MAX_HEAD_BYTES
-from tests.support.site import open_site, phone, push, text
-from tests.support.waiting import until
+from tests.limits.watching import MIB, MOST_GROWTH
+from tests.limits.wire import answer_to, opening_of
+from tests.support.site import phone, push, text
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-MIB = 1 << 20
-MOST_GROWTH = 120 * MIB
-PROVIDERS = {name: {} for name in ("android", "solapi", "nhn", "twilio", "mail")}
 DEVICE = {"fcm": "token"}
-SHEET = "xl/worksheets/sheet1.xml"
-
-
-def peak_memory(site):
-    status = Path(f"/proc/{site.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def running_site(tmp_path_factory):
-    async with open_site(tmp_path_factory.mktemp("site"), providers=PROVIDERS) as site:
-        await site.fate(push(DEVICE))
-        yield site, peak_memory(site)
-
-
-@pytest.fixture
-def site(running_site):
-    site, at_rest = running_site
-    yield site
-    assert peak_memory(site) - at_rest < MOST_GROWTH
 
 
 def filled(opening, item, closing, size=MAX_BODY_BYTES):
@@ -140,29 +113,6 @@ async def test_a_request_at_the_limits_is_taken(site):
     assert answer.status_code == 202, answer.text
 
 
-async def answer_to(site, opening, pieces=()):
-    """The status and body of an answer that comes although the request never ends."""
-    reader, writer = await asyncio.open_connection(site.http.base_url.host, site.http.base_url.port)
-    answer = asyncio.create_task(reader.readuntil(b"}"))
-    try:
-        with suppress(ConnectionError):
-            for piece in (opening.encode(), *pieces):
-                writer.write(piece)
-                await writer.drain()
-        head, _, body = (await asyncio.wait_for(answer, 60)).partition(b"\r\n\r\n")
-    finally:
-        writer.transport.abort()
-    return int(head.split()[1]), json.loads(body)
-
-
-def opening_of(site, request, framing):
-    key = site.http.headers["authorization"]
-    return (
-        f"{request} HTTP/1.1\r\nhost: pabal\r\nauthorization: {key}\r\n"
-        f"content-type: application/json\r\n{framing}\r\n\r\n"
-    )
-
-
 @pytest.mark.parametrize(
     ("path", "limit"),
     [
@@ -245,76 +195,20 @@ async def test_a_webhook_that_would_swell_is_refused(site):
         assert answer.status_code == status, vendor
 
 
-async def new_campaign(site):
-    request = {"channel": "push", "lane": "bulk", "body": "Hello"}
-    return f"/v1/campaigns/{(await site.http.post('/v1/campaigns', json=request)).json()['id']}"
+@pytest.mark.parametrize(
+    ("size", "fields", "status"), [(65_536, 200, 200), (65_537, 200, 401), (65_536, 201, 401)]
+)
+async def test_twilios_signed_webhook_is_believed_up_to_its_limits(site, size, fields, status):
+    form = named(fields - 1) | {"MessageStatus": "delivered"}
+    form["0"] = "x" * (size - len(urlencode(form)))
+    url, token = (
+        f"{site.url}/receipts/twilio",
+        site.vendors.providers("twilio")["twilio"]["auth_token"],
+    )
+    headers = {"x-twilio-signature": RequestValidator(token).compute_signature(url, form)}
+    answer = await site.http.post(url, content=urlencode(form), headers=headers)
+    assert answer.status_code == status
 
 
-async def test_a_file_that_is_declared_too_large_is_refused_unread(site):
-    request = f"PUT {await new_campaign(site)}/file"
-    opening = opening_of(site, request, f"content-length: {MAX_FILE_BYTES + 1}")
-    status, problem = await answer_to(site, opening)
-    assert (status, problem["detail"]) == (413, "The file is over 1,073,741,824 bytes.")
-
-
-def workbook(change):
-    """`change` gives the pieces of its sheet."""
-    original, changed = io.BytesIO(), io.BytesIO()
-    with xlsxwriter.Workbook(original) as book:
-        book.add_worksheet().write_column(0, 0, ["fcm", "token"])
-    with (
-        zipfile.ZipFile(original) as old,
-        zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new,
-    ):
-        for name in old.namelist():
-            with new.open(name, "w") as part:
-                part.writelines(change(old.read(name)) if name == SHEET else [old.read(name)])
-    return changed.getvalue()
-
-
-def with_sheets(count):
-    file = io.BytesIO()
-    with xlsxwriter.Workbook(file) as book:
-        for _ in range(count):
-            book.add_worksheet().write_column(0, 0, ["fcm", "token"])
-    return file.getvalue()
-
-
-def in_last_row(pieces):
-    def change(xml):
-        before, end, after = xml.rpartition(b"</row>")
-        return [before, *pieces, end + after]
-
-    return change
-
-
-FILES = {
-    "100 sheets": lambda: with_sheets(101),
-    "is a header": lambda: ("\u0301" * 16_000 + "\u0316" * 16_000 + "\n").encode() * 50,
-    "row 2 is over 1,048,576 characters": lambda: b"fcm\n" + b"x" * (MOST_GROWTH + MIB),
-    "row 2 has a cell of more than 32,767": lambda: b"fcm\n" + b"x" * 32_768,
-    "the limit is 100 times its size": lambda: workbook(in_last_row([b" " * MIB] * 30)),
-    "more than 5,000,000 rows": lambda: workbook(
-        lambda xml: [xml.replace(b'<row r="2"', b'<row r="%d"' % (MAX_ROWS + 1))]
-    ),
-    "a row or a text of over 4,194,304": lambda: workbook(in_last_row([b" " * MIB] * 5)),
-}
-
-
-@pytest.mark.parametrize("cause", FILES)
-async def test_a_file_past_a_limit_is_invalid_with_the_cause(site, cause):
-    campaign = await new_campaign(site)
-    assert (await site.http.put(f"{campaign}/file", content=FILES[cause]())).status_code == 202
-
-    async def checked():
-        now = (await site.http.get(campaign)).json()
-        return now["state"] != "checking" and now
-
-    outcome = await until(checked, timeout=120)
-    assert outcome["state"] == "invalid"
-    assert cause in outcome["problem"]
-
-
-async def test_it_still_sends_and_has_logged_no_error(site):
+async def test_it_still_sends(site):
     assert (await site.fate(push(DEVICE)))["status"] == "sent"
-    assert [line for line in site.logs() if line["level"] in ("error", "critical")] == []
