@@ -294,9 +294,9 @@ async def test_a_callback_brings_the_ticket_back(make_twilio, simulator):
     async with await asyncio.start_server(serve, "127.0.0.1") as server:
         twilio = make_twilio(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/receipts/t")
         text = delivery()
-        await twilio.send(text, LONG)
+        sid = (await twilio.send(text, LONG)).vendor_id
         await until(lambda: receipts)
-    assert receipts == [Receipt(Ticket.of(text), Result.DELIVERED, "delivered")]
+    assert receipts == [Receipt(Ticket.of(text), Result.DELIVERED, "delivered", vendor_id=sid)]
 
 
 async def sent_and_settled(twilio, simulator, count):

@@ -23,6 +23,17 @@ async def test_halves_meet_whichever_process_has_which(store, open_store):
     assert {pair for pairs in found for pair in pairs} == {(s, report(s)) for s in sends}
 
 
+async def test_a_second_attempts_failure_is_paired_although_the_first_ones_is_stored(store):
+    sent = awaited(1)
+    earlier, own = (
+        Report("a", 1001.0, Receipt(sent.ticket, Result.FAILED, vendor_id=attempt))
+        for attempt in ("v0", "v1")
+    )
+    await store.receipts.pair([sent], [earlier], 5, 9000)
+    pairs = await store.receipts.pair([], [own], 5, 9000)
+    assert [report for each, report in pairs if each.is_closed_by(report.receipt)] == [own]
+
+
 async def test_only_what_is_overdue_and_unsettled_is_polled_for_and_then_put_off(store):
     settled, overdue, fresh = awaited(0), awaited(1), awaited(100)
     await store.receipts.pair([settled, overdue, fresh], [], 5, 9000)

@@ -73,6 +73,8 @@ class Receipt(Struct, frozen=True, gc=False):
     carrier: Carrier | None = None
     opted_out: str | None = None
     """Only in an `opt_out`."""
+    vendor_id: str | None = None
+    """Of the send that it is about, or just the part before the first colon."""
 
     @classmethod
     def opt_out(cls, address: str, lane: Lane = "ad") -> Self:
@@ -100,6 +102,17 @@ class Awaited(Struct, frozen=True, gc=False):
     has_fallback: bool = False
     unanswered: bool = False
     """The vendor may not have taken it, so only a receipt of delivery means anything."""
+
+    def is_another(self, vendor_id: str | None) -> bool:
+        """Whether that is a different attempt. All of a delivery's attempts share a ticket."""
+        if not self.vendor_id or vendor_id is None:
+            return False
+        return self.vendor_id.partition(":")[0] != vendor_id.partition(":")[0]
+
+    def is_closed_by(self, receipt: Receipt) -> bool:
+        """Any attempt's delivery will do, but another's failure says nothing of this one."""
+        is_its_own = not (self.unanswered or self.is_another(receipt.vendor_id))
+        return is_its_own or receipt.result is Result.DELIVERED
 
 
 class Report(Struct, frozen=True, gc=False):

@@ -127,7 +127,7 @@ class ReceiptStage:
         await self._refuse(
             [(a.address, r) for a, r in pairs if r.receipt.result is Result.OPTED_OUT]
         )
-        pairs = [p for p in pairs if not p[0].unanswered or p[1].receipt.result is Result.DELIVERED]
+        pairs = [(each, report) for each, report in pairs if each.is_closed_by(report.receipt)]
         await self._spare_repeats([each for each, _ in pairs if each.unanswered], now)
         await self._close(pairs)
         await users.learn_carriers(

@@ -45,9 +45,9 @@ class Receipts:
             Workload.FOLLOW_UP_WRITES, partial(self._insert, awaited, reports, poll_after, until)
         )
         # Read after the commit, so that of two processes with a half each, the later sees both.
-        keys = {_key(each.ticket, each.provider) for each in awaited}
-        keys |= {_key(each.receipt.ticket, each.provider) for each in reports}
-        return await self._database.run(Workload.FOLLOW_UP_READS, partial(self._pairs, list(keys)))
+        return await self._database.run(
+            Workload.FOLLOW_UP_READS, partial(self._pairs, awaited, reports)
+        )
 
     async def settle(self, ended: Iterable[tuple[Awaited, Report | None]], until: float) -> None:
         """Ends the polling for these, and keeps them `until` then to be counted."""
@@ -134,16 +134,22 @@ class Receipts:
             ]
             self._backend.insert_new(connection, tables.reports, rows)
 
-    def _pairs(self, keys: list[int], connection: Connection) -> list[Pair]:
+    def _pairs(
+        self, awaited: Sequence[Awaited], fresh: Sequence[Report], connection: Connection
+    ) -> list[Pair]:
         among, stored = self._backend.select_among, tables.reports.c
-        reports = defaultdict(list)
-        for key, record in among(connection, [stored.id, stored.record], stored.id, keys):
-            reports[key].append(_decode_report(record))
+        keyed = [(_key(report.receipt.ticket, report.provider), report) for report in fresh]
+        keys = {key for key, _ in keyed} | {_key(each.ticket, each.provider) for each in awaited}
+        rows = among(connection, [stored.id, stored.record], stored.id, list(keys))
+        # The table holds one of each result, so a second attempt's failure is only among the fresh.
+        reports: defaultdict[int, dict[object, Report]] = defaultdict(dict)
+        for key, report in [(key, _decode_report(record)) for key, record in rows] + keyed:
+            reports[key].setdefault((report.receipt.result, report.receipt.vendor_id), report)
         ids = [key | unanswered for key in reports for unanswered in (0, 1)]
         return [
             (_decode_awaited(record), report)
             for row_id, record in among(connection, [_rows.id, _rows.record], _rows.id, ids)
-            for report in reports[row_id & ~1]
+            for report in reports[row_id & ~1].values()
         ]
 
 

@@ -124,11 +124,9 @@ class Poll:
         ticket, receipt = row.ticket, row.receipt
         if not isinstance(ticket, str) or ticket not in self._awaited:
             return
-        # Attempts share a ticket. An earlier one's failure says nothing of the one that is awaited.
-        attempt = self._awaited[ticket].vendor_id
         if receipt and receipt.result is Result.DELIVERED:
             self._found[ticket] = receipt
-        elif attempt and attempt.partition(":")[0] != row.vendor_id.partition(":")[0]:
+        elif self._awaited[ticket].is_another(row.vendor_id):
             return
         elif receipt:
             self._found.setdefault(ticket, receipt)

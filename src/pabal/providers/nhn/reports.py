@@ -75,7 +75,8 @@ def _receipt(row: Json, table: codes.Codes) -> Receipt | None:
         return None
     result = table.results.get(code or "") or by_status or Result.FAILED
     carrier = codes.CARRIERS.get(code_of(row.get("telecomCode")) or "")
-    return Receipt(ticket, result, code or f"status_{status}", carrier)
+    request_id = id_of(row.get("requestId")) or None
+    return Receipt(ticket, result, code or f"status_{status}", carrier, vendor_id=request_id)
 
 
 class Search(polling.Listings):

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
 from pabal.providers.http import Transport
 from pabal.providers.korean import polling, reading
-from pabal.providers.korean.reading import Json, code_of, dig, objects
+from pabal.providers.korean.reading import Json, code_of, dig, id_of, objects
 from pabal.providers.solapi import answers, codes
 from pabal.providers.solapi.settings import SolapiSettings
 from pabal.providers.solapi.signing import iso_time, signed_headers
@@ -33,7 +33,8 @@ def _receipt(report: Json) -> Receipt | None:
     carrier = codes.CARRIERS.get(network or "")
     if carrier is None and isinstance(name, str):
         carrier = codes.CARRIERS.get(name.replace(" ", "").upper())
-    return Receipt(ticket, codes.RESULTS.get(code, Result.FAILED), code, carrier)
+    result = codes.RESULTS.get(code, Result.FAILED)
+    return Receipt(ticket, result, code, carrier, vendor_id=id_of(report.get("messageId")) or None)
 
 
 class MessageList(polling.Listings):

@@ -5,6 +5,8 @@ import re
 from base64 import b64encode
 from urllib.parse import parse_qsl
 
+from msgspec.structs import replace
+
 from pabal.domain.receipts import Receipt, Ticket
 from pabal.providers.interface import BadCredentials
 from pabal.providers.twilio import answers
@@ -46,7 +48,7 @@ class Callbacks:
         found = answers.receipt(
             ticket, form["MessageStatus"], int(code) if _is_code(code) else None
         )
-        return [found] if found else []
+        return [replace(found, vendor_id=form.get("MessageSid") or None)] if found else []
 
     def _authentic_fields(self, webhook: Webhook) -> list[tuple[str, str]]:
         if len(webhook.body) > MAX_CALLBACK_BYTES:
