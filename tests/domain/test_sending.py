@@ -56,6 +56,7 @@ def test_failing_over_is_immediate_only_to_a_vendor_that_is_up():
     throttled = Outcome(Verdict.THROTTLE, retry_after=30)
     assert policy().after(throttled, message(), 1, 0, Prospects(1, 1, False)) == Wait(0)
     assert policy().after(throttled, message(), 1, 0, Prospects(1, 0, False)) == Wait(30)
+    assert policy().after(throttled, message(), 2, 0, Prospects(1, 1, False)) == Wait(2)
 
 
 def test_an_outage_uses_up_no_attempts_unless_calls_go_unanswered():

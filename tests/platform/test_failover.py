@@ -178,6 +178,29 @@ async def test_a_receipt_spares_the_repeat_of_an_unanswered_text(tmp_path):
         assert len(site.vendors.solapi.received) == 1
 
 
+@pytest.mark.parametrize("vendor", ["solapi", "nhn", "twilio"])
+async def test_the_failure_of_an_unanswered_attempt_does_not_end_the_next(vendor, tmp_path):
+    async with open_site(tmp_path, providers={vendor: {}}, lane="time_limit = 2") as site:
+        simulator = site.vendors.vendors[vendor]
+        simulator.inject(faults.Hang(taken=True, count=1))
+        simulator.inject(faults.FailDelivery(count=1))
+        simulator.inject(faults.ReceiptDelay(1))
+        assert (await site.fate(text(phone())))["status"] == "delivered"
+        assert simulator.received[0].content.delivered is False
+
+
+async def test_failing_over_does_not_return_to_a_vendor_before_its_retry_after(tmp_path):
+    async with open_site(tmp_path, providers=TWO | {"twilio": {}}) as site:
+        for vendor in TWO:
+            site.vendors.vendors[vendor].inject(faults.Throttle(retry_after=600, count=1))
+        site.vendors.twilio.inject(faults.Answer(503, count=2))
+        weights = dict.fromkeys(TWO, 10**6) | {"twilio": 1}
+        await site.http.put("/v1/routes/sms", json={"weights": weights})
+        await site.follows("sms", weights)
+        assert (await site.fate(text(phone(), ttl=900)))["status"] == "delivered"
+        assert [len(site.vendors.vendors[vendor].received) for vendor in TWO] == [1, 1]
+
+
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 async def test_a_fallback_happens_once_across_crashes_and_replays(back_end, request, tmp_path):
     options = {"providers": PUSH | {"solapi": {}}, "start": False}

@@ -144,6 +144,11 @@ class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
     last_provider: str | None = None
     ruled_out: tuple[str, ...] = ()
     """Providers that have said they cannot carry it."""
+    kept_from: tuple[tuple[str, Time], ...] = ()
+    """Providers that asked not to get it again before a time. Others may have it meanwhile."""
+
+    def waits_at(self, now: float) -> dict[str, float]:
+        return {provider: until for provider, until in self.kept_from if until > now}
 
     def log_key(self) -> bytes:
         """Copies of one delivery share a key, so they run one after the other with no lock."""

@@ -81,11 +81,18 @@ def after_wait(delivery: Delivery, wait: Wait) -> Delivery:
     return replace(delivery, message=message, not_before=wait.until)
 
 
-def after_attempt(delivery: Delivery, provider: str, outcome: Outcome) -> Delivery:
+def after_attempt(delivery: Delivery, provider: str, outcome: Outcome, now: float) -> Delivery:
     """The copy to retry."""
     ruled_out = delivery.ruled_out + ((provider,) if outcome.verdict is Verdict.ELSEWHERE else ())
+    waits = delivery.waits_at(now)
+    if outcome.retry_after and delivery.message.channel != "push":  # A push never fails over.
+        waits[provider] = min(now + outcome.retry_after, delivery.message.expires_at)
     return replace(
-        delivery, attempts=delivery.attempts + 1, last_provider=provider, ruled_out=ruled_out
+        delivery,
+        attempts=delivery.attempts + 1,
+        last_provider=provider,
+        ruled_out=ruled_out,
+        kept_from=tuple(waits.items()),
     )
 
 
@@ -95,6 +102,7 @@ class Prospects(NamedTuple):
     others: int
     """Other vendors that could carry it."""
     others_up: int
+    """None count if all of them have asked it to wait."""
     in_outage: bool
     """The vendor is failing everything, which is no mark against this delivery."""
 
@@ -128,11 +136,10 @@ class RetryPolicy:
         if verdict is Verdict.UNKNOWN and message.lane == "ad":
             return Ending.UNANSWERED  # A missed advertisement does less harm than a repeated one.
         # After no answer there is a pause all the same, in which a receipt may spare the repeat.
-        fails_over = attempt <= prospects.others_up and verdict is not Verdict.UNKNOWN
-        if fails_over and not outcome.recipient_only:
-            due = now
-        else:
+        if not prospects.others_up or outcome.recipient_only or verdict is Verdict.UNKNOWN:
             due = now + self._delay(attempt, outcome.retry_after or 0.0)
+        else:  # One vendor's wait does not bind the others. Each gets a turn without a pause.
+            due = now + (self._delay(attempt, 0.0) if attempt > prospects.others_up else 0.0)
         if due >= message.deadline:
             return Ending.TTL_ELAPSED
         # An unanswered call may deliver each time, so those stay limited even in an outage.

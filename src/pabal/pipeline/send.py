@@ -82,8 +82,9 @@ class SendStage:
         if isinstance(fate, _Call):
             call, fate = fate, await self._follow_up(delivery, route, fate)
         if isinstance(fate, Wait):
-            again = after_attempt(delivery, call.provider, call.outcome) if call else delivery
-            await self._put_off(record, again, fate)
+            if call:
+                delivery = after_attempt(delivery, call.provider, call.outcome, call.ended)
+            await self._put_off(record, delivery, fate)
             return
         if fate.is_mendable:
             await self._dead_letter(record, fate, call)

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from pabal.domain.endings import Ending
 from pabal.domain.messages import CARRIERS, Carrier, Channel, Delivery, InvalidField, Lane
 from pabal.domain.outcomes import Outcome
 from pabal.domain.routing import Blocked, Option, choose
-from pabal.domain.sending import Prospects
+from pabal.domain.sending import Prospects, Wait
 from pabal.domain.stops import Stops
 from pabal.domain.trust import SLOT
 from pabal.pipeline.outlets import Outlet
@@ -56,6 +57,10 @@ class ChannelRoute(Route[_Needs]):
     ) -> Admission:
         if not (vendors := self._able(delivery)):
             return Ending.NO_VENDOR
+        if delivery.kept_from and (waits := delivery.waits_at(time.time())):
+            vendors = tuple(name for name in vendors if name not in waits)
+            if not vendors:
+                return Wait(min(*waits.values(), delivery.message.deadline))
         carrier = delivery.message.carrier
         if carrier is None and self._steering.depends_on_carrier(self._channel):
             carrier = await self._steering.carrier_of(delivery.address)
@@ -82,8 +87,11 @@ class ChannelRoute(Route[_Needs]):
     def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
         weights, carrier = self._steering.weights[self._channel], delivery.message.carrier
         others = [n for n in self._able(delivery) if n != failed and weights.of(n, carrier)]
-        up = [option for option in self._options(others, carrier, now) if option.up]
-        return Prospects(len(others), len(up), self._breakers[failed].is_open)
+        up = {option.name for option in self._options(others, carrier, now) if option.up}
+        is_any_willing = not up <= delivery.waits_at(now).keys()
+        return Prospects(
+            len(others), len(up) if is_any_willing else 0, self._breakers[failed].is_open
+        )
 
     def _able(self, delivery: Delivery) -> tuple[str, ...]:
         able = []
