@@ -103,6 +103,15 @@ async def test_a_field_is_taken_at_its_bound_and_refused_past_it(site, bound):
     await assert_bound(site, *bound)
 
 
+async def test_a_user_id_that_could_not_be_erased_is_refused(site):
+    for make, field in [
+        (lambda user: ("PUT", f"users/{user}", {}), "user"),
+        (lambda user: ("POST", f"users/{user}/devices", {"fcm": "token"}), "user"),
+        (lambda user: send(push({"user": user})), "to[0].user"),
+    ]:
+        await assert_bound(site, field, "a/device", "a/devices", make)
+
+
 async def test_a_keys_grace_is_at_most_90_days(site):
     made = (await site.http.post("/v1/keys", json={"name": "rotated"})).json()
     path = f"keys/{made['id']}/rotate?grace="

@@ -128,6 +128,12 @@ async def test_a_file_past_a_limit_is_invalid_with_the_cause(site, cause):
     assert cause in outcome["problem"]
 
 
+async def test_too_many_rows_of_text_are_refused_before_any_is_judged(running_site):
+    with watched(*running_site, seconds=30) as site:
+        outcome = await checked(site, b"fcm\n" + b"token\n" * MAX_ROWS)
+    assert outcome["problem"] == "the file has more than 5,000,000 rows; split it"
+
+
 async def test_a_header_may_be_in_the_fiftieth_row(site):
     assert (await checked(site, b"title\n" * 49 + b"fcm\ntoken\n"))["state"] == "ready"
 

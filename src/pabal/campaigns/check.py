@@ -1,6 +1,7 @@
 """The dry run: judges every row of a file, in memory that does not grow with it. It blocks."""
 
 import sqlite3
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from hashlib import blake2b
@@ -9,7 +10,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from pabal.campaigns.chunks import Entry, Outline, chunk_of
-from pabal.campaigns.files.delimited import delimited_tables
+from pabal.campaigns.files.delimited import delimited_tables, may_have_too_many_rows
 from pabal.campaigns.files.header import Layout, find_layout
 from pabal.campaigns.files.numbers import undamaged, ungrouped
 from pabal.campaigns.files.table import BadFile, Row, Table
@@ -36,6 +37,8 @@ def check_file(
     # With no name, it is a file that only this process can reach, and that goes with it.
     with closing(sqlite3.connect("")) as scratch:
         layout = find_layout(_tables(file, request, scratch), request, names)
+        if not layout.table.is_sheet and may_have_too_many_rows(file):
+            deque(layout.table.rows(), maxlen=0)  # Reading alone finds out in a tenth of the time.
         judge = _Judge(layout, request, names, templates, validator)
         tally = _Tally(layout, scratch)
         for row in layout.table.rows():

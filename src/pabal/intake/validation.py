@@ -21,7 +21,14 @@ from pabal.domain.messages import (
 )
 from pabal.domain.templates import Wording
 from pabal.intake.contents import content_of, wording_of
-from pabal.intake.requests import MAX_RECIPIENTS, DeviceRequest, MessageRequest, Party, Recipient
+from pabal.intake.requests import (
+    MAX_RECIPIENTS,
+    DeviceRequest,
+    MessageRequest,
+    Party,
+    Recipient,
+    erasable_user,
+)
 from pabal.intake.template_cache import Name
 from pabal.pipeline.ads import ad_wording
 from pabal.providers.registry import PUSH_TYPES
@@ -179,7 +186,7 @@ class Validator:
         if to.carrier and kind != "phone":
             raise InvalidField("carrier", "goes only with phone")
         if kind == "user":
-            return kind, text, request.channel
+            return kind, erasable_user(text), request.channel
         for channel in (request.channel, *request.fallback):
             if kind not in ADDRESSED_BY[channel]:
                 raise InvalidField(kind, f"cannot be reached by {channel}")

@@ -8,7 +8,7 @@ from typing import IO
 
 from charset_normalizer import from_bytes
 
-from pabal.campaigns.files.table import BadFile, Row, Table, check_size
+from pabal.campaigns.files.table import MAX_ROWS, BadFile, Row, Table, check_size
 
 MAX_ROW_CHARACTERS = 1 << 20
 
@@ -29,6 +29,13 @@ def delimited_tables(file: IO[bytes], encoding: str | None) -> list[Table]:
         Table(f"{name} text with {word}", partial(_rows, file, encoding, name, separator))
         for separator, word in _SEPARATORS.items()
     ]
+
+
+def may_have_too_many_rows(file: IO[bytes]) -> bool:
+    """By its line breaks, of which a quoted cell can hold any number."""
+    file.seek(0)
+    blocks = iter(partial(file.read, _BLOCK), b"")
+    return sum(max(block.count(b"\n"), block.count(b"\r")) for block in blocks) >= MAX_ROWS
 
 
 def _encoding_of(file: IO[bytes]) -> str:
