@@ -26,6 +26,7 @@ from tests.support.guarantees import (
     check_order,
     check_recovery,
     check_statuses,
+    check_withheld,
     with_fallbacks,
     with_time_outs,
 )
@@ -150,19 +151,43 @@ def test_a_cut_connection_excuses_only_an_answer_that_was_on_its_way():
         check_bounded_repeats(arrivals, cuts=[("fcm", 99), ("apns", 100), ("fcm", 105)])
 
 
+def judge_fallback(tokens, arrivals, **doubts):
+    submitted, arrivals = with_fallbacks([message(1, tokens, fallback="+82")], arrivals)
+    check_fallbacks(submitted, arrivals, lambda _: status("failed"), **doubts)
+    check_bounded_repeats(arrivals)
+    return submitted[0].tokens
+
+
 def test_a_fallback_is_owed_when_no_device_took_the_push_and_is_wrong_when_one_did():
-    submitted = [message(1, ("a", "b"), fallback="+82")]
     refused = [arrival(1, 10, Answered.REFUSED, token) for token in "ab"]
     one_took, texted = [refused[0], arrival(1, 10, token="b")], arrival(1, 20, token="+82")
-    check_no_loss(with_fallbacks([message(1, (), fallback="+82")], [texted]), [texted])
-    assert with_fallbacks(submitted, one_took) == submitted
-    failed = status("failed", "dead_address", deliveries=[status("failed", "dead_address")] * 2)
+    assert judge_fallback("ab", [*refused, texted]) == ("a", "b", "sms:+82")
+    assert judge_fallback("ab", one_took) == "ab"
+    judge_fallback("ab", [*one_took, texted], crashes=[10.5])
     with broken("never fell back"):
-        check_fallbacks(submitted, refused, lambda _: failed)
-    check_fallbacks(submitted, [*refused, texted], lambda _: failed)
-    check_fallbacks(submitted, [*one_took, texted], lambda _: failed, crashes=[10.5])
-    with broken("fell back, though its push was accepted"):
-        check_fallbacks(submitted, [*one_took, texted], lambda _: failed)
+        judge_fallback("ab", refused)
+    with broken("fell back, though it was accepted"):
+        judge_fallback("ab", [*one_took, texted])
+
+
+def test_an_alimtalk_falls_back_once_and_only_if_it_failed():
+    def talk(delivered):
+        return arrival(1, 10, token="+82", is_alimtalk=True, delivered=delivered)
+
+    texted = [arrival(1, at, token="+82") for at in (20, 30)]
+    assert judge_fallback(["+82"], [talk(False), texted[0]]) == ("+82", "sms:+82")
+    with broken("never fell back"):
+        judge_fallback(["+82"], [talk(False)])
+    with broken("fell back, though"):
+        judge_fallback(["+82"], [talk(True), texted[0]])
+    with broken("then again at 30"):
+        judge_fallback(["+82"], [talk(False), *texted])
+
+
+def test_what_must_wait_for_a_back_end_may_not_go_before_it_is_back():
+    check_withheld([message(1)], [arrival(2, 5), arrival(1, 11)], until=10)
+    with broken("n=1 was accepted at 9"):
+        check_withheld([message(1)], [arrival(1, 9)], until=10)
 
 
 def test_a_throttled_delivery_may_go_elsewhere_at_once_but_not_back_to_that_vendor():
@@ -382,9 +407,10 @@ def test_a_call_in_flight_as_a_restart_begins_must_be_seen_through_too():
         check_no_repeats([arrival(1, 9.9, Answered.ABANDONED, took=0.2), arrival(1, 13)], 10, 60)
 
 
-def test_an_unanswered_advertisement_must_not_go_again():
+@pytest.mark.parametrize("answered", [Answered.NEVER, Answered.ABANDONED])
+def test_an_unanswered_advertisement_must_not_go_again(answered):
     with broken("then again"):
-        check_bounded_repeats(twice(10, 20, Answered.NEVER), never_resent={"1"})
+        check_bounded_repeats(twice(10, 20, answered), never_resent={"1"})
 
 
 def ended(*names, final=True):
@@ -423,6 +449,8 @@ def test_a_status_that_the_vendors_bear_out_holds(recorded, arrivals, given):
     ("recorded", "arrivals", "given", "complaint"),
     [
         (None, TAKEN, {}, "not final"),
+        (ended("failed"), [arrival(1, 10, Answered.REFUSED, throttled=True)], {}, "without cause"),
+        (ended("unknown"), [arrival(1, 10, Answered.NEVER)], {"expires_at": 900}, "without cause"),
         (ended("sent", final=False), TAKEN, {}, "not final"),
         (ended("sent"), [arrival(1, 10, Answered.SERVER_ERROR)], {}, "claims more"),
         (ended("sent", "sent"), TAKEN, {"tokens": ("a", "b")}, "claims more"),

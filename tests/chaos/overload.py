@@ -28,8 +28,7 @@ class Flood(Fault):
     name = "flood"
     lasts = 150
     alerts = ("lane:bulk",)
-    demanded_wait = TTL
-    """The vendor's quota goes to the backlog until that has expired."""
+    backlog_lasts = TTL
     rebalances = False
 
     async def begin(self):

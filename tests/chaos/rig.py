@@ -13,7 +13,7 @@ from pabal.simulator import Simulators, faults
 from tests.chaos.fleet import Fleet
 from tests.chaos.ledger import Ledger
 from tests.chaos.people import People
-from tests.chaos.traffic import ALIMTALK, Traffic
+from tests.chaos.traffic import ALIMTALK, NOT_IN_USE, Traffic
 from tests.support.services import postgres_server, redis_server
 from tests.support.services.kafka import kafka_cluster
 from tests.support.services.relay import relay_to
@@ -129,8 +129,11 @@ class Rig:
         """Takes a value of `pabal.simulator.faults`. With no `vendor`, it strikes them all."""
         await asyncio.to_thread(self.simulators.inject, fault, vendor)
 
-    async def heal(self, vendor=None):
-        await asyncio.to_thread(self.simulators.heal, vendor)
+    async def heal(self):
+        """Leaves only the numbers that are not in use."""
+        await asyncio.to_thread(self.simulators.heal, None)
+        for vendor in ALIMTALK["alimtalk"]:
+            await self.inject(faults.DeadTokens(set(NOT_IN_USE)), vendor)
 
     async def alerts(self):
         """All that Opsgenie has heard of, as (subject, opened_at, closed_at or None)."""
@@ -147,6 +150,7 @@ class Rig:
         await self.store.migrate()
         _, secret = await self.store.keys.create("chaos", ["admin"])
         self.http.headers["Authorization"] = f"Bearer {secret}"
+        await self.heal()
         for vendor, template in ALIMTALK["alimtalk"].items():
             await self.inject(faults.Webhook(f"{url}/receipts/{vendor}"), vendor)
             await self.inject(faults.AlimTalkTemplate(template, ALIMTALK["body"]), vendor)

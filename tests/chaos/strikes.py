@@ -14,10 +14,19 @@ _PATIENCE = 60
 class Strike:
     fault: Fault
     began: float
+    clearing: float
     cleared: float
     ended: float
     """When Pabal had caught up and its alerts had closed, or the runner gave up on that."""
     rebalances: int
+
+    @property
+    def recovery_began(self):
+        return _free_to_send(self.fault, self.cleared)
+
+
+def _free_to_send(fault, cleared):
+    return cleared + fault.demanded_wait + fault.backlog_lasts
 
 
 async def run_faults(rig, faults, messages, rate):
@@ -44,12 +53,13 @@ async def strike(rig, fault):
         await asyncio.sleep(fault.lasts)
         await _wait_for(has_alerted)
     finally:
+        clearing = time.time()
         await fault.clear()
     cleared = time.time()
-    await catch_up(rig, cleared + fault.demanded_wait)
+    await catch_up(rig, _free_to_send(fault, cleared))
     await _alerts_closed(rig)
     await fault.check()
-    return Strike(fault, began, cleared, time.time(), rig.fleet.rebalances() - rebalances)
+    return Strike(fault, began, clearing, cleared, time.time(), rig.fleet.rebalances() - rebalances)
 
 
 async def catch_up(rig, since):

@@ -22,6 +22,7 @@ ALIMTALK = {
     "body": "주문이 도착했습니다 [n=#{n}]",
     "alimtalk": {"solapi": "KA01TP1", "nhn": "arrived"},
 }
+NOT_IN_USE = [phone() for _ in range(20)]
 
 _KEYED_CALLERS = 4
 _CHAINS = 40
@@ -39,7 +40,7 @@ class Kind(NamedTuple):
     ttl: int = TTL
     scheduled: bool = False
     falls_back: bool = False
-    """To a text. Half of these go to users with no device."""
+    """To a text. Half of these go to a user with no device, or to a number not in use."""
     withdraws: bool = False
     """To the device whose owner is just about to withdraw consent, or just has."""
 
@@ -58,7 +59,7 @@ _MIX = {
     Kind("realtime", "sms", "phone"): 1,
     Kind("realtime", "sms", "phone", ttl=SHORT_TTL): 1,
     Kind("realtime", "sms", "user", ordered=True): 1,
-    Kind("realtime", "alimtalk", "phone"): 1,
+    Kind("realtime", "alimtalk", "phone", falls_back=True): 1,
     Kind("bulk", "push", "fcm"): 16,
     Kind("bulk", "push", "apns"): 16,
     Kind("bulk", "push", "fcm", scheduled=True): 1,
@@ -183,17 +184,19 @@ class Traffic:
         request = {"channel": kind.channel, "lane": kind.lane, "ttl": kind.ttl}
         request |= _content(kind.channel, n)
         chain = caller * _CHAINS + self._random.randrange(_CHAINS) if kind.ordered else None
-        fallback = None
+        misses = kind.falls_back and self._random.random() < 0.5
         if kind.to == "user":
-            person = self._person_for(kind, chain)
-            to, tokens = person.name, person.tokens(kind.channel)
+            people = self._people.without_devices if misses else self._people
+            person = self._random.choice(people) if chain is None else people[chain]
+            to, tokens, number = person.name, person.tokens(kind.channel), person.phone
             barred = kind.lane == "ad" and person.stance.bars(kind.channel)
-            if kind.falls_back:
-                request["fallback"], fallback = ["sms"], person.phone
         else:
-            number = position + 1000 if chain is None else chain
-            to = self._withdrawing if kind.withdraws else _address(kind.to, number)
-            tokens, barred = (to,), kind.withdraws
+            to = _address(kind.to, position + 1000 if chain is None else chain)
+            if misses or kind.withdraws:
+                to = self._random.choice(NOT_IN_USE) if misses else self._withdrawing
+            tokens, number, barred = (to,), to, kind.withdraws
+        if fallback := number if kind.falls_back else None:
+            request["fallback"] = ["sms"]
         request["to"] = [{kind.to: to}]
         if kind.ordered:
             request["ordering_key"] = f"chain-{chain}"
@@ -202,12 +205,6 @@ class Traffic:
             request["send_at"] = datetime.fromtimestamp(send_at, UTC)
         group = (kind.channel, to) if kind.ordered else None
         return request, kind, send_at, (n, tokens, group, position, barred, fallback)
-
-    def _person_for(self, kind, chain):
-        if chain is not None:
-            return self._people[chain]
-        has_no_device = kind.falls_back and self._random.random() < 0.5
-        return self._random.choice(self._people.without_devices if has_no_device else self._people)
 
 
 def _noted(draft, message_id, now):

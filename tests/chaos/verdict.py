@@ -56,7 +56,7 @@ async def judge(rig, strikes=(), bounds=Bounds()):
     )
     arrivals = checks.with_time_outs(arrivals, time_outs, settle=bounds.settle)
     submitted = _without_retired(submitted, received, arrivals, bounds.bystander)
-    submitted = checks.with_fallbacks(submitted, arrivals)
+    submitted, arrivals = checks.with_fallbacks(submitted, arrivals)
     for strike in strikes:
         submitted = [_unordered_if_excused(m, strike, bounds) for m in submitted]
     alerts, status_of = await rig.alerts(), rig.ledger.status_of
@@ -113,9 +113,8 @@ def _judge_messages(verdict, rig, submitted, arrivals, bounds):
 def _judge_strike(verdict, strike, due, arrivals, bounds):
     fault, context = strike.fault, f"{strike.fault.name}: "
     with verdict.noting(context):
-        since = strike.cleared + fault.demanded_wait
         verdict.recoveries.append(
-            checks.check_recovery(due, arrivals, since, within=bounds.recovery)
+            checks.check_recovery(due, arrivals, strike.recovery_began, within=bounds.recovery)
         )
     if fault.demanded_wait:
         with verdict.noting(context):
@@ -124,7 +123,14 @@ def _judge_strike(verdict, strike, due, arrivals, bounds):
     if not (fault.repeats or bounds.is_crowded):
         with verdict.noting(context):
             checks.check_no_repeats(arrivals, strike.began, strike.ended)
-    spared = [m for m in due if strike.began <= m.accepted_at <= strike.cleared and fault.spares(m)]
+    meanwhile = [m for m in due if strike.began <= m.accepted_at <= strike.cleared]
+    if waiting := [m for m in meanwhile if fault.withholds(m)]:
+        with verdict.noting(context):
+            checks.check_withheld(waiting, arrivals, until=strike.clearing)
+    # An AlimTalk's fallback waits for a receipt, and for the database.
+    spared = [m for m in meanwhile if fault.spares(m) and not (m.fallback and m.channel != "push")]
+    if not (spared or bounds.is_crowded) and any(map(fault.spares, due)):
+        verdict.violations.append(f"{context}intake took nothing that should have gone on")
     if spared:
         with verdict.noting(context):
             unordered = [m for m in spared if m.group is None]  # The rest wait for their key.

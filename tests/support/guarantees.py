@@ -23,6 +23,9 @@ from pabal.simulator import Fate
 
 _OFFENDERS_SHOWN = 10
 _LONGEST_WAIT = 60
+_FEWEST_TRIES = 3
+"""That a vendor must see before Pabal gives up. Not all attempts reach it."""
+_SMS = "sms:"
 _GAVE_UP = {"failed", "expired", "suppressed", "cancelled", "unknown"}
 _WENT = {"sent", "delivered"}
 _MARK = re.compile(r"\[n=([^\]]+)\]")
@@ -53,7 +56,7 @@ class Submitted:
     barred: bool = False
     """An advertisement to someone who has not agreed to it, or soon withdraws."""
     fallback: str | None = None
-    """The number that is to get a text if no device takes the push."""
+    """The number that is to get a text if its push or AlimTalk fails."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +97,11 @@ class Arrival:
     timed_out: bool = False
     """The sender waited for the whole of its time limit."""
     throttled: bool = False
+    is_alimtalk: bool = False
+
+    @property
+    def spares_fallback(self):
+        return self.delivered or (self.answered is Answered.ACCEPTED and self.delivered is None)
 
 
 class Cause(StrEnum):
@@ -123,7 +131,9 @@ def arrivals_of(received, n_by_mailbox=None):
             took = (push.ended_at or push.at) - push.at
             result = (push.content.delivered, push.content.result_at) if push.content else ()
             how = (_answered(push), kept_until, took, push.vendor, *result)
-            arrivals.append(Arrival(n, push.token, push.at, *how, throttled=push.status == 429))
+            is_alimtalk = bool(push.content) and push.content.type == "ATA"
+            facts = {"throttled": push.status == 429, "is_alimtalk": is_alimtalk}
+            arrivals.append(Arrival(n, push.token, push.at, *how, **facts))
     return _by_time(arrivals)
 
 
@@ -151,14 +161,24 @@ def with_time_outs(arrivals, time_outs, *, settle=2.0):
 
 
 def with_fallbacks(submitted, arrivals):
-    """A message that no device was heard to take is owed to its fallback's number as well."""
-    heard = {(one.n, one.token) for one in arrivals if one.answered is Answered.ACCEPTED}
-    return [
-        replace(message, tokens=(*message.tokens, message.fallback))
-        if message.fallback and not any((message.n, token) in heard for token in message.tokens)
-        else message
-        for message in submitted
-    ]
+    """Both, with each fallback as a further delivery of its message wherever one is owed.
+
+    Its token is "sms:" and the number, to tell it from an AlimTalk to that number.
+    """
+    numbers = {message.n: message.fallback for message in submitted if message.fallback}
+
+    def is_fallback(arrival):
+        return arrival.token == numbers.get(arrival.n) and not arrival.is_alimtalk
+
+    spared = {one.n for one in arrivals if one.spares_fallback and not is_fallback(one)}
+    owed = numbers.keys() - spared
+    return (
+        [
+            replace(m, tokens=(*m.tokens, _SMS + m.fallback)) if m.n in owed else m
+            for m in submitted
+        ],
+        [replace(one, token=_SMS + one.token) if is_fallback(one) else one for one in arrivals],
+    )
 
 
 def check_no_loss(submitted, arrivals, status_of=lambda message_id: None):
@@ -222,7 +242,7 @@ def check_bounded_repeats(
         elif earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
             causes[Cause.CRASH] += 1
             by_crash[crash].append(repeat)
-        elif earlier.answered is Answered.NEVER and later.n in never_resent and crash is None:
+        elif earlier.answered in _UNANSWERED and later.n in never_resent and crash is None:
             offenders.append(repeat)
         elif earlier.answered is not Answered.ACCEPTED:
             causes[_CAUSES[earlier.answered]] += 1
@@ -256,23 +276,31 @@ def check_no_repeats(arrivals, since, until):
 
 
 def check_fallbacks(submitted, arrivals, status_of, *, crashes=(), cuts=(), settle=2.0):
-    """A text was tried if no device's vendor took the push, and otherwise not.
+    """A text was tried if the first channel failed, and otherwise not. Follows `with_fallbacks`.
 
-    It may follow a push whose answer was perhaps lost, and is not owed once the message expired.
+    It may follow a send whose answer was perhaps lost, and is not owed once the message expired.
     """
     by_n, offenders = _by_n(arrivals), []
     for message in _some([message for message in submitted if message.fallback]):
-        pushes = [one for one in by_n[message.n] if one.token != message.fallback]
-        fell_back = len(pushes) < len(by_n[message.n])
-        taken = [one for one in pushes if one.answered is Answered.ACCEPTED]
-        if not (taken or fell_back or (status_of(message.id) or {}).get("status") == "expired"):
+        firsts = [one for one in by_n[message.n] if not one.token.startswith(_SMS)]
+        fell_back = len(firsts) < len(by_n[message.n])
+        good = [one for one in firsts if one.spares_fallback]
+        if not (good or fell_back or (status_of(message.id) or {}).get("status") == "expired"):
             offenders.append(f"n={message.n} never fell back: {status_of(message.id)}")
         offenders += [
-            f"n={message.n} fell back, though its push was {_show(push)}"
-            for push in (taken if fell_back else ())
-            if not any(_in_flight(push, at, settle) for at in (*crashes, *_cuts_of(push, cuts)))
+            f"n={message.n} fell back, though it was {_show(send)}"
+            for send in (good if fell_back else ())
+            if send.answered is Answered.ACCEPTED
+            and not any(_in_flight(send, at, settle) for at in (*crashes, *_cuts_of(send, cuts)))
         ]
     _require("fallback", offenders)
+
+
+def check_withheld(waiting, arrivals, until):
+    """None of these was sent before `until`, since it could not be checked."""
+    numbers = _some({message.n for message in waiting})
+    early = [one for one in arrivals if one.n in numbers and one.at < until]
+    _require("no unchecked send", [f"n={one.n} was {_show(one)}" for one in early])
 
 
 def check_demanded_waits(arrivals, wait):
@@ -297,7 +325,7 @@ def check_order(submitted, arrivals):
     """
     ordered = {message.n: message for message in submitted if message.group is not None}
     _some(ordered)
-    answered = [one for one in arrivals if one.answered not in (Answered.NEVER, Answered.ABANDONED)]
+    answered = [one for one in arrivals if one.answered not in _UNANSWERED]
     offenders = {}
     for firsts in (_firsts(answered), _first_taken(arrivals)):
         furthest = {}
@@ -489,12 +517,16 @@ def _disagreement(message, status, seen, now, crashes, cuts, settle):
         message.accepted_at - settle <= at <= message.expires_at
         for at in (*crashes, *(at for _, at in cuts))
     )
+    # A retry that would come too late is not waited for.
+    is_late = is_expired or any(one.at + _LONGEST_WAIT >= message.expires_at for one in seen)
+    is_refused = any(one.answered is Answered.REFUSED and not one.throttled for one in seen)
+    is_tried_out = len(seen) >= _FEWEST_TRIES
+    is_in_doubt = bool(answers - {Answered.ACCEPTED, Answered.REFUSED})
     has_grounds = {
-        # A retry that would come too late is not waited for.
-        "expired": is_expired or any(one.at + _LONGEST_WAIT >= message.expires_at for one in seen),
+        "expired": is_late,
         "suppressed": message.barred or not message.tokens,
-        "failed": Answered.REFUSED in answers or (Answered.SERVER_ERROR in answers and seen[1:]),
-        "unknown": is_cut or bool(answers - {Answered.ACCEPTED, Answered.REFUSED}),
+        "failed": is_refused or is_tried_out,
+        "unknown": is_cut or (is_in_doubt and (is_late or is_tried_out or message.lane == "ad")),
     }
     return next((f"is {s} without cause" for s in +unaccounted if not has_grounds.get(s)), None)
 
@@ -536,6 +568,7 @@ def _read_text(text):
     return mark[1] if mark else None, text.at + int(validity) if validity.isdecimal() else None
 
 
+_UNANSWERED = (Answered.NEVER, Answered.ABANDONED)
 _READERS = {"fcm": _read_fcm, "apns": _read_apns}
 _CAUSES = {
     Answered.REFUSED: Cause.REFUSED,

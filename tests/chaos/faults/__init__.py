@@ -28,6 +28,8 @@ class Fault:
     """Patterns of other subjects that it can rightly open, such as "lane:*". They must close."""
     demanded_wait = 0.0
     """Seconds after `clear` for which a vendor may have told Pabal to stay away."""
+    backlog_lasts = 0.0
+    """Seconds after `clear` for which a vendor's quota goes to what has piled up."""
     repeats = True
     """If False, nothing may be sent twice, not even after a call that Pabal itself broke off."""
     rebalances = True
@@ -50,6 +52,10 @@ class Fault:
 
     def spares(self, message):
         """Whether this `Submitted`, accepted during the fault, must go out without delay."""
+        return False
+
+    def withholds(self, message):
+        """Whether this one, accepted during the fault, must wait for its end."""
         return False
 
     def reorders(self, message):

@@ -1,9 +1,11 @@
 """What befalls PostgreSQL."""
 
 import asyncio
+import time
 
 import psycopg
 
+from pabal.domain import ids
 from tests.chaos.faults import Fault
 
 
@@ -25,6 +27,7 @@ class Away(_DatabaseFault):
 
     async def begin(self):
         await asyncio.to_thread(self.rig.postgres.kill)
+        self.struck = time.time()
         self.starting = asyncio.create_task(self.rig.fleet.start())
 
     async def clear(self):
@@ -32,6 +35,9 @@ class Away(_DatabaseFault):
 
     async def check(self):
         await self.rig.fleet.stop(await self.starting)
+
+    def withholds(self, message):
+        return message.lane == "ad" and ids.accepted_at(message.id) > self.struck
 
 
 class Slow(_DatabaseFault):

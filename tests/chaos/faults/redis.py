@@ -10,6 +10,7 @@ from contextlib import suppress
 from redis import ResponseError
 
 from tests.chaos.faults import Fault
+from tests.chaos.rig import SESSION_TIMEOUT
 from tests.support.waiting import until
 
 _ALONE = {"cluster": False}
@@ -71,6 +72,31 @@ class KilledAsOneStarts(Killed):
 
     async def check(self):
         await self.rig.fleet.stop(await self.starting)
+
+    def spares(self, message):
+        return False
+
+
+class KilledWithAProcess(Killed):
+    """The others take over its partitions with no marks to read, which only `realtime` may."""
+
+    name = "redis-killed-with-a-process"
+    lasts = SESSION_TIMEOUT + 4
+    takes = 25
+    rebalances = True
+
+    async def begin(self):
+        await super().begin()
+        self.victim = self.rig.random.choice(self.rig.fleet.serving)
+        self.rig.excuses.crashes.append(time.time())
+        await self.rig.fleet.kill(self.victim)
+
+    async def clear(self):
+        await super().clear()
+        self.starting = asyncio.create_task(self.rig.fleet.start(self.victim.port))
+
+    async def check(self):
+        await self.starting
 
     def spares(self, message):
         return False
@@ -201,6 +227,7 @@ FAULTS = [
     *_IN_BOTH_MODES,
     *map(_in_cluster_mode, _IN_BOTH_MODES),
     KilledAsOneStarts,
+    KilledWithAProcess,
     FailedOver,
     Silenced,
     ClusterFailedOver,
