@@ -1,0 +1,30 @@
+import asyncio
+
+import psycopg
+
+from pabal.domain import ids
+from pabal.domain.fallback import Plan
+from pabal.domain.messages import Content, Message
+from pabal.store import Store
+from tests.store.test_receipts import awaited
+from tests.support.waiting import until
+
+WAITING = "SELECT count(*) FROM pg_locks WHERE relation = 'awaited'::regclass AND NOT granted"
+
+
+async def test_a_fallback_does_not_queue_behind_receipts(postgres_url):
+    message = Message(
+        1, ids.message_id(1000, 1), "shop", "push", "realtime", "user", "u", Content(), 9
+    )
+    store, plan = Store(postgres_url), Plan(1, message, [])
+    await store.migrate()
+    with psycopg.connect(postgres_url) as intruder:
+        intruder.execute("LOCK TABLE awaited")
+        calls = [store.receipts.pair([awaited(n)], [], 5, 9000) for n in (1, 2)]
+        calls += [store.receipts.tallies(0, 1) for _ in (1, 2)]
+        stuck = [asyncio.create_task(call) for call in calls]
+        await until(lambda: intruder.execute(WAITING).fetchone() == (4,))
+        assert await store.fallbacks.note([plan], []) == [plan]
+        assert not any(task.done() for task in stuck)
+    await asyncio.gather(*stuck)
+    await store.close()
