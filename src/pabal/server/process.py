@@ -1,7 +1,6 @@
-"""One serving process: its event loop, its signals and its memory."""
+"""One serving process: its event loop and its signals."""
 
 import asyncio
-import gc
 import multiprocessing
 import signal
 import socket
@@ -11,6 +10,7 @@ from contextlib import AsyncExitStack
 import uvloop
 
 from pabal.domain.messages import Lane
+from pabal.server.memory import tending_memory
 from pabal.server.platform import Platform, open_platform
 from pabal.server.waiting import when_ready
 from pabal.settings import Settings
@@ -28,10 +28,8 @@ def serve(
 
         async with stack:
             if platform := await when_ready(start, settings, listener, stop):
-                # Thousands of sends in flight would set off a collection every few milliseconds.
-                gc.freeze()
-                gc.set_threshold(50_000, 20, 100)
-                await platform.run(stop)
+                async with tending_memory():
+                    await platform.run(stop)
 
     with exporting_traces():
         uvloop.run(main())
