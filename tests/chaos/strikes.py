@@ -59,6 +59,8 @@ async def strike(rig, fault):
     await catch_up(rig, _free_to_send(fault, cleared))
     await _alerts_closed(rig)
     await fault.check()
+    if fault.rebalances:
+        await _groups_settled(rig)
     return Strike(fault, began, clearing, cleared, time.time(), rig.fleet.rebalances() - rebalances)
 
 
@@ -77,6 +79,17 @@ async def _alerts_closed(rig):
         return all(closed_at for *_, closed_at in await rig.alerts())
 
     await _wait_for(are_closed)
+
+
+async def _groups_settled(rig):
+    """So that the next fault is not blamed for a rebalance."""
+
+    async def is_quiet():
+        before = rig.fleet.rebalances()
+        await asyncio.sleep(3)
+        return rig.fleet.rebalances() == before
+
+    await _wait_for(is_quiet)
 
 
 async def _wait_for(condition, timeout=_PATIENCE):

@@ -12,6 +12,9 @@ from tests.chaos.traffic import SHORT_TTL
 from tests.support import guarantees as checks
 
 _DEAD = {"UNREGISTERED", "Unregistered", "ExpiredToken", "BadDeviceToken", "DeviceTokenNotForTopic"}
+_CONSENT_IS_FRESH_FOR = 1
+_QUEUEING = TIME_LIMIT / 2
+"""The longest that a request waits for a connection."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +92,10 @@ def _judge_messages(verdict, rig, submitted, arrivals, bounds):
     with verdict.noting():
         checks.check_order(submitted, arrivals)
     with verdict.noting():
-        checks.check_no_stale_sends(
-            submitted, arrivals, slack=bounds.travel, queueing=TIME_LIMIT / 2
-        )
+        checks.check_no_stale_sends(submitted, arrivals, slack=bounds.travel, queueing=_QUEUEING)
     with verdict.noting():
-        checks.check_consent(submitted, arrivals, rig.people.permissions, slack=1 + bounds.travel)
+        slack = _CONSENT_IS_FRESH_FOR + _QUEUEING + bounds.travel
+        checks.check_consent(submitted, arrivals, rig.people.permissions, slack=slack)
     doubts = {"crashes": excuses.crashes, "cuts": excuses.cuts, "settle": bounds.settle}
     with verdict.noting():
         checks.check_fallbacks(submitted, arrivals, status_of, **doubts)

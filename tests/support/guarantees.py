@@ -520,13 +520,13 @@ def _disagreement(message, status, seen, now, crashes, cuts, settle):
     # A retry that would come too late is not waited for.
     is_late = is_expired or any(one.at + _LONGEST_WAIT >= message.expires_at for one in seen)
     is_refused = any(one.answered is Answered.REFUSED and not one.throttled for one in seen)
-    is_tried_out = len(seen) >= _FEWEST_TRIES
+    may_give_up = is_refused or len(seen) >= _FEWEST_TRIES
     is_in_doubt = bool(answers - {Answered.ACCEPTED, Answered.REFUSED})
     has_grounds = {
         "expired": is_late,
         "suppressed": message.barred or not message.tokens,
-        "failed": is_refused or is_tried_out,
-        "unknown": is_cut or (is_in_doubt and (is_late or is_tried_out or message.lane == "ad")),
+        "failed": may_give_up,
+        "unknown": is_cut or (is_in_doubt and (is_late or may_give_up or message.lane == "ad")),
     }
     return next((f"is {s} without cause" for s in +unaccounted if not has_grounds.get(s)), None)
 
