@@ -59,6 +59,13 @@ def test_failing_over_is_immediate_only_to_a_vendor_that_is_up():
     assert policy().after(throttled, message(), 2, 0, Prospects(1, 1, False)) == Wait(2)
 
 
+def test_of_two_vendors_that_ask_for_a_wait_the_sooner_is_waited_for():
+    throttled = Outcome(Verdict.THROTTLE, retry_after=30)
+    for others_wait, due in [(5, 5), (600, 30)]:
+        prospects = Prospects(1, 1, False, others_wait)
+        assert policy().after(throttled, message(), 1, 0, prospects) == Wait(due)
+
+
 def test_an_outage_uses_up_no_attempts_unless_calls_go_unanswered():
     few, outage = policy(attempts=3), Prospects(0, 0, in_outage=True)
     assert few.after(Outcome(Verdict.RETRY), message(), 50, 0, outage) == Wait(60)

@@ -128,7 +128,7 @@ async def test_a_file_past_a_limit_is_invalid_with_the_cause(site, cause):
     assert cause in outcome["problem"]
 
 
-async def test_too_many_rows_of_text_are_refused_before_any_is_judged(running_site):
+async def test_too_many_rows_of_text_are_refused_for_the_cost_of_reading_them(running_site):
     with watched(*running_site, seconds=30) as site:
         outcome = await checked(site, b"fcm\n" + b"token\n" * MAX_ROWS)
     assert outcome["problem"] == "the file has more than 5,000,000 rows; split it"

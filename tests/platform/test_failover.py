@@ -201,6 +201,14 @@ async def test_failing_over_does_not_return_to_a_vendor_before_its_retry_after(t
         assert [len(site.vendors.vendors[vendor].received) for vendor in TWO] == [1, 1]
 
 
+async def test_a_text_expires_at_once_if_every_vendor_asks_for_more_than_its_life(tmp_path):
+    async with open_site(tmp_path, providers=TWO) as site:
+        for vendor in TWO:
+            site.vendors.vendors[vendor].inject(faults.Throttle(retry_after=900))
+        assert (await site.fate(text(phone(), ttl=600)))["status"] == "expired"
+        assert [len(site.vendors.vendors[vendor].received) for vendor in TWO] == [1, 1]
+
+
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 async def test_a_fallback_happens_once_across_crashes_and_replays(back_end, request, tmp_path):
     options = {"providers": PUSH | {"solapi": {}}, "start": False}

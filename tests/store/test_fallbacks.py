@@ -6,13 +6,15 @@ from pabal.domain import ids
 from pabal.domain.fallback import Plan
 from pabal.domain.messages import Content, Message
 from pabal.store import Store
+from pabal.store.database import Database
 from tests.store.test_receipts import awaited
 from tests.support.waiting import until
 
 WAITING = "SELECT count(*) FROM pg_locks WHERE relation = 'awaited'::regclass AND NOT granted"
 
 
-async def test_a_fallback_does_not_queue_behind_receipts(postgres_url):
+async def test_a_fallback_does_not_queue_behind_receipts(postgres_url, monkeypatch):
+    monkeypatch.setattr(Database.run, "__defaults__", (60,))  # The time limit.
     message = Message(
         1, ids.message_id(1000, 1), "shop", "push", "realtime", "user", "u", Content(), 9
     )

@@ -29,8 +29,9 @@ async def test_a_second_attempts_failure_is_paired_although_the_first_ones_is_st
         Report("a", 1001.0, Receipt(sent.ticket, Result.FAILED, vendor_id=attempt))
         for attempt in ("v0", "v1")
     )
-    await store.receipts.pair([sent], [earlier], 5, 9000)
-    pairs = await store.receipts.pair([], [own], 5, 9000)
+    await store.receipts.pair([], [earlier], 5, 9000)
+    await store.receipts.pair([], [own, own], 5, 9000)
+    pairs = await store.receipts.pair([sent], [], 5, 9000)
     assert [report for each, report in pairs if each.is_closed_by(report.receipt)] == [own]
 
 

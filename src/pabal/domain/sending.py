@@ -102,9 +102,10 @@ class Prospects(NamedTuple):
     others: int
     """Other vendors that could carry it."""
     others_up: int
-    """None count if all of them have asked it to wait."""
     in_outage: bool
     """The vendor is failing everything, which is no mark against this delivery."""
+    others_wait: float = 0.0
+    """Seconds until one of those that are up will have it again, if all have asked for a wait."""
 
 
 ALONE = Prospects(others=0, others_up=0, in_outage=False)
@@ -135,16 +136,21 @@ class RetryPolicy:
             return Ending.REJECTED
         if verdict is Verdict.UNKNOWN and message.lane == "ad":
             return Ending.UNANSWERED  # A missed advertisement does less harm than a repeated one.
-        # After no answer there is a pause all the same, in which a receipt may spare the repeat.
-        if not prospects.others_up or outcome.recipient_only or verdict is Verdict.UNKNOWN:
-            due = now + self._delay(attempt, outcome.retry_after or 0.0)
-        else:  # One vendor's wait does not bind the others. Each gets a turn without a pause.
-            due = now + (self._delay(attempt, 0.0) if attempt > prospects.others_up else 0.0)
+        due = now + self._pause(outcome, attempt, prospects)
         if due >= message.deadline:
             return Ending.TTL_ELAPSED
         # An unanswered call may deliver each time, so those stay limited even in an outage.
         is_excused = prospects.in_outage and verdict is not Verdict.UNKNOWN
         return Wait(due) if attempt < self.attempts or is_excused else Ending.OUT_OF_ATTEMPTS
+
+    def _pause(self, outcome: Outcome, attempt: int, prospects: Prospects) -> float:
+        demanded = outcome.retry_after or 0.0
+        # After no answer there is a pause all the same, in which a receipt may spare the repeat.
+        if not prospects.others_up or outcome.recipient_only or outcome.verdict is Verdict.UNKNOWN:
+            return self._delay(attempt, demanded)
+        if attempt <= prospects.others_up and not prospects.others_wait:
+            return 0.0
+        return self._delay(attempt, min(demanded, prospects.others_wait))
 
     def _delay(self, attempt: int, demanded: float) -> float:
         back_off = min(self.first_delay * 2.0 ** min(attempt - 1, 64), self.max_delay)

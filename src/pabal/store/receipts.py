@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.json import Decoder
 from sqlalchemy import BigInteger, Connection, case, cast, func, select
 
-from pabal.domain.receipts import Awaited, Report, Result, Ticket
+from pabal.domain.receipts import Awaited, Receipt, Report, Result, Ticket
 from pabal.domain.trust import Tally
 from pabal.store import tables
 from pabal.store.columns import as_json, digest
@@ -45,9 +45,9 @@ class Receipts:
             Workload.FOLLOW_UP_WRITES, partial(self._insert, awaited, reports, poll_after, until)
         )
         # Read after the commit, so that of two processes with a half each, the later sees both.
-        return await self._database.run(
-            Workload.FOLLOW_UP_READS, partial(self._pairs, awaited, reports)
-        )
+        keys = {_key(each.ticket, each.provider) for each in awaited}
+        keys |= {_key(each.receipt.ticket, each.provider) for each in reports}
+        return await self._database.run(Workload.FOLLOW_UP_READS, partial(self._pairs, list(keys)))
 
     async def settle(self, ended: Iterable[tuple[Awaited, Report | None]], until: float) -> None:
         """Ends the polling for these, and keeps them `until` then to be counted."""
@@ -129,32 +129,32 @@ class Receipts:
             self._backend.insert_new(connection, tables.awaited, rows)
         if reports:
             rows = [
-                (_key(r.receipt.ticket, r.provider), r.receipt.result.value, as_json(r), until)
+                (_key(r.receipt.ticket, r.provider), _finding(r.receipt), as_json(r), until)
                 for r in reports
             ]
             self._backend.insert_new(connection, tables.reports, rows)
 
-    def _pairs(
-        self, awaited: Sequence[Awaited], fresh: Sequence[Report], connection: Connection
-    ) -> list[Pair]:
+    def _pairs(self, keys: list[int], connection: Connection) -> list[Pair]:
         among, stored = self._backend.select_among, tables.reports.c
-        keyed = [(_key(report.receipt.ticket, report.provider), report) for report in fresh]
-        keys = {key for key, _ in keyed} | {_key(each.ticket, each.provider) for each in awaited}
-        rows = among(connection, [stored.id, stored.record], stored.id, list(keys))
-        # The table holds one of each result, so a second attempt's failure is only among the fresh.
-        reports: defaultdict[int, dict[object, Report]] = defaultdict(dict)
-        for key, report in [(key, _decode_report(record)) for key, record in rows] + keyed:
-            reports[key].setdefault((report.receipt.result, report.receipt.vendor_id), report)
+        reports = defaultdict(list)
+        for key, record in among(connection, [stored.id, stored.record], stored.id, keys):
+            reports[key].append(_decode_report(record))
         ids = [key | unanswered for key in reports for unanswered in (0, 1)]
         return [
             (_decode_awaited(record), report)
             for row_id, record in among(connection, [_rows.id, _rows.record], _rows.id, ids)
-            for report in reports[row_id & ~1].values()
+            for report in reports[row_id & ~1]
         ]
 
 
 def _key(ticket: Ticket, provider: str) -> int:
     return digest(ticket, provider) & ~1
+
+
+def _finding(receipt: Receipt) -> str:
+    """One report is kept of each. Two attempts may fail alike, and only one of them is awaited."""
+    result = receipt.result.value
+    return f"{result} {digest(receipt.vendor_id)}" if receipt.vendor_id else result
 
 
 def _row_id(awaited: Awaited) -> int:

@@ -58,9 +58,9 @@ class ChannelRoute(Route[_Needs]):
         if not (vendors := self._able(delivery)):
             return Ending.NO_VENDOR
         if delivery.kept_from and (waits := delivery.waits_at(time.time())):
+            if soonest := min(waits.get(name, 0.0) for name in vendors):
+                return Wait(soonest) if soonest < delivery.message.deadline else Ending.TTL_ELAPSED
             vendors = tuple(name for name in vendors if name not in waits)
-            if not vendors:
-                return Wait(min(*waits.values(), delivery.message.deadline))
         carrier = delivery.message.carrier
         if carrier is None and self._steering.depends_on_carrier(self._channel):
             carrier = await self._steering.carrier_of(delivery.address)
@@ -87,11 +87,10 @@ class ChannelRoute(Route[_Needs]):
     def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
         weights, carrier = self._steering.weights[self._channel], delivery.message.carrier
         others = [n for n in self._able(delivery) if n != failed and weights.of(n, carrier)]
-        up = {option.name for option in self._options(others, carrier, now) if option.up}
-        is_any_willing = not up <= delivery.waits_at(now).keys()
-        return Prospects(
-            len(others), len(up) if is_any_willing else 0, self._breakers[failed].is_open
-        )
+        up = [option.name for option in self._options(others, carrier, now) if option.up]
+        waits = delivery.waits_at(now)
+        others_wait = min((waits.get(name, now) - now for name in up), default=0.0)
+        return Prospects(len(others), len(up), self._breakers[failed].is_open, others_wait)
 
     def _able(self, delivery: Delivery) -> tuple[str, ...]:
         able = []

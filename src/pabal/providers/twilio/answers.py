@@ -89,7 +89,7 @@ def classify(response: Response, now: float) -> Outcome:
     )
 
 
-def receipt(ticket: Ticket, status: str, code: int | None) -> Receipt | None:
+def receipt(ticket: Ticket, sid: str | None, status: str, code: int | None) -> Receipt | None:
     """None while the message is on its way."""
     if status in _FAILURES:
         result = _RESULTS_BY_CODE.get(code or 0, Result.FAILED)
@@ -97,4 +97,4 @@ def receipt(ticket: Ticket, status: str, code: int | None) -> Receipt | None:
         result = _RESULTS_BY_STATUS[status]
     else:
         return None
-    return Receipt(ticket, result, str(code) if code else status)
+    return Receipt(ticket, result, str(code) if code else status, vendor_id=sid)

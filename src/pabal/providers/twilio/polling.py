@@ -111,7 +111,8 @@ class Poll:
 
     def _note(self, state: MessageState) -> None:
         awaited = self._unseen.pop(state.sid, None)
-        if awaited and (found := answers.receipt(awaited.ticket, state.status, state.error_code)):
+        news = state.sid, state.status, state.error_code
+        if awaited and (found := answers.receipt(awaited.ticket, *news)):
             self._receipts.append(found)
 
 

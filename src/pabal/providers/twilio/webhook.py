@@ -5,8 +5,6 @@ import re
 from base64 import b64encode
 from urllib.parse import parse_qsl
 
-from msgspec.structs import replace
-
 from pabal.domain.receipts import Receipt, Ticket
 from pabal.providers.interface import BadCredentials
 from pabal.providers.twilio import answers
@@ -44,11 +42,11 @@ class Callbacks:
         ticket = Ticket.parse(webhook.query.removeprefix(_TICKET_KEY))
         if ticket is None:
             return []
-        code = form.get("ErrorCode", "")
+        sid, code = form.get("MessageSid") or None, form.get("ErrorCode", "")
         found = answers.receipt(
-            ticket, form["MessageStatus"], int(code) if _is_code(code) else None
+            ticket, sid, form["MessageStatus"], int(code) if _is_code(code) else None
         )
-        return [replace(found, vendor_id=form.get("MessageSid") or None)] if found else []
+        return [found] if found else []
 
     def _authentic_fields(self, webhook: Webhook) -> list[tuple[str, str]]:
         if len(webhook.body) > MAX_CALLBACK_BYTES:
