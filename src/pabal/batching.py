@@ -8,6 +8,8 @@ from math import sqrt
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from pabal.tasks import cancel_and_wait
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -50,8 +52,7 @@ class Batcher(Generic[Item, Result]):
 
     async def close(self) -> None:
         if self._flusher is not None:
-            self._flusher.cancel()
-            await asyncio.wait([self._flusher])
+            await cancel_and_wait([self._flusher])
 
     def _take_over(self, items: Sequence[Item], waiters: list[asyncio.Future[Result]]) -> None:
         self._items += items

@@ -14,6 +14,7 @@ from pabal.providers.http import Response, Transport
 from pabal.settings.callbacks import CallbackSettings
 from pabal.store import Store, StoreUnavailable
 from pabal.store.callbacks import Callback, Notice, Settled
+from pabal.tasks import cancel_and_wait
 
 logger = logging.getLogger(__name__)
 
@@ -60,10 +61,7 @@ class Courier:
         self._stopping = True
         if self._running:
             await asyncio.wait([self._running], timeout=drain_time)
-            tasks = [self._running, *self._in_flight]
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            await cancel_and_wait([self._running, *self._in_flight])
         self._hang_up()
 
     async def _run(self) -> None:

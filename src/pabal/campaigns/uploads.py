@@ -17,6 +17,7 @@ from pabal.settings.table import DAY
 from pabal.store import Store, StoreUnavailable
 from pabal.store.campaigns import Campaign, Chunk
 from pabal.store.columns import as_json
+from pabal.tasks import cancel_and_wait
 
 logger = logging.getLogger(__name__)
 
@@ -77,9 +78,7 @@ class Uploads:
         return check
 
     async def close(self) -> None:
-        for check in self._checks:
-            check.cancel()
-        await asyncio.gather(*self._checks, return_exceptions=True)
+        await cancel_and_wait(self._checks)
 
     def _leave(self) -> None:
         self._under_way -= 1

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from pabal.log import LogUnavailable, RecordRefused
 from pabal.state.interface import StateUnavailable
 from pabal.store import StoreUnavailable
+from pabal.tasks import cancel_and_wait
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +29,7 @@ class Chore:
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            await cancel_and_wait(tasks)
         for task in ended:
             task.result()
 
@@ -39,7 +38,7 @@ class Chore:
 
     async def _repeat(self) -> None:
         failing = False
-        while True:
+        while not self._stopping.is_set():
             try:
                 await self._work()
                 failing = False

@@ -8,6 +8,7 @@ from math import ceil, inf
 from pabal.domain.pacing import Allowance
 from pabal.state.interface import State, StateUnavailable, Tokens
 from pabal.state.rates import Buckets
+from pabal.tasks import cancel_and_wait
 
 _PAUSE_WHEN_SHORT = 0.02
 _SECONDS_OF_QUEUE = 0.25
@@ -40,8 +41,7 @@ class Quota:
 
     async def close(self) -> None:
         if self._drawing:
-            self._drawing.cancel()
-            await asyncio.wait([self._drawing])
+            await cancel_and_wait([self._drawing])
 
     async def _draw_while_wanted(self) -> None:
         try:

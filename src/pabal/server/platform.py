@@ -31,6 +31,7 @@ from pabal.settings import BadSettings, Settings
 
 logger = logging.getLogger(__name__)
 
+_REPORT_DRAIN_EVERY = 20
 _STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
     "resolve": stages.add_resolve,
     "send": stages.add_send,
@@ -120,7 +121,8 @@ class Platform:
             self._http.should_exit = True
             for stage in self._parts.values():
                 stage.stop()
-            await asyncio.wait(tasks)
+            while slow := (await asyncio.wait(tasks, timeout=_REPORT_DRAIN_EVERY))[1]:
+                logger.warning("still draining", extra={"parts": [t.get_name() for t in slow]})
         dead = [task for task in tasks if task.cancelled() or task.exception() or task in ended]
         for task in dead:
             cause = None if task.cancelled() else task.exception()
