@@ -1,15 +1,18 @@
-"""Waits out an outage, for work that must not be given up or started over."""
+"""Waits out an outage, for work that must not be given up, started over or split up."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
+from pabal.consumer import BatchFailure, Record
 from pabal.log import LogUnavailable, RecordRefused
 from pabal.state.interface import StateUnavailable
+from pabal.store import StoreUnavailable
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
+BatchHandler = Callable[[Sequence[Record[Any]]], Awaitable[T]]
 
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:
@@ -22,3 +25,17 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
             logger.warning("waiting for a back end", extra={"cause": str(error)})
         await asyncio.sleep(pause)
         pause = min(pause * 2, 2.0)
+
+
+def keeping_batches_whole(handler: BatchHandler[T]) -> BatchHandler[T]:
+    """A failed batch is retried in halves, so an outage would leave a backlog of single records."""
+
+    async def handle(records: Sequence[Record[Any]]) -> T:
+        try:
+            return await handler(records)
+        except StoreUnavailable as error:
+            if error.is_unreachable:
+                raise BatchFailure(dict.fromkeys(records, error)) from None
+            raise
+
+    return handle

@@ -12,6 +12,7 @@ from pabal.consumer import ParallelConsumer, Retry
 from pabal.domain.messages import Lane
 from pabal.domain.stops import Stops
 from pabal.pipeline.chores import Chore
+from pabal.pipeline.patience import keeping_batches_whole
 from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
 
@@ -58,6 +59,8 @@ class Wiring:
             "dead_letter_stubs": True,  # Or junk too large to copy would stop the commits.
             "brake": None,  # Another program's junk in a topic must not stop real messages.
         }
+        if "batch" in options:
+            options["handler"] = keeping_batches_whole(options["handler"])
         group = self.backends.log.group(f"{self.topics.prefix}.{stage}")
         self.parts[stage] = ParallelConsumer(group, **defaults | options)
 

@@ -128,15 +128,17 @@ class Database:
         await asyncio.to_thread(self._engine.dispose)
 
     def _run(self, call: _Call, work: Callable[[Connection], T]) -> T:
+        has_begun = False
         try:
             with self._transaction(call) as connection:
+                has_begun = True
                 return work(connection)
         except DBAPIError as error:
             fault = _describe(error)
         except OSError as error:
             fault = f"the database is out of reach: {error.strerror}"
         # Raised out here so that it has no link to the driver's error, which may quote rows.
-        raise StoreUnavailable(fault)
+        raise StoreUnavailable(fault, is_unreachable=not has_begun)
 
     @contextmanager
     def _transaction(self, call: _Call) -> Iterator[Connection]:
