@@ -71,7 +71,8 @@ async def _run(servers, seed, planned, messages, folder):
             folder, seed, servers, redis=planned.redis, relayed_database=planned.relayed_database
         ) as rig,
     ):
-        strikes = await run_faults(rig, planned.faults, messages, messages / _SECONDS_OF_TRAFFIC)
+        rate = messages / _SECONDS_OF_TRAFFIC * min(fault.load for fault in planned.faults)
+        strikes = await run_faults(rig, planned.faults, messages, rate)
         await rig.fleet.stop_all()
         verdict = await judge(rig, strikes)
         if verdict.violations:
