@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 
 _PATIENCE_IN_AN_OUTAGE = 0.25
+_ANSWERS_THAT_END_IT = 10
+"""In a row. With one node of a cluster silent, many calls still get an answer."""
 
 
 def mark(message_id: str, delivery_id: int, ending: Ending, expires_at: float, now: float) -> Mark:
@@ -29,7 +31,8 @@ class Marks:
     def __init__(self, state: State, lane: Lane) -> None:
         self._state = state
         self._urgent = lane == "realtime"
-        self._failing: set[str] = set()
+        self._failing: dict[str, int] = {}
+        """By operation, the answers since its last failure."""
 
     async def read_many(self, keys: list[MarkKey]) -> Sequence[int]:
         endings = await self._call("read", len(keys), lambda: self._state.read_marks(keys))
@@ -47,12 +50,14 @@ class Marks:
                 result = await call()
         except (StateUnavailable, TimeoutError) as error:
             metrics.UNCHECKED.labels(operation).inc(count)
+            self._failing[operation] = 0
             if not failing:
-                self._failing.add(operation)
                 fields = {"operation": operation, "cause": str(error)}
                 logger.error("marks are away; realtime goes on without them", extra=fields)
             return None
-        if failing:
-            self._failing.remove(operation)
-            logger.info("marks are back", extra={"operation": operation})
+        if operation in self._failing:
+            self._failing[operation] += 1
+            if self._failing[operation] == _ANSWERS_THAT_END_IT:
+                del self._failing[operation]
+                logger.info("marks are back", extra={"operation": operation})
         return result
