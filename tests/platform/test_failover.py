@@ -292,6 +292,7 @@ async def test_a_429_for_one_device_slows_only_it_and_for_many_the_provider(tmp_
         await traffic.send(traffic.to("fcm", 50, lane="bulk"))
         await until(lambda: traffic.taken() == 50)
 
+        await asyncio.sleep(1)  # The share of 429s is of one second's answers.
         site.vendors.fcm.inject(faults.Throttle(retry_after=3, count=30))
         await traffic.send(traffic.to("fcm", 200, lane="bulk"))
         await until(traffic.all_taken)
