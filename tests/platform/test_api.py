@@ -34,9 +34,9 @@ async def test_a_push_reaches_every_device_of_a_user_and_can_be_looked_up(site):
     answer = await site.http.post("/v1/messages", json=request)
     assert answer.status_code == 202
     [message_id] = answer.json()["ids"]
-    assert (await site.http.get(f"/v1/messages/{message_id}")).json()["id"] == message_id
 
-    message = await site.timeline(message_id)
+    message = await site.timeline(message_id)  # It fails on a 404.
+    assert message["id"] == message_id
     assert (message["status"], message["reason"], message["lane"]) == ("sent", None, "realtime")
     assert (message["to"], message["reference"]) == ({"user": "고객/17"}, "order-123")
     assert {
@@ -237,6 +237,7 @@ async def test_an_id_is_not_found_only_when_history_cannot_be_behind_on_it(site)
         assert problem(await site.http.get(f"/v1/messages/{unknown}"))[:2] == (404, "not_found")
     answer = await site.http.get(f"/v1/messages/{ids.message_id(time.time_ns() // 10**6, 1)}")
     assert problem(answer)[:2] == (503, "history_behind")
+    assert answer.elapsed.total_seconds() > 2.9  # It has waited for history first.
     assert answer.headers["retry-after"] == "1"
 
 

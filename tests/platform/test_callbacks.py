@@ -57,7 +57,8 @@ async def test_a_caller_hears_of_its_own_messages_under_any_of_its_keys(site, re
         push({"apns": apns_token()}, send_at=TOMORROW),
         **await site.create_key("tests", "send"),
     )
-    await site.http.post(f"/v1/messages/{ids[-1]}/cancel")
+    await site.timeline(ids[-1], when=bool)
+    assert (await site.http.post(f"/v1/messages/{ids[-1]}/cancel")).is_success
     await until(lambda: sum(heard.data["final"] for heard in receiver.heard) == len(ids))
 
     events = [Webhook(receiver.secret).verify(h.body, h.headers) for h in receiver.heard]
