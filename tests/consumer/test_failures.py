@@ -129,7 +129,7 @@ async def test_a_thread_past_its_time_limit_is_not_overtaken_even_after_a_rebala
         events.append(("end", record.offset))
 
     async with running(log, handle, time_limit=0.02) as consumer:
-        await until(lambda: "A record is stuck (in[0]@" in caplog.text)
+        await until(lambda: events and "A record is stuck (in[0]@" in caplog.text)
         await log.group("group").rebalance(lost=True)
         await until(lambda: consumer.snapshot().buffered == 2)
         release.set()

@@ -63,7 +63,8 @@ async def test_members_come_and_go_and_nothing_is_lost_repeated_or_reordered(sit
 
     def member(name):
         async def handle(record):
-            await asyncio.sleep(pace)
+            # Ever slower, so that work is left for the last member however late it joins.
+            await asyncio.sleep(pace * (1 + len(by_key[record.key]) / 10))
             by_key[record.key].append(int(record.value))
             by_member[name] += 1
 

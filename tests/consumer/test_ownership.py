@@ -262,15 +262,19 @@ async def test_after_a_freeze_nothing_starts_until_the_broker_confirms(monkeypat
 
 async def test_a_group_that_never_answers_ends_ownership(monkeypatch):
     monkeypatch.setattr(MemoryReader, "lease", 0.1)
-    monkeypatch.setattr(MemoryReader, "start_commit", lambda reader, checkpoints: None)
-    records = []
+    log, records = await log_with(numbered(1)), []
 
     async def handle(record):
         records.append(record)
-        await forever()
+        if record.offset == 0:
+            await forever()
 
-    async with running(await log_with(numbered(1)), handle):
-        await until(lambda: records and not records[0].owned)
+    async with running(log, handle):
+        # Silent any sooner, and a stall could end the lease before the record starts.
+        await until(lambda: records and records[0].owned)
+        monkeypatch.setattr(MemoryReader, "start_commit", lambda reader, checkpoints: None)
+        await log.append(numbered(2)[1:])  # something to commit
+        await until(lambda: not records[0].owned)
 
 
 async def test_an_attempt_that_is_seen_through_outlives_its_partition_and_keeps_its_key():

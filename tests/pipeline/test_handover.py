@@ -31,7 +31,8 @@ async def hand_over(append, store):
         await outbox.close()
 
 
-async def test_the_store_is_left_alone_while_the_log_works(store):
+async def test_the_store_is_left_alone_while_the_log_works(store, monkeypatch):
+    monkeypatch.setattr(handover, "_WAIT_FOR_LOG", 30)
     assert await hand_over(lambda _: asyncio.sleep(0), store)
     assert await store.receipts.claim_due("solapi", 2000, 5, 10) == []
 

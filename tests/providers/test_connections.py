@@ -8,7 +8,8 @@ import pytest
 import trustme
 
 from pabal.domain.outcomes import Verdict
-from pabal.providers.http import transport
+from pabal.providers.apns import provider as apns_provider
+from pabal.providers.http import connection, transport
 from pabal.simulator import Fate, faults
 from tests.providers.deliveries import LONG, delivery, start, tally
 from tests.support.services import free_port
@@ -18,12 +19,23 @@ only_apns = pytest.mark.parametrize("kind", ["apns"])
 """For what does not depend on the vendor; this one needs no connection for signing in."""
 
 
-async def hang(provider, vendor, count, time_limit=LONG):
+@pytest.fixture
+def pass_time_limits(monkeypatch):
+    """Makes the APNs sends under way overdue. A short limit could end one before it left."""
+
+    def skip():
+        for module in (apns_provider, connection, transport):
+            monkeypatch.setattr(module, "monotonic", lambda: time.monotonic() + LONG)
+
+    return skip
+
+
+async def hang(provider, vendor, count):
     """Leaves `count` sends unanswered on a connection that has proved itself."""
     assert tally(await start(provider, 1)) == {"sent": 1}
     before = vendor.counts.received
     vendor.inject(faults.Hang(count=count))
-    sends = start(provider, count, time_limit)
+    sends = start(provider, count)
     await until(lambda: vendor.counts.received == before + count)
     return sends
 
@@ -162,8 +174,12 @@ async def test_under_mixed_faults_every_outcome_agrees_with_the_vendor(provider,
 
 
 @only_apns
-async def test_hung_calls_are_cut_off_and_leave_a_healthy_connection_alone(provider, vendor):
-    hung = await hang(provider, vendor, 3, time_limit=1.5)
+async def test_hung_calls_are_cut_off_and_leave_a_healthy_connection_alone(
+    provider, vendor, pass_time_limits
+):
+    hung = await hang(provider, vendor, 3)
+    assert tally(await start(provider, 10)) == {"sent": 10}
+    pass_time_limits()
     while not hung.done():
         assert tally(await start(provider, 10)) == {"sent": 10}
     assert {(o.verdict, o.code) for o in await hung} == {(Verdict.UNKNOWN, "timeout")}
@@ -196,10 +212,15 @@ async def test_a_silent_connection_is_shunned_long_before_its_streams_time_out(p
 
 
 @only_apns
-async def test_a_silent_connection_is_closed_once_its_streams_have_ended(provider, vendor):
+async def test_a_silent_connection_is_closed_once_its_streams_have_ended(
+    provider, vendor, pass_time_limits
+):
     await start(provider, 1)
     vendor.inject(faults.Silence())
-    assert tally(await start(provider, 5, time_limit=0.5)) == {"timeout": 5}
+    swallowed = start(provider, 5)
+    await until(lambda: vendor.counts.received == 6)
+    pass_time_limits()
+    assert tally(await swallowed) == {"timeout": 5}
     await until(lambda: not vendor.open_connections)
     assert tally(await start(provider, 5)) == {"sent": 5}
 
@@ -217,14 +238,18 @@ async def test_a_request_that_only_queued_is_known_not_to_be_sent(provider, vend
     assert vendor.counts.received == 1
 
 
-@pytest.mark.parametrize("life", [-1, 0.1])
-async def test_no_request_leaves_after_its_expiry(provider, vendor, life):
+@pytest.mark.parametrize("life", [-1, 60])
+async def test_no_request_leaves_after_its_expiry(provider, vendor, life, monkeypatch):
     vendor.inject(faults.Latency(0.3))
     first = start(provider, 1)
     await until(lambda: vendor.received)
     if life < 0:
         await first
-    outcome = await provider.send(delivery(expires_at=time.time() + life), LONG)
+    send = asyncio.create_task(provider.send(delivery(expires_at=time.time() + life), LONG))
+    await asyncio.sleep(0)  # It is queued, and has not left.
+    for module in (connection, transport):
+        monkeypatch.setattr(module, "time", lambda: time.time() + max(life, 0))
+    outcome = await send
     assert (outcome.verdict, outcome.code) == (Verdict.RETRY, "expired_before_sending")
     await first
     assert tally(await start(provider, 1)) == {"sent": 1}

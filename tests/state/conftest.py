@@ -12,8 +12,15 @@ def shared_cluster():
         yield cluster
 
 
+@pytest.fixture
+def patience(monkeypatch):
+    """For tests that are not about time limits: a stall does not count as an outage."""
+    monkeypatch.setattr("pabal.state.connection.TIME_LIMIT", 30)
+    monkeypatch.setattr("pabal.state.connection._NODE_TIME_LIMIT", 30)
+
+
 @pytest.fixture(params=["embedded", "redis", "cluster"])
-def open_state(request, tmp_path, unique_name):
+def open_state(request, tmp_path, unique_name, patience):
     """Opens the same state each time it is called."""
     if request.param == "embedded":
         return lambda: EmbeddedState(tmp_path / "state.db")

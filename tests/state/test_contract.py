@@ -69,12 +69,12 @@ async def test_lives_end_but_are_never_shortened(state):
     await state.write_marks([*lasting, ("first", 2, 1, soon)])
     await state.write_marks([("first", 1, 1, soon), ("b0", 1, 1, 0.0)])
     await state.reserve("shop", "brief", b"old", 1)
-    await state.reserve("shop", "brief", b"old", 600)
     await state.reserve("shop", "lasting", b"old", 600)
 
     async def brief_ones_are_gone():
-        forgotten = await state.read_marks([("brief", 1)]) == [0]
-        return forgotten and await state.reserve("shop", "brief", b"new", 600) == b"new"
+        # Asked from the start: a reservation that loses must not lengthen the winner's life.
+        freed = await state.reserve("shop", "brief", b"new", 600) == b"new"
+        return freed and await state.read_marks([("brief", 1)]) == [0]
 
     await until(brief_ones_are_gone)
     assert await holds(state, lasting)

@@ -56,6 +56,7 @@ async def all_succeed(state):
     return all([await succeeds(call) for call in every_call(state)])
 
 
+@pytest.mark.usefixtures("patience")
 @pytest.mark.parametrize("batch", [40, 20_000])
 async def test_a_crowded_bucket_is_small_integer_sets_that_all_expire(server, state, batch):
     marks = make_marks(20_000)
@@ -194,10 +195,11 @@ async def test_a_replica_is_unavailable_and_its_connections_are_dropped(server, 
     assert await all_succeed(state)
 
 
+@pytest.mark.usefixtures("patience")
 async def test_a_loading_server_is_unavailable():
     slow_loading = {
         "enable-debug-command": "yes",
-        "key-load-delay": 5000,
+        "key-load-delay": 20_000,  # Four seconds in all, unless it is called off.
         "loading-process-events-interval-bytes": 1024,
     }
     with redis_server(settings=slow_loading) as server:
@@ -207,10 +209,12 @@ async def test_a_loading_server_is_unavailable():
             reload = asyncio.create_task(asyncio.to_thread(server.call, "DEBUG", "RELOAD"))
             with pytest.raises(StateUnavailable, match="loading"):
                 await until(state.ping)
+            server.call("CONFIG SET", "key-load-delay", 0)
             await reload
             assert await holds(state, marks)
 
 
+@pytest.mark.usefixtures("patience")
 async def test_marks_follow_a_slot_to_another_node(shared_cluster, unique_name):
     slot = shared_cluster.nodes[0].call("CLUSTER KEYSLOT", "b0")
     marks = make_marks(1200, buckets=2)
