@@ -99,6 +99,7 @@ async def test_a_test_send_shows_its_fate_with_the_vendors_words_as_text(page, s
             response=answer, body=(await answer.text()).replace("UNAVAILABLE", MARKUP)
         )
 
+    page.expected_errors = ["503"]  # The page looks at once, and history may be behind.
     await page.route(re.compile("/v1/messages/."), with_markup_for_a_code)
     site.vendors.fcm.inject(faults.Answer(503, count=1))
     await page.goto("/console/#/send")
@@ -161,6 +162,7 @@ async def test_a_hold_counts_what_it_catches_and_asks_before_it_ends(page, site)
 
     await until(probe_is_held)
     ids = await site.send(*(push({"fcm": token}, lane="bulk") for token in tokens))
+    await site.timeline(ids[0], lambda message: message["deliveries"])
     await page.goto(f"/console/#/messages/{ids[0]}")
     await agree(page, "Cancel message", "Cancel the message")
     await shows(page, "cancelled")

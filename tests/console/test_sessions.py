@@ -161,7 +161,9 @@ async def test_any_process_knows_a_session_until_it_expires(tmp_path, monkeypatc
         assert await process().find(session.cookie) is None
 
 
-async def test_a_cookie_signed_from_a_copy_of_the_database_is_refused(tmp_path):
+async def test_a_cookie_signed_from_a_copy_of_the_database_is_refused(tmp_path, monkeypatch):
+    # After a slow look-up, the signature alone would decide.
+    monkeypatch.setattr("pabal.console.sessions._LONGEST_LOOK_UP", 60)
     async with sessions_in(tmp_path) as (process, key):
         elsewhere = EmbeddedState(tmp_path / "elsewhere.db")
         session = await process(elsewhere).open(key, 3600)

@@ -7,7 +7,8 @@ from tests.support.site import BACK_ENDS, open_site_on
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=BACK_ENDS)
 async def running_site(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    options = {"lane": "time_limit = 3", "providers": request.module.PROVIDERS, "window": 4}
+    module = request.module
+    options = {"providers": module.PROVIDERS, "bulk": getattr(module, "BULK", ""), "window": 4}
     async with open_site_on(request.param, request, folder, **options) as site:
         yield site
 

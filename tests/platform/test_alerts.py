@@ -60,6 +60,19 @@ async def mentions(site, words):
     return any(words in detail for alert in await shown(site) for detail in alert["details"])
 
 
+async def shows_open(site, subject):
+    return any(each["subject"] == subject and not each["closed_at"] for each in await shown(site))
+
+
+async def shows_realtime_behind(site):
+    """A slow look at the log gives no figures."""
+    lanes = (await site.http.get("/v1/lanes")).json().get("items", [])
+    return any(
+        lane["lane"] == "realtime" and lane["backlog"] and (lane["oldest_age"] or 0) > 2
+        for lane in lanes
+    )
+
+
 @asynccontextmanager
 async def traffic(site, request):
     async def keep_sending():
@@ -132,10 +145,9 @@ async def test_a_vendor_outage_is_one_alert_however_many_see_it(pair):
         alert = await opened(site, "vendor:solapi")
         await until(lambda: mentions(other, "The realtime lane is late"))
         for process in pair:
-            assert await process.metric("pabal_breaker_open") > 0
+            await until(lambda process=process: process.reaches("pabal_breaker_open", 1))
         assert await site.metric("pabal_alerts_open", subject="vendor:solapi") == 1
-        [lane, *_] = (await other.http.get("/v1/lanes")).json()["items"]
-        assert (lane["lane"], lane["backlog"] > 0, lane["oldest_age"] > 2) == ("realtime", 1, 1)
+        await until(lambda: shows_realtime_behind(other))
         site.vendors.solapi.heal()
         await closed(alert)
     assert site.vendors.opsgenie.alerts[earlier:] == [alert]
@@ -150,7 +162,7 @@ async def test_an_alert_goes_out_when_a_back_end_is_what_broke(pair, servers, ba
     servers[back_end].kill()
     try:
         alert = await opened(site, back_end)
-        assert back_end in [each["subject"] for each in await shown(other) if not each["closed_at"]]
+        await until(lambda: shows_open(other, back_end))
     finally:
         await asyncio.to_thread(servers[back_end].start)
     await closed(alert)
@@ -200,7 +212,9 @@ async def test_a_restart_closes_an_alert_only_once_calls_succeed(tmp_path):
         await site.start()
         first_round = await until(lambda: site.metric("pabal_alerts_judged_timestamp_seconds"))
         await until(lambda: site.reaches("pabal_alerts_judged_timestamp_seconds", first_round + 1))
-        assert [each["closed_at"] for each in await shown(site)] == [None]
+        # A slow start may have opened another, for a late lane.
+        ours = [each for each in await shown(site) if each["subject"] == "vendor:android"]
+        assert [each["closed_at"] for each in ours] == [None]
         await site.send(push({"fcm": token}))
         await closed(alert)
         assert alert.count == 1

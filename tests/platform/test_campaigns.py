@@ -145,7 +145,7 @@ async def test_a_campaign_belongs_to_its_caller_and_keeps_to_its_key(site):
 async def test_it_survives_a_kill_and_a_pause_and_a_cancel_catch_what_is_queued(tmp_path):
     async with open_site(tmp_path, providers={"android": {}}, lane="concurrency = 20") as site:
         crashing, stopping = await asyncio.gather(
-            Campaign.of(site, devices("crash", 2500), rate=1500),
+            Campaign.of(site, devices("crash", 2500), rate=300),  # Still feeding at a late kill.
             Campaign.of(site, devices("stop", MOST_AHEAD + 3000)),
         )
         await crashing.do("start")
@@ -157,7 +157,7 @@ async def test_it_survives_a_kill_and_a_pause_and_a_cancel_catch_what_is_queued(
             assert stored.queued < 2500
             first = stored.queued // 1000 * 1000
             await store.campaigns.change(
-                stored, last_row=first and first + 1, queued=first, lease_until=0
+                stored, last_row=first and first + 1, queued=first, lease_until=0, rate=1500
             )
 
         await site.start("--roles", "api,campaigns,history")

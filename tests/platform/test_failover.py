@@ -266,17 +266,21 @@ async def test_a_rate_holds_over_all_processes_and_realtime_keeps_its_share(
     options = {"providers": {"android": {"rate": 100}}, "start": False, "partitions": 2}
     async with open_site_on(back_end, request, tmp_path, **options) as site:
         await site.start("--workers", "2" if back_end == "cluster" else "1")
-        site.vendors.fcm.inject(faults.Answer(503, "UNAVAILABLE", share=0.2))
         traffic = Traffic(site)
-        await traffic.send(traffic.to("fcm", 10_000, lane="bulk"))
+        [first] = await traffic.send(traffic.to("fcm", 1, lane="bulk"))
+        await site.timeline(first.id)  # Time spent starting would loosen the bound below.
+        site.vendors.fcm.inject(faults.Answer(503, "UNAVAILABLE", share=0.2))
+        flood = traffic.to("fcm", 10_000, lane="bulk")
+        began = time.time()
+        await traffic.send(flood)
         await until(lambda: len(site.vendors.fcm.received) > 400, timeout=60)
-        times = [push.at for push in site.vendors.fcm.received]
+        times = [push.at for push in site.vendors.fcm.received if push.at >= began]
         site.vendors.fcm.heal()
         urgent = await traffic.send(traffic.to("fcm", 5))
         for message in urgent:
             await site.timeline(message.id)
-        # The first few wait for the sign-in, and so arrive later than they were allowed to.
-        assert len(times) <= 80 * (times[-1] - times[0] + 1) + 10
+        # Not from the first arrival, which may come long after it was allowed.
+        assert len(times) <= 80 * (times[-1] - began + 0.5) + 10
         check_isolation(urgent, traffic.arrivals(), within=10)
         waits = [site.received(m.tokens[0])[0].at - m.accepted_at for m in urgent]
         print(

@@ -38,10 +38,15 @@ async def found(site, key=None, **query):
     return [message["id"] for message in (await search(site, key, **query))["items"]]
 
 
+def is_whole(message):
+    """A receipt can reach history before the attempt that it is for."""
+    return message["final"] and all(delivery["attempts"] for delivery in message["deliveries"])
+
+
 async def settled(site, *requests, key=None):
     sent = await site.send(*requests, **key or {})
     for message_id in sent:
-        await site.timeline(message_id)
+        await site.timeline(message_id, is_whole)
     return sent
 
 

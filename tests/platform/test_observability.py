@@ -94,11 +94,12 @@ async def test_every_scrape_shows_both_workers(site):
         return await site.metric("pabal_consumer_completed_total", group=group)
 
     await until(both_have_shared, timeout=90)
+    earlier = await site.metric("pabal_attempts_total")
     await site.send(*(push({"fcm": fcm_token()}) for _ in range(100)))
 
     async def all_are_counted():
         calls = await site.metric("pabal_attempts_total")
-        return calls >= 100 and await sent() == calls
+        return calls >= earlier + 100 and await sent() == calls
 
     await until(all_are_counted, timeout=90)
     total = await sent()

@@ -11,6 +11,8 @@ from tests.support.site import PUSH, apns_token, fcm_token, push
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 PROVIDERS = PUSH
+BULK = "time_limit = 3"
+"""For calls that hang. Elsewhere, a stall would pass so short a limit and add an attempt."""
 
 
 def fate(message):
@@ -47,6 +49,7 @@ async def test_a_message_waiting_for_its_retry_is_not_final(site):
 
 
 async def test_retries_end_at_the_expiry(site):
+    await site.fate(push({"apns": apns_token()}))  # So that connecting uses none of the TTL.
     token = apns_token()
     site.vendors.apns.inject(faults.Answer(503, "ServiceUnavailable"))
     message = await site.fate(push({"apns": token}, ttl=2))
@@ -68,7 +71,7 @@ async def test_an_ordered_message_waits_for_its_forerunners_retry_and_may_expire
 async def test_a_hung_call_is_cut_off_and_sent_again_under_one_collapse_id(site):
     token = apns_token()
     site.vendors.apns.inject(faults.Hang(count=1))
-    message = await site.fate(push({"apns": token}))
+    message = await site.fate(push({"apns": token}, lane="bulk"))
     assert fate(message) == ("sent", None, ["unknown", "sent"])
     assert [push.headers["apns-collapse-id"] for push in site.received(token)] == [
         message["id"]
@@ -76,8 +79,10 @@ async def test_a_hung_call_is_cut_off_and_sent_again_under_one_collapse_id(site)
 
 
 async def test_a_message_that_was_never_answered_ends_as_unknown(site):
+    await site.fate(push({"fcm": fcm_token()}, lane="bulk"))  # Signing in must not use the TTL.
     site.vendors.fcm.inject(faults.Hang())
-    assert fate(await site.fate(push({"fcm": fcm_token()}, ttl=3)))[::2] == ("unknown", ["unknown"])
+    message = await site.fate(push({"fcm": fcm_token()}, lane="bulk", ttl=3))
+    assert fate(message)[::2] == ("unknown", ["unknown"])
 
 
 async def test_a_wrong_message_fails_once_and_keeps_its_device(site):

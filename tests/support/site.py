@@ -33,6 +33,7 @@ max_delay = 0.5
 first_delay = 0.05
 max_delay = 0.5
 {lane}
+{bulk}
 """
 
 
@@ -183,15 +184,15 @@ class Site:
 
 
 @asynccontextmanager
-async def open_site(folder, toml="", lane="", start=True, providers=PUSH, window=60):
+async def open_site(folder, toml="", lane="", start=True, providers=PUSH, window=60, bulk=""):
     """With an admin key on its client, and retries quick enough for a test.
 
     `providers` names the simulators to use, each with any further settings.
+    `lane` has settings for the realtime and bulk lanes, and `bulk` for the latter alone.
     """
     async with Simulators(folder / "vendors") as vendors:
-        site = Site(
-            folder, vendors, toml + QUICK_RETRIES.format(lane=lane, window=window), providers
-        )
+        toml += QUICK_RETRIES.format(lane=lane, bulk=bulk, window=window)
+        site = Site(folder, vendors, toml, providers)
         try:
             site.http.headers.update(await site.create_key("tests", "admin"))
             if start:
