@@ -55,15 +55,15 @@ def test_waits_double_up_to_the_cap_and_jitter_adds_up_to_half():
 def test_failing_over_is_immediate_only_to_a_vendor_that_is_up():
     throttled = Outcome(Verdict.THROTTLE, retry_after=30)
     assert policy().after(throttled, message(), 1, 0, Prospects(1, 1, False)) == Wait(0)
-    assert policy().after(throttled, message(), 1, 0, Prospects(1, 0, False)) == Wait(30)
+    assert policy().after(throttled, message(), 1, 0, Prospects(1, 0, False)) == Wait(1)
     assert policy().after(throttled, message(), 2, 0, Prospects(1, 1, False)) == Wait(2)
 
 
-def test_of_two_vendors_that_ask_for_a_wait_the_sooner_is_waited_for():
-    throttled = Outcome(Verdict.THROTTLE, retry_after=30)
-    for others_wait, due in [(5, 5), (600, 30)]:
-        prospects = Prospects(1, 1, False, others_wait)
-        assert policy().after(throttled, message(), 1, 0, prospects) == Wait(due)
+@pytest.mark.parametrize("verdict", [Verdict.THROTTLE, Verdict.RETRY, Verdict.UNKNOWN])
+def test_a_wait_longer_than_its_life_ends_a_message_only_if_it_has_no_other_vendor(verdict):
+    answer, code = Outcome(verdict, retry_after=300), message(expires_at=180)
+    assert policy().after(answer, code, 1, 0, Prospects(1, 0, False)) == Wait(1)
+    assert policy().after(answer, code, 1, 0, Prospects(0, 0, False)) is Ending.TTL_ELAPSED
 
 
 def test_an_outage_uses_up_no_attempts_unless_calls_go_unanswered():

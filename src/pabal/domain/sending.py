@@ -104,8 +104,6 @@ class Prospects(NamedTuple):
     others_up: int
     in_outage: bool
     """The vendor is failing everything, which is no mark against this delivery."""
-    others_wait: float = 0.0
-    """Seconds until one of those that are up will have it again, if all have asked for a wait."""
 
 
 ALONE = Prospects(others=0, others_up=0, in_outage=False)
@@ -144,13 +142,13 @@ class RetryPolicy:
         return Wait(due) if attempt < self.attempts or is_excused else Ending.OUT_OF_ATTEMPTS
 
     def _pause(self, outcome: Outcome, attempt: int, prospects: Prospects) -> float:
-        demanded = outcome.retry_after or 0.0
         # After no answer there is a pause all the same, in which a receipt may spare the repeat.
-        if not prospects.others_up or outcome.recipient_only or outcome.verdict is Verdict.UNKNOWN:
-            return self._delay(attempt, demanded)
-        if attempt <= prospects.others_up and not prospects.others_wait:
+        may_fail_over = not outcome.recipient_only and outcome.verdict is not Verdict.UNKNOWN
+        if may_fail_over and attempt <= prospects.others_up:
             return 0.0
-        return self._delay(attempt, min(demanded, prospects.others_wait))
+        # Where there is a choice, the router keeps it from this vendor, and another may have it.
+        has_choice = prospects.others and not outcome.recipient_only
+        return self._delay(attempt, 0.0 if has_choice else outcome.retry_after or 0.0)
 
     def _delay(self, attempt: int, demanded: float) -> float:
         back_off = min(self.first_delay * 2.0 ** min(attempt - 1, 64), self.max_delay)

@@ -1,6 +1,7 @@
 """The router: spreads a channel over its vendors, and moves traffic off a sick one."""
 
 import logging
+import math
 import random
 import time
 from collections import defaultdict
@@ -57,10 +58,12 @@ class ChannelRoute(Route[_Needs]):
     ) -> Admission:
         if not (vendors := self._able(delivery)):
             return Ending.NO_VENDOR
+        look_again_at = math.inf
         if delivery.kept_from and (waits := delivery.waits_at(time.time())):
             if soonest := min(waits.get(name, 0.0) for name in vendors):
                 return Wait(soonest) if soonest < delivery.message.deadline else Ending.TTL_ELAPSED
             vendors = tuple(name for name in vendors if name not in waits)
+            look_again_at = min(waits.values())
         carrier = delivery.message.carrier
         if carrier is None and self._steering.depends_on_carrier(self._channel):
             carrier = await self._steering.carrier_of(delivery.address)
@@ -69,7 +72,7 @@ class ChannelRoute(Route[_Needs]):
                 safe = [name for name in vendors if all(weights.of(name, c) for c in CARRIERS)]
                 vendors = tuple(safe) or vendors
         needs = _Needs(vendors, carrier, delivery.last_provider)
-        return await self._admit(needs, record, delivery.message, standing)
+        return await self._admit(needs, record, delivery.message, standing, look_again_at)
 
     def review(
         self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float
@@ -88,9 +91,7 @@ class ChannelRoute(Route[_Needs]):
         weights, carrier = self._steering.weights[self._channel], delivery.message.carrier
         others = [n for n in self._able(delivery) if n != failed and weights.of(n, carrier)]
         up = [option.name for option in self._options(others, carrier, now) if option.up]
-        waits = delivery.waits_at(now)
-        others_wait = min((waits.get(name, now) - now for name in up), default=0.0)
-        return Prospects(len(others), len(up), self._breakers[failed].is_open, others_wait)
+        return Prospects(len(others), len(up), self._breakers[failed].is_open)
 
     def _able(self, delivery: Delivery) -> tuple[str, ...]:
         able = []

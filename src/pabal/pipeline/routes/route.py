@@ -1,6 +1,7 @@
 """What all routes share: the line in which deliveries wait for an outlet."""
 
 import asyncio
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -27,6 +28,8 @@ class _Waiter(NamedTuple):
     record: Record[Any]
     message: Message
     standing: Standing | None
+    look_again_at: float
+    """When its needs change, as a vendor will have it again."""
     admission: asyncio.Future[Admission]
 
 
@@ -81,14 +84,20 @@ class Route(ABC, Generic[Needs]):
         return None
 
     async def _admit(
-        self, needs: Needs, record: Record[Any], message: Message, standing: Standing | None
+        self,
+        needs: Needs,
+        record: Record[Any],
+        message: Message,
+        standing: Standing | None,
+        look_again_at: float = math.inf,
     ) -> Admission:
         free = None if needs in self._lines else self._take(needs)
         admission: Admission
         if isinstance(free, Outlet):
             admission = free
         else:
-            admission = await self._wait(needs, record, message, standing)
+            waiter = _Waiter(record, message, standing, look_again_at, asyncio.Future())
+            admission = await self._wait(needs, waiter)
         if isinstance(admission, Outlet) and (quota := admission.pace.quota):
             try:
                 await quota.take(self._urgent, message.deadline)
@@ -107,12 +116,9 @@ class Route(ABC, Generic[Needs]):
             outlet.queued += outlet.pace.quota is not None
         return outlet
 
-    async def _wait(
-        self, needs: Needs, record: Record[Any], message: Message, standing: Standing | None
-    ) -> Admission:
-        loop = asyncio.get_running_loop()
-        admission: asyncio.Future[Admission] = loop.create_future()
-        self._lines.setdefault(needs, deque()).append(_Waiter(record, message, standing, admission))
+    async def _wait(self, needs: Needs, waiter: _Waiter) -> Admission:
+        loop, admission = asyncio.get_running_loop(), waiter.admission
+        self._lines.setdefault(needs, deque()).append(waiter)
         self._sweeper = self._sweeper or loop.call_later(_SWEEP_INTERVAL, self._sweep)
         try:
             return await admission
@@ -145,12 +151,12 @@ class Route(ABC, Generic[Needs]):
         now = time.time()
         for needs, line in self._lines.items():
             fair_length = self._fair_length(needs, now) or len(line)
-            for place, (record, message, standing, admission) in enumerate(line):
+            for place, (record, message, standing, look_again_at, admission) in enumerate(line):
                 if admission.done():
                     continue
                 if instead := decide(message, now, self._stops, standing):
                     admission.set_result(instead)
-                elif record.draining:
+                elif record.draining or now >= look_again_at:
                     admission.set_result(Wait(now))
                 elif place >= fair_length:
                     admission.set_result(next_look(message, now))

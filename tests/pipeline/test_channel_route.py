@@ -1,0 +1,59 @@
+import asyncio
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from pabal.domain import ids
+from pabal.domain.endings import Ending
+from pabal.domain.messages import Content, Message
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.routing import Weights
+from pabal.domain.sending import Wait, after_attempt
+from pabal.domain.stops import Stops
+from pabal.pipeline.outlets import Outlet, Pace
+from pabal.pipeline.routes.channel import ChannelRoute
+
+RECORD = SimpleNamespace(draining=False)
+
+
+def route_of(**weights):
+    adapter = SimpleNamespace(check=lambda *_: None)
+    steering = SimpleNamespace(
+        weights={"sms": Weights(weights)}, depends_on_carrier=lambda _: False, trust=lambda *_: 1.0
+    )
+    outlets = [Outlet(name, adapter, Pace(None), 10) for name in weights]
+    return ChannelRoute("bulk", Stops(), "sms", outlets, steering, None), outlets
+
+
+def text_kept_from(now, **waits):
+    message_id = ids.message_id(int(now * 1000), 1)
+    message = Message(1, message_id, "shop", "sms", "bulk", "phone", "+82", Content(), now + 600)
+    delivery = message.delivery_to("sms", message.to)
+    for vendor, wait in waits.items():
+        delivery = after_attempt(delivery, vendor, Outcome(Verdict.RETRY, retry_after=wait), now)
+    return delivery
+
+
+async def test_of_vendors_that_all_ask_for_a_wait_the_soonest_is_waited_for():
+    (route, _), now = route_of(a=1, b=1), time.time()
+    assert await route.admit(RECORD, text_kept_from(now, a=300, b=100), None) == Wait(now + 100)
+    assert await route.admit(RECORD, text_kept_from(now, a=900, b=900), None) is Ending.TTL_ELAPSED
+
+
+@pytest.mark.parametrize("other", ["switched off", "paused"])
+async def test_a_text_in_line_for_another_vendor_returns_to_the_one_whose_wait_is_over(other):
+    route, (a, b) = route_of(a=1, b=int(other == "paused"))
+    throttled, now = Outcome(Verdict.THROTTLE, retry_after=900), time.time()
+    for address in "12345":
+        b.pace.throttling.record(throttled, address, now)
+    for _ in range(3):  # Opens its breaker, so only a probe can bring it back.
+        route.review(a, None, Outcome(Verdict.RETRY), time.time(), time.time())
+    delivery = text_kept_from(time.time(), a=0.3)
+
+    async with asyncio.timeout(30):
+        while isinstance(admission := await route.admit(RECORD, delivery, None), Wait):
+            await asyncio.sleep(admission.until - time.time())
+
+    assert admission is a
+    assert not delivery.waits_at(time.time())
