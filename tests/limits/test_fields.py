@@ -103,13 +103,22 @@ async def test_a_field_is_taken_at_its_bound_and_refused_past_it(site, bound):
     await assert_bound(site, *bound)
 
 
-async def test_a_user_id_that_could_not_be_erased_is_refused(site):
-    for make, field in [
-        (lambda user: ("PUT", f"users/{user}", {}), "user"),
-        (lambda user: ("POST", f"users/{user}/devices", {"fcm": "token"}), "user"),
-        (lambda user: send(push({"user": user})), "to[0].user"),
-    ]:
-        await assert_bound(site, field, "a/device", "a/devices", make)
+@pytest.mark.parametrize("slash", ["%2F", "%2f"])
+async def test_a_user_id_that_looks_like_anothers_devices_is_read_and_erased(site, slash):
+    async def count_devices(user):
+        return len((await site.http.get(f"/v1/users/{user}/devices")).json()["items"])
+
+    odd = f"ann{slash}devices"
+    await site.register("ann", fcm="anns-token")
+    await site.register(odd, fcm="another-token")
+    await site.http.put(f"/v1/users/{odd}", json={"time_zone": "UTC"})
+    assert (await site.http.get(f"/v1/users/{odd}")).json()["time_zone"] == "UTC"
+    assert await count_devices(odd) == 1
+
+    assert (await site.http.delete(f"/v1/users/{odd}")).status_code == 204
+
+    assert (await site.http.get(f"/v1/users/{odd}")).status_code == 404
+    assert (await count_devices(odd), await count_devices("ann")) == (0, 1)
 
 
 async def test_a_keys_grace_is_at_most_90_days(site):

@@ -6,7 +6,8 @@ from functools import cache
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Match, Route
+from starlette.types import Scope
 
 from pabal.api.alerts import AlertRoutes
 from pabal.api.callbacks import CallbackRoutes
@@ -91,4 +92,15 @@ def _route(path: str, by_method: dict[str, Endpoint], guard: Guard) -> Route:
         method = "GET" if request.method == "HEAD" else request.method
         return await guard(by_method[method], request)
 
-    return Route(path, respond, methods=list(by_method))
+    kind = _RouteUnderAnId if ":path}/" in path else Route
+    return kind(path, respond, methods=list(by_method))
+
+
+class _RouteUnderAnId(Route):
+    """A slash written as %2F is part of the id, so a user named `a/devices` can be erased too."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        last_part = self.path.rpartition("/")[2]
+        if scope["raw_path"].lower().endswith(f"%2f{last_part}".encode()):
+            return Match.NONE, {}
+        return super().matches(scope)

@@ -11,7 +11,7 @@ from pabal.api.services import Routes
 from pabal.api.users import APP_QUERY, app_and_user, user_of
 from pabal.domain.masking import masked
 from pabal.domain.messages import DeviceKind
-from pabal.intake.requests import DeviceRequest, erasable_user
+from pabal.intake.requests import DeviceRequest
 
 
 class DeviceView(Struct):
@@ -41,8 +41,7 @@ class DeviceRoutes(Routes):
     async def register_device(self, call: Call) -> None:
         """Give a token to this user, taking it from any other. Call it at every app launch."""
         kind, token = self.validator.device(call.body)
-        user = erasable_user(user_of(call))
-        await self.store.devices.register(call.body.app, user, kind, token, time.time())
+        await self.store.devices.register(call.body.app, user_of(call), kind, token, time.time())
 
     async def remove_device(self, call: Call) -> None:
         """Stop sending to a token, as at sign-out. Harmless if the user does not have it."""

@@ -8,7 +8,7 @@ from pabal.api.endpoints import Call, Endpoint
 from pabal.api.problems import Problem
 from pabal.api.services import Routes
 from pabal.domain.messages import DEFAULT_APP, Carrier, InvalidField
-from pabal.intake.requests import Label, Request, erasable_user, parameter
+from pabal.intake.requests import Label, Request, parameter
 from pabal.intake.validation import Validator
 from pabal.settings.table import DAY
 from pabal.store import Profile
@@ -53,7 +53,7 @@ class UserRoutes(Routes):
             time_zone=given.time_zone,
             carrier=given.carrier,
         )
-        await self.store.users.put(app, erasable_user(user), profile)
+        await self.store.users.put(app, user, profile)
         return profile
 
     async def get_user(self, call: Call) -> Profile:

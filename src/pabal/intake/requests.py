@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, ValidationError, convert
 
 from pabal.domain.field_errors import invalid_field
-from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, InvalidField, Lane
+from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, Lane
 
 MAX_RECIPIENTS = 1000
 
@@ -22,13 +22,6 @@ def parameter(text: str, field: str, shape: Any = Label) -> Any:
         return convert(text, shape, strict=False)
     except ValidationError as error:
         raise invalid_field(error, field) from None
-
-
-def erasable_user(user: str) -> str:
-    """Under any other id, what is stored could never be read or erased."""
-    if user.endswith("/devices"):
-        raise InvalidField("user", "must not end in /devices: that path is another user's devices")
-    return user
 
 
 class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -21,14 +21,7 @@ from pabal.domain.messages import (
 )
 from pabal.domain.templates import Wording
 from pabal.intake.contents import content_of, wording_of
-from pabal.intake.requests import (
-    MAX_RECIPIENTS,
-    DeviceRequest,
-    MessageRequest,
-    Party,
-    Recipient,
-    erasable_user,
-)
+from pabal.intake.requests import MAX_RECIPIENTS, DeviceRequest, MessageRequest, Party, Recipient
 from pabal.intake.template_cache import Name
 from pabal.pipeline.ads import ad_wording
 from pabal.providers.registry import PUSH_TYPES
@@ -186,7 +179,7 @@ class Validator:
         if to.carrier and kind != "phone":
             raise InvalidField("carrier", "goes only with phone")
         if kind == "user":
-            return kind, erasable_user(text), request.channel
+            return kind, text, request.channel
         for channel in (request.channel, *request.fallback):
             if kind not in ADDRESSED_BY[channel]:
                 raise InvalidField(kind, f"cannot be reached by {channel}")
