@@ -96,9 +96,10 @@ async def test_a_restart_between_calls_goes_unnoticed(served_store, server):
 
 async def test_a_frozen_postgres_holds_neither_callers_nor_shutdown(served_store, server):
     with frozen(server):
-        with pytest.raises(StoreUnavailable, match="no answer in 5 s"):
+        with pytest.raises(StoreUnavailable, match="no answer in 5 s") as caught:
             await served_store.devices.of_users([("shop", "ann")])
 
+        assert caught.value.is_unreachable
         await asyncio.wait_for(served_store.close(), 30)
 
 

@@ -33,10 +33,17 @@ class Workload(Enum):
     SETTINGS_READS = auto()
     FOLLOW_UP_READS = auto()
     FOLLOW_UP_WRITES = auto()
+    FALLBACKS = auto()
+    """A login code may be waiting, and nothing urgent should wait for them in turn."""
     CHANGES = auto()
 
 
-_WRITING = (Workload.HISTORY_WRITES, Workload.FOLLOW_UP_WRITES, Workload.CHANGES)
+_WRITING = (
+    Workload.HISTORY_WRITES,
+    Workload.FOLLOW_UP_WRITES,
+    Workload.FALLBACKS,
+    Workload.CHANGES,
+)
 
 
 class _Call:
@@ -45,6 +52,7 @@ class _Call:
     def __init__(self, writes: bool, time_limit: float) -> None:
         self.writes = writes
         self.time_limit = time_limit
+        self.has_begun = False
         self._lock = threading.Lock()
         self.abandoned = False
         self._interrupt: Callable[[], None] | None = None
@@ -100,7 +108,8 @@ class Database:
             async with asyncio.timeout(time_limit):
                 return await loop.run_in_executor(self._threads[workload], self._run, call, work)
         except TimeoutError:
-            raise StoreUnavailable(f"the database gave no answer in {time_limit:.0f} s") from None
+            fault = f"the database gave no answer in {time_limit:.0f} s"
+            raise StoreUnavailable(fault, is_unreachable=not call.has_begun) from None
         finally:
             call.abandon()
 
@@ -128,17 +137,16 @@ class Database:
         await asyncio.to_thread(self._engine.dispose)
 
     def _run(self, call: _Call, work: Callable[[Connection], T]) -> T:
-        has_begun = False
         try:
             with self._transaction(call) as connection:
-                has_begun = True
+                call.has_begun = True
                 return work(connection)
         except DBAPIError as error:
             fault = _describe(error)
         except OSError as error:
             fault = f"the database is out of reach: {error.strerror}"
         # Raised out here so that it has no link to the driver's error, which may quote rows.
-        raise StoreUnavailable(fault, is_unreachable=not has_begun)
+        raise StoreUnavailable(fault, is_unreachable=not call.has_begun)
 
     @contextmanager
     def _transaction(self, call: _Call) -> Iterator[Connection]:

@@ -24,16 +24,18 @@ class Fallbacks:
     async def note(self, plans: Sequence[Plan], misses: Sequence[Miss]) -> list[Plan]:
         """Stores these, and returns the plans they touch that are now due and not yet `finish`ed.
 
-        Of two plans for a message and channel, the first stays. A login code may be waiting, so it
-        keeps off the threads of receipts, callbacks and campaigns.
+        Of two plans for a message and channel, the first stays.
         """
-        await self._database.run(Workload.CHANGES, partial(self._insert, plans, misses))
+        await self._database.run(Workload.FALLBACKS, partial(self._insert, plans, misses))
         keys = list({*map(_plan_key, plans), *map(_miss_key, misses)})
-        return await self._database.run(Workload.RECIPIENT_LOOKUPS, partial(self._due, keys))
+        return await self._database.run(Workload.FALLBACKS, partial(self._due, keys))
 
     async def finish(self, plans: Sequence[Plan]) -> None:
         done = fallback_plans.c.id.in_(list(map(_plan_key, plans)))
-        await self._database.change(fallback_plans.update().where(done).values(record=None))
+        emptying = fallback_plans.update().where(done).values(record=None)
+        await self._database.run(
+            Workload.FALLBACKS, lambda connection: connection.execute(emptying)
+        )
 
     def _insert(
         self, plans: Sequence[Plan], misses: Sequence[Miss], connection: Connection
