@@ -4,7 +4,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from pabal.domain.receipts import Awaited, Result, Ticket
+from pabal.domain.receipts import Awaited, Receipt, Result, Ticket, unanswered_since
 from pabal.domain.trust import Tally
 from pabal.log import LogUnavailable
 from pabal.pipeline.receipts import ReceiptStage
@@ -69,3 +69,15 @@ async def test_reported_failures_count_even_while_the_stage_is_behind():
     backends = SimpleNamespace(log=AsyncMock(), state=None, store=store)
     await ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends, backlogs).judge()
     assert [call.args[0].provider for call in store.routes.set_trust.await_args_list] == ["failing"]
+
+
+def test_another_attempts_failure_does_not_keep_a_send_awaited_past_the_deadline():
+    sends = [
+        Awaited(Ticket("0" * 32, n, 0), "vendor", "second", "sms", "bulk", "+82", sent_at)
+        for n, sent_at in enumerate([1, 1, 1, 9])
+    ]
+    receipts = [
+        Receipt(sends[0].ticket, Result.FAILED, vendor_id="first"),
+        Receipt(sends[1].ticket, Result.FAILED, vendor_id="second"),
+    ]
+    assert unanswered_since(5, sends, receipts) == [sends[0], sends[2]]

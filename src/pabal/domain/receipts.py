@@ -1,6 +1,7 @@
 """What vendors report after they have taken a message."""
 
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 from math import ceil
 from typing import Annotated, Literal, NamedTuple, Self
@@ -113,6 +114,17 @@ class Awaited(Struct, frozen=True, gc=False):
         """Any attempt's delivery will do, but another's failure says nothing of this one."""
         is_its_own = not (self.unanswered or self.is_another(receipt.vendor_id))
         return is_its_own or receipt.result is Result.DELIVERED
+
+
+def unanswered_since(
+    too_old: float, awaited: Sequence[Awaited], receipts: Sequence[Receipt]
+) -> list[Awaited]:
+    """Those sent before that time which none of these receipts closes."""
+    old = {each.ticket: each for each in awaited if each.sent_at < too_old}
+    for receipt in receipts:
+        if receipt.ticket in old and old[receipt.ticket].is_closed_by(receipt):
+            del old[receipt.ticket]
+    return list(old.values())
 
 
 class Report(Struct, frozen=True, gc=False):

@@ -17,7 +17,14 @@ from pabal.domain.consent import Answer, Consent
 from pabal.domain.endings import Ending
 from pabal.domain.fallback import Miss, allows_fallback
 from pabal.domain.messages import LANES
-from pabal.domain.receipts import Awaited, ReceiptNews, Report, Result, closing_step
+from pabal.domain.receipts import (
+    Awaited,
+    ReceiptNews,
+    Report,
+    Result,
+    closing_step,
+    unanswered_since,
+)
 from pabal.log import LogUnavailable
 from pabal.pipeline.backlog import Backlogs
 from pabal.pipeline.marks import mark
@@ -78,9 +85,7 @@ class ReceiptStage:
             now = time.time()
             reports = [Report(vendor.name, now, receipt) for receipt in receipts]
             await self._log.append(self._topics.to_receipts(reports))
-            answered = {receipt.ticket for receipt in receipts}
-            too_old = now - (vendor.receipt_deadline or 0)
-            lost = [each for each in due if each.sent_at < too_old and each.ticket not in answered]
+            lost = unanswered_since(now - (vendor.receipt_deadline or 0), due, receipts)
             await self._close([(each, None) for each in lost])
 
     async def judge(self) -> None:
