@@ -283,7 +283,7 @@ def text(vendor, at, status=200, reason=None, headers=None, **content):
         (text("solapi", 1), Answered.ACCEPTED),
         (text("twilio", 1, 201), Answered.ACCEPTED),
         (text("smtp", 1, 250), Answered.ACCEPTED),
-        (text("nhn", 1, 200, "-2019"), Answered.REFUSED),
+        (text("nhn", 1, 200, "-9999"), Answered.REFUSED),
         (text("smtp", 1, 554, "5.6.0"), Answered.REFUSED),
         (text("solapi", 1, 500, "InternalError"), Answered.SERVER_ERROR),
     ],
@@ -303,6 +303,15 @@ def test_a_text_goes_to_a_second_vendor_only_once_the_first_has_failed():
     for result in ({}, {"delivered": True, "result_at": 2}, {"delivered": False, "result_at": 11}):
         with broken("accepted by solapi"):
             causes(text("solapi", 1, **result))
+
+
+def test_a_refusal_for_good_excuses_no_repeat_to_that_vendor():
+    refused = text("solapi", 1, reason="3032")
+    arrivals = arrivals_of([refused, text("solapi", 10)])
+    with broken("refused by solapi"):
+        check_bounded_repeats(arrivals)
+    assert check_bounded_repeats(arrivals, [1.5], in_flight_cap=1) == {Cause.CRASH: 1}
+    assert check_bounded_repeats(arrivals_of([refused, text("nhn", 10)])) == {Cause.REFUSED: 1}
 
 
 def test_a_text_delivered_without_an_answer_is_not_lost():

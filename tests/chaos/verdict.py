@@ -11,7 +11,6 @@ from tests.chaos.rig import CONCURRENCY, TIME_LIMIT
 from tests.chaos.traffic import SHORT_TTL
 from tests.support import guarantees as checks
 
-_DEAD = {"UNREGISTERED", "Unregistered", "ExpiredToken", "BadDeviceToken", "DeviceTokenNotForTopic"}
 _CONSENT_IS_FRESH_FOR = 1
 _QUEUEING = TIME_LIMIT / 2
 """The longest that a request waits for a connection."""
@@ -145,7 +144,7 @@ def _judge_strike(verdict, strike, due, arrivals, bounds):
 
 def _without_retired(submitted, received, arrivals, margin):
     """A user's device may be passed over while its vendor calls it dead."""
-    refusals = [push for push in received if push.reason in _DEAD]
+    refusals = [push for push in received if push.reason in checks.DEAD_TOKEN]
     if not refusals:
         return submitted
     dead, times = {push.token for push in refusals}, [push.at for push in refusals]

@@ -29,6 +29,14 @@ _SMS = "sms:"
 _GAVE_UP = {"failed", "expired", "suppressed", "cancelled", "unknown"}
 _WENT = {"sent", "delivered"}
 _MARK = re.compile(r"\[n=([^\]]+)\]")
+DEAD_TOKEN = {
+    "UNREGISTERED",
+    "Unregistered",
+    "ExpiredToken",
+    "BadDeviceToken",
+    "DeviceTokenNotForTopic",
+}
+_NO_SUCH_RECIPIENT = DEAD_TOKEN | {"3032", "-2019", "21211", "5.1.1"}
 _TAKE_NO_TTL = {"solapi", "nhn", "smtp"}
 
 
@@ -98,6 +106,7 @@ class Arrival:
     """The sender waited for the whole of its time limit."""
     throttled: bool = False
     is_alimtalk: bool = False
+    refused_for_good: bool = False
 
     @property
     def spares_fallback(self):
@@ -133,6 +142,7 @@ def arrivals_of(received, n_by_mailbox=None):
             how = (_answered(push), kept_until, took, push.vendor, *result)
             is_alimtalk = bool(push.content) and push.content.type == "ATA"
             facts = {"throttled": push.status == 429, "is_alimtalk": is_alimtalk}
+            facts["refused_for_good"] = push.reason in _NO_SUCH_RECIPIENT
             arrivals.append(Arrival(n, push.token, push.at, *how, **facts))
     return _by_time(arrivals)
 
@@ -224,7 +234,8 @@ def check_bounded_repeats(
     `never_unchecked`. Each of `marks_lost` is (written since, lost from, until).
 
     An `n` that is `never_resent` must not go again after an unanswered call. With `fallbacks`, a
-    text may go again once its vendor has reported that it failed.
+    text may go again once its vendor has reported that it failed. A vendor's word that there is no
+    such recipient is as final as its acceptance.
     """
     causes, offenders = Counter(), []
     by_crash = defaultdict(list)
@@ -237,14 +248,17 @@ def check_bounded_repeats(
             (at for at in thaws if earlier.at < at <= later.at <= at + settle), None
         )
         away = () if later.n in never_unchecked else marks_away
+        is_over = earlier.answered is Answered.ACCEPTED or (
+            earlier.refused_for_good and earlier.vendor == later.vendor and not earlier.timed_out
+        )
         if fallbacks and earlier.answered is Answered.ACCEPTED and _failed_by(earlier, later.at):
             causes[Cause.UNDELIVERED] += 1
-        elif earlier.answered in (Answered.ACCEPTED, Answered.ABANDONED) and crash is not None:
+        elif (is_over or earlier.answered is Answered.ABANDONED) and crash is not None:
             causes[Cause.CRASH] += 1
             by_crash[crash].append(repeat)
         elif earlier.answered in _UNANSWERED and later.n in never_resent and crash is None:
             offenders.append(repeat)
-        elif earlier.answered is not Answered.ACCEPTED:
+        elif not is_over:
             causes[_CAUSES[earlier.answered]] += 1
         elif any(
             earlier.at <= at and _cut_off(earlier, later, at, settle)
