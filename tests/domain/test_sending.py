@@ -1,9 +1,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from pabal.domain.endings import Ending
-from pabal.domain.messages import Content, Message
+from pabal.domain.messages import Content, Leg, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.sending import Prospects, RetryPolicy, Wait, decide
 from pabal.domain.stops import Stops
@@ -64,6 +65,13 @@ def test_a_wait_longer_than_its_life_ends_a_message_only_if_it_has_no_other_vend
     answer, code = Outcome(verdict, retry_after=300), message(expires_at=180)
     assert policy().after(answer, code, 1, 0, Prospects(1, 0, False)) == Wait(1)
     assert policy().after(answer, code, 1, 0, Prospects(0, 0, False)) is Ending.TTL_ELAPSED
+
+
+def test_a_fallback_does_not_wait_for_a_vendor_that_is_down():
+    answer = Outcome(Verdict.THROTTLE, retry_after=300)
+    code = replace(message(expires_at=180), fallback=(Leg("sms", Content()),))
+    assert policy().after(answer, code, 1, 0, Prospects(1, 0, False)) is Ending.TTL_ELAPSED
+    assert policy().after(answer, code, 2, 0, Prospects(1, 1, False)) == Wait(2)
 
 
 def test_an_outage_uses_up_no_attempts_unless_calls_go_unanswered():

@@ -134,20 +134,24 @@ class RetryPolicy:
             return Ending.REJECTED
         if verdict is Verdict.UNKNOWN and message.lane == "ad":
             return Ending.UNANSWERED  # A missed advertisement does less harm than a repeated one.
-        due = now + self._pause(outcome, attempt, prospects)
+        due = now + self._pause(outcome, message, attempt, prospects)
         if due >= message.deadline:
             return Ending.TTL_ELAPSED
         # An unanswered call may deliver each time, so those stay limited even in an outage.
         is_excused = prospects.in_outage and verdict is not Verdict.UNKNOWN
         return Wait(due) if attempt < self.attempts or is_excused else Ending.OUT_OF_ATTEMPTS
 
-    def _pause(self, outcome: Outcome, attempt: int, prospects: Prospects) -> float:
+    def _pause(
+        self, outcome: Outcome, message: Message, attempt: int, prospects: Prospects
+    ) -> float:
         # After no answer there is a pause all the same, in which a receipt may spare the repeat.
         may_fail_over = not outcome.recipient_only and outcome.verdict is not Verdict.UNKNOWN
         if may_fail_over and attempt <= prospects.others_up:
             return 0.0
         # Where there is a choice, the router keeps it from this vendor, and another may have it.
-        has_choice = prospects.others and not outcome.recipient_only
+        # A fallback is not put off in the hope that a vendor comes back.
+        others = prospects.others_up if message.fallback else prospects.others
+        has_choice = others and not outcome.recipient_only
         return self._delay(attempt, 0.0 if has_choice else outcome.retry_after or 0.0)
 
     def _delay(self, attempt: int, demanded: float) -> float:

@@ -28,7 +28,9 @@ class Fallbacks:
         """
         await self._database.run(Workload.FALLBACKS, partial(self._insert, plans, misses))
         keys = list({*map(_plan_key, plans), *map(_miss_key, misses)})
-        return await self._database.run(Workload.FALLBACKS, partial(self._due, keys))
+        # With one writer, the fallbacks' thread is that of all writes.
+        reads = Workload.FOLLOW_UP_READS if self._backend.has_one_writer else Workload.FALLBACKS
+        return await self._database.run(reads, partial(self._due, keys))
 
     async def finish(self, plans: Sequence[Plan]) -> None:
         done = fallback_plans.c.id.in_(list(map(_plan_key, plans)))
