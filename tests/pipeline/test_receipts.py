@@ -4,7 +4,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from pabal.domain.receipts import Awaited, Receipt, Result, Ticket, unanswered_since
+from pabal.domain.receipts import Awaited, Receipt, Result, Ticket, past_deadline
 from pabal.domain.trust import Tally
 from pabal.log import LogUnavailable
 from pabal.pipeline.receipts import ReceiptStage
@@ -80,4 +80,4 @@ def test_another_attempts_failure_does_not_keep_a_send_awaited_past_the_deadline
         Receipt(sends[0].ticket, Result.FAILED, vendor_id="first"),
         Receipt(sends[1].ticket, Result.FAILED, vendor_id="second"),
     ]
-    assert unanswered_since(5, sends, receipts) == [sends[0], sends[2]]
+    assert past_deadline(5, sends, receipts) == [sends[0], sends[2]]

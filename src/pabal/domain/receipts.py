@@ -116,10 +116,10 @@ class Awaited(Struct, frozen=True, gc=False):
         return is_its_own or receipt.result is Result.DELIVERED
 
 
-def unanswered_since(
+def past_deadline(
     too_old: float, awaited: Sequence[Awaited], receipts: Sequence[Receipt]
 ) -> list[Awaited]:
-    """Those sent before that time which none of these receipts closes."""
+    """Those sent before `too_old` which none of these receipts closes."""
     old = {each.ticket: each for each in awaited if each.sent_at < too_old}
     for receipt in receipts:
         if receipt.ticket in old and old[receipt.ticket].is_closed_by(receipt):

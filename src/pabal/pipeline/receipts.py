@@ -23,7 +23,7 @@ from pabal.domain.receipts import (
     Report,
     Result,
     closing_step,
-    unanswered_since,
+    past_deadline,
 )
 from pabal.log import LogUnavailable
 from pabal.pipeline.backlog import Backlogs
@@ -85,7 +85,7 @@ class ReceiptStage:
             now = time.time()
             reports = [Report(vendor.name, now, receipt) for receipt in receipts]
             await self._log.append(self._topics.to_receipts(reports))
-            lost = unanswered_since(now - (vendor.receipt_deadline or 0), due, receipts)
+            lost = past_deadline(now - (vendor.receipt_deadline or 0), due, receipts)
             await self._close([(each, None) for each in lost])
 
     async def judge(self) -> None:
