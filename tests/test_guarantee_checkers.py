@@ -283,13 +283,14 @@ def text(vendor, at, status=200, reason=None, headers=None, **content):
         (text("solapi", 1), Answered.ACCEPTED),
         (text("twilio", 1, 201), Answered.ACCEPTED),
         (text("smtp", 1, 250), Answered.ACCEPTED),
-        (text("nhn", 1, 200, "-9999"), Answered.REFUSED),
+        (text("nhn", 1, 200, "-2019"), Answered.REFUSED),
         (text("smtp", 1, 554, "5.6.0"), Answered.REFUSED),
         (text("solapi", 1, 500, "InternalError"), Answered.SERVER_ERROR),
     ],
 )
 def test_a_text_is_known_by_its_first_mark(record, answered):
-    assert arrivals_of([record]) == [Arrival("1", "+82", 1, answered, vendor=record.vendor)]
+    facts = {"vendor": record.vendor, "refused_for_good": record.reason == "-2019"}
+    assert arrivals_of([record]) == [Arrival("1", "+82", 1, answered, **facts)]
 
 
 def test_a_text_goes_to_a_second_vendor_only_once_the_first_has_failed():
