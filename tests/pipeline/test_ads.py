@@ -11,10 +11,11 @@ from pabal.domain.consent import Answer, Consent
 from pabal.domain.messages import Content, InvalidField
 from pabal.intake.requests import MessageRequest
 from pabal.intake.validation import Validator
-from pabal.pipeline.ads import ad_wording, default_time_zone
+from pabal.pipeline.ads import default_time_zone
 from pabal.pipeline.outlets import open_vendors
 from pabal.providers.twilio.request import Form
 from pabal.settings import BadSettings, Settings, load_settings
+from pabal.settings.ad_wording import ad_wording
 from pabal.settings.ads import AdSettings
 from pabal.store import Store
 from pabal.store.consents import subject_of

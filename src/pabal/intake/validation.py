@@ -23,10 +23,10 @@ from pabal.domain.templates import Wording
 from pabal.intake.contents import content_of, wording_of
 from pabal.intake.requests import MAX_RECIPIENTS, DeviceRequest, MessageRequest, Party, Recipient
 from pabal.intake.template_cache import Name
-from pabal.pipeline.ads import ad_wording
 from pabal.providers.registry import PUSH_TYPES
 from pabal.providers.vendor import Vendor
 from pabal.settings import Settings
+from pabal.settings.ad_wording import ad_wording
 
 MAX_FILLED_BYTES = 32 * 1024 * 1024
 FURTHEST_AHEAD = timedelta(days=30)

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from pabal.backends import Backends
 from pabal.batching import Batcher
 from pabal.domain import unsubscribe
-from pabal.domain.ad_wording import AdWording
 from pabal.domain.consent import Addressee, Standing
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.quiet_hours import local_date, next_window
@@ -19,6 +18,7 @@ from pabal.domain.sending import decide
 from pabal.domain.stops import Stops
 from pabal.pipeline.patience import patiently
 from pabal.settings import Settings
+from pabal.settings.ad_wording import ad_wording
 from pabal.store import StoreUnavailable
 from pabal.store.consents import subject_of
 
@@ -31,18 +31,6 @@ _SLOT_LIFETIME = 26 * 3600
 """The longest day that a change of clocks can make."""
 _SLOT_OWNER = "\0ads"
 """No API key has this name, so no caller's idempotency key can take a slot."""
-
-
-def ad_wording(settings: Settings) -> AdWording:
-    ads = settings.ads
-    return AdWording(
-        korean=settings.region == "KR",
-        sender_name=ads.sender_name,
-        sender_contact=ads.sender_contact,
-        push_opt_out=ads.push_opt_out,
-        opt_out_numbers={name: table.opt_out_number for name, _, table in settings.vendors},
-        public_url=settings.public_url,
-    )
 
 
 def default_time_zone(settings: Settings) -> str:

@@ -11,7 +11,6 @@ from pabal.domain.messages import DEFAULT_APP, Delivery, Lane, Message
 from pabal.domain.pacing import Allowance
 from pabal.domain.parking import Parked
 from pabal.domain.receipts import ReceiptNews
-from pabal.pipeline.ads import ad_wording
 from pabal.pipeline.backlog import Backlogs
 from pabal.pipeline.fallback import FallbackStage
 from pabal.pipeline.outlets import Outlet, Pace, open_push_providers, open_vendors
@@ -25,6 +24,7 @@ from pabal.pipeline.send import SendStage
 from pabal.pipeline.steering import Steering
 from pabal.pipeline.topics import RETRY_TIERS
 from pabal.pipeline.wiring import REFRESH_INTERVAL, Wiring
+from pabal.settings.ad_wording import ad_wording
 
 _TIME_TO_RECORD = 5
 
