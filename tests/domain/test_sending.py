@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Content, Leg, Message
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.domain.sending import Prospects, RetryPolicy, Wait, decide
+from pabal.domain.retry_policy import Prospects, RetryPolicy
+from pabal.domain.sending import Wait, decide
 from pabal.domain.stops import Stops
 
 

@@ -8,13 +8,17 @@ from pabal.domain import ids
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.retry_policy import after_attempt
 from pabal.domain.routing import Weights
-from pabal.domain.sending import Wait, after_attempt
-from pabal.domain.stops import Stops
-from pabal.pipeline.outlets import Outlet, Pace
+from pabal.domain.sending import Wait
+from pabal.pipeline.outlets import Outlet, Pace, ProviderSlot
 from pabal.pipeline.routes.channel import ChannelRoute
 
 RECORD = SimpleNamespace(draining=False)
+
+
+def keep_waiting(now):
+    return None
 
 
 def route_of(**weights):
@@ -23,7 +27,7 @@ def route_of(**weights):
         weights={"sms": Weights(weights)}, depends_on_carrier=lambda _: False, trust=lambda *_: 1.0
     )
     outlets = [Outlet(name, adapter, Pace(None), 10) for name in weights]
-    return ChannelRoute("bulk", Stops(), "sms", outlets, steering, None), outlets
+    return ChannelRoute("bulk", "sms", outlets, steering, None), outlets
 
 
 def text_kept_from(now, **waits):
@@ -37,8 +41,13 @@ def text_kept_from(now, **waits):
 
 async def test_of_vendors_that_all_ask_for_a_wait_the_soonest_is_waited_for():
     (route, _), now = route_of(a=1, b=1), time.time()
-    assert await route.admit(RECORD, text_kept_from(now, a=300, b=100), None) == Wait(now + 100)
-    assert await route.admit(RECORD, text_kept_from(now, a=900, b=900), None) is Ending.TTL_ELAPSED
+    assert await route.admit(RECORD, text_kept_from(now, a=300, b=100), keep_waiting) == Wait(
+        now + 100
+    )
+    assert (
+        await route.admit(RECORD, text_kept_from(now, a=900, b=900), keep_waiting)
+        is Ending.TTL_ELAPSED
+    )
 
 
 @pytest.mark.parametrize("other", ["switched off", "paused"])
@@ -48,12 +57,13 @@ async def test_a_text_in_line_for_another_vendor_returns_to_the_one_whose_wait_i
     for address in "12345":
         b.pace.throttling.record(throttled, address, now)
     for _ in range(3):  # Opens its breaker, so only a probe can bring it back.
-        route.review(a, None, Outcome(Verdict.RETRY), time.time(), time.time())
+        with ProviderSlot(a, lambda: None) as slot:
+            route.review(slot, text_kept_from(now), Outcome(Verdict.RETRY), now, time.time())
     delivery = text_kept_from(time.time(), a=0.3)
 
     async with asyncio.timeout(30):
-        while isinstance(admission := await route.admit(RECORD, delivery, None), Wait):
+        while isinstance(admission := await route.admit(RECORD, delivery, keep_waiting), Wait):
             await asyncio.sleep(admission.until - time.time())
 
-    assert admission is a
+    assert admission.provider == "a"
     assert not delivery.waits_at(time.time())

@@ -1,11 +1,12 @@
 """An outlet is one lane's way to one provider, with its own connections and its own cap."""
 
+import asyncio
 import logging
 import traceback
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from pabal.domain.blame import Blame
 from pabal.domain.pacing import Throttling
@@ -44,6 +45,54 @@ class Outlet(Generic[Adapter]):
     def has_room(self) -> bool:
         quota = self.pace.quota
         return self.in_flight < self.capacity and (not quota or self.queued < quota.longest_queue)
+
+
+class ProviderSlot:
+    """The right to make one call through an outlet. Use it in a `with` block, which releases it.
+
+    `on_room` is called whenever the slot stops counting against one of the outlet's limits.
+    """
+
+    __slots__ = ("_is_queued", "_on_room", "_outlet", "adapter", "gives_receipts", "provider")
+
+    def __init__(self, outlet: Outlet[Any], on_room: Callable[[], None]) -> None:
+        self.provider = outlet.name
+        self.adapter: Provider | Vendor[Any] = outlet.adapter
+        self.gives_receipts = outlet.gives_receipts
+        self._outlet = outlet
+        self._on_room = on_room
+        self._is_queued = outlet.pace.quota is not None
+        outlet.in_flight += 1
+        outlet.queued += self._is_queued
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    @property
+    def pace(self) -> Pace:
+        return self._outlet.pace
+
+    async def wait_for_rate(self, urgent: bool, deadline: float) -> None:
+        """Wait until the provider's rate allows the call. If cancelled, the slot is released."""
+        if not (quota := self.pace.quota):
+            return
+        try:
+            await quota.take(urgent, deadline)
+        except asyncio.CancelledError:
+            self.release()
+            raise
+        self._is_queued = False
+        self._outlet.queued -= 1
+        self._on_room()
+
+    def release(self) -> None:
+        """Give the slot back, once. Only for a slot that never enters a `with` block."""
+        self._outlet.in_flight -= 1
+        self._outlet.queued -= self._is_queued
+        self._on_room()
 
 
 def outlet_fault(provider: str, error: Exception) -> str:

@@ -19,14 +19,15 @@ from pabal.domain.masking import masked
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Awaited, Receipt, Report, Ticket
-from pabal.domain.sending import ALONE, RetryPolicy, Wait, after_attempt, after_wait, decide
+from pabal.domain.retry_policy import ALONE, RetryPolicy, after_attempt
+from pabal.domain.sending import Wait, after_wait, decide
 from pabal.pipeline.ads import Ads
 from pabal.pipeline.handover import Handover
 from pabal.pipeline.marks import Marks, mark
 from pabal.pipeline.outbox import Outbox
-from pabal.pipeline.outlets import Outlet, outlet_fault
+from pabal.pipeline.outlets import ProviderSlot, outlet_fault
 from pabal.pipeline.records import value_of
-from pabal.pipeline.routes import PushRoute, Route
+from pabal.pipeline.routes import Route
 from pabal.pipeline.wiring import Wiring
 from pabal.state.interface import Mark
 from pabal.tracing import traced_call
@@ -108,10 +109,16 @@ class SendStage:
         message, ads = delivery.message, self._ads
         standing = await ads.standing(delivery) if ads else None
         instead = decide(message, time.time(), self._stops, standing)
-        outlet = instead or route.admit_at_once() or await route.admit(record, delivery, standing)
-        if not isinstance(outlet, Outlet):
-            return outlet
-        try:
+        slot = (
+            instead
+            or route.admit_at_once()
+            or await route.admit(
+                record, delivery, lambda now: decide(message, now, self._stops, standing)
+            )
+        )
+        if not isinstance(slot, ProviderSlot):
+            return slot
+        with slot:
             if not record.owned:
                 await record.wait_owned()
             while ads and standing and ads.is_stale(standing):
@@ -121,21 +128,18 @@ class SendStage:
             if instead := decide(message, began, self._stops, standing):
                 return instead
             if ads and standing:
-                delivery = ads.as_sent(delivery, standing, outlet.name, began)
+                delivery = ads.as_sent(delivery, standing, slot.provider, began)
             record.see_through()  # Cut short, it would leave no mark for the next owner.
             try:
-                call = outlet.adapter.send(delivery, self._time_limit)
-                outcome = await (traced_call(message, outlet.name, call) if message.trace else call)
+                call = slot.adapter.send(delivery, self._time_limit)
+                outcome = await (
+                    traced_call(message, slot.provider, call) if message.trace else call
+                )
             except Exception as error:
-                outcome = Outcome(Verdict.UNKNOWN, outlet_fault(outlet.name, error))
+                outcome = Outcome(Verdict.UNKNOWN, outlet_fault(slot.provider, error))
             now = time.time()
-            outlet.pace.throttling.record(outcome, delivery.address, now)
-            outcome = route.review(outlet, delivery, outcome, began, now)
-            if outcome.recipient_only:
-                metrics.RECIPIENT_FAULTS.labels(message.lane, outlet.name).inc()
-            return _Call(outlet.name, outlet.gives_receipts, outcome, began, now, delivery)
-        finally:
-            route.release(outlet)
+            outcome = route.review(slot, delivery, outcome, began, now)
+            return _Call(slot.provider, slot.gives_receipts, outcome, began, now, delivery)
 
     async def _follow_up(self, delivery: Delivery, route: Route[Any], call: _Call) -> Ending | Wait:
         # What a replay, stopped by the mark, could not write again is written before the mark.
@@ -152,7 +156,7 @@ class SendStage:
         elif fate is Ending.OPTED_OUT:
             opt_out = Receipt.opt_out(delivery.address, delivery.message.lane)
             await self._outbox.submit(Report(call.provider, call.ended, opt_out))
-        elif not is_sent and isinstance(route, PushRoute):
+        elif not is_sent:
             retirements = route.retirements(delivery, outcome, call.began)
             await asyncio.gather(*map(self._outbox.submit, retirements))
         return fate

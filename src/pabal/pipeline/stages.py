@@ -148,7 +148,7 @@ async def _routes(
     providers = await wiring.stack.enter_async_context(open_push_providers(settings))
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
     routes: dict[str, Route[Any]] = {
-        name: PushRoute(lane, wiring.stops, kind, Outlet(name, providers[name], paces[name], cap))
+        name: PushRoute(lane, kind, Outlet(name, providers[name], paces[name], cap))
         for name, kind, _ in settings.push_providers
     }
     for channel, names in settings.channels.items():
@@ -156,7 +156,5 @@ async def _routes(
             Outlet(name, vendors[name], paces[name], min(cap, vendors[name].capacity or cap))
             for name in names
         ]
-        routes[channel] = ChannelRoute(
-            lane, wiring.stops, channel, outlets, steering, ad_wording(settings)
-        )
+        routes[channel] = ChannelRoute(lane, channel, outlets, steering, ad_wording(settings))
     return routes

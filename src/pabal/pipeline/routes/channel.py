@@ -12,16 +12,15 @@ from pabal import metrics
 from pabal.consumer import Record
 from pabal.domain.ad_wording import AdWording
 from pabal.domain.breaker import Breaker
-from pabal.domain.consent import Standing
 from pabal.domain.endings import Ending
 from pabal.domain.messages import CARRIERS, Carrier, Channel, Delivery, InvalidField, Lane
 from pabal.domain.outcomes import Outcome
+from pabal.domain.retry_policy import Prospects
 from pabal.domain.routing import Blocked, Option, choose
-from pabal.domain.sending import Prospects, Wait
-from pabal.domain.stops import Stops
+from pabal.domain.sending import Wait
 from pabal.domain.trust import SLOT
 from pabal.pipeline.outlets import Outlet
-from pabal.pipeline.routes.route import Admission, Route
+from pabal.pipeline.routes.route import Admission, Recheck, Route
 from pabal.pipeline.steering import Steering
 from pabal.providers.vendor import Vendor
 
@@ -38,13 +37,12 @@ class ChannelRoute(Route[_Needs]):
     def __init__(
         self,
         lane: Lane,
-        stops: Stops,
         channel: Channel,
         outlets: Sequence[Outlet[Vendor[Any]]],
         steering: Steering,
         wording: AdWording,
     ) -> None:
-        super().__init__(lane, stops, len(outlets))
+        super().__init__(lane, len(outlets))
         self._channel = channel
         self._outlets = {outlet.name: outlet for outlet in outlets}
         self._breakers = {name: Breaker() for name in self._outlets}
@@ -53,9 +51,7 @@ class ChannelRoute(Route[_Needs]):
         self._probe_at: defaultdict[tuple[str, Carrier | None], float] = defaultdict(float)
         """When a vendor that receipts have condemned may next be tried."""
 
-    async def admit(
-        self, record: Record[Any], delivery: Delivery, standing: Standing | None
-    ) -> Admission:
+    async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
         if not (vendors := self._able(delivery)):
             return Ending.NO_VENDOR
         look_again_at = math.inf
@@ -72,14 +68,14 @@ class ChannelRoute(Route[_Needs]):
                 safe = [name for name in vendors if all(weights.of(name, c) for c in CARRIERS)]
                 vendors = tuple(safe) or vendors
         needs = _Needs(vendors, carrier, delivery.last_provider)
-        return await self._admit(needs, record, delivery.message, standing, look_again_at)
+        return await self._admit(needs, record, delivery.message, recheck, look_again_at)
 
-    def review(
-        self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float
+    def _review(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
     ) -> Outcome:
-        breaker = self._breakers[outlet.name]
+        breaker = self._breakers[provider]
         if breaker.record(outcome, began, now):
-            where = {"lane": self._lane, "channel": self._channel, "provider": outlet.name}
+            where = {"lane": self._lane, "channel": self._channel, "provider": provider}
             metrics.BREAKER_OPEN.labels(**where).set(breaker.is_open)
             if breaker.is_open:
                 logger.error("a vendor's breaker opened", extra=where | {"code": outcome.code})

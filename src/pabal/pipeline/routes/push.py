@@ -1,46 +1,39 @@
 from typing import Any
 
 from pabal.consumer import Record
-from pabal.domain.consent import Standing
 from pabal.domain.events import Retirement
 from pabal.domain.messages import Delivery, DeviceKind, Lane
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.routing import Blocked
-from pabal.domain.stops import Stops
-from pabal.pipeline.outlets import Outlet
-from pabal.pipeline.routes.route import Admission, Route
+from pabal.pipeline.outlets import Outlet, ProviderSlot
+from pabal.pipeline.routes.route import Admission, Recheck, Route
 from pabal.providers.interface import Provider
 
 
 class PushRoute(Route[None]):
     """A device has one provider, so there is nothing to choose."""
 
-    def __init__(
-        self, lane: Lane, stops: Stops, kind: DeviceKind, outlet: Outlet[Provider]
-    ) -> None:
-        super().__init__(lane, stops, width=1)
+    def __init__(self, lane: Lane, kind: DeviceKind, outlet: Outlet[Provider]) -> None:
+        super().__init__(lane, width=1)
         self._kind = kind
         self._outlet = outlet
         self._blame = outlet.pace.blame
 
-    def admit_at_once(self) -> Outlet[Any] | None:
+    def admit_at_once(self) -> ProviderSlot | None:
         if self._lines or self._outlet.pace.quota:
             return None
         free = self._take(None)
-        return free if isinstance(free, Outlet) else None
+        return free if isinstance(free, ProviderSlot) else None
 
-    async def admit(
-        self, record: Record[Any], delivery: Delivery, standing: Standing | None
-    ) -> Admission:
-        return await self._admit(None, record, delivery.message, standing)
+    async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
+        return await self._admit(None, record, delivery.message, recheck)
 
-    def review(
-        self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float
+    def _review(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
     ) -> Outcome:
         return self._blame.review(outcome, delivery.address, began, now)
 
     def retirements(self, delivery: Delivery, outcome: Outcome, began: float) -> list[Retirement]:
-        """What follows for devices from a call that the vendor refused, once it is reviewed."""
         doubted_since = self._blame.doubted_since
         if outcome.verdict is not Verdict.DEAD and doubted_since is None:
             return []

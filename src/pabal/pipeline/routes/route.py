@@ -5,21 +5,24 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from pabal import metrics
 from pabal.consumer import Record
-from pabal.domain.consent import Standing
 from pabal.domain.endings import Ending
+from pabal.domain.events import Retirement
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome
+from pabal.domain.retry_policy import ALONE, Prospects
 from pabal.domain.routing import Blocked
-from pabal.domain.sending import ALONE, Prospects, Wait, decide, next_look
-from pabal.domain.stops import Stops
-from pabal.pipeline.outlets import Outlet
+from pabal.domain.sending import Wait, next_look
+from pabal.pipeline.outlets import Outlet, ProviderSlot
 
 Needs = TypeVar("Needs", bound=Hashable)
-Admission = Outlet[Any] | Ending | Wait
+Admission = ProviderSlot | Ending | Wait
+Recheck = Callable[[float], Ending | Wait | None]
+"""Given the time, returns what a waiting delivery must do instead, or None to keep waiting."""
 
 _SWEEP_INTERVAL = 0.1
 
@@ -27,7 +30,7 @@ _SWEEP_INTERVAL = 0.1
 class _Waiter(NamedTuple):
     record: Record[Any]
     message: Message
-    standing: Standing | None
+    recheck: Recheck
     look_again_at: float
     """When its needs change, as a vendor will have it again."""
     admission: asyncio.Future[Admission]
@@ -40,38 +43,48 @@ class Route(ABC, Generic[Needs]):
     only where it would hold up deliveries that a working vendor could take.
     """
 
-    def __init__(self, lane: Lane, stops: Stops, width: int) -> None:
+    def __init__(self, lane: Lane, width: int) -> None:
         self.width = width
         """How many outlets it has."""
         self._lane = lane
-        self._stops = stops
         self._urgent = lane == "realtime"
         self._lines: dict[Needs, deque[_Waiter]] = {}
         self._sweeper: asyncio.TimerHandle | None = None
 
-    def admit_at_once(self) -> Outlet[Any] | None:
+    def admit_at_once(self) -> ProviderSlot | None:
         """A short cut past `admit`, where there is nothing to choose and nothing to wait for."""
         return None
 
     @abstractmethod
-    async def admit(
-        self, record: Record[Any], delivery: Delivery, standing: Standing | None
-    ) -> Admission:
-        """An outlet with a place held, which must be given to `release`; or what to do instead."""
+    async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
+        """Wait for a provider slot, or return what to do instead of sending.
 
-    @abstractmethod
+        `recheck` is called about ten times a second while the delivery waits in line.
+        """
+
     def review(
-        self, outlet: Outlet[Any], delivery: Delivery, outcome: Outcome, began: float, now: float
+        self, slot: ProviderSlot, delivery: Delivery, outcome: Outcome, began: float, now: float
     ) -> Outcome:
-        """Learns from a vendor's answer, and may correct it."""
+        """Learn from a provider's answer, and return the outcome to act on, which may differ."""
+        slot.pace.throttling.record(outcome, delivery.address, now)
+        if outcome.recipient_only:
+            metrics.RECIPIENT_FAULTS.labels(self._lane, slot.provider).inc()
+        return self._review(slot.provider, delivery, outcome, began, now)
 
     def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
+        """Return the failover options of a delivery that the provider `failed` did not accept."""
         return ALONE
 
-    def release(self, outlet: Outlet[Any]) -> None:
-        outlet.in_flight -= 1
-        if self._lines:
-            self._serve()
+    def retirements(
+        self, delivery: Delivery, outcome: Outcome, began: float
+    ) -> Sequence[Retirement]:
+        """Return the device tokens to retire or restore after a refused call has been reviewed."""
+        return ()
+
+    @abstractmethod
+    def _review(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
+    ) -> Outcome: ...
 
     @abstractmethod
     def _pick(self, needs: Needs, now: float) -> Outlet[Any] | Blocked: ...
@@ -88,33 +101,23 @@ class Route(ABC, Generic[Needs]):
         needs: Needs,
         record: Record[Any],
         message: Message,
-        standing: Standing | None,
+        recheck: Recheck,
         look_again_at: float = math.inf,
     ) -> Admission:
         free = None if needs in self._lines else self._take(needs)
         admission: Admission
-        if isinstance(free, Outlet):
+        if isinstance(free, ProviderSlot):
             admission = free
         else:
-            waiter = _Waiter(record, message, standing, look_again_at, asyncio.Future())
+            waiter = _Waiter(record, message, recheck, look_again_at, asyncio.Future())
             admission = await self._wait(needs, waiter)
-        if isinstance(admission, Outlet) and (quota := admission.pace.quota):
-            try:
-                await quota.take(self._urgent, message.deadline)
-            except asyncio.CancelledError:
-                admission.in_flight -= 1
-                raise
-            finally:
-                admission.queued -= 1
-                self._serve()
+        if isinstance(admission, ProviderSlot):
+            await admission.wait_for_rate(self._urgent, message.deadline)
         return admission
 
-    def _take(self, needs: Needs) -> Outlet[Any] | Blocked:
+    def _take(self, needs: Needs) -> ProviderSlot | Blocked:
         outlet = self._pick(needs, time.time())
-        if isinstance(outlet, Outlet):
-            outlet.in_flight += 1
-            outlet.queued += outlet.pace.quota is not None
-        return outlet
+        return ProviderSlot(outlet, self._serve) if isinstance(outlet, Outlet) else outlet
 
     async def _wait(self, needs: Needs, waiter: _Waiter) -> Admission:
         loop, admission = asyncio.get_running_loop(), waiter.admission
@@ -123,21 +126,22 @@ class Route(ABC, Generic[Needs]):
         try:
             return await admission
         except asyncio.CancelledError:
-            if not admission.cancelled() and isinstance(outlet := admission.result(), Outlet):
-                outlet.queued -= outlet.pace.quota is not None
-                self.release(outlet)
+            if not admission.cancelled() and isinstance(slot := admission.result(), ProviderSlot):
+                slot.release()
             raise
 
     def _serve(self) -> None:
         """Takes from each line in turn, until none can move."""
+        if not self._lines:
+            return
         lines = deque(self._lines.items())
         while lines:
             needs, line = lines.popleft()
             if not line[0].admission.done():
-                now, outlet = time.time(), self._take(needs)
-                if isinstance(outlet, Outlet):
-                    line[0].admission.set_result(outlet)
-                elif outlet is Blocked.DOWN and self._is_any_working(now):
+                now, slot = time.time(), self._take(needs)
+                if isinstance(slot, ProviderSlot):
+                    line[0].admission.set_result(slot)
+                elif slot is Blocked.DOWN and self._is_any_working(now):
                     line[0].admission.set_result(next_look(line[0].message, now))
                 else:
                     continue
@@ -151,10 +155,10 @@ class Route(ABC, Generic[Needs]):
         now = time.time()
         for needs, line in self._lines.items():
             fair_length = self._fair_length(needs, now) or len(line)
-            for place, (record, message, standing, look_again_at, admission) in enumerate(line):
+            for place, (record, message, recheck, look_again_at, admission) in enumerate(line):
                 if admission.done():
                     continue
-                if instead := decide(message, now, self._stops, standing):
+                if instead := recheck(now):
                     admission.set_result(instead)
                 elif record.draining or now >= look_again_at:
                     admission.set_result(Wait(now))
