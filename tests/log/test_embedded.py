@@ -17,7 +17,7 @@ from pabal.log.interface import (
     RecordRefused,
     Topic,
 )
-from pabal.sqlite import UnusableFile
+from pabal.log.sqlite import UnusableFile
 from tests.log.disks import disk_of, doomed
 from tests.log.support import Member, offsets, values
 from tests.support.waiting import until
@@ -144,7 +144,7 @@ async def test_a_ping_fails_just_after_a_write_has_and_while_there_is_no_room(lo
     with pytest.raises(LogUnavailable, match="disk"):
         await log.ping()
 
-    monkeypatch.setattr("pabal.sqlite._FAILURE_COUNTS_FOR", 0)
+    monkeypatch.setattr("pabal.log.sqlite._FAILURE_COUNTS_FOR", 0)
     await log.ping()
     monkeypatch.setattr("shutil.disk_usage", lambda path: (1 << 30, 1 << 30, 4096))
     with pytest.raises(LogUnavailable, match="the disk is full"):

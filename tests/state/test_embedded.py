@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from pabal import sqlite
+from pabal.log import sqlite
 from pabal.state import embedded
 from pabal.state.embedded import EmbeddedState
 from pabal.state.interface import StateUnavailable

@@ -12,7 +12,7 @@ import msgspec
 
 from pabal.domain.keys import Charge
 from pabal.domain.pacing import Allowance
-from pabal.sqlite import Database, DiskUnavailable, Format
+from pabal.log.sqlite import Database, DiskUnavailable, Format
 from pabal.state.interface import Mark, MarkKey, StateUnavailable, Tokens
 from pabal.state.keys import key_digest
 from pabal.state.marks import ids_by_bucket, outcomes, stored_by_bucket
@@ -61,7 +61,7 @@ _Reservation = tuple[bytes, bytes, int]  # digest, value, lifetime
 class EmbeddedState:
     """A `State` whose writes are on disk when they return.
 
-    Opens or creates the file at once, or raises `pabal.sqlite.UnusableFile`.
+    Opens or creates the file at once, or raises `pabal.log.sqlite.UnusableFile`.
     """
 
     def __init__(self, path: Path) -> None:

@@ -21,7 +21,7 @@ from pabal.log.interface import (
     RecordRefused,
     Topic,
 )
-from pabal.sqlite import Closed, Database, DiskUnavailable, create_private
+from pabal.log.sqlite import Closed, Database, DiskUnavailable, create_private
 
 _Append = dict[str, list[tables.Entry]]
 
@@ -29,7 +29,7 @@ _Append = dict[str, list[tables.Entry]]
 class EmbeddedLog:
     """A `Log` with one partition a topic, whose appends are atomic.
 
-    Opens or creates the file at once, or raises `LogInUse` or `pabal.sqlite.UnusableFile`.
+    Opens or creates the file at once, or raises `LogInUse` or `pabal.log.sqlite.UnusableFile`.
     """
 
     def __init__(self, path: Path) -> None:

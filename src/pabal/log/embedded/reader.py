@@ -17,7 +17,7 @@ from pabal.log.interface import (
     Partition,
     StoredMessage,
 )
-from pabal.sqlite import PATIENCE, Closed, Database, DiskUnavailable
+from pabal.log.sqlite import PATIENCE, Closed, Database, DiskUnavailable
 
 _POLL_BYTES = 4 << 20
 

@@ -16,7 +16,7 @@ from pabal.log.interface import (
     StoredMessage,
     Topic,
 )
-from pabal.sqlite import Format
+from pabal.log.sqlite import Format
 
 FORMAT = Format(
     name="Pabal's log",
