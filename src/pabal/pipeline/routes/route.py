@@ -71,6 +71,15 @@ class Route(ABC, Generic[Needs]):
             metrics.RECIPIENT_FAULTS.labels(self._lane, slot.provider).inc()
         return self._review(slot.provider, delivery, outcome, began, now)
 
+    async def confirm(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float
+    ) -> Outcome:
+        """Return the outcome to act on for a reviewed call that was not accepted.
+
+        May wait two seconds, to see whose fault a refusal is, so release the slot first.
+        """
+        return outcome
+
     def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
         """Return the failover options of a delivery that the provider `failed` did not accept."""
         return ALONE
