@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 from pabal.consumer import ParallelConsumer, offset_map
 from pabal.consumer.lease import Lease
 from pabal.consumer.record import records_of
-from pabal.consumer.schedule import Schedule
+from pabal.consumer.scheduler import Schedule
 from pabal.consumer.testing import MemoryLog
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import Partition, StoredMessage

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pabal.consumer import offset_map
 from pabal.consumer.lease import Lease
 from pabal.consumer.offset_map import METADATA_BUDGET, OffsetMap, UnreadableMap
-from pabal.consumer.reporting import Reporter
+from pabal.consumer.throttled_log import Reporter
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import Checkpoint, CommitResult, Partition, Reader
 

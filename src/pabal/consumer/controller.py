@@ -12,9 +12,9 @@ from pabal.consumer.lease import Lease
 from pabal.consumer.options import Options
 from pabal.consumer.outcomes import Outcomes
 from pabal.consumer.record import Record, records_of, whereabouts
-from pabal.consumer.reporting import Reporter
-from pabal.consumer.schedule import Schedule
-from pabal.consumer.timing import Alarm
+from pabal.consumer.scheduler import Schedule
+from pabal.consumer.throttled_log import Reporter
+from pabal.consumer.timers import Alarm
 from pabal.consumer.work import PartitionWork
 from pabal.consumer.workers import Workers
 from pabal.log import Group

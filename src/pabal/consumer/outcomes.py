@@ -12,8 +12,8 @@ from pabal.consumer.calls import Regroup, Undecodable, Unkeyable, is_outage
 from pabal.consumer.errors import BatchFailure, BrakeTripped, Reject, RetryAfter
 from pabal.consumer.options import Brake, Options, Retry
 from pabal.consumer.record import Record, dead_letter, dead_letter_stub, whereabouts
-from pabal.consumer.reporting import Reporter
-from pabal.consumer.schedule import Schedule
+from pabal.consumer.scheduler import Schedule
+from pabal.consumer.throttled_log import Reporter
 from pabal.consumer.work import PARK
 from pabal.log import Log, LogBroken, LogUnavailable, Produce, RecordRefused
 

@@ -11,10 +11,10 @@ from time import monotonic
 
 from pabal.consumer.commits import COMMIT_SPACING, Commits
 from pabal.consumer.controller import Controller
-from pabal.consumer.feeds import Feed, Feeds
+from pabal.consumer.flow_control import Feed, Feeds
 from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.options import Options
-from pabal.consumer.reporting import Reporter, logger
+from pabal.consumer.throttled_log import Reporter, logger
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import Checkpoint, CommitResult, Fetched, Group, Partition, Reader
 

@@ -14,9 +14,9 @@ from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any
 
-from pabal.consumer.horizon import headroom, safe_span
 from pabal.consumer.lease import Lease
 from pabal.consumer.offset_map import METADATA_BUDGET, OffsetMap
+from pabal.consumer.offset_window import headroom, safe_span
 from pabal.consumer.record import Record
 from pabal.log.interface import Partition
 

@@ -13,9 +13,9 @@ from pabal.consumer.lease import Lease
 from pabal.consumer.options import Options
 from pabal.consumer.outcomes import Outcomes
 from pabal.consumer.record import Record, whereabouts
-from pabal.consumer.reporting import Reporter
-from pabal.consumer.schedule import Schedule
-from pabal.consumer.timing import Alarm, Pacer
+from pabal.consumer.scheduler import Schedule
+from pabal.consumer.throttled_log import Reporter
+from pabal.consumer.timers import Alarm, Pacer
 from pabal.consumer.work import PartitionWork
 
 _SLICE = 0.01  # handlers that never wait may keep the loop for this long

@@ -3,7 +3,7 @@
 import pytest
 
 from pabal.consumer import Batch, ParallelConsumer
-from pabal.consumer.feeds import Feed, Feeds
+from pabal.consumer.flow_control import Feed, Feeds
 from pabal.consumer.lease import Lease
 from pabal.consumer.testing import MemoryLog
 from pabal.consumer.work import PartitionWork
