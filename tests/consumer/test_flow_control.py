@@ -3,7 +3,7 @@
 import pytest
 
 from pabal.consumer import Batch, ParallelConsumer
-from pabal.consumer.flow_control import Feed, Feeds
+from pabal.consumer.flow_control import FetchState, FlowControl
 from pabal.consumer.lease import Lease
 from pabal.consumer.testing import MemoryLog
 from pabal.consumer.work import PartitionWork
@@ -12,7 +12,7 @@ from pabal.log.interface import Fetched, Partition, StoredMessage
 
 def feed(number, *, read, unread, key=None, paused=False):
     work = PartitionWork(Partition("in", number), Lease(), None)
-    made = Feed(work, 0, paused=paused)
+    made = FetchState(work, 0, paused=paused)
     messages = [StoredMessage(offset, key, b"", None, 0) for offset in range(read)]
     work.admit(made.wrap(Fetched(work.partition, messages, read)), read)
     work.end_offset = read + unread
@@ -21,7 +21,7 @@ def feed(number, *, read, unread, key=None, paused=False):
 
 def feeds_of(partitions, **options):
     consumer = ParallelConsumer(MemoryLog().group("group"), ["in"], print, **options)
-    feeds = Feeds(consumer._options, None)
+    feeds = FlowControl(consumer._options, None)
     for number, state in enumerate(partitions):
         feeds[Partition("in", number)] = feed(number, **state)
     return feeds
@@ -40,9 +40,9 @@ def feeds_of(partitions, **options):
     ids=["a backlog", "two", "too few", "behind one key", "one is up to date", "one is paused"],
 )
 def test_reading_waits_only_with_plenty_ready_and_no_partition_up_to_date(partitions, stocked):
-    assert feeds_of(partitions).may_run_short() is not stocked
+    assert feeds_of(partitions).needs_records() is not stocked
 
 
 @pytest.mark.parametrize("options", [{"topic_concurrency": 1}, {"batch": Batch(5000, wait=9)}])
 def test_records_that_cannot_start_do_not_put_reading_off(options):
-    assert feeds_of([{"read": 4000, "unread": 9000}], **options).may_run_short()
+    assert feeds_of([{"read": 4000, "unread": 9000}], **options).needs_records()

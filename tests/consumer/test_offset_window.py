@@ -6,8 +6,8 @@ import pytest
 
 from pabal.consumer import Produce, offset_map
 from pabal.consumer.lease import Lease
-from pabal.consumer.record import records_of
 from pabal.consumer.testing import MemoryReader
+from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import CommitResult, StoredMessage
 from tests.consumer.harness import FIRST, Seen, checkpoint, log_with, running
@@ -24,7 +24,7 @@ def behind_a_stuck_record(start, keys):
     work = PartitionWork(FIRST, Lease(), None)
     placed = [(0, None), *enumerate(keys, start)]
     messages = [StoredMessage(offset, key, b"", None, 0) for offset, key in placed]
-    work.admit(records_of(messages, work, 0), start + len(keys))
+    work.admit(TrackedRecord.from_messages(messages, work, 0), start + len(keys))
     work.take()
     return work
 
@@ -32,13 +32,13 @@ def behind_a_stuck_record(start, keys):
 def run_all_but_the_slow_key(work):
     """Returns that key's first record, which is left running."""
     first = None
-    while work.ready or work.wants_measuring(thrifty=False):
+    while work.ready or work.should_widen_window(only_if_worthwhile=False):
         while work.ready:
             if (record := work.take()).key == SLOW:
                 first = record
             else:
                 work.finish(record)
-        work.measure(set())
+        work.widen_window(set())
     return first
 
 
@@ -85,7 +85,7 @@ def test_a_stuck_record_does_not_limit_how_many_are_in_flight(start):
     work, running = behind_a_stuck_record(start, [None] * 40_000), set()
     while work.held:
         running.update(work.take() for _ in range(work.ready))
-        assert work.measure(running)
+        assert work.widen_window(running)
     assert len(running) + work.ready == 40_000
 
 

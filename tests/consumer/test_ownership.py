@@ -26,7 +26,7 @@ async def test_a_revoke_drains_and_commits_so_that_nothing_repeats():
 
     async with running(log, handle, drain_time=30) as consumer:
         await until(lambda: len(events) == 2)
-        (work,) = consumer._engine[0].schedule.works.values()
+        (work,) = consumer._engine[0].scheduler.works.values()
         rebalance = asyncio.create_task(log.group("group").rebalance())
         await until(lambda: not work.open)
         release.set()
@@ -121,7 +121,7 @@ async def test_what_finishes_while_a_commit_is_under_way_is_committed_next(monke
     async with running(log, handle) as consumer:
         await until(lambda: sent)
         release.set()
-        (work,) = consumer._engine[0].schedule.works.values()
+        (work,) = consumer._engine[0].scheduler.works.values()
         await until(lambda: work.published.base == 200)
         assert sent == [{FIRST: (0, "")}]
         reader = log.group("group").reader
@@ -216,9 +216,9 @@ async def test_one_thread_makes_every_call_on_the_reader_and_pauses_rarely(monke
 def test_after_a_gap_only_a_commit_sent_since_renews_the_lease():
     lease = Lease()
     lease.begin(2, now=0)
-    lease.turn(1)
+    lease.renew(1)
     for now in (60, 60.1):
-        lease.turn(now)
+        lease.renew(now)
     lease.confirm(sent_at=1, now=60.2)
     assert lease.valid_until == 3
     lease.confirm(sent_at=60.1, now=120)  # frozen again before the answer was read

@@ -17,9 +17,9 @@ from hypothesis.stateful import (
 
 from pabal.consumer import ParallelConsumer, offset_map
 from pabal.consumer.lease import Lease
-from pabal.consumer.record import records_of
-from pabal.consumer.scheduler import Schedule
+from pabal.consumer.scheduler import Scheduler
 from pabal.consumer.testing import MemoryLog
+from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import Partition, StoredMessage
 
@@ -80,22 +80,22 @@ class Machine(RuleBasedStateMachine):
             for offset in range(start, model.position)
             if offset in model.keys
         ]
-        records = records_of(messages, model.work, 0)
+        records = TrackedRecord.from_messages(messages, model.work, 0)
         model.fetched += records
         model.work.admit(model.work.without_finished(records), model.position)
-        self.schedule.enlist(model.work)
+        self.scheduler.mark_ready(model.work)
 
     @rule(sizes=st.lists(st.sampled_from([None, None, 2, 4]), min_size=1, max_size=4))
     def start(self, sizes):
         for size in sizes:
-            expected = self.schedule.startable(self.now) > 0
-            work = self.schedule.claim(self.now)
+            expected = self.scheduler.startable(self.now) > 0
+            work = self.scheduler.claim(self.now)
             assert (work is not None) == expected
             if work is not None:
                 self.begin_attempt(work.take_batch(size) if size else [work.take()])
 
     def begin_attempt(self, batch):
-        model = self.models[batch[0]._work.partition]
+        model = self.models[batch[0].assignment.partition]
         busy = {r.key for other in self.attempts for r in other if r.topic == batch[0].topic}
         before = set(model.done)
         for record in batch:
@@ -117,21 +117,21 @@ class Machine(RuleBasedStateMachine):
         for n, record in enumerate(batch):
             if n in failing or (record.key and record.key in {r.key for r in again}):
                 again[record] = self.now + 1
-        work = batch[0]._work
+        work = batch[0].assignment
         model = self.models[work.partition]
         finished = {record.offset for record in batch if record not in again}
         model.ever_done |= finished
         if not work.lost:
             model.done |= finished
         if len(batch) == 1 and not again and not work.lost:
-            self.schedule.finish(batch[0])
+            self.scheduler.finish(work, batch[0])
         else:
-            self.schedule.settle(batch, again)
+            self.scheduler.settle(work, batch, again)
 
     @rule()
     def let_time_pass(self):
         self.now += 1
-        assert self.schedule.release_due(self.now) == math.inf
+        assert self.scheduler.release_due(self.now) == math.inf
 
     @rule(partition=partitions, roomy=st.booleans())
     def commit(self, partition, roomy):
@@ -148,21 +148,21 @@ class Machine(RuleBasedStateMachine):
         if graceful:
             self.commit(partition, roomy=True)
         model = self.models[partition]
-        self.schedule.retire(model.work)
+        self.scheduler.retire(model.work)
         model.assign()
-        strays = [r for batch in self.attempts for r in batch if r.topic == partition.topic]
-        model.work.inherit(strays)
-        self.schedule.add(model.work)
+        still_running = [r for batch in self.attempts for r in batch if r.topic == partition.topic]
+        model.work.block_keys_of(still_running)
+        self.scheduler.add(model.work)
 
     @rule()
     def crash(self):
         limits = {"concurrency": CONCURRENCY, "topic_concurrency": TOPIC_CONCURRENCY}
         consumer = ParallelConsumer(MemoryLog().group("group"), ["a", "b"], print, **limits)
-        self.schedule = Schedule(consumer._options)
+        self.scheduler = Scheduler(consumer._options)
         self.attempts = []
         for model in self.models.values():
             model.assign()
-            self.schedule.add(model.work)
+            self.scheduler.add(model.work)
 
     @invariant()
     def nothing_counts_as_finished_that_is_not(self):
@@ -173,15 +173,15 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def counters_are_true(self):
-        assert self.schedule.running == len(self.attempts) <= CONCURRENCY, "a counter leaked"
+        assert self.scheduler.running == len(self.attempts) <= CONCURRENCY, "a counter leaked"
         by_topic = Counter(batch[0].topic for batch in self.attempts)
         free = {topic: TOPIC_CONCURRENCY - by_topic[topic] for topic, _ in PARTITIONS}
-        assert self.schedule._topic_slots == free, "a counter leaked"
+        assert self.scheduler._topic_slots == free, "a counter leaked"
         assert max(by_topic.values(), default=0) <= TOPIC_CONCURRENCY
         for model in self.models.values():
             work = model.work
-            freed = [record._size for record in model.fetched if record.offset in model.done]
-            running = sum(len(batch) for batch in self.attempts if batch[0]._work is work)
+            freed = [record.size for record in model.fetched if record.offset in model.done]
+            running = sum(len(batch) for batch in self.attempts if batch[0].assignment is work)
             truth = len(freed), sum(freed), running
             assert (work.freed_records, work.freed_bytes, work.running) == truth, "a counter leaked"
 
@@ -225,17 +225,17 @@ def shift_the_map_by_one(monkeypatch):
 
 
 def forget_handlers_of_the_last_assignment(monkeypatch):
-    monkeypatch.setattr(PartitionWork, "inherit", lambda work, strays: None)
+    monkeypatch.setattr(PartitionWork, "block_keys_of", lambda work, still_running: None)
 
 
 def keep_the_slot_of_a_late_result(monkeypatch):
-    honest = Schedule.settle
+    honest = Scheduler.settle
 
-    def leaky(schedule, batch, again):
-        honest(schedule, batch, again)
-        schedule.running += batch[0]._work.lost
+    def leaky(scheduler, work, batch, again):
+        honest(scheduler, work, batch, again)
+        scheduler.running += work.lost
 
-    monkeypatch.setattr(Schedule, "settle", leaky)
+    monkeypatch.setattr(Scheduler, "settle", leaky)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """A Kafka consumer that handles thousands of records of one partition at once, in key order.
 
-The poller, one thread, makes every call on the log. It posts records to the controller on the
-event loop, which keeps the work of each assigned partition and feeds the workers. A commit holds
-the lowest unfinished offset and a map of what is finished above it.
+Two threads share the work. The poller thread (`poller`) makes every call on the log: it fetches,
+applies back-pressure (`flow_control`) and commits (`commits`). It posts records to the event loop,
+where the `controller` keeps each partition's unfinished records (`work`), the `scheduler` picks
+the next one, and `workers` run the handler on it. A commit holds the lowest unfinished offset and
+a map of what is finished above it (`offset_map`). To learn the design, start with `work`.
 """
 
 from pabal.consumer.consumer import ParallelConsumer

@@ -10,29 +10,29 @@ from typing import Any
 
 from confluent_kafka.serialization import Deserializer, MessageField, SerializationContext
 
-from pabal.consumer.options import Options
-from pabal.consumer.record import Record
-from pabal.consumer.threads import Threads
+from pabal.consumer.options import ConsumerOptions
+from pabal.consumer.threads import HandlerThreads
+from pabal.consumer.tracked_record import TrackedRecord
 
 Call = Callable[[Any], Awaitable[Any]]
 
 _WHOLE_PARTITION = object()
 
 
-class Undecodable(Exception):
-    """The decoder raised this one's `__cause__`."""
+class DecodeFailed(Exception):
+    """The decoder raised an exception, which is this one's `__cause__`."""
 
 
-class Unkeyable(Exception):
-    """The record has no place in any order: its key could not be worked out, for `__cause__`."""
+class KeyFunctionFailed(Exception):
+    """A record's ordering key could not be computed. The reason is this exception's `__cause__`."""
 
 
-class Regroup(Exception):
-    """The batch is to be formed again in smaller parts, and this attempt does not count."""
+class SplitBatch(Exception):
+    """The batch must be retried in smaller parts, and this attempt does not count."""
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether a decoder failed for want of its schema registry, rather than for the record."""
+    """Whether a decoder failed because its schema registry is unavailable, not on a bad record."""
     if getattr(error, "http_status_code", HTTPStatus.NOT_FOUND) != HTTPStatus.NOT_FOUND:
         return True
     cause = error.__cause__ or error.__context__
@@ -41,7 +41,7 @@ def is_outage(error: BaseException) -> bool:
 
 
 def is_async(handler: Callable[..., Any]) -> bool:
-    """Raises TypeError for a generator, whose body would never run."""
+    """Whether calling `handler` gives a coroutine. Raises TypeError for a generator function."""
     while isinstance(handler, partial):
         handler = handler.func
     candidates = handler, type(handler).__call__
@@ -50,12 +50,12 @@ def is_async(handler: Callable[..., Any]) -> bool:
     return any(inspect.iscoroutinefunction(candidate) for candidate in candidates)
 
 
-class Calls:
-    """`attempt` takes a record or a batch, and decodes and handles it."""
+class HandlerCaller:
+    """Provides `attempt`, which decodes a record or a batch and calls the handler on it."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ConsumerOptions) -> None:
         self._options = options
-        self._threads = None if is_async(options.handler) else Threads(options.handler)
+        self._threads = None if is_async(options.handler) else HandlerThreads(options.handler)
         self._handle: Call = options.handler if self._threads is None else self._threads.call
         self._wants_context = isinstance(options.decode, Deserializer)
         self._prepare = self._decode if options.key is None else self._prepare_keyed
@@ -67,24 +67,24 @@ class Calls:
         if self._threads is not None:
             self._threads.close()
 
-    def set_order(self, records: list[Record[Any]]) -> None:
-        """Say what each record is ordered by, where that is not its Kafka key."""
+    def set_ordering_keys(self, records: list[TrackedRecord]) -> None:
+        """Set each record's ordering key, where the options make it differ from the Kafka key."""
         if (key := self._options.key) is not None:
             for record in records:
                 try:
                     self._decode(record)
-                    record._order = key(record)
-                    hash(record._order)
+                    record.ordering_key = key(record)
+                    hash(record.ordering_key)
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
-                    record._order = failure = Unkeyable()
-                    failure.__cause__ = error.__cause__ if type(error) is Undecodable else error
+                    record.ordering_key = failure = KeyFunctionFailed()
+                    failure.__cause__ = error.__cause__ if type(error) is DecodeFailed else error
         elif self._options.ordering != "key":
             order = _WHOLE_PARTITION if self._options.ordering == "partition" else None
             for record in records:
-                record._order = order
+                record.ordering_key = order
 
-    def _decode(self, record: Record[Any]) -> None:
-        decode, raw = self._options.decode, record._message.value()
+    def _decode(self, record: TrackedRecord) -> None:
+        decode, raw = self._options.decode, record.message.value()
         if decode is None or raw is None:
             return
         try:
@@ -98,28 +98,28 @@ class Calls:
             else:
                 record.value = decode(raw)
         except Exception as error:
-            raise Undecodable from error
+            raise DecodeFailed from error
 
-    def _prepare_keyed(self, record: Record[Any]) -> None:
-        if type(record._order) is Unkeyable:
-            raise record._order
+    def _prepare_keyed(self, record: TrackedRecord) -> None:
+        if type(record.ordering_key) is KeyFunctionFailed:
+            raise record.ordering_key
         # A retry decodes again, since the last attempt may have changed the value.
         if record.attempt > 1:
             self._decode(record)
 
-    def _attempt_one(self, record: Record[Any]) -> Awaitable[Any]:
+    def _attempt_one(self, record: TrackedRecord) -> Awaitable[Any]:
         self._prepare(record)
         return self._handle(record)
 
-    def _attempt_batch(self, batch: list[Record[Any]]) -> Awaitable[Any]:
-        sound = True
+    def _attempt_batch(self, batch: list[TrackedRecord]) -> Awaitable[Any]:
+        all_prepared = True
         for record in batch:
             try:
                 self._prepare(record)
-            except (Undecodable, Unkeyable):
+            except (DecodeFailed, KeyFunctionFailed):
                 if len(batch) == 1:
                     raise
-                record._batch_limit, sound = 1, False
-        if not sound:
-            raise Regroup
+                record.batch_limit, all_prepared = 1, False
+        if not all_prepared:
+            raise SplitBatch
         return self._handle(batch)

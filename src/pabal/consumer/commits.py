@@ -1,4 +1,4 @@
-"""Committing what the controller publishes. Runs on the poller's thread."""
+"""Commits the offset maps that the controller publishes. Runs on the poller thread."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pabal.consumer import offset_map
 from pabal.consumer.lease import Lease
 from pabal.consumer.offset_map import METADATA_BUDGET, OffsetMap, UnreadableMap
-from pabal.consumer.throttled_log import Reporter
+from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import Checkpoint, CommitResult, Partition, Reader
 
@@ -23,14 +23,17 @@ class _Commit(NamedTuple):
     sent_at: float
 
 
-class Commits:
-    """One routine commit is in flight at most. A state is dirty until that very state is stored."""
+class Committer:
+    """Commits each partition's published offset map until the log has stored it.
 
-    def __init__(self, reader: Reader, lease: Lease, reporter: Reporter) -> None:
+    At most one routine (asynchronous) commit is in flight.
+    """
+
+    def __init__(self, reader: Reader, lease: Lease, throttled: ThrottledLogger) -> None:
         self.unreadable_maps = 0
         self._reader = reader
         self._lease = lease
-        self._reporter = reporter
+        self._logger = throttled
         self._stored: dict[PartitionWork, OffsetMap | None] = {}
         self._in_flight: _Commit | None = None
         self._last_sent = -math.inf
@@ -42,7 +45,7 @@ class Commits:
         return self._in_flight is not None
 
     def restore(self, partition: Partition, checkpoint: Checkpoint | None) -> OffsetMap | None:
-        """The state that a checkpoint holds. A damaged map is left out: that only repeats work."""
+        """Decode a checkpoint. An unreadable map is logged and ignored, which only repeats work."""
         if checkpoint is None:
             return None
         try:
@@ -53,10 +56,11 @@ class Commits:
 
     def note_unreadable(self, partition: Partition, reason: str) -> None:
         self.unreadable_maps += 1
-        facts = {"topic": partition.topic, "partition": partition.number, "reason": reason}
-        self._reporter.log(logging.WARNING, "Starting without the commit's metadata", facts)
+        fields = {"topic": partition.topic, "partition": partition.number, "reason": reason}
+        self._logger.log(logging.WARNING, "Starting without the commit's metadata", fields)
 
     def track(self, work: PartitionWork, *, stored: bool) -> None:
+        """Begin to commit a partition. `stored` says that the log has its published state."""
         work.budget = self._budget
         self._stored[work] = work.published if stored else None
 
@@ -64,7 +68,7 @@ class Commits:
         del self._stored[work]
 
     def start_if_due(self, now: float) -> bool:
-        """Returns whether anything is left to commit later."""
+        """Start a routine commit if one is due. Returns whether any state is still uncommitted."""
         silent_since = self._unanswered_since
         if silent_since is not None and now - silent_since > _SILENT_LEASES * self._reader.lease:
             self._lease.doubt(now)
@@ -76,12 +80,13 @@ class Commits:
         return True
 
     def answered(self, result: CommitResult) -> None:
+        """Record the result of the routine commit in flight."""
         commit, self._in_flight = self._in_flight, None
         if commit is not None:
             self._apply(commit, result)
 
     def commit_now(self, works: Iterable[PartitionWork] | None = None) -> CommitResult:
-        """Block until these partitions, or all, are committed or refused."""
+        """Commit these partitions, or all, and block until the log stores or refuses the commit."""
         result = CommitResult.STORED
         while states := self._dirty(self._stored if works is None else works):
             commit = self._prepare(states)
@@ -120,8 +125,8 @@ class Commits:
             self._budget = min(self._budget, _longest(commit) * 3 // 4)
             for work in self._stored:
                 work.budget = self._budget
-            sentence = "The broker takes less commit metadata than usual; shortening offset maps"
-            self._reporter.log(logging.WARNING, sentence, {"characters": self._budget})
+            message = "The broker takes less commit metadata than usual; shortening offset maps"
+            self._logger.log(logging.WARNING, message, {"characters": self._budget})
 
 
 def _longest(commit: _Commit) -> int:

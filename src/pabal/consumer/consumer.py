@@ -1,3 +1,5 @@
+"""`ParallelConsumer`, the public class that checks the options and runs the parts."""
+
 import asyncio
 import signal
 import threading
@@ -8,7 +10,15 @@ from typing import Any
 
 from pabal.consumer.calls import is_async
 from pabal.consumer.controller import Controller
-from pabal.consumer.options import Batch, Brake, Buffer, Options, Ordering, Retry, require_count
+from pabal.consumer.options import (
+    Batch,
+    Brake,
+    Buffer,
+    ConsumerOptions,
+    Ordering,
+    Retry,
+    require_count,
+)
 from pabal.consumer.poller import Poller
 from pabal.consumer.record import Record, Value
 from pabal.consumer.snapshot import Snapshot, describe
@@ -96,7 +106,7 @@ class ParallelConsumer:
         if unread := [topic for topic in topic_concurrency or () if topic not in topics]:
             raise ValueError(f"topic_concurrency names topics that are not read: {unread}")
         default_concurrency = 100 if is_async(handler) else 16
-        self._options = Options(
+        self._options = ConsumerOptions(
             handler=handler,
             ordering=ordering,
             concurrency=default_concurrency if concurrency is None else concurrency,
@@ -142,7 +152,7 @@ class ParallelConsumer:
             raise controller.failure
 
     def run_sync(self) -> None:
-        """`run` for a script. On the main thread, SIGINT or SIGTERM stops it; a second hurries."""
+        """Run on a new event loop until SIGINT or SIGTERM. A second signal cuts the drain short."""
         import uvloop
 
         with suppress(asyncio.CancelledError):
@@ -151,33 +161,34 @@ class ParallelConsumer:
     def stop(self) -> None:
         """Ask `run` to drain, commit and return. From any thread, and also before `run`."""
         self._options.stopped = True
-        self._tell(lambda controller: controller.stop())
+        self._post(lambda controller: controller.stop())
 
     def pause(self) -> None:
         """Start no more records until `resume`. The partitions stay ours. From any thread."""
         self._options.paused = True
 
     def resume(self) -> None:
+        """Undo `pause`. From any thread."""
         self._options.paused = False
-        self._tell(lambda controller: controller.workers.nudge())
+        self._post(lambda controller: controller.workers.dispatch_soon())
 
     def set_concurrency(self, concurrency: int) -> None:
-        """From any thread. Lowering it cancels nothing."""
+        """Change how many attempts run at once, from any thread. Lowering it cancels nothing."""
         require_count("concurrency", concurrency)
         self._options.concurrency = concurrency
-        self._tell(lambda controller: controller.workers.nudge())
+        self._post(lambda controller: controller.workers.dispatch_soon())
 
     def snapshot(self) -> Snapshot:
-        """The state just now. From any thread; it takes time in proportion to what is buffered."""
+        """Return the current state, from any thread. Its cost grows with what is buffered."""
         options = self._options
         state = self._group.name, self._running, options.paused, options.concurrency
         if self._engine is None:
             return Snapshot(*state)
         controller, poller = self._engine
-        works = sorted(controller.schedule.works.copy().items())
+        works = sorted(controller.scheduler.works.copy().items())
         return Snapshot(
             *state,
-            completed=controller.schedule.done,
+            completed=controller.scheduler.done,
             failures=controller.outcomes.failures,
             dead_letters=controller.outcomes.dead_letters,
             unreadable_maps=poller.unreadable_maps,
@@ -193,7 +204,7 @@ class ParallelConsumer:
             self._running = False
             controller.stop()
             try:
-                works = list(controller.schedule.works.values())
+                works = list(controller.scheduler.works.values())
                 await controller.drain(works, self._options.drain_time)
             finally:
                 poller.finish()
@@ -219,7 +230,7 @@ class ParallelConsumer:
             return min(self._options.drain_time, self._group.rebalance_timeout / 2)
         return self._options.drain_time
 
-    def _tell(self, action: Callable[[Controller], None]) -> None:
+    def _post(self, action: Callable[[Controller], None]) -> None:
         if self._engine is not None:
             controller = self._engine[0]
             with suppress(RuntimeError):  # its loop has closed

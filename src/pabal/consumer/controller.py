@@ -7,20 +7,21 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from pabal.consumer.calls import Calls
+from pabal.consumer.calls import HandlerCaller
 from pabal.consumer.lease import Lease
-from pabal.consumer.options import Options
-from pabal.consumer.outcomes import Outcomes
-from pabal.consumer.record import Record, records_of, whereabouts
-from pabal.consumer.scheduler import Schedule
-from pabal.consumer.throttled_log import Reporter
-from pabal.consumer.timers import Alarm
+from pabal.consumer.options import ConsumerOptions
+from pabal.consumer.outcomes import OutcomeResolver
+from pabal.consumer.record import log_fields
+from pabal.consumer.scheduler import Scheduler
+from pabal.consumer.throttled_log import ThrottledLogger
+from pabal.consumer.timers import LoopTimer
+from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
-from pabal.consumer.workers import Workers
+from pabal.consumer.workers import WorkerPool
 from pabal.log import Group
 
 _TICK = 0.1
-_CROWDED_TICK = 0.01
+_WINDOW_TICK = 0.01
 _PUBLISH_AFTER_RECORDS = 100
 _PUBLISH_AFTER_SECONDS = 1.0
 _DRAIN_CHECK = 0.005
@@ -29,89 +30,107 @@ _HELD_REPORT_INTERVAL = 60.0
 
 
 class Controller:
-    """Other threads reach it only through `post`, the mailbox, which keeps their order."""
+    """Owns the work state. Other threads reach it only through `post`, which keeps their order."""
 
-    def __init__(self, options: Options, group: Group) -> None:
+    def __init__(self, options: ConsumerOptions, group: Group) -> None:
         self.loop = asyncio.get_running_loop()
         self.lease = Lease()
-        self.schedule = Schedule(options)
+        self.scheduler = Scheduler(options)
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
         self.on_publish: Callable[[], None] = lambda: None
-        self._reporter = Reporter(group.name)
-        self._calls = Calls(options)
-        self.outcomes = Outcomes(options, self.schedule, group.log, self._reporter)
-        self.workers = Workers(
+        self._logger = ThrottledLogger(group.name)
+        self._caller = HandlerCaller(options)
+        self.outcomes = OutcomeResolver(options, self.scheduler, group.log, self._logger)
+        self.workers = WorkerPool(
             options,
-            self.schedule,
+            self.scheduler,
             self.lease,
-            self._calls.attempt,
+            self._caller.attempt,
             self.outcomes,
-            self._reporter,
+            self._logger,
             self.fail,
         )
-        self._ticker = Alarm(self._tick, self.fail)
-        self._crowded_ticker = Alarm(partial(self._move_horizons, thrifty=True), self.fail)
+        self._tick_timer = LoopTimer(self._tick, self.fail)
+        self._window_timer = LoopTimer(
+            partial(self._advance_windows, only_if_worthwhile=True), self.fail
+        )
         self._published: dict[PartitionWork, tuple[int, int | None]] = {}
         self._published_at = 0.0
         self._done_when_published = 0
-        self._quiet_until = 0.0
+        self._next_full_map_warning = 0.0
 
     def post(self, action: Callable[..., None], *arguments: Any) -> None:
-        """From any thread. Raises RuntimeError once the loop has closed."""
+        """Run `action` on the loop, from any thread. Raises RuntimeError if the loop has closed."""
         self.loop.call_soon_threadsafe(self._deliver, action, arguments)
 
     def stop(self) -> None:
+        """Start no more attempts, and tell `ParallelConsumer.run` to shut down."""
         self.stopping.set()
-        for work in self.schedule.works.values():
+        for work in self.scheduler.works.values():
             work.open = False
 
     def fail(self, error: BaseException) -> None:
+        """Stop the consumer, whose `run` then raises the first such error."""
         self.failure = self.failure or error
         self.stop()
 
     def assign(self, works: list[PartitionWork]) -> None:
-        strays = [record for record in self.workers.running_records() if record._work.lost]
+        """Begin to schedule newly assigned partitions."""
+        still_running = [
+            record for record in self.workers.running_records() if record.assignment.lost
+        ]
         for work in works:
-            work.inherit(record for record in strays if record._work.partition == work.partition)
+            work.block_keys_of(
+                record for record in still_running if record.assignment.partition == work.partition
+            )
             if self.stopping.is_set():
                 work.open = False
-            self.schedule.add(work)
+            self.scheduler.add(work)
             self._published[work] = 0, work.position
 
-    def admit(self, work: PartitionWork, records: list[Record[Any]], position: int) -> None:
+    def admit(self, work: PartitionWork, records: list[TrackedRecord], position: int) -> None:
+        """Add fetched records to a partition's work. `position` is the next offset to be read."""
         if not work.open:
             return
         records = work.without_finished(records)
-        self._calls.set_order(records)
+        self._caller.set_ordering_keys(records)
         work.admit(records, position)
         if work.published is None:
             self._publish([work])  # a doubted lease needs something to commit
-        self._move_horizon(work, thrifty=True)
-        self._ticker.set(monotonic() + _TICK)
+        self._advance_window(work, only_if_worthwhile=True)
+        self._tick_timer.set(monotonic() + _TICK)
 
     def rewind(self, old: PartitionWork, new: PartitionWork, offset: int) -> None:
-        """Reading starts again at `offset`. What is unfinished below it will not be read again."""
+        """Replace `old` with `new`, which reads again from `offset`.
+
+        Unfinished records below `offset` will not be read again, so they are carried over.
+        """
         kept = [record for record in old.pending.values() if record.offset < offset]
-        copies = [copy for r in kept for copy in records_of([r._message], new, r._arrived)]
+        copies = [
+            copy
+            for r in kept
+            for copy in TrackedRecord.from_messages([r.message], new, r.arrived_at)
+        ]
         self.retire([old])
         self.assign([new])
         new.freed_records -= len(copies)
-        new.freed_bytes -= sum(record._size for record in copies)
+        new.freed_bytes -= sum(record.size for record in copies)
         self.admit(new, copies, offset)
 
     def retire(self, works: list[PartitionWork]) -> None:
         """Cancel the handlers of these assignments and forget them."""
         for work in works:
-            self.schedule.retire(work)
+            self.scheduler.retire(work)
             self._published.pop(work, None)
         self.workers.interrupt(works)
         self.lease_changed()
 
     def lease_changed(self) -> None:
+        """Wake the handlers and workers that wait for the lease to be renewed or lost."""
         self.lease.changed.set()
         self.lease.changed.clear()
-        self.workers.nudge()
+        self.workers.dispatch_soon()
 
     async def drain(self, works: list[PartitionWork], seconds: float) -> None:
         """Start nothing more, wait for running handlers, publish the last state, and retire."""
@@ -121,8 +140,8 @@ class Controller:
         try:
             while running := sum(work.running for work in works if not work.lost):
                 if monotonic() >= deadline:
-                    sentence = "Handlers outlasted the drain time; their records will run again"
-                    self._reporter.log(logging.WARNING, sentence, {"records": running})
+                    message = "Handlers outlasted the drain time; their records will run again"
+                    self._logger.log(logging.WARNING, message, {"records": running})
                     break
                 await asyncio.sleep(_DRAIN_CHECK)
         finally:
@@ -130,9 +149,9 @@ class Controller:
             self.retire(works)
 
     async def close(self) -> None:
-        self._ticker.close()
-        self._crowded_ticker.close()
-        self._calls.close()
+        self._tick_timer.close()
+        self._window_timer.close()
+        self._caller.close()
         if tasks := self.workers.close():
             await asyncio.wait(tasks, timeout=_CANCEL_GRACE)
 
@@ -144,37 +163,38 @@ class Controller:
 
     def _tick(self) -> None:
         now = monotonic()
-        self._move_horizons(thrifty=False)
+        self._advance_windows(only_if_worthwhile=False)
         changed = [work for work, seen in self._published.items() if seen != _progress(work)]
         if changed and (
-            self.schedule.done - self._done_when_published >= _PUBLISH_AFTER_RECORDS
+            self.scheduler.done - self._done_when_published >= _PUBLISH_AFTER_RECORDS
             or now - self._published_at >= _PUBLISH_AFTER_SECONDS
         ):
-            self._published_at, self._done_when_published = now, self.schedule.done
+            self._published_at, self._done_when_published = now, self.scheduler.done
             self._publish(changed)
         if changed or any(work.pending for work in self._published):
-            self._ticker.set(now + _TICK)
+            self._tick_timer.set(now + _TICK)
 
-    def _move_horizons(self, *, thrifty: bool) -> None:
-        for work in self.schedule.works.values():
+    def _advance_windows(self, *, only_if_worthwhile: bool) -> None:
+        for work in self.scheduler.works.values():
             if work.held and work.open:
-                work.follow_oldest()
-                self._move_horizon(work, thrifty=thrifty)
+                work.slide_window()
+                self._advance_window(work, only_if_worthwhile=only_if_worthwhile)
 
-    def _move_horizon(self, work: PartitionWork, *, thrifty: bool) -> None:
-        if work.wants_measuring(thrifty=thrifty):
-            has_room = work.measure(set(self.workers.running_records()))
-            if not (has_room or work.ready) and monotonic() >= self._quiet_until:
-                self._quiet_until = monotonic() + _HELD_REPORT_INTERVAL
-                sentence = "The offset map is full; newer records wait for older ones to finish"
+    def _advance_window(self, work: PartitionWork, *, only_if_worthwhile: bool) -> None:
+        if work.should_widen_window(only_if_worthwhile=only_if_worthwhile):
+            has_room = work.widen_window(set(self.workers.running_records()))
+            if not (has_room or work.ready) and monotonic() >= self._next_full_map_warning:
+                self._next_full_map_warning = monotonic() + _HELD_REPORT_INTERVAL
+                message = "The offset map is full; newer records wait for older ones to finish"
                 oldest = next(iter(work.pending.values()))
-                self._reporter.log(logging.WARNING, sentence, whereabouts(oldest))
-        if work.held and work.crowded:
-            self._crowded_ticker.set(monotonic() + _CROWDED_TICK)
-        self.schedule.enlist(work)
-        self.workers.nudge()
+                self._logger.log(logging.WARNING, message, log_fields(oldest))
+        if work.held and work.highly_concurrent:
+            self._window_timer.set(monotonic() + _WINDOW_TICK)
+        self.scheduler.mark_ready(work)
+        self.workers.dispatch_soon()
 
     def _publish(self, works: list[PartitionWork]) -> None:
+        """Snapshot these partitions' offset maps, for the poller to commit."""
         for work in works:
             if not work.lost:
                 self._published[work] = _progress(work)

@@ -1,4 +1,4 @@
-"""What a handler raises to choose its record's fate, and what the consumer raises itself."""
+"""Exceptions that a handler raises to retry or reject records, and those of the consumer."""
 
 import math
 from collections.abc import Iterable, Mapping

@@ -1,12 +1,11 @@
-"""Handing records to the controller, and back-pressure. Runs on the poller's thread."""
+"""Back-pressure: pauses a partition whose buffer is full. Runs on the poller thread."""
 
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
 
 from pabal.consumer.offset_map import OffsetMap
-from pabal.consumer.options import Options
-from pabal.consumer.record import Record, records_of
+from pabal.consumer.options import ConsumerOptions
+from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import Fetched, Partition, Reader
 
@@ -19,8 +18,8 @@ _POLLING_PER_ASKING = 20
 
 
 @dataclass(slots=True)
-class Feed:
-    """The poller's account of one assignment. It counts what goes in, the work what comes out."""
+class FetchState:
+    """What the poller has fetched for one assignment. Less what `work` freed, it is the buffer."""
 
     work: PartitionWork
     position: int | None
@@ -30,88 +29,93 @@ class Feed:
     end_asked_at: float = 0.0
     unchecked: OffsetMap | None = None  # a restored map, until the log is known to be that long
 
-    def wrap(self, fetched: Fetched) -> list[Record[Any]]:
-        records = records_of(fetched.messages, self.work, monotonic())
+    def wrap(self, fetched: Fetched) -> list[TrackedRecord]:
+        """Turn fetched messages into records, and count them as buffered."""
+        records = TrackedRecord.from_messages(fetched.messages, self.work, monotonic())
         self.records += len(records)
-        self.bytes += sum([record._size for record in records])
+        self.bytes += sum([record.size for record in records])
         self.position = fetched.position
         return records
 
 
-class Feeds(dict[Partition, Feed]):
-    """The feeds of all assigned partitions. Each is limited and paused on its own."""
+class FlowControl(dict[Partition, FetchState]):
+    """The fetch state of every assigned partition. Each is limited and paused on its own."""
 
-    def __init__(self, options: Options, reader: Reader) -> None:
+    def __init__(self, options: ConsumerOptions, reader: Reader) -> None:
         self._options = options
         self._reader = reader
         self._lag_due = 0.0
-        self._most_records, self._most_bytes = self._limits()
+        self._max_records, self._max_bytes = self._limits()
 
     @property
     def poll_limit(self) -> int:
-        return max(2, min(_LARGEST_POLL, self._most_records // 4))
+        return max(2, min(_LARGEST_POLL, self._max_records // 4))
 
     def all_full(self) -> bool:
-        """Whether the next `steer` would pause a partition although no other has room."""
-        return any(not feed.paused and self._load(feed) >= 1 for feed in self.values()) and (
+        """Whether a partition is about to be paused while no other has room."""
+        return any(not fetch.paused and self._load(fetch) >= 1 for fetch in self.values()) and (
             not self.has_room()
         )
 
     def has_room(self) -> bool:
+        """Whether any partition's buffer has room for another fetch."""
         return any(
-            self._load(feed) < (_RESUME_AT if feed.paused else _ROOM_AT) for feed in self.values()
+            self._load(fetch) < (_RESUME_AT if fetch.paused else _ROOM_AT)
+            for fetch in self.values()
         )
 
-    def may_run_short(self) -> bool:
-        """False if two polls' worth is ready to start, and only backlog is there to be read."""
+    def needs_records(self) -> bool:
+        """Whether to poll now: under two polls of work can start, or a partition is caught up."""
         options, poll = self._options, self.poll_limit
-        works = [feed.work for feed in self.values() if not feed.paused]
+        works = [fetch.work for fetch in self.values() if not fetch.paused]
         # What waits for its topic's cap, or for a batch to fill, cannot keep the workers busy.
         uncapped = [work for work in works if work.topic not in options.topic_concurrency]
         unfilled = options.batch.size if options.batch else 0
-        if sum(max(0, work.stock - unfilled) for work in uncapped) < 2 * poll:
+        if sum(max(0, work.startable_soon - unfilled) for work in uncapped) < 2 * poll:
             return True
         return any((unread := work.unread()) is not None and unread < poll for work in works)
 
-    def steer(self) -> bool:
-        """Pause what is full or closed, and resume what has room. Returns whether any is paused."""
-        self._most_records, self._most_bytes = self._limits()
+    def apply_back_pressure(self) -> bool:
+        """Pause full or draining partitions, and resume the rest. True if any is paused."""
+        self._max_records, self._max_bytes = self._limits()
         any_paused = False
-        for partition, feed in self.items():
-            full = not feed.work.open or self._load(feed) >= (_RESUME_AT if feed.paused else 1)
-            if full != feed.paused:
-                feed.paused, feed.end_asked_at = full, monotonic()
+        for partition, fetch in self.items():
+            full = not fetch.work.open or self._load(fetch) >= (_RESUME_AT if fetch.paused else 1)
+            if full != fetch.paused:
+                fetch.paused, fetch.end_asked_at = full, monotonic()
                 (self._reader.pause if full else self._reader.resume)(partition)
             any_paused |= full
         return any_paused
 
     def measure_lag(self, now: float) -> None:
+        """Update each partition's end offset, a few times a second."""
         due = now >= self._lag_due
-        for partition, feed in self.items():
-            work = feed.work
+        for partition, fetch in self.items():
+            work = fetch.work
             if work.end_offset is None or due:
                 heard = self._reader.end_offset(partition, fresh=False)
                 if heard is not None:
-                    work.end_offset = max(heard, work.end_offset or 0) if feed.paused else heard
+                    work.end_offset = max(heard, work.end_offset or 0) if fetch.paused else heard
         if due:
             self._lag_due = now + _LAG_INTERVAL
-            self._ask_for_an_end(now)
+            self._refresh_paused_end(now)
 
-    def _ask_for_an_end(self, now: float) -> None:
-        """Nothing is heard of a paused partition's end without asking, and asking blocks."""
-        paused = [feed for feed in self.values() if feed.paused and feed.work.open]
-        feed = min(paused, key=lambda feed: feed.end_asked_at, default=None)
-        if feed is not None and now - feed.end_asked_at >= _PAUSED_LAG_INTERVAL:
-            work = feed.work
+    def _refresh_paused_end(self, now: float) -> None:
+        """Ask the broker for one paused partition's end offset, which no fetch reports. Blocks."""
+        paused = [fetch for fetch in self.values() if fetch.paused and fetch.work.open]
+        fetch = min(paused, key=lambda fetch: fetch.end_asked_at, default=None)
+        if fetch is not None and now - fetch.end_asked_at >= _PAUSED_LAG_INTERVAL:
+            work = fetch.work
             work.end_offset = self._reader.end_offset(work.partition, fresh=True) or work.end_offset
-            feed.end_asked_at = monotonic()
-            self._lag_due += _POLLING_PER_ASKING * (feed.end_asked_at - now)
+            fetch.end_asked_at = monotonic()
+            self._lag_due += _POLLING_PER_ASKING * (fetch.end_asked_at - now)
 
     def _limits(self) -> tuple[int, int]:
         options = self._options
         in_flight = options.concurrency * (options.batch.size if options.batch else 1)
         return options.buffer.limits(len(self), in_flight)
 
-    def _load(self, feed: Feed) -> float:
-        records = (feed.records - feed.work.freed_records) / self._most_records
-        return max(records, (feed.bytes - feed.work.freed_bytes) / self._most_bytes)
+    def _load(self, fetch: FetchState) -> float:
+        """Return how full a partition's buffer is; 1 is full."""
+        records = (fetch.records - fetch.work.freed_records) / self._max_records
+        return max(records, (fetch.bytes - fetch.work.freed_bytes) / self._max_bytes)

@@ -1,4 +1,4 @@
-"""How far any group has got, read from its commits alone. It need not be running, or be ours."""
+"""Measures a group's progress from its commits alone. The group need not be running."""
 
 import time
 from collections.abc import Collection, Iterable, Mapping
@@ -24,7 +24,10 @@ class Inspector(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class PartitionLag:
-    """Counts are of offsets, so unread transaction markers and compacted records are in them."""
+    """A group's progress in one partition.
+
+    Counts are of offsets, so they include unread transaction markers and compacted records.
+    """
 
     topic: str
     partition: int
@@ -45,6 +48,8 @@ class PartitionLag:
 
 @dataclass(frozen=True, slots=True)
 class GroupLag:
+    """A group's progress in all of its partitions."""
+
     group: str
     partitions: tuple[PartitionLag, ...]
 
@@ -64,9 +69,10 @@ class GroupLag:
 
 
 def inspect_group(inspector: Inspector, group: str, topics: Iterable[str] = ()) -> GroupLag:
-    """Every partition of the topics that the group has committed to, and of `topics`.
+    """Measure a group's lag in every topic that it has committed to, and in `topics`.
 
-    An unknown group has none. Blocks, for seconds if the log is away, and raises `LogUnavailable`.
+    An unknown group has no partitions. Blocks, for seconds if the log is unavailable, and then
+    raises `LogUnavailable`.
     """
     # Commits first: the ends can only have grown since, so no sound map reaches past them.
     checkpoints = inspector.checkpoints(group)
@@ -82,8 +88,8 @@ def inspect_group(inspector: Inspector, group: str, topics: Iterable[str] = ()) 
 
 
 def measure(partition: Partition, checkpoint: Checkpoint | None, extent: range) -> PartitionLag:
-    """All but the blocking record's age. No I/O."""
-    state, remarks = _believed(checkpoint, extent)
+    """Compute a partition's lag from its commit and offset range, leaving `blocking_age` unset."""
+    state, remarks = _usable_state(checkpoint, extent)
     gaps = zip(
         [state.base, *(stop for _, stop in state.done)],
         [*(start for start, _ in state.done), extent.stop],
@@ -108,8 +114,8 @@ def measure(partition: Partition, checkpoint: Checkpoint | None, extent: range) 
     )
 
 
-def _believed(checkpoint: Checkpoint | None, extent: range) -> tuple[OffsetMap, list[str]]:
-    """The state that a consumer would start from, and why if that is not what was committed."""
+def _usable_state(checkpoint: Checkpoint | None, extent: range) -> tuple[OffsetMap, list[str]]:
+    """Return the state that a consumer would start from, with remarks if the commit is unusable."""
     if checkpoint is None:
         return OffsetMap(extent.start), []
     if checkpoint.offset > extent.stop:

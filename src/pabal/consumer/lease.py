@@ -1,14 +1,16 @@
+"""The time for which this process can be sure that it still owns its partitions."""
+
 import asyncio
 import math
 
 
 class Lease:
-    """Until when this process may take its partitions to be its own.
+    """Says until when this process may assume that it owns its partitions.
 
-    The poller extends the lease on every turn. If the turns ever stop for longer than it lasts,
-    the process may have been frozen and put out of its group, and the Kafka client need not have
-    noticed yet. From then on turns prove nothing, and only a commit does: the broker stores one
-    only for a current member.
+    The poller renews the lease each time round its loop. If the renewals stop for longer than the
+    lease lasts, the process may have been frozen and removed from its group, and the Kafka client
+    may not have noticed yet. The lease is then in doubt, and only a successful commit restores it,
+    because the broker accepts commits only from current members.
 
     The poller writes; any thread reads `valid_until`. Times are `time.monotonic`.
     """
@@ -17,7 +19,7 @@ class Lease:
         self.valid_until = -math.inf
         self.changed = asyncio.Event()  # pulsed by the controller, on the event loop
         self._length = 0.0
-        self._last_turn = 0.0
+        self._last_renewal = 0.0
         self._doubted_at: float | None = None
 
     @property
@@ -26,13 +28,14 @@ class Lease:
 
     def begin(self, length: float, now: float) -> None:
         self._length = length
-        self._last_turn = now
+        self._last_renewal = now
         self.valid_until = now + length
 
-    def turn(self, now: float) -> None:
-        if now - self._last_turn >= self._length:
+    def renew(self, now: float) -> None:
+        """Extend the lease, unless it is in doubt or the last renewal was too long ago."""
+        if now - self._last_renewal >= self._length:
             self._doubted_at = now
-        self._last_turn = now
+        self._last_renewal = now
         if self._doubted_at is None:
             self.valid_until = now + self._length
 
@@ -42,8 +45,8 @@ class Lease:
             self._doubted_at = now
 
     def confirm(self, sent_at: float, now: float) -> None:
-        """A commit sent at `sent_at` was stored. One from before the doubt proves nothing."""
-        self.turn(now)
+        """Note that a commit sent at `sent_at` was stored, which ends any doubt from before it."""
+        self.renew(now)
         if self._doubted_at is not None and sent_at >= self._doubted_at:
             self._doubted_at = None
-            self.turn(now)
+            self.renew(now)

@@ -36,7 +36,7 @@ _UNITS = {"blocking_age": "seconds"}
 
 
 class ConsumerCollector(Collector):
-    """`REGISTRY.register(ConsumerCollector(consumer))`. One collector takes all of a process's."""
+    """Exports consumers' snapshots to Prometheus. Register one for all consumers of a process."""
 
     def __init__(self, *consumers: ParallelConsumer) -> None:
         self._consumers = consumers

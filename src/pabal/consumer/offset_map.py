@@ -1,9 +1,27 @@
-"""Which offsets above a committed one are finished, and how commit metadata spells that.
+"""The offset map: which offsets above the committed one are finished, and its encoding.
 
-The format is that of Confluent's Parallel Consumer: base64 of a magic byte and a body. The body
-describes the offsets from the committed one upwards, either as a count and one bit each (lowest
-first, 1 for done), or as lengths of alternating runs (pending first). Integers are big-endian and
-signed, of 16 or 32 bits. Each of the four forms also comes compressed with Zstandard.
+The idea
+--------
+Records finish out of order, but Kafka commits a single offset, below which everything must be
+finished. With that alone, one slow record would make all later ones run again after a restart.
+A commit may also carry a short metadata string, and the map goes there. With offsets 100, 102 and
+103 unfinished and 101 and 104 finished, the commit is offset 100 with the map "101 and 104 are
+done". The next owner reads from 100 and skips those two.
+
+Invariants
+----------
+1. A map may understate what is finished, never overstate it. So it is always safe to shorten a map
+   that is too long, or to ignore one that cannot be read: work is repeated and none is lost.
+2. A map is relative to its committed offset. Both come from one snapshot of the work state, and
+   metadata is never copied to another offset.
+3. An offset that holds no record (compacted, or a transaction marker) counts as finished.
+
+The encoding
+------------
+It is that of Confluent's Parallel Consumer: base64 of a magic byte and a body. The body describes
+the offsets from the committed one upwards, either as a count and one bit each (lowest first, 1 for
+done), or as lengths of alternating runs (pending first). Integers are big-endian and signed, of 16
+or 32 bits. Each of the four forms also comes compressed with Zstandard.
 """
 
 import base64
@@ -42,6 +60,8 @@ class OffsetMap(NamedTuple):
 
 
 class _Form(NamedTuple):
+    """One of the four encodings."""
+
     magic: bytes
     compressed_magic: bytes
     is_bitset: bool
@@ -82,7 +102,7 @@ def decode(offset: int, metadata: str) -> OffsetMap:
 
 
 def encode(offsets: OffsetMap, budget: int = METADATA_BUDGET) -> str:
-    """Metadata of at most `budget` characters, to be committed with `offsets.base`.
+    """Return metadata of at most `budget` characters, to be committed with `offsets.base`.
 
     It is compressed only if that is what makes it fit. If it still does not, it describes as many
     of the lowest ranges as do, and only the work beyond them would be repeated.
@@ -102,12 +122,12 @@ def encode(offsets: OffsetMap, budget: int = METADATA_BUDGET) -> str:
 
 
 def room_in(budget: int) -> int:
-    """The bytes that so many characters hold."""
+    """Return how many bytes fit in `budget` characters of base64."""
     return budget // 4 * 3
 
 
 def least_size(offsets: OffsetMap, *, bitset: bool) -> int:
-    """The bytes of the whole map's shortest spelling, with or without the bitset forms."""
+    """Return the size in bytes of the map's shortest encoding, with or without bitset forms."""
     writer = _Writer(offsets, room=0)
     if writer.ranges < len(offsets.done):
         return _LARGEST_BODY
@@ -117,7 +137,7 @@ def least_size(offsets: OffsetMap, *, bitset: bool) -> int:
 
 
 class _Writer:
-    """Spells prefixes of one map."""
+    """Encodes one map, or any prefix of its ranges."""
 
     def __init__(self, offsets: OffsetMap, room: int) -> None:
         base = offsets.base
@@ -129,7 +149,7 @@ class _Writer:
         self._room = room
 
     def payload(self, ranges: int) -> bytes | None:
-        """The shortest spelling of the first so many ranges, if it fits."""
+        """Return the shortest encoding of the first `ranges` ranges, or None if none fits."""
         bodies = self.bodies(ranges)
         payload = min((form.magic + body for form, body in bodies), key=len)
         if len(payload) > self._room:
@@ -138,7 +158,7 @@ class _Writer:
         return payload if len(payload) <= self._room else None
 
     def bodies(self, ranges: int) -> list[tuple[_Form, bytes]]:
-        """The plain spellings that are worth trying."""
+        """Return the uncompressed encodings that are worth trying."""
         bodies = [self._as_runs(ranges)]
         span = self._edges[2 * ranges]
         runs_size = len(bodies[0][1])
@@ -190,7 +210,7 @@ def _read_runs(form: _Form, body: bytes) -> list[tuple[int, int]]:
 
 
 def _require_few(ranges: int) -> None:
-    """A hundred compressed characters can describe millions of ranges."""
+    """Refuse a huge map: a hundred compressed characters can describe millions of ranges."""
     if ranges > _MOST_RANGES:
         raise UnreadableMap("it is too large")
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from pabal.log.backoff import exponential_backoff
+
 Ordering = Literal["key", "partition", "unordered"]
 
 _MEGABYTE = 1024 * 1024
@@ -39,11 +41,10 @@ class Retry:
         _require_amount("first_delay", self.first_delay, zero=True)
         _require_amount("max_delay", self.max_delay, zero=True)
 
-    def delay(self, attempt: int, chance: float) -> float:
-        """Seconds to wait after the given attempt. `chance` is random, from 0 to 1."""
-        doubled = self.first_delay * 2.0 ** min(attempt - 1, 64) * (1 + chance / 4)
-        ceiling = max(self.max_delay * (1 - chance / 4), min(self.first_delay, self.max_delay))
-        return min(doubled, ceiling)
+    def delay(self, attempt: int, jitter: float) -> float:
+        """Return the seconds to wait after the given attempt. `jitter` is random, from 0 to 1."""
+        ceiling = max(self.max_delay * (1 - jitter / 4), min(self.first_delay, self.max_delay))
+        return exponential_backoff(attempt, self.first_delay * (1 + jitter / 4), ceiling)
 
     def allows_after(self, attempt: int) -> bool:
         return self.attempts is None or attempt < self.attempts
@@ -81,7 +82,7 @@ class Buffer:
         require_count("bytes", self.bytes)
 
     def limits(self, partitions: int, in_flight: int) -> tuple[int, int]:
-        """Records and bytes for each of so many partitions, with room for `in_flight` records."""
+        """Return each partition's record and byte limits, with room for `in_flight` records."""
         share = min(1.0, max(0.1, 4 / max(partitions, 1)))
         records = max(int(50_000 * share), min(2 * in_flight, 50_000))
         return self.records or records, self.bytes or int(64 * _MEGABYTE * share)
@@ -103,8 +104,8 @@ class Brake:
 
 
 @dataclass(slots=True)
-class Options:
-    """What `ParallelConsumer` was given. `concurrency` and the flags change while it runs."""
+class ConsumerOptions:
+    """The arguments of `ParallelConsumer`. `concurrency` and the flags change while it runs."""
 
     handler: Callable[[Any], Any]
     ordering: Ordering

@@ -1,4 +1,4 @@
-"""What becomes of records after an attempt: done, retried, dead-lettered or parked."""
+"""Decides what happens to records after an attempt: done, retried, dead-lettered or parked."""
 
 import asyncio
 import logging
@@ -8,38 +8,43 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from time import monotonic
 from typing import Any
 
-from pabal.consumer.calls import Regroup, Undecodable, Unkeyable, is_outage
+from pabal.consumer.calls import DecodeFailed, KeyFunctionFailed, SplitBatch, is_outage
 from pabal.consumer.errors import BatchFailure, BrakeTripped, Reject, RetryAfter
-from pabal.consumer.options import Brake, Options, Retry
-from pabal.consumer.record import Record, dead_letter, dead_letter_stub, whereabouts
-from pabal.consumer.scheduler import Schedule
-from pabal.consumer.throttled_log import Reporter
+from pabal.consumer.options import Brake, ConsumerOptions, Retry
+from pabal.consumer.record import Record, dead_letter, dead_letter_stub, log_fields
+from pabal.consumer.scheduler import Scheduler
+from pabal.consumer.throttled_log import ThrottledLogger
+from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PARK
 from pabal.log import Log, LogBroken, LogUnavailable, Produce, RecordRefused
 
-Records = Sequence[Record[Any]]
+Records = Sequence[TrackedRecord]
 Failures = Mapping[Record[Any], BaseException]
-DueTimes = dict[Record[Any], float]
+DueTimes = dict[TrackedRecord, float]
 
 _APPEND_RETRY = Retry(first_delay=0.1, max_delay=5)
 
 
-class Outcomes:
-    def __init__(self, options: Options, schedule: Schedule, log: Log, reporter: Reporter) -> None:
+class OutcomeResolver:
+    """Applies the retry, dead-letter and brake options to the result of each attempt."""
+
+    def __init__(
+        self, options: ConsumerOptions, scheduler: Scheduler, log: Log, throttled: ThrottledLogger
+    ) -> None:
         self.failures = 0
         self.dead_letters = 0
         self._options = options
-        self._schedule = schedule
+        self._scheduler = scheduler
         self._log = log
-        self._reporter = reporter
-        self._burying = 0  # attempts that are writing dead letters
+        self._logger = throttled
+        self._dead_lettering = 0  # attempts that are writing dead letters
         self._credit = 0  # successes less dead letters, for the brake
         self._successes_counted = 0
 
     async def resolve(
         self, batch: Records, result: object, error: BaseException | None
     ) -> DueTimes:
-        """Append what the attempt calls for, and say when each unfinished record is due again.
+        """Produce the attempt's output and dead letters. Returns when unfinished records are due.
 
         Raises `BrakeTripped` or `LogBroken` when the consumer must stop.
         """
@@ -71,91 +76,91 @@ class Outcomes:
         return None
 
     async def _append(self, records: list[Produce]) -> None:
-        """Outlasts an outage without running the handler again."""
+        """Append records, retrying through an outage so that the handler need not run again."""
         attempt = 0
         while True:
             try:
                 return await self._log.append(records)
             except LogUnavailable as error:
-                self._reporter.log(logging.WARNING, "The log is away; trying again", {}, error)
+                self._logger.log(logging.WARNING, "The log is unavailable; retrying", {}, error)
             attempt += 1
             await asyncio.sleep(_APPEND_RETRY.delay(attempt, random.random()))
 
     def _fail_together(self, batch: Records, error: BaseException) -> Failures:
-        """Nobody knows which record is at fault, so the next batches are smaller."""
-        if len(batch) > 1 and not isinstance(error, Regroup):
+        """Fail every record of a batch, and halve their next batches to isolate the bad one."""
+        if len(batch) > 1 and not isinstance(error, SplitBatch):
             for record in batch:
                 if not self._options.retry.allows_after(record.attempt + 1):
-                    record._batch_limit = 1
+                    record.batch_limit = 1
                 elif not isinstance(error, RetryAfter):
-                    record._batch_limit = (len(batch) + 1) // 2
+                    record.batch_limit = (len(batch) + 1) // 2
             if isinstance(error, Reject):
-                error = Regroup()
+                error = SplitBatch()
         return dict.fromkeys(batch, error)
 
     async def _decide(self, batch: Records, failed: Failures) -> DueTimes:
         again: DueTimes = {}
         held: set[Hashable] = set()  # keys with an unfinished record earlier in the batch
-        now, chance = monotonic(), random.random()  # shared, so that a batch stays together
+        now, jitter = monotonic(), random.random()  # shared, so that a batch stays together
         for record in batch:
             error = failed.get(record)
-            if isinstance(error, Regroup) or record._order in held:
+            if isinstance(error, SplitBatch) or record.ordering_key in held:
                 # A record is never given up ahead of its key, so it keeps its last attempt.
-                if error is None or isinstance(error, Regroup) or self._is_last(record):
+                if error is None or isinstance(error, SplitBatch) or self._is_last(record):
                     record.attempt -= 1
                 again[record] = now
             elif error is None:
                 continue
-            elif (delay := self._delay(record, error, chance)) is not None:
+            elif (delay := self._delay(record, error, jitter)) is not None:
                 again[record] = now + delay
-            elif not await self._bury(record, _cause(error)):
+            elif not await self._dead_letter(record, _cause(error)):
                 again[record] = PARK
-            if record in again and record._order is not None:
-                held.add(record._order)
+            if record in again and record.ordering_key is not None:
+                held.add(record.ordering_key)
         self.dead_letters += len(failed.keys() - again.keys())
         return again
 
-    def _is_last(self, record: Record[Any]) -> bool:
+    def _is_last(self, record: TrackedRecord) -> bool:
         return not self._options.retry.allows_after(record.attempt)
 
-    def _delay(self, record: Record[Any], error: BaseException, chance: float) -> float | None:
-        """Seconds until the next attempt, or None to give the record up."""
-        hopeless = isinstance(error, Reject | Unkeyable)
-        if isinstance(error, Undecodable) and error.__cause__ is not None:
+    def _delay(self, record: TrackedRecord, error: BaseException, jitter: float) -> float | None:
+        """Return the seconds until the record's next attempt, or None to give it up."""
+        permanent = isinstance(error, Reject | KeyFunctionFailed)
+        if isinstance(error, DecodeFailed) and error.__cause__ is not None:
             error = error.__cause__
-            is_junk = self._options.dead_letters is not None and not is_outage(error)
-            hopeless = is_junk or isinstance(error, Reject)
+            is_malformed = self._options.dead_letters is not None and not is_outage(error)
+            permanent = is_malformed or isinstance(error, Reject)
         if isinstance(error, RetryAfter):
             return None if self._is_last(record) else error.seconds
         self.failures += 1
         if not isinstance(error, Reject):
-            self._reporter.log(logging.WARNING, "An attempt failed", whereabouts(record), error)
-        if hopeless or self._is_last(record):
+            self._logger.log(logging.WARNING, "An attempt failed", log_fields(record), error)
+        if permanent or self._is_last(record):
             return None
-        return self._options.retry.delay(record.attempt, chance)
+        return self._options.retry.delay(record.attempt, jitter)
 
-    async def _bury(self, record: Record[Any], cause: str) -> bool:
-        """Whether the record is now in the dead letters. If not, it must be parked."""
-        facts = whereabouts(record)
+    async def _dead_letter(self, record: TrackedRecord, cause: str) -> bool:
+        """Write a record to the dead-letter topic. Returns False if it must be parked instead."""
+        fields = log_fields(record)
         if (topic := self._options.dead_letters) is None:
-            sentence = "A record was given up and there are no dead letters; it is parked"
-            self._reporter.log(logging.ERROR, sentence, facts)
+            message = "A record was given up and no dead-letter topic is set; it is parked"
+            self._logger.log(logging.ERROR, message, fields)
             return False
         if self._options.brake is not None:
             self._check_brake(self._options.brake, cause)
-        self._burying += 1
+        self._dead_lettering += 1
         try:
             await self._append_dead_letter(record, topic, cause)
         except RecordRefused as error:
-            sentence = "The log refused a dead letter; its record is parked"
-            self._reporter.log(logging.ERROR, sentence, facts, error)
+            message = "The log refused a dead letter; its record is parked"
+            self._logger.log(logging.ERROR, message, fields, error)
             return False
         finally:
-            self._burying -= 1
-        self._reporter.log(logging.WARNING, "A record went to the dead letters", facts)
+            self._dead_lettering -= 1
+        self._logger.log(logging.WARNING, "A record went to the dead letters", fields)
         return True
 
-    async def _append_dead_letter(self, record: Record[Any], topic: str, cause: str) -> None:
+    async def _append_dead_letter(self, record: TrackedRecord, topic: str, cause: str) -> None:
         try:
             await self._append([dead_letter(record, topic, cause)])
         except RecordRefused:
@@ -164,11 +169,11 @@ class Outcomes:
             await self._append([dead_letter_stub(record, topic, cause)])
 
     def _check_brake(self, brake: Brake, cause: str) -> None:
-        successes = self._schedule.done - self.dead_letters
+        successes = self._scheduler.done - self.dead_letters
         earned, self._successes_counted = successes - self._successes_counted, successes
         self._credit = min(self._credit + earned, brake.memory) - 1
         # Failures tend to be quicker than successes, so attempts under way get the benefit.
-        undecided = self._schedule.running - self._burying - 1
+        undecided = self._scheduler.running - self._dead_lettering - 1
         if self._credit + undecided < -brake.after:
             raise BrakeTripped(
                 f"most records were going to the dead letters; the last cause was {cause}"
@@ -176,7 +181,7 @@ class Outcomes:
 
 
 def _raise_if_log_broken(error: BaseException) -> None:
-    """A handler may append by itself, perhaps in a task group. No retry would mend this."""
+    """Re-raise a `LogBroken` from a handler's own append, also from inside an exception group."""
     if isinstance(error, LogBroken):
         raise error
     if isinstance(error, BaseExceptionGroup):
@@ -185,7 +190,7 @@ def _raise_if_log_broken(error: BaseException) -> None:
 
 
 def _as_produce(result: object) -> list[Produce]:
-    """The records in what a handler returned. A result with none in it means nothing."""
+    """Return the `Produce` values in a handler's result. Any other result is ignored."""
     if isinstance(result, Produce):
         return [result]
     # Naming `list` first spares the usual case the slow check against an abstract class.
@@ -203,8 +208,8 @@ def _as_produce(result: object) -> list[Produce]:
 
 
 def _cause(error: BaseException) -> str:
-    if isinstance(error, Undecodable | Unkeyable) and error.__cause__ is not None:
-        stage = "undecodable" if isinstance(error, Undecodable) else "no ordering key"
+    if isinstance(error, DecodeFailed | KeyFunctionFailed) and error.__cause__ is not None:
+        stage = "undecodable" if isinstance(error, DecodeFailed) else "no ordering key"
         return f"{stage}: {_cause(error.__cause__)}"
     if isinstance(error, Reject):
         return str(error.reason)

@@ -1,4 +1,8 @@
-"""The thread that makes every call on the reader. It never waits for a handler, but in a drain."""
+"""The thread that makes every call on the log's reader: fetching, rebalances and commits.
+
+It waits for handlers only while a revoked partition drains, so a slow handler cannot cause a
+rebalance.
+"""
 
 import asyncio
 import logging
@@ -9,12 +13,12 @@ from concurrent.futures import wait
 from contextlib import suppress
 from time import monotonic
 
-from pabal.consumer.commits import COMMIT_SPACING, Commits
+from pabal.consumer.commits import COMMIT_SPACING, Committer
 from pabal.consumer.controller import Controller
-from pabal.consumer.flow_control import Feed, Feeds
+from pabal.consumer.flow_control import FetchState, FlowControl
 from pabal.consumer.offset_map import OffsetMap
-from pabal.consumer.options import Options
-from pabal.consumer.throttled_log import Reporter, logger
+from pabal.consumer.options import ConsumerOptions
+from pabal.consumer.throttled_log import ThrottledLogger, logger
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import Checkpoint, CommitResult, Fetched, Group, Partition, Reader
 
@@ -30,15 +34,15 @@ _CLOSE_TIME = 2.0
 
 
 class Poller:
-    """Also the reader's `Listener`."""
+    """Runs the poller thread, and receives the reader's rebalance and commit callbacks."""
 
     _reader: Reader
-    _feeds: Feeds
-    _commits: Commits
+    _flow: FlowControl
+    _committer: Committer
 
     def __init__(
         self,
-        options: Options,
+        options: ConsumerOptions,
         group: Group,
         topics: Sequence[str],
         controller: Controller,
@@ -50,15 +54,15 @@ class Poller:
         self._controller = controller
         self._lease = controller.lease
         self._revoke_time = revoke_time
-        self._reporter = Reporter(group.name)
-        self._announced_until = self._lease.valid_until
+        self._logger = ThrottledLogger(group.name)
+        self._notified_until = self._lease.valid_until
         self._opened = False
         self._finishing = False
         self._ended = asyncio.Event()
 
     @property
     def unreadable_maps(self) -> int:
-        return self._commits.unreadable_maps if self._opened else 0
+        return self._committer.unreadable_maps if self._opened else 0
 
     def start(self) -> None:
         # A daemon, because the client's `close` can hang and takes no timeout.
@@ -77,19 +81,19 @@ class Poller:
         try:
             await asyncio.wait_for(self._ended.wait(), _LAST_COMMIT_TIME + _CLOSE_TIME)
         except TimeoutError:
-            sentence = "Gave up waiting for the log to take the last commit and close"
-            logger.warning(sentence, extra={"group": self._group.name})
+            message = "Gave up waiting for the log to take the last commit and close"
+            logger.warning(message, extra={"group": self._group.name})
 
     def assigned(self, checkpoints: Mapping[Partition, Checkpoint | None]) -> None:
         works = [
-            self._begin(partition, self._commits.restore(partition, checkpoint), stored=True)
+            self._begin(partition, self._committer.restore(partition, checkpoint), stored=True)
             for partition, checkpoint in checkpoints.items()
         ]
         self._controller.post(self._controller.assign, works)
-        self._announce(logging.INFO, "Partitions assigned", works)
+        self._log_partitions(logging.INFO, "Partitions assigned", works)
         for work in works:
-            self._check_map(self._feeds[work.partition], fresh=True)
-            self._turn()
+            self._check_map(self._flow[work.partition], fresh=True)
+            self._renew_lease()
 
     def revoked(self, partitions: Sequence[Partition]) -> None:
         if not (works := self._works(partitions)):
@@ -98,30 +102,34 @@ class Poller:
             work.open = False
         self._drain(works)
         deadline = monotonic() + _REVOKE_COMMIT_TIME
-        while (result := self._commits.commit_now(works)) is not CommitResult.STORED:
+        while (result := self._committer.commit_now(works)) is not CommitResult.STORED:
             if result is CommitResult.FAILED or monotonic() >= deadline:
-                self._announce(logging.WARNING, "No last commit; finished work may repeat", works)
+                self._log_partitions(
+                    logging.WARNING, "No last commit; finished work may repeat", works
+                )
                 break
             time.sleep(COMMIT_SPACING)
-            self._turn()
+            self._renew_lease()
         self._drop(works)
-        self._announce(logging.INFO, "Partitions revoked", works)
+        self._log_partitions(logging.INFO, "Partitions revoked", works)
 
     def lost(self, partitions: Sequence[Partition]) -> None:
         if works := self._works(partitions):
             self._drop(works)
-            self._announce(logging.WARNING, "Partitions lost; uncommitted work will repeat", works)
+            self._log_partitions(
+                logging.WARNING, "Partitions lost; uncommitted work will repeat", works
+            )
 
     def committed(self, result: CommitResult) -> None:
-        self._commits.answered(result)
-        self._turn()
+        self._committer.answered(result)
+        self._renew_lease()
 
     def _run(self) -> None:
         try:
             self._reader = reader = self._group.open(self._topics, self)
             try:
-                self._feeds = Feeds(self._options, reader)
-                self._commits = Commits(reader, self._lease, self._reporter)
+                self._flow = FlowControl(self._options, reader)
+                self._committer = Committer(reader, self._lease, self._logger)
                 self._lease.begin(reader.lease, monotonic())
                 self._opened = True
                 self._serve()
@@ -143,124 +151,130 @@ class Poller:
             self._controller.post(self._controller.fail, error)  # at once: closing may hang
             raise
         finally:
-            self._drop(self._works(list(self._feeds)))
+            self._drop(self._works(list(self._flow)))
 
     def _poll(self) -> None:
         # A short wait is cheaper than a pause, and starves nobody while every buffer is full.
-        if self._feeds.all_full():
-            self._wait_until(self._feeds.has_room, _ROOM_WAIT)
+        if self._flow.all_full():
+            self._wait_until(self._flow.has_room, _ROOM_WAIT)
         # Records read long before their turn leave the CPU's cache and burden the collector.
-        self._wait_until(self._feeds.may_run_short, _NEED_WAIT)
-        now = self._turn()
+        self._wait_until(self._flow.needs_records, _NEED_WAIT)
+        now = self._renew_lease()
         timeout = min(_IDLE_POLL, self._reader.lease / 4)
-        if self._commits.start_if_due(now):
+        if self._committer.start_if_due(now):
             timeout = min(timeout, COMMIT_SPACING)
-        self._feeds.measure_lag(now)
-        if self._feeds.steer():
+        self._flow.measure_lag(now)
+        if self._flow.apply_back_pressure():
             timeout = _PAUSED_POLL
-        for fetched in self._reader.poll(timeout, self._feeds.poll_limit):
-            self._hand_over(fetched)
+        for fetched in self._reader.poll(timeout, self._flow.poll_limit):
+            self._pass_to_controller(fetched)
 
     def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = monotonic() + seconds
-        while not condition() and self._turn() < deadline:
+        while not condition() and self._renew_lease() < deadline:
             time.sleep(_WAIT_STEP)
 
-    def _hand_over(self, fetched: Fetched) -> None:
-        if (feed := self._feeds.get(fetched.partition)) is None:
+    def _pass_to_controller(self, fetched: Fetched) -> None:
+        if (fetch := self._flow.get(fetched.partition)) is None:
             return
-        feed = self._check_map(feed, fresh=False)
-        if feed.unchecked is not None:
-            feed = self._refuse_map(feed, feed.unchecked, "the end of the log is not known")
+        fetch = self._check_map(fetch, fresh=False)
+        if fetch.unchecked is not None:
+            fetch = self._discard_map(fetch, fetch.unchecked, "the end of the log is not known")
         first = fetched.messages[0].offset() if fetched.messages else fetched.position
-        if feed.position is not None and first < feed.position:
-            self._announce(
-                logging.WARNING, "A partition went back to an earlier offset", [feed.work]
+        if fetch.position is not None and first < fetch.position:
+            self._log_partitions(
+                logging.WARNING, "A partition went back to an earlier offset", [fetch.work]
             )
-            feed = self._rewind(feed, first, None)
-        records = feed.wrap(fetched)
-        self._controller.post(self._controller.admit, feed.work, records, fetched.position)
+            fetch = self._rewind(fetch, first, None)
+        records = fetch.wrap(fetched)
+        self._controller.post(self._controller.admit, fetch.work, records, fetched.position)
 
-    def _check_map(self, feed: Feed, *, fresh: bool) -> Feed:
-        """While the partition's leader is away, the check waits for the first fetch."""
-        if (state := feed.unchecked) is not None:
-            end = self._reader.end_offset(feed.work.partition, fresh=fresh)
+    def _check_map(self, fetch: FetchState, *, fresh: bool) -> FetchState:
+        """Discard a restored map that reaches past the end of the log.
+
+        While the partition's leader is unavailable, the check is put off until the first fetch.
+        """
+        if (state := fetch.unchecked) is not None:
+            end = self._reader.end_offset(fetch.work.partition, fresh=fresh)
             if end is not None and end < state.end:
-                return self._refuse_map(feed, state, "it reaches past the end of the log")
-            feed.unchecked = state if end is None else None
-        return feed
+                return self._discard_map(fetch, state, "it reaches past the end of the log")
+            fetch.unchecked = state if end is None else None
+        return fetch
 
-    def _refuse_map(self, feed: Feed, state: OffsetMap, reason: str) -> Feed:
-        """It is overwritten at once, or it would be believed when the log has grown."""
-        self._commits.note_unreadable(feed.work.partition, reason)
-        return self._rewind(feed, state.base, OffsetMap(state.base))
+    def _discard_map(self, fetch: FetchState, state: OffsetMap, reason: str) -> FetchState:
+        """Start without the restored map, and overwrite it before the log grows to match it."""
+        self._committer.note_unreadable(fetch.work.partition, reason)
+        return self._rewind(fetch, state.base, OffsetMap(state.base))
 
-    def _rewind(self, old: Feed, offset: int, state: OffsetMap | None) -> Feed:
-        """What is known above `offset` no longer holds, as after a truncation or a reset."""
-        self._commits.forget(old.work)
+    def _rewind(self, old: FetchState, offset: int, state: OffsetMap | None) -> FetchState:
+        """Forget what is known above `offset`, as after a truncation or an offset reset."""
+        self._committer.forget(old.work)
         work = self._begin(old.work.partition, state, stored=False)
         self._controller.post(self._controller.rewind, old.work, work, offset)
-        return self._feeds[work.partition]
+        return self._flow[work.partition]
 
-    def _turn(self) -> float:
-        """Extend the lease if it may be, and tell those who may have seen it run out."""
-        self._lease.turn(monotonic())
+    def _renew_lease(self) -> float:
+        """Renew the lease, wake those who may have seen it expire, and return the time."""
+        self._lease.renew(monotonic())
         now = monotonic()
-        if self._lease.valid_until > self._announced_until:
-            if now >= self._announced_until:
+        if self._lease.valid_until > self._notified_until:
+            if now >= self._notified_until:
                 self._controller.post(self._controller.lease_changed)
-            self._announced_until = self._lease.valid_until
+            self._notified_until = self._lease.valid_until
         return now
 
     def _drain(self, works: list[PartitionWork]) -> None:
-        """The partitions that stay go on with what is buffered, and are committed meanwhile.
+        """Wait for the handlers of revoked partitions, and keep committing meanwhile.
 
-        They cannot be fetched: the Kafka client pauses them all until its revoke callback returns,
-        and hands the revoked ones over as soon as it does.
+        The partitions that stay work from their buffers. They cannot be fetched: the Kafka client
+        pauses them all until its revoke callback returns, and gives up the revoked ones as soon as
+        it does.
         """
         deadline = monotonic() + self._revoke_time + _LOOP_GRACE
         drain = self._controller.drain(works, self._revoke_time)
         drained = asyncio.run_coroutine_threadsafe(drain, self._controller.loop)
-        while not wait([drained], COMMIT_SPACING).done and self._turn() < deadline:
-            self._commits.commit_now()
+        while not wait([drained], COMMIT_SPACING).done and self._renew_lease() < deadline:
+            self._committer.commit_now()
         if drained.done() and not drained.cancelled():
             drained.result()
 
     def _commit_last(self) -> None:
         began = monotonic()
         # The client retries a routine commit, which could then land on top of the last one.
-        while self._commits.awaits_answer and monotonic() < began + _ROUTINE_COMMIT_TIME:
+        while self._committer.awaits_answer and monotonic() < began + _ROUTINE_COMMIT_TIME:
             self._poll_for_events(_WAIT_STEP)
         deadline = began + _LAST_COMMIT_TIME
-        while self._commits.commit_now() is not CommitResult.STORED:
+        while self._committer.commit_now() is not CommitResult.STORED:
             if monotonic() >= deadline:
-                works = self._works(list(self._feeds))
-                self._announce(logging.WARNING, "No last commit; finished work may repeat", works)
+                works = self._works(list(self._flow))
+                self._log_partitions(
+                    logging.WARNING, "No last commit; finished work may repeat", works
+                )
                 return
             # Polling lets a rebalance that is in the way come to its end.
             self._poll_for_events(COMMIT_SPACING)
 
     def _poll_for_events(self, timeout: float) -> None:
-        self._feeds.steer()
-        self._reader.poll(timeout, self._feeds.poll_limit)
+        self._flow.apply_back_pressure()
+        self._reader.poll(timeout, self._flow.poll_limit)
 
     def _begin(self, partition: Partition, state: OffsetMap | None, stored: bool) -> PartitionWork:
         work = PartitionWork(partition, self._lease, state)
         unchecked = state if state and state.done else None
-        self._feeds[partition] = Feed(work, work.position, unchecked=unchecked)
-        self._commits.track(work, stored=stored)
+        self._flow[partition] = FetchState(work, work.position, unchecked=unchecked)
+        self._committer.track(work, stored=stored)
         return work
 
     def _drop(self, works: list[PartitionWork]) -> None:
         for work in works:
             work.open, work.lost = False, True
-            del self._feeds[work.partition]
-            self._commits.forget(work)
+            del self._flow[work.partition]
+            self._committer.forget(work)
         self._controller.post(self._controller.retire, works)
 
     def _works(self, partitions: Sequence[Partition]) -> list[PartitionWork]:
-        return [self._feeds[each].work for each in partitions if each in self._feeds]
+        return [self._flow[each].work for each in partitions if each in self._flow]
 
-    def _announce(self, level: int, sentence: str, works: list[PartitionWork]) -> None:
+    def _log_partitions(self, level: int, message: str, works: list[PartitionWork]) -> None:
         names = [f"{work.partition.topic}[{work.partition.number}]" for work in works]
-        self._reporter.log(level, sentence, {"partitions": names})
+        self._logger.log(level, message, {"partitions": names})

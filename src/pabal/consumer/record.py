@@ -1,18 +1,16 @@
+"""The record that a handler receives, and its copy for a dead-letter topic."""
+
 import asyncio
-from collections.abc import Hashable, Iterable
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from pabal.consumer.assignment import Assignment
 from pabal.log.interface import Header, Message, Produce
-
-if TYPE_CHECKING:
-    from pabal.consumer.work import PartitionWork
 
 Value = TypeVar("Value")
 
 _ORIGIN_PREFIX = "pabal.dead."
 _LONGEST_CAUSE = 1000
-_ANY_BATCH = 1_000_000_000
 
 
 class Record(Generic[Value]):
@@ -23,16 +21,10 @@ class Record(Generic[Value]):
     `note` is the handler's own: it starts as None, and is kept from one attempt to the next.
     """
 
-    # The underscored fields belong to the engine.
     __slots__ = (
-        "_arrived",
-        "_batch_limit",
+        "_assignment",
         "_message",
-        "_next",
-        "_order",
-        "_sheltered",
-        "_size",
-        "_work",
+        "_shielded",
         "attempt",
         "key",
         "note",
@@ -46,21 +38,16 @@ class Record(Generic[Value]):
     attempt: int
     note: Any
     _message: Message
-    _work: "PartitionWork"
-    _arrived: float
-    _order: Hashable  # what it is ordered by; None for nothing
-    _next: "Record[Any] | None"  # the record that waits for this one
-    _batch_limit: int
-    _sheltered: bool
-    _size: int
+    _assignment: Assignment
+    _shielded: bool
 
     @property
     def topic(self) -> str:
-        return self._work.topic
+        return self._assignment.topic
 
     @property
     def partition(self) -> int:
-        return self._work.partition.number
+        return self._assignment.partition.number
 
     @property
     def headers(self) -> list[Header]:
@@ -78,67 +65,43 @@ class Record(Generic[Value]):
 
         Check it right before an effect that two consumers must not both have.
         """
-        work = self._work
-        return monotonic() < work.lease.valid_until and not work.lost
+        assignment = self._assignment
+        return monotonic() < assignment.lease.valid_until and not assignment.lost
 
     @property
     def draining(self) -> bool:
-        """The consumer is stopping, or giving this partition up, and waits for this attempt.
+        """Whether the consumer is stopping or giving up this partition, and waits for this attempt.
 
-        A handler that is only waiting can raise `RetryAfter`, and leave it to the next owner.
+        A handler that is only waiting can raise `RetryAfter`, and leave the record to the next
+        owner.
         """
-        return not self._work.open
+        return not self._assignment.open
 
     async def wait_owned(self) -> None:
         """Return once `owned` holds. If the partition is lost, the handler is cancelled instead."""
         while not self.owned:
-            if self._work.lost:
+            if self._assignment.lost:
                 raise asyncio.CancelledError
-            await self._work.lease.changed.wait()
+            await self._assignment.lease.changed.wait()
 
     def see_through(self) -> None:
-        """From here on, let this attempt run to its end even if the partition is taken away.
+        """Protect the rest of this attempt from being cancelled when the partition is taken away.
 
-        Call it before an effect whose outcome the handler must go on to write down. The record
-        still runs again; if it is ordered, in this process only after the attempt. The time limit
-        and the end of `run` cancel it as ever.
+        Call it before an effect whose outcome the handler must go on to record. The record still
+        runs again; if it is ordered, in this process only after this attempt. The time limit and
+        the end of `run` still cancel the attempt.
         """
-        self._sheltered = True
+        self._shielded = True
 
     def __repr__(self) -> str:
         return f"<Record {self.topic}[{self.partition}]@{self.offset} attempt {self.attempt}>"
 
 
-def records_of(
-    messages: Iterable[Message], work: "PartitionWork", arrived: float
-) -> list[Record[Any]]:
-    """Where records are made. Calling an `__init__` for each would take half as long again."""
-    records = []
-    for message in messages:
-        record: Record[Any] = Record()
-        record.offset = message.offset()
-        record.key = record._order = key = message.key()
-        record.value = value = message.value()
-        record.attempt = 0
-        record.note = record._next = None
-        record._message = message
-        record._work = work
-        record._arrived = arrived
-        record._batch_limit = _ANY_BATCH
-        record._sheltered = False
-        record._size = (0 if key is None else len(key)) + (0 if value is None else len(value))
-        if (headers := message.headers()) is not None:
-            for name, content in headers:
-                record._size += len(name) + len(content or b"")
-        records.append(record)
-    return records
-
-
 def dead_letter(record: Record[Any], topic: str, cause: str) -> Produce:
-    """A copy of `record` for `topic`: its key, bytes and headers as they were read.
+    """Return a copy of `record` for `topic`, with its key, bytes and headers as they were read.
 
-    Added headers, all text, replace those of an earlier death: `pabal.dead.cause`, `.topic`,
-    `.partition`, `.offset`, `.timestamp` and `.attempts`.
+    Text headers are added, and replace any from an earlier dead-lettering: `pabal.dead.cause`,
+    `.topic`, `.partition`, `.offset`, `.timestamp` and `.attempts`.
     """
     headers = [header for header in record.headers if not header[0].startswith(_ORIGIN_PREFIX)]
     message = record._message
@@ -146,12 +109,12 @@ def dead_letter(record: Record[Any], topic: str, cause: str) -> Produce:
 
 
 def dead_letter_stub(record: Record[Any], topic: str, cause: str) -> Produce:
-    """Only the headers that `dead_letter` adds, and `pabal.dead.stub`."""
+    """Return a dead letter with no content: the `pabal.dead.*` headers and `pabal.dead.stub`."""
     return Produce(topic, None, None, [*_origin(record, cause), (_ORIGIN_PREFIX + "stub", b"1")])
 
 
 def _origin(record: Record[Any], cause: str) -> list[Header]:
-    facts = {
+    fields = {
         "cause": cause[:_LONGEST_CAUSE],
         "topic": record.topic,
         "partition": record.partition,
@@ -160,12 +123,13 @@ def _origin(record: Record[Any], cause: str) -> list[Header]:
         "attempts": record.attempt,
     }
     return [
-        (_ORIGIN_PREFIX + name, str(fact).encode(errors="replace")) for name, fact in facts.items()
+        (_ORIGIN_PREFIX + name, str(value).encode(errors="replace"))
+        for name, value in fields.items()
     ]
 
 
-def whereabouts(record: Record[Any]) -> dict[str, object]:
-    """What a log line may say about a record."""
+def log_fields(record: Record[Any]) -> dict[str, object]:
+    """Return the fields that identify a record in a log line. They include none of its content."""
     return {
         "topic": record.topic,
         "partition": record.partition,

@@ -10,6 +10,8 @@ from pabal.consumer.work import PartitionWork
 
 @dataclass(frozen=True, slots=True)
 class PartitionSnapshot:
+    """One assigned partition's state at one moment."""
+
     topic: str
     partition: int
     lag: int | None
@@ -33,7 +35,7 @@ class PartitionSnapshot:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """The counts of events are since `run` began."""
+    """A consumer's state at one moment. Counts of events are since `run` began."""
 
     group: str
     running: bool
@@ -59,9 +61,9 @@ class Snapshot:
 
 
 def describe(work: PartitionWork, now: float) -> PartitionSnapshot:
-    """Safe from any thread: it walks only copies, each made in one step."""
+    """Take a partition's snapshot. Safe from any thread, because it iterates only over copies."""
     records = list(work.pending.values())
-    depths = Counter(map(attrgetter("_order"), records))
+    depths = Counter(map(attrgetter("ordering_key"), records))
     depths.pop(None, None)
     key, depth = depths.most_common(1)[0] if depths else (None, 0)
     unread = work.unread()
@@ -75,7 +77,7 @@ def describe(work: PartitionWork, now: float) -> PartitionSnapshot:
         parked=work.parked,
         held_back=len(work.held),
         blocking_offset=records[0].offset if records else None,
-        blocking_age=now - records[0]._arrived if records else 0.0,
+        blocking_age=now - records[0].arrived_at if records else 0.0,
         deepest_key=key,
         deepest_key_depth=depth,
     )

@@ -14,10 +14,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pabal.consumer.assignment import Assignment
 from pabal.consumer.consumer import ParallelConsumer
 from pabal.consumer.lease import Lease
-from pabal.consumer.record import Record, Value, records_of
-from pabal.consumer.work import PartitionWork
+from pabal.consumer.record import Record, Value
+from pabal.consumer.tracked_record import TrackedRecord
 from pabal.log.interface import (
     Checkpoint,
     CommitResult,
@@ -40,12 +41,12 @@ def record(
     offset: int = 0,
     attempt: int = 1,
 ) -> Record[Value]:
-    """A record that is owned for ever. `value` is what the handler sees, so already decoded."""
+    """Make a record to call a handler with. `value` is what the handler sees, already decoded."""
     lease = Lease()
     lease.begin(math.inf, 0.0)
     raw = Produce(topic, value if isinstance(value, bytes) else None, key, headers)
-    work = PartitionWork(Partition(topic, partition), lease, None)
-    [made] = records_of([_store(raw, offset)], work, time.monotonic())
+    assignment = Assignment(Partition(topic, partition), lease)
+    [made] = TrackedRecord.from_messages([_store(raw, offset)], assignment, time.monotonic())
     made.value, made.attempt = value, attempt
     return made
 

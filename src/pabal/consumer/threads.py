@@ -1,4 +1,4 @@
-"""Plain functions as handlers."""
+"""Runs a handler that is a plain function on threads."""
 
 import asyncio
 import inspect
@@ -16,7 +16,7 @@ _Request = tuple[Any, Record[Any], asyncio.Future[_Outcome]]
 _NOT_OWNED = object()
 
 
-class Threads:
+class HandlerThreads:
     """Runs a function on daemon threads, made on demand, so that a hung call cannot block an exit.
 
     A thread cannot be interrupted. A cancelled `call` therefore goes on waiting for it, which

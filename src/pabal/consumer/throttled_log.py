@@ -1,3 +1,5 @@
+"""Logging that a flood of failing records cannot overwhelm."""
+
 import logging
 from collections import Counter
 from collections.abc import Mapping
@@ -9,32 +11,32 @@ _LINES = 5
 _PERIOD = 10.0
 
 
-class Reporter:
-    """Logs each sentence a few times a period at most, and says how many it left out."""
+class ThrottledLogger:
+    """Logs each message at most five times in ten seconds, and counts the lines it suppressed."""
 
     def __init__(self, group: str) -> None:
         self._group = group
         self._period_ends = 0.0
         self._written: Counter[str] = Counter()
-        self._left_out: Counter[str] = Counter()
+        self._suppressed: Counter[str] = Counter()
 
     def log(
         self,
         level: int,
-        sentence: str,
-        facts: Mapping[str, object],
+        message: str,
+        fields: Mapping[str, object],
         error: BaseException | None = None,
     ) -> None:
         if (now := monotonic()) >= self._period_ends:
             self._period_ends = now + _PERIOD
             self._written.clear()
-        if self._written[sentence] >= _LINES:
-            self._left_out[sentence] += 1
+        if self._written[message] >= _LINES:
+            self._suppressed[message] += 1
             return
-        self._written[sentence] += 1
-        extra = {"group": self._group, **facts}
-        if left_out := self._left_out.pop(sentence, 0):
-            extra["left_out"] = left_out
-        if "offset" in facts:  # The standard formatter shows no `extra`.
-            sentence += " ({topic}[{partition}]@{offset})".format_map(facts)
-        logger.log(level, sentence, exc_info=error, extra=extra)
+        self._written[message] += 1
+        extra = {"group": self._group, **fields}
+        if suppressed := self._suppressed.pop(message, 0):
+            extra["left_out"] = suppressed
+        if "offset" in fields:  # The standard formatter shows no `extra`.
+            message += " ({topic}[{partition}]@{offset})".format_map(fields)
+        logger.log(level, message, exc_info=error, extra=extra)

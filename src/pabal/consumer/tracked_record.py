@@ -1,0 +1,69 @@
+"""A record together with the consumer's bookkeeping about it."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from pabal.consumer.assignment import Assignment
+from pabal.consumer.record import Record
+from pabal.log.interface import Message
+
+_ANY_BATCH = 1_000_000_000
+
+
+class TrackedRecord(Record[Any]):
+    """The consumer's own view of a record. Handlers get the same object, typed as `Record`.
+
+    It is a subclass and not a wrapper, so that each record costs one allocation.
+    """
+
+    __slots__ = ("arrived_at", "batch_limit", "next_in_key", "ordering_key", "size")
+
+    arrived_at: float  # when it was read, by `time.monotonic`
+    batch_limit: int  # the largest batch that it may be part of
+    next_in_key: "TrackedRecord | None"  # the record that waits for this one
+    ordering_key: Hashable  # None if it is unordered
+    size: int  # bytes of key, value and headers
+
+    @property
+    def assignment(self) -> Assignment:
+        """The assignment under which the record was read."""
+        return self._assignment
+
+    @property
+    def message(self) -> Message:
+        """The record as the log delivered it, not decoded."""
+        return self._message
+
+    @property
+    def shielded(self) -> bool:
+        """Whether the running attempt has called `see_through`."""
+        return self._shielded
+
+    def unshield(self) -> None:
+        """Undo `see_through` at the end of an attempt."""
+        self._shielded = False
+
+    @staticmethod
+    def from_messages(
+        messages: Iterable[Message], assignment: Assignment, arrived_at: float
+    ) -> list["TrackedRecord"]:
+        """Make a record of each message. An `__init__` call for each would take 50% longer."""
+        records = []
+        for message in messages:
+            record = TrackedRecord()
+            record.offset = message.offset()
+            record.key = record.ordering_key = key = message.key()
+            record.value = value = message.value()
+            record.attempt = 0
+            record.note = record.next_in_key = None
+            record._message = message
+            record._assignment = assignment
+            record._shielded = False
+            record.arrived_at = arrived_at
+            record.batch_limit = _ANY_BATCH
+            record.size = (0 if key is None else len(key)) + (0 if value is None else len(value))
+            if (headers := message.headers()) is not None:
+                for name, content in headers:
+                    record.size += len(name) + len(content or b"")
+            records.append(record)
+        return records
