@@ -141,12 +141,23 @@ def test_a_replay_restates_a_suppression_without_guessing_its_cause():
     assert Ending.of_mark(Ending.DAILY_CAP.mark) is Ending.SUPPRESSED
 
 
-@given(st.integers(-(2**63), 2**63 - 1), st.integers(0, 47))
-def test_an_unsubscribe_token_works_only_whole_and_with_its_key(subject, place):
+READERS = st.builds(unsubscribe.EmailReader, st.just("shop"), st.none() | st.text(), st.emails())
+
+
+@given(st.integers(-(2**63), 2**63 - 1), st.none() | READERS, st.integers(0, 47))
+def test_an_unsubscribe_token_works_only_whole_and_with_its_key(subject, reader, place):
     key, other_key = bytes(range(32)), bytes(32)
-    token = unsubscribe.token_for(subject, key)
+    token = unsubscribe.token_for(unsubscribe.UnsubscribeLink(subject, reader), key)
     altered = f"{token[:place]}{int(token[place], 16) ^ 1:x}{token[place + 1 :]}"
-    assert unsubscribe.subject_in(token, key) == subject
-    assert unsubscribe.subject_in(token, other_key) is None
+    link = unsubscribe.link_in(token, key)
+    assert link.subject == subject
+    assert link.reader == reader or len(str(reader).encode()) > 300
+    assert unsubscribe.link_in(token, other_key) is None
     for bad in (altered, token[:place], "광고"):
-        assert unsubscribe.subject_in(bad, key) is None
+        assert unsubscribe.link_in(bad, key) is None
+
+
+def test_an_unsubscribe_token_fits_on_a_header_line_however_long_the_names():
+    for length in range(256):
+        reader = unsubscribe.EmailReader("shop", "가" * length, "kim@example.com")
+        assert len(unsubscribe.token_for(unsubscribe.UnsubscribeLink(1, reader), bytes(32))) < 800

@@ -56,7 +56,7 @@ async def test_consents_and_refusals_stay_in_force(store):
 
 async def test_the_unsubscribe_link_of_an_old_email_names_its_reader(store):
     token = "62dea15c035150b0d7ee62bf73d0e84f51cf6851559f3dee"
-    subject = unsubscribe.subject_in(token, await store.consents.unsubscribe_key())
+    subject, _ = unsubscribe.link_in(token, await store.consents.unsubscribe_key())
     assert subject == subject_of("shop", "email", "kim@example.com", is_user=False)
 
 

@@ -1,5 +1,6 @@
 """/v1/consents: who has agreed to advertisements."""
 
+import re
 import time
 from datetime import UTC, datetime
 from typing import Annotated
@@ -8,16 +9,17 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from starlette.routing import Route
 
-from pabal.api.endpoints import Call, Endpoint
+from pabal.api.endpoints import Call, Endpoint, query_of
 from pabal.api.services import Routes
 from pabal.api.unsubscribe import Unsubscribe
 from pabal.api.users import APP_QUERY
-from pabal.domain.consent import AD_CHANNELS, AdChannel, Answer, Consent
+from pabal.domain.consent import AD_CHANNELS, AdChannel, Answer, Consent, ConsentSubject
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import DEFAULT_APP, InvalidField, RecipientKind
 from pabal.intake.requests import Label, Party, Request, parameter
 from pabal.intake.validation import ADDRESSED_BY, moved
-from pabal.store.consents import subject_of
+from pabal.store.consent_feed import FeedEntry
+from pabal.store.consents import digest_of, subject_of
 
 MAX_IMPORTED = 10_000
 
@@ -27,6 +29,12 @@ _WHOSE = {
     **dict.fromkeys(Party.__struct_fields__, "The recipient. Give exactly one of these."),
     **APP_QUERY,
 }
+
+_FEED_QUERY = {
+    "cursor": "The `next` of the page before. Without it, the feed starts at its beginning.",
+    "limit": "1 to 1,000; 100 by default.",
+}
+_is_cursor = re.compile(r"[0-9]{1,18}").fullmatch
 
 
 class ConsentRequest(Request, frozen=True, kw_only=True):
@@ -73,10 +81,39 @@ class Changes(Struct):
     items: list[ChangeView]
 
 
+class FeedQuery(Request, frozen=True):
+    cursor: str = "0"
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+class FeedItem(Struct):
+    """`app`, `channel` and `to` are null if only a digest of the recipient is known."""
+
+    cursor: Annotated[str, Meta(description="Unique. Give it to read on after this change.")]
+    app: str | None
+    channel: AdChannel | None
+    to: Annotated[dict[str, str] | None, Meta(description="A device token is masked.")]
+    ads: bool
+    night: bool
+    at: datetime
+    source: str
+    recorded_by: Annotated[str | None, Meta(description="The API key's name.")]
+    recorded_at: datetime
+
+
+class FeedPage(Struct):
+    """Oldest first. No items means that there is nothing new yet."""
+
+    items: list[FeedItem]
+    next: Annotated[str, Meta(description="The cursor for the next call, now or later.")]
+
+
 class ConsentRoutes(Routes):
     def endpoints(self) -> list[Endpoint]:
         path, many, changes = "/v1/consents", "/v1/consents/import", "/v1/consents/changes"
+        feed = "/v1/consents/feed"
         return [
+            Endpoint("GET", feed, self.get_feed, "users", 200, None, FeedPage, query=_FEED_QUERY),
             Endpoint("PUT", path, self.put_consent, "users", 200, ConsentRequest, ConsentView),
             Endpoint("GET", path, self.get_consents, "users", 200, None, Consents, query=_WHOSE),
             Endpoint("POST", many, self.import_consents, "users", 200, ImportRequest, Imported),
@@ -84,7 +121,7 @@ class ConsentRoutes(Routes):
         ]
 
     def open_routes(self) -> list[Route]:
-        return [Unsubscribe(self.store).route()]
+        return [Unsubscribe(self.store, self.settings).route()]
 
     async def put_consent(self, call: Call) -> ConsentView:
         """Record a consent or a refusal. The answer is what is now in force, which may be later."""
@@ -95,11 +132,12 @@ class ConsentRoutes(Routes):
             await consents.record_now(subject, said.answer, said.source, by)
         else:
             await consents.record([(subject, said)], by)
-        return _view(given.channel, (await consents.in_force([subject])).get(subject, said))
+        key = digest_of(subject)
+        return _view(given.channel, (await consents.in_force([key])).get(key, said))
 
     async def import_consents(self, call: Call) -> Imported:
         """Record up to 10,000, all or none. An older one never overrides a newer."""
-        said: list[tuple[int, Consent]] = []
+        said: list[tuple[ConsentSubject, Consent]] = []
         try:
             for item in call.body.items:
                 if item.at is None:
@@ -124,7 +162,16 @@ class ConsentRoutes(Routes):
         ]
         return Changes(sorted(views, key=lambda view: view.at, reverse=True))
 
-    def _read(self, given: ConsentRequest, usual_source: str) -> tuple[int, Consent]:
+    async def get_feed(self, call: Call) -> FeedPage:
+        """Every change of consent, oldest first, with whose it is. Poll it to learn of refusals."""
+        query = query_of(call, FeedQuery)
+        if not _is_cursor(query.cursor):
+            raise InvalidField("cursor", "is not the `next` of an earlier page")
+        entries = await self.store.consents.feed(int(query.cursor), query.limit)
+        items = list(map(_feed_item, entries))
+        return FeedPage(items, items[-1].cursor if items else query.cursor)
+
+    def _read(self, given: ConsentRequest, usual_source: str) -> tuple[ConsentSubject, Consent]:
         self.validator.check_app(given.app)
         try:
             kind, to = self.validator.party(given.to)
@@ -140,7 +187,7 @@ class ConsentRoutes(Routes):
         said = Consent(
             Answer.of(given.ads, given.night), min(at, now), given.source or usual_source
         )
-        return subject_of(given.app, given.channel, to, is_user=kind == "user"), said
+        return ConsentSubject(given.app, given.channel, kind, to), said
 
     def _asked_about(self, call: Call) -> dict[int, AdChannel]:
         query = call.request.query_params
@@ -158,8 +205,23 @@ def _channels_of(kind: RecipientKind) -> list[AdChannel]:
 
 
 def _view(channel: AdChannel, said: Consent) -> ConsentView:
-    ads, night = said.answer is not Answer.REFUSED, said.answer is Answer.ANY_TIME
-    return ConsentView(channel, ads, night, _moment(said.at), said.source)
+    return ConsentView(channel, said.ads, said.night, _moment(said.at), said.source)
+
+
+def _feed_item(entry: FeedEntry) -> FeedItem:
+    whose, said = entry.whose, entry.consent
+    return FeedItem(
+        cursor=str(entry.position),
+        app=whose.app if whose else None,
+        channel=whose.channel if whose else None,
+        to={whose.kind: whose.to} if whose else None,
+        ads=said.ads,
+        night=said.night,
+        at=_moment(said.at),
+        source=said.source,
+        recorded_by=entry.recorded_by,
+        recorded_at=_moment(entry.recorded_at),
+    )
 
 
 def _moment(at: float) -> datetime:

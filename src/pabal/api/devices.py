@@ -39,7 +39,10 @@ class DeviceRoutes(Routes):
         ]
 
     async def register_device(self, call: Call) -> None:
-        """Give a token to this user, taking it from any other. Call it at every app launch."""
+        """Give a token to this user, taking it from any other. Call it at every app launch.
+
+        A user keeps their 100 most recently registered devices.
+        """
         kind, token = self.validator.device(call.body)
         await self.store.devices.register(call.body.app, user_of(call), kind, token, time.time())
 

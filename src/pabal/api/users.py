@@ -1,6 +1,7 @@
 """/v1/users/{user}: how to reach a person by text or email."""
 
 import time
+from collections.abc import Sequence
 from functools import cache
 from zoneinfo import available_timezones
 
@@ -66,26 +67,31 @@ class UserRoutes(Routes):
     async def delete_user(self, call: Call) -> None:
         """Erase a person: profile, devices, consent, dead letters and history.
 
-        History loses the app's messages to the user, and to their phone number and email address.
-        With an admin key, it loses other apps' messages to that number and address too.
+        History loses the app's messages to the user, and to their phone number, email address and
+        device tokens. With an admin key, it loses other apps' messages to those addresses too.
         """
         app, user = app_and_user(call, self.validator)
-        store, now = self.store, time.time()
+        store = self.store
         profile = (await store.users.profiles([(app, user)])).get((app, user), Profile())
         known: list[Recipient] = [("phone", profile.phone or ""), ("email", profile.email or "")]
-        known = [(kind, address) for kind, address in known if address]
+        await self._erase(call, app, user, [("user", user), *(each for each in known if each[1])])
+        # Addresses are deleted last, so that a repeat after a failure still finds them.
+        while tokens := await store.devices.tokens(app, user):
+            await self._erase(call, app, user, tokens)
+            await store.devices.remove_many(app, user, tokens)
+        await store.users.delete(app, user)
+
+    async def _erase(
+        self, call: Call, app: str, user: str, recipients: Sequence[Recipient]
+    ) -> None:
+        store, now = self.store, time.time()
         # Kafka deletes a segment only once the newest record in it is past the retention.
         until = now + 2 * self.settings.topics.retention + self.settings.history.days * DAY
         # Anyone who may write a profile can put a stranger's number in it.
-        everywhere = call.key.is_admin
-        await store.history.erase(
-            app, [("user", user), *known], now, until, in_every_app=everywhere
-        )
-        addresses = [address for _, address in known] + await store.users.tokens(app, user)
+        await store.history.erase(app, recipients, now, until, in_every_app=call.key.is_admin)
+        addresses = [address for kind, address in recipients if kind != "user"]
         await store.consents.erase(app, user, addresses)
         await store.dead_letters.erase(app, user, addresses)
-        # Last, so that a repeat after a failure still finds the addresses.
-        await store.users.delete(app, user)
 
 
 def user_of(call: Call) -> str:

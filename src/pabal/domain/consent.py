@@ -11,6 +11,9 @@ from pabal.domain.messages import Channel, RecipientKind
 AdChannel = Literal["push", "sms", "email"]
 AD_CHANNELS: tuple[AdChannel, ...] = get_args(AdChannel)
 
+INHERITED = "inherited"
+"""The `source` shown for a refusal that an address keeps from a user who had it."""
+
 
 class Answer(IntEnum):
     """Stored. The stricter is the greater, and wins where two answers meet."""
@@ -30,6 +33,30 @@ class Consent(NamedTuple):
     answer: Answer
     at: float
     source: str
+
+    @property
+    def ads(self) -> bool:
+        return self.answer is not Answer.REFUSED
+
+    @property
+    def night(self) -> bool:
+        return self.answer is Answer.ANY_TIME
+
+
+class ConsentSubject(NamedTuple):
+    """Whose consent it is, and for which channel."""
+
+    app: str
+    channel: AdChannel
+    kind: RecipientKind
+    to: str
+
+    @classmethod
+    def of_address(cls, app: str, address: str) -> "ConsentSubject":
+        """Returns the subject for a phone number or an email address."""
+        if "@" in address:
+            return cls(app, "email", "email", address)
+        return cls(app, "sms", "phone", address)
 
 
 class Addressee(NamedTuple):
@@ -70,11 +97,27 @@ def spelling_of(channel: Channel, address: str) -> str:
     return address.lower() if channel == "email" else address
 
 
-def combined(own: Iterable[Answer | None], sharers: Iterable[Answer | None]) -> Answer | None:
-    """The strictest of a user's and their address's answers, or None if neither has one.
+def combined(
+    own: Iterable[Consent | None],
+    sharers: Iterable[Consent | None],
+    inherited_refusal_at: float | None = None,
+) -> Answer | None:
+    """Returns the strictest of a user's and their address's answers, or None if there is none.
 
     Others who have the same address can refuse for it, but cannot agree in this user's name.
+    A refusal that the address inherited from an earlier user gives way only to a later answer.
     """
-    if Answer.REFUSED in sharers:
+    if any(said and said.answer is Answer.REFUSED for said in sharers):
         return Answer.REFUSED
-    return max((answer for answer in own if answer is not None), default=None)
+    answers = [said for said in own if said]
+    if inherited_refusal_at is not None and all(s.at <= inherited_refusal_at for s in answers):
+        return Answer.REFUSED
+    return max(answers).answer if answers else None
+
+
+def is_news(before: Consent | None, after: Consent) -> bool:
+    """Whether an answer that takes force belongs in the consent feed.
+
+    A renewed consent does. A repeated refusal does not: vendors report the same one many times.
+    """
+    return not (before and before.answer is after.answer is Answer.REFUSED)

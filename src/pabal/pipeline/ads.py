@@ -20,7 +20,7 @@ from pabal.pipeline.patience import patiently
 from pabal.settings import Settings
 from pabal.settings.ad_wording import ad_wording
 from pabal.store import StoreUnavailable
-from pabal.store.consents import subject_of
+from pabal.store.consents import digest_of
 
 logger = logging.getLogger(__name__)
 
@@ -83,8 +83,10 @@ class Ads:
         message = delivery.message
         content = self._wording.carried_by(provider, message.channel, message.content)
         if message.channel == "email":
-            subject = subject_of(message.app, "email", message.to, is_user=message.kind == "user")
-            url = self._link + unsubscribe.token_for(subject, self._link_key)
+            user = message.to if message.kind == "user" else None
+            reader = unsubscribe.EmailReader(message.app, user, delivery.address)
+            link = unsubscribe.UnsubscribeLink(digest_of(reader.subject), reader)
+            url = self._link + unsubscribe.token_for(link, self._link_key)
             content = self._wording.with_unsubscribe(content, url)
         window = next_window(message.channel, standing, now)
         expires_at = min(message.expires_at, window.arrives_by) if window else message.expires_at

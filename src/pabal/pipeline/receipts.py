@@ -13,7 +13,7 @@ from pabal import metrics
 from pabal.backends import Backends
 from pabal.consumer import Record
 from pabal.domain import trust
-from pabal.domain.consent import Answer, Consent
+from pabal.domain.consent import Answer, Consent, ConsentSubject
 from pabal.domain.endings import Ending
 from pabal.domain.fallback import Miss, allows_fallback
 from pabal.domain.messages import LANES
@@ -34,7 +34,6 @@ from pabal.pipeline.topics import Topics
 from pabal.providers.vendor import Vendor
 from pabal.state.interface import StateUnavailable
 from pabal.store import StoreUnavailable
-from pabal.store.consents import subject_of
 from pabal.store.receipts import KEEP_FOR
 
 logger = logging.getLogger(__name__)
@@ -147,7 +146,7 @@ class ReceiptStage:
         """All apps send through the same vendors, so an address that opts out has left them all."""
         refusals = [
             (
-                subject_of(app, "email" if "@" in address else "sms", address, is_user=False),
+                ConsentSubject.of_address(app, address),
                 Consent(Answer.REFUSED, report.at, f"vendor:{report.provider}"),
             )
             for address, report in opt_outs

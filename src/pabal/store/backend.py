@@ -57,6 +57,9 @@ class Backend(Protocol):
     def among(self, key: Column[str], message_ids: Collection[str]) -> Among:
         """A condition on any number of ids."""
 
+    def one_of(self, key: Column[int], values: list[int]) -> ColumnElement[bool]:
+        """A condition on any number of integers."""
+
     def select_by_ids(
         self, connection: Connection, columns: Columns, message_ids: Collection[str]
     ) -> Sequence[StoredRow]:

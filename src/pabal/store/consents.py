@@ -1,63 +1,37 @@
-"""Consent to advertisements: what is in force, and every change. No address is kept here."""
+"""Consent to advertisements: what is in force, and every change."""
 
 import time
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Connection,
-    Double,
-    Integer,
-    Table,
-    Text,
-    exists,
-    select,
-    tuple_,
-)
+from sqlalchemy import Connection, Table, exists, select, tuple_
 
 from pabal.domain.consent import (
     AD_CHANNELS,
+    INHERITED,
     Addressee,
     Answer,
     Consent,
+    ConsentSubject,
     Person,
     combined,
+    is_news,
     spelling_of,
 )
-from pabal.domain.messages import Channel
+from pabal.store import consent_feed, inherited_refusals
 from pabal.store.backend import StoredRow
-from pabal.store.columns import digest, escape, unescape
+from pabal.store.columns import escape, unescape
+from pabal.store.consent_feed import FeedEntry
+from pabal.store.consent_tables import changes, consents, subject_of, unsubscribe_keys
+from pabal.store.consent_tables import inherited_refusals as inherited
 from pabal.store.database import Database, Workload
 from pabal.store.owners import owners_of, time_zones_of
-from pabal.store.tables import metadata
 
-consents = Table(
-    "consents",
-    metadata,
-    Column("subject", BigInteger, primary_key=True, autoincrement=False),
-    Column("answer", Integer, nullable=False),
-    Column("at", Double, nullable=False),
-    Column("source", Text, nullable=False),
-    sqlite_with_rowid=False,
-)
+__all__ = ["Change", "Consents", "Subject", "consents", "digest_of", "subject_of"]
 
-changes = Table(
-    "consent_changes",
-    metadata,
-    Column("subject", BigInteger, primary_key=True),
-    Column("answer", Integer, primary_key=True),
-    Column("at", Double, primary_key=True),
-    Column("source", Text, nullable=False),
-    Column("recorded_by", Text),
-    Column("recorded_at", Double, nullable=False),
-    sqlite_with_rowid=False,
-)
-
-# One row, made by the migration, so that all processes share it with nothing to set up.
-unsubscribe_keys = Table("unsubscribe_keys", metadata, Column("secret", Text, primary_key=True))
+Subject = ConsentSubject | int
+"""A recipient on a channel, or its digest where no more is known, as from an old link."""
 
 _ANSWERS = tuple(Answer)
 _MOMENT = 0.001
@@ -70,10 +44,10 @@ class Change(NamedTuple):
     recorded_at: float
 
 
-def subject_of(app: str, channel: Channel, to: str, *, is_user: bool) -> int:
-    """Stands for one recipient on one channel. Stored, so a change here needs a migration."""
-    spelling = to if is_user else spelling_of(channel, to)
-    return digest(f"{len(app)} {app} {channel} {'user' if is_user else 'address'} {spelling}")
+def digest_of(subject: Subject) -> int:
+    if isinstance(subject, int):
+        return subject
+    return subject_of(subject.app, subject.channel, subject.to, is_user=subject.kind == "user")
 
 
 class Consents:
@@ -82,24 +56,41 @@ class Consents:
         self._backend = database.backend
         self._unsubscribe_key: bytes | None = None
 
-    async def record(self, said: Sequence[tuple[int, Consent]], by: str | None) -> int:
-        """Keeps them all, and counts the subjects for which one is now in force.
+    async def record(self, said: Sequence[tuple[Subject, Consent]], by: str | None) -> int:
+        """Stores these answers, and returns the number of subjects for which one took force.
 
         The latest is in force, in whatever order they come. Repeating a call changes nothing.
+        An answer that takes force is added to the feed, unless it only repeats a refusal.
         """
-        now, by = time.time(), by and escape(by)
-        rows = [(subject, int(c.answer), c.at, escape(c.source), by, now) for subject, c in said]
-        return await self._database.run(Workload.CHANGES, partial(self._record, rows))
+        return await self._database.run(Workload.CHANGES, partial(self._record, said, by))
 
-    async def record_now(self, subject: int, answer: Answer, source: str, by: str | None) -> None:
-        """It takes force even if the answer before it was dated by a clock that runs ahead."""
-        before = (await self.in_force([subject])).get(subject)
+    async def record_now(
+        self, subject: Subject, answer: Answer, source: str, by: str | None
+    ) -> None:
+        """Records an answer that takes force, even if a fast clock dated the one before it."""
+        key = digest_of(subject)
+        before = (await self.in_force([key])).get(key)
         at = max(time.time(), before.at + _MOMENT if before else 0)
         await self.record([(subject, Consent(answer, at, source))], by)
 
+    async def inherit_refusal(self, address: ConsentSubject, at: float) -> None:
+        """Puts a user's refusal on an address, whether or not the user still has it."""
+        refusal = {digest_of(address): at}
+        await self._database.run(
+            Workload.CHANGES, lambda c: inherited_refusals.add(self._backend, c, refusal)
+        )
+
     async def in_force(self, subjects: Collection[int]) -> dict[int, Consent]:
-        rows = await self._database.look_up(consents.c.subject, list(subjects), list(consents.c))
-        return {subject: _consent(*rest) for subject, *rest in rows}
+        """Returns each subject's latest answer, or the refusal that it inherited after that."""
+        return await self._database.run(
+            Workload.RECIPIENT_LOOKUPS, partial(self._in_force, list(subjects))
+        )
+
+    async def feed(self, after: int, limit: int) -> list[FeedEntry]:
+        """Returns the changes past this position, oldest first. The first position is 1."""
+        return await self._database.run(
+            Workload.HISTORY_READS, partial(consent_feed.read, after, limit)
+        )
 
     async def changes(self, subject: int) -> list[Change]:
         """Newest first."""
@@ -126,6 +117,8 @@ class Consents:
 
         def forget(connection: Connection) -> None:
             theirs = consents.c.subject.in_(subjects)
+            consent_feed.lock(connection)
+            consent_feed.erase(connection, subjects)
             connection.execute(changes.delete().where(changes.c.subject.in_(subjects)))
             connection.execute(consents.delete().where(theirs, consents.c.answer != Answer.REFUSED))
             connection.execute(consents.update().where(theirs).values(source="erased"))
@@ -141,18 +134,47 @@ class Consents:
             self._unsubscribe_key = bytes.fromhex(secret)
         return self._unsubscribe_key
 
-    def _record(self, rows: Sequence[StoredRow], connection: Connection) -> int:
+    def _record(
+        self, said: Sequence[tuple[Subject, Consent]], by: str | None, connection: Connection
+    ) -> int:
+        subjects = [digest_of(subject) for subject, _ in said]
+        names = {k: s for k, (s, _) in zip(subjects, said, strict=True) if not isinstance(s, int)}
+        last_position, now = consent_feed.lock(connection), time.time()
+        before = self._answers(subjects, connection)
+        rows = [
+            (subject, int(c.answer), c.at, escape(c.source), by and escape(by), now)
+            for subject, (_, c) in zip(subjects, said, strict=True)
+        ]
         self._backend.insert_new(connection, changes, rows)
+        applied = self._apply_latest(subjects, connection)
+        news = sorted(
+            (consent.at, subject, consent)
+            for subject, consent in applied.items()
+            if is_news(before.get(subject), consent)
+        )
+        entries = [
+            (subject, FeedEntry(position, whose, consent, by, now))
+            for position, (_, subject, consent) in enumerate(news, last_position + 1)
+            for whose in [names.get(subject) or consent_feed.name_of(connection, subject)]
+        ]
+        consent_feed.append(self._backend, connection, entries)
+        return len(applied)
+
+    def _apply_latest(self, subjects: list[int], connection: Connection) -> dict[int, Consent]:
+        """Puts each subject's latest change in force, and returns those that were not already."""
         later = changes.alias()
         overtaken = exists().where(
             later.c.subject == changes.c.subject,
             tuple_(later.c.at, later.c.answer) > tuple_(changes.c.at, changes.c.answer),
         )
+        refused_since = exists().where(
+            inherited.c.subject == changes.c.subject,
+            inherited.c.at >= changes.c.at,
+            changes.c.answer != Answer.REFUSED,
+        )
         names = consents.c.keys()
-        latest = (
-            select(*(changes.c[name] for name in names))
-            .where(changes.c.subject.in_({row[0] for row in rows}), ~overtaken)
-            .order_by(changes.c.subject)  # Writers that lock in key order cannot deadlock.
+        latest = select(*(changes.c[name] for name in names)).where(
+            self._backend.one_of(changes.c.subject, subjects), ~overtaken, ~refused_since
         )
         insert = self._backend.upsert(consents).from_select(names, latest)
         new = insert.excluded
@@ -161,22 +183,39 @@ class Consents:
             set_={name: new[name] for name in names[1:]},
             where=tuple_(new.at, new.answer) > tuple_(consents.c.at, consents.c.answer),
         )
-        return connection.execute(upsert, execution_options={"preserve_rowcount": True}).rowcount
+        rows = connection.execute(upsert.returning(consents))
+        return {row.subject: _consent(row.answer, row.at, row.source) for row in rows}
+
+    def _in_force(self, subjects: list[int], connection: Connection) -> dict[int, Consent]:
+        found = self._answers(subjects, connection)
+        for subject, at in self._rows(inherited, subjects, connection):
+            if subject not in found or found[subject].at <= at:
+                found[subject] = Consent(Answer.REFUSED, at, INHERITED)
+        return found
+
+    def _answers(self, subjects: list[int], connection: Connection) -> dict[int, Consent]:
+        rows = self._rows(consents, subjects, connection)
+        return {subject: _consent(*rest) for subject, *rest in rows}
+
+    def _rows(
+        self, table: Table, subjects: list[int], connection: Connection
+    ) -> Sequence[StoredRow]:
+        return self._backend.select_among(connection, list(table.c), table.c.subject, subjects)
 
     def _people(self, addressees: Sequence[Addressee], connection: Connection) -> list[Person]:
         addressees = list(map(_respelled, addressees))
         owners = owners_of(self._backend, connection, addressees)
         circles = [_circle(each, owners.get((each.app, each.address), ())) for each in addressees]
         subjects = [subject for circle in circles for subject in circle.own + circle.sharers]
-        rows = self._backend.select_among(
-            connection, list(consents.c)[:2], consents.c.subject, subjects
-        )
-        answer_of = {subject: _ANSWERS[answer] for subject, answer in rows}.get
+        said = self._answers(subjects, connection).get
+        # After the owners, so that an address which has just left its user is found in one of them.
+        rows = self._rows(inherited, [circle.own[-1] for circle in circles], connection)
+        refused_at = {row[0]: row[1] for row in rows}.get
         zones = time_zones_of(self._backend, connection, {c.user for c in circles if c.user})
         return [
             Person(user[1] if user else each.address, answer, user and zones.get(user))
             for each, (user, own, sharers) in zip(addressees, circles, strict=True)
-            for answer in [combined(map(answer_of, own), map(answer_of, sharers))]
+            for answer in [combined(map(said, own), map(said, sharers), refused_at(own[-1]))]
         ]
 
 
@@ -185,6 +224,7 @@ class _Circle(NamedTuple):
 
     user: tuple[str, str] | None
     own: list[int]
+    """The last is the address."""
     sharers: list[int]
 
 

@@ -5,7 +5,7 @@ Two traces stay for a time: a digest of each name and address, and the bare id o
 
 from collections.abc import Collection, Mapping, Sequence
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Index, column, select
 
 from pabal.domain import ids
 from pabal.domain.events import Accepted, Status
@@ -23,6 +23,16 @@ Recipient = tuple[RecipientKind, str]
 
 ANY_APP = 0
 _AT_ONCE = 2000
+
+# Only messages that 0.1.1 sent to a device token have no digest of their recipient.
+_HAS_NO_DIGEST = column("recipient_digest").is_(None)
+Index(
+    "messages_by_masked_token",
+    messages.c.to,
+    messages.c.id,
+    sqlite_where=_HAS_NO_DIGEST,
+    postgresql_where=_HAS_NO_DIGEST,
+)
 
 
 def remember(

@@ -121,6 +121,9 @@ class Postgres:
         condition = _among(key, is_spread=accepted_at(high) - accepted_at(low) > PERIOD)
         return condition, {"ids": ",".join(message_ids).join("{}"), "low": low, "high": high}
 
+    def one_of(self, key: Column[int], values: list[int]) -> ColumnElement[bool]:
+        return key == any_(cast(_array_text(values), _ArrayText("bigint")))
+
     def select_by_ids(
         self, connection: Connection, columns: Columns, message_ids: Collection[str]
     ) -> Sequence[StoredRow]:
@@ -160,9 +163,12 @@ class Postgres:
         key: Column[int],
         values: list[int],
     ) -> Sequence[StoredRow]:
-        array = as_json(values)[1:-1].join("{}")
         query = _selecting_among(tuple(columns), key)
-        return _plain_rows(connection.execute(query, {"keys": array}))
+        return _plain_rows(connection.execute(query, {"keys": _array_text(values)}))
+
+
+def _array_text(values: list[int]) -> str:
+    return as_json(values)[1:-1].join("{}")
 
 
 def _plain_rows(result: CursorResult[*tuple[Any, ...]]) -> Sequence[StoredRow]:

@@ -93,6 +93,9 @@ class Sqlite:
         packed = bytes.fromhex("".join(message_ids))
         return _among(key), {"ids": packed, "places": as_json(list(range(1, len(packed), 16)))}
 
+    def one_of(self, key: Column[int], values: list[int]) -> ColumnElement[bool]:
+        return key.in_(select(func.json_each(as_json(values)).table_valued("value")))
+
     def select_by_ids(
         self, connection: Connection, columns: Columns, message_ids: Collection[str]
     ) -> Sequence[StoredRow]:
@@ -123,8 +126,7 @@ class Sqlite:
         key: Column[int],
         values: list[int],
     ) -> Sequence[StoredRow]:
-        wanted = func.json_each(as_json(values)).table_valued("value")
-        return self.select_all(connection, select(*columns).where(key.in_(select(wanted))))
+        return self.select_all(connection, select(*columns).where(self.one_of(key, values)))
 
 
 def _as_hex(column: Column[Any]) -> ColumnElement[str]:

@@ -1,16 +1,16 @@
 """How to reach a user other than by push, and which carrier serves a number."""
 
 from collections.abc import Collection, Mapping
-from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, select
 
-from pabal.domain.messages import Carrier
+from pabal.domain.messages import Carrier, Channel
 from pabal.store.columns import digest, recipient_digest, unescape
 from pabal.store.database import Database, Workload
-from pabal.store.devices import AppUser
+from pabal.store.devices import AppUser, delete_devices
+from pabal.store.inherited_refusals import pass_on
 from pabal.store.tables import carriers, devices, erasures, users
 
 
@@ -20,17 +20,30 @@ class Profile(Struct, frozen=True, gc=False):
     time_zone: str | None = None
     carrier: Carrier | None = None
 
+    def addresses(self) -> set[tuple[Channel, str]]:
+        by_channel: dict[Channel, str | None] = {"sms": self.phone, "email": self.email}
+        return {(channel, address) for channel, address in by_channel.items() if address}
+
 
 class Users:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def put(self, app: str, user: str, profile: Profile) -> None:
-        await self._database.change(
-            self._database.backend.upsert(users)
+        """Replaces the profile. The user's refusal of ads stays on an address that it loses."""
+        backend = self._database.backend
+        upsert = (
+            backend.upsert(users)
             .values(user_digest=digest(app, user), app=app, user_id=user, **asdict(profile))
             .on_conflict_do_update(index_elements=users.primary_key, set_=asdict(profile))
         )
+
+        def put(connection: Connection) -> None:
+            lost = _locked_profile(app, user, connection).addresses() - profile.addresses()
+            pass_on(backend, connection, app, user, lost)
+            connection.execute(upsert)
+
+        await self._database.run(Workload.CHANGES, put)
 
     async def profiles(self, wanted: Collection[AppUser]) -> dict[AppUser, Profile]:
         """Of those that have one."""
@@ -38,16 +51,23 @@ class Users:
         rows = await self._database.look_up(users.c.user_digest, digests, list(users.c)[1:])
         return {(unescape(app), unescape(user)): Profile(*rest) for app, user, *rest in rows}
 
-    async def tokens(self, app: str, user: str) -> list[str]:
-        """Of all their devices, the retired ones too."""
-        query = select(devices.c.token).where(*_theirs(devices, app, user))
-        return await self._database.run(
-            Workload.RECIPIENT_LOOKUPS, lambda connection: list(connection.scalars(query))
-        )
-
     async def delete(self, app: str, user: str) -> None:
-        """Their profile, their devices and the carrier learned for their number."""
-        await self._database.run(Workload.CHANGES, partial(_delete, app, user))
+        """Deletes their profile, their devices and the carrier learned for their number.
+
+        Their refusal of ads stays on the addresses.
+        """
+        backend = self._database.backend
+
+        def delete(connection: Connection) -> None:
+            profile = _locked_profile(app, user, connection)
+            pass_on(backend, connection, app, user, profile.addresses())
+            if profile.phone:
+                connection.execute(carriers.delete().where(carriers.c.id == digest(profile.phone)))
+            connection.execute(users.delete().where(*_theirs(app, user)))
+            theirs = devices.c.user_digest == digest(app, user)
+            delete_devices(backend, connection, app, user, theirs)
+
+        await self._database.run(Workload.CHANGES, delete)
 
     async def carriers(self, phones: Collection[str]) -> dict[str, Carrier]:
         """Of the numbers for which a receipt has named one."""
@@ -70,12 +90,11 @@ class Users:
             await self._database.run(Workload.FOLLOW_UP_WRITES, replace)
 
 
-def _delete(app: str, user: str, connection: Connection) -> None:
-    if phone := connection.scalar(select(users.c.phone).where(*_theirs(users, app, user))):
-        connection.execute(carriers.delete().where(carriers.c.id == digest(phone)))
-    for table in (users, devices):
-        connection.execute(table.delete().where(*_theirs(table, app, user)))
+def _locked_profile(app: str, user: str, connection: Connection) -> Profile:
+    """Returns the user's addresses, and keeps other writers from changing them meanwhile."""
+    query = select(users.c.phone, users.c.email).where(*_theirs(app, user)).with_for_update()
+    return Profile(*connection.execute(query).first() or ())
 
 
-def _theirs(table: Table, app: str, user: str) -> list[ColumnElement[bool]]:
-    return [table.c.user_digest == digest(app, user), table.c.app == app, table.c.user_id == user]
+def _theirs(app: str, user: str) -> list[ColumnElement[bool]]:
+    return [users.c.user_digest == digest(app, user), users.c.app == app, users.c.user_id == user]
