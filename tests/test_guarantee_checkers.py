@@ -1,6 +1,7 @@
 """Each checker passes a sound history and fails on a planted fault."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -140,8 +141,56 @@ def test_a_crash_does_not_excuse_a_send_that_was_not_in_flight(first, second):
 @pytest.mark.parametrize("answered", [Answered.ACCEPTED, Answered.ABANDONED])
 def test_a_crash_excuses_no_more_repeats_than_its_cap(answered):
     arrivals = [one for n in range(3) for one in (arrival(n, 99.9, answered), arrival(n, 110))]
-    with broken("3 repeats for the crash at 100.000, over the cap of 2"):
+    with broken("3 repeats for the crash at 100.000, but at most 2 calls"):
         check_bounded_repeats(arrivals, [100, 200], in_flight_cap=2)
+
+
+def steady_sends(start=90):
+    """The short chaos run: 3,000 messages, 150 a second, each answered in 50 ms."""
+    return [arrival(n, start + n / 150, took=0.05) for n in range(3000)]
+
+
+def sent_again(arrivals, at):
+    return [replace(one, at=at + index / 150) for index, one in enumerate(arrivals)]
+
+
+@pytest.mark.parametrize("start", [80, 90, 100], ids=["before", "around", "after"])
+def test_a_crash_does_not_excuse_every_message_being_sent_twice(start):
+    sends = steady_sends(start)
+    with broken(r"3000 repeats for the crash at 100.000, but at most \d\d calls"):
+        check_bounded_repeats(sends + sent_again(sends, 125), [100], settle=60)
+
+
+def test_a_crash_does_not_excuse_a_replay_of_the_second_before_it():
+    sends = steady_sends()
+    uncommitted = [one for one in sends if 99 <= one.at < 100]
+    with broken("150 repeats for the crash"):
+        check_bounded_repeats(sends + sent_again(uncommitted, 125), [100])
+
+
+@pytest.mark.parametrize("stopped_at", [100, 95], ids=["killed", "starved, then killed"])
+def test_a_crash_excuses_the_calls_that_were_in_flight(stopped_at):
+    sends = [one for one in steady_sends() if not stopped_at <= one.at < 101]
+    in_flight = [one for one in sends if stopped_at - 0.2 <= one.at < stopped_at]
+    arrivals = sends + sent_again(in_flight, 125)
+    assert check_bounded_repeats(arrivals, [100], settle=60) == {Cause.CRASH: 30}
+
+
+def test_a_call_that_was_read_after_its_sender_died_was_in_flight():
+    assert check_bounded_repeats(twice(101, 110, Answered.ABANDONED), [100]) == {Cause.CRASH: 1}
+    with broken("at most 0 calls"):
+        check_bounded_repeats(twice(101, 110), [100])
+
+
+def test_a_thaw_excuses_no_more_late_sends_than_were_in_flight_at_the_freeze():
+    sends, freeze = steady_sends(), {"crashes": [95], "thaws": [111]}
+    taken_over = [one for one in sends if one.at >= 101]
+    late = [replace(one, at=111.1) for one in taken_over]
+    assert check_bounded_repeats(sends + late[:20], **freeze) == {Cause.CRASH: 20}
+    with broken("1350 repeats for the crash at 95.000"):
+        check_bounded_repeats(sends + late, **freeze)
+    with broken("then again at 114"):
+        check_bounded_repeats(sends + sent_again(taken_over[:1], 114), **freeze)
 
 
 def test_a_cut_connection_excuses_only_an_answer_that_was_on_its_way():
@@ -311,7 +360,7 @@ def test_a_refusal_for_good_excuses_no_repeat_to_that_vendor():
     arrivals = arrivals_of([refused, text("solapi", 10)])
     with broken("refused by solapi"):
         check_bounded_repeats(arrivals)
-    assert check_bounded_repeats(arrivals, [1.5], in_flight_cap=1) == {Cause.CRASH: 1}
+    assert check_bounded_repeats(arrivals, [1.2]) == {Cause.CRASH: 1}
     assert check_bounded_repeats(arrivals_of([refused, text("nhn", 10)])) == {Cause.REFUSED: 1}
 
 
@@ -376,12 +425,9 @@ def twice(first, second, answered=Answered.ACCEPTED):
         ({"marks_lost": [(0, 25, 30)]}, twice(10, 50), twice(31, 50), Cause.MARK),
         ({"marks_lost": [(0, 25, 30)]}, twice(10, 26), twice(10, 20), Cause.MARK),
         ({"marks_lost": [(20, 20, 30)]}, twice(21, 50), twice(10, 50), Cause.MARK),
-        ({"thaws": [30], "in_flight_cap": 1}, twice(25, 30.1), twice(25, 40), Cause.CRASH),
     ],
 )
-def test_redis_and_a_thaw_excuse_only_the_repeats_that_they_touch(
-    excuse, allowed, not_allowed, cause
-):
+def test_redis_excuses_only_the_repeats_that_it_touches(excuse, allowed, not_allowed, cause):
     assert check_bounded_repeats(allowed, **excuse) == {cause: 1}
     with broken("then again"):
         check_bounded_repeats(not_allowed, **excuse)

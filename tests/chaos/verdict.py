@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 
 from pabal.domain import ids
-from tests.chaos.rig import CONCURRENCY, TIME_LIMIT
+from tests.chaos.rig import TIME_LIMIT
 from tests.chaos.traffic import SHORT_TTL
 from tests.support import guarantees as checks
 
@@ -103,7 +103,6 @@ def _judge_messages(verdict, rig, submitted, arrivals, bounds):
     with verdict.noting():
         verdict.repeats = checks.check_bounded_repeats(
             arrivals,
-            in_flight_cap=CONCURRENCY * len(rig.settings.lanes) * len(rig.settings.providers),
             never_unchecked={m.n for m in submitted if m.lane != "realtime"},
             never_resent={m.n for m in submitted if m.lane == "ad"},
             settle=bounds.settle,

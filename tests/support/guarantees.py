@@ -10,6 +10,7 @@ which shows the offenders.
 import itertools
 import math
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,8 @@ _OFFENDERS_SHOWN = 10
 _LONGEST_WAIT = 60
 _FEWEST_TRIES = 3
 """That a vendor must see before Pabal gives up. Not all attempts reach it."""
+_TIME_TO_RECORD = 0.25
+"""Seconds that a running sender may need to put a call on the wire, or its answer on record."""
 _SMS = "sms:"
 _GAVE_UP = {"failed", "expired", "suppressed", "cancelled", "unknown"}
 _WENT = {"sent", "delivered"}
@@ -211,7 +214,7 @@ def check_no_loss(submitted, arrivals, status_of=lambda message_id: None):
 def check_bounded_repeats(
     arrivals,
     crashes=(),
-    in_flight_cap=0,
+    in_flight_cap=math.inf,
     *,
     thaws=(),
     cuts=(),
@@ -224,12 +227,13 @@ def check_bounded_repeats(
 ):
     """Every repeat has an allowed cause. Returns a `Counter` of repeats by `Cause`.
 
-    `crashes` are times taken just before each kill or freeze, and each may account for at most
-    `in_flight_cap` repeats. A send is in flight until `settle` seconds after its answer, since
-    the sender has yet to put that answer on record. `cuts` are the (vendor, time) of dropped
+    `crashes` are times taken just before each kill or freeze. Each excuses only sends made within
+    `settle` seconds of it, and no more of them than the vendors really had in flight (see
+    `_calls_in_flight`), nor than `in_flight_cap`. `cuts` are the (vendor, time) of dropped
     connections, which can destroy an answer on its way: such a send counts as unanswered.
 
-    A send that froze before it had left arrives just after one of the `thaws`, under the same cap.
+    A send that froze before it had left arrives just after one of the `thaws`, and counts against
+    the freeze before it.
     In the spans of `marks_away` no mark could be read or written, which excuses any `n` but those
     `never_unchecked`. Each of `marks_lost` is (written since, lost from, until).
 
@@ -241,21 +245,18 @@ def check_bounded_repeats(
     by_crash = defaultdict(list)
     for earlier, later in _repeats(arrivals):
         repeat = f"n={later.n} to {later.token}: {_show(earlier)}, then again at {later.at:.3f}"
-        crash = next(
-            (at for at in sorted(crashes)[::-1] if _cut_off(earlier, later, at, settle)), None
-        )
-        crash = crash or next(
-            (at for at in thaws if earlier.at < at <= later.at <= at + settle), None
-        )
+        crash = _crash_behind(earlier, later, crashes, thaws, settle)
         away = () if later.n in never_unchecked else marks_away
         is_over = earlier.answered is Answered.ACCEPTED or (
             earlier.refused_for_good and earlier.vendor == later.vendor and not earlier.timed_out
         )
         if fallbacks and earlier.answered is Answered.ACCEPTED and _failed_by(earlier, later.at):
             causes[Cause.UNDELIVERED] += 1
+        elif is_over and _had_no_mark(earlier, later, away, marks_lost, settle):
+            causes[Cause.MARK] += 1
         elif (is_over or earlier.answered is Answered.ABANDONED) and crash is not None:
             causes[Cause.CRASH] += 1
-            by_crash[crash].append(repeat)
+            by_crash[crash].append((earlier, repeat))
         elif earlier.answered in _UNANSWERED and later.n in never_resent and crash is None:
             offenders.append(repeat)
         elif not is_over:
@@ -265,16 +266,16 @@ def check_bounded_repeats(
             for at in _cuts_of(earlier, cuts)
         ):
             causes[Cause.UNANSWERED] += 1
-        elif _had_no_mark(earlier, later, away, marks_lost, settle):
-            causes[Cause.MARK] += 1
         else:
             offenders.append(repeat)
-    offenders += [
-        f"{len(repeats)} repeats for the crash at {crash:.3f}, over the cap of {in_flight_cap}, "
-        f"such as {repeats[0]}"
-        for crash, repeats in by_crash.items()
-        if len(repeats) > in_flight_cap
-    ]
+    for crash, repeats in by_crash.items():
+        firsts, lines = zip(*repeats, strict=True)
+        cap = min(in_flight_cap, _calls_in_flight(arrivals, crash, firsts, settle))
+        if len(repeats) > cap:
+            offenders.append(
+                f"{len(repeats)} repeats for the crash at {crash:.3f}, but at most {cap} calls "
+                f"were in flight, such as {lines[0]}"
+            )
     _require("bounded repeats", offenders)
     return causes
 
@@ -655,6 +656,33 @@ def _cuts_of(arrival, cuts):
 
 def _cut_off(earlier, later, crash, settle):
     return _in_flight(earlier, crash, settle) and crash <= later.at
+
+
+def _crash_behind(earlier, later, crashes, thaws, settle):
+    """The time of the nearest kill or freeze that could have caused this repeat, or None."""
+    if near := [at for at in crashes if _cut_off(earlier, later, at, settle)]:
+        return min(near, key=lambda at: abs(at - earlier.at - earlier.took))
+    for thaw in thaws:
+        if earlier.at < thaw <= later.at <= thaw + settle:
+            return max((at for at in crashes if at < thaw), default=None)
+    return None
+
+
+def _calls_in_flight(arrivals, crash, repeated, settle):
+    """How many calls the vendors had open, or had only just answered, when a process crashed.
+
+    On a starved machine the process may have stopped running some time before, at one of the
+    `repeated` calls, so the busiest of those moments counts. So do calls that a simulator read
+    after the crash and found abandoned. A wide `settle` therefore never adds up separate moments.
+    """
+    starts = sorted(one.at - _TIME_TO_RECORD for one in arrivals)
+    ends = sorted(one.at + one.took + _TIME_TO_RECORD for one in arrivals)
+    moments = {crash, *(one.at for one in repeated if one.at < crash)}
+    read_late = sum(
+        one.answered is Answered.ABANDONED and _TIME_TO_RECORD < one.at - crash <= settle
+        for one in arrivals
+    )
+    return read_late + max(bisect_right(starts, at) - bisect_left(ends, at) for at in moments)
 
 
 def _had_no_mark(earlier, later, away, lost, settle):
