@@ -143,3 +143,18 @@ VALUES = st.recursive(
 @given(st.dictionaries(NAMES, VALUES, max_size=3))
 def test_any_shape_of_message_gets_an_answer(sender, message):
     assert sender.send(**message).status in (200, 400)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"TTL": "2419200", "Urgency": "very-low", "Topic": "a" * 32}, 200),
+        ({"TTL": "2419201"}, 400),
+        ({"TTL": "600s"}, 400),
+        ({"Urgency": "urgent"}, 400),
+        ({"Topic": "a" * 33}, 400),
+        ({"topic": "order 17"}, 400),
+    ],
+)
+def test_webpush_headers_follow_rfc_8030(sender, headers, status):
+    assert sender.send(token="t", webpush={"headers": headers}).status == status

@@ -20,6 +20,12 @@ MAX_TOPIC_SIZE = 2048
 _SEND_PATH = re.compile(r"/v1/projects/([^/]+)/messages:send(\?.*)?")
 _TOKEN = re.compile(r"[!-~]{1,4096}")
 _TOPIC = re.compile(r"[a-zA-Z0-9_.~%-]+")
+_WEBPUSH_HEADERS = {
+    "ttl": re.compile("[0-9]+"),
+    "urgency": re.compile("very-low|low|normal|high"),
+    "topic": re.compile("[A-Za-z0-9_-]{1,32}"),
+}
+"""As RFC 8030 defines them."""
 _TARGETS = frozenset({"token", "fid", "topic", "condition"})
 _NOT_FOUND = Response(
     404,
@@ -117,6 +123,7 @@ def _check_body(request: Request, document: Any) -> Response | None:
         code = "INVALID_ARGUMENT"
         _check_target(message)
         _check_android(message)
+        _check_webpush(message)
         _check_content(message)
     except ViolationError as violation:
         return _error(400, code, violation.description, violation.field)
@@ -144,6 +151,15 @@ def _check_android(message: dict[str, Any]) -> None:
         raise ViolationError("message.android_v2", "Only one of android and android_v2 may be set.")
     if not 0 <= message["android"].get("ttl", 0) < MAX_TTL + 1:
         raise ViolationError("message.android.ttl", f"TTL must be from 0 to {MAX_TTL} seconds.")
+
+
+def _check_webpush(message: dict[str, Any]) -> None:
+    for name, value in message.get("webpush", {}).get("headers", {}).items():
+        if (form := _WEBPUSH_HEADERS.get(name.lower())) and not form.fullmatch(value):
+            raise ViolationError("message.webpush.headers", f"Invalid {name} header.")
+        if name.lower() == "ttl" and float(value) > MAX_TTL:
+            reason = f"TTL must be from 0 to {MAX_TTL} seconds."
+            raise ViolationError("message.webpush.headers", reason)
 
 
 def _check_content(message: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """From a delivery to an FCM request. No I/O."""
 
 import re
+from hashlib import blake2b
 
 from pabal.domain.messages import Content, Delivery, Message
 from pabal.providers.fcm import schema
@@ -29,7 +30,7 @@ def check_content(content: Content) -> None:
     sample = Message(1, _SAMPLE_ID, "", "push", "realtime", "fcm", "", content, 0)
     built = _build(sample, "", 0)
     size = _size_for(built["android"], built)
-    if "webpush" in built:
+    if content.fcm:
         size = max(size, _size_for(built["webpush"], built))
     if content.fcm and content.fcm.get("apns", {}).get("payload"):
         size = max(size, len(push.encode(built.get("data", {}) | built["apns"]["payload"])))
@@ -74,12 +75,22 @@ def _ours(message: Message, token: str, ttl: int, alert: Json, tagged: bool, apn
     if tagged:
         # A resend then replaces the first copy.
         android["notification"] = {"tag": content.collapse_key or message.id}
-    built: Json = {"token": token, "android": android, "apns": apns}
+    webpush = _webpush(message, ttl)
+    built: Json = {"token": token, "android": android, "apns": apns, "webpush": webpush}
     if alert:
         built["notification"] = alert
     if content.data:
         built["data"] = content.data
     return built
+
+
+def _webpush(message: Message, ttl: int) -> Json:
+    """The headers of RFC 8030, for a token that turns out to be a browser's."""
+    headers = {"TTL": str(ttl), "Urgency": "high" if message.lane == "realtime" else "normal"}
+    if key := message.content.collapse_key:
+        # A topic has at most 32 URL-safe characters, and a collapse key may have any.
+        headers["Topic"] = blake2b(key.encode(), digest_size=16).hexdigest()
+    return {"headers": headers}
 
 
 def _apns(message: Message, kind: str, overrides: Json) -> Json:
@@ -92,14 +103,13 @@ def _apns(message: Message, kind: str, overrides: Json) -> Json:
 def _within(ttl: int, built: Json) -> Json:
     if float(built["android"]["ttl"][:-1]) > ttl:
         built["android"]["ttl"] = f"{ttl}s"
-    if "webpush" in built:
-        headers = built["webpush"].setdefault("headers", {})
-        headers["TTL"] = str(min(ttl, int(headers.get("TTL", ttl))))
+    headers = built["webpush"]["headers"]
+    headers["TTL"] = str(min(ttl, int(headers["TTL"])))
     return built
 
 
 def _is_empty(built: Json) -> bool:
-    android, webpush = built["android"], built.get("webpush", {})
+    android, webpush = built["android"], built["webpush"]
     return not (
         any(part.get("data") for part in (built, android, webpush))
         or built.get("notification")
