@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pabal.domain.korean_text import byte_length, kind_of
+from pabal.domain.korean_text import byte_length, kind_of, normalized
 from pabal.domain.messages import Content, InvalidField
 
 
@@ -13,7 +13,7 @@ def test_ascii_counts_one_byte_and_the_rest_two(text, length):
     assert byte_length("body", text) == length
 
 
-@pytest.mark.parametrize("character", "똠뷁😀❤₩–—\u00a0\u200b\u1100\x00\x1b\x7f\ud800", ids=ascii)
+@pytest.mark.parametrize("character", "똠뷁😀❤₩–—\u00a0\u1100\x00\x1b\x7f\ud800", ids=ascii)
 @pytest.mark.parametrize("around", ["plain", "한글"])
 def test_a_character_that_cannot_be_carried_is_named(character, around):
     with pytest.raises(InvalidField) as refusal:
@@ -75,3 +75,28 @@ def test_what_would_be_cut_is_refused(title, body, field, reason):
     with pytest.raises(InvalidField, match=reason) as refusal:
         kind_of(Content(title, body))
     assert refusal.value.field == field
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [
+        ("오후\u202f3:00\u00a0도착\u2009예정", "오후 3:00 도착 예정"),
+        ("\ufeff인증\u200b번호\u200d \u202d1234\u202c", "인증번호 1234"),
+        ("\u20a95,000", "\uffe65,000"),
+        ("감사합니다 ♥\ufe0f", "감사합니다 ♥"),
+        ("\u1112\u200c\u1161\u11ab\u2028끝", "한\n끝"),
+    ],
+)
+def test_what_only_looks_like_euc_kr_is_made_so(typed, sent):
+    assert normalized(typed) == sent
+    assert kind_of(Content(body=sent)) == "SMS"
+
+
+@pytest.mark.parametrize("text", ["👩\u200d🍳 ❤\ufe0f", "می\u200cخواهم", "전각\u3000공백"])
+def test_marks_that_change_what_is_shown_are_kept(text):
+    assert normalized(text) == text
+
+
+def test_a_refusal_names_a_character_that_the_sender_can_see():
+    with pytest.raises(InvalidField, match="똠"):
+        byte_length("body", normalized("\u200e똠양꿍"))

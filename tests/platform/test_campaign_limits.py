@@ -52,14 +52,6 @@ async def test_one_of_two_twins_starts_and_is_paused_when_its_last_key_is_revoke
     assert "no live key" in (await started.reaches(lambda now: now["state"] == "paused"))["problem"]
 
 
-@pytest.mark.parametrize("running_site", ["embedded"], indirect=True)
-@shared
-async def test_a_column_in_data_is_refused(site):
-    request = {"channel": "push", "lane": "bulk", "body": "Hi", "data": {"link": "/#{code}"}}
-    answer = await site.http.post("/v1/campaigns", json=request)
-    assert (answer.status_code, answer.json()["field"]) == (422, "data")
-
-
 async def test_an_ad_keeps_to_consent_and_stops_feeding_in_quiet_hours(tmp_path):
     toml = f'[ads]\nsender_name = "가게"\ntime_zone = "{NIGHT}"\n'
     async with open_site(tmp_path, toml, providers=PROVIDERS) as site:

@@ -96,7 +96,7 @@ async def test_what_no_vendor_can_carry_is_refused_with_its_cause(site):
         answer = await site.http.post("/v1/messages", json=request)
         return problem(answer)[2], answer.json()["detail"]
 
-    for character in "😀똠₩":
+    for character in "😀똠é":
         field, detail = await refusal(text(phone(), body=f"안녕 {character}"))
         assert field == "body"
         assert f"U+{ord(character):04X}" in detail

@@ -47,8 +47,10 @@ async def test_an_fcm_notification(received):
     sent = delivery(Content("주문", "On the way", {"order": "1"}))
     (message,) = (await received(sent)).payload.values()
     assert 600 - LONG < int(message["android"].pop("ttl").removesuffix("s")) <= 600
+    assert 600 - LONG < int(message["webpush"]["headers"].pop("TTL")) <= 600
     assert message == {
         "token": sent.address,
+        "webpush": {"headers": {"Urgency": "high"}},
         "notification": {"title": "주문", "body": "On the way"},
         "data": {"order": "1"},
         "android": {"priority": "high", "notification": {"tag": sent.message.id}},
@@ -64,6 +66,7 @@ def test_an_fcm_data_message(lane, priority):
         "token": "t",
         "data": {"sync": "1"},
         "android": {"ttl": "600s", "priority": priority},
+        "webpush": {"headers": {"TTL": "600", "Urgency": priority}},
         "apns": {
             "headers": {
                 "apns-push-type": "background",
@@ -73,6 +76,27 @@ def test_an_fcm_data_message(lane, priority):
             "payload": {"aps": {"content-available": 1}},
         },
     }
+
+
+@fcm
+async def test_any_collapse_key_becomes_a_topic_that_browsers_accept(received):
+    async def topic(key):
+        push = await received(delivery(Content(body="x", collapse_key=key)))
+        return push.payload["message"]["webpush"]["headers"]["Topic"]
+
+    assert await topic("주문 / 17") == await topic("주문 / 17") != await topic("주문 / 18")
+
+
+def test_a_callers_webpush_headers_win_in_any_spelling():
+    overrides = {"webpush": {"headers": {"urgency": "low", "topic": "news"}}}
+    message = fcm_message(Content(body="x", collapse_key="k", fcm=overrides))
+    assert message["webpush"]["headers"] == {"TTL": "600", "Urgency": "low", "Topic": "news"}
+
+
+def test_an_event_time_without_seconds_gets_them():
+    overrides = {"android": {"notification": {"event_time": "2027-01-04T09:00+09:00"}}}
+    shown = fcm_message(Content(body="x", fcm=overrides))["android"]["notification"]
+    assert shown["event_time"] == "2027-01-04T09:00:00+09:00"
 
 
 def test_a_collapse_key_reaches_both_platforms_through_fcm():
@@ -95,7 +119,7 @@ def test_fcm_overrides_shorten_a_life_and_never_lengthen_it(asked, given):
     message = fcm_message(Content(body="x", fcm=overrides))
     assert message["android"]["ttl"] == f"{given}s"
     assert message["apns"]["headers"]["apns-expiration"] == str(1000 + given)
-    assert message["webpush"]["headers"] == {"TTL": str(given)}
+    assert message["webpush"]["headers"]["TTL"] == str(given)
 
 
 @fcm

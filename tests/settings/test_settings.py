@@ -126,3 +126,28 @@ def test_only_the_default_file_may_be_missing(tmp_path, monkeypatch):
     assert load_settings(None, {}).providers == {}
     with pytest.raises(BadSettings, match=r"other\.toml: No such file"):
         load_settings(tmp_path / "other.toml", {})
+
+
+def test_a_region_may_be_in_lower_case(load):
+    assert load('region = "kr"').region == "KR"
+    assert load("", PABAL_REGION="us").region == "US"
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ('region = "Korea"', "two-letter code"),
+        ('listen = "8080"', "a host and port"),
+        ('public_url = "pabal.example.com"', "https://"),
+        ('[topics]\nprefix = "a b"', "letters, digits"),
+        (CLUSTER.replace("redis://", "http://"), "starts with redis://"),
+        (CLUSTER.replace("postgresql:", "mysql:"), "starts with postgresql://"),
+        ('[ads]\nsender_name = " Shop"', "no space at either end"),
+        ('[alerts]\nrunbook_url = "a b"', "no space"),
+        ('[providers.a]\ntype = "solapi"\nopt_out_number = "1588-1234"', "an 080 number"),
+    ],
+)
+def test_a_malformed_setting_is_explained_in_words(load, text, advice):
+    with pytest.raises(BadSettings, match=f"must be .*{advice}") as refusal:
+        load(text)
+    assert not re.search(r"regex|[\\^]", str(refusal.value))

@@ -25,7 +25,7 @@ from pabal.campaigns.shapes import CampaignProgress, CampaignRequest, Campaigns
 from pabal.campaigns.uploads import KEEP_UNSTARTED, Busy, TooLarge, Uploads
 from pabal.domain import spreadsheet
 from pabal.domain.messages import InvalidField
-from pabal.domain.templates import Wording
+from pabal.domain.templates import as_texts
 from pabal.intake.requests import parameter
 from pabal.store.campaigns import Campaign
 from pabal.store.columns import as_json
@@ -67,8 +67,7 @@ class CampaignRoutes(Routes):
         request: CampaignRequest = call.body
         if request.lane == "realtime":
             raise InvalidField("lane", "must be bulk or ad, so that no login code waits behind it")
-        if any(Wording(*pair).variables() for pair in (request.data or {}).items()):
-            raise InvalidField("data", "is the same for every row, so it cannot have a #{column}")
+        request = replace(request, variables=as_texts(request.variables))
         await self._permit(call, request)
         if request.template and request.template_version is None:
             latest = await self.store.templates.get(request.template)

@@ -23,6 +23,7 @@ from pabal.api.letter_views import (
 from pabal.api.problems import Problem
 from pabal.api.services import Routes
 from pabal.domain.dead_letters import Action, Job, Letter, LetterState, Position
+from pabal.domain.field_errors import matching
 from pabal.domain.keys import HIGHEST_RATE
 from pabal.pipeline.letters import delivery_in
 
@@ -39,11 +40,13 @@ _QUERY = {
 _WAIT_FOR_A_JOB = 4.0
 _LOOK_EVERY = 0.1
 
+_Cursor = Annotated[str, matching(r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9a-f]{16}\Z", "a page's `next`")]
+
 
 class _Query(Filter, frozen=True):
     state: LetterState = "waiting"
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
-    cursor: Annotated[str, Meta(pattern=r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9a-f]{16}\Z")] | None = None
+    cursor: _Cursor | None = None
 
 
 class DeadLetterRoutes(Routes):

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import msgspec
 from msgspec.structs import asdict
@@ -12,6 +12,7 @@ from starlette.responses import Response
 from pabal.api.auth import Keyring
 from pabal.api.bodies import decode_body, read_body
 from pabal.api.problems import Problem, problem_of
+from pabal.domain import documents
 from pabal.domain.audit import Actor, Via
 from pabal.domain.field_errors import invalid_field
 from pabal.domain.keys import Scope
@@ -113,7 +114,7 @@ def query_of(call: Call, shape: type[Shape]) -> Shape:
     """The query string, held to the rules that it would meet as a body. An empty value is none."""
     given = {name: value for name, value in call.request.query_params.items() if value}
     try:
-        return msgspec.convert(given, shape, strict=False)
+        return cast(Shape, documents.convert(given, shape, strict=False))
     except msgspec.ValidationError as error:
         raise invalid_field(error) from None
 

@@ -10,12 +10,16 @@ from msgspec.structs import asdict
 from pabal.api.endpoints import Call, Endpoint
 from pabal.api.problems import Problem
 from pabal.api.services import Routes
+from pabal.domain.field_errors import matching
 from pabal.domain.messages import Channel, Content, InvalidField
-from pabal.domain.templates import LONGEST_TEXT, Wording
-from pabal.intake.requests import Request, TemplateName, Variables, Version, parameter
+from pabal.domain.templates import LONGEST_TEXT, Wording, as_texts
+from pabal.intake.requests import Label, Request, TemplateName, Variables, Version, parameter
 from pabal.store import Template
 
 Text = Annotated[str, Meta(min_length=1, max_length=LONGEST_TEXT)]
+VendorTemplateId = Annotated[
+    str, matching(r"^[!-~]{1,100}$(?!\n)", "1 to 100 ASCII characters with no space")
+]
 _VERSION_QUERY = {"version": "The latest if left out."}
 
 
@@ -27,9 +31,13 @@ class WordingRequest(Request, frozen=True):
     html: Annotated[Text, Meta(description="For email. Values are escaped.")] | None = None
     sms: Annotated[Text, Meta(description="The text for SMS, if not `body`.")] | None = None
     alimtalk: Annotated[
-        dict[str, Annotated[str, Meta(pattern=r"^[!-~]{1,100}$(?!\n)")]],
+        dict[str, VendorTemplateId],
         Meta(description="By provider, its id for the approved template that `body` repeats."),
     ] = {}
+    button_variables: Annotated[
+        list[Label],
+        Meta(max_length=100, description="Those that only the AlimTalk template's buttons use."),
+    ] = []
 
 
 class NamedWordingRequest(WordingRequest, frozen=True, kw_only=True):
@@ -44,6 +52,7 @@ class TemplateView(Struct):
     html: str | None
     sms: str | None
     alimtalk: dict[str, str]
+    button_variables: list[str]
     variables: list[str]
     created_by: str
     created_at: datetime
@@ -116,16 +125,19 @@ class TemplateRoutes(Routes):
         wording = (await self._find(call)).wording
         channels: list[Channel] = ["push", "sms", "email"]
         channels += ["alimtalk"] if wording.alimtalk else []
-        filled = {channel: wording.render(channel, call.body.variables) for channel in channels}
+        values = as_texts(call.body.variables)
+        filled = {channel: wording.render(channel, values) for channel in channels}
         return Preview(filled["push"].title, filled["push"].body, filled)
 
     async def _put(self, name: str, call: Call) -> TemplateView:
         given = call.body
-        wording = Wording(given.title, given.body, given.html, given.sms, given.alimtalk)
+        wording = Wording(**{field: getattr(given, field) for field in Wording.__struct_fields__})
         if not (wording.body or wording.html or wording.sms) or (
             wording.alimtalk and not wording.body
         ):
             raise InvalidField("body", "is required")
+        if wording.button_variables and not wording.alimtalk:
+            raise InvalidField("button_variables", "goes only with alimtalk")
         for provider in wording.alimtalk.keys() - self.settings.channels.get("alimtalk", {}).keys():
             raise InvalidField(f"alimtalk.{provider}", "is not an AlimTalk provider", "no_provider")
         template = await self.store.templates.put(name, wording, call.key.name, time.time())

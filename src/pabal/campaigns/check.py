@@ -17,7 +17,7 @@ from pabal.campaigns.files.table import BadFile, Row, Table
 from pabal.campaigns.shapes import BadRow, CampaignRequest, Report, Sample
 from pabal.domain.messages import InvalidField, RecipientKind
 from pabal.domain.unicode import composed
-from pabal.intake.contents import wording_of
+from pabal.intake.contents import variables_of
 from pabal.intake.requests import MAX_RECIPIENTS, parameter
 from pabal.intake.validation import Templates, Validator, ValidRequest
 from pabal.store.campaigns import Chunk
@@ -33,7 +33,9 @@ def check_file(
     file: IO[bytes], request: CampaignRequest, templates: Templates, validator: Validator
 ) -> Iterator[tuple[Chunk, Report]]:
     """Each chunk, with the report so far. Raises `BadFile`."""
-    names = wording_of(request.message_to([]), templates).variables()
+    names = variables_of(request.message_to([]), templates)
+    if "alimtalk" in (request.channel, *request.fallback):  # The vendor's buttons may use any.
+        names += [name for name in request.variables if name not in names]
     # With no name, it is a file that only this process can reach, and that goes with it.
     with closing(sqlite3.connect("")) as scratch:
         layout = find_layout(_tables(file, request, scratch), request, names)

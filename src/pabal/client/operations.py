@@ -1,6 +1,5 @@
 """What both clients can do, each written once as a plan. No I/O."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Unpack
@@ -16,6 +15,7 @@ from pabal.client.requests import (
     Profile,
     Recipient,
     Token,
+    Variables,
     Wording,
 )
 from pabal.client.results import Consent, Device, Message, Page, Preview, Template, User, read
@@ -152,7 +152,7 @@ def templates(api: Api) -> Plan[list[Template]]:
 
 
 def preview_template(
-    api: Api, name: str, variables: Mapping[str, str], *, version: int | None = None
+    api: Api, name: str, variables: Variables, *, version: int | None = None
 ) -> Plan[Preview]:
     """Fills a template in, and sends nothing."""
     path = _path("templates", name, "preview", version=version)

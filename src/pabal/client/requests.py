@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 Channel = Literal["push", "sms", "alimtalk", "email"]
 Lane = Literal["realtime", "bulk", "ad"]
 Carrier = Literal["skt", "kt", "lgu"]
+Variables: TypeAlias = Mapping[str, str | int | float]
 
 
 class Recipient(TypedDict, total=False):
@@ -18,7 +19,7 @@ class Recipient(TypedDict, total=False):
     phone: str
     email: str
     carrier: Carrier
-    variables: Mapping[str, str]
+    variables: Variables
 
 
 Recipients: TypeAlias = Iterable[Recipient] | AsyncIterable[Recipient]
@@ -32,7 +33,7 @@ class Options(TypedDict, total=False):
     html: str | None
     template: str | None
     template_version: int | None
-    variables: Mapping[str, str] | None
+    variables: Variables | None
     data: Mapping[str, str] | None
     app: str
     ttl: int | None
@@ -99,3 +100,4 @@ class Wording(TypedDict, total=False):
     html: str | None
     sms: str | None
     alimtalk: Mapping[str, str]
+    button_variables: Sequence[str]

@@ -1,7 +1,7 @@
 """What the platform answers. Fields that a later release adds are ignored."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from datetime import datetime
 from functools import cache
 from types import UnionType
@@ -121,6 +121,7 @@ class Template:
     variables: list[str]
     created_by: str
     created_at: datetime
+    button_variables: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +132,7 @@ class Preview:
 
 
 def read(shape: type[T], document: object) -> T:
-    """Parsed JSON as a `shape`. A field that is left out is None."""
+    """Parsed JSON as a `shape`. A field that is left out is None, or an empty list."""
     return cast(T, _reader(cast(Any, shape))(document))
 
 
@@ -144,8 +145,8 @@ def _reader(shape: Any) -> Callable[[Any], Any]:
         return lambda value: None if value is None else present(value)
     if get_origin(shape) is list:
         item = _reader(get_args(shape)[0])
-        return lambda values: list(map(item, values))
+        return lambda values: list(map(item, values or ()))
     if isinstance(shape, type) and is_dataclass(shape):
-        fields = {name: _reader(hint) for name, hint in get_type_hints(shape).items()}
-        return lambda given: shape(*(field(given.get(name)) for name, field in fields.items()))
+        readers = {name: _reader(hint) for name, hint in get_type_hints(shape).items()}
+        return lambda given: shape(*(reader(given.get(name)) for name, reader in readers.items()))
     return lambda value: value

@@ -8,6 +8,8 @@ import unicodedata
 
 import idna
 
+from pabal.domain.unicode import visible
+
 _LONGEST_TEXT = 400
 
 # 010-59xx is left to the library, since only a part of that range is in use.
@@ -18,21 +20,25 @@ _PLUS_SIGNS = frozenset("+＋")
 
 _ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 _LABEL = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+_NAMED_ADDRESS = re.compile(r"([^<>\x00-\x1f\x7f]*)<([^<>\x00-\x1f\x7f]*)>")
 _is_mailbox = re.compile(rf"{_ATOM}(?:\.{_ATOM})*").fullmatch
 _is_domain = re.compile(rf"(?:{_LABEL}\.)+(?=[a-z]){_LABEL}").fullmatch
 
 
 def phone_number(text: str, region: str) -> str:
     """The number in E.164. One with no country code is read as dialled in `region`, such as KR."""
-    mobile = _KOREAN_MOBILE.fullmatch(text)
-    if mobile and (region == "KR" or mobile[1] != "0"):
-        return f"+8210{mobile[2]}{mobile[3]}"
-    return _look_up(_dialled(_trimmed(text, "a phone number")), region)
+    if mobile := _korean_mobile(text, region):
+        return mobile
+    keys = _dialled(_trimmed(text, "a phone number"))
+    return _korean_mobile(keys, region) or _look_up(keys, region)
 
 
 def email_address(text: str) -> str:
-    """One plain ASCII address, safe in a header. The part before the @ keeps its case."""
-    address = _trimmed(text, "an email address")
+    """One plain ASCII address, safe in a header. The part before the @ keeps its case.
+
+    A display name, as in `Kim <kim@example.com>`, is dropped.
+    """
+    address = _without_name(_trimmed(text, "an email address"))
     if address.count("@") != 1:
         raise ValueError("an email address has one @; give one address, as in name@example.com")
     mailbox, domain = address.split("@")
@@ -40,7 +46,7 @@ def email_address(text: str) -> str:
     if not _is_mailbox(mailbox) or "=?" in mailbox:
         raise ValueError(
             "the part before the @ must be ASCII letters, digits and signs such as . _ + -"
-            " with no name, space or bracket"
+            " with no space or bracket"
         )
     domain = _ascii_domain(domain)
     if len(mailbox) > 64 or len(mailbox) + len(domain) > 253:
@@ -48,12 +54,27 @@ def email_address(text: str) -> str:
     return f"{mailbox}@{domain}"
 
 
+def _korean_mobile(text: str, region: str) -> str | None:
+    mobile = _KOREAN_MOBILE.fullmatch(text)
+    if mobile and (region == "KR" or mobile[1] != "0"):
+        return f"+8210{mobile[2]}{mobile[3]}"
+    return None
+
+
+def _without_name(text: str) -> str:
+    if not (named := _NAMED_ADDRESS.fullmatch(text)):
+        return text
+    name, address = named[1].strip(" \"'"), named[2].strip()
+    # A different address in the name leaves it unclear who is meant.
+    return text if "@" in name and name.lower() != address.lower() else address
+
+
 def _trimmed(text: str, what: str) -> str:
-    """Also drops invisible marks, which come along when an address is copied from a screen."""
+    """Without invisible marks, or spaces at either end."""
     if len(text) > _LONGEST_TEXT:
         raise ValueError(f"this is too long to be {what}")
     if not text.isascii():
-        text = "".join(c for c in text if unicodedata.category(c) != "Cf")
+        text = visible(text)
     if not (text := text.strip()):
         raise ValueError(f"{what} cannot be empty")
     return text

@@ -1,13 +1,26 @@
-"""Turns the validator's sentence into the name of the field at fault."""
+"""Turns a msgspec validation error into the name of the field at fault and a readable reason."""
 
 import re
 
-from msgspec import ValidationError
+from msgspec import Meta, ValidationError
 
 from pabal.domain.messages import InvalidField
 
 _NAMED = re.compile(r"Object (?:contains unknown|missing required) field `(.*)`", re.DOTALL)
 _LOCATED = re.compile(r"(.*) - at (?:`key` in )?`\$(.*)`", re.DOTALL)
+_MISMATCH = re.compile(r"Expected `str` matching regex (.*)", re.DOTALL)
+BAD_TIME = "Invalid RFC3339 encoded datetime"
+_TIME_RULE = "must be a time with its offset, such as 2030-01-31T09:00+09:00"
+
+_REASONS = {BAD_TIME: _TIME_RULE, "Expected `datetime` with a timezone component": _TIME_RULE}
+_DESCRIPTIONS: dict[str, str] = {}
+"""By the pattern as msgspec quotes it."""
+
+
+def matching(pattern: str, description: str) -> Meta:
+    """Constrains a string to a pattern. A mismatch is reported as "must be `description`"."""
+    _DESCRIPTIONS[repr(pattern)] = description
+    return Meta(pattern=pattern)
 
 
 def invalid_field(error: ValidationError, within: str = "") -> InvalidField:
@@ -16,4 +29,8 @@ def invalid_field(error: ValidationError, within: str = "") -> InvalidField:
     if named := _NAMED.fullmatch(reason):
         path += f".{named[1]}"
         reason = "is required" if "missing required" in reason else "is not a known field"
-    return InvalidField((within + path).replace("[...]", "").removeprefix("."), reason)
+    elif mismatch := _MISMATCH.fullmatch(reason):
+        description = _DESCRIPTIONS.get(mismatch[1])  # A plug-in's own patterns have none.
+        reason = f"must be {description}" if description else "is not in the expected format"
+    field = (within + path).replace("[...]", "").removeprefix(".")
+    return InvalidField(field, _REASONS.get(reason, reason))

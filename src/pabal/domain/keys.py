@@ -5,15 +5,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from pabal.domain.field_errors import matching
 from pabal.domain.messages import Channel, Lane
 
 Scope = Literal["send", "users", "admin"]
 KeyName = Annotated[
     str,
-    Meta(
-        pattern=r"^\w[\w.@ -]{0,63}$(?!\n)",
-        description="The caller: up to 64 letters, digits, spaces and . _ - @",
-    ),
+    matching(r"^\w[\w.@ -]{0,63}$(?!\n)", "a letter or digit, then up to 63 more or space . _ - @"),
+    Meta(description="The caller: up to 64 letters, digits, spaces and . _ - @"),
 ]
 LOWEST_RATE, HIGHEST_RATE = 0.001, 1_000_000
 Rate = Annotated[float, Meta(ge=LOWEST_RATE, le=HIGHEST_RATE, description="Messages a second.")]

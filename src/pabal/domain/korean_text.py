@@ -5,6 +5,7 @@ from typing import Literal
 from unicodedata import name
 
 from pabal.domain.messages import Content, InvalidField
+from pabal.domain.unicode import composed, is_invisible, visible
 
 SMS_BYTES = 90
 LMS_BYTES = 2000
@@ -12,13 +13,37 @@ SUBJECT_BYTES = 40
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _BREAK = re.compile(r"[\t\n\r]")
+_SUBSTITUTES = {
+    **dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F], " "),
+    **dict.fromkeys([0x2028, 0x2029], "\n"),
+    **dict.fromkeys([0xAD, 0x200B, 0x2060, 0xFEFF]),  # They only say where lines may break.
+    ord("\N{WON SIGN}"): "\N{FULLWIDTH WON SIGN}",
+}
+_is_plain = re.compile("[\x00-\x7f가-힣]*").fullmatch
+
+
+def normalized(text: str) -> str:
+    """The same text to a reader, spelt so that a text message can carry it if possible.
+
+    Unusual spaces become plain ones, the won sign becomes EUC-KR's, and invisible marks go.
+    A text that needs Unicode anyway keeps its joiners and direction marks, since they shape emoji
+    and scripts such as Persian.
+    """
+    if _is_plain(text):
+        return text
+    text = composed(text.translate(_SUBSTITUTES))
+    if _length(text) is not None:
+        return text
+    stripped = composed(visible(text))
+    return text if _length(stripped) is None else stripped
 
 
 def byte_length(field: str, text: str) -> int:
     """Raises `InvalidField`, naming the first character that a text message cannot carry."""
     length = _length(text)
     if length is None:
-        culprit = next(character for character in text if _length(character) is None)
+        unfit = (character for character in dict.fromkeys(text) if _length(character) is None)
+        culprit = min(unfit, key=is_invisible)  # One that the sender can see, if there is one.
         raise _refused(field, culprit, "a Korean text message (EUC-KR)")
     return length
 

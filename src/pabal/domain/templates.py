@@ -2,10 +2,13 @@
 
 import html
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any
 
 from msgspec import Struct
 
+from pabal.domain.korean_text import normalized
 from pabal.domain.messages import AlimTalk, Channel, Content, InvalidField
 from pabal.domain.unicode import composed
 
@@ -27,10 +30,12 @@ class Wording(Struct, frozen=True, omit_defaults=True):
     """The text for SMS, if not `body`."""
     alimtalk: dict[str, str] = {}
     """Each provider's id for the approved template, whose text `body` must be."""
+    button_variables: list[str] = []
+    """Variables that the approved AlimTalk template uses outside its text, as in a button."""
 
     def variables(self) -> list[str]:
-        texts = filter(None, (self.title, self.body, self.html, self.sms))
-        return list(dict.fromkeys(name for text in texts for name in _VARIABLE.findall(text)))
+        in_texts = variables_in([self.title, self.body, self.html, self.sms])
+        return list(dict.fromkeys([*in_texts, *self.button_variables]))
 
     def render(self, channel: Channel, values: Mapping[str, str] | None) -> Content:
         """With no `values` at all, `#{` is just text. Raises `InvalidField`."""
@@ -42,29 +47,70 @@ class Wording(Struct, frozen=True, omit_defaults=True):
             case "push":
                 return Content(fill(self.title), fill(self.body))
             case "sms" if self.sms is not None:
-                return Content(body=_composed(fill(self.sms)))
+                return Content(body=_for_sms(fill(self.sms)))
             case "sms":
-                return Content(_composed(fill(self.title, _one_line)), _composed(fill(self.body)))
+                return Content(_for_sms(fill(self.title, _one_line)), _for_sms(fill(self.body)))
             case "alimtalk":
-                names = _VARIABLE.findall(self.body or "") if self.alimtalk else []
-                used = {name: _composed(_value(values or {}, name)) or "" for name in names}
-                alimtalk = AlimTalk(self.alimtalk, used) if self.alimtalk else None
-                return Content(body=_composed(fill(self.body)), alimtalk=alimtalk)
+                alimtalk = self._alimtalk(values or {}) if self.alimtalk else None
+                body = fill(self.body)
+                return Content(body=body and composed(body), alimtalk=alimtalk)
             case "email":
                 subject = fill(self.title, _one_line)
                 return Content(subject, fill(self.body), html=fill(self.html, html.escape))
 
+    def _alimtalk(self, values: Mapping[str, str]) -> AlimTalk:
+        """The vendor gets every value, since only it knows all that its template uses."""
+        required = [*variables_in(self.body), *self.button_variables]
+        given = {name: _value(values, name) for name in required} | dict(values)
+        return AlimTalk(self.alimtalk, {name: composed(text) for name, text in given.items()})
+
+
+def as_texts(values: Mapping[str, object]) -> dict[str, str]:
+    """Variables as they will be printed. Raises `InvalidField`, naming one that cannot be."""
+    return {
+        name: value if type(value) is str else _as_number(name, value)
+        for name, value in values.items()
+    }
+
+
+def variables_in(document: object) -> Iterator[str]:
+    """The name of each `#{name}` in a string, or in the values of JSON, repeats included."""
+    if isinstance(document, str):
+        yield from _VARIABLE.findall(document)
+    elif isinstance(document, dict | list):
+        for item in document.values() if isinstance(document, dict) else document:
+            yield from variables_in(item)
+
+
+def filled_json(document: Any, values: Mapping[str, str]) -> Any:
+    """JSON with the variables in its values filled in. Raises `InvalidField`."""
+    # The limits hold for the document as a whole, or many short strings could fill the memory.
+    found = _values_of(list(variables_in(document)), values)
+    return _filled_throughout(document, values) if found else document
+
+
+def _filled_throughout(document: object, values: Mapping[str, str]) -> object:
+    if isinstance(document, dict):
+        return {key: _filled_throughout(item, values) for key, item in document.items()}
+    if isinstance(document, list):
+        return [_filled_throughout(item, values) for item in document]
+    return _filled(document, values, str) if isinstance(document, str) else document
+
 
 def _filled(text: str, values: Mapping[str, str], escape: Callable[[str], str]) -> str:
     parts = _VARIABLE.split(text)
-    if len(parts) > 2 * _MOST_VARIABLES + 1:
+    parts[1::2] = map(escape, _values_of(parts[1::2], values))
+    return "".join(parts)
+
+
+def _values_of(names: list[str], values: Mapping[str, str]) -> list[str]:
+    if len(names) > _MOST_VARIABLES:
         raise InvalidField("variables", f"a text may use at most {_MOST_VARIABLES}")
-    found = [_value(values, name) for name in parts[1::2]]
+    found = [_value(values, name) for name in names]
     # Checked before it is built, since a long value used many times could fill the memory.
     if sum(map(len, found)) > LONGEST_TEXT:
         raise InvalidField("variables", "make the text too long", "payload_too_large")
-    parts[1::2] = map(escape, found)
-    return "".join(parts)
+    return found
 
 
 def _value(values: Mapping[str, str], name: str) -> str:
@@ -73,9 +119,16 @@ def _value(values: Mapping[str, str], name: str) -> str:
     return values[name]
 
 
+def _as_number(name: str, value: object) -> str:
+    """In plain digits: no exponent, and no `.0`, which some languages add to a whole number."""
+    if type(value) not in (int, float):
+        raise InvalidField(f"variables.{name}", "must be a string or a number")
+    return f"{Decimal(repr(value)):f}".removesuffix(".0")
+
+
 def _one_line(value: str) -> str:
     return _LINE_BREAKS.sub(" ", value)
 
 
-def _composed(text: str | None) -> str | None:
-    return text and composed(text)
+def _for_sms(text: str | None) -> str | None:
+    return text and normalized(text)

@@ -1,11 +1,25 @@
 """One spelling for text that can be spelt in several."""
 
 import re
-from unicodedata import is_normalized, normalize
+from unicodedata import category, is_normalized, normalize
 
 # `normalize` takes a time that grows with the square of a run of combining marks: over a minute
 # for one body. No language has so many in a row, and other signs lose nothing by being parted.
 _LONG_RUN = re.compile(r"([^\w\x00-\x7f]{32})")
+
+# Drawn as nothing or as a blank, though not in Unicode's category of format characters: the
+# grapheme joiner, Hangul fillers, the blank Braille pattern and variation selectors.
+_BLANK = re.compile("[\u034f\u115f\u1160\u3164\uffa0\u2800\ufe00-\ufe0f]")
+
+
+def is_invisible(character: str) -> bool:
+    """Whether it is a mark that readers cannot see, such as a zero-width space."""
+    return category(character) == "Cf" or bool(_BLANK.match(character))
+
+
+def visible(text: str) -> str:
+    """Without invisible marks, which come along when text is copied from a screen."""
+    return text.translate(dict.fromkeys(map(ord, filter(is_invisible, set(text)))))
 
 
 def composed(text: str) -> str:

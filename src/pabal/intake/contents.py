@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from pabal.domain.ad_wording import AdWording
 from pabal.domain.messages import Channel, Content, InvalidField
-from pabal.domain.templates import LONGEST_TEXT, Wording
+from pabal.domain.templates import LONGEST_TEXT, Wording, filled_json, variables_in
 from pabal.intake.requests import MessageRequest
 from pabal.intake.template_cache import Name
 
@@ -15,13 +15,8 @@ MAX_CONTENT_BYTES = 256 * 1024
 MAX_OVERRIDE_DEPTH = 16
 
 _TEXTS = "title", "body", "html"
-_ONLY_FOR: dict[str, Channel] = {
-    "data": "push",
-    "collapse_key": "push",
-    "fcm": "push",
-    "apns": "push",
-    "html": "email",
-}
+_PUSH_OPTIONS = "data", "collapse_key", "fcm", "apns"
+_ONLY_FOR = dict.fromkeys(_PUSH_OPTIONS, "push") | {"html": "email"}
 
 
 def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wording:
@@ -48,6 +43,12 @@ def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wo
     raise InvalidField("template", "there is no such template or version", "unknown_template")
 
 
+def variables_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> list[str]:
+    """The names of the variables that a request uses, each once."""
+    in_texts = wording_of(request, templates).variables()
+    return list(dict.fromkeys([*in_texts, *variables_in(_push_options(request))]))
+
+
 def content_of(
     request: MessageRequest,
     wording: Wording,
@@ -57,14 +58,8 @@ def content_of(
 ) -> tuple[Content, int]:
     """With its size in bytes."""
     content = wording.render(channel, values)
-    if channel == "push":
-        content = replace(
-            content,
-            data=request.data,
-            collapse_key=request.collapse_key,
-            fcm=request.fcm,
-            apns=request.apns,
-        )
+    if channel == "push" and (options := _push_options(request)):
+        content = replace(content, **(options if values is None else filled_json(options, values)))
     if request.lane == "ad":
         content = ads.labelled(channel, content)
     if (size := len(encode(content))) > MAX_CONTENT_BYTES:
@@ -73,6 +68,10 @@ def content_of(
         reason = f"takes the content to {size:,} bytes; no channel takes over {MAX_CONTENT_BYTES:,}"
         raise InvalidField(largest, reason, "payload_too_large")
     return content, size
+
+
+def _push_options(request: MessageRequest) -> dict[str, object]:
+    return {name: value for name in _PUSH_OPTIONS if (value := getattr(request, name)) is not None}
 
 
 def _nests_deeper(value: object, depth: int) -> bool:

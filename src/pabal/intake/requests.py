@@ -3,23 +3,34 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, ValidationError, convert
+from msgspec import Meta, Struct, ValidationError
 
-from pabal.domain.field_errors import invalid_field
+from pabal.domain import documents
+from pabal.domain.field_errors import invalid_field, matching
 from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, Lane
 
 MAX_RECIPIENTS = 1000
 
-Label = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
-TemplateName = Annotated[str, Meta(max_length=100, pattern=r"^\w[\w.-]*$(?!\n)")]
+Label = Annotated[
+    str,
+    Meta(min_length=1, max_length=255),
+    matching(r"^[^\x00-\x1f\x7f]*$(?!\n)", "text with no line break or control character"),
+]
+TemplateName = Annotated[
+    str,
+    Meta(max_length=100),
+    matching(r"^\w[\w.-]*$(?!\n)", "a letter, digit or _, then letters, digits and . _ -"),
+]
 Version = Annotated[int, Meta(ge=1, le=1_000_000_000)]
-Variables = Annotated[dict[str, str], Meta(max_length=1000)]
+# Checked after decoding, since the decoder's errors do not name a key of a map.
+Value = Annotated[Any, Meta(extra_json_schema={"type": ["string", "number"]})]
+Variables = Annotated[dict[str, Value], Meta(max_length=1000)]
 
 
 def parameter(text: str, field: str, shape: Any = Label) -> Any:
     """Holds text from a path, query or header to the rules that it would meet in a body."""
     try:
-        return convert(text, shape, strict=False)
+        return documents.convert(text, shape, strict=False)
     except ValidationError as error:
         raise invalid_field(error, field) from None
 

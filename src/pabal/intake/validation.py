@@ -19,7 +19,7 @@ from pabal.domain.messages import (
     Leg,
     RecipientKind,
 )
-from pabal.domain.templates import Wording
+from pabal.domain.templates import Wording, as_texts
 from pabal.intake.contents import content_of, wording_of
 from pabal.intake.requests import MAX_RECIPIENTS, DeviceRequest, MessageRequest, Party, Recipient
 from pabal.intake.template_cache import Name
@@ -112,6 +112,9 @@ class Validator:
             raise InvalidField("ttl", f"is over {self._max_ttl:,} s, the retention of the log")
         _check_schedule(request)
         wording = wording_of(request, templates)
+        shared = None
+        if request.template or request.variables is not None:
+            shared = as_texts(request.variables or {})
         targets: list[Target] = []
         common: dict[RecipientKind, _Said] = {}
         said: _Said | None
@@ -123,9 +126,10 @@ class Validator:
                 raise moved(error, f"to[{index}]") from None
             try:
                 if recipient.variables is not None:
-                    said = self._what(request, wording, kind, recipient.variables)
+                    values = (shared or {}) | as_texts(recipient.variables)
+                    said = self._what(request, wording, kind, values)
                 elif not (said := common.get(kind)):
-                    said = common[kind] = self._what(request, wording, kind, None)
+                    said = common[kind] = self._what(request, wording, kind, shared)
                 self._check_carried(request, kind, to, said)
             except InvalidField as error:
                 raise _for_recipient(error, index) from None
@@ -193,11 +197,8 @@ class Validator:
         request: MessageRequest,
         wording: Wording,
         kind: RecipientKind,
-        own_values: Mapping[str, str] | None,
+        values: Mapping[str, str] | None,
     ) -> _Said:
-        values = None
-        if request.template or request.variables is not None or own_values is not None:
-            values = {**(request.variables or {}), **(own_values or {})}
         content, size = content_of(request, wording, request.channel, values, self._ads)
         if request.channel == "push":
             for device in self._apps[request.app]:

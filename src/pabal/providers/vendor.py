@@ -4,19 +4,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
 
-from msgspec import Meta
-
+from pabal.domain.field_errors import matching
 from pabal.domain.messages import Channel, Content, Delivery
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Awaited, Receipt
 from pabal.domain.routing import Weight
 from pabal.providers.interface import ProviderSettings
 
+_TollFree = Annotated[
+    str, matching(r"^080-?[0-9]{3,4}-?[0-9]{4}\Z", "an 080 number, such as 080-123-4567")
+]
+
 
 class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
     weight: Weight = 100
     """Its share of each of its channels, until remote settings say otherwise."""
-    opt_out_number: Annotated[str, Meta(pattern=r"^080-?[0-9]{3,4}-?[0-9]{4}\Z")] | None = None
+    opt_out_number: _TollFree | None = None
     """Its free number for refusing text advertisements. In Korea it sends none without it."""
 
     def channels(self) -> tuple[Channel, ...]:

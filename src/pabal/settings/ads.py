@@ -5,9 +5,14 @@ from zoneinfo import available_timezones
 
 from msgspec import Meta
 
+from pabal.domain.field_errors import matching
 from pabal.settings.table import Table
 
-Line = Annotated[str, Meta(pattern=r"^\S([^\x00-\x1f\x7f]*\S)?\Z", max_length=200)]
+Line = Annotated[
+    str,
+    matching(r"^\S([^\x00-\x1f\x7f]*\S)?\Z", "one line of text, with no space at either end"),
+    Meta(max_length=200),
+]
 
 
 class AdSettings(Table, frozen=True):

@@ -6,11 +6,13 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from pabal.domain.field_errors import matching
 from pabal.providers.http import check_origin
 from pabal.settings.table import Name, Positive, Seconds, Table
 
 _URL = re.compile(r"(?P<origin>https?://[^/?#]*)(?P<path>(/[!\"$-~]*)?)")
-_Secret = Annotated[str, Meta(pattern=r"^[!-~]+\Z")]
+_Secret = Annotated[str, matching(r"^[!-~]+\Z", "ASCII with no spaces, and not empty")]
+_Link = Annotated[str, matching(r"^[^\s#|<>]+\Z", "a URL or path with no space or # | < >")]
 
 
 class _Receiver(Table, frozen=True, kw_only=True, tag_field="type"):
@@ -65,7 +67,7 @@ class OldestMessage(Table, frozen=True):
 class AlertSettings(Table, frozen=True):
     name: Name | None = None
     """Tells this installation's alerts from another's. By default, the topics' prefix."""
-    runbook_url: Annotated[str, Meta(pattern=r"^[^\s#|<>]+\Z", max_length=500)] = "docs/runbook.md"
+    runbook_url: Annotated[_Link, Meta(max_length=500)] = "docs/runbook.md"
     interval: Annotated[float, Meta(ge=0.1, le=60)] = 5
     open_after: Seconds = 15
     close_after: Seconds = 30

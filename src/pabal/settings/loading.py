@@ -60,6 +60,7 @@ class _Reader:
         settings = self._read(document, Settings, "")
         settings = replace(
             settings,
+            region=settings.region.upper(),
             data_dir=self._folder / settings.data_dir,
             kafka=settings.kafka and dict(_dotted(settings.kafka)),
             lanes=lanes,

@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
+from pabal.domain.field_errors import matching
 from pabal.domain.messages import Channel, DeviceKind, Lane
 from pabal.providers.interface import PushSettings
 from pabal.providers.vendor import Vendor, VendorSettings
@@ -17,6 +18,15 @@ from pabal.settings.table import DAY, Name, Positive, Seconds, Table
 LOG_FILE, STATE_FILE, STORE_FILE = "log.db", "state.db", "store.db"
 """The embedded back ends, in `data_dir`."""
 
+_HostAndPort = Annotated[str, matching(r"^.+:[0-9]{1,5}\Z", "a host and port, as in 0.0.0.0:8080")]
+_PublicUrl = Annotated[
+    str,
+    matching(
+        r"^https?://[^\s/?#]+(/[^\s?#]*)?\Z", "a URL with no query, as in https://pabal.example.com"
+    ),
+]
+_Region = Annotated[str, matching(r"^[A-Za-z]{2}\Z", "a country's two-letter code, such as KR")]
+
 
 class TopicSettings(Table, frozen=True):
     prefix: Name = "pabal"
@@ -26,11 +36,11 @@ class TopicSettings(Table, frozen=True):
 
 
 class RedisSettings(Table, frozen=True):
-    url: Annotated[str, Meta(pattern="^rediss?://")]
+    url: Annotated[str, matching("^rediss?://", "a URL that starts with redis:// or rediss://")]
 
 
 class DatabaseSettings(Table, frozen=True):
-    url: Annotated[str, Meta(pattern="^postgres(ql)?://")]
+    url: Annotated[str, matching("^postgres(ql)?://", "a URL that starts with postgresql://")]
 
 
 class LaneSettings(Table, frozen=True):
@@ -66,9 +76,9 @@ class VendorEntry(NamedTuple):
 
 
 class Settings(Table, frozen=True):
-    listen: Annotated[str, Meta(pattern=r"^.+:[0-9]{1,5}\Z")] = "127.0.0.1:8080"
-    public_url: Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+(/[^\s?#]*)?\Z")] | None = None
-    region: Annotated[str, Meta(pattern=r"^[A-Z]{2}\Z")] = "KR"
+    listen: _HostAndPort = "127.0.0.1:8080"
+    public_url: _PublicUrl | None = None
+    region: _Region = "KR"
     data_dir: Path = Path("pabal-data")
     kafka: dict[str, Any] | None = None
     redis: RedisSettings | None = None

@@ -4,8 +4,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pabal.domain.field_errors import matching
+
 DAY = 86_400
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", max_length=64)]
+Name = Annotated[
+    str,
+    matching(r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z", "a letter or digit, then letters, digits and . _ -"),
+    Meta(max_length=64),
+]
 Positive = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 Seconds = Annotated[float, Meta(gt=0, le=DAY)]
 

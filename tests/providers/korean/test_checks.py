@@ -141,3 +141,7 @@ def test_the_length_of_an_alimtalk_is_a_setting(name):
     adapter.check("alimtalk", MOBILE, replace(TALK, body="가" * 1300))
     with pytest.raises(InvalidField, match=r"1,301 characters.*1,300"):
         adapter.check("alimtalk", MOBILE, replace(TALK, body="가" * 1301))
+
+
+def test_a_sender_copied_with_invisible_marks_is_read():
+    assert sender_digits("\u202d02-1588-1234\u202c") == "0215881234"

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pabal.domain.messages import InvalidField
+from pabal.domain.times import with_seconds
 from pabal.providers.push import apple
 from pabal.providers.push import overrides as rule
 from pabal.providers.push.content import collapse_key
@@ -32,6 +33,9 @@ def _enum(*choices: str) -> Rule:
 
 _duration = rule.matching(r"\d{1,12}(\.\d{1,9})?s", 'a duration such as "3600s"')
 _label = rule.matching(r"[\w.~%-]{1,50}", "1 to 50 letters, digits and - _ . ~ %")
+_time = rule.matching(
+    r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)", "an RFC 3339 time"
+)
 _target = rule.refused("cannot be set: the recipient is the target")
 _PRIORITIES = ("UNSPECIFIED", "MIN", "LOW", "DEFAULT", "HIGH", "MAX")
 
@@ -50,9 +54,7 @@ _ANDROID_NOTIFICATION = _message(
     channel_id=text,
     ticker=text,
     sticky=flag,
-    event_time=rule.matching(
-        r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)", "an RFC 3339 time"
-    ),
+    event_time=lambda field, value: _time(field, with_seconds(text(field, value))),
     local_only=flag,
     notification_priority=_enum(*(f"PRIORITY_{level}" for level in _PRIORITIES)),
     default_sound=flag,

@@ -8,6 +8,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from msgspec import Meta, Struct
 
+from pabal.domain.field_errors import invalid_field, matching
 from pabal.providers import credentials
 from pabal.providers.http import check_origin
 from pabal.providers.interface import BadCredentials, PushSettings
@@ -41,7 +42,7 @@ class ServiceAccount(Struct, frozen=True):
 
 
 class _KeyFile(Struct):
-    project_id: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._:-]*\Z")]
+    project_id: Annotated[str, matching(r"\A[A-Za-z0-9][A-Za-z0-9._:-]*\Z", "a project's id")]
     client_email: Annotated[str, Meta(min_length=1)]
     private_key: str
     private_key_id: str | None = None
@@ -52,7 +53,9 @@ def read_service_account(path: Path) -> ServiceAccount:
     try:
         file = msgspec.convert(_read_object(path), _KeyFile)
     except msgspec.ValidationError as error:
-        raise BadCredentials(f"{_SETTING}: {path} is incomplete or damaged: {error}") from None
+        fault = invalid_field(error)
+        reason = f"is incomplete or damaged: {fault.field}: {fault}"
+        raise BadCredentials(f"{_SETTING}: {path} {reason}") from None
     key = credentials.private_key(f"{_SETTING}'s private_key", file.private_key)
     if not isinstance(key, RSAPrivateKey):
         raise BadCredentials(f"{_SETTING}: private_key is not an RSA key; use {_EXPECTED}")

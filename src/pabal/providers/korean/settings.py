@@ -7,6 +7,7 @@ from unicodedata import normalize
 
 from msgspec import Meta
 
+from pabal.domain.unicode import visible
 from pabal.providers.http import check_origin
 from pabal.providers.vendor import VendorSettings
 
@@ -40,7 +41,7 @@ class KoreanSettings(VendorSettings, frozen=True, kw_only=True):
 
 def sender_digits(typed: str) -> str:
     """A sender's number as it is registered: national, and digits only."""
-    number = _SENDER.fullmatch(_PUNCTUATION.sub("", normalize("NFKC", typed)))
+    number = _SENDER.fullmatch(_PUNCTUATION.sub("", normalize("NFKC", visible(typed))))
     if number is None:
         raise ValueError("sender must be a Korean number, such as 02-1588-1234 or 1588-1234")
     return number[1] or f"0{number[2]}"
