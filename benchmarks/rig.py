@@ -73,6 +73,8 @@ async def _site(toml, tables, simulators=None):
     vendors = SimpleNamespace(
         providers=lambda *_: tables, vendors={n: simulator(n) for n in tables}
     )
+    toml = toml if "[ads]\n" in toml else f"{toml}\n[ads]\n"
+    toml = toml.replace("[ads]\n", '[ads]\nsender_phone = "1588-1234"\n')
     with tempfile.TemporaryDirectory() as folder:
         site = Site(Path(folder), vendors, toml, {name: {} for name in tables})
         try:

@@ -9,7 +9,15 @@ from pabal.domain.ad_wording import AdWording
 from pabal.domain.messages import Content, InvalidField
 
 SHOP = AdWording(
-    True, "가게", None, "수신거부: 설정", {"nhn": "080-123-4567", "x": None}, "https://p"
+    korean=True,
+    sender_name="가게",
+    sender_contact=None,
+    push_opt_out="수신거부: 설정",
+    opt_out_numbers={"nhn": "080-123-4567", "x": None},
+    public_url="https://p",
+    sender_phone="1588-1234",
+    sender_email="ad@shop.test",
+    sender_address="세종대로 1",
 )
 
 
@@ -59,11 +67,11 @@ def test_whatever_is_written_there_is_one_label_and_it_comes_first(written, chan
 
 def test_a_push_is_labelled_where_it_is_first_read():
     assert SHOP.labelled("push", Content("할인", "[광고] 오늘만")) == Content(
-        "(광고) 가게 할인", "오늘만\n수신거부: 설정"
+        "(광고) 가게 할인 1588-1234", "오늘만\n수신거부: 설정"
     )
     nameless = replace(SHOP, sender_name=None)
     assert nameless.labelled("push", Content(body="오늘만\n수신거부: 설정")) == Content(
-        body="(광고) 오늘만\n수신거부: 설정"
+        body="(광고) 1588-1234 오늘만\n수신거부: 설정"
     )
 
 
@@ -126,9 +134,26 @@ def test_outside_korea_the_words_are_the_callers():
 
 
 def test_an_emails_footer_is_text_inside_its_body():
-    wording = replace(SHOP, korean=False, sender_name=r"A&B \1", sender_contact="1 Main St")
+    wording = AdWording(False, r"A&B \1", "1 Main St", "", {}, "https://p")
     mail = wording.with_unsubscribe(Content(body="Sale", html="<BODY>Sale</BODY>"), "https://p/u")
     assert mail.body == "Sale\n\nA&B \\1\n1 Main St\nUnsubscribe: https://p/u\n"
     assert mail.html == (
         r'<BODY>Sale<p>A&amp;B \1<br>1 Main St<br><a href="https://p/u">Unsubscribe</a></p></BODY>'
     )
+
+
+def test_a_korean_email_gives_the_senders_four_details_once_each():
+    mail = SHOP.with_unsubscribe(Content(body="할인"), "u")
+    assert mail.body.splitlines()[2:-1] == ["가게", "세종대로 1", "1588-1234", "ad@shop.test"]
+    mail = replace(SHOP, sender_contact="Tel. 1588-1234").with_unsubscribe(Content(html="a"), "u")
+    assert "<p>가게<br>Tel. 1588-1234<br>세종대로 1<br>ad@shop.test<br>" in mail.html
+
+
+@pytest.mark.parametrize(
+    ("channel", "detail"),
+    [("push", "phone"), *(("email", each) for each in ("name", "phone", "email", "address"))],
+)
+def test_a_korean_ad_without_a_required_detail_is_refused(channel, detail):
+    wording = replace(SHOP, **{f"sender_{detail}": None})
+    with pytest.raises(InvalidField, match=rf"setting ads\.sender_{detail}$"):
+        wording.labelled(channel, Content("할인", "오늘만"))

@@ -43,17 +43,43 @@ def test_a_bad_setting_stops_start_up_by_name(tmp_path, line):
         load_settings(tmp_path / "pabal.toml", {})
 
 
-async def test_with_no_settings_a_push_is_taken_and_a_text_names_what_it_lacks(tmp_path):
+async def test_with_no_settings_an_ad_is_refused_with_the_names_of_those_it_lacks(tmp_path):
+    providers = {"android": {}, "twilio": {}, "mail": {}}
     async with (
-        open_site(tmp_path, start=False, providers={"android": {}, "twilio": {}}) as site,
+        open_site(tmp_path, start=False, providers=providers) as site,
         open_vendors(site.settings) as vendors,
     ):
         validator = Validator(site.settings, vendors)
-    valid = validator.message(convert(push({"user": "u"}, lane="ad"), MessageRequest), {})
-    assert valid.targets[0].content.title == "(광고) Order"
-    for request in (text(phone()), push({"user": "u"}, fallback=["sms"])):
-        with pytest.raises(InvalidField, match=r"twilio\.opt_out_number and ads\.sender_name"):
+    for request, lacks in [
+        (push({"user": "u"}), r"setting ads\.sender_phone$"),
+        (text(phone()), r"twilio\.opt_out_number and ads\.sender_name$"),
+        (
+            push({"email": "kim@example.com"}, channel="email"),
+            r"setting ads\.sender_name and ads\.sender_phone and ads\.sender_address$",
+        ),
+    ]:
+        with pytest.raises(InvalidField, match=lacks):
             validator.message(convert(request | {"lane": "ad"}, MessageRequest), {})
+
+
+@pytest.mark.parametrize(
+    ("contact", "number", "address"),
+    [
+        ("Tel. 02-123-4567", "02-123-4567", None),
+        ("04524 서울 중구 세종대로 110", None, "04524 서울 중구 세종대로 110"),
+        ("세종대로 110, 1588-1234", "1588-1234", "세종대로 110, 1588-1234"),
+    ],
+)
+def test_the_contact_line_gives_the_details_that_it_has(contact, number, address):
+    wording = ad_wording(Settings(ads=AdSettings(sender_contact=contact)))
+    assert (wording.sender_phone, wording.sender_address) == (number, address)
+
+
+async def test_the_providers_senders_are_the_default_contacts(tmp_path):
+    providers = {"solapi": {"sender": "02-1588-1234"}, "mail": {"sender": "가게 <ad@example.com>"}}
+    async with open_site(tmp_path, start=False, providers=providers) as site:
+        wording = ad_wording(site.settings)
+    assert (wording.sender_phone, wording.sender_email) == ("02-1588-1234", "ad@example.com")
 
 
 async def test_twilio_joins_a_title_and_a_body_under_one_label(tmp_path):

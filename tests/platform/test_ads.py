@@ -33,6 +33,8 @@ DAY, NIGHT = zone_where_it_is(12), zone_where_it_is(1)
 SETTINGS = f"""
 [ads]
 sender_name = "가게"
+sender_phone = "1588-1234"
+sender_address = "서울 중구 세종대로 1"
 time_zone = "{DAY}"
 daily_cap = 3
 [lanes.ad]
@@ -129,7 +131,7 @@ async def test_only_those_who_agreed_get_a_push_and_only_at_an_hour_they_agreed_
     by_night = {owl_token: Permission(NIGHT, night=True), asleep_token: Permission(NIGHT)}
     check(site, by_day | by_night | {stranger_token: None})
     assert site.received(day_token)[0].payload["message"]["notification"] == {
-        "title": "(광고) 가게 Order",
+        "title": "(광고) 가게 Order 1588-1234",
         "body": "On its way\n수신거부: 설정 > 알림",
     }
     assert await ending(site, push(stranger)) == ("sent", None)

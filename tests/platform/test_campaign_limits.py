@@ -53,7 +53,7 @@ async def test_one_of_two_twins_starts_and_is_paused_when_its_last_key_is_revoke
 
 
 async def test_an_ad_keeps_to_consent_and_stops_feeding_in_quiet_hours(tmp_path):
-    toml = f'[ads]\nsender_name = "가게"\ntime_zone = "{NIGHT}"\n'
+    toml = f'[ads]\nsender_phone = "1588-1234"\ntime_zone = "{NIGHT}"\n'
     async with open_site(tmp_path, toml, providers=PROVIDERS) as site:
         owl, token = await person(site, NIGHT, night=True)
         small = await Campaign.of(site, f"user\n{owl['user']}\nnobody\n", lane="ad", body="Sale")

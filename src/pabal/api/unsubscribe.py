@@ -50,7 +50,7 @@ class Unsubscribe:
         self._consents = store.consents
         self._time_zone = ZoneInfo(default_time_zone(settings))
         wording = ad_wording(settings)
-        sender = wording.sender_name
+        sender = wording.sender_name or wording.sender_email
         self._sender = _detail("전송자 · Sender", sender) if sender else ""
 
     def route(self) -> Route:

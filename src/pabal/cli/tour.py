@@ -38,7 +38,14 @@ _STOPS = {
         _CODE | {"to": [{"phone": _UNLUCKY_NUMBER}]}
     ),
 }
-_SETTINGS = "[receipts]\nwindow = 2\n"
+_SETTINGS = """
+[receipts]
+window = 2
+[ads]
+sender_name = "Pabal Eats"
+sender_phone = "1588-1234"
+sender_address = "서울특별시 중구 세종대로 1"
+"""
 
 
 async def run_demo(address: str | None) -> None:

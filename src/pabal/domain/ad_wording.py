@@ -38,6 +38,9 @@ class AdWording:
     opt_out_numbers: Mapping[str, str | None]
     """By provider."""
     public_url: str | None
+    sender_phone: str | None = None
+    sender_email: str | None = None
+    sender_address: str | None = None
 
     def labelled(self, channel: Channel, content: Content) -> Content:
         """With all that is the same whichever vendor carries it."""
@@ -48,6 +51,15 @@ class AdWording:
         if channel == "push":
             return self._push(content)
         if channel == "email":
+            _require(
+                "an email",
+                {
+                    "ads.sender_name": self.sender_name,
+                    "ads.sender_email": self.sender_email,
+                    "ads.sender_phone": self.sender_phone,
+                    "ads.sender_address": self.sender_address,
+                },
+            )
             return replace(content, title=self._opened(_bare("title", content.title)))
         title, body = (
             _bare("title", content.title),
@@ -64,17 +76,18 @@ class AdWording:
         if channel != "sms" or not self.korean:
             return content
         number = self.opt_out_numbers[provider]
-        if not (number and self.sender_name):
-            settings = {
-                f"providers.{provider}.opt_out_number": number,
-                "ads.sender_name": self.sender_name,
-            }
-            raise _needs("a text", " and ".join(name for name in settings if not settings[name]))
+        _require(
+            "a text",
+            {f"providers.{provider}.opt_out_number": number, "ads.sender_name": self.sender_name},
+        )
         return replace(content, body=f"{content.body}\n무료수신거부 {number}")
 
     def with_unsubscribe(self, content: Content, url: str) -> Content:
         """An email's footer, in each of its parts."""
-        lines = list(filter(None, (self.sender_name, self.sender_contact)))
+        contact = self.sender_contact or ""
+        details = filter(None, (self.sender_address, self.sender_phone, self.sender_email))
+        lines = [self.sender_name or "", contact, *(d for d in details if d not in contact)]
+        lines = list(filter(None, lines))
         words = "수신거부 (Unsubscribe)" if self.korean else "Unsubscribe"
         plain = "\n".join([*lines, f"{words}: {url}"])
         link = f'<a href="{html.escape(url)}">{words}</a>'
@@ -99,19 +112,21 @@ class AdWording:
                 return content  # The app draws it.
             reason = f"an advertisement needs a title, a body, or data that starts with {LABEL}"
             raise InvalidField("body", reason)
+        _require("a push", {"ads.sender_phone": self.sender_phone})
+        # The contact number comes before the body, unless the caller has put it there already.
+        contact = "" if str(self.sender_phone) in (title or body) else f" {self.sender_phone}"
         if title:
-            title = self._opened(title)
+            title = self._opened(title) + contact
         else:
-            body = self._opened(body)
+            body = self._opened(body, contact)
         if not body.endswith(self.push_opt_out):
             body = f"{body}\n{self.push_opt_out}".lstrip()
         return replace(content, title=title or None, body=body)
 
-    def _opened(self, text: str) -> str:
+    def _opened(self, text: str, contact: str = "") -> str:
         name = self.sender_name
-        if name and name not in (text[: len(name)], text[1 : len(name) + 1]):
-            text = f"{name} {text}"
-        return f"{LABEL} {text}".rstrip()
+        is_named = not name or name in (text[: len(name)], text[1 : len(name) + 1])
+        return f"{LABEL}{'' if is_named else f' {name}'}{contact} {text}".rstrip()
 
 
 def _bare(field: str, text: str | None) -> str:
@@ -133,6 +148,11 @@ def _replaces_text(override: Mapping[str, Any], guarded: set[str], shown: bool =
         elif key == "alert" or (shown and _SHOWN_TEXT(key)):
             return True
     return False
+
+
+def _require(medium: str, settings: Mapping[str, str | None]) -> None:
+    if missing := [name for name, value in settings.items() if not value]:
+        raise _needs(medium, " and ".join(missing))
 
 
 def _needs(medium: str, settings: str) -> InvalidField:

@@ -17,9 +17,15 @@ Line = Annotated[
 
 class AdSettings(Table, frozen=True):
     sender_name: Line | None = None
-    """Follows the label. A text needs it; a push shows its app, and an email its sender."""
+    """Follows the label. In Korea a text and an email need it; a push shows its app."""
+    sender_phone: Line | None = None
+    """In Korea a push and an email need it. By default, the number that texts are sent from."""
+    sender_email: Line | None = None
+    """In Korea an email needs it. By default, the email provider's reply or sender address."""
+    sender_address: Line | None = None
+    """The postal address. In Korea an email needs it."""
     sender_contact: Line | None = None
-    """A postal address or a phone number, for the foot of an email."""
+    """A line for the foot of an email. It can stand in for the phone and postal address."""
     push_opt_out: Line = "수신거부: 설정 > 알림"
     """The last line of a push."""
     time_zone: str | None = None

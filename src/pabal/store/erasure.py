@@ -17,7 +17,9 @@ from pabal.store.history_rows import HistoryRows
 from pabal.store.holds import cancellations
 from pabal.store.rollups import Tally
 from pabal.store.tables import ERASED, erasures, messages
-from pabal.store.waiting import erase_parked
+from pabal.store.waiting import erase_parked, parked_messages
+from pabal.store.cancelling import erase_plans
+from pabal.domain.masking import masked
 
 Recipient = tuple[RecipientKind, str]
 
@@ -49,22 +51,50 @@ def remember(
         )
 
 
-def erase_some(app: str | None, recipient: Recipient, now: float, rows: HistoryRows) -> bool:
-    """Says whether there may be more. A message that is still scheduled is cancelled too."""
+def erase_some(
+    app: str | None, recipients: Collection[Recipient], now: float, rows: HistoryRows
+) -> bool:
+    """Erases a batch of the messages to these, and says whether there may be more.
+
+    A message that is still scheduled is cancelled too.
+    """
     backend, connection = rows.backend, rows.connection
-    theirs: list[ColumnElement[bool]] = [
-        messages.c.recipient_digest == recipient_digest(*recipient)
-    ]
-    theirs += [] if app is None else [messages.c.app == app]
-    keys = rows.ids(select(backend.as_hex(messages.c.id)).where(*theirs).limit(_AT_ONCE))
-    found = rows.messages(keys)
+    theirs = messages.c.recipient_digest.in_([recipient_digest(*each) for each in recipients])
+    query = select(backend.as_hex(messages.c.id)).where(theirs, *_in_app(app))
+    found = rows.messages(rows.ids(query.limit(_AT_ONCE)))
     tally, before = Tally(), rows.statuses(found)
     for key, status in before.items():
         tally.move(found[key], status, None)
     tally.store(backend, connection)
     _cancel(rows, [found[key] for key in before if before[key] == Status.SCHEDULED], now)
-    _leave_only_ids(rows, found)
+    _leave_only_ids(rows, found.values())
     return len(found) == _AT_ONCE
+
+
+def identify_old_pushes(
+    app: str | None, device: Recipient, after: str, rows: HistoryRows
+) -> str | None:
+    """Gives a device's digest to a batch of the messages that 0.1.1 stored for it without one.
+
+    They have only the masked token, which other devices may share. A delivery's id is made from
+    the whole token, and so tells them apart. Returns the id to go on after, or None at the end.
+    """
+    backend, (kind, token), key = rows.backend, device, messages.c.id
+    alike = messages.c.to == masked(token), messages.c.kind == kind, _HAS_NO_DIGEST, key > after
+    query = select(backend.as_hex(key)).where(*alike, *_in_app(app))
+    keys = rows.ids(query.order_by(key).limit(_AT_ONCE))
+    if not keys:
+        return None
+    steps = rows.steps(keys)
+    others = {each.id for each in parked_messages(rows.connection, keys) if each.to != token}
+    for each in keys:
+        deliveries = {step.delivery_id for step in steps[each]} - {0}
+        if deliveries and ids.delivery_id(each, "push", token, generation=0) not in deliveries:
+            others.add(each)
+    condition, parameters = backend.among(key, set(keys) - others)
+    update = messages.update().where(condition).values(recipient_digest=recipient_digest(*device))
+    rows.connection.execute(update, parameters)
+    return keys[-1] if len(keys) == _AT_ONCE else None
 
 
 def refuse(
@@ -85,9 +115,12 @@ def refuse(
         <= max(erased_at.get((digests[message.id], a), -1) for a in (digest(message.app), ANY_APP))
     ]
     _cancel(rows, [message for message in refused if (message.send_at or 0) > now], now)
-    keys = [message.id for message in refused]
-    _leave_only_ids(rows, keys)
-    return keys
+    _leave_only_ids(rows, refused)
+    return [message.id for message in refused]
+
+
+def _in_app(app: str | None) -> list[ColumnElement[bool]]:
+    return [] if app is None else [messages.c.app == app]
 
 
 def _cancel(rows: HistoryRows, scheduled: Sequence[Accepted], now: float) -> None:
@@ -96,9 +129,10 @@ def _cancel(rows: HistoryRows, scheduled: Sequence[Accepted], now: float) -> Non
         rows.backend.insert_new(rows.connection, cancellations, cancelled)
 
 
-def _leave_only_ids(rows: HistoryRows, keys: Collection[str]) -> None:
-    if keys:
+def _leave_only_ids(rows: HistoryRows, erased: Collection[Accepted]) -> None:
+    if keys := [message.id for message in erased]:
         rows.delete(keys)
         erase_parked(rows.connection, keys)
         erase_letters(rows.connection, keys)
+        erase_plans(rows.backend, rows.connection, erased)
         rows.add_statuses([(key, ERASED, None) for key in keys])

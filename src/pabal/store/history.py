@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from sqlalchemy import select
 
@@ -14,6 +14,8 @@ from pabal.domain.stats import Dimension, Stats, usual_step
 from pabal.domain.stops import Selector
 from pabal.domain.timeline import Timeline, timeline
 from pabal.store import erasure, periods, retention, rollups
+from pabal.domain.messages import DeviceKind
+from pabal.store.cancelling import erase_content
 from pabal.store.columns import is_storable_id
 from pabal.store.database import TIME_LIMIT, Database, Workload
 from pabal.store.history_rows import HistoryRows, Story
@@ -125,9 +127,18 @@ class History:
         """
         apps = {to: None if in_every_app and to[0] != "user" else app for to in recipients}
         await self._change(lambda rows: erasure.remember(rows, apps, now, until), TIME_LIMIT)
-        for to, within in apps.items():
-            while await self._change(partial(erasure.erase_some, within, to, now), TIME_LIMIT):
+        for within in set(apps.values()):
+            some = [to for to in apps if apps[to] == within]
+            await self._identify_old_pushes(within, some)
+            while await self._change(partial(erasure.erase_some, within, some, now), TIME_LIMIT):
                 pass
+
+    async def erase_cancelled(self, message: Accepted, ended: Collection[int]) -> None:
+        """Removes a cancelled message's content from every table. Its timeline stays.
+
+        `ended` has the ids of the deliveries whose end is already on record.
+        """
+        await self._run(Workload.CHANGES, partial(erase_content, message, ended), TIME_LIMIT)
 
     async def make_periods(self, now: float) -> None:
         """Today's and the next few. Several processes may do so at once."""
@@ -149,6 +160,15 @@ class History:
             reached = await self._change(partial(retention.delete_some, horizon, reached))
         while await self._change(partial(retention.delete_some_counts, horizon)):
             pass
+
+    async def _identify_old_pushes(
+        self, app: str | None, recipients: Sequence[erasure.Recipient]
+    ) -> None:
+        for device in (to for to in recipients if to[0] in get_args(DeviceKind)):
+            after: str | None = retention.START
+            while after:
+                identify = partial(erasure.identify_old_pushes, app, device, after)
+                after = await self._run(Workload.HISTORY_WRITES, identify, TIME_LIMIT)
 
     async def _read(self, work: Callable[[HistoryRows], T], count: int = 0) -> T:
         return await self._run(_reads_of(count), work, _time_for(count))

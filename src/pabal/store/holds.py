@@ -1,6 +1,7 @@
 """Holds and cancellations."""
 
 import secrets
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec.json import decode
@@ -91,3 +92,8 @@ class Holds:
             ]
 
         return await self._database.run(Workload.SETTINGS_READS, read)
+
+
+def cancelled_among(connection: Connection, message_ids: Iterable[str | None]) -> set[str]:
+    key = cancellations.c.message_id
+    return set(connection.scalars(select(key).where(key.in_(set(filter(None, message_ids))))))

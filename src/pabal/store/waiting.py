@@ -1,5 +1,6 @@
 """Messages and deliveries that are parked until a time, or until a hold ends."""
 
+import time
 from collections.abc import Collection, Sequence
 from functools import partial
 
@@ -17,12 +18,12 @@ from sqlalchemy import (
     select,
 )
 
-from pabal.domain.messages import LANES, Lane
+from pabal.domain.messages import LANES, Lane, Message
 from pabal.domain.parking import Parked
 from pabal.store.columns import as_json, escape
 from pabal.store.database import Database, Workload
 from pabal.store.history_rows import HistoryRows
-from pabal.store.holds import holds
+from pabal.store.holds import cancelled_among, holds
 from pabal.store.tables import metadata
 
 waiting = Table(
@@ -42,6 +43,8 @@ waiting = Table(
 _LEASE = 15
 _TIME_TO_SPREAD = 1.0
 """Senders learn in this time that a hold has ended, and so do not park its messages again."""
+_TIME_TO_LEARN = 3.0
+"""Senders learn of a cancellation in this time."""
 _decode = Decoder(Parked).decode
 
 
@@ -50,7 +53,7 @@ class Waiting:
         self._database = database
 
     async def park(self, lane: Lane, parked: Sequence[Parked]) -> None:
-        """Those of a message that has been erased are left out."""
+        """Stores these, except those of a message that has been erased or cancelled."""
         backend = self._database.backend
 
         def add(connection: Connection) -> None:
@@ -63,6 +66,12 @@ class Waiting:
             backend.insert_new(connection, waiting, rows)
 
         await self._database.run(Workload.FOLLOW_UP_WRITES, add)
+        # Read after the commit, so that either this or a cancellation in progress sees the other.
+        look = partial(cancelled_among, message_ids=[p.message_id for p in parked])
+        if cancelled := await self._database.run(Workload.FOLLOW_UP_READS, look):
+            await self._database.run(
+                Workload.FOLLOW_UP_WRITES, lambda c: clear_cancelled(c, cancelled, time.time())
+            )
 
     async def claim_due(self, lane: Lane, now: float, limit: int) -> list[Parked]:
         """No other process gets these, unless they are not `remove`d within some seconds."""
@@ -116,3 +125,30 @@ class Waiting:
 
 def erase_parked(connection: Connection, message_ids: Collection[str]) -> None:
     connection.execute(waiting.delete().where(waiting.c.message_id.in_(message_ids)))
+
+
+def parked_messages(connection: Connection, message_ids: Collection[str]) -> list[Message]:
+    """Returns those of the messages that are waiting for their `send_at`."""
+    return [parked.start[0] for parked in _parked_of(connection, message_ids) if parked.start]
+
+
+def clear_cancelled(
+    connection: Connection, message_ids: Collection[str], now: float, ended: Collection[int] = ()
+) -> None:
+    """Deletes the rows of cancelled messages, except those whose end is not yet on record.
+
+    The API records the end of a message that is scheduled for later, and of the deliveries in
+    `ended`. Any other row becomes due in a few seconds, for a sender to record its end.
+    """
+    soon, done = now + _TIME_TO_LEARN, []
+    for parked in _parked_of(connection, message_ids):
+        if parked.delivery.id in ended if parked.delivery else parked.due > soon:
+            done.append(parked.id)
+    connection.execute(waiting.delete().where(waiting.c.id.in_(done)))
+    rest = waiting.update().where(waiting.c.message_id.in_(message_ids), waiting.c.due > soon)
+    connection.execute(rest.values(due=soon, hold=None))
+
+
+def _parked_of(connection: Connection, message_ids: Collection[str]) -> list[Parked]:
+    query = select(waiting.c.record).where(waiting.c.message_id.in_(message_ids))
+    return list(map(_decode, connection.scalars(query)))
