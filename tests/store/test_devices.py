@@ -132,3 +132,19 @@ async def test_writers_retire_the_same_tokens_in_opposite_orders(store, open_sto
     )
 
     assert await devices_of(store, ANN) == []
+
+
+async def test_past_the_limit_a_user_loses_dead_tokens_and_then_the_oldest(store):
+    tokens = [f"{n:03}" for n in range(devices.MAX_DEVICES + 2)]
+    await store.devices.register(*BOB, "fcm", "older", NOW - 1)
+    for n, token in enumerate(tokens[:-2]):
+        await store.devices.register(*ANN, "fcm", token, NOW + n)
+    await store.devices.register(*ANN, "fcm", "000", NOW + 200)
+    await store.devices.retire([dead(NOW + 200, token="050")])
+    for token in tokens[-2:]:
+        await store.devices.register(*ANN, "fcm", token, NOW + 300)
+
+    kept = sorted({*tokens} - {"001", "050"})
+    assert [device.token for device in await devices_of(store, ANN)] == kept
+    assert sorted(token for _, token in await store.devices.tokens(*ANN)) == kept
+    assert len(await devices_of(store, BOB)) == 1

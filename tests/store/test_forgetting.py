@@ -1,17 +1,23 @@
 """Retention and erasure."""
 
 import asyncio
+import time
 
 import psycopg
 import pytest
+from msgspec.structs import replace
 from sqlalchemy import func, select
 
+from pabal.domain import ids
 from pabal.domain.dead_letters import Letter, Original, Selection
 from pabal.domain.events import Status
-from pabal.domain.messages import Content, Message
+from pabal.domain.fallback import Plan
+from pabal.domain.masking import masked
+from pabal.domain.messages import Content, Leg, Message
 from pabal.domain.parking import Parked
 from pabal.domain.retention import PERIOD, Horizon
 from pabal.store import Profile, Store, StoreUnavailable, erasure, periods, retention, tables
+from pabal.store.columns import recipient_digest
 from pabal.store.dead_letters import Arrival
 from pabal.store.search import Search
 from tests.store.samples import NOW, accepted, id_at, message_id, step
@@ -225,3 +231,84 @@ async def test_an_address_is_erased_in_one_app_only(store):
     await store.history.write([accepted(3, **here), accepted(4, **there)], [])
 
     assert await store.history.search(Search(), 99) == [message_id(4), message_id(2)]
+
+
+def with_fallback(serial):
+    """A message as history has it, and its fallback plan."""
+    legs = (Leg("sms", Content(body="secret")),)
+    message = Message(
+        1, message_id(serial), "shop", "push", "bulk", "user", "u-1", Content(), NOW, fallback=legs
+    )
+    return accepted(serial, fallback=("sms",)), Plan(1, message, [7])
+
+
+def holding_secret(engine):
+    """The tables with a row that has the word in it."""
+    with engine.connect() as connection:
+        return {
+            name
+            for name, table in tables.metadata.tables.items()
+            if "secret" in repr([tuple(row) for row in connection.execute(table.select())])
+        }
+
+
+async def test_erasure_empties_a_fallback_plan_in_whatever_order_it_comes(store, engine):
+    (early, early_plan), (late, late_plan) = with_fallback(1), with_fallback(2)
+    await store.history.write([early, late], [])
+    await store.fallbacks.note([early_plan], [])
+    assert holding_secret(engine) == {"fallback_plans"}
+
+    await store.history.erase("default", [("user", "u-1")], NOW + 1, NOW + 999)
+    await store.fallbacks.note([late_plan], [])
+
+    assert holding_secret(engine) == set()
+
+
+async def test_cancelling_leaves_no_content_in_whatever_order_it_comes(store, engine, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: NOW)
+    message, plan = with_fallback(1)
+    message = replace(message, content=Content(body="secret"))
+    await store.history.write([message], [])
+    await put_by(store, 1)
+    await store.fallbacks.note([plan], [])
+    assert holding_secret(engine) == {"messages", "waiting", "fallback_plans", "dead_letters"}
+
+    await store.holds.cancel(message.id, NOW, NOW + 999)
+    await store.history.erase_cancelled(message, [ids.delivery_id(message.id, "push", "token", 0)])
+    assert holding_secret(engine) == set()
+
+    # A delivery whose end is not on record goes back to a sender, to be ended there.
+    await store.holds.cancel(message_id(2), NOW, NOW + 999)
+    await put_by(store, 2)
+    [returned] = await store.waiting.claim_due("bulk", NOW + 5, 9)
+    assert returned.delivery.message.id == message_id(2)
+    await store.waiting.remove([returned])
+    assert holding_secret(engine) == set()
+
+
+async def test_erasure_takes_the_messages_to_a_device_and_not_to_one_like_it(store, monkeypatch):
+    def to(serial, token, **fields):
+        return accepted(serial, kind="apns", to=masked(token), **fields)
+
+    def sent(serial, token):
+        return step(serial, delivery_id=ids.delivery_id(message_id(serial), "push", token, 0))
+
+    def scheduled(serial, token):
+        message = Message(
+            1, message_id(serial), "shop", "push", "bulk", "apns", token, Content(), 9
+        )
+        return Parked(1, serial, NOW + 9, start=(message, "ios"))
+
+    monkeypatch.setattr(erasure, "_AT_ONCE", 2)
+    theirs, alike = "a" * 58 + "123456", "b" * 58 + "123456"
+    digests = {token: recipient_digest("apns", token) for token in (theirs, alike)}
+    new = [to(n, token, token_digest=digests[token]) for n, token in enumerate(digests)]
+    of_0_1_1 = [to(n, theirs) for n in range(2, 6)]
+    await store.history.write(new + of_0_1_1, [sent(2, theirs), sent(3, alike)])
+    await store.waiting.park("bulk", [scheduled(4, theirs), scheduled(5, alike)])
+
+    await store.history.erase("default", [("apns", theirs)], NOW + 1, NOW + 999)
+    await store.history.write([to(6, theirs, token_digest=digests[theirs])], [])
+
+    assert await store.history.search(Search(), 99) == list(map(message_id, (5, 3, 1)))
+    assert await store.waiting.claim_due("bulk", NOW + 10, 9) == [scheduled(5, alike)]

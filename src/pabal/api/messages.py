@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 from starlette.responses import StreamingResponse
 
 from pabal.api import search
@@ -123,7 +124,7 @@ class MessageRoutes(Routes):
         return search.as_seen_by(call.key, timeline(*await self._find(call)))
 
     async def cancel_message(self, call: Call) -> Timeline:
-        """Stop a message that is scheduled, queued or retrying.
+        """Stop a message that is scheduled, queued or retrying, and delete its content.
 
         Senders know within two seconds. A call to a vendor that has begun is not taken back.
         """
@@ -137,6 +138,9 @@ class MessageRoutes(Routes):
             closed = cancellations(message, steps, now)
             await self.log.append(self.topics.to_history(closed))
             steps += closed
+        ended = {step.delivery_id for step in steps if step.status is Status.CANCELLED}
+        await self.store.history.erase_cancelled(message, ended)
+        message = replace(message, content=None)
         return search.as_seen_by(call.key, timeline(message, steps))
 
     async def _shown(self, found: Sequence[str], wanted: Search, call: Call) -> list[Timeline]:

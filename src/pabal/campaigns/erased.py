@@ -7,10 +7,7 @@ from pabal.store.erasure import Recipient
 
 
 async def erased_rows(plan: Plan, entries: list[Entry], store: Store) -> set[int]:
-    # An erasure does not know device tokens.
-    rows: dict[Recipient, int] = {
-        (e.kind, e.to): e.row for e in entries if e.kind not in ("fcm", "apns")
-    }
+    rows: dict[Recipient, int] = {(e.kind, e.to): e.row for e in entries}
     if not rows:
         return set()
     erased = await store.campaigns.erased_since(plan.campaign.created_at, plan.request.app, rows)

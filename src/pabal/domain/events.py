@@ -4,9 +4,9 @@ These are stored as arrays, so a new field goes last and has a default.
 """
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pabal.domain.messages import (
     Carrier,
@@ -56,6 +56,8 @@ class Accepted(Struct, frozen=True, array_like=True, gc=False):
     template: str | None = None
     campaign: str | None = None
     send_at: Time | None = None
+    token_digest: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    """Of a device token, so that erasure finds the message. History does not read it back."""
 
 
 class Step(Struct, frozen=True, array_like=True, gc=False):

@@ -22,7 +22,9 @@ def erase_content(message: Accepted, ended: Collection[int], rows: HistoryRows) 
     erase_letters(connection, [message.id])
     erase_plans(rows.backend, connection, [message])
     if message.content:
-        connection.execute(messages.update().where(messages.c.id == message.id).values(content=None))
+        connection.execute(
+            messages.update().where(messages.c.id == message.id).values(content=None)
+        )
 
 
 def erase_plans(backend: Backend, connection: Connection, stopped: Collection[Accepted]) -> None:

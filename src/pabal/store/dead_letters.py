@@ -29,6 +29,7 @@ from pabal.domain.messages import Delivery
 from pabal.store.columns import AnyText, digest, escape
 from pabal.store.database import Database, Workload
 from pabal.store.history_rows import HistoryRows
+from pabal.store.holds import cancelled_among
 from pabal.store.letter_jobs import LetterJobs
 from pabal.store.tables import metadata
 
@@ -88,11 +89,13 @@ class DeadLetters:
         self.jobs = LetterJobs(database, _settle)
 
     async def add(self, arrivals: Sequence[Arrival], keep_for: float) -> None:
-        """Of two letters with one id, the first stays. One of an erased message is left out."""
+        """Of two letters with one id, the first stays. An erased or cancelled message gets none."""
         backend = self._database.backend
 
         def add(connection: Connection) -> None:
-            erased = HistoryRows(backend, connection).erased(a.letter.message_id for a in arrivals)
+            message_ids = [a.letter.message_id for a in arrivals]
+            erased = HistoryRows(backend, connection).erased(message_ids)
+            erased |= cancelled_among(connection, message_ids)
             rows = [_row(a, keep_for) for a in arrivals if a.letter.message_id not in erased]
             backend.insert_new(connection, dead_letters, rows)
 

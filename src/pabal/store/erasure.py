@@ -10,7 +10,9 @@ from sqlalchemy import ColumnElement, Index, column, select
 from pabal.domain import ids
 from pabal.domain.events import Accepted, Status
 from pabal.domain.ids import CLOCK_SKEW
+from pabal.domain.masking import masked
 from pabal.domain.messages import RecipientKind
+from pabal.store.cancelling import erase_plans
 from pabal.store.columns import digest, recipient_digest
 from pabal.store.dead_letters import erase_letters
 from pabal.store.history_rows import HistoryRows
@@ -18,8 +20,6 @@ from pabal.store.holds import cancellations
 from pabal.store.rollups import Tally
 from pabal.store.tables import ERASED, erasures, messages
 from pabal.store.waiting import erase_parked, parked_messages
-from pabal.store.cancelling import erase_plans
-from pabal.domain.masking import masked
 
 Recipient = tuple[RecipientKind, str]
 

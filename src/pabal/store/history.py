@@ -9,12 +9,12 @@ from typing import TypeVar, get_args
 from sqlalchemy import select
 
 from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.messages import DeviceKind
 from pabal.domain.retention import KEEP_ALL, PERIOD, Horizon
 from pabal.domain.stats import Dimension, Stats, usual_step
 from pabal.domain.stops import Selector
 from pabal.domain.timeline import Timeline, timeline
 from pabal.store import erasure, periods, retention, rollups
-from pabal.domain.messages import DeviceKind
 from pabal.store.cancelling import erase_content
 from pabal.store.columns import is_storable_id
 from pabal.store.database import TIME_LIMIT, Database, Workload

@@ -32,7 +32,8 @@ from pabal.store.tables import ERASED, messages, statuses, steps
 
 Story = tuple[Accepted, list[Step]]
 
-_MESSAGE_COLUMNS = tuple(messages.c[Accepted.__struct_fields__])
+# The last field, `token_digest`, is stored as the recipient's digest.
+_MESSAGE_COLUMNS = tuple(messages.c[Accepted.__struct_fields__[:-1]])
 _STEP_COLUMNS = tuple(steps.c[Step.__struct_fields__])
 _STATUS_COLUMNS = tuple(statuses.c["id", "status"])
 _MEMBERS: dict[str, dict[Any, Any]] = {
@@ -42,8 +43,10 @@ _MEMBERS: dict[str, dict[Any, Any]] = {
 
 
 def searched_recipient(message: Accepted) -> int | None:
-    """A device token has no digest: history never sees the whole of one."""
-    return None if message.kind in ("fcm", "apns") else recipient_digest(message.kind, message.to)
+    """Returns the digest by which it is found. History never sees the whole of a device token."""
+    if message.kind in ("fcm", "apns"):
+        return message.token_digest
+    return recipient_digest(message.kind, message.to)
 
 
 class HistoryRows:

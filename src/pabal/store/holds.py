@@ -9,7 +9,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Double, Index, Table, 
 
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.stops import Hold, HoldState, Selector
-from pabal.store.columns import AnyText, as_json
+from pabal.store.columns import AnyText, as_json, is_storable_id
 from pabal.store.database import Database, Workload
 from pabal.store.tables import metadata
 
@@ -96,4 +96,5 @@ class Holds:
 
 def cancelled_among(connection: Connection, message_ids: Iterable[str | None]) -> set[str]:
     key = cancellations.c.message_id
-    return set(connection.scalars(select(key).where(key.in_(set(filter(None, message_ids))))))
+    wanted = {each for each in message_ids if each and is_storable_id(each)}
+    return set(connection.scalars(select(key).where(key.in_(wanted))))
