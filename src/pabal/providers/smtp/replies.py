@@ -1,6 +1,7 @@
 """What an SMTP server's refusal means. No I/O.
 
-Only the reply code and the enhanced status (RFC 3463) are read. The rest often quotes the address.
+The reply code and the enhanced status (RFC 3463) are read. The text often quotes the address, so it
+is never kept; it is matched only for Amazon SES, which gives no enhanced status.
 """
 
 import re
@@ -65,6 +66,16 @@ _CONTENT = _MAILBOX | _table(
 )
 _BY_STAGE = {Stage.RCPT: _RECIPIENT, Stage.DATA: _CONTENT, Stage.MESSAGE: _CONTENT}
 
+_SES_REPLIES = {
+    # The quota is for a rolling 24 hours. Amazon advises a wait of up to ten minutes.
+    "454 throttling failure: daily message quota": Outcome(Verdict.THROTTLE, retry_after=600),
+    "454 throttling failure": _THROTTLE,
+    "554 message rejected: email address is not verified": _ACCOUNT,
+    "554 message rejected: sending paused": _ACCOUNT,
+    "554 access denied": _ACCOUNT,
+}
+"""By how the reply begins. The first that matches counts."""
+
 
 def classify(stage: Stage, code: int, text: str, proven: bool) -> Outcome:
     """For any reply but the one hoped for. `proven` is whether the server has taken our mail."""
@@ -77,6 +88,8 @@ def classify(stage: Stage, code: int, text: str, proven: bool) -> Outcome:
     keys = [*enhanced, basic, basic[0]]
     tables = (_ANY_STAGE, _BY_STAGE.get(stage, _SESSION))
     outcome = next(table[key] for table in tables for key in keys if key in table)
+    reply = f"{code} {text}".lower()
+    outcome = next((o for start, o in _SES_REPLIES.items() if reply.startswith(start)), outcome)
     if stage is Stage.RCPT and outcome is _ELSEWHERE and not proven:
         # A policy against this recipient, or against us? Until one mail passes, suspect us.
         outcome = _ACCOUNT
