@@ -48,6 +48,11 @@ RECIPIENT_FAULTS = Counter(
     "Calls to be tried again that concern one address, and say nothing of the vendor.",
     ["lane", "provider"],
 )
+MASS_REFUSALS = Counter(
+    "pabal_mass_refusals",
+    "Calls refused while a vendor was refusing nearly everything for a carrier or a channel.",
+    ["provider", "audience"],
+)
 VENDOR_ERRORS = Counter(
     "pabal_vendor_errors", "Calls not taken, by the vendor's code.", ["provider", "outcome", "code"]
 )

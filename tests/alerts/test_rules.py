@@ -76,6 +76,7 @@ def stalled(stage, topic, seconds=200):
 
 
 BREAKER = {"breakers": [OpenBreaker("solapi", "realtime", "sms")]}
+KT_REFUSED = {"refusals": [Count(0, "solapi", "kt", 0, 30)]}
 DISTRUST = {Path("sms", "solapi", "kt"): Trust(False, 0)}
 HEALTHY = {"calls": (50, 0), "receipts": [("kt", 50, 0)]}
 NO_HISTORY = {"late": ("history", "pabal.events", 1), "report": {"stages": []}}
@@ -89,6 +90,7 @@ FAULTS = [
     ("vendor:solapi", "breaker-open", {"calls": (100, 5), "report": BREAKER}),
     ("vendor:solapi", "calls-failing", {"calls": (70, 30)}),
     ("vendor:solapi", "everything-rejected", {"rejections": 50}),
+    ("vendor:solapi", "everything-rejected", {"calls": (70, 0), "report": KT_REFUSED}),
     ("vendor:solapi", "receipts-failing", {"receipts": [("skt", 900, 0), ("kt", 20, 10)]}),
     ("vendor:solapi", "receipts-failing", {"trust": DISTRUST}),
     ("stages", "stage-silent", NO_HISTORY),

@@ -39,6 +39,17 @@ def test_a_recipients_own_fault_does_not_count(unique_name):
     assert traffic.calls == traffic.receipts == []
 
 
+def test_mass_refusals_at_the_call_or_by_receipt_are_reported_for_a_minute(unique_name):
+    traffic = Traffic(DEFAULTS)
+    metrics.MASS_REFUSALS.labels(unique_name, "lgu").inc(3)
+    for carrier, delivered in (("kt", 2), ("skt", 60)):
+        metrics.RECEIPTS.labels(unique_name, carrier, "unreachable").inc(60)
+        metrics.RECEIPTS.labels(unique_name, carrier, "delivered").inc(delivered)
+    for now, audiences in ((100, {"kt", "lgu"}), (155, {"kt", "lgu"}), (160, set())):
+        traffic.observe(now)
+        assert {count.group for count in traffic.refusals} == audiences
+
+
 def test_a_report_stays_small_under_steady_traffic(unique_name):
     traffic = Traffic(DEFAULTS)
     for now in range(0, 500, 5):

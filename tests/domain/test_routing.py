@@ -14,8 +14,8 @@ def option(name, weight=1, up=1, trust=1, has_room=True, wants_probe=False):
     return Option(name, weight, up, trust, has_room, wants_probe)
 
 
-def spread(*options, avoid=None):
-    return Counter(choose(options, avoid, (n + 0.5) / 100) for n in range(100))
+def spread(*options, avoid=None, may_overflow=True):
+    return Counter(choose(options, avoid, (n + 0.5) / 100, may_overflow) for n in range(100))
 
 
 def test_traffic_follows_weights_and_a_returning_vendor_gets_its_part():
@@ -29,6 +29,12 @@ def test_a_full_a_broken_or_a_just_failed_vendor_is_passed_over():
     assert spread(option("a"), option("b"), avoid="a") == {"b": 100}
     assert spread(option("a"), option("b", up=0), avoid="a") == {"a": 100}
     assert spread(option("a", up=0)) == spread() == {Blocked.DOWN: 100}
+
+
+def test_without_overflow_a_full_vendor_keeps_its_share_but_a_broken_one_does_not():
+    full, other = option("a", 80, has_room=False), option("b", 20)
+    assert spread(full, other, may_overflow=False) == {Blocked.FULL: 80, "b": 20}
+    assert spread(full._replace(up=0), other, may_overflow=False) == {"b": 100}
 
 
 def test_bad_receipts_move_traffic_but_never_stop_it():
@@ -48,6 +54,13 @@ def test_an_operators_zero_holds_for_every_carrier():
     weights = Weights({"a": 0, "b": 5, "c": 5}, {"kt": {"a": 9, "b": 2}})
     assert [weights.of(name, "kt") for name in "abcd"] == [0, 2, 0, 0]
     assert [weights.of(name, "skt") for name in "abcd"] == [0, 5, 5, 0]
+
+
+def test_a_carrier_given_only_to_a_switched_off_vendor_is_stranded_unless_the_stop_is_meant():
+    assert list(Weights({"a": 1, "b": 0}, {"kt": {"a": 0, "b": 1}}).stranded()) == [("kt", "b")]
+    assert not list(Weights({"a": 1, "b": 0}, {"kt": {"a": 1, "b": 1}}).stranded())
+    assert not list(Weights({"a": 1, "b": 0}, {"kt": {"a": 0}}).stranded())
+    assert not list(Weights({"a": 0, "b": 0}, {"kt": {"b": 1}}).stranded())
 
 
 def fed(outcomes):

@@ -1,5 +1,7 @@
 import asyncio
+import random
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -21,13 +23,13 @@ def keep_waiting(now):
     return None
 
 
-def route_of(**weights):
+def route_of(lane="bulk", **weights):
     adapter = SimpleNamespace(check=lambda *_: None)
     steering = SimpleNamespace(
         weights={"sms": Weights(weights)}, depends_on_carrier=lambda _: False, trust=lambda *_: 1.0
     )
     outlets = [Outlet(name, adapter, Pace(None), 10) for name in weights]
-    return ChannelRoute("bulk", "sms", outlets, steering, None), outlets
+    return ChannelRoute(lane, "sms", outlets, steering, None), outlets
 
 
 def text_kept_from(now, **waits):
@@ -67,3 +69,32 @@ async def test_a_text_in_line_for_another_vendor_returns_to_the_one_whose_wait_i
 
     assert admission.provider == "a"
     assert not delivery.waits_at(time.time())
+
+
+async def shares_of_a_backlog(lane, throttle=False):
+    """Two vendors of equal speed and capacity, and as many workers as the send stage has."""
+    random.seed(1)
+    route, (a, _) = route_of(lane, a=80, b=20)
+    delivery, backlog, sent = text_kept_from(time.time()), iter(range(2000)), Counter()
+
+    async def work():
+        for n in backlog:
+            with await route.admit(RECORD, delivery, keep_waiting) as slot:
+                await asyncio.sleep(0)
+                route.review(slot, delivery, Outcome(Verdict.SENT), time.time(), time.time())
+                sent[slot.provider] += 1
+            for address in range(500 if throttle and n == 100 else 0):
+                throttled = Outcome(Verdict.THROTTLE, retry_after=0.3)
+                a.pace.throttling.record(throttled, str(address), time.time())
+
+    await asyncio.gather(*(work() for _ in range(20)))
+    return sent["a"] / 2000
+
+
+@pytest.mark.parametrize("throttle", [False, True])
+async def test_a_bulk_backlog_keeps_to_the_weights(throttle):
+    assert await shares_of_a_backlog("bulk", throttle) == pytest.approx(0.8, abs=0.04)
+
+
+async def test_a_realtime_backlog_overflows_to_the_vendor_with_room():
+    assert await shares_of_a_backlog("realtime") < 0.6

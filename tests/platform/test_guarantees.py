@@ -219,7 +219,7 @@ async def test_wrong_settings_retire_no_device_for_good(tmp_path):
             return await reasons() == {"account_refused": 30}
 
         await site.start()
-        assert await reasons() == {"dead_address": 9, "account_refused": 21}
+        assert await reasons() == {"account_refused": 30}
         await until(have_their_devices_back)
         assert await site.stop() == 0
         site.config.write_text(right)

@@ -54,6 +54,8 @@ class Report(Struct, frozen=True, tag="report"):
     receipts: list[Count] = []
     rejections: list[Count] = []
     """Here the bad are the calls that `calls` leaves out: a recipient or a message is blamed."""
+    refusals: list[Count] = []
+    """By carrier or channel. The bad are calls or receipts of a vendor that refused nearly all."""
 
 
 def lifetime(settings: AlertSettings) -> float:

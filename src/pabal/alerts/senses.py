@@ -16,6 +16,9 @@ from pabal.settings.alerts import AlertSettings
 
 _FAULTS = (Verdict.RETRY, Verdict.UNKNOWN, Verdict.THROTTLE, Verdict.ACCOUNT)
 _REJECTIONS = (Verdict.PERMANENT, Verdict.DEAD, Verdict.ELSEWHERE)
+_BLAMING_RESULTS = ("rejected", "unreachable")
+_NEARLY_ALL = 0.9
+_REFUSALS_SHOWN_FOR = 60.0
 Values = Counter[tuple[str, ...]]
 """By the values of a metric's labels, in the order declared."""
 
@@ -50,6 +53,10 @@ class Traffic:
         self.calls: list[Count] = []
         self.rejections: list[Count] = []
         self.receipts: list[Count] = []
+        self.refusals: list[Count] = []
+        self._blaming_receipts: list[Count] = []
+        """The bad are those that blame the message or the recipient."""
+        self._mass_refusals = _Growth(metrics.MASS_REFUSALS)
         self._settings = settings
         self._attempts = _Growth(metrics.ATTEMPTS)
         self._excuses = _Growth(metrics.RECIPIENT_FAULTS)
@@ -63,7 +70,14 @@ class Traffic:
         self.calls = self._trimmed([*self.calls, *(calls for calls, _ in new)], sample, now)
         rejections = [*self.rejections, *(rejections for _, rejections in new)]
         self.rejections = self._trimmed(rejections, REJECTIONS_IN_A_ROW, now)
-        self.receipts = self._trimmed([*self.receipts, *self._new_receipts(now)], sample, now)
+        results = self._receipts.since_last()
+        receipts = [*self.receipts, *_receipt_counts(results, ("undelivered",), now)]
+        self.receipts = self._trimmed(receipts, sample, now)
+        blaming = [*self._blaming_receipts, *_receipt_counts(results, _BLAMING_RESULTS, now)]
+        self._blaming_receipts = self._trimmed(blaming, REJECTIONS_IN_A_ROW, now)
+        recent = now - min(_REFUSALS_SHOWN_FOR, self._settings.window)
+        refusals = {(c.provider, c.group): c for c in [*self.refusals, *self._new_refusals(now)]}
+        self.refusals = [count for count in refusals.values() if count.at > recent]
 
     def _new_calls(self, now: float) -> Iterable[tuple[Count, Count]]:
         """For each path, its calls and its rejections."""
@@ -83,11 +97,14 @@ class Traffic:
                 Count(now, provider, lane, good, rejected, code=any_codes.get(provider)),
             )
 
-    def _new_receipts(self, now: float) -> Iterable[Count]:
-        results = self._receipts.since_last()
-        for provider, carrier in {labels[:2] for labels in results}:
-            good, bad = (results[provider, carrier, each] for each in ("delivered", "undelivered"))
-            yield Count(now, provider, carrier, good, bad)
+    def _new_refusals(self, now: float) -> Iterable[Count]:
+        for (provider, audience), calls in self._mass_refusals.since_last().items():
+            yield Count(now, provider, audience, 0, calls)
+        for path in {(c.provider, c.group) for c in self._blaming_receipts if c.at == now}:
+            counts = [c for c in self._blaming_receipts if (c.provider, c.group) == path]
+            good, bad = sum(c.good for c in counts), sum(c.bad for c in counts)
+            if bad >= max(REJECTIONS_IN_A_ROW, good + bad) * _NEARLY_ALL:
+                yield Count(now, *path, good, bad)
 
     def _trimmed(self, counts: list[Count], enough: int, now: float) -> list[Count]:
         settings = self._settings
@@ -96,6 +113,12 @@ class Traffic:
             if (count.good or count.bad) and count.at > now - settings.window:
                 by_path[count.provider, count.group].append(count)
         return [c for path in by_path.values() for c in latest(path, enough, settings)]
+
+
+def _receipt_counts(results: Values, bad_results: Iterable[str], now: float) -> Iterable[Count]:
+    for provider, carrier in {labels[:2] for labels in results}:
+        bad = sum(results[provider, carrier, result] for result in bad_results)
+        yield Count(now, provider, carrier, results[provider, carrier, "delivered"], bad)
 
 
 def held_partitions(snapshots: dict[str, Snapshot], holds: Iterable[Hold]) -> list[tuple[str, int]]:

@@ -65,7 +65,13 @@ class VendorRules:
         """A wrong setting, a proxy or a vendor's own fault can look like every recipient's."""
         counts = [c for r in self.reports for c in r.rejections if c.provider == self.provider]
         sample = latest(counts, REJECTIONS_IN_A_ROW, self.settings)
-        if any(count.good for count in sample):
+        refusals = [c for r in self.reports for c in r.refusals if c.provider == self.provider]
+        if refusals:
+            audiences = ", ".join(sorted({count.group for count in refusals}))
+            detail = f"It refuses nearly all messages, or a whole carrier's, among: {audiences}."
+            title = "rejects nearly everything"
+            yield self._bad(Condition.EVERYTHING_REJECTED, title, detail + _saying(sample))
+        elif any(count.good for count in sample):
             yield Well(vendor_subject(self.provider), Condition.EVERYTHING_REJECTED)
         elif (total := sum(count.bad for count in sample)) >= REJECTIONS_IN_A_ROW:
             detail = f"It blamed the recipient or the message in all of its last {total:,} calls."
@@ -90,7 +96,7 @@ class VendorRules:
             if sample.is_low
         ]
         faults += [
-            f"Carrier {path.audience}: {path.channel} receipts are failing or missing."
+            f"Carrier {path.audience}: {path.channel} receipts are failing, refused or missing."
             for path in sorted(paths)
             if not paths[path].trusted
         ]

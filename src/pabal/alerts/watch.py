@@ -78,6 +78,7 @@ class Watch(Chore):
             breakers=open_breakers(),
             calls=self._traffic.calls,
             rejections=self._traffic.rejections,
+            refusals=self._traffic.refusals,
             receipts=self._traffic.receipts,
         )
 

@@ -26,7 +26,7 @@ class WeightsRequest(Request, frozen=True):
 
 
 class Avoided(Struct):
-    """Failed or missing receipts keep these numbers off this provider, but for probes."""
+    """Failed, refused or missing receipts keep these numbers off this provider, but for probes."""
 
     provider: str
     carrier: Audience
@@ -73,6 +73,12 @@ class WeightRoutes(Routes):
             for provider in table.keys() - self.settings.channels[channel].keys():
                 raise InvalidField(f"{field}.{provider}", f"does not send {channel}", "no_provider")
         weights = Weights(given.weights, given.carriers)
+        for carrier, provider in weights.stranded():
+            raise InvalidField(
+                f"carriers.{carrier}.{provider}",
+                f"{carrier} numbers would never be sent, since {provider} has an overall weight"
+                f" of 0. Give {provider} a weight above 0, or give {carrier} to another provider",
+            )
         await self.store.routes.set(channel, weights, call.key.name, time.time())
         return await self._view(channel)
 

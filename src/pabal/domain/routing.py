@@ -1,7 +1,9 @@
 """Which vendor gets a message."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from enum import Enum
+from itertools import accumulate
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -24,9 +26,18 @@ class Weights(Struct, frozen=True):
             return self.carriers[carrier].get(provider, 0)
         return weight
 
+    def stranded(self) -> Iterator[tuple[Carrier, str]]:
+        """Yield each carrier that is given only to providers of weight 0, with each of those.
+
+        Zero for every provider, overall or for the carrier, is a deliberate stop and strands none.
+        """
+        for carrier, table in self.carriers.items():
+            if any(self.weights.values()) and not any(self.of(name, carrier) for name in table):
+                yield from ((carrier, name) for name, weight in table.items() if weight)
+
 
 class Option(NamedTuple):
-    """A vendor that could carry the message, has a weight, and has not asked for a pause."""
+    """A vendor that could carry the message, has a weight, and is not in a long pause."""
 
     name: str
     weight: float
@@ -43,8 +54,14 @@ class Blocked(Enum):
     DOWN = "no vendor that could have it is working"
 
 
-def choose(options: Sequence[Option], avoid: str | None, chance: float) -> str | Blocked:
-    """`avoid` has just failed this message. `chance` is random, from 0 to 1."""
+def choose(
+    options: Sequence[Option], avoid: str | None, chance: float, may_overflow: bool
+) -> str | Blocked:
+    """Pick a vendor by weight. `avoid` has just failed this message; `chance` is from 0 to 1.
+
+    With `may_overflow`, a full vendor's share goes to the others. Without, the message waits for
+    the vendor that it drew, and must be given the same `chance` until it has one.
+    """
     pool = [option for option in options if option.up]
     for option in options:
         # A message that has failed once is risked again only if it has nowhere else to go.
@@ -55,10 +72,10 @@ def choose(options: Sequence[Option], avoid: str | None, chance: float) -> str |
     # Bad receipts move traffic but never stop it; and waiting beats a vendor that loses it.
     pool = [option for option in pool if option.trust] or pool
     pool = [option for option in pool if option.name != avoid] or pool
-    shares = {o.name: o.weight * o.up * (o.trust or 1) for o in pool if o.has_room}
-    point = chance * sum(shares.values())
-    for name, share in shares.items():
-        point -= share
-        if point <= 0:
-            return name
-    return next(reversed(shares), Blocked.FULL)
+    if may_overflow:
+        pool = [option for option in pool if option.has_room]
+    if not pool:
+        return Blocked.FULL
+    bounds = list(accumulate(o.weight * o.up * (o.trust or 1) for o in pool))
+    drawn = pool[bisect_left(bounds, chance * bounds[-1])]
+    return drawn.name if drawn.has_room else Blocked.FULL

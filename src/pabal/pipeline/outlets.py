@@ -11,6 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 from pabal.domain.blame import Blame
 from pabal.domain.pacing import Throttling
 from pabal.pipeline.quota import Quota
+from pabal.pipeline.refusals import RefusalWatch
 from pabal.providers.interface import BadCredentials, Provider
 from pabal.providers.registry import PUSH_TYPES
 from pabal.providers.vendor import Vendor
@@ -27,6 +28,7 @@ class Pace:
     quota: Quota | None
     throttling: Throttling = field(default_factory=Throttling)
     blame: Blame = field(default_factory=Blame)
+    refusals: RefusalWatch = field(default_factory=RefusalWatch)
 
 
 class Outlet(Generic[Adapter]):

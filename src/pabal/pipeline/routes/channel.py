@@ -8,23 +8,31 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from pabal import metrics
 from pabal.consumer import Record
 from pabal.domain.ad_wording import AdWording
 from pabal.domain.breaker import Breaker
 from pabal.domain.endings import Ending
 from pabal.domain.messages import CARRIERS, Carrier, Channel, Delivery, InvalidField, Lane
-from pabal.domain.outcomes import Outcome
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.refusals import Finding, RecentAnswers
 from pabal.domain.retry_policy import Prospects
 from pabal.domain.routing import Blocked, Option, choose
 from pabal.domain.sending import Wait
 from pabal.domain.trust import SLOT
 from pabal.pipeline.outlets import Outlet
+from pabal.pipeline.refusals import RefusalWaits, is_of_unknown_carrier, to_be_retried
 from pabal.pipeline.routes.route import Admission, Recheck, Route
 from pabal.pipeline.steering import Steering
 from pabal.providers.vendor import Vendor
 
 logger = logging.getLogger(__name__)
+
+_REFUSALS = (Verdict.PERMANENT, Verdict.DEAD, Verdict.ELSEWHERE)
+_LONGEST_PAUSE_WAITED_FOR = 10.0
+_WORKING_IF_ACCEPTED_WITHIN = 30.0
 
 
 class _Needs(NamedTuple):
@@ -50,6 +58,10 @@ class ChannelRoute(Route[_Needs]):
         self._wording = wording
         self._probe_at: defaultdict[tuple[str, Carrier | None], float] = defaultdict(float)
         """When a vendor that receipts have condemned may next be tried."""
+        self._draws: defaultdict[_Needs, float] = defaultdict(random.random)
+        """Kept until it is used: drawing again would favour whichever vendor has room."""
+        self._accepted_at = dict.fromkeys(self._outlets, -math.inf)
+        self._waits = RefusalWaits(sum(outlet.capacity for outlet in outlets))
 
     async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
         if not (vendors := self._able(delivery)):
@@ -81,6 +93,32 @@ class ChannelRoute(Route[_Needs]):
                 logger.error("a vendor's breaker opened", extra=where | {"code": outcome.code})
             else:
                 logger.info("a vendor's breaker closed", extra=where)
+        if outcome.verdict is Verdict.SENT:
+            self._record_acceptance(provider, delivery, began, now)
+        elif _may_be_vendors_fault(outcome):
+            self._record_refusal(provider, delivery, outcome, began, now)
+        return outcome
+
+    async def confirm(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float
+    ) -> Outcome:
+        if delivery.ruled_out or not _may_be_vendors_fault(outcome):
+            return outcome  # Two vendors that agree are believed.
+        others, others_up, _ = self.prospects(delivery, provider, time.time())
+        if others and outcome.verdict is Verdict.ELSEWHERE:
+            return outcome
+        if delivery.message.fallback and not others_up:
+            return outcome  # The next channel is better than a wait.
+        answers = self._answers(provider, delivery)
+        any_carrier = is_of_unknown_carrier(delivery) and (
+            others_up > 0 or outcome.verdict is not Verdict.DEAD
+        )
+        finding = await self._waits.finding(answers, delivery, began, any_carrier)
+        is_doubted = finding is not Finding.MESSAGE_AT_FAULT or answers.had_pattern_since(began)
+        if others_up and is_doubted:
+            return replace(outcome, verdict=Verdict.ELSEWHERE)
+        if finding is Finding.PROVIDER_AT_FAULT:
+            return to_be_retried(outcome, self._lane, provider)
         return outcome
 
     def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
@@ -88,6 +126,28 @@ class ChannelRoute(Route[_Needs]):
         others = [n for n in self._able(delivery) if n != failed and weights.of(n, carrier)]
         up = [option.name for option in self._options(others, carrier, now) if option.up]
         return Prospects(len(others), len(up), self._breakers[failed].is_open)
+
+    def _answers(self, provider: str, delivery: Delivery) -> RecentAnswers:
+        return self._outlets[provider].pace.refusals.answers_for(delivery)
+
+    def _record_acceptance(
+        self, provider: str, delivery: Delivery, began: float, now: float
+    ) -> None:
+        self._accepted_at[provider] = now
+        self._answers(provider, delivery).accepted(delivery.message.caller, began)
+        if delivery.ruled_out and is_of_unknown_carrier(delivery):
+            for other in self._outlets.keys() & delivery.ruled_out:
+                self._answers(other, delivery).accepted_elsewhere(delivery.address, now)
+
+    def _record_refusal(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
+    ) -> None:
+        """A delivery that two vendors have refused counts against neither."""
+        for other in self._outlets.keys() & delivery.ruled_out:
+            self._answers(other, delivery).refused_elsewhere_too(delivery.address, now)
+        if not delivery.ruled_out:
+            refusals = self._outlets[provider].pace.refusals
+            refusals.record_refusal(provider, delivery, outcome, began, now)
 
     def _able(self, delivery: Delivery) -> tuple[str, ...]:
         able = []
@@ -105,9 +165,10 @@ class ChannelRoute(Route[_Needs]):
 
     def _pick(self, needs: _Needs, now: float) -> Outlet[Any] | Blocked:
         options = {o.name: o for o in self._options(needs.vendors, needs.carrier, now)}
-        name = choose(list(options.values()), needs.avoid, random.random())
+        name = choose(list(options.values()), needs.avoid, self._draws[needs], self._urgent)
         if isinstance(name, Blocked):
             return name
+        del self._draws[needs]
         self._breakers[name].chosen(now)
         if not options[name].trust:
             self._probe_at[name, needs.carrier] = now + self._steering.window * SLOT
@@ -131,12 +192,25 @@ class ChannelRoute(Route[_Needs]):
         for name in names:
             outlet, breaker = self._outlets[name], self._breakers[name]
             weight = weights.of(name, carrier)
-            if not weight or outlet.pace.throttling.is_paused(now, self._urgent):
+            is_paused = outlet.pace.throttling.is_paused(now, self._urgent)
+            if not weight or (is_paused and not self._is_pause_waited_for(outlet, now)):
                 continue
+            has_room = outlet.has_room() and not is_paused
             trust = self._steering.trust(self._channel, name, carrier, now)
             wants_probe = not breaker.is_open and not trust and now >= self._probe_at[name, carrier]
             wants_probe |= breaker.wants_probe(now)
-            options.append(
-                Option(name, weight, breaker.share(now), trust, outlet.has_room(), wants_probe)
-            )
+            options.append(Option(name, weight, breaker.share(now), trust, has_room, wants_probe))
         return options
+
+    def _is_pause_waited_for(self, outlet: Outlet[Any], now: float) -> bool:
+        """A working vendor that throttles briefly is only busy, and keeps its share."""
+        return (
+            not self._urgent
+            and outlet.pace.throttling.paused_until - now <= _LONGEST_PAUSE_WAITED_FOR
+            and now - self._accepted_at[outlet.name] <= _WORKING_IF_ACCEPTED_WITHIN
+        )
+
+
+def _may_be_vendors_fault(outcome: Outcome) -> bool:
+    """An opt-out, or a recipient's block, is believed at once and never routed round."""
+    return outcome.verdict in _REFUSALS and not outcome.recipient_only

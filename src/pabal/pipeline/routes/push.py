@@ -1,11 +1,17 @@
+"""The route of one push provider."""
+
 from typing import Any
+
+from msgspec.structs import replace
 
 from pabal.consumer import Record
 from pabal.domain.events import Retirement
 from pabal.domain.messages import Delivery, DeviceKind, Lane
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.refusals import Finding
 from pabal.domain.routing import Blocked
 from pabal.pipeline.outlets import Outlet, ProviderSlot
+from pabal.pipeline.refusals import RefusalWaits, to_be_retried
 from pabal.pipeline.routes.route import Admission, Recheck, Route
 from pabal.providers.interface import Provider
 
@@ -18,6 +24,8 @@ class PushRoute(Route[None]):
         self._kind = kind
         self._outlet = outlet
         self._blame = outlet.pace.blame
+        self._refusals = outlet.pace.refusals
+        self._waits = RefusalWaits(outlet.capacity)
 
     def admit_at_once(self) -> ProviderSlot | None:
         if self._lines or self._outlet.pace.quota:
@@ -31,7 +39,25 @@ class PushRoute(Route[None]):
     def _review(
         self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
     ) -> Outcome:
+        if outcome.verdict is Verdict.SENT:
+            self._refusals.answers_for(delivery).accepted(delivery.message.caller, began)
+        elif _may_be_providers_fault(outcome):
+            self._refusals.record_refusal(provider, delivery, outcome, began, now)
         return self._blame.review(outcome, delivery.address, began, now)
+
+    async def confirm(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float
+    ) -> Outcome:
+        if delivery.message.fallback or not _may_be_providers_fault(outcome):
+            return outcome
+        answers = self._refusals.answers_for(delivery)
+        finding = await self._waits.finding(answers, delivery, began, any_carrier=False)
+        if finding is not Finding.PROVIDER_AT_FAULT:
+            return outcome
+        if not outcome.doubtful:
+            return to_be_retried(outcome, self._lane, provider)
+        are_settings_blamed = self._blame.doubted_since is not None
+        return replace(outcome, verdict=Verdict.ACCOUNT) if are_settings_blamed else outcome
 
     def retirements(self, delivery: Delivery, outcome: Outcome, began: float) -> list[Retirement]:
         doubted_since = self._blame.doubted_since
@@ -54,3 +80,9 @@ class PushRoute(Route[None]):
         if outlet.pace.throttling.is_paused(now, self._urgent):
             return Blocked.DOWN
         return outlet if outlet.has_room() else Blocked.FULL
+
+
+def _may_be_providers_fault(outcome: Outcome) -> bool:
+    """Uninstalled apps are too common to wait on, and are left to `Blame` alone."""
+    verdict = outcome.verdict
+    return verdict is Verdict.PERMANENT or (verdict is Verdict.DEAD and outcome.doubtful)

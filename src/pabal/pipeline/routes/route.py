@@ -13,7 +13,7 @@ from pabal.consumer import Record
 from pabal.domain.endings import Ending
 from pabal.domain.events import Retirement
 from pabal.domain.messages import Delivery, Lane, Message
-from pabal.domain.outcomes import Outcome
+from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.retry_policy import ALONE, Prospects
 from pabal.domain.routing import Blocked
 from pabal.domain.sending import Wait, next_look
@@ -67,10 +67,11 @@ class Route(ABC, Generic[Needs]):
     ) -> Outcome:
         """Learn from a provider's answer, and return the outcome to act on, which may differ."""
         slot.pace.throttling.record(outcome, delivery.address, now)
-        if outcome.recipient_only:
+        if outcome.recipient_only and outcome.verdict is not Verdict.PERMANENT:
             metrics.RECIPIENT_FAULTS.labels(self._lane, slot.provider).inc()
         return self._review(slot.provider, delivery, outcome, began, now)
 
+    @abstractmethod
     async def confirm(
         self, provider: str, delivery: Delivery, outcome: Outcome, began: float
     ) -> Outcome:
@@ -78,7 +79,6 @@ class Route(ABC, Generic[Needs]):
 
         May wait two seconds, to see whose fault a refusal is, so release the slot first.
         """
-        return outcome
 
     def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
         """Return the failover options of a delivery that the provider `failed` did not accept."""
