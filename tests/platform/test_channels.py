@@ -239,7 +239,7 @@ async def test_an_opt_out_is_not_routed_round(site):
 async def test_weights_are_set_by_an_admin_with_a_record_of_who(site):
     key = "--key", (await site.create_key("on-call", "admin"))["Authorization"].split()[1]
     await site.http.delete("/v1/routes/sms")
-    await site.pabal("routes", *key, "sms", "twilio=0", "nhn=0")
+    await site.pabal("routes", *key, "sms", "twilio=0", "nhn=1")
     await site.pabal("routes", *key, "sms", "solapi=0", "nhn=1", "twilio=9", "--carrier", "kt")
     shown = await site.pabal("routes", *key, "sms", "nhn=5")
     assert "on-call at 20" in shown.stdout

@@ -44,7 +44,7 @@ def from_nhn(codes, header, rows=None, status=200, tickets="a", **data):
 @pytest.mark.parametrize(
     ("code", "verdict"),
     cases(
-        PERMANENT="1010 1029 1031 1060 2254 3104",
+        PERMANENT="1010 1029 1031 2254 3104",
         ELSEWHERE="1042 1052 3103 1999",
         ACCOUNT="1020 1030 1041 1062 2230",
         OPT_OUT="1061 2061",
@@ -56,6 +56,11 @@ def from_nhn(codes, header, rows=None, status=200, tickets="a", **data):
 def test_a_failure_inside_solapis_200_is_a_failure(code, verdict):
     outcomes = from_solapi([row("a", "2000")], [row("b", code)], "ab")
     assert outcomes == {"a": Outcome(Verdict.SENT, None, "M1:G1"), "b": Outcome(verdict, code)}
+
+
+def test_a_number_blocked_at_solapi_concerns_that_recipient_alone():
+    blocked = Outcome(Verdict.PERMANENT, "1060", recipient_only=True)
+    assert from_solapi([], [row("b", "1060")], "b") == {"b": blocked}
 
 
 @pytest.mark.parametrize("code", ["1026", "3043"])
