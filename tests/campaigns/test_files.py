@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pabal.campaigns.files import table
-from pabal.campaigns.files.numbers import shown
+from pabal.campaigns.files.cell_repair import is_ambiguous_phone
 from pabal.campaigns.files.table import BadFile
 
 CLEAN = "phone,name\n010-2345-6789,김민준\n010-3456-7890,이서연\n"
@@ -160,7 +160,8 @@ REFUSED = {
     "has #{name}, but the header in row 1 has only 'phone', '이름'": "phone,이름\n1,2\n",
     "row 4 has a quotation mark": f'{CLEAN}01045678901,"Kim\n01056789012,Lee\n',
     "row 1 is not UTF-8 text": "phone,name\n01023456789,Kim".encode("utf-16-le"),
-    "row 70,004 is not UTF-8 text": (CLEAN + "\n" * 70_000).encode() + "1,김".encode("cp949"),
+    "row 70,004 is not UTF-8 text": (CLEAN + ",가\n" * 70_000).encode() + "1,김".encode("cp949"),
+    "has another encoding, or mixes two": CLEAN.encode() + "1,김".encode("cp949"),
     "old .xls, or has a password": b"\xd0\xcf\x11\xe0" + bytes(100),
     "damaged": workbook(list=ROWS)[:-40],
     "is no xlsx": rewritten(workbook(list=ROWS), SHEET, lambda xml: xml[:-200]),
@@ -205,26 +206,13 @@ def test_dates_and_amounts_in_a_workbook_are_sent_as_people_read_them(check):
         book.active[cell].number_format = number_format
     book.save(content)
     result = check(content.getvalue(), body="#{day} #{time} #{off} #{price}")
-    assert result.sent[2] == ("+821023456789", "2027-03-01", "2027-03-01 09:30", "15%", "12,000원")
-
-
-@pytest.mark.parametrize(
-    ("stored", "number_format", "text"),
-    [
-        ("0.30000000000000004", "General", "0.3"),
-        ("1000", "General", "1000"),
-        ("0", "General", "0"),
-        ("1023456789", "0.00E+00", "1023456789"),
-        ("1234567890123456800", "0", "1.23457E+18"),
-        ("421", "00000", "00421"),
-        ("-2.5", "0.00", "-2.50"),
-        ("2.5", "0", "3"),
-        ("1500", r'_-* #,##0_-;\-* #,##0_-;_-* "-"_-;_-@_-', "1,500"),
-        ("1500", "[$₩-412]#,##0", "₩1,500"),
-    ],
-)
-def test_a_number_is_shown_as_its_format_says(stored, number_format, text):
-    assert shown(stored, number_format) == text
+    assert result.sent[2] == (
+        "+821023456789",
+        "2027-03-01",
+        "2027-03-01 9:30:00",
+        "15%",
+        "12,000원",
+    )
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
@@ -240,3 +228,99 @@ def test_any_text_survives_any_separator_and_encoding(check, names, separator, e
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("phone", "name"), *people])
     assert check(text.getvalue().encode(encoding)).sent == dict(enumerate(people, 2))
+
+
+@pytest.mark.parametrize("name", ["Jääskeläinen", "Müller", "Ñuño", "Зоя", "5°"])
+def test_utf_8_that_is_also_valid_cp949_is_read_as_utf_8(check, name):
+    assert check(f"email,name\na@example.com,{name}", "email", title="Hi").sent[2][1] == name
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.text(st.characters(min_codepoint=0xC0, categories=["L", "So"]), min_size=1, max_size=4))
+def test_any_valid_utf_8_is_read_as_utf_8(check, name):
+    result = check(f"email,name\na@example.com,{name}\n", "email", title="Hi")
+    assert result.report.source == "UTF-8 text with commas"
+
+
+@pytest.mark.parametrize("name", ["똠", "똠방각하", "김똠", "더샾"])
+def test_hangul_that_only_cp949_has_is_read(check, name):
+    file = f"email,name\na@example.com,{name}\n".encode("cp949")
+    assert check(file, "email", title="Hi").sent[2][1] == name
+
+
+def test_a_late_name_settles_an_encoding_that_the_first_name_leaves_open(check):
+    filler = f"01045678901,Kim,{'x' * 20_000}\n" * 20
+    file = f"phone,name,note\n01023456789,홍\n{filler}01034567890,이서연\n".encode("cp949")
+    assert check(file).sent[2][1] == "홍"
+
+
+GOOGLE_CONTACTS = (
+    "Name,E-mail 1 - Label,E-mail 1 - Value,Phone 1 - Label,Phone 1 - Value,Phone 2 - Value\n"
+    "Kim,Email,kim@example.com,Mobile,010-2000-0001,010-2000-0002\n"
+)
+
+
+def test_an_export_of_google_contacts_is_read(check):
+    assert check(GOOGLE_CONTACTS).sent == {2: ("+821020000001", "Kim")}
+    assert check(GOOGLE_CONTACTS, "email", title="Hi").sent == {2: ("kim@example.com", "Kim")}
+
+
+@pytest.mark.parametrize(
+    ("channel", "row"), [("sms", "Kim,휴대폰,010-2000-0001"), ("email", "Kim,Email,k@example.com")]
+)
+def test_a_label_beside_an_address_is_not_a_heading(check, channel, row):
+    fields = {"title": "Hi"} if channel == "email" else {}
+    with pytest.raises(BadFile, match="none of the first 50 rows is a header"):
+        check(f"Name,Kind,Value\n{row}\n{row}\n", channel, "Hi", **fields)
+
+
+def zipped(*parts):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for part in parts:
+            archive.writestr(part, "x")
+    return content.getvalue()
+
+
+def as_strict(xml):
+    transitional = b"schemas.openxmlformats.org/officeDocument/2006/"
+    return xml.replace(transitional, b"purl.oclc.org/ooxml/officeDocument/")
+
+
+OTHER_FORMATS = {
+    "Strict Open XML.*save it as Excel": rewritten(workbook(list=ROWS), "_rels/.rels", as_strict),
+    r"\.ods.*save it as xlsx": zipped("mimetype", "content.xml"),
+    "Numbers.*Export To": zipped("Index/Document.iwa"),
+    r"\.xlsb.*save it as xlsx": zipped("[Content_Types].xml", "xl/workbook.bin"),
+    "ZIP archive; upload": zipped("list.csv"),
+    "HTML.*save it as xlsx": "\ufeff<html><table><tr><td>phone</td></tr></table></html>",
+    "PDF; upload": b"%PDF-1.7\n\xe2\xe3",
+    "gzip; unpack": b"\x1f\x8b\x08\x00",
+}
+
+
+@pytest.mark.parametrize("refusal", OTHER_FORMATS)
+def test_another_format_is_named_with_the_remedy(check, refusal):
+    with pytest.raises(BadFile, match=refusal):
+        check(OTHER_FORMATS[refusal])
+
+
+@pytest.mark.parametrize("digits", ["3225551234", "6421234567", "14155552671", "6581234567"])
+def test_a_foreign_number_that_lost_its_plus_is_never_sent_to_a_korean_one(check, digits):
+    result = check(f"{CLEAN}{digits},x\n")
+    assert (list(result.sent), list(result.bad)) == ([2, 3], [4])
+
+
+@pytest.mark.parametrize(
+    ("cell", "e164", "ambiguous"),
+    [
+        ("3225551234", "+823225551234", True),
+        ("032-2555-1234", "+823225551234", False),
+        ("+32 2 555 12 34", "+3225551234", False),
+        ("1023456789", "+821023456789", False),
+        ("7400123456", "+447400123456", False),
+        ("4792345678", "+14792345678", False),  # As Americans write it, so nothing was lost.
+    ],
+)
+def test_a_number_is_ambiguous_if_a_zero_or_a_plus_would_both_complete_it(cell, e164, ambiguous):
+    assert is_ambiguous_phone(cell, e164) is ambiguous

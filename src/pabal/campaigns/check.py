@@ -1,4 +1,4 @@
-"""The dry run: judges every row of a file, in memory that does not grow with it. It blocks."""
+"""The dry run: validates every row of a file, in constant memory. It blocks."""
 
 import sqlite3
 from collections import deque
@@ -10,10 +10,11 @@ from typing import IO
 from msgspec.structs import replace
 
 from pabal.campaigns.chunks import Entry, Outline, chunk_of
-from pabal.campaigns.files.delimited import delimited_tables, may_have_too_many_rows
-from pabal.campaigns.files.header import Layout, find_layout
-from pabal.campaigns.files.numbers import undamaged, ungrouped
-from pabal.campaigns.files.table import BadFile, Row, Table
+from pabal.campaigns.files.cell_repair import is_ambiguous_phone, repair_cell, strip_amount_format
+from pabal.campaigns.files.csv_reader import may_have_too_many_rows
+from pabal.campaigns.files.file_types import open_tables
+from pabal.campaigns.files.header import FileLayout, find_layout
+from pabal.campaigns.files.table import BadFile, Row
 from pabal.campaigns.shapes import BadRow, CampaignRequest, Report, Sample
 from pabal.domain.messages import InvalidField, RecipientKind
 from pabal.domain.unicode import composed
@@ -24,62 +25,55 @@ from pabal.store.campaigns import Chunk
 
 _BAD_ROWS_LISTED = 100
 _SAMPLES = 3
+_AMBIGUOUS_PHONE = "may have lost a leading 0 or a leading +, and both give a real number; add it"
 _CHUNK_BYTES = 2 << 20
-"""Of filled-in content, which is what a feeder will hold."""
-_ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+"""The most filled-in content in a chunk, which a feeder holds in memory."""
 
 
 def check_file(
-    file: IO[bytes], request: CampaignRequest, templates: Templates, validator: Validator
+    file: IO[bytes],
+    request: CampaignRequest,
+    templates: Templates,
+    validator: Validator,
+    region: str,
 ) -> Iterator[tuple[Chunk, Report]]:
-    """Each chunk, with the report so far. Raises `BadFile`."""
+    """Yield each chunk of checked rows, with the report so far. Raises `BadFile`."""
     names = variables_of(request.message_to([]), templates)
     if "alimtalk" in (request.channel, *request.fallback):  # The vendor's buttons may use any.
         names += [name for name in request.variables if name not in names]
-    # With no name, it is a file that only this process can reach, and that goes with it.
+    # An empty name gives a private temporary database, deleted when it is closed.
     with closing(sqlite3.connect("")) as scratch:
-        layout = find_layout(_tables(file, request, scratch), request, names)
+        layout = find_layout(open_tables(file, request, region, scratch), request, names)
         if not layout.table.is_sheet and may_have_too_many_rows(file):
             deque(layout.table.rows(), maxlen=0)  # Reading alone finds out in a tenth of the time.
-        judge = _Judge(layout, request, names, templates, validator)
-        tally = _Tally(layout, scratch)
-        for row in layout.table.rows():
-            if row.number <= layout.header.number or not any(map(str.strip, row.cells)):
+        checker = _RowChecker(layout, request, names, templates, validator)
+        builder = _ReportBuilder(layout, scratch)
+        columns = {*layout.recipients.values(), *layout.variables.values()}
+        for row in layout.table.data_rows(layout.header.number, columns):
+            if not any(map(str.strip, row.cells)):
                 continue
             try:
-                tally.add_good(*judge.entry(row))
-            except _Refused as reason:
-                tally.add_bad(row.number, str(reason))
-            if tally.is_full():
-                yield tally.take()
-        if not tally.report.rows:
+                builder.add_good(*checker.entry(row))
+            except _RowRefused as reason:
+                builder.add_bad(row.number, str(reason))
+            if builder.is_full():
+                yield builder.take()
+        if not builder.report.rows:
             raise BadFile(f"the file has no rows below its header, in row {layout.header.number}")
-        if tally.waiting:
-            yield tally.take()
+        if builder.waiting:
+            yield builder.take()
 
 
-def _tables(file: IO[bytes], request: CampaignRequest, scratch: sqlite3.Connection) -> list[Table]:
-    file.seek(0)
-    start = file.read(len(_ZIP))
-    if not start:
-        raise BadFile("the file is empty")
-    if start == _OLD_OFFICE:
-        raise BadFile("the file is an old .xls, or has a password; save it as xlsx without one")
-    if start != _ZIP:
-        return delimited_tables(file, request.encoding)
-    from pabal.campaigns.files.workbook import workbook_tables  # Slow to import.
-
-    return workbook_tables(file, request.sheet, scratch)
-
-
-class _Refused(Exception):
+class _RowRefused(Exception):
     """Why a row cannot be sent."""
 
 
-class _Judge:
+class _RowChecker:
+    """Turns a row into a validated message, or raises `_RowRefused`."""
+
     def __init__(
         self,
-        layout: Layout,
+        layout: FileLayout,
         request: CampaignRequest,
         names: list[str],
         templates: Templates,
@@ -93,10 +87,12 @@ class _Judge:
 
     def entry(self, row: Row) -> tuple[Entry, ValidRequest]:
         if row.hidden:
-            raise _Refused("is hidden or filtered out; show it, delete it, or skip bad rows")
+            raise _RowRefused("is hidden or filtered out; show it, delete it, or skip bad rows")
         width = len(self._layout.header.cells)
         if not self._layout.table.is_sheet and any(map(str.strip, row.cells[width:])):
-            raise _Refused("has more cells than the header; put quotes around text with separators")
+            raise _RowRefused(
+                "has more cells than the header; put quotes around text with separators"
+            )
         kind, to = self._recipient(row)
         entry = Entry(row.number, kind, to, self._variables(row))
         try:
@@ -104,9 +100,11 @@ class _Judge:
                 parameter(to, "to")
             message = replace(self._message, to=[entry.recipient()])
             valid = self._validator.message(message, self._templates)
+            if kind == "phone" and is_ambiguous_phone(to, valid.targets[0].to):
+                raise InvalidField("to", _AMBIGUOUS_PHONE)
         except InvalidField as error:
             heading = self._layout.heading(self._layout.recipients[kind])
-            raise _Refused(
+            raise _RowRefused(
                 f"{heading if error.field[:2] == 'to' else error.field}: {error}"
             ) from None
         return replace(entry, to=valid.targets[0].to), valid
@@ -118,9 +116,9 @@ class _Judge:
             given.pop("user", None)
         if len(given) != 1:
             headings = ", ".join(self._layout.heading(columns[kind]) for kind in given or columns)
-            raise _Refused(f"{headings}: {'only one may be filled in' if given else 'is empty'}")
+            raise _RowRefused(f"{headings}: {'only one may be filled in' if given else 'is empty'}")
         kind, text = given.popitem()
-        return kind, ungrouped(text) if kind == "phone" else text
+        return kind, strip_amount_format(text) if kind == "phone" else text
 
     def _variables(self, row: Row) -> dict[str, str] | None:
         values = {}
@@ -128,21 +126,21 @@ class _Judge:
             column = self._layout.variables.get(name)
             text = "" if column is None else self._cell(row, column).replace("\r\n", "\n")
             if (value := composed(text) or default) is None:
-                raise _Refused(f"{name}: is empty, and the text has #{{{name}}}")
+                raise _RowRefused(f"{name}: is empty, and the text has #{{{name}}}")
             values[name] = value
         return values or None
 
     def _cell(self, row: Row, column: int) -> str:
         try:
-            return undamaged(row.cells[column].strip()) if column < len(row.cells) else ""
+            return repair_cell(row.cells[column].strip()) if column < len(row.cells) else ""
         except ValueError as error:
-            raise _Refused(f"{self._layout.heading(column)}: {error}") from None
+            raise _RowRefused(f"{self._layout.heading(column)}: {error}") from None
 
 
-class _Tally:
+class _ReportBuilder:
     """Merges repeated recipients, keeps the report, and fills a chunk."""
 
-    def __init__(self, layout: Layout, scratch: sqlite3.Connection) -> None:
+    def __init__(self, layout: FileLayout, scratch: sqlite3.Connection) -> None:
         columns = {kind: layout.heading(column) for kind, column in layout.recipients.items()}
         self.report = Report(source=layout.table.source, columns=columns)
         self._seen = scratch

@@ -124,7 +124,7 @@ def _results(descriptor: int, job: Job, validator: Validator) -> Iterator[_Resul
 
     try:
         with os.fdopen(descriptor, "rb", buffering=0) as file:
-            yield from check_file(file, job.request, job.templates, validator)
+            yield from check_file(file, job.request, job.templates, validator, job.settings.region)
         yield None
     except BadFile as fault:
         yield fault

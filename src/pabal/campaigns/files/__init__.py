@@ -1,1 +1,1 @@
-"""From a file as people save it to numbered rows of text."""
+"""Reads a campaign's CSV or xlsx file into numbered rows of text, and finds its header."""

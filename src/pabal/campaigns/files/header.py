@@ -14,75 +14,98 @@ from pabal.intake.validation import ADDRESSED_BY
 _HEADINGS: dict[RecipientKind, str] = {
     "phone": "phone phonenumber phoneno mobile mobilenumber mobilephone cellphone tel telephone hp"
     " 전화번호 전화 휴대폰 휴대폰번호 휴대전화 휴대전화번호 핸드폰 핸드폰번호 연락처"
-    " 수신번호 수신자번호 받는번호",
-    "email": "email emailaddress mail 이메일 이메일주소 메일 메일주소 전자우편",
+    " 수신번호 수신자번호 받는번호 phone1value",
+    "email": "email emailaddress mail 이메일 이메일주소 메일 메일주소 전자우편 email1value",
     "user": "user userid 사용자 사용자id 사용자아이디 회원id 회원아이디 회원번호 아이디",
     "fcm": "fcm fcmtoken fcm토큰",
     "apns": "apns apnstoken apns토큰",
 }
+"""Known headings, normalized. Google Contacts exports "Phone 1 - Value"."""
 _ANY_RECIPIENT = {"to", "recipient"}
 _LONGEST_HEADING = 255
-_NOISE = re.compile(r"[\s_.*:\-\u200b-\u200f\ufeff]")
+_IGNORED_IN_HEADINGS = re.compile(r"[\s_.*:\-\u200b-\u200f\ufeff]")
+_PHONE_OR_EMAIL = re.compile(r"[\s+('=\"]*(\d[\s().,-]{0,3}){9,15}\"?|[^\s@]+@[^\s@.]+\.[^\s@]+")
 
 
-class Layout(NamedTuple):
+class FileLayout(NamedTuple):
+    """Where a file's header is, and which columns hold the recipients and the variables."""
+
     table: Table
     header: Row
     recipients: dict[RecipientKind, int]
-    """Each kind's column."""
+    """The column of each kind of recipient."""
     variables: dict[str, int]
 
     def heading(self, column: int) -> str:
         return self.header.cells[column].strip()
 
 
-class _Candidate(NamedTuple):
+class _HeaderCandidate(NamedTuple):
+    """A row that may be the header, with every column that matches each name."""
+
     table: Table
     header: Row
     recipients: dict[RecipientKind, list[int]]
     variables: dict[str, list[int]]
 
 
-def find_layout(tables: Sequence[Table], request: CampaignRequest, names: Sequence[str]) -> Layout:
-    """`names` are the text's variables. Raises `BadFile` rather than choose between readings."""
+def find_layout(
+    tables: Sequence[Table], request: CampaignRequest, names: Sequence[str]
+) -> FileLayout:
+    """Find the header, and the columns of the recipients and of the variables in `names`.
+
+    Raises `BadFile` if there is no header, or if several sheets or columns match equally well.
+    """
     faults: list[BadFile] = []
     candidates = []
     for table in tables:
         try:
-            if found := _header_of(table, request, names):
+            if found := _best_header(table, request, names):
                 candidates.append(found)
         except BadFile as fault:  # Perhaps only with this separator, or on a sheet of notes.
             faults.append(fault)
     if not candidates:
-        raise faults[0] if faults else _no_header(request)
+        raise faults[0] if faults else _no_header_error(request)
     if len(candidates) > 1 and tables[0].is_sheet:
         sheets = " and ".join(candidate.table.source for candidate in candidates)
         raise BadFile(f"{sheets} each have recipients; choose one with `sheet` (--sheet)")
-    return _settled(max(candidates, key=_fit), request)
+    return _unambiguous_layout(max(candidates, key=_score), request)
 
 
-def _header_of(table: Table, request: CampaignRequest, names: Sequence[str]) -> _Candidate | None:
-    """The row that fits best. A title may well say just "phone"."""
+def _best_header(
+    table: Table, request: CampaignRequest, names: Sequence[str]
+) -> _HeaderCandidate | None:
+    """Return the row that best fits as the header. The first match may be a title: "Phone"."""
     candidates = []
     try:
         for row in takewhile(lambda row: row.number <= HEADER_WITHIN, table.rows()):
-            if recipients := _recipient_columns(row.cells, request):
+            recipients = _recipient_columns(row.cells, request)
+            if recipients and (request.columns or not _holds_an_address(row)):
                 variables = {name: _columns_named(name, row.cells) for name in names}
-                candidates.append(_Candidate(table, row, recipients, variables))
+                candidates.append(_HeaderCandidate(table, row, recipients, variables))
     except BadFile:
         if not candidates:
             raise
-    return max(candidates, key=_fit, default=None)
+    return max(candidates, key=_score, default=None)
 
 
-def _fit(candidate: _Candidate) -> tuple[int, int]:
-    """Of equals the first is taken, so a row of data never wins by having more cells."""
+def _holds_an_address(row: Row) -> bool:
+    """Whether the row is data, in which a word such as "Mobile" is a label and not a heading."""
+    short = (cell.strip() for cell in row.cells if len(cell) <= _LONGEST_HEADING)
+    return any(map(_PHONE_OR_EMAIL.fullmatch, short))
+
+
+def _score(candidate: _HeaderCandidate) -> tuple[int, int]:
+    """Rank a candidate by the variables that it names, then by having more than one cell.
+
+    The first of equals wins, so a row of data never wins just by having more cells.
+    """
     several_cells = sum(map(bool, candidate.header.cells)) > 1
     return sum(map(bool, candidate.variables.values())), several_cells
 
 
-def _kinds(request: CampaignRequest) -> tuple[RecipientKind, ...]:
-    """Those that the campaign can reach, the usual one first."""
+def _recipient_kinds(request: CampaignRequest) -> tuple[RecipientKind, ...]:
+    """Return the kinds of recipient that the campaign's channel can reach, the usual one first."""
     if request.channel != "push":
         return (*ADDRESSED_BY[request.channel], "user")
     return ("user",) if request.fallback else ("user", *ADDRESSED_BY["push"])
@@ -94,10 +117,10 @@ def _recipient_columns(
     if request.columns:
         named = {kind: _columns_named(name, cells) for kind, name in request.columns.items()}
         return named if all(named.values()) else {}
-    kinds = _kinds(request)
-    found = {kind: list(_among(_HEADINGS[kind].split(), cells)) for kind in kinds}
+    kinds = _recipient_kinds(request)
+    found = {kind: list(_matching_columns(_HEADINGS[kind].split(), cells)) for kind in kinds}
     if not any(found.values()):
-        found[kinds[0]] = list(_among(_ANY_RECIPIENT, cells))
+        found[kinds[0]] = list(_matching_columns(_ANY_RECIPIENT, cells))
     if request.channel != "push" and found[kinds[0]]:
         del found["user"]  # Beside addresses, it may be another system's ids.
     return {kind: columns for kind, columns in found.items() if columns}
@@ -105,20 +128,21 @@ def _recipient_columns(
 
 def _columns_named(name: str, cells: Sequence[str]) -> list[int]:
     exact = [column for column, cell in enumerate(cells) if cell.strip() == name]
-    return exact or list(_among([_plain(name)], cells))
+    return exact or list(_matching_columns([_normalize_heading(name)], cells))
 
 
-def _among(names: Iterable[str], cells: Sequence[str]) -> Iterator[int]:
-    # Normalizing takes the square of a cell's length, at worst.
+def _matching_columns(names: Iterable[str], cells: Sequence[str]) -> Iterator[int]:
+    # Long cells are skipped, since Unicode normalization can take quadratic time.
     short = ((n, cell) for n, cell in enumerate(cells) if 0 < len(cell) <= _LONGEST_HEADING)
-    return (column for column, cell in short if _plain(cell) in names)
+    return (column for column, cell in short if _normalize_heading(cell) in names)
 
 
-def _plain(heading: str) -> str:
-    return _NOISE.sub("", unicodedata.normalize("NFKC", heading).casefold())
+def _normalize_heading(heading: str) -> str:
+    return _IGNORED_IN_HEADINGS.sub("", unicodedata.normalize("NFKC", heading).casefold())
 
 
-def _settled(candidate: _Candidate, request: CampaignRequest) -> Layout:
+def _unambiguous_layout(candidate: _HeaderCandidate, request: CampaignRequest) -> FileLayout:
+    """Return the layout if each name has exactly one column, or else raise `BadFile`."""
     table, header, recipients, variables = candidate
     where = f"the header in row {header.number}"
 
@@ -135,7 +159,7 @@ def _settled(candidate: _Candidate, request: CampaignRequest) -> Layout:
         if not columns and name not in request.variables:
             headings = listed(range(len(header.cells)))
             raise BadFile(f"the text has #{{{name}}}, but {where} has only {headings}")
-    return Layout(
+    return FileLayout(
         table,
         header,
         {kind: columns[0] for kind, columns in recipients.items()},
@@ -143,8 +167,8 @@ def _settled(candidate: _Candidate, request: CampaignRequest) -> Layout:
     )
 
 
-def _no_header(request: CampaignRequest) -> BadFile:
-    kinds = _kinds(request)
+def _no_header_error(request: CampaignRequest) -> BadFile:
+    kinds = _recipient_kinds(request)
     wanted = " and ".join(map(repr, request.columns.values())) or " or ".join(map(repr, kinds))
     return BadFile(
         f"none of the first {HEADER_WITHIN} rows is a header with the column {wanted}; add one,"

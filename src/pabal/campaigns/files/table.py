@@ -1,38 +1,48 @@
-"""What every kind of file is read into, and the limits that all must keep."""
+"""The interface that the CSV and xlsx readers share, and the limits that both enforce."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, Protocol
 
 MAX_FILE_BYTES = 1 << 30
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 500
 MAX_CELL = 32_767
-"""Characters, as in Excel."""
+"""The most characters in a cell, as in Excel."""
 HEADER_WITHIN = 50
-"""The header is among so many first rows."""
+"""How many rows from the top are searched for the header."""
 
 
 class BadFile(Exception):
-    """No row of the file can be trusted. The text names the cause, and quotes no recipient."""
+    """The whole file is refused. The message names the cause and never quotes a recipient."""
 
 
 class Row(NamedTuple):
     number: int
-    """As a spreadsheet shows it."""
+    """The row number that a spreadsheet shows, starting at 1."""
     cells: list[str]
     hidden: bool = False
 
 
-class Table(NamedTuple):
-    """One way to read a file: a sheet of it, or its text split at one kind of separator."""
+class Table(Protocol):
+    """One way to read a file: a sheet of a workbook, or text split at one kind of separator.
+
+    Both methods read from the start of the file, so only the newest iterator may be used.
+    Iterating raises `BadFile` when it reaches damage or a limit.
+    """
 
     source: str
-    rows: Callable[[], Iterator[Row]]
-    """Starts again at each call, which spoils earlier iterators. They raise `BadFile`."""
-    is_sheet: bool = False
+    """A description for the dry run, such as "sheet 'March'" or "CP949 text with commas"."""
+    is_sheet: bool
+
+    def rows(self) -> Iterator[Row]:
+        """Yield every row, for the header search. Number formats are not applied."""
+
+    def data_rows(self, header_row: int, columns: Collection[int]) -> Iterator[Row]:
+        """Yield the rows below the header, with `columns` as a spreadsheet displays them."""
 
 
 def check_size(row: int, columns: int, longest_cell: int) -> None:
+    """Raise `BadFile` if the row's number, width or longest cell is over its limit."""
     if row > MAX_ROWS:
         raise BadFile(f"the file has more than {MAX_ROWS:,} rows; split it")
     if columns > MAX_COLUMNS:
