@@ -64,7 +64,8 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
             with _blaming("redis.url"):
                 state = RedisState(settings.redis.url, settings.topics.prefix)
         else:
-            log = intake_log = EmbeddedLog(_data_dir(settings) / LOG_FILE)
+            log = EmbeddedLog(_data_dir(settings) / LOG_FILE)
+            intake_log = log.with_append_timeout()
             state = EmbeddedState(_data_dir(settings) / STATE_FILE)
         stack.push_async_callback(log.close)
         stack.push_async_callback(state.close)

@@ -11,8 +11,9 @@ from pabal.domain import unsubscribe
 from pabal.domain.consent import Answer, Standing
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Content, Leg, Message
+from pabal.domain.policy import AD_CHECKS, DeliveryFacts, decide
 from pabal.domain.quiet_hours import next_window
-from pabal.domain.sending import Wait, after_wait, decide
+from pabal.domain.sending import Wait, after_wait
 from pabal.domain.stops import Stops
 
 HOUR, DAY = 3600, 86_400
@@ -28,6 +29,11 @@ CHANGES_OF_CLOCK = [
     ("Asia/Kathmandu", "2027-01-01T00:00"),
     ("Asia/Seoul", "2027-01-01T00:00"),
 ]
+
+
+def decide_ad(message, now, standing):
+    facts = DeliveryFacts(message, Stops(), message.delivery_to("route", "to"), standing=standing)
+    return decide(AD_CHECKS, facts, now)
 
 
 def ad(channel="push", expires_at=1e10, **fields):
@@ -61,14 +67,14 @@ def moments(draw):
 def test_no_ad_leaves_or_can_arrive_in_quiet_hours_and_none_waits_for_nothing(moment, channel, ttl):
     zone, now = moment
     message, standing = ad(channel, now + ttl), Standing(Answer.BY_DAY, zone)
-    decision = decide(message, now, Stops(), standing)
+    decision = decide_ad(message, now, standing)
     while isinstance(decision, Wait):
         assert decision.reason == "quiet_hours"
         assert now < decision.until < min(now + 13 * HOUR, message.expires_at)
         assert is_quiet(now, zone) or is_quiet(now + 600, zone)
         assert clock(decision.until, zone) == time(8)
         now = decision.until
-        decision = decide(message, now, Stops(), standing)
+        decision = decide_ad(message, now, standing)
     if decision is None:
         arrives_by = next_window(channel, standing, now).arrives_by
         assert now < arrives_by < now + 13 * HOUR
@@ -97,29 +103,29 @@ def test_no_ad_leaves_or_can_arrive_in_quiet_hours_and_none_waits_for_nothing(mo
 )
 def test_the_edges_of_quiet_hours(channel, now, morning):
     expected = morning and Wait(at(morning), "quiet_hours")
-    assert decide(ad(channel), at(now), Stops(), SEOUL) == expected
+    assert decide_ad(ad(channel), at(now), SEOUL) == expected
 
 
 @pytest.mark.parametrize(("evening", "hours"), [("2027-03-13", 10), ("2027-11-06", 12)])
 def test_a_night_in_which_the_clocks_change_is_shorter_or_longer(evening, hours):
     zone = "America/New_York"
     now = at(f"{evening} 21:00", zone)
-    assert decide(ad(), now, Stops(), Standing(Answer.BY_DAY, zone)).until == now + hours * HOUR
+    assert decide_ad(ad(), now, Standing(Answer.BY_DAY, zone)).until == now + hours * HOUR
 
 
 def test_an_ad_that_would_not_live_until_morning_ends_at_once():
     now, morning = at("2027-01-01 22:00"), at("2027-01-02 08:00")
-    assert decide(ad(expires_at=morning), now, Stops(), SEOUL) is Ending.QUIET_HOURS
-    assert decide(ad(expires_at=morning + 1), now, Stops(), SEOUL).until == morning
+    assert decide_ad(ad(expires_at=morning), now, SEOUL) is Ending.QUIET_HOURS
+    assert decide_ad(ad(expires_at=morning + 1), now, SEOUL).until == morning
 
 
 def test_a_night_does_not_push_an_ad_on_to_its_fallback():
     now, morning = at("2027-01-01 22:00"), at("2027-01-02 08:00")
     message = ad(expires_at=morning + 2 * HOUR, fallback=(Leg("sms", Content()),)).starting(now)
-    wait = decide(message, now, Stops(), SEOUL)
+    wait = decide_ad(message, now, SEOUL)
     parked = after_wait(message.delivery_to("android", "token"), wait)
     assert (parked.not_before, parked.message.leg_ends_at) == (morning, morning + HOUR)
-    assert decide(parked.message, morning, Stops(), SEOUL) is None
+    assert decide_ad(parked.message, morning, SEOUL) is None
 
 
 @pytest.mark.parametrize(
@@ -134,7 +140,7 @@ def test_a_night_does_not_push_an_ad_on_to_its_fallback():
     ],
 )
 def test_only_a_known_consent_within_the_cap_lets_an_ad_go(standing, expected):
-    assert decide(ad(), 0, Stops(), standing) == expected
+    assert decide_ad(ad(), 0, standing) == expected
 
 
 def test_a_replay_restates_a_suppression_without_guessing_its_cause():

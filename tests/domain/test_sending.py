@@ -6,8 +6,9 @@ from msgspec.structs import replace
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Content, Leg, Message
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.policy import MessageFacts, check_expired
 from pabal.domain.retry_policy import Prospects, RetryPolicy
-from pabal.domain.sending import Wait, decide
+from pabal.domain.sending import Wait
 from pabal.domain.stops import Stops
 
 
@@ -20,8 +21,8 @@ def policy(jitter=0.0, attempts=20):
 
 
 def test_nothing_is_sent_from_the_moment_of_expiry():
-    assert decide(message(expires_at=100), 99.999, Stops()) is None
-    assert decide(message(expires_at=100), 100, Stops()) is Ending.TTL_ELAPSED
+    assert check_expired(MessageFacts(message(expires_at=100), Stops()), 99.999) is None
+    assert check_expired(MessageFacts(message(expires_at=100), Stops()), 100) is Ending.TTL_ELAPSED
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_a_delivery_that_was_never_made_is_not_awaited_past_the_messages_own_end
 
 def test_a_fallback_is_awaited_only_while_it_can_come():
     message, failed = replace(MESSAGE, fallback=("sms",)), step(Status.FAILED)
-    too_late = Miss(1, ID, "push", 1, 1600).too_late(1700)
+    too_late = Miss(1, ID, "push", 1, 1600).too_late("realtime", 1700)
     assert not timeline(message, [failed]).final
     assert timeline(message, [failed, too_late]).final
     assert timeline(message, [replace(failed, reason="opted_out")]).final

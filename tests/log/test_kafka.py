@@ -186,3 +186,13 @@ async def test_each_property_reaches_only_the_clients_it_is_for(
 def test_properties_that_could_lose_records_are_refused(name, value):
     with pytest.raises(ValueError, match=name):
         KafkaLog({"bootstrap.servers": "127.0.0.1:1", name: value})
+
+
+async def test_a_failed_append_names_the_records_that_were_not_stored(make_log, unique_name):
+    log = make_log({"topic.metadata.propagation.max.ms": 100})
+    await log.create_topics([Topic(unique_name, 3600)])
+    stored, refused = Produce(unique_name, b"a", b"k"), Produce(f"{unique_name}-missing", b"b")
+    too_large, behind_it = Produce(unique_name, bytes(2_000_000)), Produce(unique_name, b"c")
+    with pytest.raises(RecordRefused) as failure:
+        await log.append([stored, refused, too_large, behind_it])
+    assert failure.value.unwritten == [refused, too_large, behind_it]

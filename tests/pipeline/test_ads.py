@@ -94,6 +94,7 @@ import asyncio, sys
 from pathlib import Path
 from types import SimpleNamespace
 from pabal.domain.messages import Content, Message
+from pabal.domain.policy import DeliveryFacts
 from pabal.domain.stops import Stops
 from pabal.pipeline.ads import Ads
 from pabal.settings import Settings
@@ -104,15 +105,16 @@ from pabal.store import Store
 async def main(folder, name, zone):
     state, store = EmbeddedState(folder / "state.db"), Store.embedded(folder / "store.db")
     settings = Settings(ads=AdSettings(daily_cap=3, time_zone=zone))
-    ads = Ads(settings, SimpleNamespace(state=state, store=store), Stops())
+    ads = Ads(settings, SimpleNamespace(state=state, store=store))
     messages = [
         Message(1, f"{name}{n:031x}", "shop", "push", "ad", "user", f"u{n % 20}", Content(), 9e9)
         for n in range(60)
     ]
     print("ready", flush=True)
     input()
-    found = await asyncio.gather(*(ads.standing(m.delivery_to("android", "t")) for m in messages))
-    print(*(m.to for m, standing in zip(messages, found) if standing.under_cap))
+    found = [DeliveryFacts(m, Stops(), m.delivery_to("android", "t")) for m in messages]
+    await asyncio.gather(*map(ads.refresh, found))
+    print(*(facts.message.to for facts in found if facts.standing.under_cap))
     for part in (ads, state, store):
         await part.close()
 

@@ -84,8 +84,6 @@ class Standing(Struct, frozen=True, gc=False):
     answer: Answer | None
     time_zone: str
     person: str = ""
-    read_at: float = 0.0
-    """On the monotonic clock."""
     under_cap: bool | None = True
     """None if there is a daily cap, and the message has not been counted."""
     counted_in: str | None = None

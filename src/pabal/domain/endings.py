@@ -18,7 +18,10 @@ class Ending(Enum):
     ACCOUNT_REFUSED = 6, Status.FAILED, "account_refused"
     OUT_OF_ATTEMPTS = 6, Status.FAILED, "out_of_attempts"
     NO_VENDOR = 6, Status.FAILED, "no_vendor"
-    SUPPRESSED = 7, Status.SUPPRESSED, "not_permitted"  # Stands for the next four in a replay.
+    SUPPRESSED = 7, Status.SUPPRESSED, "not_permitted"  # Stands for any other 7 in a replay.
+    NO_DEVICE = 7, Status.SUPPRESSED, "no_device"
+    NO_ADDRESS = 7, Status.SUPPRESSED, "no_address"
+    DEVICE_REMOVED = 7, Status.SUPPRESSED, "device_removed"
     NO_CONSENT = 7, Status.SUPPRESSED, "no_consent"
     CONSENT_REFUSED = 7, Status.SUPPRESSED, "consent_refused"
     QUIET_HOURS = 7, Status.SUPPRESSED, "quiet_hours"

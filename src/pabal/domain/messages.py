@@ -123,9 +123,14 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     def log_key(self) -> bytes:
         return self.order_key() or self.id.encode()
 
-    def delivery_to(self, route: str, address: str, siblings: int = 1) -> "Delivery":
+    def delivery_to(
+        self, route: str, address: str, siblings: int = 1, resolved_at: float = 0.0
+    ) -> "Delivery":
         delivery_id = ids.delivery_id(self.id, self.channel, address, generation=0)
-        return Delivery(1, delivery_id, self, route, address, siblings)
+        if not resolved_at:  # Passing it would write the default out in every record.
+            return Delivery(1, delivery_id, self, route, address, siblings)
+        rounded = round(resolved_at, 1)
+        return Delivery(1, delivery_id, self, route, address, siblings, resolved_at=rounded)
 
 
 class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -146,6 +151,8 @@ class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
     """Providers that have said they cannot carry it."""
     kept_from: tuple[tuple[str, Time], ...] = ()
     """Providers that asked not to get it again before a time. Others may have it meanwhile."""
+    resolved_at: Time = 0.0
+    """When the address was read from its user's devices or profile. 0 once it has waited."""
 
     def waits_at(self, now: float) -> dict[str, float]:
         return {provider: until for provider, until in self.kept_from if until > now}

@@ -4,6 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+INVALID_RESULT = "adapter_invalid_result"
+"""The code of a call whose adapter returned no valid `Outcome`. Such a call is never repeated."""
+
 
 class Verdict(StrEnum):
     SENT = "sent"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pabal.domain.endings import Ending
 from pabal.domain.messages import Delivery, Message
-from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
 from pabal.domain.sending import Wait
 
 _FINAL_VERDICTS = {
@@ -72,6 +72,8 @@ class RetryPolicy:
             return Ending.REJECTED
         if verdict is Verdict.UNKNOWN and message.lane == "ad":
             return Ending.UNANSWERED  # A missed advertisement does less harm than a repeated one.
+        if outcome.code == INVALID_RESULT:
+            return Ending.UNANSWERED  # The adapter ran to its end, so each repeat may deliver.
         due = now + self._pause(outcome, message, attempt, prospects)
         if due >= message.deadline:
             return Ending.TTL_ELAPSED

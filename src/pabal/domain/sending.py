@@ -1,19 +1,24 @@
-"""The rules of sending: whether to call the vendor now, later or never."""
+"""The values that describe sending a delivery: a wait before it, and one call to a provider."""
 
 from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pabal.domain import ids
-from pabal.domain.consent import Answer, Standing
 from pabal.domain.endings import Ending
+from pabal.domain.events import Status, Step
+from pabal.domain.masking import masked
 from pabal.domain.messages import Delivery, Message
-from pabal.domain.quiet_hours import next_window
-from pabal.domain.stops import Stops
+from pabal.domain.outcomes import Outcome, Verdict
+
+_MOST_MILLISECONDS = 1_000_000_000
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
+    """A decision to look at a delivery again later."""
+
     until: float
     reason: str | None = None
     """If there is one, the delivery shows as `scheduled`."""
@@ -21,51 +26,76 @@ class Wait:
     """The wait also ends with this hold."""
 
 
-def decide(
-    message: Message, now: float, stops: Stops, standing: Standing | None = None
-) -> Ending | Wait | None:
-    """Drop it, wait, or with None send it. Asked just before every call, for whatever reason.
+class ProviderCall(Struct, frozen=True, gc=False):
+    """One finished call to a provider."""
 
-    An advertisement waits for as long as its recipient's `standing` is not known.
-    """
-    if message.id in stops.cancelled:
-        return Ending.CANCELLED
-    hold = stops.catching(message) if stops.holds else None
-    if hold and hold.state == "discarded":
-        return Ending.DISCARDED
-    deadline = message.deadline
-    if now >= deadline:
-        return Ending.TTL_ELAPSED
-    if hold:
-        return Wait(deadline, "held", hold.id)
-    return _decide_ad(message, now, standing) if message.lane == "ad" else None
-
-
-def _decide_ad(message: Message, now: float, standing: Standing | None) -> Ending | Wait | None:
-    if standing is None:
-        return next_look(message, now)
-    if standing.answer is None:
-        return Ending.NO_CONSENT
-    if standing.answer is Answer.REFUSED:
-        return Ending.CONSENT_REFUSED
-    window = next_window(message.channel, standing, now)
-    if window and now < window.opens:
-        lives = window.opens < message.expires_at
-        return Wait(window.opens, Ending.QUIET_HOURS.reason) if lives else Ending.QUIET_HOURS
-    if standing.under_cap is None:
-        return Wait(now)
-    return None if standing.under_cap else Ending.DAILY_CAP
+    provider: str
+    gives_receipts: bool
+    outcome: Outcome
+    began: float
+    ended: float
+    sent: Delivery
+    """The delivery as the provider was given it."""
 
 
 def next_look(message: Message, now: float) -> Wait:
-    """When to look again at a message that no vendor can take now. Older ones come less often."""
+    """Return a short wait for a message that cannot go now. Older messages wait longer."""
     pause = min(max((now - ids.accepted_at(message.id)) / 4, 0.5), 15)
     return Wait(min(now + pause, message.deadline))
 
 
 def after_wait(delivery: Delivery, wait: Wait) -> Delivery:
-    """The copy to put by. A night does not use up a channel's time, which starts over."""
+    """Return the delivery to store until `wait.until`.
+
+    Its address must be confirmed again then. After quiet hours, its channel's share of the TTL
+    restarts.
+    """
     message = delivery.message
     if wait.reason == Ending.QUIET_HOURS.reason:
         message = message.starting(wait.until)
-    return replace(delivery, message=message, not_before=wait.until)
+    return replace(delivery, message=message, not_before=wait.until, resolved_at=0.0)
+
+
+def delivery_event(
+    delivery: Delivery, decision: Ending | Wait, now: float, call: ProviderCall | None = None
+) -> Step:
+    """Return the history event for what was decided about a delivery, after `call` if any."""
+    message = delivery.message
+    provider: str | None
+    verdict = code = vendor_id = duration_ms = waited_ms = None
+    if call:
+        at, provider, outcome = call.began, call.provider, call.outcome
+        verdict, code, vendor_id = outcome.verdict, outcome.code, outcome.vendor_id
+        duration_ms = round(abs(call.ended - at) * 1000)
+        if verdict is Verdict.SENT:
+            waited = at - (message.send_at or ids.accepted_at(message.id))
+            waited_ms = min(round(max(waited, 0) * 1000), _MOST_MILLISECONDS)
+    else:
+        at = now
+        provider = delivery.route if message.channel == "push" else delivery.last_provider
+    if isinstance(decision, Ending):
+        status, final, reason = decision.status, decision is not Ending.HANDED_OVER, decision.reason
+    else:
+        status = Status.SCHEDULED if decision.reason else Status.RETRYING
+        final, reason = False, decision.reason or code
+    return Step(
+        message_id=message.id,
+        delivery_id=delivery.id,
+        at=at,
+        status=status,
+        final=final,
+        reason=reason,
+        provider=provider,
+        address=masked(delivery.address),
+        siblings=delivery.siblings,
+        verdict=verdict,
+        code=code,
+        vendor_id=vendor_id,
+        duration_ms=duration_ms,
+        channel=message.channel,
+        carrier=message.carrier,
+        lane=message.lane,
+        caller=message.caller,
+        campaign=message.campaign,
+        waited_ms=waited_ms,
+    )

@@ -17,6 +17,7 @@ from pabal.domain.messages import LANES, InvalidField, Message
 from pabal.intake.requests import MessageRequest
 from pabal.intake.validation import Target, ValidRequest
 from pabal.log import Log, Produce
+from pabal.pipeline.dispatch import Dispatcher
 from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
 from pabal.state.interface import State
@@ -51,6 +52,7 @@ class Intake:
     def __init__(self, settings: Settings, log: Log, state: State) -> None:
         self._default_ttls = tuple(settings.lanes[lane].ttl for lane in LANES)
         self._topics = Topics(settings.topics.prefix)
+        self._dispatcher = Dispatcher(settings)
         self._log = log
         self._state = state
         self._serials = ids.Serials(secrets.randbits)
@@ -85,7 +87,7 @@ class Intake:
                 if message.send_at and message.send_at > now:
                     records.append(self._topics.to_schedule(message, target.route, message.send_at))
                 else:
-                    records += self._topics.to_start(message, target.route)
+                    records += self._dispatcher.start(message, target.route, now)
         await self._log.append(self._topics.to_history(events) + records)
         for valid in requests:
             _accepted_counter(valid.lane, valid.request.channel).inc(len(valid.targets))

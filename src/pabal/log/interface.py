@@ -12,11 +12,18 @@ from typing import NamedTuple, Protocol
 Header = tuple[str, bytes | None]
 
 
-class LogUnavailable(Exception):
+class AppendFailed(Exception):
+    """The base of the errors after which a caller may want to append again."""
+
+    unwritten: "Sequence[Produce] | None" = None
+    """If set, the append has ended, and all its records but these are stored."""
+
+
+class LogUnavailable(AppendFailed):
     """The log cannot be reached now. Records of a failed append may have been written or not."""
 
 
-class RecordRefused(Exception):
+class RecordRefused(AppendFailed):
     """The log will not take a record however often it is asked: too large, or no such topic."""
 
 

@@ -108,6 +108,12 @@ class Database:
         result: R = await self._ask(True, operation, request)
         return result
 
+    async def write_without_timeout(self, operation: Write[T, R], request: T) -> R:
+        """Like `write`, but waits for a slow disk, so that a write that raises was not made."""
+        future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        self._submit(_Job(True, operation, request, future))
+        return await future
+
     async def ping(self) -> None:
         """Raises `DiskUnavailable` while the disk is full or stalled, or has just failed a write.
 

@@ -13,9 +13,8 @@ from pabal.batching import Batcher
 from pabal.domain import unsubscribe
 from pabal.domain.consent import Addressee, Standing
 from pabal.domain.messages import Delivery, Message
+from pabal.domain.policy import AD_CHECKS, DeliveryFacts, decide
 from pabal.domain.quiet_hours import local_date, next_window
-from pabal.domain.sending import decide
-from pabal.domain.stops import Stops
 from pabal.pipeline.patience import patiently
 from pabal.settings import Settings
 from pabal.settings.ad_wording import ad_wording
@@ -45,41 +44,43 @@ def default_time_zone(settings: Settings) -> str:
 
 
 class Ads:
-    def __init__(self, settings: Settings, backends: Backends, stops: Stops) -> None:
+    """The `FactSource` of the advertising checks. It also adds the way to opt out."""
+
+    def __init__(self, settings: Settings, backends: Backends) -> None:
         self._wording = ad_wording(settings)
         self._time_zone = default_time_zone(settings)
         self._cap = settings.ads.daily_cap
         self._link = f"{(settings.public_url or '').rstrip('/')}{unsubscribe.PATH}"
         self._link_key = b""
         self._consents, self._state = backends.store.consents, backends.state
-        self._stops = stops
         self._reads: Batcher[Delivery, Standing | None] = Batcher(self._read, _SPACING)
 
-    async def standing(self, delivery: Delivery, before: Standing | None = None) -> Standing | None:
-        """None while consent cannot be read.
+    def is_stale(self, facts: DeliveryFacts, now: float) -> bool:
+        return abs(now - facts.standing_read_at) > _FRESH_FOR
 
-        If nothing else would stop it now, the message is counted against the daily cap.
-        """
-        standing = await self._reads.submit(delivery)
+    async def refresh(self, facts: DeliveryFacts) -> None:
+        """Read consent. If nothing else would stop the message now, count it against the cap."""
+        before = facts.standing
+        standing = facts.standing = await self._reads.submit(facts.delivery)
+        message, now = facts.message, time.time()
+        facts.standing_read_at = now
         if standing is None or self._cap is None:
-            return standing
-        message, now = delivery.message, time.time()
-        if decide(message, now, self._stops, standing):
-            return replace(standing, under_cap=None)
+            return
+        if decide(AD_CHECKS, facts, now):
+            facts.standing = replace(standing, under_cap=None)
+            return
         day = f"{len(message.app)} {message.app} {standing.person}"
         day += f" {local_date(standing.time_zone, now)}"
         counted = before is not None and before.counted_in == day
         under_cap = counted or await self._take_slot(message, day, self._cap)
-        return replace(standing, under_cap=under_cap, counted_in=day if under_cap else None)
-
-    @staticmethod
-    def is_stale(standing: Standing) -> bool:
-        return time.monotonic() - standing.read_at > _FRESH_FOR
+        facts.standing = replace(
+            standing, under_cap=under_cap, counted_in=day if under_cap else None
+        )
 
     def as_sent(
-        self, delivery: Delivery, standing: Standing, provider: str, now: float
+        self, facts: DeliveryFacts, delivery: Delivery, provider: str, now: float
     ) -> Delivery:
-        """The copy for the vendor: with its way to opt out, and expiring before quiet hours."""
+        """Return the vendor's copy: with its way to opt out, and expiring before quiet hours."""
         message = delivery.message
         content = self._wording.carried_by(provider, message.channel, message.content)
         if message.channel == "email":
@@ -88,7 +89,7 @@ class Ads:
             link = unsubscribe.UnsubscribeLink(digest_of(reader.subject), reader)
             url = self._link + unsubscribe.token_for(link, self._link_key)
             content = self._wording.with_unsubscribe(content, url)
-        window = next_window(message.channel, standing, now)
+        window = facts.standing and next_window(message.channel, facts.standing, now)
         expires_at = min(message.expires_at, window.arrives_by) if window else message.expires_at
         if content is message.content and expires_at == message.expires_at:
             return delivery
@@ -110,8 +111,7 @@ class Ads:
             logger.warning("consent cannot be read, so advertisements wait", extra=fields)
             await asyncio.sleep(_PAUSE_IN_AN_OUTAGE)  # Leaves most of a backlog where it is.
             return None
-        now, usual = time.monotonic(), self._time_zone
-        return [Standing(answer, zone or usual, name, now) for name, answer, zone in people]
+        return [Standing(answer, zone or self._time_zone, name) for name, answer, zone in people]
 
     async def _take_slot(self, message: Message, day: str, cap: int) -> bool:
         """A slot holds a message's id, so its other devices and its retries find it theirs."""

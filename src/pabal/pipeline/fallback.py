@@ -4,32 +4,40 @@ import time
 from collections.abc import Sequence
 
 from pabal.consumer import Record
+from pabal.domain.completion import complete
 from pabal.domain.fallback import Miss, Plan
-from pabal.log import Log
+from pabal.domain.messages import Lane
+from pabal.pipeline.dispatch import Dispatcher
 from pabal.pipeline.records import value_of
-from pabal.pipeline.topics import Topics
-from pabal.store import Store
+from pabal.pipeline.wiring import Wiring
 
 
 class FallbackStage:
-    def __init__(self, topics: Topics, log: Log, store: Store) -> None:
-        self._topics = topics
-        self._log = log
-        self._store = store
+    def __init__(self, lane: Lane, wiring: Wiring) -> None:
+        self._lane = lane
+        self._topics = wiring.topics
+        self._dispatcher = Dispatcher(wiring.settings)
+        self._log, self._fallbacks = wiring.backends.log, wiring.backends.store.fallbacks
 
     async def handle(self, records: Sequence[Record[Plan | Miss]]) -> None:
-        notes = list(map(value_of, records))
+        values = list(map(value_of, records))
+        plans = [each for each in values if isinstance(each, Plan) and each.message.fallback]
+        notices = [each for each in values if isinstance(each, Miss)]
+        misses = [notice for notice in notices if not notice.drops_plan]
         now = time.time()
-        # Their plans may be gone, so history is told that no more will come.
-        late = [miss for miss in notes if isinstance(miss, Miss) and miss.expires_at <= now]
-        await self._log.append(self._topics.to_history([miss.too_late(now) for miss in late]))
-        due = await self._store.fallbacks.note(
-            [note for note in notes if isinstance(note, Plan) and note.message.fallback],
-            [note for note in notes if isinstance(note, Miss)],
-        )
-        if not due:
-            return
-        # A crash between these two starts the channel again, under ids whose marks absorb it.
-        messages = [plan.message.fallen_back(now) for plan in due]
-        await self._log.append([r for m in messages for r in self._topics.to_start(m, m.channel)])
-        await self._store.fallbacks.finish(due)
+
+        # Their plans may be gone, so history is told that no fallback will come.
+        late = [
+            complete(miss.too_late(self._lane, now), miss.expires_at, has_fallback=False)
+            for miss in misses
+            if miss.expires_at <= now
+        ]
+        await self._log.append(self._topics.to_complete(late))
+
+        await self._fallbacks.drop([notice for notice in notices if notice.drops_plan])
+        if due := await self._fallbacks.note(plans, misses):
+            # A crash between these two starts the channel again, which dedup markers absorb.
+            messages = [plan.message.fallen_back(now) for plan in due]
+            start = self._dispatcher.start
+            await self._log.append([r for m in messages for r in start(m, m.channel, now)])
+            await self._fallbacks.finish(due)

@@ -5,16 +5,17 @@ from collections import Counter
 
 from pabal import metrics
 from pabal.batching import Batcher
+from pabal.domain.completion import Completion
 from pabal.domain.events import Retirement, Step
 from pabal.domain.messages import Lane
 from pabal.domain.outcomes import Verdict
 from pabal.domain.receipts import Awaited, Report
 from pabal.log import Log, Produce
-from pabal.pipeline.patience import patiently
+from pabal.pipeline.patience import append_until_written
 from pabal.pipeline.topics import Topics
 
 logger = logging.getLogger(__name__)
-Item = Step | Retirement | Awaited | Report | Produce
+Item = Completion | Step | Retirement | Awaited | Report | Produce
 
 
 class Outbox(Batcher[Item, None]):
@@ -25,17 +26,19 @@ class Outbox(Batcher[Item, None]):
         self._log = log
 
     async def _append(self, items: list[Item]) -> None:
-        steps = [item for item in items if type(item) is Step]
-        events: list[Step | Retirement] = list(steps)
+        completions = [item for item in items if type(item) is Completion]
+        steps = [completion.event for completion in completions]
+        other_events: list[Step | Retirement] = []
         records = []
-        if len(steps) < len(items):
-            events += [item for item in items if type(item) is Retirement]
+        if len(completions) < len(items):
+            steps += [item for item in items if type(item) is Step]
+            other_events += [item for item in items if isinstance(item, Step | Retirement)]
             records += [item for item in items if type(item) is Produce]
             records += self._topics.to_receipts(
                 [i for i in items if isinstance(i, Awaited | Report)]
             )
-        records += self._topics.to_history(events)
-        await patiently(lambda: self._log.append(records))
+        records += self._topics.to_complete(completions, other_events)
+        await append_until_written(self._log, records)
         self._count(steps)
         metrics.count_calls(steps)
 

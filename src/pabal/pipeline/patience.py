@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from pabal.consumer import BatchFailure, Record
-from pabal.log import LogUnavailable, RecordRefused
+from pabal.log import Log, LogUnavailable, Produce, RecordRefused
 from pabal.state.interface import StateUnavailable
 from pabal.store import StoreUnavailable
 
@@ -25,6 +25,20 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
             logger.warning("waiting for a back end", extra={"cause": str(error)})
         await asyncio.sleep(pause)
         pause = min(pause * 2, 2.0)
+
+
+async def append_until_written(log: Log, records: Sequence[Produce]) -> None:
+    """Append the records, repeating only those that the log reports it did not write."""
+
+    async def append() -> None:
+        nonlocal records
+        try:
+            await log.append(records)
+        except (LogUnavailable, RecordRefused) as error:
+            records = error.unwritten or records
+            raise
+
+    await patiently(append)
 
 
 def keeping_batches_whole(handler: BatchHandler[T]) -> BatchHandler[T]:

@@ -1,5 +1,6 @@
 """The receipts stage: closes each delivery by its receipt, and polls for those that do not come."""
 
+import asyncio
 import logging
 import time
 from collections import Counter
@@ -13,20 +14,20 @@ from pabal import metrics
 from pabal.backends import Backends
 from pabal.consumer import Record
 from pabal.domain import trust
+from pabal.domain.completion import complete_by_receipt
 from pabal.domain.consent import Answer, Consent, ConsentSubject
 from pabal.domain.endings import Ending
-from pabal.domain.fallback import Miss, allows_fallback
 from pabal.domain.messages import LANES
 from pabal.domain.receipts import (
     Awaited,
     ReceiptNews,
     Report,
     Result,
-    closing_step,
     past_deadline,
 )
 from pabal.log import LogUnavailable
 from pabal.pipeline.backlog import Backlogs
+from pabal.pipeline.deadlines import GRACE, in_own_task
 from pabal.pipeline.marks import mark
 from pabal.pipeline.outlets import outlet_fault
 from pabal.pipeline.records import value_of
@@ -77,7 +78,8 @@ class ReceiptStage:
             if not due:
                 return
             try:
-                receipts = await vendor.poll(due, _POLL_TIME_LIMIT)
+                async with asyncio.timeout(_POLL_TIME_LIMIT + GRACE):
+                    receipts = list(await in_own_task(vendor.poll(due, _POLL_TIME_LIMIT)))
             except Exception as error:
                 outlet_fault(vendor.name, error)
                 receipts = []
@@ -169,15 +171,9 @@ class ReceiptStage:
         if not ended:
             return
         now = time.time()
-        steps, records = [], []
-        for awaited, report in ended:
-            step = closing_step(awaited, *((report.at, report.receipt) if report else (now, None)))
-            steps.append(step)
-            message_id, delivery_id, expires_at, lane = awaited.ticket
-            if awaited.has_fallback and allows_fallback(step, expires_at):
-                miss = Miss(1, message_id, awaited.channel, delivery_id, expires_at)
-                records.append(self._topics.to_fallback(lane, miss))
-        await self._log.append(records + self._topics.to_history(steps))
+        completions = [complete_by_receipt(awaited, report, now) for awaited, report in ended]
+        await self._log.append(self._topics.to_complete(completions))
+        steps = [completion.event for completion in completions]
         await self._store.receipts.settle(ended, now + KEEP_FOR)
         counts = Counter((s.provider, s.carrier or "unknown", s.reason or s.status) for s in steps)
         for labels, count in counts.items():

@@ -6,22 +6,30 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from pabal.consumer import Record
+from pabal.domain.completion import Completion, complete_message
 from pabal.domain.endings import Ending
-from pabal.domain.events import Status, Step
 from pabal.domain.ids import delivery_id, mark_bucket
 from pabal.domain.messages import Delivery, Lane, Message
-from pabal.domain.sending import decide
+from pabal.domain.policy import MESSAGE_CHECKS, MessageFacts, decide
 from pabal.log import Produce
+from pabal.pipeline.dispatch import Dispatcher
 from pabal.pipeline.marks import Marks, mark
-from pabal.pipeline.patience import patiently
+from pabal.pipeline.patience import append_until_written
 from pabal.pipeline.records import value_of
 from pabal.pipeline.wiring import Wiring
 from pabal.providers.interface import Provider
 from pabal.store import Device, Profile
 
+MAX_APPEND_RECORDS = 1000
+MAX_APPEND_BYTES = 4 << 20
+"""An append is made once it reaches either size. One message's deliveries are never split."""
+
 
 class ResolveStage:
-    """A message is resolved once. A later copy might find another device, and send to that too."""
+    """Resolves each message once, under a dedup marker of its own.
+
+    Without the marker, a replayed copy might find another device and send to that too.
+    """
 
     def __init__(self, lane: Lane, providers: Mapping[str, Provider], wiring: Wiring) -> None:
         self._routes = {
@@ -29,60 +37,74 @@ class ResolveStage:
             for name, kind, table in wiring.settings.push_providers
         }
         self._topics, self._stops = wiring.topics, wiring.stops
+        self._dispatcher = Dispatcher(wiring.settings)
         self._log, self._store = wiring.backends.log, wiring.backends.store
         self._marks = Marks(wiring.backends.state, lane)
 
     async def handle(self, records: Sequence[Record[Message]]) -> None:
-        copies = {delivery_id(m.id, m.channel, "", 0): m for m in map(value_of, records)}
+        copies = {_marker_id(message): message for message in map(value_of, records)}
         done = await self._marks.read_many([(mark_bucket(m.id), key) for key, m in copies.items()])
-        fresh = {key: m for (key, m), was in zip(copies.items(), done, strict=True) if not was}
-        if not fresh:
-            return
-        resolved = await self._resolve(list(fresh.values()))
-        await patiently(lambda: self._log.append(resolved))
-        now = time.time()
-        await self._marks.write_many(
-            [mark(m.id, key, Ending.SENT, m.expires_at, now) for key, m in fresh.items()]
-        )
+        if messages := [m for m, marker in zip(copies.values(), done, strict=True) if not marker]:
+            await self._resolve(messages)
 
-    async def _resolve(self, messages: list[Message]) -> list[Produce]:
-        store = self._store
-        devices = await store.devices.of_users(
+    async def _resolve(self, messages: list[Message]) -> None:
+        devices = await self._store.devices.of_users(
             {(m.app, m.to) for m in messages if m.channel == "push"}
         )
-        profiles = await store.users.profiles(
+        profiles = await self._store.users.profiles(
             {(m.app, m.to) for m in messages if m.channel != "push"}
         )
         now = time.time()
         sends: list[Produce] = []
-        ended: list[Step] = []
-        for message in messages:
+        ended: list[Completion] = []
+        size = written = 0
+        for count, message in enumerate(messages, start=1):
             user = message.app, message.to
-            # Any wait is left to the send stage.
-            if isinstance(dropped := decide(message, now, self._stops), Ending):
-                deliveries = []
-                ended.append(Step.ending(message, now, dropped.status, dropped.reason))
+            decision = decide(MESSAGE_CHECKS, MessageFacts(message, self._stops), now)
+            if isinstance(decision, Ending):  # A wait is left to the send stage.
+                deliveries, ending = [], decision
             elif message.channel == "push":
-                if not (deliveries := self._to_devices(message, devices[user])):
-                    ended.append(Step.ending(message, now, Status.SUPPRESSED, "no_device"))
-            elif not (deliveries := _to_profile(message, profiles.get(user))):
-                ended.append(Step.ending(message, now, Status.SUPPRESSED, "no_address"))
-            sends += self._topics.to_deliver(message, deliveries)
-        return sends + self._topics.to_history(ended)
+                deliveries, ending = self._to_devices(message, devices[user], now), Ending.NO_DEVICE
+            else:
+                deliveries = _to_profile(message, profiles.get(user), now)
+                ending = Ending.NO_ADDRESS
+            if not deliveries:
+                ended.append(complete_message(message, ending, now))
+            for record in self._dispatcher.deliver(message, deliveries, now):
+                sends.append(record)
+                size += len(record.value or b"")
+            is_full = len(sends) >= MAX_APPEND_RECORDS or size >= MAX_APPEND_BYTES
+            if is_full or count == len(messages):
+                await self._write(messages[written:count], sends + self._topics.to_complete(ended))
+                sends, ended, size, written = [], [], 0, count
 
-    def _to_devices(self, message: Message, devices: list[Device]) -> list[Delivery]:
+    async def _write(self, resolved: Sequence[Message], records: list[Produce]) -> None:
+        await append_until_written(self._log, records)
+        now = time.time()
+        await self._marks.write_many(
+            [mark(m.id, _marker_id(m), Ending.SENT, m.expires_at, now) for m in resolved]
+        )
+
+    def _to_devices(self, message: Message, devices: list[Device], now: float) -> list[Delivery]:
         reachable = [
             (route[0], device.token)
             for device in devices
             if (route := self._routes.get((message.app, device.kind)))
             and device.retired_scope != route[1]
         ]
-        return [message.delivery_to(route, token, len(reachable)) for route, token in reachable]
+        return [
+            message.delivery_to(route, token, len(reachable), resolved_at=now)
+            for route, token in reachable
+        ]
 
 
-def _to_profile(message: Message, profile: Profile | None) -> list[Delivery]:
+def _marker_id(message: Message) -> int:
+    return delivery_id(message.id, message.channel, "", 0)
+
+
+def _to_profile(message: Message, profile: Profile | None, now: float) -> list[Delivery]:
     if profile is None:
         return []
     address = profile.email if message.channel == "email" else profile.phone
     message = replace(message, carrier=profile.carrier)
-    return [message.delivery_to(message.channel, address)] if address else []
+    return [message.delivery_to(message.channel, address, resolved_at=now)] if address else []

@@ -5,17 +5,22 @@ import time
 from pabal.consumer import Record, RetryAfter
 from pabal.domain.messages import Delivery
 from pabal.log import Produce
+from pabal.pipeline.dispatch import Dispatcher
 from pabal.pipeline.records import value_of
-from pabal.pipeline.topics import Topics
+from pabal.pipeline.wiring import Wiring
 
 
 class RetryStage:
-    def __init__(self, topics: Topics) -> None:
-        self._topics = topics
+    def __init__(self, wiring: Wiring) -> None:
+        self._topics = wiring.topics
+        self._dispatcher = Dispatcher(wiring.settings)
 
     async def handle(self, record: Record[Delivery]) -> Produce:
         delivery = value_of(record)
         wait = delivery.not_before - time.time()
         if wait > 0:
             raise RetryAfter(wait)
-        return self._topics.to_send(delivery)
+        if self._dispatcher.has_route(delivery):
+            return self._topics.to_send(delivery)
+        # Finding a renamed provider's successor needs the database, which this stage never uses.
+        return self._topics.to_park(delivery)

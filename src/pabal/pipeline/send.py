@@ -1,246 +1,217 @@
-"""The send stage: check the mark, decide, call the vendor, set the mark, record the event."""
+"""The send stage: takes one delivery from its topic to a provider, or says why it did not.
+
+`SendStage.handle` is the whole path: skip a delivery that has already ended, check the policy,
+wait for a provider slot, call the provider under a deadline, then complete or schedule a retry.
+"""
 
 import asyncio
 import random
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-from msgspec import Struct
+from functools import partial
+from typing import Any, NamedTuple
 
 from pabal import metrics
 from pabal.batching import Batcher
-from pabal.consumer import Record, RetryAfter, dead_letter
+from pabal.consumer import Record, RetryAfter
+from pabal.domain.completion import Completion, complete_delivery
 from pabal.domain.endings import Ending
-from pabal.domain.events import Status, Step
-from pabal.domain.fallback import Miss, allows_fallback
-from pabal.domain.ids import accepted_at, mark_bucket
-from pabal.domain.masking import masked
-from pabal.domain.messages import Delivery, Lane, Message
-from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.ids import mark_bucket
+from pabal.domain.messages import Delivery, Lane
+from pabal.domain.outcomes import Verdict
+from pabal.domain.policy import Decision, DeliveryFacts
 from pabal.domain.receipts import Awaited, Receipt, Report, Ticket
-from pabal.domain.retry_policy import ALONE, RetryPolicy, after_attempt
-from pabal.domain.sending import Wait, after_wait, decide
-from pabal.pipeline.ads import Ads
+from pabal.domain.retry_policy import RetryPolicy, after_attempt
+from pabal.domain.sending import ProviderCall, Wait, after_wait, delivery_event
+from pabal.pipeline.deadlines import DeadlineCaller
 from pabal.pipeline.handover import Handover
 from pabal.pipeline.marks import Marks, mark
 from pabal.pipeline.outbox import Outbox
-from pabal.pipeline.outlets import ProviderSlot, outlet_fault
+from pabal.pipeline.outlets import ProviderSlot
+from pabal.pipeline.policy import SendPolicy
 from pabal.pipeline.records import value_of
 from pabal.pipeline.routes import Route
 from pabal.pipeline.wiring import Wiring
 from pabal.state.interface import Mark
-from pabal.tracing import traced_call
 
-_LOOK_AT_HOLD_AFTER = 1.0
-_SPACING: dict[Lane, float] = {"realtime": 0.005, "bulk": 0.02, "ad": 0.02}
-"""The longest that a busy lane gathers marks and events for one round trip, in seconds."""
-
-_Ended = tuple[Mark, Step]
+BATCH_SPACING: dict[Lane, float] = {"realtime": 0.005, "bulk": 0.02, "ad": 0.02}
+"""The longest that a busy lane gathers look-ups or writes for one round trip, in seconds."""
+_HOLD_POLL_INTERVAL = 1.0
 
 
-class _Call(Struct, frozen=True, gc=False):
-    """One call to a vendor."""
+class _InPlaceRetry(NamedTuple):
+    """What an ordered delivery remembers, in `Record.note`, while it waits in memory."""
 
-    provider: str
-    gives_receipts: bool
-    outcome: Outcome
-    began: float
-    ended: float
-    sent: Delivery
-    """As the vendor was given it."""
+    delivery: Delivery
+    reported_wait: str | None
+    """The reason for waiting that history was last told, so that it is told only once."""
 
 
 class SendStage:
-    """Once the vendor is called, nothing here gives up: to start over would send again."""
+    """Sends one lane's deliveries.
 
-    def __init__(self, lane: Lane, routes: Mapping[str, Route[Any]], wiring: Wiring) -> None:
+    After a provider has been called, every write waits out an outage rather than fail, since
+    handling the record again would send it again.
+    """
+
+    def __init__(
+        self, lane: Lane, routes: Mapping[str, Route[Any]], policy: SendPolicy, wiring: Wiring
+    ) -> None:
         limits, topics, backends = wiring.settings.lanes[lane], wiring.topics, wiring.backends
-        self._stops = wiring.stops
-        self._time_limit = limits.time_limit
-        self._policy = RetryPolicy(
+        self._routes = routes
+        self._policy = policy
+        self._topics = topics
+        self._caller = DeadlineCaller(limits.time_limit)
+        self._retries = RetryPolicy(
             limits.attempts, limits.first_delay, limits.max_delay, random.random
         )
-        self._routes = routes
-        self._topics = topics
         self._replays = metrics.REPLAYS.labels(lane)
         self._marks = Marks(backends.state, lane)
-        spacing = _SPACING[lane]
+        spacing = BATCH_SPACING[lane]
         self._outbox = Outbox(lane, topics, backends.log, spacing)
         self._mark_reads: Batcher[Delivery, int] = Batcher(self._read_marks, spacing)
-        self._endings: Batcher[_Ended, None] = Batcher(self._mark, spacing, then=self._outbox)
+        self._completions: Batcher[tuple[Mark, Completion], None] = Batcher(
+            self._write_marks, spacing, then=self._outbox
+        )
         window = wiring.settings.receipts.window
         self._handover = Handover(self._outbox, backends.store.receipts, window)
-        self._ads = Ads(wiring.settings, backends, wiring.stops) if lane == "ad" else None
 
     async def handle(self, record: Record[Delivery]) -> None:
-        delivery: Delivery = record.note or value_of(record)
-        if marked := await self._mark_reads.submit(delivery):
-            await self._absorb(delivery, Ending.of_mark(marked))
+        delivery: Delivery = record.note.delivery if record.note else value_of(record)
+        if marker := await self._mark_reads.submit(delivery):
+            # It has ended, but a crash may have lost the records that say so.
+            self._replays.inc()
+            ending = Ending.of_mark(marker)
+            await self._outbox.submit(complete_delivery(delivery, ending, time.time()))
             return
-        route, call = self._routes[record.topic], None
-        fate = await self._call_vendor(record, delivery, route)
-        if isinstance(fate, _Call):
-            call, fate = fate, await self._follow_up(delivery, route, fate)
-        if isinstance(fate, Wait):
-            if call:
-                delivery = after_attempt(delivery, call.provider, call.outcome, call.ended)
-            await self._put_off(record, delivery, fate)
-            return
-        if fate.is_mendable:
-            await self._dead_letter(record, fate, call)
-        message, step = delivery.message, _step(delivery, fate, call)
-        ended = mark(message.id, delivery.id, fate, message.expires_at, time.time())
-        await self._endings.submit((ended, step))
-        if message.fallback:
-            await self._tell_fallback(message, step)
+
+        route, facts = self._routes[record.topic], self._policy.facts_about(delivery)
+        result = await self._call_provider(record, route, facts)
+        delivery = facts.delivery  # It may now have the user's new address.
+        if isinstance(result, ProviderCall):
+            call, decision = result, await self._follow_up(delivery, route, result)
+        else:
+            call, decision = None, result
+
+        if isinstance(decision, Wait):
+            await self._retry_later(record, delivery, decision, call)
+        else:
+            await self._complete(record, delivery, decision, call)
 
     async def close(self) -> None:
         await self._mark_reads.close()
-        await self._endings.close()
+        await self._completions.close()
         await self._handover.close()
         await self._outbox.close()
-        if self._ads:
-            await self._ads.close()
+        await self._policy.close()
 
-    async def _call_vendor(
-        self, record: Record[Delivery], delivery: Delivery, route: Route[Any]
-    ) -> _Call | Wait | Ending:
-        message, ads = delivery.message, self._ads
-        standing = await ads.standing(delivery) if ads else None
-        instead = decide(message, time.time(), self._stops, standing)
-        slot = (
-            instead
-            or route.admit_at_once()
-            or await route.admit(
-                record, delivery, lambda now: decide(message, now, self._stops, standing)
-            )
-        )
-        if not isinstance(slot, ProviderSlot):
-            return slot
-        with slot:
-            if not record.owned:
+    async def _call_provider(
+        self, record: Record[Delivery], route: Route[Any], facts: DeliveryFacts
+    ) -> ProviderCall | Decision:
+        """Make one call, unless the policy or the route decides otherwise first."""
+        policy, now = self._policy, time.time()
+        if policy.is_stale(facts, now):
+            decision = await policy.refresh_and_check(facts)
+        else:
+            decision = policy.check(facts, now)
+        if decision:
+            return decision
+
+        if slot := route.admit_at_once():
+            admission: ProviderSlot | Decision = slot
+        else:
+            admission = await route.admit(record, facts.delivery, partial(policy.check, facts))
+        if not isinstance(admission, ProviderSlot):
+            return admission
+
+        with admission as slot:
+            # The wait may have been long, so the partition and the facts are confirmed again.
+            while not record.owned or policy.is_stale(facts, time.time()):
                 await record.wait_owned()
-            while ads and standing and ads.is_stale(standing):
-                standing = await ads.standing(delivery, standing)
-                await record.wait_owned()
+                if decision := await policy.refresh_and_check(facts):
+                    return decision
             began = time.time()
-            if instead := decide(message, began, self._stops, standing):
-                return instead
-            if ads and standing:
-                delivery = ads.as_sent(delivery, standing, slot.provider, began)
-            record.see_through()  # Cut short, it would leave no mark for the next owner.
-            try:
-                call = slot.adapter.send(delivery, self._time_limit)
-                outcome = await (
-                    traced_call(message, slot.provider, call) if message.trace else call
-                )
-            except Exception as error:
-                outcome = Outcome(Verdict.UNKNOWN, outlet_fault(slot.provider, error))
-            now = time.time()
-            outcome = route.review(slot, delivery, outcome, began, now)
-            return _Call(slot.provider, slot.gives_receipts, outcome, began, now, delivery)
+            if decision := policy.check(facts, began):
+                return decision
 
-    async def _follow_up(self, delivery: Delivery, route: Route[Any], call: _Call) -> Ending | Wait:
-        # What a replay, stopped by the mark, could not write again is written before the mark.
-        outcome, attempt = call.outcome, delivery.attempts + 1
+            sent = policy.as_sent(facts, slot.provider, began)
+            record.see_through()  # Cut short, it would leave no dedup marker for the next owner.
+            outcome = await self._caller.send(slot, sent)
+            ended = time.time()
+            outcome = route.review(slot, sent, outcome, began, ended)
+
+        if outcome.verdict is not Verdict.SENT:
+            outcome = await route.confirm(slot.provider, sent, outcome, began)
+        return ProviderCall(slot.provider, slot.gives_receipts, outcome, began, ended, sent)
+
+    async def _follow_up(
+        self, delivery: Delivery, route: Route[Any], call: ProviderCall
+    ) -> Decision:
+        """Decide what follows a call, and record what it revealed about receipts and addresses.
+
+        These are written before the dedup marker: a replay stops at the marker, and would never
+        write them.
+        """
+        outcome = call.outcome
         may_be_reported = call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN)
         is_awaited = may_be_reported and await self._handover.record(_awaited(call))
-        is_sent = outcome.verdict is Verdict.SENT
-        prospects = ALONE if is_sent else route.prospects(delivery, call.provider, call.ended)
-        fate = self._policy.after(outcome, delivery.message, attempt, call.ended, prospects)
-        if isinstance(fate, Wait):
-            await self._outbox.submit(_step(delivery, fate, call))
-        elif is_awaited and fate is Ending.SENT:
-            fate = Ending.HANDED_OVER
-        elif fate is Ending.OPTED_OUT:
+        if outcome.verdict is Verdict.SENT:
+            return Ending.HANDED_OVER if is_awaited else Ending.SENT
+
+        prospects = route.prospects(delivery, call.provider, call.ended)
+        attempt = delivery.attempts + 1
+        decision = self._retries.after(outcome, delivery.message, attempt, call.ended, prospects)
+        if decision is Ending.OPTED_OUT:
             opt_out = Receipt.opt_out(delivery.address, delivery.message.lane)
             await self._outbox.submit(Report(call.provider, call.ended, opt_out))
-        elif not is_sent:
+        elif isinstance(decision, Ending):
             retirements = route.retirements(delivery, outcome, call.began)
             await asyncio.gather(*map(self._outbox.submit, retirements))
-        return fate
+        return decision
 
-    async def _put_off(self, record: Record[Delivery], delivery: Delivery, wait: Wait) -> None:
-        if wait.reason and record.note is None:
-            await self._outbox.submit(_step(delivery, wait, None))
-        now = time.time()
-        if delivery.message.ordering_key is not None:  # Its key's next must wait too.
-            record.note = delivery
-            raise RetryAfter(_LOOK_AT_HOLD_AFTER if wait.hold else max(wait.until - now, 0))
-        await self._outbox.submit(self._topics.to_retry(after_wait(delivery, wait), now, wait.hold))
+    async def _retry_later(
+        self, record: Record[Delivery], delivery: Delivery, wait: Wait, call: ProviderCall | None
+    ) -> None:
+        """Pass the delivery to a retry topic, or keep it in place if it is ordered."""
+        reported_wait = record.note.reported_wait if record.note else None
+        if call or wait.reason not in (None, reported_wait):
+            await self._outbox.submit(delivery_event(delivery, wait, time.time(), call))
+        if call:
+            delivery = after_attempt(delivery, call.provider, call.outcome, call.ended)
+        delivery, now = after_wait(delivery, wait), time.time()
+        if delivery.message.ordering_key is None:
+            await self._outbox.submit(self._topics.to_retry(delivery, now, wait.hold))
+            return
+        record.note = _InPlaceRetry(delivery, wait.reason)
+        raise RetryAfter(_HOLD_POLL_INTERVAL if wait.hold else max(wait.until - now, 0))
 
-    async def _dead_letter(self, record: Record[Any], ending: Ending, call: _Call | None) -> None:
-        cause = f"{ending.reason}: {call.provider}: {call.outcome.code}" if call else ending.reason
-        await self._outbox.submit(dead_letter(record, self._topics.dead_letters, str(cause)))
-
-    async def _absorb(self, delivery: Delivery, ending: Ending) -> None:
-        """The first record of a copy's ending may have been lost in a crash."""
-        self._replays.inc()
-        step = _step(delivery, ending, None)
-        await self._outbox.submit(step)
-        if delivery.message.fallback:
-            await self._tell_fallback(delivery.message, step)
-
-    async def _tell_fallback(self, message: Message, step: Step) -> None:
-        if allows_fallback(step, message.expires_at):
-            miss = Miss(1, message.id, message.channel, step.delivery_id, message.expires_at)
-            await self._outbox.submit(self._topics.to_fallback(message.lane, miss))
+    async def _complete(
+        self,
+        record: Record[Delivery],
+        delivery: Delivery,
+        ending: Ending,
+        call: ProviderCall | None,
+    ) -> None:
+        """Write the dead letter if any, then the dedup marker, then the rest of the completion."""
+        message, now = delivery.message, time.time()
+        completion = complete_delivery(delivery, ending, now, call)
+        if failed := completion.dead_letter:
+            await self._outbox.submit(self._topics.to_dead_letters(failed, record))
+            completion = Completion(completion.event, completion.fallback_notice)
+        marker = mark(message.id, delivery.id, ending, message.expires_at, now)
+        await self._completions.submit((marker, completion))
 
     async def _read_marks(self, deliveries: list[Delivery]) -> Sequence[int]:
         return await self._marks.read_many([(mark_bucket(d.message.id), d.id) for d in deliveries])
 
-    async def _mark(self, endings: list[_Ended]) -> Sequence[Step]:
-        """A step is recorded only once its mark is set."""
-        marks, steps = zip(*endings, strict=True)
-        await self._marks.write_many(marks)
-        return steps
+    async def _write_marks(self, ended: list[tuple[Mark, Completion]]) -> Sequence[Completion]:
+        """Write the dedup markers, and return the completions for the log writer."""
+        markers, completions = zip(*ended, strict=True)
+        await self._marks.write_many(markers)
+        return completions
 
 
-def _step(delivery: Delivery, fate: Ending | Wait, call: _Call | None) -> Step:
-    message = delivery.message
-    provider: str | None
-    verdict = code = vendor_id = duration_ms = waited_ms = None
-    if call:
-        at, provider, outcome = call.began, call.provider, call.outcome
-        verdict, code, vendor_id = outcome.verdict, outcome.code, outcome.vendor_id
-        duration_ms = round(abs(call.ended - at) * 1000)
-        if verdict is Verdict.SENT:
-            waited = at - (message.send_at or accepted_at(message.id))
-            waited_ms = min(round(max(waited, 0) * 1000), 1_000_000_000)
-    else:
-        at = time.time()
-        provider = delivery.route if message.channel == "push" else delivery.last_provider
-    if isinstance(fate, Ending):
-        status, final, reason = fate.status, fate is not Ending.HANDED_OVER, fate.reason
-    else:
-        status = Status.SCHEDULED if fate.reason else Status.RETRYING
-        final, reason = False, fate.reason or code
-    return Step(
-        message.id,
-        delivery.id,
-        at,
-        status,
-        final,
-        reason,
-        provider,
-        masked(delivery.address),
-        delivery.siblings,
-        verdict,
-        code,
-        vendor_id,
-        duration_ms,
-        message.channel,
-        False,
-        message.carrier,
-        message.lane,
-        message.caller,
-        message.campaign,
-        waited_ms,
-    )
-
-
-def _awaited(call: _Call) -> Awaited:
+def _awaited(call: ProviderCall) -> Awaited:
     delivery, message = call.sent, call.sent.message
     return Awaited(
         ticket=Ticket.of(delivery),

@@ -10,17 +10,21 @@ from pabal.domain.fallback import Miss, Plan
 from pabal.domain.messages import DEFAULT_APP, Delivery, Lane, Message
 from pabal.domain.pacing import Allowance
 from pabal.domain.parking import Parked
+from pabal.domain.policy import checks_for
 from pabal.domain.receipts import ReceiptNews
+from pabal.pipeline.addresses import AddressSource
+from pabal.pipeline.ads import Ads
 from pabal.pipeline.backlog import Backlogs
 from pabal.pipeline.fallback import FallbackStage
 from pabal.pipeline.outlets import Outlet, Pace, open_push_providers, open_vendors
+from pabal.pipeline.policy import FactSource, SendPolicy
 from pabal.pipeline.quota import Quota
 from pabal.pipeline.receipts import ReceiptStage
 from pabal.pipeline.resolve import ResolveStage
 from pabal.pipeline.retry import RetryStage
 from pabal.pipeline.routes import ChannelRoute, PushRoute, Route
 from pabal.pipeline.schedule import ScheduleStage
-from pabal.pipeline.send import SendStage
+from pabal.pipeline.send import BATCH_SPACING, SendStage
 from pabal.pipeline.steering import Steering
 from pabal.pipeline.topics import RETRY_TIERS
 from pabal.pipeline.wiring import REFRESH_INTERVAL, Wiring
@@ -57,7 +61,7 @@ async def add_send(wiring: Wiring) -> None:
         limits = settings.lanes[lane]
         routes = await _routes(wiring, lane, paces, steering)
         by_topic = {wiring.topics.send(lane, name): route for name, route in routes.items()}
-        stage = SendStage(lane, by_topic, wiring)
+        stage = SendStage(lane, by_topic, send_policy(lane, wiring), wiring)
         wiring.stack.push_async_callback(stage.close)
         # A hung vendor can fill its own cap, and leaves the others of its channel theirs.
         workers = {topic: limits.concurrency * route.width for topic, route in by_topic.items()}
@@ -72,13 +76,21 @@ async def add_send(wiring: Wiring) -> None:
         )
 
 
+def send_policy(lane: Lane, wiring: Wiring) -> SendPolicy:
+    """Return a lane's checks, with the sources of the facts that they need."""
+    sources: list[FactSource] = [AddressSource(lane, wiring.backends.store, BATCH_SPACING[lane])]
+    if lane == "ad":
+        sources.append(Ads(wiring.settings, wiring.backends))
+    return SendPolicy(checks_for(lane), sources, wiring.stops)
+
+
 async def add_retry(wiring: Wiring) -> None:
     for lane in wiring.lanes:
         wiring.consume(
             f"retry.{lane}",
             Delivery,
             topics=[wiring.topics.retry(lane, tier) for tier in RETRY_TIERS],
-            handler=RetryStage(wiring.topics).handle,
+            handler=RetryStage(wiring).handle,
             ordering="unordered",
             concurrency=1000,
         )
@@ -120,13 +132,12 @@ async def add_receipts(wiring: Wiring) -> None:
 
 
 async def add_fallback(wiring: Wiring) -> None:
-    stage = FallbackStage(wiring.topics, wiring.backends.log, wiring.backends.store)
     for lane in wiring.lanes if wiring.settings.channels else ():
         wiring.consume(
             f"fallback.{lane}",
             Plan | Miss,
             topics=[wiring.topics.fallback(lane)],
-            handler=stage.handle,
+            handler=FallbackStage(lane, wiring).handle,
             batch=Batch(size=500, wait=0),
             concurrency=2,
         )

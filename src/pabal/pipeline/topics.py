@@ -4,10 +4,12 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
+from pabal.consumer import Record, dead_letter
+from pabal.domain.completion import Completion, FailedDelivery
 from pabal.domain.events import Accepted, Events, Retirement, Step
 from pabal.domain.fallback import Miss, Plan
 from pabal.domain.messages import LANES, Delivery, Lane, Message
@@ -70,19 +72,6 @@ class Topics:
         dead_letters = Topic(self.dead_letters, max(retention, _DEAD_LETTER_RETENTION))
         return [*(Topic(name, retention) for name in names), dead_letters]
 
-    def to_start(self, message: Message, route: str) -> list[Produce]:
-        """The records that set a message on its way. A user's route is found later."""
-        if message.kind == "user":
-            return [self.to_resolve(message)]
-        return self.to_deliver(message, [message.delivery_to(route, message.to)])
-
-    def to_deliver(self, message: Message, deliveries: Sequence[Delivery]) -> list[Produce]:
-        records = list(map(self.to_send, deliveries))
-        if message.fallback:
-            plan = Plan(1, message, [delivery.id for delivery in deliveries])
-            records.insert(0, self.to_fallback(message.lane, plan))
-        return records
-
     def to_resolve(self, message: Message) -> Produce:
         return Produce(self.resolve(message.lane), _encode(message), message.log_key())
 
@@ -95,8 +84,12 @@ class Topics:
         for tier, longest in RETRY_TIERS.items():
             if due - now <= longest and not hold:
                 return Produce(self.retry(lane, tier), _encode(delivery), delivery.log_key())
-        parked = Parked(1, secrets.randbits(59), due, delivery=delivery, hold=hold)
-        return Produce(self.schedule(lane), _encode(parked))
+        return self.to_park(delivery, hold)
+
+    def to_park(self, delivery: Delivery, hold: str | None = None) -> Produce:
+        """Return the record that keeps a delivery in the database until it is due."""
+        parked = Parked(1, secrets.randbits(59), delivery.not_before, delivery=delivery, hold=hold)
+        return Produce(self.schedule(delivery.message.lane), _encode(parked))
 
     def to_schedule(self, message: Message, route: str, due: float) -> Produce:
         parked = Parked(1, secrets.randbits(59), due, start=(message, route))
@@ -116,6 +109,26 @@ class Topics:
             for lane, items in by_lane.items()
             for value in _packed(items, _receipt_news)
         ]
+
+    def to_dead_letters(self, failed: FailedDelivery, record: Record[Any] | None = None) -> Produce:
+        """Return a delivery's dead letter. With its `record`, it names the partition and offset."""
+        if record:
+            return dead_letter(record, self.dead_letters, failed.cause)
+        send = self.to_send(failed.delivery)
+        headers = {"pabal.dead.cause": failed.cause, "pabal.dead.topic": send.topic}
+        return Produce(self.dead_letters, send.value, send.key, headers)
+
+    def to_complete(
+        self, completions: Sequence[Completion], other_events: Sequence[Step | Retirement] = ()
+    ) -> list[Produce]:
+        """Return the dead letters, fallback notices and events of these completions."""
+        records = []
+        for completion in completions:
+            if completion.dead_letter:
+                records.append(self.to_dead_letters(completion.dead_letter))
+            if completion.fallback_notice:
+                records.append(self.to_fallback(completion.event.lane, completion.fallback_notice))
+        return records + self.to_history([*other_events, *(each.event for each in completions)])
 
     def to_history(self, events: Sequence[Accepted | Step | Retirement]) -> list[Produce]:
         return [Produce(self.events, value) for value in _packed(events, _events)]

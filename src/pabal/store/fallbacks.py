@@ -26,6 +26,8 @@ class Fallbacks:
 
         Of two plans for a message and channel, the first stays.
         """
+        if not (plans or misses):
+            return []
         await self._database.run(Workload.FALLBACKS, partial(self._insert, plans, misses))
         keys = list({*map(_plan_key, plans), *map(_miss_key, misses)})
         # With one writer, the fallbacks' thread is that of all writes.
@@ -38,6 +40,19 @@ class Fallbacks:
         await self._database.run(
             Workload.FALLBACKS, lambda connection: connection.execute(emptying)
         )
+
+    async def drop(self, notices: Sequence[Miss]) -> None:
+        """Delete the content of these plans. A plan that arrives later is then not stored."""
+        rows = sorted({_miss_key(n): n.expires_at + _MARGIN for n in notices}.items())
+
+        def empty(connection: Connection) -> None:
+            empty_rows = [(key, None, keep_until) for key, keep_until in rows]
+            self._backend.insert_new(connection, fallback_plans, empty_rows)
+            dropped = fallback_plans.c.id.in_([key for key, _ in rows])
+            connection.execute(fallback_plans.update().where(dropped).values(record=None))
+
+        if rows:
+            await self._database.run(Workload.FALLBACKS, empty)
 
     def _insert(
         self, plans: Sequence[Plan], misses: Sequence[Miss], connection: Connection

@@ -4,6 +4,7 @@ from typing import Self
 from sqlalchemy import literal, select, tuple_
 
 from pabal.store import schema, tables
+from pabal.store.addresses import Addresses
 from pabal.store.alerts import Alerts
 from pabal.store.audit import Audit
 from pabal.store.callbacks import Callbacks
@@ -50,6 +51,7 @@ class Store:
         self.keys = Keys(database)
         self.devices = Devices(database)
         self.users = Users(database)
+        self.addresses = Addresses(database)
         self.history = History(database)
         self.templates = Templates(database)
         self.routes = Routes(database)

@@ -1,5 +1,6 @@
 """Writing the embedded log."""
 
+import copy
 import fcntl
 from collections import defaultdict
 from collections.abc import Awaitable, Sequence
@@ -7,7 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from pabal.log.embedded import tables
 from pabal.log.embedded.reader import EmbeddedReader, LogInUse, Tails
@@ -37,8 +38,18 @@ class EmbeddedLog:
             self._lock = on_failure.enter_context(_lock(path))
             self._database = Database(path, tables.FORMAT, sweep=tables.delete_old_runs)
             on_failure.pop_all()
+        self._write = self._database.write_without_timeout
         with closing(self._database.connect_reader()) as connection:
             self._tails = Tails(tables.end_offsets(connection))
+
+    def with_append_timeout(self) -> Self:
+        """Return a view of this log whose appends raise `LogUnavailable` after a few seconds.
+
+        Such an append may still be stored. The log's own appends wait for a slow disk instead.
+        """
+        view = copy.copy(self)
+        view._write = self._database.write
+        return view
 
     async def create_topics(self, topics: Sequence[Topic]) -> None:
         await _available(self._database.write(self._create_topics, topics))
@@ -50,7 +61,7 @@ class EmbeddedLog:
         for topic in by_topic:
             if topic not in self._tails.ends:
                 raise RecordRefused(f"there is no topic {topic}")
-        await _available(self._database.write(self._append, by_topic))
+        await _available(self._write(self._append, by_topic))
 
     async def ping(self) -> None:
         await _available(self._database.ping())

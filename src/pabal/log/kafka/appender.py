@@ -15,9 +15,9 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from pabal.log.interface import LogBroken, LogUnavailable, Produce, RecordRefused
+from pabal.log.interface import AppendFailed, LogBroken, LogUnavailable, Produce, RecordRefused
 from pabal.log.kafka.client_log import logger
 from pabal.log.kafka.properties import Properties, connect
 
@@ -40,9 +40,12 @@ _REFUSALS = {
 
 
 class _Append:
-    """One call's records, on their way."""
+    """One call's records, on their way.
 
-    __slots__ = ("began", "done", "queued", "records", "unacknowledged")
+    If one fails, the call still waits for the others, so that it can say which are not stored.
+    """
+
+    __slots__ = ("began", "done", "error", "failed", "queued", "records", "unacknowledged")
 
     def __init__(self, records: Sequence[Produce], done: asyncio.Future[None]) -> None:
         self.records = records
@@ -50,18 +53,40 @@ class _Append:
         self.began = monotonic()
         self.queued = 0
         self.unacknowledged = len(records)
+        self.error: Exception | None = None
+        self.failed: set[tuple[object, object, object]] = set()
 
-    def acknowledge(self, error: KafkaError | None, message: object) -> None:
+    def acknowledge(self, error: KafkaError | None, message: Message) -> None:
         if error is not None:
-            self.fail(_translate(error))
-            return
+            self.error = self.error or _translate(error)
+            self.failed.add((message.topic(), message.key() or None, message.value() or None))
         self.unacknowledged -= 1
-        if not self.unacknowledged and not self.done.done():
-            self.done.set_result(None)
+        if not self.unacknowledged:
+            self._finish()
+
+    def give_up_the_rest(self, error: Exception) -> None:
+        """End without the records that the client has not accepted."""
+        self.error = self.error or error
+        self.unacknowledged -= len(self.records) - self.queued
+        if not self.unacknowledged:
+            self._finish()
 
     def fail(self, error: Exception) -> None:
+        """End at once, although records may still be on their way."""
         if not self.done.done():
             self.done.set_exception(error)
+
+    def _finish(self) -> None:
+        if isinstance(self.error, AppendFailed):
+            self.error.unwritten = [
+                record
+                for record in self.records[: self.queued]
+                if (record.topic, record.key or None, record.value or None) in self.failed
+            ] + list(self.records[self.queued :])
+        if self.error:
+            self.fail(self.error)
+        elif not self.done.done():
+            self.done.set_result(None)
 
 
 def _translate(error: KafkaError) -> Exception:
@@ -178,9 +203,9 @@ def _enqueue(producer: Producer, append: _Append) -> bool:
     except BufferError:
         return False
     except KafkaException as failure:
-        append.fail(_translate(failure.args[0]))
+        append.give_up_the_rest(_translate(failure.args[0]))
     except Exception as error:  # Left at the head of the queue, it would stop all the others.
-        append.fail(RecordRefused(f"not a valid record: {error}"))
+        append.give_up_the_rest(RecordRefused(f"not a valid record: {error}"))
     return True
 
 
