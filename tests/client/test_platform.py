@@ -160,6 +160,11 @@ async def test_users_devices_and_consent_take_any_id(site, user):
         consent = await client.put_consent({"user": user}, "sms", ads=True, source="signup")
         assert (consent.ads, consent.night, consent.source) == (True, False, "signup")
         assert await client.consents({"user": user}) == [consent]
+        page = await client.consent_feed(limit=1000)
+        while not any(change.to == {"user": user} for change in page.items):
+            page = await client.consent_feed(page.next, limit=1000)
+            assert page.items
+        assert (page.items[-1].source, page.items[-1].at) == ("signup", consent.at)
         await client.delete_user(user)
         with pytest.raises(NotFound):
             await client.get_user(user)

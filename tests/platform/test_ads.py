@@ -1,6 +1,7 @@
 """Advertisements through a running platform, at whatever time of day the tests run."""
 
 import itertools
+import json
 import os
 import struct
 import time
@@ -299,6 +300,8 @@ async def test_one_click_ends_email_ads_and_a_look_at_the_link_does_not(site):
     assert got.content.subject == "(광고) 가게 할인"
     assert link in got.content.text
     assert f'href="{link}"' in got.content.html
+    mailbox = site.settings.providers["mail"].settings.sender.strip(">").rpartition("<")[2]
+    assert f"가게<br>서울 중구 세종대로 1<br>1588-1234<br>{mailbox}<br>" in got.content.html
 
     stranger = {"Authorization": ""}
     assert '<form method="post">' in (await site.http.get(link, headers=stranger)).text
@@ -311,6 +314,78 @@ async def test_one_click_ends_email_ads_and_a_look_at_the_link_does_not(site):
     assert await recorded(site, **user) == [("email", False, "unsubscribe")]
     to_address = mail | {"to": [{"email": address.lower()}]}
     assert await ending(site, to_address) == ("suppressed", "consent_refused")
+
+
+async def changes_after(site, cursor):
+    """All that the feed has, read in small pages, and the cursor to read on from."""
+    changes = []
+    while True:
+        page = (await site.http.get(f"/v1/consents/feed?limit=50&cursor={cursor}")).json()
+        changes, cursor = changes + page["items"], page["next"]
+        if not page["items"]:
+            return changes, cursor
+
+
+async def test_a_link_refuses_for_a_mailbox_that_its_user_no_longer_has(site):
+    address = "former@example.com"
+    user, _ = await person(site, agrees=[], email=address)
+    await consent(site, {"email": address}, "email")
+    mail = {"channel": "email", "lane": "ad", "title": "할인", "body": "오늘만"}
+    assert await ending(site, mail | {"to": [user]}) == ("sent", None)
+    await put(site, f"/v1/users/{user['user']}", {})
+
+    days = [datetime.now(zoneinfo.ZoneInfo(DAY)).date()]
+    page = await site.http.post(site.received(address)[0].headers["list-unsubscribe"].strip(" <>"))
+    days.append(datetime.now(zoneinfo.ZoneInfo(DAY)).date())
+
+    assert "Sender: 가게" in page.text
+    assert any(f"Date: {day}" in page.text for day in days)
+    to_address = mail | {"to": [{"email": address}]}
+    assert await ending(site, to_address) == ("suppressed", "consent_refused")
+    assert await recorded(site, email=address) == [("email", False, "inherited")]
+    *_, last = (await changes_after(site, ""))[0]
+    assert (last["to"], last["ads"], last["source"]) == (user, False, "unsubscribe")
+
+
+async def test_an_old_list_does_not_restart_ads_to_someone_who_refused_and_was_erased(site):
+    user, token = await person(site)
+    old = {"to": {"fcm": token}, "channel": "push", "ads": True, "at": "2020-01-01T00:00:00Z"}
+    await site.http.post("/v1/consents/import", json={"items": [old]})
+    await consent(site, user, ads=False)
+    await site.http.delete(f"/v1/users/{user['user']}")
+    await site.http.post("/v1/consents/import", json={"items": [old]})
+
+    assert await ending(site, ad({"fcm": token})) == ("suppressed", "consent_refused")
+    assert user not in [change["to"] for change in (await changes_after(site, ""))[0]]
+
+
+async def test_the_feed_and_its_command_say_who_called_the_080_number(site):
+    _, cursor = await changes_after(site, "")
+    number = await subscriber(site)
+    event = {"event": "UNSUBSCRIBE", "hooks": [{"recipientNo": f"0{number[3:]}"}]}
+    signature = {"X-Toast-Webhook-Signature": nhn.SETTINGS["webhook_secret"]}
+    await site.http.post("/receipts/nhn", json=event, headers=signature)
+
+    async def both():
+        changes, _ = await changes_after(site, cursor)
+        return len(changes) == 2 and changes
+
+    changes = await until(both)
+    assert [(c["to"], c["channel"], c["ads"], c["source"]) for c in changes] == [
+        ({"phone": number}, "sms", True, "api"),
+        ({"phone": number}, "sms", False, "vendor:nhn"),
+    ]
+    key = site.http.headers["Authorization"].split()[1]
+    command = "consents", "feed", "--cursor", cursor, "--key", key
+    lines = (await site.pabal(*command, "--json")).stdout.splitlines()
+    assert list(map(json.loads, lines)) == changes
+    assert f"phone {number}  refused" in (await site.pabal(*command)).stdout
+
+
+@pytest.mark.parametrize("query", ["cursor=x", "cursor=-1", f"cursor={'9' * 30}", "limit=1001"])
+async def test_a_bad_feed_query_is_refused_by_its_field(site, query):
+    answer = await site.http.get(f"/v1/consents/feed?{query}")
+    assert problem(answer)[::2] == (422, query.partition("=")[0])
 
 
 async def test_every_change_is_kept_and_an_older_one_does_not_take_force(site):

@@ -146,10 +146,9 @@ async def test_a_range_gets_the_shortest_step_that_is_kept_and_fits(site, ago, l
 async def test_deleting_a_user_erases_them_from_history(site):
     number = phone()
     await site.http.put("/v1/users/leaver", json={"phone": number})
-    await site.register("leaver", fcm=fcm_token())
-    *theirs, other = await settled(
-        site, push({"user": "leaver"}, keep_content=True), text(number), text(phone())
-    )
+    await site.register("leaver", fcm=(token := fcm_token()))
+    pushes = (push(to, keep_content=True) for to in ({"user": "leaver"}, {"fcm": token}))
+    *theirs, other = await settled(site, *pushes, text(number), text(phone()))
 
     assert (await site.http.delete("/v1/users/leaver")).status_code == 204
 

@@ -6,8 +6,12 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from sqlalchemy import select
 
+from pabal.backends import open_store
 from pabal.simulator import faults
+from pabal.store.database import Workload
+from pabal.store.waiting import waiting
 from tests.platform.test_api import problem
 from tests.support.guarantees import check_bounded_repeats, check_order
 from tests.support.site import PUSH, fcm_token, push
@@ -138,6 +142,28 @@ async def test_a_message_for_next_week_is_scheduled_and_cancelled_at_once(site):
     for _ in range(2):
         cancelled = await post(site, f"/v1/messages/{message_id}/cancel")
         assert (cancelled["status"], cancelled["final"]) == ("cancelled", True)
+
+
+async def test_cancelling_deletes_the_content_of_a_scheduled_or_long_retrying_message(site):
+    async def is_parked(count):
+        async with open_store(site.settings) as store:
+            query = select(waiting.c.id).where(waiting.c.message_id.in_(message_ids))
+            read = store._database.run(Workload.SLOW_READS, lambda c: c.execute(query).all())
+            return len(await read) == count
+
+    site.vendors.fcm.inject(faults.Throttle(retry_after=3000, tokens={token := fcm_token()}))
+    later = push({"fcm": fcm_token()}, send_at=in_seconds(86_400), keep_content=True)
+    message_ids = await site.send(later, push({"fcm": token}, ttl=7200))
+    await until(lambda: is_parked(2))
+
+    for message_id in message_ids:
+        await post(site, f"/v1/messages/{message_id}/cancel")
+
+    await until(lambda: is_parked(0))
+    for message_id in message_ids:
+        message = await site.timeline(message_id)
+        assert (message["status"], message.get("content")) == ("cancelled", None)
+    assert len(site.received(token)) == 1
 
 
 async def test_a_bad_send_at_is_refused(site):

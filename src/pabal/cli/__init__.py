@@ -6,6 +6,7 @@ import typer
 
 from pabal.cli import (
     campaign,
+    consents,
     dead_letters,
     demo,
     doctor,
@@ -40,6 +41,7 @@ app.command()(doctor.doctor)
 app.command()(plan.plan)
 app.add_typer(keys.app, name="keys")
 app.add_typer(campaign.app, name="campaign")
+app.add_typer(consents.app, name="consents")
 app.add_typer(holds.app, name="holds")
 app.add_typer(dead_letters.app, name="dead-letters")
 

@@ -21,6 +21,8 @@ from pabal.client.requests import ConsentRecord, MessageRequest, Recipient
 from pabal.client.results import (
     Attempt,
     Consent,
+    ConsentChange,
+    ConsentFeedPage,
     Delivery,
     Device,
     Imported,
@@ -41,6 +43,8 @@ __all__ = [
     "Client",
     "Conflict",
     "Consent",
+    "ConsentChange",
+    "ConsentFeedPage",
     "ConsentRecord",
     "Delivery",
     "Device",

@@ -18,7 +18,17 @@ from pabal.client.requests import (
     Variables,
     Wording,
 )
-from pabal.client.results import Consent, Device, Message, Page, Preview, Template, User, read
+from pabal.client.results import (
+    Consent,
+    ConsentFeedPage,
+    Device,
+    Message,
+    Page,
+    Preview,
+    Template,
+    User,
+    read,
+)
 
 _FIRST_POLL, _SLOWEST_POLL = 0.05, 2.0
 
@@ -134,6 +144,14 @@ def consents(api: Api, to: Recipient, *, app: str | None = None) -> Plan[list[Co
     """What is in force on this very user or address, for each channel that has an answer."""
     answer = yield from api.call("GET", _path("consents", **to, app=app))
     return read(list[Consent], answer["items"])
+
+
+def consent_feed(
+    api: Api, cursor: str | None = None, *, limit: int | None = None
+) -> Plan[ConsentFeedPage]:
+    """Returns the changes of consent after `cursor`, oldest first. Store its `next` to read on."""
+    path = _path("consents", "feed", cursor=cursor, limit=limit)
+    return read(ConsentFeedPage, (yield from api.call("GET", path)))
 
 
 def put_template(api: Api, name: str, **wording: Unpack[Wording]) -> Plan[Template]:

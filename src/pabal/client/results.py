@@ -103,6 +103,30 @@ class Consent:
 
 
 @dataclass(frozen=True, slots=True)
+class ConsentChange:
+    """`app`, `channel` and `to` are None if the platform knows only a digest of the recipient."""
+
+    cursor: str
+    app: str | None
+    channel: str | None
+    to: dict[str, str] | None
+    ads: bool
+    night: bool
+    at: datetime
+    source: str
+    recorded_by: str | None
+    recorded_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class ConsentFeedPage:
+    items: list[ConsentChange]
+    """Oldest first. Empty when there is nothing new."""
+    next: str
+    """The cursor for the next call, now or later."""
+
+
+@dataclass(frozen=True, slots=True)
 class Imported:
     received: int
     applied: int
