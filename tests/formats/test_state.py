@@ -4,6 +4,7 @@ The samples are 0.1.0's, and are never regenerated.
 """
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -55,7 +56,7 @@ async def test_marks_are_found_on_every_page_of_a_crowded_bucket(redis):
     assert await redis.read_marks([("crowded", n) for n in range(1, 512)]) == [1] * 510 + [0]
 
 
-async def test_a_request_repeated_after_the_upgrade_gets_its_first_ids(state, settings):
-    intake = Intake(settings, MemoryLog(), state)
+async def test_a_request_repeated_after_the_upgrade_gets_its_first_ids(state, settings, backends):
+    intake = Intake(settings, replace(backends, intake_log=MemoryLog(), state=state))
     given = await intake.accept("orders", BATCH, "주문-7", key_lifetime=600, trace=None)
     assert given == [ID, "03bb2cc3d800123456789abcde0120c4"]

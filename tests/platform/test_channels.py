@@ -108,7 +108,6 @@ async def test_what_no_vendor_can_carry_is_refused_with_its_cause(site):
     assert (await refusal(text(phone(), channel="alimtalk")))[0] == "template"
     assert (await refusal(text(phone(), fallback=["push"])))[0] == "fallback"
     assert (await refusal(push({"fcm": "token"}, fallback=["sms"])))[0] == "to[0].fcm"
-    assert (await refusal(push({"user": "u"}, body="😀", fallback=["sms"])))[0] == "body"
 
 
 async def test_only_a_vendor_that_can_carry_a_text_gets_it(site):

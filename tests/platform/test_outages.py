@@ -117,12 +117,31 @@ async def test_without_redis_realtime_goes_on_and_bulk_waits(tmp_path, kafka, po
             [bulk] = await site.send(push({"fcm": token}, lane="bulk"))
             assert (await site.fate(push({"fcm": fcm_token()})))["status"] == "sent"
             assert await site.metric("pabal_marks_skipped_total") == 2
-            assert_try_again(await post(site, [push({"fcm": token})], KEY), "state_unavailable")
+            keyed = await post(site, [push({"fcm": token}, lane="bulk")], KEY)
+            assert_try_again(keyed, "state_unavailable")
             assert (await site.http.get("/readyz")).json()["status"] == "degraded"
             await until(lambda: "waiting for a back end" in site.log_file.read_text())
             assert site.received(token) == []
             redis.start()
             assert (await site.timeline(bulk))["status"] == "sent"
+
+
+async def test_without_redis_a_keyed_realtime_request_is_sent_once(tmp_path, kafka, postgres_url):
+    with redis_server() as redis:
+        async with open_site(tmp_path, cluster_toml(kafka, redis.url, postgres_url)) as site:
+            token = fcm_token()
+            request = push({"fcm": token}, ordering_key="login")
+            redis.kill()
+            first = await site.send(request, **KEY)
+            assert await site.send(request, **KEY) == first
+            await site.timeline(first[0])
+
+            await site.stop()
+            redis.start()
+            await site.start()
+            assert await site.send(request, **KEY) == first
+            await site.fate(request | {"body": "The last in order"})
+            assert len(site.received(token)) == 2
 
 
 async def test_without_the_database_addressed_pushes_still_go(tmp_path, kafka, redis_url):

@@ -14,7 +14,7 @@ from pabal.api.endpoints import Call, Endpoint
 from pabal.api.problems import Problem
 from pabal.api.services import Routes
 from pabal.domain import ids, spreadsheet
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import Accepted, SkippedFallback, Status, Step
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import Channel, Lane
 from pabal.domain.retention import Horizon
@@ -36,10 +36,17 @@ _MOST_EXPORTED = 100_000
 _EXPORTED_AT_ONCE = 1000
 
 
-class Ids(Struct):
+class SkippedFallbackOf(SkippedFallback, frozen=True):
+    """A fallback channel that the message with this `id` will not use."""
+
+    id: str
+
+
+class Ids(Struct, omit_defaults=True):
     """One id a recipient, in order."""
 
     ids: list[str]
+    skipped_fallbacks: list[SkippedFallbackOf] = []
 
 
 class MessageRoutes(Routes):
@@ -185,7 +192,19 @@ class MessageRoutes(Routes):
         if call.key.limits is not None:
             await self.keyring.permit(call.key, _traffic(requests))
         with intake_span(headers) as trace:
-            return Ids(await self.intake.accept(call.key.name, requests, key, lifetime, trace))
+            accepted = await self.intake.accept(call.key.name, requests, key, lifetime, trace)
+        return Ids(accepted, _skipped_fallbacks(accepted, requests))
+
+
+def _skipped_fallbacks(
+    message_ids: Sequence[str], requests: Sequence[ValidRequest]
+) -> list[SkippedFallbackOf]:
+    targets = (target for valid in requests for target in valid.targets)
+    return [
+        SkippedFallbackOf(skipped.channel, skipped.field, skipped.detail, message_id)
+        for message_id, target in zip(message_ids, targets, strict=True)
+        for skipped in target.skipped_fallbacks
+    ]
 
 
 def _traffic(requests: Sequence[ValidRequest]) -> list[tuple[Channel, Lane, int]]:

@@ -32,7 +32,7 @@ async def open_services(wiring: Wiring) -> Services:
     wiring.stack.push_async_callback(keyring.close)
     await keyring.load()
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
-    intake = Intake(settings, backends.intake_log, backends.state)
+    intake = Intake(settings, backends)
     validator, templates = Validator(settings, vendors), TemplateCache(backends.store)
     return Services(wiring, keyring, vendors, validator, templates, intake)
 

@@ -161,6 +161,11 @@ class _ReportBuilder:
         self._entries.append(entry)
         self._bytes += valid.size
         self.report.recipients += 1
+        if skipped := valid.targets[0].skipped_fallbacks:
+            self.report.skipped_fallbacks += 1
+            if len(self.report.skipped_fallback_rows) < _BAD_ROWS_LISTED:
+                reason = "; ".join(f"{each.field}: {each.detail}" for each in skipped)
+                self.report.skipped_fallback_rows.append(BadRow(entry.row, reason))
         if len(self.report.samples) < _SAMPLES:
             sample = Sample(entry.row, {entry.kind: entry.to}, valid.targets[0].content)
             self.report.samples.append(sample)

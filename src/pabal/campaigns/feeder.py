@@ -44,7 +44,7 @@ class Feeder:
         self._store = backends.store
         self._validator = validator
         self._templates = TemplateCache(backends.store)
-        self._intake = Intake(settings, backends.intake_log, backends.state)
+        self._intake = Intake(settings, backends)
         self._control = Control(settings, backends.store)
         self._headroom = Headroom(settings)
         self._callers: set[str] = set()

@@ -99,6 +99,10 @@ class Report(Struct):
     merged: Annotated[int, Meta(description="Rows whose recipient an earlier row has.")] = 0
     bad: int = 0
     bad_rows: Annotated[list[BadRow], Meta(description="The first 100. The export has all.")] = []
+    skipped_fallbacks: Annotated[
+        int, Meta(description="Recipients with a fallback channel that cannot carry their text.")
+    ] = 0
+    skipped_fallback_rows: Annotated[list[BadRow], Meta(description="The first 100.")] = []
     samples: Annotated[list[Sample], Meta(description="Dropped when the campaign ends.")] = []
     source: Annotated[str, Meta(description="How the file was read.")] = ""
     columns: Annotated[dict[RecipientKind, str], Meta(description="Where recipients are.")] = {}

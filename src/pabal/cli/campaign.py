@@ -193,6 +193,9 @@ def _described(report: dict[str, Any]) -> list[str]:
     lines += ["  row {row}: {reason}".format_map(bad) for bad in report["bad_rows"]]
     if unlisted := report["bad"] - len(report["bad_rows"]):
         lines.append(f"  and {unlisted:,} more")
+    if skipped := report["skipped_fallbacks"]:
+        lines.append(f"A fallback channel will be skipped for {skipped:,} of the recipients:")
+        lines += ["  row {row}: {reason}".format_map(r) for r in report["skipped_fallback_rows"]]
     for sample in report["samples"]:
         [to] = sample["to"].values()
         lines.append(f"Sample, row {sample['row']}, to {to}:")

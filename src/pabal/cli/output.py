@@ -28,6 +28,8 @@ def print_timeline(message: dict[str, Any]) -> None:
     [(kind, to)] = message["to"].items()
     typer.echo(f"{message['id']}  {_fate(message)}")
     typer.echo(f"  {message['accepted_at']}  accepted: {message['channel']} to {kind} {to}")
+    for skipped in message["skipped_fallbacks"]:
+        typer.echo("  fallback to {channel} skipped: {field}: {detail}".format_map(skipped))
     for delivery in message["deliveries"]:
         typer.echo(f"  {delivery['channel']} to {delivery['address']}: {_fate(delivery)}")
         for attempt in delivery["attempts"]:

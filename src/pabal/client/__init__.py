@@ -30,6 +30,7 @@ from pabal.client.results import (
     MessageStatus,
     Preview,
     Receipt,
+    SkippedFallback,
     Template,
     User,
 )
@@ -61,6 +62,7 @@ __all__ = [
     "RateLimited",
     "Receipt",
     "Recipient",
+    "SkippedFallback",
     "Template",
     "Unauthorized",
     "Unavailable",

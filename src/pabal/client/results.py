@@ -44,6 +44,15 @@ class Delivery:
 
 
 @dataclass(frozen=True, slots=True)
+class SkippedFallback:
+    """A fallback channel that cannot carry the message, because of one field."""
+
+    channel: str
+    field: str
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
 class MessageStatus:
     """`final` says that no more can happen, and `reason` why a status is a bad one."""
 
@@ -68,6 +77,7 @@ class Message(MessageStatus):
     expires_at: datetime
     content: dict[str, Any] | None
     deliveries: list[Delivery]
+    skipped_fallbacks: list[SkippedFallback] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,6 +37,14 @@ class Status(StrEnum):
     UNKNOWN = "unknown"
 
 
+class SkippedFallback(Struct, frozen=True, gc=False):
+    """A fallback channel that cannot carry the message, because of one field."""
+
+    channel: Channel
+    field: str
+    detail: str
+
+
 class Accepted(Struct, frozen=True, array_like=True, gc=False):
     """The API took a message."""
 
@@ -56,6 +64,8 @@ class Accepted(Struct, frozen=True, array_like=True, gc=False):
     template: str | None = None
     campaign: str | None = None
     send_at: Time | None = None
+    skipped_fallbacks: tuple[SkippedFallback, ...] = ()
+    """Those that the caller asked for and that are not in `fallback`."""
     token_digest: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     """Of a device token, so that erasure finds the message. History does not read it back."""
 

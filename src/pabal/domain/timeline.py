@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from pabal.domain import ids
 from pabal.domain.endings import Ending
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import Accepted, SkippedFallback, Status, Step
 from pabal.domain.fallback import allows_fallback
 from pabal.domain.messages import Carrier, Channel, Content, Lane, RecipientKind
 from pabal.domain.outcomes import Verdict
@@ -86,6 +86,7 @@ class Timeline(Struct, frozen=True):
     expires_at: datetime
     content: Content | None
     deliveries: list[DeliveryTimeline]
+    skipped_fallbacks: tuple[SkippedFallback, ...]
 
 
 class _Fate(NamedTuple):
@@ -114,6 +115,7 @@ def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
         expires_at=_moment(message.expires_at),
         content=message.content,
         deliveries=[_delivery(story) for story in stories if story[0].delivery_id],
+        skipped_fallbacks=message.skipped_fallbacks,
     )
 
 

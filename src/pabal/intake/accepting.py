@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b
 from itertools import count
@@ -10,32 +10,24 @@ from itertools import count
 import msgspec
 
 from pabal import metrics
+from pabal.backends import Backends
 from pabal.domain import ids
 from pabal.domain.events import Accepted
 from pabal.domain.masking import masked
-from pabal.domain.messages import LANES, InvalidField, Message
+from pabal.domain.messages import LANES, Message
+from pabal.intake.idempotency import IdempotencyKeys, KeyedRequest, Reservation
 from pabal.intake.requests import MessageRequest
 from pabal.intake.validation import Target, ValidRequest
-from pabal.log import Log, Produce
+from pabal.log import Produce
 from pabal.pipeline.dispatch import Dispatcher
 from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
-from pabal.state.interface import State
+from pabal.store.columns import recipient_digest
 
 LONGEST_KEY_LIFETIME = 86_400
 
 _accepted_counter = cache(metrics.ACCEPTED.labels)
 _canonical = msgspec.json.Encoder(order="sorted").encode
-
-
-class Reservation(msgspec.Struct, frozen=True, array_like=True):
-    """All that a repeat needs to make the very same records. Stored under the caller's key."""
-
-    fingerprint: bytes
-    accepted_ms: int
-    first_serial: int
-    default_ttls: tuple[int, ...]
-    """By lane. Were a repeat to take a longer default, it could outlive the first one's marks."""
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -49,12 +41,12 @@ class Origin(msgspec.Struct, frozen=True):
 
 
 class Intake:
-    def __init__(self, settings: Settings, log: Log, state: State) -> None:
+    def __init__(self, settings: Settings, backends: Backends) -> None:
         self._default_ttls = tuple(settings.lanes[lane].ttl for lane in LANES)
         self._topics = Topics(settings.topics.prefix)
         self._dispatcher = Dispatcher(settings)
-        self._log = log
-        self._state = state
+        self._log = backends.intake_log
+        self._keys = IdempotencyKeys(backends.state, backends.store)
         self._serials = ids.Serials(secrets.randbits)
 
     async def accept(
@@ -65,14 +57,23 @@ class Intake:
         key_lifetime: int,
         trace: str | None,
     ) -> list[str]:
-        """The ids, once every message is in the log.
+        """Returns the ids, once every message is in the log. A repeat gets the same ids."""
 
-        A repeat appends its records again, since the first try may have stopped half-way.
-        The marks keep them from being sent twice.
-        """
-        reservation = await self._reserve(caller, requests, idempotency_key, key_lifetime)
-        origin = Origin(caller, reservation.accepted_ms, reservation.default_ttls, trace=trace)
-        return await self.append(origin, requests, count(reservation.first_serial))
+        def enqueue(reserved: Reservation) -> Awaitable[list[str]]:
+            origin = Origin(caller, reserved.accepted_ms, reserved.default_ttls, trace=trace)
+            return self.append(origin, requests, count(reserved.first_serial))
+
+        if idempotency_key is None:
+            return await enqueue(self._new_reservation(requests, b""))
+        ours = self._new_reservation(requests, _fingerprint(requests))
+        is_realtime = all(valid.lane == "realtime" for valid in requests)
+        first = await self._keys.enqueue_once(
+            KeyedRequest(caller, idempotency_key, key_lifetime, is_realtime, ours, enqueue)
+        )
+        return [
+            ids.message_id(first.accepted_ms, first.first_serial + place)
+            for place in range(_recipients(requests))
+        ]
 
     async def append(
         self, origin: Origin, requests: Sequence[ValidRequest], serials: Iterator[int]
@@ -83,7 +84,7 @@ class Intake:
         now = time.time()
         for valid in requests:
             for target, message in _messages(origin, valid, serials):
-                events.append(_accepted(message, valid.request))
+                events.append(_accepted(message, valid.request, target))
                 if message.send_at and message.send_at > now:
                     records.append(self._topics.to_schedule(message, target.route, message.send_at))
                 else:
@@ -93,27 +94,18 @@ class Intake:
             _accepted_counter(valid.lane, valid.request.channel).inc(len(valid.targets))
         return [event.id for event in events]
 
-    async def _reserve(
-        self, caller: str, requests: Sequence[ValidRequest], key: str | None, lifetime: int
-    ) -> Reservation:
-        recipients = longest_ttl = 0
-        for valid in requests:
-            recipients += len(valid.targets)
-            longest_ttl = max(longest_ttl, _ttl(valid, self._default_ttls))
-        ours = Reservation(
-            fingerprint=b"" if key is None else _fingerprint(requests),
+    def _new_reservation(self, requests: Sequence[ValidRequest], fingerprint: bytes) -> Reservation:
+        longest_ttl = max(_ttl(valid, self._default_ttls) for valid in requests)
+        return Reservation(
+            fingerprint=fingerprint,
             accepted_ms=time.time_ns() // 1_000_000,
-            first_serial=self._serials.take(recipients, longest_ttl),
+            first_serial=self._serials.take(_recipients(requests), longest_ttl),
             default_ttls=self._default_ttls,
         )
-        if key is None:
-            return ours
-        stored = await self._state.reserve(caller, key, msgspec.msgpack.encode(ours), lifetime)
-        first = msgspec.msgpack.decode(stored, type=Reservation)
-        if first.fingerprint != ours.fingerprint:
-            reason = "was already used for a different request"
-            raise InvalidField("Idempotency-Key", reason, "idempotency_key_reused")
-        return first
+
+
+def _recipients(requests: Sequence[ValidRequest]) -> int:
+    return sum(len(valid.targets) for valid in requests)
 
 
 def _fingerprint(requests: Sequence[ValidRequest]) -> bytes:
@@ -156,7 +148,8 @@ def _messages(
         yield target, message.starting(begins) if target.fallback else message
 
 
-def _accepted(message: Message, request: MessageRequest) -> Accepted:
+def _accepted(message: Message, request: MessageRequest, target: Target) -> Accepted:
+    is_device = message.kind in ("fcm", "apns")
     return Accepted(
         id=message.id,
         caller=message.caller,
@@ -164,12 +157,14 @@ def _accepted(message: Message, request: MessageRequest) -> Accepted:
         channel=message.channel,
         lane=message.lane,
         kind=message.kind,
-        to=masked(message.to) if message.kind in ("fcm", "apns") else message.to,
+        to=masked(message.to) if is_device else message.to,
         expires_at=message.expires_at,
         reference=request.reference,
         content=message.content if message.keep_content else None,
-        fallback=tuple(request.fallback),
+        fallback=tuple([leg.channel for leg in message.fallback]),
         template=message.template,
         campaign=message.campaign,
         send_at=message.send_at,
+        skipped_fallbacks=target.skipped_fallbacks,
+        token_digest=recipient_digest(message.kind, message.to) if is_device else None,
     )

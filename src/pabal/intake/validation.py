@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from pabal.domain.ad_wording import NOT_SET_UP
 from pabal.domain.addresses import email_address, phone_number
+from pabal.domain.events import SkippedFallback
 from pabal.domain.messages import (
     DEFAULT_APP,
     Carrier,
@@ -55,6 +56,7 @@ class Target(Struct, frozen=True, gc=False):
     carrier: Carrier | None
     content: Content
     fallback: tuple[Leg, ...]
+    skipped_fallbacks: tuple[SkippedFallback, ...] = ()
 
 
 class ValidRequest(Struct, frozen=True):
@@ -130,10 +132,12 @@ class Validator:
                     said = self._what(request, wording, kind, values)
                 elif not (said := common.get(kind)):
                     said = common[kind] = self._what(request, wording, kind, shared)
-                self._check_carried(request, kind, to, said)
+                if request.channel != "push":
+                    self._check_any_vendor(request.channel, kind, to, said.content, lane == "ad")
+                legs, skipped = self._usable(said.fallback, kind, to, lane == "ad")
             except InvalidField as error:
                 raise _for_recipient(error, index) from None
-            targets.append(Target(kind, to, route, recipient.carrier, said.content, said.fallback))
+            targets.append(Target(kind, to, route, recipient.carrier, said.content, legs, skipped))
             if (size := size + said.size) > room:
                 reason = f"takes the request over {MAX_FILLED_BYTES:,} bytes of content in all"
                 raise InvalidField("to", reason, "payload_too_large")
@@ -211,13 +215,23 @@ class Validator:
             size += more
         return _Said(content, tuple(legs), size)
 
-    def _check_carried(
-        self, request: MessageRequest, kind: RecipientKind, to: str, said: _Said
-    ) -> None:
-        if request.channel != "push":
-            self._check_any_vendor(request.channel, kind, to, said.content, request.lane == "ad")
-        for leg in said.fallback:
-            self._check_any_vendor(leg.channel, kind, to, leg.content, request.lane == "ad")
+    def _usable(
+        self, legs: tuple[Leg, ...], kind: RecipientKind, to: str, is_ad: bool
+    ) -> tuple[tuple[Leg, ...], tuple[SkippedFallback, ...]]:
+        """The fallbacks that can carry this recipient's text, and why the others cannot."""
+        if not legs:
+            return (), ()
+        usable, skipped = [], []
+        for leg in legs:
+            try:
+                self._check_any_vendor(leg.channel, kind, to, leg.content, is_ad)
+            except InvalidField as refusal:
+                if _could_never_work(leg, refusal):
+                    raise
+                skipped.append(SkippedFallback(leg.channel, refusal.field, str(refusal)))
+            else:
+                usable.append(leg)
+        return tuple(usable), tuple(skipped)
 
     def _check_any_vendor(
         self, channel: Channel, kind: RecipientKind, to: str, content: Content, is_ad: bool
@@ -236,6 +250,12 @@ class Validator:
         )
         it = "it with an advertisement's label and opt-out" if is_ad else "it"
         raise InvalidField(best.field, f"no {channel} provider can carry {it}: {best}", best.code)
+
+
+def _could_never_work(leg: Leg, refusal: InvalidField) -> bool:
+    """Whether a fallback would fail with any text. Skipping it would hide a caller's mistake."""
+    needed = leg.content.alimtalk if leg.channel == "alimtalk" else leg.content.body
+    return needed is None or refusal.code == NOT_SET_UP
 
 
 def _typical_phone(region: str) -> str:

@@ -15,7 +15,7 @@ from msgspec import msgpack
 from msgspec.json import encode
 
 from pabal.domain.ids import DELIVERY_ID_BITS
-from pabal.intake.accepting import Reservation
+from pabal.intake.idempotency import Reservation
 from pabal.operations.sizing import BUCKET, SHARDS, Costs, Load
 from pabal.settings.model import LANE_DEFAULTS
 from pabal.state import scripts

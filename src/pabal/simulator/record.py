@@ -37,6 +37,8 @@ class Content(Struct, gc=False):
     sender: str | None = None
     html: str | None = None
     template: str | None = None
+    variables: dict[str, str] | None = None
+    """Of an AlimTalk, as the vendor got them. Its template's buttons may use any of them."""
     cut: bool = False
     """The vendor shortened the text or the subject, and did not say so."""
     vendor_fallback: bool = False

@@ -11,6 +11,7 @@ import msgspec
 from sqlalchemy import Column, Dialect, LargeBinary, Text, TypeDecorator, Uuid
 from sqlalchemy.types import TypeEngine
 
+from pabal.domain.events import SkippedFallback
 from pabal.domain.messages import Content
 
 _ESCAPE = "\x10"
@@ -96,6 +97,21 @@ class Channels(TypeDecorator[tuple[str, ...]]):
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> tuple[str, ...]:
         return tuple(value.split()) if value else ()
+
+
+class SkippedFallbacks(TypeDecorator[tuple[SkippedFallback, ...]]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(
+        self, value: tuple[SkippedFallback, ...] | None, dialect: Dialect
+    ) -> str | None:
+        return as_json(value) if value else None
+
+    def process_result_value(
+        self, value: str | None, dialect: Dialect
+    ) -> tuple[SkippedFallback, ...]:
+        return msgspec.json.decode(value, type=tuple[SkippedFallback, ...]) if value else ()
 
 
 class PackedContent(TypeDecorator[Content]):

@@ -157,6 +157,8 @@ def _as_stored(column: Column[Any], values: Sequence[Any], dialect: Dialect) -> 
         return [member and str(member) for member in values]
     if not isinstance(kind, TypeDecorator) or values.count(None) == len(values):
         return values
+    if values.count(()) == len(values):
+        return [None] * len(values)
     if isinstance(kind, AnyText) and not needs_escaping(values):
         return values
     return map(kind.process_bind_param, values, repeat(dialect))

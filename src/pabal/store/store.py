@@ -16,6 +16,7 @@ from pabal.store.devices import Devices
 from pabal.store.fallbacks import Fallbacks
 from pabal.store.history import History
 from pabal.store.holds import Holds
+from pabal.store.idempotency import IdempotencyKeyStore
 from pabal.store.keys import Keys
 from pabal.store.postgres import Postgres
 from pabal.store.receipts import Receipts
@@ -65,6 +66,7 @@ class Store:
         self.callbacks = Callbacks(database)
         self.alerts = Alerts(database)
         self.holds = Holds(database)
+        self.idempotency_keys = IdempotencyKeyStore(database)
 
     async def migrate(self) -> None:
         """Brings the schema up to date, all or nothing. It may take up to an hour.

@@ -21,7 +21,7 @@ from sqlalchemy import (
     column,
 )
 
-from pabal.store.columns import AnyText, Channels, MessageKey, PackedContent
+from pabal.store.columns import AnyText, Channels, MessageKey, PackedContent, SkippedFallbacks
 
 metadata = MetaData()
 
@@ -93,6 +93,7 @@ messages = Table(
     Column("template", AnyText),
     Column("campaign", AnyText),
     Column("send_at", Double),
+    Column("skipped_fallbacks", SkippedFallbacks),
     # The rest follow from those above.
     Column("recipient_digest", BigInteger),
     Column("reference_digest", BigInteger),

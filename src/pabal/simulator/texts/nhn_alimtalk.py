@@ -114,6 +114,7 @@ def _text(route: str, send: _Send, recipient: _Recipient, template: str, now: fl
     else:
         text = korean.fill(template, recipient.template_parameter or {}, wrapped=False)
     content = Content("ATA", text or recipient.content, template=send.template_code)
+    content.variables = recipient.template_parameter
     content.vendor_fallback = (recipient.resend_parameter or _Resend()).is_resend
     if not takes_texts(number):
         refusal: str | None = "-4019"

@@ -106,6 +106,7 @@ def _check_text(content: Content, number: str) -> str | None:
 def _read_alimtalk(message: Message, content: Content, templates: Mapping[str, str]) -> str | None:
     options = message.kakao_options or KakaoOptions()
     content.template = options.template_id
+    content.variables = options.variables
     content.vendor_fallback = not options.disable_sms
     if options.pf_id != PF_ID:
         return "1041"

@@ -141,18 +141,27 @@ const dryRun = (report) =>
       ["Listed twice", report.merged],
       ["Bad rows", report.bad, "bad"],
     ),
-    report.bad_rows.length > 0 &&
-      h(
-        "div.limited",
-        table(
-          [
-            ["Row", (bad) => count(bad.row), "number"],
-            ["What is wrong", (bad) => bad.reason, "prose"],
-          ],
-          report.bad_rows,
-        ),
-      ),
+    rowsWithReasons("What is wrong", report.bad_rows),
     report.bad > report.bad_rows.length && h("p.muted", "The export has all the bad rows."),
+    report.skipped_fallbacks > 0 &&
+      h(
+        "p.muted",
+        `A fallback channel will be skipped for ${count(report.skipped_fallbacks)} of the recipients.`,
+      ),
+    rowsWithReasons("Why it is skipped", report.skipped_fallback_rows),
+  );
+
+const rowsWithReasons = (heading, rows) =>
+  rows.length > 0 &&
+  h(
+    "div.limited",
+    table(
+      [
+        ["Row", (each) => count(each.row), "number"],
+        [heading, (each) => each.reason, "prose"],
+      ],
+      rows,
+    ),
   );
 
 const samples = (report) =>

@@ -38,6 +38,7 @@ function timeline(message, refresh) {
     h(
       "ol.steps",
       accepted,
+      message.skipped_fallbacks.map(skipped),
       withoutDelivery(message),
       message.deliveries.map((delivery) => stepsOf(delivery, message)),
     ),
@@ -48,6 +49,9 @@ function timeline(message, refresh) {
 
 export const fate = ({ status, reason }) =>
   h("span", statusBadge(status), reason && h("span.muted.small", ` ${words(reason)}`));
+
+const skipped = ({ channel, field, detail }) =>
+  step("warn", `Fallback to ${CHANNELS[channel]} skipped`, `${field}: ${detail}`);
 
 /** What happened on the message's own channel, if it never led to an address. */
 function withoutDelivery({ channel, deliveries, status, reason }) {
