@@ -19,6 +19,7 @@ from pabal.api.endpoints import Endpoint, json_response
 from pabal.api.exposition import CountAnswers
 from pabal.api.holds import HoldRoutes
 from pabal.api.keys import KeyRoutes
+from pabal.api.memory_budget import ReserveMemory
 from pabal.api.messages import MessageRoutes
 from pabal.api.openapi import openapi
 from pabal.api.problems import EXPECTED, explain
@@ -53,6 +54,7 @@ _GROUPS: tuple[type[Routes], ...] = (
 
 def application(routes: Sequence[BaseRoute]) -> Starlette:
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys((*EXPECTED, 500), explain))
+    app.add_middleware(ReserveMemory)
     app.add_middleware(CountAnswers)
     app.router.redirect_slashes = False
     return app

@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from pabal.api.auth import Keyring
 from pabal.api.bodies import decode_body, read_body
+from pabal.api.memory_budget import RequestMemory
 from pabal.api.problems import Problem, problem_of
 from pabal.domain import documents
 from pabal.domain.audit import Actor, Via
@@ -73,6 +74,7 @@ class Endpoint:
         """Runs it for a caller who is known already. Raises what `problems.explain` answers."""
         if self.scope not in key.scopes and not key.is_admin:
             raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
+        RequestMemory.of(request).caller = key.name
         if self.is_audited or self._is_operators_change(key, via):
             answer = await self._run_audited(request, key, via)
         else:

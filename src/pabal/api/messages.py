@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -11,6 +11,7 @@ from starlette.responses import StreamingResponse
 
 from pabal.api import search
 from pabal.api.endpoints import Call, Endpoint
+from pabal.api.memory_budget import RequestMemory
 from pabal.api.problems import Problem
 from pabal.api.services import Routes
 from pabal.domain import ids, spreadsheet
@@ -91,12 +92,12 @@ class MessageRoutes(Routes):
     async def send(self, call: Call) -> Ids:
         """Send one message to each recipient. They are durable once this answers."""
         wordings = await self.templates.wordings([call.body])
-        return await self._accept(call, [self.validator.message(call.body, wordings)])
+        return await self._accept(call, lambda: [self.validator.message(call.body, wordings)])
 
     async def send_batch(self, call: Call) -> Ids:
         """Send several different messages. All are accepted, or all are refused."""
         wordings = await self.templates.wordings(call.body.messages)
-        return await self._accept(call, self.validator.batch(call.body.messages, wordings))
+        return await self._accept(call, lambda: self.validator.batch(call.body.messages, wordings))
 
     async def search_messages(self, call: Call) -> search.Page:
         """The messages that meet every condition given, newest first."""
@@ -182,7 +183,8 @@ class MessageRoutes(Routes):
         is_recent = oldest <= ids.accepted_at(message_id) <= now + CLOCK_SKEW
         return is_recent and not await self.store.history.is_erased(message_id)
 
-    async def _accept(self, call: Call, requests: Sequence[ValidRequest]) -> Ids:
+    async def _accept(self, call: Call, validate: Callable[[], Sequence[ValidRequest]]) -> Ids:
+        requests = await RequestMemory.of(call.request).expand(validate)
         headers = call.request.headers
         key, lifetime = None, LONGEST_KEY_LIFETIME
         if "idempotency-key" in headers:

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack
 import uvloop
 
 from pabal.domain.messages import Lane
+from pabal.server.descriptors import raise_descriptor_limit
 from pabal.server.memory import tending_memory
 from pabal.server.platform import Platform, open_platform
 from pabal.server.waiting import when_ready
@@ -31,6 +32,7 @@ def serve(
                 async with tending_memory():
                     await platform.run(stop)
 
+    raise_descriptor_limit()
     with exporting_traces():
         uvloop.run(main())
 

@@ -107,7 +107,9 @@ class SignIn:
     def _back_off(self, failure: Outcome) -> None:
         logger.warning("could not get an FCM access token", extra={"code": failure.code})
         pause = max(self._pause, min(failure.retry_after or 0, 60))
-        self._failure = Outcome(failure.verdict, f"sign_in_{failure.code}", retry_after=pause)
+        self._failure = msgspec.structs.replace(
+            failure, code=f"sign_in_{failure.code}", retry_after=pause
+        )
         self._paused_until = monotonic() + pause
         self._pause = min(2 * self._pause, LONGEST_PAUSE)
 
@@ -128,7 +130,7 @@ class SignIn:
 def _read(answer: Response | Outcome) -> _Grant | Outcome:
     """No push has left, so a failure is RETRY or ACCOUNT and never UNKNOWN."""
     if isinstance(answer, Outcome):
-        return Outcome(Verdict.RETRY, answer.code)
+        return Outcome(Verdict.RETRY, answer.code, recipient_only=answer.recipient_only)
     try:
         grant = msgspec.json.decode(answer.body, type=_Grant, strict=False)
     except (ValueError, RecursionError):

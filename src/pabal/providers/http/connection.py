@@ -15,6 +15,7 @@ import pycurl
 
 from pabal.domain.outcomes import Outcome
 from pabal.providers.http import exchange
+from pabal.providers.http.descriptors import is_out_of_descriptors
 from pabal.providers.http.exchange import Request, Response
 from pabal.providers.http.window import Window
 
@@ -166,6 +167,8 @@ class Connection:
         if stream.held_back:
             return stream.held_back
         if not self.established:
+            if is_out_of_descriptors():
+                return exchange.OUT_OF_DESCRIPTORS
             return _NEVER_CONNECTED.get(error, exchange.CONNECT_FAILED)
         # The server has lowered its stream limit, or is going away, or has gone.
         in_flight = sum(other.left for other in self.streams)

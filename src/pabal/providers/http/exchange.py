@@ -20,6 +20,8 @@ TLS_FAILED = Outcome(Verdict.RETRY, "tls_failed")
 UNTRUSTED = Outcome(Verdict.RETRY, "untrusted_certificate")
 REFUSED_STREAM = Outcome(Verdict.RETRY, "refused_stream", retry_after=0)
 CLOSED = Outcome(Verdict.RETRY, "closed")
+OUT_OF_DESCRIPTORS = Outcome(Verdict.RETRY, "out_of_descriptors", recipient_only=True)
+"""Our own fault, so it must not count against the vendor."""
 
 # It may have acted on these.
 TIMEOUT = Outcome(Verdict.UNKNOWN, "timeout")

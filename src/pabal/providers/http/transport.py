@@ -25,6 +25,9 @@ IDLE_LIMIT = 600.0
 MAX_CONNECTIONS = 256
 MAX_ANSWER_BYTES = 4 << 20
 
+_SHORTAGE_LASTS = 2.0
+"""For so many seconds after a lack of descriptors, a queue time-out is put down to that lack."""
+
 
 class Transport:
     """Calls one origin, over HTTP/2 where the server has it. No request is written twice.
@@ -45,6 +48,7 @@ class Transport:
         self._sweeper: asyncio.TimerHandle | None = None
         self._sweeping = False
         self._may_connect = True
+        self._lacked_descriptors_at = -inf
         self._closed = False
 
     @cached_property
@@ -163,15 +167,24 @@ class Transport:
             self._wake()
 
     def _fail(self, stream: Stream, outcome: Outcome | None) -> None:
+        if outcome is exchange.OUT_OF_DESCRIPTORS:
+            # It waits for room on an open connection, or for the next sweep to try again.
+            self._may_connect, self._lacked_descriptors_at, outcome = False, monotonic(), None
         if outcome is None:
             self._waiting.appendleft(stream.request)
             return
+        if outcome is exchange.QUEUE_TIMEOUT:
+            outcome = self._queue_timeout()
         stream.request.end(outcome)
         if not stream.connection.established:
             self._may_connect = False
             # Those that waited for this connection would only knock on the same door.
             if not any(c.established and not c.retired for c in self._connections):
                 self._fail_waiting(MAX_STREAMS, outcome)
+
+    def _queue_timeout(self) -> Outcome:
+        is_our_fault = monotonic() - self._lacked_descriptors_at < _SHORTAGE_LASTS
+        return exchange.OUT_OF_DESCRIPTORS if is_our_fault else exchange.QUEUE_TIMEOUT
 
     def _fail_waiting(self, count: int, outcome: Outcome) -> None:
         for _ in range(min(count, len(self._waiting))):
@@ -209,8 +222,9 @@ class Transport:
 
     def _sweep_waiting(self, now: float) -> None:
         clock = time()
+        late = self._queue_timeout()
         for request in [r for r in self._waiting if r.leave_by < now or r.expires_at <= clock]:
-            request.end(exchange.EXPIRED if request.expires_at <= clock else exchange.QUEUE_TIMEOUT)
+            request.end(exchange.EXPIRED if request.expires_at <= clock else late)
         self._waiting = deque([r for r in self._waiting if not r.result.done()])
 
     def _sweep_streams(self, connection: Connection, horizon: float) -> None:

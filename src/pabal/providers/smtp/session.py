@@ -11,6 +11,7 @@ from aiosmtplib import SMTPException, SMTPResponseException, SMTPServerDisconnec
 
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.http import exchange
+from pabal.providers.http.descriptors import is_out_of_descriptors
 from pabal.providers.smtp import replies
 from pabal.providers.smtp.replies import Stage
 from pabal.providers.smtp.settings import SmtpSettings
@@ -133,6 +134,8 @@ def _expect(reply: aiosmtplib.SMTPResponse, first_digit: int) -> None:
 
 
 def _never_opened(cause: BaseException) -> Outcome:
+    if is_out_of_descriptors():
+        return exchange.OUT_OF_DESCRIPTORS
     if isinstance(cause, ssl.SSLCertVerificationError):
         return exchange.UNTRUSTED
     if isinstance(cause, ssl.SSLError):
