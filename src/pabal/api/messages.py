@@ -15,6 +15,7 @@ from pabal.api.memory_budget import RequestMemory
 from pabal.api.problems import Problem
 from pabal.api.services import Routes
 from pabal.domain import ids, spreadsheet
+from pabal.domain.completion import complete
 from pabal.domain.events import Accepted, SkippedFallback, Status, Step
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import Channel, Lane
@@ -144,7 +145,9 @@ class MessageRoutes(Routes):
             now = time.time()
             await self.store.holds.cancel(message.id, now, message.expires_at)
             closed = cancellations(message, steps, now)
-            await self.log.append(self.topics.to_history(closed))
+            has_fallback = bool(message.fallback)
+            completions = [complete(step, message.expires_at, has_fallback) for step in closed]
+            await self.log.append(self.topics.to_complete(completions))
             steps += closed
         ended = {step.delivery_id for step in steps if step.status is Status.CANCELLED}
         await self.store.history.erase_cancelled(message, ended)
