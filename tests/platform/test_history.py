@@ -159,6 +159,23 @@ async def test_deleting_a_user_erases_them_from_history(site):
     assert await found(site, user="leaver") == returned
 
 
+async def test_erasure_covers_a_push_to_a_token_that_history_has_yet_to_store(site):
+    await site.register("hasty", fcm=(token := fcm_token()))
+    await site.stop()
+    await site.start("--roles", "api")
+    [message_id] = await site.send(push({"fcm": token}))
+    assert (await site.http.delete("/v1/users/hasty")).status_code == 204
+    await site.stop()
+    await site.start()
+
+    await settled(site, push({"fcm": fcm_token()}))
+
+    async def is_erased():
+        return (await site.http.get(f"/v1/messages/{message_id}")).status_code == 404
+
+    await until(is_erased)
+
+
 @pytest.mark.parametrize("days", [-3, 1])
 async def test_an_id_that_history_will_never_hold_is_not_found(site, days):
     message_id = ids.message_id(int((time.time() + days * 86_400) * 1000), 1)

@@ -43,7 +43,7 @@ _SURPLUS = (
 _RANKED = select(
     *devices.c["app", "user_id", "kind", "token", "registered_at", "retired_scope"],
     func.row_number()
-    .over(partition_by=list(devices.c["user_digest", "app", "user_id"]), order_by=_NEWEST_FIRST)
+    .over(partition_by=devices.c.user_digest, order_by=_NEWEST_FIRST)
     .label("recency"),
 ).where(_IS_USABLE)
 _DOUBT_BEFORE, _DOUBT_AFTER = 30.0, 5.0
