@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from pabal.log.embedded import EmbeddedLog, LogInUse
+from pabal.log.embedded import EmbeddedLog, LogInUse, tables
 from pabal.log.interface import (
     Checkpoint,
     CommitResult,
@@ -223,3 +223,13 @@ def test_a_file_that_is_no_database_is_refused(tmp_path):
         EmbeddedLog(tmp_path / "notes")
     with pytest.raises(UnusableFile, match="cannot be created"):
         EmbeddedLog(tmp_path / "notes" / "log.db")
+
+
+async def test_appends_with_and_without_a_timeout_never_share_an_offset(path):
+    log = EmbeddedLog(path)
+    await log.create_topics([Topic("a", 600)])
+    views = [(log, 1), (log.with_append_timeout(), 100)] * 50
+    await asyncio.gather(*(view.append([Produce("a", "x")] * count) for view, count in views))
+    await log.close()
+    with closing(sqlite3.connect(path)) as connection:
+        assert tables.end_offsets(connection) == {"a": 50 * 101}

@@ -39,6 +39,9 @@ class EmbeddedLog:
             self._database = Database(path, tables.FORMAT, sweep=tables.delete_old_runs)
             on_failure.pop_all()
         self._write = self._database.write_without_timeout
+        # Bound once and shared with every view. A transaction merges only equal operations, and
+        # two separate appends in it would both start from the same offset.
+        self._append_operation = self._append
         with closing(self._database.connect_reader()) as connection:
             self._tails = Tails(tables.end_offsets(connection))
 
@@ -61,7 +64,7 @@ class EmbeddedLog:
         for topic in by_topic:
             if topic not in self._tails.ends:
                 raise RecordRefused(f"there is no topic {topic}")
-        await _available(self._write(self._append, by_topic))
+        await _available(self._write(self._append_operation, by_topic))
 
     async def ping(self) -> None:
         await _available(self._database.ping())
