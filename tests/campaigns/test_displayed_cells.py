@@ -6,6 +6,8 @@ from datetime import date
 import openpyxl
 import pytest
 import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pabal.campaigns.files import merged_cells
 from pabal.campaigns.files.number_formats import NumberFormat, builtin_format_codes
@@ -89,6 +91,16 @@ def one_cell(value, code, **options):
 def test_a_cell_is_sent_as_its_format_displays_it(check, value, code, text):
     file = sheet_with([["email", "name"], ["kim@example.com", value]], formats={1: code})
     assert check(file, "email", title="Hi").sent == {2: ("kim@example.com", text)}
+
+
+FORMAT_PIECES = [*"0#?,.%-; {}17/", "#,##0", '"원"', "General", "[>50]", "d", "@", "_-"]
+
+
+@settings(derandomize=True, max_examples=500, deadline=None)
+@given(st.lists(st.sampled_from(FORMAT_PIECES), max_size=6).map("".join), st.integers(0, 10**15))
+def test_the_fast_path_for_whole_numbers_agrees_with_the_library(code, number):
+    number_format = NumberFormat(code, "KR")
+    assert number_format.display_number(f"{number}") == number_format.display_number(f"{number}.0")
 
 
 def test_formats_that_follow_the_computer_are_korean_only_in_korea():

@@ -91,6 +91,8 @@ class NumberFormat:
         self._changes_text = self._code != "@" and ("@" in sections[-1] or len(sections) > 3)
         # xlfmt takes any format of several sections to write its own minus sign.
         self._loses_minus = bool(_CONDITION.search(code) and not _CONDITION_ON_SIGN.search(code))
+        self._depends_on_value = bool(_CONDITION.search(code)) or _END in self._code
+        self._templates: dict[int, str | None] = {}
 
     def display_text(self, text: str) -> str:
         """Return a text cell as displayed, for example under `@"님"`."""
@@ -98,9 +100,25 @@ class NumberFormat:
 
     def display_number(self, stored: str) -> str:
         """Return a number or date as displayed, given the digits that the workbook stores."""
-        if self._is_general and stored.isdecimal() and len(stored) <= _EXCEL_PRECISION.prec:
-            return stored
+        is_whole = stored.isdecimal() and stored[0] != "0" and len(stored) <= _EXCEL_PRECISION.prec
+        if is_whole and not self._depends_on_value:
+            if len(stored) not in self._templates:
+                self._templates[len(stored)] = self._whole_number_template(len(stored))
+            if template := self._templates[len(stored)]:
+                return template.format(*stored)
         return _render_cached(self, stored) if len(stored) < 32 else self._render(stored)
+
+    def _whole_number_template(self, digits: int) -> str | None:
+        """Return a `str.format` template, such as "{},{}{}{}원", for numbers of so many digits.
+
+        Filling it is many times faster than xlfmt. It is learned from how 11...1 and 77...7 are
+        displayed, and is None if the format does more than place digits, such as scaling them.
+        """
+        ones, sevens = self._render("1" * digits), self._render("7" * digits)
+        pairs = list(zip(ones, sevens, strict=False))
+        if len(ones) != len(sevens) or [p for p in pairs if p[0] != p[1]] != [("1", "7")] * digits:
+            return None
+        return "".join("{}" if a != b else a * 2 if a in "{}" else a for a, b in pairs)
 
     def _render(self, stored: str) -> str:
         number = _EXCEL_PRECISION.create_decimal(stored).normalize()
