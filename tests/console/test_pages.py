@@ -138,6 +138,20 @@ async def test_search_leads_to_a_timeline_with_fallback_and_receipt_and_exports(
     await shows(page, user, "Fallback to SMS", "Delivered", "receipt from")
 
 
+async def test_a_timeline_says_why_a_fallback_was_skipped(page, site):
+    message = await site.fate(push({"user": "no-app"}, body="똠양꿍", fallback=["sms"]))
+    await page.goto(f"/console/#/messages/{message['id']}")
+    await shows(page, "Fallback to SMS skipped", "U+B620 (똠)")
+
+
+async def test_a_dry_run_says_which_rows_skip_a_fallback(page, site):
+    request = {"channel": "push", "lane": "bulk", "body": "Hi #{name}", "fallback": ["sms"]}
+    campaign = (await site.http.post("/v1/campaigns", json=request)).json()["id"]
+    await site.http.put(f"/v1/campaigns/{campaign}/file", content="user,name\na,Kim\nb,Zoé\n")
+    await page.goto(f"/console/#/campaigns/{campaign}")
+    await shows(page, "will be skipped for 1 of the recipients", "U+00E9 (é)")
+
+
 async def test_search_goes_on_page_by_page(page, site):
     request = push({"fcm": fcm_token()}, reference="many", lane="bulk")
     for message_id in await site.send(*[request] * 5):
