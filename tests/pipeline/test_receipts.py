@@ -62,6 +62,7 @@ async def test_reported_failures_count_even_while_the_stage_is_behind():
     backlogs, store = AsyncMock(), AsyncMock()
     backlogs.read.return_value = {"receipts.ad": SimpleNamespace(oldest_age=3600)}
     store.routes.steering.return_value.trust = {}
+    store.resends.held.return_value = []
     store.receipts.tallies.return_value = [
         Tally("sms", vendor, "kt", None, time.time() - WINDOW, result, 100)
         for vendor, result in [("failing", Result.FAILED), ("silent", None)]

@@ -2,8 +2,10 @@
 
 from collections import Counter
 
+import pytest
+
 from pabal.simulator import faults
-from tests.support.site import open_site, phone, push, text
+from tests.support.site import BACK_ENDS, open_site, open_site_on, phone, push, text
 from tests.support.waiting import until
 
 TWO = {"solapi": {}, "nhn": {}}
@@ -36,6 +38,28 @@ async def test_texts_for_a_carrier_that_one_vendor_refuses_all_go_to_the_other(t
 
         await until(is_alerted, timeout=60)
         assert await endings(site, message_ids) == {"delivered": len(message_ids)}
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+async def test_texts_refused_by_receipt_are_resent_once_the_vendor_is_found_at_fault(
+    back_end, request, tmp_path
+):
+    async with open_site_on(back_end, request, tmp_path, providers=TWO, window=8) as site:
+        blocking, switched_off = ({phone(c) for _ in range(30)} for c in ("kt", "skt"))
+        site.vendors.solapi.inject(faults.FailDelivery("3047", tokens=blocking))
+        site.vendors.solapi.inject(faults.FailDelivery("2254", carrier="kt"))
+        site.vendors.solapi.inject(faults.FailDelivery("3043", tokens=switched_off))
+        site.vendors.nhn.inject(faults.FailDelivery("2003", tokens=switched_off))
+        numbers = [*(phone("kt") for _ in range(100)), *blocking, *switched_off]
+        recipients = [{"phone": n, "carrier": "kt" if n[-1] == "5" else "skt"} for n in numbers]
+        message_ids = await site.send(*map(text, recipients))
+
+        assert await endings(site, message_ids[:100]) == {"delivered": 100}
+        assert (await endings(site, message_ids[100:130])).keys() == {"delivered", "rejected"}
+        assert await endings(site, message_ids[130:]) == {"unreachable": 30}
+        assert {len(site.received(number)) for number in blocking | switched_off} == {1}
+        ways = {tuple(each.vendor for each in site.received(n)) for n in numbers[:100]}
+        assert ways == {("nhn",), ("solapi", "nhn")}
 
 
 async def test_a_bad_list_fails_and_an_opt_out_or_block_is_not_routed_round(tmp_path):

@@ -147,7 +147,23 @@ def arrivals_of(received, n_by_mailbox=None):
             facts = {"throttled": push.status == 429, "is_alimtalk": is_alimtalk}
             facts["refused_for_good"] = push.reason in _NO_SUCH_RECIPIENT
             arrivals.append(Arrival(n, push.token, push.at, *how, **facts))
-    return _by_time(arrivals)
+    return _doubting_mass_refusals(_by_time(arrivals))
+
+
+def _doubting_mass_refusals(arrivals, least=5, within=3.0):
+    """A text or mail vendor that calls many recipients unknown at once is not taken at its word."""
+    refusals = [a for a in arrivals if a.refused_for_good and a.vendor not in ("fcm", "apns")]
+    times = [refusal.at for refusal in refusals]
+
+    def is_one_of_many(arrival):
+        start = bisect_left(times, arrival.at - within)
+        nearby = refusals[start : bisect_left(times, arrival.at + within)]
+        return len({each.token for each in nearby if each.vendor == arrival.vendor}) >= least
+
+    return [
+        replace(a, refused_for_good=False) if a.refused_for_good and is_one_of_many(a) else a
+        for a in arrivals
+    ]
 
 
 def with_time_outs(arrivals, time_outs, *, settle=2.0):

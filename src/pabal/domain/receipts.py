@@ -76,6 +76,8 @@ class Receipt(Struct, frozen=True, gc=False):
     """Only in an `opt_out`."""
     vendor_id: str | None = None
     """Of the send that it is about, or just the part before the first colon."""
+    blocked: bool = False
+    """The recipient has blocked the sender, so no other vendor may be tried."""
 
     @classmethod
     def opt_out(cls, address: str, lane: Lane = "ad") -> Self:
@@ -103,6 +105,8 @@ class Awaited(Struct, frozen=True, gc=False):
     has_fallback: bool = False
     unanswered: bool = False
     """The vendor may not have taken it, so only a receipt of delivery means anything."""
+    copy: Delivery | None = None
+    """For a resend through another vendor. It travels in the log, and is stored apart."""
 
     def is_another(self, vendor_id: str | None) -> bool:
         """Whether that is a different attempt. All of a delivery's attempts share a ticket."""

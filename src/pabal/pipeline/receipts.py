@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from pabal import metrics
 from pabal.backends import Backends
 from pabal.consumer import Record
-from pabal.domain import trust
+from pabal.domain import resends, trust
 from pabal.domain.completion import complete_by_receipt
 from pabal.domain.consent import Answer, Consent, ConsentSubject
+from pabal.domain.dead_letters import replay_step
 from pabal.domain.endings import Ending
-from pabal.domain.messages import LANES
+from pabal.domain.messages import LANES, Delivery
 from pabal.domain.receipts import (
     Awaited,
     ReceiptNews,
@@ -35,7 +36,7 @@ from pabal.pipeline.topics import Topics
 from pabal.providers.vendor import Vendor
 from pabal.state.interface import StateUnavailable
 from pabal.store import StoreUnavailable
-from pabal.store.receipts import KEEP_FOR
+from pabal.store.receipts import KEEP_FOR, Pair
 
 logger = logging.getLogger(__name__)
 
@@ -113,6 +114,7 @@ class ReceiptStage:
                 logger.info("a vendor's receipts are trusted again", extra=path._asdict())
             else:
                 logger.error("a vendor's receipts are failing or missing", extra=path._asdict())
+        await self._release_refusals(before | changes, now)
 
     def _evidence(self, tallies: Sequence[trust.Tally]) -> list[trust.Tally]:
         return [tally for tally in tallies if tally.result or tally.sent_at > self._behind_at]
@@ -129,13 +131,15 @@ class ReceiptStage:
         known = await users.carriers({a.address for a in awaited if a.channel == "sms"})
         awaited = [replace(a, carrier=a.carrier or known.get(a.address)) for a in awaited]
         poll_after = self._window * trust.FIRST_POLL
+        copies = [each.copy for each in awaited if each.copy and not each.unanswered]
+        await self._store.resends.keep(copies, now + self._window * resends.COPY_KEPT_FOR)
         pairs = await self._store.receipts.pair(awaited, reports, poll_after, now + KEEP_FOR)
         await self._refuse(
             [(a.address, r) for a, r in pairs if r.receipt.result is Result.OPTED_OUT]
         )
         pairs = [(each, report) for each, report in pairs if each.is_closed_by(report.receipt)]
         await self._spare_repeats([each for each, _ in pairs if each.unanswered], now)
-        await self._close(pairs)
+        await self._close(await self._hold_refusals(pairs, now))
         await users.learn_carriers(
             {
                 each.address: report.receipt.carrier
@@ -143,6 +147,24 @@ class ReceiptStage:
                 if report.receipt.carrier and report.receipt.carrier != each.carrier
             }
         )
+
+    async def _hold_refusals(self, pairs: list[Pair], now: float) -> list[Pair]:
+        """Hold back the refusals that may prove to be the vendor's fault, and return the rest."""
+        doubtful = [pair for pair in pairs if resends.is_doubtful(pair[1].receipt)]
+        until = now + self._window * resends.REFUSAL_HELD_FOR
+        tickets = await self._store.resends.hold(doubtful, until)
+        held = {pair for pair in doubtful if pair[0].ticket in tickets}
+        await self._store.receipts.settle(held, now + KEEP_FOR)  # They are evidence meanwhile.
+        return [pair for pair in pairs if pair not in held]
+
+    async def _release_refusals(self, paths: Mapping[trust.Path, trust.Trust], now: float) -> None:
+        """Resend what a distrusted vendor refused, and believe the refusals whose time is up."""
+        after = None
+        while page := await self._store.resends.held(after, _AT_ONCE):
+            decided = [(held, held.resend(paths, now)) for held in page]
+            ended = [(h.awaited, h.report) for h, again in decided if again or now >= h.until]
+            await self._close(ended, [again for _, again in decided if again])
+            after = page[-1].awaited.ticket
 
     async def _refuse(self, opt_outs: list[tuple[str, Report]]) -> None:
         """All apps send through the same vendors, so an address that opts out has left them all."""
@@ -167,12 +189,17 @@ class ReceiptStage:
             with suppress(StateUnavailable):
                 await self._state.write_marks(marks)
 
-    async def _close(self, ended: Sequence[tuple[Awaited, Report | None]]) -> None:
+    async def _close(
+        self, ended: Sequence[tuple[Awaited, Report | None]], resent: Sequence[Delivery] = ()
+    ) -> None:
         if not ended:
             return
         now = time.time()
         completions = [complete_by_receipt(awaited, report, now) for awaited, report in ended]
-        await self._log.append(self._topics.to_complete(completions))
+        # The resends' events come first, so that their messages never look final in between.
+        events = self._topics.to_complete(completions, [replay_step(d, now) for d in resent])
+        await self._log.append([*map(self._topics.to_send, resent), *events])
+        await self._store.resends.forget([awaited.ticket for awaited, _ in ended])
         steps = [completion.event for completion in completions]
         await self._store.receipts.settle(ended, now + KEEP_FOR)
         counts = Counter((s.provider, s.carrier or "unknown", s.reason or s.status) for s in steps)

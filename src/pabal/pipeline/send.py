@@ -21,6 +21,7 @@ from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Verdict
 from pabal.domain.policy import Decision, DeliveryFacts
 from pabal.domain.receipts import Awaited, Receipt, Report, Ticket
+from pabal.domain.resends import may_be_resent
 from pabal.domain.retry_policy import RetryPolicy, after_attempt
 from pabal.domain.sending import ProviderCall, Wait, after_wait, delivery_event
 from pabal.pipeline.deadlines import DeadlineCaller
@@ -154,7 +155,7 @@ class SendStage:
         """
         outcome = call.outcome
         may_be_reported = call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN)
-        is_awaited = may_be_reported and await self._handover.record(_awaited(call))
+        is_awaited = may_be_reported and await self._handover.record(_awaited(call, route))
         if outcome.verdict is Verdict.SENT:
             return Ending.HANDED_OVER if is_awaited else Ending.SENT
 
@@ -211,7 +212,7 @@ class SendStage:
         return completions
 
 
-def _awaited(call: ProviderCall) -> Awaited:
+def _awaited(call: ProviderCall, route: Route[Any]) -> Awaited:
     delivery, message = call.sent, call.sent.message
     return Awaited(
         ticket=Ticket.of(delivery),
@@ -226,4 +227,5 @@ def _awaited(call: ProviderCall) -> Awaited:
         campaign=message.campaign,
         has_fallback=bool(message.fallback),
         unanswered=call.outcome.verdict is Verdict.UNKNOWN,
+        copy=delivery if route.width > 1 and may_be_resent(delivery) else None,
     )

@@ -17,6 +17,7 @@ from pabal.store.columns import digest, recipient_digest
 from pabal.store.dead_letters import erase_letters
 from pabal.store.history_rows import HistoryRows
 from pabal.store.holds import cancellations
+from pabal.store.resends import erase_copies
 from pabal.store.rollups import Tally
 from pabal.store.tables import ERASED, erasures, messages
 from pabal.store.waiting import erase_parked, parked_messages
@@ -134,5 +135,6 @@ def _leave_only_ids(rows: HistoryRows, erased: Collection[Accepted]) -> None:
         rows.delete(keys)
         erase_parked(rows.connection, keys)
         erase_letters(rows.connection, keys)
+        erase_copies(rows.connection, keys)
         erase_plans(rows.backend, rows.connection, erased)
         rows.add_statuses([(key, ERASED, None) for key in keys])

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from msgspec.json import Decoder
+from msgspec.structs import replace
 from sqlalchemy import BigInteger, Connection, case, cast, func, select
 
 from pabal.domain.receipts import Awaited, Receipt, Report, Result, Ticket
@@ -167,7 +168,7 @@ def _awaited_row(awaited: Awaited, poll_after: float, until: float) -> tuple[obj
         (awaited.channel, awaited.provider),
         (digest(awaited.address), awaited.carrier),
     )
-    facts = _row_id(awaited), as_json(awaited), *route, *recipient
+    facts = _row_id(awaited), as_json(replace(awaited, copy=None)), *route, *recipient
     if awaited.unanswered:  # Neither counted nor polled for.
         return *facts, None, None, None, None, until
     return *facts, None, awaited.sent_at, None, awaited.sent_at + poll_after, until + _LONGEST_WAIT

@@ -20,6 +20,7 @@ from pabal.store.idempotency import IdempotencyKeyStore
 from pabal.store.keys import Keys
 from pabal.store.postgres import Postgres
 from pabal.store.receipts import Receipts
+from pabal.store.resends import ResendCopies
 from pabal.store.routes import Routes
 from pabal.store.sqlite import Sqlite
 from pabal.store.templates import Templates
@@ -57,6 +58,7 @@ class Store:
         self.templates = Templates(database)
         self.routes = Routes(database)
         self.receipts = Receipts(database)
+        self.resends = ResendCopies(database)
         self.fallbacks = Fallbacks(database)
         self.waiting = Waiting(database)
         self.audit = Audit(database)

@@ -56,7 +56,10 @@ def cases(**listed):
 )
 def test_solapi_reports_wrapped_or_flat(code, result):
     one = report(code, networkCode="45008")
-    assert read("solapi", [one, {"data": one}]) == [Receipt(TICKET, result, code, "kt")] * 2
+    assert (
+        read("solapi", [one, {"data": one}])
+        == [Receipt(TICKET, result, code, "kt", blocked=code == "3047")] * 2
+    )
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ def _receipt(report: Json) -> Receipt | None:
     if carrier is None and isinstance(name, str):
         carrier = codes.CARRIERS.get(name.replace(" ", "").upper())
     result = codes.RESULTS.get(code, Result.FAILED)
-    return Receipt(ticket, result, code, carrier, vendor_id=id_of(report.get("messageId")) or None)
+    vendor_id, blocked = id_of(report.get("messageId")) or None, code in codes.BLOCKED_NUMBER
+    return Receipt(ticket, result, code, carrier, vendor_id=vendor_id, blocked=blocked)
 
 
 class MessageList(polling.Listings):

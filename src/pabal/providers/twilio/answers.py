@@ -31,6 +31,7 @@ _CODES_BY_VERDICT = {
 }
 _VERDICTS = {code: verdict for verdict, codes in _CODES_BY_VERDICT.items() for code in codes}
 _HANDSET_UNREACHABLE = 30003
+_BLOCKED = 30004
 
 _FAILURES = ("failed", "undelivered")
 _RESULTS_BY_STATUS = {
@@ -85,7 +86,7 @@ def classify(response: Response, now: float) -> Outcome:
         _VERDICTS.get(code or 0, default),
         str(code) if code else f"http_{status}",
         retry_after=response.retry_after(now),
-        recipient_only=code == _HANDSET_UNREACHABLE,
+        recipient_only=code in (_HANDSET_UNREACHABLE, _BLOCKED),
     )
 
 
@@ -97,4 +98,6 @@ def receipt(ticket: Ticket, sid: str | None, status: str, code: int | None) -> R
         result = _RESULTS_BY_STATUS[status]
     else:
         return None
-    return Receipt(ticket, result, str(code) if code else status, vendor_id=sid)
+    return Receipt(
+        ticket, result, str(code) if code else status, vendor_id=sid, blocked=code == _BLOCKED
+    )
