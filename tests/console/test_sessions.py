@@ -1,17 +1,25 @@
 """Who gets past the console's gate, over plain HTTP."""
 
+import asyncio
+import hashlib
+import hmac
+import os
+import signal
 import time
 from contextlib import asynccontextmanager
 
 import httpx
 import pytest
+import pytest_asyncio
 
 from pabal.api.auth import Keyring
 from pabal.backends import open_backends, open_store
 from pabal.console.sessions import Sessions
 from pabal.settings import Settings
-from pabal.state.embedded import EmbeddedState
 from pabal.state.interface import StateUnavailable
+from pabal.store import StoreUnavailable
+from tests.support.services import postgres_server, redis_server
+from tests.support.site import cluster_toml, open_site
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -140,49 +148,146 @@ async def test_revoking_a_key_ends_its_sessions(site):
         await until(refused)
 
 
-@asynccontextmanager
-async def sessions_in(folder):
-    """Makes `Sessions` that share back ends and nothing else, as processes do, and a key."""
-    async with open_backends(Settings(data_dir=folder)) as backends:
+class Unreliable:
+    """Stands in front of a back end, and raises `error` in its place while `is_down`."""
+
+    def __init__(self, back_end, error):
+        self.back_end, self.error, self.is_down = back_end, error, False
+
+    def __getattr__(self, name):
+        async def call(*arguments):
+            if self.is_down:
+                raise self.error("down")
+            return await getattr(self.back_end, name)(*arguments)
+
+        return call
+
+
+class Installation:
+    def __init__(self, backends, key):
+        self.key, self._store = key, backends.store
+        self.database = Unreliable(backends.store.sessions, StoreUnavailable)
+        self.redis = Unreliable(backends.state, StateUnavailable)
+
+    def process(self):
+        """`Sessions` that share the back ends and nothing else."""
+        return Sessions(Keyring(self._store, self.redis), self.database, self.redis)
+
+    def fail(self, *names):
+        """These back ends are down from now on, and the others up."""
+        self.database.is_down, self.redis.is_down = "database" in names, "redis" in names
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def installation(tmp_path, monkeypatch):
+    monkeypatch.setattr("pabal.console.sessions.REFRESH_INTERVAL", 0.01)
+    monkeypatch.setattr("pabal.console.sessions._LONGEST_LOOK_UP", 60)
+    async with open_backends(Settings(data_dir=tmp_path)) as backends:
         await backends.store.migrate()
         key, _ = await backends.store.keys.create("on-call", ["admin"])
-
-        def process(state=backends.state):
-            return Sessions(Keyring(backends.store, state), state)
-
-        yield process, key
+        yield Installation(backends, key)
 
 
-async def test_any_process_knows_a_session_until_it_expires(tmp_path, monkeypatch):
-    async with sessions_in(tmp_path) as (process, key):
-        session = await process().open(key, 3600)
-        assert await process().find(session.cookie) == session
-        monkeypatch.setattr(time, "time", lambda: session.expires_at)
-        assert await process().find(session.cookie) is None
+async def test_any_process_knows_a_session_until_it_expires(installation, monkeypatch):
+    session = await installation.process().open(installation.key, 3600)
+    assert await installation.process().find(session.cookie) == session
+    extended = session.cookie.replace(str(session.expires_at), str(session.expires_at + 1))
+    for altered in (extended, session.cookie[:-64] + "0" * 64, "", "...", "쿠키"):
+        assert await installation.process().verify(altered) is None
+    monkeypatch.setattr(time, "time", lambda: session.expires_at)
+    assert await installation.process().find(session.cookie) is None
 
 
-async def test_a_cookie_signed_from_a_copy_of_the_database_is_refused(tmp_path, monkeypatch):
-    # After a slow look-up, the signature alone would decide.
-    monkeypatch.setattr("pabal.console.sessions._LONGEST_LOOK_UP", 60)
-    async with sessions_in(tmp_path) as (process, key):
-        elsewhere = EmbeddedState(tmp_path / "elsewhere.db")
-        session = await process(elsewhere).open(key, 3600)
-        await elsewhere.close()
-        assert await process().find(session.cookie) is None
+@pytest.mark.parametrize("down", ["nothing", "redis", "database"])
+async def test_a_cookie_that_is_only_signed_is_refused(installation, down):
+    """It may be made from a copy of the database, or be one that 0.1.1 failed to sign out."""
+    key, expires_at = installation.key, int(time.time()) + 3600
+    claim = f"{key.id}.{expires_at}.nonce"
+    cookie = f"{claim}.{hmac.new(key.digest, claim.encode(), 'sha256').hexdigest()}"
+    open_in_0_1_1 = f"console-{hashlib.sha256(cookie.encode()).hexdigest()}", 1, 2, expires_at
+    await installation.redis.write_marks([open_in_0_1_1])
+    installation.fail(down)
+    assert await installation.process().verify(cookie)
+    assert await installation.process().find(cookie) is None
 
 
-class StateAway:
-    async def read_marks(self, _):
-        raise StateUnavailable("away")
+@pytest.mark.parametrize("down", ["redis", "database"])
+async def test_sessions_work_during_and_after_an_outage_of_one_back_end(installation, down):
+    before = await installation.process().open(installation.key, 3600)
+    installation.fail(down)
+    during = await installation.process().open(installation.key, 3600)
+    for now_down in (down, "nothing"):
+        installation.fail(now_down)
+        for session in (before, during):
+            assert await installation.process().find(session.cookie) == session
 
-    write_marks = read_marks
+
+async def test_with_neither_back_end_nobody_gets_in(installation):
+    sessions = installation.process()
+    session = await sessions.open(installation.key, 3600)
+    await sessions.refresh()
+    installation.fail("redis", "database")
+    with pytest.raises(StoreUnavailable):
+        await sessions.find(session.cookie)
+    with pytest.raises(StoreUnavailable):
+        await sessions.open(installation.key, 3600)
 
 
-async def test_while_the_state_is_away_the_signature_decides(tmp_path):
-    async with sessions_in(tmp_path) as (process, key):
-        sessions = process(StateAway())
-        session = await sessions.open(key, 3600)
-        assert await sessions.find(session.cookie) == session
-        extended = session.cookie.replace(str(session.expires_at), str(session.expires_at + 1))
-        for altered in (extended, session.cookie[:-64] + "0" * 64, "", "...", "쿠키"):
-            assert await sessions.find(altered) is None
+async def test_a_sign_out_without_redis_holds_whichever_back_end_fails_next(installation):
+    session, other = await installation.process().open(installation.key, 60), installation.process()
+    installation.fail("redis")
+    await installation.process().close(session)
+    await other.refresh()
+    for down in ("redis", "nothing", "database"):
+        installation.fail(down)
+        assert await other.find(session.cookie) is None
+
+
+async def test_a_sign_out_without_the_database_is_not_promised_but_is_completed(installation):
+    sessions = installation.process()
+    session = await sessions.open(installation.key, 3600)
+    installation.fail("database")
+    with pytest.raises(StoreUnavailable):
+        await sessions.close(session)
+    assert await installation.process().find(session.cookie) is None
+    installation.fail("redis")
+    await sessions.retry_sign_outs()
+    assert await installation.process().find(session.cookie) is None
+
+
+async def test_the_console_through_real_outages_of_redis_and_postgresql(tmp_path, kafka):
+    async def status_with(cookie):
+        headers = {"Cookie": f"pabal_session={cookie}"}
+        return (await site.http.get("/console/v1/alerts", headers=headers)).status_code
+
+    async def works(cookie):
+        return await status_with(cookie) == 200
+
+    with redis_server() as redis, postgres_server() as postgres, postgres.database() as database:
+        async with open_site(
+            tmp_path, cluster_toml(kafka, redis.url, database), start=False
+        ) as site:
+            site.key = site.http.headers["Authorization"].removeprefix("Bearer ")
+            await site.start("--roles", "api")
+            async with signed_in(site) as leaver:
+                left = leaver.cookies["pabal_session"]
+                os.kill(redis.nodes[0].pid, signal.SIGSTOP)
+                assert await works(left)
+                assert (await leaver.delete("/session")).status_code == 204
+            assert await status_with(left) == 401
+            async with signed_in(site) as on_call:
+                stays = on_call.cookies["pabal_session"]
+                assert await works(stays)
+                await site.stop(signal.SIGKILL)
+                os.kill(redis.nodes[0].pid, signal.SIGCONT)
+                await site.start("--roles", "api")
+                assert [await status_with(each) for each in (left, stays)] == [401, 200]
+
+                await asyncio.to_thread(postgres.kill)
+                assert [await status_with(each) for each in (left, stays)] == [401, 200]
+                assert refusal(await on_call.delete("/session")) == (503, "store_unavailable")
+                assert not on_call.cookies
+                assert await status_with(stays) == 401
+            async with signed_in(site) as newcomer:
+                assert await works(newcomer.cookies["pabal_session"])
+            await asyncio.to_thread(postgres.start)

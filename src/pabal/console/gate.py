@@ -10,15 +10,20 @@ from starlette.responses import Response
 from pabal import metrics
 from pabal.api.bodies import read_body
 from pabal.api.endpoints import Endpoint, json_response
-from pabal.api.problems import Problem
+from pabal.api.problems import Problem, explain
 from pabal.api.services import Services
-from pabal.console.sessions import Session, Sessions
+from pabal.console.sessions import REFRESH_INTERVAL, Session, Sessions
 from pabal.settings.table import DAY
+from pabal.store import StoreUnavailable
 
 MAX_SIGN_IN_BYTES = 4096
 
 _COOKIE = "pabal_session"
 _A_SHIFT, _REMEMBERED = DAY // 2, 30 * DAY
+_UNRECORDED = (
+    "This browser is signed out, but the database cannot record that yet. "
+    "If the cookie may have been copied, revoke the key."
+)
 
 
 class SignIn(msgspec.Struct, frozen=True):
@@ -28,18 +33,21 @@ class SignIn(msgspec.Struct, frozen=True):
 
 class Gate:
     def __init__(self, services: Services) -> None:
-        settings = services.wiring.settings
+        wiring = services.wiring
+        settings, backends = wiring.settings, wiring.backends
         self._keyring = services.keyring
-        self._sessions = Sessions(services.keyring, services.wiring.backends.state)
+        self._sessions = Sessions(services.keyring, backends.store.sessions, backends.state)
+        wiring.repeat("sessions", REFRESH_INTERVAL, self._sessions.refresh)
+        wiring.repeat("sign-outs", REFRESH_INTERVAL, self._sessions.retry_sign_outs)
         self._channels = [*(["push"] if settings.push_providers else []), *settings.channels]
 
     async def serve(self, endpoint: Endpoint, request: Request) -> Response:
-        session = await self._require(request)
+        session = _required(request, await self._sessions.find(_cookie_of(request)))
         metrics.CONSOLE_REQUESTS.inc()
         return await endpoint.serve(request, session.key)
 
     async def describe(self, request: Request) -> Response:
-        session = await self._find(request)
+        session = await self._sessions.find(_cookie_of(request))
         return json_response(session and self._view(session))
 
     async def sign_in(self, request: Request) -> Response:
@@ -63,24 +71,15 @@ class Gate:
         return answer
 
     async def sign_out(self, request: Request) -> Response:
-        await self._sessions.close(await self._require(request))
-        answer = Response(status_code=204)
+        # It need not be open: that may be unknown in an outage, and a sign-out may be repeated.
+        session = _required(request, await self._sessions.verify(_cookie_of(request)))
+        try:
+            await self._sessions.close(session)
+            answer = Response(status_code=204)
+        except StoreUnavailable:
+            answer = await explain(request, Problem.try_again("store_unavailable", _UNRECORDED))
         _set_cookie(request, answer, "", max_age=0)
         return answer
-
-    async def _find(self, request: Request) -> Session | None:
-        _refuse_other_origins(request)
-        return await self._sessions.find(request.cookies.get(_COOKIE, ""))
-
-    async def _require(self, request: Request) -> Session:
-        session = await self._find(request)
-        if session is None:
-            raise Problem(401, "signed_out", "Sign in first.")
-        if request.method not in ("GET", "HEAD"):
-            token = request.headers.get("x-csrf-token", "")
-            if not hmac.compare_digest(token.encode(), session.csrf_token.encode()):
-                raise _forged()
-        return session
 
     def _view(self, session: Session) -> dict[str, Any]:
         return {
@@ -88,6 +87,22 @@ class Gate:
             "csrf_token": session.csrf_token,
             "channels": self._channels,
         }
+
+
+def _cookie_of(request: Request) -> str:
+    _refuse_other_origins(request)
+    return request.cookies.get(_COOKIE, "")
+
+
+def _required(request: Request, session: Session | None) -> Session:
+    """Raises a `Problem` without a session, or for a change without the session's CSRF token."""
+    if session is None:
+        raise Problem(401, "signed_out", "Sign in first.")
+    if request.method not in ("GET", "HEAD"):
+        token = request.headers.get("x-csrf-token", "")
+        if not hmac.compare_digest(token.encode(), session.csrf_token.encode()):
+            raise _forged()
+    return session
 
 
 def _refuse_other_origins(request: Request) -> None:

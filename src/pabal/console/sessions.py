@@ -1,24 +1,37 @@
-"""Who is signed in to the console. Any process can tell, from the cookie and the shared state."""
+"""Who is signed in to the console.
+
+A cookie is signed with its key's digest, but the signature alone is never enough: a session must
+be on record as open, and nowhere as closed. It is recorded in both the database and the shared
+state, so that the console works during an outage of either.
+
+The database decides. A sign-out succeeds only once it is written there. Each process keeps a copy
+of those records, to use while the database is unavailable. The shared state adds the sign-ins and
+sign-outs made during that outage, so without either no session is accepted.
+"""
 
 import asyncio
 import hashlib
 import hmac
-import logging
 import re
 import secrets
 import time
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Awaitable
+from typing import NamedTuple, TypeVar
 
 from pabal.api.auth import Keyring
 from pabal.state.interface import State, StateUnavailable
-from pabal.store import ApiKey
+from pabal.store import ApiKey, StoreUnavailable
+from pabal.store.sessions import SessionRecords
+from pabal.tasks import cancel_and_wait
 
-logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+REFRESH_INTERVAL = 1.0
 
 _COOKIE = re.compile(r"(([\w-]+)\.(\d{1,12})\.[\w-]+)\.([0-9a-f]{64})", re.ASCII)
-_CLOSED, _OPEN = 1, 2  # Of two marks the lower wins, so a closed session stays closed.
+_CLOSED, _OPEN = 1, 2  # Of two markers the lower wins, so a closed session stays closed.
 _LONGEST_LOOK_UP = 0.5
+"""How long to wait for one back end if the other has answered."""
 
 
 class Session(NamedTuple):
@@ -31,29 +44,38 @@ class Session(NamedTuple):
         return _signature(self.key, f"csrf {self.cookie}")
 
     @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.cookie.encode()).hexdigest()
+
+    @property
     def bucket(self) -> str:
-        return f"console-{hashlib.sha256(self.cookie.encode()).hexdigest()}"
+        # Not 0.1.1's name: its markers still say open for a sign-out made in a Redis outage.
+        return f"session-{self.digest}"
 
 
 class Sessions:
-    """A cookie is signed with its key's digest, and marked as open in the shared state.
+    """Call `refresh` and `retry_sign_outs` every `REFRESH_INTERVAL` seconds."""
 
-    The mark makes signing out final, and keeps a copy of the database from being enough to sign
-    in. While the state is away the signature alone counts, as the console is needed most then.
-    """
-
-    def __init__(self, keyring: Keyring, state: State) -> None:
+    def __init__(self, keyring: Keyring, records: SessionRecords, state: State) -> None:
         self._keyring = keyring
+        self._records = records
         self._state = state
+        self._last_known: dict[str, bool] = {}
+        self._closing: set[Session] = set()
+        """Signed out through this process, and not yet recorded in both back ends."""
 
     async def open(self, key: ApiKey, lifetime: int) -> Session:
+        """Raises `StoreUnavailable` if neither back end can record it."""
         expires_at = int(time.time()) + lifetime
         claim = f"{key.id}.{expires_at}.{secrets.token_urlsafe(18)}"
         session = Session(key, f"{claim}.{_signature(key, claim)}", expires_at)
-        await self._mark(session, _OPEN)
+        recording = self._records.open(session.digest, expires_at)
+        if not any(await _succeeded(recording, self._write_marker(session, _OPEN))):
+            raise StoreUnavailable("neither the database nor the shared state can record a session")
         return session
 
-    async def find(self, cookie: str) -> Session | None:
+    async def verify(self, cookie: str) -> Session | None:
+        """The session of a genuine, unexpired cookie whose key is live. It may be signed out."""
         if not (parts := _COOKIE.fullmatch(cookie)):
             return None
         claim, key_id, expires_at, signature = parts.groups()
@@ -64,21 +86,86 @@ class Sessions:
             return None
         if not hmac.compare_digest(signature, _signature(key, claim)):
             return None
-        session = Session(key, cookie, int(expires_at))
-        with suppress(StateUnavailable, TimeoutError):
-            marks = self._state.read_marks([(session.bucket, 1)])
-            if await asyncio.wait_for(marks, _LONGEST_LOOK_UP) != [_OPEN]:
-                return None
-        return session
+        return Session(key, cookie, int(expires_at))
+
+    async def find(self, cookie: str) -> Session | None:
+        """The cookie's session, if it is open. Raises `StoreUnavailable` if that cannot be told."""
+        session = await self.verify(cookie)
+        if session is None or session in self._closing:
+            return None
+        records, markers = await self._look_up(session)
+        if records is None and markers is None:
+            raise StoreUnavailable("neither the database nor the shared state can be reached")
+        is_open = (self._last_known if records is None else records).get(session.digest)
+        if is_open is False or markers == [_CLOSED]:
+            return None
+        return session if is_open or markers == [_OPEN] else None
 
     async def close(self, session: Session) -> None:
-        await self._mark(session, _CLOSED)
+        """Ends it for good. Raises `StoreUnavailable` if that cannot be promised yet.
 
-    async def _mark(self, session: Session, mark: int) -> None:
+        Either way, `retry_sign_outs` keeps trying to record it wherever that failed.
+        """
+        self._closing.add(session)
+        in_database, in_state = await self._record_closed(session)
+        if not in_database:
+            raise StoreUnavailable("the sign-out cannot be recorded")
+        if not in_state:
+            # The shared state will come back saying that it is open. Let every process copy the
+            # record first, in case the database is the next to fail.
+            await asyncio.sleep(2 * REFRESH_INTERVAL)
+            await self._records.get(session.digest)
+
+    async def refresh(self) -> None:
+        """Copies the database's records. Raises `StoreUnavailable`."""
+        self._last_known = await self._records.all()
+
+    async def retry_sign_outs(self) -> None:
+        """Records them in whichever back end was unavailable at the time."""
+        await asyncio.gather(*map(self._record_closed, list(self._closing)))
+
+    async def _record_closed(self, session: Session) -> list[bool]:
+        recording = self._records.close(session.digest, session.expires_at)
+        written = await _succeeded(recording, self._write_marker(session, _CLOSED))
+        if all(written):
+            self._closing.discard(session)
+        return written
+
+    async def _write_marker(self, session: Session, marker: int) -> None:
+        await self._state.write_marks([(session.bucket, 1, marker, session.expires_at)])
+
+    async def _look_up(self, session: Session) -> tuple[dict[str, bool] | None, list[int] | None]:
+        """What the database and the shared state say. None from one that is unavailable or slow."""
+        records = asyncio.create_task(_or_none(self._records.get(session.digest)))
+        markers = asyncio.create_task(_or_none(self._state.read_marks([(session.bucket, 1)])))
+        both: list[asyncio.Task[object]] = [records, markers]
         try:
-            await self._state.write_marks([(session.bucket, 1, mark, session.expires_at)])
-        except StateUnavailable as error:
-            logger.warning("a console session went unrecorded", extra={"cause": str(error)})
+            done, _ = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+            has_answer = any(look_up.result() is not None for look_up in done)
+            await asyncio.wait(both, timeout=_LONGEST_LOOK_UP if has_answer else None)
+            return (
+                records.result() if records.done() else None,
+                markers.result() if markers.done() else None,
+            )
+        finally:
+            await cancel_and_wait(both)
+
+
+async def _or_none(read: Awaitable[T]) -> T | None:
+    try:
+        return await read
+    except (StoreUnavailable, StateUnavailable):
+        return None
+
+
+async def _succeeded(*writes: Awaitable[None]) -> list[bool]:
+    """Runs the writes together, and says for each whether its back end was available."""
+
+    async def attempt(write: Awaitable[None]) -> bool:
+        await write
+        return True
+
+    return list(map(bool, await asyncio.gather(*(_or_none(attempt(each)) for each in writes))))
 
 
 def _signature(key: ApiKey, text: str) -> str:

@@ -22,6 +22,7 @@ from pabal.store.postgres import Postgres
 from pabal.store.receipts import Receipts
 from pabal.store.resends import ResendCopies
 from pabal.store.routes import Routes
+from pabal.store.sessions import SessionRecords
 from pabal.store.sqlite import Sqlite
 from pabal.store.templates import Templates
 from pabal.store.users import Users
@@ -68,6 +69,7 @@ class Store:
         self.callbacks = Callbacks(database)
         self.alerts = Alerts(database)
         self.holds = Holds(database)
+        self.sessions = SessionRecords(database)
         self.idempotency_keys = IdempotencyKeyStore(database)
 
     async def migrate(self) -> None:

@@ -16,7 +16,13 @@ function show(current, reason) {
 }
 
 async function signOut() {
-  show(await session("DELETE"));
+  try {
+    show(await session("DELETE"));
+  } catch (error) {
+    // The server has cleared the cookie, but could not record the sign-out.
+    if (error.code !== "store_unavailable") throw error;
+    show(null, error.message);
+  }
 }
 
 async function start() {
