@@ -1,7 +1,8 @@
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
+OLDEST_KAFKA := .cache/confluent-kafka-2.6.0
 
-.PHONY: run test lint cluster chaos soak bench services
+.PHONY: run test test-oldest-kafka test-versions lint cluster chaos soak bench services
 .NOTPARALLEL:
 
 # The embedded platform with simulated vendors. Needs only Python 3.11 or later.
@@ -12,6 +13,17 @@ run: .venv/runtime.stamp
 test: services lint
 	$(BIN)/python -m compileall -q src tests
 	$(BIN)/pytest -n 3 --dist loadfile
+	$(MAKE) test-oldest-kafka
+
+# The consumer's core on the oldest confluent-kafka allowed.
+test-oldest-kafka: services .venv/dev.stamp $(OLDEST_KAFKA)
+	PYTHONPATH=$(OLDEST_KAFKA) $(BIN)/pytest -n 2 --dist loadfile -k 'not hot_key and not wide' \
+		tests/log/test_contract.py tests/log/test_kafka*.py \
+		tests/consumer/test_on_kafka.py tests/consumer/test_takeover.py
+
+# Every dependency at its lower bound, then each minor release of confluent-kafka.
+test-versions: services .venv/dev.stamp
+	scripts/test-versions
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
@@ -37,6 +49,9 @@ bench: services .venv/dev.stamp
 
 services:
 	@scripts/install-services
+
+$(OLDEST_KAFKA): | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --target $@ confluent-kafka==2.6.0
 
 $(BIN)/pip:
 	@scripts/create-venv

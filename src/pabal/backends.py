@@ -15,7 +15,8 @@ from pabal.log.embedded import EmbeddedLog
 from pabal.log.embedded.inspection import EmbeddedInspector
 from pabal.log.interface import Checkpoint, LogUnavailable, Partition
 from pabal.log.kafka import KafkaLog
-from pabal.log.kafka.groups import KafkaInspector, read_checkpoints
+from pabal.log.kafka.checkpoints import read_checkpoints
+from pabal.log.kafka.groups import KafkaInspector
 from pabal.settings import BadSettings, Settings
 from pabal.settings.model import LOG_FILE, STATE_FILE, STORE_FILE
 from pabal.state.embedded import EmbeddedState

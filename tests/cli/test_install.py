@@ -48,6 +48,8 @@ def test_a_wheel_with_only_its_declared_dependencies_runs_demo_and_serve(tmp_pat
     pip = sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"
     run(*pip, "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt", wheel)
     pabal = tmp_path / "venv/bin/pabal"
+    version = subprocess.run([pabal, "--version"], capture_output=True, text=True).stdout
+    assert version == f"pabal {wheel.name.split('-')[1]}\n"
 
     with running([pabal, "demo"], tmp_path, "Ctrl-C", PABAL_LISTEN="127.0.0.1:0") as shown:
         fates = re.findall(r"(?m)^[0-9a-f]{32}  (\w+)", shown)

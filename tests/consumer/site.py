@@ -1,17 +1,21 @@
 """A topic and a group on a real broker."""
 
+import re
+
 from confluent_kafka import Consumer, TopicPartition
 
 from pabal.log import Topic
 from pabal.log.kafka import KafkaLog
+from pabal.log.kafka.properties import LIBRDKAFKA
 from tests.consumer.harness import running
 
 CLASSIC = {"heartbeat.interval.ms": 100, "session.timeout.ms": 6000}
 PROTOCOLS = {
     "eager": CLASSIC,
     "cooperative": {**CLASSIC, "partition.assignment.strategy": "cooperative-sticky"},
-    "kip-848": {"group.protocol": "consumer"},
 }
+if LIBRDKAFKA >= (2, 12):  # Before that it is refused.
+    PROTOCOLS["kip-848"] = {"group.protocol": "consumer"}
 
 
 class Site:
@@ -39,7 +43,7 @@ class Site:
 
     def committed(self, partition=0):
         (found,) = self.outsider.committed([TopicPartition(self.topic, partition)], timeout=30)
-        return found.offset, found.metadata
+        return found.offset, found.metadata and re.sub("^pabal:[^:]*:", "", found.metadata)
 
     def commit(self, offset, metadata):
         where = TopicPartition(self.topic, 0, offset, *([metadata] if metadata else []))

@@ -13,6 +13,7 @@ from confluent_kafka.admin import AdminClient
 
 from pabal.consumer import Buffer, Produce, Reject, RetryAfter, offset_map
 from pabal.consumer.poller import Poller
+from pabal.log.kafka.properties import LIBRDKAFKA
 from tests.consumer.harness import Seen, numbered
 from tests.consumer.site import PROTOCOLS, Site
 from tests.support.waiting import until, until_sync
@@ -208,6 +209,7 @@ async def test_pending_records_that_were_deleted_do_not_hold_the_commit(site, ka
     assert again == [7]
 
 
+@pytest.mark.skipif(LIBRDKAFKA < (2, 10), reason="confluentinc/librdkafka#4059")
 async def test_a_commit_refused_in_a_rebalance_costs_neither_partition_nor_work(site, caplog):
     await site.fill(numbered(20_000, topic=site.topic), also=[elsewhere := f"{site.topic}.other"])
     protocol, refusals, seen, pace = PROTOCOLS["cooperative"], set(), Seen(), 0.05

@@ -15,7 +15,8 @@ from pabal.consumer.inspection import inspect_group
 from pabal.log import Topic
 from pabal.log.interface import Partition
 from pabal.log.kafka import KafkaLog
-from pabal.log.kafka.groups import KafkaInspector, read_checkpoints
+from pabal.log.kafka.checkpoints import read_checkpoints
+from pabal.log.kafka.groups import KafkaInspector
 from tests.consumer.harness import Seen, running
 from tests.support.java import classpath
 from tests.support.waiting import until

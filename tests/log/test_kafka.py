@@ -8,6 +8,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource
 from pabal.log import LogBroken, LogUnavailable, Produce, RecordRefused, Topic
 from pabal.log.kafka import KafkaLog, appender
 from tests.consumer.harness import Seen, running
+from tests.log.support import Member, offsets
 from tests.support.services import free_port
 from tests.support.waiting import until
 
@@ -196,3 +197,29 @@ async def test_a_failed_append_names_the_records_that_were_not_stored(make_log, 
     with pytest.raises(RecordRefused) as failure:
         await log.append([stored, refused, too_large, behind_it])
     assert failure.value.unwritten == [refused, too_large, behind_it]
+
+
+async def test_a_rebalance_skips_nothing_on_a_partition_that_was_read_to_its_end(
+    make_log, kafka, unique_name
+):
+    """Before 2.13.2, librdkafka resumes one offset too far after an end-of-partition event."""
+    protocol = {"partition.assignment.strategy": "cooperative-sticky", "heartbeat.interval.ms": 100}
+    log, other = make_log(protocol, partitions=1), f"{unique_name}.other"
+    await log.create_topics([Topic(unique_name, 3600), Topic(other, 3600)])
+    await log.append([Produce(unique_name, b"")] * 3)
+    group, visitors = log.group(unique_name), []
+    with Member(group, unique_name) as member:
+        member.read(unique_name, 3)
+        visitor = Consumer(group.properties)
+        visitor.subscribe([other], on_assign=lambda *_: visitors.append(True))
+        member.poll_until(lambda: [visitor.poll(0.05)] and visitors)
+        await log.append([Produce(unique_name, b"")] * 3)
+        member.poll_until(lambda: member.positions[unique_name] == 6)
+        visitor.close()
+    assert offsets(member.messages[unique_name]) == list(range(6))
+
+
+def test_the_new_group_protocol_is_refused_where_it_is_only_a_preview(monkeypatch):
+    monkeypatch.setattr("pabal.log.kafka.properties.LIBRDKAFKA", (2, 11))
+    with pytest.raises(ValueError, match=r"needs confluent-kafka 2\.12"):
+        KafkaLog({"bootstrap.servers": "127.0.0.1:1", "group.protocol": "consumer"})

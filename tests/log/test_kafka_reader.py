@@ -3,7 +3,7 @@
 from unittest.mock import Mock
 
 import pytest
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
 
 from pabal.log import LogBroken
 from pabal.log.interface import Checkpoint, Partition
@@ -13,7 +13,9 @@ BOTH = [TopicPartition("topic", 0), TopicPartition("topic", 1)]
 
 
 def message(partition, offset, code=None):
-    return Message("topic", partition, offset, error=code and KafkaError(code))
+    fields = {"topic": "topic", "partition": partition, "offset": offset, "headers": None}
+    fields["error"] = code and KafkaError(code)
+    return Mock(**{f"{name}.return_value": value for name, value in fields.items()})
 
 
 class Rig:
@@ -21,6 +23,7 @@ class Rig:
         self.client, self.listener = Mock(), Mock()
         self.committed = {Partition("topic", n): Checkpoint(5) for n in (0, 1)}
         monkeypatch.setattr(module, "read_checkpoints", self._read_checkpoints)
+        monkeypatch.setattr(module, "_parse_headers", Mock())
         monkeypatch.setattr(module, "Consumer", lambda properties: self.client)
         self.reader = module.KafkaReader({}, ["topic"], self.listener)
         self.call("on_assign", BOTH)
@@ -61,8 +64,10 @@ def test_a_batch_is_cut_at_errors_ends_and_steps_back(rig):
     assert rig.poll(*batch) == [(0, [5], 6), (0, [7], 8), (1, [], 9), (0, [8], 9), (0, [2], 3)]
 
 
-def test_messages_gathered_before_a_revoke_are_dropped(rig):
-    assert rig.poll(message(0, 5), message(1, 5), meanwhile=["on_revoke"]) == [(1, [5], 6)]
+def test_messages_gathered_before_a_revoke_are_dropped_and_those_that_stay_read_again(rig):
+    assert rig.poll(message(0, 5), message(1, 5), meanwhile=["on_revoke"]) == []
+    assert rig.client.seek.call_args.args[0] == TopicPartition("topic", 1)
+    assert rig.client.seek.call_args.args[0].offset == 5
 
 
 def test_a_partition_that_comes_back_within_a_batch_is_read_again_from_its_commit(rig):

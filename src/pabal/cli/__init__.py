@@ -1,6 +1,7 @@
 """The `pabal` command. Each command imports what it needs when run, so that all start quickly."""
 
 import gc
+from typing import Annotated
 
 import typer
 
@@ -44,6 +45,26 @@ app.add_typer(campaign.app, name="campaign")
 app.add_typer(consents.app, name="consents")
 app.add_typer(holds.app, name="holds")
 app.add_typer(dead_letters.app, name="dead-letters")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"pabal {version('pabal')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -32,8 +32,8 @@ from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
-# A broker takes 4,096 characters by default. The Python client adds a NUL; base64 comes in fours.
-METADATA_BUDGET = 4092
+# A broker takes 4,096 characters by default, of which the topic's id and a NUL need 30.
+METADATA_BUDGET = 4060
 
 _LARGEST_BODY = 2 * 1024 * 1024
 _MOST_RANGES = _LARGEST_BODY // 8

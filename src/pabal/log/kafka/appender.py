@@ -213,4 +213,5 @@ def _discard(producer: Producer) -> None:
     # Closing flushes, and would wait for ever for records that nobody waits for any more.
     with suppress(KafkaException):
         producer.purge()
-        producer.close()
+        if hasattr(producer, "close"):  # Older clients close when they are garbage collected.
+            producer.close()

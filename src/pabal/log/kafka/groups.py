@@ -1,6 +1,5 @@
 """Reading a consumer group's commits, and looking at a group from outside."""
 
-import ctypes
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
@@ -13,11 +12,11 @@ from confluent_kafka import (
     KafkaError,
     KafkaException,
     TopicPartition,
-    cimpl,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from pabal.log.interface import Checkpoint, LogUnavailable, Partition
+from pabal.log.kafka.checkpoints import read_checkpoints
 from pabal.log.kafka.properties import connect, for_admin
 
 _REQUEST_TIMEOUT = 4.0
@@ -42,58 +41,6 @@ _ONLOOKER = {
     "fetch.queue.backoff.ms": 10,
     "fetch.wait.max.ms": 10,
 }
-
-
-class _Entry(ctypes.Structure):
-    """The start of librdkafka's `rd_kafka_topic_partition_t`."""
-
-    _fields_ = (
-        ("topic", ctypes.c_char_p),
-        ("partition", ctypes.c_int32),
-        ("offset", ctypes.c_int64),
-        ("metadata", ctypes.c_void_p),
-        ("metadata_size", ctypes.c_size_t),
-    )
-
-
-_librdkafka = ctypes.CDLL(cimpl.__file__)
-_librdkafka.rd_kafka_topic_partition_list_new.restype = ctypes.c_void_p
-_librdkafka.rd_kafka_topic_partition_list_add.restype = ctypes.POINTER(_Entry)
-_librdkafka.rd_kafka_topic_partition_list_find.restype = ctypes.POINTER(_Entry)
-
-
-def read_checkpoints(
-    consumer: Consumer, partitions: Collection[Partition], timeout: float
-) -> dict[Partition, Checkpoint]:
-    """What an open consumer's group has committed. Blocks, and raises `KafkaException`.
-
-    `Consumer.committed` will not do. It takes metadata to end in a NUL, as its own does, and so
-    returns that of a Java client with whatever follows it in memory. That spoils an offset map,
-    or lengthens it. Only librdkafka knows the size, so this asks librdkafka.
-    """
-    # The librdkafka handle is the first field of the binding's object.
-    handle = ctypes.c_void_p.from_address(id(consumer) + object.__basicsize__)
-    if not handle:
-        raise RuntimeError("the Kafka consumer is closed")
-    entries = ctypes.c_void_p(_librdkafka.rd_kafka_topic_partition_list_new(len(partitions)))
-    try:
-        for topic, number in partitions:
-            _librdkafka.rd_kafka_topic_partition_list_add(entries, topic.encode(), number)
-        if code := _librdkafka.rd_kafka_committed(handle, entries, round(timeout * 1000)):
-            raise KafkaException(KafkaError(code))
-        find = _librdkafka.rd_kafka_topic_partition_list_find
-        return {
-            partition: Checkpoint(entry.offset, _metadata(entry))
-            for partition in partitions
-            if (entry := find(entries, partition.topic.encode(), partition.number)[0]).offset >= 0
-        }
-    finally:
-        _librdkafka.rd_kafka_topic_partition_list_destroy(entries)
-
-
-def _metadata(entry: _Entry) -> str:
-    stored = ctypes.string_at(entry.metadata, entry.metadata_size) if entry.metadata else b""
-    return stored.partition(b"\0")[0].decode(errors="replace")  # librdkafka keeps nothing past one
 
 
 class KafkaInspector:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, libversion
 
 from pabal.log.kafka.client_log import logger
 
@@ -51,6 +51,9 @@ _CONSUMER_ONLY = (
     "session.timeout.ms",
 )
 
+LIBRDKAFKA = tuple(libversion()[1].to_bytes(4)[:2])
+"""Its major and minor version, which confluent-kafka's own follow."""
+
 _LAST = "pabal.end.of.properties"
 
 _ON, _OFF, _ALL = ("true", "t", "1"), ("false", "f", "0"), ("all", "-1")
@@ -73,6 +76,10 @@ def check(properties: Mapping[str, Any]) -> None:
     for name, (allowed, reason) in _SAFE_VALUES.items():
         if name in properties and str(properties[name]).lower() not in allowed:
             raise ValueError(f"the Kafka property {name}={properties[name]} is refused: {reason}")
+    if properties.get("group.protocol") == "consumer" and LIBRDKAFKA < (2, 12):
+        raise ValueError(
+            "the Kafka property group.protocol=consumer needs confluent-kafka 2.12 or later"
+        )
     _parse(Producer, for_producer(properties, None))
     _parse(Consumer, for_consumer(properties, "group"))
 

@@ -24,8 +24,8 @@ from pabal.log.interface import (
     Partition,
     StoredMessage,
 )
+from pabal.log.kafka.checkpoints import read_checkpoints, to_offsets
 from pabal.log.kafka.client_log import logger
-from pabal.log.kafka.groups import read_checkpoints
 from pabal.log.kafka.properties import Properties, connect
 
 _LONGEST_POLL = 0.1  # a poll cannot be interrupted, so this is how late a `wake` can be
@@ -106,14 +106,14 @@ class KafkaReader:
 
     def commit(self, checkpoints: Mapping[Partition, Checkpoint]) -> CommitResult:
         try:
-            answers = self._consumer.commit(offsets=_offsets(checkpoints), asynchronous=False)
+            answers = self._consumer.commit(offsets=to_offsets(checkpoints, {}), asynchronous=False)
         except KafkaException as failure:
             return self._judge(failure.args[0], [])
         return self._judge(None, answers)
 
     def start_commit(self, checkpoints: Mapping[Partition, Checkpoint]) -> None:
         try:
-            self._consumer.commit(offsets=_offsets(checkpoints), asynchronous=True)
+            self._consumer.commit(offsets=to_offsets(checkpoints, {}), asynchronous=True)
         except KafkaException as failure:
             self._listener.committed(self._judge(failure.args[0], []))
 
@@ -166,7 +166,7 @@ class KafkaReader:
             return False
         position = self._positions[partition]
         if partition in self._withdrawn:
-            # It left and came back within one batch, so this may be from either assignment.
+            # There was a rebalance within the batch, so this may be from before it or after.
             self._read_again(partition, OFFSET_BEGINNING if position is None else position)
             return False
         self._positions[partition] = fetched.position
@@ -189,10 +189,23 @@ class KafkaReader:
         # The client assigns and unassigns by itself afterwards, as its protocol requires.
         # An exception must not pass through it: it would drop the messages it has gathered.
         try:
+            self._restore_positions(but=partitions)
             if partitions:
                 change([Partition(each.topic, each.partition) for each in partitions])
         except BaseException as error:
             self._failure = error
+
+    def _restore_positions(self, but: list[TopicPartition]) -> None:
+        """Seek the partitions that stay through a rebalance to where reading had got.
+
+        The client pauses them meanwhile, and before 2.13.2 resumes one offset too far if the last
+        thing it delivered was the end of the partition (confluentinc/librdkafka#4844).
+        """
+        changing = {(each.topic, each.partition) for each in but}
+        for partition, position in self._positions.items():
+            if position is not None and partition not in changing:
+                self._read_again(partition, position)
+                self._withdrawn.add(partition)
 
     def _take(self, partitions: list[Partition]) -> None:
         checkpoints = dict.fromkeys(partitions) | self._read_checkpoints(partitions)
@@ -257,13 +270,3 @@ def _with_mended_headers(message: Any) -> StoredMessage:
     ]
     _, timestamp = message.timestamp()
     return StoredMessage(message.offset(), message.key(), message.value(), headers, timestamp)
-
-
-def _offsets(checkpoints: Mapping[Partition, Checkpoint]) -> list[TopicPartition]:
-    # Empty metadata would be stored as one NUL byte, which other clients stumble over.
-    return [
-        TopicPartition(*partition, offset, metadata)
-        if metadata
-        else TopicPartition(*partition, offset)
-        for partition, (offset, metadata) in checkpoints.items()
-    ]
