@@ -29,6 +29,8 @@ from tests.support.services.server import Server
 
 LATENCY = 0.1
 STREAMS = 100
+NO_RATE_LIMIT = 10_000_000
+"""Lifts FCM's default rate and its ramp, which would be measured in place of Pabal's speed."""
 
 
 class Vendor(Server):
@@ -78,7 +80,7 @@ class Vendor(Server):
         account = {"credentials_file": str(self.credentials.service_account_file)}
         key = {"key_file": str(self.credentials.apns_key_file), "key_id": KEY_ID}
         return {
-            "android": {"type": "fcm", **account, **common},
+            "android": {"type": "fcm", "rate": NO_RATE_LIMIT, **account, **common},
             "ios": {"type": "apns", **key, "team_id": TEAM_ID, "bundle_id": BUNDLE_ID, **common},
         }
 

@@ -107,3 +107,18 @@ async def test_the_list_filters_and_pages_newest_first(simulators, senders):
     assert await found(startDate=updated) == []
     assert await found(startDate=updated, dateType="UPDATED") == ids[::-1]
     assert (await senders.solapi_list(limit=501))["errorCode"] == "ValidationError"
+
+
+async def test_calls_are_limited_rather_than_messages(simulators, senders):
+    simulators.solapi.inject(faults.CallLimits(sends=2))
+    answers = [await senders.solapi(SKT, KT, LGU) for _ in range(3)]
+    assert [answer.status_code for answer in answers] == [200, 200, 429]
+    assert answers[2].json()["errorCode"] == "TooManyRequests"
+    assert 0 < float(answers[2].headers["x-retry-after"]) <= 5.001
+    assert simulators.solapi.counts.accepted == 6
+
+
+async def test_only_ads_are_refused_to_a_number_that_called_080(simulators, senders):
+    simulators.solapi.inject(faults.OptOutCall({SKT}))
+    await senders.solapi({"text": "(광고) 세일"}, {"text": "인증번호"}, allowDuplicates=True)
+    assert [one.reason for one in simulators.solapi.received] == ["1061", None]

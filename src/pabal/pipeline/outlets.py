@@ -77,6 +77,14 @@ class ProviderSlot:
     def pace(self) -> Pace:
         return self._outlet.pace
 
+    def take_rate_at_once(self, urgent: bool) -> bool:
+        """Return whether the rate allows the call now. If so, `wait_for_rate` must be skipped."""
+        quota = self._outlet.pace.quota
+        if quota and quota.take_at_once(urgent):
+            self._is_queued = False
+            self._outlet.queued -= 1
+        return not self._is_queued
+
     async def wait_for_rate(self, urgent: bool, deadline: float) -> None:
         """Wait until the provider's rate allows the call. If cancelled, the slot is released."""
         if not (quota := self.pace.quota):

@@ -15,7 +15,9 @@ from pabal.domain.receipts import ReceiptNews
 from pabal.pipeline.addresses import AddressSource
 from pabal.pipeline.ads import Ads
 from pabal.pipeline.backlog import Backlogs
+from pabal.pipeline.call_budget import CallBudgets
 from pabal.pipeline.fallback import FallbackStage
+from pabal.pipeline.opt_outs import OptOutPoller
 from pabal.pipeline.outlets import Outlet, Pace, open_push_providers, open_vendors
 from pabal.pipeline.policy import FactSource, SendPolicy
 from pabal.pipeline.quota import Quota
@@ -52,6 +54,7 @@ async def add_send(wiring: Wiring) -> None:
     settings, backends = wiring.settings, wiring.backends
     await wiring.follow_stops()
     paces = {name: _pace(wiring, name) for name in settings.providers}
+    budgets = _call_budgets(wiring)
     steering = Steering(settings, backends.store)
     wiring.stack.push_async_callback(steering.close)
     if settings.channels:
@@ -59,7 +62,7 @@ async def add_send(wiring: Wiring) -> None:
         wiring.repeat("steering", REFRESH_INTERVAL, steering.refresh)
     for lane in wiring.lanes if settings.providers else ():
         limits = settings.lanes[lane]
-        routes = await _routes(wiring, lane, paces, steering)
+        routes = await _routes(wiring, lane, paces, budgets, steering)
         by_topic = {wiring.topics.send(lane, name): route for name, route in routes.items()}
         stage = SendStage(lane, by_topic, send_policy(lane, wiring), wiring)
         wiring.stack.push_async_callback(stage.close)
@@ -125,9 +128,13 @@ async def add_receipts(wiring: Wiring) -> None:
             concurrency=1,
         )
     vendors = await wiring.stack.enter_async_context(open_vendors(wiring.settings))
+    _call_budgets(wiring).attach_to(vendors)
     for name, vendor in vendors.items():
         if vendor.receipt_deadline is not None:
             wiring.repeat(f"poll.{name}", window * trust.SLOT, partial(stage.poll, vendor))
+        if vendor.has_opt_out_list and "ad" in wiring.lanes:
+            poller = OptOutPoller(vendor, wiring.topics, wiring.backends.log)
+            wiring.repeat(f"opt-outs.{name}", window, poller.poll)
     wiring.repeat("judge", window * trust.SLOT, stage.judge)
 
 
@@ -152,12 +159,19 @@ def _pace(wiring: Wiring, name: str) -> Pace:
     return Pace(quota)
 
 
+def _call_budgets(wiring: Wiring) -> CallBudgets:
+    budgets = CallBudgets(wiring.backends.state)
+    wiring.stack.push_async_callback(budgets.close)
+    return budgets
+
+
 async def _routes(
-    wiring: Wiring, lane: Lane, paces: dict[str, Pace], steering: Steering
+    wiring: Wiring, lane: Lane, paces: dict[str, Pace], budgets: CallBudgets, steering: Steering
 ) -> dict[str, Route[Any]]:
     settings, cap = wiring.settings, wiring.settings.lanes[lane].concurrency
     providers = await wiring.stack.enter_async_context(open_push_providers(settings))
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
+    budgets.attach_to(vendors)
     routes: dict[str, Route[Any]] = {
         name: PushRoute(lane, kind, Outlet(name, providers[name], paces[name], cap))
         for name, kind, _ in settings.push_providers

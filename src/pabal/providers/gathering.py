@@ -12,18 +12,24 @@ from pabal.domain.messages import Delivery
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.http import Response, Transport
 from pabal.providers.http.exchange import EXPIRED
+from pabal.providers.vendor import CALL_LIMIT_CODE
 
 logger = logging.getLogger(__name__)
 
 LINGER = 0.01
 MAX_MEMBERS = 1000
 MAX_BYTES = 900_000
+SHARE_FOR_WAITING = 1 / 3
+"""The part of a batch's time that it may spend waiting for permission to call."""
 
 _ONE_MAY_BE_TO_BLAME = {Verdict.PERMANENT, Verdict.DEAD, Verdict.OPT_OUT, Verdict.ELSEWHERE}
 _NOT_SINGLED_OUT = Outcome(Verdict.RETRY, "batch_refused", retry_after=0, recipient_only=True)
 _BROKEN = Outcome(Verdict.UNKNOWN, "adapter_error")
+_EXPIRED_WAITING = Outcome(Verdict.THROTTLE, CALL_LIMIT_CODE, recipient_only=True)
 
 Shared = TypeVar("Shared", bound=Hashable)
+Acquire = Callable[[bool, float], Awaitable[Outcome | None]]
+"""`CallBudget.acquire` for one kind of call."""
 
 
 class Member(Struct):
@@ -41,7 +47,10 @@ class Member(Struct):
 class Batch(Struct):
     members: list[Member]
     deadline: float
+    key: Hashable = None
+    """Its place among the batches that are open to new members."""
     size: int = 0
+    is_started: bool = False
 
     def entries(self) -> list[Raw]:
         return [member.entry for member in self.members]
@@ -63,10 +72,17 @@ class Gatherer(Generic[Shared]):
     `call` makes one request, and returns an outcome for each member or one for the request as a
     whole. A request refused as a whole was not acted on, so its halves are tried apart until the
     member at fault stands alone. Nothing that may have been accepted is ever sent again.
+
+    With `acquire`, each request first waits for permission, and its batch grows meanwhile.
     """
 
-    def __init__(self, call: Callable[[Shared, Batch], Awaitable[Outcome | list[Outcome]]]) -> None:
+    def __init__(
+        self,
+        call: Callable[[Shared, Batch], Awaitable[Outcome | list[Outcome]]],
+        acquire: Acquire | None = None,
+    ) -> None:
         self._call = call
+        self._acquire = acquire
         self._open: dict[Hashable, tuple[Shared, Batch]] = {}
         self._departure: asyncio.Handle | None = None
         self._in_flight: set[asyncio.Task[None]] = set()
@@ -80,7 +96,7 @@ class Gatherer(Generic[Shared]):
         # Like goes with like, so that a short time limit cuts off nobody else.
         key = shared, round(time_limit, 1)
         if key not in self._open:
-            self._open[key] = shared, Batch([], deadline)
+            self._open[key] = shared, Batch([], deadline, key)
         batch = self._open[key][1]
         member = Member(ticket, delivery, Raw(entry), loop.create_future())
         batch.members.append(member)
@@ -88,14 +104,15 @@ class Gatherer(Generic[Shared]):
         batch.size += len(entry)
         if len(batch.members) >= MAX_MEMBERS or batch.size >= MAX_BYTES:
             self._start(*self._open.pop(key))
-        elif self._departure is None and any(not task.done() for task in self._in_flight):
-            self._departure = loop.call_later(LINGER, self._depart)
-        elif self._departure is None:
-            self._departure = loop.call_soon(self._depart)
+        elif self._departure is None and not batch.is_started:
+            if any(not task.done() for task in self._in_flight):
+                self._departure = loop.call_later(LINGER, self._depart)
+            else:
+                self._departure = loop.call_soon(self._depart)
         return member.result
 
     async def close(self) -> None:
-        """Waits for every send to end. Close the transport first, and they end at once."""
+        """Waits for every send to end. Close the transport first, and none of them leaves."""
         self._depart()
         while self._in_flight:
             await asyncio.wait(self._in_flight)
@@ -106,14 +123,20 @@ class Gatherer(Generic[Shared]):
             self._departure = None
         for shared, batch in self._open.values():
             self._start(shared, batch)
-        self._open.clear()
 
     def _start(self, shared: Shared, batch: Batch) -> None:
+        if batch.is_started:
+            return
+        batch.is_started = True
         task = asyncio.create_task(self._carry(shared, batch))
         self._in_flight.add(task)
         task.add_done_callback(self._in_flight.discard)
 
     async def _carry(self, shared: Shared, batch: Batch) -> None:
+        if self._acquire:
+            await _wait_for_permission(batch, self._acquire)
+        if batch.key in self._open and self._open[batch.key][1] is batch:
+            del self._open[batch.key]
         began = monotonic()
         members = batch.members = _still_wanted(batch.members)
         if not members:
@@ -132,6 +155,16 @@ class Gatherer(Generic[Shared]):
             answer = [for_all] * len(members)
         for member, outcome in zip(members, answer, strict=True):
             member.end(outcome)
+
+
+async def _wait_for_permission(batch: Batch, acquire: Acquire) -> None:
+    """Ends the members that may not go after all, as throttled: the vendor is not at fault."""
+    urgent = batch.members[0].delivery.message.lane == "realtime"
+    refusal = await acquire(urgent, (batch.deadline - monotonic()) * SHARE_FOR_WAITING)
+    now = time()
+    for member in batch.members:
+        if refusal or member.delivery.message.deadline <= now:
+            member.end(refusal or _EXPIRED_WAITING)
 
 
 def _still_wanted(members: list[Member]) -> list[Member]:

@@ -7,11 +7,13 @@ from msgspec import Meta, Struct
 from pabal.domain.messages import DEFAULT_APP, Content, Delivery
 from pabal.domain.outcomes import Outcome
 
+Rate = Annotated[float, Meta(gt=0, le=10_000_000)]
+
 
 class ProviderSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One `[providers.NAME]` table, less its `type`. A `Path` is relative to the settings file."""
 
-    rate: Annotated[float, Meta(gt=0, le=10_000_000)] | None = None
+    rate: Rate | None = None
     """Messages a second, retries included, over all processes."""
     realtime_share: Annotated[float, Meta(ge=0, lt=1)] = 0.2
     """The part of `rate` that the other lanes may not use."""

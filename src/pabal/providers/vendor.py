@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
 
 from pabal.domain.field_errors import matching
 from pabal.domain.messages import Channel, Content, Delivery
 from pabal.domain.outcomes import Outcome
+from pabal.domain.pacing import CallLimit
 from pabal.domain.receipts import Awaited, Receipt
 from pabal.domain.routing import Weight
 from pabal.providers.interface import ProviderSettings
@@ -14,6 +16,9 @@ from pabal.providers.interface import ProviderSettings
 _TollFree = Annotated[
     str, matching(r"^080-?[0-9]{3,4}-?[0-9]{4}\Z", "an 080 number, such as 080-123-4567")
 ]
+
+CALL_LIMIT_CODE = "call_limit"
+"""The code of a send that never left, for want of a call within the vendor's limit."""
 
 
 class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
@@ -51,6 +56,36 @@ class Unreadable(Exception):
     """An authentic webhook, or the answer to a poll, makes no sense."""
 
 
+class OptOut(NamedTuple):
+    """An entry of a vendor's opt-out list."""
+
+    address: str
+    """A phone number in E.164, or an email address."""
+    at: float
+    """When the person refused, in Unix time. A consent given later still counts."""
+
+
+class OptOutPage(NamedTuple):
+    opt_outs: list[OptOut]
+    next_cursor: str | None = None
+    """None on the last page."""
+
+
+class CallBudget:
+    """Permission to call a vendor within its `call_limits`. This base class allows every call."""
+
+    async def acquire(self, kind: str, urgent: bool, max_wait: float) -> Outcome | None:
+        """Waits until one call of this kind may be made, and returns None.
+
+        Returns a THROTTLE outcome instead if that would take over `max_wait` seconds, or while the
+        kind is paused. `urgent` is for calls that carry `realtime` messages.
+        """
+        return None
+
+    def pause(self, kind: str, seconds: float) -> None:
+        """Refuses this process's calls of a kind for as long as the vendor has asked."""
+
+
 Settings = TypeVar("Settings", bound=VendorSettings)
 
 
@@ -66,6 +101,12 @@ class Vendor(ABC, Generic[Settings]):
     """Seconds after which no receipt will come. None if the vendor gives none."""
     capacity: int | None = None
     """The most sends that it can usefully have in flight, if fewer than a lane would give it."""
+    call_limits: Mapping[str, CallLimit] = MappingProxyType({})
+    """The vendor's limits on API calls, by a name for each kind of call."""
+    call_budget: CallBudget = CallBudget()
+    """Before any call, the platform sets one that all lanes and processes share."""
+    has_opt_out_list: bool = False
+    """Whether the platform should call `poll_opt_outs`."""
 
     def __init__(self, name: str, settings: Settings, receipt_url: str | None) -> None:
         """`receipt_url` is where the vendor can reach this provider's webhook, if anywhere."""
@@ -95,6 +136,16 @@ class Vendor(ABC, Generic[Settings]):
     async def poll(self, awaited: Sequence[Awaited], time_limit: float) -> list[Receipt]:
         """The receipts that the vendor has for these. If it fails, those found until then."""
         return []
+
+    async def poll_opt_outs(
+        self, since: float | None, cursor: str | None, time_limit: float
+    ) -> OptOutPage:
+        """One page of the refusals made from `since` on, or of all if that is None, in any order.
+
+        `cursor` is the previous page's `next_cursor`. Raises `Unreadable` if the call fails, with
+        a code for the log.
+        """
+        return OptOutPage([])
 
     async def close(self) -> None:
         """Lets go of connections."""

@@ -195,6 +195,21 @@ class AlimTalkTemplate(_Fault, frozen=True, tag="alimtalk_template"):
     text: str
 
 
+class CallLimits(_Fault, frozen=True):
+    """The sends and the list calls that Solapi allows in any five seconds. It outlasts healing."""
+
+    sends: Annotated[int, Meta(ge=1)] = 100
+    lists: Annotated[int, Meta(ge=1)] = 20
+
+
+class OptOutCall(_Fault, frozen=True):
+    """These numbers call Solapi's or NHN Cloud's 080 number. They stay on its opt-out list."""
+
+    tokens: Set[str]
+    at: Annotated[float, Meta(ge=0, le=2**32)] | None = None
+    """When, in epoch seconds; by default, now."""
+
+
 TextFault = (
     Refuse
     | FailDelivery
@@ -206,6 +221,8 @@ TextFault = (
     | Webhook
     | ReceiptDelay
     | AlimTalkTemplate
+    | CallLimits
+    | OptOutCall
 )
 PushFault = Hang | Throttle | Answer | ResetStream | DropAfterReading | GoAwayAfterReading
 ConnectionFault = GoAway | DropConnections | Silence

@@ -68,6 +68,7 @@ class EmbeddedState:
         self._database = Database(path, _FORMAT, sweep=_delete_expired)
         self._rates: defaultdict[str, Buckets] = defaultdict(Buckets)
         self._accounts = Accounts()
+        self._budgets = Accounts()
 
     async def read_marks(self, keys: Sequence[MarkKey]) -> list[int]:
         found = await _available(self._database.read(_find_marks, ids_by_bucket(keys)))
@@ -85,6 +86,9 @@ class EmbeddedState:
 
     async def charge(self, account: str, charge: Charge) -> float:
         return self._accounts.charge(account, charge, time.monotonic())
+
+    async def book(self, budget: str, charge: Charge) -> float:
+        return self._budgets.book(budget, charge, time.monotonic())
 
     async def ping(self) -> None:
         await self.read_marks([])

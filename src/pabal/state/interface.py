@@ -40,6 +40,9 @@ class State(Protocol):
     async def charge(self, account: str, charge: Charge) -> float:
         """0 if the charge was made. If not, the seconds until it could be."""
 
+    async def book(self, budget: str, charge: Charge) -> float:
+        """The seconds already booked ahead. Adds the charge's cost unless they pass its credit."""
+
     async def ping(self) -> None: ...
 
     async def close(self) -> None: ...

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.json import encode
 
 from pabal.domain.keys import Charge
-from pabal.domain.pacing import Allowance
+from pabal.domain.pacing import RAMP_SECONDS, Allowance
 from pabal.state import scripts
 from pabal.state.connection import ScriptRunner
 from pabal.state.interface import Mark, MarkKey, Tokens
@@ -25,7 +25,7 @@ class RedisState:
     """A `State` on Redis 7 or later, or Valkey. `url` names the server, or any node of a cluster.
 
     Marks are under `PREFIX:m:`, idempotency keys under `PREFIX:k:`, providers' rates under
-    `PREFIX:r:` and callers' accounts under `PREFIX:a:`.
+    `PREFIX:r:`, their call budgets under `PREFIX:b:` and callers' accounts under `PREFIX:a:`.
     """
 
     def __init__(self, url: str, prefix: str) -> None:
@@ -61,14 +61,17 @@ class RedisState:
 
     async def take(self, name: str, allowance: Allowance, wanted: Tokens) -> Tokens:
         limits = allowance.rate, allowance.others_rate, allowance.burst, allowance.reserve
-        keys, arguments = [f"{self._prefix}:r:{name}"], [encode((*limits, *wanted))]
+        ramp = allowance.ramp_floor, allowance.ramp_slope, RAMP_SECONDS
+        keys, arguments = [f"{self._prefix}:r:{name}"], [encode((*limits, *ramp, *wanted))]
         [granted] = await self._redis.run(scripts.TAKE, keys, arguments)
         return Tokens(*map(int, granted.split()))
 
     async def charge(self, account: str, charge: Charge) -> float:
-        keys = [f"{self._prefix}:a:{account}"]
-        [wait] = await self._redis.run(scripts.CHARGE, keys, [encode(charge)])
-        return float(wait)
+        debt = await self._book(f"{self._prefix}:a:{account}", charge)
+        return max(debt - charge.credit, 0)
+
+    async def book(self, budget: str, charge: Charge) -> float:
+        return await self._book(f"{self._prefix}:b:{budget}", charge)
 
     async def ping(self) -> None:
         # Unlike PING, this fails on a replica, or on a server that will not run our scripts.
@@ -78,6 +81,10 @@ class RedisState:
         if self._reserving:
             await self._reserving
         await self._redis.close()
+
+    async def _book(self, key: str, charge: Charge) -> float:
+        [debt] = await self._redis.run(scripts.BOOK, [key], [encode(charge)])
+        return float(debt)
 
     async def _run_on_buckets(
         self, script: scripts.Script, buckets: Iterable[str], arguments: Iterable[object]

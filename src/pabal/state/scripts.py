@@ -167,28 +167,33 @@ return answers
 
 TAKE = Script(
     """#!lua flags=allow-oom
-local rate, others_rate, burst, reserve, realtime, others = unpack(cjson.decode(ARGV[1]))
+local rate, others_rate, burst, reserve, ramp_floor, ramp_slope, ramp_seconds, realtime, others =
+    unpack(cjson.decode(ARGV[1]))
 local time = redis.call('TIME')
 local now = tonumber(time[1]) + tonumber(time[2]) / 1e6
 local stored = redis.call('GET', KEYS[1])
-local common, slower, at = burst, burst, now
+local common, slower, at, ramped = burst, burst, now, 0
 if stored then common, slower, at = struct.unpack('>ddd', stored) end
+-- 0.1.1 stores only the first three numbers, and ignores a fourth.
+if stored and #stored > 24 then ramped = struct.unpack('>d', stored, 25) end
 
 local elapsed = math.max(now - at, 0)
+ramped = math.min(math.max(ramped - elapsed * ramp_slope, ramp_floor), others_rate)
 common = math.min(common + elapsed * rate, burst)
-slower = math.min(slower + elapsed * others_rate, burst)
+slower = math.min(slower + elapsed * ramped, burst)
 realtime = math.min(realtime, math.floor(common))
 common = common - realtime
 others = math.max(math.min(others, math.floor(common - reserve), math.floor(slower)), 0)
+ramped = math.min(math.sqrt(ramped ^ 2 + 4 * ramp_slope * others), others_rate)
 
-local state = struct.pack('>ddd', common - others, slower - others, now)
-redis.call('SET', KEYS[1], state, 'EX', math.ceil(burst / others_rate) + 1)
+local state = struct.pack('>dddd', common - others, slower - others, now, ramped)
+redis.call('SET', KEYS[1], state, 'EX', math.ceil(burst / ramp_floor + ramp_seconds))
 return {string.format('%d %d', realtime, others)}
 """
 )
 """`rates.Buckets.take` on Redis's clock, for one key. A repeat only wastes tokens."""
 
-CHARGE = Script(
+BOOK = Script(
     """#!lua flags=allow-oom
 local cost, credit = unpack(cjson.decode(ARGV[1]))
 local time = redis.call('TIME')
@@ -199,10 +204,11 @@ if stored then
     local owed, at = struct.unpack('>dd', stored)
     debt = math.max(owed - math.max(now - at, 0), 0)
 end
-if debt > credit then return {tostring(debt - credit)} end
+local answer = string.format('%.17g', debt)  -- Exact, since the caller compares it too.
+if debt > credit then return {answer} end
 
 redis.call('SET', KEYS[1], struct.pack('>dd', debt + cost, now), 'EX', math.ceil(debt + cost) + 1)
-return {'0'}
+return {answer}
 """
 )
-"""`rates.Accounts.charge` on Redis's clock, for one key. A repeat only charges twice."""
+"""`rates.Accounts.book` on Redis's clock, for one key. A repeat only charges twice."""

@@ -28,10 +28,12 @@ class PushRoute(Route[None]):
         self._waits = RefusalWaits(outlet.capacity)
 
     def admit_at_once(self) -> ProviderSlot | None:
-        if self._lines or self._outlet.pace.quota:
+        if self._lines or not isinstance(slot := self._take(None), ProviderSlot):
             return None
-        free = self._take(None)
-        return free if isinstance(free, ProviderSlot) else None
+        if slot.take_rate_at_once(self._urgent):
+            return slot
+        slot.release()
+        return None
 
     async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
         return await self._admit(None, record, delivery.message, recheck)

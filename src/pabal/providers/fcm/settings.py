@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from pabal.domain.field_errors import invalid_field, matching
 from pabal.providers import credentials
 from pabal.providers.http import check_origin
-from pabal.providers.interface import BadCredentials, PushSettings
+from pabal.providers.interface import BadCredentials, PushSettings, Rate
 
 GOOGLE_TOKEN_URI = "https://oauth2.googleapis.com/token"
 _SETTING = "credentials_file"
@@ -21,6 +21,8 @@ _ORIGIN_AND_PATH = re.compile("([a-z]+://[^/]*)(/[!-~]*)?")
 
 class FcmSettings(PushSettings, frozen=True, kw_only=True):
     credentials_file: Path
+    rate: Rate | None = 600_000 / 60
+    """By default, the quota that Google gives a project."""
     url: str | None = None
     ca_file: Path | None = None
 

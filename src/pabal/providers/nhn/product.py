@@ -42,8 +42,9 @@ class Product(ABC):
     def __init__(self, name: str, settings: NhnSettings, app_key: str, secret_key: str) -> None:
         self._name = name
         self._settings = settings
+        self._app_key = quote(app_key, "")
         self._paths, self._ad_paths = (
-            {kind: path.format(quote(app_key, "")) for kind, path in paths.items()}
+            {kind: path.format(self._app_key) for kind, path in paths.items()}
             for paths in (self.paths, self.paths | self.ad_paths)
         )
         self._transport = Transport(settings.url or self.origin, settings.ca_file)

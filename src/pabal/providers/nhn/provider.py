@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from time import monotonic
 
 from pabal.domain.messages import Channel, Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome, Verdict
@@ -14,7 +15,7 @@ from pabal.providers.nhn.alimtalk import AlimTalk
 from pabal.providers.nhn.product import Product
 from pabal.providers.nhn.settings import NhnSettings
 from pabal.providers.nhn.sms import Sms
-from pabal.providers.vendor import Vendor, Webhook
+from pabal.providers.vendor import OptOutPage, Vendor, Webhook
 
 _NOT_SET_UP = Outcome(Verdict.ELSEWHERE, "channel_not_set_up")
 
@@ -29,6 +30,7 @@ class Nhn(Vendor[NhnSettings]):
         self._products: dict[Channel, Product] = {}
         if settings.app_key and settings.secret_key:
             self._products["sms"] = Sms(name, settings, settings.app_key, settings.secret_key)
+            self.has_opt_out_list = settings.opt_out_number is not None
         if settings.alimtalk_app_key and settings.alimtalk_secret_key:
             self._products["alimtalk"] = AlimTalk(
                 name, settings, settings.alimtalk_app_key, settings.alimtalk_secret_key
@@ -55,6 +57,14 @@ class Nhn(Vendor[NhnSettings]):
         ]
         found = await asyncio.gather(*(poll.run(self.name) for poll in polls))
         return [receipt for receipts in found for receipt in receipts]
+
+    async def poll_opt_outs(
+        self, since: float | None, cursor: str | None, time_limit: float
+    ) -> OptOutPage:
+        sms = self._products.get("sms")
+        if not isinstance(sms, Sms):
+            return OptOutPage([])
+        return await sms.opt_outs(since, cursor, monotonic() + time_limit)
 
     async def close(self) -> None:
         for product in self._products.values():

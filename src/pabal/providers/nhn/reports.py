@@ -1,6 +1,6 @@
 """NHN Cloud's reports, pushed and polled."""
 
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
@@ -8,11 +8,11 @@ from pabal.domain.addresses import phone_number
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
 from pabal.providers.http import Transport
 from pabal.providers.korean import polling, reading
+from pabal.providers.korean.opt_outs import KOREAN_TIME
 from pabal.providers.korean.reading import Json, code_of, dig, id_of, objects
 from pabal.providers.nhn import answers, codes
 from pabal.providers.vendor import Unreadable
 
-_KOREAN_TIME = timezone(timedelta(hours=9))
 _CLOCK_SLACK = 900
 
 
@@ -79,6 +79,14 @@ def _receipt(row: Json, table: codes.Codes) -> Receipt | None:
     return Receipt(ticket, result, code or f"status_{status}", carrier, vendor_id=request_id)
 
 
+async def read_page(transport: Transport, query: str, number: int, deadline: float) -> Any:
+    """One page of any of NHN Cloud's lists, counting from 1. Raises `Unreadable`."""
+    page = reading.page_of(await transport.get(f"{query}&pageNum={number}", deadline))
+    if not answers.succeeded(page):
+        raise Unreadable(code_of(dig(page, "header", "resultCode")) or "no_header")
+    return page
+
+
 class Search(polling.Listings):
     """One product's list of what was sent. Unlike its list of results, it shows our tickets."""
 
@@ -113,9 +121,7 @@ class Search(polling.Listings):
 
     async def read(self, query: str, cursor: str | None, deadline: float) -> polling.Page:
         number = int(cursor or 1)
-        page = reading.page_of(await self._transport.get(f"{query}&pageNum={number}", deadline))
-        if not answers.succeeded(page):
-            raise Unreadable(code_of(dig(page, "header", "resultCode")) or "no_header")
+        page = await read_page(self._transport, query, number, deadline)
         kind = next(kind for kind, path in self._paths.items() if query.startswith(f"{path}?"))
         rows = [self._row(row, kind) for row in _rows_in(page)]
         return polling.Page(rows, str(number + 1) if len(rows) >= polling.PAGE_SIZE else None)
@@ -131,7 +137,7 @@ class Search(polling.Listings):
 
     def _between(self, earliest: float, latest: float) -> dict[str, str]:
         start, end = (
-            datetime.fromtimestamp(moment, _KOREAN_TIME).strftime(self._time_format)
+            datetime.fromtimestamp(moment, KOREAN_TIME).strftime(self._time_format)
             for moment in (earliest, latest)
         )
         return {"startRequestDate": start, "endRequestDate": end}

@@ -1,19 +1,28 @@
 """Text messages through NHN Cloud."""
 
+from datetime import datetime
 from functools import cached_property
+from time import time
 from typing import ClassVar
+from urllib.parse import urlencode
 
 from pabal.domain import korean_text
 from pabal.domain.ad_wording import LABEL
 from pabal.domain.messages import Content
 from pabal.providers.korean.content import national_number
-from pabal.providers.korean.reading import Json
+from pabal.providers.korean.opt_outs import KOREAN_TIME, opt_out_of
+from pabal.providers.korean.polling import PAGE_SIZE
+from pabal.providers.korean.reading import Json, dig, objects
 from pabal.providers.korean.settings import sender_digits
-from pabal.providers.nhn import codes
+from pabal.providers.nhn import codes, reports
 from pabal.providers.nhn.product import Common, Product
+from pabal.providers.vendor import OptOutPage
 
 UNTITLED = "메시지"
 """NHN demands a title for an LMS. Phones show it on the lock screen, so it gives nothing away."""
+
+_OPT_OUTS = "/sms/v3.0/appKeys/{}/blockservice/recipients?{}"
+_CLOCK_SLACK = 3600
 
 
 class Sms(Product):
@@ -37,6 +46,22 @@ class Sms(Product):
             untitled = LABEL if (content.body or "").startswith(LABEL) else UNTITLED
             fields.append(("title", korean_text.subject(content) or untitled))
         return Common(kind, tuple(fields)), recipient
+
+    async def opt_outs(
+        self, since: float | None, cursor: str | None, deadline: float
+    ) -> OptOutPage:
+        """One page of those who called this provider's 080 number. Raises `Unreadable`."""
+        our_number = (self._settings.opt_out_number or "").replace("-", "")
+        filters = {"unsubscribeNo": our_number, "pageSize": PAGE_SIZE}
+        if since is not None:
+            for name, at in ("startRequestDate", since), ("endRequestDate", time() + _CLOCK_SLACK):
+                filters[name] = datetime.fromtimestamp(at, KOREAN_TIME).strftime(self.time_format)
+        query, number = _OPT_OUTS.format(self._app_key, urlencode(filters)), int(cursor or 1)
+        page = await reports.read_page(self._transport, query, number, deadline)
+        rows = objects(dig(page, "body", "data"))
+        found = (opt_out_of(row.get("recipientNo"), row.get("requestDate")) for row in rows)
+        next_cursor = str(number + 1) if len(rows) >= PAGE_SIZE else None
+        return OptOutPage(list(filter(None, found)), next_cursor)
 
     @cached_property
     def _sender(self) -> str:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from hashlib import sha1
+from time import monotonic
 
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from pabal.domain import korean_text
 from pabal.domain.messages import Channel, Content, Delivery, InvalidField
@@ -17,10 +19,11 @@ from pabal.providers.korean.content import alimtalk_parts, national_number, unfi
 from pabal.providers.korean.polling import Poll
 from pabal.providers.korean.reading import Json
 from pabal.providers.korean.settings import sender_digits
-from pabal.providers.solapi import answers, reports
+from pabal.providers.solapi import answers, limits, reports
+from pabal.providers.solapi.lists import ListReader
 from pabal.providers.solapi.settings import SolapiSettings
 from pabal.providers.solapi.signing import signed_headers
-from pabal.providers.vendor import Vendor, Webhook
+from pabal.providers.vendor import OptOutPage, Vendor, Webhook
 
 ORIGIN = "https://api.solapi.com"
 _SEND = "/messages/v4/send-many/detail"
@@ -30,6 +33,7 @@ class Solapi(Vendor[SolapiSettings]):
     settings_type = SolapiSettings
     # Solapi states none. It uses the same carriers as NHN Cloud, which waits 80 hours for them.
     receipt_deadline = 81 * 3600.0
+    has_opt_out_list = True
 
     def __init__(self, name: str, settings: SolapiSettings, receipt_url: str | None) -> None:
         super().__init__(name, settings, receipt_url)
@@ -39,7 +43,8 @@ class Solapi(Vendor[SolapiSettings]):
         self._webhook_proof = secret and sha1(secret.encode()).hexdigest()
         self._transport = Transport(settings.url or ORIGIN, settings.ca_file)
         self._transport.headers = [b"content-type: application/json", b"expect:"]
-        self._gatherer = Gatherer(self._post)
+        self._gatherer = Gatherer(self._post, self._acquire_send)
+        self.call_limits = limits.call_limits(settings)
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
         self._message(channel, address, content)
@@ -61,12 +66,23 @@ class Solapi(Vendor[SolapiSettings]):
         return reports.read_webhook(webhook.body)
 
     async def poll(self, awaited: Sequence[Awaited], time_limit: float) -> list[Receipt]:
-        listings = reports.MessageList(self.settings, self._transport)
+        listings = reports.MessageList(self._lists())
         return await Poll(listings, awaited, time_limit).run(self.name)
+
+    async def poll_opt_outs(
+        self, since: float | None, cursor: str | None, time_limit: float
+    ) -> OptOutPage:
+        return await self._lists().opt_outs(since, cursor, monotonic() + time_limit)
 
     async def close(self) -> None:
         self._transport.close()
         await self._gatherer.close()
+
+    def _lists(self) -> ListReader:
+        return ListReader(self.settings, self._transport, self.call_budget)
+
+    async def _acquire_send(self, urgent: bool, max_wait: float) -> Outcome | None:
+        return await self.call_budget.acquire(limits.SEND, urgent, max_wait)
 
     def _message(self, channel: Channel, address: str, content: Content) -> Json:
         to = national_number(channel, address)
@@ -100,5 +116,8 @@ class Solapi(Vendor[SolapiSettings]):
         numbers = {m.ticket: national_number("sms", m.delivery.address) for m in batch.members}
         outcomes = answers.classify(answer, numbers)
         if isinstance(outcomes, Outcome):
+            if wait := limits.wait_demanded(answer):
+                self.call_budget.pause(limits.SEND, wait)
+                return replace(outcomes, retry_after=wait)
             return outcomes
         return [outcomes.get(member.ticket, reading.MISSING) for member in batch.members]

@@ -3,12 +3,11 @@
 from urllib.parse import urlencode
 
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
-from pabal.providers.http import Transport
 from pabal.providers.korean import polling, reading
 from pabal.providers.korean.reading import Json, code_of, dig, id_of, objects
 from pabal.providers.solapi import answers, codes
-from pabal.providers.solapi.settings import SolapiSettings
-from pabal.providers.solapi.signing import iso_time, signed_headers
+from pabal.providers.solapi.lists import ListReader
+from pabal.providers.solapi.signing import iso_time
 from pabal.providers.vendor import Unreadable
 
 
@@ -41,9 +40,8 @@ def _receipt(report: Json) -> Receipt | None:
 class MessageList(polling.Listings):
     """Listed by time, or by group: Solapi makes a group of each request."""
 
-    def __init__(self, settings: SolapiSettings, transport: Transport) -> None:
-        self._settings = settings
-        self._transport = transport
+    def __init__(self, reader: ListReader) -> None:
+        self._reader = reader
 
     def slot(self, awaited: Awaited) -> float:
         return awaited.sent_at // polling.SLOT
@@ -58,10 +56,8 @@ class MessageList(polling.Listings):
         return [_query(to=awaited.address.replace("+82", "0"), **period)]
 
     async def read(self, query: str, cursor: str | None, deadline: float) -> polling.Page:
-        path = f"{query}&{urlencode({'startKey': cursor})}" if cursor else query
-        answer = await self._transport.get(path, deadline, signed_headers(self._settings))
-        page = reading.page_of(answer)
-        messages, next_key = dig(page, "messageList"), dig(page, "nextKey")
+        page, next_key = await self._reader.page(query, cursor, deadline)
+        messages = dig(page, "messageList")
         if not isinstance(messages, dict):
             raise Unreadable("no_message_list")
         rows = [
@@ -70,7 +66,7 @@ class MessageList(polling.Listings):
             )
             for row in objects(list(messages.values()))
         ]
-        return polling.Page(rows, next_key if next_key and isinstance(next_key, str) else None)
+        return polling.Page(rows, next_key)
 
 
 def _between(start: float, end: float) -> dict[str, str]:

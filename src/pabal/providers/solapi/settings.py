@@ -1,5 +1,9 @@
 """A Solapi provider's settings."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from pabal.domain.messages import Channel
 from pabal.providers.korean.settings import KoreanSettings, sender_digits
 
@@ -10,6 +14,9 @@ class SolapiSettings(KoreanSettings, frozen=True, kw_only=True):
     sender: str
     pf_id: str | None = None
     """The KakaoTalk channel's id at Solapi. It turns AlimTalk on."""
+    send_calls: Annotated[int, Meta(ge=10, le=1_000_000)] = 100
+    list_calls: Annotated[int, Meta(ge=5, le=1_000_000)] = 20
+    """These two are the calls that Solapi allows the account in five seconds."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

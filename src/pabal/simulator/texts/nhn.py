@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 from urllib.parse import parse_qsl
 
 from msgspec import Meta, Struct, json
@@ -44,6 +44,7 @@ DAY = 86_400
 
 GroupingKey = Annotated[str, Meta(max_length=100)]
 Query = Mapping[str, str]
+Item = TypeVar("Item")
 
 _JSON_TYPE = "application/json;charset=UTF-8"
 _ECHOED = ("recipientNo", "recipientSeq", "recipientGroupingKey")
@@ -112,7 +113,7 @@ class Product(ABC):
         if not dated and "requestId" not in query:
             raise ValueError("Give requestId, or startRequestDate and endRequestDate")
         for kind in dated:
-            texts = created(texts, *self._span(query, kind, 31 * DAY))
+            texts = created(texts, *self.span(query, kind, 31 * DAY))
         for name, value in wanted[1:]:
             texts = [text for text in texts if text.facts[name] == value]
         if "resultCode" in query:
@@ -121,9 +122,9 @@ class Product(ABC):
         return texts
 
     def updated(self, query: Query) -> Sequence[Text]:
-        return self.ledger.settled(*self._span(query, "Update", self.longest_poll))
+        return self.ledger.settled(*self.span(query, "Update", self.longest_poll))
 
-    def _span(self, query: Query, kind: str, longest: int) -> tuple[float, float]:
+    def span(self, query: Query, kind: str, longest: int) -> tuple[float, float]:
         """The end takes in the whole of its second, or minute."""
         moments = (
             datetime.strptime(query.get(f"{edge}{kind}Date", ""), self.time_format)
@@ -138,7 +139,7 @@ class Product(ABC):
 class Nhn(TextVendor):
     name = "nhn"
     throttle_reason = "429"
-    takes = (faults.Webhook, faults.AlimTalkTemplate)
+    takes = (faults.Webhook, faults.AlimTalkTemplate, faults.OptOutCall)
     code_pattern = r"[-E]?[1-9][0-9]{0,8}"
 
     def __init__(self, sms: Product, alimtalk: Product) -> None:
@@ -157,10 +158,15 @@ class Nhn(TextVendor):
         if request.method == "POST" and route in product.send_routes:
             batch = self._read_send(product, route, request, now)
             batch.answer = refusal or batch.answer
+            for text in batch.texts if "/ad-" in route else ():
+                if text.token in self.opt_outs:
+                    text.refusal = "-6001"
             return batch
         if request.method != "GET":
             return NOT_FOUND
         try:
+            if product is self._sms and route == "blockservice/recipients":
+                return refusal or self._list_opt_outs(dict(parse_qsl(query)))
             return refusal or product.look_up(route, dict(parse_qsl(query)))
         except UNREADABLE as error:
             return failure("4", str(error))
@@ -188,6 +194,18 @@ class Nhn(TextVendor):
             ]
             for product in (self._sms, self._alimtalk)
         ]
+
+    def _list_opt_outs(self, query: Query) -> Response:
+        our_number = SETTINGS["opt_out_number"].replace("-", "")
+        if query.get("unsubscribeNo") != our_number:
+            return failure("-6000", "Unregistered unsubscribeNo.")
+        is_dated = "startRequestDate" in query or "endRequestDate" in query
+        period = self._sms.span(query, "Request", 31 * DAY) if is_dated else (0, math.inf)
+        rows = [
+            {"unsubscribeNo": our_number, "recipientNo": number, "requestDate": korean_time(at)}
+            for number, at in self.opt_outs_between(*period)
+        ]
+        return success(body=page(rows, query, dict, "data"))
 
     def _product_of(self, text: Text) -> Product:
         return self._alimtalk if text.content.type == "ATA" else self._sms
@@ -249,14 +267,14 @@ def dates(text: Text) -> dict[str, str | None]:
 
 
 def page(
-    texts: Sequence[Text], query: Query, row: Callable[[Text], dict[str, Any]], name: str
+    items: Sequence[Item], query: Query, row: Callable[[Item], dict[str, Any]], name: str
 ) -> dict[str, Any]:
     """The page that the query asks for, with its rows under `name`."""
     number, size = int(query.get("pageNum", 1)), int(query.get("pageSize", 15))
     if number < 1 or not 1 <= size <= 1000:
         raise ValueError("pageNum starts at 1, and pageSize is from 1 to 1000")
-    rows = [row(text) for text in texts[(number - 1) * size : number * size]]
-    return {"pageNum": number, "pageSize": size, "totalCount": len(texts), name: rows}
+    rows = [row(item) for item in items[(number - 1) * size : number * size]]
+    return {"pageNum": number, "pageSize": size, "totalCount": len(items), name: rows}
 
 
 def has_word(words: str, text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import ssl
+import time
 from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager
 
@@ -61,6 +62,11 @@ class TextSimulator(Simulator):
                 vendor.webhook_url = fault.url
             case faults.AlimTalkTemplate() if faults.AlimTalkTemplate in vendor.takes:
                 vendor.templates[fault.id] = fault.text
+            case faults.CallLimits() if faults.CallLimits in vendor.takes:
+                vendor.limit_calls(fault.sends, fault.lists)
+            case faults.OptOutCall() if faults.OptOutCall in vendor.takes:
+                at = time.time() if fault.at is None else fault.at
+                vendor.opt_outs |= dict.fromkeys(_as_recorded(fault.tokens), at)
             case _:
                 super()._apply(fault)
 

@@ -12,11 +12,13 @@ from urllib.parse import parse_qsl
 
 import msgspec
 from msgspec import Meta, Struct, field, json
+from msgspec.structs import replace
 
 from pabal.simulator import faults
 from pabal.simulator.messages import Request, Response
 from pabal.simulator.numbers import carrier_of, is_korean
 from pabal.simulator.texts import korean
+from pabal.simulator.texts.call_window import CallWindow
 from pabal.simulator.texts.ledger import Ledger, Text, newest_first
 from pabal.simulator.texts.solapi_auth import API_KEY, API_SECRET, Authenticator, read_time
 from pabal.simulator.texts.solapi_messages import PF_ID, Message, SendRequest, judge
@@ -43,6 +45,7 @@ SETTINGS = {
 
 _ACCOUNT_ID = "20000000000001"
 _CALLS_OF_A_WEBHOOK = 5
+_SECONDS_OF_A_LIMIT = 5
 _CODES = Codes(delivered="4000", network_fault="3058", no_subscriber="3032")
 _ALIMTALK_CODES = Codes(delivered="4000", network_fault="3024", no_subscriber="3104")
 _NETWORKS = {"skt": ("45005", "SKT"), "kt": ("45008", "KT"), "lgu": ("45006", "LGU+")}
@@ -76,16 +79,28 @@ class _Search(Struct, rename="camel", forbid_unknown_fields=True):
     limit: Annotated[int, Meta(ge=1, le=500)] = 20
 
 
+class _OptOutSearch(Struct, rename="camel", forbid_unknown_fields=True):
+    type: Literal["DENIAL"] = "DENIAL"
+    sender_number: str = korean.SENDER
+    since: str | None = field(default=None, name="dateCreated[gte]")
+    until: str | None = field(default=None, name="dateCreated[lte]")
+    start_key: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=500)] = 20
+
+
 class Solapi(TextVendor):
     name = "solapi"
     throttle_reason = "TooManyRequests"
-    takes = (faults.Webhook, faults.AlimTalkTemplate)
+    takes = (faults.Webhook, faults.AlimTalkTemplate, faults.CallLimits, faults.OptOutCall)
 
     def __init__(self, keep: int) -> None:
         super().__init__()
         self._authenticator = Authenticator()
         self._ledger = Ledger(keep)
         self._numbers = itertools.count(1)
+        limits = faults.CallLimits()
+        self._sends = CallWindow(limits.sends, _SECONDS_OF_A_LIMIT)
+        self._lists = CallWindow(limits.lists, _SECONDS_OF_A_LIMIT)
 
     def read(self, request: Request, now: float) -> Batch | Response:
         path, _, query = request.path.partition("?")
@@ -93,13 +108,20 @@ class Solapi(TextVendor):
         refusal = _error(403, code) if code or self.revoked else None
         match request.method, path:
             case "POST", "/messages/v4/send-many/detail":
-                return self._read_send(request, refusal, now)
+                return self._read_send(request, refusal or _throttle(self._sends, now), now)
             case "GET", "/messages/v4/list" | "/messages/v4/list-old":
-                try:
-                    return refusal or self._list(query)
-                except UNREADABLE as error:
-                    return _error(400, None, str(error))
-        return _error(404, None)
+                read_list = self._list
+            case "GET", "/iam/v1/black" | "/iam/v1/black/":
+                read_list = self._list_opt_outs
+            case _:
+                return _error(404, None)
+        try:
+            return refusal or _throttle(self._lists, now) or read_list(query)
+        except UNREADABLE as error:
+            return _error(400, None, str(error))
+
+    def limit_calls(self, sends: int, lists: int) -> None:
+        self._sends.limit, self._lists.limit = sends, lists
 
     def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
         return _error(status, reason)
@@ -143,6 +165,8 @@ class Solapi(TextVendor):
 
     def _text(self, message: Message, stamp: str, group_id: str, now: float) -> Text:
         number, content, refusal = judge(message, self.templates)
+        if number in self.opt_outs and content.text.startswith("(광고)"):
+            refusal = refusal or "1061"
         content.id = f"M{stamp}{next(self._numbers):015X}"
         facts = {
             "messageId": content.id,
@@ -188,6 +212,31 @@ class Solapi(TextVendor):
         }
         return json_response(200, page)
 
+    def _list_opt_outs(self, query: str) -> Response:
+        search = msgspec.convert(dict(parse_qsl(query)), _OptOutSearch, strict=False)
+        since = read_time(search.since) if search.since else 0.0
+        before = read_time(search.until) + 0.001 if search.until else math.inf
+        calls = (
+            self.opt_outs_between(since, before) if search.sender_number == korean.SENDER else []
+        )
+        keys = [f"BL{number}" for number, _ in calls]
+        start = keys.index(search.start_key) if search.start_key else 0
+        end = start + search.limit
+        rows = [
+            {
+                "handleKey": key,
+                "type": "DENIAL",
+                "senderNumber": korean.SENDER,
+                "recipientNumber": number,
+                "dateCreated": _time(at),
+                "dateUpdated": _time(at),
+            }
+            for key, (number, at) in zip(keys[start:end], calls[start:end], strict=True)
+        ]
+        next_key = keys[end] if end < len(keys) else None
+        page = {"limit": search.limit, "startKey": search.start_key, "nextKey": next_key}
+        return json_response(200, page | {"blackList": rows})
+
     def _search(self, search: _Search) -> Iterator[Text]:
         since = read_time(search.start_date) if search.start_date else 0.0
         before = read_time(search.end_date) + 0.001 if search.end_date else math.inf
@@ -227,6 +276,14 @@ def _refuse_duplicates(texts: list[Text]) -> None:
 def _error(status: int, code: str | None, message: str = "요청을 처리할 수 없습니다.") -> Response:
     code = code or _USUAL_ERRORS.get(status, "InternalError")
     return json_response(status, {"errorCode": code, "errorMessage": message}, code)
+
+
+def _throttle(window: CallWindow, now: float) -> Response | None:
+    if not (wait := window.admit(now)):
+        return None
+    response = _error(429, None)
+    headers = ("x-ratelimit-remaining", "0"), ("x-retry-after", f"{wait + 0.0005:.3f}")
+    return replace(response, headers=(*response.headers, *headers))
 
 
 def _time(at: float) -> str:

@@ -47,13 +47,15 @@ class TextVendor(Vendor):
     max_body = 16 * 1024 * 1024
     throttle_status: ClassVar[int] = 429
     takes: ClassVar[tuple[type, ...]] = ()
-    """Which of `Webhook` and `AlimTalkTemplate` mean something here."""
+    """Which of `Webhook`, `AlimTalkTemplate`, `CallLimits` and `OptOutCall` apply here."""
     code_pattern: ClassVar[str] = r"[1-9][0-9]{0,8}"
 
     def __init__(self) -> None:
         super().__init__()
         self.templates: dict[str, str] = {}
         self.webhook_url: str | None = None
+        self.opt_outs: dict[str, float] = {}
+        """When each number, in E.164, called the 080 number."""
         self.revoked = False
         """Even the right credentials are refused."""
 
@@ -63,6 +65,14 @@ class TextVendor(Vendor):
 
     @abstractmethod
     def codes(self, text: Text) -> Codes: ...
+
+    def limit_calls(self, sends: int, lists: int) -> None:
+        """Change the limits on calls, where the vendor has any."""
+
+    def opt_outs_between(self, start: float, end: float) -> list[tuple[str, float]]:
+        """Each national number and the time of its call, newest first."""
+        calls = sorted(self.opt_outs.items(), key=lambda call: (call[1], call[0]), reverse=True)
+        return [(number.replace("+82", "0"), at) for number, at in calls if start <= at < end]
 
     def note_update(self, text: Text) -> None:
         """The text has left the queue, with a result or never to have one."""

@@ -1,0 +1,32 @@
+"""Solapi's rate limits, which count calls rather than messages. No I/O."""
+
+import re
+
+from pabal.domain.outcomes import Outcome
+from pabal.domain.pacing import CallLimit
+from pabal.providers.http import Response
+from pabal.providers.solapi.settings import SolapiSettings
+
+SEND = "send"
+LIST = "list"
+
+_WINDOW = 5.0
+_REALTIME_SHARE = 0.6
+_RETRY_AFTER = re.compile(
+    rb"^x-retry-after:[ \t]*([0-9]{1,9}(?:\.[0-9]+)?)\s*$", re.IGNORECASE | re.MULTILINE
+)
+
+
+def call_limits(settings: SolapiSettings) -> dict[str, CallLimit]:
+    return {
+        SEND: CallLimit(settings.send_calls, _WINDOW, _REALTIME_SHARE),
+        LIST: CallLimit(settings.list_calls, _WINDOW),
+    }
+
+
+def wait_demanded(answer: Response | Outcome) -> float | None:
+    """The seconds in a 429's `x-retry-after`. Other answers have the header too, and no demand."""
+    if isinstance(answer, Outcome) or answer.status != 429:
+        return None
+    match = _RETRY_AFTER.search(answer.head)
+    return float(match[1]) if match else None
