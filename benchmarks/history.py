@@ -24,9 +24,9 @@ from benchmarks.rig import arguments
 from pabal.domain import ids
 from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.outcomes import Verdict
-from pabal.domain.stops import Selector
-from pabal.store import Store
-from pabal.store.search import Search
+from pabal.framework.store import Store
+from pabal.history.search import Search
+from pabal.holds.rules import Selector
 from tests.support.services import postgres_server
 
 SIZES = (1_000_000, 10_000_000)

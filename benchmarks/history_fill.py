@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import psycopg
 
-from pabal.domain.retention import PERIOD
-from pabal.domain.stats import STEPS
-from pabal.store import Profile, Store
-from pabal.store.columns import label_digest, recipient_digest
+from pabal.framework.store import Store
+from pabal.history.retention import PERIOD
+from pabal.history.stats import STEPS
+from pabal.infra.sql.columns import label_digest, recipient_digest
+from pabal.users.store import Profile
 
 CAMPAIGN = "lunch"
 KNOWN = 100

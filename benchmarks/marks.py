@@ -16,8 +16,8 @@ from redis.asyncio import Redis
 from benchmarks import results
 from benchmarks.rig import arguments
 from pabal.domain.ids import Serials, delivery_id, mark_bucket, message_id
-from pabal.state.interface import Mark, State
-from pabal.state.redis import RedisState
+from pabal.infra.state.interface import Mark, State
+from pabal.infra.state.redis import RedisState
 from tests.support.services import redis_server
 
 ITEMS, QUICK_ITEMS = 1_000_000, 4000

@@ -24,10 +24,10 @@ from starlette.routing import Route
 from benchmarks import peers
 from benchmarks.results import publish, verdict
 from benchmarks.rig import arguments, cpu_seconds, open_rig, peak_megabytes
-from pabal.api.app import application
-from pabal.api.endpoints import json_response
-from pabal.api.messages import Ids
-from pabal.intake.requests import MessageRequest
+from pabal.delivery.intake.api import Ids
+from pabal.delivery.intake.requests import MessageRequest
+from pabal.framework.http.endpoints import json_response
+from pabal.server.app import application
 from pabal.server.platform import Platform
 from tests.support.waiting import until
 

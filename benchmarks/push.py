@@ -14,9 +14,9 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import peers, results, rig
-from pabal.domain.consent import Answer
+from pabal.consent.rules import Answer
+from pabal.consent.store import consents, subject_of
 from pabal.domain.messages import DEFAULT_APP
-from pabal.store.consents import consents, subject_of
 
 RUNS = 3
 PUSHES = 40_000

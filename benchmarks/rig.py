@@ -19,15 +19,15 @@ from types import SimpleNamespace
 
 from benchmarks import peers
 from benchmarks.vendor import Vendor
-from pabal.domain.consent import Answer
+from pabal.consent.rules import Answer
+from pabal.consent.store import consents, subject_of
 from pabal.domain.messages import DEFAULT_APP
-from pabal.store.columns import digest
-from pabal.store.consents import consents, subject_of
-from pabal.store.database import Database, Workload
-from pabal.store.devices import device_id
-from pabal.store.postgres import Postgres
-from pabal.store.sqlite import Sqlite
-from pabal.store.tables import devices
+from pabal.infra.sql.columns import digest
+from pabal.infra.sql.database import Database, Workload
+from pabal.infra.sql.postgres import Postgres
+from pabal.infra.sql.sqlite import Sqlite
+from pabal.users.device_store import device_id
+from pabal.users.tables import devices
 from tests.support.services import kafka_server, postgres_server, redis_server
 from tests.support.site import Site, cluster_toml
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import psycopg
 
 from pabal.operations import sizing
+from pabal.operations.redis_memory import measure_costs
 from pabal.operations.sizing import Load
-from pabal.operations.weighing import measure_costs
 from tests.support.services import kafka_server, postgres_server, redis_server
 from tests.support.site import Site, cluster_toml, open_site, push
 from tests.support.waiting import until

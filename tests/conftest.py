@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.services import kafka_server, postgres_server, redis_server
 
+pytest_plugins = ["tests.support.site_fixtures", "tests.support.store_fixtures"]
+
 settings.register_profile(
     "repeatable",
     derandomize=True,

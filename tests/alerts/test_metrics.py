@@ -5,10 +5,10 @@ from starlette.middleware import Middleware
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pabal import metrics
-from pabal.api.exposition import CountAnswers
 from pabal.domain.events import Status, Step
 from pabal.domain.outcomes import Verdict
+from pabal.infra import metrics
+from pabal.server.metrics_page import CountAnswers
 
 
 def test_a_timing_falls_in_the_bucket_that_it_does_not_exceed():

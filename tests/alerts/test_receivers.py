@@ -6,8 +6,8 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from pabal.alerts.courier import Courier
 from pabal.alerts.incidents import Incident, owed_to
+from pabal.alerts.notifier import Courier
 from pabal.alerts.readings import Bad, Well
 from pabal.alerts.receivers import post_for
 from pabal.settings import BadSettings, load_settings

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from prometheus_client.metrics import MetricWrapperBase
 
-from pabal import metrics
 from pabal.alerts import gauges
 from pabal.alerts.readings import Condition
 from pabal.alerts.rules import Facts
 from pabal.consumer.metrics import ConsumerCollector
+from pabal.infra import metrics
 from pabal.settings import Settings
 from pabal.settings.alerts import AlertSettings
 

@@ -9,9 +9,9 @@ from pabal.alerts.incidents import KEEP_CLOSED, Incident, Tracker, merge, owed_t
 from pabal.alerts.reports import Count, OpenBreaker, Report, Stall
 from pabal.alerts.rules import Facts, Rules
 from pabal.consumer.inspection import GroupLag, PartitionLag
-from pabal.domain.routing import Weights
-from pabal.domain.trust import Path, Trust
-from pabal.pipeline.backlog import stages_of
+from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.weights import Weights
+from pabal.framework.backlog import stages_of
 from pabal.settings import load_settings
 
 SOLAPI = """

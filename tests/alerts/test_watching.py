@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import pytest
 
-from pabal import metrics
-from pabal.alerts.boards import Board, Candidacy, RedisShelf
-from pabal.alerts.council import Council
+from pabal.alerts.leader_election import Council
+from pabal.alerts.local_metrics import Stalls, Traffic, held_partitions
 from pabal.alerts.reports import Count, Report
-from pabal.alerts.senses import Stalls, Traffic, held_partitions
+from pabal.alerts.shared_state import Board, Candidacy, RedisShelf
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
 from pabal.domain.events import Status, Step
 from pabal.domain.outcomes import Verdict
-from pabal.domain.stops import Hold, Selector
+from pabal.framework.store import Store
+from pabal.holds.rules import Hold, Selector
+from pabal.infra import metrics
+from pabal.infra.state.interface import StateUnavailable
 from pabal.settings.alerts import AlertSettings
-from pabal.state.interface import StateUnavailable
-from pabal.store import Store
 from tests.support.services import redis_server
 
 DEFAULTS = AlertSettings()

@@ -12,13 +12,13 @@ import trustme
 from msgspec import json
 from prometheus_client import REGISTRY
 
-from pabal.callbacks.news import new_secret
-from pabal.callbacks.notices import Changed, Notices
+from pabal.callbacks.changes import Changed, Notices
+from pabal.callbacks.payload import new_secret
 from pabal.callbacks.stage import CallbackStage
 from pabal.domain.events import Accepted, Status, Step
 from pabal.domain.ids import message_id
-from pabal.pipeline.chores import Chore
-from pabal.pipeline.topics import Topics
+from pabal.framework.topics import Topics
+from pabal.infra.periodic import Chore
 from pabal.providers.http import Transport
 from pabal.settings.callbacks import CallbackSettings
 from tests.callbacks.receiver import open_receiver

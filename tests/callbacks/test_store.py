@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from pabal.store.callbacks import Settled
+from pabal.callbacks.store import Settled
 
 A, B = "a" * 32, "b" * 32
 

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from pabal.campaigns.check import check_file
 from pabal.campaigns.chunks import entries_of, outline_of
-from pabal.campaigns.shapes import CampaignRequest
-from pabal.intake.validation import Validator
-from pabal.pipeline.outlets import open_vendors
+from pabal.campaigns.dry_run import check_file
+from pabal.campaigns.views import CampaignRequest
+from pabal.delivery.intake.validation import Validator
+from pabal.delivery.routing.slots import open_vendors
 from pabal.settings import load_settings
 
 SETTINGS = """

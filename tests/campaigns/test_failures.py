@@ -7,11 +7,11 @@ from contextlib import closing
 import httpx
 import pytest
 
+from pabal.campaigns import cli_remote as campaign_remote
 from pabal.campaigns import uploads
-from pabal.campaigns.child import Job, checking
+from pabal.campaigns.dry_run_process import Job, checking
 from pabal.campaigns.files.table import BadFile
-from pabal.campaigns.shapes import CampaignRequest
-from pabal.cli import campaign_remote
+from pabal.campaigns.views import CampaignRequest
 from pabal.settings import load_settings
 
 

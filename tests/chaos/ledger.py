@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from pabal.store import StoreUnavailable
+from pabal.infra.sql.backend import StoreUnavailable
 
 _AT_ONCE = 1000
 _UNDER_WAY = {"accepted", "scheduled", "retrying"}

@@ -7,7 +7,7 @@ from random import Random
 
 import httpx
 
-from pabal.backends import open_store
+from pabal.framework.backends import open_store
 from pabal.settings import load_settings
 from pabal.simulator import Simulators, faults
 from tests.chaos.fleet import Fleet

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pabal.client as public
-from pabal.api.bodies import MAX_BODY_BYTES
 from pabal.client import bulk, operations
 from pabal.client.calls import Answer, Api, Pause, Silence
 from pabal.client.results import Device, read
-from pabal.intake.requests import MAX_RECIPIENTS
+from pabal.delivery.intake.requests import MAX_RECIPIENTS
+from pabal.framework.http.bodies import MAX_BODY_BYTES
 
 LOST, REFUSED = Silence("reset", left=True), Silence("refused", left=False)
 

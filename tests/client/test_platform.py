@@ -25,7 +25,7 @@ from pabal.client import (
     NotFound,
     User,
 )
-from pabal.domain.endings import Ending
+from pabal.domain.final_outcomes import Ending
 from pabal.settings.callbacks import CallbackSettings
 from tests.callbacks.receiver import Reply, open_receiver
 from tests.support.site import fcm_token

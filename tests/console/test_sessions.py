@@ -12,12 +12,12 @@ import httpx
 import pytest
 import pytest_asyncio
 
-from pabal.api.auth import Keyring
-from pabal.backends import open_backends, open_store
 from pabal.console.sessions import Sessions
+from pabal.framework.backends import open_backends, open_store
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.state.interface import StateUnavailable
+from pabal.keys.auth import Keyring
 from pabal.settings import Settings
-from pabal.state.interface import StateUnavailable
-from pabal.store import StoreUnavailable
 from tests.support.services import postgres_server, redis_server
 from tests.support.site import cluster_toml, open_site
 from tests.support.waiting import until

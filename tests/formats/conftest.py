@@ -11,9 +11,9 @@ from contextlib import closing
 
 import pytest
 
-from pabal.backends import open_backends
 from pabal.consumer import ParallelConsumer
-from pabal.pipeline import wiring
+from pabal.framework import wiring
+from pabal.framework.backends import open_backends
 from pabal.server.platform import migrate, open_platform
 from pabal.settings import load_settings
 from tests.formats.values import SAMPLES

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from pabal.consumer import offset_map
 from pabal.consumer.testing import record
+from pabal.dead_letters.parsing import arrival
 from pabal.domain import ids
 from pabal.domain.receipts import Ticket
+from pabal.framework.topics import Topics
 from pabal.log import Produce
 from pabal.log.interface import Partition
-from pabal.pipeline.letters import arrival
-from pabal.pipeline.topics import Topics
 from tests.formats import values as was
 from tests.formats.values import NOW, SAMPLES
 from tests.log.support import Member

@@ -9,12 +9,12 @@ from dataclasses import replace
 import pytest
 
 from pabal.consumer.testing import MemoryLog
-from pabal.domain.endings import Ending
+from pabal.delivery.intake.accepting import Intake
+from pabal.domain.final_outcomes import Ending
 from pabal.domain.ids import mark_bucket
-from pabal.intake.accepting import Intake
-from pabal.state.redis import RedisState
+from pabal.infra.state.redis import RedisState
 from tests.formats.values import BATCH, DELIVERY_ID, ID, SAMPLES
-from tests.state.support import closing
+from tests.infra.state.support import closing
 
 # The order in which they were marked, on consecutive delivery ids.
 ENDINGS = """

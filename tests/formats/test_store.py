@@ -3,18 +3,18 @@
 import pytest
 from msgspec.structs import asdict, replace
 
-from pabal.alerts.boards import Board
-from pabal.callbacks.news import news_of
+from pabal.alerts.shared_state import Board
+from pabal.callbacks.payload import news_of
 from pabal.campaigns.chunks import entries_of, outline_of
-from pabal.campaigns.plan import Plan
-from pabal.domain import unsubscribe
+from pabal.campaigns.rules import Plan
+from pabal.consent import unsubscribe_token as unsubscribe
+from pabal.consent.store import subject_of
+from pabal.dead_letters.parsing import delivery_in
+from pabal.delivery.routing.receipt_breaker import Path, Trust
 from pabal.domain.events import Status
-from pabal.domain.trust import Path, Trust
-from pabal.pipeline.letters import delivery_in
-from pabal.store.consents import subject_of
-from pabal.store.devices import Device
-from pabal.store.keys import digest_of
-from pabal.store.search import Search
+from pabal.history.search import Search
+from pabal.keys.store import digest_of
+from pabal.users.device_store import Device
 from tests.formats import values as was
 from tests.formats.values import ID, NOW, PHONE, USER
 

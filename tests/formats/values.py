@@ -9,27 +9,27 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pabal.alerts.boards import Ledger
 from pabal.alerts.incidents import Incident
-from pabal.callbacks.notices import Changed
+from pabal.alerts.shared_state import Ledger
+from pabal.callbacks.changes import Changed
 from pabal.campaigns.chunks import Entry, Outline
-from pabal.campaigns.shapes import BadRow, CampaignRequest, Sample
-from pabal.campaigns.shapes import Report as DryRun
-from pabal.domain.consent import Answer, Consent
-from pabal.domain.dead_letters import Job, Letter, Selection
+from pabal.campaigns.views import BadRow, CampaignRequest, Sample
+from pabal.campaigns.views import Report as DryRun
+from pabal.consent.rules import Answer, Consent
+from pabal.dead_letters.rules import Job, Letter, Selection
+from pabal.delivery.fallback.rules import Miss, Plan
+from pabal.delivery.intake.requests import MessageRequest, Recipient
+from pabal.delivery.intake.validation import Target, ValidRequest
+from pabal.delivery.routing.weights import Weights
+from pabal.delivery.schedule.records import Parked
 from pabal.domain.events import Accepted, Events, Retirement, Status, Step
-from pabal.domain.fallback import Miss, Plan
-from pabal.domain.keys import Limits
 from pabal.domain.messages import AlimTalk, Content, Delivery, Leg, Message
 from pabal.domain.outcomes import Verdict
-from pabal.domain.parking import Parked
 from pabal.domain.receipts import Awaited, Receipt, ReceiptNews, Report, Result, Ticket
-from pabal.domain.routing import Weights
-from pabal.domain.stops import Hold, Selector
-from pabal.domain.templates import Wording
-from pabal.intake.requests import MessageRequest, Recipient
-from pabal.intake.validation import Target, ValidRequest
-from pabal.store import Profile
+from pabal.holds.rules import Hold, Selector
+from pabal.keys.rules import Limits
+from pabal.templates.rules import Wording
+from pabal.users.store import Profile
 
 SAMPLES = Path(__file__).parent / "0.1.0"
 NOW = 4_102_444_800

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from pabal.api.bodies import MAX_BODY_BYTES
+from pabal.framework.http.bodies import MAX_BODY_BYTES
 from tests.limits.watching import MIB, peak_memory
 from tests.limits.wire import opening_of
 from tests.support import site as sites

@@ -5,8 +5,8 @@ from unittest.mock import patch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pabal.domain import documents
-from pabal.domain.unicode import composed
+from pabal.infra import json_documents as documents
+from pabal.infra.unicode import composed
 
 TEXTS = st.text('a,[{"\\', max_size=6)
 DOCUMENTS = st.recursive(

@@ -6,10 +6,10 @@ import time
 import pytest
 import pytest_asyncio
 
-from pabal.backends import open_store
-from pabal.store.users import Profile
+from pabal.framework.backends import open_store
+from pabal.users.store import Profile
+from tests.history.samples import accepted, id_at
 from tests.limits.watching import watched
-from tests.store.samples import accepted, id_at
 from tests.support.site import phone
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 import pytest
 from twilio.request_validator import RequestValidator
 
-from pabal.api.bodies import MAX_BODY_BYTES
-from pabal.domain.documents import MAX_VALUES
+from pabal.framework.http.bodies import MAX_BODY_BYTES
+from pabal.infra.json_documents import MAX_VALUES
 from pabal.server.http import MAX_HEAD_BYTES
 from tests.limits.watching import MIB, MOST_GROWTH
 from tests.limits.wire import answer_to, opening_of

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pabal.domain.receipts import ReceiptNews, Report, Ticket
-from pabal.pipeline.topics import Topics
+from pabal.framework.topics import Topics
 from pabal.providers.http import Response, Transport, exchange
 from pabal.providers.http.transport import MAX_ANSWER_BYTES
 from pabal.providers.korean.polling import Poll

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from pabal.domain.messages import LANES
-from pabal.roles import ROLES
+from pabal.framework.roles import ROLES
 from pabal.settings import BadSettings, load_settings
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -7,13 +7,13 @@ import psycopg
 import pytest
 from msgspec.structs import replace
 
+from pabal.framework.store import Store
 from pabal.operations.checks import database
 from pabal.operations.checks.credentials import check_credentials
 from pabal.operations.checks.database import check_postgres
 from pabal.operations.checks.embedded import check_embedded, judge_space
 from pabal.settings import Settings
 from pabal.simulator import Simulators, faults
-from pabal.store import Store
 from tests.operations.findings import about, troubles
 from tests.support.services import free_port
 from tests.support.site import cluster_toml, open_site

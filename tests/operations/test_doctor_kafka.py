@@ -5,7 +5,7 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 from msgspec.structs import replace
 
-from pabal.backends import open_backends
+from pabal.framework.backends import open_backends
 from pabal.log import Produce, Topic
 from pabal.operations.checks.kafka import check_kafka
 from pabal.operations.checks.topics import TopicFacts, judge_topics

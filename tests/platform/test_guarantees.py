@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from pabal.framework.topics import Topics
 from pabal.log import Produce
-from pabal.pipeline.topics import Topics
 from pabal.simulator import faults
 from tests.support.guarantees import (
     Cause,

@@ -5,7 +5,7 @@ import resource
 from contextlib import contextmanager
 from time import monotonic
 
-from pabal.domain.breaker import Breaker
+from pabal.delivery.routing.breaker import Breaker
 from pabal.domain.outcomes import Verdict
 from pabal.providers.http import Transport, exchange
 from pabal.providers.smtp import Smtp, SmtpSettings

@@ -8,9 +8,9 @@ import pytest
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pabal.api import bodies
-from pabal.api.app import application
+from pabal.framework.http import bodies
 from pabal.server import http
+from pabal.server.app import application
 from tests.support.waiting import until
 
 POST = b"POST / HTTP/1.1\r\ncontent-length: %d\r\n\r\n"

@@ -3,9 +3,9 @@ from random import Random
 
 import pytest
 
-from pabal.api import memory_budget
-from pabal.api.memory_budget import MemoryBudget
-from pabal.api.problems import Problem
+from pabal.framework.http import memory_budget
+from pabal.framework.http.memory_budget import MemoryBudget
+from pabal.framework.http.problems import Problem
 
 
 async def queued(budget, *wanted):

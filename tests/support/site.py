@@ -12,7 +12,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from pabal.backends import open_store
+from pabal.framework.backends import open_store
 from pabal.settings import load_settings
 from pabal.simulator import Simulators, faults
 from pabal.simulator.simulators import as_toml

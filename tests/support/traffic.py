@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager, closing
 from datetime import datetime
 from types import SimpleNamespace
 
-from pabal.backends import open_backends
 from pabal.consumer import ParallelConsumer
 from pabal.domain import ids
+from pabal.framework.backends import open_backends
 from pabal.log.interface import Checkpoint, CommitResult
 from tests.support.guarantees import Submitted, arrivals_of, with_time_outs
 from tests.support.site import apns_token, fcm_token, push, text

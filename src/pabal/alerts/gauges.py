@@ -6,7 +6,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from pabal.alerts.incidents import Incident, owed_to
 from pabal.alerts.rules import Facts
-from pabal.pipeline.backlog import by_lane
+from pabal.framework.backlog import by_lane
 from pabal.settings import Settings
 
 

@@ -13,13 +13,13 @@ from pabal.alerts.readings import (
     vendor_subject,
 )
 from pabal.alerts.reports import Report
-from pabal.alerts.vendors import OF_VENDORS, VendorRules
+from pabal.alerts.vendor_rules import OF_VENDORS, VendorRules
 from pabal.consumer.inspection import GroupLag
+from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.weights import Weights
 from pabal.domain.messages import LANES, Channel, Lane
-from pabal.domain.routing import Weights
-from pabal.domain.trust import Path, Trust
-from pabal.pipeline.backlog import stages_of
-from pabal.pipeline.topics import Topics
+from pabal.framework.backlog import stages_of
+from pabal.framework.topics import Topics
 from pabal.settings import Settings
 
 BACK_ENDS = {

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 from prometheus_client.core import Metric
 
 from pabal.alerts import gauges
-from pabal.alerts.boards import OUTAGES, Ledger, incidents_in
-from pabal.alerts.council import Council
-from pabal.alerts.courier import Courier
+from pabal.alerts.cluster_metrics import Inquiry
 from pabal.alerts.incidents import Incident, Tracker, merge, owed_to
-from pabal.alerts.inquiry import Inquiry
+from pabal.alerts.leader_election import Council
+from pabal.alerts.notifier import Courier
+from pabal.alerts.reporter import watch_of
 from pabal.alerts.rules import Rules
-from pabal.alerts.watch import watch_of
-from pabal.pipeline.chores import Chore
-from pabal.pipeline.wiring import Wiring
+from pabal.alerts.shared_state import OUTAGES, Ledger, incidents_in
+from pabal.framework.wiring import Wiring
+from pabal.infra.periodic import Chore
 
 logger = logging.getLogger(__name__)
 

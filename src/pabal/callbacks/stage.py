@@ -9,14 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pabal import metrics
-from pabal.callbacks.courier import Courier
-from pabal.callbacks.notices import Changed
+from pabal.callbacks.changes import Changed
+from pabal.callbacks.sender import Courier
 from pabal.consumer import Batch, Record
-from pabal.pipeline.records import value_of
-from pabal.pipeline.wiring import Wiring
+from pabal.framework.records import value_of
+from pabal.framework.store import Store
+from pabal.framework.wiring import Wiring
+from pabal.infra import metrics
 from pabal.settings.callbacks import CallbackSettings
-from pabal.store import Store
 
 logger = logging.getLogger(__name__)
 

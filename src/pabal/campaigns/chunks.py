@@ -3,9 +3,9 @@
 import zstandard
 from msgspec import Struct, msgpack
 
+from pabal.campaigns.store import Chunk
+from pabal.delivery.intake.requests import Recipient
 from pabal.domain.messages import RecipientKind
-from pabal.intake.requests import Recipient
-from pabal.store.campaigns import Chunk
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):

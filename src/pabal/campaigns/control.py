@@ -5,14 +5,14 @@ import time
 
 from msgspec.structs import replace
 
-from pabal.campaigns.plan import Plan
+from pabal.campaigns.rules import Plan
+from pabal.campaigns.store import UNSTARTED, Campaign, Stage
 from pabal.domain import ids
 from pabal.domain.messages import InvalidField
-from pabal.domain.stops import Hold, Selector, Stops
+from pabal.framework.store import Store
+from pabal.holds.rules import Hold, Selector, Stops
 from pabal.settings import Settings
 from pabal.settings.table import DAY
-from pabal.store import Store
-from pabal.store.campaigns import UNSTARTED, Campaign, Stage
 
 
 class Conflict(Exception):

@@ -1,9 +1,9 @@
 """Keeps people who were erased after a campaign was made out of it."""
 
 from pabal.campaigns.chunks import Entry
-from pabal.campaigns.plan import Plan
-from pabal.store import Store
-from pabal.store.erasure import Recipient
+from pabal.campaigns.rules import Plan
+from pabal.erasure.store import Recipient
+from pabal.framework.store import Store
 
 
 async def erased_rows(plan: Plan, entries: list[Entry], store: Store) -> set[int]:

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 
 from pabal.campaigns.chunks import entries_of, outline_of
 from pabal.campaigns.erased import erased_rows
-from pabal.campaigns.plan import Plan
+from pabal.campaigns.rules import Plan
+from pabal.campaigns.store import Chunk
 from pabal.domain.masking import masked
-from pabal.domain.spreadsheet import csv_header, csv_rows
-from pabal.store import Store
-from pabal.store.campaigns import Chunk
+from pabal.framework.store import Store
+from pabal.infra.csv_export import csv_header, csv_rows
 
 _READ_AT_ONCE = 250
 _Line = tuple[int, str | None, str, str | None, str | None]

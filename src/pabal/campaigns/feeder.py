@@ -10,21 +10,21 @@ import math
 import secrets
 import time
 
+from pabal.campaigns.back_pressure import Headroom
 from pabal.campaigns.chunks import Entry, entries_of
 from pabal.campaigns.control import Control
 from pabal.campaigns.erased import erased_rows
-from pabal.campaigns.headroom import Headroom
-from pabal.campaigns.night import holds_too_many
-from pabal.campaigns.plan import Plan, count_done
+from pabal.campaigns.quiet_hours import holds_too_many
+from pabal.campaigns.rules import Plan, count_done
+from pabal.campaigns.store import Stage
+from pabal.delivery.intake.accepting import Intake
+from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.domain.events import Status
 from pabal.domain.messages import InvalidField
-from pabal.domain.stops import Stops
-from pabal.intake.accepting import Intake
-from pabal.intake.template_cache import TemplateCache
-from pabal.intake.validation import Validator, ValidRequest
+from pabal.framework.wiring import Wiring
+from pabal.holds.rules import Stops
 from pabal.log import RecordRefused
-from pabal.pipeline.wiring import Wiring
-from pabal.store.campaigns import Stage
+from pabal.templates.cache import TemplateCache
 
 logger = logging.getLogger(__name__)
 

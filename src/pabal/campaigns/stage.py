@@ -3,9 +3,9 @@
 import time
 
 from pabal.campaigns.feeder import LOOK_EVERY, Feeder
-from pabal.intake.validation import Validator
-from pabal.pipeline.outlets import open_vendors
-from pabal.pipeline.wiring import Wiring
+from pabal.delivery.intake.validation import Validator
+from pabal.delivery.routing.slots import open_vendors
+from pabal.framework.wiring import Wiring
 from pabal.settings.table import DAY
 
 _KEEP_UNSENT = 7 * DAY

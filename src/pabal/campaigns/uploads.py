@@ -10,14 +10,15 @@ from contextlib import ExitStack, suppress
 from hashlib import sha256
 from typing import IO, Any
 
-from pabal.campaigns.child import Child, Job, checking
 from pabal.campaigns.control import Conflict
+from pabal.campaigns.dry_run_process import Child, Job, checking
 from pabal.campaigns.files.table import MAX_FILE_BYTES, BadFile
+from pabal.campaigns.store import Campaign, Chunk
+from pabal.framework.store import Store
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.sql.columns import as_json
+from pabal.infra.tasks import cancel_and_wait
 from pabal.settings.table import DAY
-from pabal.store import Store, StoreUnavailable
-from pabal.store.campaigns import Campaign, Chunk
-from pabal.store.columns import as_json
-from pabal.tasks import cancel_and_wait
 
 logger = logging.getLogger(__name__)
 

@@ -5,23 +5,15 @@ from typing import Annotated
 
 import typer
 
-from pabal.cli import (
-    campaign,
-    consents,
-    dead_letters,
-    demo,
-    doctor,
-    holds,
-    init,
-    keys,
-    messages,
-    offsets,
-    plan,
-    routes,
-    serve,
-    simulator,
-)
-from pabal.cli.failures import explained
+from pabal.campaigns import cli as campaign
+from pabal.cli import demo, doctor, init, offsets, plan, serve, simulator
+from pabal.consent import cli as consents
+from pabal.dead_letters import cli as dead_letters
+from pabal.delivery.intake import cli as messages
+from pabal.delivery.routing import cli as routes
+from pabal.framework.cli.failures import explained
+from pabal.holds import cli as holds
+from pabal.keys import cli as keys
 
 app = typer.Typer(
     help="A message platform on a parallel Kafka consumer.",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pabal.cli.options import ConfigOption
+from pabal.framework.cli.options import ConfigOption
 
 
 def demo(
@@ -24,8 +24,8 @@ def demo(
 
     import uvloop
 
+    from pabal.cli.demo_platform import run_demo
     from pabal.cli.logs import configure_logs
-    from pabal.cli.tour import run_demo
     from pabal.settings import load_settings
 
     configure_logs(logging.WARNING)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from pabal.cli.options import ConfigOption, JsonOption
+from pabal.framework.cli.options import ConfigOption, JsonOption
 
 if TYPE_CHECKING:
     from pabal.operations.findings import Finding

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import typer
 
-from pabal.cli.failures import fail
-from pabal.cli.options import ConfigOption
+from pabal.framework.cli.failures import fail
+from pabal.framework.cli.options import ConfigOption
 
 
 def init(config: ConfigOption = None) -> None:

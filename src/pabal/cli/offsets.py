@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pabal.cli.failures import fail
-from pabal.cli.options import ConfigOption, JsonOption, name_and_value
-from pabal.cli.output import print_table
+from pabal.framework.cli.failures import fail
+from pabal.framework.cli.options import ConfigOption, JsonOption, name_and_value
+from pabal.framework.cli.output import print_table
 
 if TYPE_CHECKING:
     from pabal.consumer.inspection import GroupLag, Inspector, PartitionLag

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pabal.cli.failures import fail
-from pabal.cli.options import ConfigOption, JsonOption
+from pabal.framework.cli.failures import fail
+from pabal.framework.cli.options import ConfigOption, JsonOption
 
 if TYPE_CHECKING:
     from pabal.operations.sizing import Costs, Load
@@ -40,7 +40,7 @@ def plan(
 ) -> None:
     """Size an installation: partitions, processes, Redis and disk."""
     from pabal.operations import sizing
-    from pabal.operations.wording import assumptions, describe
+    from pabal.operations.sizing_text import assumptions, describe
     from pabal.settings.environment import REQUIRE_DATA_DIR
     from pabal.settings.loading import load_settings
 
@@ -74,8 +74,8 @@ def plan(
 def _measured(url: str, load: "Load") -> "Costs":
     import asyncio
 
-    from pabal.operations.weighing import measure_costs
-    from pabal.state.interface import StateUnavailable
+    from pabal.infra.state.interface import StateUnavailable
+    from pabal.operations.redis_memory import measure_costs
 
     try:
         return asyncio.run(measure_costs(url, load))

@@ -6,10 +6,10 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from pabal.cli.failures import explained, fail
-from pabal.cli.options import ConfigOption
 from pabal.domain.messages import LANES
-from pabal.roles import ROLES
+from pabal.framework.cli.failures import explained, fail
+from pabal.framework.cli.options import ConfigOption
+from pabal.framework.roles import ROLES
 
 Name = TypeVar("Name", bound=str)
 
@@ -47,8 +47,8 @@ def migrate(config: ConfigOption = None) -> None:
     """Create the topics and bring the schema up to date. `serve` does so too."""
     import asyncio
 
-    from pabal.backends import open_backends
     from pabal.cli.logs import configure_logs
+    from pabal.framework.backends import open_backends
     from pabal.server import platform
     from pabal.settings import load_settings
 

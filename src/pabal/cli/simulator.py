@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from pabal.cli.failures import fail
-from pabal.cli.options import ConfigOption
+from pabal.framework.cli.failures import fail
+from pabal.framework.cli.options import ConfigOption
 
 
 def simulator(

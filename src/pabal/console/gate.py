@@ -7,14 +7,14 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pabal import metrics
-from pabal.api.bodies import read_body
-from pabal.api.endpoints import Endpoint, json_response
-from pabal.api.problems import Problem, explain
-from pabal.api.services import Services
 from pabal.console.sessions import REFRESH_INTERVAL, Session, Sessions
+from pabal.framework.http.bodies import read_body
+from pabal.framework.http.endpoints import Endpoint, json_response
+from pabal.framework.http.problems import Problem, explain
+from pabal.framework.http.services import Services
+from pabal.infra import metrics
+from pabal.infra.sql.backend import StoreUnavailable
 from pabal.settings.table import DAY
-from pabal.store import StoreUnavailable
 
 MAX_SIGN_IN_BYTES = 4096
 

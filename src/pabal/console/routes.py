@@ -6,18 +6,18 @@ from starlette.responses import RedirectResponse
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from pabal.api.alerts import AlertRoutes
-from pabal.api.app import application, guarded
-from pabal.api.campaigns import CampaignRoutes
-from pabal.api.dead_letters import DeadLetterRoutes
-from pabal.api.holds import HoldRoutes
-from pabal.api.keys import KeyRoutes
-from pabal.api.messages import MessageRoutes
-from pabal.api.services import Routes, Services
-from pabal.api.stats import StatsRoutes
-from pabal.api.weights import WeightRoutes
+from pabal.alerts.api import AlertRoutes
+from pabal.campaigns.api import CampaignRoutes
 from pabal.console.gate import Gate
 from pabal.console.headers import with_headers
+from pabal.dead_letters.api import DeadLetterRoutes
+from pabal.delivery.intake.api import MessageRoutes
+from pabal.delivery.routing.api import WeightRoutes
+from pabal.framework.http.services import Routes, Services
+from pabal.history.stats_api import StatsRoutes
+from pabal.holds.api import HoldRoutes
+from pabal.keys.api import KeyRoutes
+from pabal.server.app import application, guarded
 
 _GROUPS = (
     AlertRoutes,

@@ -18,11 +18,12 @@ import time
 from collections.abc import Awaitable
 from typing import NamedTuple, TypeVar
 
-from pabal.api.auth import Keyring
-from pabal.state.interface import State, StateUnavailable
-from pabal.store import ApiKey, StoreUnavailable
-from pabal.store.sessions import SessionRecords
-from pabal.tasks import cancel_and_wait
+from pabal.console.store import SessionRecords
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.state.interface import State, StateUnavailable
+from pabal.infra.tasks import cancel_and_wait
+from pabal.keys.auth import Keyring
+from pabal.keys.store import ApiKey
 
 T = TypeVar("T")
 

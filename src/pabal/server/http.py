@@ -14,7 +14,7 @@ import uvicorn
 from starlette.applications import Starlette
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from pabal.api.problems import MEDIA_TYPE, Problem
+from pabal.framework.http.problems import MEDIA_TYPE, Problem
 from pabal.server.descriptors import client_connection_limit
 
 logger = logging.getLogger(__name__)

@@ -9,24 +9,24 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 
+from pabal.alerts.reporter import watch_process
 from pabal.alerts.stage import add_alerts
-from pabal.alerts.watch import watch_process
-from pabal.api.app import api_routes, application, route_groups
-from pabal.api.probes import Probes
-from pabal.api.services import open_services
-from pabal.backends import Backends, open_backends
-from pabal.callbacks.notices import Notices
+from pabal.callbacks.changes import Notices
 from pabal.callbacks.stage import add_callbacks
 from pabal.campaigns.stage import add_campaigns
 from pabal.console.routes import console_routes
+from pabal.dead_letters.stage import add_dead_letters
 from pabal.domain.messages import LANES, Lane
-from pabal.pipeline import stages
-from pabal.pipeline.dead_letters import add_dead_letters
-from pabal.pipeline.history import add_history
-from pabal.pipeline.topics import Topics
-from pabal.pipeline.wiring import Part, Wiring
-from pabal.roles import ROLES
+from pabal.framework.backends import Backends, open_backends
+from pabal.framework.http.services import open_services
+from pabal.framework.roles import ROLES
+from pabal.framework.topics import Topics
+from pabal.framework.wiring import Part, Wiring
+from pabal.history.stage import add_history
+from pabal.server import stages
+from pabal.server.app import api_routes, application, route_groups
 from pabal.server.http import HttpServer
+from pabal.server.probes import Probes
 from pabal.settings import BadSettings, Settings
 
 logger = logging.getLogger(__name__)

@@ -10,12 +10,12 @@ from contextlib import AsyncExitStack
 import uvloop
 
 from pabal.domain.messages import Lane
+from pabal.infra.tracing import exporting_traces
 from pabal.server.descriptors import raise_descriptor_limit
 from pabal.server.memory import tending_memory
 from pabal.server.platform import Platform, open_platform
-from pabal.server.waiting import when_ready
+from pabal.server.startup import when_ready
 from pabal.settings import Settings
-from pabal.tracing import exporting_traces
 
 
 def serve(

@@ -5,7 +5,7 @@ from zoneinfo import available_timezones
 
 from msgspec import Meta
 
-from pabal.domain.field_errors import matching
+from pabal.infra.field_errors import matching
 from pabal.settings.table import Table
 
 Line = Annotated[

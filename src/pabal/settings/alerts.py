@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from pabal.domain.field_errors import matching
+from pabal.infra.field_errors import matching
 from pabal.providers.http import check_origin
 from pabal.settings.table import Name, Positive, Seconds, Table
 

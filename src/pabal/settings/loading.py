@@ -9,8 +9,8 @@ from typing import Any, TypeVar, get_args
 import msgspec
 from msgspec.structs import asdict, replace
 
-from pabal.domain.field_errors import invalid_field
 from pabal.domain.messages import LANES, Channel, InvalidField, Lane
+from pabal.infra.field_errors import invalid_field
 from pabal.providers.plugins import vendor_type, vendor_type_names
 from pabal.providers.registry import PUSH_TYPES
 from pabal.settings.environment import override, requires_data_dir

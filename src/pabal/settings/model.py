@@ -5,8 +5,8 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
-from pabal.domain.field_errors import matching
 from pabal.domain.messages import Channel, DeviceKind, Lane
+from pabal.infra.field_errors import matching
 from pabal.providers.interface import PushSettings
 from pabal.providers.vendor import Vendor, VendorSettings
 from pabal.settings.ads import AdSettings

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from pabal.domain.field_errors import matching
+from pabal.infra.field_errors import matching
 
 DAY = 86_400
 Name = Annotated[

@@ -7,7 +7,7 @@ from typing import IO
 
 from pabal.campaigns.files.csv_reader import csv_tables
 from pabal.campaigns.files.table import BadFile, Table
-from pabal.campaigns.shapes import CampaignRequest
+from pabal.campaigns.views import CampaignRequest
 
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _REFUSALS_BY_SIGNATURE = {

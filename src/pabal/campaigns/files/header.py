@@ -7,9 +7,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from pabal.campaigns.files.table import HEADER_WITHIN, BadFile, Row, Table
-from pabal.campaigns.shapes import CampaignRequest
+from pabal.campaigns.views import CampaignRequest
+from pabal.delivery.intake.validation import ADDRESSED_BY
 from pabal.domain.messages import RecipientKind
-from pabal.intake.validation import ADDRESSED_BY
 
 _HEADINGS: dict[RecipientKind, str] = {
     "phone": "phone phonenumber phoneno mobile mobilenumber mobilephone cellphone tel telephone hp"

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from pabal.consumer.inspection import Inspector, measure
 from pabal.domain.messages import LANES
+from pabal.framework.topics import Topics
 from pabal.log import LogUnavailable
 from pabal.operations.findings import Finding, fault, ok, warning
-from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
 
 _CHECK = "topics.backlog"

@@ -4,10 +4,10 @@ import asyncio
 
 from msgspec.structs import replace
 
+from pabal.delivery.routing.slots import open_push_providers, open_vendors
 from pabal.domain.outcomes import Verdict
 from pabal.operations.checks.sign_ins import SIGN_INS
 from pabal.operations.findings import Finding, fault, ok, warning
-from pabal.pipeline.outlets import open_push_providers, open_vendors
 from pabal.settings import BadSettings, Settings
 
 

@@ -8,11 +8,11 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, func, select
 
+from pabal.infra.sql import schema
+from pabal.infra.sql.backend import Backend, StoreUnavailable
+from pabal.infra.sql.database import Database, Workload
+from pabal.infra.sql.postgres import Postgres
 from pabal.operations.findings import Finding, fault, judge_clock, ok, warning
-from pabal.store import StoreUnavailable, schema
-from pabal.store.backend import Backend
-from pabal.store.database import Database, Workload
-from pabal.store.postgres import Postgres
 
 _CHECK = "database.connection"
 _SETTINGS = {
@@ -47,7 +47,7 @@ def check_schema(connection: Connection) -> Finding:
     check = "database.schema"
     context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
     current = context.get_current_revision()
-    latest = ScriptDirectory(str(files("pabal.store") / "migrations")).get_current_head()
+    latest = ScriptDirectory(str(files("pabal.infra.sql") / "migrations")).get_current_head()
     if current == latest:
         return ok(check, f"version {current}")
     detail = f"version {current or 'none'}, where this release has {latest}"

@@ -6,7 +6,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from pabal.backends import inspector_of
+from pabal.framework.backends import inspector_of
+from pabal.infra.sql.sqlite import Sqlite
 from pabal.log.embedded import tables
 from pabal.operations.checks.backlog import check_backlog
 from pabal.operations.checks.database import ask, check_schema
@@ -14,7 +15,6 @@ from pabal.operations.findings import Finding, fault, ok, warning
 from pabal.operations.units import size
 from pabal.settings import Settings
 from pabal.settings.model import LOG_FILE, STORE_FILE
-from pabal.store.sqlite import Sqlite
 
 _LOW, _TOO_LOW = 2e9, 2e8
 _RESTORE = "Check its owner and its disk, or restore the folder from a backup."

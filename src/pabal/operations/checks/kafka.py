@@ -11,12 +11,12 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     ResourceType,
 )
 
-from pabal.backends import inspector_of
+from pabal.framework.backends import inspector_of
+from pabal.framework.topics import Topics
 from pabal.log.kafka import properties
 from pabal.operations.checks.backlog import check_backlog
 from pabal.operations.checks.topics import TopicFacts, judge_topics
 from pabal.operations.findings import Finding, fault, ok
-from pabal.pipeline.topics import Topics
 from pabal.settings import Settings
 
 TIME_LIMIT = 4.0

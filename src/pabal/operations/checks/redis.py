@@ -13,10 +13,10 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
+from pabal.infra.state.interface import StateUnavailable
+from pabal.infra.state.redis import RedisState
 from pabal.operations.checks.redis_rules import LEAST, judge_primary
 from pabal.operations.findings import Finding, fault, judge_clock, ok, some_of
-from pabal.state.interface import StateUnavailable
-from pabal.state.redis import RedisState
 
 TIME_LIMIT = 2.0
 """Seconds for each answer."""

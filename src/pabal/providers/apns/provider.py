@@ -13,7 +13,7 @@ from pabal.providers.apns.settings import ApnsSettings, read_key
 from pabal.providers.http import Transport
 from pabal.providers.push import apple
 from pabal.providers.push.content import UNFIT_ERRORS, unfit
-from pabal.providers.remedy import Remedy
+from pabal.providers.single_flight import Remedy
 
 TOKEN_LIFE = 50 * 60
 """Apple refuses a token after an hour."""

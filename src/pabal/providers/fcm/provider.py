@@ -10,7 +10,7 @@ from pabal.providers.fcm.settings import FcmSettings, read_service_account
 from pabal.providers.fcm.sign_in import LONGEST_PAUSE, SignIn
 from pabal.providers.http import Transport
 from pabal.providers.push.content import UNFIT_ERRORS, unfit
-from pabal.providers.remedy import Remedy
+from pabal.providers.single_flight import Remedy
 
 
 class Fcm:

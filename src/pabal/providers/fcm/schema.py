@@ -3,7 +3,7 @@
 from typing import Any
 
 from pabal.domain.messages import InvalidField
-from pabal.domain.times import with_seconds
+from pabal.infra.times import with_seconds
 from pabal.providers.push import apple
 from pabal.providers.push import overrides as rule
 from pabal.providers.push.content import collapse_key

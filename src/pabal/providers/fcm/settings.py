@@ -8,7 +8,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from msgspec import Meta, Struct
 
-from pabal.domain.field_errors import invalid_field, matching
+from pabal.infra.field_errors import invalid_field, matching
 from pabal.providers import credentials
 from pabal.providers.http import check_origin
 from pabal.providers.interface import BadCredentials, PushSettings, Rate

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pabal.domain.documents import is_crowded
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.infra.json_documents import is_crowded
 from pabal.providers.http import Response, verdict_by_status
 from pabal.providers.vendor import NotAuthentic, Unreadable
 

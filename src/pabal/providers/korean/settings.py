@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 from msgspec import Meta
 
-from pabal.domain.unicode import visible
+from pabal.infra.unicode import visible
 from pabal.providers.http import check_origin
 from pabal.providers.vendor import VendorSettings
 

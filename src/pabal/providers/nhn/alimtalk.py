@@ -14,12 +14,12 @@ from pabal.domain import ids
 from pabal.domain.messages import Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Ticket
-from pabal.providers.gathering import Batch
 from pabal.providers.korean.content import alimtalk_parts, national_number
 from pabal.providers.korean.reading import Json
 from pabal.providers.nhn import codes
 from pabal.providers.nhn.product import Common, Product
 from pabal.providers.nhn.settings import NhnSettings
+from pabal.providers.request_batcher import Batch
 from pabal.providers.vendor import Unreadable
 
 MAX_TEMPLATE_ID = 20

@@ -7,17 +7,17 @@ from urllib.parse import quote
 
 from msgspec.json import encode
 
-from pabal.domain.ad_wording import LABEL
+from pabal.consent.ad_wording import LABEL
 from pabal.domain.messages import Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Ticket
-from pabal.providers.gathering import Batch, Gatherer
 from pabal.providers.http import Transport
 from pabal.providers.korean.content import unfit
 from pabal.providers.korean.reading import Json
 from pabal.providers.nhn import answers, reports
 from pabal.providers.nhn.codes import Codes
 from pabal.providers.nhn.settings import NhnSettings
+from pabal.providers.request_batcher import Batch, Gatherer
 
 
 class Common(NamedTuple):

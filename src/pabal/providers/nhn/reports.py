@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
-from pabal.domain.addresses import phone_number
+from pabal.channels.addresses import phone_number
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
 from pabal.providers.http import Transport
 from pabal.providers.korean import polling, reading

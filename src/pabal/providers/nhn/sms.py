@@ -6,9 +6,9 @@ from time import time
 from typing import ClassVar
 from urllib.parse import urlencode
 
-from pabal.domain import korean_text
-from pabal.domain.ad_wording import LABEL
+from pabal.consent.ad_wording import LABEL
 from pabal.domain.messages import Content
+from pabal.providers.korean import text as korean_text
 from pabal.providers.korean.content import national_number
 from pabal.providers.korean.opt_outs import KOREAN_TIME, opt_out_of
 from pabal.providers.korean.polling import PAGE_SIZE

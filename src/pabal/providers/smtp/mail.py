@@ -10,7 +10,7 @@ from base64 import b64encode, encodebytes
 from email.utils import formataddr, formatdate
 from typing import NamedTuple
 
-from pabal.domain.addresses import email_address
+from pabal.channels.addresses import email_address
 from pabal.domain.messages import Content, Delivery, InvalidField
 
 LONGEST_SUBJECT = 998

@@ -7,18 +7,18 @@ from time import monotonic
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from pabal.domain import korean_text
 from pabal.domain.messages import Channel, Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Awaited, Receipt, Ticket
 from pabal.providers import credentials
-from pabal.providers.gathering import Batch, Gatherer
 from pabal.providers.http import Transport
 from pabal.providers.korean import reading
+from pabal.providers.korean import text as korean_text
 from pabal.providers.korean.content import alimtalk_parts, national_number, unfit
 from pabal.providers.korean.polling import Poll
 from pabal.providers.korean.reading import Json
 from pabal.providers.korean.settings import sender_digits
+from pabal.providers.request_batcher import Batch, Gatherer
 from pabal.providers.solapi import answers, limits, reports
 from pabal.providers.solapi.lists import ListReader
 from pabal.providers.solapi.settings import SolapiSettings

@@ -3,10 +3,10 @@
 import re
 from urllib.parse import quote_plus, urlencode
 
-from pabal.domain import korean_text
-from pabal.domain.ad_wording import LABEL
+from pabal.consent.ad_wording import LABEL
 from pabal.domain.messages import Content, Delivery, InvalidField
 from pabal.domain.receipts import Ticket
+from pabal.providers.korean import text as korean_text
 from pabal.providers.twilio.settings import TwilioSettings
 
 LONGEST_TEXT = 1600

@@ -1,0 +1,80 @@
+"""/v1/lanes and /v1/alerts: how the installation is doing, whichever process is asked."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from pabal.alerts.receivers import AlertView
+from pabal.alerts.reporter import watch_of
+from pabal.alerts.shared_state import OUTAGES, Board, Entry, incidents_in
+from pabal.domain.messages import Lane
+from pabal.framework.backlog import Backlogs, by_lane
+from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.services import Routes, Services
+from pabal.infra.sql.backend import StoreUnavailable
+
+_FRESH_FOR = 1.0
+_TIME_TO_READ = 2.0
+
+
+class LaneView(Struct):
+    lane: Lane
+    backlog: Annotated[int, Meta(description="Records that wait to be resolved or sent.")]
+    oldest_age: Annotated[float | None, Meta(description="Seconds that the oldest has waited.")]
+
+
+class Lanes(Struct):
+    items: list[LaneView]
+    measured_at: datetime
+
+
+class Alerts(Struct):
+    items: list[AlertView]
+
+
+class AlertRoutes(Routes):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._backlogs = Backlogs(self.settings)
+        self._boards = watch_of(self.wiring).boards
+        self._measuring: asyncio.Task[Lanes] | None = None
+        self._fresh_until = 0.0
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint("GET", "/v1/lanes", self.list_lanes, "admin", 200, returns=Lanes),
+            Endpoint("GET", "/v1/alerts", self.list_alerts, "admin", 200, returns=Alerts),
+        ]
+
+    async def list_lanes(self, _: Call) -> Lanes:
+        """What waits in each lane. Messages that are scheduled or between attempts are left out."""
+        if not self._measuring or (self._measuring.done() and time.monotonic() > self._fresh_until):
+            self._measuring = asyncio.create_task(self._measure())
+        return await asyncio.shield(self._measuring)
+
+    async def list_alerts(self, _: Call) -> Alerts:
+        """Open incidents, then the last 50 that closed. Newest first."""
+        copies = await asyncio.gather(*map(_entries, self._boards.values()))
+        if all(copy is None for copy in copies):
+            raise StoreUnavailable("no copy of the alerts can be reached")
+        incidents = incidents_in(entry for copy in copies for entry in copy or ())
+        incidents.sort(key=lambda each: (each.closed_at is not None, -each.opened_at))
+        return Alerts([AlertView.of(incident, self.settings) for incident in incidents])
+
+    async def _measure(self) -> Lanes:
+        try:
+            lags = await self._backlogs.read(self._backlogs.of_lanes)
+        finally:
+            self._fresh_until = time.monotonic() + _FRESH_FOR
+        views = [LaneView(lane, g.true_lag, g.oldest_age) for lane, g in by_lane(lags).items()]
+        return Lanes(views, datetime.now(UTC))
+
+
+async def _entries(board: Board) -> list[Entry] | None:
+    try:
+        return await asyncio.wait_for(board.read(), _TIME_TO_READ)
+    except (*OUTAGES, TimeoutError):
+        return None

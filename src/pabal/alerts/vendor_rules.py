@@ -1,0 +1,126 @@
+"""The rules for a vendor. A recovery must be shown by good calls: silence proves nothing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pabal.alerts.readings import Bad, Condition, Reading, Well, vendor_subject
+from pabal.alerts.reports import REJECTIONS_IN_A_ROW, Count, Report, latest
+from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.settings.alerts import AlertSettings
+
+_GOOD_IN_A_ROW = 3
+_REFUSALS = 3
+_REFUSED_SHARE = 0.1
+_OF_CALLS = (Condition.CREDENTIALS_REFUSED, Condition.BREAKER_OPEN, Condition.CALLS_FAILING)
+OF_VENDORS = (*_OF_CALLS, Condition.EVERYTHING_REJECTED, Condition.RECEIPTS_FAILING)
+
+
+class _Sample:
+    """The latest counts of one path, from all processes."""
+
+    def __init__(self, counts: Sequence[Count], settings: AlertSettings) -> None:
+        newest = latest(counts, _GOOD_IN_A_ROW, settings)
+        is_mended = not any(count.bad for count in newest)
+        sample = newest if is_mended else latest(counts, settings.sample, settings)
+        self.good = sum(count.good for count in sample)
+        self.total = self.good + sum(count.bad for count in sample)
+        self.refused = sum(count.refused for count in sample)
+        self.saying = _saying(sample)
+        least = settings.success_rate
+        self.is_low = self.total >= settings.sample and self.good < least * self.total
+        self.is_healthy = self.good > 0 and self.good >= (1 + least) / 2 * self.total
+        self.is_refused = self.refused > 0 and self.refused >= max(
+            min(_REFUSALS, self.total), _REFUSED_SHARE * self.total
+        )
+
+
+def _saying(sample: Sequence[Count]) -> str:
+    code = next((count.code for count in sample if count.code), None)
+    return f" The last code was {code}." if code else ""
+
+
+@dataclass(frozen=True)
+class VendorRules:
+    provider: str
+    reports: Sequence[Report]
+    settings: AlertSettings
+
+    def of_calls(self) -> Iterator[Reading]:
+        counts = [c for report in self.reports for c in report.calls if c.provider == self.provider]
+        calls = _Sample(counts, self.settings)
+        if calls.is_refused:
+            detail = f"{calls.refused:,} of its last {calls.total:,} calls were refused."
+            title = "refuses our account"
+            yield self._bad(Condition.CREDENTIALS_REFUSED, title, detail + calls.saying)
+        if where := self._open_breakers():
+            detail = f"Its breaker is open for {', '.join(where)}."
+            yield self._bad(Condition.BREAKER_OPEN, "is failing", detail + calls.saying)
+        if calls.is_low:
+            detail = f"It took {calls.good:,} of its last {calls.total:,} calls."
+            yield self._bad(Condition.CALLS_FAILING, "is failing", detail + calls.saying)
+        if calls.is_healthy:
+            yield from (Well(vendor_subject(self.provider), each) for each in _OF_CALLS)
+
+    def of_rejections(self) -> Iterator[Reading]:
+        """A wrong setting, a proxy or a vendor's own fault can look like every recipient's."""
+        counts = [c for r in self.reports for c in r.rejections if c.provider == self.provider]
+        sample = latest(counts, REJECTIONS_IN_A_ROW, self.settings)
+        refusals = [c for r in self.reports for c in r.refusals if c.provider == self.provider]
+        if refusals:
+            audiences = ", ".join(sorted({count.group for count in refusals}))
+            detail = f"It refuses nearly all messages, or a whole carrier's, among: {audiences}."
+            title = "rejects nearly everything"
+            yield self._bad(Condition.EVERYTHING_REJECTED, title, detail + _saying(sample))
+        elif any(count.good for count in sample):
+            yield Well(vendor_subject(self.provider), Condition.EVERYTHING_REJECTED)
+        elif (total := sum(count.bad for count in sample)) >= REJECTIONS_IN_A_ROW:
+            detail = f"It blamed the recipient or the message in all of its last {total:,} calls."
+            title = "rejects everything"
+            yield self._bad(Condition.EVERYTHING_REJECTED, title, detail + _saying(sample))
+
+    def of_receipts(
+        self, trust: Mapping[Path, Trust] | None, window: float, now: float
+    ) -> Iterator[Reading]:
+        """`trust` is None while the database is away, and `window` is that of receipts."""
+        mine = [
+            c for report in self.reports for c in report.receipts if c.provider == self.provider
+        ]
+        carriers = {
+            carrier: _Sample([count for count in mine if count.group == carrier], self.settings)
+            for carrier in sorted({count.group for count in mine})
+        }
+        paths = {path: t for path, t in (trust or {}).items() if path.provider == self.provider}
+        faults = [
+            f"Carrier {carrier}: {sample.good:,} of its last {sample.total:,} arrived."
+            for carrier, sample in carriers.items()
+            if sample.is_low
+        ]
+        faults += [
+            f"Carrier {path.audience}: {path.channel} receipts are failing, refused or missing."
+            for path in sorted(paths)
+            if not paths[path].trusted
+        ]
+        if faults:
+            yield self._bad(Condition.RECEIPTS_FAILING, "is not delivering", " ".join(faults))
+        elif trust is not None and carriers:
+            # Distrust also lapses by itself, so it must have stayed away for a whole window.
+            is_trusted = all(each.share(now, window) == 1 for each in paths.values())
+            if is_trusted and all(sample.is_healthy for sample in carriers.values()):
+                yield Well(vendor_subject(self.provider), Condition.RECEIPTS_FAILING)
+
+    def _open_breakers(self) -> list[str]:
+        """Only those still failing, since the breaker of an idle lane never closes."""
+        where = set()
+        for report in self.reports:
+            lately = report.at - 1.5 * self.settings.interval
+            failing = {(c.provider, c.group) for c in report.calls if c.bad and c.at >= lately}
+            where |= {
+                f"{breaker.lane} {breaker.channel}"
+                for breaker in report.breakers
+                if breaker.provider == self.provider and (self.provider, breaker.lane) in failing
+            }
+        return sorted(where)
+
+    def _bad(self, condition: Condition, predicate: str, detail: str) -> Bad:
+        title = f"The vendor {self.provider} {predicate}"
+        return Bad(vendor_subject(self.provider), condition, title, detail)

@@ -1,0 +1,195 @@
+"""/v1/campaigns: make one, give it a file, read the dry run, then start it."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+
+from msgspec.json import encode
+from msgspec.structs import asdict, replace
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response, StreamingResponse
+
+from pabal.campaigns.control import Conflict, Control
+from pabal.campaigns.dry_run_process import Job
+from pabal.campaigns.export import export
+from pabal.campaigns.files.table import MAX_FILE_BYTES
+from pabal.campaigns.rules import Plan, count_done
+from pabal.campaigns.store import Campaign
+from pabal.campaigns.uploads import KEEP_UNSTARTED, Busy, TooLarge, Uploads
+from pabal.campaigns.views import CampaignProgress, CampaignRequest, Campaigns
+from pabal.delivery.intake.requests import parameter
+from pabal.domain.messages import InvalidField
+from pabal.framework.http.bodies import declared_length
+from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.problems import Problem
+from pabal.framework.http.services import Routes, Services
+from pabal.infra import csv_export as spreadsheet
+from pabal.infra.sql.columns import as_json
+from pabal.templates.rules import as_texts
+
+_PAGE = 50
+_WAIT_FOR_CHECK = 10
+
+
+class CampaignRoutes(Routes):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._control = Control(self.settings, self.store)
+        self._uploads = Uploads(self.store)
+        self.wiring.stack.push_async_callback(self._uploads.close)
+
+    def endpoints(self) -> list[Endpoint]:
+        every, one, shown = "/v1/campaigns", "/v1/campaigns/{id}", CampaignProgress
+        key = {"Idempotency-Key": "A repeat gives the same campaign, for as long as it is kept."}
+        cursor = {"cursor": "The `next` of the page before."}
+        skip = {"skip_bad_rows": "With `true`, the good rows are sent though some are bad."}
+        file, csv = "application/octet-stream", spreadsheet.MEDIA_TYPE
+        return [
+            Endpoint("POST", every, self.create_campaign, "send", 201, CampaignRequest, shown, key),
+            Endpoint("GET", every, self.list_campaigns, "send", 200, None, Campaigns, query=cursor),
+            Endpoint("GET", one, self.get_campaign, "send", 200, None, shown),
+            Endpoint("DELETE", one, self.delete_campaign, "send", 204),
+            Endpoint("PUT", f"{one}/file", self.upload_file, "send", 202, None, shown, upload=file),
+            Endpoint(
+                "POST", f"{one}/start", self.start_campaign, "send", 200, None, shown, query=skip
+            ),
+            Endpoint("POST", f"{one}/pause", self.pause_campaign, "send", 200, None, shown),
+            Endpoint("POST", f"{one}/resume", self.resume_campaign, "send", 200, None, shown),
+            Endpoint("POST", f"{one}/cancel", self.cancel_campaign, "send", 200, None, shown),
+            Endpoint("GET", f"{one}/export", self.export_campaign, "send", 200, media_type=csv),
+        ]
+
+    async def create_campaign(self, call: Call) -> CampaignProgress:
+        """Say what to send. A template's version is fixed now. Unstarted, it is kept for a day."""
+        request: CampaignRequest = call.body
+        if request.lane == "realtime":
+            raise InvalidField("lane", "must be bulk or ad, so that no login code waits behind it")
+        request = replace(request, variables=as_texts(request.variables))
+        await self._permit(call, request)
+        if request.template and request.template_version is None:
+            latest = await self.store.templates.get(request.template)
+            request = replace(request, template_version=latest.version if latest else None)
+        message = request.message_to([])
+        self.validator.message(message, await self.templates.wordings([message]))
+
+        key = call.request.headers.get("idempotency-key")
+        seed = secrets.token_hex() if key is None else parameter(key, "Idempotency-Key")
+        caller, asked, now = call.key.name, _digest(replace(call.body, name=None)), time.time()
+        ours = Campaign(_digest([caller, seed]), caller, as_json(request), asked, now)
+        await self.store.campaigns.add(replace(ours, keep_until=now + KEEP_UNSTARTED))
+        stored = await self._find(call, ours.id)
+        if stored.asked != asked:
+            reason = "was already used for a different request"
+            raise InvalidField("Idempotency-Key", reason, "idempotency_key_reused")
+        return await self._progress(stored)
+
+    async def upload_file(self, call: Call) -> CampaignProgress:
+        """Give it a CSV or xlsx file, or another one. Nothing is sent: `report` is the dry run.
+
+        A large file is still `checking` in the answer. Ask again until it is `ready` or `invalid`.
+        """
+        campaign = await self._find(call)
+        request = Plan(campaign).request
+        job = Job(self.settings, request, await self.templates.wordings([request.message_to([])]))
+        with _explained():
+            if declared_length(call.request) > MAX_FILE_BYTES:
+                raise TooLarge
+            check = await self._uploads.take(campaign, call.request.stream(), job)
+        if check:
+            await asyncio.wait([check], timeout=_WAIT_FOR_CHECK)
+        return await self.get_campaign(call)
+
+    async def start_campaign(self, call: Call) -> CampaignProgress:
+        """Send it. Starting again changes nothing."""
+        campaign, limits = await self._find(call), call.key.limits
+        skip = call.request.query_params.get("skip_bad_rows", "false")
+        await self._permit(call, Plan(campaign).request)
+        with _explained():
+            top_rate = limits.rate if limits else None
+            await self._control.start(campaign, parameter(skip, "skip_bad_rows", bool), top_rate)
+        return await self.get_campaign(call)
+
+    async def pause_campaign(self, call: Call) -> CampaignProgress:
+        """Stop its queued and retrying messages too, within two seconds. They still expire."""
+        with _explained():
+            await self._control.pause(await self._find(call), call.key.name)
+        return await self.get_campaign(call)
+
+    async def resume_campaign(self, call: Call) -> CampaignProgress:
+        """Go on after a pause. Only an admin key lifts another caller's."""
+        campaign = await self._find(call)
+        await self._permit(call, Plan(campaign).request)
+        with _explained():
+            await self._control.resume(campaign, call.key.name, call.key.is_admin)
+        return await self.get_campaign(call)
+
+    async def cancel_campaign(self, call: Call) -> CampaignProgress:
+        """Stop it for good, its queued and retrying messages too, within two seconds."""
+        with _explained():
+            await self._control.cancel(await self._find(call), call.key.name)
+        return await self.get_campaign(call)
+
+    async def delete_campaign(self, call: Call) -> None:
+        """Drop one that has not started, with its rows."""
+        if not await self.store.campaigns.delete_unstarted((await self._find(call)).id):
+            raise Problem(409, "already_started", "The campaign has started or been cancelled.")
+
+    async def get_campaign(self, call: Call) -> CampaignProgress:
+        """Its dry run and its progress. Only an admin key reads other callers' campaigns."""
+        return await self._progress(await self._find(call))
+
+    async def list_campaigns(self, call: Call) -> Campaigns:
+        """Newest first."""
+        cursor = call.request.query_params.get("cursor")
+        below = await self._find(call, cursor) if cursor else None
+        caller = None if call.key.is_admin else call.key.name
+        found = await self.store.campaigns.newest(caller, below, _PAGE + 1)
+        stops, now = await self._control.stops(), time.time()
+        views = [Plan(campaign).view(stops, now) for campaign in found[:_PAGE]]
+        return Campaigns(views, views[-1].id if len(found) > _PAGE else None)
+
+    async def export_campaign(self, call: Call) -> Response:
+        """Each row of the file, with its recipient, status, reason and message's id."""
+        campaign = await self._find(call)
+        name = {"Content-Disposition": f'attachment; filename="campaign-{campaign.id}.csv"'}
+        lines = export(Plan(campaign), self.store)
+        return StreamingResponse(lines, headers=name, media_type=spreadsheet.MEDIA_TYPE)
+
+    async def _find(self, call: Call, campaign_id: str | None = None) -> Campaign:
+        campaign = await self.store.campaigns.get(campaign_id or call.request.path_params["id"])
+        if campaign and (call.key.is_admin or campaign.caller == call.key.name):
+            return campaign
+        raise Problem(404, "not_found", "There is no such campaign.", "id")
+
+    async def _permit(self, call: Call, request: CampaignRequest) -> None:
+        """The key's rate is kept by pacing, so nothing is charged here."""
+        channels = request.channel, *request.fallback
+        await self.keyring.permit(call.key, [(channel, request.lane, 0) for channel in channels])
+
+    async def _progress(self, campaign: Campaign) -> CampaignProgress:
+        view = Plan(campaign).view(await self._control.stops(), time.time())
+        counts = await self.store.history.campaign_counts(campaign.id) if view.started_at else {}
+        by_name = {status.value: count for status, count in counts.items() if count}
+        return CampaignProgress(**asdict(view), counts=by_name, done=count_done(counts))
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Conflict as conflict:
+        raise Problem(409, conflict.code, str(conflict)) from None
+    except TooLarge:
+        detail = f"The file is over {MAX_FILE_BYTES:,} bytes."
+        raise Problem(413, "body_too_large", detail) from None
+    except Busy:
+        raise Problem.try_again("busy", "Too many files are being checked now.") from None
+    except (ClientDisconnect, TimeoutError):
+        raise Problem(400, "upload_cut_short", "The file did not arrive whole.") from None
+
+
+def _digest(value: object) -> str:
+    return blake2b(encode(value, order="sorted"), digest_size=8).hexdigest()

@@ -1,0 +1,60 @@
+"""How many more messages the senders can be given, so that a campaign never runs far ahead."""
+
+import asyncio
+import time
+from functools import cached_property
+
+from pabal.campaigns.rules import Plan
+from pabal.consumer.inspection import Inspector, measure
+from pabal.framework.backends import inspector_of
+from pabal.framework.topics import Topics
+from pabal.settings import Settings
+
+MOST_AHEAD = 10_000
+"""Records waiting for the campaign's lane and vendors, whoever put them there."""
+
+_GOOD_FOR = 2.0
+_Queues = tuple[tuple[str, tuple[str, ...]], ...]
+"""Stages, each with its topics."""
+
+
+class Headroom:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._topics = Topics(settings.topics.prefix)
+        self._known: dict[_Queues, tuple[int, float]] = {}
+
+    async def take(self, plan: Plan, count: int) -> bool:
+        """Whether so many fit now. Raises `LogUnavailable`."""
+        queues = self._queues(plan)
+        room, read_at = self._known.get(queues, (0, 0.0))
+        if room < count or time.monotonic() > read_at + _GOOD_FOR:
+            room = MOST_AHEAD - await asyncio.to_thread(self._waiting, queues)
+            read_at = time.monotonic()
+        self._known[queues] = room - count, read_at
+        return room >= count
+
+    def _queues(self, plan: Plan) -> _Queues:
+        lane, kinds = plan.request.lane, plan.report.columns
+        routes: list[str] = [plan.request.channel]
+        if plan.request.channel == "push":
+            routes = [
+                name
+                for name, kind, table in self._settings.push_providers
+                if table.app == plan.request.app and (kind in kinds or "user" in kinds)
+            ]
+        sending = f"send.{lane}", tuple(self._topics.send(lane, route) for route in routes)
+        resolving = f"resolve.{lane}", (self._topics.resolve(lane),)
+        return (resolving, sending) if "user" in kinds else (sending,)
+
+    def _waiting(self, queues: _Queues) -> int:
+        waiting = 0
+        for stage, topics in queues:
+            done = self._inspector.checkpoints(f"{self._topics.prefix}.{stage}")
+            for partition, extent in self._inspector.extents(topics).items():
+                waiting += measure(partition, done.get(partition), extent).true_lag
+        return waiting
+
+    @cached_property
+    def _inspector(self) -> Inspector:
+        return inspector_of(self._settings)

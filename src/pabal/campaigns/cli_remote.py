@@ -1,0 +1,112 @@
+"""The line of `pabal campaign` to a running platform: streamed files, and waits with a bar."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import quote
+
+import httpx
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from pabal.campaigns.quiet_hours import holds_too_many
+from pabal.client import Client, PabalError
+from pabal.framework.cli.failures import fail
+from pabal.framework.cli.remote import Remote
+
+Campaign = dict[str, Any]
+_LOOK_EVERY = 0.5
+_RETRY_START_FOR = 10
+
+
+class CampaignRemote(Remote):
+    def on(self, campaign_id: str, method: str, suffix: str = "") -> Campaign:
+        campaign: Campaign = self.call(method, _path(campaign_id) + suffix)
+        return campaign
+
+    def create(self, request: dict[str, Any], idempotency_key: str) -> Campaign:
+        headers = {"Idempotency-Key": idempotency_key}
+        campaign: Campaign = self._run(self._api.call("POST", "/v1/campaigns", request, headers))
+        return campaign
+
+    def check(self, campaign: Campaign, file: Path) -> Campaign:
+        """Uploads the file, and waits for its dry run."""
+        with _bar() as bar:
+            task = bar.add_task("Checking rows", total=None)
+            with file.open("rb") as source:
+                pieces = iter(lambda: source.read(1 << 16), b"")
+                with self._stream("PUT", f"{_path(campaign['id'])}/file", pieces):
+                    pass
+            while (campaign := self.on(campaign["id"], "GET"))["state"] == "checking":
+                bar.update(task, completed=(campaign["report"] or {}).get("rows", 0))
+                time.sleep(_LOOK_EVERY)
+        return campaign
+
+    def start(self, campaign_id: str, skip_bad_rows: bool) -> Campaign:
+        """Starting again changes nothing, so it is repeated, even after a timeout."""
+        api = replace(self._api, retry_for=self._api.timeout + _RETRY_START_FOR)
+        path = f"{_path(campaign_id)}/start?skip_bad_rows={json.dumps(skip_bad_rows)}"
+        try:
+            campaign: Campaign = Client._run(self, api.call("POST", path))
+        except PabalError as error:
+            doubt = f". It may be sending: see `pabal campaign show {campaign_id}` before you retry"
+            fail(f"{error}{doubt if error.in_doubt else ''}")
+        return campaign
+
+    def drop_unstarted(self, campaign: Campaign) -> None:
+        """The server keeps one that has started after all, and drops a forgotten one itself."""
+        with suppress(httpx.HTTPError):
+            self._http.delete(self.url + _path(campaign["id"]))
+
+    def follow(self, campaign: Campaign) -> Campaign:
+        """Until it ends, or turns out to be for later."""
+        with _bar() as bar:
+            task = bar.add_task("", total=(campaign["report"] or {}).get("recipients"))
+            while campaign["state"] in ("sending", "paused") and not _waits_for_morning(campaign):
+                bar.update(task, description=campaign["state"], completed=campaign["done"])
+                time.sleep(_LOOK_EVERY)
+                campaign = self.on(campaign["id"], "GET")
+        return campaign
+
+    def export(self, campaign_id: str, output: BinaryIO) -> None:
+        with self._stream("GET", f"{_path(campaign_id)}/export") as answer:
+            for piece in answer.iter_bytes():
+                output.write(piece)
+
+    @contextmanager
+    def _stream(
+        self, method: str, path: str, content: Iterator[bytes] | None = None
+    ) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(method, self.url + path, content=content) as answer:
+                if answer.headers.get("content-type") == "application/problem+json":
+                    answer.read()
+                    fail("{detail} ({status} {code})".format_map(answer.json()))
+                if not answer.is_success:
+                    fail(f"{self.url} answered {answer.status_code}, and not as Pabal does")
+                yield answer
+        except httpx.HTTPError as error:
+            fail(f"the transfer with {self.url} broke off: {error}")
+
+
+def _waits_for_morning(campaign: Campaign) -> bool:
+    held_back: int = campaign["counts"].get("scheduled", 0)
+    if (campaign["lane"], campaign["state"]) != ("ad", "sending"):
+        return False
+    if campaign["rate"] and holds_too_many(campaign["rate"], held_back, campaign["done"]):
+        return True
+    return 0 < held_back >= int(campaign["report"]["recipients"] - campaign["done"])
+
+
+def _path(campaign_id: str) -> str:
+    return f"/v1/campaigns/{quote(campaign_id.strip(), safe='')}"
+
+
+def _bar() -> Progress:
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)

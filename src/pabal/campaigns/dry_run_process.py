@@ -1,0 +1,132 @@
+"""Runs a check in a process of its own, so that it takes no time or memory from a login code.
+
+The process reads a `Job` from its standard input and writes its results to its output. It ends by
+itself if its parent dies, at its next write. Whatever else it prints is dropped, since that could
+quote a row.
+"""
+
+import asyncio
+import logging
+import os
+import pickle
+import resource
+import subprocess
+import sys
+import traceback
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from typing import IO, NamedTuple
+
+from pabal.campaigns.files.table import BadFile
+from pabal.campaigns.store import Chunk
+from pabal.campaigns.views import CampaignRequest, Report
+from pabal.delivery.intake.validation import Templates, Validator
+from pabal.delivery.routing.slots import open_vendors
+from pabal.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+MAX_MEMORY = 512 << 20
+
+_CHUNKS_AT_FULL_PRIORITY = 20
+"""A short list is checked at once, even on a busy machine."""
+_COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
+
+
+class _Crash(NamedTuple):
+    """Without the error's text."""
+
+    cause: str
+    frames: list[str]
+
+
+_Result = tuple[Chunk, Report] | BadFile | _Crash | None
+"""None follows the last chunk."""
+
+
+class Job(NamedTuple):
+    settings: Settings
+    request: CampaignRequest
+    templates: Templates
+
+
+class Child:
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        self._process = process
+
+    async def next(self) -> tuple[Chunk, Report] | None:
+        """None once the whole file is checked. Raises `BadFile`."""
+        assert self._process.stdout
+        try:
+            result: _Result = await asyncio.to_thread(pickle.load, self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            result = _Crash(f"exit status {await asyncio.to_thread(self._process.wait)}", [])
+        if isinstance(result, _Crash):
+            logger.error("the check of a campaign's file crashed", extra=result._asdict())
+            raise BadFile("the check ended early; the server's log has the cause")
+        if isinstance(result, BadFile):
+            raise result
+        return result
+
+
+@asynccontextmanager
+async def checking(file: IO[bytes], job: Job) -> AsyncIterator[Child]:
+    # Not asyncio's, which under uvloop forks the whole serving process on the event loop.
+    process = await asyncio.to_thread(_spawn, file.fileno(), job)
+    try:
+        yield Child(process)
+    finally:
+        process.kill()
+        await asyncio.to_thread(process.__exit__, None, None, None)
+
+
+def _spawn(descriptor: int, job: Job) -> "subprocess.Popen[bytes]":
+    pipe = subprocess.PIPE
+    # A group of its own keeps Ctrl-C from it. A session would undo its low priority on Linux.
+    process = subprocess.Popen(
+        _COMMAND,
+        stdin=pipe,
+        stdout=pipe,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[descriptor],
+        process_group=0,
+    )
+    assert process.stdin
+    with suppress(BrokenPipeError), process.stdin:
+        pickle.dump((descriptor, job), process.stdin)
+    return process
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    descriptor, job = pickle.load(sys.stdin.buffer)
+    with suppress(BrokenPipeError), os.fdopen(os.dup(1), "wb") as results:
+        os.dup2(2, 1)  # A plug-in's print must not get among the results.
+        try:
+            asyncio.run(_report(descriptor, job, results))
+        except Exception as error:
+            frames = [f"{f.filename}:{f.lineno}" for f in traceback.extract_tb(error.__traceback__)]
+            pickle.dump(_Crash(type(error).__name__, frames), results)
+
+
+async def _report(descriptor: int, job: Job, results: IO[bytes]) -> None:
+    async with open_vendors(job.settings) as vendors:
+        for done, result in enumerate(_results(descriptor, job, Validator(job.settings, vendors))):
+            pickle.dump(result, results)
+            results.flush()
+            if done == _CHUNKS_AT_FULL_PRIORITY:
+                os.nice(10)
+
+
+def _results(descriptor: int, job: Job, validator: Validator) -> Iterator[_Result]:
+    from pabal.campaigns.dry_run import check_file
+
+    try:
+        with os.fdopen(descriptor, "rb", buffering=0) as file:
+            yield from check_file(file, job.request, job.templates, validator, job.settings.region)
+        yield None
+    except BadFile as fault:
+        yield fault
+    except MemoryError:
+        yield BadFile(f"the file needs over {MAX_MEMORY >> 20} MiB of memory; save it as CSV")

@@ -1,0 +1,282 @@
+"""Campaigns, and their rows in chunks."""
+
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    Executable,
+    Index,
+    LargeBinary,
+    Table,
+    Text,
+    Update,
+    UpdateBase,
+    func,
+    or_,
+    select,
+    text,
+    tuple_,
+)
+from sqlalchemy.exc import IntegrityError
+
+from pabal.erasure.store import ANY_APP, Recipient
+from pabal.history.tables import ERASED, erasures, statuses
+from pabal.infra.sql.columns import AnyText, digest, recipient_digest
+from pabal.infra.sql.database import Database, Workload
+from pabal.infra.sql.metadata import metadata
+
+Stage = Literal[
+    "draft", "checking", "invalid", "ready", "sending", "finished", "cancelled", "expired"
+]
+UNSTARTED: tuple[Stage, ...] = ("draft", "checking", "invalid", "ready")
+_SENDING = text("stage = 'sending'")
+
+campaigns = Table(
+    "campaigns",
+    metadata,
+    Column("id", AnyText, primary_key=True),
+    Column("caller", AnyText, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("asked", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("file", Text),
+    Column("report", Text),
+    Column("problem", AnyText),
+    Column("started_ms", BigInteger),
+    Column("first_serial", BigInteger),
+    Column("ttl", BigInteger),
+    Column("rate", Double),
+    Column("last_row", BigInteger, nullable=False),
+    Column("queued", BigInteger, nullable=False),
+    Column("left_out", BigInteger, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Column("worker", Text),
+    Column("lease_until", Double, nullable=False),
+    Column("ended_at", Double),
+    Column("keep_until", Double),
+    Index("campaigns_by_stage", "stage"),
+    Index(
+        "campaigns_running_once",
+        *("caller", "asked", "file"),
+        unique=True,
+        sqlite_where=_SENDING,
+        postgresql_where=_SENDING,
+    ),
+)
+outlines, entries = (
+    Table(
+        name,
+        metadata,
+        Column("campaign", Text, primary_key=True),
+        Column("last_row", BigInteger, primary_key=True, autoincrement=False),
+        Column("packed", LargeBinary, nullable=False),
+    )
+    for name in ("campaign_outlines", "campaign_entries")
+)
+
+_CHUNKS_A_DELETION = 200
+
+
+class Campaign(Struct, frozen=True):
+    id: str
+    caller: str
+    request: str
+    """JSON, as is `report`."""
+    asked: str
+    """A digest of the request as it came, as `file` is of the file."""
+    created_at: float
+    stage: Stage = "draft"
+    file: str | None = None
+    report: str | None = None
+    problem: str | None = None
+    started_ms: int | None = None
+    first_serial: int | None = None
+    ttl: int | None = None
+    rate: float | None = None
+    last_row: int = 0
+    """The checkpoint: every row up to this one is in the log."""
+    queued: int = 0
+    left_out: int = 0
+    """Of those counted as queued, the ones that were not, as their recipient had been erased."""
+    due_at: float = 0.0
+    """When the next rows may go."""
+    worker: str | None = None
+    """Who checks or feeds it, until `lease_until`."""
+    lease_until: float = 0.0
+    ended_at: float | None = None
+    keep_until: float | None = None
+
+
+class Chunk(NamedTuple):
+    last_row: int
+    outline: bytes
+    entries: bytes | None
+    """None once deleted."""
+
+
+class Campaigns:
+    """A change names what it expects to find, and says whether it was made."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def add(self, campaign: Campaign) -> None:
+        """Does nothing if there is one with its id."""
+        insert = self._database.backend.upsert(campaigns).values(asdict(campaign))
+        await self._database.change(insert.on_conflict_do_nothing())
+
+    async def get(self, campaign_id: str) -> Campaign | None:
+        return next(iter(await self._read(campaigns.c.id == campaign_id)), None)
+
+    async def newest(
+        self, caller: str | None, below: Campaign | None, limit: int
+    ) -> list[Campaign]:
+        conditions = [] if caller is None else [campaigns.c.caller == caller]
+        if below:
+            order = tuple_(campaigns.c.created_at, campaigns.c.id)
+            conditions.append(order < (below.created_at, below.id))
+        return await self._read(*conditions, limit=limit)
+
+    async def sending(self) -> list[Campaign]:
+        return await self._read(campaigns.c.stage == "sending")
+
+    async def change(self, seen: Campaign, **values: object) -> bool:
+        """If it is still at the stage, and with the file, that were seen."""
+        return await self._together(_unchanged(seen).values(values))
+
+    async def start(self, seen: Campaign, **values: object) -> bool:
+        """As `change`, unless its caller is sending the same request to the same file."""
+        try_start = _unchanged(seen).values(stage="sending", **values)
+
+        def run(connection: Connection) -> bool:
+            try:
+                with connection.begin_nested():
+                    return connection.execute(try_start).rowcount > 0
+            except IntegrityError:
+                return False
+
+        return await self._database.run(Workload.FOLLOW_UP_WRITES, run)
+
+    async def begin_check(self, campaign_id: str, **values: object) -> bool:
+        """Drops the rows of any earlier file, unless the campaign has started."""
+        unstarted = campaigns.c.id == campaign_id, campaigns.c.stage.in_(UNSTARTED)
+        return await self._together(
+            campaigns.update().where(*unstarted).values(stage="checking", **values),
+            *(part.delete().where(part.c.campaign == campaign_id) for part in (outlines, entries)),
+        )
+
+    async def go_on_checking(
+        self, campaign_id: str, worker: str, chunk: Chunk | None = None, **values: object
+    ) -> bool:
+        """Unless another check has taken over."""
+        ours = campaigns.c.id == campaign_id, campaigns.c.worker == worker
+        parts = {outlines: chunk.outline, entries: chunk.entries} if chunk else {}
+        return await self._together(
+            campaigns.update().where(*ours, campaigns.c.stage == "checking").values(values),
+            *(
+                part.insert().values((campaign_id, chunk and chunk.last_row, packed))
+                for part, packed in parts.items()
+            ),
+        )
+
+    async def lease(self, seen: Campaign, worker: str, now: float, until: float) -> bool:
+        """If nobody else has it, or has moved its checkpoint."""
+        free = or_(campaigns.c.worker == worker, campaigns.c.lease_until < now)
+        claim = _unchanged(seen).where(free, campaigns.c.last_row == seen.last_row)
+        return await self._together(claim.values(worker=worker, lease_until=until))
+
+    async def checkpoint(self, seen: Campaign, last_row: int, **values: object) -> bool:
+        """Also deletes the recipients that are now in the log. The campaign may have ended."""
+        unmoved = campaigns.c.id == seen.id, campaigns.c.last_row == seen.last_row
+        return await self._together(
+            campaigns.update().where(*unmoved).values(last_row=last_row, **values),
+            entries.delete().where(entries.c.campaign == seen.id, entries.c.last_row <= last_row),
+        )
+
+    async def chunk_after(self, campaign_id: str, row: int) -> Chunk | None:
+        """The first that has later rows."""
+        same = (entries.c.campaign == outlines.c.campaign) & (
+            entries.c.last_row == outlines.c.last_row
+        )
+        query = (
+            select(outlines.c.last_row, outlines.c.packed, entries.c.packed)
+            .outerjoin_from(outlines, entries, same)
+            .where(outlines.c.campaign == campaign_id, outlines.c.last_row > row)
+            .order_by(outlines.c.last_row)
+            .limit(1)
+        )
+        found = await self._database.run(
+            Workload.FOLLOW_UP_READS, lambda connection: connection.execute(query).first()
+        )
+        return Chunk(*found) if found else None
+
+    async def erased_since(
+        self, since: float, app: str, recipients: Collection[Recipient]
+    ) -> set[Recipient]:
+        """Those of them who were."""
+        wanted = {recipient_digest(*recipient): recipient for recipient in recipients}
+        columns = list(erasures.c["recipient_digest", "app_digest", "at"])
+        backend, apps = self._database.backend, (digest(app), ANY_APP)
+        found = await self._database.run(
+            Workload.FOLLOW_UP_READS,
+            lambda connection: backend.select_among(connection, columns, columns[0], list(wanted)),
+        )
+        return {wanted[row[0]] for row in found if row[1] in apps and row[2] >= since}
+
+    async def count_erased(self, first_id: str, last_id: str) -> int:
+        """The messages in this range that history has erased."""
+        query = select(func.count()).where(
+            statuses.c.status == ERASED, statuses.c.id.between(first_id, last_id)
+        )
+        return await self._database.run(
+            Workload.FOLLOW_UP_READS, lambda connection: connection.execute(query).scalar_one()
+        )
+
+    async def delete_unstarted(self, campaign_id: str) -> bool:
+        """Its rows go with the next `clear_rows`."""
+        unstarted = campaigns.c.id == campaign_id, campaigns.c.stage.in_(UNSTARTED)
+        return await self._together(campaigns.delete().where(*unstarted))
+
+    async def clear_rows(self, ended_before: float) -> None:
+        """Those of no campaign or of an unusable file, and recipients that were never queued."""
+        wanted = select(campaigns.c.id).where(campaigns.c.stage != "invalid")
+        recent = or_(campaigns.c.ended_at.is_(None), campaigns.c.ended_at >= ended_before)
+        for part, owners in ((outlines, wanted), (entries, wanted.where(recent))):
+            some = select(*part.primary_key).where(part.c.campaign.not_in(owners))
+            delete = part.delete().where(
+                tuple_(*part.primary_key).in_(some.limit(_CHUNKS_A_DELETION))
+            )
+            while await self._database.change(delete) == _CHUNKS_A_DELETION:
+                pass
+
+    async def _together(self, first: UpdateBase, *then: Executable) -> bool:
+        def run(connection: Connection) -> bool:
+            if changed := connection.execute(first).rowcount > 0:
+                for statement in then:
+                    connection.execute(statement)
+            return changed
+
+        return await self._database.run(Workload.FOLLOW_UP_WRITES, run)
+
+    async def _read(
+        self, *conditions: ColumnElement[Any], limit: int | None = None
+    ) -> list[Campaign]:
+        newest_first = campaigns.c.created_at.desc(), campaigns.c.id.desc()
+        query = select(campaigns).where(*conditions).order_by(*newest_first).limit(limit)
+        return await self._database.run(
+            Workload.FOLLOW_UP_READS, lambda c: [Campaign(*row) for row in c.execute(query)]
+        )
+
+
+def _unchanged(seen: Campaign) -> Update:
+    return campaigns.update().where(
+        campaigns.c.id == seen.id, campaigns.c.stage == seen.stage, campaigns.c.file == seen.file
+    )

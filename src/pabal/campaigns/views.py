@@ -1,0 +1,138 @@
+"""What a sender asks of a campaign, and is told about it."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from pabal.delivery.intake.requests import (
+    Label,
+    MessageRequest,
+    Recipient,
+    Request,
+    TemplateName,
+    Variables,
+    Version,
+)
+from pabal.domain.messages import DEFAULT_APP, Channel, Content, Lane, RecipientKind
+
+CampaignState = Literal[
+    "draft",  # It has no file yet.
+    "checking",
+    "invalid",  # Its file cannot be used at all.
+    "ready",
+    "scheduled",
+    "sending",
+    "paused",
+    "finished",
+    "cancelled",
+    "expired",  # Its life ended before every row was queued.
+]
+Encoding = Literal["utf-8", "utf-16", "utf-16-le", "cp949", "cp1252"]
+
+
+class CampaignRequest(Request, frozen=True):
+    """`#{column}` in the text is filled from each row of the file."""
+
+    channel: Channel
+    lane: Annotated[Lane, Meta(description="`bulk` or `ad`.")]
+    name: Annotated[Label, Meta(description="For people, such as the file's name.")] | None = None
+    app: Label = DEFAULT_APP
+    title: str | None = None
+    body: str | None = None
+    html: str | None = None
+    template: TemplateName | None = None
+    template_version: Version | None = None
+    variables: Annotated[Variables, Meta(description="For empty cells and absent columns.")] = {}
+    data: dict[str, str] | None = None
+    ttl: Annotated[int, Meta(ge=1, description="Seconds from the start or `send_at`.")] | None = (
+        None
+    )
+    send_at: Annotated[datetime, Meta(tz=True, description="Up to 30 days ahead.")] | None = None
+    fallback: Annotated[list[Channel], Meta(max_length=2)] = []
+    rate: Annotated[float, Meta(ge=0.01, le=1e6, description="Messages a second.")] | None = None
+    sheet: Annotated[Label, Meta(description="Of a workbook with several lists.")] | None = None
+    encoding: Annotated[Encoding, Meta(description="If the dry run shows it misread.")] | None = (
+        None
+    )
+    columns: Annotated[
+        dict[RecipientKind, Label],
+        Meta(description="The heading of the recipients' column, if it is not a usual one."),
+    ] = {}
+
+    def message_to(self, recipients: list[Recipient]) -> MessageRequest:
+        return MessageRequest(
+            self.channel,
+            recipients,
+            self.lane,
+            self.app,
+            title=self.title,
+            body=self.body,
+            html=self.html,
+            template=self.template,
+            template_version=self.template_version,
+            data=self.data,
+            ttl=self.ttl,
+            send_at=self.send_at,
+            fallback=self.fallback,
+        )
+
+
+class BadRow(Struct, frozen=True):
+    row: Annotated[int, Meta(description="Its number, as a spreadsheet shows it.")]
+    reason: str
+
+
+class Sample(Struct, frozen=True):
+    """A row's message as it will be sent."""
+
+    row: int
+    to: dict[RecipientKind, str]
+    content: Content
+
+
+class Report(Struct):
+    """The dry run: what the file holds. `rows` is `recipients` + `merged` + `bad`."""
+
+    rows: int = 0
+    recipients: int = 0
+    merged: Annotated[int, Meta(description="Rows whose recipient an earlier row has.")] = 0
+    bad: int = 0
+    bad_rows: Annotated[list[BadRow], Meta(description="The first 100. The export has all.")] = []
+    skipped_fallbacks: Annotated[
+        int, Meta(description="Recipients with a fallback channel that cannot carry their text.")
+    ] = 0
+    skipped_fallback_rows: Annotated[list[BadRow], Meta(description="The first 100.")] = []
+    samples: Annotated[list[Sample], Meta(description="Dropped when the campaign ends.")] = []
+    source: Annotated[str, Meta(description="How the file was read.")] = ""
+    columns: Annotated[dict[RecipientKind, str], Meta(description="Where recipients are.")] = {}
+
+
+class CampaignView(Struct):
+    id: str
+    name: str | None
+    state: CampaignState
+    problem: Annotated[str, Meta(description="Why it is `invalid` or `paused`.")] | None
+    caller: str
+    channel: Channel
+    lane: Lane
+    template: str | None
+    template_version: int | None
+    rate: float | None
+    report: Annotated[Report, Meta(description="It grows while `checking`.")] | None
+    queued: Annotated[int, Meta(description="Recipients handed to the senders so far.")]
+    created_at: datetime
+    started_at: datetime | None
+    send_at: datetime | None
+    expires_at: datetime | None
+    ended_at: datetime | None
+
+
+class CampaignProgress(CampaignView):
+    counts: Annotated[dict[str, int], Meta(description="Queued messages by status.")]
+    done: Annotated[int, Meta(description="Those that are sent, or never will be.")]
+
+
+class Campaigns(Struct):
+    items: list[CampaignView]
+    next: str | None

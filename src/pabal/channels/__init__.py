@@ -1,0 +1,1 @@
+"""The ways to reach a person: push, SMS, AlimTalk and email."""

@@ -1,0 +1,81 @@
+"""What a request says on each of its channels, within bounds that keep records fit for the log."""
+
+from collections.abc import Mapping
+
+from msgspec.json import encode
+from msgspec.structs import asdict, replace
+
+from pabal.consent.ad_wording import AdWording
+from pabal.delivery.intake.requests import MessageRequest
+from pabal.domain.messages import Channel, Content, InvalidField
+from pabal.templates.cache import Name
+from pabal.templates.rules import LONGEST_TEXT, Wording, filled_json, variables_in
+
+MAX_CONTENT_BYTES = 256 * 1024
+MAX_OVERRIDE_DEPTH = 16
+
+_TEXTS = "title", "body", "html"
+_PUSH_OPTIONS = "data", "collapse_key", "fcm", "apns"
+_ONLY_FOR = dict.fromkeys(_PUSH_OPTIONS, "push") | {"html": "email"}
+
+
+def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wording:
+    """Refuses fields that would otherwise be dropped unseen."""
+    for field, channel in _ONLY_FOR.items():
+        if request.channel != channel and getattr(request, field) is not None:
+            raise InvalidField(field, f"is only for {channel}")
+    for field, override in (("fcm", request.fcm), ("apns", request.apns)):
+        if override and _nests_deeper(override, MAX_OVERRIDE_DEPTH):
+            raise InvalidField(field, f"is nested more than {MAX_OVERRIDE_DEPTH} deep")
+    if request.template is None:
+        if request.template_version is not None:
+            raise InvalidField("template", "is required with template_version")
+        for field in _TEXTS:
+            if len(getattr(request, field) or "") > LONGEST_TEXT:
+                reason = f"is over {LONGEST_TEXT:,} characters"
+                raise InvalidField(field, reason, "payload_too_large")
+        return Wording(request.title, request.body, request.html)
+    for field in _TEXTS:
+        if getattr(request, field) is not None:
+            raise InvalidField(field, "cannot be given with a template")
+    if wording := templates.get((request.template, request.template_version)):
+        return wording
+    raise InvalidField("template", "there is no such template or version", "unknown_template")
+
+
+def variables_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> list[str]:
+    """The names of the variables that a request uses, each once."""
+    in_texts = wording_of(request, templates).variables()
+    return list(dict.fromkeys([*in_texts, *variables_in(_push_options(request))]))
+
+
+def content_of(
+    request: MessageRequest,
+    wording: Wording,
+    channel: Channel,
+    values: Mapping[str, str] | None,
+    ads: AdWording,
+) -> tuple[Content, int]:
+    """With its size in bytes."""
+    content = wording.render(channel, values)
+    if channel == "push" and (options := _push_options(request)):
+        content = replace(content, **(options if values is None else filled_json(options, values)))
+    if request.lane == "ad":
+        content = ads.labelled(channel, content)
+    if (size := len(encode(content))) > MAX_CONTENT_BYTES:
+        fields = asdict(content)
+        largest = max(fields, key=lambda name: len(encode(fields[name])))
+        reason = f"takes the content to {size:,} bytes; no channel takes over {MAX_CONTENT_BYTES:,}"
+        raise InvalidField(largest, reason, "payload_too_large")
+    return content, size
+
+
+def _push_options(request: MessageRequest) -> dict[str, object]:
+    return {name: value for name in _PUSH_OPTIONS if (value := getattr(request, name)) is not None}
+
+
+def _nests_deeper(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_nests_deeper(item, depth - 1) for item in inner)

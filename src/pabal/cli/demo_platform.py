@@ -1,0 +1,137 @@
+"""The demo itself: the real platform and adapters, with simulators for vendors."""
+
+import asyncio
+import json
+import secrets
+import socket
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from threading import Event
+
+import typer
+
+from pabal.cli.demo_traffic import trickle
+from pabal.framework.backends import open_store
+from pabal.framework.cli.output import print_timeline
+from pabal.framework.cli.remote import Remote
+from pabal.server.platform import listen, open_platform
+from pabal.server.process import stop_on_signals
+from pabal.settings import BadSettings, Settings, load_settings
+from pabal.simulator import Simulators, faults
+from pabal.simulator.simulators import as_toml
+
+_USER = "u-17"
+_PUSH = {"channel": "push", "title": "Order update", "body": "Your rider is on the way"}
+_BUSY_TOKEN = "token-of-a-phone-in-a-busy-minute"
+_UNLUCKY_NUMBER = "+821020000001"
+_DEAD_TOKEN = secrets.token_hex(32)
+_CODE = {"channel": "sms", "body": "[Pabal] 인증번호는 481516입니다."}
+_STOPS = {
+    "A user with an Android phone and an iPhone": _PUSH | {"to": [{"user": _USER}]},
+    "FCM fails once, and the push is retried": _PUSH | {"to": [{"fcm": _BUSY_TOKEN}]},
+    "The app was uninstalled": _PUSH | {"to": [{"apns": _DEAD_TOKEN}]},
+    "A user with no device gets a text instead": (
+        _PUSH | {"to": [{"user": "u-18"}], "fallback": ["sms"]}
+    ),
+    "The main SMS vendor is failing, so a login code fails over": (
+        _CODE | {"to": [{"phone": _UNLUCKY_NUMBER}]}
+    ),
+}
+_SETTINGS = """
+[receipts]
+window = 2
+[ads]
+sender_name = "Pabal Eats"
+sender_phone = "1588-1234"
+sender_address = "서울특별시 중구 세종대로 1"
+"""
+
+
+async def run_demo(address: str | None) -> None:
+    stop = stop_on_signals()
+    with tempfile.TemporaryDirectory(prefix="pabal-demo-") as scratch:
+        async with Simulators(Path(scratch, "simulators"), keep=10_000) as vendors:
+            _set_the_scene(vendors)
+            config = Path(scratch, "pabal.toml")
+            providers = vendors.providers("android", "ios", "solapi", "nhn", "mail")
+            providers["solapi"]["weight"], providers["nhn"]["weight"] = 1_000_000, 1
+            config.write_text(_SETTINGS + as_toml(providers))
+            settings, listener = _listening(config, address)
+            with listener:
+                await _serve(settings, listener, stop)
+
+
+async def _serve(settings: Settings, listener: socket.socket, stop: asyncio.Event) -> None:
+    url = f"http://{settings.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
+    async with open_platform(settings, listener) as platform:
+        async with open_store(settings) as store:
+            _, key = await store.keys.create("demo", ["admin"])
+            _, traffic_key = await store.keys.create("simulated-traffic", ["send", "users"])
+        close = asyncio.Event()
+        serving = asyncio.create_task(platform.run(close))
+        serving.add_done_callback(lambda _: stop.set())
+        try:
+            await asyncio.to_thread(_tour, url, key)
+            await _trickle_until(stop, url, traffic_key)
+        finally:
+            close.set()
+            await serving
+
+
+async def _trickle_until(stop: asyncio.Event, url: str, key: str) -> None:
+    enough = Event()
+    with closing(Remote(url, key)) as remote:
+        sending = asyncio.create_task(asyncio.to_thread(trickle, remote, enough))
+        try:
+            await stop.wait()
+        finally:
+            enough.set()
+            await sending
+
+
+def _set_the_scene(vendors: Simulators) -> None:
+    for vendor in vendors.vendors.values():
+        vendor.inject(faults.Latency(0.03, jitter=0.03))
+    vendors.fcm.inject(faults.Answer(503, "UNAVAILABLE", tokens={_BUSY_TOKEN}, count=1))
+    vendors.solapi.inject(faults.Refuse("1024", tokens={_UNLUCKY_NUMBER}))
+    vendors.apns.inject(faults.DeadTokens({_DEAD_TOKEN}))
+
+
+def _listening(config: Path, address: str | None) -> tuple[Settings, socket.socket]:
+    # The real environment is left out, since it may point at real back ends or vendors.
+    settings = load_settings(config, {"PABAL_LISTEN": address} if address else {})
+    try:
+        return settings, listen(settings)
+    except BadSettings:
+        if address:
+            raise
+        return _listening(config, "127.0.0.1:0")
+
+
+def _tour(url: str, key: str) -> None:
+    typer.secho("Pabal is running against simulated vendors.", bold=True)
+    with closing(Remote(url, key)) as remote:
+        for device in ({"fcm": secrets.token_urlsafe(48)}, {"apns": secrets.token_hex(32)}):
+            remote.call("POST", f"/v1/users/{_USER}/devices", device)
+        remote.call("PUT", "/v1/users/u-18", {"phone": "010-2000-0000"})
+        requests = list(_STOPS.values())
+        ids = remote.call("POST", "/v1/messages/batch", {"messages": requests})["ids"]
+        for caption, message_id in zip(_STOPS, ids, strict=True):
+            typer.secho(f"\n{caption}", bold=True)
+            print_timeline(remote.timeline(message_id, wait=30))
+        remote.call("PUT", "/v1/routes/sms", {"weights": {"solapi": 70, "nhn": 30}})
+
+    typer.secho("\nWatch it in the console, with a trickle of simulated traffic:", bold=True)
+    typer.echo(f"{url}/console/#/overview?range=5m\nSign in with the key {key}")
+    typer.secho("\nSend one yourself:", bold=True)
+    typer.echo(
+        f"curl {url}/v1/messages -H 'Authorization: Bearer {key}'"
+        f" -H 'Content-Type: application/json' -d '{json.dumps(requests[0])}'"
+    )
+    typer.secho("\nOr from the command line:", bold=True)
+    typer.echo(f"export PABAL_URL={url} PABAL_KEY={key}")
+    typer.echo(f"pabal send --user {_USER} --body Hello --wait 5")
+    typer.echo(
+        f"\nThe API is described at {url}/openapi.json. Ctrl-C stops it and deletes its data."
+    )

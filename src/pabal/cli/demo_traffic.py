@@ -1,0 +1,75 @@
+"""The demo's background traffic, which keeps the console's charts alive."""
+
+import math
+import random
+import secrets
+import time
+from threading import Event
+from typing import Any
+
+import typer
+
+from pabal.framework.cli.remote import Remote
+from pabal.infra import metrics
+
+_FIRST_SECONDS = 180
+_SECONDS_AFTER_A_LOOK = 30
+_CUSTOMERS = [f"customer-{number}" for number in range(1, 21)]
+_TRAFFIC = [  # Messages a second, channel, lane and text.
+    (5.0, "push", "realtime", "Your rider is on the way"),
+    (2.0, "sms", "realtime", "[Pabal] 인증번호는 271828입니다."),
+    (2.5, "push", "bulk", "How was your meal?"),
+    (0.5, "email", "bulk", "Here is your receipt."),
+    (1.5, "push", "ad", "점심 주문 3,000원 할인"),
+]
+
+
+def trickle(remote: Remote, stop: Event) -> None:
+    """Blocks until `stop`. It sends in the first minutes, and then while a console is open."""
+    try:
+        enrol_customers(remote)
+        _send_while_watched(remote, stop)
+    except SystemExit as refusal:  # Its key was revoked, say. The demo goes on without it.
+        typer.echo(f"The simulated traffic has stopped. {refusal}", err=True)
+
+
+def _send_while_watched(remote: Remote, stop: Event) -> None:
+    until, requests = time.monotonic() + _FIRST_SECONDS, 0.0
+    while not stop.wait(1):
+        now = time.monotonic()
+        if requests != (requests := _console_requests()):
+            until = max(until, now + _SECONDS_AFTER_A_LOOK)
+        if now < until:
+            remote.call("POST", "/v1/messages/batch", {"messages": one_second_of_traffic(now)})
+
+
+def enrol_customers(remote: Remote) -> None:
+    for number, user in enumerate(_CUSTOMERS):
+        device = {"fcm" if number % 3 else "apns": secrets.token_hex(32)}
+        remote.call("POST", f"/v1/users/{user}/devices", device)
+        consent = {"to": {"user": user}, "channel": "push", "ads": True, "night": True}
+        remote.call("PUT", "/v1/consents", consent)
+
+
+def one_second_of_traffic(now: float) -> list[dict[str, Any]]:
+    messages = []
+    for number, (rate, channel, lane, body) in enumerate(_TRAFFIC):
+        tide = 1 + 0.4 * math.sin(now / (30 + 9 * number))
+        request = {"channel": channel, "lane": lane, "body": body}
+        if channel != "sms":
+            request["title"] = "Pabal Eats"
+        for _ in range(int(rate * tide + random.random())):
+            messages.append(request | {"to": [_recipient(channel)]})
+    return messages
+
+
+def _recipient(channel: str) -> dict[str, str]:
+    if channel == "sms":
+        return {"phone": f"+82103000{random.randrange(10_000):04}"}
+    user = random.choice(_CUSTOMERS)
+    return {"email": f"{user}@example.com"} if channel == "email" else {"user": user}
+
+
+def _console_requests() -> float:
+    [metric] = metrics.CONSOLE_REQUESTS.collect()
+    return metric.samples[0].value

@@ -1,0 +1,1 @@
+"""Consent to advertisements, quiet hours, unsubscribing, and the wording that the law requires."""

@@ -1,0 +1,123 @@
+"""What the send stage must find out about an advertisement, and add to it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from pabal.consent import unsubscribe_token as unsubscribe
+from pabal.consent.ad_settings import ad_wording
+from pabal.consent.quiet_hours import local_date, next_window
+from pabal.consent.rules import Addressee, Standing
+from pabal.consent.store import digest_of
+from pabal.delivery.send.checks import AD_CHECKS, DeliveryFacts, decide
+from pabal.domain.messages import Delivery, Message
+from pabal.framework.backends import Backends
+from pabal.infra.backend_retry import patiently
+from pabal.infra.batching import Batcher
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_FRESH_FOR = 1.0
+_SPACING = 0.05
+_PAUSE_IN_AN_OUTAGE = 1.0
+_SLOT_LIFETIME = 26 * 3600
+"""The longest day that a change of clocks can make."""
+_SLOT_OWNER = "\0ads"
+"""No API key has this name, so no caller's idempotency key can take a slot."""
+
+
+def default_time_zone(settings: Settings) -> str:
+    """Of a region with several, one is taken: for US it is New York's."""
+    if settings.ads.time_zone or settings.region == "KR":  # Spares most the slow import.
+        return settings.ads.time_zone or "Asia/Seoul"
+    from phonenumbers import example_number, timezone
+
+    number = example_number(settings.region)
+    zone = timezone.time_zones_for_number(number)[0] if number else timezone.UNKNOWN_TIMEZONE
+    return "UTC" if zone == timezone.UNKNOWN_TIMEZONE else zone
+
+
+class Ads:
+    """The `FactSource` of the advertising checks. It also adds the way to opt out."""
+
+    def __init__(self, settings: Settings, backends: Backends) -> None:
+        self._wording = ad_wording(settings)
+        self._time_zone = default_time_zone(settings)
+        self._cap = settings.ads.daily_cap
+        self._link = f"{(settings.public_url or '').rstrip('/')}{unsubscribe.PATH}"
+        self._link_key = b""
+        self._consents, self._state = backends.store.consents, backends.state
+        self._reads: Batcher[Delivery, Standing | None] = Batcher(self._read, _SPACING)
+
+    def is_stale(self, facts: DeliveryFacts, now: float) -> bool:
+        return abs(now - facts.standing_read_at) > _FRESH_FOR
+
+    async def refresh(self, facts: DeliveryFacts) -> None:
+        """Read consent. If nothing else would stop the message now, count it against the cap."""
+        before = facts.standing
+        standing = facts.standing = await self._reads.submit(facts.delivery)
+        message, now = facts.message, time.time()
+        facts.standing_read_at = now
+        if standing is None or self._cap is None:
+            return
+        if decide(AD_CHECKS, facts, now):
+            facts.standing = replace(standing, under_cap=None)
+            return
+        day = f"{len(message.app)} {message.app} {standing.person}"
+        day += f" {local_date(standing.time_zone, now)}"
+        counted = before is not None and before.counted_in == day
+        under_cap = counted or await self._take_slot(message, day, self._cap)
+        facts.standing = replace(
+            standing, under_cap=under_cap, counted_in=day if under_cap else None
+        )
+
+    def as_sent(
+        self, facts: DeliveryFacts, delivery: Delivery, provider: str, now: float
+    ) -> Delivery:
+        """Return the vendor's copy: with its way to opt out, and expiring before quiet hours."""
+        message = delivery.message
+        content = self._wording.carried_by(provider, message.channel, message.content)
+        if message.channel == "email":
+            user = message.to if message.kind == "user" else None
+            reader = unsubscribe.EmailReader(message.app, user, delivery.address)
+            link = unsubscribe.UnsubscribeLink(digest_of(reader.subject), reader)
+            url = self._link + unsubscribe.token_for(link, self._link_key)
+            content = self._wording.with_unsubscribe(content, url)
+        window = facts.standing and next_window(message.channel, facts.standing, now)
+        expires_at = min(message.expires_at, window.arrives_by) if window else message.expires_at
+        if content is message.content and expires_at == message.expires_at:
+            return delivery
+        return replace(delivery, message=replace(message, content=content, expires_at=expires_at))
+
+    async def close(self) -> None:
+        await self._reads.close()
+
+    async def _read(self, deliveries: Sequence[Delivery]) -> list[Standing] | None:
+        addressees = [
+            Addressee(d.message.app, d.message.channel, d.message.kind, d.message.to, d.address)
+            for d in deliveries
+        ]
+        try:
+            self._link_key = await self._consents.unsubscribe_key()
+            people = await self._consents.people(addressees)
+        except StoreUnavailable as error:
+            fields = {"cause": str(error), "count": len(deliveries)}
+            logger.warning("consent cannot be read, so advertisements wait", extra=fields)
+            await asyncio.sleep(_PAUSE_IN_AN_OUTAGE)  # Leaves most of a backlog where it is.
+            return None
+        return [Standing(answer, zone or self._time_zone, name) for name, answer, zone in people]
+
+    async def _take_slot(self, message: Message, day: str, cap: int) -> bool:
+        """A slot holds a message's id, so its other devices and its retries find it theirs."""
+        ours = bytes.fromhex(message.id)
+        for slot in range(cap):
+            take = partial(self._state.reserve, _SLOT_OWNER, f"{day} {slot}", ours, _SLOT_LIFETIME)
+            if await patiently(take) == ours:
+                return True
+        return False

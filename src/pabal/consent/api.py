@@ -1,0 +1,228 @@
+"""/v1/consents: who has agreed to advertisements."""
+
+import re
+import time
+from datetime import UTC, datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+from starlette.routing import Route
+
+from pabal.consent.feed import FeedEntry
+from pabal.consent.rules import AD_CHANNELS, AdChannel, Answer, Consent, ConsentSubject
+from pabal.consent.store import digest_of, subject_of
+from pabal.consent.unsubscribe_page import Unsubscribe
+from pabal.delivery.intake.requests import Label, Party, Request, parameter
+from pabal.delivery.intake.validation import ADDRESSED_BY, moved
+from pabal.domain.ids import CLOCK_SKEW
+from pabal.domain.messages import DEFAULT_APP, InvalidField, RecipientKind
+from pabal.framework.http.endpoints import Call, Endpoint, query_of
+from pabal.framework.http.services import Routes
+from pabal.users.api import APP_QUERY
+
+MAX_IMPORTED = 10_000
+
+_When = Annotated[datetime, Meta(tz=True, description="When the recipient said so.")]
+_Source = Annotated[Label, Meta(description="Where they said so, such as `signup-form`.")]
+_WHOSE = {
+    **dict.fromkeys(Party.__struct_fields__, "The recipient. Give exactly one of these."),
+    **APP_QUERY,
+}
+
+_FEED_QUERY = {
+    "cursor": "The `next` of the page before. Without it, the feed starts at its beginning.",
+    "limit": "1 to 1,000; 100 by default.",
+}
+_is_cursor = re.compile(r"[0-9]{1,18}").fullmatch
+
+
+class ConsentRequest(Request, frozen=True, kw_only=True):
+    """Without `at`, it is said now."""
+
+    to: Party
+    channel: AdChannel
+    ads: bool
+    night: Annotated[bool, Meta(description="Also from 21:00 to 08:00.")] = False
+    source: _Source | None = None
+    at: _When | None = None
+    app: Label = DEFAULT_APP
+
+
+class ImportRequest(Request, frozen=True):
+    """Each item needs its `at`, so that an old list cannot undo a later refusal."""
+
+    items: Annotated[list[ConsentRequest], Meta(min_length=1, max_length=MAX_IMPORTED)]
+
+
+class Imported(Struct):
+    received: int
+    applied: Annotated[int, Meta(description="Now in force. The rest were older, or repeats.")]
+
+
+class ConsentView(Struct):
+    channel: AdChannel
+    ads: bool
+    night: bool
+    at: datetime
+    source: str
+
+
+class ChangeView(ConsentView):
+    recorded_by: Annotated[str | None, Meta(description="The API key's name.")]
+    recorded_at: datetime
+
+
+class Consents(Struct):
+    items: list[ConsentView]
+
+
+class Changes(Struct):
+    items: list[ChangeView]
+
+
+class FeedQuery(Request, frozen=True):
+    cursor: str = "0"
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+class FeedItem(Struct):
+    """`app`, `channel` and `to` are null if only a digest of the recipient is known."""
+
+    cursor: Annotated[str, Meta(description="Unique. Give it to read on after this change.")]
+    app: str | None
+    channel: AdChannel | None
+    to: Annotated[dict[str, str] | None, Meta(description="A device token is masked.")]
+    ads: bool
+    night: bool
+    at: datetime
+    source: str
+    recorded_by: Annotated[str | None, Meta(description="The API key's name.")]
+    recorded_at: datetime
+
+
+class FeedPage(Struct):
+    """Oldest first. No items means that there is nothing new yet."""
+
+    items: list[FeedItem]
+    next: Annotated[str, Meta(description="The cursor for the next call, now or later.")]
+
+
+class ConsentRoutes(Routes):
+    def endpoints(self) -> list[Endpoint]:
+        path, many, changes = "/v1/consents", "/v1/consents/import", "/v1/consents/changes"
+        feed = "/v1/consents/feed"
+        return [
+            Endpoint("GET", feed, self.get_feed, "users", 200, None, FeedPage, query=_FEED_QUERY),
+            Endpoint("PUT", path, self.put_consent, "users", 200, ConsentRequest, ConsentView),
+            Endpoint("GET", path, self.get_consents, "users", 200, None, Consents, query=_WHOSE),
+            Endpoint("POST", many, self.import_consents, "users", 200, ImportRequest, Imported),
+            Endpoint("GET", changes, self.get_changes, "users", 200, None, Changes, query=_WHOSE),
+        ]
+
+    def open_routes(self) -> list[Route]:
+        return [Unsubscribe(self.store, self.settings).route()]
+
+    async def put_consent(self, call: Call) -> ConsentView:
+        """Record a consent or a refusal. The answer is what is now in force, which may be later."""
+        given: ConsentRequest = call.body
+        consents, by = self.store.consents, call.key.name
+        subject, said = self._read(given, "api")
+        if given.at is None:
+            await consents.record_now(subject, said.answer, said.source, by)
+        else:
+            await consents.record([(subject, said)], by)
+        key = digest_of(subject)
+        return _view(given.channel, (await consents.in_force([key])).get(key, said))
+
+    async def import_consents(self, call: Call) -> Imported:
+        """Record up to 10,000, all or none. An older one never overrides a newer."""
+        said: list[tuple[ConsentSubject, Consent]] = []
+        try:
+            for item in call.body.items:
+                if item.at is None:
+                    raise InvalidField("at", "is required in an import")
+                said.append(self._read(item, "import"))
+        except InvalidField as error:
+            raise moved(error, f"items[{len(said)}]") from None
+        return Imported(len(said), await self.store.consents.record(said, call.key.name))
+
+    async def get_consents(self, call: Call) -> Consents:
+        """What is in force on this very user or address, for each channel that has an answer."""
+        subjects = self._asked_about(call)
+        found = await self.store.consents.in_force(subjects)
+        return Consents([_view(subjects[each], found[each]) for each in subjects if each in found])
+
+    async def get_changes(self, call: Call) -> Changes:
+        """All that was ever recorded on this very user or address, newest first."""
+        views = [
+            ChangeView(**asdict(_view(channel, said)), recorded_by=by, recorded_at=_moment(at))
+            for subject, channel in self._asked_about(call).items()
+            for said, by, at in await self.store.consents.changes(subject)
+        ]
+        return Changes(sorted(views, key=lambda view: view.at, reverse=True))
+
+    async def get_feed(self, call: Call) -> FeedPage:
+        """Every change of consent, oldest first, with whose it is. Poll it to learn of refusals."""
+        query = query_of(call, FeedQuery)
+        if not _is_cursor(query.cursor):
+            raise InvalidField("cursor", "is not the `next` of an earlier page")
+        entries = await self.store.consents.feed(int(query.cursor), query.limit)
+        items = list(map(_feed_item, entries))
+        return FeedPage(items, items[-1].cursor if items else query.cursor)
+
+    def _read(self, given: ConsentRequest, usual_source: str) -> tuple[ConsentSubject, Consent]:
+        self.validator.check_app(given.app)
+        try:
+            kind, to = self.validator.party(given.to)
+            if given.channel not in _channels_of(kind):
+                raise InvalidField(kind, f"cannot be reached by {given.channel}")
+        except InvalidField as error:
+            raise moved(error, "to") from None
+        now = time.time()
+        at = given.at.timestamp() if given.at else now
+        if not 0 <= at <= now + CLOCK_SKEW:
+            raise InvalidField("at", "must be in the past, and not before 1970")
+        # Dated ahead, it would outrank a refusal that comes after it.
+        said = Consent(
+            Answer.of(given.ads, given.night), min(at, now), given.source or usual_source
+        )
+        return ConsentSubject(given.app, given.channel, kind, to), said
+
+    def _asked_about(self, call: Call) -> dict[int, AdChannel]:
+        query = call.request.query_params
+        app = query.get("app", DEFAULT_APP)
+        self.validator.check_app(app)
+        named = {kind: query[kind] for kind in Party.__struct_fields__ if kind in query}
+        if "user" in named:
+            parameter(named["user"], "user")
+        kind, to = self.validator.party(Party(**named))
+        return {subject_of(app, c, to, is_user=kind == "user"): c for c in _channels_of(kind)}
+
+
+def _channels_of(kind: RecipientKind) -> list[AdChannel]:
+    return [channel for channel in AD_CHANNELS if kind == "user" or kind in ADDRESSED_BY[channel]]
+
+
+def _view(channel: AdChannel, said: Consent) -> ConsentView:
+    return ConsentView(channel, said.ads, said.night, _moment(said.at), said.source)
+
+
+def _feed_item(entry: FeedEntry) -> FeedItem:
+    whose, said = entry.whose, entry.consent
+    return FeedItem(
+        cursor=str(entry.position),
+        app=whose.app if whose else None,
+        channel=whose.channel if whose else None,
+        to={whose.kind: whose.to} if whose else None,
+        ads=said.ads,
+        night=said.night,
+        at=_moment(said.at),
+        source=said.source,
+        recorded_by=entry.recorded_by,
+        recorded_at=_moment(entry.recorded_at),
+    )
+
+
+def _moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)

@@ -1,0 +1,103 @@
+"""The consent feed: every change of consent in commit order, with whose consent it is.
+
+A writer locks the feed's head until it commits, and numbers its entries from there. Entries
+therefore become visible in order, and a reader that has seen one has seen all before it. A
+database sequence would not give that: a lower number can commit after a higher one.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, Table, Text, select
+
+from pabal.consent.rules import Answer, Consent, ConsentSubject
+from pabal.domain.masking import masked
+from pabal.infra.sql.backend import Backend
+from pabal.infra.sql.columns import AnyText, escape
+from pabal.infra.sql.metadata import metadata
+
+feed = Table(
+    "consent_feed",
+    metadata,
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Column("subject", BigInteger, nullable=False),
+    Column("answer", Integer, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("source", AnyText, nullable=False),
+    Column("recorded_by", AnyText),
+    Column("recorded_at", Double, nullable=False),
+    # The rest are null if only the subject's digest is known.
+    Column("app", AnyText),
+    Column("channel", Text),
+    Column("kind", Text),
+    Column("recipient", AnyText),
+    Index("consent_feed_by_subject", "subject"),
+    sqlite_with_rowid=False,
+)
+
+# One row, with the last position given out. Erasure deletes entries, so the feed cannot say.
+_head = Table(
+    "consent_feed_head",
+    metadata,
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+)
+
+
+class FeedEntry(NamedTuple):
+    position: int
+    whose: ConsentSubject | None
+    """With a device token masked. None if only a digest of the recipient is known."""
+    consent: Consent
+    recorded_by: str | None
+    recorded_at: float
+
+
+def lock(connection: Connection) -> int:
+    """Keeps other writers of consent out until the transaction ends. Returns the last position."""
+    touch = _head.update().values(position=_head.c.position).returning(_head.c.position)
+    return int(connection.execute(touch).scalar_one())
+
+
+def append(
+    backend: Backend, connection: Connection, entries: Sequence[tuple[int, FeedEntry]]
+) -> None:
+    """Adds entries, each with its subject's digest. They must be numbered on from `lock`."""
+    if entries:
+        rows = [_row(subject, entry) for subject, entry in entries]
+        backend.insert(connection, feed, rows)
+        connection.execute(_head.update().values(position=entries[-1][1].position))
+
+
+def read(after: int, limit: int, connection: Connection) -> list[FeedEntry]:
+    query = select(feed).where(feed.c.position > after).order_by(feed.c.position).limit(limit)
+    return [
+        FeedEntry(
+            row.position,
+            row.kind and ConsentSubject(row.app, row.channel, row.kind, row.recipient),
+            Consent(Answer(row.answer), row.at, row.source),
+            row.recorded_by,
+            row.recorded_at,
+        )
+        for row in connection.execute(query)
+    ]
+
+
+def name_of(connection: Connection, subject: int) -> ConsentSubject | None:
+    """Returns the recipient that an earlier entry gives for this digest."""
+    names = select(*feed.c["app", "channel", "kind", "recipient"])
+    named = names.where(feed.c.subject == subject, feed.c.kind.is_not(None))
+    row = connection.execute(named.limit(1)).first()
+    return ConsentSubject(*row) if row else None
+
+
+def erase(connection: Connection, subjects: Collection[int]) -> None:
+    connection.execute(feed.delete().where(feed.c.subject.in_(subjects)))
+
+
+def _row(subject: int, entry: FeedEntry) -> tuple[object, ...]:
+    position, whose, (answer, at, source), by, recorded_at = entry
+    name: tuple[str | None, ...] = (None,) * 4
+    if whose:
+        to = masked(whose.to) if whose.channel == "push" and whose.kind != "user" else whose.to
+        name = escape(whose.app), whose.channel, whose.kind, escape(to)
+    return position, subject, int(answer), at, escape(source), by and escape(by), recorded_at, *name

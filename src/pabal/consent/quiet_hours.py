@@ -1,0 +1,50 @@
+"""From 21:00 to 08:00 on the recipient's clock, an advertisement needs consent for the night."""
+
+from datetime import date, datetime, time, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from pabal.consent.rules import Answer, Standing
+from pabal.domain.messages import Channel
+
+_MORNING, _EVENING = time(8), time(21)
+
+# What counts is when it arrives. A text can queue at the carrier, where nothing calls it back.
+_LAST_CALL: dict[Channel, int] = {"push": 60, "sms": 600, "alimtalk": 600}
+"""Seconds before quiet hours at which sending stops."""
+_LAST_ARRIVAL = 30
+"""Seconds before quiet hours at which a vendor that takes a TTL gives up."""
+
+
+class Window(NamedTuple):
+    """A day's hours of sending, as Unix times."""
+
+    opens: float
+    closes: float
+    arrives_by: float
+
+
+def next_window(channel: Channel, standing: Standing, now: float) -> Window | None:
+    """The one that is open now, or else the next to open. None if any hour will do."""
+    if channel == "email" or standing.answer is Answer.ANY_TIME:
+        return None
+    return _next_window(standing.time_zone, channel, int(now))
+
+
+def local_date(zone: str, now: float) -> date:
+    return datetime.fromtimestamp(now, ZoneInfo(zone)).date()
+
+
+@lru_cache(maxsize=1024)
+def _next_window(zone: str, channel: Channel, second: int) -> Window:
+    today = local_date(zone, second)
+    window = _window(zone, today, channel)
+    return window if second < window.closes else _window(zone, today + timedelta(1), channel)
+
+
+def _window(zone: str, day: date, channel: Channel) -> Window:
+    morning, evening = (
+        datetime.combine(day, hour, ZoneInfo(zone)).timestamp() for hour in (_MORNING, _EVENING)
+    )
+    return Window(morning, evening - _LAST_CALL[channel], evening - _LAST_ARRIVAL)

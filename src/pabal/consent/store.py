@@ -1,0 +1,247 @@
+"""Consent to advertisements: what is in force, and every change."""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import Connection, Table, exists, select, tuple_
+
+from pabal.consent import feed as consent_feed
+from pabal.consent import inherited_refusals
+from pabal.consent.feed import FeedEntry
+from pabal.consent.rules import (
+    AD_CHANNELS,
+    INHERITED,
+    Addressee,
+    Answer,
+    Consent,
+    ConsentSubject,
+    Person,
+    combined,
+    is_news,
+    spelling_of,
+)
+from pabal.consent.tables import changes, consents, subject_of, unsubscribe_keys
+from pabal.consent.tables import inherited_refusals as inherited
+from pabal.infra.sql.backend import StoredRow
+from pabal.infra.sql.columns import escape, unescape
+from pabal.infra.sql.database import Database, Workload
+from pabal.users.owners import owners_of, time_zones_of
+
+__all__ = ["Change", "Consents", "Subject", "consents", "digest_of", "subject_of"]
+
+Subject = ConsentSubject | int
+"""A recipient on a channel, or its digest where no more is known, as from an old link."""
+
+_ANSWERS = tuple(Answer)
+_MOMENT = 0.001
+
+
+class Change(NamedTuple):
+    consent: Consent
+    recorded_by: str | None
+    """The API key's name, if it came through one."""
+    recorded_at: float
+
+
+def digest_of(subject: Subject) -> int:
+    if isinstance(subject, int):
+        return subject
+    return subject_of(subject.app, subject.channel, subject.to, is_user=subject.kind == "user")
+
+
+class Consents:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._backend = database.backend
+        self._unsubscribe_key: bytes | None = None
+
+    async def record(self, said: Sequence[tuple[Subject, Consent]], by: str | None) -> int:
+        """Stores these answers, and returns the number of subjects for which one took force.
+
+        The latest is in force, in whatever order they come. Repeating a call changes nothing.
+        An answer that takes force is added to the feed, unless it only repeats a refusal.
+        """
+        return await self._database.run(Workload.CHANGES, partial(self._record, said, by))
+
+    async def record_now(
+        self, subject: Subject, answer: Answer, source: str, by: str | None
+    ) -> None:
+        """Records an answer that takes force, even if a fast clock dated the one before it."""
+        key = digest_of(subject)
+        before = (await self.in_force([key])).get(key)
+        at = max(time.time(), before.at + _MOMENT if before else 0)
+        await self.record([(subject, Consent(answer, at, source))], by)
+
+    async def inherit_refusal(self, address: ConsentSubject, at: float) -> None:
+        """Puts a user's refusal on an address, whether or not the user still has it."""
+        refusal = {digest_of(address): at}
+        await self._database.run(
+            Workload.CHANGES, lambda c: inherited_refusals.add(self._backend, c, refusal)
+        )
+
+    async def in_force(self, subjects: Collection[int]) -> dict[int, Consent]:
+        """Returns each subject's latest answer, or the refusal that it inherited after that."""
+        return await self._database.run(
+            Workload.RECIPIENT_LOOKUPS, partial(self._in_force, list(subjects))
+        )
+
+    async def feed(self, after: int, limit: int) -> list[FeedEntry]:
+        """Returns the changes past this position, oldest first. The first position is 1."""
+        return await self._database.run(
+            Workload.HISTORY_READS, partial(consent_feed.read, after, limit)
+        )
+
+    async def changes(self, subject: int) -> list[Change]:
+        """Newest first."""
+        rows = await self._database.look_up(changes.c.subject, [subject], list(changes.c)[1:])
+        found = [Change(_consent(*said), by and unescape(by), at) for *said, by, at in rows]
+        return sorted(found, key=lambda c: (c.consent.at, c.consent.answer), reverse=True)
+
+    async def people(self, addressees: Sequence[Addressee]) -> list[Person]:
+        """One for each. It keeps off the threads on which urgent messages find their devices."""
+        return await self._database.run(Workload.FOLLOW_UP_READS, partial(self._people, addressees))
+
+    async def erase(self, app: str, user: str, addresses: Iterable[str]) -> None:
+        """Forgets what a user said, also under these phone numbers, emails and device tokens.
+
+        A refusal stays, as a digest and a time alone. Without it, importing an old list would
+        start the advertisements again.
+        """
+        recipients = [(user, True), *((address, False) for address in addresses)]
+        subjects = [
+            subject_of(app, channel, to, is_user=is_user)
+            for to, is_user in recipients
+            for channel in AD_CHANNELS
+        ]
+
+        def forget(connection: Connection) -> None:
+            theirs = consents.c.subject.in_(subjects)
+            consent_feed.lock(connection)
+            consent_feed.erase(connection, subjects)
+            connection.execute(changes.delete().where(changes.c.subject.in_(subjects)))
+            connection.execute(consents.delete().where(theirs, consents.c.answer != Answer.REFUSED))
+            connection.execute(consents.update().where(theirs).values(source="erased"))
+
+        await self._database.run(Workload.CHANGES, forget)
+
+    async def unsubscribe_key(self) -> bytes:
+        """Read once: it never changes."""
+        if self._unsubscribe_key is None:
+            secret = await self._database.run(
+                Workload.SETTINGS_READS, lambda c: c.execute(select(unsubscribe_keys)).scalar_one()
+            )
+            self._unsubscribe_key = bytes.fromhex(secret)
+        return self._unsubscribe_key
+
+    def _record(
+        self, said: Sequence[tuple[Subject, Consent]], by: str | None, connection: Connection
+    ) -> int:
+        subjects = [digest_of(subject) for subject, _ in said]
+        names = {k: s for k, (s, _) in zip(subjects, said, strict=True) if not isinstance(s, int)}
+        last_position, now = consent_feed.lock(connection), time.time()
+        before = self._answers(subjects, connection)
+        rows = [
+            (subject, int(c.answer), c.at, escape(c.source), by and escape(by), now)
+            for subject, (_, c) in zip(subjects, said, strict=True)
+        ]
+        self._backend.insert_new(connection, changes, rows)
+        applied = self._apply_latest(subjects, connection)
+        news = sorted(
+            (consent.at, subject, consent)
+            for subject, consent in applied.items()
+            if is_news(before.get(subject), consent)
+        )
+        entries = [
+            (subject, FeedEntry(position, whose, consent, by, now))
+            for position, (_, subject, consent) in enumerate(news, last_position + 1)
+            for whose in [names.get(subject) or consent_feed.name_of(connection, subject)]
+        ]
+        consent_feed.append(self._backend, connection, entries)
+        return len(applied)
+
+    def _apply_latest(self, subjects: list[int], connection: Connection) -> dict[int, Consent]:
+        """Puts each subject's latest change in force, and returns those that were not already."""
+        later = changes.alias()
+        overtaken = exists().where(
+            later.c.subject == changes.c.subject,
+            tuple_(later.c.at, later.c.answer) > tuple_(changes.c.at, changes.c.answer),
+        )
+        refused_since = exists().where(
+            inherited.c.subject == changes.c.subject,
+            inherited.c.at >= changes.c.at,
+            changes.c.answer != Answer.REFUSED,
+        )
+        names = consents.c.keys()
+        latest = select(*(changes.c[name] for name in names)).where(
+            self._backend.one_of(changes.c.subject, subjects), ~overtaken, ~refused_since
+        )
+        insert = self._backend.upsert(consents).from_select(names, latest)
+        new = insert.excluded
+        upsert = insert.on_conflict_do_update(
+            index_elements=consents.primary_key,
+            set_={name: new[name] for name in names[1:]},
+            where=tuple_(new.at, new.answer) > tuple_(consents.c.at, consents.c.answer),
+        )
+        rows = connection.execute(upsert.returning(consents))
+        return {row.subject: _consent(row.answer, row.at, row.source) for row in rows}
+
+    def _in_force(self, subjects: list[int], connection: Connection) -> dict[int, Consent]:
+        found = self._answers(subjects, connection)
+        for subject, at in self._rows(inherited, subjects, connection):
+            if subject not in found or found[subject].at <= at:
+                found[subject] = Consent(Answer.REFUSED, at, INHERITED)
+        return found
+
+    def _answers(self, subjects: list[int], connection: Connection) -> dict[int, Consent]:
+        rows = self._rows(consents, subjects, connection)
+        return {subject: _consent(*rest) for subject, *rest in rows}
+
+    def _rows(
+        self, table: Table, subjects: list[int], connection: Connection
+    ) -> Sequence[StoredRow]:
+        return self._backend.select_among(connection, list(table.c), table.c.subject, subjects)
+
+    def _people(self, addressees: Sequence[Addressee], connection: Connection) -> list[Person]:
+        addressees = list(map(_respelled, addressees))
+        owners = owners_of(self._backend, connection, addressees)
+        circles = [_circle(each, owners.get((each.app, each.address), ())) for each in addressees]
+        subjects = [subject for circle in circles for subject in circle.own + circle.sharers]
+        said = self._answers(subjects, connection).get
+        # After the owners, so that an address which has just left its user is found in one of them.
+        rows = self._rows(inherited, [circle.own[-1] for circle in circles], connection)
+        refused_at = {row[0]: row[1] for row in rows}.get
+        zones = time_zones_of(self._backend, connection, {c.user for c in circles if c.user})
+        return [
+            Person(user[1] if user else each.address, answer, user and zones.get(user))
+            for each, (user, own, sharers) in zip(addressees, circles, strict=True)
+            for answer in [combined(map(said, own), map(said, sharers), refused_at(own[-1]))]
+        ]
+
+
+class _Circle(NamedTuple):
+    """The subjects whose answers bear on one delivery."""
+
+    user: tuple[str, str] | None
+    own: list[int]
+    """The last is the address."""
+    sharers: list[int]
+
+
+def _respelled(addressee: Addressee) -> Addressee:
+    address = spelling_of(addressee.channel, addressee.address)
+    return addressee if address == addressee.address else addressee._replace(address=address)
+
+
+def _circle(addressee: Addressee, owners: Sequence[str]) -> _Circle:
+    app, channel, kind, to, address = addressee
+    named, sharers = ([to], owners) if kind == "user" else (list(owners), ())
+    own = [subject_of(app, channel, user, is_user=True) for user in named]
+    own.append(subject_of(app, channel, address, is_user=False))
+    others = [subject_of(app, channel, user, is_user=True) for user in sharers if user != to]
+    return _Circle((app, named[0]) if named else None, own, others)
+
+
+def _consent(answer: int, at: float, source: str) -> Consent:
+    return Consent(_ANSWERS[answer], at, unescape(source))

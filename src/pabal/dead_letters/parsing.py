@@ -1,0 +1,91 @@
+"""Reads the dead-letter topic, where any record or header may be junk."""
+
+import re
+from contextlib import suppress
+
+from msgspec import DecodeError
+from msgspec.json import Decoder
+from msgspec.structs import replace
+
+from pabal.consumer import Record
+from pabal.dead_letters.rules import UNREADABLE, Letter, Original, next_generation
+from pabal.dead_letters.store import Arrival
+from pabal.domain.final_outcomes import Ending
+from pabal.domain.ids import is_message_id
+from pabal.domain.messages import LANES, Delivery
+from pabal.infra.sql.columns import digest
+
+_ORIGIN = "pabal.dead."
+_MENDABLE = {ending.reason for ending in Ending if ending.is_mendable}
+_LONGEST_CAUSE = 200
+_decode = Decoder(Delivery).decode
+
+
+def arrival(record: Record[bytes], prefix: str, now: float) -> Arrival:
+    origin = {
+        name.removeprefix(_ORIGIN): (value or b"").decode(errors="replace")
+        for name, value in record.headers
+        if name.startswith(_ORIGIN)
+    }
+    own_headers = [header for header in record.headers if not header[0].startswith(_ORIGIN)]
+    original = Original(record.value, record.key, own_headers)
+    letter = _unreadable(record, origin, prefix, now)
+    # The text of any other cause is dropped: a decoder quotes what it could not read.
+    cause = origin.get("cause", "")[:_LONGEST_CAUSE]
+    delivery = delivery_in(original) if cause.partition(": ")[0] in _MENDABLE else None
+    if delivery:
+        letter = _undelivered(letter, cause, delivery)
+    return Arrival(letter, original, delivery)
+
+
+def delivery_in(original: Original) -> Delivery | None:
+    with suppress(DecodeError, UnicodeDecodeError, RecursionError):
+        delivery = _decode(original.value or b"")
+        if is_message_id(delivery.message.id):
+            return delivery
+    return None
+
+
+def _unreadable(record: Record[bytes], origin: dict[str, str], prefix: str, now: float) -> Letter:
+    topic = origin.get("topic", "")
+    is_ours = re.fullmatch(rf"{re.escape(prefix)}\.([\w.-]{{1,249}})", topic)
+    partition, offset = _number(origin.get("partition")), _number(origin.get("offset"))
+    if offset is None:  # It was put straight into the dead letters.
+        place = digest(record.partition, record.offset, record.timestamp)
+    else:
+        place = digest(topic, partition, offset, origin.get("timestamp"), record.value)
+    stage_and_lane = is_ours[1].split(".")[:2] if is_ours else []
+    is_stub = is_ours and "stub" in origin  # It has nothing to replay.
+    return Letter(
+        id=place,
+        died_at=min(record.timestamp / 1000, now) if record.timestamp > 0 else now,
+        reason=UNREADABLE,
+        cause=f"{UNREADABLE}: too large to copy from {topic}" if is_stub else UNREADABLE,
+        topic=topic if is_ours and not is_stub else None,
+        partition=partition,
+        offset=offset,
+        lane=next((lane for lane in LANES if lane in stage_and_lane), None),
+    )
+
+
+def _undelivered(letter: Letter, cause: str, delivery: Delivery) -> Letter:
+    message = delivery.message
+    reason, *call = cause.split(": ")
+    provider = delivery.route if message.channel == "push" else delivery.last_provider
+    return replace(
+        letter,
+        id=digest(message.id, delivery.id),
+        reason=reason,
+        cause=cause.removesuffix(": None"),
+        lane=message.lane,
+        message_id=message.id,
+        channel=message.channel,
+        provider=call[0] if call else provider,
+        caller=message.caller,
+        expires_at=message.expires_at,
+        successor=next_generation(delivery).id,
+    )
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch("[0-9]{1,18}", text) else None

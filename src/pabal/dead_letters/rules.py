@@ -1,0 +1,158 @@
+"""Dead letters, and what a replay does with each."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pabal.domain import ids
+from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.final_outcomes import Ending
+from pabal.domain.masking import masked
+from pabal.domain.messages import Channel, Delivery, Lane
+from pabal.history.timeline import timeline
+
+UNREADABLE = "unreadable"
+LetterState = Literal["waiting", "replayed", "expired", "got_through", "discarded"]
+Fate = Literal["replayed", "expired", "got_through", "discarded", "under_way", "no_topic"]
+"""What a job makes of a letter. The last two leave it waiting."""
+Action = Literal["replay", "discard"]
+JobState = Literal["running", "done", "cancelled"]
+Position = tuple[float, int]
+"""Letters are in order of `died_at` and `id`."""
+
+_THROUGH = (Status.SENT, Status.DELIVERED)
+_MARKS_OF_SENDING = (Ending.SENT.mark, Ending.HANDED_OVER.mark)
+
+
+class Letter(Struct, frozen=True):
+    id: int
+    """The same for every letter of one delivery, or of one unreadable record."""
+    died_at: float
+    reason: str
+    cause: str
+    """The reason, then any provider and its code."""
+    topic: str | None
+    """Where the record was, unless that is none of ours."""
+    partition: int | None
+    offset: int | None
+    lane: Lane | None
+    state: LetterState = "waiting"
+    # The rest are known only of a delivery.
+    message_id: str | None = None
+    channel: Channel | None = None
+    provider: str | None = None
+    caller: str | None = None
+    expires_at: float | None = None
+    successor: int | None = None
+    """The id of the delivery that a replay makes."""
+
+    def is_expired(self, now: float) -> bool:
+        return self.expires_at is not None and now >= self.expires_at
+
+
+class Original(Struct, frozen=True, array_like=True):
+    """A record as it was before it died."""
+
+    value: bytes | None
+    key: bytes | None
+    headers: list[tuple[str, bytes | None]]
+
+
+class Selection(Struct, frozen=True, omit_defaults=True):
+    """The letters that meet every condition given."""
+
+    cause: str | None = None
+    """A whole cause, or its reason alone."""
+    lane: Lane | None = None
+    channel: Channel | None = None
+    provider: str | None = None
+    caller: str | None = None
+    topic: str | None = None
+    message: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+
+class Job(Struct, frozen=True):
+    """A replay or a discarding, of letters that died before it started. Oldest go first."""
+
+    id: str
+    action: Action
+    selection: Selection
+    dry_run: bool
+    rate: float
+    started_by: str
+    started_at: float
+    total: int
+    state: JobState = "running"
+    ended_at: float | None = None
+    after: Position | None = None
+    fates: dict[Fate, int] = {}
+
+
+class Story(NamedTuple):
+    """What history holds of a message."""
+
+    message: Accepted
+    steps: Sequence[Step]
+
+
+def next_generation(delivery: Delivery) -> Delivery:
+    """It has the rest of the message's life, and no place in its order."""
+    message = replace(delivery.message, leg_ends_at=None, ordering_key=None)
+    generation = delivery.generation + 1
+    delivery_id = ids.delivery_id(message.id, message.channel, delivery.address, generation)
+    return Delivery(
+        1, delivery_id, message, delivery.route, delivery.address, delivery.siblings, generation
+    )
+
+
+def replay_step(delivery: Delivery, now: float) -> Step:
+    """Shows in the timeline that the message is on its way again."""
+    message = delivery.message
+    return Step(
+        message.id,
+        delivery.id,
+        now,
+        Status.RETRYING,
+        final=False,
+        reason="replayed",
+        address=masked(delivery.address),
+        siblings=delivery.siblings,
+        channel=message.channel,
+        lane=message.lane,
+        caller=message.caller,
+        campaign=message.campaign,
+    )
+
+
+def fate_by_mark(delivery: Delivery, mark: int, kin: Collection[Letter]) -> Fate | None:
+    """None if only history can tell. `kin` are all the letters of its message.
+
+    A letter is written before the mark, so after a crash its delivery may have been sent after all.
+    """
+    if mark in _MARKS_OF_SENDING:
+        return "got_through"
+    message = delivery.message
+    has_one_channel = not message.fallback and all(k.channel == message.channel for k in kin)
+    return "replayed" if has_one_channel and mark == Ending.DEAD_LETTERED.mark else None
+
+
+def fate_by_story(delivery: Delivery, kin: Collection[Letter], story: Story | None) -> Fate:
+    """It is replayed only once history shows that it and every other channel have failed."""
+    if story is None:
+        return "under_way"
+    channel = delivery.message.channel
+    own = timeline(story.message, [s for s in story.steps if s.delivery_id == delivery.id])
+    # Replays to the person's other devices do not stand in for this one.
+    alongside = {letter.successor for letter in kin if letter.channel == channel}
+    whole = timeline(story.message, [s for s in story.steps if s.delivery_id not in alongside])
+    rivals = own.deliveries + [each for each in whole.deliveries if each.channel != channel]
+    if any(each.final and each.status in _THROUGH for each in rivals):
+        return "got_through"
+    heard_of = alongside | {step.delivery_id for step in story.steps}
+    is_behind = any(k.state == "replayed" and k.successor not in heard_of for k in kin)
+    has_ended = own.deliveries and whole.final and all(each.final for each in rivals)
+    return "replayed" if has_ended and not is_behind else "under_way"

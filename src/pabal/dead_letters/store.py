@@ -1,0 +1,215 @@
+"""Dead letters. A row stays until its time is up, so a letter read twice cannot come back."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+from msgspec.structs import asdict, astuple
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    Index,
+    LargeBinary,
+    Row,
+    Select,
+    Table,
+    Text,
+    Update,
+    func,
+    select,
+    tuple_,
+)
+
+from pabal.dead_letters.job_store import LetterJobs
+from pabal.dead_letters.rules import Letter, LetterState, Original, Position, Selection
+from pabal.domain.messages import Delivery
+from pabal.history.rows import HistoryRows
+from pabal.holds.store import cancelled_among
+from pabal.infra.sql.columns import AnyText, digest, escape
+from pabal.infra.sql.database import Database, Workload
+from pabal.infra.sql.metadata import metadata
+
+dead_letters = Table(
+    "dead_letters",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("died_at", Double, nullable=False),
+    Column("reason", AnyText, nullable=False),
+    Column("cause", AnyText, nullable=False),
+    Column("topic", AnyText),
+    Column("partition", BigInteger),
+    Column("offset", BigInteger),
+    Column("lane", Text),
+    Column("state", Text, nullable=False),
+    Column("message_id", AnyText),
+    Column("channel", Text),
+    Column("provider", AnyText),
+    Column("caller", AnyText),
+    Column("expires_at", Double),
+    Column("successor", BigInteger),
+    Column("user_digest", BigInteger),
+    Column("address_digest", BigInteger),
+    Column("keep_until", Double, nullable=False),
+    Column("original", LargeBinary),
+    Index("dead_letters_by_state", "state", "died_at", "id"),
+    Index("dead_letters_by_message", "message_id"),
+    Index("dead_letters_by_user", "user_digest"),
+    Index("dead_letters_by_address", "address_digest"),
+    Index("dead_letters_by_expiry", "keep_until"),
+)
+
+_letters = dead_letters.c
+_LETTER = select(*_letters[Letter.__struct_fields__])
+_ERASED = "erased"
+_MOST_GROUPS = 100
+_TIME_TO_COUNT = 25.0
+
+
+class Arrival(NamedTuple):
+    letter: Letter
+    original: Original
+    delivery: Delivery | None
+
+
+class Group(NamedTuple):
+    cause: str
+    letters: int
+    expired: int
+    oldest: float
+    newest: float
+
+
+class DeadLetters:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.jobs = LetterJobs(database, _settle)
+
+    async def add(self, arrivals: Sequence[Arrival], keep_for: float) -> None:
+        """Of two letters with one id, the first stays. An erased or cancelled message gets none."""
+        backend = self._database.backend
+
+        def add(connection: Connection) -> None:
+            message_ids = [a.letter.message_id for a in arrivals]
+            erased = HistoryRows(backend, connection).erased(message_ids)
+            erased |= cancelled_among(connection, message_ids)
+            rows = [_row(a, keep_for) for a in arrivals if a.letter.message_id not in erased]
+            backend.insert_new(connection, dead_letters, rows)
+
+        await self._database.run(Workload.HISTORY_WRITES, add)
+
+    async def page(
+        self,
+        selection: Selection,
+        state: LetterState,
+        after: Position | None,
+        limit: int,
+        *,
+        newest_first: bool = False,
+    ) -> list[Letter]:
+        order = _letters.died_at, _letters.id
+        query = _LETTER.where(*_matching(selection, state)).limit(limit)
+        query = query.order_by(*(column.desc() if newest_first else column for column in order))
+        if after:
+            query = query.where(tuple_(*order) < after if newest_first else tuple_(*order) > after)
+        return msgspec.convert(await self._read(query), list[Letter], from_attributes=True)
+
+    async def of_messages(self, message_ids: Collection[str]) -> list[Letter]:
+        query = _LETTER.where(_letters.message_id.in_(message_ids), _letters.state != _ERASED)
+        return msgspec.convert(await self._read(query), list[Letter], from_attributes=True)
+
+    async def originals(self, letters: Collection[Letter]) -> dict[int, Original]:
+        """By id. One that was erased or cleared meanwhile is left out."""
+        query = select(_letters.id, _letters.original)
+        rows = await self._read(query.where(_letters.id.in_([letter.id for letter in letters])))
+        return {key: msgspec.msgpack.decode(value, type=Original) for key, value in rows if value}
+
+    async def groups(self, selection: Selection, state: LetterState, now: float) -> list[Group]:
+        """By cause, the largest first."""
+        query = select(
+            _letters.cause,
+            func.count(),
+            func.count().filter(_letters.expires_at <= now),
+            func.min(_letters.died_at),
+            func.max(_letters.died_at),
+        ).where(*_matching(selection, state))
+        query = query.group_by(_letters.cause).order_by(func.count().desc(), _letters.cause)
+        return [Group(*row) for row in await self._count(query.limit(_MOST_GROUPS))]
+
+    async def count(self, selection: Selection) -> int:
+        """Of those waiting."""
+        query = select(func.count()).where(*_matching(selection, "waiting"))
+        [[count]] = await self._count(query)
+        return int(count)
+
+    async def count_since(self, since: float) -> int:
+        """Of those that died since then, whatever was done with them."""
+        in_any_state = _letters.state.in_(get_args(LetterState))  # So that the index serves.
+        query = select(func.count()).where(in_any_state, _letters.died_at >= since)
+        [[count]] = await self._read(query)
+        return int(count)
+
+    async def erase(self, app: str, user: str, addresses: Collection[str]) -> None:
+        """Forgets the app's letters to a user, and to these addresses. None can be replayed."""
+        theirs = (_letters.user_digest == digest(app, user)) | _letters.address_digest.in_(
+            [digest(app, address) for address in addresses]
+        )
+        await self._database.change(_erasing(theirs))
+
+    async def _read(self, query: Select[*tuple[Any, ...]]) -> Sequence[Row[*tuple[Any, ...]]]:
+        return await self._database.run(Workload.HISTORY_READS, lambda c: c.execute(query).all())
+
+    async def _count(self, query: Select[*tuple[Any, ...]]) -> Sequence[Row[*tuple[Any, ...]]]:
+        return await self._database.run(
+            Workload.SLOW_READS, lambda c: c.execute(query).all(), _TIME_TO_COUNT
+        )
+
+
+def erase_letters(connection: Connection, message_ids: Collection[str]) -> None:
+    connection.execute(_erasing(_letters.message_id.in_(message_ids)))
+
+
+def _erasing(which: ColumnElement[bool]) -> Update:
+    blanks = dict.fromkeys(("message_id", "user_digest", "address_digest", "original"))
+    return dead_letters.update().where(which).values(state=_ERASED, **blanks)
+
+
+def _row(arrival: Arrival, keep_for: float) -> tuple[object, ...]:
+    letter, original, delivery = arrival
+    user = address = None
+    if delivery:
+        message = delivery.message
+        user = digest(message.app, message.to) if message.kind == "user" else None
+        address = digest(message.app, delivery.address)
+    fields = (escape(field) if isinstance(field, str) else field for field in astuple(letter))
+    return *fields, user, address, letter.died_at + keep_for, msgspec.msgpack.encode(original)
+
+
+def _matching(selection: Selection, state: LetterState) -> list[ColumnElement[bool]]:
+    conditions = [_letters.state == state]
+    for name, value in asdict(selection).items():
+        match name:
+            case _ if value is None:
+                pass
+            case "cause":
+                conditions.append((_letters.cause == value) | (_letters.reason == value))
+            case "since":
+                conditions.append(_letters.died_at >= value)
+            case "until":
+                conditions.append(_letters.died_at < value)
+            case _:
+                conditions.append(_letters["message_id" if name == "message" else name] == value)
+    return conditions
+
+
+def _settle(connection: Connection, states: Mapping[int, LetterState]) -> None:
+    by_state = defaultdict(list)
+    for letter_id, state in states.items():
+        by_state[state].append(letter_id)
+    # Not `= 'waiting'`, for which a planner may walk every waiting letter.
+    kept = dead_letters.update().where(_letters.state != _ERASED)
+    for state, letter_ids in by_state.items():
+        connection.execute(kept.where(_letters.id.in_(letter_ids)).values(state=state))

@@ -1,0 +1,158 @@
+"""Dead letters and their jobs, as the API takes and shows them."""
+
+from datetime import UTC, datetime
+from typing import Annotated, get_args
+
+from msgspec import Meta, Struct
+
+from pabal.dead_letters.rules import Action, Fate, Job, JobState, Letter, LetterState, Selection
+from pabal.dead_letters.store import Group
+from pabal.delivery.intake.requests import Label, Request
+from pabal.domain.masking import masked
+from pabal.domain.messages import Channel, Content, Delivery, Lane, RecipientKind
+from pabal.keys.rules import Rate
+
+Moment = Annotated[datetime, Meta(tz=True)]
+
+
+class Filter(Request, frozen=True):
+    cause: Label | None = None
+    lane: Lane | None = None
+    channel: Channel | None = None
+    provider: Label | None = None
+    caller: Label | None = None
+    topic: Label | None = None
+    message: Label | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+
+    def selection(self) -> Selection:
+        fields = {name: getattr(self, name) for name in Selection.__struct_fields__}
+        for name in ("since", "until"):
+            fields[name] = fields[name] and fields[name].timestamp()
+        return Selection(**fields)
+
+
+class DiscardRequest(Filter, frozen=True):
+    """Takes the waiting letters that meet every condition given. With none, it takes all."""
+
+    dry_run: Annotated[bool, Meta(description="Only count what would happen.")] = False
+
+
+class ReplayRequest(DiscardRequest, frozen=True):
+    """Takes the waiting letters that meet every condition given. With none, it takes all."""
+
+    rate: Rate = 100.0
+
+
+class LetterView(Struct):
+    id: str
+    state: LetterState
+    died_at: datetime
+    cause: str
+    topic: str | None
+    partition: int | None
+    offset: int | None
+    lane: Lane | None
+    message: str | None
+    channel: Channel | None
+    provider: str | None
+    caller: str | None
+    expires_at: datetime | None
+    to: dict[RecipientKind, str] | None = None
+    address: str | None = None
+    content: Annotated[Content, Meta(description="Only with `keep_content`.")] | None = None
+
+
+class CauseView(Struct):
+    cause: str
+    count: int
+    expired: Annotated[int, Meta(description="Of them, too old to be sent.")]
+    oldest: datetime
+    newest: datetime
+
+
+class LetterPage(Struct):
+    groups: Annotated[list[CauseView], Meta(description="The 100 largest; on the first page.")]
+    items: list[LetterView]
+    next: str | None
+
+
+class JobView(Struct):
+    """In a dry run, the counts say what would happen."""
+
+    id: str
+    action: Action
+    state: JobState
+    dry_run: bool
+    filter: Filter
+    rate: float | None
+    started_by: str
+    started_at: datetime
+    ended_at: datetime | None
+    total: Annotated[int, Meta(description="Letters that matched at the start.")]
+    done: Annotated[int, Meta(description="The sum of the counts below.")]
+    replayed: int
+    expired: int
+    got_through: Annotated[int, Meta(description="Sent after all, or by a fallback.")]
+    discarded: int
+    under_way: Annotated[int, Meta(description="Left waiting: it may yet get through.")]
+    no_topic: Annotated[int, Meta(description="Left waiting: no topic of ours takes it.")]
+
+
+class JobList(Struct):
+    items: list[JobView]
+
+
+def letter_view(letter: Letter, delivery: Delivery | None) -> LetterView:
+    view = LetterView(
+        id=letter.id.to_bytes(8, signed=True).hex(),
+        state=letter.state,
+        died_at=_moment(letter.died_at),
+        cause=letter.cause,
+        topic=letter.topic,
+        partition=letter.partition,
+        offset=letter.offset,
+        lane=letter.lane,
+        message=letter.message_id,
+        channel=letter.channel,
+        provider=letter.provider,
+        caller=letter.caller,
+        expires_at=_moment(letter.expires_at) if letter.expires_at else None,
+    )
+    if delivery:
+        message = delivery.message
+        is_token = message.kind in ("fcm", "apns")
+        view.to = {message.kind: masked(message.to) if is_token else message.to}
+        view.address = masked(delivery.address)
+        view.content = message.content if message.keep_content else None
+    return view
+
+
+def cause_view(group: Group) -> CauseView:
+    cause, count, expired, oldest, newest = group
+    return CauseView(cause, count, expired, _moment(oldest), _moment(newest))
+
+
+def job_view(job: Job) -> JobView:
+    fields = {name: getattr(job.selection, name) for name in Selection.__struct_fields__}
+    for name in ("since", "until"):
+        fields[name] = None if fields[name] is None else _moment(fields[name])
+    return JobView(
+        id=job.id,
+        action=job.action,
+        state=job.state,
+        dry_run=job.dry_run,
+        filter=Filter(**fields),
+        rate=job.rate if job.action == "replay" else None,
+        started_by=job.started_by,
+        started_at=_moment(job.started_at),
+        ended_at=_moment(job.ended_at) if job.ended_at else None,
+        total=job.total,
+        done=sum(job.fates.values()),
+        **{fate: job.fates.get(fate, 0) for fate in get_args(Fate)},
+    )
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)

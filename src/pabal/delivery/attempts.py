@@ -1,0 +1,101 @@
+"""The values that describe sending a delivery: a wait before it, and one call to a provider."""
+
+from dataclasses import dataclass
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pabal.domain import ids
+from pabal.domain.events import Status, Step
+from pabal.domain.final_outcomes import Ending
+from pabal.domain.masking import masked
+from pabal.domain.messages import Delivery, Message
+from pabal.domain.outcomes import Outcome, Verdict
+
+_MOST_MILLISECONDS = 1_000_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """A decision to look at a delivery again later."""
+
+    until: float
+    reason: str | None = None
+    """If there is one, the delivery shows as `scheduled`."""
+    hold: str | None = None
+    """The wait also ends with this hold."""
+
+
+class ProviderCall(Struct, frozen=True, gc=False):
+    """One finished call to a provider."""
+
+    provider: str
+    gives_receipts: bool
+    outcome: Outcome
+    began: float
+    ended: float
+    sent: Delivery
+    """The delivery as the provider was given it."""
+
+
+def next_look(message: Message, now: float) -> Wait:
+    """Return a short wait for a message that cannot go now. Older messages wait longer."""
+    pause = min(max((now - ids.accepted_at(message.id)) / 4, 0.5), 15)
+    return Wait(min(now + pause, message.deadline))
+
+
+def after_wait(delivery: Delivery, wait: Wait) -> Delivery:
+    """Return the delivery to store until `wait.until`.
+
+    Its address must be confirmed again then. After quiet hours, its channel's share of the TTL
+    restarts.
+    """
+    message = delivery.message
+    if wait.reason == Ending.QUIET_HOURS.reason:
+        message = message.starting(wait.until)
+    return replace(delivery, message=message, not_before=wait.until, resolved_at=0.0)
+
+
+def delivery_event(
+    delivery: Delivery, decision: Ending | Wait, now: float, call: ProviderCall | None = None
+) -> Step:
+    """Return the history event for what was decided about a delivery, after `call` if any."""
+    message = delivery.message
+    provider: str | None
+    verdict = code = vendor_id = duration_ms = waited_ms = None
+    if call:
+        at, provider, outcome = call.began, call.provider, call.outcome
+        verdict, code, vendor_id = outcome.verdict, outcome.code, outcome.vendor_id
+        duration_ms = round(abs(call.ended - at) * 1000)
+        if verdict is Verdict.SENT:
+            waited = at - (message.send_at or ids.accepted_at(message.id))
+            waited_ms = min(round(max(waited, 0) * 1000), _MOST_MILLISECONDS)
+    else:
+        at = now
+        provider = delivery.route if message.channel == "push" else delivery.last_provider
+    if isinstance(decision, Ending):
+        status, final, reason = decision.status, decision is not Ending.HANDED_OVER, decision.reason
+    else:
+        status = Status.SCHEDULED if decision.reason else Status.RETRYING
+        final, reason = False, decision.reason or code
+    return Step(
+        message_id=message.id,
+        delivery_id=delivery.id,
+        at=at,
+        status=status,
+        final=final,
+        reason=reason,
+        provider=provider,
+        address=masked(delivery.address),
+        siblings=delivery.siblings,
+        verdict=verdict,
+        code=code,
+        vendor_id=vendor_id,
+        duration_ms=duration_ms,
+        channel=message.channel,
+        carrier=message.carrier,
+        lane=message.lane,
+        caller=message.caller,
+        campaign=message.campaign,
+        waited_ms=waited_ms,
+    )

@@ -1,0 +1,83 @@
+"""The one way in which a delivery ends, whichever stage ends it.
+
+`complete` turns a final event into all that must be written with it: the event itself, which
+also carries what the caller's callback needs, the notice for the fallback stage, and the dead
+letter. The other functions make that event from what their stage has at hand.
+"""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from pabal.delivery.attempts import ProviderCall, delivery_event
+from pabal.delivery.fallback.rules import Miss, allows_fallback, rules_out_fallback
+from pabal.domain.events import Status, Step
+from pabal.domain.final_outcomes import Ending
+from pabal.domain.messages import Delivery, Message
+from pabal.domain.receipts import Awaited, Report, closing_step
+
+
+class FailedDelivery(NamedTuple):
+    """A delivery for the dead letters, where an operator can fix its cause and replay it."""
+
+    delivery: Delivery
+    cause: str
+
+
+class Completion(Struct, frozen=True, gc=False):
+    """The records that end one delivery."""
+
+    event: Step
+    fallback_notice: Miss | None = None
+    dead_letter: FailedDelivery | None = None
+
+
+def complete(
+    event: Step, expires_at: float, has_fallback: bool, dead_letter: FailedDelivery | None = None
+) -> Completion:
+    """Return what to write for a final event, of a message that expires at `expires_at`."""
+    notice = None
+    is_over = has_fallback and rules_out_fallback(event)
+    if is_over or (has_fallback and allows_fallback(event, expires_at)):
+        notice = Miss(
+            v=1,
+            message_id=event.message_id,
+            channel=event.channel,
+            delivery_id=0 if is_over else event.delivery_id,
+            expires_at=expires_at,
+            caller=event.caller,
+            campaign=event.campaign,
+            drops_plan=is_over,
+        )
+    return Completion(event, notice, dead_letter)
+
+
+def complete_delivery(
+    delivery: Delivery, ending: Ending, now: float, call: ProviderCall | None = None
+) -> Completion:
+    """End a delivery, because of `call` or without one."""
+    message = delivery.message
+    dead_letter = None
+    if ending.is_mendable and ending is not Ending.DEAD_LETTERED:
+        provider_and_code = f": {call.provider}: {call.outcome.code}" if call else ""
+        dead_letter = FailedDelivery(delivery, f"{ending.reason}{provider_and_code}")
+    event = delivery_event(delivery, ending, now, call)
+    # A receipt that could not be put on record in time may still come, and report a failure.
+    may_fail_later = call is not None and call.gives_receipts and event.status is Status.SENT
+    has_fallback = bool(message.fallback) and not may_fail_later
+    return complete(event, message.expires_at, has_fallback, dead_letter)
+
+
+def complete_message(message: Message, ending: Ending, now: float) -> Completion:
+    """End a message's channel that has no delivery.
+
+    Its fallback, if any, starts from a plan with no deliveries, so it needs no notice.
+    """
+    event = Step.ending(message, now, ending.status, ending.reason)
+    return complete(event, message.expires_at, has_fallback=False)
+
+
+def complete_by_receipt(awaited: Awaited, report: Report | None, now: float) -> Completion:
+    """End a delivery with its receipt, or without one once no receipt can come."""
+    event = closing_step(awaited, *((report.at, report.receipt) if report else (now, None)))
+    return complete(event, awaited.ticket.expires_at, awaited.has_fallback)

@@ -1,0 +1,1 @@
+"""Starts a message's next channel once every delivery on the current one has failed."""

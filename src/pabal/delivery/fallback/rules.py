@@ -1,0 +1,63 @@
+"""When a message moves on to its next channel, and what the fallback stage is told."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from pabal.domain.events import Status, Step
+from pabal.domain.final_outcomes import Ending
+from pabal.domain.messages import Channel, DeliveryId, Lane, Message, MessageId, Time
+
+
+class Plan(Struct, frozen=True, tag=True):
+    """The deliveries that must all fail before this message falls back. The first plan counts."""
+
+    v: Literal[1]
+    message: Message
+    deliveries: list[DeliveryId]
+
+
+class Miss(Struct, frozen=True, tag=True, omit_defaults=True):
+    """Tells the fallback stage that one of a plan's deliveries has failed."""
+
+    v: Literal[1]
+    message_id: MessageId
+    channel: Channel
+    delivery_id: DeliveryId
+    expires_at: Time
+    caller: str | None = None
+    campaign: str | None = None
+    drops_plan: bool = False
+    """Instead, a delivery has ended in a way that rules the fallback out, so its plan can go."""
+
+    def too_late(self, lane: Lane, now: float) -> Step:
+        """Return the event that ends the message, when it expired before it could fall back."""
+        return Step(
+            message_id=self.message_id,
+            delivery_id=0,
+            at=now,
+            status=Ending.TTL_ELAPSED.status,
+            final=True,
+            reason=Ending.TTL_ELAPSED.reason,
+            channel=self.channel,
+            lane=lane,
+            caller=self.caller,
+            campaign=self.campaign,
+        )
+
+
+def allows_fallback(step: Step, expires_at: float) -> bool:
+    """Whether the step ends a delivery in a way that another channel may make up for."""
+    if step.at >= expires_at:
+        return False
+    if step.status is Status.UNKNOWN:
+        return not step.receipt  # A vendor that cannot say may still deliver it, for days.
+    missed = step.status in (Status.FAILED, Status.EXPIRED, Status.SUPPRESSED)
+    return missed and step.reason != "opted_out"
+
+
+def rules_out_fallback(step: Step) -> bool:
+    """Whether the step ends a delivery so that no later receipt can make it a failure."""
+    if step.status is Status.SENT:
+        return step.final and not step.receipt
+    return step.status in (Status.DELIVERED, Status.CANCELLED) or step.reason == "opted_out"

@@ -1,0 +1,43 @@
+"""The fallback stage: starts a message's next channel once all its deliveries have failed."""
+
+import time
+from collections.abc import Sequence
+
+from pabal.consumer import Record
+from pabal.delivery.completion import complete
+from pabal.delivery.dispatch import Dispatcher
+from pabal.delivery.fallback.rules import Miss, Plan
+from pabal.domain.messages import Lane
+from pabal.framework.records import value_of
+from pabal.framework.wiring import Wiring
+
+
+class FallbackStage:
+    def __init__(self, lane: Lane, wiring: Wiring) -> None:
+        self._lane = lane
+        self._topics = wiring.topics
+        self._dispatcher = Dispatcher(wiring.settings)
+        self._log, self._fallbacks = wiring.backends.log, wiring.backends.store.fallbacks
+
+    async def handle(self, records: Sequence[Record[Plan | Miss]]) -> None:
+        values = list(map(value_of, records))
+        plans = [each for each in values if isinstance(each, Plan) and each.message.fallback]
+        notices = [each for each in values if isinstance(each, Miss)]
+        misses = [notice for notice in notices if not notice.drops_plan]
+        now = time.time()
+
+        # Their plans may be gone, so history is told that no fallback will come.
+        late = [
+            complete(miss.too_late(self._lane, now), miss.expires_at, has_fallback=False)
+            for miss in misses
+            if miss.expires_at <= now
+        ]
+        await self._log.append(self._topics.to_complete(late))
+
+        await self._fallbacks.drop([notice for notice in notices if notice.drops_plan])
+        if due := await self._fallbacks.note(plans, misses):
+            # A crash between these two starts the channel again, which dedup markers absorb.
+            messages = [plan.message.fallen_back(now) for plan in due]
+            start = self._dispatcher.start
+            await self._log.append([r for m in messages for r in start(m, m.channel, now)])
+            await self._fallbacks.finish(due)

@@ -1,0 +1,170 @@
+"""Gives valid requests their ids and expiry, and makes them durable."""
+
+import secrets
+import time
+from collections.abc import Awaitable, Iterator, Sequence
+from functools import cache
+from hashlib import blake2b
+from itertools import count
+
+import msgspec
+
+from pabal.delivery.dispatch import Dispatcher
+from pabal.delivery.intake.idempotency import IdempotencyKeys, KeyedRequest, Reservation
+from pabal.delivery.intake.requests import MessageRequest
+from pabal.delivery.intake.validation import Target, ValidRequest
+from pabal.domain import ids
+from pabal.domain.events import Accepted
+from pabal.domain.masking import masked
+from pabal.domain.messages import LANES, Message
+from pabal.framework.backends import Backends
+from pabal.framework.topics import Topics
+from pabal.infra import metrics
+from pabal.infra.sql.columns import recipient_digest
+from pabal.log import Produce
+from pabal.settings import Settings
+
+LONGEST_KEY_LIFETIME = 86_400
+
+_accepted_counter = cache(metrics.ACCEPTED.labels)
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What the messages of one request, or one campaign, have in common."""
+
+    caller: str
+    accepted_ms: int
+    default_ttls: tuple[int, ...]
+    campaign: str | None = None
+    trace: str | None = None
+
+
+class Intake:
+    def __init__(self, settings: Settings, backends: Backends) -> None:
+        self._default_ttls = tuple(settings.lanes[lane].ttl for lane in LANES)
+        self._topics = Topics(settings.topics.prefix)
+        self._dispatcher = Dispatcher(settings)
+        self._log = backends.intake_log
+        self._keys = IdempotencyKeys(backends.state, backends.store)
+        self._serials = ids.Serials(secrets.randbits)
+
+    async def accept(
+        self,
+        caller: str,
+        requests: Sequence[ValidRequest],
+        idempotency_key: str | None,
+        key_lifetime: int,
+        trace: str | None,
+    ) -> list[str]:
+        """Returns the ids, once every message is in the log. A repeat gets the same ids."""
+
+        def enqueue(reserved: Reservation) -> Awaitable[list[str]]:
+            origin = Origin(caller, reserved.accepted_ms, reserved.default_ttls, trace=trace)
+            return self.append(origin, requests, count(reserved.first_serial))
+
+        if idempotency_key is None:
+            return await enqueue(self._new_reservation(requests, b""))
+        ours = self._new_reservation(requests, _fingerprint(requests))
+        is_realtime = all(valid.lane == "realtime" for valid in requests)
+        first = await self._keys.enqueue_once(
+            KeyedRequest(caller, idempotency_key, key_lifetime, is_realtime, ours, enqueue)
+        )
+        return [
+            ids.message_id(first.accepted_ms, first.first_serial + place)
+            for place in range(_recipients(requests))
+        ]
+
+    async def append(
+        self, origin: Origin, requests: Sequence[ValidRequest], serials: Iterator[int]
+    ) -> list[str]:
+        """Takes a serial number for each recipient. The same arguments give the same messages."""
+        records: list[Produce] = []
+        events: list[Accepted] = []
+        now = time.time()
+        for valid in requests:
+            for target, message in _messages(origin, valid, serials):
+                events.append(_accepted(message, valid.request, target))
+                if message.send_at and message.send_at > now:
+                    records.append(self._topics.to_schedule(message, target.route, message.send_at))
+                else:
+                    records += self._dispatcher.start(message, target.route, now)
+        await self._log.append(self._topics.to_history(events) + records)
+        for valid in requests:
+            _accepted_counter(valid.lane, valid.request.channel).inc(len(valid.targets))
+        return [event.id for event in events]
+
+    def _new_reservation(self, requests: Sequence[ValidRequest], fingerprint: bytes) -> Reservation:
+        longest_ttl = max(_ttl(valid, self._default_ttls) for valid in requests)
+        return Reservation(
+            fingerprint=fingerprint,
+            accepted_ms=time.time_ns() // 1_000_000,
+            first_serial=self._serials.take(_recipients(requests), longest_ttl),
+            default_ttls=self._default_ttls,
+        )
+
+
+def _recipients(requests: Sequence[ValidRequest]) -> int:
+    return sum(len(valid.targets) for valid in requests)
+
+
+def _fingerprint(requests: Sequence[ValidRequest]) -> bytes:
+    """The same whatever the spacing and the order of keys."""
+    return blake2b(_canonical([valid.request for valid in requests]), digest_size=8).digest()
+
+
+def _ttl(valid: ValidRequest, default_ttls: Sequence[int]) -> int:
+    return valid.request.ttl or default_ttls[LANES.index(valid.lane)]
+
+
+def _messages(
+    origin: Origin, valid: ValidRequest, serials: Iterator[int]
+) -> Iterator[tuple[Target, Message]]:
+    request = valid.request
+    send_at = request.send_at.timestamp() if request.send_at else None
+    begins = send_at or origin.accepted_ms / 1000
+    expires_at = begins + _ttl(valid, origin.default_ttls)
+    for target in valid.targets:
+        message = Message(
+            v=1,
+            id=ids.message_id(origin.accepted_ms, next(serials)),
+            caller=origin.caller,
+            channel=request.channel,
+            lane=valid.lane,
+            kind=target.kind,
+            to=target.to,
+            content=target.content,
+            expires_at=expires_at,
+            app=request.app,
+            ordering_key=request.ordering_key,
+            keep_content=request.keep_content,
+            carrier=target.carrier,
+            fallback=target.fallback,
+            send_at=send_at,
+            template=request.template,
+            campaign=origin.campaign,
+            trace=origin.trace,
+        )
+        yield target, message.starting(begins) if target.fallback else message
+
+
+def _accepted(message: Message, request: MessageRequest, target: Target) -> Accepted:
+    is_device = message.kind in ("fcm", "apns")
+    return Accepted(
+        id=message.id,
+        caller=message.caller,
+        app=message.app,
+        channel=message.channel,
+        lane=message.lane,
+        kind=message.kind,
+        to=masked(message.to) if is_device else message.to,
+        expires_at=message.expires_at,
+        reference=request.reference,
+        content=message.content if message.keep_content else None,
+        fallback=tuple([leg.channel for leg in message.fallback]),
+        template=message.template,
+        campaign=message.campaign,
+        send_at=message.send_at,
+        skipped_fallbacks=target.skipped_fallbacks,
+        token_digest=recipient_digest(message.kind, message.to) if is_device else None,
+    )

@@ -1,0 +1,222 @@
+"""/v1/messages: sending, and looking up what became of it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+from starlette.responses import StreamingResponse
+
+from pabal.delivery.completion import complete
+from pabal.delivery.intake.accepting import LONGEST_KEY_LIFETIME
+from pabal.delivery.intake.requests import BatchRequest, MessageRequest, parameter
+from pabal.delivery.intake.validation import ValidRequest
+from pabal.domain import ids
+from pabal.domain.events import Accepted, SkippedFallback, Status, Step
+from pabal.domain.ids import CLOCK_SKEW
+from pabal.domain.messages import Channel, Lane
+from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.memory_budget import RequestMemory
+from pabal.framework.http.problems import Problem
+from pabal.framework.http.services import Routes
+from pabal.history import search_views as search
+from pabal.history.retention import Horizon
+from pabal.history.search import Search
+from pabal.history.timeline import Timeline, cancellations, timeline
+from pabal.infra import csv_export as spreadsheet
+from pabal.infra.tracing import intake_span
+
+_LIFETIME = "Idempotency-Key-Lifetime"
+_IDEMPOTENCY_KEY = {
+    "Idempotency-Key": "A repeat gives the same ids and one send.",
+    _LIFETIME: "Seconds to remember the key: 60 to 86,400, which is the default.",
+}
+KeyLifetime = Annotated[int, Meta(ge=60, le=LONGEST_KEY_LIFETIME)]
+_PAUSES_FOR_HISTORY = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.8)
+_MOST_EXPORTED = 100_000
+_EXPORTED_AT_ONCE = 1000
+
+
+class SkippedFallbackOf(SkippedFallback, frozen=True):
+    """A fallback channel that the message with this `id` will not use."""
+
+    id: str
+
+
+class Ids(Struct, omit_defaults=True):
+    """One id a recipient, in order."""
+
+    ids: list[str]
+    skipped_fallbacks: list[SkippedFallbackOf] = []
+
+
+class MessageRoutes(Routes):
+    def endpoints(self) -> list[Endpoint]:
+        path = "/v1/messages"
+        return [
+            Endpoint("POST", path, self.send, "send", 202, MessageRequest, Ids, _IDEMPOTENCY_KEY),
+            Endpoint(
+                "POST",
+                f"{path}/batch",
+                self.send_batch,
+                "send",
+                202,
+                BatchRequest,
+                Ids,
+                _IDEMPOTENCY_KEY,
+            ),
+            Endpoint(
+                "GET",
+                path,
+                self.search_messages,
+                "send",
+                200,
+                returns=search.Page,
+                query=search.CONDITIONS | search.PAGING,
+            ),
+            Endpoint(  # Before the path with an id, which would match it too.
+                "GET",
+                f"{path}/export",
+                self.export_messages,
+                "send",
+                200,
+                query=search.CONDITIONS,
+                media_type=spreadsheet.MEDIA_TYPE,
+            ),
+            Endpoint("GET", f"{path}/{{id}}", self.get_message, "send", 200, returns=Timeline),
+            Endpoint(
+                "POST", f"{path}/{{id}}/cancel", self.cancel_message, "send", 200, returns=Timeline
+            ),
+        ]
+
+    async def send(self, call: Call) -> Ids:
+        """Send one message to each recipient. They are durable once this answers."""
+        wordings = await self.templates.wordings([call.body])
+        return await self._accept(call, lambda: [self.validator.message(call.body, wordings)])
+
+    async def send_batch(self, call: Call) -> Ids:
+        """Send several different messages. All are accepted, or all are refused."""
+        wordings = await self.templates.wordings(call.body.messages)
+        return await self._accept(call, lambda: self.validator.batch(call.body.messages, wordings))
+
+    async def search_messages(self, call: Call) -> search.Page:
+        """The messages that meet every condition given, newest first."""
+        query, wanted = call.request.query_params, search.search_of(call, self.validator)
+        limit = parameter(query.get("limit") or "50", "limit", search.PageSize)
+        before = search.id_of_cursor(query["cursor"]) if query.get("cursor") else None
+        found = await self.store.history.search(wanted, limit + 1, before)
+        return search.Page(
+            items=await self._shown(found[:limit], wanted, call),
+            next=search.cursor_after(found[limit - 1]) if len(found) > limit else None,
+        )
+
+    async def export_messages(self, call: Call) -> StreamingResponse:
+        """A search as CSV, without content. One of over 100,000 messages is refused."""
+        wanted = search.search_of(call, self.validator)
+        found = await self.store.history.search(wanted, _MOST_EXPORTED + 1)
+        if len(found) > _MOST_EXPORTED:
+            detail = f"Over {_MOST_EXPORTED:,} messages match. Narrow it with since and until."
+            raise Problem(422, "too_many_messages", detail)
+
+        async def lines() -> AsyncIterator[bytes]:
+            yield spreadsheet.csv_header(search.HEADINGS)
+            for start in range(0, len(found), _EXPORTED_AT_ONCE):
+                some = await self._shown(found[start : start + _EXPORTED_AT_ONCE], wanted, call)
+                yield await asyncio.to_thread(spreadsheet.csv_rows, map(search.export_row, some))
+
+        headers = {"Content-Disposition": 'attachment; filename="messages.csv"'}
+        return StreamingResponse(lines(), headers=headers, media_type=spreadsheet.MEDIA_TYPE)
+
+    async def get_message(self, call: Call) -> Timeline:
+        """What became of a message. Only an admin key reads other callers' messages."""
+        return search.as_seen_by(call.key, timeline(*await self._find(call)))
+
+    async def cancel_message(self, call: Call) -> Timeline:
+        """Stop a message that is scheduled, queued or retrying, and delete its content.
+
+        Senders know within two seconds. A call to a vendor that has begun is not taken back.
+        """
+        message, steps = await self._find(call)
+        before = timeline(message, steps)
+        if before.status is not Status.CANCELLED:
+            if before.final:
+                raise Problem(409, "already_final", f"The message is already {before.status}.")
+            now = time.time()
+            await self.store.holds.cancel(message.id, now, message.expires_at)
+            closed = cancellations(message, steps, now)
+            has_fallback = bool(message.fallback)
+            completions = [complete(step, message.expires_at, has_fallback) for step in closed]
+            await self.log.append(self.topics.to_complete(completions))
+            steps += closed
+        ended = {step.delivery_id for step in steps if step.status is Status.CANCELLED}
+        await self.store.history.erase_cancelled(message, ended)
+        message = replace(message, content=None)
+        return search.as_seen_by(call.key, timeline(message, steps))
+
+    async def _shown(self, found: Sequence[str], wanted: Search, call: Call) -> list[Timeline]:
+        """Without those that have left the wanted status since they were found."""
+        return [
+            search.as_seen_by(call.key, message)
+            for message in await self.store.history.timelines_of(found)
+            if wanted.status in (None, message.status)
+        ]
+
+    async def _find(self, call: Call) -> tuple[Accepted, list[Step]]:
+        message_id = call.request.path_params["id"]
+        not_found = Problem(404, "not_found", "There is no such message.", "id")
+        if not ids.is_message_id(message_id):
+            raise not_found
+        pauses = iter(_PAUSES_FOR_HISTORY)
+        while (found := await self.store.history.read(message_id)) is None:
+            if not await self._may_yet_come(message_id):
+                raise not_found
+            if (pause := next(pauses, None)) is None:
+                raise Problem.try_again("history_behind", "History has not reached it yet.")
+            await asyncio.sleep(pause)
+        if not call.key.is_admin and found[0].caller != call.key.name:
+            raise not_found
+        return found
+
+    async def _may_yet_come(self, message_id: str) -> bool:
+        """Whether the log may hold it, and history would then keep it."""
+        now = time.time()
+        cutoff = Horizon.at(now, self.settings.history.days).cutoff
+        oldest = max(now - self.settings.topics.retention, cutoff)
+        is_recent = oldest <= ids.accepted_at(message_id) <= now + CLOCK_SKEW
+        return is_recent and not await self.store.history.is_erased(message_id)
+
+    async def _accept(self, call: Call, validate: Callable[[], Sequence[ValidRequest]]) -> Ids:
+        requests = await RequestMemory.of(call.request).expand(validate)
+        headers = call.request.headers
+        key, lifetime = None, LONGEST_KEY_LIFETIME
+        if "idempotency-key" in headers:
+            key = parameter(headers["idempotency-key"], "Idempotency-Key")
+            if _LIFETIME in headers:
+                lifetime = parameter(headers[_LIFETIME], _LIFETIME, KeyLifetime)
+        if call.key.limits is not None:
+            await self.keyring.permit(call.key, _traffic(requests))
+        with intake_span(headers) as trace:
+            accepted = await self.intake.accept(call.key.name, requests, key, lifetime, trace)
+        return Ids(accepted, _skipped_fallbacks(accepted, requests))
+
+
+def _skipped_fallbacks(
+    message_ids: Sequence[str], requests: Sequence[ValidRequest]
+) -> list[SkippedFallbackOf]:
+    targets = (target for valid in requests for target in valid.targets)
+    return [
+        SkippedFallbackOf(skipped.channel, skipped.field, skipped.detail, message_id)
+        for message_id, target in zip(message_ids, targets, strict=True)
+        for skipped in target.skipped_fallbacks
+    ]
+
+
+def _traffic(requests: Sequence[ValidRequest]) -> list[tuple[Channel, Lane, int]]:
+    """A fallback needs its channel allowed, and counts as no further message."""
+    return [
+        (channel, valid.lane, len(valid.targets) * (channel == valid.request.channel))
+        for valid in requests
+        for channel in (valid.request.channel, *valid.request.fallback)
+    ]

@@ -1,0 +1,323 @@
+"""Judges a request as a whole, before anything is enqueued. No I/O."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar, get_args
+
+from msgspec import Struct
+
+from pabal.channels.addresses import email_address, phone_number
+from pabal.channels.contents import content_of, wording_of
+from pabal.consent.ad_settings import ad_wording
+from pabal.consent.ad_wording import NOT_SET_UP
+from pabal.delivery.intake.requests import (
+    MAX_RECIPIENTS,
+    DeviceRequest,
+    MessageRequest,
+    Party,
+    Recipient,
+)
+from pabal.domain.events import SkippedFallback
+from pabal.domain.messages import (
+    DEFAULT_APP,
+    Carrier,
+    Channel,
+    Content,
+    DeviceKind,
+    InvalidField,
+    Lane,
+    Leg,
+    RecipientKind,
+)
+from pabal.providers.registry import PUSH_TYPES
+from pabal.providers.vendor import Vendor
+from pabal.settings import Settings
+from pabal.templates.cache import Name
+from pabal.templates.rules import Wording, as_texts
+
+MAX_FILLED_BYTES = 32 * 1024 * 1024
+FURTHEST_AHEAD = timedelta(days=30)
+Kind = TypeVar("Kind", bound=str)
+Templates = Mapping[Name, Wording]
+
+_DEVICE_KINDS: tuple[DeviceKind, ...] = get_args(DeviceKind)
+_RECIPIENT_KINDS: tuple[RecipientKind, ...] = get_args(RecipientKind)
+ADDRESSED_BY: dict[Channel, tuple[RecipientKind, ...]] = {
+    "push": ("fcm", "apns"),
+    "sms": ("phone",),
+    "alimtalk": ("phone",),
+    "email": ("email",),
+}
+_FALLBACKS: dict[Channel, list[list[Channel]]] = {
+    "push": [["sms"], ["alimtalk"], ["alimtalk", "sms"]],
+    "alimtalk": [["sms"]],
+}
+
+
+class Target(Struct, frozen=True, gc=False):
+    kind: RecipientKind
+    to: str
+    route: str
+    """Unused for a user, whose addresses are looked up later."""
+    carrier: Carrier | None
+    content: Content
+    fallback: tuple[Leg, ...]
+    skipped_fallbacks: tuple[SkippedFallback, ...] = ()
+
+
+class ValidRequest(Struct, frozen=True):
+    request: MessageRequest
+    lane: Lane
+    targets: list[Target]
+    size: int
+
+
+class _Said(Struct, frozen=True, gc=False):
+    """What one recipient is told."""
+
+    content: Content
+    fallback: tuple[Leg, ...]
+    size: int
+
+
+class Validator:
+    """Raises `InvalidField`."""
+
+    def __init__(self, settings: Settings, vendors: Mapping[str, Vendor[Any]]) -> None:
+        self._max_ttl = settings.topics.retention
+        self._region = settings.region
+        self._ads = ad_wording(settings)
+        self._apps: dict[str, dict[DeviceKind, str]] = {DEFAULT_APP: {}}
+        for name, kind, table in settings.push_providers:
+            self._apps.setdefault(table.app, {})[kind] = name
+        self._vendors = {
+            channel: [vendors[name] for name in names]
+            for channel, names in settings.channels.items()
+        }
+        self._typical = {"phone": _typical_phone(self._region), "email": "a@example.com"}
+        """Stands in for a user's address, which is not known yet."""
+
+    def batch(self, requests: Sequence[MessageRequest], templates: Templates) -> list[ValidRequest]:
+        if (count := sum(len(request.to) for request in requests)) > MAX_RECIPIENTS:
+            reason = f"has {count:,} recipients in all; the limit is {MAX_RECIPIENTS:,}"
+            raise InvalidField("messages", reason, "too_many_recipients")
+        valid: list[ValidRequest] = []
+        room = MAX_FILLED_BYTES
+        try:
+            for request in requests:
+                valid.append(self.message(request, templates, room))
+                room -= valid[-1].size
+        except InvalidField as error:
+            raise moved(error, f"messages[{len(valid)}]") from None
+        return valid
+
+    def message(
+        self, request: MessageRequest, templates: Templates, room: int = MAX_FILLED_BYTES
+    ) -> ValidRequest:
+        self._check_channels(request)
+        lane = _lane(request)
+        if request.ttl and request.ttl > self._max_ttl:
+            raise InvalidField("ttl", f"is over {self._max_ttl:,} s, the retention of the log")
+        _check_schedule(request)
+        wording = wording_of(request, templates)
+        shared = None
+        if request.template or request.variables is not None:
+            shared = as_texts(request.variables or {})
+        targets: list[Target] = []
+        common: dict[RecipientKind, _Said] = {}
+        said: _Said | None
+        size = 0
+        for index, recipient in enumerate(request.to):
+            try:
+                kind, to, route = self._whom(request, recipient)
+            except InvalidField as error:
+                raise moved(error, f"to[{index}]") from None
+            try:
+                if recipient.variables is not None:
+                    values = (shared or {}) | as_texts(recipient.variables)
+                    said = self._what(request, wording, kind, values)
+                elif not (said := common.get(kind)):
+                    said = common[kind] = self._what(request, wording, kind, shared)
+                if request.channel != "push":
+                    self._check_any_vendor(request.channel, kind, to, said.content, lane == "ad")
+                legs, skipped = self._usable(said.fallback, kind, to, lane == "ad")
+            except InvalidField as error:
+                raise _for_recipient(error, index) from None
+            targets.append(Target(kind, to, route, recipient.carrier, said.content, legs, skipped))
+            if (size := size + said.size) > room:
+                reason = f"takes the request over {MAX_FILLED_BYTES:,} bytes of content in all"
+                raise InvalidField("to", reason, "payload_too_large")
+        return ValidRequest(request, lane, targets, size)
+
+    def device(self, request: DeviceRequest) -> tuple[DeviceKind, str]:
+        self.check_app(request.app)
+        kind, token = _only_one(_DEVICE_KINDS, (request.fcm, request.apns))
+        return kind, self.address(kind, token)
+
+    def party(self, to: Party) -> tuple[RecipientKind, str]:
+        kind, text = _named(to)
+        return kind, self.address(kind, text)
+
+    def check_app(self, app: str) -> None:
+        if app not in self._apps:
+            raise InvalidField("app", f"no push provider serves the app {app!r}", "unknown_app")
+
+    def address(self, kind: RecipientKind, text: str) -> str:
+        """In its one canonical spelling."""
+        try:
+            match kind:
+                case "user":
+                    return text
+                case "phone":
+                    return phone_number(text, self._region)
+                case "email":
+                    return email_address(text)
+                case _:
+                    return PUSH_TYPES[kind].adapter.check_address(text)
+        except ValueError as error:
+            raise InvalidField(kind, str(error)) from None
+
+    def _check_channels(self, request: MessageRequest) -> None:
+        self.check_app(request.app)
+        channel = request.channel
+        if not (self._apps[request.app] if channel == "push" else channel in self._vendors):
+            raise InvalidField("channel", f"no provider sends {channel}", "no_provider")
+        if request.fallback and request.fallback not in _FALLBACKS.get(channel, []):
+            raise InvalidField("fallback", "may go from push to alimtalk to sms, in that order")
+        for channel in request.fallback:
+            if channel not in self._vendors:
+                raise InvalidField("fallback", f"no provider sends {channel}", "no_provider")
+
+    def _whom(self, request: MessageRequest, to: Recipient) -> tuple[RecipientKind, str, str]:
+        kind, text = _named(to)
+        if to.carrier and kind != "phone":
+            raise InvalidField("carrier", "goes only with phone")
+        if kind == "user":
+            return kind, text, request.channel
+        for channel in (request.channel, *request.fallback):
+            if kind not in ADDRESSED_BY[channel]:
+                raise InvalidField(kind, f"cannot be reached by {channel}")
+        route = self._apps[request.app].get(kind) if kind in ("fcm", "apns") else request.channel
+        if route is None:
+            raise InvalidField(kind, f"the app has no {kind} provider", "no_provider")
+        return kind, self.address(kind, text), route
+
+    def _what(
+        self,
+        request: MessageRequest,
+        wording: Wording,
+        kind: RecipientKind,
+        values: Mapping[str, str] | None,
+    ) -> _Said:
+        content, size = content_of(request, wording, request.channel, values, self._ads)
+        if request.channel == "push":
+            for device in self._apps[request.app]:
+                if kind in (device, "user"):
+                    PUSH_TYPES[device].adapter.check_content(content)
+        legs = []
+        for channel in request.fallback:
+            later, more = content_of(request, wording, channel, values, self._ads)
+            legs.append(Leg(channel, later))
+            size += more
+        return _Said(content, tuple(legs), size)
+
+    def _usable(
+        self, legs: tuple[Leg, ...], kind: RecipientKind, to: str, is_ad: bool
+    ) -> tuple[tuple[Leg, ...], tuple[SkippedFallback, ...]]:
+        """The fallbacks that can carry this recipient's text, and why the others cannot."""
+        if not legs:
+            return (), ()
+        usable, skipped = [], []
+        for leg in legs:
+            try:
+                self._check_any_vendor(leg.channel, kind, to, leg.content, is_ad)
+            except InvalidField as refusal:
+                if _could_never_work(leg, refusal):
+                    raise
+                skipped.append(SkippedFallback(leg.channel, refusal.field, str(refusal)))
+            else:
+                usable.append(leg)
+        return tuple(usable), tuple(skipped)
+
+    def _check_any_vendor(
+        self, channel: Channel, kind: RecipientKind, to: str, content: Content, is_ad: bool
+    ) -> None:
+        address = self._typical[ADDRESSED_BY[channel][0]] if kind == "user" else to
+        refusals = []
+        for vendor in self._vendors[channel]:
+            try:
+                sent = self._ads.carried_by(vendor.name, channel, content) if is_ad else content
+                return vendor.check(channel, address, sent)
+            except InvalidField as refusal:
+                refusals.append(refusal)
+        # A vendor that reaches the recipient has the more useful complaint.
+        best = min(
+            refusals, key=lambda refusal: (refusal.code == NOT_SET_UP, refusal.field == "to")
+        )
+        it = "it with an advertisement's label and opt-out" if is_ad else "it"
+        raise InvalidField(best.field, f"no {channel} provider can carry {it}: {best}", best.code)
+
+
+def _could_never_work(leg: Leg, refusal: InvalidField) -> bool:
+    """Whether a fallback would fail with any text. Skipping it would hide a caller's mistake."""
+    needed = leg.content.alimtalk if leg.channel == "alimtalk" else leg.content.body
+    return needed is None or refusal.code == NOT_SET_UP
+
+
+def _typical_phone(region: str) -> str:
+    if region == "KR":  # Spares most installations the slow import.
+        return "+821020000000"
+    from phonenumbers import PhoneNumberType, example_number_for_type
+
+    number = example_number_for_type(region, PhoneNumberType.MOBILE)
+    return f"+{number.country_code}{number.national_number}" if number else "+12015550123"
+
+
+def _lane(request: MessageRequest) -> Lane:
+    if request.lane is None and len(request.to) > 1:
+        raise InvalidField("lane", "is required with several recipients")
+    if request.lane == "ad":
+        _check_ad(request)
+    return request.lane or "realtime"
+
+
+def _check_ad(request: MessageRequest) -> None:
+    if request.ordering_key is not None:
+        raise InvalidField("ordering_key", "cannot be given with an advertisement")
+    if "alimtalk" in (request.channel, *request.fallback):
+        field = "channel" if request.channel == "alimtalk" else "fallback"
+        raise InvalidField(field, "AlimTalk may not carry advertisements")
+
+
+def _check_schedule(request: MessageRequest) -> None:
+    if request.send_at is None:
+        return
+    if request.ordering_key is not None:
+        raise InvalidField("ordering_key", "cannot be given with send_at")
+    if not datetime.fromtimestamp(1, UTC) < request.send_at <= datetime.now(UTC) + FURTHEST_AHEAD:
+        raise InvalidField("send_at", f"must be at most {FURTHEST_AHEAD.days} days ahead")
+
+
+def _named(to: Party) -> tuple[RecipientKind, str]:
+    return _only_one(_RECIPIENT_KINDS, (to.user, to.fcm, to.apns, to.phone, to.email))
+
+
+def _only_one(kinds: tuple[Kind, ...], values: tuple[str | None, ...]) -> tuple[Kind, str]:
+    if values.count(None) == len(values) - 1:
+        for place, value in enumerate(values):
+            if value is not None:
+                return kinds[place], value
+    raise InvalidField("", f"needs exactly one of {', '.join(kinds)}")
+
+
+def moved(error: InvalidField, parent: str) -> InvalidField:
+    return InvalidField(f"{parent}.{error.field}".rstrip("."), str(error), error.code)
+
+
+def _for_recipient(error: InvalidField, index: int) -> InvalidField:
+    """A fault found in one recipient's content, which may lie with either."""
+    if error.field == "to":
+        return InvalidField(f"to[{index}]", str(error), error.code)
+    if error.field.startswith("variables"):
+        return moved(error, f"to[{index}]")
+    return InvalidField(error.field, f"{error} (for to[{index}])", error.code) if index else error

@@ -1,0 +1,1 @@
+"""Matches vendors' delivery receipts with the sends that await them."""

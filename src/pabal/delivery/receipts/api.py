@@ -1,0 +1,41 @@
+"""/receipts/{provider}: where vendors report. Each proves itself in its own way."""
+
+import time
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from pabal.domain.receipts import Report
+from pabal.framework.http.bodies import read_body
+from pabal.framework.http.problems import Problem
+from pabal.framework.http.services import Routes
+from pabal.infra import metrics
+from pabal.providers.vendor import NotAuthentic, Unreadable, Webhook
+
+
+class Webhooks(Routes):
+    def open_routes(self) -> list[Route]:
+        return [Route("/receipts/{provider}", self._receive, methods=["POST"])]
+
+    async def _receive(self, request: Request) -> Response:
+        vendor = self.vendors.get(request.path_params["provider"])
+        if vendor is None:
+            raise Problem(404, "not_found", "There is no such provider.")
+        query = request.scope["query_string"].decode("latin-1")
+        try:
+            receipts = vendor.read_webhook(
+                Webhook(query, request.headers, await read_body(request))
+            )
+        except NotAuthentic:
+            metrics.WEBHOOKS_REFUSED.labels(vendor.name).inc()
+            raise Problem(
+                401, "unauthorized", "The vendor's signature is missing or wrong."
+            ) from None
+        except Unreadable:
+            metrics.WEBHOOKS_REFUSED.labels(vendor.name).inc()
+            raise Problem(400, "unreadable", "This is not one of the vendor's reports.") from None
+        now = time.time()
+        reports = [Report(vendor.name, now, receipt) for receipt in receipts]
+        await self.log.append(self.topics.to_receipts(reports))
+        return Response()

@@ -1,0 +1,208 @@
+"""The receipts stage: closes each delivery by its receipt, and polls for those that do not come."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from pabal.consent.rules import Answer, Consent, ConsentSubject
+from pabal.consumer import Record
+from pabal.dead_letters.rules import replay_step
+from pabal.delivery.completion import complete_by_receipt
+from pabal.delivery.dedup import mark
+from pabal.delivery.receipts import resend_rules as resends
+from pabal.delivery.receipts.store import KEEP_FOR, Pair
+from pabal.delivery.routing import receipt_breaker as trust
+from pabal.delivery.routing.slots import outlet_fault
+from pabal.delivery.send.deadlines import GRACE, in_own_task
+from pabal.domain.final_outcomes import Ending
+from pabal.domain.messages import LANES, Delivery
+from pabal.domain.receipts import (
+    Awaited,
+    ReceiptNews,
+    Report,
+    Result,
+    past_deadline,
+)
+from pabal.framework.backends import Backends
+from pabal.framework.backlog import Backlogs
+from pabal.framework.records import value_of
+from pabal.framework.topics import Topics
+from pabal.infra import metrics
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.state.interface import StateUnavailable
+from pabal.log import LogUnavailable
+from pabal.providers.vendor import Vendor
+
+logger = logging.getLogger(__name__)
+
+_AT_ONCE = 1000
+_POLL_TIME_LIMIT = 10
+_TIME_TO_COMMIT = 2
+
+
+class ReceiptStage:
+    def __init__(
+        self,
+        window: float,
+        apps: Collection[str],
+        topics: Topics,
+        backends: Backends,
+        backlogs: Backlogs,
+    ) -> None:
+        self._backlogs = backlogs
+        self._window = window
+        self._apps = apps
+        self._topics = topics
+        self._log, self._state, self._store = backends.log, backends.state, backends.store
+        self._listening_since = time.time()
+        self._behind_at = 0.0
+
+    async def handle(self, records: Sequence[Record[ReceiptNews]]) -> None:
+        news = list(map(value_of, records))
+        awaited = [each for some in news for each in some.awaited]
+        reports = [each for some in news for each in some.reports]
+        await self._refuse([(r.receipt.opted_out, r) for r in reports if r.receipt.opted_out])
+        reports = [report for report in reports if not report.receipt.opted_out]
+        for start in range(0, max(len(awaited), len(reports)), _AT_ONCE):
+            await self._pair(awaited[start : start + _AT_ONCE], reports[start : start + _AT_ONCE])
+
+    async def poll(self, vendor: Vendor[Any]) -> None:
+        """Asks the vendor about all that is overdue."""
+        pause, due = self._window * trust.FIRST_POLL, None
+        while due is None or len(due) == _AT_ONCE:
+            due = await self._store.receipts.claim_due(vendor.name, time.time(), pause, _AT_ONCE)
+            if not due:
+                return
+            try:
+                async with asyncio.timeout(_POLL_TIME_LIMIT + GRACE):
+                    receipts = list(await in_own_task(vendor.poll(due, _POLL_TIME_LIMIT)))
+            except Exception as error:
+                outlet_fault(vendor.name, error)
+                receipts = []
+            now = time.time()
+            reports = [Report(vendor.name, now, receipt) for receipt in receipts]
+            await self._log.append(self._topics.to_receipts(reports))
+            lost = past_deadline(now - (vendor.receipt_deadline or 0), due, receipts)
+            await self._close([(each, None) for each in lost])
+
+    async def judge(self) -> None:
+        """Brings the trust in each vendor up to date with its receipts.
+
+        Sends from before an outage of our own are no evidence: their receipts could not be taken.
+        """
+        now, window = time.time(), self._window
+        since = max(now - window * trust.LOOK_BACK, self._listening_since)
+        try:
+            await self._log.ping()
+            tallies = await self._store.receipts.tallies(since, window * trust.SLOT)
+            before = (await self._store.routes.steering()).trust
+            changes = trust.judge(before, self._evidence(tallies), now, window)
+            if not all(each.trusted for each in changes.values()) and await self._is_behind():
+                self._behind_at = now
+                changes = trust.judge(before, self._evidence(tallies), now, window)
+        except (LogUnavailable, StoreUnavailable):
+            self._listening_since = time.time()
+            raise
+        for path, verdict in changes.items():
+            await self._store.routes.set_trust(path, verdict)
+            if verdict.trusted:
+                logger.info("a vendor's receipts are trusted again", extra=path._asdict())
+            else:
+                logger.error("a vendor's receipts are failing or missing", extra=path._asdict())
+        await self._release_refusals(before | changes, now)
+
+    def _evidence(self, tallies: Sequence[trust.Tally]) -> list[trust.Tally]:
+        return [tally for tally in tallies if tally.result or tally.sent_at > self._behind_at]
+
+    async def _is_behind(self) -> bool:
+        """In any process. What looks missing may then be waiting in the log."""
+        lags = await self._backlogs.read(f"receipts.{lane}" for lane in LANES)
+        oldest = max(lag.oldest_age or 0 for lag in lags.values())
+        return oldest > self._window * trust.FIRST_POLL + _TIME_TO_COMMIT
+
+    async def _pair(self, awaited: list[Awaited], reports: list[Report]) -> None:
+        now = time.time()
+        users = self._store.users
+        known = await users.carriers({a.address for a in awaited if a.channel == "sms"})
+        awaited = [replace(a, carrier=a.carrier or known.get(a.address)) for a in awaited]
+        poll_after = self._window * trust.FIRST_POLL
+        copies = [each.copy for each in awaited if each.copy and not each.unanswered]
+        await self._store.resends.keep(copies, now + self._window * resends.COPY_KEPT_FOR)
+        pairs = await self._store.receipts.pair(awaited, reports, poll_after, now + KEEP_FOR)
+        await self._refuse(
+            [(a.address, r) for a, r in pairs if r.receipt.result is Result.OPTED_OUT]
+        )
+        pairs = [(each, report) for each, report in pairs if each.is_closed_by(report.receipt)]
+        await self._spare_repeats([each for each, _ in pairs if each.unanswered], now)
+        await self._close(await self._hold_refusals(pairs, now))
+        await users.learn_carriers(
+            {
+                each.address: report.receipt.carrier
+                for each, report in pairs
+                if report.receipt.carrier and report.receipt.carrier != each.carrier
+            }
+        )
+
+    async def _hold_refusals(self, pairs: list[Pair], now: float) -> list[Pair]:
+        """Hold back the refusals that may prove to be the vendor's fault, and return the rest."""
+        doubtful = [pair for pair in pairs if resends.is_doubtful(pair[1].receipt)]
+        until = now + self._window * resends.REFUSAL_HELD_FOR
+        tickets = await self._store.resends.hold(doubtful, until)
+        held = {pair for pair in doubtful if pair[0].ticket in tickets}
+        await self._store.receipts.settle(held, now + KEEP_FOR)  # They are evidence meanwhile.
+        return [pair for pair in pairs if pair not in held]
+
+    async def _release_refusals(self, paths: Mapping[trust.Path, trust.Trust], now: float) -> None:
+        """Resend what a distrusted vendor refused, and believe the refusals whose time is up."""
+        after = None
+        while page := await self._store.resends.held(after, _AT_ONCE):
+            decided = [(held, held.resend(paths, now)) for held in page]
+            ended = [(h.awaited, h.report) for h, again in decided if again or now >= h.until]
+            await self._close(ended, [again for _, again in decided if again])
+            after = page[-1].awaited.ticket
+
+    async def _refuse(self, opt_outs: list[tuple[str, Report]]) -> None:
+        """All apps send through the same vendors, so an address that opts out has left them all."""
+        refusals = [
+            (
+                ConsentSubject.of_address(app, address),
+                Consent(Answer.REFUSED, report.at, f"vendor:{report.provider}"),
+            )
+            for address, report in opt_outs
+            for app in self._apps
+        ]
+        for start in range(0, len(refusals), _AT_ONCE):
+            await self._store.consents.record(refusals[start : start + _AT_ONCE], by=None)
+
+    async def _spare_repeats(self, delivered: list[Awaited], now: float) -> None:
+        """A send that went unanswered has turned out to be delivered, so its retry must not go."""
+        marks = [
+            mark(message, delivery, Ending.HANDED_OVER, expiry, now)
+            for message, delivery, expiry, _ in (each.ticket for each in delivered)
+        ]
+        if marks:
+            with suppress(StateUnavailable):
+                await self._state.write_marks(marks)
+
+    async def _close(
+        self, ended: Sequence[tuple[Awaited, Report | None]], resent: Sequence[Delivery] = ()
+    ) -> None:
+        if not ended:
+            return
+        now = time.time()
+        completions = [complete_by_receipt(awaited, report, now) for awaited, report in ended]
+        # The resends' events come first, so that their messages never look final in between.
+        events = self._topics.to_complete(completions, [replay_step(d, now) for d in resent])
+        await self._log.append([*map(self._topics.to_send, resent), *events])
+        await self._store.resends.forget([awaited.ticket for awaited, _ in ended])
+        steps = [completion.event for completion in completions]
+        await self._store.receipts.settle(ended, now + KEEP_FOR)
+        counts = Counter((s.provider, s.carrier or "unknown", s.reason or s.status) for s in steps)
+        for labels, count in counts.items():
+            metrics.RECEIPTS.labels(*labels).inc(count)

@@ -1,0 +1,111 @@
+"""The resolve stage: a message to a user becomes a delivery to each of their addresses."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from pabal.consumer import Record
+from pabal.delivery.completion import Completion, complete_message
+from pabal.delivery.dedup import Marks, mark
+from pabal.delivery.dispatch import Dispatcher
+from pabal.delivery.send.checks import MESSAGE_CHECKS, MessageFacts, decide
+from pabal.domain.final_outcomes import Ending
+from pabal.domain.ids import delivery_id, mark_bucket
+from pabal.domain.messages import Delivery, Lane, Message
+from pabal.framework.records import value_of
+from pabal.framework.wiring import Wiring
+from pabal.infra.backend_retry import append_until_written
+from pabal.log import Produce
+from pabal.providers.interface import Provider
+from pabal.users.device_store import Device
+from pabal.users.store import Profile
+
+MAX_APPEND_RECORDS = 1000
+MAX_APPEND_BYTES = 4 << 20
+"""An append is made once it reaches either size. One message's deliveries are never split."""
+
+
+class ResolveStage:
+    """Resolves each message once, under a dedup marker of its own.
+
+    Without the marker, a replayed copy might find another device and send to that too.
+    """
+
+    def __init__(self, lane: Lane, providers: Mapping[str, Provider], wiring: Wiring) -> None:
+        self._routes = {
+            (table.app, kind): (name, providers[name].scope)
+            for name, kind, table in wiring.settings.push_providers
+        }
+        self._topics, self._stops = wiring.topics, wiring.stops
+        self._dispatcher = Dispatcher(wiring.settings)
+        self._log, self._store = wiring.backends.log, wiring.backends.store
+        self._marks = Marks(wiring.backends.state, lane)
+
+    async def handle(self, records: Sequence[Record[Message]]) -> None:
+        copies = {_marker_id(message): message for message in map(value_of, records)}
+        done = await self._marks.read_many([(mark_bucket(m.id), key) for key, m in copies.items()])
+        if messages := [m for m, marker in zip(copies.values(), done, strict=True) if not marker]:
+            await self._resolve(messages)
+
+    async def _resolve(self, messages: list[Message]) -> None:
+        devices = await self._store.devices.of_users(
+            {(m.app, m.to) for m in messages if m.channel == "push"}
+        )
+        profiles = await self._store.users.profiles(
+            {(m.app, m.to) for m in messages if m.channel != "push"}
+        )
+        now = time.time()
+        sends: list[Produce] = []
+        ended: list[Completion] = []
+        size = written = 0
+        for count, message in enumerate(messages, start=1):
+            user = message.app, message.to
+            decision = decide(MESSAGE_CHECKS, MessageFacts(message, self._stops), now)
+            if isinstance(decision, Ending):  # A wait is left to the send stage.
+                deliveries, ending = [], decision
+            elif message.channel == "push":
+                deliveries, ending = self._to_devices(message, devices[user], now), Ending.NO_DEVICE
+            else:
+                deliveries = _to_profile(message, profiles.get(user), now)
+                ending = Ending.NO_ADDRESS
+            if not deliveries:
+                ended.append(complete_message(message, ending, now))
+            for record in self._dispatcher.deliver(message, deliveries, now):
+                sends.append(record)
+                size += len(record.value or b"")
+            is_full = len(sends) >= MAX_APPEND_RECORDS or size >= MAX_APPEND_BYTES
+            if is_full or count == len(messages):
+                await self._write(messages[written:count], sends + self._topics.to_complete(ended))
+                sends, ended, size, written = [], [], 0, count
+
+    async def _write(self, resolved: Sequence[Message], records: list[Produce]) -> None:
+        await append_until_written(self._log, records)
+        now = time.time()
+        await self._marks.write_many(
+            [mark(m.id, _marker_id(m), Ending.SENT, m.expires_at, now) for m in resolved]
+        )
+
+    def _to_devices(self, message: Message, devices: list[Device], now: float) -> list[Delivery]:
+        reachable = [
+            (route[0], device.token)
+            for device in devices
+            if (route := self._routes.get((message.app, device.kind)))
+            and device.retired_scope != route[1]
+        ]
+        return [
+            message.delivery_to(route, token, len(reachable), resolved_at=now)
+            for route, token in reachable
+        ]
+
+
+def _marker_id(message: Message) -> int:
+    return delivery_id(message.id, message.channel, "", 0)
+
+
+def _to_profile(message: Message, profile: Profile | None, now: float) -> list[Delivery]:
+    if profile is None:
+        return []
+    address = profile.email if message.channel == "email" else profile.phone
+    message = replace(message, carrier=profile.carrier)
+    return [message.delivery_to(message.channel, address, resolved_at=now)] if address else []

@@ -1,0 +1,1 @@
+"""Decides whether a failed call is tried again, and holds the delivery until it is due."""

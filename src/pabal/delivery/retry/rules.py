@@ -1,0 +1,100 @@
+"""What follows a call to a provider: the delivery ends, fails over, or is retried later."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pabal.delivery.attempts import Wait
+from pabal.domain.final_outcomes import Ending
+from pabal.domain.messages import Delivery, Message
+from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
+
+_FINAL_VERDICTS = {
+    Verdict.SENT: Ending.SENT,
+    Verdict.PERMANENT: Ending.REJECTED,
+    Verdict.DEAD: Ending.DEAD_ADDRESS,
+    Verdict.OPT_OUT: Ending.OPTED_OUT,
+}
+
+
+def after_attempt(delivery: Delivery, provider: str, outcome: Outcome, now: float) -> Delivery:
+    """The copy to retry."""
+    ruled_out = delivery.ruled_out + ((provider,) if outcome.verdict is Verdict.ELSEWHERE else ())
+    waits = delivery.waits_at(now)
+    if outcome.retry_after and delivery.message.channel != "push":  # A push never fails over.
+        waits[provider] = min(now + outcome.retry_after, delivery.message.expires_at)
+    return replace(
+        delivery,
+        attempts=delivery.attempts + 1,
+        last_provider=provider,
+        ruled_out=ruled_out,
+        kept_from=tuple(waits.items()),
+    )
+
+
+class Prospects(NamedTuple):
+    """How things stand for a delivery that a vendor has just failed."""
+
+    others: int
+    """Other vendors that could carry it."""
+    others_up: int
+    in_outage: bool
+    """The vendor is failing everything, which is no mark against this delivery."""
+
+
+ALONE = Prospects(others=0, others_up=0, in_outage=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RetryPolicy:
+    attempts: int
+    first_delay: float
+    max_delay: float
+    random: Callable[[], float]
+
+    def after(
+        self,
+        outcome: Outcome,
+        message: Message,
+        attempt: int,
+        now: float,
+        prospects: Prospects = ALONE,
+    ) -> Ending | Wait:
+        """What follows the `attempt`-th call, counting from 1."""
+        verdict = outcome.verdict
+        if ending := _FINAL_VERDICTS.get(verdict):
+            return ending
+        if verdict is Verdict.ACCOUNT and message.channel == "push":
+            return Ending.ACCOUNT_REFUSED  # Other channels have a breaker, and wait behind it.
+        if verdict is Verdict.ELSEWHERE and not prospects.others:
+            return Ending.REJECTED
+        if verdict is Verdict.UNKNOWN and message.lane == "ad":
+            return Ending.UNANSWERED  # A missed advertisement does less harm than a repeated one.
+        if outcome.code == INVALID_RESULT:
+            return Ending.UNANSWERED  # The adapter ran to its end, so each repeat may deliver.
+        due = now + self._pause(outcome, message, attempt, prospects)
+        if due >= message.deadline:
+            return Ending.TTL_ELAPSED
+        # An unanswered call may deliver each time, so those stay limited even in an outage.
+        is_excused = prospects.in_outage and verdict is not Verdict.UNKNOWN
+        return Wait(due) if attempt < self.attempts or is_excused else Ending.OUT_OF_ATTEMPTS
+
+    def _pause(
+        self, outcome: Outcome, message: Message, attempt: int, prospects: Prospects
+    ) -> float:
+        # After no answer there is a pause all the same, in which a receipt may spare the repeat.
+        may_fail_over = not outcome.recipient_only and outcome.verdict is not Verdict.UNKNOWN
+        if may_fail_over and attempt <= prospects.others_up:
+            return 0.0
+        # Where there is a choice, the router keeps it from this vendor, and another may have it.
+        # A fallback is not put off in the hope that a vendor comes back.
+        others = prospects.others_up if message.fallback else prospects.others
+        has_choice = others and not outcome.recipient_only
+        return self._delay(attempt, 0.0 if has_choice else outcome.retry_after or 0.0)
+
+    def _delay(self, attempt: int, demanded: float) -> float:
+        back_off = min(self.first_delay * 2.0 ** min(attempt - 1, 64), self.max_delay)
+        # Jitter only adds, so no wait is shorter than the vendor or the operator asked.
+        return max(back_off, demanded) + back_off * self.random() / 2

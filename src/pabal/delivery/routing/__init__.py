@@ -1,0 +1,1 @@
+"""Chooses the provider for a delivery, within rate limits, and fails over from a faulty one."""

@@ -1,0 +1,111 @@
+"""/v1/routes: how each channel's traffic is shared among its vendors."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from pabal.delivery.intake.requests import Request
+from pabal.delivery.routing.receipt_breaker import Audience
+from pabal.delivery.routing.store import RouteChange
+from pabal.delivery.routing.weights import Weight, Weights
+from pabal.domain.messages import Carrier, Channel, InvalidField
+from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.problems import Problem
+from pabal.framework.http.services import Routes
+
+_CHANGES_SHOWN = 20
+
+
+class WeightsRequest(Request, frozen=True):
+    """A provider that is left out gets no traffic. A zero in `weights` holds for every carrier."""
+
+    weights: dict[str, Weight]
+    carriers: dict[Carrier, dict[str, Weight]] = {}
+
+
+class Avoided(Struct):
+    """Failed, refused or missing receipts keep these numbers off this provider, but for probes."""
+
+    provider: str
+    carrier: Audience
+    since: datetime
+
+
+class RouteView(Struct):
+    channel: Channel
+    weights: dict[str, int]
+    carriers: dict[Carrier, dict[str, int]]
+    avoided: list[Avoided]
+    changes: Annotated[list[RouteChange], Meta(description="The latest, newest first.")]
+
+
+class RouteViews(Struct):
+    items: list[RouteView]
+
+
+class WeightRoutes(Routes):
+    def endpoints(self) -> list[Endpoint]:
+        path = "/v1/routes/{channel}"
+        return [
+            Endpoint("GET", "/v1/routes", self.list_routes, "admin", 200, returns=RouteViews),
+            Endpoint("GET", path, self.get_route, "admin", 200, returns=RouteView),
+            Endpoint("PUT", path, self.put_route, "admin", 200, WeightsRequest, RouteView),
+            Endpoint("DELETE", path, self.reset_route, "admin", 200, returns=RouteView),
+        ]
+
+    async def list_routes(self, _: Call) -> RouteViews:
+        """Every channel that has a choice of vendors to make."""
+        return RouteViews([await self._view(channel) for channel in self.settings.channels])
+
+    async def get_route(self, call: Call) -> RouteView:
+        """The weights in force, what receipts have moved, and who changed what."""
+        return await self._view(self._channel(call))
+
+    async def put_route(self, call: Call) -> RouteView:
+        """Replace a channel's weights. Every process follows within two seconds."""
+        channel, given = self._channel(call), call.body
+        if given.carriers and channel != "sms":
+            raise InvalidField("carriers", "only sms goes through a carrier")
+        tables = {f"carriers.{carrier}": table for carrier, table in given.carriers.items()}
+        for field, table in {"weights": given.weights, **tables}.items():
+            for provider in table.keys() - self.settings.channels[channel].keys():
+                raise InvalidField(f"{field}.{provider}", f"does not send {channel}", "no_provider")
+        weights = Weights(given.weights, given.carriers)
+        for carrier, provider in weights.stranded():
+            raise InvalidField(
+                f"carriers.{carrier}.{provider}",
+                f"{carrier} numbers would never be sent, since {provider} has an overall weight"
+                f" of 0. Give {provider} a weight above 0, or give {carrier} to another provider",
+            )
+        await self.store.routes.set(channel, weights, call.key.name, time.time())
+        return await self._view(channel)
+
+    async def reset_route(self, call: Call) -> RouteView:
+        """Go back to the weights in the settings file."""
+        channel = self._channel(call)
+        await self.store.routes.set(channel, None, call.key.name, time.time())
+        return await self._view(channel)
+
+    def _channel(self, call: Call) -> Channel:
+        channel: Channel = call.request.path_params["channel"]
+        if channel not in self.settings.channels:
+            raise Problem(404, "not_found", "No vendor sends such a channel.", "channel")
+        return channel
+
+    async def _view(self, channel: Channel) -> RouteView:
+        from_file = self.settings.channels[channel]
+        steering = await self.store.routes.steering()
+        weights = steering.weights.get(channel, Weights(from_file))
+        return RouteView(
+            channel,
+            {provider: weights.of(provider, None) for provider in from_file},
+            weights.carriers,
+            [
+                Avoided(path.provider, path.audience, datetime.fromtimestamp(trust.since, UTC))
+                for path, trust in sorted(steering.trust.items())
+                if path.channel == channel and not trust.trusted
+            ],
+            await self.store.routes.changes(channel, _CHANGES_SHOWN),
+        )

@@ -1,0 +1,216 @@
+"""The router: spreads a channel over its vendors, and moves traffic off a sick one."""
+
+import logging
+import math
+import random
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from pabal.consent.ad_wording import AdWording
+from pabal.consumer import Record
+from pabal.delivery.attempts import Wait
+from pabal.delivery.retry.rules import Prospects
+from pabal.delivery.routing.breaker import Breaker
+from pabal.delivery.routing.receipt_breaker import SLOT
+from pabal.delivery.routing.refusal_watch import RefusalWaits, is_of_unknown_carrier, to_be_retried
+from pabal.delivery.routing.refusals import Finding, RecentAnswers
+from pabal.delivery.routing.route import Admission, Recheck, Route
+from pabal.delivery.routing.routing_table import Steering
+from pabal.delivery.routing.slots import Outlet
+from pabal.delivery.routing.weights import Blocked, Option, choose
+from pabal.domain.final_outcomes import Ending
+from pabal.domain.messages import CARRIERS, Carrier, Channel, Delivery, InvalidField, Lane
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.infra import metrics
+from pabal.providers.vendor import Vendor
+
+logger = logging.getLogger(__name__)
+
+_REFUSALS = (Verdict.PERMANENT, Verdict.DEAD, Verdict.ELSEWHERE)
+_LONGEST_PAUSE_WAITED_FOR = 10.0
+_WORKING_IF_ACCEPTED_WITHIN = 30.0
+
+
+class _Needs(NamedTuple):
+    vendors: tuple[str, ...]
+    carrier: Carrier | None
+    avoid: str | None
+
+
+class ChannelRoute(Route[_Needs]):
+    def __init__(
+        self,
+        lane: Lane,
+        channel: Channel,
+        outlets: Sequence[Outlet[Vendor[Any]]],
+        steering: Steering,
+        wording: AdWording,
+    ) -> None:
+        super().__init__(lane, len(outlets))
+        self._channel = channel
+        self._outlets = {outlet.name: outlet for outlet in outlets}
+        self._breakers = {name: Breaker() for name in self._outlets}
+        self._steering = steering
+        self._wording = wording
+        self._probe_at: defaultdict[tuple[str, Carrier | None], float] = defaultdict(float)
+        """When a vendor that receipts have condemned may next be tried."""
+        self._draws: defaultdict[_Needs, float] = defaultdict(random.random)
+        """Kept until it is used: drawing again would favour whichever vendor has room."""
+        self._accepted_at = dict.fromkeys(self._outlets, -math.inf)
+        self._waits = RefusalWaits(sum(outlet.capacity for outlet in outlets))
+
+    async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
+        if not (vendors := self._able(delivery)):
+            return Ending.NO_VENDOR
+        look_again_at = math.inf
+        if delivery.kept_from and (waits := delivery.waits_at(time.time())):
+            if soonest := min(waits.get(name, 0.0) for name in vendors):
+                return Wait(soonest) if soonest < delivery.message.deadline else Ending.TTL_ELAPSED
+            vendors = tuple(name for name in vendors if name not in waits)
+            look_again_at = min(waits.values())
+        carrier = delivery.message.carrier
+        if carrier is None and self._steering.depends_on_carrier(self._channel):
+            carrier = await self._steering.carrier_of(delivery.address)
+            if carrier is None and self._steering.is_blind:  # It may be any carrier's.
+                weights = self._steering.weights[self._channel]
+                safe = [name for name in vendors if all(weights.of(name, c) for c in CARRIERS)]
+                vendors = tuple(safe) or vendors
+        needs = _Needs(vendors, carrier, delivery.last_provider)
+        return await self._admit(needs, record, delivery.message, recheck, look_again_at)
+
+    def _review(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
+    ) -> Outcome:
+        breaker = self._breakers[provider]
+        if breaker.record(outcome, began, now):
+            where = {"lane": self._lane, "channel": self._channel, "provider": provider}
+            metrics.BREAKER_OPEN.labels(**where).set(breaker.is_open)
+            if breaker.is_open:
+                logger.error("a vendor's breaker opened", extra=where | {"code": outcome.code})
+            else:
+                logger.info("a vendor's breaker closed", extra=where)
+        if outcome.verdict is Verdict.SENT:
+            self._record_acceptance(provider, delivery, began, now)
+        elif _may_be_vendors_fault(outcome):
+            self._record_refusal(provider, delivery, outcome, began, now)
+        return outcome
+
+    async def confirm(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float
+    ) -> Outcome:
+        if delivery.ruled_out or not _may_be_vendors_fault(outcome):
+            return outcome  # Two vendors that agree are believed.
+        others, others_up, _ = self.prospects(delivery, provider, time.time())
+        if others and outcome.verdict is Verdict.ELSEWHERE:
+            return outcome
+        if delivery.message.fallback and not others_up:
+            return outcome  # The next channel is better than a wait.
+        answers = self._answers(provider, delivery)
+        any_carrier = is_of_unknown_carrier(delivery) and (
+            others_up > 0 or outcome.verdict is not Verdict.DEAD
+        )
+        finding = await self._waits.finding(answers, delivery, began, any_carrier)
+        is_doubted = finding is not Finding.MESSAGE_AT_FAULT or answers.had_pattern_since(began)
+        if others_up and is_doubted:
+            return replace(outcome, verdict=Verdict.ELSEWHERE)
+        if finding is Finding.PROVIDER_AT_FAULT:
+            return to_be_retried(outcome, self._lane, provider)
+        return outcome
+
+    def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
+        weights, carrier = self._steering.weights[self._channel], delivery.message.carrier
+        others = [n for n in self._able(delivery) if n != failed and weights.of(n, carrier)]
+        up = [option.name for option in self._options(others, carrier, now) if option.up]
+        return Prospects(len(others), len(up), self._breakers[failed].is_open)
+
+    def _answers(self, provider: str, delivery: Delivery) -> RecentAnswers:
+        return self._outlets[provider].pace.refusals.answers_for(delivery)
+
+    def _record_acceptance(
+        self, provider: str, delivery: Delivery, began: float, now: float
+    ) -> None:
+        self._accepted_at[provider] = now
+        self._answers(provider, delivery).accepted(delivery.message.caller, began)
+        if delivery.ruled_out and is_of_unknown_carrier(delivery):
+            for other in self._outlets.keys() & delivery.ruled_out:
+                self._answers(other, delivery).accepted_elsewhere(delivery.address, now)
+
+    def _record_refusal(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
+    ) -> None:
+        """A delivery that two vendors have refused counts against neither."""
+        for other in self._outlets.keys() & delivery.ruled_out:
+            self._answers(other, delivery).refused_elsewhere_too(delivery.address, now)
+        if not delivery.ruled_out:
+            refusals = self._outlets[provider].pace.refusals
+            refusals.record_refusal(provider, delivery, outcome, began, now)
+
+    def _able(self, delivery: Delivery) -> tuple[str, ...]:
+        able = []
+        for name, outlet in self._outlets.items():
+            content = delivery.message.content
+            try:
+                if self._lane == "ad":
+                    content = self._wording.carried_by(name, self._channel, content)
+                outlet.adapter.check(self._channel, delivery.address, content)
+            except InvalidField:
+                continue
+            if name not in delivery.ruled_out:
+                able.append(name)
+        return tuple(able)
+
+    def _pick(self, needs: _Needs, now: float) -> Outlet[Any] | Blocked:
+        options = {o.name: o for o in self._options(needs.vendors, needs.carrier, now)}
+        name = choose(list(options.values()), needs.avoid, self._draws[needs], self._urgent)
+        if isinstance(name, Blocked):
+            return name
+        del self._draws[needs]
+        self._breakers[name].chosen(now)
+        if not options[name].trust:
+            self._probe_at[name, needs.carrier] = now + self._steering.window * SLOT
+        return self._outlets[name]
+
+    def _is_any_working(self, now: float) -> bool:
+        return any(option.up for option in self._options(tuple(self._outlets), None, now))
+
+    def _fair_length(self, needs: _Needs, now: float) -> int | None:
+        # The other lanes keep their order, since a flood would go round the retry topics for hours.
+        if not self._urgent:
+            return None
+        usable = {option.name for option in self._options(needs.vendors, needs.carrier, now)}
+        others = self._options([name for name in self._outlets if name not in usable], None, now)
+        idle = [self._outlets[option.name] for option in others if option.up and option.has_room]
+        return max(1, idle[0].capacity // 4) if idle else None
+
+    def _options(self, names: Sequence[str], carrier: Carrier | None, now: float) -> list[Option]:
+        weights = self._steering.weights[self._channel]
+        options = []
+        for name in names:
+            outlet, breaker = self._outlets[name], self._breakers[name]
+            weight = weights.of(name, carrier)
+            is_paused = outlet.pace.throttling.is_paused(now, self._urgent)
+            if not weight or (is_paused and not self._is_pause_waited_for(outlet, now)):
+                continue
+            has_room = outlet.has_room() and not is_paused
+            trust = self._steering.trust(self._channel, name, carrier, now)
+            wants_probe = not breaker.is_open and not trust and now >= self._probe_at[name, carrier]
+            wants_probe |= breaker.wants_probe(now)
+            options.append(Option(name, weight, breaker.share(now), trust, has_room, wants_probe))
+        return options
+
+    def _is_pause_waited_for(self, outlet: Outlet[Any], now: float) -> bool:
+        """A working vendor that throttles briefly is only busy, and keeps its share."""
+        return (
+            not self._urgent
+            and outlet.pace.throttling.paused_until - now <= _LONGEST_PAUSE_WAITED_FOR
+            and now - self._accepted_at[outlet.name] <= _WORKING_IF_ACCEPTED_WITHIN
+        )
+
+
+def _may_be_vendors_fault(outcome: Outcome) -> bool:
+    """An opt-out, or a recipient's block, is believed at once and never routed round."""
+    return outcome.verdict in _REFUSALS and not outcome.recipient_only

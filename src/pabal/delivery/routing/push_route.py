@@ -1,0 +1,90 @@
+"""The route of one push provider."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from pabal.consumer import Record
+from pabal.delivery.routing.refusal_watch import RefusalWaits, to_be_retried
+from pabal.delivery.routing.refusals import Finding
+from pabal.delivery.routing.route import Admission, Recheck, Route
+from pabal.delivery.routing.slots import Outlet, ProviderSlot
+from pabal.delivery.routing.weights import Blocked
+from pabal.domain.events import Retirement
+from pabal.domain.messages import Delivery, DeviceKind, Lane
+from pabal.domain.outcomes import Outcome, Verdict
+from pabal.providers.interface import Provider
+
+
+class PushRoute(Route[None]):
+    """A device has one provider, so there is nothing to choose."""
+
+    def __init__(self, lane: Lane, kind: DeviceKind, outlet: Outlet[Provider]) -> None:
+        super().__init__(lane, width=1)
+        self._kind = kind
+        self._outlet = outlet
+        self._blame = outlet.pace.blame
+        self._refusals = outlet.pace.refusals
+        self._waits = RefusalWaits(outlet.capacity)
+
+    def admit_at_once(self) -> ProviderSlot | None:
+        if self._lines or not isinstance(slot := self._take(None), ProviderSlot):
+            return None
+        if slot.take_rate_at_once(self._urgent):
+            return slot
+        slot.release()
+        return None
+
+    async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
+        return await self._admit(None, record, delivery.message, recheck)
+
+    def _review(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
+    ) -> Outcome:
+        if outcome.verdict is Verdict.SENT:
+            self._refusals.answers_for(delivery).accepted(delivery.message.caller, began)
+        elif _may_be_providers_fault(outcome):
+            self._refusals.record_refusal(provider, delivery, outcome, began, now)
+        return self._blame.review(outcome, delivery.address, began, now)
+
+    async def confirm(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float
+    ) -> Outcome:
+        if delivery.message.fallback or not _may_be_providers_fault(outcome):
+            return outcome
+        answers = self._refusals.answers_for(delivery)
+        finding = await self._waits.finding(answers, delivery, began, any_carrier=False)
+        if finding is not Finding.PROVIDER_AT_FAULT:
+            return outcome
+        if not outcome.doubtful:
+            return to_be_retried(outcome, self._lane, provider)
+        are_settings_blamed = self._blame.doubted_since is not None
+        return replace(outcome, verdict=Verdict.ACCOUNT) if are_settings_blamed else outcome
+
+    def retirements(self, delivery: Delivery, outcome: Outcome, began: float) -> list[Retirement]:
+        doubted_since = self._blame.doubted_since
+        if outcome.verdict is not Verdict.DEAD and doubted_since is None:
+            return []
+        retirement = Retirement(
+            app=delivery.message.app,
+            kind=self._kind,
+            token=delivery.address,
+            dead_at=began if outcome.dead_at is None else min(max(outcome.dead_at, 0), began),
+            code=outcome.code,
+            scope=self._outlet.adapter.scope if outcome.doubtful else None,
+            found_at=began,
+            doubted_since=doubted_since,
+        )
+        return [retirement]
+
+    def _pick(self, needs: None, now: float) -> Outlet[Any] | Blocked:
+        outlet = self._outlet
+        if outlet.pace.throttling.is_paused(now, self._urgent):
+            return Blocked.DOWN
+        return outlet if outlet.has_room() else Blocked.FULL
+
+
+def _may_be_providers_fault(outcome: Outcome) -> bool:
+    """Uninstalled apps are too common to wait on, and are left to `Blame` alone."""
+    verdict = outcome.verdict
+    return verdict is Verdict.PERMANENT or (verdict is Verdict.DEAD and outcome.doubtful)

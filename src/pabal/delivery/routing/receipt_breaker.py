@@ -1,0 +1,158 @@
+"""The slow breaker: judges a vendor by its receipts, for each carrier, across all processes.
+
+Everything is measured in receipt windows, and counted by when the message was sent.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from math import inf
+from typing import Literal, NamedTuple
+
+from pabal.delivery.routing.breaker import ramp
+from pabal.domain.messages import Carrier, Channel
+from pabal.domain.receipts import Result
+
+FIRST_POLL = 0.25
+MISSING_AFTER = 0.6
+"""Leaves the rest of a window for judging, and for the verdict to reach the senders."""
+SLOT = 0.05
+"""The grain of the counts, and the pause between judgements and between probes."""
+LOOK_BACK = 3
+_MOSTLY_REPORTED_AFTER = 0.15
+_LONGEST_DISTRUST = 10
+"""Probes may never happen to reach the carrier at fault."""
+
+Audience = Carrier | Literal["unknown"]
+
+
+class Path(NamedTuple):
+    channel: Channel
+    provider: str
+    audience: Audience
+    """The carrier, or `unknown` for the numbers whose carrier was not known at sending."""
+
+
+class Trust(NamedTuple):
+    trusted: bool
+    since: float
+
+    def share(self, now: float, window: float) -> float:
+        return ramp(now - self.since, window) if self.trusted else 0.0
+
+
+class Tally(NamedTuple):
+    channel: Channel
+    provider: str
+    known_carrier: Carrier | None
+    reported_carrier: Carrier | None
+    sent_at: float
+    """The start of a slot."""
+    result: Result | None
+    messages: int
+
+
+class _Rule(NamedTuple):
+    sample: int
+    bad_share: float
+    good_probes: int
+
+
+_ONE_CARRIER = _Rule(sample=10, bad_share=0.5, good_probes=5)
+# The smallest carrier has a fifth of the numbers.
+_ANY_CARRIER = _Rule(sample=60, bad_share=0.15, good_probes=15)
+_REFUSAL_SAMPLE = 20
+_NEARLY_ALL = 0.8
+_TIMES_WORSE_THAN_PEERS = 4
+
+
+def judge(
+    before: Mapping[Path, Trust], tallies: Iterable[Tally], now: float, window: float
+) -> dict[Path, Trust]:
+    """The paths whose trust changes."""
+    by_path: defaultdict[Path, list[Tally]] = defaultdict(list, {path: [] for path in before})
+    for tally in sorted(tallies, key=lambda tally: -tally.sent_at):
+        if carrier := tally.reported_carrier or tally.known_carrier:
+            by_path[Path(tally.channel, tally.provider, carrier)].append(tally)
+        if tally.known_carrier is None:
+            by_path[Path(tally.channel, tally.provider, "unknown")].append(tally)
+
+    changes = {}
+    due_before = now - window * (SLOT + MISSING_AFTER)
+    for path, evidence in by_path.items():
+        trust = before.get(path, Trust(True, 0))
+        rule = _ANY_CARRIER if path.audience == "unknown" else _ONE_CARRIER
+        evidence = [tally for tally in evidence if tally.sent_at >= trust.since]
+        due = [tally for tally in evidence if tally.sent_at <= due_before]
+        peers = [
+            tally
+            for other, theirs in by_path.items()
+            if other != path and other._replace(provider=path.provider) == path
+            for tally in theirs
+        ]
+        if trust.trusted:
+            reported = [tally for tally in evidence if tally.result]
+            flips = _is_sick(reported, rule) or _is_sick(due, rule)
+            flips = flips or any(
+                _is_refusing(path, [t for t in evidence if t.sent_at <= before_time], peers)
+                for before_time in (now - window * _MOSTLY_REPORTED_AFTER, due_before)
+            )
+        else:
+            good, bad = _latest(due, rule.good_probes)
+            is_healed = good >= rule.good_probes and not bad
+            is_healed = is_healed and not _is_refusing(path, due, peers, rule.good_probes)
+            flips = is_healed or now - trust.since > window * _LONGEST_DISTRUST
+        if flips:
+            changes[path] = Trust(not trust.trusted, now)
+    return changes
+
+
+def _is_sick(newest_first: list[Tally], rule: _Rule) -> bool:
+    good, bad = _latest(newest_first, rule.sample)
+    return bad >= rule.bad_share * max(good + bad, rule.sample)
+
+
+def _is_refusing(
+    path: Path, newest_first: list[Tally], peers: list[Tally], sample: int | None = None
+) -> bool:
+    """Whether receipts blame so many messages or recipients that the vendor must be at fault.
+
+    A bad list draws such receipts too, but from every vendor alike. So it takes `peers`, the other
+    vendors' tallies for the same audience, doing far better over the same time. Only where nearly
+    all texts are rejected is it enough that no peer is known to do as badly.
+    """
+    is_one_carrier = path.audience != "unknown"
+    sample = sample or (_REFUSAL_SAMPLE if is_one_carrier else _ANY_CARRIER.sample)
+    own: Counter[Result | None] = Counter()
+    oldest = inf
+    for tally in newest_first:
+        if own.total() >= sample and tally.sent_at != oldest:
+            break
+        if tally.result is not Result.OPTED_OUT:
+            own[tally.result] += tally.messages
+            oldest = tally.sent_at
+    share = (own[Result.REJECTED] + own[Result.UNREACHABLE]) / max(own.total(), sample)
+    if share < (_NEARLY_ALL if is_one_carrier else _ANY_CARRIER.bad_share):
+        return False
+    theirs: Counter[Result | None] = Counter()
+    for tally in peers:
+        if oldest <= tally.sent_at <= newest_first[0].sent_at:
+            theirs[tally.result] += tally.messages
+    undelivered = theirs.total() - theirs[Result.DELIVERED] - theirs[Result.OPTED_OUT]
+    if theirs.total() >= sample / 2:
+        return undelivered / theirs.total() * _TIMES_WORSE_THAN_PEERS <= share
+    return not undelivered and own[Result.REJECTED] >= _NEARLY_ALL * max(own.total(), sample)
+
+
+def _latest(newest_first: list[Tally], enough: int) -> tuple[int, int]:
+    """Good and bad, over whole slots. A recipient's own fault is neither."""
+    good = bad = 0
+    slot = None
+    for tally in newest_first:
+        if good + bad >= enough and tally.sent_at != slot:
+            break
+        slot = tally.sent_at
+        if tally.result is Result.DELIVERED:
+            good += tally.messages
+        elif tally.result in (None, Result.FAILED):
+            bad += tally.messages
+    return good, bad

@@ -1,0 +1,74 @@
+"""This process's copy of what steers the router. It holds while the database is away."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Sequence
+
+from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.weights import Weights
+from pabal.domain.messages import CARRIERS, Carrier, Channel
+from pabal.framework.store import Store
+from pabal.infra import metrics
+from pabal.infra.batching import Batcher
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.settings import Settings
+
+_LONGEST_LOOK_UP = 0.5
+_SECONDS_WITHOUT_LOOK_UPS = 5.0
+
+
+class Steering:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self.window = settings.receipts.window
+        self._from_file = {name: Weights(weights) for name, weights in settings.channels.items()}
+        self.weights = self._from_file
+        self._trust: dict[Path, Trust] = {}
+        self._by_carrier: set[Channel] = set()
+        self._store = store
+        self._look_ups: Batcher[str, Carrier | None] = Batcher(self._look_up)
+        self._look_up_after = 0.0
+
+    async def refresh(self) -> None:
+        weights, trust = await self._store.routes.steering()
+        now = time.time()
+        self.weights = self._from_file | weights
+        self._trust = {path: t for path, t in trust.items() if t.share(now, self.window) < 1}
+        self._by_carrier = {path.channel for path in self._trust}
+        self._by_carrier |= {channel for channel in weights if weights[channel].carriers}
+        for channel, from_file in self._from_file.items():
+            for provider in from_file.weights:
+                weight = self.weights[channel].of(provider, None)
+                metrics.WEIGHT.labels(channel, provider).set(weight)
+
+    def trust(self, channel: Channel, provider: str, carrier: Carrier | None, now: float) -> float:
+        """A number of unknown carrier may belong to any, so it gets the least."""
+        if not self._trust:
+            return 1.0
+        audiences = (carrier,) if carrier else (*CARRIERS, "unknown")
+        found = (self._trust.get((channel, provider, audience)) for audience in audiences)  # type: ignore[call-overload]
+        return min((trust.share(now, self.window) for trust in found if trust), default=1.0)
+
+    def depends_on_carrier(self, channel: Channel) -> bool:
+        return channel == "sms" and channel in self._by_carrier
+
+    @property
+    def is_blind(self) -> bool:
+        """Carriers cannot be looked up just now."""
+        return time.monotonic() < self._look_up_after
+
+    def carrier_of(self, phone: str) -> Awaitable[Carrier | None]:
+        """What a receipt last said. Sending does not wait long for this."""
+        return self._look_ups.submit(phone)
+
+    async def close(self) -> None:
+        await self._look_ups.close()
+
+    async def _look_up(self, phones: list[str]) -> Sequence[Carrier | None] | None:
+        if self.is_blind:
+            return None
+        try:
+            known = await asyncio.wait_for(self._store.users.carriers(phones), _LONGEST_LOOK_UP)
+        except (StoreUnavailable, TimeoutError):
+            self._look_up_after = time.monotonic() + _SECONDS_WITHOUT_LOOK_UPS
+            return None
+        return [known.get(phone) for phone in phones]

@@ -1,0 +1,145 @@
+"""An outlet is one lane's way to one provider, with its own connections and its own cap."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
+
+from pabal.delivery.routing.dead_token_guard import Blame
+from pabal.delivery.routing.pacing import Throttling
+from pabal.delivery.routing.quota import Quota
+from pabal.delivery.routing.refusal_watch import RefusalWatch
+from pabal.providers.interface import BadCredentials, Provider
+from pabal.providers.registry import PUSH_TYPES
+from pabal.providers.vendor import Vendor
+from pabal.settings import BadSettings, Settings
+
+logger = logging.getLogger(__name__)
+Adapter = TypeVar("Adapter", bound=Provider | Vendor[Any], covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """What the lanes of a process share of a provider."""
+
+    quota: Quota | None
+    throttling: Throttling = field(default_factory=Throttling)
+    blame: Blame = field(default_factory=Blame)
+    refusals: RefusalWatch = field(default_factory=RefusalWatch)
+
+
+class Outlet(Generic[Adapter]):
+    __slots__ = ("adapter", "capacity", "gives_receipts", "in_flight", "name", "pace", "queued")
+
+    def __init__(self, name: str, adapter: Adapter, pace: Pace, capacity: int) -> None:
+        self.name = name
+        self.adapter = adapter
+        self.pace = pace
+        self.capacity = capacity
+        self.gives_receipts = isinstance(adapter, Vendor) and adapter.receipt_deadline is not None
+        self.in_flight = 0
+        self.queued = 0
+        """Of those in flight, how many still wait for the rate to allow them."""
+
+    def has_room(self) -> bool:
+        quota = self.pace.quota
+        return self.in_flight < self.capacity and (not quota or self.queued < quota.longest_queue)
+
+
+class ProviderSlot:
+    """The right to make one call through an outlet. Use it in a `with` block, which releases it.
+
+    `on_room` is called whenever the slot stops counting against one of the outlet's limits.
+    """
+
+    __slots__ = ("_is_queued", "_on_room", "_outlet", "adapter", "gives_receipts", "provider")
+
+    def __init__(self, outlet: Outlet[Any], on_room: Callable[[], None]) -> None:
+        self.provider = outlet.name
+        self.adapter: Provider | Vendor[Any] = outlet.adapter
+        self.gives_receipts = outlet.gives_receipts
+        self._outlet = outlet
+        self._on_room = on_room
+        self._is_queued = outlet.pace.quota is not None
+        outlet.in_flight += 1
+        outlet.queued += self._is_queued
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    @property
+    def pace(self) -> Pace:
+        return self._outlet.pace
+
+    def take_rate_at_once(self, urgent: bool) -> bool:
+        """Return whether the rate allows the call now. If so, `wait_for_rate` must be skipped."""
+        quota = self._outlet.pace.quota
+        if quota and quota.take_at_once(urgent):
+            self._is_queued = False
+            self._outlet.queued -= 1
+        return not self._is_queued
+
+    async def wait_for_rate(self, urgent: bool, deadline: float) -> None:
+        """Wait until the provider's rate allows the call. If cancelled, the slot is released."""
+        if not (quota := self.pace.quota):
+            return
+        try:
+            await quota.take(urgent, deadline)
+        except asyncio.CancelledError:
+            self.release()
+            raise
+        self._is_queued = False
+        self._outlet.queued -= 1
+        self._on_room()
+
+    def release(self) -> None:
+        """Give the slot back, once. Only for a slot that never enters a `with` block."""
+        self._outlet.in_flight -= 1
+        self._outlet.queued -= self._is_queued
+        self._on_room()
+
+
+def outlet_fault(provider: str, error: Exception) -> str:
+    """Reports an adapter that raised, as a plug-in may, and gives a code for it."""
+    # Where it happened, but not its text, which may quote an address.
+    trace = "".join(traceback.format_tb(error.__traceback__))
+    code = f"adapter_{type(error).__name__}"
+    logger.error("an adapter raised", extra={"provider": provider, "code": code, "trace": trace})
+    return code
+
+
+@asynccontextmanager
+async def open_push_providers(settings: Settings) -> AsyncIterator[dict[str, Provider]]:
+    async with AsyncExitStack() as stack:
+        providers = {}
+        for name, kind, table in settings.push_providers:
+            with _naming(name):
+                providers[name] = PUSH_TYPES[kind].adapter(table)
+            stack.push_async_callback(providers[name].close)
+        yield providers
+
+
+@asynccontextmanager
+async def open_vendors(settings: Settings) -> AsyncIterator[dict[str, Vendor[Any]]]:
+    async with AsyncExitStack() as stack:
+        vendors = {}
+        for name, adapter, table in settings.vendors:
+            url = settings.public_url and f"{settings.public_url.rstrip('/')}/receipts/{name}"
+            with _naming(name):
+                vendors[name] = adapter(name, table, url)
+            stack.push_async_callback(vendors[name].close)
+        yield vendors
+
+
+@contextmanager
+def _naming(provider: str) -> Iterator[None]:
+    try:
+        yield
+    except BadCredentials as error:
+        raise BadSettings(f"providers.{provider}: {error}") from None

@@ -1,0 +1,76 @@
+"""What steers the router: operators' weights, with who set them, and trust from receipts."""
+
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.json import decode
+from sqlalchemy import Connection, Select, func, select
+
+from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.tables import route_changes, trust
+from pabal.delivery.routing.weights import Weights
+from pabal.domain.messages import Channel
+from pabal.infra.sql.columns import as_json
+from pabal.infra.sql.database import Database, Workload
+
+
+class RouteChange(Struct, frozen=True):
+    channel: Channel
+    weights: Weights | None
+    """None gives the channel back to the settings file."""
+    changed_by: str
+    changed_at: datetime
+
+
+class Steering(NamedTuple):
+    weights: dict[Channel, Weights]
+    trust: dict[Path, Trust]
+
+
+class Routes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def set(self, channel: Channel, weights: Weights | None, by: str, now: float) -> None:
+        await self._database.change(
+            route_changes.insert().values(
+                channel=channel, weights=weights and as_json(weights), changed_by=by, changed_at=now
+            )
+        )
+
+    async def changes(self, channel: Channel, limit: int) -> list[RouteChange]:
+        """Newest first."""
+        query = select(route_changes).where(route_changes.c.channel == channel)
+        query = query.order_by(route_changes.c.id.desc()).limit(limit)
+        return await self._database.run(
+            Workload.SETTINGS_READS, lambda connection: _changes(connection, query)
+        )
+
+    async def steering(self) -> Steering:
+        return await self._database.run(Workload.SETTINGS_READS, _steering)
+
+    async def set_trust(self, path: Path, verdict: Trust) -> None:
+        await self._database.change(
+            self._database.backend.upsert(trust)
+            .values((*path, *verdict))
+            .on_conflict_do_update(index_elements=trust.primary_key, set_=verdict._asdict())
+        )
+
+
+def _steering(connection: Connection) -> Steering:
+    latest = select(func.max(route_changes.c.id)).group_by(route_changes.c.channel)
+    in_force = _changes(connection, select(route_changes).where(route_changes.c.id.in_(latest)))
+    return Steering(
+        {change.channel: change.weights for change in in_force if change.weights},
+        {Path(*row[:3]): Trust(*row[3:]) for row in connection.execute(select(trust))},
+    )
+
+
+def _changes(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[RouteChange]:
+    return [
+        RouteChange(
+            channel, text and decode(text, type=Weights), by, datetime.fromtimestamp(at, UTC)
+        )
+        for _, channel, text, by, at in connection.execute(query)
+    ]

@@ -1,0 +1,154 @@
+"""Messages and deliveries that are parked until a time, or until a hold ends."""
+
+import time
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from msgspec.json import Decoder
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Double,
+    Index,
+    Table,
+    Text,
+    exists,
+    func,
+    select,
+)
+
+from pabal.delivery.schedule.records import Parked
+from pabal.domain.messages import LANES, Lane, Message
+from pabal.history.rows import HistoryRows
+from pabal.holds.store import cancelled_among, holds
+from pabal.infra.sql.columns import as_json, escape
+from pabal.infra.sql.database import Database, Workload
+from pabal.infra.sql.metadata import metadata
+
+waiting = Table(
+    "waiting",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("lane", Text, nullable=False),
+    Column("due", Double, nullable=False),
+    Column("hold", Text),
+    Column("message_id", Text),
+    Column("record", Text, nullable=False),
+    Index("waiting_by_time", "lane", "due"),
+    Index("waiting_by_hold", "hold", "lane"),
+    Index("waiting_by_message", "message_id"),
+)
+
+_LEASE = 15
+_TIME_TO_SPREAD = 1.0
+"""Senders learn in this time that a hold has ended, and so do not park its messages again."""
+_TIME_TO_LEARN = 3.0
+"""Senders learn of a cancellation in this time."""
+_decode = Decoder(Parked).decode
+
+
+class Waiting:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def park(self, lane: Lane, parked: Sequence[Parked]) -> None:
+        """Stores these, except those of a message that has been erased or cancelled."""
+        backend = self._database.backend
+
+        def add(connection: Connection) -> None:
+            erased = HistoryRows(backend, connection).erased(p.message_id for p in parked)
+            rows = [
+                (p.id, lane, p.due, p.hold and escape(p.hold), p.message_id, as_json(p))
+                for p in parked
+                if p.message_id not in erased
+            ]
+            backend.insert_new(connection, waiting, rows)
+
+        await self._database.run(Workload.FOLLOW_UP_WRITES, add)
+        # Read after the commit, so that either this or a cancellation in progress sees the other.
+        look = partial(cancelled_among, message_ids=[p.message_id for p in parked])
+        if cancelled := await self._database.run(Workload.FOLLOW_UP_READS, look):
+            await self._database.run(
+                Workload.FOLLOW_UP_WRITES, lambda c: clear_cancelled(c, cancelled, time.time())
+            )
+
+    async def claim_due(self, lane: Lane, now: float, limit: int) -> list[Parked]:
+        """No other process gets these, unless they are not `remove`d within some seconds."""
+        ended = select(holds.c.id).where(holds.c.ended_at < now - _TIME_TO_SPREAD)
+        in_lane = select(waiting.c.id, waiting.c.record).where(waiting.c.lane == lane).limit(limit)
+        queries = (
+            in_lane.where(waiting.c.due <= now).order_by(waiting.c.due),
+            in_lane.where(waiting.c.hold.in_(ended)),
+        )
+
+        def claim(index: int, connection: Connection) -> list[Parked]:
+            locked = queries[index].with_for_update(skip_locked=True)
+            rows = self._database.backend.select_all(connection, locked)
+            claimed = waiting.update().where(waiting.c.id.in_([row[0] for row in rows]))
+            connection.execute(claimed.values(due=now + _LEASE, hold=None))
+            return [_decode(record) for _, record in rows]
+
+        # Looking first spares an idle platform the write transactions.
+        look = select(*map(exists, queries))
+        found = await self._database.run(Workload.FOLLOW_UP_READS, lambda c: c.execute(look).one())
+        if not any(found):
+            return []
+        first = list(map(bool, found)).index(True)
+        return await self._database.run(Workload.FOLLOW_UP_WRITES, partial(claim, first))
+
+    async def remove(self, parked: Sequence[Parked]) -> None:
+        await self._database.change(
+            waiting.delete().where(waiting.c.id.in_([p.id for p in parked]))
+        )
+
+    async def overdue(self, now: float) -> dict[Lane, float]:
+        """For each lane, the longest that a row has stayed past its time or its hold's end."""
+
+        def longest(lane: Lane, connection: Connection) -> float:
+            in_lane = waiting.c.lane == lane
+            has_rows = exists().where(waiting.c.hold == holds.c.id, in_lane)
+            due = connection.scalar(select(func.min(waiting.c.due)).where(in_lane))
+            ended = connection.scalar(select(func.min(holds.c.ended_at)).where(has_rows))
+            return now - min(float(at) for at in (due, ended, now) if at is not None)
+
+        return await self._database.run(
+            Workload.FOLLOW_UP_READS, lambda c: {lane: longest(lane, c) for lane in LANES}
+        )
+
+    async def held_by(self, hold_id: str) -> int:
+        query = select(func.count()).where(waiting.c.hold == hold_id)
+        return await self._database.run(
+            Workload.SLOW_READS, lambda c: c.execute(query).scalar_one()
+        )
+
+
+def erase_parked(connection: Connection, message_ids: Collection[str]) -> None:
+    connection.execute(waiting.delete().where(waiting.c.message_id.in_(message_ids)))
+
+
+def parked_messages(connection: Connection, message_ids: Collection[str]) -> list[Message]:
+    """Returns those of the messages that are waiting for their `send_at`."""
+    return [parked.start[0] for parked in _parked_of(connection, message_ids) if parked.start]
+
+
+def clear_cancelled(
+    connection: Connection, message_ids: Collection[str], now: float, ended: Collection[int] = ()
+) -> None:
+    """Deletes the rows of cancelled messages, except those whose end is not yet on record.
+
+    The API records the end of a message that is scheduled for later, and of the deliveries in
+    `ended`. Any other row becomes due in a few seconds, for a sender to record its end.
+    """
+    soon, done = now + _TIME_TO_LEARN, []
+    for parked in _parked_of(connection, message_ids):
+        if parked.delivery.id in ended if parked.delivery else parked.due > soon:
+            done.append(parked.id)
+    connection.execute(waiting.delete().where(waiting.c.id.in_(done)))
+    rest = waiting.update().where(waiting.c.message_id.in_(message_ids), waiting.c.due > soon)
+    connection.execute(rest.values(due=soon, hold=None))
+
+
+def _parked_of(connection: Connection, message_ids: Collection[str]) -> list[Parked]:
+    query = select(waiting.c.record).where(waiting.c.message_id.in_(message_ids))
+    return list(map(_decode, connection.scalars(query)))

@@ -1,0 +1,1 @@
+"""Checks the policy for a delivery, and calls its provider."""

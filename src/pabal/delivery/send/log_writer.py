@@ -1,0 +1,51 @@
+"""All that one lane's sends write to the log, in shared appends."""
+
+import logging
+from collections import Counter
+
+from pabal.delivery.completion import Completion
+from pabal.domain.events import Retirement, Step
+from pabal.domain.messages import Lane
+from pabal.domain.outcomes import Verdict
+from pabal.domain.receipts import Awaited, Report
+from pabal.framework.topics import Topics
+from pabal.infra import metrics
+from pabal.infra.backend_retry import append_until_written
+from pabal.infra.batching import Batcher
+from pabal.log import Log, Produce
+
+logger = logging.getLogger(__name__)
+Item = Completion | Step | Retirement | Awaited | Report | Produce
+
+
+class Outbox(Batcher[Item, None]):
+    def __init__(self, lane: Lane, topics: Topics, log: Log, spacing: float) -> None:
+        super().__init__(self._append, spacing)
+        self._lane = lane
+        self._topics = topics
+        self._log = log
+
+    async def _append(self, items: list[Item]) -> None:
+        completions = [item for item in items if type(item) is Completion]
+        steps = [completion.event for completion in completions]
+        other_events: list[Step | Retirement] = []
+        records = []
+        if len(completions) < len(items):
+            steps += [item for item in items if type(item) is Step]
+            other_events += [item for item in items if isinstance(item, Step | Retirement)]
+            records += [item for item in items if type(item) is Produce]
+            records += self._topics.to_receipts(
+                [i for i in items if isinstance(i, Awaited | Report)]
+            )
+        records += self._topics.to_complete(completions, other_events)
+        await append_until_written(self._log, records)
+        self._count(steps)
+        metrics.count_calls(steps)
+
+    def _count(self, steps: list[Step]) -> None:
+        calls = Counter([(s.provider, s.verdict, s.code) for s in steps if s.verdict])
+        for (provider, verdict, code), count in calls.items():
+            metrics.ATTEMPTS.labels(self._lane, provider, verdict).inc(count)
+            if verdict is Verdict.ACCOUNT:
+                fields = {"lane": self._lane, "provider": provider, "code": code, "count": count}
+                logger.error("the vendor refuses our account", extra=fields)

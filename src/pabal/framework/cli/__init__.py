@@ -1,0 +1,1 @@
+"""What every command shares: options, output, errors and the connection to a platform."""

@@ -1,0 +1,39 @@
+"""The commands' line to a running platform."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pabal.client import Client, PabalError, operations
+from pabal.client.calls import Plan
+from pabal.framework.cli.failures import fail
+
+T = TypeVar("T")
+_RETRY_FOR = 2  # A person is waiting.
+
+
+class Remote(Client):
+    """A client whose errors end the command in one sentence."""
+
+    def __init__(self, url: str, key: str) -> None:
+        try:
+            super().__init__(url, key, retry_for=_RETRY_FOR)
+        except ValueError as error:
+            fail(str(error))
+
+    @classmethod
+    def find(cls, url: str | None, key: str, config: Path | None) -> "Remote":
+        if url is None:
+            from pabal.settings import load_settings
+
+            url = f"http://{load_settings(config).listen}"
+        return cls(url, key)
+
+    def timeline(self, message_id: str, wait: float = 0) -> dict[str, Any]:
+        """Waits up to `wait` seconds for the message to be final."""
+        return self._run(operations.watch(self._api, message_id, wait))
+
+    def _run(self, plan: Plan[T]) -> T:
+        try:
+            return super()._run(plan)
+        except (PabalError, ValueError) as error:
+            fail(str(error))

@@ -1,0 +1,1 @@
+"""What every HTTP route shares: declaration, body limits, errors and the OpenAPI document."""

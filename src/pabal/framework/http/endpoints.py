@@ -1,0 +1,126 @@
+"""An endpoint is declared once. Its guard, its decoding and its OpenAPI entry all follow."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
+
+import msgspec
+from msgspec.structs import asdict
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pabal.framework.http.bodies import decode_body, read_body
+from pabal.framework.http.memory_budget import RequestMemory
+from pabal.framework.http.problems import Problem, problem_of
+from pabal.framework.store import Store
+from pabal.infra import json_documents as documents
+from pabal.infra.field_errors import invalid_field
+from pabal.keys.audit_rules import Actor, Via
+from pabal.keys.audit_store import Audit
+from pabal.keys.auth import Keyring
+from pabal.keys.rules import Scope
+from pabal.keys.store import ApiKey
+
+Shape = TypeVar("Shape")
+
+
+class Call(msgspec.Struct, frozen=True):
+    request: Request
+    key: ApiKey
+    body: Any
+
+
+@runtime_checkable
+class _Group(Protocol):
+    store: Store
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """The handler is a method of a group of routes. It returns `returns`, or a whole `Response`.
+
+    Its name is the operation's id, and its docstring the description. Calls are audited in the
+    store of its group.
+    """
+
+    method: str
+    path: str
+    handler: Callable[[Call], Awaitable[object]]
+    scope: Scope
+    status: int
+    takes: type | None = None
+    returns: type | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: Mapping[str, str] = field(default_factory=dict)
+    media_type: str | None = None
+    """What the handler answers with, if it returns a `Response` that is not JSON."""
+    upload: str | None = None
+    """The media type of a body of any size, which the handler streams from the request."""
+    is_audited: bool = False
+    """Whoever calls it. Otherwise only an operator's changes are."""
+    _audit: Audit = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        """A handler that could not be audited stops start-up, not an admin's first call."""
+        group = getattr(self.handler, "__self__", None)
+        if not isinstance(group, _Group):
+            raise TypeError(f"{self.method} {self.path} needs a method of a group of routes")
+        object.__setattr__(self, "_audit", group.store.audit)
+
+    async def respond(self, request: Request, keyring: Keyring) -> Response:
+        key = await keyring.caller(request.headers.get("authorization", ""))
+        return await self.serve(request, key, "api")
+
+    async def serve(self, request: Request, key: ApiKey, via: Via = "console") -> Response:
+        """Runs it for a caller who is known already. Raises what `problems.explain` answers."""
+        if self.scope not in key.scopes and not key.is_admin:
+            raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
+        RequestMemory.of(request).caller = key.name
+        if self.is_audited or self._is_operators_change(key, via):
+            answer = await self._run_audited(request, key, via)
+        else:
+            answer = await self.handler(await self._call(request, key))
+        if isinstance(answer, Response):
+            return answer
+        if self.returns is None:
+            return Response(status_code=self.status)
+        return json_response(answer, self.status)
+
+    def _is_operators_change(self, key: ApiKey, via: Via) -> bool:
+        may_be_anothers = "{id}" in self.path and key.is_admin
+        return self.method != "GET" and (
+            self.scope == "admin" or via == "console" or may_be_anothers
+        )
+
+    async def _call(self, request: Request, key: ApiKey) -> Call:
+        return Call(request, key, self.takes and decode_body(await read_body(request), self.takes))
+
+    async def _run_audited(self, request: Request, key: ApiKey, via: Via) -> object:
+        actor, action = Actor(key.name, via, key.id), self.handler.__name__
+        named = request.path_params | {"user": "{user}"}  # The trail outlasts an erasure.
+        target = f"{self.method} {self.path.replace(':path}', '}').format_map(named)}"
+        async with self._audit.recording(actor, action, target, _code_of) as details:
+            details |= {q: request.query_params.get(q) for q in self.query}
+            call = await self._call(request, key)
+            details |= asdict(call.body) if isinstance(call.body, msgspec.Struct) else {}
+            answer = await self.handler(call)
+            if made := getattr(answer, "id", None):
+                details["id"] = made
+            return answer
+
+
+def _code_of(error: Exception) -> str:
+    return problem_of(error).body.code
+
+
+def query_of(call: Call, shape: type[Shape]) -> Shape:
+    """The query string, held to the rules that it would meet as a body. An empty value is none."""
+    given = {name: value for name, value in call.request.query_params.items() if value}
+    try:
+        return cast(Shape, documents.convert(given, shape, strict=False))
+    except msgspec.ValidationError as error:
+        raise invalid_field(error) from None
+
+
+def json_response(answer: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(answer), status, media_type="application/json")

@@ -1,0 +1,93 @@
+"""Errors as `application/problem+json`."""
+
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pabal.domain.messages import InvalidField
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.state.interface import StateUnavailable
+from pabal.log import LogBroken, LogUnavailable, RecordRefused
+
+logger = logging.getLogger(__name__)
+MEDIA_TYPE = "application/problem+json"
+_LONGEST_TEXT = 1000
+
+
+class ProblemBody(Struct, omit_defaults=True):
+    """An error, as in RFC 9457."""
+
+    title: str
+    status: int
+    code: Annotated[str, Meta(description="Stable, for programs.")]
+    detail: str
+    field: Annotated[str, Meta(description="The field at fault.")] | None = None
+
+
+class Problem(Exception):
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        field: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(detail)
+        field = field and _brief(field)
+        self.body = ProblemBody(HTTPStatus(status).phrase, status, code, _brief(detail), field)
+        self.headers = headers
+
+    @classmethod
+    def try_again(cls, code: str, detail: str) -> "Problem":
+        return cls(503, code, detail, headers={"Retry-After": "1"})
+
+
+def _brief(text: str) -> str:
+    """It may quote a name or a value of any length. The cause is at one end or the other."""
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[-half:]}"
+
+
+_OUTAGES: dict[type[Exception], tuple[str, str]] = {
+    LogUnavailable: ("log_unavailable", "The log cannot take the request now."),
+    # The API bounds its records, so it is the topic that is missing or set up wrongly.
+    RecordRefused: ("log_unavailable", "The log refuses the request's records."),
+    LogBroken: ("log_unavailable", "The log cannot take the request now."),
+    StateUnavailable: ("state_unavailable", "The Idempotency-Key cannot be checked now."),
+    StoreUnavailable: ("store_unavailable", "The database cannot be reached now."),
+}
+EXPECTED = (Problem, InvalidField, HTTPException, *_OUTAGES)
+
+
+def problem_of(error: Exception) -> Problem:
+    match error:
+        case Problem():
+            return error
+        case InvalidField():
+            detail = f"{error.field or 'the request'}: {error}"
+            return Problem(422, error.code, detail, error.field or None)
+        case HTTPException():
+            status = HTTPStatus(error.status_code)
+            return Problem(status, status.name.lower(), status.description, None, error.headers)
+        case _ if outage := _OUTAGES.get(type(error)):
+            return Problem.try_again(*outage)
+        case _:
+            return Problem(500, "internal_error", "The server's log has the cause.")
+
+
+async def explain(_: Request, error: Exception) -> Response:
+    """The answer for any exception."""
+    if type(error) in _OUTAGES:
+        logger.warning("answered 503", extra={"cause": str(error)})
+    problem = problem_of(error)
+    return Response(
+        msgspec.json.encode(problem.body), problem.body.status, problem.headers, MEDIA_TYPE
+    )

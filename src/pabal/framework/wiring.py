@@ -1,0 +1,81 @@
+"""What a role is given to set up its consumers and chores in a process."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AsyncExitStack
+from typing import Any, Protocol
+
+from msgspec.json import Decoder
+
+from pabal.consumer import ParallelConsumer, Retry
+from pabal.domain.messages import Lane
+from pabal.framework.backends import Backends
+from pabal.framework.topics import Topics
+from pabal.holds.rules import Stops
+from pabal.infra.backend_retry import keeping_batches_whole
+from pabal.infra.periodic import Chore
+from pabal.settings import Settings
+
+REFRESH_INTERVAL = 0.5
+"""Seconds between two readings of remote settings."""
+
+# A stage fails only when a back end is away, which no number of attempts should outlast.
+_UNTIL_IT_WORKS = Retry(attempts=None, first_delay=0.1, max_delay=3)
+
+
+class Part(Protocol):
+    async def run(self) -> None:
+        """Until `stop`."""
+
+    def stop(self) -> None: ...
+
+
+class Wiring:
+    """What is put on `stack` is closed once every part has stopped."""
+
+    def __init__(
+        self, settings: Settings, backends: Backends, lanes: Collection[Lane], stack: AsyncExitStack
+    ) -> None:
+        self.settings = settings
+        self.backends = backends
+        self.lanes = lanes
+        self.stack = stack
+        self.topics = Topics(settings.topics.prefix)
+        self.parts: dict[str, Part] = {}
+        self.stops = Stops()
+        """Empty until `follow_stops`. It holds while the database is away."""
+        self._stops_read_at = 0.0
+
+    @property
+    def consumers(self) -> list[ParallelConsumer]:
+        return [part for part in self.parts.values() if isinstance(part, ParallelConsumer)]
+
+    def consume(self, stage: str, shape: Any, **options: Any) -> None:
+        """Records are JSON of this `shape`, or with None left as bytes."""
+        defaults: dict[str, Any] = {
+            "decode": shape and Decoder(shape).decode,
+            "retry": _UNTIL_IT_WORKS,
+            "dead_letters": self.topics.dead_letters,
+            "dead_letter_stubs": True,  # Or junk too large to copy would stop the commits.
+            "brake": None,  # Another program's junk in a topic must not stop real messages.
+        }
+        if "batch" in options:
+            options["handler"] = keeping_batches_whole(options["handler"])
+        group = self.backends.log.group(f"{self.topics.prefix}.{stage}")
+        self.parts[stage] = ParallelConsumer(group, **defaults | options)
+
+    def repeat(self, name: str, interval: float, work: Callable[[], Awaitable[None]]) -> None:
+        self.parts[name] = Chore(name, interval, work)
+
+    async def follow_stops(self) -> None:
+        """Reads them first, so that a hold is never missed by a process that has just started."""
+        await self._read_stops()
+        self.repeat("stops", REFRESH_INTERVAL, self._read_stops)
+
+    async def _read_stops(self) -> None:
+        holds, stops, now = self.backends.store.holds, self.stops, time.time()
+        stops.set_holds(await holds.in_force())
+        stops.cancelled |= await holds.cancelled_since(self._stops_read_at)
+        if now // 60 != self._stops_read_at // 60:
+            stops.cancelled = {key: until for key, until in stops.cancelled.items() if until > now}
+        self._stops_read_at = now

@@ -1,0 +1,1 @@
+"""What became of each message: timelines, search, statistics and retention."""

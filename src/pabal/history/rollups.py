@@ -1,0 +1,148 @@
+"""Counts that the history writer keeps, so that no question about them reads the messages."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
+
+from pabal.domain import ids
+from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.outcomes import Verdict
+from pabal.history.stats import STEPS, Dimension, Fact, Stats, facts_of, summary
+from pabal.history.tables import campaign_counts, rollups, sends
+from pabal.history.timeline import conclusions
+from pabal.holds.rules import Selector
+from pabal.infra.sql.backend import Backend
+from pabal.infra.sql.columns import as_json, escape, label_digest
+
+_LONGEST_PROVIDER = 64
+_MICROSECONDS = 1_000_000
+
+
+class Tally:
+    """What one transaction changes in the counts."""
+
+    def __init__(self) -> None:
+        self._accepted: list[Fact] = []
+        self._steps: list[Step] = []
+        self._concluding: list[Step] = []
+        self._concluded_before: list[Step] = []
+        self._campaigns: Counter[tuple[str, int, str]] = Counter()
+        self._sends: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
+
+    def count_steps(self, old: list[Step], new: list[Step]) -> None:
+        """Of one message. A new step can undo a count, as `sent` does an `expired` by a replay."""
+        self._steps += new
+        self._concluding += conclusions(old + new)
+        if old:
+            self._concluded_before += conclusions(old)
+
+    def count_message(
+        self, message: Accepted, before: str | None, status: str, old: list[Step], every: list[Step]
+    ) -> None:
+        """`before` is None for a new message. `old` are the steps it was last counted with."""
+        if before is None:
+            slot = int(ids.accepted_at(message.id)) // STEPS[0]
+            self._accepted.append((slot, message.lane, message.channel, None, None, "accepted", ""))
+        if message.campaign and status != before:
+            self.move(message, before, status)
+        if every and (at := _sent_at(every)) is not None and not (old and _sent_at(old)):
+            key = int(at), message.lane, message.caller, message.template, message.campaign
+            self._sends[key].append(int(at % 1 * _MICROSECONDS))
+
+    def move(self, message: Accepted, before: str | None, status: str | None) -> None:
+        """From one status of its campaign to another."""
+        if campaign := message.campaign:
+            second = int(ids.accepted_at(message.id))
+            if before:
+                self._campaigns[campaign, second, before] -= 1
+            if status:
+                self._campaigns[campaign, second, status] += 1
+
+    def store(self, backend: Backend, connection: Connection) -> None:
+        """Do this last: it locks rows that every shard's writer needs."""
+        if changes := self._rollups():
+            backend.add_counts(connection, rollups, changes)
+        if moves := [(label_digest(c), *rest, n) for (c, *rest), n in self._campaigns.items()]:
+            backend.add_counts(connection, campaign_counts, moves)
+        if sent := [
+            (second, lane, *map(label_digest, labels), len(offsets), as_json(offsets))
+            for (second, lane, *labels), offsets in self._sends.items()
+        ]:
+            backend.insert(connection, sends, sent)
+
+    def _rollups(self) -> list[tuple[object, ...]]:
+        facts = facts_of(self._steps, self._concluding)
+        facts.update(self._accepted)
+        facts.subtract(facts_of((), self._concluded_before))
+        changes: Counter[tuple[object, ...]] = Counter()
+        for (slot, lane, channel, provider, carrier, measure, value), count in facts.items():
+            vendor = escape(provider or "")[:_LONGEST_PROVIDER]
+            what = lane, channel, vendor, carrier or "", measure, str(value)
+            for step in STEPS:
+                changes[step, slot * STEPS[0] // step * step, *what] += count
+        return [(*key, count) for key, count in changes.items() if count]
+
+
+def _sent_at(steps: list[Step]) -> float | None:
+    first = None
+    for step in steps:
+        if step.verdict is Verdict.SENT and (first is None or step.at < first):
+            first = step.at
+    return first
+
+
+def _total(column: ColumnElement[int]) -> ColumnElement[int]:
+    return cast(func.sum(column), BigInteger)
+
+
+def read_stats(
+    backend: Backend,
+    span: range,
+    by: Sequence[Dimension],
+    only: Mapping[Dimension, str],
+    connection: Connection,
+) -> Stats:
+    c = rollups.c
+    groups = c["start", *by, "measure", "value"]
+    query = select(*groups, _total(c.total)).group_by(*groups).having(_total(c.total) > 0)
+    query = query.where(c.step == span.step, c.start >= span.start, c.start < span.stop)
+    query = query.where(*(c[name] == escape(value) for name, value in only.items()))
+    return summary(backend.select_all(connection, query), by, span.start, span.stop, span.step)
+
+
+def read_campaign(campaign: str, connection: Connection) -> dict[Status, int]:
+    c = campaign_counts.c
+    query = select(c.status, _total(c.total)).where(c.campaign_digest == label_digest(campaign))
+    rows = connection.execute(query.group_by(c.status))
+    return {Status(status): count for status, count in rows if count}
+
+
+def campaign_span(campaign: str, connection: Connection) -> tuple[int, int]:
+    """The seconds within which all of its messages were accepted."""
+    c = campaign_counts.c
+    query = select(func.min(c.second), func.max(c.second) + 1)
+    first, end = connection.execute(query.where(c.campaign_digest == label_digest(campaign))).one()
+    return first or 0, end or 0
+
+
+def count_sent(
+    selector: Selector, since: float, split: float, until: float, connection: Connection
+) -> tuple[int, int]:
+    """Whole seconds are added up. Only in the three at the edges is each message looked at."""
+    c = sends.c
+    labels = {name: getattr(selector, name) for name in ("caller", "template", "campaign")}
+    selected = [c[f"{name}_digest"] == label_digest(text) for name, text in labels.items() if text]
+    selected += [c.lane == selector.lane] if selector.lane else []
+    edges = first, middle, last = int(since), int(split), int(until)
+    is_after = (c.second > middle).label("is_after")
+    whole = select(is_after, _total(c.total)).group_by(is_after).where(*selected)
+    whole = whole.where(c.second.between(first, last), c.second.not_in(edges))
+    counts = Counter({bool(after): count for after, count in connection.execute(whole)})
+    at_edges = select(c.second, c.microseconds).where(c.second.in_(edges), *selected)
+    for second, offsets in connection.execute(at_edges):
+        times = (second + offset / _MICROSECONDS for offset in msgspec.json.decode(offsets))
+        counts.update(at >= split for at in times if since <= at <= until)
+    return counts[False], counts[True]

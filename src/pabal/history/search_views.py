@@ -1,0 +1,119 @@
+"""Searches of history as the API reads them, and their results as it shows them."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from pabal.delivery.intake.requests import parameter
+from pabal.delivery.intake.validation import Validator
+from pabal.domain import ids
+from pabal.domain.events import Status
+from pabal.domain.masking import masked
+from pabal.domain.messages import InvalidField, Time
+from pabal.framework.http.endpoints import Call
+from pabal.history.search import Search
+from pabal.history.timeline import Timeline
+from pabal.keys.store import ApiKey
+
+CONDITIONS = {
+    "user": "Sent to this user, of any app unless `app` is given.",
+    "app": "Only with `user`.",
+    "phone": "In any usual spelling. For an admin key, also texts to users who have it now.",
+    "email": "Sent to this address.",
+    "reference": "As given when it was sent.",
+    "status": "The message's status now.",
+    "campaign": "A campaign's id.",
+    "caller": "The name of the key that sent it. Other keys than admin find only their own.",
+    "since": "Accepted at or after this time: RFC 3339, or seconds since the epoch.",
+    "until": "Accepted before this time.",
+}
+PAGING = {"cursor": "The `next` of the page before.", "limit": "1 to 1,000; 50 by default."}
+PageSize = Annotated[int, Meta(ge=1, le=1000)]
+
+COLUMNS = (
+    *("id", "accepted_at", "status", "final", "reason", "caller", "app", "channel", "lane"),
+    *("reference", "template", "campaign", "send_at", "expires_at"),
+)
+HEADINGS = (*COLUMNS, "to_kind", "to", "attempts", "provider", "vendor_code", "vendor_id")
+
+
+class Page(Struct):
+    """Newest first. There is more as long as there is a `next`."""
+
+    items: list[Timeline]
+    next: str | None
+
+
+def search_of(call: Call, validator: Validator) -> Search:
+    """An empty parameter is no condition. An unknown one is refused, or it would find too much."""
+    query = call.request.query_params
+    for name in query.keys() - CONDITIONS.keys() - PAGING.keys():
+        raise InvalidField(name, f"is not one of {', '.join(CONDITIONS)}")
+    given: dict[str, Any] = {
+        name: _condition(name, query[name], validator) for name in CONDITIONS if query.get(name)
+    }
+    if "app" in given and "user" not in given:
+        raise InvalidField("app", "needs a `user`")
+    is_admin = call.key.is_admin
+    if not is_admin and given.setdefault("caller", call.key.name) != call.key.name:
+        raise InvalidField("caller", "only an admin key reads other callers' messages")
+    return Search(**given, through_profiles=is_admin)
+
+
+def _condition(name: str, text: str, validator: Validator) -> object:
+    match name:
+        case "phone":  # A + that was not escaped in the URL arrives as a space.
+            with suppress(InvalidField):
+                return validator.address("phone", f"+{text[1:]}" if text[0] == " " else text)
+            return validator.address("phone", text)
+        case "email":
+            return validator.address("email", text)
+        case "status":
+            return parameter(text, name, Status)
+        case "since" | "until":
+            return time_parameter(text, name)
+    return parameter(text, name)
+
+
+def time_parameter(text: str, field: str) -> float:
+    with suppress(InvalidField):
+        return float(parameter(text, field, Time))
+    with suppress(InvalidField):
+        day, offset = text[:11], text[11:].replace(" ", "+")
+        when = parameter(day + offset, field, Annotated[datetime, Meta(tz=True)])
+        return float(parameter(when.timestamp(), field, Time))
+    raise InvalidField(field, "must be like 2030-01-31T09:00:00+09:00, or seconds since 1970")
+
+
+def cursor_after(message_id: str) -> str:
+    return urlsafe_b64encode(bytes.fromhex(message_id)).decode().rstrip("=")
+
+
+def id_of_cursor(cursor: str) -> str:
+    with suppress(ValueError):
+        message_id = urlsafe_b64decode(f"{cursor}==").hex()
+        if ids.is_message_id(message_id):
+            return message_id
+    raise InvalidField("cursor", "is not the `next` of an earlier page")
+
+
+def as_seen_by(key: ApiKey, message: Timeline) -> Timeline:
+    if key.is_admin:
+        return message
+    to = {kind: masked(to) if kind in ("phone", "email") else to for kind, to in message.to.items()}
+    return replace(message, to=to)
+
+
+def export_row(message: Timeline) -> list[object]:
+    """The vendor's columns tell of the latest attempt, and of its receipt if there is one."""
+    [(kind, to)] = message.to.items()
+    calls = [(attempt, each.receipt) for each in message.deliveries for attempt in each.attempts]
+    vendor: tuple[str | None, ...] = None, None, None
+    if calls:
+        last, receipt = max(calls, key=lambda call: call[0].at)
+        vendor = last.provider, (receipt or last).code, last.vendor_id
+    return [*(getattr(message, name) for name in COLUMNS), kind, to, len(calls), *vendor]

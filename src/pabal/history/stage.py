@@ -1,0 +1,89 @@
+"""The history stage: writes events to the store, at its own pace."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+
+from pabal.consumer import Batch, Record
+from pabal.domain.events import Accepted, Events, Step
+from pabal.framework.records import value_of
+from pabal.framework.store import Store
+from pabal.framework.wiring import Wiring
+from pabal.history.retention import Horizon
+from pabal.infra import metrics
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.log import Produce
+
+Notices = Callable[[Sequence[Step]], Awaitable[list[Produce]]]
+"""What others must be told of steps that history now holds."""
+
+
+_UPKEEP_INTERVAL = 600
+_EVENTS_AT_ONCE = 20_000
+"""Writers take turns, so none may take a long one."""
+_RECORDS_AT_ONCE = 2000
+_PAUSE_AN_EVENT = 0.0002
+_LONGEST_PAUSE = 0.5
+
+
+async def add_history(wiring: Wiring, notices: Notices) -> None:
+    stage = HistoryStage(wiring.backends.store, wiring.settings.history.days, notices)
+    # First, or today's rows could miss their period. Writing goes on either way.
+    with suppress(StoreUnavailable):
+        await wiring.backends.store.history.make_periods(time.time())
+    wiring.repeat("retention", _UPKEEP_INTERVAL, stage.keep_up)
+    wiring.consume(
+        "history",
+        Events,
+        topics=[wiring.topics.events],
+        handler=stage.handle,
+        ordering="unordered",
+        batch=Batch(size=_RECORDS_AT_ONCE, wait=0.05),
+        concurrency=1,
+    )
+
+
+class HistoryStage:
+    def __init__(self, store: Store, days: int, notices: Notices) -> None:
+        self._store = store
+        self._days = days
+        self._notices = notices
+
+    async def handle(self, records: Sequence[Record[Events]]) -> list[Produce]:
+        batches = list(map(value_of, records))
+        # First, so that whoever reads of a dead token finds it retired.
+        if retirements := [retirement for events in batches for retirement in events.retirements]:
+            await self._store.devices.retire(retirements)
+        horizon = Horizon.at(time.time(), self._days)
+        for accepted, steps in _in_portions(batches):
+            await self._store.history.write(accepted, steps, horizon)
+            metrics.count_endings(steps)
+        await asyncio.sleep(pause_after(batches, time.time() - records[0].timestamp / 1000))
+        return await self._notices([step for events in batches for step in events.steps])
+
+    async def keep_up(self) -> None:
+        now = time.time()
+        await self._store.history.make_periods(now)
+        await self._store.history.drop_old(Horizon.at(now, self._days))
+
+
+def pause_after(batches: Sequence[Events], age: float) -> float:
+    """Seconds to let the next batch grow, since a transaction costs as much as hundreds of events.
+
+    A quiet platform hardly pauses, and one whose events were `age` seconds old pauses so much less.
+    """
+    count = sum(len(events.accepted) + len(events.steps) for events in batches)
+    return max(min(count * _PAUSE_AN_EVENT, _LONGEST_PAUSE - max(age, 0)), 0)
+
+
+def _in_portions(batches: Sequence[Events]) -> Iterator[tuple[list[Accepted], list[Step]]]:
+    accepted: list[Accepted] = []
+    steps: list[Step] = []
+    for events in batches:
+        accepted += events.accepted
+        steps += events.steps
+        if len(accepted) + len(steps) >= _EVENTS_AT_ONCE:
+            yield accepted, steps
+            accepted, steps = [], []
+    yield accepted, steps

@@ -1,0 +1,131 @@
+"""Traffic in numbers: what each event adds to the rollups, and what is read from them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta, Struct
+
+from pabal.domain.events import Step
+from pabal.domain.messages import Carrier, Channel, Lane
+from pabal.history.retention import PERIOD, Horizon
+
+Dimension = Literal["lane", "channel", "provider", "carrier"]
+DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+
+STEPS = (10, 60, 600, 3600, 86_400)
+"""The seconds that a point may cover. Each has rollups of its own."""
+MOST_POINTS = 1500
+_USUAL_POINTS = 200
+_BINS_PER_DOUBLING = 3
+_OVER_A_YEAR = 400 * 86_400
+
+Fact = tuple[int, str, str, str | None, str | None, str, str | int]
+"""Which of the shortest steps it fell in, its dimensions, a measure, and the measure's value."""
+
+
+class Figures(Struct):
+    """A dimension is null if it was not asked for, or is not known."""
+
+    lane: Lane | None = None
+    channel: Channel | None = None
+    provider: str | None = None
+    carrier: Carrier | None = None
+    accepted: Annotated[int, Meta(description="Messages. They have no vendor yet.")] = 0
+    attempts: Annotated[dict[str, int], Meta(description="Calls to vendors, by outcome.")] = {}
+    endings: Annotated[dict[str, int], Meta(description="Deliveries, by status.")] = {}
+    receipts: Annotated[dict[str, int], Meta(description="By status; `sent` is none.")] = {}
+    p50_ms: Annotated[int, Meta(description="From intake, or `send_at`, to sending.")] | None = None
+    p99_ms: int | None = None
+
+
+class Point(Figures, kw_only=True):
+    at: Annotated[datetime, Meta(description="When its step begins.")]
+
+
+class Stats(Struct):
+    """The range is widened to whole steps. A step in which nothing happened has no point."""
+
+    since: datetime
+    until: datetime
+    step: Annotated[int, Meta(description="Seconds that a point covers.")]
+    totals: list[Figures]
+    points: list[Point]
+
+
+def kept_since(step: int, horizon: Horizon) -> float:
+    if step == STEPS[0]:
+        return horizon.now - PERIOD
+    return horizon.cutoff if step < 3600 else min(horizon.now - _OVER_A_YEAR, horizon.cutoff)
+
+
+def usual_step(since: float, until: float, horizon: Horizon) -> int:
+    """The shortest that is still kept, and gives no more points than a chart can use."""
+    kept = [step for step in STEPS if since >= kept_since(step, horizon)]
+    return next((step for step in kept if until - since <= _USUAL_POINTS * step), STEPS[-1])
+
+
+def facts_of(steps: Sequence[Step], concluding: Sequence[Step]) -> Counter[Fact]:
+    """Every step may count as a call. Only `timeline.conclusions` count as endings."""
+    measured: list[tuple[Step, str, str | int]] = [
+        (step, "attempts", step.verdict) for step in steps if step.verdict
+    ]
+    measured += [
+        (step, "waited", round(math.log2(step.waited_ms or 1) * _BINS_PER_DOUBLING))
+        for step in steps
+        if step.waited_ms is not None
+    ]
+    measured += [(s, "receipts" if s.receipt else "endings", s.status) for s in concluding]
+    return Counter(
+        (int(s.at) // STEPS[0], s.lane, s.channel, s.provider, s.carrier, measure, value)
+        for s, measure, value in measured
+    )
+
+
+def summary(
+    rows: Iterable[Sequence[Any]], by: Sequence[Dimension], since: int, until: int, step: int
+) -> Stats:
+    """Each row is a step's start, the dimensions `by`, a measure, its value and a count."""
+    totals: defaultdict[tuple[str, ...], Counter[tuple[str, str]]] = defaultdict(Counter)
+    points: defaultdict[tuple[Any, ...], dict[tuple[str, str], int]] = defaultdict(dict)
+    for start, *group, measure, value, count in rows:
+        totals[tuple(group)][measure, value] += count
+        points[start, *group][measure, value] = count
+    return Stats(
+        since=datetime.fromtimestamp(since, UTC),
+        until=datetime.fromtimestamp(until, UTC),
+        step=step,
+        totals=[Figures(**_fields(by, group, totals[group])) for group in sorted(totals)],
+        points=[
+            Point(at=datetime.fromtimestamp(key[0], UTC), **_fields(by, key[1:], points[key]))
+            for key in sorted(points)
+        ],
+    )
+
+
+def _fields(
+    by: Sequence[Dimension], group: Sequence[str], counts: dict[tuple[str, str], int]
+) -> dict[str, Any]:
+    measures: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for (measure, value), count in counts.items():
+        measures[measure][value] = count
+    waits = sorted((int(number), count) for number, count in measures["waited"].items())
+    return {
+        **{name: value or None for name, value in zip(by, group, strict=True)},
+        **{name: measures[name] for name in ("attempts", "endings", "receipts")},
+        "accepted": sum(measures["accepted"].values()),
+        "p50_ms": _quantile(waits, 0.5),
+        "p99_ms": _quantile(waits, 0.99),
+    }
+
+
+def _quantile(bins: list[tuple[int, int]], share: float) -> int | None:
+    """The middle of its bin, which is within 13% of the true figure."""
+    remaining = share * sum(count for _, count in bins)
+    for number, count in bins:
+        remaining -= count
+        if remaining <= 0:
+            return round(math.exp2(number / _BINS_PER_DOUBLING))
+    return None

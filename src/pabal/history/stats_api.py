@@ -1,0 +1,51 @@
+"""/v1/stats: traffic in numbers."""
+
+import time
+from typing import Literal
+
+from pabal.delivery.intake.requests import Label, parameter
+from pabal.domain.messages import Carrier, Channel, InvalidField, Lane
+from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.services import Routes
+from pabal.history.retention import Horizon
+from pabal.history.search_views import time_parameter
+from pabal.history.stats import DIMENSIONS, MOST_POINTS, STEPS, Dimension, Stats, usual_step
+
+_USUAL_RANGE = 3600
+_FILTERS = dict(zip(DIMENSIONS, (Lane, Channel, Label, Carrier), strict=True))
+_QUERY = {
+    "since": "A time in RFC 3339, or seconds since the epoch. An hour before `until` by default.",
+    "until": "Now by default.",
+    "step": f"Seconds that a point covers: one of {STEPS}. By default the range sets it.",
+    "by": "Any of lane, channel, provider and carrier, with commas; `lane` by default.",
+    **{str(name): f"Only this {name}." for name in _FILTERS},
+}
+
+
+class StatsRoutes(Routes):
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint("GET", "/v1/stats", self.get_stats, "admin", 200, returns=Stats, query=_QUERY)
+        ]
+
+    async def get_stats(self, call: Call) -> Stats:
+        """Messages, attempts, endings, receipts and latency: in all, and step by step."""
+        query = call.request.query_params
+        start, end = query.get("since"), query.get("until")
+        until = time_parameter(end, "until") if end else time.time()
+        since = time_parameter(start, "since") if start else until - _USUAL_RANGE
+        if since >= until:
+            raise InvalidField("since", "must be before `until`")
+        step = usual_step(since, until, Horizon.at(time.time(), self.settings.history.days))
+        if given := query.get("step"):
+            step = parameter(given, "step", Literal[STEPS])
+        if until - since > MOST_POINTS * step and step != STEPS[-1]:
+            raise InvalidField("since", f"the range is over {MOST_POINTS:,} steps of {step} s")
+        names = dict.fromkeys(name.strip() for name in query.get("by", "lane").split(","))
+        by = [parameter(name, "by", Dimension) for name in names if name]
+        only = {
+            name: parameter(query[name], name, shape)
+            for name, shape in _FILTERS.items()
+            if query.get(name)
+        }
+        return await self.store.history.stats(since, until, step, by, only)

@@ -1,0 +1,206 @@
+"""What became of each message. Neither replays nor the order of events change what it says."""
+
+import asyncio
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import TypeVar, get_args
+
+from sqlalchemy import select
+
+from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.messages import DeviceKind
+from pabal.erasure import store as erasure
+from pabal.erasure.cancelled_content import erase_content
+from pabal.history import partitions as periods
+from pabal.history import pruning as retention
+from pabal.history import rollups
+from pabal.history.retention import KEEP_ALL, PERIOD, Horizon
+from pabal.history.rows import HistoryRows, Story
+from pabal.history.search import Search, find
+from pabal.history.stats import Dimension, Stats, usual_step
+from pabal.history.tables import messages
+from pabal.history.timeline import Timeline, timeline
+from pabal.history.writer import in_shards
+from pabal.holds.rules import Selector
+from pabal.infra.sql.columns import is_storable_id
+from pabal.infra.sql.database import TIME_LIMIT, Database, Workload
+
+T = TypeVar("T")
+
+# A large batch gets longer, or it would run out of time on every replay.
+_SLOWEST_ROWS_PER_SECOND = 2000
+_UPKEEP_TIME_LIMIT = 60.0
+_MOST_IN_A_LOOK_UP = 500
+_PERIODS_AHEAD = 3
+_SHARDS = 4
+"""Processes that write together must agree on this."""
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._backend = database.backend
+
+    async def write(
+        self, accepted: Sequence[Accepted], steps: Sequence[Step], horizon: Horizon = KEEP_ALL
+    ) -> None:
+        """Of two copies of an event, the first stays. After a failure, repeat the whole call.
+
+        A step is identified by its `message_id`, `delivery_id`, `at` and `status`. Events of a
+        message that was erased, or is past the `horizon`, are left out.
+        """
+        limit = _time_for(len(accepted) + len(steps))
+        batches = in_shards(accepted, steps, 1 if self._backend.has_one_writer else _SHARDS)
+        writes = [
+            self._run(Workload.HISTORY_WRITES, partial(b.write, horizon), limit) for b in batches
+        ]
+        for outcome in await asyncio.gather(*writes, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    async def read(self, message_id: str) -> Story | None:
+        """A message and its steps, oldest first. None until the message itself is stored."""
+        return (await self.read_many([message_id])).get(message_id)
+
+    async def read_many(self, message_ids: Collection[str]) -> dict[str, Story]:
+        """As `read`, for those that are stored."""
+        wanted = set(filter(is_storable_id, message_ids))
+        return await self._read(lambda rows: rows.stories(wanted), len(wanted)) if wanted else {}
+
+    async def timelines_of(self, message_ids: Sequence[str]) -> list[Timeline]:
+        """Of those that are stored, in the order given."""
+        return await self._read(partial(_timelines, message_ids), len(message_ids))
+
+    async def timelines(self, first_id: str, last_id: str, limit: int) -> list[Timeline]:
+        """The first `limit` from `first_id` to `last_id`, both included, in order."""
+        key = messages.c.id
+        query = select(self._backend.as_hex(key)).where(key.between(first_id, last_id))
+        query = query.order_by(key).limit(limit)
+        return await self._read(lambda rows: _timelines(rows.ids(query), rows), limit)
+
+    async def search(self, search: Search, limit: int, before: str | None = None) -> list[str]:
+        """The ids that match, newest first, from below the id `before`."""
+        return await self._run(
+            _reads_of(limit), lambda rows: find(rows, search, before, limit), _time_for(limit // 10)
+        )
+
+    async def is_erased(self, message_id: str) -> bool:
+        return await self._read(lambda rows: message_id in rows.erased([message_id]))
+
+    async def stats(
+        self,
+        since: float,
+        until: float,
+        step: int | None = None,
+        by: Sequence[Dimension] = ("lane",),
+        only: Mapping[Dimension, str] | None = None,
+    ) -> Stats:
+        """Figures for each group of `by`. `step` is one of `STEPS`, or follows the range."""
+        step = step or usual_step(since, until, KEEP_ALL)
+        span = range(int(since // step) * step, math.ceil(until / step) * step, step)
+        return await self._database.run(
+            Workload.HISTORY_READS, partial(rollups.read_stats, self._backend, span, by, only or {})
+        )
+
+    async def campaign_counts(self, campaign: str) -> dict[Status, int]:
+        """Its messages by their status now, less those erased. These outlast the messages."""
+        return await self._read(lambda rows: rollups.read_campaign(campaign, rows.connection))
+
+    async def count_sent(
+        self, selector: Selector, since: float, split: float, until: float
+    ) -> tuple[int, int]:
+        """How many selected messages a vendor first took between `since` and `split`, and after."""
+        return await self._database.run(
+            Workload.SLOW_READS, partial(rollups.count_sent, selector, since, split, until)
+        )
+
+    async def erase(
+        self,
+        app: str,
+        recipients: Collection[erasure.Recipient],
+        now: float,
+        until: float,
+        *,
+        in_every_app: bool = False,
+    ) -> None:
+        """Removes the messages to these, and `until` then refuses those accepted up to `now`.
+
+        `in_every_app` widens an address, and not a user. After a failure, repeat the whole call.
+        """
+        apps = {to: None if in_every_app and to[0] != "user" else app for to in recipients}
+        await self._change(lambda rows: erasure.remember(rows, apps, now, until), TIME_LIMIT)
+        for within in set(apps.values()):
+            some = [to for to in apps if apps[to] == within]
+            await self._identify_old_pushes(within, some)
+            while await self._change(partial(erasure.erase_some, within, some, now), TIME_LIMIT):
+                pass
+
+    async def erase_cancelled(self, message: Accepted, ended: Collection[int]) -> None:
+        """Removes a cancelled message's content from every table. Its timeline stays.
+
+        `ended` has the ids of the deliveries whose end is already on record.
+        """
+        await self._run(Workload.CHANGES, partial(erase_content, message, ended), TIME_LIMIT)
+
+    async def make_periods(self, now: float) -> None:
+        """Today's and the next few. Several processes may do so at once."""
+        if self._backend.has_partitions:
+            today = int(now) // PERIOD * PERIOD
+            made = await self._read(periods.existing)
+            for start in range(today, today + (_PERIODS_AHEAD + 1) * PERIOD, PERIOD):
+                if start not in made:
+                    await self._change(partial(periods.make, start))
+
+    async def drop_old(self, horizon: Horizon) -> None:
+        """Several processes may do so at once, and a call that is cut short does no harm."""
+        if self._backend.has_partitions:
+            for start in await self._read(periods.existing):
+                if start < horizon.cutoff:
+                    await self._change(partial(periods.drop, start, horizon))
+        reached: str | None = retention.START
+        while reached:
+            reached = await self._change(partial(retention.delete_some, horizon, reached))
+        while await self._change(partial(retention.delete_some_counts, horizon)):
+            pass
+
+    async def _identify_old_pushes(
+        self, app: str | None, recipients: Sequence[erasure.Recipient]
+    ) -> None:
+        for device in (to for to in recipients if to[0] in get_args(DeviceKind)):
+            after: str | None = retention.START
+            while after:
+                identify = partial(erasure.identify_old_pushes, app, device, after)
+                after = await self._run(Workload.HISTORY_WRITES, identify, TIME_LIMIT)
+
+    async def _read(self, work: Callable[[HistoryRows], T], count: int = 0) -> T:
+        return await self._run(_reads_of(count), work, _time_for(count))
+
+    async def _change(
+        self, work: Callable[[HistoryRows], T], limit: float = _UPKEEP_TIME_LIMIT
+    ) -> T:
+        """With every writer kept out."""
+        return await self._run(Workload.HISTORY_WRITES, partial(_in_turn, work), limit)
+
+    async def _run(self, workload: Workload, work: Callable[[HistoryRows], T], limit: float) -> T:
+        return await self._database.run(
+            workload, lambda connection: work(HistoryRows(self._backend, connection)), limit
+        )
+
+
+def _time_for(count: int) -> float:
+    return TIME_LIMIT + count / _SLOWEST_ROWS_PER_SECOND
+
+
+def _reads_of(count: int) -> Workload:
+    return Workload.SLOW_READS if count > _MOST_IN_A_LOOK_UP else Workload.HISTORY_READS
+
+
+def _in_turn(work: Callable[[HistoryRows], T], rows: HistoryRows) -> T:
+    rows.backend.take_turn(rows.connection)
+    return work(rows)
+
+
+def _timelines(message_ids: Sequence[str], rows: HistoryRows) -> list[Timeline]:
+    stories = rows.stories(message_ids)
+    return [timeline(*stories[key]) for key in message_ids if key in stories]

@@ -1,0 +1,153 @@
+"""The tables of message history and of the counts kept from it."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    Table,
+    Text,
+    column,
+)
+
+from pabal.infra.sql.columns import AnyText, Channels, MessageKey, PackedContent, SkippedFallbacks
+from pabal.infra.sql.metadata import metadata, partial_index
+
+ERASED = "erased"
+"""In place of the status of a message that was erased."""
+
+
+messages = Table(
+    "messages",
+    metadata,
+    Column("id", MessageKey, primary_key=True),
+    Column("caller", AnyText, nullable=False),
+    Column("app", AnyText, nullable=False),
+    Column("channel", Text, nullable=False),
+    Column("lane", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("recipient", AnyText, nullable=False, key="to"),
+    Column("expires_at", Double, nullable=False),
+    Column("reference", AnyText),
+    Column("content", PackedContent),
+    Column("fallback", Channels),
+    Column("template", AnyText),
+    Column("campaign", AnyText),
+    Column("send_at", Double),
+    Column("skipped_fallbacks", SkippedFallbacks),
+    # The rest follow from those above.
+    Column("recipient_digest", BigInteger),
+    Column("reference_digest", BigInteger),
+    Column("caller_digest", BigInteger),
+    Column("long_lived", Boolean, nullable=False),
+    *(
+        partial_index(
+            f"messages_by_{name}",
+            f"{name}_digest",
+            "id",
+            where=column(f"{name}_digest").is_not(None),
+        )
+        for name in ("recipient", "reference")
+    ),
+    Index("messages_by_caller", "caller_digest", "id"),
+    partial_index("messages_long_lived", "id", where=column("long_lived")),
+    sqlite_with_rowid=False,
+    postgresql_partition_by="RANGE (id)",
+)
+
+
+# No foreign key: a step may arrive before its message.
+steps = Table(
+    "steps",
+    metadata,
+    Column("message_id", MessageKey, primary_key=True),
+    Column("delivery_id", BigInteger, primary_key=True),
+    Column("at", Double, primary_key=True),
+    Column("status", Text, primary_key=True),
+    Column("final", Boolean, nullable=False),
+    Column("reason", AnyText),
+    Column("provider", AnyText),
+    Column("address", AnyText),
+    Column("siblings", Integer, nullable=False),
+    Column("verdict", Text),
+    Column("code", AnyText),
+    Column("vendor_id", AnyText),
+    Column("duration_ms", Integer),
+    Column("channel", Text, nullable=False),
+    Column("receipt", Boolean, nullable=False),
+    Column("carrier", Text),
+    Column("lane", Text, nullable=False),
+    Column("caller", AnyText),
+    Column("campaign", AnyText),
+    Column("waited_ms", Integer),
+    sqlite_with_rowid=False,
+    postgresql_partition_by="RANGE (message_id)",
+)
+
+
+# Apart from the messages, so that a change of status rewrites one narrow row.
+statuses = Table(
+    "statuses",
+    metadata,
+    Column("id", MessageKey, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("caller_digest", BigInteger),
+    Index("statuses_by_status", "status", "id"),
+    Index("statuses_by_caller", "caller_digest", "status", "id"),
+    sqlite_with_rowid=False,
+    postgresql_partition_by="RANGE (id)",
+)
+
+
+# `step` seconds from `start`. A dimension that is not known is empty.
+rollups = Table(
+    "rollups",
+    metadata,
+    Column("step", BigInteger, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    *(
+        Column(name, Text, primary_key=True)
+        for name in ("lane", "channel", "provider", "carrier", "measure", "value")
+    ),
+    Column("total", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+
+# By the second in which the messages were accepted.
+campaign_counts = Table(
+    "campaign_counts",
+    metadata,
+    Column("campaign_digest", BigInteger, primary_key=True),
+    Column("second", BigInteger, primary_key=True),
+    Column("status", Text, primary_key=True),
+    Column("total", BigInteger, nullable=False),
+)
+
+
+# Messages that got out, by all that a hold can select, with how far into the second each did.
+sends = Table(
+    "sends",
+    metadata,
+    Column("second", BigInteger, nullable=False),
+    Column("lane", Text, nullable=False),
+    Column("caller_digest", BigInteger),
+    Column("template_digest", BigInteger),
+    Column("campaign_digest", BigInteger),
+    Column("total", Integer, nullable=False),
+    Column("microseconds", Text, nullable=False),
+    Index("sends_by_time", "second"),
+)
+
+
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("recipient_digest", BigInteger, primary_key=True),
+    Column("app_digest", BigInteger, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("keep_until", Double, nullable=False),
+    Index("erasures_by_expiry", "keep_until"),
+)

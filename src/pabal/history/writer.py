@@ -1,0 +1,124 @@
+"""Adds a batch of events to history, and brings all that follows from them up to date.
+
+Messages fall into shards, and writers take turns at each. So a writer can tell which events are
+new, and fold a message's status from all of its steps, whichever writers stored them.
+"""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from pabal.domain.events import Accepted, Step
+from pabal.domain.ids import mark_bucket
+from pabal.erasure import store as erasure
+from pabal.history.retention import Horizon
+from pabal.history.rollups import Tally
+from pabal.history.rows import HistoryRows, by_message, identity, searched_recipient
+from pabal.history.tables import ERASED
+from pabal.history.timeline import status_of
+from pabal.infra.sql.columns import first_id_at, is_storable_id, label_digest
+
+logger = logging.getLogger(__name__)
+
+_BUCKETS_TOGETHER = 16
+"""So that a batch of a few thousand needs one or two transactions, and not one for every shard."""
+
+
+def in_shards(accepted: Sequence[Accepted], arrived: Sequence[Step], count: int) -> list["Batch"]:
+    """In any order, so that writers do not queue for the same one. Neighbours stay together."""
+    new, theirs = {message.id: message for message in reversed(accepted)}, by_message(arrived)
+    keys = new | theirs
+    shards = defaultdict(list)
+    for key in filter(is_storable_id, keys):
+        shards[int(mark_bucket(key), 16) // _BUCKETS_TOGETHER % count].append(key)
+    if damaged := len(keys) - sum(map(len, shards.values())):
+        logger.warning("events with damaged ids are left out", extra={"count": damaged})
+    return [
+        Batch(
+            shard,
+            {k: new[k] for k in some if k in new},
+            {k: theirs[k] for k in some if k in theirs},
+        )
+        for shard, some in shards.items()
+    ]
+
+
+class Batch:
+    """Events of one shard, by message. It is used for one transaction."""
+
+    def __init__(
+        self, shard: int, accepted: dict[str, Accepted], arrived: dict[str, list[Step]]
+    ) -> None:
+        self._shard = shard
+        self._messages = accepted
+        self._steps = arrived
+        self._recipients = {key: searched_recipient(message) for key, message in accepted.items()}
+        self._tally = Tally()
+        self._new_steps: list[Step] = []
+        self._new_statuses: list[tuple[str, str, int | None]] = []
+        self._moved: defaultdict[str, list[str]] = defaultdict(list)
+
+    def write(self, horizon: Horizon, rows: HistoryRows) -> None:
+        rows.backend.take_turn(rows.connection, self._shard)
+        before = rows.statuses(self._ids())
+        self._sift(rows, before, horizon)
+        touched = sorted(self._ids())
+        known = rows.messages([key for key in self._steps if key in before])
+        earlier = rows.steps(touched)
+        for key in touched:
+            message = known.get(key) or self._messages.get(key)
+            self._fold(message, before.get(key), earlier.get(key, []), self._steps.get(key, []))
+        self._store(rows)
+
+    def _ids(self) -> list[str]:
+        return list(self._messages | self._steps)
+
+    def _leave_out(self, keys: Collection[str]) -> None:
+        for key in keys:
+            self._messages.pop(key, None)
+            self._steps.pop(key, None)
+
+    def _sift(self, rows: HistoryRows, before: dict[str, str], horizon: Horizon) -> None:
+        """Keeps a replay from bringing back what is stored, erased or dropped."""
+        self._leave_out([key for key, status in before.items() if status == ERASED])
+        self._messages = {key: m for key, m in self._messages.items() if key not in before}
+        oldest = first_id_at(horizon.cutoff)
+        too_old = {key for key in self._ids() if key < oldest and key not in before}
+        self._leave_out(too_old - {key for key, m in self._messages.items() if horizon.spares(m)})
+        self._leave_out(
+            erasure.refuse(rows, self._messages.values(), self._recipients, time.time())
+        )
+
+    def _fold(
+        self, message: Accepted | None, before: str | None, old: list[Step], arrived: list[Step]
+    ) -> None:
+        new = _unseen(arrived, old) if old or len(arrived) > 1 else arrived
+        if new:
+            self._new_steps += new
+            self._tally.count_steps(old, new)
+        if message is None:  # Its steps came first.
+            return
+        every = old + new
+        status = str(status_of(message, every))
+        self._tally.count_message(message, before, status, old if before else [], every)
+        if before is None:
+            self._new_statuses.append((message.id, status, label_digest(message.caller)))
+        elif status != before:
+            self._moved[status].append(message.id)
+
+    def _store(self, rows: HistoryRows) -> None:
+        keys = sorted(self._messages)
+        rows.add_messages([self._messages[key] for key in keys], map(self._recipients.get, keys))
+        rows.add_steps(self._new_steps)
+        rows.add_statuses(self._new_statuses)
+        for status, moved in self._moved.items():
+            rows.set_status(moved, status)
+        self._tally.store(rows.backend, rows.connection)
+
+
+def _unseen(arrived: list[Step], old: list[Step]) -> list[Step]:
+    first_copies = {identity(step): step for step in reversed(arrived)}
+    for step in old:
+        first_copies.pop(identity(step), None)
+    return list(first_copies.values())

@@ -1,0 +1,1 @@
+"""Stopping messages: holds on a kind of message, and cancellation of a single one."""

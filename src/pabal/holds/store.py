@@ -1,0 +1,100 @@
+"""Holds and cancellations."""
+
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.json import decode
+from sqlalchemy import Column, ColumnElement, Connection, Double, Index, Table, Text, select
+
+from pabal.domain.ids import CLOCK_SKEW
+from pabal.holds.rules import Hold, HoldState, Selector
+from pabal.infra.sql.columns import AnyText, as_json, is_storable_id
+from pabal.infra.sql.database import Database, Workload
+from pabal.infra.sql.metadata import metadata
+
+holds = Table(
+    "holds",
+    metadata,
+    Column("id", AnyText, primary_key=True),
+    Column("selector", Text, nullable=False),
+    Column("note", AnyText),
+    Column("placed_by", AnyText, nullable=False),
+    Column("placed_at", Double, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("ended_by", AnyText),
+    Column("ended_at", Double),
+    Column("keep_until", Double),
+)
+
+cancellations = Table(
+    "cancellations",
+    metadata,
+    Column("message_id", Text, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("keep_until", Double, nullable=False),
+    Index("cancellations_by_time", "at"),
+    Index("cancellations_by_expiry", "keep_until"),
+)
+
+_KEEP_ENDED_FOR = 90 * 86_400
+"""Past the furthest `send_at` and the longest TTL together."""
+
+
+class Holds:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def place(self, selector: Selector, note: str | None, by: str, now: float) -> Hold:
+        hold = Hold(secrets.token_hex(6), selector, note, by, now)
+        row = hold.id, as_json(selector), note, by, now, hold.state
+        await self._database.change(holds.insert().values(row))
+        return hold
+
+    async def end(self, hold_id: str, state: HoldState, by: str, now: float) -> bool:
+        """Says whether it was holding. A hold ends once."""
+        ending = holds.update().where(holds.c.id == hold_id, holds.c.state == "holding")
+        values = {"ended_by": by, "ended_at": now, "keep_until": now + _KEEP_ENDED_FOR}
+        return await self._database.change(ending.values(state=state, **values)) > 0
+
+    async def get(self, hold_id: str) -> Hold | None:
+        return next(iter(await self._read(holds.c.id == hold_id)), None)
+
+    async def all(self) -> list[Hold]:
+        """Newest first."""
+        return await self._read()
+
+    async def in_force(self) -> list[Hold]:
+        return await self._read(holds.c.state != "released")
+
+    async def cancel(self, message_id: str, now: float, expires_at: float) -> None:
+        row = message_id, now, expires_at + CLOCK_SKEW
+        await self._database.change(
+            self._database.backend.upsert(cancellations).values(row).on_conflict_do_nothing()
+        )
+
+    async def cancelled_since(self, since: float) -> dict[str, float]:
+        """Each message's id, and when it can be forgotten."""
+        query = select(cancellations.c.message_id, cancellations.c.keep_until)
+        query = query.where(cancellations.c.at >= since - CLOCK_SKEW)
+        rows = await self._database.run(
+            Workload.SETTINGS_READS, lambda c: self._database.backend.select_all(c, query)
+        )
+        return {row[0]: row[1] for row in rows}
+
+    async def _read(self, *conditions: ColumnElement[Any]) -> list[Hold]:
+        query = select(holds).where(*conditions).order_by(holds.c.placed_at.desc())
+
+        def read(connection: Connection) -> list[Hold]:
+            return [
+                Hold(hold_id, decode(selector, type=Selector), *rest)
+                for hold_id, selector, *rest, _ in connection.execute(query)
+            ]
+
+        return await self._database.run(Workload.SETTINGS_READS, read)
+
+
+def cancelled_among(connection: Connection, message_ids: Iterable[str | None]) -> set[str]:
+    key = cancellations.c.message_id
+    wanted = {each for each in message_ids if each and is_storable_id(each)}
+    return set(connection.scalars(select(key).where(key.in_(wanted))))

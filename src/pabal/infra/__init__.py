@@ -1,0 +1,1 @@
+"""Plumbing that every feature uses: SQL, shared state, batching, retries, metrics and tracing."""

@@ -1,0 +1,91 @@
+"""Lets handlers that are in flight together share one round trip."""
+
+import asyncio
+from asyncio import sleep
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import repeat
+from math import sqrt
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+from pabal.infra.tasks import cancel_and_wait
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SPACING_UNIT = 0.002
+
+
+class Batcher(Generic[Item, Result]):
+    """Runs one `flush` at a time, on all that was submitted since the last one began.
+
+    A round trip costs about the same whatever it carries. So the larger a batch, the longer the
+    next is left to gather, up to `spacing` seconds from start to start. When it is quiet, an item
+    waits for nothing.
+
+    `flush` returns a result an item, or None. An item is flushed even if its submitter is
+    cancelled. With `then`, results go on into that batcher, and their submitters wait for it too.
+    """
+
+    def __init__(
+        self,
+        flush: Callable[[list[Item]], Awaitable[Sequence[Any] | None]],
+        spacing: float = 0.0,
+        then: "Batcher[Any, Result] | None" = None,
+    ) -> None:
+        self._flush = flush
+        self._spacing = spacing
+        self._then = then
+        self._items: list[Item] = []
+        self._waiters: list[asyncio.Future[Result]] = []
+        self._loop = asyncio.get_running_loop()
+        self._flusher: asyncio.Task[None] | None = None
+        self._next_start = 0.0
+
+    def submit(self, item: Item) -> asyncio.Future[Result]:
+        waiter = self._loop.create_future()
+        self._items.append(item)
+        self._waiters.append(waiter)
+        if self._flusher is None:
+            self._start()
+        return waiter
+
+    async def close(self) -> None:
+        if self._flusher is not None:
+            await cancel_and_wait([self._flusher])
+
+    def _take_over(self, items: Sequence[Item], waiters: list[asyncio.Future[Result]]) -> None:
+        self._items += items
+        self._waiters += waiters
+        self._start()
+
+    def _start(self) -> None:
+        self._flusher = self._flusher or self._loop.create_task(self._flush_until_empty())
+
+    async def _flush_until_empty(self) -> None:
+        while self._items:
+            if (early := self._next_start - monotonic()) > 0:
+                await sleep(early)
+            items, waiters = self._items, self._waiters
+            self._items, self._waiters = [], []
+            self._next_start = monotonic() + min(sqrt(len(items)) * _SPACING_UNIT, self._spacing)
+            try:
+                results = await self._flush(items)
+            except Exception as error:
+                for waiter in waiters:
+                    if not waiter.done():
+                        waiter.set_exception(error)
+            else:
+                self._pass_on(results, waiters)
+        self._flusher = None
+
+    def _pass_on(
+        self, results: Sequence[Any] | None, waiters: list[asyncio.Future[Result]]
+    ) -> None:
+        if self._then and results:
+            self._then._take_over(results, waiters)
+            return
+        answers: Iterable[Any] = results or repeat(None)
+        for waiter, result in zip(waiters, answers, strict=False):
+            if not waiter.done():
+                waiter.set_result(result)

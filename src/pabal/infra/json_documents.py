@@ -1,0 +1,73 @@
+"""Reads JSON from outside into typed values, and limits how much it may hold."""
+
+from typing import Any
+
+import msgspec
+from msgspec import ValidationError, inspect
+
+from pabal.infra.field_errors import BAD_TIME
+from pabal.infra.times import with_seconds
+
+MAX_VALUES = 250_000
+"""Decoded, `[[]],` takes forty times its size in memory."""
+
+_QUOTES_A_VALUE = 4
+"""Its name's and its own."""
+
+
+def decode(document: bytes, shape: Any) -> Any:
+    """`msgspec.json.decode`, except that a time may leave out its seconds."""
+    try:
+        return msgspec.json.decode(document, type=shape)
+    except ValidationError as error:
+        if not str(error).startswith(BAD_TIME):
+            raise
+    return convert(msgspec.json.decode(document), shape)
+
+
+def convert(value: object, shape: Any, *, strict: bool = True) -> Any:
+    """`msgspec.convert`, except that a time may leave out its seconds."""
+    try:
+        return msgspec.convert(value, shape, strict=strict)
+    except ValidationError as error:
+        if not str(error).startswith(BAD_TIME):
+            raise
+    return msgspec.convert(_with_full_times(value, inspect.type_info(shape)), shape, strict=strict)
+
+
+def _with_full_times(value: object, shape: inspect.Type) -> object:
+    """Changes only the strings that `shape` declares as times."""
+    match shape, value:
+        case inspect.DateTimeType(), str(text):
+            return with_seconds(text)
+        case inspect.Metadata(type=inner), _:
+            return _with_full_times(value, inner)
+        case inspect.UnionType(types=options), _:
+            for option in options:
+                value = _with_full_times(value, option)
+        case inspect.CollectionType(item_type=inner), list(items):
+            return [_with_full_times(item, inner) for item in items]
+        case inspect.DictType(value_type=inner), dict(given):
+            return {key: _with_full_times(item, inner) for key, item in given.items()}
+        case inspect.StructType(fields=fields), dict(given):
+            return given | {
+                field.encode_name: _with_full_times(given[field.encode_name], field.type)
+                for field in fields
+                if field.encode_name in given
+            }
+    return value
+
+
+def is_crowded(document: bytes) -> bool:
+    """Whether it has over `MAX_VALUES` values. An empty list or object counts twice."""
+    if len(document) <= MAX_VALUES or _values_in(document) <= MAX_VALUES:
+        return False
+    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > _QUOTES_A_VALUE * MAX_VALUES:
+        return True
+    return sum(map(_values_in, unescaped.split(b'"')[::2])) > MAX_VALUES
+
+
+def _values_in(text: bytes) -> int:
+    """One of these comes before every value but the outermost."""
+    return len(text) - len(text.translate(None, b",[{"))

@@ -1,0 +1,1 @@
+"""The SQL database, on PostgreSQL or SQLite: connections, column types and migrations."""

@@ -1,0 +1,183 @@
+"""Runs transactions on threads, under a time limit, and turns every fault into one error."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from sqlalchemy import Column, Connection, UpdateBase, create_engine
+from sqlalchemy.exc import DataError, DBAPIError
+from sqlalchemy.pool import QueuePool
+
+from pabal.infra.sql.backend import Backend, StoredRow, StoreUnavailable
+
+T = TypeVar("T")
+
+TIME_LIMIT = 5.0
+"""Seconds for one call, the wait for a thread included."""
+
+_THREADS_PER_WORKLOAD = 2
+
+
+class Workload(Enum):
+    """Each has threads and connections of its own, so that none queues behind another."""
+
+    HISTORY_WRITES = auto()
+    HISTORY_READS = auto()
+    SLOW_READS = auto()
+    """Counts and exports, whose cost grows with the trouble."""
+    RECIPIENT_LOOKUPS = auto()
+    SETTINGS_READS = auto()
+    FOLLOW_UP_READS = auto()
+    FOLLOW_UP_WRITES = auto()
+    FALLBACKS = auto()
+    """A login code may be waiting, and nothing urgent should wait for them in turn."""
+    CHANGES = auto()
+
+
+_WRITING = (
+    Workload.HISTORY_WRITES,
+    Workload.FOLLOW_UP_WRITES,
+    Workload.FALLBACKS,
+    Workload.CHANGES,
+)
+
+
+class _Call:
+    """The link between a caller, who may give up, and the thread that works for it."""
+
+    def __init__(self, writes: bool, time_limit: float) -> None:
+        self.writes = writes
+        self.time_limit = time_limit
+        self.has_begun = False
+        self._lock = threading.Lock()
+        self.abandoned = False
+        self._interrupt: Callable[[], None] | None = None
+
+    def abandon(self) -> None:
+        with self._lock:
+            self.abandoned = True
+            if self._interrupt:
+                self._interrupt()
+
+    @contextmanager
+    def interruptible_by(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        with self._lock:
+            if self.abandoned:
+                raise StoreUnavailable("the caller gave up")
+            self._interrupt = interrupt
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._interrupt = None
+
+
+class Database:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._closed = False
+        self._threads = {
+            workload: ThreadPoolExecutor(_THREADS_PER_WORKLOAD, f"store-{workload.name.lower()}")
+            for workload in Workload
+        }
+        if backend.has_one_writer:
+            # A queue is fair. Threads that poll for the database's lock can starve.
+            self._threads |= dict.fromkeys(_WRITING, ThreadPoolExecutor(1, "store-writes"))
+        self._engine = create_engine(
+            backend.driver_url,
+            creator=backend.connect,
+            poolclass=QueuePool,
+            pool_size=len(Workload) * _THREADS_PER_WORKLOAD,
+            pool_reset_on_return=None,
+            hide_parameters=True,
+        )
+
+    async def run(
+        self, workload: Workload, work: Callable[[Connection], T], time_limit: float = TIME_LIMIT
+    ) -> T:
+        """Runs `work` once, in one transaction. Cancelling interrupts it."""
+        if self._closed:
+            raise StoreUnavailable("the store is closed")
+        call = _Call(workload in _WRITING, time_limit)
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(time_limit):
+                return await loop.run_in_executor(self._threads[workload], self._run, call, work)
+        except TimeoutError:
+            fault = f"the database gave no answer in {time_limit:.0f} s"
+            raise StoreUnavailable(fault, is_unreachable=not call.has_begun) from None
+        finally:
+            call.abandon()
+
+    async def change(self, statement: UpdateBase) -> int:
+        """Runs one small INSERT, UPDATE or DELETE, and counts the rows that it changed."""
+        return await self.run(
+            Workload.CHANGES, lambda connection: connection.execute(statement).rowcount
+        )
+
+    async def look_up(
+        self, key: Column[int], values: list[int], columns: Sequence[Column[Any]]
+    ) -> Sequence[StoredRow]:
+        """Facts about recipients, for any number of them at once."""
+        if not values:
+            return []
+        return await self.run(
+            Workload.RECIPIENT_LOOKUPS,
+            lambda connection: self.backend.select_among(connection, columns, key, values),
+        )
+
+    async def close(self) -> None:
+        self._closed = True
+        for threads in self._threads.values():
+            await asyncio.to_thread(threads.shutdown)
+        await asyncio.to_thread(self._engine.dispose)
+
+    def _run(self, call: _Call, work: Callable[[Connection], T]) -> T:
+        try:
+            with self._transaction(call) as connection:
+                call.has_begun = True
+                return work(connection)
+        except DBAPIError as error:
+            fault = _describe(error)
+        except OSError as error:
+            fault = f"the database is out of reach: {error.strerror}"
+        # Raised out here so that it has no link to the driver's error, which may quote rows.
+        raise StoreUnavailable(fault, is_unreachable=not call.has_begun)
+
+    @contextmanager
+    def _transaction(self, call: _Call) -> Iterator[Connection]:
+        with ExitStack() as stack:
+            try:
+                connection = stack.enter_context(self._attempt(call))
+            except DBAPIError as error:
+                if call.abandoned or not error.connection_invalidated:
+                    raise
+                # It died while idle. The pool has now dropped all that are as old.
+                connection = stack.enter_context(self._attempt(call))
+            yield connection
+
+    @contextmanager
+    def _attempt(self, call: _Call) -> Iterator[Connection]:
+        with self._engine.connect() as connection:
+            try:
+                with (
+                    self.backend.interrupter(connection.connection.dbapi_connection) as interrupt,
+                    call.interruptible_by(interrupt),
+                ):
+                    self.backend.begin(connection, writes=call.writes, time_limit=call.time_limit)
+                    yield connection
+                    connection.commit()
+            except BaseException:
+                # Never reused: it may lead to a server that a failover has made read-only.
+                connection.invalidate()
+                raise
+
+
+def _describe(error: DBAPIError) -> str:
+    """Drivers quote values in a data error's text, and below the first line of the others."""
+    headline = "" if isinstance(error, DataError) else str(error.orig).partition("\n")[0]
+    return f"the database failed: {headline or type(error.orig).__name__}"

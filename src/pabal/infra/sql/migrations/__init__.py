@@ -1,0 +1,1 @@
+"""Alembic's scripts. `pabal.infra.sql.schema` runs them."""

@@ -1,0 +1,252 @@
+"""The store's back end on PostgreSQL."""
+
+import os
+import re
+import socket
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import msgspec
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    CursorResult,
+    Select,
+    Table,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    func,
+    select,
+    text,
+    type_coerce,
+)
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.types import NullType, UserDefinedType
+
+from pabal.domain.ids import accepted_at
+from pabal.history.retention import PERIOD
+from pabal.infra.sql.backend import Among, Columns, StoredRow, StoreUnavailable, adding_totals
+from pabal.infra.sql.columns import MessageKey, as_json, is_binary
+
+# With a bare @ or / in a password, libpq takes part of it for the host, and quotes that in errors.
+_UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
+_DEFAULTS = {
+    "fallback_application_name": "pabal",
+    "connect_timeout": "3",
+    "keepalives_idle": "10",
+    "keepalives_interval": "3",
+    "keepalives_count": "3",
+}
+# Set for each transaction, not each session, because poolers share sessions. The second frees
+# the locks of a process that froze half-way. Compiling a query takes longer than ours run.
+_LIMIT_TRANSACTION = text(
+    "SELECT set_config('statement_timeout', :ms, true),"
+    " set_config('idle_in_transaction_session_timeout', :ms, true), set_config('jit', 'off', true)"
+)
+_MIGRATION_LOCK = int.from_bytes(b"pabal")
+_NO_ID = "0" * 32
+_HISTORY_LOCK = int.from_bytes(b"pabal.h")
+
+
+class _ArrayText(UserDefinedType[str]):
+    """An array, sent as text with no type. Were it cast from text, each row would parse it anew."""
+
+    cache_ok = True
+
+    def __init__(self, element: str) -> None:
+        self.element = element
+
+    def get_col_spec(self, **_: Any) -> str:
+        return f"{self.element}[]"
+
+
+class Postgres:
+    driver_url = "postgresql+psycopg://"
+    has_one_writer = False
+    has_partitions = True
+
+    def __init__(self, url: str) -> None:
+        self._conninfo = make_conninfo(**_DEFAULTS | _parse(url) | {"client_encoding": "utf8"})
+
+    def connect(self) -> psycopg.Connection:
+        # Prepared statements trouble poolers, and keep plans that were made for empty tables.
+        connection = psycopg.connect(self._conninfo, prepare_threshold=None)
+        # Under a stricter default, two writers of one row would fail rather than take turns.
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        return connection
+
+    @contextmanager
+    def interrupter(self, connection: psycopg.Connection) -> Iterator[Callable[[], None]]:
+        # A cancel request needs a server that answers; hanging up does not. The descriptor is a
+        # copy, since libpq may close its own at any moment and the number be used again.
+        with socket.socket(fileno=os.dup(connection.fileno())) as line:
+
+            def hang_up() -> None:
+                with suppress(OSError):
+                    line.shutdown(socket.SHUT_RDWR)
+
+            yield hang_up
+
+    def begin(self, connection: Connection, *, writes: bool, time_limit: float) -> None:
+        connection.execute(_LIMIT_TRANSACTION, {"ms": f"{time_limit * 1000:.0f}"})
+
+    def prepare_migration(self, connection: Connection) -> None:
+        encoding = connection.scalar(select(func.current_setting("server_encoding")))
+        if encoding != "UTF8":
+            raise StoreUnavailable(f"the database's encoding must be UTF8, not {encoding}")
+        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+
+    def take_turn(self, connection: Connection, shard: int | None = None) -> None:
+        locks = f"pg_advisory_xact_lock({_HISTORY_LOCK})"
+        if shard is not None:
+            locks = (
+                f"pg_advisory_xact_lock_shared({_HISTORY_LOCK}),"
+                f" pg_advisory_xact_lock({_HISTORY_LOCK + 1 + shard})"
+            )
+        connection.exec_driver_sql(f"SELECT {locks}")
+
+    def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
+        return _as_hex(column)
+
+    def among(self, key: Column[str], message_ids: Collection[str]) -> Among:
+        low, high = min(message_ids, default=_NO_ID), max(message_ids, default=_NO_ID)
+        condition = _among(key, is_spread=accepted_at(high) - accepted_at(low) > PERIOD)
+        return condition, {"ids": ",".join(message_ids).join("{}"), "low": low, "high": high}
+
+    def one_of(self, key: Column[int], values: list[int]) -> ColumnElement[bool]:
+        return key == any_(cast(_array_text(values), _ArrayText("bigint")))
+
+    def select_by_ids(
+        self, connection: Connection, columns: Columns, message_ids: Collection[str]
+    ) -> Sequence[StoredRow]:
+        condition, parameters = self.among(columns[0], message_ids)
+        return _plain_rows(connection.execute(_selecting(columns, condition), parameters))
+
+    def upsert(self, table: Table) -> postgresql.Insert:
+        return postgresql.insert(table)
+
+    def insert_new(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        # COPY is quicker, but needs a staging table to pass over rows that are already there.
+        _insert_as_json(connection, table, rows, "DO NOTHING")
+
+    def insert(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        cursor: psycopg.Cursor = connection.connection.cursor()  # type: ignore[assignment]
+        statement = f"COPY {table.name} ({_names(table)}) FROM STDIN (FORMAT BINARY)"
+        try:
+            with cursor, cursor.copy(statement) as copy:
+                copy.set_types(_copied_types(table))
+                for row in rows:
+                    copy.write_row(row)
+        except psycopg.Error as error:
+            raise DBAPIError.instance(None, None, error, psycopg.Error) from None
+
+    def add_counts(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        _insert_as_json(connection, table, rows, adding_totals(table))
+
+    def select_all(
+        self, connection: Connection, query: Select[*tuple[Any, ...]]
+    ) -> Sequence[StoredRow]:
+        return _plain_rows(connection.execute(_unconverted(query)))
+
+    def select_among(
+        self,
+        connection: Connection,
+        columns: Sequence[Column[Any]],
+        key: Column[int],
+        values: list[int],
+    ) -> Sequence[StoredRow]:
+        query = _selecting_among(tuple(columns), key)
+        return _plain_rows(connection.execute(query, {"keys": _array_text(values)}))
+
+
+def _array_text(values: list[int]) -> str:
+    return as_json(values)[1:-1].join("{}")
+
+
+def _plain_rows(result: CursorResult[*tuple[Any, ...]]) -> Sequence[StoredRow]:
+    """The driver's own tuples, which cost less to make and to unpack."""
+    with result:
+        return result.cursor.fetchall()
+
+
+def _as_hex(column: Column[Any]) -> ColumnElement[str]:
+    raw = func.uuid_send(column) if isinstance(column.type, MessageKey) else column
+    return func.encode(raw, "hex", type_=Text)
+
+
+@cache
+def _among(key: Column[str], *, is_spread: bool) -> ColumnElement[bool]:
+    # Behind a subquery the planner cannot weigh each id, nor choose to read a whole period.
+    array = select(cast(bindparam("ids"), _ArrayText("uuid"))).scalar_subquery()
+    if is_spread:
+        return key.in_(select(func.unnest(array)))  # Each id goes to its own period.
+    within = key.between(bindparam("low"), bindparam("high"))
+    return within & (key == any_(cast(array, _ArrayText("uuid"))))
+
+
+@cache
+def _selecting(columns: Columns, condition: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+    selected = [_as_hex(column) if is_binary(column) else column for column in columns]
+    return _unconverted(select(*selected).where(condition))
+
+
+@cache
+def _selecting_among(columns: Columns, key: Column[int]) -> Select[*tuple[Any, ...]]:
+    array = cast(bindparam("keys"), _ArrayText("bigint"))
+    return _unconverted(select(*columns).where(key == any_(array)))
+
+
+def _unconverted(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    return select(*(type_coerce(column, NullType()) for column in query.subquery().columns))
+
+
+def _parse(url: str) -> dict[str, Any]:
+    if _UNAMBIGUOUS_URL.fullmatch(url):
+        with suppress(psycopg.ProgrammingError, UnicodeError):  # Their texts quote the URL.
+            return conninfo_to_dict(url)
+    raise ValueError(
+        "the database URL must be like postgresql://user:password@host:5432/name, with libpq's"
+        " parameters only, and with any @, / or % in the password percent-encoded"
+    )
+
+
+def _names(table: Table) -> str:
+    return ", ".join(f'"{column.name}"' for column in table.columns)
+
+
+@cache
+def _copied_types(table: Table) -> list[str]:
+    """A message's id is given as its 16 bytes, which is also how a UUID travels."""
+    dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
+    return [c.type.compile(dialect).lower().replace("uuid", "bytea") for c in table.columns]
+
+
+def _insert_as_json(
+    connection: Connection, table: Table, rows: Iterable[StoredRow], on_conflict: str
+) -> None:
+    """One JSON document costs far less to encode than an array a column."""
+    fields = {
+        column: _field(index, column.type.compile(connection.dialect))
+        for index, column in enumerate(table.columns)
+    }
+    # Writers that all take their locks in key order cannot deadlock.
+    order = ", ".join([*(fields[column] for column in table.primary_key), "position"])
+    connection.exec_driver_sql(
+        f"INSERT INTO {table.name} ({_names(table)}) SELECT {', '.join(fields.values())}"
+        " FROM jsonb_array_elements(%s::jsonb) WITH ORDINALITY AS given (fields, position)"
+        f" ORDER BY {order} ON CONFLICT {on_conflict}",
+        (msgspec.json.encode(list(rows)).decode(),),
+    )
+
+
+def _field(index: int, kind: str) -> str:
+    field = f"(fields ->> {index})"
+    return f"decode({field}, 'base64')" if kind == "BYTEA" else f"{field}::{kind}"

@@ -1,0 +1,39 @@
+"""Migrations. Each must leave a schema that the release before it can still use."""
+
+import threading
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
+
+from pabal.infra.sql.backend import Backend
+
+TIME_LIMIT = 3600.0
+# Not Alembic's usual name: another program's version would pass for a newer release of ours.
+VERSION_TABLE = "pabal_version"
+
+# Alembic keeps the migration under way in module globals.
+_one_upgrade_at_a_time = threading.Lock()
+
+
+def is_behind(connection: Connection) -> bool:
+    """A version that this release does not know comes from a newer one."""
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    current = context.get_current_revision()
+    _latest, *older = ScriptDirectory.from_config(_config(connection)).walk_revisions()
+    return current is None or current in {script.revision for script in older}
+
+
+def upgrade(connection: Connection, backend: Backend) -> None:
+    backend.prepare_migration(connection)
+    if is_behind(connection):
+        with _one_upgrade_at_a_time:
+            command.upgrade(_config(connection), "head")
+
+
+def _config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
+    config.set_main_option("script_location", "pabal.infra.sql:migrations")
+    return config

@@ -1,0 +1,51 @@
+"""Rates, in memory."""
+
+from math import floor, inf, sqrt
+
+from pabal.delivery.routing.pacing import RAMP_SECONDS, Allowance
+from pabal.infra.state.interface import Tokens
+from pabal.keys.rules import Charge
+
+
+class Buckets:
+    """The token buckets that an `Allowance` describes."""
+
+    def __init__(self) -> None:
+        self._common = self._slower = self._ramped_rate = 0.0
+        self._at = -inf
+
+    def take(self, allowance: Allowance, wanted: Tokens, now: float) -> Tokens:
+        elapsed, self._at = now - self._at, now
+        # Long enough for any ramp to fall, and finite, since a slope may be 0.
+        fall = min(elapsed, RAMP_SECONDS) * allowance.ramp_slope
+        ramped = max(self._ramped_rate - fall, allowance.ramp_floor)
+        common = min(self._common + elapsed * allowance.rate, allowance.burst)
+        slower = min(self._slower + elapsed * ramped, allowance.burst)
+        realtime = min(wanted.realtime, floor(common))
+        common -= realtime
+        others = max(min(wanted.others, floor(common - allowance.reserve), floor(slower)), 0)
+        self._common, self._slower = common - others, slower - others
+        # In full use this adds twice the slope each second, of which the fall takes half.
+        ramped = sqrt(ramped**2 + 4 * allowance.ramp_slope * others)
+        self._ramped_rate = min(ramped, allowance.others_rate)
+        return Tokens(realtime, others)
+
+
+class Accounts:
+    def __init__(self) -> None:
+        self._paid_at: dict[str, float] = {}
+
+    def charge(self, account: str, charge: Charge, now: float) -> float:
+        wait = charge.wait(self._paid_at.get(account, now), now)
+        if not wait:
+            self.add(account, charge, now)
+        return wait
+
+    def book(self, account: str, charge: Charge, now: float) -> float:
+        """As `State.book`."""
+        debt = max(self._paid_at.get(account, now) - now, 0)
+        self.charge(account, charge, now)
+        return debt
+
+    def add(self, account: str, charge: Charge, now: float) -> None:
+        self._paid_at[account] = charge.added_to(self._paid_at.get(account, now), now)

@@ -1,0 +1,114 @@
+"""Marks and idempotency keys in Redis or Valkey."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.json import encode
+
+from pabal.delivery.routing.pacing import RAMP_SECONDS, Allowance
+from pabal.infra.state import scripts
+from pabal.infra.state.connection import ScriptRunner
+from pabal.infra.state.dedup_markers import ids_by_bucket, outcomes, stored_by_bucket
+from pabal.infra.state.idempotency_keys import key_digest
+from pabal.infra.state.interface import Mark, MarkKey, Tokens
+from pabal.keys.rules import Charge
+
+
+class _Reservation(NamedTuple):
+    shard: str
+    argument: bytes
+    answer: asyncio.Future[bytes]
+
+
+class RedisState:
+    """A `State` on Redis 7 or later, or Valkey. `url` names the server, or any node of a cluster.
+
+    Marks are under `PREFIX:m:`, idempotency keys under `PREFIX:k:`, providers' rates under
+    `PREFIX:r:`, their call budgets under `PREFIX:b:` and callers' accounts under `PREFIX:a:`.
+    """
+
+    def __init__(self, url: str, prefix: str) -> None:
+        self._redis = ScriptRunner(url)
+        self._prefix = prefix
+        self._waiting: list[_Reservation] = []
+        self._reserving: asyncio.Task[None] | None = None
+
+    async def read_marks(self, keys: Sequence[MarkKey]) -> list[int]:
+        ids = ids_by_bucket(keys)
+        answers = await self._run_on_buckets(scripts.READ_MARKS, ids, ids.values())
+        found = [
+            (bucket, int(mark))
+            for bucket, marks in zip(ids, answers, strict=True)
+            for mark in marks.split()
+        ]
+        return outcomes(keys, found)
+
+    async def write_marks(self, marks: Sequence[Mark]) -> None:
+        stored = stored_by_bucket(marks)
+        await self._run_on_buckets(scripts.WRITE_MARKS, stored, stored.values())
+
+    async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
+        """Concurrent calls share a round trip."""
+        digest = key_digest(caller, key)
+        shard = f"{self._prefix}:k:{digest[:2].hex()}"
+        answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        argument = lifetime.to_bytes(4) + digest[2:] + value
+        self._waiting.append(_Reservation(shard, argument, answer))
+        if not self._reserving:
+            self._reserving = asyncio.create_task(self._reserve_waiting())
+        return await answer
+
+    async def take(self, name: str, allowance: Allowance, wanted: Tokens) -> Tokens:
+        limits = allowance.rate, allowance.others_rate, allowance.burst, allowance.reserve
+        ramp = allowance.ramp_floor, allowance.ramp_slope, RAMP_SECONDS
+        keys, arguments = [f"{self._prefix}:r:{name}"], [encode((*limits, *ramp, *wanted))]
+        [granted] = await self._redis.run(scripts.TAKE, keys, arguments)
+        return Tokens(*map(int, granted.split()))
+
+    async def charge(self, account: str, charge: Charge) -> float:
+        debt = await self._book(f"{self._prefix}:a:{account}", charge)
+        return max(debt - charge.credit, 0)
+
+    async def book(self, budget: str, charge: Charge) -> float:
+        return await self._book(f"{self._prefix}:b:{budget}", charge)
+
+    async def ping(self) -> None:
+        # Unlike PING, this fails on a replica, or on a server that will not run our scripts.
+        await self.read_marks([("ping", 1)])
+
+    async def close(self) -> None:
+        if self._reserving:
+            await self._reserving
+        await self._redis.close()
+
+    async def _book(self, key: str, charge: Charge) -> float:
+        [debt] = await self._redis.run(scripts.BOOK, [key], [encode(charge)])
+        return float(debt)
+
+    async def _run_on_buckets(
+        self, script: scripts.Script, buckets: Iterable[str], arguments: Iterable[object]
+    ) -> list[bytes]:
+        keys = [f"{self._prefix}:m:{{{bucket}}}" for bucket in buckets]
+        return await self._redis.run(script, keys, list(map(encode, arguments)))
+
+    async def _reserve_waiting(self) -> None:
+        try:
+            while self._waiting:
+                batch, self._waiting = self._waiting, []
+                await self._reserve_together(batch)
+        finally:
+            self._reserving = None
+
+    async def _reserve_together(self, batch: list[_Reservation]) -> None:
+        shards, arguments, answers = zip(*batch, strict=True)
+        try:
+            values = await self._redis.run(scripts.RESERVE, shards, arguments)
+        except Exception as error:
+            for answer in answers:
+                if not answer.cancelled():
+                    answer.set_exception(error)
+        else:
+            for answer, value in zip(answers, values, strict=True):
+                if not answer.cancelled():
+                    answer.set_result(value)

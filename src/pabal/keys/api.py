@@ -1,0 +1,136 @@
+"""/v1/keys and /v1/audit: who may call, and what the admins among them did."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import asdict
+
+from pabal.delivery.intake.requests import Label, Request
+from pabal.domain.messages import Channel, Lane
+from pabal.framework.http.endpoints import Call, Endpoint, query_of
+from pabal.framework.http.problems import Problem
+from pabal.framework.http.services import Routes
+from pabal.keys.audit_rules import Via
+from pabal.keys.audit_store import Entry
+from pabal.keys.rules import DEFAULT_GRACE, Grace, KeyName, KeyView, Limits, Rate, Scope
+from pabal.keys.store import WrongKey
+
+_GRACE = {"grace": "Seconds for which the old key still works: a day if left out, 90 at most."}
+_AUDIT_QUERY = {
+    "actor": "A key's name, or a user of the operating system.",
+    "action": "An operation's id, such as `place_hold`.",
+    "limit": "1 to 1,000; 100 if left out.",
+    "cursor": "`next` of the page before.",
+}
+
+
+class KeyRequest(Request, frozen=True):
+    """A limit that is left out is none."""
+
+    name: KeyName
+    scopes: Annotated[frozenset[Scope], Meta(min_length=1)] = field(
+        default_factory=lambda: frozenset({"send"})
+    )
+    channels: Annotated[frozenset[Channel], Meta(min_length=1)] | None = None
+    lanes: Annotated[frozenset[Lane], Meta(min_length=1)] | None = None
+    rate: Rate | None = None
+
+
+class NewKey(KeyView):
+    secret: Annotated[str, Meta(description="Shown only now.")]
+
+
+class KeyList(Struct):
+    items: list[KeyView]
+
+
+class _Rotation(Request, frozen=True):
+    grace: Grace = DEFAULT_GRACE
+
+
+class _AuditQuery(Request, frozen=True):
+    actor: Label | None = None
+    action: Label | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    cursor: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+
+
+class AuditEntry(Struct):
+    id: int
+    at: datetime
+    actor: str
+    via: Via
+    key_id: str | None
+    action: str
+    target: str
+    details: dict[str, Any]
+    outcome: Annotated[str, Meta(description="`ok`, an error's code, or `unknown`.")]
+
+
+class AuditPage(Struct):
+    items: list[AuditEntry]
+    next: str | None
+
+
+class KeyRoutes(Routes):
+    def endpoints(self) -> list[Endpoint]:
+        every, one = "/v1/keys", "/v1/keys/{id}"
+        return [
+            Endpoint("POST", every, self.create_key, "admin", 201, KeyRequest, NewKey),
+            Endpoint("GET", every, self.list_keys, "admin", 200, returns=KeyList),
+            Endpoint(
+                "POST", f"{one}/rotate", self.rotate_key, "admin", 201, None, NewKey, query=_GRACE
+            ),
+            Endpoint("DELETE", one, self.revoke_key, "admin", 204),
+            Endpoint(
+                "GET",
+                "/v1/audit",
+                self.list_audit,
+                "admin",
+                200,
+                None,
+                AuditPage,
+                query=_AUDIT_QUERY,
+            ),
+        ]
+
+    async def create_key(self, call: Call) -> NewKey:
+        """Make a key. Keys of one name share its messages."""
+        given: KeyRequest = call.body
+        limits = Limits(given.channels, given.lanes, given.rate)
+        key, secret = await self.store.keys.create(given.name, given.scopes, limits)
+        return NewKey(**asdict(key.view()), secret=secret)
+
+    async def list_keys(self, _: Call) -> KeyList:
+        """Every key, revoked and expired ones too. Oldest first."""
+        return KeyList([key.view() for key in await self.store.keys.list()])
+
+    async def rotate_key(self, call: Call) -> NewKey:
+        """Make a key with the same name, scopes and limits, and let this one expire."""
+        grace = query_of(call, _Rotation).grace
+        try:
+            key, secret = await self.store.keys.rotate(call.request.path_params["id"], grace)
+        except WrongKey as error:
+            status = 404 if error.code == "not_found" else 409
+            raise Problem(status, error.code, str(error), "id") from None
+        return NewKey(**asdict(key.view()), secret=secret)
+
+    async def revoke_key(self, call: Call) -> None:
+        """Every process refuses it within two seconds. A name stands for all its keys."""
+        if not await self.store.keys.revoke(call.request.path_params["id"]):
+            raise Problem(404, "not_found", "There is no such key, or it is revoked already.", "id")
+
+    async def list_audit(self, call: Call) -> AuditPage:
+        """What admins did, newest first."""
+        query = query_of(call, _AuditQuery)
+        equal = {name: value for name in ("actor", "action") if (value := getattr(query, name))}
+        entries = await self.store.audit.page(query.cursor, query.limit + 1, **equal)
+        items = list(map(_audit_view, entries[: query.limit]))
+        return AuditPage(items, str(items[-1].id) if len(entries) > query.limit else None)
+
+
+def _audit_view(entry: Entry) -> AuditEntry:
+    fields = asdict(entry)
+    fields["at"] = datetime.fromtimestamp(entry.at, UTC)
+    return AuditEntry(**fields)

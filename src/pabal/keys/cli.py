@@ -1,0 +1,167 @@
+"""`pabal keys`: straight on the store, so before the first `serve` or beside a running one."""
+
+import getpass
+import os
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from pabal.framework.cli.failures import fail
+from pabal.framework.cli.options import ConfigOption, JsonOption
+from pabal.framework.cli.output import print_table
+
+if TYPE_CHECKING:
+    from pabal.framework.store import Store
+
+T = TypeVar("T")
+app = typer.Typer(help="Manage API keys.", no_args_is_help=True)
+
+
+class Scope(StrEnum):
+    send = "send"
+    users = "users"
+    admin = "admin"
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(help="The caller. Keys of one name share its messages.")],
+    scope: Annotated[list[Scope] | None, typer.Option(show_default="send")] = None,
+    channel: Annotated[list[str] | None, typer.Option(help="Only this one; repeatable.")] = None,
+    lane: Annotated[list[str] | None, typer.Option(help="Only this one; repeatable.")] = None,
+    rate: Annotated[float | None, typer.Option(help="Messages a second, at most.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Make a key and print it. Only its hash is stored, so it cannot be shown again."""
+    from pabal.domain.messages import Channel, Lane
+    from pabal.keys.rules import HIGHEST_RATE, LOWEST_RATE, KeyName, Limits, Rate
+
+    _checked(name, KeyName, "NAME takes up to 64 letters, digits, spaces and . _ - @")
+    limits = Limits(
+        _checked(channel, frozenset[Channel], "--channel takes push, sms, alimtalk or email"),
+        _checked(lane, frozenset[Lane], "--lane takes realtime, bulk or ad"),
+        _checked(rate, Rate, f"--rate takes {LOWEST_RATE} to {HIGHEST_RATE:,}"),
+    )
+    scopes = [str(scope) for scope in scope or [Scope.send]]
+
+    async def act(store: "Store", details: dict[str, Any]) -> str:
+        details |= {
+            "name": name,
+            "scopes": scopes,
+            "channels": channel,
+            "lanes": lane,
+            "rate": rate,
+        }
+        key, secret = await store.keys.create(name, scopes, limits)
+        details["id"] = key.id
+        return secret
+
+    typer.echo(_audited(config, "create", name, act))
+
+
+@app.command("list")
+def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List the keys, revoked and expired ones too."""
+    import msgspec
+
+    views = [key.view() for key in _on_store(config, lambda store: store.keys.list())]
+    if as_json:
+        typer.echo(msgspec.json.encode(views))
+    else:
+        headings = "id name scopes channels lanes rate created expires revoked"
+        print_table(headings.split(), [row.values() for row in msgspec.to_builtins(views)])
+
+
+@app.command()
+def rotate(
+    name: Annotated[str, typer.Argument(help="A key's id, or its name if no other has it.")],
+    grace: Annotated[
+        int | None, typer.Option(help="Seconds that the old key still works.", show_default="a day")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Make and print a key with the same name, scopes and limits, and let the old one expire."""
+    from pabal.keys.rules import DEFAULT_GRACE, LONGEST_GRACE, Grace
+
+    seconds = DEFAULT_GRACE if grace is None else grace
+    _checked(seconds, Grace, f"--grace takes 0 to {LONGEST_GRACE:,} seconds")
+
+    async def act(store: "Store", details: dict[str, Any]) -> str:
+        key, secret = await store.keys.rotate(name, seconds)
+        details |= {"grace": seconds, "id": key.id}
+        return secret
+
+    typer.echo(_audited(config, "rotate", name, act))
+
+
+@app.command()
+def revoke(
+    name: Annotated[str, typer.Argument(help="A key's id, or a name for all its keys.")],
+    config: ConfigOption = None,
+) -> None:
+    """Revoke keys. Running processes refuse them within two seconds."""
+    from pabal.keys.store import WrongKey
+
+    async def act(store: "Store", _: dict[str, Any]) -> int:
+        if count := await store.keys.revoke(name):
+            return count
+        raise WrongKey("not_found", f"no live key has the name or id {name!r}")
+
+    count = _audited(config, "revoke", name, act)
+    typer.echo(f"Revoked {count} key{'s' * (count > 1)}.")
+
+
+def _checked(value: object, shape: Any, rule: str) -> Any:
+    import msgspec
+
+    try:
+        return None if value is None else msgspec.convert(value, shape)
+    except (msgspec.ValidationError, UnicodeError):
+        fail(rule)
+
+
+def _audited(
+    config: Path | None,
+    verb: str,
+    name: str,
+    act: "Callable[[Store, dict[str, Any]], Awaitable[T]]",
+) -> T:
+    from pabal.keys.audit_rules import Actor
+    from pabal.keys.store import WrongKey
+
+    def code_of(error: Exception) -> str:
+        return error.code if isinstance(error, WrongKey) else "internal_error"
+
+    async def record(store: "Store") -> T:
+        actor, target = Actor(_user(), "cli"), f"pabal keys {verb} {name}"
+        async with store.audit.recording(actor, f"{verb}_key", target, code_of) as details:
+            return await act(store, details)
+
+    try:
+        return _on_store(config, record)
+    except WrongKey as error:
+        fail(str(error))
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a number that has no name.
+        return f"uid {os.getuid()}"
+
+
+def _on_store(config: Path | None, act: "Callable[[Store], Awaitable[T]]") -> T:
+    import asyncio
+
+    from pabal.framework.backends import open_store
+    from pabal.settings import load_settings
+
+    async def run() -> T:
+        async with open_store(load_settings(config)) as store:
+            await store.migrate()
+            return await act(store)
+
+    return asyncio.run(run())

@@ -1,0 +1,66 @@
+"""What an API key may do, and how fast."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from pabal.domain.messages import Channel, Lane
+from pabal.infra.field_errors import matching
+
+Scope = Literal["send", "users", "admin"]
+KeyName = Annotated[
+    str,
+    matching(r"^\w[\w.@ -]{0,63}$(?!\n)", "a letter or digit, then up to 63 more or space . _ - @"),
+    Meta(description="The caller: up to 64 letters, digits, spaces and . _ - @"),
+]
+LOWEST_RATE, HIGHEST_RATE = 0.001, 1_000_000
+Rate = Annotated[float, Meta(ge=LOWEST_RATE, le=HIGHEST_RATE, description="Messages a second.")]
+DEFAULT_GRACE, LONGEST_GRACE = 86_400, 90 * 86_400
+Grace = Annotated[int, Meta(ge=0, le=LONGEST_GRACE)]
+"""Seconds for which a rotated key still works."""
+
+
+class Limits(Struct, frozen=True, omit_defaults=True):
+    """None sets no limit."""
+
+    channels: frozenset[Channel] | None = None
+    lanes: frozenset[Lane] | None = None
+    rate: Rate | None = None
+
+
+class KeyView(Struct):
+    """A key as operators see it. A limit of null is none."""
+
+    id: str
+    name: str
+    scopes: list[str]
+    channels: list[Channel] | None
+    lanes: list[Lane] | None
+    rate: float | None
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+
+class Charge(Struct, frozen=True, array_like=True):
+    """A request's draw on a rate, in seconds.
+
+    An account is the time by which all that it was charged is paid off. A request goes through
+    if there is room for its first message, so a batch of any size can, and leaves a debt.
+    """
+
+    cost: float
+    credit: float
+    """How far ahead the account may be: a second's worth of messages, less the first."""
+
+    @classmethod
+    def of(cls, messages: int, rate: float) -> "Charge":
+        return cls(messages / rate, max(1 - 1 / rate, 0))
+
+    def wait(self, paid_at: float, now: float) -> float:
+        """Seconds until it can go through, or 0."""
+        return max(paid_at - now - self.credit, 0)
+
+    def added_to(self, paid_at: float, now: float) -> float:
+        return max(paid_at, now) + self.cost

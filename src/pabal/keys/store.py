@@ -1,0 +1,133 @@
+"""API keys. Only a digest of each secret is stored."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+import msgspec
+from sqlalchemy import Connection, Insert, or_
+
+from pabal.infra.sql.database import Database, Workload
+from pabal.keys.rules import KeyView, Limits
+from pabal.keys.tables import api_keys
+
+
+class ApiKey(msgspec.Struct, frozen=True):
+    id: str
+    """Safe to show: it says nothing of the secret."""
+    name: str
+    """The caller. Keys may share one, so that a key can be replaced with no gap."""
+    scopes: frozenset[str]
+    digest: bytes
+    created_at: float
+    revoked_at: float | None = None
+    limits: Limits | None = None
+    expires_at: float | None = None
+    """Set by rotation."""
+
+    @property
+    def is_admin(self) -> bool:
+        return "admin" in self.scopes
+
+    def is_live(self, now: float) -> bool:
+        return self.revoked_at is None and (self.expires_at is None or now < self.expires_at)
+
+    def view(self) -> KeyView:
+        limits = self.limits or Limits()
+        return KeyView(
+            id=self.id,
+            name=self.name,
+            scopes=sorted(self.scopes),
+            channels=sorted(limits.channels) if limits.channels else None,
+            lanes=sorted(limits.lanes) if limits.lanes else None,
+            rate=limits.rate,
+            created_at=_to_the_second(self.created_at),
+            expires_at=_to_the_second(self.expires_at) if self.expires_at else None,
+            revoked_at=_to_the_second(self.revoked_at) if self.revoked_at else None,
+        )
+
+
+class WrongKey(Exception):
+    """A name or id stands for no key that can be changed, or for more than one."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+def digest_of(secret: str) -> bytes:
+    """A fast hash is enough, as a secret has 256 random bits."""
+    return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
+
+
+class Keys:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def create(
+        self, name: str, scopes: Collection[str], limits: Limits | None = None
+    ) -> tuple[ApiKey, str]:
+        """A new key and its secret, which cannot be had again."""
+        key, secret = _new_key(name, scopes, None if limits == Limits() else limits)
+        await self._database.change(_insert(key))
+        return key, secret
+
+    async def rotate(self, name_or_id: str, grace: float) -> tuple[ApiKey, str]:
+        """A new key like the old one, which works for `grace` more seconds.
+
+        A key is rotated once. Raises `WrongKey` unless just one such key is meant.
+        """
+        old = api_keys.update().where(
+            or_(api_keys.c.name == name_or_id, api_keys.c.id == name_or_id),
+            api_keys.c.revoked_at.is_(None),
+            api_keys.c.expires_at.is_(None),
+        )
+
+        def replace_it(connection: Connection) -> tuple[ApiKey, str]:
+            rows = connection.execute(
+                old.values(expires_at=time.time() + grace).returning(api_keys)
+            )
+            found = msgspec.convert(rows.all(), list[ApiKey], from_attributes=True)
+            if not found:
+                raise WrongKey("not_found", "No such key is live and not yet rotated.")
+            if len(found) > 1:
+                raise WrongKey("ambiguous", "Several keys have this name. Give the id of one.")
+            key, secret = _new_key(found[0].name, found[0].scopes, found[0].limits)
+            connection.execute(_insert(key))
+            return key, secret
+
+        return await self._database.run(Workload.CHANGES, replace_it)
+
+    async def list(self) -> list[ApiKey]:
+        """Every key, revoked ones too, oldest first."""
+        query = api_keys.select().order_by(api_keys.c.created_at, api_keys.c.id)
+        rows = await self._database.run(
+            Workload.SETTINGS_READS, lambda connection: connection.execute(query).all()
+        )
+        return msgspec.convert(rows, list[ApiKey], from_attributes=True)
+
+    async def revoke(self, name_or_id: str) -> int:
+        """Revokes the keys with this name or id, and counts those that were not revoked before."""
+        return await self._database.change(
+            api_keys.update()
+            .where(or_(api_keys.c.name == name_or_id, api_keys.c.id == name_or_id))
+            .where(api_keys.c.revoked_at.is_(None))
+            .values(revoked_at=time.time())
+        )
+
+
+def _new_key(name: str, scopes: Collection[str], limits: Limits | None) -> tuple[ApiKey, str]:
+    secret = f"pabal_{secrets.token_urlsafe(32)}"
+    key_id, digest = secrets.token_hex(6), digest_of(secret)
+    return ApiKey(key_id, name, frozenset(scopes), digest, time.time(), limits=limits), secret
+
+
+def _insert(key: ApiKey) -> Insert:
+    row = msgspec.to_builtins(key, builtin_types=[bytes], order="deterministic")
+    return api_keys.insert().values(row)
+
+
+def _to_the_second(seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds), UTC)

@@ -1,1 +1,0 @@
-"""The stages, each a handler on the parallel consumer, and what they share."""

@@ -1,0 +1,63 @@
+"""What every process serves, whatever its roles: health, readiness and metrics."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Literal
+
+from msgspec import Struct
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from pabal.framework.http.endpoints import json_response
+from pabal.framework.wiring import Wiring
+from pabal.server.metrics_page import Exposition
+
+_PING_TIMEOUT = 2.0
+
+
+class Health(Struct):
+    status: Literal["ok", "degraded", "unavailable"]
+    checks: dict[str, bool]
+
+
+class Probes:
+    def __init__(self, wiring: Wiring) -> None:
+        self.wiring = wiring
+        self._exposition = Exposition(wiring)
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/healthz", self._health),
+            Route("/readyz", self._readiness),
+            Route("/metrics", self._metrics),
+        ]
+
+    async def _health(self, _: Request) -> Response:
+        # A process with a dead part exits, so one that answers is whole.
+        return json_response(Health("ok", {}))
+
+    async def _readiness(self, _: Request) -> Response:
+        log, state, store = await asyncio.gather(
+            _answers(self.wiring.backends.intake_log.ping()),
+            _answers(self.wiring.backends.state.ping()),
+            _answers(self.wiring.backends.store.ping()),
+        )
+        checks = {"log": log, "state": state, "store": store}
+        # Only the log is needed to accept a message. Failing on the rest would turn a partial
+        # outage into a full one, by taking every process out of the load balancer.
+        if not log:
+            return json_response(Health("unavailable", checks), 503)
+        return json_response(Health("ok" if state and store else "degraded", checks))
+
+    async def _metrics(self, _: Request) -> Response:
+        return Response(await self._exposition.page(), media_type=CONTENT_TYPE_LATEST)
+
+
+async def _answers(ping: Awaitable[None]) -> bool:
+    try:
+        await asyncio.wait_for(ping, _PING_TIMEOUT)
+    except Exception:
+        return False
+    return True

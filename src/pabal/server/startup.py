@@ -1,0 +1,75 @@
+"""A process that starts while a back end is away waits for it, and says so over HTTP."""
+
+import asyncio
+import logging
+import re
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from pabal.framework.http.endpoints import json_response
+from pabal.framework.http.problems import Problem
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.state.interface import StateUnavailable
+from pabal.log import LogUnavailable
+from pabal.server.app import application
+from pabal.server.http import HttpServer
+from pabal.server.probes import Health
+from pabal.settings import Settings
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_PAUSE = 1.0
+# When a connection is turned down, the drivers tell why only in words.
+_WRONG_SETTINGS = re.compile(
+    "(password|authenticat|authoriz|certificate|permission denied|does not exist|encoding must)"
+    r'\w*\b(?![-.:]\w|")',  # Not as part of a host's name.
+    re.IGNORECASE,
+)
+
+
+async def when_ready(
+    start: Callable[[], Awaitable[T]],
+    settings: Settings,
+    listener: socket.socket,
+    stop: asyncio.Event,
+) -> T | None:
+    """Tries `start` until it works, or with None until `stop`. Raises what waiting cannot mend."""
+    serving = cause = None
+    http = HttpServer(application([Route("/healthz", _alive), Route("/{path:path}", _NotYet())]))
+    try:
+        while not stop.is_set():
+            try:
+                return await start()
+            except (LogUnavailable, StateUnavailable, StoreUnavailable) as error:
+                if not settings.kafka or _WRONG_SETTINGS.search(str(error)):
+                    raise
+                if str(error) != cause:
+                    cause = str(error)
+                    logger.error("waiting for a back end in order to start", extra={"cause": cause})
+            # On a copy of the socket, since a server closes the one that it is given.
+            serving = serving or asyncio.create_task(http.serve([listener.dup()]))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), _PAUSE)
+        return None
+    finally:
+        if serving:
+            http.should_exit = True
+            await serving
+
+
+async def _alive(_: Request) -> Response:
+    return json_response(Health("ok", {}))
+
+
+class _NotYet:
+    """An ASGI application, so that it takes every method."""
+
+    async def __call__(self, *_: object) -> None:
+        raise Problem.try_again("starting", "This process is waiting for a back end.")

@@ -1,1 +1,0 @@
-"""Alembic's scripts. `pabal.store.schema` runs them."""

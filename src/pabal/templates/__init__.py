@@ -1,0 +1,1 @@
+"""Stored message templates, their versions and their rendering."""

@@ -1,0 +1,51 @@
+"""Templates for intake: about a second old, and the last known while the database is away."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from pabal.delivery.intake.requests import MessageRequest
+from pabal.framework.store import Store
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.templates.rules import Wording
+
+Name = tuple[str, int | None]
+"""With a version, or None for the latest."""
+
+_FRESH_FOR = 1.0
+_LONGEST_WAIT = 0.5
+_STALE_FOR = 5.0
+
+
+class TemplateCache:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: dict[Name, tuple[Wording, float]] = {}
+
+    async def wordings(self, requests: Iterable[MessageRequest]) -> dict[Name, Wording]:
+        """Of the templates that these name and that exist."""
+        if not (names := {(r.template, r.template_version) for r in requests if r.template}):
+            return {}
+        return {name: wording for name in names if (wording := await self._get(name))}
+
+    def forget(self, name: str) -> None:
+        self._known.pop((name, None), None)
+
+    async def _get(self, name: Name) -> Wording | None:
+        wording, good_until = self._known.get(name, (None, 0.0))
+        now = time.monotonic()
+        if now < good_until:
+            return wording
+        if wording:  # Others use it while this call finds out, and for a while if it cannot.
+            self._known[name] = wording, now + _STALE_FOR
+        try:
+            async with asyncio.timeout(_LONGEST_WAIT if wording else None):
+                template = await self._store.templates.get(*name)
+        except (StoreUnavailable, TimeoutError):
+            if wording is None:
+                raise
+            return wording
+        if template is None:
+            return None
+        self._known[name] = template.wording, now + _FRESH_FOR
+        return template.wording

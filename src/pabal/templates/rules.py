@@ -1,0 +1,134 @@
+"""Texts with `#{name}` variables. A value is only ever text: it is never read as a template."""
+
+import html
+import re
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct
+
+from pabal.domain.messages import AlimTalk, Channel, Content, InvalidField
+from pabal.infra.unicode import composed
+from pabal.providers.korean.text import normalized
+
+LONGEST_TEXT = 200_000
+_MOST_VARIABLES = 500
+_VARIABLE = re.compile(r"#\{([^{}]+)\}")
+_LINE_BREAKS = re.compile("[\r\n\v\f\x1c-\x1e\x85\u2028\u2029]+")
+
+
+class Wording(Struct, frozen=True, omit_defaults=True):
+    """What a message says on each channel."""
+
+    title: str | None = None
+    """A push's title, an email's subject."""
+    body: str | None = None
+    html: str | None = None
+    """For email. Values are escaped."""
+    sms: str | None = None
+    """The text for SMS, if not `body`."""
+    alimtalk: dict[str, str] = {}
+    """Each provider's id for the approved template, whose text `body` must be."""
+    button_variables: list[str] = []
+    """Variables that the approved AlimTalk template uses outside its text, as in a button."""
+
+    def variables(self) -> list[str]:
+        in_texts = variables_in([self.title, self.body, self.html, self.sms])
+        return list(dict.fromkeys([*in_texts, *self.button_variables]))
+
+    def render(self, channel: Channel, values: Mapping[str, str] | None) -> Content:
+        """With no `values` at all, `#{` is just text. Raises `InvalidField`."""
+
+        def fill(text: str | None, escape: Callable[[str], str] = str) -> str | None:
+            return text if text is None or values is None else _filled(text, values, escape)
+
+        match channel:
+            case "push":
+                return Content(fill(self.title), fill(self.body))
+            case "sms" if self.sms is not None:
+                return Content(body=_for_sms(fill(self.sms)))
+            case "sms":
+                return Content(_for_sms(fill(self.title, _one_line)), _for_sms(fill(self.body)))
+            case "alimtalk":
+                alimtalk = self._alimtalk(values or {}) if self.alimtalk else None
+                body = fill(self.body)
+                return Content(body=body and composed(body), alimtalk=alimtalk)
+            case "email":
+                subject = fill(self.title, _one_line)
+                return Content(subject, fill(self.body), html=fill(self.html, html.escape))
+
+    def _alimtalk(self, values: Mapping[str, str]) -> AlimTalk:
+        """The vendor gets every value, since only it knows all that its template uses."""
+        required = [*variables_in(self.body), *self.button_variables]
+        given = {name: _value(values, name) for name in required} | dict(values)
+        return AlimTalk(self.alimtalk, {name: composed(text) for name, text in given.items()})
+
+
+def as_texts(values: Mapping[str, object]) -> dict[str, str]:
+    """Variables as they will be printed. Raises `InvalidField`, naming one that cannot be."""
+    return {
+        name: value if type(value) is str else _as_number(name, value)
+        for name, value in values.items()
+    }
+
+
+def variables_in(document: object) -> Iterator[str]:
+    """The name of each `#{name}` in a string, or in the values of JSON, repeats included."""
+    if isinstance(document, str):
+        yield from _VARIABLE.findall(document)
+    elif isinstance(document, dict | list):
+        for item in document.values() if isinstance(document, dict) else document:
+            yield from variables_in(item)
+
+
+def filled_json(document: Any, values: Mapping[str, str]) -> Any:
+    """JSON with the variables in its values filled in. Raises `InvalidField`."""
+    # The limits hold for the document as a whole, or many short strings could fill the memory.
+    found = _values_of(list(variables_in(document)), values)
+    return _filled_throughout(document, values) if found else document
+
+
+def _filled_throughout(document: object, values: Mapping[str, str]) -> object:
+    if isinstance(document, dict):
+        return {key: _filled_throughout(item, values) for key, item in document.items()}
+    if isinstance(document, list):
+        return [_filled_throughout(item, values) for item in document]
+    return _filled(document, values, str) if isinstance(document, str) else document
+
+
+def _filled(text: str, values: Mapping[str, str], escape: Callable[[str], str]) -> str:
+    parts = _VARIABLE.split(text)
+    parts[1::2] = map(escape, _values_of(parts[1::2], values))
+    return "".join(parts)
+
+
+def _values_of(names: list[str], values: Mapping[str, str]) -> list[str]:
+    if len(names) > _MOST_VARIABLES:
+        raise InvalidField("variables", f"a text may use at most {_MOST_VARIABLES}")
+    found = [_value(values, name) for name in names]
+    # Checked before it is built, since a long value used many times could fill the memory.
+    if sum(map(len, found)) > LONGEST_TEXT:
+        raise InvalidField("variables", "make the text too long", "payload_too_large")
+    return found
+
+
+def _value(values: Mapping[str, str], name: str) -> str:
+    if name not in values:
+        raise InvalidField(f"variables.{name}", "is missing", "missing_variable")
+    return values[name]
+
+
+def _as_number(name: str, value: object) -> str:
+    """In plain digits: no exponent, and no `.0`, which some languages add to a whole number."""
+    if type(value) not in (int, float):
+        raise InvalidField(f"variables.{name}", "must be a string or a number")
+    return f"{Decimal(repr(value)):f}".removesuffix(".0")
+
+
+def _one_line(value: str) -> str:
+    return _LINE_BREAKS.sub(" ", value)
+
+
+def _for_sms(text: str | None) -> str | None:
+    return text and normalized(text)

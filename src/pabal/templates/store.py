@@ -1,0 +1,65 @@
+"""Every version of every template. A version never changes."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import decode
+from sqlalchemy import Connection, Select, func, select
+
+from pabal.infra.sql.columns import as_json
+from pabal.infra.sql.database import Database, Workload
+from pabal.templates.rules import Wording
+from pabal.templates.tables import templates
+
+
+class Template(Struct, frozen=True):
+    name: str
+    version: int
+    wording: Wording
+    created_by: str
+    created_at: datetime
+
+
+class Templates:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def put(self, name: str, wording: Wording, by: str, now: float) -> Template:
+        """A new version, unless the latest says the same."""
+        while True:
+            latest = await self.get(name)
+            if latest and latest.wording == wording:
+                return latest
+            version = latest.version + 1 if latest else 1
+            await self._database.change(
+                self._database.backend.upsert(templates)
+                .values((name, version, as_json(wording), by, now))
+                .on_conflict_do_nothing()
+            )
+
+    async def get(self, name: str, version: int | None = None) -> Template | None:
+        """By default, the latest version."""
+        query = select(templates).where(templates.c.name == name)
+        if version is not None:
+            query = query.where(templates.c.version == version)
+        found = await self._read(query.order_by(templates.c.version.desc()).limit(1))
+        return found[0] if found else None
+
+    async def latest(self) -> list[Template]:
+        """Of each name."""
+        other = templates.alias()
+        newest = select(func.max(other.c.version)).where(other.c.name == templates.c.name)
+        query = select(templates).where(templates.c.version == newest.scalar_subquery())
+        return await self._read(query.order_by(templates.c.name))
+
+    async def _read(self, query: Select[*tuple[Any, ...]]) -> list[Template]:
+        def read(connection: Connection) -> list[Template]:
+            return [
+                Template(
+                    name, version, decode(text, type=Wording), by, datetime.fromtimestamp(at, UTC)
+                )
+                for name, version, text, by, at in connection.execute(query)
+            ]
+
+        return await self._database.run(Workload.SETTINGS_READS, read)

@@ -1,0 +1,61 @@
+"""Looks up where a delivery to a user must go now, which may differ from when it was resolved."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from pabal.domain.messages import Carrier, Delivery
+from pabal.infra.sql.columns import digest, unescape
+from pabal.infra.sql.database import Database, Workload
+from pabal.users.tables import devices, users
+
+
+class CurrentAddress(NamedTuple):
+    address: str
+    carrier: Carrier | None = None
+
+
+class Addresses:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def current(
+        self, deliveries: Sequence[Delivery], *, is_urgent: bool
+    ) -> list[CurrentAddress | None]:
+        """Return each delivery's address as its user has it now, or None if they have none.
+
+        A push keeps its token for as long as the token is registered to that user, even if a
+        provider has since called it dead. Other channels get the address in the user's profile.
+        """
+        workload = Workload.RECIPIENT_LOOKUPS if is_urgent else Workload.FOLLOW_UP_READS
+        return await self._database.run(workload, partial(self._current, deliveries))
+
+    def _current(
+        self, deliveries: Sequence[Delivery], connection: Connection
+    ) -> list[CurrentAddress | None]:
+        among = partial(self._database.backend.select_among, connection)
+        messages = [delivery.message for delivery in deliveries]
+        pushed = list({digest(m.app, m.to) for m in messages if m.channel == "push"})
+        others = list({digest(m.app, m.to) for m in messages if m.channel != "push"})
+        registered: set[tuple[str, ...]] = set()
+        if pushed:
+            columns = list(devices.c["app", "user_id", "token"])
+            registered = {
+                tuple(map(unescape, row)) for row in among(columns, devices.c.user_digest, pushed)
+            }
+        columns = list(users.c["app", "user_id", "phone", "email", "carrier"])
+        rows = among(columns, users.c.user_digest, others) if others else ()
+        profiles = {(unescape(app), unescape(user)): rest for app, user, *rest in rows}
+
+        def current(delivery: Delivery) -> CurrentAddress | None:
+            message = delivery.message
+            if message.channel == "push":
+                is_theirs = (message.app, message.to, delivery.address) in registered
+                return CurrentAddress(delivery.address) if is_theirs else None
+            phone, email, carrier = profiles.get((message.app, message.to), (None, None, None))
+            address = email if message.channel == "email" else phone
+            return CurrentAddress(address, carrier) if address else None
+
+        return list(map(current, deliveries))

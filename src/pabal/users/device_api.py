@@ -1,0 +1,68 @@
+"""/v1/users/{user}/devices: where a user's pushes go."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from pabal.delivery.intake.requests import DeviceRequest
+from pabal.domain.masking import masked
+from pabal.domain.messages import DeviceKind
+from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.services import Routes
+from pabal.users.api import APP_QUERY, app_and_user, user_of
+
+
+class DeviceView(Struct):
+    kind: DeviceKind
+    token: Annotated[str, Meta(description="Masked.")]
+    registered_at: datetime
+    suspended_for: Annotated[
+        str | None, Meta(description="The project, or environment and bundle, that refused it.")
+    ]
+
+
+class Devices(Struct):
+    items: list[DeviceView]
+
+
+class DeviceRoutes(Routes):
+    def endpoints(self) -> list[Endpoint]:
+        path = "/v1/users/{user:path}/devices"
+        return [
+            Endpoint("POST", path, self.register_device, "users", 204, DeviceRequest),
+            Endpoint("DELETE", path, self.remove_device, "users", 204, DeviceRequest),
+            Endpoint(
+                "GET", path, self.list_devices, "users", 200, returns=Devices, query=APP_QUERY
+            ),
+        ]
+
+    async def register_device(self, call: Call) -> None:
+        """Give a token to this user, taking it from any other. Call it at every app launch.
+
+        A user keeps their 100 most recently registered devices.
+        """
+        kind, token = self.validator.device(call.body)
+        await self.store.devices.register(call.body.app, user_of(call), kind, token, time.time())
+
+    async def remove_device(self, call: Call) -> None:
+        """Stop sending to a token, as at sign-out. Harmless if the user does not have it."""
+        kind, token = self.validator.device(call.body)
+        await self.store.devices.remove(call.body.app, user_of(call), kind, token)
+
+    async def list_devices(self, call: Call) -> Devices:
+        """The user's devices, less those that a vendor has found dead."""
+        user = app_and_user(call, self.validator)
+        devices = await self.store.devices.of_users([user])
+        return Devices(
+            [
+                DeviceView(
+                    device.kind,
+                    masked(device.token),
+                    datetime.fromtimestamp(device.registered_at, UTC),
+                    device.retired_scope,
+                )
+                for device in devices.get(user, [])
+            ]
+        )

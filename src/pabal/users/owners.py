@@ -1,0 +1,53 @@
+"""From an address back to the users who have it, and from a user to their time zone."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from sqlalchemy import Connection, Index, func, select
+
+from pabal.consent.rules import Addressee, spelling_of
+from pabal.infra.sql.backend import Backend, StoredRow
+from pabal.infra.sql.columns import digest, unescape
+from pabal.users.device_store import AppUser, device_id
+from pabal.users.tables import devices, users
+
+_EMAIL = func.lower(users.c.email)
+Index("users_by_phone", users.c.phone)
+Index("users_by_email", _EMAIL)
+
+
+def owners_of(
+    backend: Backend, connection: Connection, addressees: Sequence[Addressee]
+) -> dict[tuple[str, str], list[str]]:
+    """By app and `spelling_of`, in order. A push to a user is left out: a device has only one."""
+    owners = defaultdict(list)
+    for app, address, user in sorted(map(tuple, _rows(backend, connection, addressees))):
+        owners[unescape(app), address].append(unescape(user))
+    return owners
+
+
+def time_zones_of(
+    backend: Backend, connection: Connection, wanted: Collection[AppUser]
+) -> dict[AppUser, str | None]:
+    if not wanted:
+        return {}
+    digests = [digest(app, user) for app, user in wanted]
+    columns = list(users.c["app", "user_id", "time_zone"])
+    rows = backend.select_among(connection, columns, users.c.user_digest, digests)
+    return {(unescape(app), unescape(user)): zone for app, user, zone in rows}
+
+
+def _rows(
+    backend: Backend, connection: Connection, addressees: Sequence[Addressee]
+) -> Iterator[StoredRow]:
+    tokens = {device_id(a.app, a.kind, a.to) for a in addressees if a.kind in ("fcm", "apns")}
+    phones = {a.address for a in addressees if a.channel == "sms"}
+    emails = {spelling_of(a.channel, a.address) for a in addressees if a.channel == "email"}
+    for table, address, key, wanted in (
+        (devices, devices.c.token, devices.c.id, tokens),
+        (users, users.c.phone, users.c.phone, phones),
+        (users, _EMAIL, _EMAIL, emails),
+    ):
+        if wanted:
+            query = select(table.c.app, address, table.c.user_id).where(key.in_(wanted))
+            yield from backend.select_all(connection, query)

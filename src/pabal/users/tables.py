@@ -1,0 +1,67 @@
+"""The tables of users' profiles and devices, and of the carriers learned from receipts."""
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    Index,
+    LargeBinary,
+    Table,
+    Text,
+)
+
+from pabal.infra.sql.columns import AnyText
+from pabal.infra.sql.metadata import metadata
+
+# Tokens and users can be too long for an index, so their digests stand in for them.
+devices = Table(
+    "devices",
+    metadata,
+    Column("id", LargeBinary, primary_key=True),
+    Column("user_digest", BigInteger, nullable=False),
+    Column("app", AnyText, nullable=False),
+    Column("user_id", AnyText, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("token", AnyText, nullable=False),
+    Column("registered_at", Double, nullable=False),
+    Column("retired_at", Double),
+    Column("retired_code", AnyText),
+    Column("retired_scope", AnyText),
+    Column("retirement_found_at", Double),
+    Index("devices_by_user", "user_digest"),
+    Index("devices_by_retirement", "retirement_found_at"),
+)
+
+
+# Spans in which a vendor called every token dead.
+doubts = Table(
+    "doubts",
+    metadata,
+    Column("app", AnyText, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("since", Double, primary_key=True),
+    Column("until", Double, nullable=False),
+    Column("keep_until", Double, nullable=False),
+)
+
+
+users = Table(
+    "users",
+    metadata,
+    Column("user_digest", BigInteger, primary_key=True),
+    Column("app", AnyText, primary_key=True),
+    Column("user_id", AnyText, primary_key=True),
+    Column("phone", Text),
+    Column("email", Text),
+    Column("time_zone", Text),
+    Column("carrier", Text),
+)
+
+
+# Learned from receipts, by a digest of the number.
+carriers = Table(
+    "carriers",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("carrier", Text, nullable=False),
+)

@@ -1,0 +1,86 @@
+import time
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import pytest
+
+from pabal.delivery.receipts.stage import ReceiptStage
+from pabal.delivery.routing.receipt_breaker import Tally
+from pabal.domain.receipts import Awaited, Receipt, Result, Ticket, past_deadline
+from pabal.framework.store import Store
+from pabal.framework.topics import Topics
+from pabal.log import LogUnavailable
+
+WINDOW = 60
+
+
+async def test_a_vendor_is_not_blamed_for_receipts_that_could_not_be_taken(tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=time.time())
+    monkeypatch.setattr(
+        "pabal.delivery.receipts.stage.time", SimpleNamespace(time=lambda: clock.now)
+    )
+    store, log = Store.embedded(tmp_path / "store.db"), SimpleNamespace(ping=AsyncMock())
+    backends = SimpleNamespace(log=log, state=None, store=store)
+    lag = SimpleNamespace(oldest_age=WINDOW / 2)
+    backlogs = SimpleNamespace(read=AsyncMock(return_value={"receipts.bulk": lag}))
+
+    async def send_and_hear_nothing(vendor):
+        sends = [
+            Awaited(
+                Ticket(f"{int(clock.now):032x}", n, 0),
+                vendor,
+                None,
+                "sms",
+                "bulk",
+                f"+{n}",
+                clock.now,
+            )
+            for n in range(1, 100)
+        ]
+        await store.receipts.pair(sends, [], WINDOW, clock.now + 3600)
+        clock.now += WINDOW
+
+    try:
+        await store.migrate()
+        await send_and_hear_nothing("before-the-start")
+        stage = ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends, backlogs)
+        await stage.judge()
+        await send_and_hear_nothing("still-in-the-log")
+        await stage.judge()
+        lag.oldest_age = None
+        await send_and_hear_nothing("before-the-outage")
+        log.ping.side_effect = [LogUnavailable("the disk is full"), None]
+        with pytest.raises(LogUnavailable):
+            await stage.judge()
+        clock.now += 1
+        await send_and_hear_nothing("silent")
+        await stage.judge()
+        assert {path.provider for path in (await store.routes.steering()).trust} == {"silent"}
+    finally:
+        await store.close()
+
+
+async def test_reported_failures_count_even_while_the_stage_is_behind():
+    backlogs, store = AsyncMock(), AsyncMock()
+    backlogs.read.return_value = {"receipts.ad": SimpleNamespace(oldest_age=3600)}
+    store.routes.steering.return_value.trust = {}
+    store.resends.held.return_value = []
+    store.receipts.tallies.return_value = [
+        Tally("sms", vendor, "kt", None, time.time() - WINDOW, result, 100)
+        for vendor, result in [("failing", Result.FAILED), ("silent", None)]
+    ]
+    backends = SimpleNamespace(log=AsyncMock(), state=None, store=store)
+    await ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends, backlogs).judge()
+    assert [call.args[0].provider for call in store.routes.set_trust.await_args_list] == ["failing"]
+
+
+def test_another_attempts_failure_does_not_keep_a_send_awaited_past_the_deadline():
+    sends = [
+        Awaited(Ticket("0" * 32, n, 0), "vendor", "second", "sms", "bulk", "+82", sent_at)
+        for n, sent_at in enumerate([1, 1, 1, 9])
+    ]
+    receipts = [
+        Receipt(sends[0].ticket, Result.FAILED, vendor_id="first"),
+        Receipt(sends[1].ticket, Result.FAILED, vendor_id="second"),
+    ]
+    assert past_deadline(5, sends, receipts) == [sends[0], sends[2]]
