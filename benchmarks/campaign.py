@@ -18,7 +18,7 @@ import xlsxwriter
 
 from benchmarks import results
 from benchmarks.rig import arguments, children, peak_megabytes, percentile
-from pabal.campaigns.rules import Plan
+from pabal.campaigns.rules import CampaignPlan
 from pabal.consumer import Batch, ParallelConsumer
 from pabal.domain.messages import Delivery
 from pabal.framework.backends import open_store
@@ -97,7 +97,7 @@ async def feed(site, count):
     path, checking, check_peak = await check(site, write_csv(site.folder / "list.csv", count))
     began, started = time.monotonic(), (await site.http.post(f"{path}/start")).json()
     async with open_store(site.settings) as store:
-        plan = Plan(await store.campaigns.get(started["id"]))
+        plan = CampaignPlan(await store.campaigns.get(started["id"]))
     wanted, copies = started["report"]["recipients"], bytearray(count + 2)
     decode = msgspec.json.Decoder(Delivery).decode
 

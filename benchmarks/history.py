@@ -22,10 +22,10 @@ from benchmarks.history_fill import CAMPAIGN, KNOWN, Filling
 from benchmarks.results import publish, verdict
 from benchmarks.rig import arguments
 from pabal.domain import ids
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.framework.store import Store
-from pabal.history.search import Search
+from pabal.history.search import MessageSearch
 from pabal.holds.rules import Selector
 from tests.support.services import postgres_server
 
@@ -55,7 +55,7 @@ class Subject:
         self._filling = filling
         self._random = random.Random(1)
         self._serials = count(filling.size)
-        self._unsent: list[Accepted] = []
+        self._unsent: list[AcceptedMessage] = []
 
     def reads(self) -> dict[str, Work]:
         history, filling, now = self._history, self._filling, self._filling.now
@@ -105,19 +105,19 @@ class Subject:
         return self._random.randrange(below)
 
     async def _page(self, **conditions: object) -> None:
-        found = await self._history.search(Search(**conditions), PAGE)
+        found = await self._history.search(MessageSearch(**conditions), PAGE)
         await self._history.timelines_of(found)
 
-    def _accepted(self, now: float) -> Accepted:
+    def _accepted(self, now: float) -> AcceptedMessage:
         serial = next(self._serials)
         key, user = ids.message_id(int(now * 1000), serial), f"user-{self._any(10**7)}"
-        return Accepted(
+        return AcceptedMessage(
             key, "shop", "default", "push", "bulk", "user", user, now + 600, f"r{serial}"
         )
 
 
-def _sent(message: Accepted, now: float) -> Step:
-    return Step(
+def _sent(message: AcceptedMessage, now: float) -> DeliveryEvent:
+    return DeliveryEvent(
         *(message.id, 7, now, Status.SENT, True, None, "android", "…a1b2c3", 1, Verdict.SENT),
         vendor_id=f"projects/shop/messages/{message.id}",
         duration_ms=100,

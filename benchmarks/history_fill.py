@@ -13,7 +13,7 @@ from pabal.framework.store import Store
 from pabal.history.retention import PERIOD
 from pabal.history.stats import STEPS
 from pabal.infra.sql.columns import label_digest, recipient_digest
-from pabal.users.store import Profile
+from pabal.users.store import UserProfile
 
 CAMPAIGN = "lunch"
 KNOWN = 100
@@ -83,7 +83,7 @@ class Filling:
 
     async def fill(self, store: Store, url: str) -> None:
         await store.migrate()
-        await store.users.put("default", "to-2", Profile(phone="to-1"))
+        await store.users.put("default", "to-2", UserProfile(phone="to-1"))
         for days_ago in range(_DAYS + 1):
             await store.history.make_periods(self.now - days_ago * PERIOD)
         with psycopg.connect(url, autocommit=True) as connection:

@@ -15,8 +15,8 @@ from redis.asyncio import Redis
 
 from benchmarks import results
 from benchmarks.rig import arguments
-from pabal.domain.ids import Serials, delivery_id, mark_bucket, message_id
-from pabal.infra.state.interface import Mark, State
+from pabal.domain.ids import Serials, delivery_id, marker_bucket, message_id
+from pabal.infra.state.interface import DedupMarker, SharedState
 from pabal.infra.state.redis import RedisState
 from tests.support.services import redis_server
 
@@ -44,7 +44,7 @@ async def measure(redis_url: str, items: int) -> list[dict[str, object]]:
     ]
 
 
-async def _growth(redis_url: str, write: Callable[[State], Awaitable[None]]) -> int:
+async def _growth(redis_url: str, write: Callable[[SharedState], Awaitable[None]]) -> int:
     prefix = secrets.token_hex(3)[:5]  # As long as the default, since it is part of every key.
     state = RedisState(redis_url, prefix)
     async with Redis.from_url(redis_url) as redis:
@@ -65,22 +65,22 @@ async def _used_memory(redis: Redis) -> int:
     return int((await redis.info("memory"))["used_memory"])
 
 
-async def _write_quickly(state: State, devices: int, items: int) -> None:
+async def _write_quickly(state: SharedState, devices: int, items: int) -> None:
     await _write(state, _marks(items, devices, gap_ms=0), _BATCH)
 
 
-async def _write_slowly(state: State, devices: int, items: int) -> None:
+async def _write_slowly(state: SharedState, devices: int, items: int) -> None:
     marks = _marks(items, devices, _SLOW_GAP_MS)
     await _write(state, islice(marks, _WRITTEN_AS_THEY_COME), devices)
     await _write(state, marks, _BATCH)
 
 
-async def _write(state: State, marks: Iterator[Mark], batch_size: int) -> None:
+async def _write(state: SharedState, marks: Iterator[DedupMarker], batch_size: int) -> None:
     while batch := list(islice(marks, batch_size)):
         await state.write_marks(batch)
 
 
-def _marks(items: int, devices: int, gap_ms: int) -> Iterator[Mark]:
+def _marks(items: int, devices: int, gap_ms: int) -> Iterator[DedupMarker]:
     chance = random.Random(1)
     serials = Serials(chance.getrandbits)
     for accepted_ms in islice(count(int(time.time() * 1000), gap_ms), items // devices):
@@ -88,10 +88,10 @@ def _marks(items: int, devices: int, gap_ms: int) -> Iterator[Mark]:
         for device in range(devices):
             delivery = delivery_id(message, "push", f"token-{device}", 0)
             outcome = chance.choice(_OUTCOMES)
-            yield mark_bucket(message), delivery, outcome, accepted_ms / 1000 + TTL
+            yield marker_bucket(message), delivery, outcome, accepted_ms / 1000 + TTL
 
 
-async def _reserve(state: State, items: int) -> None:
+async def _reserve(state: SharedState, items: int) -> None:
     for start in range(0, items, _BATCH):
         keys = (f"order-{number}-picked-up" for number in range(start, start + _BATCH))
         await asyncio.gather(*(state.reserve("shop", key, bytes(30), TTL) for key in keys))

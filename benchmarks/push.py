@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import peers, results, rig
-from pabal.consent.rules import Answer
+from pabal.consent.rules import ConsentLevel
 from pabal.consent.store import consents, subject_of
 from pabal.domain.messages import DEFAULT_APP
 
@@ -79,7 +79,7 @@ def _where_it_is_noon():
 def _consent_by_day(n):
     """The user's, so that each ad's token is traced to its owner: the longest look-up there is."""
     subject = subject_of(DEFAULT_APP, "push", rig.to_user(n)["user"], is_user=True)
-    return subject, int(Answer.BY_DAY), time.time(), "benchmark"
+    return subject, int(ConsentLevel.BY_DAY), time.time(), "benchmark"
 
 
 def _to_apns(n):

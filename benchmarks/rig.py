@@ -19,7 +19,7 @@ from types import SimpleNamespace
 
 from benchmarks import peers
 from benchmarks.vendor import Vendor
-from pabal.consent.rules import Answer
+from pabal.consent.rules import ConsentLevel
 from pabal.consent.store import consents, subject_of
 from pabal.domain.messages import DEFAULT_APP
 from pabal.infra.sql.columns import digest
@@ -165,7 +165,9 @@ async def fill_tokens(site, users_and_tokens):
 async def fill_consents(site, tokens):
     """To advertisements by push, at any hour."""
     subjects = sorted(subject_of(DEFAULT_APP, "push", token, is_user=False) for token in tokens)
-    await fill(site, consents, ((subject, int(Answer.ANY_TIME), 0.0, "") for subject in subjects))
+    await fill(
+        site, consents, ((subject, int(ConsentLevel.ANY_TIME), 0.0, "") for subject in subjects)
+    )
 
 
 async def slowly_until(condition, timeout=300, pause=0.05):

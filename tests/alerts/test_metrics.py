@@ -5,7 +5,7 @@ from starlette.middleware import Middleware
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pabal.domain.events import Status, Step
+from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.infra import metrics
 from pabal.server.metrics_page import CountAnswers
@@ -29,10 +29,10 @@ def test_steps_are_counted_as_calls_and_as_endings(unique_name, monkeypatch):
     monkeypatch.setattr(metrics, "_codes", set())
     where = {"provider": unique_name, "reason": unique_name}
     refusals = [
-        Step("m", 1, 0, Status.RETRYING, False, **where, verdict=Verdict.RETRY, **call)
+        DeliveryEvent("m", 1, 0, Status.RETRYING, False, **where, verdict=Verdict.RETRY, **call)
         for call in ({"code": str(number), "duration_ms": 10} for number in range(300))
     ]
-    steps = [*refusals, Step("m", 1, 0, Status.EXPIRED, True, **where)]
+    steps = [*refusals, DeliveryEvent("m", 1, 0, Status.EXPIRED, True, **where)]
     metrics.count_calls(steps)
     metrics.count_endings(steps)
 

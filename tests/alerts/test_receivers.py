@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from pabal.alerts.incidents import Incident, owed_to
-from pabal.alerts.notifier import Courier
+from pabal.alerts.notifier import AlertNotifier
 from pabal.alerts.readings import Bad, Well
 from pabal.alerts.receivers import post_for
 from pabal.settings import BadSettings, load_settings
@@ -92,7 +92,7 @@ def test_a_bad_receiver_stops_start_up_and_its_secret_is_not_shown(settings_of, 
 @pytest.mark.parametrize("prefix", ["", JSM_PREFIX, f"{JSM_PREFIX}/"])
 async def test_an_overlong_alert_is_cut_to_what_opsgenie_takes(simulators, settings_of, prefix):
     settings = settings_of(simulators.receiver_toml(prefix) + 'team = "messaging"')
-    with closing(Courier("opsgenie", settings)) as courier:
+    with closing(AlertNotifier("opsgenie", settings)) as courier:
         for notice in notices("long " * 100, "<b>" * 10_000):
             assert await courier.carry(notice)
     [alert] = simulators.opsgenie.alerts
@@ -110,7 +110,7 @@ async def test_an_overlong_alert_is_cut_to_what_opsgenie_takes(simulators, setti
 )
 async def test_a_notice_is_tried_until_it_is_taken(simulators, settings_of, fault, caplog):
     simulators.opsgenie.inject(fault)
-    with closing(Courier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
+    with closing(AlertNotifier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
         await until(lambda: courier.carry(notices()[0]))
     assert simulators.opsgenie.counts.requests == 3
     assert [alert.count for alert in simulators.opsgenie.alerts] == [1]
@@ -119,7 +119,7 @@ async def test_a_notice_is_tried_until_it_is_taken(simulators, settings_of, faul
 
 async def test_a_refusal_is_trouble_until_the_receiver_takes_word_of_it(simulators, settings_of):
     simulators.opsgenie.inject(faults.Answer(422, count=1))
-    with closing(Courier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
+    with closing(AlertNotifier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
         for notice in notices():
             await courier.carry(notice)
         bad = courier.reading
@@ -132,6 +132,6 @@ async def test_a_refusal_is_trouble_until_the_receiver_takes_word_of_it(simulato
 async def test_a_notice_that_can_never_be_taken_holds_up_no_other(simulators, settings_of, caplog):
     simulators.opsgenie.inject(faults.Answer(422, count=1))
     simulators.opsgenie.inject(faults.Answer(404, count=1))
-    with closing(Courier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
+    with closing(AlertNotifier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
         assert [await courier.carry(notice) for notice in notices()] == [True, True]
     assert caplog.messages == ["a receiver refused an alert for good"]

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from pabal.alerts.incidents import KEEP_CLOSED, Incident, Tracker, merge, owed_to
-from pabal.alerts.reports import Count, OpenBreaker, Report, Stall
+from pabal.alerts.reports import Count, OpenBreaker, ProcessReport, Stall
 from pabal.alerts.rules import Facts, Rules
 from pabal.consumer.inspection import GroupLag, PartitionLag
-from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.delivery.routing.weights import Weights
 from pabal.framework.backlog import stages_of
 from pabal.settings import load_settings
@@ -55,7 +55,7 @@ class World:
             }
             known = {"lags": lags, "trust": {}, "dead_letters": 0, "evictions": 0} | facts
             known = {"overdue": {"realtime": 0}, "weights": {}} | known
-            reports = [Report("p", self.now, **seen | (report or {}))]
+            reports = [ProcessReport("p", self.now, **seen | (report or {}))]
             readings = self.rules.read(Facts(reports, open_subjects=self.open, **known), self.now)
             self.incidents = self.tracker.advance(self.incidents, readings, self.now)
         return self.open
@@ -77,7 +77,7 @@ def stalled(stage, topic, seconds=200):
 
 BREAKER = {"breakers": [OpenBreaker("solapi", "realtime", "sms")]}
 KT_REFUSED = {"refusals": [Count(0, "solapi", "kt", 0, 30)]}
-DISTRUST = {Path("sms", "solapi", "kt"): Trust(False, 0)}
+DISTRUST = {CarrierPath("sms", "solapi", "kt"): ReceiptBreakerState(False, 0)}
 HEALTHY = {"calls": (50, 0), "receipts": [("kt", 50, 0)]}
 NO_HISTORY = {"late": ("history", "pabal.events", 1), "report": {"stages": []}}
 FAULTS = [

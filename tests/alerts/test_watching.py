@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from pabal.alerts.leader_election import Council
+from pabal.alerts.leader_election import LeaderElection
 from pabal.alerts.local_metrics import Stalls, Traffic, held_partitions
-from pabal.alerts.reports import Count, Report
+from pabal.alerts.reports import Count, ProcessReport
 from pabal.alerts.shared_state import Board, Candidacy, RedisShelf
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
-from pabal.domain.events import Status, Step
+from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.framework.store import Store
 from pabal.holds.rules import Hold, Selector
@@ -28,7 +28,7 @@ def test_a_recipients_own_fault_does_not_count(unique_name):
         metrics.ATTEMPTS.labels("bulk", unique_name, verdict).inc(10)
     metrics.RECIPIENT_FAULTS.labels("bulk", unique_name).inc(15)
     call = {"provider": unique_name, "verdict": Verdict.RETRY, "code": "E503", "duration_ms": 1}
-    metrics.count_calls([Step("m", 1, 0, Status.RETRYING, False, **call)])
+    metrics.count_calls([DeliveryEvent("m", 1, 0, Status.RETRYING, False, **call)])
     for result in ("delivered", "undelivered", "unreachable", "opted_out", "rejected"):
         metrics.RECEIPTS.labels(unique_name, "kt", result).inc(7)
     traffic.observe(100)
@@ -109,14 +109,14 @@ def judges(councils, start, stop):
 
 
 def test_there_is_one_judge_through_a_start_a_freeze_and_a_return():
-    a, b = (Council(name, ["board"], DEFAULTS) for name in "ab")
+    a, b = (LeaderElection(name, ["board"], DEFAULTS) for name in "ab")
     assert judges([a, b], 100, 125) == ["", "", "", "a", "a"]
     assert judges([b], 125, 150) == ["", "", "", "b", "b"]
     assert set(judges([a, b], 150, 200)) == {"b"}
 
 
 def test_with_no_board_a_candidate_takes_over_and_knows_that_it_is_cut_off():
-    a, b = (Council(name, ["board"], DEFAULTS) for name in "ab")
+    a, b = (LeaderElection(name, ["board"], DEFAULTS) for name in "ab")
     judges([a, b], 100, 125)
     b.hear("board", None)
     assert [now for now in range(125, 160, 5) if b.stand(now)] == [155]
@@ -139,8 +139,8 @@ async def shelf(request, tmp_path):
 
 async def test_a_board_keeps_each_processs_latest_and_skips_the_old_and_the_foreign(shelf):
     board = Board(shelf)
-    latest = [Report("p", 2, {"redis": "줄 하나\n줄 둘"}), Candidacy("p", 2, 1)]
-    for entry in (Report("p", 1), *latest):
+    latest = [ProcessReport("p", 2, {"redis": "줄 하나\n줄 둘"}), Candidacy("p", 2, 1)]
+    for entry in (ProcessReport("p", 1), *latest):
         await board.post(entry)
     await shelf.post("gone", '{"type": "report", "process": "q", "at": 1}', time.time() - 5)
     await shelf.post("newer", '{"type": "unheard-of"}', time.time() + 60)
@@ -151,7 +151,7 @@ async def test_every_node_of_a_cluster_is_asked_and_a_full_one_counts_as_away():
     with redis_server(cluster=True) as cluster:
         shelf = RedisShelf(cluster.url, "test")
         try:
-            await Board(shelf).post(Report("p", 1))
+            await Board(shelf).post(ProcessReport("p", 1))
             assert list((await shelf.evictions()).values()) == [0, 0, 0]
             for node in cluster.nodes:
                 await shelf.try_nodes()
@@ -162,8 +162,8 @@ async def test_every_node_of_a_cluster_is_asked_and_a_full_one_counts_as_away():
             for node in cluster.nodes:
                 node.call("CONFIG", "SET", "maxmemory", "1")
             with pytest.raises(StateUnavailable, match="maxmemory"):
-                await Board(shelf).post(Report("p", 2))
-            assert await Board(shelf).read() == [Report("p", 1)]
+                await Board(shelf).post(ProcessReport("p", 2))
+            assert await Board(shelf).read() == [ProcessReport("p", 1)]
             for node in cluster.nodes:
                 node.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
             assert sorted((await shelf.evictions()).values()) == [0, 0, 1]

@@ -7,20 +7,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
-from pabal.callbacks.payload import may_be_news, new_secret, news_of
+from pabal.callbacks.payload import may_change_status, new_secret, payload_for
 from pabal.client import BadCallback, MessageStatus, verify_callback
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.ids import message_id
 from pabal.domain.outcomes import Verdict
 from pabal.history.timeline import timeline
 
 ID = message_id(1_700_000_000_000, 1)
-MESSAGE = Accepted(ID, "orders", "default", "sms", "bulk", "phone", "+821020000000", 9e9, "주문-1")
+MESSAGE = AcceptedMessage(
+    ID, "orders", "default", "sms", "bulk", "phone", "+821020000000", 9e9, "주문-1"
+)
 SECRET = new_secret()
 
 
 def step(at, status, final, reason=None, delivery=1, **fields):
-    return Step(ID, delivery, at, Status(status), final, reason, channel="sms", **fields)
+    return DeliveryEvent(ID, delivery, at, Status(status), final, reason, channel="sms", **fields)
 
 
 SENT = step(2, "sent", False, verdict=Verdict.SENT)
@@ -39,7 +41,7 @@ STEPS = [
 def told_of(arrivals):
     told, gist = [], None
     for count, arrival in enumerate(arrivals, start=1):
-        if may_be_news(arrival) and (news := news_of(MESSAGE, arrivals[:count], gist)):
+        if may_change_status(arrival) and (news := payload_for(MESSAGE, arrivals[:count], gist)):
             gist = news.gist
             told.append(json.loads(news.body)["data"])
     return told
@@ -58,19 +60,19 @@ def test_in_any_order_of_steps_a_receiver_only_moves_forward_and_ends_where_hist
 def test_replaying_one_device_does_not_make_a_sent_message_less_final():
     first = step(1, "sent", True, siblings=2)
     second = step(2, "failed", True, "out_of_attempts", delivery=2, siblings=2)
-    told = news_of(MESSAGE, [first, second], None).gist
+    told = payload_for(MESSAGE, [first, second], None).gist
     replayed = step(3, "retrying", False, delivery=3, siblings=2)
-    assert news_of(MESSAGE, [first, second, replayed], told) is None
+    assert payload_for(MESSAGE, [first, second, replayed], told) is None
 
 
 def test_the_id_follows_from_what_is_said():
     stories = [SENT], [SENT, EXPIRED], [SENT, DELIVERED]
-    sent, again, delivered = (news_of(MESSAGE, steps, None).webhook_id for steps in stories)
+    sent, again, delivered = (payload_for(MESSAGE, steps, None).webhook_id for steps in stories)
     assert sent == again != delivered
 
 
 def signed(secrets, now=None):
-    news = news_of(MESSAGE, [DELIVERED], None)
+    news = payload_for(MESSAGE, [DELIVERED], None)
     lines = news.headers(secrets, now or time.time())
     pairs = (line.decode().split(": ") for line in lines)
     return {name.title(): value for name, value in pairs}, news.body

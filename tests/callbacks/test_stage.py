@@ -12,13 +12,13 @@ import trustme
 from msgspec import json
 from prometheus_client import REGISTRY
 
-from pabal.callbacks.changes import Changed, Notices
+from pabal.callbacks.changes import Changed, ChangeNotifier
 from pabal.callbacks.payload import new_secret
 from pabal.callbacks.stage import CallbackStage
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.ids import message_id
 from pabal.framework.topics import Topics
-from pabal.infra.periodic import Chore
+from pabal.infra.periodic import PeriodicTask
 from pabal.providers.http import Transport
 from pabal.settings.callbacks import CallbackSettings
 from tests.callbacks.receiver import open_receiver
@@ -30,11 +30,13 @@ _serials = itertools.count()
 
 def accepted(caller="orders"):
     new_id = message_id(time.time_ns() // 1_000_000, next(_serials))
-    return Accepted(new_id, caller, "default", "push", "bulk", "user", "u-1", 9e9)
+    return AcceptedMessage(new_id, caller, "default", "push", "bulk", "user", "u-1", 9e9)
 
 
 def step(message, status="sent", final=True, **fields):
-    return Step(message.id, 1, time.time(), Status(status), final, caller=message.caller, **fields)
+    return DeliveryEvent(
+        message.id, 1, time.time(), Status(status), final, caller=message.caller, **fields
+    )
 
 
 class Rig:
@@ -49,7 +51,7 @@ class Rig:
         """What the history stage does."""
         await self.store.history.write(messages, steps)
         wiring = SimpleNamespace(topics=Topics("t"), backends=SimpleNamespace(store=self.store))
-        records = await Notices(wiring)(steps)
+        records = await ChangeNotifier(wiring)(steps)
         for record in records:
             await self.stage.handle(
                 [SimpleNamespace(value=json.decode(record.value, type=Changed))]
@@ -77,7 +79,7 @@ class Rig:
 @asynccontextmanager
 async def open_rig(store, **settings):
     rig = Rig(store, CallbackSettings(first_delay=0.01, **settings))
-    chore = Chore("couriers", 0.02, rig.stage.poll)
+    chore = PeriodicTask("couriers", 0.02, rig.stage.poll)
     polling = asyncio.create_task(chore.run())
     try:
         yield rig

@@ -7,8 +7,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from pabal.campaigns import cli_remote as campaign_remote
-from pabal.campaigns import uploads
+from pabal.campaigns import cli_remote, uploads
 from pabal.campaigns.dry_run_process import Job, checking
 from pabal.campaigns.files.table import BadFile
 from pabal.campaigns.views import CampaignRequest
@@ -23,7 +22,7 @@ def remote_that_gets(*answers):
             raise httpx.ReadError("lost")
         return httpx.Response(status, json={"id": "c1"})
 
-    remote = campaign_remote.CampaignRemote("http://127.0.0.1:1", "key")
+    remote = cli_remote.CampaignRemote("http://127.0.0.1:1", "key")
     remote._http.close()
     remote._http = httpx.Client(transport=httpx.MockTransport(answer))
     return closing(remote)

@@ -25,7 +25,7 @@ from pabal.client import (
     NotFound,
     User,
 )
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.settings.callbacks import CallbackSettings
 from tests.callbacks.receiver import Reply, open_receiver
 from tests.support.site import fcm_token
@@ -222,7 +222,7 @@ async def test_the_guide_takes_a_new_team_from_a_key_to_a_delivered_templated_me
 
 async def test_the_guide_names_every_reason():
     guide = (DOCS / "sending.md").read_text(encoding="utf-8")
-    assert [e.reason for e in Ending if e.reason and f"`{e.reason}`" not in guide] == []
+    assert [e.reason for e in FinalOutcome if e.reason and f"`{e.reason}`" not in guide] == []
 
 
 async def test_the_page_on_callbacks_sets_one_and_receives_it(site, monkeypatch, capsys):

@@ -9,7 +9,7 @@ from msgspec import convert
 
 from pabal.consent.ad_settings import ad_wording
 from pabal.consent.ad_source import default_time_zone
-from pabal.consent.rules import Answer, Consent
+from pabal.consent.rules import ConsentLevel, ConsentStatement
 from pabal.consent.store import subject_of
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.delivery.intake.validation import Validator
@@ -124,7 +124,10 @@ asyncio.run(main(Path(sys.argv[1]), *sys.argv[2:]))
 
 async def test_two_processes_that_race_share_one_daily_cap(tmp_path):
     users = [f"u{n}" for n in range(20)]
-    store, agreed = Store.embedded(tmp_path / "store.db"), Consent(Answer.ANY_TIME, 1, "test")
+    store, agreed = (
+        Store.embedded(tmp_path / "store.db"),
+        ConsentStatement(ConsentLevel.ANY_TIME, 1, "test"),
+    )
     await store.migrate()
     subjects = [subject_of("default", "push", user, is_user=True) for user in users]
     await store.consents.record([(subject, agreed) for subject in subjects], None)

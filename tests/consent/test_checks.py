@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pabal.consent import unsubscribe_token as unsubscribe
+from pabal.consent import unsubscribe_token
 from pabal.consent.quiet_hours import next_window
-from pabal.consent.rules import Answer, Standing
+from pabal.consent.rules import AdEligibility, ConsentLevel
 from pabal.delivery.attempts import Wait, after_wait
 from pabal.delivery.send.checks import AD_CHECKS, DeliveryFacts, decide
-from pabal.domain.final_outcomes import Ending
-from pabal.domain.messages import Content, Leg, Message
-from pabal.holds.rules import Stops
+from pabal.domain.final_outcomes import FinalOutcome
+from pabal.domain.messages import Content, FallbackChannel, Message
+from pabal.holds.rules import HoldsAndCancellations
 
 HOUR, DAY = 3600, 86_400
-SEOUL = Standing(Answer.BY_DAY, "Asia/Seoul")
+SEOUL = AdEligibility(ConsentLevel.BY_DAY, "Asia/Seoul")
 CHANGES_OF_CLOCK = [
     ("America/New_York", "2027-03-14T07:00"),
     ("America/New_York", "2027-11-07T06:00"),
@@ -32,7 +32,9 @@ CHANGES_OF_CLOCK = [
 
 
 def decide_ad(message, now, standing):
-    facts = DeliveryFacts(message, Stops(), message.delivery_to("route", "to"), standing=standing)
+    facts = DeliveryFacts(
+        message, HoldsAndCancellations(), message.delivery_to("route", "to"), standing=standing
+    )
     return decide(AD_CHECKS, facts, now)
 
 
@@ -66,7 +68,7 @@ def moments(draw):
 @given(moments(), st.sampled_from(["push", "sms"]), st.integers(1, 2 * DAY))
 def test_no_ad_leaves_or_can_arrive_in_quiet_hours_and_none_waits_for_nothing(moment, channel, ttl):
     zone, now = moment
-    message, standing = ad(channel, now + ttl), Standing(Answer.BY_DAY, zone)
+    message, standing = ad(channel, now + ttl), AdEligibility(ConsentLevel.BY_DAY, zone)
     decision = decide_ad(message, now, standing)
     while isinstance(decision, Wait):
         assert decision.reason == "quiet_hours"
@@ -82,7 +84,7 @@ def test_no_ad_leaves_or_can_arrive_in_quiet_hours_and_none_waits_for_nothing(mo
             is_quiet(t, zone) for t in (*range(int(now), int(arrives_by), 900), arrives_by)
         )
     else:
-        assert decision is Ending.QUIET_HOURS
+        assert decision is FinalOutcome.QUIET_HOURS
         life = range(int(now), int(message.expires_at), 900)
         assert all(is_quiet(t, zone) or is_quiet(t + 601, zone) for t in life)
 
@@ -110,18 +112,22 @@ def test_the_edges_of_quiet_hours(channel, now, morning):
 def test_a_night_in_which_the_clocks_change_is_shorter_or_longer(evening, hours):
     zone = "America/New_York"
     now = at(f"{evening} 21:00", zone)
-    assert decide_ad(ad(), now, Standing(Answer.BY_DAY, zone)).until == now + hours * HOUR
+    assert (
+        decide_ad(ad(), now, AdEligibility(ConsentLevel.BY_DAY, zone)).until == now + hours * HOUR
+    )
 
 
 def test_an_ad_that_would_not_live_until_morning_ends_at_once():
     now, morning = at("2027-01-01 22:00"), at("2027-01-02 08:00")
-    assert decide_ad(ad(expires_at=morning), now, SEOUL) is Ending.QUIET_HOURS
+    assert decide_ad(ad(expires_at=morning), now, SEOUL) is FinalOutcome.QUIET_HOURS
     assert decide_ad(ad(expires_at=morning + 1), now, SEOUL).until == morning
 
 
 def test_a_night_does_not_push_an_ad_on_to_its_fallback():
     now, morning = at("2027-01-01 22:00"), at("2027-01-02 08:00")
-    message = ad(expires_at=morning + 2 * HOUR, fallback=(Leg("sms", Content()),)).starting(now)
+    message = ad(
+        expires_at=morning + 2 * HOUR, fallback=(FallbackChannel("sms", Content()),)
+    ).starting(now)
     wait = decide_ad(message, now, SEOUL)
     parked = after_wait(message.delivery_to("android", "token"), wait)
     assert (parked.not_before, parked.message.leg_ends_at) == (morning, morning + HOUR)
@@ -131,11 +137,11 @@ def test_a_night_does_not_push_an_ad_on_to_its_fallback():
 @pytest.mark.parametrize(
     ("standing", "expected"),
     [
-        (Standing(None, "UTC"), Ending.NO_CONSENT),
-        (Standing(Answer.REFUSED, "UTC"), Ending.CONSENT_REFUSED),
-        (Standing(Answer.ANY_TIME, "UTC", under_cap=False), Ending.DAILY_CAP),
-        (Standing(Answer.ANY_TIME, "UTC", under_cap=None), Wait(0)),
-        (Standing(Answer.ANY_TIME, "UTC"), None),
+        (AdEligibility(None, "UTC"), FinalOutcome.NO_CONSENT),
+        (AdEligibility(ConsentLevel.REFUSED, "UTC"), FinalOutcome.CONSENT_REFUSED),
+        (AdEligibility(ConsentLevel.ANY_TIME, "UTC", under_cap=False), FinalOutcome.DAILY_CAP),
+        (AdEligibility(ConsentLevel.ANY_TIME, "UTC", under_cap=None), Wait(0)),
+        (AdEligibility(ConsentLevel.ANY_TIME, "UTC"), None),
         (None, Wait(0.5)),
     ],
 )
@@ -144,26 +150,33 @@ def test_only_a_known_consent_within_the_cap_lets_an_ad_go(standing, expected):
 
 
 def test_a_replay_restates_a_suppression_without_guessing_its_cause():
-    assert Ending.of_mark(Ending.DAILY_CAP.mark) is Ending.SUPPRESSED
+    assert FinalOutcome.of_mark(FinalOutcome.DAILY_CAP.mark) is FinalOutcome.SUPPRESSED
 
 
-READERS = st.builds(unsubscribe.EmailReader, st.just("shop"), st.none() | st.text(), st.emails())
+READERS = st.builds(
+    unsubscribe_token.EmailReader, st.just("shop"), st.none() | st.text(), st.emails()
+)
 
 
 @given(st.integers(-(2**63), 2**63 - 1), st.none() | READERS, st.integers(0, 47))
 def test_an_unsubscribe_token_works_only_whole_and_with_its_key(subject, reader, place):
     key, other_key = bytes(range(32)), bytes(32)
-    token = unsubscribe.token_for(unsubscribe.UnsubscribeLink(subject, reader), key)
+    token = unsubscribe_token.token_for(unsubscribe_token.UnsubscribeLink(subject, reader), key)
     altered = f"{token[:place]}{int(token[place], 16) ^ 1:x}{token[place + 1 :]}"
-    link = unsubscribe.link_in(token, key)
+    link = unsubscribe_token.link_in(token, key)
     assert link.subject == subject
     assert link.reader == reader or len(str(reader).encode()) > 300
-    assert unsubscribe.link_in(token, other_key) is None
+    assert unsubscribe_token.link_in(token, other_key) is None
     for bad in (altered, token[:place], "광고"):
-        assert unsubscribe.link_in(bad, key) is None
+        assert unsubscribe_token.link_in(bad, key) is None
 
 
 def test_an_unsubscribe_token_fits_on_a_header_line_however_long_the_names():
     for length in range(256):
-        reader = unsubscribe.EmailReader("shop", "가" * length, "kim@example.com")
-        assert len(unsubscribe.token_for(unsubscribe.UnsubscribeLink(1, reader), bytes(32))) < 800
+        reader = unsubscribe_token.EmailReader("shop", "가" * length, "kim@example.com")
+        assert (
+            len(
+                unsubscribe_token.token_for(unsubscribe_token.UnsubscribeLink(1, reader), bytes(32))
+            )
+            < 800
+        )

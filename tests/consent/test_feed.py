@@ -4,15 +4,15 @@ import asyncio
 
 from alembic import command
 
-from pabal.consent.rules import Addressee, Answer, Consent, ConsentSubject
+from pabal.consent.rules import Addressee, ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.consent.store import digest_of
 from pabal.consent.tables import changes, consents
 from pabal.infra.sql import schema
 from pabal.infra.sql.columns import digest
 from pabal.users.device_store import MAX_DEVICES, device_id
-from pabal.users.store import Profile
+from pabal.users.store import UserProfile
 
-ANY_TIME, BY_DAY, REFUSED = Answer
+ANY_TIME, BY_DAY, REFUSED = ConsentLevel
 NUMBER = ConsentSubject("shop", "sms", "phone", "+821020000001")
 KIM = ConsentSubject("shop", "email", "user", "김\0")
 DEVICE = ConsentSubject("shop", "push", "fcm", "a-long-device-token")
@@ -24,31 +24,31 @@ async def feed(store):
 
 async def test_the_feed_has_what_took_force_and_no_repeated_refusal(store):
     news = [
-        (NUMBER, Consent(BY_DAY, 1, "form")),
-        (NUMBER, Consent(REFUSED, 3, "vendor:nhn")),
-        (KIM, Consent(ANY_TIME, 2, "form\0")),
-        (KIM, Consent(ANY_TIME, 9, "renewal")),
+        (NUMBER, ConsentStatement(BY_DAY, 1, "form")),
+        (NUMBER, ConsentStatement(REFUSED, 3, "vendor:nhn")),
+        (KIM, ConsentStatement(ANY_TIME, 2, "form\0")),
+        (KIM, ConsentStatement(ANY_TIME, 9, "renewal")),
     ]
     repeats = [
         *news,
-        (NUMBER, Consent(BY_DAY, 2, "old list")),
-        (NUMBER, Consent(REFUSED, 4, "vendor:nhn")),
-        (NUMBER, Consent(REFUSED, 5, "vendor:solapi")),
+        (NUMBER, ConsentStatement(BY_DAY, 2, "old list")),
+        (NUMBER, ConsentStatement(REFUSED, 4, "vendor:nhn")),
+        (NUMBER, ConsentStatement(REFUSED, 5, "vendor:solapi")),
     ]
     for said in [*news, *repeats]:
         await store.consents.record([said], "crm")
     assert await feed(store) == news
 
-    await store.consents.record([(DEVICE, Consent(REFUSED, 1, "app"))], None)
+    await store.consents.record([(DEVICE, ConsentStatement(REFUSED, 1, "app"))], None)
     [entry] = await store.consents.feed(4, 9)
     assert (entry.position, entry.whose.to, entry.recorded_by) == (5, "…-token", None)
 
 
 async def test_erasure_takes_a_name_out_of_the_feed_and_no_position_is_used_again(store):
-    await store.consents.record([(NUMBER, Consent(REFUSED, 1, "vendor:nhn"))], None)
+    await store.consents.record([(NUMBER, ConsentStatement(REFUSED, 1, "vendor:nhn"))], None)
     await store.consents.erase("shop", "u", [NUMBER.to])
-    await store.consents.record([(NUMBER, Consent(REFUSED, 2, "vendor:nhn"))], None)
-    await store.consents.record([(KIM, Consent(BY_DAY, 1, "form"))], None)
+    await store.consents.record([(NUMBER, ConsentStatement(REFUSED, 2, "vendor:nhn"))], None)
+    await store.consents.record([(KIM, ConsentStatement(BY_DAY, 1, "form"))], None)
     assert [(each.position, each.whose) for each in await store.consents.feed(0, 9)] == [(2, KIM)]
 
 
@@ -57,8 +57,12 @@ async def test_a_reader_misses_nothing_while_several_processes_write(store, open
         own = open_store()
         for batch in range(8):
             users = (KIM._replace(to=f"{writer} {batch} {n}") for n in range(size))
-            await own.consents.record([(each, Consent(BY_DAY, 1, "")) for each in users], None)
-            await own.consents.record([(NUMBER, Consent(REFUSED, writer + batch, "080"))], None)
+            await own.consents.record(
+                [(each, ConsentStatement(BY_DAY, 1, "")) for each in users], None
+            )
+            await own.consents.record(
+                [(NUMBER, ConsentStatement(REFUSED, writer + batch, "080"))], None
+            )
 
     seen, sizes = [], [1, 1, 30, 200]
     writers = asyncio.gather(*(write(*each) for each in enumerate(sizes)))
@@ -81,10 +85,10 @@ async def test_a_database_of_0_1_1_keeps_its_refusals_and_shows_them_in_the_feed
     store, kim = open_store(), KIM._replace(to="kim")
     mailbox = ConsentSubject("shop", "email", "email", "Kim@example.com")
     said = [
-        (mailbox, Consent(BY_DAY, 1, "list")),
-        (DEVICE, Consent(BY_DAY, 2, "list")),
-        (kim, Consent(REFUSED, 3, "unsubscribe")),
-        (NUMBER, Consent(REFUSED, 4, "vendor:nhn")),
+        (mailbox, ConsentStatement(BY_DAY, 1, "list")),
+        (DEVICE, ConsentStatement(BY_DAY, 2, "list")),
+        (kim, ConsentStatement(REFUSED, 3, "unsubscribe")),
+        (NUMBER, ConsentStatement(REFUSED, 4, "vendor:nhn")),
     ]
     tokens = [DEVICE.to, *(f"token-{n:04}" for n in range(2500))]
     owner = {"user_digest": digest("shop", "kim"), "app": "shop", "user_id": "kim"}
@@ -106,7 +110,7 @@ async def test_a_database_of_0_1_1_keeps_its_refusals_and_shows_them_in_the_feed
 
     names = [mailbox, DEVICE._replace(to="…-token"), kim, None]
     assert await feed(store) == [(name, c) for name, (_, c) in zip(names, said, strict=True)]
-    await store.users.put("shop", "kim", Profile())
+    await store.users.put("shop", "kim", UserProfile())
     [person] = await store.consents.people([Addressee(*mailbox, mailbox.to)])
     assert person.answer is REFUSED
     # A link in an email of 0.1.1 has only the digest.

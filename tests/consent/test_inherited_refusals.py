@@ -2,27 +2,29 @@
 
 import pytest
 
-from pabal.consent.rules import Addressee, Answer, Consent, ConsentSubject
+from pabal.consent.rules import Addressee, ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.users.device_store import MAX_DEVICES
-from pabal.users.store import Profile
+from pabal.users.store import UserProfile
 
-ANY_TIME, BY_DAY, REFUSED = Answer
+ANY_TIME, BY_DAY, REFUSED = ConsentLevel
 PHONE, EMAIL, TOKEN = "+821020000001", "Kim@example.com", "token-of-kim"
 ADDRESSES = [
     ConsentSubject("shop", "sms", "phone", PHONE),
     ConsentSubject("shop", "email", "email", EMAIL),
     ConsentSubject("shop", "push", "fcm", TOKEN),
 ]
-OLD_LIST = [(address, Consent(BY_DAY, 10, "old list")) for address in ADDRESSES]
+OLD_LIST = [(address, ConsentStatement(BY_DAY, 10, "old list")) for address in ADDRESSES]
 
 
 async def user_says(store, user, answer, at):
     subjects = [address._replace(kind="user", to=user) for address in ADDRESSES]
-    await store.consents.record([(each, Consent(answer, at, "app")) for each in subjects], None)
+    await store.consents.record(
+        [(each, ConsentStatement(answer, at, "app")) for each in subjects], None
+    )
 
 
 async def give_addresses(store, user):
-    await store.users.put("shop", user, Profile(PHONE, EMAIL))
+    await store.users.put("shop", user, UserProfile(PHONE, EMAIL))
     await store.devices.register("shop", user, "fcm", TOKEN, 1)
 
 
@@ -32,18 +34,18 @@ async def answers(store):
 
 
 async def sign_out_and_clear_profile(store):
-    await store.users.put("shop", "kim", Profile())
+    await store.users.put("shop", "kim", UserProfile())
     await store.devices.remove("shop", "kim", "fcm", TOKEN)
 
 
 async def pass_to_another_user(store):
     await user_says(store, "lee", ANY_TIME, 15)
-    await store.users.put("shop", "kim", Profile("+821020000002", "new@example.com"))
+    await store.users.put("shop", "kim", UserProfile("+821020000002", "new@example.com"))
     await give_addresses(store, "lee")
 
 
 async def outgrow_the_device_limit(store):
-    await store.users.put("shop", "kim", Profile())
+    await store.users.put("shop", "kim", UserProfile())
     for n in range(MAX_DEVICES):
         await store.devices.register("shop", "kim", "fcm", f"newer-{n}", 2)
     assert not await store.devices.remove("shop", "kim", "fcm", TOKEN)
@@ -71,7 +73,9 @@ async def test_a_refusal_stays_until_the_address_gets_a_later_consent(store, los
     assert await store.consents.record(OLD_LIST, None) == 0
     assert await answers(store) == [REFUSED] * 3
 
-    await store.consents.record([(each, Consent(BY_DAY, 30, "form")) for each in ADDRESSES], None)
+    await store.consents.record(
+        [(each, ConsentStatement(BY_DAY, 30, "form")) for each in ADDRESSES], None
+    )
     assert await answers(store) == [BY_DAY] * 3
 
 

@@ -9,7 +9,7 @@ from msgspec import json
 
 from pabal.consent import opt_out_poller as opt_outs
 from pabal.consent.opt_out_poller import OptOutPoller
-from pabal.domain.receipts import ReceiptNews
+from pabal.domain.receipts import ReceiptBatch
 from pabal.framework.topics import Topics
 from pabal.log import LogUnavailable
 from pabal.providers.korean.opt_outs import opt_out_of
@@ -32,7 +32,7 @@ class Rig:
         self.log.append.reset_mock()
         await self.poller.poll()
         records = [record for call in self.log.append.await_args_list for record in call.args[0]]
-        news = [json.decode(record.value, type=ReceiptNews) for record in records]
+        news = [json.decode(record.value, type=ReceiptBatch) for record in records]
         return {each.receipt.opted_out: each.at for some in news for each in some.reports}
 
     def call(self, count, at=None):

@@ -2,12 +2,12 @@ import asyncio
 import itertools
 import time
 
-from pabal.consent.rules import Addressee, Answer, Consent, Person
+from pabal.consent.rules import Addressee, ConsentLevel, ConsentStatement, Person
 from pabal.consent.store import subject_of
-from pabal.users.store import Profile
+from pabal.users.store import UserProfile
 
 PHONE = "+821020000001"
-ANY_TIME, BY_DAY, REFUSED = Answer
+ANY_TIME, BY_DAY, REFUSED = ConsentLevel
 
 
 def user(name="u", channel="sms", app="default"):
@@ -23,7 +23,11 @@ async def say(store, subject, answer):
 
 
 async def test_the_latest_is_in_force_in_any_order_and_the_stricter_wins_a_tie(store):
-    said = [Consent(ANY_TIME, 2.5, "a"), Consent(REFUSED, 2.5, "b\0"), Consent(BY_DAY, 1.0, "c")]
+    said = [
+        ConsentStatement(ANY_TIME, 2.5, "a"),
+        ConsentStatement(REFUSED, 2.5, "b\0"),
+        ConsentStatement(BY_DAY, 1.0, "c"),
+    ]
     orders = list(itertools.permutations(said))
     for subject, order in enumerate(orders):
         for consent in order:
@@ -35,7 +39,9 @@ async def test_the_latest_is_in_force_in_any_order_and_the_stricter_wins_a_tie(s
     changes = await store.consents.changes(-1)
     assert [change[:2] for change in changes] == [(said[n], "crm") for n in (1, 0, 2)]
 
-    await store.consents.record([(7, Consent(ANY_TIME, time.time() + 60, "fast clock"))], None)
+    await store.consents.record(
+        [(7, ConsentStatement(ANY_TIME, time.time() + 60, "fast clock"))], None
+    )
     await say(store, 7, REFUSED)
     assert (await store.consents.in_force([7]))[7].answer is REFUSED
 
@@ -43,17 +49,19 @@ async def test_the_latest_is_in_force_in_any_order_and_the_stricter_wins_a_tie(s
 async def test_large_imports_that_overlap_all_take_effect(store):
     subjects = list(range(5000))
     await asyncio.gather(
-        store.consents.record([(n, Consent(REFUSED, 2, "new")) for n in subjects], None),
-        store.consents.record([(n, Consent(BY_DAY, 1, "old")) for n in subjects[::-1]], None),
+        store.consents.record([(n, ConsentStatement(REFUSED, 2, "new")) for n in subjects], None),
+        store.consents.record(
+            [(n, ConsentStatement(BY_DAY, 1, "old")) for n in subjects[::-1]], None
+        ),
     )
     sample = subjects[::37]
     assert await store.consents.in_force(sample) == dict.fromkeys(
-        sample, Consent(REFUSED, 2, "new")
+        sample, ConsentStatement(REFUSED, 2, "new")
     )
 
 
 async def test_a_user_and_their_address_answer_for_each_other(store):
-    await store.users.put("default", "u", Profile(PHONE, "Kim@example.com", "Europe/Paris"))
+    await store.users.put("default", "u", UserProfile(PHONE, "Kim@example.com", "Europe/Paris"))
     await store.devices.register("default", "u", "fcm", "token", 1)
     for channel, kind, to in [
         ("sms", "phone", PHONE),
@@ -82,7 +90,7 @@ async def test_an_email_address_is_one_person_in_any_letter_case(store):
         named = [Addressee("default", "email", "email", to, to) for to in addresses]
         return await store.consents.people(named)
 
-    await store.users.put("default", "u", Profile(email="Kim@example.com"))
+    await store.users.put("default", "u", UserProfile(email="Kim@example.com"))
     await say(store, address("kim@example.com", "email"), BY_DAY)
     await say(store, user(channel="email"), REFUSED)
     assert await people("kim@example.com", "KIM@example.com") == [Person("u", REFUSED, None)] * 2
@@ -95,7 +103,7 @@ async def test_someone_who_shares_a_number_can_refuse_for_it_but_not_agree_for_a
         return person.answer
 
     for name in ("u", "v"):
-        await store.users.put("default", name, Profile(PHONE))
+        await store.users.put("default", name, UserProfile(PHONE))
     await say(store, user("v"), BY_DAY)
     assert await answer() is None
     await say(store, user("u"), BY_DAY)
@@ -110,7 +118,10 @@ async def test_erasure_leaves_only_refusals_which_an_old_list_cannot_undo(store)
     await say(store, address(), REFUSED)
     await store.consents.erase("default", "u", [PHONE])
     assert [await store.consents.changes(subject) for subject in theirs] == [[], [], []]
-    assert await store.consents.record([(address(), Consent(BY_DAY, 1, "old list"))], None) == 0
+    assert (
+        await store.consents.record([(address(), ConsentStatement(BY_DAY, 1, "old list"))], None)
+        == 0
+    )
     left = await store.consents.in_force(theirs + others)
     assert {subject: (said.answer, said.source) for subject, said in left.items()} == {
         address(): (REFUSED, "erased"),

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pabal.dead_letters import job_store as letter_jobs
+from pabal.dead_letters import job_store
 from pabal.dead_letters.parsing import arrival
 from pabal.dead_letters.replays import Replays
-from pabal.dead_letters.rules import Job, Original, Selection
+from pabal.dead_letters.rules import DeadLetterJob, OriginalRecord, Selection
 from pabal.domain import ids
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, Delivery, Message
 from pabal.framework.backends import Backends
 from pabal.framework.store import Store
@@ -60,14 +60,16 @@ class Office:
             if record.topic == SEND:
                 self.sent.append(record)
 
-    async def bury(self, *deliveries, ending=Ending.OUT_OF_ATTEMPTS):
+    async def bury(self, *deliveries, ending=FinalOutcome.OUT_OF_ATTEMPTS):
         await self.letters.add(list(map(letter, deliveries)), keep_for=600)
         await self.state.write_marks(
-            [(ids.mark_bucket(d.message.id), d.id, ending.mark, 2e9) for d in deliveries]
+            [(ids.marker_bucket(d.message.id), d.id, ending.mark, 2e9) for d in deliveries]
         )
 
     async def start(self, rate=1e6):
-        job = Job(str(next(serials)), "replay", Selection(), False, rate, "me", time.time(), 0)
+        job = DeadLetterJob(
+            str(next(serials)), "replay", Selection(), False, rate, "me", time.time(), 0
+        )
         await self.letters.jobs.add(job)
         return job
 
@@ -95,7 +97,7 @@ async def office(request, tmp_path):
 async def test_only_what_is_alive_and_unsent_goes_and_once_however_often_it_is_filed(office):
     alive, sent_after_a_crash, without_a_mark = delivery(), delivery(), delivery()
     await office.bury(alive, alive, *(delivery(ttl=-1) for _ in range(1100)))
-    await office.bury(sent_after_a_crash, ending=Ending.SENT)
+    await office.bury(sent_after_a_crash, ending=FinalOutcome.SENT)
     await office.letters.add([letter(without_a_mark)], keep_for=600)
 
     fates = await office.replay()
@@ -123,7 +125,7 @@ async def test_processes_that_run_several_jobs_at_once_keep_the_rate_and_repeat_
 
 
 async def test_a_step_that_is_cut_off_runs_again_with_the_same_deliveries(office, monkeypatch):
-    monkeypatch.setattr(letter_jobs, "LEASE", 0)
+    monkeypatch.setattr(job_store, "LEASE", 0)
     await office.bury(delivery(), delivery())
     job = await office.start()
 
@@ -184,7 +186,7 @@ async def test_a_job_that_keeps_failing_lets_the_others_run(office):
     failing = await jobs.claim(now)
     other = await office.start()
 
-    now += letter_jobs.LEASE + 1
+    now += job_store.LEASE + 1
     for _ in range(2):
         assert await jobs.claim(now) == other
         await jobs.advance(other, other, {}, now)
@@ -203,7 +205,7 @@ def test_any_junk_is_filed_under_one_cause(value, origin, timestamp):
 
     filed, original, _ = arrived(value, headers, timestamp)
 
-    assert (filed.cause, original) == ("unreadable", Original(value, b"k", []))
+    assert (filed.cause, original) == ("unreadable", OriginalRecord(value, b"k", []))
     assert filed.topic in (None, "p.send.ad.x")
     assert 0 < filed.died_at <= time.time()
     assert (filed.offset or 0) < 2**63

@@ -3,16 +3,33 @@
 import pytest
 from msgspec.structs import replace
 
-from pabal.dead_letters.rules import Letter, Story, fate_by_mark, fate_by_story, next_generation
+from pabal.dead_letters.rules import (
+    DeadLetter,
+    MessageHistory,
+    next_generation,
+    result_by_history,
+    result_by_marker,
+)
 from pabal.domain import ids
-from pabal.domain.events import Accepted, Status, Step
-from pabal.domain.final_outcomes import Ending
-from pabal.domain.messages import Content, Leg, Message
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
+from pabal.domain.final_outcomes import FinalOutcome
+from pabal.domain.messages import Content, FallbackChannel, Message
 
 ID = ids.message_id(1000, 1)
-ACCEPTED = Accepted(ID, "shop", "default", "push", "bulk", "user", "u", 600, fallback=("sms",))
+ACCEPTED = AcceptedMessage(
+    ID, "shop", "default", "push", "bulk", "user", "u", 600, fallback=("sms",)
+)
 MESSAGE = Message(
-    1, ID, "shop", "push", "bulk", "user", "u", Content(), 600, fallback=(Leg("sms", Content()),)
+    1,
+    ID,
+    "shop",
+    "push",
+    "bulk",
+    "user",
+    "u",
+    Content(),
+    600,
+    fallback=(FallbackChannel("sms", Content()),),
 ).starting(1)
 PHONE, TABLET = (MESSAGE.delivery_to("android", token, 2) for token in ("phone", "tablet"))
 SMS = MESSAGE.fallen_back(2).delivery_to("sms", "+821020000000")
@@ -20,16 +37,16 @@ SMS = MESSAGE.fallen_back(2).delivery_to("sms", "+821020000000")
 
 def step(delivery, status=Status.FAILED, final=True):
     channel, siblings = delivery.message.channel, delivery.siblings
-    return Step(ID, delivery.id, 5, status, final, siblings=siblings, channel=channel)
+    return DeliveryEvent(ID, delivery.id, 5, status, final, siblings=siblings, channel=channel)
 
 
 def letter(delivery, state="waiting"):
-    bare = Letter(delivery.id, 5, "no_vendor", "no_vendor", None, None, None, "bulk", state)
+    bare = DeadLetter(delivery.id, 5, "no_vendor", "no_vendor", None, None, None, "bulk", state)
     return replace(bare, channel=delivery.message.channel, successor=next_generation(delivery).id)
 
 
 def fate(delivery, steps, *kin):
-    return fate_by_story(delivery, [letter(delivery), *kin], Story(ACCEPTED, steps))
+    return result_by_history(delivery, [letter(delivery), *kin], MessageHistory(ACCEPTED, steps))
 
 
 NO_PUSH = [step(PHONE), step(TABLET)]
@@ -57,7 +74,7 @@ def test_a_message_that_died_on_two_channels_is_replayed_on_one_at_a_time():
     dead, replayed, again = [*NO_PUSH, step(SMS)], letter(PHONE, "replayed"), next_generation(PHONE)
     on_its_way = [*dead, step(again, Status.RETRYING, final=False)]
 
-    assert fate_by_mark(SMS, Ending.NO_VENDOR.mark, [letter(SMS), replayed]) is None
+    assert result_by_marker(SMS, FinalOutcome.NO_VENDOR.mark, [letter(SMS), replayed]) is None
     assert fate(SMS, dead, replayed) == "under_way"
     assert fate(SMS, on_its_way, replayed) == "under_way"
     assert fate(SMS, [*dead, step(again, Status.SENT)], replayed) == "got_through"

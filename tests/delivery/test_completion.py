@@ -12,9 +12,9 @@ from pabal.delivery.completion import complete_delivery
 from pabal.delivery.fallback.stage import FallbackStage
 from pabal.delivery.fallback.tables import fallback_plans
 from pabal.domain import ids
-from pabal.domain.events import Events
-from pabal.domain.final_outcomes import Ending
-from pabal.domain.messages import Content, Leg, Message
+from pabal.domain.events import EventBatch
+from pabal.domain.final_outcomes import FinalOutcome
+from pabal.domain.messages import Content, FallbackChannel, Message
 from pabal.framework.backends import open_backends, open_store
 from pabal.framework.topics import Topics
 from pabal.infra.sql.database import Workload
@@ -92,11 +92,14 @@ async def test_a_fallbacks_text_is_deleted_once_the_message_has_gone(back_end, r
 
 async def test_a_fallback_that_comes_too_late_tells_its_caller(tmp_path):
     now, settings, appended = time.time(), Settings(data_dir=tmp_path), []
-    message_id, legs = ids.message_id(int(now * 1000), 1), (Leg("sms", Content(body="b")),)
+    message_id, legs = (
+        ids.message_id(int(now * 1000), 1),
+        (FallbackChannel("sms", Content(body="b")),),
+    )
     message = Message(
         1, message_id, "shop", "push", "bulk", "user", "u", Content(), now - 1, fallback=legs
     )
-    failed = complete_delivery(message.delivery_to("android", "t"), Ending.REJECTED, now - 2)
+    failed = complete_delivery(message.delivery_to("android", "t"), FinalOutcome.REJECTED, now - 2)
 
     async def append(records):
         appended.extend(records)
@@ -106,7 +109,7 @@ async def test_a_fallback_that_comes_too_late_tells_its_caller(tmp_path):
         recording = SimpleNamespace(log=SimpleNamespace(append=append), store=backends.store)
         wiring = SimpleNamespace(settings=settings, topics=Topics("pabal"), backends=recording)
         await FallbackStage("bulk", wiring).handle([record(failed.fallback_notice)])
-    [[event]] = [decode(each.value, type=Events).steps for each in appended]
+    [[event]] = [decode(each.value, type=EventBatch).steps for each in appended]
     assert (event.status, event.final, event.caller, event.lane) == (
         "expired",
         True,

@@ -8,29 +8,27 @@ import pytest
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
-from pabal.dead_letters.rules import Letter, Original, Selection
-from pabal.dead_letters.store import Arrival
-from pabal.delivery.fallback.rules import Plan
+from pabal.dead_letters.rules import DeadLetter, OriginalRecord, Selection
+from pabal.dead_letters.store import NewDeadLetter
+from pabal.delivery.fallback.rules import FallbackPlan
 from pabal.delivery.schedule.records import Parked
 from pabal.domain import ids
 from pabal.domain.events import Status
 from pabal.domain.masking import masked
-from pabal.domain.messages import Content, Leg, Message
+from pabal.domain.messages import Content, FallbackChannel, Message
 from pabal.erasure import store as erasure
 from pabal.framework.store import Store
-from pabal.history import partitions as periods
-from pabal.history import pruning as retention
-from pabal.history import tables
-from pabal.history.retention import PERIOD, Horizon
-from pabal.history.search import Search
+from pabal.history import partitions, pruning, tables
+from pabal.history.retention import PERIOD, RetentionCutoff
+from pabal.history.search import MessageSearch
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.columns import recipient_digest
 from pabal.infra.sql.metadata import metadata
-from pabal.users.store import Profile
+from pabal.users.store import UserProfile
 from tests.history.samples import NOW, accepted, id_at, message_id, step
 
 PHONE = "+821012345678"
-LATER = Horizon.at(NOW + 10 * PERIOD, days=5)
+LATER = RetentionCutoff.at(NOW + 10 * PERIOD, days=5)
 
 
 def count(engine, *of):
@@ -59,7 +57,7 @@ async def postgres(postgres_url):
 
 
 async def test_old_messages_go_and_those_alive_or_scheduled_stay(store, engine, monkeypatch):
-    monkeypatch.setattr(retention, "_AT_ONCE", 2)
+    monkeypatch.setattr(pruning, "_AT_ONCE", 2)
     spared = [
         accepted(1, expires_at=LATER.now + 1),
         accepted(3, send_at=LATER.cutoff, expires_at=LATER.cutoff + 600),
@@ -88,9 +86,9 @@ async def test_old_messages_go_and_those_alive_or_scheduled_stay(store, engine, 
     assert sum(figures.accepted for figures in counted.totals) == 12
 
     await store.history.write([], [step(1, at=LATER.now, status=Status.DELIVERED)], LATER)
-    assert await store.history.search(Search(status=Status.DELIVERED), 9) == [message_id(1)]
+    assert await store.history.search(MessageSearch(status=Status.DELIVERED), 9) == [message_id(1)]
 
-    await store.history.drop_old(Horizon.at(NOW + 500 * PERIOD, days=5))
+    await store.history.drop_old(RetentionCutoff.at(NOW + 500 * PERIOD, days=5))
     assert stored(engine) + count(engine, tables.rollups, tables.sends) == [0] * 5
 
 
@@ -101,7 +99,7 @@ async def test_periods_are_made_ahead_and_dropped_whole_by_several_processes(
     await asyncio.gather(postgres.history.make_periods(NOW), other.history.make_periods(NOW))
     assert partitions(postgres_url) == ["20270115", "20270116", "20270117", "20270118", "other"]
 
-    horizon = Horizon.at(NOW + 3 * PERIOD, days=1)
+    horizon = RetentionCutoff.at(NOW + 3 * PERIOD, days=1)
     await asyncio.gather(postgres.history.drop_old(horizon), other.history.drop_old(horizon))
     await other.close()
 
@@ -120,7 +118,7 @@ async def test_a_day_that_began_without_its_period_holds_up_no_other(postgres, p
 async def test_a_period_with_much_to_spare_stays_and_loses_the_rest(
     postgres, postgres_url, monkeypatch
 ):
-    monkeypatch.setattr(periods, "_MOST_SPARED", 2)
+    monkeypatch.setattr(partitions, "_MOST_SPARED", 2)
     await postgres.history.make_periods(NOW)
     alive = [accepted(serial, expires_at=LATER.now + 1) for serial in (3, 2, 1)]
     await postgres.history.write([*alive, accepted(4)], [])
@@ -128,7 +126,7 @@ async def test_a_period_with_much_to_spare_stays_and_loses_the_rest(
     await postgres.history.drop_old(LATER)
 
     assert partitions(postgres_url) == ["20270115", "other"]
-    assert await postgres.history.search(Search(), 9) == [message.id for message in alive]
+    assert await postgres.history.search(MessageSearch(), 9) == [message.id for message in alive]
 
 
 async def test_dropping_gives_way_to_a_backup(postgres, postgres_url):
@@ -150,7 +148,7 @@ async def test_the_embedded_file_stops_growing(tmp_path):
         store, now = Store.embedded(tmp_path / "store.sqlite"), NOW + day * PERIOD
         await store.migrate()
         keys = [id_at(now, serial) for serial in range(1000)]
-        await store.history.drop_old(Horizon.at(now, days=1))
+        await store.history.drop_old(RetentionCutoff.at(now, days=1))
         await store.history.write(
             [accepted(0, id=key, reference=key) for key in keys],
             [step(0, message_id=key, at=now) for key in keys],
@@ -181,7 +179,7 @@ async def test_an_erased_person_stays_erased_through_replays(store, engine, monk
     await store.history.write([*theirs, *in_the_log, returned], steps)
     await store.history.write([], [step(1), step(5, at=NOW + 5)])
 
-    left = await store.history.search(Search(), 99)
+    left = await store.history.search(MessageSearch(), 99)
     assert left == [message.id for message in (returned, *reversed(others))]
     assert stored(engine) == [4, 1, 11]
     assert await store.history.campaign_counts("c") == {Status.ACCEPTED: 1}
@@ -199,8 +197,12 @@ async def put_by(store, serial, to="u-1"):
         Parked(1, 2 * serial + 1, NOW + 9, delivery=delivery, hold="h"),
     ]
     await store.waiting.park("bulk", parked)
-    letter = Letter(serial, NOW, "no_vendor", "no_vendor", None, None, None, "bulk", message_id=key)
-    await store.dead_letters.add([Arrival(letter, Original(b"secret", None, []), delivery)], 99)
+    letter = DeadLetter(
+        serial, NOW, "no_vendor", "no_vendor", None, None, None, "bulk", message_id=key
+    )
+    await store.dead_letters.add(
+        [NewDeadLetter(letter, OriginalRecord(b"secret", None, []), delivery)], 99
+    )
 
 
 async def test_erasure_takes_what_is_parked_or_dead_in_whatever_order_it_comes(store):
@@ -220,7 +222,7 @@ async def test_erasure_takes_what_is_parked_or_dead_in_whatever_order_it_comes(s
 
 
 async def test_a_learned_carrier_goes_with_its_user_and_is_not_learned_again(store):
-    await store.users.put("default", "u-1", Profile(phone=PHONE))
+    await store.users.put("default", "u-1", UserProfile(phone=PHONE))
     await store.users.learn_carriers({PHONE: "kt"})
 
     await store.history.erase("default", [("phone", PHONE)], NOW, NOW + 999)
@@ -237,16 +239,16 @@ async def test_an_address_is_erased_in_one_app_only(store):
     await store.history.erase("default", [("phone", PHONE)], NOW + 1, NOW + 999)
     await store.history.write([accepted(3, **here), accepted(4, **there)], [])
 
-    assert await store.history.search(Search(), 99) == [message_id(4), message_id(2)]
+    assert await store.history.search(MessageSearch(), 99) == [message_id(4), message_id(2)]
 
 
 def with_fallback(serial):
     """A message as history has it, and its fallback plan."""
-    legs = (Leg("sms", Content(body="secret")),)
+    legs = (FallbackChannel("sms", Content(body="secret")),)
     message = Message(
         1, message_id(serial), "shop", "push", "bulk", "user", "u-1", Content(), NOW, fallback=legs
     )
-    return accepted(serial, fallback=("sms",)), Plan(1, message, [7])
+    return accepted(serial, fallback=("sms",)), FallbackPlan(1, message, [7])
 
 
 def holding_secret(engine):
@@ -317,5 +319,5 @@ async def test_erasure_takes_the_messages_to_a_device_and_not_to_one_like_it(sto
     await store.history.erase("default", [("apns", theirs)], NOW + 1, NOW + 999)
     await store.history.write([to(6, theirs, token_digest=digests[theirs])], [])
 
-    assert await store.history.search(Search(), 99) == list(map(message_id, (5, 3, 1)))
+    assert await store.history.search(MessageSearch(), 99) == list(map(message_id, (5, 3, 1)))
     assert await store.waiting.claim_due("bulk", NOW + 10, 9) == [scheduled(5, alike)]

@@ -10,8 +10,8 @@ import pytest
 
 from pabal.consumer.testing import MemoryLog
 from pabal.delivery.intake.accepting import Intake
-from pabal.domain.final_outcomes import Ending
-from pabal.domain.ids import mark_bucket
+from pabal.domain.final_outcomes import FinalOutcome
+from pabal.domain.ids import marker_bucket
 from pabal.infra.state.redis import RedisState
 from tests.formats.values import BATCH, DELIVERY_ID, ID, SAMPLES
 from tests.infra.state.support import closing
@@ -47,8 +47,8 @@ def state(request):
 
 
 async def test_each_mark_means_what_it_meant(state):
-    marks = [Ending[name].mark for name in ENDINGS.split()]
-    keys = [(mark_bucket(ID), DELIVERY_ID + n) for n in range(len(marks) + 1)]
+    marks = [FinalOutcome[name].mark for name in ENDINGS.split()]
+    keys = [(marker_bucket(ID), DELIVERY_ID + n) for n in range(len(marks) + 1)]
     assert await state.read_marks(keys) == [*marks, 0]
 
 

@@ -4,17 +4,17 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from pabal.alerts.shared_state import Board
-from pabal.callbacks.payload import news_of
+from pabal.callbacks.payload import payload_for
 from pabal.campaigns.chunks import entries_of, outline_of
-from pabal.campaigns.rules import Plan
-from pabal.consent import unsubscribe_token as unsubscribe
+from pabal.campaigns.rules import CampaignPlan
+from pabal.consent import unsubscribe_token
 from pabal.consent.store import subject_of
 from pabal.dead_letters.parsing import delivery_in
-from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.domain.events import Status
-from pabal.history.search import Search
+from pabal.history.search import MessageSearch
 from pabal.keys.store import digest_of
-from pabal.users.device_store import Device
+from pabal.users.device_store import RegisteredDevice
 from tests.formats import values as was
 from tests.formats.values import ID, NOW, PHONE, USER
 
@@ -37,7 +37,10 @@ async def test_a_user_is_found_with_their_devices(store):
     assert await store.users.profiles([WHO]) == {WHO: was.PROFILE}
     assert await store.users.carriers([PHONE]) == {PHONE: "lgu"}
     assert await store.devices.of_users([WHO]) == {
-        WHO: [Device("apns", "ab12", NOW, retired_scope="sandbox"), Device("fcm", "t1", NOW)]
+        WHO: [
+            RegisteredDevice("apns", "ab12", NOW, retired_scope="sandbox"),
+            RegisteredDevice("fcm", "t1", NOW),
+        ]
     }
     assert await store.devices.remove(*WHO, "fcm", "t1")
 
@@ -56,7 +59,7 @@ async def test_consents_and_refusals_stay_in_force(store):
 
 async def test_the_unsubscribe_link_of_an_old_email_names_its_reader(store):
     token = "62dea15c035150b0d7ee62bf73d0e84f51cf6851559f3dee"
-    subject, _ = unsubscribe.link_in(token, await store.consents.unsubscribe_key())
+    subject, _ = unsubscribe_token.link_in(token, await store.consents.unsubscribe_key())
     assert subject == subject_of("shop", "email", "kim@example.com", is_user=False)
 
 
@@ -64,10 +67,10 @@ async def test_history_is_read_searched_and_counted(store):
     history = store.history
     assert await history.read(ID) == (was.ACCEPTED, [was.STEP])
     for search in (
-        Search(user=USER),
-        Search(reference="ref-7"),
-        Search(campaign="c1"),
-        Search(caller="orders", status=Status.DELIVERED),
+        MessageSearch(user=USER),
+        MessageSearch(reference="ref-7"),
+        MessageSearch(campaign="c1"),
+        MessageSearch(caller="orders", status=Status.DELIVERED),
     ):
         assert await history.search(search, limit=9) == [ID]
     assert await history.campaign_counts("c1") == {Status.DELIVERED: 1}
@@ -107,7 +110,7 @@ async def test_a_dead_letter_keeps_its_record_and_can_be_erased(store):
 
 async def test_a_campaign_goes_on_from_its_last_row_with_the_same_ids(store):
     [campaign] = await store.campaigns.sending()
-    plan = Plan(campaign)
+    plan = CampaignPlan(campaign)
     assert (asdict(plan.request), plan.report) == (asdict(was.CAMPAIGN_REQUEST), was.DRY_RUN)
     assert (campaign.last_row, campaign.queued, plan.expires_at) == (2, 1, NOW + 900)
     chunk = await store.campaigns.chunk_after("c1", campaign.last_row)
@@ -121,14 +124,14 @@ async def test_a_callback_signs_as_before_and_repeats_no_news(store):
     assert callback.secrets(NOW) == ["new sample", "old sample"]
     assert (notice.message_id, notice.failures) == (ID, 1)
     story = await store.history.read(ID)
-    assert news_of(*story, told=notice.told) is None
-    assert news_of(*story, told=None).webhook_id == f"msg_{ID}_a07b122b"
+    assert payload_for(*story, told=notice.told) is None
+    assert payload_for(*story, told=None).webhook_id == f"msg_{ID}_a07b122b"
 
 
 async def test_what_operators_set_stays_set(store):
     template = await store.templates.get("shipped")
     assert (template.version, template.wording, template.created_at) == (1, was.WORDING, was.TODAY)
-    distrusted = {Path("sms", "nhn", "kt"): Trust(trusted=False, since=NOW)}
+    distrusted = {CarrierPath("sms", "nhn", "kt"): ReceiptBreakerState(trusted=False, since=NOW)}
     assert await store.routes.steering() == ({"sms": was.WEIGHTS}, distrusted)
     assert await store.holds.in_force() == [was.HOLD]
     assert await store.holds.cancelled_since(0) == {ID: NOW + 900}

@@ -15,21 +15,21 @@ from pabal.callbacks.changes import Changed
 from pabal.campaigns.chunks import Entry, Outline
 from pabal.campaigns.views import BadRow, CampaignRequest, Sample
 from pabal.campaigns.views import Report as DryRun
-from pabal.consent.rules import Answer, Consent
-from pabal.dead_letters.rules import Job, Letter, Selection
-from pabal.delivery.fallback.rules import Miss, Plan
+from pabal.consent.rules import ConsentLevel, ConsentStatement
+from pabal.dead_letters.rules import DeadLetter, DeadLetterJob, Selection
+from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
 from pabal.delivery.intake.requests import MessageRequest, Recipient
 from pabal.delivery.intake.validation import Target, ValidRequest
 from pabal.delivery.routing.weights import Weights
 from pabal.delivery.schedule.records import Parked
-from pabal.domain.events import Accepted, Events, Retirement, Status, Step
-from pabal.domain.messages import AlimTalk, Content, Delivery, Leg, Message
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch, Status, TokenRetirement
+from pabal.domain.messages import AlimTalk, Content, Delivery, FallbackChannel, Message
 from pabal.domain.outcomes import Verdict
-from pabal.domain.receipts import Awaited, Receipt, ReceiptNews, Report, Result, Ticket
+from pabal.domain.receipts import Awaited, Receipt, ReceiptBatch, ReceivedReceipt, Result, Ticket
 from pabal.holds.rules import Hold, Selector
 from pabal.keys.rules import Limits
-from pabal.templates.rules import Wording
-from pabal.users.store import Profile
+from pabal.templates.rules import TemplateContent
+from pabal.users.store import UserProfile
 
 SAMPLES = Path(__file__).parent / "0.1.0"
 NOW = 4_102_444_800
@@ -58,7 +58,7 @@ MESSAGE = Message(
     ordering_key="order-7",
     keep_content=True,
     carrier="kt",
-    fallback=(Leg("sms", Content(body="문자")),),
+    fallback=(FallbackChannel("sms", Content(body="문자")),),
     leg_ends_at=NOW + 300,
     send_at=NOW + 1,
     template="shipped",
@@ -77,8 +77,8 @@ DELIVERY = Delivery(
 UNORDERED = replace(DELIVERY, message=replace(MESSAGE, ordering_key=None))
 SCHEDULED = Parked(1, 11, NOW + 1, start=(MESSAGE, "alimtalk"))
 HELD = Parked(1, 12, NOW + 5, delivery=DELIVERY, hold="h1")
-PLAN = Plan(1, MESSAGE, [DELIVERY_ID, 7])
-MISS = Miss(1, ID, "alimtalk", DELIVERY_ID, NOW + 600.5)
+PLAN = FallbackPlan(1, MESSAGE, [DELIVERY_ID, 7])
+MISS = FallbackNotice(1, ID, "alimtalk", DELIVERY_ID, NOW + 600.5)
 CHANGED = Changed(1, "orders", [ID])
 
 TICKET = Ticket(message_id=ID, delivery_id=DELIVERY_ID, expires_at=NOW + 601, lane="bulk")
@@ -90,11 +90,13 @@ AWAITED = Awaited(
     has_fallback=True,
 )
 UNANSWERED = replace(AWAITED, vendor_id=None, unanswered=True)
-REPORT = Report("nhn", NOW + 3, Receipt(TICKET, Result.UNREACHABLE, code="3019", carrier="lgu"))
-OPT_OUT = Report("nhn", NOW + 4, Receipt.opt_out(PHONE, "bulk"))
-RECEIPTS = ReceiptNews(1, [AWAITED, UNANSWERED], [REPORT, OPT_OUT])
+REPORT = ReceivedReceipt(
+    "nhn", NOW + 3, Receipt(TICKET, Result.UNREACHABLE, code="3019", carrier="lgu")
+)
+OPT_OUT = ReceivedReceipt("nhn", NOW + 4, Receipt.opt_out(PHONE, "bulk"))
+RECEIPTS = ReceiptBatch(1, [AWAITED, UNANSWERED], [REPORT, OPT_OUT])
 
-ACCEPTED = Accepted(
+ACCEPTED = AcceptedMessage(
     id=ID,
     caller="orders",
     app="shop",
@@ -110,7 +112,7 @@ ACCEPTED = Accepted(
     campaign="c1",
     send_at=NOW + 1,
 )
-STEP = Step(
+STEP = DeliveryEvent(
     message_id=ID,
     delivery_id=DELIVERY_ID,
     at=NOW + 2,
@@ -132,7 +134,7 @@ STEP = Step(
     campaign="c1",
     waited_ms=1000,
 )
-RETIREMENT = Retirement(
+RETIREMENT = TokenRetirement(
     app="shop",
     kind="apns",
     token="ab12",
@@ -142,9 +144,9 @@ RETIREMENT = Retirement(
     found_at=NOW + 2,
     doubted_since=NOW - 60,
 )
-EVENTS = Events(1, [ACCEPTED], [STEP], [RETIREMENT])
+EVENTS = EventBatch(1, [ACCEPTED], [STEP], [RETIREMENT])
 
-LETTER = Letter(
+LETTER = DeadLetter(
     id=-8_097_599_842_442_539_670,
     died_at=NOW,
     reason="account_refused",
@@ -163,7 +165,7 @@ LETTER = Letter(
 SELECTION = Selection(
     "account_refused", "bulk", "alimtalk", "nhn", "orders", LETTER.topic, ID, NOW - 1, NOW + 1
 )
-JOB = Job(
+JOB = DeadLetterJob(
     *("j1", "replay", SELECTION, True, 2.5, "ops", NOW + 10, 3),
     state="cancelled",
     ended_at=NOW + 20,
@@ -171,14 +173,14 @@ JOB = Job(
     fates={"replayed": 1, "under_way": 1},
 )
 
-PROFILE = Profile(phone=PHONE, email="Kim@example.com", time_zone="Asia/Seoul", carrier="kt")
+PROFILE = UserProfile(phone=PHONE, email="Kim@example.com", time_zone="Asia/Seoul", carrier="kt")
 CONSENTS = {
-    ("push", USER, True): Consent(Answer.ANY_TIME, NOW - 3, "app"),
-    ("sms", PHONE, False): Consent(Answer.BY_DAY, NOW - 2, "form"),
-    ("email", "Kim@example.com", False): Consent(Answer.REFUSED, NOW - 1, "link"),
+    ("push", USER, True): ConsentStatement(ConsentLevel.ANY_TIME, NOW - 3, "app"),
+    ("sms", PHONE, False): ConsentStatement(ConsentLevel.BY_DAY, NOW - 2, "form"),
+    ("email", "Kim@example.com", False): ConsentStatement(ConsentLevel.REFUSED, NOW - 1, "link"),
 }
 LIMITS = Limits(channels=frozenset({"sms"}), lanes=frozenset({"bulk"}), rate=2.5)
-WORDING = Wording("주문", "#{name}님", "<p>#{name}</p>", sms="문자", alimtalk={"nhn": "T1"})
+WORDING = TemplateContent("주문", "#{name}님", "<p>#{name}</p>", sms="문자", alimtalk={"nhn": "T1"})
 WEIGHTS = Weights({"nhn": 3, "solapi": 1}, carriers={"kt": {"solapi": 1}})
 HOLD = Hold(
     *("h1", Selector("shipped", "orders", "c1", "bulk"), "a typo", "ops", NOW),

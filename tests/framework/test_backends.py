@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 from confluent_kafka import Producer
 
-from pabal.domain.events import Events
+from pabal.domain.events import EventBatch
 from pabal.framework.backends import open_backends
 from pabal.framework.wiring import Wiring
 from pabal.log import Produce, Topic
@@ -70,7 +70,7 @@ async def test_junk_too_large_to_copy_leaves_a_stub_and_is_not_parked(settings, 
     other.produce(topic, b"x" * 1_200_000)
     assert other.flush(60) == 0
 
-    wiring.consume("history", Events, topics=[topic], handler=lambda record: None)
+    wiring.consume("history", EventBatch, topics=[topic], handler=lambda record: None)
     [consumer] = wiring.consumers
     running = asyncio.create_task(consumer.run())
     try:

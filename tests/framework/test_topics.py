@@ -5,7 +5,7 @@ from msgspec import ValidationError
 from msgspec.json import decode
 from msgspec.structs import replace
 
-from pabal.domain.events import Accepted, Events, Retirement, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch, Status, TokenRetirement
 from pabal.domain.messages import Content, Delivery, Message
 from pabal.domain.outcomes import Verdict
 from pabal.framework.topics import Topics
@@ -37,22 +37,22 @@ def test_version_1_of_events():
         "accepted":[["{ID}","orders","default","push","bulk","user","u-17",1600.5,"ref",null]],
         "steps":[["{ID}",7,1000.0,"sent",true,null,"ios","…12",2,"sent",null,"abc",31]],
         "retirements":[["default","apns","ab12",999.0,"Unregistered",null]]}}"""
-    assert decode(stored, type=Events) == Events(
+    assert decode(stored, type=EventBatch) == EventBatch(
         1,
-        [Accepted(ID, "orders", "default", "push", "bulk", "user", "u-17", 1600.5, "ref")],
+        [AcceptedMessage(ID, "orders", "default", "push", "bulk", "user", "u-17", 1600.5, "ref")],
         [
-            Step(
+            DeliveryEvent(
                 ID, 7, 1000, Status.SENT, True, None, "ios", "…12", 2, Verdict.SENT, None, "abc", 31
             )
         ],
-        [Retirement("default", "apns", "ab12", 999, "Unregistered")],
+        [TokenRetirement("default", "apns", "ab12", 999, "Unregistered")],
     )
 
 
 def test_fields_of_a_later_release_are_ignored_but_a_later_version_is_not_misread():
     assert decode(MESSAGE_V1.replace('"v":1', '"v":1,"new":[]'), type=Message) == MESSAGE
     later = '{"v":1,"new":1,"retirements":[["a","fcm","t",1,null,null,0,null,"new"]]}'
-    assert decode(later, type=Events).retirements == [Retirement("a", "fcm", "t", 1)]
+    assert decode(later, type=EventBatch).retirements == [TokenRetirement("a", "fcm", "t", 1)]
     with pytest.raises(ValidationError):
         decode(MESSAGE_V1.replace('"v":1', '"v":2'), type=Message)
 
@@ -74,9 +74,13 @@ def test_a_retry_waits_with_others_of_its_length(wait, tier):
 def test_many_large_events_are_split_into_records_that_kafka_takes():
     content = Content(body="x" * 4000)
     events = [
-        Accepted(ID, "orders", "default", "push", "bulk", "user", f"u-{n}", 1600, None, content)
+        AcceptedMessage(
+            ID, "orders", "default", "push", "bulk", "user", f"u-{n}", 1600, None, content
+        )
         for n in range(1000)
     ]
     records = TOPICS.to_history(events)
     assert max(len(record.value) for record in records) < 1_000_000
-    assert [e for record in records for e in decode(record.value, type=Events).accepted] == events
+    assert [
+        e for record in records for e in decode(record.value, type=EventBatch).accepted
+    ] == events

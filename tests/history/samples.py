@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from pabal.domain import ids
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 
 NOW = 1_800_000_000.1234567
@@ -12,12 +12,14 @@ def message_id(serial):
 
 
 def accepted(serial, **changes):
-    message = Accepted(message_id(serial), "shop", "default", "push", "bulk", "user", "u-1", NOW)
+    message = AcceptedMessage(
+        message_id(serial), "shop", "default", "push", "bulk", "user", "u-1", NOW
+    )
     return replace(message, **changes)
 
 
 def step(serial, **changes):
-    sent = Step(message_id(serial), 7, NOW, Status.SENT, True, None, "android", "abc…xyz")
+    sent = DeliveryEvent(message_id(serial), 7, NOW, Status.SENT, True, None, "android", "abc…xyz")
     return replace(sent, **{"verdict": Verdict.SENT, "duration_ms": 31} | changes)
 
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from pabal.domain import ids
 from pabal.domain.events import Status
 from pabal.domain.outcomes import Verdict
-from pabal.history.search import Search
+from pabal.history.search import MessageSearch
 from pabal.history.stats import DIMENSIONS, STEPS
 from pabal.history.timeline import timeline
 from pabal.holds.rules import Selector
-from pabal.users.store import Profile
+from pabal.users.store import UserProfile
 from tests.history.samples import NOW, accepted, id_at, message_id, step
 
 PHONE = "+821012345678"
@@ -108,7 +108,7 @@ async def test_searches_and_counts_agree_with_timelines_in_whatever_order_events
         searches.append({n: rng.choice(CONDITIONS[n]) for n in rng.sample(list(CONDITIONS), size)})
     for conditions in searches:
         expected = [m.id for m in newest_first if all(meets(m, *c) for c in conditions.items())]
-        assert await store.history.search(Search(**conditions), 1000) == expected, conditions
+        assert await store.history.search(MessageSearch(**conditions), 1000) == expected, conditions
     for campaign in CONDITIONS["campaign"]:
         expected = Counter(m.status for m in newest_first if m.campaign == campaign)
         assert await store.history.campaign_counts(campaign) == expected
@@ -128,7 +128,7 @@ async def test_pages_neither_skip_nor_repeat_while_messages_arrive(store):
     await store.history.write([accepted(serial) for serial in range(10)], [])
 
     seen, before = [], None
-    while page := await store.history.search(Search(user="u-1"), 3, before):
+    while page := await store.history.search(MessageSearch(user="u-1"), 3, before):
         seen += page
         before = page[-1]
         await store.history.write([accepted(100 + len(seen))], [])
@@ -137,7 +137,7 @@ async def test_pages_neither_skip_nor_repeat_while_messages_arrive(store):
 
 
 async def test_a_phone_finds_the_texts_to_users_who_have_it(store):
-    await store.users.put("default", "u-1", Profile(phone=PHONE))
+    await store.users.put("default", "u-1", UserProfile(phone=PHONE))
     messages = [
         accepted(0, channel="sms", kind="phone", to=PHONE),
         accepted(1, channel="alimtalk"),
@@ -147,10 +147,10 @@ async def test_a_phone_finds_the_texts_to_users_who_have_it(store):
     ]
     await store.history.write(messages, [])
 
-    found = await store.history.search(Search(phone=PHONE, through_profiles=True), 10)
+    found = await store.history.search(MessageSearch(phone=PHONE, through_profiles=True), 10)
 
     assert found == [message_id(serial) for serial in (2, 1, 0)]
-    assert await store.history.search(Search(phone=PHONE), 10) == [message_id(0)]
+    assert await store.history.search(MessageSearch(phone=PHONE), 10) == [message_id(0)]
 
 
 async def test_a_range_of_ids_gives_its_timelines_in_order(store):

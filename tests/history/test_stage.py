@@ -1,6 +1,6 @@
 import pytest
 
-from pabal.domain.events import Events
+from pabal.domain.events import EventBatch
 from pabal.history.stage import pause_after
 from tests.history.samples import accepted
 
@@ -16,5 +16,5 @@ from tests.history.samples import accepted
     ids=["quiet", "busy", "behind", "written by a clock that is ahead"],
 )
 def test_history_lets_a_batch_grow_only_while_it_is_busy_and_level(events, age, seconds):
-    batch = Events(v=1, accepted=[accepted(1)] * events)
+    batch = EventBatch(v=1, accepted=[accepted(1)] * events)
     assert pause_after([batch], age) == pytest.approx(seconds)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from sqlalchemy import func, select, text
 
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.messages import Content
 from pabal.domain.outcomes import Verdict
 from pabal.history import tables
@@ -67,7 +67,9 @@ def row_counts(engine):
         ]
 
 
-@pytest.mark.parametrize(("table", "event"), [(tables.messages, Accepted), (tables.steps, Step)])
+@pytest.mark.parametrize(
+    ("table", "event"), [(tables.messages, AcceptedMessage), (tables.steps, DeliveryEvent)]
+)
 def test_every_field_of_an_event_has_its_column_in_order(table, event):
     fields = [name.replace("token_digest", "recipient_digest") for name in event.__struct_fields__]
     assert table.columns.keys()[: len(fields)] == fields

@@ -3,21 +3,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from pabal.delivery.fallback.rules import Miss
+from pabal.delivery.fallback.rules import FallbackNotice
 from pabal.domain import ids
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.masking import masked
 from pabal.domain.outcomes import Verdict
 from pabal.history.timeline import conclusions, status_of, timeline
 
 ID = ids.message_id(1_000_000, 1)
-MESSAGE = Accepted(ID, "orders", "default", "push", "realtime", "user", "u-17", 1600)
+MESSAGE = AcceptedMessage(ID, "orders", "default", "push", "realtime", "user", "u-17", 1600)
 
 
 def step(status, delivery=1, at=1000, siblings=1, verdict=None):
     final = status is not Status.RETRYING
     reason = None if status is Status.SENT else f"why {status}"
-    return Step(ID, delivery, at, status, final, reason, siblings=siblings, verdict=verdict)
+    return DeliveryEvent(
+        ID, delivery, at, status, final, reason, siblings=siblings, verdict=verdict
+    )
 
 
 def fate(*steps):
@@ -58,7 +60,7 @@ def test_a_delivery_that_was_never_made_is_not_awaited_past_the_messages_own_end
 
 def test_a_fallback_is_awaited_only_while_it_can_come():
     message, failed = replace(MESSAGE, fallback=("sms",)), step(Status.FAILED)
-    too_late = Miss(1, ID, "push", 1, 1600).too_late("realtime", 1700)
+    too_late = FallbackNotice(1, ID, "push", 1, 1600).too_late("realtime", 1700)
     assert not timeline(message, [failed]).final
     assert timeline(message, [failed, too_late]).final
     assert timeline(message, [replace(failed, reason="opted_out")]).final

@@ -1,6 +1,6 @@
 from pabal.domain import ids
 from pabal.domain.messages import Content, Message
-from pabal.holds.rules import Hold, Selector, Stops
+from pabal.holds.rules import Hold, HoldsAndCancellations, Selector
 
 
 def message(accepted_at, **fields):
@@ -14,7 +14,7 @@ def hold(name, discarded_at=None, **conditions):
 
 
 def catching(message, *holds):
-    stops = Stops()
+    stops = HoldsAndCancellations()
     stops.set_holds(holds)
     return getattr(stops.catching(message), "id", None)
 

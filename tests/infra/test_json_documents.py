@@ -5,7 +5,7 @@ import pytest
 from msgspec import Meta, Struct, ValidationError
 from msgspec.json import encode
 
-from pabal.infra import json_documents as documents
+from pabal.infra import json_documents
 from pabal.infra.field_errors import invalid_field
 
 JAVA_TIME = "2027-01-04T09:00+09:00"
@@ -22,7 +22,7 @@ class Page(Struct):
 
 def refusal(*items):
     with pytest.raises(ValidationError) as error:
-        documents.decode(encode({"items": items}), Page)
+        json_documents.decode(encode({"items": items}), Page)
     return invalid_field(error.value)
 
 
@@ -31,7 +31,7 @@ def refusal(*items):
     [JAVA_TIME, "2027-01-04T00:00Z", f"{JAVA_TIME}[Asia/Seoul]", "2027-01-03 19:00:00.000-05:00"],
 )
 def test_a_time_may_leave_out_its_seconds_and_other_text_stays_as_it_is(text):
-    page = documents.decode(encode({"items": [{}, {"at": text, "note": text}]}), Page)
+    page = json_documents.decode(encode({"items": [{}, {"at": text, "note": text}]}), Page)
     assert page == Page([Item(), Item(datetime(2027, 1, 4, tzinfo=UTC), text)])
 
 

@@ -1,7 +1,7 @@
 import asyncio
 from contextlib import suppress
 
-from pabal.infra.periodic import Chore
+from pabal.infra.periodic import PeriodicTask
 
 
 async def test_a_chore_stops_although_a_library_swallows_its_cancellation():
@@ -13,7 +13,7 @@ async def test_a_chore_stops_although_a_library_swallows_its_cancellation():
             with suppress(asyncio.CancelledError):
                 await asyncio.Future()
 
-    chore = Chore("ping", 0.01, swallow_the_first)
+    chore = PeriodicTask("ping", 0.01, swallow_the_first)
     running = asyncio.create_task(chore.run())
     await called.wait()
     chore.stop()

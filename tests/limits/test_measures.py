@@ -5,7 +5,7 @@ from unittest.mock import patch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pabal.infra import json_documents as documents
+from pabal.infra import json_documents
 from pabal.infra.unicode import composed
 
 TEXTS = st.text('a,[{"\\', max_size=6)
@@ -26,7 +26,7 @@ def values_within(document):
 @given(DOCUMENTS, st.integers(1, 12))
 def test_values_are_counted_whatever_the_strings_hold(document, limit):
     with patch.object(documents, "MAX_VALUES", limit):
-        is_crowded = documents.is_crowded(json.dumps(document).encode())
+        is_crowded = json_documents.is_crowded(json.dumps(document).encode())
     assert is_crowded == (values_within(document) > limit)
 
 

@@ -7,7 +7,7 @@ import pytest
 import pytest_asyncio
 
 from pabal.framework.backends import open_store
-from pabal.users.store import Profile
+from pabal.users.store import UserProfile
 from tests.history.samples import accepted, id_at
 from tests.limits.watching import watched
 from tests.support.site import phone
@@ -50,7 +50,7 @@ async def test_a_phone_finds_the_texts_of_twenty_of_its_users(site):
     number, users, now = phone(), [f"sharer-{n}" for n in range(21)], time.time()
     async with open_store(site.settings) as store:
         for user in users:
-            await store.users.put("default", user, Profile(phone=number))
+            await store.users.put("default", user, UserProfile(phone=number))
     texts = [
         accepted(0, id=id_at(now, n), caller="bank", channel="sms", to=user)
         for n, user in enumerate(users)

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pabal.domain.receipts import ReceiptNews, Report, Ticket
+from pabal.domain.receipts import ReceiptBatch, ReceivedReceipt, Ticket
 from pabal.framework.topics import Topics
 from pabal.providers.http import Response, Transport, exchange
 from pabal.providers.http.transport import MAX_ANSWER_BYTES
@@ -149,9 +149,9 @@ def test_a_damaged_report_is_refused_or_gives_receipts_that_the_log_can_carry(na
         with suppress(Unreadable):
             for receipt in read(body):
                 assert NUMBER not in (receipt.code or "")
-                report = Report("vendor", 1.0, receipt)
+                report = ReceivedReceipt("vendor", 1.0, receipt)
                 [record] = Topics("pabal").to_receipts([report])
-                assert msgspec.json.decode(record.value, type=ReceiptNews).reports == [report]
+                assert msgspec.json.decode(record.value, type=ReceiptBatch).reports == [report]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from redis.asyncio import Redis
 
 from benchmarks.sizing import Case, estimated, used
 from pabal.infra.state.interface import StateUnavailable
-from pabal.operations import redis_memory as weighing
+from pabal.operations import redis_memory
 from pabal.operations.redis_memory import measure_costs
 from pabal.operations.sizing import Load, usual_costs
 from tests.support.services import redis_server
@@ -59,7 +59,7 @@ async def test_what_a_failed_measurement_leaves_expires_soon(redis_url, shared_r
     async def lose_the_connection(*_):
         raise StateUnavailable
 
-    monkeypatch.setattr(weighing, "_take", lose_the_connection)
+    monkeypatch.setattr(redis_memory, "_take", lose_the_connection)
     with pytest.raises(StateUnavailable):
         await measure_costs(redis_url, BUSY)
     left = shared_redis.call("KEYS", "*")

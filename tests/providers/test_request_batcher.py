@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.providers import request_batcher as gathering
+from pabal.providers import request_batcher
 from pabal.providers.http import exchange
-from pabal.providers.request_batcher import Gatherer
+from pabal.providers.request_batcher import RequestBatcher
 from tests.providers.korean.samples import LONG, delivery
 from tests.support.waiting import until
 
@@ -20,7 +20,7 @@ class Desk:
 
     def __init__(self):
         self.calls = []
-        self.gatherer = Gatherer(self.call)
+        self.gatherer = RequestBatcher(self.call)
         self.released = asyncio.Event()
         self.answer = lambda tickets: [SENT] * len(tickets)
 
@@ -44,13 +44,13 @@ async def desk():
 
 
 async def test_a_lone_send_does_not_linger(desk, monkeypatch):
-    monkeypatch.setattr(gathering, "LINGER", 3600)
+    monkeypatch.setattr(request_batcher, "LINGER", 3600)
     async with asyncio.timeout(LONG):
         assert await desk.send("a") == await desk.send("b") == SENT
 
 
 async def test_sends_linger_beside_a_hung_request_and_do_not_wait_for_it(desk, monkeypatch):
-    monkeypatch.setattr(gathering, "LINGER", 0.2)
+    monkeypatch.setattr(request_batcher, "LINGER", 0.2)
     hung = desk.send("a", "hung")
     await until(lambda: desk.calls)
     first = desk.send("b")

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pabal.domain.messages import InvalidField
-from pabal.templates.rules import Wording, as_texts, filled_json
+from pabal.templates.rules import TemplateContent, as_texts, filled_json
 
-MAIL = Wording("Hi #{이름}", "Hi #{이름}", "<p title='#{이름}'>")
+MAIL = TemplateContent("Hi #{이름}", "Hi #{이름}", "<p title='#{이름}'>")
 
 
 @given(st.text() | st.text("<>&'\"\r\n#{}이름\\1"))
@@ -30,22 +30,24 @@ def test_hangul_from_a_mac_is_composed_for_a_text():
 
 def test_a_text_of_nothing_but_variables_is_refused():
     with pytest.raises(InvalidField, match="at most 500"):
-        Wording(body="#{a}" * 501).render("email", {"a": ""})
+        TemplateContent(body="#{a}" * 501).render("email", {"a": ""})
 
 
 def test_a_value_used_many_times_cannot_fill_the_memory():
     with pytest.raises(InvalidField, match="too long"):
-        Wording(body="#{a}" * 500).render("email", {"a": "x" * 1_000_000})
+        TemplateContent(body="#{a}" * 500).render("email", {"a": "x" * 1_000_000})
 
 
 def test_an_alimtalk_gets_the_variables_that_only_its_buttons_use():
-    wording = Wording(body="#{name}님", alimtalk={"solapi": "T1"})
+    wording = TemplateContent(body="#{name}님", alimtalk={"solapi": "T1"})
     values = {"name": "민지", "order": "17"}
     assert wording.render("alimtalk", values).alimtalk.variables == values
 
 
 def test_a_declared_button_variable_is_required():
-    wording = Wording(body="#{name}님", alimtalk={"solapi": "T1"}, button_variables=["order"])
+    wording = TemplateContent(
+        body="#{name}님", alimtalk={"solapi": "T1"}, button_variables=["order"]
+    )
     assert wording.variables() == ["name", "order"]
     with pytest.raises(InvalidField) as refusal:
         wording.render("alimtalk", {"name": "민지"})

@@ -5,9 +5,9 @@ from itertools import permutations
 from msgspec.structs import replace
 from sqlalchemy import text
 
-from pabal.domain.events import Retirement
+from pabal.domain.events import TokenRetirement
 from pabal.users import device_store as devices
-from pabal.users.device_store import Device
+from pabal.users.device_store import RegisteredDevice
 from tests.history.samples import NOW
 
 ANN = ("shop", "ann")
@@ -19,7 +19,7 @@ async def devices_of(store, user):
 
 
 def dead(at, scope=None, token="t"):
-    return Retirement("shop", "fcm", token, at, "UNREGISTERED", scope)
+    return TokenRetirement("shop", "fcm", token, at, "UNREGISTERED", scope)
 
 
 async def test_each_user_gets_their_own_devices_in_a_stable_order(store):
@@ -28,9 +28,13 @@ async def test_each_user_gets_their_own_devices_in_a_stable_order(store):
     await store.devices.register("rider", "ann", "fcm", "a", 5.0)
 
     assert await store.devices.of_users([ANN, BOB, ANN, ("rider", "ann")]) == {
-        ANN: [Device("apns", "b", NOW), Device("fcm", "a", NOW), Device("fcm", "b", NOW)],
+        ANN: [
+            RegisteredDevice("apns", "b", NOW),
+            RegisteredDevice("fcm", "a", NOW),
+            RegisteredDevice("fcm", "b", NOW),
+        ],
         BOB: [],
-        ("rider", "ann"): [Device("fcm", "a", 5.0)],
+        ("rider", "ann"): [RegisteredDevice("fcm", "a", 5.0)],
     }
     assert await store.devices.of_users([]) == {}
 
@@ -54,7 +58,10 @@ async def test_a_token_moves_to_the_user_who_registered_it_last(store):
     await store.devices.register(*BOB, "fcm", "t", NOW + 1)
 
     assert not await store.devices.remove(*ANN, "fcm", "t")
-    assert await store.devices.of_users([ANN, BOB]) == {ANN: [], BOB: [Device("fcm", "t", NOW + 1)]}
+    assert await store.devices.of_users([ANN, BOB]) == {
+        ANN: [],
+        BOB: [RegisteredDevice("fcm", "t", NOW + 1)],
+    }
     assert await store.devices.remove(*BOB, "fcm", "t")
     assert await devices_of(store, BOB) == []
 
@@ -63,9 +70,9 @@ async def test_long_and_strange_text_is_kept_as_it_is(store):
     long = random.Random(1).randbytes(2048).hex()
     for word in (long, "a\0b", "\x100", "'\"\\%s {x} :y", "배달 🛵", "", "007", "[1]"):
         await store.devices.register(word, word, "fcm", word, NOW)
-        await store.devices.retire([Retirement(word, "fcm", word, NOW, word, word)])
+        await store.devices.retire([TokenRetirement(word, "fcm", word, NOW, word, word)])
 
-        assert await devices_of(store, (word, word)) == [Device("fcm", word, NOW, word)]
+        assert await devices_of(store, (word, word)) == [RegisteredDevice("fcm", word, NOW, word)]
         assert await store.devices.remove(word, word, "fcm", word)
 
 
@@ -74,7 +81,7 @@ async def test_users_who_share_a_digest_never_get_each_others_devices(store, mon
     await store.devices.register(*ANN, "fcm", "a", NOW)
     await store.devices.register(*BOB, "fcm", "b", NOW)
 
-    assert await store.devices.of_users([ANN]) == {ANN: [Device("fcm", "a", NOW)]}
+    assert await store.devices.of_users([ANN]) == {ANN: [RegisteredDevice("fcm", "a", NOW)]}
 
 
 async def test_one_look_up_takes_more_users_than_a_query_takes_parameters(store):
@@ -96,14 +103,14 @@ async def test_the_stored_digests_never_change(store, engine):
 async def test_a_registration_after_the_death_overrules_it(store):
     await store.devices.register(*ANN, "fcm", "t", NOW)
     await store.devices.retire([dead(NOW - 1), dead(NOW, token="unknown")])
-    assert await devices_of(store, ANN) == [Device("fcm", "t", NOW)]
+    assert await devices_of(store, ANN) == [RegisteredDevice("fcm", "t", NOW)]
 
     await store.devices.retire([dead(NOW)])
     assert await devices_of(store, ANN) == []
 
     await store.devices.register(*ANN, "fcm", "t", NOW + 1)
     await store.devices.retire([dead(NOW)])
-    assert await devices_of(store, ANN) == [Device("fcm", "t", NOW + 1)]
+    assert await devices_of(store, ANN) == [RegisteredDevice("fcm", "t", NOW + 1)]
 
 
 async def test_an_outright_retirement_wins_in_any_order(store):
@@ -117,10 +124,10 @@ async def test_an_outright_retirement_wins_in_any_order(store):
 async def test_the_latest_scoped_retirement_wins_in_any_order(store):
     for order in permutations([dead(NOW + 1, "old"), dead(NOW + 2, "new")]):
         await store.devices.register(*ANN, "fcm", "t", NOW)
-        assert await devices_of(store, ANN) == [Device("fcm", "t", NOW)]
+        assert await devices_of(store, ANN) == [RegisteredDevice("fcm", "t", NOW)]
         await store.devices.retire(order * 2)
 
-        assert await devices_of(store, ANN) == [Device("fcm", "t", NOW, "new")]
+        assert await devices_of(store, ANN) == [RegisteredDevice("fcm", "t", NOW, "new")]
 
 
 async def test_writers_retire_the_same_tokens_in_opposite_orders(store, open_store):

@@ -13,7 +13,7 @@ from pabal.alerts.shared_state import OUTAGES, Board, Entry, incidents_in
 from pabal.domain.messages import Lane
 from pabal.framework.backlog import Backlogs, by_lane
 from pabal.framework.http.endpoints import Call, Endpoint
-from pabal.framework.http.services import Routes, Services
+from pabal.framework.http.services import RouteGroup, Services
 from pabal.infra.sql.backend import StoreUnavailable
 
 _FRESH_FOR = 1.0
@@ -35,7 +35,7 @@ class Alerts(Struct):
     items: list[AlertView]
 
 
-class AlertRoutes(Routes):
+class AlertRoutes(RouteGroup):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._backlogs = Backlogs(self.settings)

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from pabal.alerts.reports import Report, lifetime
+from pabal.alerts.reports import ProcessReport, lifetime
 from pabal.alerts.shared_state import Candidacy, Entry
 from pabal.settings.alerts import AlertSettings
 
-_Posted = TypeVar("_Posted", Report, Candidacy)
+_Posted = TypeVar("_Posted", ProcessReport, Candidacy)
 
 
-class Council:
+class LeaderElection:
     """The candidate that has run the longest without a break is the judge.
 
     One that can reach no board sees no other, and judges: an alert twice is better than none.
@@ -52,9 +52,9 @@ class Council:
         self._eldest_since = self._eldest_since or now
         return now - self._eldest_since >= self._settling
 
-    def reports(self, now: float) -> list[Report]:
+    def reports(self, now: float) -> list[ProcessReport]:
         """Of the other living processes."""
-        return list(self._living(Report, now).values())
+        return list(self._living(ProcessReport, now).values())
 
     def _living(self, kind: type[_Posted], now: float) -> Mapping[str, _Posted]:
         posted = [e for entries in self._entries.values() for e in entries if isinstance(e, kind)]

@@ -21,7 +21,7 @@ _LONGEST_RETRY_AFTER = 300
 _NEVER = (400, 413, 422)
 
 
-class Courier:
+class AlertNotifier:
     """A refused notice raises an alert about the receiver, which lasts until it takes that one."""
 
     def __init__(self, name: str, settings: Settings) -> None:

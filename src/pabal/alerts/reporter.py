@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from functools import partial
 
 from pabal.alerts.local_metrics import Stalls, Traffic, held_partitions, open_breakers
-from pabal.alerts.reports import Report
+from pabal.alerts.reports import ProcessReport
 from pabal.alerts.shared_state import OUTAGES, Board, RedisShelf
 from pabal.consumer import ParallelConsumer
 from pabal.framework.wiring import Wiring
-from pabal.infra.periodic import Chore
+from pabal.infra.periodic import PeriodicTask
 
 _LONGEST_CAUSE = 300
 
@@ -28,13 +28,13 @@ def watch_of(wiring: Wiring) -> "Watch":
     return watch
 
 
-class Watch(Chore):
+class Watch(PeriodicTask):
     """Each back end is tried by a chore of its own, so that one that hangs delays nothing else."""
 
     def __init__(self, wiring: Wiring) -> None:
         settings = wiring.settings
         super().__init__("watch", settings.alerts.interval, self._look)
-        self.report = Report(secrets.token_hex(6), time.time())
+        self.report = ProcessReport(secrets.token_hex(6), time.time())
         self.boards = {"database": Board(wiring.backends.store.alerts)}
         given = settings.redis
         self.redis = RedisShelf(given.url, settings.topics.prefix) if given else None
@@ -67,7 +67,7 @@ class Watch(Chore):
         now, parts = time.time(), self._wiring.parts.items()
         snapshots = {name: p.snapshot() for name, p in parts if isinstance(p, ParallelConsumer)}
         self._traffic.observe(now)
-        self.report = Report(
+        self.report = ProcessReport(
             process=self.report.process,
             at=now,
             away={back_end: cause for (back_end, _), cause in self._away.items()},

@@ -38,7 +38,7 @@ class OpenBreaker(Struct, frozen=True, array_like=True):
     channel: str
 
 
-class Report(Struct, frozen=True, tag="report"):
+class ProcessReport(Struct, frozen=True, tag="report"):
     process: str
     at: float
     away: dict[str, str] = {}

@@ -12,10 +12,10 @@ from pabal.alerts.readings import (
     receiver_subject,
     vendor_subject,
 )
-from pabal.alerts.reports import Report
+from pabal.alerts.reports import ProcessReport
 from pabal.alerts.vendor_rules import OF_VENDORS, VendorRules
 from pabal.consumer.inspection import GroupLag
-from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.delivery.routing.weights import Weights
 from pabal.domain.messages import LANES, Channel, Lane
 from pabal.framework.backlog import stages_of
@@ -37,7 +37,7 @@ _HISTORY_LIMIT = 300
 class Facts:
     """None stands for what cannot be seen just now."""
 
-    reports: Sequence[Report] = ()
+    reports: Sequence[ProcessReport] = ()
     """Of the living processes."""
     is_cut_off: bool = False
     """No board can be reached, so other processes may see what this one does not."""
@@ -47,7 +47,7 @@ class Facts:
     """Seconds that a scheduled or released message has waited past its time."""
     weights: Mapping[Channel, Weights] | None = None
     """Those that replace the settings'."""
-    trust: Mapping[Path, Trust] | None = None
+    trust: Mapping[CarrierPath, ReceiptBreakerState] | None = None
     dead_letters: int | None = None
     """Within the window, as is the next."""
     evictions: int | None = None

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from pabal.alerts.incidents import Incident, merge
-from pabal.alerts.reports import Report
+from pabal.alerts.reports import ProcessReport
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.connection import ScriptRunner
 from pabal.infra.state.interface import StateUnavailable
@@ -61,7 +61,7 @@ class Ledger(Struct, frozen=True, tag="ledger"):
     incidents: list[Incident]
 
 
-Entry = Report | Candidacy | Ledger
+Entry = ProcessReport | Candidacy | Ledger
 _decode = msgspec.json.Decoder(Entry).decode
 
 

@@ -13,13 +13,13 @@ from prometheus_client.core import Metric
 from pabal.alerts import gauges
 from pabal.alerts.cluster_metrics import Inquiry
 from pabal.alerts.incidents import Incident, Tracker, merge, owed_to
-from pabal.alerts.leader_election import Council
-from pabal.alerts.notifier import Courier
+from pabal.alerts.leader_election import LeaderElection
+from pabal.alerts.notifier import AlertNotifier
 from pabal.alerts.reporter import watch_of
 from pabal.alerts.rules import Rules
 from pabal.alerts.shared_state import OUTAGES, Ledger, incidents_in
 from pabal.framework.wiring import Wiring
-from pabal.infra.periodic import Chore
+from pabal.infra.periodic import PeriodicTask
 
 logger = logging.getLogger(__name__)
 
@@ -27,10 +27,10 @@ _TIME_TO_PUBLISH = 1.0
 
 
 async def add_alerts(wiring: Wiring) -> None:
-    wiring.parts["alerts"] = Judge(wiring)
+    wiring.parts["alerts"] = Evaluator(wiring)
 
 
-class Judge(Chore):
+class Evaluator(PeriodicTask):
     """A round waits for no back end and no receiver: each has a chore of its own.
 
     A notice is sent at least once. A crash just after sending has the successor send it again.
@@ -43,7 +43,7 @@ class Judge(Chore):
         """Kept up to date by every candidate, which may have to take over with no board."""
         self._watch = watch_of(wiring)
         process, boards = self._watch.report.process, list(self._watch.boards)
-        self._council = Council(process, boards, settings.alerts)
+        self._council = LeaderElection(process, boards, settings.alerts)
         self._inquiry = inquiry = Inquiry(wiring, self._watch)
         self._rules, self._tracker = Rules(settings), Tracker(settings.alerts)
         self._is_judge = self._is_publishing = False
@@ -52,7 +52,7 @@ class Judge(Chore):
             wiring.repeat(f"alerts.{board}", self._interval, partial(self._exchange, board))
         for ask in (inquiry.ask_log, inquiry.ask_store, inquiry.ask_redis):
             wiring.repeat(f"alerts.{ask.__name__}", self._interval, partial(self._if_judge, ask))
-        self._couriers = {name: Courier(name, settings) for name in settings.alerts.receivers}
+        self._couriers = {name: AlertNotifier(name, settings) for name in settings.alerts.receivers}
         for name, courier in self._couriers.items():
             wiring.stack.callback(courier.close)
             wiring.repeat(f"alerts.tell.{name}", self._interval / 5, partial(self._tell, courier))
@@ -118,7 +118,7 @@ class Judge(Chore):
                 await asyncio.gather(*map(self._exchange, self._watch.boards))
         self._is_publishing = False
 
-    async def _tell(self, courier: Courier) -> None:
+    async def _tell(self, courier: AlertNotifier) -> None:
         while self._may_tell() and (owed := owed_to(courier.name, self.incidents)):
             if not await courier.carry(owed[0]):
                 return

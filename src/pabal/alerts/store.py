@@ -14,7 +14,7 @@ alert_board = Table(
 )
 
 
-class Alerts:
+class AlertStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 

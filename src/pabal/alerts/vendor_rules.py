@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pabal.alerts.readings import Bad, Condition, Reading, Well, vendor_subject
-from pabal.alerts.reports import REJECTIONS_IN_A_ROW, Count, Report, latest
-from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.alerts.reports import REJECTIONS_IN_A_ROW, Count, ProcessReport, latest
+from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.settings.alerts import AlertSettings
 
 _GOOD_IN_A_ROW = 3
@@ -42,7 +42,7 @@ def _saying(sample: Sequence[Count]) -> str:
 @dataclass(frozen=True)
 class VendorRules:
     provider: str
-    reports: Sequence[Report]
+    reports: Sequence[ProcessReport]
     settings: AlertSettings
 
     def of_calls(self) -> Iterator[Reading]:
@@ -79,7 +79,7 @@ class VendorRules:
             yield self._bad(Condition.EVERYTHING_REJECTED, title, detail + _saying(sample))
 
     def of_receipts(
-        self, trust: Mapping[Path, Trust] | None, window: float, now: float
+        self, trust: Mapping[CarrierPath, ReceiptBreakerState] | None, window: float, now: float
     ) -> Iterator[Reading]:
         """`trust` is None while the database is away, and `window` is that of receipts."""
         mine = [

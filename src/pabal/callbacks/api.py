@@ -12,11 +12,11 @@ from msgspec.structs import asdict
 
 from pabal.callbacks.payload import new_secret
 from pabal.callbacks.store import Callback
-from pabal.delivery.intake.requests import Request, parameter
+from pabal.delivery.intake.requests import RequestBody, parameter
 from pabal.domain.messages import InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 from pabal.framework.wiring import REFRESH_INTERVAL
 from pabal.settings.table import DAY
 
@@ -29,7 +29,7 @@ _OVERLAP_QUERY = {"overlap": "Seconds for which earlier secrets sign too; a day 
 Overlap = Annotated[int, Meta(ge=0, le=30 * DAY)]
 
 
-class CallbackRequest(Request, frozen=True):
+class CallbackRequest(RequestBody, frozen=True):
     url: Annotated[str, Meta(max_length=2000, description="Redirects are not followed.")]
 
 
@@ -52,7 +52,7 @@ class CallbackViews(Struct):
     items: list[CallbackView]
 
 
-class CallbackRoutes(Routes):
+class CallbackRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         one, shown = "/v1/callbacks/{caller:path}", CallbackWithSecret
         rotate = self.rotate_callback_secret

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, json
 
-from pabal.callbacks.payload import may_be_news
-from pabal.domain.events import Step
+from pabal.callbacks.payload import may_change_status
+from pabal.domain.events import DeliveryEvent
 from pabal.domain.ids import is_message_id
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
 from pabal.log import Produce
@@ -26,21 +26,25 @@ class Changed(Struct, frozen=True):
     ]
 
 
-class Notices:
+class ChangeNotifier:
     def __init__(self, wiring: Wiring) -> None:
         self._topic = wiring.topics.callbacks
         self._callbacks = wiring.backends.store.callbacks
         self._callers: set[str] = set()
         self._fresh_until = 0.0
 
-    async def __call__(self, steps: Sequence[Step]) -> list[Produce]:
+    async def __call__(self, steps: Sequence[DeliveryEvent]) -> list[Produce]:
         """Knows of a callback `REFRESH_INTERVAL` after it was set, at the latest."""
         if steps and (now := time.monotonic()) >= self._fresh_until:
             self._callers = await self._callbacks.callers()
             self._fresh_until = now + REFRESH_INTERVAL
         callers, changed = self._callers, defaultdict[str, set[str]](set)
         for step in steps if callers else ():
-            if step.caller in callers and may_be_news(step) and is_message_id(step.message_id):
+            if (
+                step.caller in callers
+                and may_change_status(step)
+                and is_message_id(step.message_id)
+            ):
                 changed[step.caller].add(step.message_id)
         return [record for caller, ids in changed.items() for record in self._records(caller, ids)]
 

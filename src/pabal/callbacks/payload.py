@@ -11,12 +11,12 @@ from msgspec import json
 
 from pabal.client.callbacks import SECRET_PREFIX, signature
 from pabal.client.results import MessageStatus
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.history.timeline import timeline
 
 
-class News(NamedTuple):
+class WebhookPayload(NamedTuple):
     gist: str
     """Stored once the receiver has it."""
     webhook_id: str
@@ -37,12 +37,14 @@ def new_secret() -> str:
     return SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
 
 
-def may_be_news(step: Step) -> bool:
+def may_change_status(step: DeliveryEvent) -> bool:
     # An unanswered call that reaches history late turns a bad ending into `unknown`.
     return step.final or step.status is Status.SENT or step.verdict is Verdict.UNKNOWN
 
 
-def news_of(message: Accepted, steps: Sequence[Step], told: str | None) -> News | None:
+def payload_for(
+    message: AcceptedMessage, steps: Sequence[DeliveryEvent], told: str | None
+) -> WebhookPayload | None:
     """None if the message is neither sent nor final, or the receiver was `told` as much."""
     folded = timeline(message, steps)
     status, final, reason = folded.status, folded.final, folded.reason
@@ -57,7 +59,7 @@ def news_of(message: Accepted, steps: Sequence[Step], told: str | None) -> News 
         "data": MessageStatus(message.id, status, final, reason, message.reference),
     }
     suffix = blake2b(gist.encode(), digest_size=4).hexdigest()
-    return News(gist, f"msg_{message.id}_{suffix}", json.encode(event))
+    return WebhookPayload(gist, f"msg_{message.id}_{suffix}", json.encode(event))
 
 
 def _gist(status: Status, final: bool, reason: str | None) -> str:

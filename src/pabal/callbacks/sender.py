@@ -7,8 +7,8 @@ import re
 import time
 from collections.abc import Sequence
 
-from pabal.callbacks.payload import News, news_of
-from pabal.callbacks.store import Callback, Notice, Settled
+from pabal.callbacks.payload import WebhookPayload, payload_for
+from pabal.callbacks.store import Callback, PendingCallback, Settled
 from pabal.consumer import Retry
 from pabal.framework.store import Store
 from pabal.infra import metrics
@@ -27,7 +27,7 @@ _PAUSE_A_FAILURE = 0.02
 """So a dead receiver costs 50 attempts a second, however long its backlog."""
 
 
-class Courier:
+class WebhookSender:
     """Has its own connections and its own cap on requests, so it holds up no other caller."""
 
     def __init__(self, caller: str, settings: CallbackSettings, store: Store) -> None:
@@ -90,7 +90,7 @@ class Courier:
         if callback and notices:
             await self._set_off(callback, notices)
 
-    async def _set_off(self, callback: Callback, notices: Sequence[Notice]) -> None:
+    async def _set_off(self, callback: Callback, notices: Sequence[PendingCallback]) -> None:
         stories = await self._store.history.read_many([notice.message_id for notice in notices])
         # Shared, so that those alike are settled in one statement.
         now, chance = time.time(), random.random()
@@ -99,12 +99,14 @@ class Courier:
             story = stories.get(notice.message_id)
             if story is None:  # Its steps reached history before it did.
                 self._settled.append(Settled(notice, notice.told, now + delay))
-            elif story[0].caller == self._caller and (news := news_of(*story, notice.told)):
+            elif story[0].caller == self._caller and (news := payload_for(*story, notice.told)):
                 self._in_flight.add(asyncio.create_task(self._post(callback, notice, news, delay)))
             else:
                 self._settled.append(Settled(notice, notice.told))
 
-    async def _post(self, callback: Callback, notice: Notice, news: News, delay: float) -> Settled:
+    async def _post(
+        self, callback: Callback, notice: PendingCallback, news: WebhookPayload, delay: float
+    ) -> Settled:
         transport, path = self._line_to(callback.url)
         now = time.time()
         # After a freeze, the notice may be with another process by now.

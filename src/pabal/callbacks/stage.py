@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from pabal.callbacks.changes import Changed
-from pabal.callbacks.sender import Courier
+from pabal.callbacks.sender import WebhookSender
 from pabal.consumer import Batch, Record
 from pabal.framework.records import value_of
 from pabal.framework.store import Store
@@ -45,7 +45,7 @@ class CallbackStage:
     def __init__(self, settings: CallbackSettings, store: Store) -> None:
         self._settings = settings
         self._store = store
-        self._couriers: dict[str, Courier] = {}
+        self._couriers: dict[str, WebhookSender] = {}
 
     async def handle(self, records: Sequence[Record[Changed]]) -> None:
         ids = defaultdict[str, set[str]](set)
@@ -76,5 +76,5 @@ class CallbackStage:
     def _wake(self, callers: Iterable[str]) -> None:
         for caller in callers:
             if caller not in self._couriers:
-                self._couriers[caller] = Courier(caller, self._settings, self._store)
+                self._couriers[caller] = WebhookSender(caller, self._settings, self._store)
             self._couriers[caller].wake()

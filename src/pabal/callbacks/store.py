@@ -113,7 +113,7 @@ class Callback(Struct, frozen=True):
         return [self.secret, *(secret for secret, until in self.old_secrets if until > now)]
 
 
-class Notice(NamedTuple):
+class PendingCallback(NamedTuple):
     message_id: str
     failures: int
     """In a row."""
@@ -125,14 +125,14 @@ class Notice(NamedTuple):
 class Settled(NamedTuple):
     """How an attempt ended: with the receiver up to date, or with a time to try again."""
 
-    notice: Notice
+    notice: PendingCallback
     told: str | None
     retry_at: float | None = None
     failure: str | None = None
     """Set if the receiver is to blame."""
 
 
-class Callbacks:
+class CallbackStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._backend = database.backend
@@ -208,13 +208,13 @@ class Callbacks:
 
     async def exchange(
         self, caller: str, settled: Sequence[Settled], limit: int, now: float, leased_until: float
-    ) -> tuple[Callback | None, list[Notice]]:
+    ) -> tuple[Callback | None, list[PendingCallback]]:
         """Records the attempts that have ended, and leases up to `limit` notices that are due.
 
         No other process gets those until they are settled or the lease is over.
         """
 
-        def exchange(connection: Connection) -> tuple[Callback | None, list[Notice]]:
+        def exchange(connection: Connection) -> tuple[Callback | None, list[PendingCallback]]:
             if settled:
                 _settle(connection, caller, settled, now)
             for callback in _read(connection, _CALLBACK, caller):
@@ -250,11 +250,13 @@ def _read(
 
 def _lease(
     connection: Connection, caller: str, limit: int, now: float, until: float
-) -> list[Notice]:
+) -> list[PendingCallback]:
     rows = connection.execute(_NEXT_DUE, {"whose": caller, "now": now, "most": limit}).all()
     if rows:
         connection.execute(_LEASE, {"ids": [row[0] for row in rows], "due": until})
-    return [Notice(message_id, failures, told, until) for message_id, failures, told in rows]
+    return [
+        PendingCallback(message_id, failures, told, until) for message_id, failures, told in rows
+    ]
 
 
 def _settle(connection: Connection, caller: str, settled: Sequence[Settled], now: float) -> None:

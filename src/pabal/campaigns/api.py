@@ -12,11 +12,11 @@ from msgspec.structs import asdict, replace
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
-from pabal.campaigns.control import Conflict, Control
+from pabal.campaigns.control import CampaignConflict, Control
 from pabal.campaigns.dry_run_process import Job
 from pabal.campaigns.export import export
 from pabal.campaigns.files.table import MAX_FILE_BYTES
-from pabal.campaigns.rules import Plan, count_done
+from pabal.campaigns.rules import CampaignPlan, count_done
 from pabal.campaigns.store import Campaign
 from pabal.campaigns.uploads import KEEP_UNSTARTED, Busy, TooLarge, Uploads
 from pabal.campaigns.views import CampaignProgress, CampaignRequest, Campaigns
@@ -25,8 +25,8 @@ from pabal.domain.messages import InvalidField
 from pabal.framework.http.bodies import declared_length
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes, Services
-from pabal.infra import csv_export as spreadsheet
+from pabal.framework.http.services import RouteGroup, Services
+from pabal.infra import csv_export
 from pabal.infra.sql.columns import as_json
 from pabal.templates.rules import as_texts
 
@@ -34,7 +34,7 @@ _PAGE = 50
 _WAIT_FOR_CHECK = 10
 
 
-class CampaignRoutes(Routes):
+class CampaignRoutes(RouteGroup):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._control = Control(self.settings, self.store)
@@ -46,7 +46,7 @@ class CampaignRoutes(Routes):
         key = {"Idempotency-Key": "A repeat gives the same campaign, for as long as it is kept."}
         cursor = {"cursor": "The `next` of the page before."}
         skip = {"skip_bad_rows": "With `true`, the good rows are sent though some are bad."}
-        file, csv = "application/octet-stream", spreadsheet.MEDIA_TYPE
+        file, csv = "application/octet-stream", csv_export.MEDIA_TYPE
         return [
             Endpoint("POST", every, self.create_campaign, "send", 201, CampaignRequest, shown, key),
             Endpoint("GET", every, self.list_campaigns, "send", 200, None, Campaigns, query=cursor),
@@ -92,7 +92,7 @@ class CampaignRoutes(Routes):
         A large file is still `checking` in the answer. Ask again until it is `ready` or `invalid`.
         """
         campaign = await self._find(call)
-        request = Plan(campaign).request
+        request = CampaignPlan(campaign).request
         job = Job(self.settings, request, await self.templates.wordings([request.message_to([])]))
         with _explained():
             if declared_length(call.request) > MAX_FILE_BYTES:
@@ -106,7 +106,7 @@ class CampaignRoutes(Routes):
         """Send it. Starting again changes nothing."""
         campaign, limits = await self._find(call), call.key.limits
         skip = call.request.query_params.get("skip_bad_rows", "false")
-        await self._permit(call, Plan(campaign).request)
+        await self._permit(call, CampaignPlan(campaign).request)
         with _explained():
             top_rate = limits.rate if limits else None
             await self._control.start(campaign, parameter(skip, "skip_bad_rows", bool), top_rate)
@@ -121,7 +121,7 @@ class CampaignRoutes(Routes):
     async def resume_campaign(self, call: Call) -> CampaignProgress:
         """Go on after a pause. Only an admin key lifts another caller's."""
         campaign = await self._find(call)
-        await self._permit(call, Plan(campaign).request)
+        await self._permit(call, CampaignPlan(campaign).request)
         with _explained():
             await self._control.resume(campaign, call.key.name, call.key.is_admin)
         return await self.get_campaign(call)
@@ -148,15 +148,15 @@ class CampaignRoutes(Routes):
         caller = None if call.key.is_admin else call.key.name
         found = await self.store.campaigns.newest(caller, below, _PAGE + 1)
         stops, now = await self._control.stops(), time.time()
-        views = [Plan(campaign).view(stops, now) for campaign in found[:_PAGE]]
+        views = [CampaignPlan(campaign).view(stops, now) for campaign in found[:_PAGE]]
         return Campaigns(views, views[-1].id if len(found) > _PAGE else None)
 
     async def export_campaign(self, call: Call) -> Response:
         """Each row of the file, with its recipient, status, reason and message's id."""
         campaign = await self._find(call)
         name = {"Content-Disposition": f'attachment; filename="campaign-{campaign.id}.csv"'}
-        lines = export(Plan(campaign), self.store)
-        return StreamingResponse(lines, headers=name, media_type=spreadsheet.MEDIA_TYPE)
+        lines = export(CampaignPlan(campaign), self.store)
+        return StreamingResponse(lines, headers=name, media_type=csv_export.MEDIA_TYPE)
 
     async def _find(self, call: Call, campaign_id: str | None = None) -> Campaign:
         campaign = await self.store.campaigns.get(campaign_id or call.request.path_params["id"])
@@ -170,7 +170,7 @@ class CampaignRoutes(Routes):
         await self.keyring.permit(call.key, [(channel, request.lane, 0) for channel in channels])
 
     async def _progress(self, campaign: Campaign) -> CampaignProgress:
-        view = Plan(campaign).view(await self._control.stops(), time.time())
+        view = CampaignPlan(campaign).view(await self._control.stops(), time.time())
         counts = await self.store.history.campaign_counts(campaign.id) if view.started_at else {}
         by_name = {status.value: count for status, count in counts.items() if count}
         return CampaignProgress(**asdict(view), counts=by_name, done=count_done(counts))
@@ -180,7 +180,7 @@ class CampaignRoutes(Routes):
 def _explained() -> Iterator[None]:
     try:
         yield
-    except Conflict as conflict:
+    except CampaignConflict as conflict:
         raise Problem(409, conflict.code, str(conflict)) from None
     except TooLarge:
         detail = f"The file is over {MAX_FILE_BYTES:,} bytes."

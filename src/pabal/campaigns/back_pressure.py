@@ -4,7 +4,7 @@ import asyncio
 import time
 from functools import cached_property
 
-from pabal.campaigns.rules import Plan
+from pabal.campaigns.rules import CampaignPlan
 from pabal.consumer.inspection import Inspector, measure
 from pabal.framework.backends import inspector_of
 from pabal.framework.topics import Topics
@@ -24,7 +24,7 @@ class Headroom:
         self._topics = Topics(settings.topics.prefix)
         self._known: dict[_Queues, tuple[int, float]] = {}
 
-    async def take(self, plan: Plan, count: int) -> bool:
+    async def take(self, plan: CampaignPlan, count: int) -> bool:
         """Whether so many fit now. Raises `LogUnavailable`."""
         queues = self._queues(plan)
         room, read_at = self._known.get(queues, (0, 0.0))
@@ -34,7 +34,7 @@ class Headroom:
         self._known[queues] = room - count, read_at
         return room >= count
 
-    def _queues(self, plan: Plan) -> _Queues:
+    def _queues(self, plan: CampaignPlan) -> _Queues:
         lane, kinds = plan.request.lane, plan.report.columns
         routes: list[str] = [plan.request.channel]
         if plan.request.channel == "push":

@@ -5,17 +5,17 @@ import time
 
 from msgspec.structs import replace
 
-from pabal.campaigns.rules import Plan
+from pabal.campaigns.rules import CampaignPlan
 from pabal.campaigns.store import UNSTARTED, Campaign, Stage
 from pabal.domain import ids
 from pabal.domain.messages import InvalidField
 from pabal.framework.store import Store
-from pabal.holds.rules import Hold, Selector, Stops
+from pabal.holds.rules import Hold, HoldsAndCancellations, Selector
 from pabal.settings import Settings
 from pabal.settings.table import DAY
 
 
-class Conflict(Exception):
+class CampaignConflict(Exception):
     """The campaign is in no state for what was asked."""
 
     def __init__(self, code: str, detail: str) -> None:
@@ -28,8 +28,8 @@ class Control:
         self._settings = settings
         self._store = store
 
-    async def stops(self) -> Stops:
-        stops = Stops()
+    async def stops(self) -> HoldsAndCancellations:
+        stops = HoldsAndCancellations()
         stops.set_holds(await self._store.holds.in_force())
         return stops
 
@@ -37,11 +37,11 @@ class Control:
         """Fixes its ids, its expiry and its pace. One that has started is left as it is."""
         if campaign.started_ms and campaign.stage != "cancelled":
             return
-        plan, now = Plan(campaign), time.time()
+        plan, now = CampaignPlan(campaign), time.time()
         _check_sendable(plan, skip_bad_rows, now)
         ttl = plan.request.ttl or self._settings.lanes[plan.request.lane].ttl
         rate = min(filter(None, (plan.request.rate, top_rate)), default=None)
-        started = Plan(replace(campaign, started_ms=int(now * 1000), ttl=ttl, rate=rate))
+        started = CampaignPlan(replace(campaign, started_ms=int(now * 1000), ttl=ttl, rate=rate))
         _check_in_time(started, now)
         if not await self._store.campaigns.start(
             campaign,
@@ -56,7 +56,9 @@ class Control:
             latest = await self._store.campaigns.get(campaign.id)
             if not (latest and latest.started_ms):
                 await self._check_not_running(campaign)
-                raise Conflict("not_ready", "The campaign changed while it was being started.")
+                raise CampaignConflict(
+                    "not_ready", "The campaign changed while it was being started."
+                )
 
     async def pause(self, campaign: Campaign, by: str, why: str = "paused") -> None:
         _check_running(campaign)
@@ -69,8 +71,10 @@ class Control:
         for hold in await self._holds_on(campaign):
             if is_admin or hold.placed_by == by:
                 await self._store.holds.end(hold.id, "released", by, time.time())
-        if other := Plan(campaign).hold(await self.stops()):
-            raise Conflict("held", f"The hold {other.id} of {other.placed_by} still stops it.")
+        if other := CampaignPlan(campaign).hold(await self.stops()):
+            raise CampaignConflict(
+                "held", f"The hold {other.id} of {other.placed_by} still stops it."
+            )
 
     async def cancel(self, campaign: Campaign, by: str) -> None:
         while campaign.stage in UNSTARTED and not await self.end(campaign, "cancelled"):
@@ -82,14 +86,16 @@ class Control:
         _check_running(campaign)
         holds = self._store.holds
         # It catches only what was accepted before it, by whichever process's clock.
-        now = max(time.time(), Plan(campaign).started_ms / 1000 + 0.001)
+        now = max(time.time(), CampaignPlan(campaign).started_ms / 1000 + 0.001)
         placed = await holds.place(Selector(campaign=campaign.id), "cancelled", by, now)
         for hold in (placed, *await self._holds_on(campaign)):
             await holds.end(hold.id, "discarded", by, now)
         await self.end(campaign, "cancelled")
 
     async def end(self, campaign: Campaign, stage: Stage) -> bool:
-        ending = Plan(campaign).ending(stage, time.time(), self._settings.history.days * DAY)
+        ending = CampaignPlan(campaign).ending(
+            stage, time.time(), self._settings.history.days * DAY
+        )
         return await self._store.campaigns.change(campaign, **ending)
 
     async def release_all(self, campaign: Campaign) -> None:
@@ -108,35 +114,35 @@ class Control:
         for other in await self._store.campaigns.sending():
             if (other.caller, other.asked, other.file) == same and other.id != campaign.id:
                 detail = f"Campaign {other.id} is still sending the same text to the same file."
-                raise Conflict("already_running", detail)
+                raise CampaignConflict("already_running", detail)
 
 
 def _check_running(campaign: Campaign) -> None:
     if campaign.stage in UNSTARTED:
-        raise Conflict("not_started", "The campaign has not started.")
+        raise CampaignConflict("not_started", "The campaign has not started.")
     if campaign.stage != "sending":
-        raise Conflict("already_ended", f"The campaign is already {campaign.stage}.")
+        raise CampaignConflict("already_ended", f"The campaign is already {campaign.stage}.")
 
 
-def _check_sendable(plan: Plan, skip_bad_rows: bool, now: float) -> None:
-    state, problem = plan.state(Stops(), now)
+def _check_sendable(plan: CampaignPlan, skip_bad_rows: bool, now: float) -> None:
+    state, problem = plan.state(HoldsAndCancellations(), now)
     if state != "ready":
         why = {"draft": "has no file yet", "checking": "is still checking its file"}
         detail = f"The campaign {why.get(state, f'is {state}')}{f': {problem}' if problem else ''}."
-        raise Conflict("not_ready", detail)
+        raise CampaignConflict("not_ready", detail)
     report = plan.report
     if not report.recipients:
-        raise Conflict("no_recipients", "No row of the file can be sent.")
+        raise CampaignConflict("no_recipients", "No row of the file can be sent.")
     if report.bad and not skip_bad_rows:
         first = report.bad_rows[0]
-        raise Conflict(
+        raise CampaignConflict(
             "bad_rows",
             f"Bad rows: {report.bad:,}, the first being row {first.row} ({first.reason})."
             " Mend the file, or start with `skip_bad_rows`.",
         )
 
 
-def _check_in_time(plan: Plan, now: float) -> None:
+def _check_in_time(plan: CampaignPlan, now: float) -> None:
     left = plan.expires_at - max(now, plan.begins_at)
     if left <= 0:
         raise InvalidField("send_at", "is so long ago that the messages have expired")

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from pabal.campaigns.chunks import entries_of, outline_of
 from pabal.campaigns.erased import erased_rows
-from pabal.campaigns.rules import Plan
+from pabal.campaigns.rules import CampaignPlan
 from pabal.campaigns.store import Chunk
 from pabal.domain.masking import masked
 from pabal.framework.store import Store
@@ -14,7 +14,7 @@ _READ_AT_ONCE = 250
 _Line = tuple[int, str | None, str, str | None, str | None]
 
 
-async def export(plan: Plan, store: Store) -> AsyncIterator[bytes]:
+async def export(plan: CampaignPlan, store: Store) -> AsyncIterator[bytes]:
     """In the file's order. An erased person is not named."""
     yield csv_header(["row", "recipient", "status", "reason", "id"])
     row = 0
@@ -23,7 +23,7 @@ async def export(plan: Plan, store: Store) -> AsyncIterator[bytes]:
         row = chunk.last_row
 
 
-async def _lines(plan: Plan, chunk: Chunk, store: Store) -> list[_Line]:
+async def _lines(plan: CampaignPlan, chunk: Chunk, store: Store) -> list[_Line]:
     outline = outline_of(chunk)
     lines: dict[int, _Line] = {}
     for row, reason in outline.bad.items():
@@ -45,7 +45,7 @@ async def _lines(plan: Plan, chunk: Chunk, store: Store) -> list[_Line]:
     return list(lines.values())
 
 
-def _unrecorded(plan: Plan, row: int) -> tuple[str, str | None]:
+def _unrecorded(plan: CampaignPlan, row: int) -> tuple[str, str | None]:
     """The status and reason of a good row that history does not have."""
     if row <= plan.campaign.last_row:
         return "queued", "not in history: it is behind, or the message was erased or is too old"

@@ -15,14 +15,14 @@ from pabal.campaigns.chunks import Entry, entries_of
 from pabal.campaigns.control import Control
 from pabal.campaigns.erased import erased_rows
 from pabal.campaigns.quiet_hours import holds_too_many
-from pabal.campaigns.rules import Plan, count_done
+from pabal.campaigns.rules import CampaignPlan, count_done
 from pabal.campaigns.store import Stage
 from pabal.delivery.intake.accepting import Intake
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.domain.events import Status
 from pabal.domain.messages import InvalidField
 from pabal.framework.wiring import Wiring
-from pabal.holds.rules import Stops
+from pabal.holds.rules import HoldsAndCancellations
 from pabal.log import RecordRefused
 from pabal.templates.cache import TemplateCache
 
@@ -54,12 +54,12 @@ class Feeder:
         """Campaigns take turns, until none has anything due soon."""
         while campaigns := await self._store.campaigns.sending():
             stops = await self._control.stops()
-            due = min([await self._turn(Plan(campaign), stops) for campaign in campaigns])
+            due = min([await self._turn(CampaignPlan(campaign), stops) for campaign in campaigns])
             if (pause := due - time.time()) > LOOK_EVERY:
                 return
             await asyncio.sleep(max(pause, 0))
 
-    async def _turn(self, plan: Plan, stops: Stops) -> float:
+    async def _turn(self, plan: CampaignPlan, stops: HoldsAndCancellations) -> float:
         """When it wants another."""
         campaign, hold, now = plan.campaign, plan.hold(stops), time.time()
         if hold and hold.state == "discarded":
@@ -75,11 +75,11 @@ class Feeder:
                 return await self._feed_some(plan, now)
         return math.inf
 
-    async def _end(self, plan: Plan, stage: Stage) -> None:
+    async def _end(self, plan: CampaignPlan, stage: Stage) -> None:
         await self._control.release_all(plan.campaign)
         await self._control.end(plan.campaign, stage)
 
-    async def _is_settled(self, plan: Plan) -> bool:
+    async def _is_settled(self, plan: CampaignPlan) -> bool:
         campaign = plan.campaign
         counts = await self._store.history.campaign_counts(campaign.id)
         done = count_done(counts)
@@ -96,13 +96,13 @@ class Feeder:
             self._callers_read_at = now
         return caller in self._callers
 
-    async def _waits_for_morning(self, plan: Plan) -> bool:
+    async def _waits_for_morning(self, plan: CampaignPlan) -> bool:
         if plan.request.lane != "ad" or not (rate := plan.campaign.rate):
             return False
         counts = await self._store.history.campaign_counts(plan.campaign.id)
         return holds_too_many(rate, counts.get(Status.SCHEDULED, 0), count_done(counts))
 
-    async def _hold_lease(self, plan: Plan, now: float) -> bool:
+    async def _hold_lease(self, plan: CampaignPlan, now: float) -> bool:
         campaign = plan.campaign
         left = campaign.lease_until - now
         if campaign.worker == self._name and left > _LEASE / 2:
@@ -111,7 +111,7 @@ class Feeder:
             return False
         return await self._store.campaigns.lease(campaign, self._name, now, now + _LEASE)
 
-    async def _feed_some(self, plan: Plan, now: float) -> float:
+    async def _feed_some(self, plan: CampaignPlan, now: float) -> float:
         campaign, rate = plan.campaign, plan.campaign.rate
         chunk = await self._store.campaigns.chunk_after(campaign.id, campaign.last_row)
         if chunk is None:  # It has been deleted since it was read.
@@ -139,7 +139,7 @@ class Feeder:
         )
         return due_at
 
-    async def _append(self, plan: Plan, entries: list[Entry]) -> None:
+    async def _append(self, plan: CampaignPlan, entries: list[Entry]) -> None:
         requests: list[ValidRequest] = []
         for start in range(0, len(entries), _ROWS_BETWEEN_YIELDS):
             some = entries[start : start + _ROWS_BETWEEN_YIELDS]

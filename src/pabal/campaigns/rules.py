@@ -14,12 +14,12 @@ from pabal.domain import ids
 from pabal.domain.events import Status
 from pabal.domain.messages import LANES, Content, Message
 from pabal.history.timeline import UNDER_WAY
-from pabal.holds.rules import Hold, Stops
+from pabal.holds.rules import Hold, HoldsAndCancellations
 
 _INTERRUPTED = "the check was interrupted; upload the file again"
 
 
-class Plan:
+class CampaignPlan:
     """Its times and ids mean something only once the campaign has started."""
 
     def __init__(self, campaign: Campaign) -> None:
@@ -47,7 +47,7 @@ class Plan:
     def message_id(self, row: int) -> str:
         return ids.message_id(self.started_ms, self.serial(row))
 
-    def hold(self, stops: Stops) -> Hold | None:
+    def hold(self, stops: HoldsAndCancellations) -> Hold | None:
         """Any that catches its messages, be it on the campaign, its lane, caller or template."""
         campaign, request = self.campaign, self.request
         if campaign.stage != "sending":
@@ -65,7 +65,7 @@ class Plan:
         report = self.campaign.report and encode(replace(self.report, samples=[])).decode()
         return {"stage": stage, "report": report, "ended_at": now, "keep_until": now + keep_for}
 
-    def state(self, stops: Stops, now: float) -> tuple[CampaignState, str | None]:
+    def state(self, stops: HoldsAndCancellations, now: float) -> tuple[CampaignState, str | None]:
         """With the problem, if there is one."""
         campaign = self.campaign
         if campaign.stage == "checking" and now > campaign.lease_until:
@@ -78,7 +78,7 @@ class Plan:
             return "scheduled", None
         return cast(CampaignState, campaign.stage), campaign.problem
 
-    def view(self, stops: Stops, now: float) -> CampaignView:
+    def view(self, stops: HoldsAndCancellations, now: float) -> CampaignView:
         campaign, request = self.campaign, self.request
         state, problem = self.state(stops, now)
         return CampaignView(

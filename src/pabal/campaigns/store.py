@@ -122,7 +122,7 @@ class Chunk(NamedTuple):
     """None once deleted."""
 
 
-class Campaigns:
+class CampaignStore:
     """A change names what it expects to find, and says whether it was made."""
 
     def __init__(self, database: Database) -> None:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from hashlib import sha256
 from typing import IO, Any
 
-from pabal.campaigns.control import Conflict
+from pabal.campaigns.control import CampaignConflict
 from pabal.campaigns.dry_run_process import Child, Job, checking
 from pabal.campaigns.files.table import MAX_FILE_BYTES, BadFile
 from pabal.campaigns.store import Campaign, Chunk
@@ -70,7 +70,9 @@ class Uploads:
             ):
                 if campaign.started_ms and campaign.file == digest:
                     return None
-                raise Conflict("already_started", "The campaign has started or been cancelled.")
+                raise CampaignConflict(
+                    "already_started", "The campaign has started or been cancelled."
+                )
             check = asyncio.create_task(self._check(campaign.id, worker, file, job))
             release = held.pop_all().close
         self._checks.add(check)

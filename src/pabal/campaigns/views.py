@@ -9,7 +9,7 @@ from pabal.delivery.intake.requests import (
     Label,
     MessageRequest,
     Recipient,
-    Request,
+    RequestBody,
     TemplateName,
     Variables,
     Version,
@@ -31,7 +31,7 @@ CampaignState = Literal[
 Encoding = Literal["utf-8", "utf-16", "utf-16-le", "cp949", "cp1252"]
 
 
-class CampaignRequest(Request, frozen=True):
+class CampaignRequest(RequestBody, frozen=True):
     """`#{column}` in the text is filled from each row of the file."""
 
     channel: Channel

@@ -9,7 +9,7 @@ from pabal.consent.ad_wording import AdWording
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.templates.cache import Name
-from pabal.templates.rules import LONGEST_TEXT, Wording, filled_json, variables_in
+from pabal.templates.rules import LONGEST_TEXT, TemplateContent, filled_json, variables_in
 
 MAX_CONTENT_BYTES = 256 * 1024
 MAX_OVERRIDE_DEPTH = 16
@@ -19,7 +19,9 @@ _PUSH_OPTIONS = "data", "collapse_key", "fcm", "apns"
 _ONLY_FOR = dict.fromkeys(_PUSH_OPTIONS, "push") | {"html": "email"}
 
 
-def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wording:
+def wording_of(
+    request: MessageRequest, templates: Mapping[Name, TemplateContent]
+) -> TemplateContent:
     """Refuses fields that would otherwise be dropped unseen."""
     for field, channel in _ONLY_FOR.items():
         if request.channel != channel and getattr(request, field) is not None:
@@ -34,7 +36,7 @@ def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wo
             if len(getattr(request, field) or "") > LONGEST_TEXT:
                 reason = f"is over {LONGEST_TEXT:,} characters"
                 raise InvalidField(field, reason, "payload_too_large")
-        return Wording(request.title, request.body, request.html)
+        return TemplateContent(request.title, request.body, request.html)
     for field in _TEXTS:
         if getattr(request, field) is not None:
             raise InvalidField(field, "cannot be given with a template")
@@ -43,7 +45,7 @@ def wording_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> Wo
     raise InvalidField("template", "there is no such template or version", "unknown_template")
 
 
-def variables_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> list[str]:
+def variables_of(request: MessageRequest, templates: Mapping[Name, TemplateContent]) -> list[str]:
     """The names of the variables that a request uses, each once."""
     in_texts = wording_of(request, templates).variables()
     return list(dict.fromkeys([*in_texts, *variables_in(_push_options(request))]))
@@ -51,7 +53,7 @@ def variables_of(request: MessageRequest, templates: Mapping[Name, Wording]) -> 
 
 def content_of(
     request: MessageRequest,
-    wording: Wording,
+    wording: TemplateContent,
     channel: Channel,
     values: Mapping[str, str] | None,
     ads: AdWording,

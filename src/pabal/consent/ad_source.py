@@ -8,15 +8,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from pabal.consent import unsubscribe_token as unsubscribe
+from pabal.consent import unsubscribe_token
 from pabal.consent.ad_settings import ad_wording
 from pabal.consent.quiet_hours import local_date, next_window
-from pabal.consent.rules import Addressee, Standing
+from pabal.consent.rules import Addressee, AdEligibility
 from pabal.consent.store import digest_of
 from pabal.delivery.send.checks import AD_CHECKS, DeliveryFacts, decide
 from pabal.domain.messages import Delivery, Message
 from pabal.framework.backends import Backends
-from pabal.infra.backend_retry import patiently
+from pabal.infra.backend_retry import retry_until_available
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.settings import Settings
@@ -43,17 +43,17 @@ def default_time_zone(settings: Settings) -> str:
     return "UTC" if zone == timezone.UNKNOWN_TIMEZONE else zone
 
 
-class Ads:
+class AdSource:
     """The `FactSource` of the advertising checks. It also adds the way to opt out."""
 
     def __init__(self, settings: Settings, backends: Backends) -> None:
         self._wording = ad_wording(settings)
         self._time_zone = default_time_zone(settings)
         self._cap = settings.ads.daily_cap
-        self._link = f"{(settings.public_url or '').rstrip('/')}{unsubscribe.PATH}"
+        self._link = f"{(settings.public_url or '').rstrip('/')}{unsubscribe_token.PATH}"
         self._link_key = b""
         self._consents, self._state = backends.store.consents, backends.state
-        self._reads: Batcher[Delivery, Standing | None] = Batcher(self._read, _SPACING)
+        self._reads: Batcher[Delivery, AdEligibility | None] = Batcher(self._read, _SPACING)
 
     def is_stale(self, facts: DeliveryFacts, now: float) -> bool:
         return abs(now - facts.standing_read_at) > _FRESH_FOR
@@ -85,9 +85,9 @@ class Ads:
         content = self._wording.carried_by(provider, message.channel, message.content)
         if message.channel == "email":
             user = message.to if message.kind == "user" else None
-            reader = unsubscribe.EmailReader(message.app, user, delivery.address)
-            link = unsubscribe.UnsubscribeLink(digest_of(reader.subject), reader)
-            url = self._link + unsubscribe.token_for(link, self._link_key)
+            reader = unsubscribe_token.EmailReader(message.app, user, delivery.address)
+            link = unsubscribe_token.UnsubscribeLink(digest_of(reader.subject), reader)
+            url = self._link + unsubscribe_token.token_for(link, self._link_key)
             content = self._wording.with_unsubscribe(content, url)
         window = facts.standing and next_window(message.channel, facts.standing, now)
         expires_at = min(message.expires_at, window.arrives_by) if window else message.expires_at
@@ -98,7 +98,7 @@ class Ads:
     async def close(self) -> None:
         await self._reads.close()
 
-    async def _read(self, deliveries: Sequence[Delivery]) -> list[Standing] | None:
+    async def _read(self, deliveries: Sequence[Delivery]) -> list[AdEligibility] | None:
         addressees = [
             Addressee(d.message.app, d.message.channel, d.message.kind, d.message.to, d.address)
             for d in deliveries
@@ -111,13 +111,15 @@ class Ads:
             logger.warning("consent cannot be read, so advertisements wait", extra=fields)
             await asyncio.sleep(_PAUSE_IN_AN_OUTAGE)  # Leaves most of a backlog where it is.
             return None
-        return [Standing(answer, zone or self._time_zone, name) for name, answer, zone in people]
+        return [
+            AdEligibility(answer, zone or self._time_zone, name) for name, answer, zone in people
+        ]
 
     async def _take_slot(self, message: Message, day: str, cap: int) -> bool:
         """A slot holds a message's id, so its other devices and its retries find it theirs."""
         ours = bytes.fromhex(message.id)
         for slot in range(cap):
             take = partial(self._state.reserve, _SLOT_OWNER, f"{day} {slot}", ours, _SLOT_LIFETIME)
-            if await patiently(take) == ours:
+            if await retry_until_available(take) == ours:
                 return True
         return False

@@ -10,15 +10,21 @@ from msgspec.structs import asdict
 from starlette.routing import Route
 
 from pabal.consent.feed import FeedEntry
-from pabal.consent.rules import AD_CHANNELS, AdChannel, Answer, Consent, ConsentSubject
+from pabal.consent.rules import (
+    AD_CHANNELS,
+    AdChannel,
+    ConsentLevel,
+    ConsentStatement,
+    ConsentSubject,
+)
 from pabal.consent.store import digest_of, subject_of
 from pabal.consent.unsubscribe_page import Unsubscribe
-from pabal.delivery.intake.requests import Label, Party, Request, parameter
+from pabal.delivery.intake.requests import Label, Party, RequestBody, parameter
 from pabal.delivery.intake.validation import ADDRESSED_BY, moved
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import DEFAULT_APP, InvalidField, RecipientKind
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 from pabal.users.api import APP_QUERY
 
 MAX_IMPORTED = 10_000
@@ -37,7 +43,7 @@ _FEED_QUERY = {
 _is_cursor = re.compile(r"[0-9]{1,18}").fullmatch
 
 
-class ConsentRequest(Request, frozen=True, kw_only=True):
+class ConsentRequest(RequestBody, frozen=True, kw_only=True):
     """Without `at`, it is said now."""
 
     to: Party
@@ -49,7 +55,7 @@ class ConsentRequest(Request, frozen=True, kw_only=True):
     app: Label = DEFAULT_APP
 
 
-class ImportRequest(Request, frozen=True):
+class ImportRequest(RequestBody, frozen=True):
     """Each item needs its `at`, so that an old list cannot undo a later refusal."""
 
     items: Annotated[list[ConsentRequest], Meta(min_length=1, max_length=MAX_IMPORTED)]
@@ -81,7 +87,7 @@ class Changes(Struct):
     items: list[ChangeView]
 
 
-class FeedQuery(Request, frozen=True):
+class FeedQuery(RequestBody, frozen=True):
     cursor: str = "0"
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
 
@@ -108,7 +114,7 @@ class FeedPage(Struct):
     next: Annotated[str, Meta(description="The cursor for the next call, now or later.")]
 
 
-class ConsentRoutes(Routes):
+class ConsentRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         path, many, changes = "/v1/consents", "/v1/consents/import", "/v1/consents/changes"
         feed = "/v1/consents/feed"
@@ -137,7 +143,7 @@ class ConsentRoutes(Routes):
 
     async def import_consents(self, call: Call) -> Imported:
         """Record up to 10,000, all or none. An older one never overrides a newer."""
-        said: list[tuple[ConsentSubject, Consent]] = []
+        said: list[tuple[ConsentSubject, ConsentStatement]] = []
         try:
             for item in call.body.items:
                 if item.at is None:
@@ -171,7 +177,9 @@ class ConsentRoutes(Routes):
         items = list(map(_feed_item, entries))
         return FeedPage(items, items[-1].cursor if items else query.cursor)
 
-    def _read(self, given: ConsentRequest, usual_source: str) -> tuple[ConsentSubject, Consent]:
+    def _read(
+        self, given: ConsentRequest, usual_source: str
+    ) -> tuple[ConsentSubject, ConsentStatement]:
         self.validator.check_app(given.app)
         try:
             kind, to = self.validator.party(given.to)
@@ -184,8 +192,8 @@ class ConsentRoutes(Routes):
         if not 0 <= at <= now + CLOCK_SKEW:
             raise InvalidField("at", "must be in the past, and not before 1970")
         # Dated ahead, it would outrank a refusal that comes after it.
-        said = Consent(
-            Answer.of(given.ads, given.night), min(at, now), given.source or usual_source
+        said = ConsentStatement(
+            ConsentLevel.of(given.ads, given.night), min(at, now), given.source or usual_source
         )
         return ConsentSubject(given.app, given.channel, kind, to), said
 
@@ -204,7 +212,7 @@ def _channels_of(kind: RecipientKind) -> list[AdChannel]:
     return [channel for channel in AD_CHANNELS if kind == "user" or kind in ADDRESSED_BY[channel]]
 
 
-def _view(channel: AdChannel, said: Consent) -> ConsentView:
+def _view(channel: AdChannel, said: ConsentStatement) -> ConsentView:
     return ConsentView(channel, said.ads, said.night, _moment(said.at), said.source)
 
 

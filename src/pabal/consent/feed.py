@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, Table, Text, select
 
-from pabal.consent.rules import Answer, Consent, ConsentSubject
+from pabal.consent.rules import ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.domain.masking import masked
-from pabal.infra.sql.backend import Backend
+from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import AnyText, escape
 from pabal.infra.sql.metadata import metadata
 
@@ -47,7 +47,7 @@ class FeedEntry(NamedTuple):
     position: int
     whose: ConsentSubject | None
     """With a device token masked. None if only a digest of the recipient is known."""
-    consent: Consent
+    consent: ConsentStatement
     recorded_by: str | None
     recorded_at: float
 
@@ -59,7 +59,7 @@ def lock(connection: Connection) -> int:
 
 
 def append(
-    backend: Backend, connection: Connection, entries: Sequence[tuple[int, FeedEntry]]
+    backend: SqlBackend, connection: Connection, entries: Sequence[tuple[int, FeedEntry]]
 ) -> None:
     """Adds entries, each with its subject's digest. They must be numbered on from `lock`."""
     if entries:
@@ -74,7 +74,7 @@ def read(after: int, limit: int, connection: Connection) -> list[FeedEntry]:
         FeedEntry(
             row.position,
             row.kind and ConsentSubject(row.app, row.channel, row.kind, row.recipient),
-            Consent(Answer(row.answer), row.at, row.source),
+            ConsentStatement(ConsentLevel(row.answer), row.at, row.source),
             row.recorded_by,
             row.recorded_at,
         )

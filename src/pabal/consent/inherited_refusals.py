@@ -9,14 +9,14 @@ from collections.abc import Iterable, Mapping
 
 from sqlalchemy import Connection
 
-from pabal.consent.rules import Answer
+from pabal.consent.rules import ConsentLevel
 from pabal.consent.tables import consents, inherited_refusals, subject_of
 from pabal.domain.messages import Channel
-from pabal.infra.sql.backend import Backend
+from pabal.infra.sql.backend import SqlBackend
 
 
 def pass_on(
-    backend: Backend,
+    backend: SqlBackend,
     connection: Connection,
     app: str,
     user: str,
@@ -33,12 +33,12 @@ def pass_on(
         return
     columns = list(consents.c["subject", "answer", "at"])
     rows = backend.select_among(connection, columns, columns[0], list({*user_subjects.values()}))
-    refused_at = {subject: at for subject, answer, at in rows if answer == Answer.REFUSED}
+    refused_at = {subject: at for subject, answer, at in rows if answer == ConsentLevel.REFUSED}
     refusals = {key: refused_at[own] for key, own in user_subjects.items() if own in refused_at}
     add(backend, connection, refusals)
 
 
-def add(backend: Backend, connection: Connection, refused_at: Mapping[int, float]) -> None:
+def add(backend: SqlBackend, connection: Connection, refused_at: Mapping[int, float]) -> None:
     """Stores when each address, given as a digest, was refused for. The latest time stays."""
     if refused_at:
         insert = backend.upsert(inherited_refusals).values(sorted(refused_at.items()))

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from pabal.delivery.routing.slots import outlet_fault
-from pabal.domain.receipts import Receipt, Report
+from pabal.delivery.routing.slots import report_adapter_error
+from pabal.domain.receipts import Receipt, ReceivedReceipt
 from pabal.framework.topics import Topics
 from pabal.log import Log
 from pabal.providers.vendor import OptOut, OptOutPage, Unreadable, Vendor
@@ -79,7 +79,7 @@ class OptOutPoller:
         except Unreadable as error:
             self._note_failure(str(error))
         except Exception as error:
-            self._note_failure(outlet_fault(vendor.name, error))
+            self._note_failure(report_adapter_error(vendor.name, error))
         else:
             self._failures = 0
             return page
@@ -96,7 +96,9 @@ class OptOutPoller:
         known = self._last.recent if self._last else set()
         now = time.time()
         reports = [
-            Report(self._vendor.name, _plausible(each.at, now), Receipt.opt_out(each.address))
+            ReceivedReceipt(
+                self._vendor.name, _plausible(each.at, now), Receipt.opt_out(each.address)
+            )
             for each in opt_outs
             if each not in known
         ]

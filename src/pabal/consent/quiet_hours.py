@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from pabal.consent.rules import Answer, Standing
+from pabal.consent.rules import AdEligibility, ConsentLevel
 from pabal.domain.messages import Channel
 
 _MORNING, _EVENING = time(8), time(21)
@@ -17,7 +17,7 @@ _LAST_ARRIVAL = 30
 """Seconds before quiet hours at which a vendor that takes a TTL gives up."""
 
 
-class Window(NamedTuple):
+class SendingWindow(NamedTuple):
     """A day's hours of sending, as Unix times."""
 
     opens: float
@@ -25,9 +25,9 @@ class Window(NamedTuple):
     arrives_by: float
 
 
-def next_window(channel: Channel, standing: Standing, now: float) -> Window | None:
+def next_window(channel: Channel, standing: AdEligibility, now: float) -> SendingWindow | None:
     """The one that is open now, or else the next to open. None if any hour will do."""
-    if channel == "email" or standing.answer is Answer.ANY_TIME:
+    if channel == "email" or standing.answer is ConsentLevel.ANY_TIME:
         return None
     return _next_window(standing.time_zone, channel, int(now))
 
@@ -37,14 +37,14 @@ def local_date(zone: str, now: float) -> date:
 
 
 @lru_cache(maxsize=1024)
-def _next_window(zone: str, channel: Channel, second: int) -> Window:
+def _next_window(zone: str, channel: Channel, second: int) -> SendingWindow:
     today = local_date(zone, second)
     window = _window(zone, today, channel)
     return window if second < window.closes else _window(zone, today + timedelta(1), channel)
 
 
-def _window(zone: str, day: date, channel: Channel) -> Window:
+def _window(zone: str, day: date, channel: Channel) -> SendingWindow:
     morning, evening = (
         datetime.combine(day, hour, ZoneInfo(zone)).timestamp() for hour in (_MORNING, _EVENING)
     )
-    return Window(morning, evening - _LAST_CALL[channel], evening - _LAST_ARRIVAL)
+    return SendingWindow(morning, evening - _LAST_CALL[channel], evening - _LAST_ARRIVAL)

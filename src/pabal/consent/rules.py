@@ -15,7 +15,7 @@ INHERITED = "inherited"
 """The `source` shown for a refusal that an address keeps from a user who had it."""
 
 
-class Answer(IntEnum):
+class ConsentLevel(IntEnum):
     """Stored. The stricter is the greater, and wins where two answers meet."""
 
     ANY_TIME = 0
@@ -23,24 +23,24 @@ class Answer(IntEnum):
     REFUSED = 2
 
     @classmethod
-    def of(cls, ads: bool, night: bool) -> "Answer":
+    def of(cls, ads: bool, night: bool) -> "ConsentLevel":
         return cls.REFUSED if not ads else cls.ANY_TIME if night else cls.BY_DAY
 
 
-class Consent(NamedTuple):
+class ConsentStatement(NamedTuple):
     """One thing that a recipient said, on one channel."""
 
-    answer: Answer
+    answer: ConsentLevel
     at: float
     source: str
 
     @property
     def ads(self) -> bool:
-        return self.answer is not Answer.REFUSED
+        return self.answer is not ConsentLevel.REFUSED
 
     @property
     def night(self) -> bool:
-        return self.answer is Answer.ANY_TIME
+        return self.answer is ConsentLevel.ANY_TIME
 
 
 class ConsentSubject(NamedTuple):
@@ -74,14 +74,14 @@ class Person(NamedTuple):
 
     name: str
     """Their user id if they have one, and otherwise their address."""
-    answer: Answer | None
+    answer: ConsentLevel | None
     time_zone: str | None
 
 
-class Standing(Struct, frozen=True, gc=False):
+class AdEligibility(Struct, frozen=True, gc=False):
     """All that the decision to send an advertisement needs to know of its recipient."""
 
-    answer: Answer | None
+    answer: ConsentLevel | None
     time_zone: str
     person: str = ""
     under_cap: bool | None = True
@@ -96,26 +96,26 @@ def spelling_of(channel: Channel, address: str) -> str:
 
 
 def combined(
-    own: Iterable[Consent | None],
-    sharers: Iterable[Consent | None],
+    own: Iterable[ConsentStatement | None],
+    sharers: Iterable[ConsentStatement | None],
     inherited_refusal_at: float | None = None,
-) -> Answer | None:
+) -> ConsentLevel | None:
     """Returns the strictest of a user's and their address's answers, or None if there is none.
 
     Others who have the same address can refuse for it, but cannot agree in this user's name.
     A refusal that the address inherited from an earlier user gives way only to a later answer.
     """
-    if any(said and said.answer is Answer.REFUSED for said in sharers):
-        return Answer.REFUSED
+    if any(said and said.answer is ConsentLevel.REFUSED for said in sharers):
+        return ConsentLevel.REFUSED
     answers = [said for said in own if said]
     if inherited_refusal_at is not None and all(s.at <= inherited_refusal_at for s in answers):
-        return Answer.REFUSED
+        return ConsentLevel.REFUSED
     return max(answers).answer if answers else None
 
 
-def is_news(before: Consent | None, after: Consent) -> bool:
+def is_news(before: ConsentStatement | None, after: ConsentStatement) -> bool:
     """Whether an answer that takes force belongs in the consent feed.
 
     A renewed consent does. A repeated refusal does not: vendors report the same one many times.
     """
-    return not (before and before.answer is after.answer is Answer.REFUSED)
+    return not (before and before.answer is after.answer is ConsentLevel.REFUSED)

@@ -14,8 +14,8 @@ from pabal.consent.rules import (
     AD_CHANNELS,
     INHERITED,
     Addressee,
-    Answer,
-    Consent,
+    ConsentLevel,
+    ConsentStatement,
     ConsentSubject,
     Person,
     combined,
@@ -29,17 +29,17 @@ from pabal.infra.sql.columns import escape, unescape
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.owners import owners_of, time_zones_of
 
-__all__ = ["Change", "Consents", "Subject", "consents", "digest_of", "subject_of"]
+__all__ = ["Change", "ConsentStore", "Subject", "consents", "digest_of", "subject_of"]
 
 Subject = ConsentSubject | int
 """A recipient on a channel, or its digest where no more is known, as from an old link."""
 
-_ANSWERS = tuple(Answer)
+_ANSWERS = tuple(ConsentLevel)
 _MOMENT = 0.001
 
 
 class Change(NamedTuple):
-    consent: Consent
+    consent: ConsentStatement
     recorded_by: str | None
     """The API key's name, if it came through one."""
     recorded_at: float
@@ -51,13 +51,13 @@ def digest_of(subject: Subject) -> int:
     return subject_of(subject.app, subject.channel, subject.to, is_user=subject.kind == "user")
 
 
-class Consents:
+class ConsentStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._backend = database.backend
         self._unsubscribe_key: bytes | None = None
 
-    async def record(self, said: Sequence[tuple[Subject, Consent]], by: str | None) -> int:
+    async def record(self, said: Sequence[tuple[Subject, ConsentStatement]], by: str | None) -> int:
         """Stores these answers, and returns the number of subjects for which one took force.
 
         The latest is in force, in whatever order they come. Repeating a call changes nothing.
@@ -66,13 +66,13 @@ class Consents:
         return await self._database.run(Workload.CHANGES, partial(self._record, said, by))
 
     async def record_now(
-        self, subject: Subject, answer: Answer, source: str, by: str | None
+        self, subject: Subject, answer: ConsentLevel, source: str, by: str | None
     ) -> None:
         """Records an answer that takes force, even if a fast clock dated the one before it."""
         key = digest_of(subject)
         before = (await self.in_force([key])).get(key)
         at = max(time.time(), before.at + _MOMENT if before else 0)
-        await self.record([(subject, Consent(answer, at, source))], by)
+        await self.record([(subject, ConsentStatement(answer, at, source))], by)
 
     async def inherit_refusal(self, address: ConsentSubject, at: float) -> None:
         """Puts a user's refusal on an address, whether or not the user still has it."""
@@ -81,7 +81,7 @@ class Consents:
             Workload.CHANGES, lambda c: inherited_refusals.add(self._backend, c, refusal)
         )
 
-    async def in_force(self, subjects: Collection[int]) -> dict[int, Consent]:
+    async def in_force(self, subjects: Collection[int]) -> dict[int, ConsentStatement]:
         """Returns each subject's latest answer, or the refusal that it inherited after that."""
         return await self._database.run(
             Workload.RECIPIENT_LOOKUPS, partial(self._in_force, list(subjects))
@@ -121,7 +121,9 @@ class Consents:
             consent_feed.lock(connection)
             consent_feed.erase(connection, subjects)
             connection.execute(changes.delete().where(changes.c.subject.in_(subjects)))
-            connection.execute(consents.delete().where(theirs, consents.c.answer != Answer.REFUSED))
+            connection.execute(
+                consents.delete().where(theirs, consents.c.answer != ConsentLevel.REFUSED)
+            )
             connection.execute(consents.update().where(theirs).values(source="erased"))
 
         await self._database.run(Workload.CHANGES, forget)
@@ -136,7 +138,10 @@ class Consents:
         return self._unsubscribe_key
 
     def _record(
-        self, said: Sequence[tuple[Subject, Consent]], by: str | None, connection: Connection
+        self,
+        said: Sequence[tuple[Subject, ConsentStatement]],
+        by: str | None,
+        connection: Connection,
     ) -> int:
         subjects = [digest_of(subject) for subject, _ in said]
         names = {k: s for k, (s, _) in zip(subjects, said, strict=True) if not isinstance(s, int)}
@@ -161,7 +166,9 @@ class Consents:
         consent_feed.append(self._backend, connection, entries)
         return len(applied)
 
-    def _apply_latest(self, subjects: list[int], connection: Connection) -> dict[int, Consent]:
+    def _apply_latest(
+        self, subjects: list[int], connection: Connection
+    ) -> dict[int, ConsentStatement]:
         """Puts each subject's latest change in force, and returns those that were not already."""
         later = changes.alias()
         overtaken = exists().where(
@@ -171,7 +178,7 @@ class Consents:
         refused_since = exists().where(
             inherited.c.subject == changes.c.subject,
             inherited.c.at >= changes.c.at,
-            changes.c.answer != Answer.REFUSED,
+            changes.c.answer != ConsentLevel.REFUSED,
         )
         names = consents.c.keys()
         latest = select(*(changes.c[name] for name in names)).where(
@@ -187,14 +194,14 @@ class Consents:
         rows = connection.execute(upsert.returning(consents))
         return {row.subject: _consent(row.answer, row.at, row.source) for row in rows}
 
-    def _in_force(self, subjects: list[int], connection: Connection) -> dict[int, Consent]:
+    def _in_force(self, subjects: list[int], connection: Connection) -> dict[int, ConsentStatement]:
         found = self._answers(subjects, connection)
         for subject, at in self._rows(inherited, subjects, connection):
             if subject not in found or found[subject].at <= at:
-                found[subject] = Consent(Answer.REFUSED, at, INHERITED)
+                found[subject] = ConsentStatement(ConsentLevel.REFUSED, at, INHERITED)
         return found
 
-    def _answers(self, subjects: list[int], connection: Connection) -> dict[int, Consent]:
+    def _answers(self, subjects: list[int], connection: Connection) -> dict[int, ConsentStatement]:
         rows = self._rows(consents, subjects, connection)
         return {subject: _consent(*rest) for subject, *rest in rows}
 
@@ -243,5 +250,5 @@ def _circle(addressee: Addressee, owners: Sequence[str]) -> _Circle:
     return _Circle((app, named[0]) if named else None, own, others)
 
 
-def _consent(answer: int, at: float, source: str) -> Consent:
-    return Consent(_ANSWERS[answer], at, unescape(source))
+def _consent(answer: int, at: float, source: str) -> ConsentStatement:
+    return ConsentStatement(_ANSWERS[answer], at, unescape(source))

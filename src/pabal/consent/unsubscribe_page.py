@@ -9,10 +9,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
-from pabal.consent import unsubscribe_token as unsubscribe
+from pabal.consent import unsubscribe_token
 from pabal.consent.ad_settings import ad_wording
 from pabal.consent.ad_source import default_time_zone
-from pabal.consent.rules import Answer
+from pabal.consent.rules import ConsentLevel
 from pabal.consent.unsubscribe_token import UnsubscribeLink
 from pabal.framework.store import Store
 from pabal.settings import Settings
@@ -54,11 +54,11 @@ class Unsubscribe:
         self._sender = _detail("전송자 · Sender", sender) if sender else ""
 
     def route(self) -> Route:
-        return Route(unsubscribe.PATH + "{token}", self._respond, methods=["GET", "POST"])
+        return Route(unsubscribe_token.PATH + "{token}", self._respond, methods=["GET", "POST"])
 
     async def _respond(self, request: Request) -> HTMLResponse:
         key = await self._consents.unsubscribe_key()
-        link = unsubscribe.link_in(request.path_params["token"], key)
+        link = unsubscribe_token.link_in(request.path_params["token"], key)
         if link is None:
             return HTMLResponse(_UNKNOWN, 404, _HEADERS)
         if request.method != "POST":  # Mail scanners open every link.
@@ -70,9 +70,11 @@ class Unsubscribe:
     async def _refuse(self, link: UnsubscribeLink) -> None:
         consents, (key, reader) = self._consents, link
         said = (await consents.in_force([key])).get(key)
-        if not (said and said.answer is Answer.REFUSED and time.time() < said.at + _ONE_CLICK):
+        if not (
+            said and said.answer is ConsentLevel.REFUSED and time.time() < said.at + _ONE_CLICK
+        ):
             subject = reader.subject if reader else key
-            await consents.record_now(subject, Answer.REFUSED, "unsubscribe", by=None)
+            await consents.record_now(subject, ConsentLevel.REFUSED, "unsubscribe", by=None)
         if reader and reader.user:  # The profile may have lost this mailbox since the email.
             await consents.inherit_refusal(reader._replace(user=None).subject, time.time())
 

@@ -13,7 +13,7 @@ from pabal.console.headers import with_headers
 from pabal.dead_letters.api import DeadLetterRoutes
 from pabal.delivery.intake.api import MessageRoutes
 from pabal.delivery.routing.api import WeightRoutes
-from pabal.framework.http.services import Routes, Services
+from pabal.framework.http.services import RouteGroup, Services
 from pabal.history.stats_api import StatsRoutes
 from pabal.holds.api import HoldRoutes
 from pabal.keys.api import KeyRoutes
@@ -31,7 +31,7 @@ _GROUPS = (
 )
 
 
-def console_routes(services: Services, groups: Sequence[Routes]) -> list[BaseRoute]:
+def console_routes(services: Services, groups: Sequence[RouteGroup]) -> list[BaseRoute]:
     gate = Gate(services)
     # A session must not make a key, which would outlive it.
     offered = [e for group in groups if isinstance(group, _GROUPS) for e in group.endpoints()]

@@ -20,7 +20,7 @@ from typing import NamedTuple, TypeVar
 
 from pabal.console.store import SessionRecords
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.infra.state.interface import State, StateUnavailable
+from pabal.infra.state.interface import SharedState, StateUnavailable
 from pabal.infra.tasks import cancel_and_wait
 from pabal.keys.auth import Keyring
 from pabal.keys.store import ApiKey
@@ -57,7 +57,7 @@ class Session(NamedTuple):
 class Sessions:
     """Call `refresh` and `retry_sign_outs` every `REFRESH_INTERVAL` seconds."""
 
-    def __init__(self, keyring: Keyring, records: SessionRecords, state: State) -> None:
+    def __init__(self, keyring: Keyring, records: SessionRecords, state: SharedState) -> None:
         self._keyring = keyring
         self._records = records
         self._state = state

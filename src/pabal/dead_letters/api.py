@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from pabal.dead_letters.parsing import delivery_in
-from pabal.dead_letters.rules import Action, Job, Letter, LetterState, Position
+from pabal.dead_letters.rules import Action, DeadLetter, DeadLetterJob, DeadLetterState, Position
 from pabal.dead_letters.views import (
     DiscardRequest,
     Filter,
@@ -23,7 +23,7 @@ from pabal.dead_letters.views import (
 )
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 from pabal.infra.field_errors import matching
 from pabal.keys.rules import HIGHEST_RATE
 
@@ -44,12 +44,12 @@ _Cursor = Annotated[str, matching(r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9a-f]{16}\Z", "
 
 
 class _Query(Filter, frozen=True):
-    state: LetterState = "waiting"
+    state: DeadLetterState = "waiting"
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
     cursor: _Cursor | None = None
 
 
-class DeadLetterRoutes(Routes):
+class DeadLetterRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/dead-letters"
         job = f"{path}/jobs/{{id}}"
@@ -120,7 +120,7 @@ class DeadLetterRoutes(Routes):
         since = selection.since and min(max(selection.since, 0), now)
         selection = replace(selection, since=since, until=until)
         total = await self.store.dead_letters.count(selection)
-        job = Job(
+        job = DeadLetterJob(
             secrets.token_hex(6), action, selection, given.dry_run, rate, call.key.name, now, total
         )
         if not total:
@@ -132,13 +132,13 @@ class DeadLetterRoutes(Routes):
             job = await self._find(job.id)
         return job_view(job)
 
-    async def _find(self, job_id: str) -> Job:
+    async def _find(self, job_id: str) -> DeadLetterJob:
         if job := await self.store.dead_letters.jobs.get(job_id):
             return job
         raise Problem(404, "not_found", "There is no such job.", "id")
 
 
-def _cursor(letter: Letter) -> str:
+def _cursor(letter: DeadLetter) -> str:
     return f"{letter.died_at!r}_{letter.id.to_bytes(8, signed=True).hex()}"
 
 

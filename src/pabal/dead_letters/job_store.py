@@ -6,7 +6,7 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 from sqlalchemy import Column, Connection, Double, Index, Table, Text, Update, func, select
 
-from pabal.dead_letters.rules import Job, LetterState
+from pabal.dead_letters.rules import DeadLetterJob, DeadLetterState
 from pabal.infra.sql.columns import AnyText, as_json
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.metadata import metadata
@@ -28,26 +28,26 @@ _STAND_ASIDE_FOR = 60
 _KEEP_ENDED_FOR = 30 * 86_400
 _LISTED = 100
 _NEXT_DUE = select(func.min(letter_jobs.c.due_at))
-_decode = Decoder(Job).decode
+_decode = Decoder(DeadLetterJob).decode
 
-Settle = Callable[[Connection, Mapping[int, LetterState]], None]
+Settle = Callable[[Connection, Mapping[int, DeadLetterState]], None]
 
 
-class LetterJobs:
+class JobStore:
     def __init__(self, database: Database, settle: Settle) -> None:
         self._database = database
         self._settle = settle
 
-    async def add(self, job: Job) -> None:
+    async def add(self, job: DeadLetterJob) -> None:
         row = {"id": job.id, "started_at": job.started_at, **_row(job, due_at=0)}
         await self._database.change(letter_jobs.insert().values(row))
 
-    async def get(self, job_id: str) -> Job | None:
+    async def get(self, job_id: str) -> DeadLetterJob | None:
         query = select(letter_jobs.c.record).where(letter_jobs.c.id == job_id)
         record = await self._database.run(Workload.FOLLOW_UP_READS, lambda c: c.scalar(query))
         return None if record is None else _decode(record)
 
-    async def latest(self) -> list[Job]:
+    async def latest(self) -> list[DeadLetterJob]:
         """Those running, then the newest."""
         order = letter_jobs.c.due_at.is_(None), letter_jobs.c.started_at.desc()
         query = select(letter_jobs.c.record).order_by(*order).limit(_LISTED)
@@ -59,7 +59,7 @@ class LetterJobs:
         due = await self._database.run(Workload.FOLLOW_UP_READS, lambda c: c.scalar(_NEXT_DUE))
         return None if due is None else float(due)
 
-    async def claim(self, now: float) -> Job | None:
+    async def claim(self, now: float) -> DeadLetterJob | None:
         """The job whose turn it is. Until `advance`, or for `LEASE` seconds, no other is given.
 
         A job whose last step never ended stands aside for a while, if another is running.
@@ -68,7 +68,7 @@ class LetterJobs:
         query = select(jobs.id, jobs.due_at, jobs.leased_until, jobs.record).order_by(jobs.id)
         query = query.where(jobs.due_at.is_not(None) | (jobs.leased_until > now)).with_for_update()
 
-        def claim_one(connection: Connection) -> Job | None:
+        def claim_one(connection: Connection) -> DeadLetterJob | None:
             rows = connection.execute(query).all()
             if any(row.leased_until and row.leased_until > now for row in rows):
                 return None
@@ -88,7 +88,11 @@ class LetterJobs:
         return await self._database.run(Workload.FOLLOW_UP_WRITES, claim_one)
 
     async def advance(
-        self, before: Job, after: Job, states: Mapping[int, LetterState], due_at: float
+        self,
+        before: DeadLetterJob,
+        after: DeadLetterJob,
+        states: Mapping[int, DeadLetterState],
+        due_at: float,
     ) -> None:
         """Stores a step and its letters' new states together, unless another process has."""
 
@@ -114,17 +118,17 @@ class LetterJobs:
         await self._database.run(Workload.CHANGES, end)
 
 
-def _locked(connection: Connection, job_id: str) -> Job | None:
+def _locked(connection: Connection, job_id: str) -> DeadLetterJob | None:
     query = select(letter_jobs.c.record).where(letter_jobs.c.id == job_id).with_for_update()
     record = connection.scalar(query)
     return None if record is None else _decode(record)
 
 
-def _update(job: Job, due_at: float) -> Update:
+def _update(job: DeadLetterJob, due_at: float) -> Update:
     return letter_jobs.update().where(letter_jobs.c.id == job.id).values(_row(job, due_at))
 
 
-def _row(job: Job, due_at: float) -> dict[str, object]:
+def _row(job: DeadLetterJob, due_at: float) -> dict[str, object]:
     if job.ended_at is None:
         return {"record": as_json(job), "due_at": due_at}
     return {"record": as_json(job), "due_at": None, "keep_until": job.ended_at + _KEEP_ENDED_FOR}

@@ -8,37 +8,37 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from pabal.consumer import Record
-from pabal.dead_letters.rules import UNREADABLE, Letter, Original, next_generation
-from pabal.dead_letters.store import Arrival
-from pabal.domain.final_outcomes import Ending
+from pabal.dead_letters.rules import UNREADABLE, DeadLetter, OriginalRecord, next_generation
+from pabal.dead_letters.store import NewDeadLetter
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.ids import is_message_id
 from pabal.domain.messages import LANES, Delivery
 from pabal.infra.sql.columns import digest
 
 _ORIGIN = "pabal.dead."
-_MENDABLE = {ending.reason for ending in Ending if ending.is_mendable}
+_MENDABLE = {ending.reason for ending in FinalOutcome if ending.is_mendable}
 _LONGEST_CAUSE = 200
 _decode = Decoder(Delivery).decode
 
 
-def arrival(record: Record[bytes], prefix: str, now: float) -> Arrival:
+def arrival(record: Record[bytes], prefix: str, now: float) -> NewDeadLetter:
     origin = {
         name.removeprefix(_ORIGIN): (value or b"").decode(errors="replace")
         for name, value in record.headers
         if name.startswith(_ORIGIN)
     }
     own_headers = [header for header in record.headers if not header[0].startswith(_ORIGIN)]
-    original = Original(record.value, record.key, own_headers)
+    original = OriginalRecord(record.value, record.key, own_headers)
     letter = _unreadable(record, origin, prefix, now)
     # The text of any other cause is dropped: a decoder quotes what it could not read.
     cause = origin.get("cause", "")[:_LONGEST_CAUSE]
     delivery = delivery_in(original) if cause.partition(": ")[0] in _MENDABLE else None
     if delivery:
         letter = _undelivered(letter, cause, delivery)
-    return Arrival(letter, original, delivery)
+    return NewDeadLetter(letter, original, delivery)
 
 
-def delivery_in(original: Original) -> Delivery | None:
+def delivery_in(original: OriginalRecord) -> Delivery | None:
     with suppress(DecodeError, UnicodeDecodeError, RecursionError):
         delivery = _decode(original.value or b"")
         if is_message_id(delivery.message.id):
@@ -46,7 +46,9 @@ def delivery_in(original: Original) -> Delivery | None:
     return None
 
 
-def _unreadable(record: Record[bytes], origin: dict[str, str], prefix: str, now: float) -> Letter:
+def _unreadable(
+    record: Record[bytes], origin: dict[str, str], prefix: str, now: float
+) -> DeadLetter:
     topic = origin.get("topic", "")
     is_ours = re.fullmatch(rf"{re.escape(prefix)}\.([\w.-]{{1,249}})", topic)
     partition, offset = _number(origin.get("partition")), _number(origin.get("offset"))
@@ -56,7 +58,7 @@ def _unreadable(record: Record[bytes], origin: dict[str, str], prefix: str, now:
         place = digest(topic, partition, offset, origin.get("timestamp"), record.value)
     stage_and_lane = is_ours[1].split(".")[:2] if is_ours else []
     is_stub = is_ours and "stub" in origin  # It has nothing to replay.
-    return Letter(
+    return DeadLetter(
         id=place,
         died_at=min(record.timestamp / 1000, now) if record.timestamp > 0 else now,
         reason=UNREADABLE,
@@ -68,7 +70,7 @@ def _unreadable(record: Record[bytes], origin: dict[str, str], prefix: str, now:
     )
 
 
-def _undelivered(letter: Letter, cause: str, delivery: Delivery) -> Letter:
+def _undelivered(letter: DeadLetter, cause: str, delivery: Delivery) -> DeadLetter:
     message = delivery.message
     reason, *call = cause.split(": ")
     provider = delivery.route if message.channel == "push" else delivery.last_provider

@@ -14,17 +14,17 @@ from msgspec.structs import replace
 
 from pabal.dead_letters.parsing import delivery_in
 from pabal.dead_letters.rules import (
-    Fate,
-    Job,
-    Letter,
-    LetterState,
-    Story,
-    fate_by_mark,
-    fate_by_story,
+    DeadLetter,
+    DeadLetterJob,
+    DeadLetterState,
+    MessageHistory,
+    ReplayResult,
     next_generation,
     replay_step,
+    result_by_history,
+    result_by_marker,
 )
-from pabal.domain.ids import mark_bucket
+from pabal.domain.ids import marker_bucket
 from pabal.domain.messages import Delivery
 from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
@@ -56,11 +56,11 @@ class Replays:
             else:
                 await asyncio.sleep(_SECONDS_A_STEP)
 
-    async def _step(self, job: Job, now: float) -> None:
+    async def _step(self, job: DeadLetterJob, now: float) -> None:
         page = await self._letters.page(job.selection, "waiting", job.after, _PAGE)
         if job.action == "discard":
             letters = page
-            fates: dict[int, Fate] = {letter.id: "discarded" for letter in letters}
+            fates: dict[int, ReplayResult] = {letter.id: "discarded" for letter in letters}
         else:
             letters = _share_of_a_step(job, page, now)
             fates = {letter.id: "expired" for letter in letters if letter.is_expired(now)}
@@ -76,7 +76,9 @@ class Replays:
         pause = 0 if job.dry_run else counts["replayed"] / job.rate
         await self._letters.jobs.advance(job, moved, states, now + pause)
 
-    async def _replay(self, job: Job, letters: Sequence[Letter]) -> dict[int, Fate]:
+    async def _replay(
+        self, job: DeadLetterJob, letters: Sequence[DeadLetter]
+    ) -> dict[int, ReplayResult]:
         originals = await self._letters.originals(letters)
         deliveries: dict[int, Delivery] = {}
         records: dict[int, Produce] = {}
@@ -89,7 +91,7 @@ class Replays:
             else:
                 topic = letter.topic or ""
                 records[letter.id] = Produce(topic, original.value, original.key, original.headers)
-        fates: dict[int, Fate] = {
+        fates: dict[int, ReplayResult] = {
             key: "replayed" if record.topic in self._ours else "no_topic"
             for key, record in records.items()
         }
@@ -103,29 +105,31 @@ class Replays:
                 await self._log.append(self._topics.to_history(steps))
         return fates
 
-    async def _judge(self, deliveries: Mapping[int, Delivery]) -> dict[int, Fate]:
+    async def _judge(self, deliveries: Mapping[int, Delivery]) -> dict[int, ReplayResult]:
         marks = await self._state.read_marks(
-            [(mark_bucket(delivery.message.id), delivery.id) for delivery in deliveries.values()]
+            [(marker_bucket(delivery.message.id), delivery.id) for delivery in deliveries.values()]
         )
-        families: defaultdict[str | None, dict[int, Letter]] = defaultdict(dict)
+        families: defaultdict[str | None, dict[int, DeadLetter]] = defaultdict(dict)
         for letter in await self._letters.of_messages({d.message.id for d in deliveries.values()}):
             families[letter.message_id][letter.id] = letter
-        fates: dict[int, Fate] = {}
+        fates: dict[int, ReplayResult] = {}
         for (key, delivery), mark in zip(deliveries.items(), marks, strict=True):
             kin = families[delivery.message.id]
             if key not in kin:  # Erased a moment ago.
                 fates[key] = "discarded"
                 continue
-            fate = fate_by_mark(delivery, mark, kin.values())
+            fate = result_by_marker(delivery, mark, kin.values())
             if fate is None:
                 found = await self._history.read(delivery.message.id)
-                fate = fate_by_story(delivery, kin.values(), Story(*found) if found else None)
+                fate = result_by_history(
+                    delivery, kin.values(), MessageHistory(*found) if found else None
+                )
             if fate == "replayed":
                 kin[key] = replace(kin[key], state="replayed")
             fates[key] = fate
         return fates
 
-    async def _append(self, records: Mapping[int, Produce]) -> dict[int, Fate]:
+    async def _append(self, records: Mapping[int, Produce]) -> dict[int, ReplayResult]:
         """Gives those that the log refuses. Each goes by itself, so that they stop no other."""
         appends = [self._log.append([record]) for record in records.values()]
         errors = await asyncio.gather(*appends, return_exceptions=True)
@@ -135,7 +139,7 @@ class Replays:
         return {key: "no_topic" for key, error in zip(records, errors, strict=True) if error}
 
 
-def _share_of_a_step(job: Job, page: list[Letter], now: float) -> list[Letter]:
+def _share_of_a_step(job: DeadLetterJob, page: list[DeadLetter], now: float) -> list[DeadLetter]:
     """Expired letters cost nothing, so they do not count."""
     paced = min(ceil(job.rate * _SECONDS_A_STEP), _MOST_SENT_IN_A_STEP)
     most = _MOST_SENT_IN_A_STEP if job.dry_run else paced
@@ -143,5 +147,5 @@ def _share_of_a_step(job: Job, page: list[Letter], now: float) -> list[Letter]:
     return page[: alive[most]] if len(alive) > most else page
 
 
-def _new_states(fates: Mapping[int, Fate]) -> dict[int, LetterState]:
+def _new_states(fates: Mapping[int, ReplayResult]) -> dict[int, DeadLetterState]:
     return {key: fate for key, fate in fates.items() if fate != "under_way" and fate != "no_topic"}

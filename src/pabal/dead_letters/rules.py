@@ -7,15 +7,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pabal.domain import ids
-from pabal.domain.events import Accepted, Status, Step
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.masking import masked
 from pabal.domain.messages import Channel, Delivery, Lane
 from pabal.history.timeline import timeline
 
 UNREADABLE = "unreadable"
-LetterState = Literal["waiting", "replayed", "expired", "got_through", "discarded"]
-Fate = Literal["replayed", "expired", "got_through", "discarded", "under_way", "no_topic"]
+DeadLetterState = Literal["waiting", "replayed", "expired", "got_through", "discarded"]
+ReplayResult = Literal["replayed", "expired", "got_through", "discarded", "under_way", "no_topic"]
 """What a job makes of a letter. The last two leave it waiting."""
 Action = Literal["replay", "discard"]
 JobState = Literal["running", "done", "cancelled"]
@@ -23,10 +23,10 @@ Position = tuple[float, int]
 """Letters are in order of `died_at` and `id`."""
 
 _THROUGH = (Status.SENT, Status.DELIVERED)
-_MARKS_OF_SENDING = (Ending.SENT.mark, Ending.HANDED_OVER.mark)
+_MARKS_OF_SENDING = (FinalOutcome.SENT.mark, FinalOutcome.HANDED_OVER.mark)
 
 
-class Letter(Struct, frozen=True):
+class DeadLetter(Struct, frozen=True):
     id: int
     """The same for every letter of one delivery, or of one unreadable record."""
     died_at: float
@@ -38,7 +38,7 @@ class Letter(Struct, frozen=True):
     partition: int | None
     offset: int | None
     lane: Lane | None
-    state: LetterState = "waiting"
+    state: DeadLetterState = "waiting"
     # The rest are known only of a delivery.
     message_id: str | None = None
     channel: Channel | None = None
@@ -52,7 +52,7 @@ class Letter(Struct, frozen=True):
         return self.expires_at is not None and now >= self.expires_at
 
 
-class Original(Struct, frozen=True, array_like=True):
+class OriginalRecord(Struct, frozen=True, array_like=True):
     """A record as it was before it died."""
 
     value: bytes | None
@@ -75,7 +75,7 @@ class Selection(Struct, frozen=True, omit_defaults=True):
     until: float | None = None
 
 
-class Job(Struct, frozen=True):
+class DeadLetterJob(Struct, frozen=True):
     """A replay or a discarding, of letters that died before it started. Oldest go first."""
 
     id: str
@@ -89,14 +89,14 @@ class Job(Struct, frozen=True):
     state: JobState = "running"
     ended_at: float | None = None
     after: Position | None = None
-    fates: dict[Fate, int] = {}
+    fates: dict[ReplayResult, int] = {}
 
 
-class Story(NamedTuple):
+class MessageHistory(NamedTuple):
     """What history holds of a message."""
 
-    message: Accepted
-    steps: Sequence[Step]
+    message: AcceptedMessage
+    steps: Sequence[DeliveryEvent]
 
 
 def next_generation(delivery: Delivery) -> Delivery:
@@ -109,10 +109,10 @@ def next_generation(delivery: Delivery) -> Delivery:
     )
 
 
-def replay_step(delivery: Delivery, now: float) -> Step:
+def replay_step(delivery: Delivery, now: float) -> DeliveryEvent:
     """Shows in the timeline that the message is on its way again."""
     message = delivery.message
-    return Step(
+    return DeliveryEvent(
         message.id,
         delivery.id,
         now,
@@ -128,7 +128,9 @@ def replay_step(delivery: Delivery, now: float) -> Step:
     )
 
 
-def fate_by_mark(delivery: Delivery, mark: int, kin: Collection[Letter]) -> Fate | None:
+def result_by_marker(
+    delivery: Delivery, mark: int, kin: Collection[DeadLetter]
+) -> ReplayResult | None:
     """None if only history can tell. `kin` are all the letters of its message.
 
     A letter is written before the mark, so after a crash its delivery may have been sent after all.
@@ -137,10 +139,12 @@ def fate_by_mark(delivery: Delivery, mark: int, kin: Collection[Letter]) -> Fate
         return "got_through"
     message = delivery.message
     has_one_channel = not message.fallback and all(k.channel == message.channel for k in kin)
-    return "replayed" if has_one_channel and mark == Ending.DEAD_LETTERED.mark else None
+    return "replayed" if has_one_channel and mark == FinalOutcome.DEAD_LETTERED.mark else None
 
 
-def fate_by_story(delivery: Delivery, kin: Collection[Letter], story: Story | None) -> Fate:
+def result_by_history(
+    delivery: Delivery, kin: Collection[DeadLetter], story: MessageHistory | None
+) -> ReplayResult:
     """It is replayed only once history shows that it and every other channel have failed."""
     if story is None:
         return "under_way"

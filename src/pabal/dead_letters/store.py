@@ -24,8 +24,14 @@ from sqlalchemy import (
     tuple_,
 )
 
-from pabal.dead_letters.job_store import LetterJobs
-from pabal.dead_letters.rules import Letter, LetterState, Original, Position, Selection
+from pabal.dead_letters.job_store import JobStore
+from pabal.dead_letters.rules import (
+    DeadLetter,
+    DeadLetterState,
+    OriginalRecord,
+    Position,
+    Selection,
+)
 from pabal.domain.messages import Delivery
 from pabal.history.rows import HistoryRows
 from pabal.holds.store import cancelled_among
@@ -63,19 +69,19 @@ dead_letters = Table(
 )
 
 _letters = dead_letters.c
-_LETTER = select(*_letters[Letter.__struct_fields__])
+_LETTER = select(*_letters[DeadLetter.__struct_fields__])
 _ERASED = "erased"
 _MOST_GROUPS = 100
 _TIME_TO_COUNT = 25.0
 
 
-class Arrival(NamedTuple):
-    letter: Letter
-    original: Original
+class NewDeadLetter(NamedTuple):
+    letter: DeadLetter
+    original: OriginalRecord
     delivery: Delivery | None
 
 
-class Group(NamedTuple):
+class CauseGroup(NamedTuple):
     cause: str
     letters: int
     expired: int
@@ -83,12 +89,12 @@ class Group(NamedTuple):
     newest: float
 
 
-class DeadLetters:
+class DeadLetterStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.jobs = LetterJobs(database, _settle)
+        self.jobs = JobStore(database, _settle)
 
-    async def add(self, arrivals: Sequence[Arrival], keep_for: float) -> None:
+    async def add(self, arrivals: Sequence[NewDeadLetter], keep_for: float) -> None:
         """Of two letters with one id, the first stays. An erased or cancelled message gets none."""
         backend = self._database.backend
 
@@ -104,30 +110,34 @@ class DeadLetters:
     async def page(
         self,
         selection: Selection,
-        state: LetterState,
+        state: DeadLetterState,
         after: Position | None,
         limit: int,
         *,
         newest_first: bool = False,
-    ) -> list[Letter]:
+    ) -> list[DeadLetter]:
         order = _letters.died_at, _letters.id
         query = _LETTER.where(*_matching(selection, state)).limit(limit)
         query = query.order_by(*(column.desc() if newest_first else column for column in order))
         if after:
             query = query.where(tuple_(*order) < after if newest_first else tuple_(*order) > after)
-        return msgspec.convert(await self._read(query), list[Letter], from_attributes=True)
+        return msgspec.convert(await self._read(query), list[DeadLetter], from_attributes=True)
 
-    async def of_messages(self, message_ids: Collection[str]) -> list[Letter]:
+    async def of_messages(self, message_ids: Collection[str]) -> list[DeadLetter]:
         query = _LETTER.where(_letters.message_id.in_(message_ids), _letters.state != _ERASED)
-        return msgspec.convert(await self._read(query), list[Letter], from_attributes=True)
+        return msgspec.convert(await self._read(query), list[DeadLetter], from_attributes=True)
 
-    async def originals(self, letters: Collection[Letter]) -> dict[int, Original]:
+    async def originals(self, letters: Collection[DeadLetter]) -> dict[int, OriginalRecord]:
         """By id. One that was erased or cleared meanwhile is left out."""
         query = select(_letters.id, _letters.original)
         rows = await self._read(query.where(_letters.id.in_([letter.id for letter in letters])))
-        return {key: msgspec.msgpack.decode(value, type=Original) for key, value in rows if value}
+        return {
+            key: msgspec.msgpack.decode(value, type=OriginalRecord) for key, value in rows if value
+        }
 
-    async def groups(self, selection: Selection, state: LetterState, now: float) -> list[Group]:
+    async def groups(
+        self, selection: Selection, state: DeadLetterState, now: float
+    ) -> list[CauseGroup]:
         """By cause, the largest first."""
         query = select(
             _letters.cause,
@@ -137,7 +147,7 @@ class DeadLetters:
             func.max(_letters.died_at),
         ).where(*_matching(selection, state))
         query = query.group_by(_letters.cause).order_by(func.count().desc(), _letters.cause)
-        return [Group(*row) for row in await self._count(query.limit(_MOST_GROUPS))]
+        return [CauseGroup(*row) for row in await self._count(query.limit(_MOST_GROUPS))]
 
     async def count(self, selection: Selection) -> int:
         """Of those waiting."""
@@ -147,7 +157,7 @@ class DeadLetters:
 
     async def count_since(self, since: float) -> int:
         """Of those that died since then, whatever was done with them."""
-        in_any_state = _letters.state.in_(get_args(LetterState))  # So that the index serves.
+        in_any_state = _letters.state.in_(get_args(DeadLetterState))  # So that the index serves.
         query = select(func.count()).where(in_any_state, _letters.died_at >= since)
         [[count]] = await self._read(query)
         return int(count)
@@ -177,7 +187,7 @@ def _erasing(which: ColumnElement[bool]) -> Update:
     return dead_letters.update().where(which).values(state=_ERASED, **blanks)
 
 
-def _row(arrival: Arrival, keep_for: float) -> tuple[object, ...]:
+def _row(arrival: NewDeadLetter, keep_for: float) -> tuple[object, ...]:
     letter, original, delivery = arrival
     user = address = None
     if delivery:
@@ -188,7 +198,7 @@ def _row(arrival: Arrival, keep_for: float) -> tuple[object, ...]:
     return *fields, user, address, letter.died_at + keep_for, msgspec.msgpack.encode(original)
 
 
-def _matching(selection: Selection, state: LetterState) -> list[ColumnElement[bool]]:
+def _matching(selection: Selection, state: DeadLetterState) -> list[ColumnElement[bool]]:
     conditions = [_letters.state == state]
     for name, value in asdict(selection).items():
         match name:
@@ -205,7 +215,7 @@ def _matching(selection: Selection, state: LetterState) -> list[ColumnElement[bo
     return conditions
 
 
-def _settle(connection: Connection, states: Mapping[int, LetterState]) -> None:
+def _settle(connection: Connection, states: Mapping[int, DeadLetterState]) -> None:
     by_state = defaultdict(list)
     for letter_id, state in states.items():
         by_state[state].append(letter_id)

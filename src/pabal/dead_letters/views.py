@@ -5,9 +5,17 @@ from typing import Annotated, get_args
 
 from msgspec import Meta, Struct
 
-from pabal.dead_letters.rules import Action, Fate, Job, JobState, Letter, LetterState, Selection
-from pabal.dead_letters.store import Group
-from pabal.delivery.intake.requests import Label, Request
+from pabal.dead_letters.rules import (
+    Action,
+    DeadLetter,
+    DeadLetterJob,
+    DeadLetterState,
+    JobState,
+    ReplayResult,
+    Selection,
+)
+from pabal.dead_letters.store import CauseGroup
+from pabal.delivery.intake.requests import Label, RequestBody
 from pabal.domain.masking import masked
 from pabal.domain.messages import Channel, Content, Delivery, Lane, RecipientKind
 from pabal.keys.rules import Rate
@@ -15,7 +23,7 @@ from pabal.keys.rules import Rate
 Moment = Annotated[datetime, Meta(tz=True)]
 
 
-class Filter(Request, frozen=True):
+class Filter(RequestBody, frozen=True):
     cause: Label | None = None
     lane: Lane | None = None
     channel: Channel | None = None
@@ -47,7 +55,7 @@ class ReplayRequest(DiscardRequest, frozen=True):
 
 class LetterView(Struct):
     id: str
-    state: LetterState
+    state: DeadLetterState
     died_at: datetime
     cause: str
     topic: str | None
@@ -104,7 +112,7 @@ class JobList(Struct):
     items: list[JobView]
 
 
-def letter_view(letter: Letter, delivery: Delivery | None) -> LetterView:
+def letter_view(letter: DeadLetter, delivery: Delivery | None) -> LetterView:
     view = LetterView(
         id=letter.id.to_bytes(8, signed=True).hex(),
         state=letter.state,
@@ -129,12 +137,12 @@ def letter_view(letter: Letter, delivery: Delivery | None) -> LetterView:
     return view
 
 
-def cause_view(group: Group) -> CauseView:
+def cause_view(group: CauseGroup) -> CauseView:
     cause, count, expired, oldest, newest = group
     return CauseView(cause, count, expired, _moment(oldest), _moment(newest))
 
 
-def job_view(job: Job) -> JobView:
+def job_view(job: DeadLetterJob) -> JobView:
     fields = {name: getattr(job.selection, name) for name in Selection.__struct_fields__}
     for name in ("since", "until"):
         fields[name] = None if fields[name] is None else _moment(fields[name])
@@ -150,7 +158,7 @@ def job_view(job: Job) -> JobView:
         ended_at=_moment(job.ended_at) if job.ended_at else None,
         total=job.total,
         done=sum(job.fates.values()),
-        **{fate: job.fates.get(fate, 0) for fate in get_args(Fate)},
+        **{fate: job.fates.get(fate, 0) for fate in get_args(ReplayResult)},
     )
 
 

@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pabal.domain import ids
-from pabal.domain.events import Status, Step
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.events import DeliveryEvent, Status
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.masking import masked
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.outcomes import Outcome, Verdict
@@ -38,7 +38,7 @@ class ProviderCall(Struct, frozen=True, gc=False):
     """The delivery as the provider was given it."""
 
 
-def next_look(message: Message, now: float) -> Wait:
+def short_wait(message: Message, now: float) -> Wait:
     """Return a short wait for a message that cannot go now. Older messages wait longer."""
     pause = min(max((now - ids.accepted_at(message.id)) / 4, 0.5), 15)
     return Wait(min(now + pause, message.deadline))
@@ -51,14 +51,14 @@ def after_wait(delivery: Delivery, wait: Wait) -> Delivery:
     restarts.
     """
     message = delivery.message
-    if wait.reason == Ending.QUIET_HOURS.reason:
+    if wait.reason == FinalOutcome.QUIET_HOURS.reason:
         message = message.starting(wait.until)
     return replace(delivery, message=message, not_before=wait.until, resolved_at=0.0)
 
 
 def delivery_event(
-    delivery: Delivery, decision: Ending | Wait, now: float, call: ProviderCall | None = None
-) -> Step:
+    delivery: Delivery, decision: FinalOutcome | Wait, now: float, call: ProviderCall | None = None
+) -> DeliveryEvent:
     """Return the history event for what was decided about a delivery, after `call` if any."""
     message = delivery.message
     provider: str | None
@@ -73,12 +73,16 @@ def delivery_event(
     else:
         at = now
         provider = delivery.route if message.channel == "push" else delivery.last_provider
-    if isinstance(decision, Ending):
-        status, final, reason = decision.status, decision is not Ending.HANDED_OVER, decision.reason
+    if isinstance(decision, FinalOutcome):
+        status, final, reason = (
+            decision.status,
+            decision is not FinalOutcome.HANDED_OVER,
+            decision.reason,
+        )
     else:
         status = Status.SCHEDULED if decision.reason else Status.RETRYING
         final, reason = False, decision.reason or code
-    return Step(
+    return DeliveryEvent(
         message_id=message.id,
         delivery_id=delivery.id,
         at=at,

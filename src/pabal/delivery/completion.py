@@ -10,11 +10,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from pabal.delivery.attempts import ProviderCall, delivery_event
-from pabal.delivery.fallback.rules import Miss, allows_fallback, rules_out_fallback
-from pabal.domain.events import Status, Step
-from pabal.domain.final_outcomes import Ending
+from pabal.delivery.fallback.rules import FallbackNotice, allows_fallback, rules_out_fallback
+from pabal.domain.events import DeliveryEvent, Status
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Message
-from pabal.domain.receipts import Awaited, Report, closing_step
+from pabal.domain.receipts import Awaited, ReceivedReceipt, receipt_event
 
 
 class FailedDelivery(NamedTuple):
@@ -27,19 +27,22 @@ class FailedDelivery(NamedTuple):
 class Completion(Struct, frozen=True, gc=False):
     """The records that end one delivery."""
 
-    event: Step
-    fallback_notice: Miss | None = None
+    event: DeliveryEvent
+    fallback_notice: FallbackNotice | None = None
     dead_letter: FailedDelivery | None = None
 
 
 def complete(
-    event: Step, expires_at: float, has_fallback: bool, dead_letter: FailedDelivery | None = None
+    event: DeliveryEvent,
+    expires_at: float,
+    has_fallback: bool,
+    dead_letter: FailedDelivery | None = None,
 ) -> Completion:
     """Return what to write for a final event, of a message that expires at `expires_at`."""
     notice = None
     is_over = has_fallback and rules_out_fallback(event)
     if is_over or (has_fallback and allows_fallback(event, expires_at)):
-        notice = Miss(
+        notice = FallbackNotice(
             v=1,
             message_id=event.message_id,
             channel=event.channel,
@@ -53,12 +56,12 @@ def complete(
 
 
 def complete_delivery(
-    delivery: Delivery, ending: Ending, now: float, call: ProviderCall | None = None
+    delivery: Delivery, ending: FinalOutcome, now: float, call: ProviderCall | None = None
 ) -> Completion:
     """End a delivery, because of `call` or without one."""
     message = delivery.message
     dead_letter = None
-    if ending.is_mendable and ending is not Ending.DEAD_LETTERED:
+    if ending.is_mendable and ending is not FinalOutcome.DEAD_LETTERED:
         provider_and_code = f": {call.provider}: {call.outcome.code}" if call else ""
         dead_letter = FailedDelivery(delivery, f"{ending.reason}{provider_and_code}")
     event = delivery_event(delivery, ending, now, call)
@@ -68,16 +71,16 @@ def complete_delivery(
     return complete(event, message.expires_at, has_fallback, dead_letter)
 
 
-def complete_message(message: Message, ending: Ending, now: float) -> Completion:
+def complete_message(message: Message, ending: FinalOutcome, now: float) -> Completion:
     """End a message's channel that has no delivery.
 
     Its fallback, if any, starts from a plan with no deliveries, so it needs no notice.
     """
-    event = Step.ending(message, now, ending.status, ending.reason)
+    event = DeliveryEvent.ending(message, now, ending.status, ending.reason)
     return complete(event, message.expires_at, has_fallback=False)
 
 
-def complete_by_receipt(awaited: Awaited, report: Report | None, now: float) -> Completion:
+def complete_by_receipt(awaited: Awaited, report: ReceivedReceipt | None, now: float) -> Completion:
     """End a delivery with its receipt, or without one once no receipt can come."""
-    event = closing_step(awaited, *((report.at, report.receipt) if report else (now, None)))
+    event = receipt_event(awaited, *((report.at, report.receipt) if report else (now, None)))
     return complete(event, awaited.ticket.expires_at, awaited.has_fallback)

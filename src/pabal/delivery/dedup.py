@@ -5,12 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from pabal.domain.final_outcomes import Ending
-from pabal.domain.ids import CLOCK_SKEW, mark_bucket
+from pabal.domain.final_outcomes import FinalOutcome
+from pabal.domain.ids import CLOCK_SKEW, marker_bucket
 from pabal.domain.messages import Lane
 from pabal.infra import metrics
-from pabal.infra.backend_retry import patiently
-from pabal.infra.state.interface import Mark, MarkKey, State, StateUnavailable
+from pabal.infra.backend_retry import retry_until_available
+from pabal.infra.state.interface import DedupMarker, MarkerKey, SharedState, StateUnavailable
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -21,29 +21,31 @@ _ANSWERS_THAT_END_IT = 10
 """In a row. With one node of a cluster silent, many calls still get an answer."""
 
 
-def mark(message_id: str, delivery_id: int, ending: Ending, expires_at: float, now: float) -> Mark:
-    return mark_bucket(message_id), delivery_id, ending.mark, max(expires_at, now) + CLOCK_SKEW
+def dedup_marker(
+    message_id: str, delivery_id: int, ending: FinalOutcome, expires_at: float, now: float
+) -> DedupMarker:
+    return marker_bucket(message_id), delivery_id, ending.mark, max(expires_at, now) + CLOCK_SKEW
 
 
-class Marks:
+class DedupMarkers:
     """When the state is away, `realtime` goes on without it and the other lanes wait."""
 
-    def __init__(self, state: State, lane: Lane) -> None:
+    def __init__(self, state: SharedState, lane: Lane) -> None:
         self._state = state
         self._urgent = lane == "realtime"
         self._failing: dict[str, int] = {}
         """By operation, the answers since its last failure."""
 
-    async def read_many(self, keys: list[MarkKey]) -> Sequence[int]:
+    async def read_many(self, keys: list[MarkerKey]) -> Sequence[int]:
         endings = await self._call("read", len(keys), lambda: self._state.read_marks(keys))
         return endings or [0] * len(keys)
 
-    async def write_many(self, marks: Sequence[Mark]) -> None:
+    async def write_many(self, marks: Sequence[DedupMarker]) -> None:
         await self._call("write", len(marks), lambda: self._state.write_marks(marks))
 
     async def _call(self, operation: str, count: int, call: Callable[[], Awaitable[T]]) -> T | None:
         if not self._urgent:
-            return await patiently(call)
+            return await retry_until_available(call)
         failing = operation in self._failing
         try:
             async with asyncio.timeout(_PATIENCE_IN_AN_OUTAGE if failing else None):

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pabal.delivery.completion import complete_delivery
-from pabal.delivery.fallback.rules import Plan
-from pabal.domain.final_outcomes import Ending
+from pabal.delivery.fallback.rules import FallbackPlan
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Message
 from pabal.framework.topics import Topics
 from pabal.log import Produce
@@ -43,7 +43,7 @@ class Dispatcher:
         """Return the records for all of a message's deliveries, led by its fallback plan if any."""
         records = []
         if message.fallback:
-            plan = Plan(1, message, [delivery.id for delivery in deliveries])
+            plan = FallbackPlan(1, message, [delivery.id for delivery in deliveries])
             records.append(self._topics.to_fallback(message.lane, plan))
         for delivery in deliveries:
             records += self.resume(delivery, now)
@@ -59,4 +59,4 @@ class Dispatcher:
         message = delivery.message
         if successor := self._push_routes.get((message.app, kind or message.kind)):
             return [self._topics.to_send(replace(delivery, route=successor))]
-        return self._topics.to_complete([complete_delivery(delivery, Ending.NO_VENDOR, now)])
+        return self._topics.to_complete([complete_delivery(delivery, FinalOutcome.NO_VENDOR, now)])

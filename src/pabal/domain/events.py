@@ -45,7 +45,7 @@ class SkippedFallback(Struct, frozen=True, gc=False):
     detail: str
 
 
-class Accepted(Struct, frozen=True, array_like=True, gc=False):
+class AcceptedMessage(Struct, frozen=True, array_like=True, gc=False):
     """The API took a message."""
 
     id: MessageId
@@ -70,7 +70,7 @@ class Accepted(Struct, frozen=True, array_like=True, gc=False):
     """Of a device token, so that erasure finds the message. History does not read it back."""
 
 
-class Step(Struct, frozen=True, array_like=True, gc=False):
+class DeliveryEvent(Struct, frozen=True, array_like=True, gc=False):
     """Something happened to a delivery. Steps may reach history twice, and in any order."""
 
     message_id: MessageId
@@ -101,7 +101,9 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     """From intake, or `send_at`, to the call that the vendor took."""
 
     @classmethod
-    def ending(cls, message: Message, now: float, status: Status, reason: str | None) -> "Step":
+    def ending(
+        cls, message: Message, now: float, status: Status, reason: str | None
+    ) -> "DeliveryEvent":
         """Ends a message's channel where no delivery has."""
         return cls(
             message.id,
@@ -117,7 +119,7 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
         )
 
 
-class Retirement(Struct, frozen=True, array_like=True, gc=False):
+class TokenRetirement(Struct, frozen=True, array_like=True, gc=False):
     """A vendor found a device token dead. A registration after `dead_at` overrules it."""
 
     app: str
@@ -134,10 +136,10 @@ class Retirement(Struct, frozen=True, array_like=True, gc=False):
     those that any process found meanwhile, in whichever order they come."""
 
 
-class Events(Struct, frozen=True, omit_defaults=True):
+class EventBatch(Struct, frozen=True, omit_defaults=True):
     """One log record. It holds many events, since a record costs more than an event."""
 
     v: Literal[1]
-    accepted: list[Accepted] = []
-    steps: list[Step] = []
-    retirements: list[Retirement] = []
+    accepted: list[AcceptedMessage] = []
+    steps: list[DeliveryEvent] = []
+    retirements: list[TokenRetirement] = []

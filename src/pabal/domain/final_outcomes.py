@@ -5,7 +5,7 @@ from enum import Enum
 from pabal.domain.events import Status
 
 
-class Ending(Enum):
+class FinalOutcome(Enum):
     """`mark` is stored, and has nine values; the lowest wins if a delivery has two marks."""
 
     SENT = 1, Status.SENT, None
@@ -37,6 +37,6 @@ class Ending(Enum):
         self.is_mendable = mark == 6  # An operator could mend the cause, and replay it.
 
     @classmethod
-    def of_mark(cls, mark: int) -> "Ending":
+    def of_mark(cls, mark: int) -> "FinalOutcome":
         """A mark of a later release still means that the delivery must not be sent."""
         return next((ending for ending in cls if ending.mark == mark), cls.TTL_ELAPSED)

@@ -46,7 +46,7 @@ def accepted_at(message_id: str) -> float:
     return int(message_id[:12], 16) / 1000
 
 
-def mark_bucket(message_id: str) -> str:
+def marker_bucket(message_id: str) -> str:
     """The name shared by 256 consecutive messages."""
     return message_id[12:26]
 

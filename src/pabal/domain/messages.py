@@ -63,7 +63,7 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     """Of an email advertisement, for one-click unsubscribe (RFC 8058). Set just before sending."""
 
 
-class Leg(Struct, frozen=True, gc=False):
+class FallbackChannel(Struct, frozen=True, gc=False):
     """A channel to fall back on, with the content for it."""
 
     channel: Channel
@@ -84,7 +84,7 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     ordering_key: str | None = None
     keep_content: bool = False
     carrier: Carrier | None = None
-    fallback: tuple[Leg, ...] = ()
+    fallback: tuple[FallbackChannel, ...] = ()
     leg_ends_at: Time | None = None
     """When this channel is given up, so that the fallback has time left."""
     send_at: Time | None = None

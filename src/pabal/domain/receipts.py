@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from msgspec import Meta, Struct
 
 from pabal.domain import ids
-from pabal.domain.events import Status, Step
+from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.masking import masked
 from pabal.domain.messages import (
     LANES,
@@ -131,7 +131,7 @@ def past_deadline(
     return list(old.values())
 
 
-class Report(Struct, frozen=True, gc=False):
+class ReceivedReceipt(Struct, frozen=True, gc=False):
     """A receipt, with whose it is and when it came."""
 
     provider: str
@@ -139,12 +139,12 @@ class Report(Struct, frozen=True, gc=False):
     receipt: Receipt
 
 
-class ReceiptNews(Struct, frozen=True, omit_defaults=True):
+class ReceiptBatch(Struct, frozen=True, omit_defaults=True):
     """One log record. Either half of a pair may come first."""
 
     v: Literal[1]
     awaited: list[Awaited] = []
-    reports: list[Report] = []
+    reports: list[ReceivedReceipt] = []
 
 
 _STATUS_AND_REASON = {
@@ -157,10 +157,10 @@ _STATUS_AND_REASON = {
 }
 
 
-def closing_step(awaited: Awaited, at: float, receipt: Receipt | None) -> Step:
+def receipt_event(awaited: Awaited, at: float, receipt: Receipt | None) -> DeliveryEvent:
     """With no receipt, the wait for one is over and the delivery stays `sent`."""
     status, reason = _STATUS_AND_REASON[receipt.result] if receipt else (Status.SENT, None)
-    return Step(
+    return DeliveryEvent(
         message_id=awaited.ticket.message_id,
         delivery_id=awaited.ticket.delivery_id,
         at=at,

@@ -8,15 +8,15 @@ from sqlalchemy import Connection
 from pabal.dead_letters.store import erase_letters
 from pabal.delivery.fallback.tables import fallback_plans
 from pabal.delivery.schedule.store import clear_cancelled
-from pabal.domain.events import Accepted
+from pabal.domain.events import AcceptedMessage
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.history.rows import HistoryRows
 from pabal.history.tables import messages
-from pabal.infra.sql.backend import Backend
+from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import digest
 
 
-def erase_content(message: Accepted, ended: Collection[int], rows: HistoryRows) -> None:
+def erase_content(message: AcceptedMessage, ended: Collection[int], rows: HistoryRows) -> None:
     """Call it once the cancellation has committed, which keeps later copies out."""
     connection = rows.connection
     clear_cancelled(connection, [message.id], time.time(), ended)
@@ -28,7 +28,9 @@ def erase_content(message: Accepted, ended: Collection[int], rows: HistoryRows) 
         )
 
 
-def erase_plans(backend: Backend, connection: Connection, stopped: Collection[Accepted]) -> None:
+def erase_plans(
+    backend: SqlBackend, connection: Connection, stopped: Collection[AcceptedMessage]
+) -> None:
     """Empties these messages' fallback plans.
 
     The first plan stored stays, so an empty one also keeps out a plan that is still in the log.

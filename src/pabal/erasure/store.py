@@ -11,12 +11,12 @@ from pabal.dead_letters.store import erase_letters
 from pabal.delivery.receipts.resend_store import erase_copies
 from pabal.delivery.schedule.store import erase_parked, parked_messages
 from pabal.domain import ids
-from pabal.domain.events import Accepted, Status
+from pabal.domain.events import AcceptedMessage, Status
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.masking import masked
 from pabal.domain.messages import RecipientKind
 from pabal.erasure.cancelled_content import erase_plans
-from pabal.history.rollups import Tally
+from pabal.history.rollups import RollupChanges
 from pabal.history.rows import HistoryRows
 from pabal.history.tables import ERASED, erasures, messages
 from pabal.holds.store import cancellations
@@ -63,7 +63,7 @@ def erase_some(
     theirs = messages.c.recipient_digest.in_([recipient_digest(*each) for each in recipients])
     query = select(backend.as_hex(messages.c.id)).where(theirs, *_in_app(app))
     found = rows.messages(rows.ids(query.limit(_AT_ONCE)))
-    tally, before = Tally(), rows.statuses(found)
+    tally, before = RollupChanges(), rows.statuses(found)
     for key, status in before.items():
         tally.move(found[key], status, None)
     tally.store(backend, connection)
@@ -99,7 +99,10 @@ def identify_old_pushes(
 
 
 def refuse(
-    rows: HistoryRows, new: Collection[Accepted], digests: Mapping[str, int | None], now: float
+    rows: HistoryRows,
+    new: Collection[AcceptedMessage],
+    digests: Mapping[str, int | None],
+    now: float,
 ) -> list[str]:
     """The ids of those accepted before their recipient was erased. They are erased as well."""
     wanted = [key for message in new if (key := digests[message.id]) is not None]
@@ -124,13 +127,13 @@ def _in_app(app: str | None) -> list[ColumnElement[bool]]:
     return [] if app is None else [messages.c.app == app]
 
 
-def _cancel(rows: HistoryRows, scheduled: Sequence[Accepted], now: float) -> None:
+def _cancel(rows: HistoryRows, scheduled: Sequence[AcceptedMessage], now: float) -> None:
     if scheduled:
         cancelled = [(message.id, now, message.expires_at + CLOCK_SKEW) for message in scheduled]
         rows.backend.insert_new(rows.connection, cancellations, cancelled)
 
 
-def _leave_only_ids(rows: HistoryRows, erased: Collection[Accepted]) -> None:
+def _leave_only_ids(rows: HistoryRows, erased: Collection[AcceptedMessage]) -> None:
     if keys := [message.id for message in erased]:
         rows.delete(keys)
         erase_parked(rows.connection, keys)

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaException
 from pabal.consumer.inspection import Inspector
 from pabal.framework.store import Store
 from pabal.infra.state.embedded import EmbeddedState
-from pabal.infra.state.interface import State
+from pabal.infra.state.interface import SharedState
 from pabal.infra.state.redis import RedisState
 from pabal.log import Log
 from pabal.log.embedded import EmbeddedLog
@@ -34,7 +34,7 @@ class Backends:
     """Waits out an outage, so that what the stages append has no gaps."""
     intake_log: Log
     """Gives up after a few seconds, since a caller is waiting."""
-    state: State
+    state: SharedState
     store: Store
 
 
@@ -57,7 +57,7 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
     async with AsyncExitStack() as stack:
         log: Log
         intake_log: Log
-        state: State
+        state: SharedState
         if settings.kafka and settings.redis:
             with _blaming("kafka"):
                 log, intake_log = _kafka(settings, None), _kafka(settings, _INTAKE_TIMEOUT)

@@ -3,31 +3,31 @@ from typing import Self
 
 from sqlalchemy import literal, select, tuple_
 
-from pabal.alerts.store import Alerts
-from pabal.callbacks.store import Callbacks
-from pabal.campaigns.store import Campaigns
-from pabal.consent.store import Consents
+from pabal.alerts.store import AlertStore
+from pabal.callbacks.store import CallbackStore
+from pabal.campaigns.store import CampaignStore
+from pabal.consent.store import ConsentStore
 from pabal.console.store import SessionRecords
-from pabal.dead_letters.store import DeadLetters
-from pabal.delivery.fallback.store import Fallbacks
+from pabal.dead_letters.store import DeadLetterStore
+from pabal.delivery.fallback.store import FallbackStore
 from pabal.delivery.intake.store import IdempotencyKeyStore
 from pabal.delivery.receipts.resend_store import ResendCopies
-from pabal.delivery.receipts.store import Receipts
-from pabal.delivery.routing.store import Routes
-from pabal.delivery.schedule.store import Waiting
-from pabal.history.store import History
-from pabal.holds.store import Holds
+from pabal.delivery.receipts.store import ReceiptStore
+from pabal.delivery.routing.store import RoutingStore
+from pabal.delivery.schedule.store import ScheduleStore
+from pabal.history.store import HistoryStore
+from pabal.holds.store import HoldStore
 from pabal.infra.sql import schema
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.metadata import metadata
 from pabal.infra.sql.postgres import Postgres
 from pabal.infra.sql.sqlite import Sqlite
-from pabal.keys.audit_store import Audit
-from pabal.keys.store import Keys
-from pabal.templates.store import Templates
-from pabal.users.address_store import Addresses
-from pabal.users.device_store import Devices
-from pabal.users.store import Users
+from pabal.keys.audit_store import AuditStore
+from pabal.keys.store import KeyStore
+from pabal.templates.store import TemplateStore
+from pabal.users.address_store import AddressStore
+from pabal.users.device_store import DeviceStore
+from pabal.users.store import UserStore
 
 _DELETIONS = 5000
 
@@ -52,24 +52,24 @@ class Store:
 
     def _attach(self, database: Database) -> None:
         self._database = database
-        self.keys = Keys(database)
-        self.devices = Devices(database)
-        self.users = Users(database)
-        self.addresses = Addresses(database)
-        self.history = History(database)
-        self.templates = Templates(database)
-        self.routes = Routes(database)
-        self.receipts = Receipts(database)
+        self.keys = KeyStore(database)
+        self.devices = DeviceStore(database)
+        self.users = UserStore(database)
+        self.addresses = AddressStore(database)
+        self.history = HistoryStore(database)
+        self.templates = TemplateStore(database)
+        self.routes = RoutingStore(database)
+        self.receipts = ReceiptStore(database)
         self.resends = ResendCopies(database)
-        self.fallbacks = Fallbacks(database)
-        self.waiting = Waiting(database)
-        self.audit = Audit(database)
-        self.dead_letters = DeadLetters(database)
-        self.consents = Consents(database)
-        self.campaigns = Campaigns(database)
-        self.callbacks = Callbacks(database)
-        self.alerts = Alerts(database)
-        self.holds = Holds(database)
+        self.fallbacks = FallbackStore(database)
+        self.waiting = ScheduleStore(database)
+        self.audit = AuditStore(database)
+        self.dead_letters = DeadLetterStore(database)
+        self.consents = ConsentStore(database)
+        self.campaigns = CampaignStore(database)
+        self.callbacks = CallbackStore(database)
+        self.alerts = AlertStore(database)
+        self.holds = HoldStore(database)
         self.sessions = SessionRecords(database)
         self.idempotency_keys = IdempotencyKeyStore(database)
 

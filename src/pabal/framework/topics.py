@@ -10,11 +10,11 @@ import msgspec
 
 from pabal.consumer import Record, dead_letter
 from pabal.delivery.completion import Completion, FailedDelivery
-from pabal.delivery.fallback.rules import Miss, Plan
+from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
 from pabal.delivery.schedule.records import Parked
-from pabal.domain.events import Accepted, Events, Retirement, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch, TokenRetirement
 from pabal.domain.messages import LANES, Delivery, Lane, Message
-from pabal.domain.receipts import Awaited, ReceiptNews, Report
+from pabal.domain.receipts import Awaited, ReceiptBatch, ReceivedReceipt
 from pabal.log import Produce, Topic
 
 RETRY_TIERS = {"10s": 10, "2m": 120, "30m": 1800}
@@ -95,11 +95,11 @@ class Topics:
         parked = Parked(1, secrets.randbits(59), due, start=(message, route))
         return Produce(self.schedule(message.lane), _encode(parked))
 
-    def to_fallback(self, lane: Lane, note: Plan | Miss) -> Produce:
-        message_id = note.message.id if isinstance(note, Plan) else note.message_id
+    def to_fallback(self, lane: Lane, note: FallbackPlan | FallbackNotice) -> Produce:
+        message_id = note.message.id if isinstance(note, FallbackPlan) else note.message_id
         return Produce(self.fallback(lane), _encode(note), message_id)
 
-    def to_receipts(self, news: Sequence[Awaited | Report]) -> list[Produce]:
+    def to_receipts(self, news: Sequence[Awaited | ReceivedReceipt]) -> list[Produce]:
         by_lane = defaultdict(list)
         for item in news:
             ticket = item.ticket if isinstance(item, Awaited) else item.receipt.ticket
@@ -119,7 +119,9 @@ class Topics:
         return Produce(self.dead_letters, send.value, send.key, headers)
 
     def to_complete(
-        self, completions: Sequence[Completion], other_events: Sequence[Step | Retirement] = ()
+        self,
+        completions: Sequence[Completion],
+        other_events: Sequence[DeliveryEvent | TokenRetirement] = (),
     ) -> list[Produce]:
         """Return the dead letters, fallback notices and events of these completions."""
         records = []
@@ -130,7 +132,9 @@ class Topics:
                 records.append(self.to_fallback(completion.event.lane, completion.fallback_notice))
         return records + self.to_history([*other_events, *(each.event for each in completions)])
 
-    def to_history(self, events: Sequence[Accepted | Step | Retirement]) -> list[Produce]:
+    def to_history(
+        self, events: Sequence[AcceptedMessage | DeliveryEvent | TokenRetirement]
+    ) -> list[Produce]:
         return [Produce(self.events, value) for value in _packed(events, _events)]
 
 
@@ -145,18 +149,18 @@ def _packed(items: Sequence[Item], wrap: Callable[[Sequence[Item]], object]) -> 
     return _packed(items[:half], wrap) + _packed(items[half:], wrap)
 
 
-def _events(events: Sequence[Accepted | Step | Retirement]) -> Events:
-    return Events(
+def _events(events: Sequence[AcceptedMessage | DeliveryEvent | TokenRetirement]) -> EventBatch:
+    return EventBatch(
         v=1,
-        accepted=[event for event in events if type(event) is Accepted],
-        steps=[event for event in events if type(event) is Step],
-        retirements=[event for event in events if type(event) is Retirement],
+        accepted=[event for event in events if type(event) is AcceptedMessage],
+        steps=[event for event in events if type(event) is DeliveryEvent],
+        retirements=[event for event in events if type(event) is TokenRetirement],
     )
 
 
-def _receipt_news(news: Sequence[Awaited | Report]) -> ReceiptNews:
-    return ReceiptNews(
+def _receipt_news(news: Sequence[Awaited | ReceivedReceipt]) -> ReceiptBatch:
+    return ReceiptBatch(
         v=1,
         awaited=[item for item in news if type(item) is Awaited],
-        reports=[item for item in news if type(item) is Report],
+        reports=[item for item in news if type(item) is ReceivedReceipt],
     )

@@ -11,9 +11,9 @@ from pabal.consumer import ParallelConsumer, Retry
 from pabal.domain.messages import Lane
 from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
-from pabal.holds.rules import Stops
+from pabal.holds.rules import HoldsAndCancellations
 from pabal.infra.backend_retry import keeping_batches_whole
-from pabal.infra.periodic import Chore
+from pabal.infra.periodic import PeriodicTask
 from pabal.settings import Settings
 
 REFRESH_INTERVAL = 0.5
@@ -42,7 +42,7 @@ class Wiring:
         self.stack = stack
         self.topics = Topics(settings.topics.prefix)
         self.parts: dict[str, Part] = {}
-        self.stops = Stops()
+        self.stops = HoldsAndCancellations()
         """Empty until `follow_stops`. It holds while the database is away."""
         self._stops_read_at = 0.0
 
@@ -65,7 +65,7 @@ class Wiring:
         self.parts[stage] = ParallelConsumer(group, **defaults | options)
 
     def repeat(self, name: str, interval: float, work: Callable[[], Awaitable[None]]) -> None:
-        self.parts[name] = Chore(name, interval, work)
+        self.parts[name] = PeriodicTask(name, interval, work)
 
     async def follow_stops(self) -> None:
         """Reads them first, so that a hold is never missed by a process that has just started."""

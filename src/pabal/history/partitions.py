@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, exists, select, text
 
 from pabal.history.pruning import spared
-from pabal.history.retention import PERIOD, Horizon
+from pabal.history.retention import PERIOD, RetentionCutoff
 from pabal.history.rows import HistoryRows
 from pabal.history.tables import messages, statuses, steps
 from pabal.infra.sql.columns import first_id_at
@@ -45,7 +45,7 @@ def make(start: int, rows: HistoryRows) -> None:
         )
 
 
-def drop(start: int, horizon: Horizon, rows: HistoryRows) -> None:
+def drop(start: int, horizon: RetentionCutoff, rows: HistoryRows) -> None:
     """Moves what is spared to the default partition. If that is much, the period stays for now."""
     connection, key = rows.connection, messages.c.id
     within = key >= first_id_at(start), key < first_id_at(start + PERIOD)

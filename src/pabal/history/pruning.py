@@ -2,7 +2,7 @@
 
 from sqlalchemy import ColumnElement, Delete, exists, func, select
 
-from pabal.history.retention import Horizon
+from pabal.history.retention import RetentionCutoff
 from pabal.history.rows import HistoryRows
 from pabal.history.stats import STEPS, kept_since
 from pabal.history.tables import campaign_counts, messages, rollups, sends, statuses, steps
@@ -14,14 +14,14 @@ _AT_ONCE = 2000
 _SECONDS_AT_ONCE = 600
 
 
-def spared(horizon: Horizon) -> ColumnElement[bool]:
-    """As `Horizon.spares` has it."""
+def spared(horizon: RetentionCutoff) -> ColumnElement[bool]:
+    """As `RetentionCutoff.spares` has it."""
     c = messages.c
     is_due_later = func.coalesce(c.send_at, 0) >= horizon.cutoff
     return c.long_lived & ((c.expires_at > horizon.now) | is_due_later)
 
 
-def delete_some(horizon: Horizon, start: str, rows: HistoryRows) -> str | None:
+def delete_some(horizon: RetentionCutoff, start: str, rows: HistoryRows) -> str | None:
     """Deletes row by row from the id `start` on. Returns where to go on, or None at the end."""
     backend, connection, end = rows.backend, rows.connection, first_id_at(horizon.cutoff)
     ahead = select(backend.as_hex(statuses.c.id)).where(statuses.c.id >= start, statuses.c.id < end)
@@ -34,7 +34,7 @@ def delete_some(horizon: Horizon, start: str, rows: HistoryRows) -> str | None:
     return stop
 
 
-def delete_some_counts(horizon: Horizon, rows: HistoryRows) -> bool:
+def delete_some_counts(horizon: RetentionCutoff, rows: HistoryRows) -> bool:
     """Says whether there may be more."""
     connection = rows.connection
     cutoffs = {step: kept_since(step, horizon) for step in STEPS}

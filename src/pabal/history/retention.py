@@ -3,13 +3,13 @@
 from typing import NamedTuple, Self
 
 from pabal.domain import ids
-from pabal.domain.events import Accepted
+from pabal.domain.events import AcceptedMessage
 
 PERIOD = 86_400
 """History is dropped a whole day (UTC) at a time."""
 
 
-class Horizon(NamedTuple):
+class RetentionCutoff(NamedTuple):
     """What was accepted before `cutoff` goes, unless it is alive or was scheduled for later."""
 
     now: float
@@ -19,13 +19,13 @@ class Horizon(NamedTuple):
     def at(cls, now: float, days: int) -> Self:
         return cls(now, (int(now) // PERIOD - days) * PERIOD)
 
-    def spares(self, message: Accepted) -> bool:
+    def spares(self, message: AcceptedMessage) -> bool:
         return message.expires_at > self.now or (message.send_at or 0) >= self.cutoff
 
 
-KEEP_ALL = Horizon(0, 0)
+KEEP_ALL = RetentionCutoff(0, 0)
 
 
-def is_long_lived(message: Accepted) -> bool:
+def is_long_lived(message: AcceptedMessage) -> bool:
     """No other message is ever spared, since history lasts at least a period."""
     return bool(message.send_at) or message.expires_at > ids.accepted_at(message.id) + PERIOD

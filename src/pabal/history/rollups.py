@@ -8,31 +8,31 @@ import msgspec
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
 from pabal.domain import ids
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.history.stats import STEPS, Dimension, Fact, Stats, facts_of, summary
 from pabal.history.tables import campaign_counts, rollups, sends
 from pabal.history.timeline import conclusions
 from pabal.holds.rules import Selector
-from pabal.infra.sql.backend import Backend
+from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import as_json, escape, label_digest
 
 _LONGEST_PROVIDER = 64
 _MICROSECONDS = 1_000_000
 
 
-class Tally:
+class RollupChanges:
     """What one transaction changes in the counts."""
 
     def __init__(self) -> None:
         self._accepted: list[Fact] = []
-        self._steps: list[Step] = []
-        self._concluding: list[Step] = []
-        self._concluded_before: list[Step] = []
+        self._steps: list[DeliveryEvent] = []
+        self._concluding: list[DeliveryEvent] = []
+        self._concluded_before: list[DeliveryEvent] = []
         self._campaigns: Counter[tuple[str, int, str]] = Counter()
         self._sends: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
 
-    def count_steps(self, old: list[Step], new: list[Step]) -> None:
+    def count_steps(self, old: list[DeliveryEvent], new: list[DeliveryEvent]) -> None:
         """Of one message. A new step can undo a count, as `sent` does an `expired` by a replay."""
         self._steps += new
         self._concluding += conclusions(old + new)
@@ -40,7 +40,12 @@ class Tally:
             self._concluded_before += conclusions(old)
 
     def count_message(
-        self, message: Accepted, before: str | None, status: str, old: list[Step], every: list[Step]
+        self,
+        message: AcceptedMessage,
+        before: str | None,
+        status: str,
+        old: list[DeliveryEvent],
+        every: list[DeliveryEvent],
     ) -> None:
         """`before` is None for a new message. `old` are the steps it was last counted with."""
         if before is None:
@@ -52,7 +57,7 @@ class Tally:
             key = int(at), message.lane, message.caller, message.template, message.campaign
             self._sends[key].append(int(at % 1 * _MICROSECONDS))
 
-    def move(self, message: Accepted, before: str | None, status: str | None) -> None:
+    def move(self, message: AcceptedMessage, before: str | None, status: str | None) -> None:
         """From one status of its campaign to another."""
         if campaign := message.campaign:
             second = int(ids.accepted_at(message.id))
@@ -61,7 +66,7 @@ class Tally:
             if status:
                 self._campaigns[campaign, second, status] += 1
 
-    def store(self, backend: Backend, connection: Connection) -> None:
+    def store(self, backend: SqlBackend, connection: Connection) -> None:
         """Do this last: it locks rows that every shard's writer needs."""
         if changes := self._rollups():
             backend.add_counts(connection, rollups, changes)
@@ -86,7 +91,7 @@ class Tally:
         return [(*key, count) for key, count in changes.items() if count]
 
 
-def _sent_at(steps: list[Step]) -> float | None:
+def _sent_at(steps: list[DeliveryEvent]) -> float | None:
     first = None
     for step in steps:
         if step.verdict is Verdict.SENT and (first is None or step.at < first):
@@ -99,7 +104,7 @@ def _total(column: ColumnElement[int]) -> ColumnElement[int]:
 
 
 def read_stats(
-    backend: Backend,
+    backend: SqlBackend,
     span: range,
     by: Sequence[Dimension],
     only: Mapping[Dimension, str],

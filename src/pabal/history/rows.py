@@ -15,11 +15,11 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.history.retention import is_long_lived
 from pabal.history.tables import ERASED, messages, statuses, steps
-from pabal.infra.sql.backend import Backend, Columns, StoredRow
+from pabal.infra.sql.backend import Columns, SqlBackend, StoredRow
 from pabal.infra.sql.columns import (
     AnyText,
     MessageKey,
@@ -30,11 +30,11 @@ from pabal.infra.sql.columns import (
     recipient_digest,
 )
 
-Story = tuple[Accepted, list[Step]]
+Story = tuple[AcceptedMessage, list[DeliveryEvent]]
 
 # The last field, `token_digest`, is stored as the recipient's digest.
-_MESSAGE_COLUMNS = tuple(messages.c[Accepted.__struct_fields__[:-1]])
-_STEP_COLUMNS = tuple(steps.c[Step.__struct_fields__])
+_MESSAGE_COLUMNS = tuple(messages.c[AcceptedMessage.__struct_fields__[:-1]])
+_STEP_COLUMNS = tuple(steps.c[DeliveryEvent.__struct_fields__])
 _STATUS_COLUMNS = tuple(statuses.c["id", "status"])
 _MEMBERS: dict[str, dict[Any, Any]] = {
     "status": {status.value: status for status in Status},
@@ -42,7 +42,7 @@ _MEMBERS: dict[str, dict[Any, Any]] = {
 }
 
 
-def searched_recipient(message: Accepted) -> int | None:
+def searched_recipient(message: AcceptedMessage) -> int | None:
     """Returns the digest by which it is found. History never sees the whole of a device token."""
     if message.kind in ("fcm", "apns"):
         return message.token_digest
@@ -52,17 +52,17 @@ def searched_recipient(message: Accepted) -> int | None:
 class HistoryRows:
     """The messages and steps, as one transaction sees them."""
 
-    def __init__(self, backend: Backend, connection: Connection) -> None:
+    def __init__(self, backend: SqlBackend, connection: Connection) -> None:
         self.backend = backend
         self.connection = connection
 
-    def messages(self, message_ids: Collection[str]) -> dict[str, Accepted]:
-        loaded = self._load(Accepted, _MESSAGE_COLUMNS, message_ids)
+    def messages(self, message_ids: Collection[str]) -> dict[str, AcceptedMessage]:
+        loaded = self._load(AcceptedMessage, _MESSAGE_COLUMNS, message_ids)
         return {message.id: message for message in loaded}
 
-    def steps(self, message_ids: Collection[str]) -> defaultdict[str, list[Step]]:
+    def steps(self, message_ids: Collection[str]) -> defaultdict[str, list[DeliveryEvent]]:
         """By message, in any order."""
-        return by_message(self._load(Step, _STEP_COLUMNS, message_ids))
+        return by_message(self._load(DeliveryEvent, _STEP_COLUMNS, message_ids))
 
     def statuses(self, message_ids: Collection[str]) -> dict[str, str]:
         """Of those that are stored, or were erased."""
@@ -86,7 +86,9 @@ class HistoryRows:
             for key, message in found.items()
         }
 
-    def add_messages(self, new: Sequence[Accepted], recipients: Iterable[int | None]) -> None:
+    def add_messages(
+        self, new: Sequence[AcceptedMessage], recipients: Iterable[int | None]
+    ) -> None:
         """None may be stored already. `recipients` has the digest of each one's."""
         if new:
             rows = zip(
@@ -99,7 +101,7 @@ class HistoryRows:
             )
             self.backend.insert(self.connection, messages, rows)
 
-    def add_steps(self, new: Sequence[Step]) -> None:
+    def add_steps(self, new: Sequence[DeliveryEvent]) -> None:
         """None may be stored already."""
         if new:
             rows = zip(*self._stored(_STEP_COLUMNS, new), strict=True)
@@ -123,7 +125,7 @@ class HistoryRows:
             self.connection.execute(key.table.delete().where(condition), parameters)
 
     def _stored(
-        self, columns: Columns, events: Sequence[Accepted | Step]
+        self, columns: Columns, events: Sequence[AcceptedMessage | DeliveryEvent]
     ) -> Iterator[Iterable[Any]]:
         fields = zip(*map(astuple, events), strict=True)
         return map(_as_stored, columns, fields, repeat(self.connection.dialect))
@@ -137,14 +139,14 @@ class HistoryRows:
         return map(shape, *fields) if rows else ()
 
 
-def by_message(some: Iterable[Step]) -> defaultdict[str, list[Step]]:
+def by_message(some: Iterable[DeliveryEvent]) -> defaultdict[str, list[DeliveryEvent]]:
     grouped = defaultdict(list)
     for step in some:
         grouped[step.message_id].append(step)
     return grouped
 
 
-def identity(step: Step) -> tuple[float, int, Status]:
+def identity(step: DeliveryEvent) -> tuple[float, int, Status]:
     """Among the steps of its message."""
     return step.at, step.delivery_id, step.status
 

@@ -22,7 +22,7 @@ _MOST_USERS_OF_A_PHONE = 20
 _TEXTS = ("sms", "alimtalk")
 
 
-class Search(Struct, frozen=True, kw_only=True):
+class MessageSearch(Struct, frozen=True, kw_only=True):
     """Every condition given must hold. Addresses are in their canonical spelling."""
 
     user: str | None = None
@@ -40,7 +40,7 @@ class Search(Struct, frozen=True, kw_only=True):
     """`phone` also finds the texts to users whose profile has that number now."""
 
 
-def find(rows: HistoryRows, search: Search, before: str | None, limit: int) -> list[str]:
+def find(rows: HistoryRows, search: MessageSearch, before: str | None, limit: int) -> list[str]:
     connection = rows.connection
     narrow = _recipients(search, connection)
     if search.reference is not None:
@@ -70,7 +70,7 @@ def find(rows: HistoryRows, search: Search, before: str | None, limit: int) -> l
     return rows.ids(select(key).where(*conditions).order_by(order.desc()).limit(limit))[::-1]
 
 
-def _recipients(search: Search, connection: Connection) -> Conditions:
+def _recipients(search: MessageSearch, connection: Connection) -> Conditions:
     to = messages.c.recipient_digest
     conditions = []
     if search.user is not None:
@@ -99,7 +99,7 @@ def _to_phone(phone: str, through_profiles: bool, connection: Connection) -> Col
 
 
 def _period(
-    key: Column[str], search: Search, before: str | None, connection: Connection
+    key: Column[str], search: MessageSearch, before: str | None, connection: Connection
 ) -> Conditions:
     starts = [] if search.since is None else [first_id_at(search.since)]
     ends = [] if search.until is None else [first_id_at(search.until)]

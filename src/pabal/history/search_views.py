@@ -15,7 +15,7 @@ from pabal.domain.events import Status
 from pabal.domain.masking import masked
 from pabal.domain.messages import InvalidField, Time
 from pabal.framework.http.endpoints import Call
-from pabal.history.search import Search
+from pabal.history.search import MessageSearch
 from pabal.history.timeline import Timeline
 from pabal.keys.store import ApiKey
 
@@ -48,7 +48,7 @@ class Page(Struct):
     next: str | None
 
 
-def search_of(call: Call, validator: Validator) -> Search:
+def search_of(call: Call, validator: Validator) -> MessageSearch:
     """An empty parameter is no condition. An unknown one is refused, or it would find too much."""
     query = call.request.query_params
     for name in query.keys() - CONDITIONS.keys() - PAGING.keys():
@@ -61,7 +61,7 @@ def search_of(call: Call, validator: Validator) -> Search:
     is_admin = call.key.is_admin
     if not is_admin and given.setdefault("caller", call.key.name) != call.key.name:
         raise InvalidField("caller", "only an admin key reads other callers' messages")
-    return Search(**given, through_profiles=is_admin)
+    return MessageSearch(**given, through_profiles=is_admin)
 
 
 def _condition(name: str, text: str, validator: Validator) -> object:

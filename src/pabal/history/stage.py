@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 
 from pabal.consumer import Batch, Record
-from pabal.domain.events import Accepted, Events, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch
 from pabal.framework.records import value_of
 from pabal.framework.store import Store
 from pabal.framework.wiring import Wiring
-from pabal.history.retention import Horizon
+from pabal.history.retention import RetentionCutoff
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.log import Produce
 
-Notices = Callable[[Sequence[Step]], Awaitable[list[Produce]]]
+Notices = Callable[[Sequence[DeliveryEvent]], Awaitable[list[Produce]]]
 """What others must be told of steps that history now holds."""
 
 
@@ -35,7 +35,7 @@ async def add_history(wiring: Wiring, notices: Notices) -> None:
     wiring.repeat("retention", _UPKEEP_INTERVAL, stage.keep_up)
     wiring.consume(
         "history",
-        Events,
+        EventBatch,
         topics=[wiring.topics.events],
         handler=stage.handle,
         ordering="unordered",
@@ -50,12 +50,12 @@ class HistoryStage:
         self._days = days
         self._notices = notices
 
-    async def handle(self, records: Sequence[Record[Events]]) -> list[Produce]:
+    async def handle(self, records: Sequence[Record[EventBatch]]) -> list[Produce]:
         batches = list(map(value_of, records))
         # First, so that whoever reads of a dead token finds it retired.
         if retirements := [retirement for events in batches for retirement in events.retirements]:
             await self._store.devices.retire(retirements)
-        horizon = Horizon.at(time.time(), self._days)
+        horizon = RetentionCutoff.at(time.time(), self._days)
         for accepted, steps in _in_portions(batches):
             await self._store.history.write(accepted, steps, horizon)
             metrics.count_endings(steps)
@@ -65,10 +65,10 @@ class HistoryStage:
     async def keep_up(self) -> None:
         now = time.time()
         await self._store.history.make_periods(now)
-        await self._store.history.drop_old(Horizon.at(now, self._days))
+        await self._store.history.drop_old(RetentionCutoff.at(now, self._days))
 
 
-def pause_after(batches: Sequence[Events], age: float) -> float:
+def pause_after(batches: Sequence[EventBatch], age: float) -> float:
     """Seconds to let the next batch grow, since a transaction costs as much as hundreds of events.
 
     A quiet platform hardly pauses, and one whose events were `age` seconds old pauses so much less.
@@ -77,9 +77,11 @@ def pause_after(batches: Sequence[Events], age: float) -> float:
     return max(min(count * _PAUSE_AN_EVENT, _LONGEST_PAUSE - max(age, 0)), 0)
 
 
-def _in_portions(batches: Sequence[Events]) -> Iterator[tuple[list[Accepted], list[Step]]]:
-    accepted: list[Accepted] = []
-    steps: list[Step] = []
+def _in_portions(
+    batches: Sequence[EventBatch],
+) -> Iterator[tuple[list[AcceptedMessage], list[DeliveryEvent]]]:
+    accepted: list[AcceptedMessage] = []
+    steps: list[DeliveryEvent] = []
     for events in batches:
         accepted += events.accepted
         steps += events.steps

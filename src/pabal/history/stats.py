@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from pabal.domain.events import Step
+from pabal.domain.events import DeliveryEvent
 from pabal.domain.messages import Carrier, Channel, Lane
-from pabal.history.retention import PERIOD, Horizon
+from pabal.history.retention import PERIOD, RetentionCutoff
 
 Dimension = Literal["lane", "channel", "provider", "carrier"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
@@ -55,21 +55,21 @@ class Stats(Struct):
     points: list[Point]
 
 
-def kept_since(step: int, horizon: Horizon) -> float:
+def kept_since(step: int, horizon: RetentionCutoff) -> float:
     if step == STEPS[0]:
         return horizon.now - PERIOD
     return horizon.cutoff if step < 3600 else min(horizon.now - _OVER_A_YEAR, horizon.cutoff)
 
 
-def usual_step(since: float, until: float, horizon: Horizon) -> int:
+def usual_step(since: float, until: float, horizon: RetentionCutoff) -> int:
     """The shortest that is still kept, and gives no more points than a chart can use."""
     kept = [step for step in STEPS if since >= kept_since(step, horizon)]
     return next((step for step in kept if until - since <= _USUAL_POINTS * step), STEPS[-1])
 
 
-def facts_of(steps: Sequence[Step], concluding: Sequence[Step]) -> Counter[Fact]:
+def facts_of(steps: Sequence[DeliveryEvent], concluding: Sequence[DeliveryEvent]) -> Counter[Fact]:
     """Every step may count as a call. Only `timeline.conclusions` count as endings."""
-    measured: list[tuple[Step, str, str | int]] = [
+    measured: list[tuple[DeliveryEvent, str, str | int]] = [
         (step, "attempts", step.verdict) for step in steps if step.verdict
     ]
     measured += [

@@ -6,8 +6,8 @@ from typing import Literal
 from pabal.delivery.intake.requests import Label, parameter
 from pabal.domain.messages import Carrier, Channel, InvalidField, Lane
 from pabal.framework.http.endpoints import Call, Endpoint
-from pabal.framework.http.services import Routes
-from pabal.history.retention import Horizon
+from pabal.framework.http.services import RouteGroup
+from pabal.history.retention import RetentionCutoff
 from pabal.history.search_views import time_parameter
 from pabal.history.stats import DIMENSIONS, MOST_POINTS, STEPS, Dimension, Stats, usual_step
 
@@ -22,7 +22,7 @@ _QUERY = {
 }
 
 
-class StatsRoutes(Routes):
+class StatsRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         return [
             Endpoint("GET", "/v1/stats", self.get_stats, "admin", 200, returns=Stats, query=_QUERY)
@@ -36,7 +36,7 @@ class StatsRoutes(Routes):
         since = time_parameter(start, "since") if start else until - _USUAL_RANGE
         if since >= until:
             raise InvalidField("since", "must be before `until`")
-        step = usual_step(since, until, Horizon.at(time.time(), self.settings.history.days))
+        step = usual_step(since, until, RetentionCutoff.at(time.time(), self.settings.history.days))
         if given := query.get("step"):
             step = parameter(given, "step", Literal[STEPS])
         if until - since > MOST_POINTS * step and step != STEPS[-1]:

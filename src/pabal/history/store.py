@@ -8,16 +8,14 @@ from typing import TypeVar, get_args
 
 from sqlalchemy import select
 
-from pabal.domain.events import Accepted, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.messages import DeviceKind
 from pabal.erasure import store as erasure
 from pabal.erasure.cancelled_content import erase_content
-from pabal.history import partitions as periods
-from pabal.history import pruning as retention
-from pabal.history import rollups
-from pabal.history.retention import KEEP_ALL, PERIOD, Horizon
+from pabal.history import partitions, pruning, rollups
+from pabal.history.retention import KEEP_ALL, PERIOD, RetentionCutoff
 from pabal.history.rows import HistoryRows, Story
-from pabal.history.search import Search, find
+from pabal.history.search import MessageSearch, find
 from pabal.history.stats import Dimension, Stats, usual_step
 from pabal.history.tables import messages
 from pabal.history.timeline import Timeline, timeline
@@ -37,13 +35,16 @@ _SHARDS = 4
 """Processes that write together must agree on this."""
 
 
-class History:
+class HistoryStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._backend = database.backend
 
     async def write(
-        self, accepted: Sequence[Accepted], steps: Sequence[Step], horizon: Horizon = KEEP_ALL
+        self,
+        accepted: Sequence[AcceptedMessage],
+        steps: Sequence[DeliveryEvent],
+        horizon: RetentionCutoff = KEEP_ALL,
     ) -> None:
         """Of two copies of an event, the first stays. After a failure, repeat the whole call.
 
@@ -79,7 +80,9 @@ class History:
         query = query.order_by(key).limit(limit)
         return await self._read(lambda rows: _timelines(rows.ids(query), rows), limit)
 
-    async def search(self, search: Search, limit: int, before: str | None = None) -> list[str]:
+    async def search(
+        self, search: MessageSearch, limit: int, before: str | None = None
+    ) -> list[str]:
         """The ids that match, newest first, from below the id `before`."""
         return await self._run(
             _reads_of(limit), lambda rows: find(rows, search, before, limit), _time_for(limit // 10)
@@ -136,7 +139,7 @@ class History:
             while await self._change(partial(erasure.erase_some, within, some, now), TIME_LIMIT):
                 pass
 
-    async def erase_cancelled(self, message: Accepted, ended: Collection[int]) -> None:
+    async def erase_cancelled(self, message: AcceptedMessage, ended: Collection[int]) -> None:
         """Removes a cancelled message's content from every table. Its timeline stays.
 
         `ended` has the ids of the deliveries whose end is already on record.
@@ -147,28 +150,28 @@ class History:
         """Today's and the next few. Several processes may do so at once."""
         if self._backend.has_partitions:
             today = int(now) // PERIOD * PERIOD
-            made = await self._read(periods.existing)
+            made = await self._read(partitions.existing)
             for start in range(today, today + (_PERIODS_AHEAD + 1) * PERIOD, PERIOD):
                 if start not in made:
-                    await self._change(partial(periods.make, start))
+                    await self._change(partial(partitions.make, start))
 
-    async def drop_old(self, horizon: Horizon) -> None:
+    async def drop_old(self, horizon: RetentionCutoff) -> None:
         """Several processes may do so at once, and a call that is cut short does no harm."""
         if self._backend.has_partitions:
-            for start in await self._read(periods.existing):
+            for start in await self._read(partitions.existing):
                 if start < horizon.cutoff:
-                    await self._change(partial(periods.drop, start, horizon))
-        reached: str | None = retention.START
+                    await self._change(partial(partitions.drop, start, horizon))
+        reached: str | None = pruning.START
         while reached:
-            reached = await self._change(partial(retention.delete_some, horizon, reached))
-        while await self._change(partial(retention.delete_some_counts, horizon)):
+            reached = await self._change(partial(pruning.delete_some, horizon, reached))
+        while await self._change(partial(pruning.delete_some_counts, horizon)):
             pass
 
     async def _identify_old_pushes(
         self, app: str | None, recipients: Sequence[erasure.Recipient]
     ) -> None:
         for device in (to for to in recipients if to[0] in get_args(DeviceKind)):
-            after: str | None = retention.START
+            after: str | None = pruning.START
             while after:
                 identify = partial(erasure.identify_old_pushes, app, device, after)
                 after = await self._run(Workload.HISTORY_WRITES, identify, TIME_LIMIT)

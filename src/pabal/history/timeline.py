@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from pabal.delivery.fallback.rules import allows_fallback
 from pabal.domain import ids
-from pabal.domain.events import Accepted, SkippedFallback, Status, Step
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, SkippedFallback, Status
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Carrier, Channel, Content, Lane, RecipientKind
 from pabal.domain.outcomes import Verdict
 
@@ -95,7 +95,7 @@ class _Fate(NamedTuple):
     reason: str | None
 
 
-def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
+def timeline(message: AcceptedMessage, steps: Iterable[DeliveryEvent]) -> Timeline:
     best, stories = _fold(message, steps)
     return Timeline(
         id=message.id,
@@ -119,7 +119,7 @@ def timeline(message: Accepted, steps: Iterable[Step]) -> Timeline:
     )
 
 
-def status_of(message: Accepted, steps: Sequence[Step]) -> Status:
+def status_of(message: AcceptedMessage, steps: Sequence[DeliveryEvent]) -> Status:
     """The status of its `timeline`, with short cuts for what most messages are."""
     if not steps:
         return Status.SCHEDULED if message.send_at else Status.ACCEPTED
@@ -130,13 +130,13 @@ def status_of(message: Accepted, steps: Sequence[Step]) -> Status:
     return sent
 
 
-def conclusions(steps: Sequence[Step]) -> Sequence[Step]:
+def conclusions(steps: Sequence[DeliveryEvent]) -> Sequence[DeliveryEvent]:
     """For each delivery of one message, the step that ended its sending, and its receipt."""
     if len(steps) == 1:
         return () if steps[0].status in UNDER_WAY else steps
     if len({step.delivery_id for step in steps} - {0}) == len(steps):  # One step a delivery.
         return [step for step in steps if step.status not in UNDER_WAY]
-    ends: defaultdict[tuple[str, int, bool], list[Step]] = defaultdict(list)
+    ends: defaultdict[tuple[str, int, bool], list[DeliveryEvent]] = defaultdict(list)
     delivered_on = {step.channel for step in steps if step.delivery_id}
     for step in sorted(steps, key=_IN_ORDER):
         if step.status not in UNDER_WAY and (step.delivery_id or step.channel not in delivered_on):
@@ -144,12 +144,16 @@ def conclusions(steps: Sequence[Step]) -> Sequence[Step]:
     return list(map(_furthest, ends.values()))
 
 
-def cancellations(message: Accepted, steps: Iterable[Step], now: float) -> list[Step]:
+def cancellations(
+    message: AcceptedMessage, steps: Iterable[DeliveryEvent], now: float
+) -> list[DeliveryEvent]:
     """Closes what is scheduled for later, which no sender would otherwise look at until then."""
     waiting = list(map(_furthest, _by_delivery(steps)))
     if not waiting and message.send_at and message.send_at > now + _TIME_TO_SPREAD:
-        waiting = [Step(message.id, 0, now, Status.SCHEDULED, False, channel=message.channel)]
-    ending = Ending.CANCELLED
+        waiting = [
+            DeliveryEvent(message.id, 0, now, Status.SCHEDULED, False, channel=message.channel)
+        ]
+    ending = FinalOutcome.CANCELLED
     return [
         replace(
             step,
@@ -166,10 +170,12 @@ def cancellations(message: Accepted, steps: Iterable[Step], now: float) -> list[
     ]
 
 
-def _fold(message: Accepted, steps: Iterable[Step]) -> tuple[_Fate, list[list[Step]]]:
+def _fold(
+    message: AcceptedMessage, steps: Iterable[DeliveryEvent]
+) -> tuple[_Fate, list[list[DeliveryEvent]]]:
     """The message's fate, and the story of each delivery."""
     in_order = sorted(steps, key=_IN_ORDER)
-    every_story: list[list[Step]] = []
+    every_story: list[list[DeliveryEvent]] = []
     fates: list[_Fate] = []
     is_due = True
     for channel in (message.channel, *message.fallback):
@@ -195,29 +201,29 @@ def _fold(message: Accepted, steps: Iterable[Step]) -> tuple[_Fate, list[list[St
     return _Fate(best.status, all(fate.final for fate in fates), best.reason), every_story
 
 
-def _is_last_word(step: Step, message: Accepted) -> bool:
+def _is_last_word(step: DeliveryEvent, message: AcceptedMessage) -> bool:
     """The message itself has ended, so a delivery or a fallback that is missing will never come."""
     is_over = step.at >= message.expires_at or step.status is Status.CANCELLED
     return is_over and not step.delivery_id
 
 
-def _fate(story: list[Step], last: Step) -> _Fate:
+def _fate(story: list[DeliveryEvent], last: DeliveryEvent) -> _Fate:
     is_bad = last.status in _BAD and not last.receipt
     if is_bad and any(step.verdict is Verdict.UNKNOWN for step in story):
         return _Fate(Status.UNKNOWN, last.final, last.reason)  # That call may have got through.
     return _Fate(last.status, last.final, last.reason)
 
 
-def _by_delivery(steps: Iterable[Step]) -> list[list[Step]]:
+def _by_delivery(steps: Iterable[DeliveryEvent]) -> list[list[DeliveryEvent]]:
     """The steps of the message itself count only if it had no delivery."""
-    stories: defaultdict[int, list[Step]] = defaultdict(list)
+    stories: defaultdict[int, list[DeliveryEvent]] = defaultdict(list)
     for step in steps:
         stories[step.delivery_id].append(step)
     own = stories.pop(0, None)
     return list(stories.values()) or ([own] if own else [])
 
 
-def _furthest(story: list[Step]) -> Step:
+def _furthest(story: list[DeliveryEvent]) -> DeliveryEvent:
     if len(story) == 1:
         return story[0]
     # A replay knows less than the step that it restates, so of equal endings the first counts.
@@ -231,7 +237,7 @@ def _furthest(story: list[Step]) -> Step:
     )
 
 
-def _delivery(story: list[Step]) -> DeliveryTimeline:
+def _delivery(story: list[DeliveryEvent]) -> DeliveryTimeline:
     last = _furthest(story)
     attempts = [
         Attempt(_moment(s.at), s.provider, s.verdict, s.code, s.vendor_id, s.duration_ms)

@@ -9,11 +9,11 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from pabal.domain.events import Accepted, Step
-from pabal.domain.ids import mark_bucket
+from pabal.domain.events import AcceptedMessage, DeliveryEvent
+from pabal.domain.ids import marker_bucket
 from pabal.erasure import store as erasure
-from pabal.history.retention import Horizon
-from pabal.history.rollups import Tally
+from pabal.history.retention import RetentionCutoff
+from pabal.history.rollups import RollupChanges
 from pabal.history.rows import HistoryRows, by_message, identity, searched_recipient
 from pabal.history.tables import ERASED
 from pabal.history.timeline import status_of
@@ -25,17 +25,19 @@ _BUCKETS_TOGETHER = 16
 """So that a batch of a few thousand needs one or two transactions, and not one for every shard."""
 
 
-def in_shards(accepted: Sequence[Accepted], arrived: Sequence[Step], count: int) -> list["Batch"]:
+def in_shards(
+    accepted: Sequence[AcceptedMessage], arrived: Sequence[DeliveryEvent], count: int
+) -> list["HistoryWrite"]:
     """In any order, so that writers do not queue for the same one. Neighbours stay together."""
     new, theirs = {message.id: message for message in reversed(accepted)}, by_message(arrived)
     keys = new | theirs
     shards = defaultdict(list)
     for key in filter(is_storable_id, keys):
-        shards[int(mark_bucket(key), 16) // _BUCKETS_TOGETHER % count].append(key)
+        shards[int(marker_bucket(key), 16) // _BUCKETS_TOGETHER % count].append(key)
     if damaged := len(keys) - sum(map(len, shards.values())):
         logger.warning("events with damaged ids are left out", extra={"count": damaged})
     return [
-        Batch(
+        HistoryWrite(
             shard,
             {k: new[k] for k in some if k in new},
             {k: theirs[k] for k in some if k in theirs},
@@ -44,22 +46,25 @@ def in_shards(accepted: Sequence[Accepted], arrived: Sequence[Step], count: int)
     ]
 
 
-class Batch:
+class HistoryWrite:
     """Events of one shard, by message. It is used for one transaction."""
 
     def __init__(
-        self, shard: int, accepted: dict[str, Accepted], arrived: dict[str, list[Step]]
+        self,
+        shard: int,
+        accepted: dict[str, AcceptedMessage],
+        arrived: dict[str, list[DeliveryEvent]],
     ) -> None:
         self._shard = shard
         self._messages = accepted
         self._steps = arrived
         self._recipients = {key: searched_recipient(message) for key, message in accepted.items()}
-        self._tally = Tally()
-        self._new_steps: list[Step] = []
+        self._tally = RollupChanges()
+        self._new_steps: list[DeliveryEvent] = []
         self._new_statuses: list[tuple[str, str, int | None]] = []
         self._moved: defaultdict[str, list[str]] = defaultdict(list)
 
-    def write(self, horizon: Horizon, rows: HistoryRows) -> None:
+    def write(self, horizon: RetentionCutoff, rows: HistoryRows) -> None:
         rows.backend.take_turn(rows.connection, self._shard)
         before = rows.statuses(self._ids())
         self._sift(rows, before, horizon)
@@ -79,7 +84,7 @@ class Batch:
             self._messages.pop(key, None)
             self._steps.pop(key, None)
 
-    def _sift(self, rows: HistoryRows, before: dict[str, str], horizon: Horizon) -> None:
+    def _sift(self, rows: HistoryRows, before: dict[str, str], horizon: RetentionCutoff) -> None:
         """Keeps a replay from bringing back what is stored, erased or dropped."""
         self._leave_out([key for key, status in before.items() if status == ERASED])
         self._messages = {key: m for key, m in self._messages.items() if key not in before}
@@ -91,7 +96,11 @@ class Batch:
         )
 
     def _fold(
-        self, message: Accepted | None, before: str | None, old: list[Step], arrived: list[Step]
+        self,
+        message: AcceptedMessage | None,
+        before: str | None,
+        old: list[DeliveryEvent],
+        arrived: list[DeliveryEvent],
     ) -> None:
         new = _unseen(arrived, old) if old or len(arrived) > 1 else arrived
         if new:
@@ -117,7 +126,7 @@ class Batch:
         self._tally.store(rows.backend, rows.connection)
 
 
-def _unseen(arrived: list[Step], old: list[Step]) -> list[Step]:
+def _unseen(arrived: list[DeliveryEvent], old: list[DeliveryEvent]) -> list[DeliveryEvent]:
     first_copies = {identity(step): step for step in reversed(arrived)}
     for step in old:
         first_copies.pop(identity(step), None)

@@ -7,17 +7,17 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from pabal.delivery.intake.requests import Label, Request
+from pabal.delivery.intake.requests import Label, RequestBody
 from pabal.domain.messages import InvalidField, Lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 from pabal.holds.rules import Hold, HoldState, Selector
 
 _LOOK_BACK = 3600
 
 
-class HoldRequest(Request, frozen=True):
+class HoldRequest(RequestBody, frozen=True):
     """Holds the messages that meet every condition given. At least one is needed."""
 
     template: Label | None = None
@@ -51,7 +51,7 @@ class Holds(Struct):
     items: list[HoldView]
 
 
-class HoldRoutes(Routes):
+class HoldRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/holds", "/v1/holds/{id}"
         return [

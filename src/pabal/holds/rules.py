@@ -39,7 +39,7 @@ class Hold(Struct, frozen=True):
     ended_at: float | None = None
 
 
-class Stops:
+class HoldsAndCancellations:
     """Those in force. A discarded hold stays so for the messages accepted before it ended."""
 
     def __init__(self) -> None:

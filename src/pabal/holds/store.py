@@ -41,7 +41,7 @@ _KEEP_ENDED_FOR = 90 * 86_400
 """Past the furthest `send_at` and the longest TTL together."""
 
 
-class Holds:
+class HoldStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 

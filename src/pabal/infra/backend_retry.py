@@ -15,7 +15,7 @@ T = TypeVar("T")
 BatchHandler = Callable[[Sequence[Record[Any]]], Awaitable[T]]
 
 
-async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+async def retry_until_available(call: Callable[[], Awaitable[T]]) -> T:
     """Our records are bounded, so a refusal too is an outage: of a topic, or of our rights."""
     pause = 0.05
     while True:
@@ -38,7 +38,7 @@ async def append_until_written(log: Log, records: Sequence[Produce]) -> None:
             records = error.unwritten or records
             raise
 
-    await patiently(append)
+    await retry_until_available(append)
 
 
 def keeping_batches_whole(handler: BatchHandler[T]) -> BatchHandler[T]:

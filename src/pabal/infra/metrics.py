@@ -8,7 +8,7 @@ from itertools import accumulate
 from prometheus_client import Counter, Gauge
 from prometheus_client.core import HistogramMetricFamily, Metric
 
-from pabal.domain.events import Step
+from pabal.domain.events import DeliveryEvent
 from pabal.domain.outcomes import Verdict
 
 _MOST_CODES = 200
@@ -105,7 +105,7 @@ CALL_TIME = Timings(
 _codes: set[tuple[str, str]] = set()
 
 
-def count_calls(steps: Sequence[Step]) -> None:
+def count_calls(steps: Sequence[DeliveryEvent]) -> None:
     """For the process that made the calls, so that the counts go on without the database."""
     for step in steps:
         if step.duration_ms is None or step.provider is None:
@@ -118,7 +118,7 @@ def count_calls(steps: Sequence[Step]) -> None:
             VENDOR_ERRORS.labels(step.provider, step.verdict, code).inc()
 
 
-def count_endings(steps: Sequence[Step]) -> None:
+def count_endings(steps: Sequence[DeliveryEvent]) -> None:
     """For history, which alone sees the endings of every stage."""
     ended = Tally([(s.lane, s.channel, s.status, s.reason or "") for s in steps if s.final])
     for labels, count in ended.items():

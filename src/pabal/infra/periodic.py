@@ -12,7 +12,7 @@ from pabal.log import LogUnavailable, RecordRefused
 logger = logging.getLogger(__name__)
 
 
-class Chore:
+class PeriodicTask:
     """Outlives an outage of a back end, and no other exception. `stop` cancels it at once."""
 
     def __init__(self, name: str, interval: float, work: Callable[[], Awaitable[None]]) -> None:

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from pabal.delivery.intake.requests import Label, Request
+from pabal.delivery.intake.requests import Label, RequestBody
 from pabal.domain.messages import Channel, Lane
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 from pabal.keys.audit_rules import Via
-from pabal.keys.audit_store import Entry
+from pabal.keys.audit_store import AuditRecord
 from pabal.keys.rules import DEFAULT_GRACE, Grace, KeyName, KeyView, Limits, Rate, Scope
 from pabal.keys.store import WrongKey
 
@@ -25,7 +25,7 @@ _AUDIT_QUERY = {
 }
 
 
-class KeyRequest(Request, frozen=True):
+class KeyRequest(RequestBody, frozen=True):
     """A limit that is left out is none."""
 
     name: KeyName
@@ -45,11 +45,11 @@ class KeyList(Struct):
     items: list[KeyView]
 
 
-class _Rotation(Request, frozen=True):
+class _Rotation(RequestBody, frozen=True):
     grace: Grace = DEFAULT_GRACE
 
 
-class _AuditQuery(Request, frozen=True):
+class _AuditQuery(RequestBody, frozen=True):
     actor: Label | None = None
     action: Label | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
@@ -73,7 +73,7 @@ class AuditPage(Struct):
     next: str | None
 
 
-class KeyRoutes(Routes):
+class KeyRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/keys", "/v1/keys/{id}"
         return [
@@ -130,7 +130,7 @@ class KeyRoutes(Routes):
         return AuditPage(items, str(items[-1].id) if len(entries) > query.limit else None)
 
 
-def _audit_view(entry: Entry) -> AuditEntry:
+def _audit_view(entry: AuditRecord) -> AuditEntry:
     fields = asdict(entry)
     fields["at"] = datetime.fromtimestamp(entry.at, UTC)
     return AuditEntry(**fields)

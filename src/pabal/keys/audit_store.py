@@ -36,7 +36,7 @@ audit = Table(
 _KEEP_FOR = 2 * 366 * 86_400
 
 
-class Entry(msgspec.Struct, frozen=True):
+class AuditRecord(msgspec.Struct, frozen=True):
     id: int
     at: float
     actor: str
@@ -49,7 +49,7 @@ class Entry(msgspec.Struct, frozen=True):
     """`ok`, an error's code, or `unknown` until the action has ended."""
 
 
-class Audit:
+class AuditStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -71,13 +71,13 @@ class Audit:
             raise
         await self._end(entry, "ok", details)
 
-    async def page(self, before: int | None, limit: int, **equal: str) -> list[Entry]:
+    async def page(self, before: int | None, limit: int, **equal: str) -> list[AuditRecord]:
         """Newest first. Each keyword names a field, and the value that it must have."""
         query = audit.select().filter_by(**equal).order_by(audit.c.id.desc()).limit(limit)
         if before is not None:
             query = query.where(audit.c.id < before)
         rows = await self._database.run(Workload.HISTORY_READS, lambda c: c.execute(query).all())
-        return msgspec.convert(rows, list[Entry], from_attributes=True)
+        return msgspec.convert(rows, list[AuditRecord], from_attributes=True)
 
     async def _begin(self, actor: Actor, action: str, target: str) -> int:
         now = time.time()

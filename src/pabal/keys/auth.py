@@ -10,10 +10,10 @@ from pabal.domain.messages import Channel, Lane
 from pabal.framework.http.problems import Problem
 from pabal.framework.store import Store
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.infra.state.interface import State
+from pabal.infra.state.interface import SharedState
 from pabal.keys.rules import Limits
 from pabal.keys.store import ApiKey, digest_of
-from pabal.keys.throttle import Throttle
+from pabal.keys.throttle import CallerRateLimiter
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ _SECONDS_BETWEEN_READS = 0.05
 class Keyring:
     """A copy of the keys, about a second old, so that intake outlives a database outage."""
 
-    def __init__(self, store: Store, state: State) -> None:
+    def __init__(self, store: Store, state: SharedState) -> None:
         self._store = store
-        self._throttle = Throttle(state)
+        self._throttle = CallerRateLimiter(state)
         self._keys: dict[bytes | str, ApiKey] = {}
         self._read_at = 0.0
         self._reading: asyncio.Task[None] | None = None

@@ -62,7 +62,7 @@ def digest_of(secret: str) -> bytes:
     return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
 
 
-class Keys:
+class KeyStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 

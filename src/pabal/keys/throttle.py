@@ -3,7 +3,7 @@
 import logging
 import time
 
-from pabal.infra.state.interface import State, StateUnavailable
+from pabal.infra.state.interface import SharedState, StateUnavailable
 from pabal.infra.state.rates import Accounts
 from pabal.keys.rules import Charge
 
@@ -12,10 +12,10 @@ logger = logging.getLogger(__name__)
 _SECONDS_ALONE = 5.0
 
 
-class Throttle:
+class CallerRateLimiter:
     """All processes share each rate. While the state is away, each keeps to it by itself."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: SharedState) -> None:
         self._state = state
         self._own = Accounts()
         self._alone_until = 0.0

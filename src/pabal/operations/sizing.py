@@ -130,7 +130,7 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CapacityPlan:
     load: Load
     costs: Costs
     partitions: int
@@ -156,12 +156,12 @@ def usual_costs(load: Load) -> Costs:
     return Costs(mark=8.5 + 2.1 / load.marks_a_message, key=key, measured=False)
 
 
-def plan_for(load: Load, costs: Costs) -> Plan:
+def plan_for(load: Load, costs: Costs) -> CapacityPlan:
     sends = load.rate * load.devices
     in_flight = sends * load.latency
     senders = ceil(sends * SEND_CPU / BUSY_SHARE)
     other_cpu = sends * OTHER_CPU + load.rate / load.batch * REQUEST_CPU
-    return Plan(
+    return CapacityPlan(
         load=load,
         costs=costs,
         partitions=max(3, senders * GROWTH),

@@ -4,11 +4,11 @@ from dataclasses import replace
 from textwrap import fill
 
 from pabal.operations import sizing
-from pabal.operations.sizing import Plan
+from pabal.operations.sizing import CapacityPlan
 from pabal.operations.units import size, span
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: CapacityPlan) -> str:
     lines = [f"For {plan.load.rate:,.10g} messages a second:", ""]
     lines += [f"  {name:18}{value:>10}  {remark}".rstrip() for name, value, remark in _rows(plan)]
     lines += ["", "Assuming:"]
@@ -18,7 +18,7 @@ def describe(plan: Plan) -> str:
     return "\n".join(lines)
 
 
-def _rows(plan: Plan) -> list[tuple[str, str, str]]:
+def _rows(plan: CapacityPlan) -> list[tuple[str, str, str]]:
     load, redis, costs = plan.load, plan.redis, plan.costs
     synchronous = f"one synchronous send a partition would need {plan.synchronous_partitions:,}"
     keys = (
@@ -39,7 +39,7 @@ def _rows(plan: Plan) -> list[tuple[str, str, str]]:
     ]
 
 
-def assumptions(plan: Plan) -> list[str]:
+def assumptions(plan: CapacityPlan) -> list[str]:
     load = plan.load
     all_keyed = replace(load, keyed=1)
     most = sizing.plan_for(all_keyed, sizing.usual_costs(all_keyed)).redis.total_bytes

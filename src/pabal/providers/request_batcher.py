@@ -32,7 +32,7 @@ Acquire = Callable[[bool, float], Awaitable[Outcome | None]]
 """`CallBudget.acquire` for one kind of call."""
 
 
-class Member(Struct):
+class BatchedSend(Struct):
     ticket: str
     delivery: Delivery
     entry: Raw
@@ -44,8 +44,8 @@ class Member(Struct):
             self.result.set_result(outcome)
 
 
-class Batch(Struct):
-    members: list[Member]
+class RequestBatch(Struct):
+    members: list[BatchedSend]
     deadline: float
     key: Hashable = None
     """Its place among the batches that are open to new members."""
@@ -66,7 +66,7 @@ class Batch(Struct):
         return not any(member.result.done() for member in self.members)
 
 
-class Gatherer(Generic[Shared]):
+class RequestBatcher(Generic[Shared]):
     """Gathers sends that have the same `shared` part, and hands each batch to `call`.
 
     `call` makes one request, and returns an outcome for each member or one for the request as a
@@ -78,12 +78,12 @@ class Gatherer(Generic[Shared]):
 
     def __init__(
         self,
-        call: Callable[[Shared, Batch], Awaitable[Outcome | list[Outcome]]],
+        call: Callable[[Shared, RequestBatch], Awaitable[Outcome | list[Outcome]]],
         acquire: Acquire | None = None,
     ) -> None:
         self._call = call
         self._acquire = acquire
-        self._open: dict[Hashable, tuple[Shared, Batch]] = {}
+        self._open: dict[Hashable, tuple[Shared, RequestBatch]] = {}
         self._departure: asyncio.Handle | None = None
         self._in_flight: set[asyncio.Task[None]] = set()
 
@@ -96,9 +96,9 @@ class Gatherer(Generic[Shared]):
         # Like goes with like, so that a short time limit cuts off nobody else.
         key = shared, round(time_limit, 1)
         if key not in self._open:
-            self._open[key] = shared, Batch([], deadline, key)
+            self._open[key] = shared, RequestBatch([], deadline, key)
         batch = self._open[key][1]
-        member = Member(ticket, delivery, Raw(entry), loop.create_future())
+        member = BatchedSend(ticket, delivery, Raw(entry), loop.create_future())
         batch.members.append(member)
         batch.deadline = min(batch.deadline, deadline)
         batch.size += len(entry)
@@ -124,7 +124,7 @@ class Gatherer(Generic[Shared]):
         for shared, batch in self._open.values():
             self._start(shared, batch)
 
-    def _start(self, shared: Shared, batch: Batch) -> None:
+    def _start(self, shared: Shared, batch: RequestBatch) -> None:
         if batch.is_started:
             return
         batch.is_started = True
@@ -132,7 +132,7 @@ class Gatherer(Generic[Shared]):
         self._in_flight.add(task)
         task.add_done_callback(self._in_flight.discard)
 
-    async def _carry(self, shared: Shared, batch: Batch) -> None:
+    async def _carry(self, shared: Shared, batch: RequestBatch) -> None:
         if self._acquire:
             await _wait_for_permission(batch, self._acquire)
         if batch.key in self._open and self._open[batch.key][1] is batch:
@@ -149,7 +149,7 @@ class Gatherer(Generic[Shared]):
         if isinstance(answer, Outcome):
             if parts := _next_tries(batch, answer, monotonic() - began):
                 for part in parts:
-                    self._start(shared, Batch(part, batch.deadline))
+                    self._start(shared, RequestBatch(part, batch.deadline))
                 return
             for_all = _NOT_SINGLED_OUT if _blames_one_of(members, answer) else answer
             answer = [for_all] * len(members)
@@ -157,7 +157,7 @@ class Gatherer(Generic[Shared]):
             member.end(outcome)
 
 
-async def _wait_for_permission(batch: Batch, acquire: Acquire) -> None:
+async def _wait_for_permission(batch: RequestBatch, acquire: Acquire) -> None:
     """Ends the members that may not go after all, as throttled: the vendor is not at fault."""
     urgent = batch.members[0].delivery.message.lane == "realtime"
     refusal = await acquire(urgent, (batch.deadline - monotonic()) * SHARE_FOR_WAITING)
@@ -167,7 +167,7 @@ async def _wait_for_permission(batch: Batch, acquire: Acquire) -> None:
             member.end(refusal or _EXPIRED_WAITING)
 
 
-def _still_wanted(members: list[Member]) -> list[Member]:
+def _still_wanted(members: list[BatchedSend]) -> list[BatchedSend]:
     now = time()
     for member in members:
         if member.delivery.message.expires_at <= now:
@@ -175,11 +175,11 @@ def _still_wanted(members: list[Member]) -> list[Member]:
     return [member for member in members if not member.result.done()]
 
 
-def _blames_one_of(members: list[Member], answer: Outcome) -> bool:
+def _blames_one_of(members: list[BatchedSend], answer: Outcome) -> bool:
     return len(members) > 1 and answer.verdict in _ONE_MAY_BE_TO_BLAME
 
 
-def _next_tries(batch: Batch, answer: Outcome, took: float) -> list[list[Member]]:
+def _next_tries(batch: RequestBatch, answer: Outcome, took: float) -> list[list[BatchedSend]]:
     members, time_left = batch.members, batch.deadline - monotonic()
     if answer is EXPIRED and time_left > 0:
         return [members]

@@ -6,7 +6,7 @@ from math import inf
 from pabal.domain.outcomes import Outcome, Verdict
 
 
-class Remedy:
+class SingleFlightRefresh:
     """Applies a cure once for all the requests that met a refusal, and tells if it failed.
 
     A request notes `round` before it leaves, and reports back with it. A cure that has not been

@@ -21,7 +21,7 @@ from pabal.framework.http.endpoints import Endpoint, json_response
 from pabal.framework.http.memory_budget import ReserveMemory
 from pabal.framework.http.openapi import openapi
 from pabal.framework.http.problems import EXPECTED, explain
-from pabal.framework.http.services import Routes, Services
+from pabal.framework.http.services import RouteGroup, Services
 from pabal.history.stats_api import StatsRoutes
 from pabal.holds.api import HoldRoutes
 from pabal.keys.api import KeyRoutes
@@ -34,7 +34,7 @@ Guard = Callable[[Endpoint, Request], Awaitable[Response]]
 """Finds out who is calling, and then serves the endpoint."""
 
 # A user's id may hold slashes, so the devices' path must be tried before the user's.
-_GROUPS: tuple[type[Routes], ...] = (
+_GROUPS: tuple[type[RouteGroup], ...] = (
     MessageRoutes,
     StatsRoutes,
     DeviceRoutes,
@@ -60,12 +60,12 @@ def application(routes: Sequence[BaseRoute]) -> Starlette:
     return app
 
 
-def route_groups(services: Services) -> list[Routes]:
+def route_groups(services: Services) -> list[RouteGroup]:
     """In the order in which their paths must be tried."""
     return [group(services) for group in _GROUPS]
 
 
-def api_routes(services: Services, groups: Sequence[Routes]) -> list[Route]:
+def api_routes(services: Services, groups: Sequence[RouteGroup]) -> list[Route]:
     endpoints = [endpoint for group in groups for endpoint in group.endpoints()]
     document = cache(lambda: openapi(endpoints))
 

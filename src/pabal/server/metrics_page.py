@@ -12,7 +12,7 @@ from prometheus_client.core import Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pabal.alerts.stage import Judge
+from pabal.alerts.stage import Evaluator
 from pabal.consumer.metrics import ConsumerCollector
 from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
@@ -63,7 +63,7 @@ class Exposition:
         yield from ConsumerCollector(*self._wiring.consumers).collect()
         yield from metrics.TIME_TO_VENDOR.collect()
         yield from metrics.CALL_TIME.collect()
-        if isinstance(judge := self._wiring.parts.get("alerts"), Judge):
+        if isinstance(judge := self._wiring.parts.get("alerts"), Evaluator):
             yield from judge.collect()
 
     async def _share(self) -> None:

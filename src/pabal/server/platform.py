@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute
 
 from pabal.alerts.reporter import watch_process
 from pabal.alerts.stage import add_alerts
-from pabal.callbacks.changes import Notices
+from pabal.callbacks.changes import ChangeNotifier
 from pabal.callbacks.stage import add_callbacks
 from pabal.campaigns.stage import add_campaigns
 from pabal.console.routes import console_routes
@@ -38,7 +38,7 @@ _STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
     "retry": stages.add_retry,
     "receipts": stages.add_receipts,
     "fallback": stages.add_fallback,
-    "history": lambda wiring: add_history(wiring, Notices(wiring)),
+    "history": lambda wiring: add_history(wiring, ChangeNotifier(wiring)),
     "dead-letters": add_dead_letters,
     "campaigns": add_campaigns,
     "callbacks": add_callbacks,

@@ -5,23 +5,28 @@ from functools import partial
 from typing import Any
 
 from pabal.consent.ad_settings import ad_wording
-from pabal.consent.ad_source import Ads
+from pabal.consent.ad_source import AdSource
 from pabal.consent.opt_out_poller import OptOutPoller
 from pabal.consumer import Batch
-from pabal.delivery.fallback.rules import Miss, Plan
+from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
 from pabal.delivery.fallback.stage import FallbackStage
 from pabal.delivery.receipts.stage import ReceiptStage
 from pabal.delivery.resolve.stage import ResolveStage
 from pabal.delivery.retry.stage import RetryStage
-from pabal.delivery.routing import receipt_breaker as trust
+from pabal.delivery.routing import receipt_breaker
 from pabal.delivery.routing.call_budget import CallBudgets
 from pabal.delivery.routing.channel_route import ChannelRoute
-from pabal.delivery.routing.pacing import Allowance
+from pabal.delivery.routing.pacing import RateLimit
 from pabal.delivery.routing.push_route import PushRoute
 from pabal.delivery.routing.quota import Quota
 from pabal.delivery.routing.route import Route
-from pabal.delivery.routing.routing_table import Steering
-from pabal.delivery.routing.slots import Outlet, Pace, open_push_providers, open_vendors
+from pabal.delivery.routing.routing_table import RoutingTable
+from pabal.delivery.routing.slots import (
+    ProviderLimits,
+    ProviderSlots,
+    open_push_providers,
+    open_vendors,
+)
 from pabal.delivery.schedule.records import Parked
 from pabal.delivery.schedule.stage import ScheduleStage
 from pabal.delivery.send.address_source import AddressSource
@@ -29,7 +34,7 @@ from pabal.delivery.send.checks import checks_for
 from pabal.delivery.send.policy import FactSource, SendPolicy
 from pabal.delivery.send.stage import BATCH_SPACING, SendStage
 from pabal.domain.messages import DEFAULT_APP, Delivery, Lane, Message
-from pabal.domain.receipts import ReceiptNews
+from pabal.domain.receipts import ReceiptBatch
 from pabal.framework.backlog import Backlogs
 from pabal.framework.topics import RETRY_TIERS
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
@@ -57,7 +62,7 @@ async def add_send(wiring: Wiring) -> None:
     await wiring.follow_stops()
     paces = {name: _pace(wiring, name) for name in settings.providers}
     budgets = _call_budgets(wiring)
-    steering = Steering(settings, backends.store)
+    steering = RoutingTable(settings, backends.store)
     wiring.stack.push_async_callback(steering.close)
     if settings.channels:
         await steering.refresh()  # First, so that an operator's zero holds from the start.
@@ -85,7 +90,7 @@ def send_policy(lane: Lane, wiring: Wiring) -> SendPolicy:
     """Return a lane's checks, with the sources of the facts that they need."""
     sources: list[FactSource] = [AddressSource(lane, wiring.backends.store, BATCH_SPACING[lane])]
     if lane == "ad":
-        sources.append(Ads(wiring.settings, wiring.backends))
+        sources.append(AdSource(wiring.settings, wiring.backends))
     return SendPolicy(checks_for(lane), sources, wiring.stops)
 
 
@@ -122,7 +127,7 @@ async def add_receipts(wiring: Wiring) -> None:
     for lane in wiring.lanes:
         wiring.consume(
             f"receipts.{lane}",
-            ReceiptNews,
+            ReceiptBatch,
             topics=[wiring.topics.receipts(lane)],
             handler=stage.handle,
             ordering="unordered",
@@ -133,18 +138,20 @@ async def add_receipts(wiring: Wiring) -> None:
     _call_budgets(wiring).attach_to(vendors)
     for name, vendor in vendors.items():
         if vendor.receipt_deadline is not None:
-            wiring.repeat(f"poll.{name}", window * trust.SLOT, partial(stage.poll, vendor))
+            wiring.repeat(
+                f"poll.{name}", window * receipt_breaker.SLOT, partial(stage.poll, vendor)
+            )
         if vendor.has_opt_out_list and "ad" in wiring.lanes:
             poller = OptOutPoller(vendor, wiring.topics, wiring.backends.log)
             wiring.repeat(f"opt-outs.{name}", window, poller.poll)
-    wiring.repeat("judge", window * trust.SLOT, stage.judge)
+    wiring.repeat("judge", window * receipt_breaker.SLOT, stage.judge)
 
 
 async def add_fallback(wiring: Wiring) -> None:
     for lane in wiring.lanes if wiring.settings.channels else ():
         wiring.consume(
             f"fallback.{lane}",
-            Plan | Miss,
+            FallbackPlan | FallbackNotice,
             topics=[wiring.topics.fallback(lane)],
             handler=FallbackStage(lane, wiring).handle,
             batch=Batch(size=500, wait=0),
@@ -152,13 +159,13 @@ async def add_fallback(wiring: Wiring) -> None:
         )
 
 
-def _pace(wiring: Wiring, name: str) -> Pace:
+def _pace(wiring: Wiring, name: str) -> ProviderLimits:
     table = wiring.settings.providers[name].settings
     if table.rate is None:
-        return Pace(quota=None)
-    quota = Quota(name, Allowance(table.rate, table.realtime_share), wiring.backends.state)
+        return ProviderLimits(quota=None)
+    quota = Quota(name, RateLimit(table.rate, table.realtime_share), wiring.backends.state)
     wiring.stack.push_async_callback(quota.close)
-    return Pace(quota)
+    return ProviderLimits(quota)
 
 
 def _call_budgets(wiring: Wiring) -> CallBudgets:
@@ -168,19 +175,23 @@ def _call_budgets(wiring: Wiring) -> CallBudgets:
 
 
 async def _routes(
-    wiring: Wiring, lane: Lane, paces: dict[str, Pace], budgets: CallBudgets, steering: Steering
+    wiring: Wiring,
+    lane: Lane,
+    paces: dict[str, ProviderLimits],
+    budgets: CallBudgets,
+    steering: RoutingTable,
 ) -> dict[str, Route[Any]]:
     settings, cap = wiring.settings, wiring.settings.lanes[lane].concurrency
     providers = await wiring.stack.enter_async_context(open_push_providers(settings))
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
     budgets.attach_to(vendors)
     routes: dict[str, Route[Any]] = {
-        name: PushRoute(lane, kind, Outlet(name, providers[name], paces[name], cap))
+        name: PushRoute(lane, kind, ProviderSlots(name, providers[name], paces[name], cap))
         for name, kind, _ in settings.push_providers
     }
     for channel, names in settings.channels.items():
         outlets = [
-            Outlet(name, vendors[name], paces[name], min(cap, vendors[name].capacity or cap))
+            ProviderSlots(name, vendors[name], paces[name], min(cap, vendors[name].capacity or cap))
             for name in names
         ]
         routes[channel] = ChannelRoute(lane, channel, outlets, steering, ad_wording(settings))

@@ -6,7 +6,7 @@ from zoneinfo import available_timezones
 from msgspec import Meta
 
 from pabal.infra.field_errors import matching
-from pabal.settings.table import Table
+from pabal.settings.table import SettingsTable
 
 Line = Annotated[
     str,
@@ -15,7 +15,7 @@ Line = Annotated[
 ]
 
 
-class AdSettings(Table, frozen=True):
+class AdSettings(SettingsTable, frozen=True):
     sender_name: Line | None = None
     """Follows the label. In Korea a text and an email need it; a push shows its app."""
     sender_phone: Line | None = None

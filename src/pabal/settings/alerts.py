@@ -8,14 +8,14 @@ from msgspec import Meta
 
 from pabal.infra.field_errors import matching
 from pabal.providers.http import check_origin
-from pabal.settings.table import Name, Positive, Seconds, Table
+from pabal.settings.table import Name, Positive, Seconds, SettingsTable
 
 _URL = re.compile(r"(?P<origin>https?://[^/?#]*)(?P<path>(/[!\"$-~]*)?)")
 _Secret = Annotated[str, matching(r"^[!-~]+\Z", "ASCII with no spaces, and not empty")]
 _Link = Annotated[str, matching(r"^[^\s#|<>]+\Z", "a URL or path with no space or # | < >")]
 
 
-class _Receiver(Table, frozen=True, kw_only=True, tag_field="type"):
+class _Receiver(SettingsTable, frozen=True, kw_only=True, tag_field="type"):
     url: str
     ca_file: Path | None = None
 
@@ -58,13 +58,13 @@ class WebhookSettings(_Receiver, frozen=True, kw_only=True, tag="webhook"):
 ReceiverSettings = OpsgenieSettings | SlackSettings | WebhookSettings
 
 
-class OldestMessage(Table, frozen=True):
+class OldestMessage(SettingsTable, frozen=True):
     realtime: Seconds = 60
     bulk: Seconds = 3600
     ad: Seconds = 7200
 
 
-class AlertSettings(Table, frozen=True):
+class AlertSettings(SettingsTable, frozen=True):
     name: Name | None = None
     """Tells this installation's alerts from another's. By default, the topics' prefix."""
     runbook_url: Annotated[_Link, Meta(max_length=500)] = "docs/runbook.md"

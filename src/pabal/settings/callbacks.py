@@ -5,10 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from pabal.settings.table import DAY, Positive, Seconds, Table
+from pabal.settings.table import DAY, Positive, Seconds, SettingsTable
 
 
-class CallbackSettings(Table, frozen=True):
+class CallbackSettings(SettingsTable, frozen=True):
     concurrency: Annotated[int, Meta(ge=1, le=256)] = 32
     """Requests in flight to each caller's receiver, in each process."""
     time_limit: Annotated[float, Meta(gt=0, le=120)] = 10

@@ -2,8 +2,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from pabal.settings.table import Table
+from pabal.settings.table import SettingsTable
 
 
-class HistorySettings(Table, frozen=True):
+class HistorySettings(SettingsTable, frozen=True):
     days: Annotated[int, Meta(ge=1, le=3650)] = 30

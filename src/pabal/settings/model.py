@@ -13,7 +13,7 @@ from pabal.settings.ads import AdSettings
 from pabal.settings.alerts import AlertSettings
 from pabal.settings.callbacks import CallbackSettings
 from pabal.settings.history import HistorySettings
-from pabal.settings.table import DAY, Name, Positive, Seconds, Table
+from pabal.settings.table import DAY, Name, Positive, Seconds, SettingsTable
 
 LOG_FILE, STATE_FILE, STORE_FILE = "log.db", "state.db", "store.db"
 """The embedded back ends, in `data_dir`."""
@@ -28,22 +28,22 @@ _PublicUrl = Annotated[
 _Region = Annotated[str, matching(r"^[A-Za-z]{2}\Z", "a country's two-letter code, such as KR")]
 
 
-class TopicSettings(Table, frozen=True):
+class TopicSettings(SettingsTable, frozen=True):
     prefix: Name = "pabal"
     partitions: Positive = 3
     replication: Positive | None = None
     retention: Positive = 7 * DAY
 
 
-class RedisSettings(Table, frozen=True):
+class RedisSettings(SettingsTable, frozen=True):
     url: Annotated[str, matching("^rediss?://", "a URL that starts with redis:// or rediss://")]
 
 
-class DatabaseSettings(Table, frozen=True):
+class DatabaseSettings(SettingsTable, frozen=True):
     url: Annotated[str, matching("^postgres(ql)?://", "a URL that starts with postgresql://")]
 
 
-class LaneSettings(Table, frozen=True):
+class LaneSettings(SettingsTable, frozen=True):
     concurrency: Positive
     time_limit: Annotated[float, Meta(gt=0, le=120)]
     ttl: Positive
@@ -59,7 +59,7 @@ LANE_DEFAULTS: dict[Lane, LaneSettings] = {
 }
 
 
-class ReceiptSettings(Table, frozen=True):
+class ReceiptSettings(SettingsTable, frozen=True):
     window: Annotated[float, Meta(ge=1, le=1200)] = 60
 
 
@@ -75,7 +75,7 @@ class VendorEntry(NamedTuple):
     settings: VendorSettings
 
 
-class Settings(Table, frozen=True):
+class Settings(SettingsTable, frozen=True):
     listen: _HostAndPort = "127.0.0.1:8080"
     public_url: _PublicUrl | None = None
     region: _Region = "KR"

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from pabal.delivery.intake.requests import (
     Label,
-    Request,
+    RequestBody,
     TemplateName,
     Variables,
     Version,
@@ -18,10 +18,10 @@ from pabal.delivery.intake.requests import (
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 from pabal.infra.field_errors import matching
-from pabal.templates.rules import LONGEST_TEXT, Wording, as_texts
-from pabal.templates.store import Template
+from pabal.templates.rules import LONGEST_TEXT, TemplateContent, as_texts
+from pabal.templates.store import StoredTemplate
 
 Text = Annotated[str, Meta(min_length=1, max_length=LONGEST_TEXT)]
 VendorTemplateId = Annotated[
@@ -30,7 +30,7 @@ VendorTemplateId = Annotated[
 _VERSION_QUERY = {"version": "The latest if left out."}
 
 
-class WordingRequest(Request, frozen=True):
+class WordingRequest(RequestBody, frozen=True):
     """`#{name}` stands for a variable."""
 
     title: Text | None = None
@@ -69,7 +69,7 @@ class TemplateViews(Struct):
     items: list[TemplateView]
 
 
-class PreviewRequest(Request, frozen=True):
+class PreviewRequest(RequestBody, frozen=True):
     variables: Variables = {}
 
 
@@ -81,7 +81,7 @@ class Preview(Struct):
     channels: dict[Channel, Content]
 
 
-class TemplateRoutes(Routes):
+class TemplateRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/templates", "/v1/templates/{name}"
         return [
@@ -138,7 +138,9 @@ class TemplateRoutes(Routes):
 
     async def _put(self, name: str, call: Call) -> TemplateView:
         given = call.body
-        wording = Wording(**{field: getattr(given, field) for field in Wording.__struct_fields__})
+        wording = TemplateContent(
+            **{field: getattr(given, field) for field in TemplateContent.__struct_fields__}
+        )
         if not (wording.body or wording.html or wording.sms) or (
             wording.alimtalk and not wording.body
         ):
@@ -151,7 +153,7 @@ class TemplateRoutes(Routes):
         self.templates.forget(name)
         return _view(template)
 
-    async def _find(self, call: Call) -> Template:
+    async def _find(self, call: Call) -> StoredTemplate:
         version = call.request.query_params.get("version")
         number = None if version is None else parameter(version, "version", Version)
         if template := await self.store.templates.get(_name(call), number):
@@ -163,7 +165,7 @@ def _name(call: Call) -> str:
     return str(parameter(call.request.path_params["name"], "name", TemplateName))
 
 
-def _view(template: Template) -> TemplateView:
+def _view(template: StoredTemplate) -> TemplateView:
     fields = asdict(template)
     wording = fields.pop("wording")
     return TemplateView(**fields, **asdict(wording), variables=wording.variables())

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.framework.store import Store
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.templates.rules import Wording
+from pabal.templates.rules import TemplateContent
 
 Name = tuple[str, int | None]
 """With a version, or None for the latest."""
@@ -20,9 +20,9 @@ _STALE_FOR = 5.0
 class TemplateCache:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: dict[Name, tuple[Wording, float]] = {}
+        self._known: dict[Name, tuple[TemplateContent, float]] = {}
 
-    async def wordings(self, requests: Iterable[MessageRequest]) -> dict[Name, Wording]:
+    async def wordings(self, requests: Iterable[MessageRequest]) -> dict[Name, TemplateContent]:
         """Of the templates that these name and that exist."""
         if not (names := {(r.template, r.template_version) for r in requests if r.template}):
             return {}
@@ -31,7 +31,7 @@ class TemplateCache:
     def forget(self, name: str) -> None:
         self._known.pop((name, None), None)
 
-    async def _get(self, name: Name) -> Wording | None:
+    async def _get(self, name: Name) -> TemplateContent | None:
         wording, good_until = self._known.get(name, (None, 0.0))
         now = time.monotonic()
         if now < good_until:

@@ -18,7 +18,7 @@ _VARIABLE = re.compile(r"#\{([^{}]+)\}")
 _LINE_BREAKS = re.compile("[\r\n\v\f\x1c-\x1e\x85\u2028\u2029]+")
 
 
-class Wording(Struct, frozen=True, omit_defaults=True):
+class TemplateContent(Struct, frozen=True, omit_defaults=True):
     """What a message says on each channel."""
 
     title: str | None = None

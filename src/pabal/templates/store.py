@@ -9,23 +9,23 @@ from sqlalchemy import Connection, Select, func, select
 
 from pabal.infra.sql.columns import as_json
 from pabal.infra.sql.database import Database, Workload
-from pabal.templates.rules import Wording
+from pabal.templates.rules import TemplateContent
 from pabal.templates.tables import templates
 
 
-class Template(Struct, frozen=True):
+class StoredTemplate(Struct, frozen=True):
     name: str
     version: int
-    wording: Wording
+    wording: TemplateContent
     created_by: str
     created_at: datetime
 
 
-class Templates:
+class TemplateStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def put(self, name: str, wording: Wording, by: str, now: float) -> Template:
+    async def put(self, name: str, wording: TemplateContent, by: str, now: float) -> StoredTemplate:
         """A new version, unless the latest says the same."""
         while True:
             latest = await self.get(name)
@@ -38,7 +38,7 @@ class Templates:
                 .on_conflict_do_nothing()
             )
 
-    async def get(self, name: str, version: int | None = None) -> Template | None:
+    async def get(self, name: str, version: int | None = None) -> StoredTemplate | None:
         """By default, the latest version."""
         query = select(templates).where(templates.c.name == name)
         if version is not None:
@@ -46,18 +46,22 @@ class Templates:
         found = await self._read(query.order_by(templates.c.version.desc()).limit(1))
         return found[0] if found else None
 
-    async def latest(self) -> list[Template]:
+    async def latest(self) -> list[StoredTemplate]:
         """Of each name."""
         other = templates.alias()
         newest = select(func.max(other.c.version)).where(other.c.name == templates.c.name)
         query = select(templates).where(templates.c.version == newest.scalar_subquery())
         return await self._read(query.order_by(templates.c.name))
 
-    async def _read(self, query: Select[*tuple[Any, ...]]) -> list[Template]:
-        def read(connection: Connection) -> list[Template]:
+    async def _read(self, query: Select[*tuple[Any, ...]]) -> list[StoredTemplate]:
+        def read(connection: Connection) -> list[StoredTemplate]:
             return [
-                Template(
-                    name, version, decode(text, type=Wording), by, datetime.fromtimestamp(at, UTC)
+                StoredTemplate(
+                    name,
+                    version,
+                    decode(text, type=TemplateContent),
+                    by,
+                    datetime.fromtimestamp(at, UTC),
                 )
                 for name, version, text, by, at in connection.execute(query)
             ]

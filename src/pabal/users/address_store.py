@@ -17,7 +17,7 @@ class CurrentAddress(NamedTuple):
     carrier: Carrier | None = None
 
 
-class Addresses:
+class AddressStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 

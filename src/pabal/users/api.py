@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from functools import cache
 from zoneinfo import available_timezones
 
-from pabal.delivery.intake.requests import Label, Request, parameter
+from pabal.delivery.intake.requests import Label, RequestBody, parameter
 from pabal.delivery.intake.validation import Validator
 from pabal.domain.messages import DEFAULT_APP, Carrier, InvalidField
 from pabal.erasure.store import Recipient
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 from pabal.settings.table import DAY
-from pabal.users.store import Profile
+from pabal.users.store import UserProfile
 
 APP_QUERY = {"app": "The app; `default` if left out."}
 _time_zones = cache(available_timezones)
 
 
-class ProfileRequest(Request, frozen=True):
+class ProfileRequest(RequestBody, frozen=True):
     """Replaces the whole profile."""
 
     phone: str | None = None
@@ -29,26 +29,35 @@ class ProfileRequest(Request, frozen=True):
     app: Label | None = None
 
 
-class UserRoutes(Routes):
+class UserRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}"
         return [
             Endpoint(
-                "PUT", path, self.put_user, "users", 200, ProfileRequest, Profile, query=APP_QUERY
+                "PUT",
+                path,
+                self.put_user,
+                "users",
+                200,
+                ProfileRequest,
+                UserProfile,
+                query=APP_QUERY,
             ),
-            Endpoint("GET", path, self.get_user, "users", 200, returns=Profile, query=APP_QUERY),
+            Endpoint(
+                "GET", path, self.get_user, "users", 200, returns=UserProfile, query=APP_QUERY
+            ),
             Endpoint(
                 "DELETE", path, self.delete_user, "users", 204, query=APP_QUERY, is_audited=True
             ),
         ]
 
-    async def put_user(self, call: Call) -> Profile:
+    async def put_user(self, call: Call) -> UserProfile:
         """Set a user's phone number, email address and time zone."""
         given: ProfileRequest = call.body
         app, user = app_and_user(call, self.validator, given.app)
         if given.time_zone is not None and given.time_zone not in _time_zones():
             raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
-        profile = Profile(
+        profile = UserProfile(
             phone=None if given.phone is None else self.validator.address("phone", given.phone),
             email=None if given.email is None else self.validator.address("email", given.email),
             time_zone=given.time_zone,
@@ -57,7 +66,7 @@ class UserRoutes(Routes):
         await self.store.users.put(app, user, profile)
         return profile
 
-    async def get_user(self, call: Call) -> Profile:
+    async def get_user(self, call: Call) -> UserProfile:
         """A user's profile."""
         user = app_and_user(call, self.validator)
         if profile := (await self.store.users.profiles([user])).get(user):
@@ -72,7 +81,7 @@ class UserRoutes(Routes):
         """
         app, user = app_and_user(call, self.validator)
         store = self.store
-        profile = (await store.users.profiles([(app, user)])).get((app, user), Profile())
+        profile = (await store.users.profiles([(app, user)])).get((app, user), UserProfile())
         known: list[Recipient] = [("phone", profile.phone or ""), ("email", profile.email or "")]
         await self._erase(call, app, user, [("user", user), *(each for each in known if each[1])])
         # Addresses are deleted last, so that a repeat after a failure still finds them.

@@ -10,7 +10,7 @@ from pabal.delivery.intake.requests import DeviceRequest
 from pabal.domain.masking import masked
 from pabal.domain.messages import DeviceKind
 from pabal.framework.http.endpoints import Call, Endpoint
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 from pabal.users.api import APP_QUERY, app_and_user, user_of
 
 
@@ -27,7 +27,7 @@ class Devices(Struct):
     items: list[DeviceView]
 
 
-class DeviceRoutes(Routes):
+class DeviceRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}/devices"
         return [

@@ -10,9 +10,9 @@ from msgspec import Struct
 from sqlalchemy import Boolean, ColumnElement, Connection, and_, bindparam, func, or_, select
 
 from pabal.consent.inherited_refusals import pass_on
-from pabal.domain.events import Retirement
+from pabal.domain.events import TokenRetirement
 from pabal.domain.messages import DeviceKind
-from pabal.infra.sql.backend import Backend
+from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import digest, unescape
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.tables import devices, doubts
@@ -73,7 +73,7 @@ _RETIRE = (
 )
 
 
-class Device(Struct, frozen=True, gc=False):
+class RegisteredDevice(Struct, frozen=True, gc=False):
     kind: DeviceKind
     token: str
     registered_at: float
@@ -81,7 +81,7 @@ class Device(Struct, frozen=True, gc=False):
     """If set, providers of this scope found the token dead."""
 
 
-class Devices:
+class DeviceStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -139,12 +139,12 @@ class Devices:
         )
         return [(kind, token) for kind, token in rows]
 
-    async def of_users(self, users: Collection[AppUser]) -> dict[AppUser, list[Device]]:
+    async def of_users(self, users: Collection[AppUser]) -> dict[AppUser, list[RegisteredDevice]]:
         """Returns a list for every user asked for, by kind and token.
 
         It has the newest `MAX_DEVICES` that are not retired outright, however many are stored.
         """
-        found: dict[AppUser, list[Device]] = {user: [] for user in users}
+        found: dict[AppUser, list[RegisteredDevice]] = {user: [] for user in users}
         if not found:
             return found
         backend = self._database.backend
@@ -159,11 +159,13 @@ class Devices:
             theirs = found.get((unescape(app), unescape(user)))
             if theirs is not None:
                 theirs.append(
-                    Device(kind, unescape(token), registered_at, scope and unescape(scope))
+                    RegisteredDevice(
+                        kind, unescape(token), registered_at, scope and unescape(scope)
+                    )
                 )
         return found
 
-    async def retire(self, retirements: Sequence[Retirement]) -> None:
+    async def retire(self, retirements: Sequence[TokenRetirement]) -> None:
         """Marks tokens as dead, unless registered since or in doubt. After a failure, repeat it."""
         run = partial(self._database.run, Workload.CHANGES)
         # Sorted, since writers that all take their locks in key order cannot deadlock.
@@ -177,7 +179,7 @@ class Devices:
         if found := [each.found_at for each in retirements]:
             await run(partial(_revive_doubted, min(found), max(found)))
 
-    def _note_doubts(self, retirements: Sequence[Retirement], connection: Connection) -> None:
+    def _note_doubts(self, retirements: Sequence[TokenRetirement], connection: Connection) -> None:
         spans = {
             (each.app, each.kind, each.doubted_since - _DOUBT_BEFORE): each.found_at + _DOUBT_AFTER
             for each in sorted(retirements, key=lambda each: each.found_at)
@@ -195,7 +197,7 @@ class Devices:
 
 
 def delete_devices(
-    backend: Backend, connection: Connection, app: str, user: str, which: ColumnElement[bool]
+    backend: SqlBackend, connection: Connection, app: str, user: str, which: ColumnElement[bool]
 ) -> int:
     """Deletes the user's devices that meet the condition, and counts them. A refusal stays."""
     theirs = devices.delete().where(which, devices.c.app == app, devices.c.user_id == user)
@@ -220,7 +222,7 @@ def _revive_doubted(first: float, last: float, connection: Connection) -> None:
         )
 
 
-def _parameters_of(retirement: Retirement) -> dict[str, Any]:
+def _parameters_of(retirement: TokenRetirement) -> dict[str, Any]:
     return {
         "device": device_id(retirement.app, retirement.kind, retirement.token),
         "dead_at": retirement.dead_at,

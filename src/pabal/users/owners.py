@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from sqlalchemy import Connection, Index, func, select
 
 from pabal.consent.rules import Addressee, spelling_of
-from pabal.infra.sql.backend import Backend, StoredRow
+from pabal.infra.sql.backend import SqlBackend, StoredRow
 from pabal.infra.sql.columns import digest, unescape
 from pabal.users.device_store import AppUser, device_id
 from pabal.users.tables import devices, users
@@ -17,7 +17,7 @@ Index("users_by_email", _EMAIL)
 
 
 def owners_of(
-    backend: Backend, connection: Connection, addressees: Sequence[Addressee]
+    backend: SqlBackend, connection: Connection, addressees: Sequence[Addressee]
 ) -> dict[tuple[str, str], list[str]]:
     """By app and `spelling_of`, in order. A push to a user is left out: a device has only one."""
     owners = defaultdict(list)
@@ -27,7 +27,7 @@ def owners_of(
 
 
 def time_zones_of(
-    backend: Backend, connection: Connection, wanted: Collection[AppUser]
+    backend: SqlBackend, connection: Connection, wanted: Collection[AppUser]
 ) -> dict[AppUser, str | None]:
     if not wanted:
         return {}
@@ -38,7 +38,7 @@ def time_zones_of(
 
 
 def _rows(
-    backend: Backend, connection: Connection, addressees: Sequence[Addressee]
+    backend: SqlBackend, connection: Connection, addressees: Sequence[Addressee]
 ) -> Iterator[StoredRow]:
     tokens = {device_id(a.app, a.kind, a.to) for a in addressees if a.kind in ("fcm", "apns")}
     phones = {a.address for a in addressees if a.channel == "sms"}

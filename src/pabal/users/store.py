@@ -15,7 +15,7 @@ from pabal.users.device_store import AppUser, delete_devices
 from pabal.users.tables import carriers, devices, users
 
 
-class Profile(Struct, frozen=True, gc=False):
+class UserProfile(Struct, frozen=True, gc=False):
     phone: str | None = None
     email: str | None = None
     time_zone: str | None = None
@@ -26,11 +26,11 @@ class Profile(Struct, frozen=True, gc=False):
         return {(channel, address) for channel, address in by_channel.items() if address}
 
 
-class Users:
+class UserStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def put(self, app: str, user: str, profile: Profile) -> None:
+    async def put(self, app: str, user: str, profile: UserProfile) -> None:
         """Replaces the profile. The user's refusal of ads stays on an address that it loses."""
         backend = self._database.backend
         upsert = (
@@ -46,11 +46,11 @@ class Users:
 
         await self._database.run(Workload.CHANGES, put)
 
-    async def profiles(self, wanted: Collection[AppUser]) -> dict[AppUser, Profile]:
+    async def profiles(self, wanted: Collection[AppUser]) -> dict[AppUser, UserProfile]:
         """Of those that have one."""
         digests = [digest(app, user) for app, user in wanted]
         rows = await self._database.look_up(users.c.user_digest, digests, list(users.c)[1:])
-        return {(unescape(app), unescape(user)): Profile(*rest) for app, user, *rest in rows}
+        return {(unescape(app), unescape(user)): UserProfile(*rest) for app, user, *rest in rows}
 
     async def delete(self, app: str, user: str) -> None:
         """Deletes their profile, their devices and the carrier learned for their number.
@@ -91,10 +91,10 @@ class Users:
             await self._database.run(Workload.FOLLOW_UP_WRITES, replace)
 
 
-def _locked_profile(app: str, user: str, connection: Connection) -> Profile:
+def _locked_profile(app: str, user: str, connection: Connection) -> UserProfile:
     """Returns the user's addresses, and keeps other writers from changing them meanwhile."""
     query = select(users.c.phone, users.c.email).where(*_theirs(app, user)).with_for_update()
-    return Profile(*connection.execute(query).first() or ())
+    return UserProfile(*connection.execute(query).first() or ())
 
 
 def _theirs(app: str, user: str) -> list[ColumnElement[bool]]:

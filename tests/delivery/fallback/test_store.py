@@ -2,7 +2,7 @@ import asyncio
 
 import psycopg
 
-from pabal.delivery.fallback.rules import Plan
+from pabal.delivery.fallback.rules import FallbackPlan
 from pabal.domain import ids
 from pabal.domain.messages import Content, Message
 from pabal.framework.store import Store
@@ -12,7 +12,7 @@ from tests.support.waiting import until
 
 WAITING = "SELECT count(*) FROM pg_locks WHERE relation = %s::regclass AND NOT granted"
 MESSAGE = Message(1, ids.message_id(1000, 1), "shop", "push", "realtime", "user", "u", Content(), 9)
-PLAN = Plan(1, MESSAGE, [])
+PLAN = FallbackPlan(1, MESSAGE, [])
 
 
 async def test_a_fallback_does_not_queue_behind_receipts(postgres_url, monkeypatch):

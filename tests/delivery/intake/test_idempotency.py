@@ -7,7 +7,7 @@ import time
 import pytest
 
 from pabal.delivery.intake.idempotency import IdempotencyKeys, KeyedRequest, Reservation
-from pabal.delivery.intake.store import NewKey
+from pabal.delivery.intake.store import NewIdempotencyKey
 from pabal.domain.messages import InvalidField
 from pabal.framework.store import Store
 from pabal.infra.state.interface import StateUnavailable
@@ -117,7 +117,7 @@ async def test_a_dead_processs_lease_runs_out_and_a_key_expires(cluster):
     keys, now = cluster.store.idempotency_keys, time.time()
 
     async def lease(reservation, after):
-        new = NewKey(b"digest", reservation, now + after + 60)
+        new = NewIdempotencyKey(b"digest", reservation, now + after + 60)
         [stored] = await keys.lease([new], now + after, now + after + 10)
         return stored.reservation, stored.leased
 

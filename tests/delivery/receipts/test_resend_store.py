@@ -3,7 +3,7 @@ from sqlalchemy import select
 
 from pabal.delivery.receipts.resend_rules import HeldRefusal
 from pabal.domain.messages import Content, Message
-from pabal.domain.receipts import Awaited, Receipt, Report, Result, Ticket
+from pabal.domain.receipts import Awaited, Receipt, ReceivedReceipt, Result, Ticket
 from pabal.infra.sql import metadata as tables
 from tests.history.samples import NOW, accepted, message_id
 
@@ -14,7 +14,7 @@ def refused(serial):
     delivery = message.delivery_to("sms", "+821012345678")
     ticket = Ticket.of(delivery)
     awaited = Awaited(ticket, "a", None, "sms", "bulk", delivery.address, NOW)
-    return delivery, (awaited, Report("a", NOW, Receipt(ticket, Result.REJECTED)))
+    return delivery, (awaited, ReceivedReceipt("a", NOW, Receipt(ticket, Result.REJECTED)))
 
 
 async def test_only_a_held_copy_outlives_its_time_and_a_repeat_does_not_prolong_the_hold(store):

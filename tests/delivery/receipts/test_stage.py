@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from pabal.delivery.receipts.stage import ReceiptStage
-from pabal.delivery.routing.receipt_breaker import Tally
+from pabal.delivery.routing.receipt_breaker import ReceiptCount
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket, past_deadline
 from pabal.framework.store import Store
 from pabal.framework.topics import Topics
@@ -66,7 +66,7 @@ async def test_reported_failures_count_even_while_the_stage_is_behind():
     store.routes.steering.return_value.trust = {}
     store.resends.held.return_value = []
     store.receipts.tallies.return_value = [
-        Tally("sms", vendor, "kt", None, time.time() - WINDOW, result, 100)
+        ReceiptCount("sms", vendor, "kt", None, time.time() - WINDOW, result, 100)
         for vendor, result in [("failing", Result.FAILED), ("silent", None)]
     ]
     backends = SimpleNamespace(log=AsyncMock(), state=None, store=store)

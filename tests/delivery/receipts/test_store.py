@@ -1,8 +1,8 @@
 import asyncio
 
-from pabal.delivery.routing.receipt_breaker import Tally
+from pabal.delivery.routing.receipt_breaker import ReceiptCount
 from pabal.domain import ids
-from pabal.domain.receipts import Awaited, Receipt, Report, Result, Ticket
+from pabal.domain.receipts import Awaited, Receipt, ReceivedReceipt, Result, Ticket
 
 
 def awaited(n, address=None):
@@ -11,7 +11,7 @@ def awaited(n, address=None):
 
 
 def report(sent, result=Result.DELIVERED):
-    return Report("a", 1001.0, Receipt(sent.ticket, result, carrier="kt"))
+    return ReceivedReceipt("a", 1001.0, Receipt(sent.ticket, result, carrier="kt"))
 
 
 async def test_halves_meet_whichever_process_has_which(store, open_store):
@@ -26,7 +26,7 @@ async def test_halves_meet_whichever_process_has_which(store, open_store):
 async def test_a_second_attempts_failure_is_paired_although_the_first_ones_is_stored(store):
     sent = awaited(1)
     earlier, own = (
-        Report("a", 1001.0, Receipt(sent.ticket, Result.FAILED, vendor_id=attempt))
+        ReceivedReceipt("a", 1001.0, Receipt(sent.ticket, Result.FAILED, vendor_id=attempt))
         for attempt in ("v0", "v1")
     )
     await store.receipts.pair([], [earlier], 5, 9000)
@@ -48,8 +48,8 @@ async def test_one_phone_that_is_off_counts_once(store):
     await store.receipts.pair([*(awaited(n, "+821000") for n in range(5)), delivered], [], 5, 9000)
     await store.receipts.settle([(delivered, report(delivered))], 9000)
     assert set(await store.receipts.tallies(since=0, slot=3)) == {
-        Tally("sms", "a", None, None, 1002, None, 1),
-        Tally("sms", "a", None, "kt", 1008, Result.DELIVERED, 1),
+        ReceiptCount("sms", "a", None, None, 1002, None, 1),
+        ReceiptCount("sms", "a", None, "kt", 1008, Result.DELIVERED, 1),
     }
     await store.delete_expired(9001)
     assert len(await store.receipts.tallies(since=0, slot=3)) == 1

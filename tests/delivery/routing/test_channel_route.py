@@ -9,10 +9,10 @@ import pytest
 from pabal.delivery.attempts import Wait
 from pabal.delivery.retry.rules import after_attempt
 from pabal.delivery.routing.channel_route import ChannelRoute
-from pabal.delivery.routing.slots import Outlet, Pace, ProviderSlot
+from pabal.delivery.routing.slots import ProviderLimits, ProviderSlot, ProviderSlots
 from pabal.delivery.routing.weights import Weights
 from pabal.domain import ids
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import Outcome, Verdict
 
@@ -28,7 +28,7 @@ def route_of(lane="bulk", **weights):
     steering = SimpleNamespace(
         weights={"sms": Weights(weights)}, depends_on_carrier=lambda _: False, trust=lambda *_: 1.0
     )
-    outlets = [Outlet(name, adapter, Pace(None), 10) for name in weights]
+    outlets = [ProviderSlots(name, adapter, ProviderLimits(None), 10) for name in weights]
     return ChannelRoute(lane, "sms", outlets, steering, None), outlets
 
 
@@ -48,7 +48,7 @@ async def test_of_vendors_that_all_ask_for_a_wait_the_soonest_is_waited_for():
     )
     assert (
         await route.admit(RECORD, text_kept_from(now, a=900, b=900), keep_waiting)
-        is Ending.TTL_ELAPSED
+        is FinalOutcome.TTL_ELAPSED
     )
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redis import Redis
 
-from pabal.delivery.routing.pacing import Allowance
+from pabal.delivery.routing.pacing import RateLimit
 from pabal.delivery.routing.quota import Quota
 from pabal.infra.state.embedded import EmbeddedState
 from pabal.infra.state.interface import Tokens
@@ -21,8 +21,8 @@ from pabal.providers.fcm import FcmSettings
 from tests.support.services import free_port
 from tests.support.waiting import until
 
-ALLOWANCE = Allowance(rate=1000, realtime_share=0.2)
-FCM = Allowance(rate=10_000, realtime_share=0.2)
+ALLOWANCE = RateLimit(rate=1000, realtime_share=0.2)
+FCM = RateLimit(rate=10_000, realtime_share=0.2)
 
 
 @given(st.lists(st.tuples(st.floats(0, 0.3), st.integers(0, 300), st.integers(0, 300))))
@@ -46,7 +46,7 @@ async def state(request, tmp_path):
 
 
 async def test_a_flood_leaves_realtime_tokens_at_every_moment(state):
-    slow = Allowance(rate=0.001, realtime_share=0.2)
+    slow = RateLimit(rate=0.001, realtime_share=0.2)
     wanted = [Tokens(0, 9), Tokens(0, 9), Tokens(9, 9), Tokens(9, 9)]
     assert [await state.take("a", slow, each) for each in wanted] == [
         (0, 1),

@@ -1,21 +1,29 @@
 import pytest
 
-from pabal.delivery.routing.receipt_breaker import Path, Tally, Trust, judge
+from pabal.delivery.routing.receipt_breaker import (
+    CarrierPath,
+    ReceiptBreakerState,
+    ReceiptCount,
+    evaluate,
+)
 from pabal.domain.receipts import Result
 
 WINDOW = 60
-KT, UNKNOWN = Path("sms", "a", "kt"), Path("sms", "a", "unknown")
+KT, UNKNOWN = CarrierPath("sms", "a", "kt"), CarrierPath("sms", "a", "unknown")
 
 
 def slots(start, end, result, count, known="kt", reported=None, vendor="a"):
-    return [Tally("sms", vendor, known, reported, at, result, count) for at in range(start, end, 3)]
+    return [
+        ReceiptCount("sms", vendor, known, reported, at, result, count)
+        for at in range(start, end, 3)
+    ]
 
 
 def first_change(tallies, before=None, start=0):
     """The time of the first judgement that changes anything, and what it changes."""
     for now in range(start, start + 1200, 3):
         seen = [tally for tally in tallies if now - 3 * WINDOW <= tally.sent_at <= now - 3]
-        if changes := judge(before or {}, seen, now, WINDOW):
+        if changes := evaluate(before or {}, seen, now, WINDOW):
             return now, {path: trust.trusted for path, trust in changes.items()}
     return None
 
@@ -62,14 +70,21 @@ def test_refusals_count_against_a_vendor_only_if_another_does_better(result, kno
 def test_probes_that_are_still_rejected_for_one_carrier_restore_no_trust():
     probes = slots(0, 900, Result.DELIVERED, 2, None) + slots(0, 900, Result.REJECTED, 1, None)
     other = slots(0, 900, Result.DELIVERED, 100, None, vendor="b")
-    assert first_change(probes + other, {UNKNOWN: Trust(False, 0)}) == (603, {UNKNOWN: True})
+    assert first_change(probes + other, {UNKNOWN: ReceiptBreakerState(False, 0)}) == (
+        603,
+        {UNKNOWN: True},
+    )
 
 
 def test_good_probes_restore_trust_and_it_returns_over_a_window():
     probes = slots(0, 90, None, 1) + slots(90, 900, Result.DELIVERED, 1)
-    assert first_change(probes, {KT: Trust(False, 0)}) == (141, {KT: True})
-    assert [Trust(True, 141).share(now, WINDOW) for now in (141, 171, 201)] == [0.1, 0.55, 1]
+    assert first_change(probes, {KT: ReceiptBreakerState(False, 0)}) == (141, {KT: True})
+    assert [ReceiptBreakerState(True, 141).share(now, WINDOW) for now in (141, 171, 201)] == [
+        0.1,
+        0.55,
+        1,
+    ]
 
 
 def test_distrust_that_no_probe_tests_ends_by_itself():
-    assert first_change([], {KT: Trust(False, 0)}) == (603, {KT: True})
+    assert first_change([], {KT: ReceiptBreakerState(False, 0)}) == (603, {KT: True})

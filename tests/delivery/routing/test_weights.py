@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pabal.delivery.routing.breaker import Breaker
-from pabal.delivery.routing.weights import Blocked, Option, Weights, choose
+from pabal.delivery.routing.weights import Blocked, ProviderOption, Weights, choose
 from pabal.domain.outcomes import Outcome, Verdict
 
 SENT, FAULT = Outcome(Verdict.SENT), Outcome(Verdict.RETRY)
 
 
 def option(name, weight=1, up=1, trust=1, has_room=True, wants_probe=False):
-    return Option(name, weight, up, trust, has_room, wants_probe)
+    return ProviderOption(name, weight, up, trust, has_room, wants_probe)
 
 
 def spread(*options, avoid=None, may_overflow=True):

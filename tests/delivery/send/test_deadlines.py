@@ -10,7 +10,7 @@ from pabal.delivery.retry.rules import RetryPolicy
 from pabal.delivery.send import deadlines
 from pabal.delivery.send.deadlines import DeadlineCaller
 from pabal.domain import ids
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
 from pabal.providers.vendor import Vendor
@@ -77,7 +77,7 @@ async def test_the_consumers_own_cancellation_is_not_mistaken_for_a_time_out():
 async def test_a_result_that_is_no_outcome_is_unknown_and_never_repeated(result):
     outcome = await DeadlineCaller(600).send(returning(result), DELIVERY)
     assert outcome == Outcome(Verdict.UNKNOWN, INVALID_RESULT)
-    assert RetryPolicy(7, 1, 10, lambda: 0).after(outcome, MESSAGE, 1, 0) is Ending.UNANSWERED
+    assert RetryPolicy(7, 1, 10, lambda: 0).after(outcome, MESSAGE, 1, 0) is FinalOutcome.UNANSWERED
 
 
 @pytest.mark.parametrize(

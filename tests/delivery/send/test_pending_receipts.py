@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from pabal.delivery.send import pending_receipts as handover
+from pabal.delivery.send import pending_receipts
 from pabal.domain import ids
 from pabal.domain.receipts import Awaited, Ticket
 from pabal.framework.store import Store
@@ -23,7 +23,7 @@ async def store(tmp_path):
 async def hand_over(append, store):
     """Ends as a process does, with whatever the log has not taken lost."""
     outbox = Batcher(append)
-    subject = handover.Handover(outbox, store.receipts, window=60)
+    subject = pending_receipts.PendingReceiptWriter(outbox, store.receipts, window=60)
     try:
         return await subject.record(AWAITED)
     finally:
@@ -32,14 +32,14 @@ async def hand_over(append, store):
 
 
 async def test_the_store_is_left_alone_while_the_log_works(store, monkeypatch):
-    monkeypatch.setattr(handover, "_WAIT_FOR_LOG", 30)
+    monkeypatch.setattr(pending_receipts, "_WAIT_FOR_LOG", 30)
     assert await hand_over(lambda _: asyncio.sleep(0), store)
     assert await store.receipts.claim_due("solapi", 2000, 5, 10) == []
 
 
 async def test_without_the_log_a_text_is_still_polled_for_or_else_not_awaited(store, monkeypatch):
-    monkeypatch.setattr(handover, "_WAIT_FOR_LOG", 0.01)
-    monkeypatch.setattr(handover, "_WAIT_FOR_STORE", 30)
+    monkeypatch.setattr(pending_receipts, "_WAIT_FOR_LOG", 0.01)
+    monkeypatch.setattr(pending_receipts, "_WAIT_FOR_STORE", 30)
 
     async def away(_):
         await asyncio.Event().wait()

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
-from pabal.domain.events import Retirement
+from pabal.domain.events import TokenRetirement
 from pabal.framework.store import Store
 from pabal.infra.sql.backend import StoreUnavailable
 from tests.history.samples import NOW, accepted, message_id, step
@@ -50,7 +50,7 @@ def every_call(store):
         store.keys.revoke("shop"),
         store.devices.register("shop", "ann", "fcm", TOKEN, NOW),
         store.devices.remove("shop", "ann", "fcm", TOKEN),
-        store.devices.retire([Retirement("shop", "fcm", TOKEN, NOW)]),
+        store.devices.retire([TokenRetirement("shop", "fcm", TOKEN, NOW)]),
         store.history.write([accepted(1)], [step(1)]),
     ]
 

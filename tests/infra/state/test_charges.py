@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pabal.infra.state.rates import Accounts
 from pabal.infra.state.redis import RedisState
 from pabal.keys.rules import Charge
-from pabal.keys.throttle import Throttle
+from pabal.keys.throttle import CallerRateLimiter
 from tests.infra.state.support import closing
 from tests.support.waiting import until
 
@@ -31,7 +31,7 @@ async def test_a_debt_is_paid_off_in_time(state):
 
 async def test_processes_share_a_rate_and_each_keeps_it_when_redis_is_away(redis_url):
     async with closing(RedisState(redis_url, "p")) as a, closing(RedisState(redis_url, "p")) as b:
-        one, other = Throttle(a), Throttle(b)
+        one, other = CallerRateLimiter(a), CallerRateLimiter(b)
         assert await one.charge("shop", 1, 1000) == 0
         assert await other.charge("shop", 1, 1) > 900
 

@@ -4,12 +4,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from pabal.domain.events import Status, Step
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.events import DeliveryEvent, Status
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Channel, DeliveryId, Lane, Message, MessageId, Time
 
 
-class Plan(Struct, frozen=True, tag=True):
+class FallbackPlan(Struct, frozen=True, tag="Plan"):
     """The deliveries that must all fail before this message falls back. The first plan counts."""
 
     v: Literal[1]
@@ -17,7 +17,7 @@ class Plan(Struct, frozen=True, tag=True):
     deliveries: list[DeliveryId]
 
 
-class Miss(Struct, frozen=True, tag=True, omit_defaults=True):
+class FallbackNotice(Struct, frozen=True, tag="Miss", omit_defaults=True):
     """Tells the fallback stage that one of a plan's deliveries has failed."""
 
     v: Literal[1]
@@ -30,15 +30,15 @@ class Miss(Struct, frozen=True, tag=True, omit_defaults=True):
     drops_plan: bool = False
     """Instead, a delivery has ended in a way that rules the fallback out, so its plan can go."""
 
-    def too_late(self, lane: Lane, now: float) -> Step:
+    def too_late(self, lane: Lane, now: float) -> DeliveryEvent:
         """Return the event that ends the message, when it expired before it could fall back."""
-        return Step(
+        return DeliveryEvent(
             message_id=self.message_id,
             delivery_id=0,
             at=now,
-            status=Ending.TTL_ELAPSED.status,
+            status=FinalOutcome.TTL_ELAPSED.status,
             final=True,
-            reason=Ending.TTL_ELAPSED.reason,
+            reason=FinalOutcome.TTL_ELAPSED.reason,
             channel=self.channel,
             lane=lane,
             caller=self.caller,
@@ -46,7 +46,7 @@ class Miss(Struct, frozen=True, tag=True, omit_defaults=True):
         )
 
 
-def allows_fallback(step: Step, expires_at: float) -> bool:
+def allows_fallback(step: DeliveryEvent, expires_at: float) -> bool:
     """Whether the step ends a delivery in a way that another channel may make up for."""
     if step.at >= expires_at:
         return False
@@ -56,7 +56,7 @@ def allows_fallback(step: Step, expires_at: float) -> bool:
     return missed and step.reason != "opted_out"
 
 
-def rules_out_fallback(step: Step) -> bool:
+def rules_out_fallback(step: DeliveryEvent) -> bool:
     """Whether the step ends a delivery so that no later receipt can make it a failure."""
     if step.status is Status.SENT:
         return step.final and not step.receipt

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pabal.consumer import Record
 from pabal.delivery.completion import complete
 from pabal.delivery.dispatch import Dispatcher
-from pabal.delivery.fallback.rules import Miss, Plan
+from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
 from pabal.domain.messages import Lane
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
@@ -19,10 +19,12 @@ class FallbackStage:
         self._dispatcher = Dispatcher(wiring.settings)
         self._log, self._fallbacks = wiring.backends.log, wiring.backends.store.fallbacks
 
-    async def handle(self, records: Sequence[Record[Plan | Miss]]) -> None:
+    async def handle(self, records: Sequence[Record[FallbackPlan | FallbackNotice]]) -> None:
         values = list(map(value_of, records))
-        plans = [each for each in values if isinstance(each, Plan) and each.message.fallback]
-        notices = [each for each in values if isinstance(each, Miss)]
+        plans = [
+            each for each in values if isinstance(each, FallbackPlan) and each.message.fallback
+        ]
+        notices = [each for each in values if isinstance(each, FallbackNotice)]
         misses = [notice for notice in notices if not notice.drops_plan]
         now = time.time()
 

@@ -6,22 +6,24 @@ from functools import partial
 from msgspec.json import Decoder
 from sqlalchemy import Connection
 
-from pabal.delivery.fallback.rules import Miss, Plan
+from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
 from pabal.delivery.fallback.tables import fallback_misses, fallback_plans
 from pabal.infra.sql.columns import as_json, digest
 from pabal.infra.sql.database import Database, Workload
 
 _MARGIN = 60
 """A plan holds content, so it goes soon after its message has expired."""
-_decode = Decoder(Plan).decode
+_decode = Decoder(FallbackPlan).decode
 
 
-class Fallbacks:
+class FallbackStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._backend = database.backend
 
-    async def note(self, plans: Sequence[Plan], misses: Sequence[Miss]) -> list[Plan]:
+    async def note(
+        self, plans: Sequence[FallbackPlan], misses: Sequence[FallbackNotice]
+    ) -> list[FallbackPlan]:
         """Stores these, and returns the plans they touch that are now due and not yet `finish`ed.
 
         Of two plans for a message and channel, the first stays.
@@ -34,14 +36,14 @@ class Fallbacks:
         reads = Workload.FOLLOW_UP_READS if self._backend.has_one_writer else Workload.FALLBACKS
         return await self._database.run(reads, partial(self._due, keys))
 
-    async def finish(self, plans: Sequence[Plan]) -> None:
+    async def finish(self, plans: Sequence[FallbackPlan]) -> None:
         done = fallback_plans.c.id.in_(list(map(_plan_key, plans)))
         emptying = fallback_plans.update().where(done).values(record=None)
         await self._database.run(
             Workload.FALLBACKS, lambda connection: connection.execute(emptying)
         )
 
-    async def drop(self, notices: Sequence[Miss]) -> None:
+    async def drop(self, notices: Sequence[FallbackNotice]) -> None:
         """Delete the content of these plans. A plan that arrives later is then not stored."""
         rows = sorted({_miss_key(n): n.expires_at + _MARGIN for n in notices}.items())
 
@@ -55,14 +57,17 @@ class Fallbacks:
             await self._database.run(Workload.FALLBACKS, empty)
 
     def _insert(
-        self, plans: Sequence[Plan], misses: Sequence[Miss], connection: Connection
+        self,
+        plans: Sequence[FallbackPlan],
+        misses: Sequence[FallbackNotice],
+        connection: Connection,
     ) -> None:
         plan_rows = [(_plan_key(p), as_json(p), p.message.expires_at + _MARGIN) for p in plans]
         miss_rows = [(_miss_key(m), m.delivery_id, m.expires_at + _MARGIN) for m in misses]
         self._backend.insert_new(connection, fallback_plans, plan_rows)
         self._backend.insert_new(connection, fallback_misses, miss_rows)
 
-    def _due(self, keys: list[int], connection: Connection) -> list[Plan]:
+    def _due(self, keys: list[int], connection: Connection) -> list[FallbackPlan]:
         among, plans, misses = self._backend.select_among, fallback_plans.c, fallback_misses.c
         missed = set(
             map(tuple, among(connection, [misses.id, misses.delivery_id], misses.id, keys))
@@ -72,9 +77,9 @@ class Fallbacks:
         return [plan for key, plan in waiting if all((key, d) in missed for d in plan.deliveries)]
 
 
-def _plan_key(plan: Plan) -> int:
+def _plan_key(plan: FallbackPlan) -> int:
     return digest(plan.message.id, plan.message.channel)
 
 
-def _miss_key(miss: Miss) -> int:
+def _miss_key(miss: FallbackNotice) -> int:
     return digest(miss.message_id, miss.channel)

@@ -14,7 +14,7 @@ from pabal.delivery.intake.idempotency import IdempotencyKeys, KeyedRequest, Res
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.delivery.intake.validation import Target, ValidRequest
 from pabal.domain import ids
-from pabal.domain.events import Accepted
+from pabal.domain.events import AcceptedMessage
 from pabal.domain.masking import masked
 from pabal.domain.messages import LANES, Message
 from pabal.framework.backends import Backends
@@ -80,7 +80,7 @@ class Intake:
     ) -> list[str]:
         """Takes a serial number for each recipient. The same arguments give the same messages."""
         records: list[Produce] = []
-        events: list[Accepted] = []
+        events: list[AcceptedMessage] = []
         now = time.time()
         for valid in requests:
             for target, message in _messages(origin, valid, serials):
@@ -148,9 +148,9 @@ def _messages(
         yield target, message.starting(begins) if target.fallback else message
 
 
-def _accepted(message: Message, request: MessageRequest, target: Target) -> Accepted:
+def _accepted(message: Message, request: MessageRequest, target: Target) -> AcceptedMessage:
     is_device = message.kind in ("fcm", "apns")
-    return Accepted(
+    return AcceptedMessage(
         id=message.id,
         caller=message.caller,
         app=message.app,

@@ -14,18 +14,18 @@ from pabal.delivery.intake.accepting import LONGEST_KEY_LIFETIME
 from pabal.delivery.intake.requests import BatchRequest, MessageRequest, parameter
 from pabal.delivery.intake.validation import ValidRequest
 from pabal.domain import ids
-from pabal.domain.events import Accepted, SkippedFallback, Status, Step
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, SkippedFallback, Status
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import Channel, Lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.memory_budget import RequestMemory
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes
-from pabal.history import search_views as search
-from pabal.history.retention import Horizon
-from pabal.history.search import Search
+from pabal.framework.http.services import RouteGroup
+from pabal.history import search_views
+from pabal.history.retention import RetentionCutoff
+from pabal.history.search import MessageSearch
 from pabal.history.timeline import Timeline, cancellations, timeline
-from pabal.infra import csv_export as spreadsheet
+from pabal.infra import csv_export
 from pabal.infra.tracing import intake_span
 
 _LIFETIME = "Idempotency-Key-Lifetime"
@@ -52,7 +52,7 @@ class Ids(Struct, omit_defaults=True):
     skipped_fallbacks: list[SkippedFallbackOf] = []
 
 
-class MessageRoutes(Routes):
+class MessageRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/messages"
         return [
@@ -73,8 +73,8 @@ class MessageRoutes(Routes):
                 self.search_messages,
                 "send",
                 200,
-                returns=search.Page,
-                query=search.CONDITIONS | search.PAGING,
+                returns=search_views.Page,
+                query=search_views.CONDITIONS | search_views.PAGING,
             ),
             Endpoint(  # Before the path with an id, which would match it too.
                 "GET",
@@ -82,8 +82,8 @@ class MessageRoutes(Routes):
                 self.export_messages,
                 "send",
                 200,
-                query=search.CONDITIONS,
-                media_type=spreadsheet.MEDIA_TYPE,
+                query=search_views.CONDITIONS,
+                media_type=csv_export.MEDIA_TYPE,
             ),
             Endpoint("GET", f"{path}/{{id}}", self.get_message, "send", 200, returns=Timeline),
             Endpoint(
@@ -101,37 +101,39 @@ class MessageRoutes(Routes):
         wordings = await self.templates.wordings(call.body.messages)
         return await self._accept(call, lambda: self.validator.batch(call.body.messages, wordings))
 
-    async def search_messages(self, call: Call) -> search.Page:
+    async def search_messages(self, call: Call) -> search_views.Page:
         """The messages that meet every condition given, newest first."""
-        query, wanted = call.request.query_params, search.search_of(call, self.validator)
-        limit = parameter(query.get("limit") or "50", "limit", search.PageSize)
-        before = search.id_of_cursor(query["cursor"]) if query.get("cursor") else None
+        query, wanted = call.request.query_params, search_views.search_of(call, self.validator)
+        limit = parameter(query.get("limit") or "50", "limit", search_views.PageSize)
+        before = search_views.id_of_cursor(query["cursor"]) if query.get("cursor") else None
         found = await self.store.history.search(wanted, limit + 1, before)
-        return search.Page(
+        return search_views.Page(
             items=await self._shown(found[:limit], wanted, call),
-            next=search.cursor_after(found[limit - 1]) if len(found) > limit else None,
+            next=search_views.cursor_after(found[limit - 1]) if len(found) > limit else None,
         )
 
     async def export_messages(self, call: Call) -> StreamingResponse:
         """A search as CSV, without content. One of over 100,000 messages is refused."""
-        wanted = search.search_of(call, self.validator)
+        wanted = search_views.search_of(call, self.validator)
         found = await self.store.history.search(wanted, _MOST_EXPORTED + 1)
         if len(found) > _MOST_EXPORTED:
             detail = f"Over {_MOST_EXPORTED:,} messages match. Narrow it with since and until."
             raise Problem(422, "too_many_messages", detail)
 
         async def lines() -> AsyncIterator[bytes]:
-            yield spreadsheet.csv_header(search.HEADINGS)
+            yield csv_export.csv_header(search_views.HEADINGS)
             for start in range(0, len(found), _EXPORTED_AT_ONCE):
                 some = await self._shown(found[start : start + _EXPORTED_AT_ONCE], wanted, call)
-                yield await asyncio.to_thread(spreadsheet.csv_rows, map(search.export_row, some))
+                yield await asyncio.to_thread(
+                    csv_export.csv_rows, map(search_views.export_row, some)
+                )
 
         headers = {"Content-Disposition": 'attachment; filename="messages.csv"'}
-        return StreamingResponse(lines(), headers=headers, media_type=spreadsheet.MEDIA_TYPE)
+        return StreamingResponse(lines(), headers=headers, media_type=csv_export.MEDIA_TYPE)
 
     async def get_message(self, call: Call) -> Timeline:
         """What became of a message. Only an admin key reads other callers' messages."""
-        return search.as_seen_by(call.key, timeline(*await self._find(call)))
+        return search_views.as_seen_by(call.key, timeline(*await self._find(call)))
 
     async def cancel_message(self, call: Call) -> Timeline:
         """Stop a message that is scheduled, queued or retrying, and delete its content.
@@ -153,17 +155,19 @@ class MessageRoutes(Routes):
         ended = {step.delivery_id for step in steps if step.status is Status.CANCELLED}
         await self.store.history.erase_cancelled(message, ended)
         message = replace(message, content=None)
-        return search.as_seen_by(call.key, timeline(message, steps))
+        return search_views.as_seen_by(call.key, timeline(message, steps))
 
-    async def _shown(self, found: Sequence[str], wanted: Search, call: Call) -> list[Timeline]:
+    async def _shown(
+        self, found: Sequence[str], wanted: MessageSearch, call: Call
+    ) -> list[Timeline]:
         """Without those that have left the wanted status since they were found."""
         return [
-            search.as_seen_by(call.key, message)
+            search_views.as_seen_by(call.key, message)
             for message in await self.store.history.timelines_of(found)
             if wanted.status in (None, message.status)
         ]
 
-    async def _find(self, call: Call) -> tuple[Accepted, list[Step]]:
+    async def _find(self, call: Call) -> tuple[AcceptedMessage, list[DeliveryEvent]]:
         message_id = call.request.path_params["id"]
         not_found = Problem(404, "not_found", "There is no such message.", "id")
         if not ids.is_message_id(message_id):
@@ -182,7 +186,7 @@ class MessageRoutes(Routes):
     async def _may_yet_come(self, message_id: str) -> bool:
         """Whether the log may hold it, and history would then keep it."""
         now = time.time()
-        cutoff = Horizon.at(now, self.settings.history.days).cutoff
+        cutoff = RetentionCutoff.at(now, self.settings.history.days).cutoff
         oldest = max(now - self.settings.topics.retention, cutoff)
         is_recent = oldest <= ids.accepted_at(message_id) <= now + CLOCK_SKEW
         return is_recent and not await self.store.history.is_erased(message_id)

@@ -20,12 +20,12 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct, msgpack
 
 from pabal.delivery.intake.standby_keys import StandbyKeys
-from pabal.delivery.intake.store import NewKey
+from pabal.delivery.intake.store import NewIdempotencyKey
 from pabal.domain.messages import InvalidField
 from pabal.framework.store import Store
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.idempotency_keys import key_digest
-from pabal.infra.state.interface import State, StateUnavailable
+from pabal.infra.state.interface import SharedState, StateUnavailable
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class _Remembered(Struct, gc=False):
 
 
 class IdempotencyKeys:
-    def __init__(self, state: State, store: Store) -> None:
+    def __init__(self, state: SharedState, store: Store) -> None:
         self._state = state
         self._standby = StandbyKeys(store)
         self._remembered: OrderedDict[bytes, _Remembered] = OrderedDict()
@@ -97,7 +97,7 @@ class IdempotencyKeys:
         if not is_in_database and (first := await self._reserve_in_redis(ours, request)):
             return await self._enqueue(digest, ours, first, request)
         try:
-            new = NewKey(digest, msgpack.encode(ours.reservation), ours.keep_until)
+            new = NewIdempotencyKey(digest, msgpack.encode(ours.reservation), ours.keep_until)
             stored = await self._standby.lease(new)
         except StoreUnavailable:
             if is_in_database:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, ValidationError
 
 from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, Lane
-from pabal.infra import json_documents as documents
+from pabal.infra import json_documents
 from pabal.infra.field_errors import invalid_field, matching
 
 MAX_RECIPIENTS = 1000
@@ -30,16 +30,16 @@ Variables = Annotated[dict[str, Value], Meta(max_length=1000)]
 def parameter(text: str, field: str, shape: Any = Label) -> Any:
     """Holds text from a path, query or header to the rules that it would meet in a body."""
     try:
-        return documents.convert(text, shape, strict=False)
+        return json_documents.convert(text, shape, strict=False)
     except ValidationError as error:
         raise invalid_field(error, field) from None
 
 
-class Request(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class RequestBody(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
-class Party(Request, frozen=True):
+class Party(RequestBody, frozen=True):
     """Exactly one of `user`, `fcm`, `apns`, `phone` and `email`."""
 
     user: Label | None = None
@@ -56,7 +56,7 @@ class Recipient(Party, frozen=True):
     variables: Variables | None = None
 
 
-class MessageRequest(Request, frozen=True):
+class MessageRequest(RequestBody, frozen=True):
     """One message for each recipient."""
 
     channel: Channel
@@ -84,13 +84,13 @@ class MessageRequest(Request, frozen=True):
     keep_content: bool = False
 
 
-class BatchRequest(Request, frozen=True):
+class BatchRequest(RequestBody, frozen=True):
     """Up to 1,000 recipients in all."""
 
     messages: Annotated[list[MessageRequest], Meta(min_length=1, max_length=MAX_RECIPIENTS)]
 
 
-class DeviceRequest(Request, frozen=True):
+class DeviceRequest(RequestBody, frozen=True):
     """Exactly one of `fcm` and `apns`."""
 
     fcm: str | None = None

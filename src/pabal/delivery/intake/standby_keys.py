@@ -6,7 +6,7 @@ import math
 import time
 from contextlib import suppress
 
-from pabal.delivery.intake.store import NewKey, StoredKey
+from pabal.delivery.intake.store import NewIdempotencyKey, StoredKey
 from pabal.framework.store import Store
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
@@ -32,7 +32,7 @@ class StandbyKeys:
     def __init__(self, store: Store) -> None:
         self._keys = store.idempotency_keys
         self._lookups: Batcher[bytes, bool] = Batcher(self._look_up)
-        self._leases: Batcher[NewKey, StoredKey] = Batcher(self._lease)
+        self._leases: Batcher[NewIdempotencyKey, StoredKey] = Batcher(self._lease)
         self._releases: Batcher[tuple[bytes, bool], None] = Batcher(self._release)
         self._last_expiry = 0.0
         self._is_reachable = True
@@ -47,7 +47,7 @@ class StandbyKeys:
                 return await self._lookups.submit(digest)
         return False
 
-    async def lease(self, key: NewKey) -> StoredKey:
+    async def lease(self, key: NewIdempotencyKey) -> StoredKey:
         """The stored key, once it is either enqueued or leased to this call.
 
         Raises `StoreUnavailable`, or `StateUnavailable` if other attempts keep the lease.
@@ -93,7 +93,7 @@ class StandbyKeys:
         live = await self._keys.live_among(digests, time.time())
         return [digest in live for digest in digests]
 
-    async def _lease(self, keys: list[NewKey]) -> list[StoredKey]:
+    async def _lease(self, keys: list[NewIdempotencyKey]) -> list[StoredKey]:
         now = time.time()
         return await self._keys.lease(keys, now, now + _LEASE)
 

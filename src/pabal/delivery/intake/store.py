@@ -25,7 +25,7 @@ _READ_TIME_LIMIT = 1.0
 _WRITE_TIME_LIMIT = 2.0
 
 
-class NewKey(NamedTuple):
+class NewIdempotencyKey(NamedTuple):
     digest: bytes
     reservation: bytes
     keep_until: float
@@ -60,7 +60,9 @@ class IdempotencyKeyStore:
             _READ_TIME_LIMIT,
         )
 
-    async def lease(self, keys: Sequence[NewKey], now: float, until: float) -> list[StoredKey]:
+    async def lease(
+        self, keys: Sequence[NewIdempotencyKey], now: float, until: float
+    ) -> list[StoredKey]:
         """Stores the keys that are new, and leases each one that is neither enqueued nor leased."""
         rows = {key.digest: key._asdict() | {"enqueued": False} for key in keys}
         digests = sorted(rows)  # Processes lock rows in one order, so they cannot deadlock.

@@ -24,21 +24,21 @@ from pabal.domain.messages import (
     Channel,
     Content,
     DeviceKind,
+    FallbackChannel,
     InvalidField,
     Lane,
-    Leg,
     RecipientKind,
 )
 from pabal.providers.registry import PUSH_TYPES
 from pabal.providers.vendor import Vendor
 from pabal.settings import Settings
 from pabal.templates.cache import Name
-from pabal.templates.rules import Wording, as_texts
+from pabal.templates.rules import TemplateContent, as_texts
 
 MAX_FILLED_BYTES = 32 * 1024 * 1024
 FURTHEST_AHEAD = timedelta(days=30)
 Kind = TypeVar("Kind", bound=str)
-Templates = Mapping[Name, Wording]
+Templates = Mapping[Name, TemplateContent]
 
 _DEVICE_KINDS: tuple[DeviceKind, ...] = get_args(DeviceKind)
 _RECIPIENT_KINDS: tuple[RecipientKind, ...] = get_args(RecipientKind)
@@ -61,7 +61,7 @@ class Target(Struct, frozen=True, gc=False):
     """Unused for a user, whose addresses are looked up later."""
     carrier: Carrier | None
     content: Content
-    fallback: tuple[Leg, ...]
+    fallback: tuple[FallbackChannel, ...]
     skipped_fallbacks: tuple[SkippedFallback, ...] = ()
 
 
@@ -76,7 +76,7 @@ class _Said(Struct, frozen=True, gc=False):
     """What one recipient is told."""
 
     content: Content
-    fallback: tuple[Leg, ...]
+    fallback: tuple[FallbackChannel, ...]
     size: int
 
 
@@ -205,7 +205,7 @@ class Validator:
     def _what(
         self,
         request: MessageRequest,
-        wording: Wording,
+        wording: TemplateContent,
         kind: RecipientKind,
         values: Mapping[str, str] | None,
     ) -> _Said:
@@ -217,13 +217,13 @@ class Validator:
         legs = []
         for channel in request.fallback:
             later, more = content_of(request, wording, channel, values, self._ads)
-            legs.append(Leg(channel, later))
+            legs.append(FallbackChannel(channel, later))
             size += more
         return _Said(content, tuple(legs), size)
 
     def _usable(
-        self, legs: tuple[Leg, ...], kind: RecipientKind, to: str, is_ad: bool
-    ) -> tuple[tuple[Leg, ...], tuple[SkippedFallback, ...]]:
+        self, legs: tuple[FallbackChannel, ...], kind: RecipientKind, to: str, is_ad: bool
+    ) -> tuple[tuple[FallbackChannel, ...], tuple[SkippedFallback, ...]]:
         """The fallbacks that can carry this recipient's text, and why the others cannot."""
         if not legs:
             return (), ()
@@ -258,7 +258,7 @@ class Validator:
         raise InvalidField(best.field, f"no {channel} provider can carry {it}: {best}", best.code)
 
 
-def _could_never_work(leg: Leg, refusal: InvalidField) -> bool:
+def _could_never_work(leg: FallbackChannel, refusal: InvalidField) -> bool:
     """Whether a fallback would fail with any text. Skipping it would hide a caller's mistake."""
     needed = leg.content.alimtalk if leg.channel == "alimtalk" else leg.content.body
     return needed is None or refusal.code == NOT_SET_UP

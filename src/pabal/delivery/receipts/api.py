@@ -6,15 +6,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pabal.domain.receipts import Report
+from pabal.domain.receipts import ReceivedReceipt
 from pabal.framework.http.bodies import read_body
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 from pabal.infra import metrics
 from pabal.providers.vendor import NotAuthentic, Unreadable, Webhook
 
 
-class Webhooks(Routes):
+class Webhooks(RouteGroup):
     def open_routes(self) -> list[Route]:
         return [Route("/receipts/{provider}", self._receive, methods=["POST"])]
 
@@ -36,6 +36,6 @@ class Webhooks(Routes):
             metrics.WEBHOOKS_REFUSED.labels(vendor.name).inc()
             raise Problem(400, "unreadable", "This is not one of the vendor's reports.") from None
         now = time.time()
-        reports = [Report(vendor.name, now, receipt) for receipt in receipts]
+        reports = [ReceivedReceipt(vendor.name, now, receipt) for receipt in receipts]
         await self.log.append(self.topics.to_receipts(reports))
         return Response()

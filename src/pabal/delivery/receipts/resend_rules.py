@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pabal.dead_letters.rules import next_generation
-from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.domain.messages import Delivery
-from pabal.domain.receipts import Awaited, Receipt, Report, Result
+from pabal.domain.receipts import Awaited, Receipt, ReceivedReceipt, Result
 
 COPY_KEPT_FOR = 1.0
 """In receipt windows. A refusal that comes later is believed at once."""
@@ -42,10 +42,12 @@ class HeldRefusal(Struct, frozen=True):
 
     delivery: Delivery
     awaited: Awaited
-    report: Report
+    report: ReceivedReceipt
     until: float
 
-    def resend(self, trust: Mapping[Path, Trust], now: float) -> Delivery | None:
+    def resend(
+        self, trust: Mapping[CarrierPath, ReceiptBreakerState], now: float
+    ) -> Delivery | None:
         """Return the delivery for another vendor, if the one that refused it is distrusted."""
         awaited = self.awaited
         audiences = {awaited.carrier or "unknown", self.report.receipt.carrier}

@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, Column, Connection, Double, Index, Table, Tex
 
 from pabal.delivery.receipts.resend_rules import HeldRefusal
 from pabal.domain.messages import Delivery
-from pabal.domain.receipts import Awaited, Report, Ticket
+from pabal.domain.receipts import Awaited, ReceivedReceipt, Ticket
 from pabal.infra.sql.columns import as_json, digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.metadata import metadata
@@ -26,7 +26,7 @@ resend_copies = Table(
 
 _rows = resend_copies.c
 _decode_delivery = Decoder(Delivery).decode
-_decode_refusal = Decoder(tuple[Awaited, Report]).decode
+_decode_refusal = Decoder(tuple[Awaited, ReceivedReceipt]).decode
 _LONGEST_OUTAGE = 14 * 86_400
 """Only its row can end a held delivery, so the row outlasts a stop of the receipts stage."""
 
@@ -50,7 +50,9 @@ class ResendCopies:
                 lambda connection: self._backend.insert_new(connection, resend_copies, rows),
             )
 
-    async def hold(self, refused: Sequence[tuple[Awaited, Report]], until: float) -> set[Ticket]:
+    async def hold(
+        self, refused: Sequence[tuple[Awaited, ReceivedReceipt]], until: float
+    ) -> set[Ticket]:
         """Attach these refusals to their copies, and return the tickets that have a copy."""
         by_key = {digest(awaited.ticket): (awaited, report) for awaited, report in refused}
         update = resend_copies.update().where(_rows.id == bindparam("key"), _rows.refusal.is_(None))

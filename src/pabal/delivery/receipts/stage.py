@@ -10,22 +10,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pabal.consent.rules import Answer, Consent, ConsentSubject
+from pabal.consent.rules import ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.consumer import Record
 from pabal.dead_letters.rules import replay_step
 from pabal.delivery.completion import complete_by_receipt
-from pabal.delivery.dedup import mark
+from pabal.delivery.dedup import dedup_marker
 from pabal.delivery.receipts import resend_rules as resends
 from pabal.delivery.receipts.store import KEEP_FOR, Pair
-from pabal.delivery.routing import receipt_breaker as trust
-from pabal.delivery.routing.slots import outlet_fault
+from pabal.delivery.routing import receipt_breaker
+from pabal.delivery.routing.slots import report_adapter_error
 from pabal.delivery.send.deadlines import GRACE, in_own_task
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import LANES, Delivery
 from pabal.domain.receipts import (
     Awaited,
-    ReceiptNews,
-    Report,
+    ReceiptBatch,
+    ReceivedReceipt,
     Result,
     past_deadline,
 )
@@ -63,7 +63,7 @@ class ReceiptStage:
         self._listening_since = time.time()
         self._behind_at = 0.0
 
-    async def handle(self, records: Sequence[Record[ReceiptNews]]) -> None:
+    async def handle(self, records: Sequence[Record[ReceiptBatch]]) -> None:
         news = list(map(value_of, records))
         awaited = [each for some in news for each in some.awaited]
         reports = [each for some in news for each in some.reports]
@@ -74,7 +74,7 @@ class ReceiptStage:
 
     async def poll(self, vendor: Vendor[Any]) -> None:
         """Asks the vendor about all that is overdue."""
-        pause, due = self._window * trust.FIRST_POLL, None
+        pause, due = self._window * receipt_breaker.FIRST_POLL, None
         while due is None or len(due) == _AT_ONCE:
             due = await self._store.receipts.claim_due(vendor.name, time.time(), pause, _AT_ONCE)
             if not due:
@@ -83,10 +83,10 @@ class ReceiptStage:
                 async with asyncio.timeout(_POLL_TIME_LIMIT + GRACE):
                     receipts = list(await in_own_task(vendor.poll(due, _POLL_TIME_LIMIT)))
             except Exception as error:
-                outlet_fault(vendor.name, error)
+                report_adapter_error(vendor.name, error)
                 receipts = []
             now = time.time()
-            reports = [Report(vendor.name, now, receipt) for receipt in receipts]
+            reports = [ReceivedReceipt(vendor.name, now, receipt) for receipt in receipts]
             await self._log.append(self._topics.to_receipts(reports))
             lost = past_deadline(now - (vendor.receipt_deadline or 0), due, receipts)
             await self._close([(each, None) for each in lost])
@@ -97,15 +97,15 @@ class ReceiptStage:
         Sends from before an outage of our own are no evidence: their receipts could not be taken.
         """
         now, window = time.time(), self._window
-        since = max(now - window * trust.LOOK_BACK, self._listening_since)
+        since = max(now - window * receipt_breaker.LOOK_BACK, self._listening_since)
         try:
             await self._log.ping()
-            tallies = await self._store.receipts.tallies(since, window * trust.SLOT)
+            tallies = await self._store.receipts.tallies(since, window * receipt_breaker.SLOT)
             before = (await self._store.routes.steering()).trust
-            changes = trust.judge(before, self._evidence(tallies), now, window)
+            changes = receipt_breaker.evaluate(before, self._evidence(tallies), now, window)
             if not all(each.trusted for each in changes.values()) and await self._is_behind():
                 self._behind_at = now
-                changes = trust.judge(before, self._evidence(tallies), now, window)
+                changes = receipt_breaker.evaluate(before, self._evidence(tallies), now, window)
         except (LogUnavailable, StoreUnavailable):
             self._listening_since = time.time()
             raise
@@ -117,21 +117,23 @@ class ReceiptStage:
                 logger.error("a vendor's receipts are failing or missing", extra=path._asdict())
         await self._release_refusals(before | changes, now)
 
-    def _evidence(self, tallies: Sequence[trust.Tally]) -> list[trust.Tally]:
+    def _evidence(
+        self, tallies: Sequence[receipt_breaker.ReceiptCount]
+    ) -> list[receipt_breaker.ReceiptCount]:
         return [tally for tally in tallies if tally.result or tally.sent_at > self._behind_at]
 
     async def _is_behind(self) -> bool:
         """In any process. What looks missing may then be waiting in the log."""
         lags = await self._backlogs.read(f"receipts.{lane}" for lane in LANES)
         oldest = max(lag.oldest_age or 0 for lag in lags.values())
-        return oldest > self._window * trust.FIRST_POLL + _TIME_TO_COMMIT
+        return oldest > self._window * receipt_breaker.FIRST_POLL + _TIME_TO_COMMIT
 
-    async def _pair(self, awaited: list[Awaited], reports: list[Report]) -> None:
+    async def _pair(self, awaited: list[Awaited], reports: list[ReceivedReceipt]) -> None:
         now = time.time()
         users = self._store.users
         known = await users.carriers({a.address for a in awaited if a.channel == "sms"})
         awaited = [replace(a, carrier=a.carrier or known.get(a.address)) for a in awaited]
-        poll_after = self._window * trust.FIRST_POLL
+        poll_after = self._window * receipt_breaker.FIRST_POLL
         copies = [each.copy for each in awaited if each.copy and not each.unanswered]
         await self._store.resends.keep(copies, now + self._window * resends.COPY_KEPT_FOR)
         pairs = await self._store.receipts.pair(awaited, reports, poll_after, now + KEEP_FOR)
@@ -158,7 +160,11 @@ class ReceiptStage:
         await self._store.receipts.settle(held, now + KEEP_FOR)  # They are evidence meanwhile.
         return [pair for pair in pairs if pair not in held]
 
-    async def _release_refusals(self, paths: Mapping[trust.Path, trust.Trust], now: float) -> None:
+    async def _release_refusals(
+        self,
+        paths: Mapping[receipt_breaker.CarrierPath, receipt_breaker.ReceiptBreakerState],
+        now: float,
+    ) -> None:
         """Resend what a distrusted vendor refused, and believe the refusals whose time is up."""
         after = None
         while page := await self._store.resends.held(after, _AT_ONCE):
@@ -167,12 +173,12 @@ class ReceiptStage:
             await self._close(ended, [again for _, again in decided if again])
             after = page[-1].awaited.ticket
 
-    async def _refuse(self, opt_outs: list[tuple[str, Report]]) -> None:
+    async def _refuse(self, opt_outs: list[tuple[str, ReceivedReceipt]]) -> None:
         """All apps send through the same vendors, so an address that opts out has left them all."""
         refusals = [
             (
                 ConsentSubject.of_address(app, address),
-                Consent(Answer.REFUSED, report.at, f"vendor:{report.provider}"),
+                ConsentStatement(ConsentLevel.REFUSED, report.at, f"vendor:{report.provider}"),
             )
             for address, report in opt_outs
             for app in self._apps
@@ -183,7 +189,7 @@ class ReceiptStage:
     async def _spare_repeats(self, delivered: list[Awaited], now: float) -> None:
         """A send that went unanswered has turned out to be delivered, so its retry must not go."""
         marks = [
-            mark(message, delivery, Ending.HANDED_OVER, expiry, now)
+            dedup_marker(message, delivery, FinalOutcome.HANDED_OVER, expiry, now)
             for message, delivery, expiry, _ in (each.ticket for each in delivered)
         ]
         if marks:
@@ -191,7 +197,9 @@ class ReceiptStage:
                 await self._state.write_marks(marks)
 
     async def _close(
-        self, ended: Sequence[tuple[Awaited, Report | None]], resent: Sequence[Delivery] = ()
+        self,
+        ended: Sequence[tuple[Awaited, ReceivedReceipt | None]],
+        resent: Sequence[Delivery] = (),
     ) -> None:
         if not ended:
             return

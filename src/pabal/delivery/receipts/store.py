@@ -11,24 +11,24 @@ from msgspec.structs import replace
 from sqlalchemy import BigInteger, Connection, case, cast, func, select
 
 from pabal.delivery.receipts import tables
-from pabal.delivery.routing.receipt_breaker import Tally
-from pabal.domain.receipts import Awaited, Receipt, Report, Result, Ticket
+from pabal.delivery.routing.receipt_breaker import ReceiptCount
+from pabal.domain.receipts import Awaited, Receipt, ReceivedReceipt, Result, Ticket
 from pabal.infra.sql.columns import as_json, digest
 from pabal.infra.sql.database import Database, Workload
 
-Pair = tuple[Awaited, Report]
+Pair = tuple[Awaited, ReceivedReceipt]
 
 KEEP_FOR = 3600
 """Seconds in which a second receipt, or the send that a receipt overtook, still finds the first."""
 
 _rows = tables.awaited.c
 _decode_awaited = Decoder(Awaited).decode
-_decode_report = Decoder(Report).decode
+_decode_report = Decoder(ReceivedReceipt).decode
 _LONGEST_PAUSE = 3600.0
 _LONGEST_WAIT = 14 * 86_400  # Ends the rows of a provider that is no longer there to poll.
 
 
-class Receipts:
+class ReceiptStore:
     """Every change is harmless when repeated."""
 
     def __init__(self, database: Database) -> None:
@@ -36,7 +36,11 @@ class Receipts:
         self._backend = database.backend
 
     async def pair(
-        self, awaited: Sequence[Awaited], reports: Sequence[Report], poll_after: float, until: float
+        self,
+        awaited: Sequence[Awaited],
+        reports: Sequence[ReceivedReceipt],
+        poll_after: float,
+        until: float,
     ) -> list[Pair]:
         """Stores these halves, and returns every pair that one of them belongs to.
 
@@ -50,7 +54,9 @@ class Receipts:
         keys |= {_key(each.receipt.ticket, each.provider) for each in reports}
         return await self._database.run(Workload.FOLLOW_UP_READS, partial(self._pairs, list(keys)))
 
-    async def settle(self, ended: Iterable[tuple[Awaited, Report | None]], until: float) -> None:
+    async def settle(
+        self, ended: Iterable[tuple[Awaited, ReceivedReceipt | None]], until: float
+    ) -> None:
         """Ends the polling for these, and keeps them `until` then to be counted."""
         groups: defaultdict[tuple[Any, Any], list[int]] = defaultdict(list)
         for awaited, report in ended:
@@ -96,7 +102,7 @@ class Receipts:
 
         return await self._database.run(Workload.FOLLOW_UP_WRITES, claim)
 
-    async def tallies(self, since: float, slot: float) -> list[Tally]:
+    async def tallies(self, since: float, slot: float) -> list[ReceiptCount]:
         """A recipient counts once for each result, so that one phone condemns no vendor."""
         names = "channel", "provider", "known_carrier", "reported_carrier", "result"
         latest = select(*_rows[names], func.max(_rows.sent_at).label("sent_at"))
@@ -113,14 +119,16 @@ class Receipts:
             Workload.FOLLOW_UP_READS, lambda connection: self._backend.select_all(connection, query)
         )
         return [
-            Tally(channel, provider, known, reported, at * slot, result and Result(result), count)
+            ReceiptCount(
+                channel, provider, known, reported, at * slot, result and Result(result), count
+            )
             for channel, provider, known, reported, result, at, count in rows
         ]
 
     def _insert(
         self,
         awaited: Sequence[Awaited],
-        reports: Sequence[Report],
+        reports: Sequence[ReceivedReceipt],
         poll_after: float,
         until: float,
         connection: Connection,

@@ -7,19 +7,19 @@ from msgspec.structs import replace
 
 from pabal.consumer import Record
 from pabal.delivery.completion import Completion, complete_message
-from pabal.delivery.dedup import Marks, mark
+from pabal.delivery.dedup import DedupMarkers, dedup_marker
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.send.checks import MESSAGE_CHECKS, MessageFacts, decide
-from pabal.domain.final_outcomes import Ending
-from pabal.domain.ids import delivery_id, mark_bucket
+from pabal.domain.final_outcomes import FinalOutcome
+from pabal.domain.ids import delivery_id, marker_bucket
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.infra.backend_retry import append_until_written
 from pabal.log import Produce
 from pabal.providers.interface import Provider
-from pabal.users.device_store import Device
-from pabal.users.store import Profile
+from pabal.users.device_store import RegisteredDevice
+from pabal.users.store import UserProfile
 
 MAX_APPEND_RECORDS = 1000
 MAX_APPEND_BYTES = 4 << 20
@@ -40,11 +40,13 @@ class ResolveStage:
         self._topics, self._stops = wiring.topics, wiring.stops
         self._dispatcher = Dispatcher(wiring.settings)
         self._log, self._store = wiring.backends.log, wiring.backends.store
-        self._marks = Marks(wiring.backends.state, lane)
+        self._marks = DedupMarkers(wiring.backends.state, lane)
 
     async def handle(self, records: Sequence[Record[Message]]) -> None:
         copies = {_marker_id(message): message for message in map(value_of, records)}
-        done = await self._marks.read_many([(mark_bucket(m.id), key) for key, m in copies.items()])
+        done = await self._marks.read_many(
+            [(marker_bucket(m.id), key) for key, m in copies.items()]
+        )
         if messages := [m for m, marker in zip(copies.values(), done, strict=True) if not marker]:
             await self._resolve(messages)
 
@@ -62,13 +64,16 @@ class ResolveStage:
         for count, message in enumerate(messages, start=1):
             user = message.app, message.to
             decision = decide(MESSAGE_CHECKS, MessageFacts(message, self._stops), now)
-            if isinstance(decision, Ending):  # A wait is left to the send stage.
+            if isinstance(decision, FinalOutcome):  # A wait is left to the send stage.
                 deliveries, ending = [], decision
             elif message.channel == "push":
-                deliveries, ending = self._to_devices(message, devices[user], now), Ending.NO_DEVICE
+                deliveries, ending = (
+                    self._to_devices(message, devices[user], now),
+                    FinalOutcome.NO_DEVICE,
+                )
             else:
                 deliveries = _to_profile(message, profiles.get(user), now)
-                ending = Ending.NO_ADDRESS
+                ending = FinalOutcome.NO_ADDRESS
             if not deliveries:
                 ended.append(complete_message(message, ending, now))
             for record in self._dispatcher.deliver(message, deliveries, now):
@@ -83,10 +88,15 @@ class ResolveStage:
         await append_until_written(self._log, records)
         now = time.time()
         await self._marks.write_many(
-            [mark(m.id, _marker_id(m), Ending.SENT, m.expires_at, now) for m in resolved]
+            [
+                dedup_marker(m.id, _marker_id(m), FinalOutcome.SENT, m.expires_at, now)
+                for m in resolved
+            ]
         )
 
-    def _to_devices(self, message: Message, devices: list[Device], now: float) -> list[Delivery]:
+    def _to_devices(
+        self, message: Message, devices: list[RegisteredDevice], now: float
+    ) -> list[Delivery]:
         reachable = [
             (route[0], device.token)
             for device in devices
@@ -103,7 +113,7 @@ def _marker_id(message: Message) -> int:
     return delivery_id(message.id, message.channel, "", 0)
 
 
-def _to_profile(message: Message, profile: Profile | None, now: float) -> list[Delivery]:
+def _to_profile(message: Message, profile: UserProfile | None, now: float) -> list[Delivery]:
     if profile is None:
         return []
     address = profile.email if message.channel == "email" else profile.phone

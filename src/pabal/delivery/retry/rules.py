@@ -7,15 +7,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pabal.delivery.attempts import Wait
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
 
 _FINAL_VERDICTS = {
-    Verdict.SENT: Ending.SENT,
-    Verdict.PERMANENT: Ending.REJECTED,
-    Verdict.DEAD: Ending.DEAD_ADDRESS,
-    Verdict.OPT_OUT: Ending.OPTED_OUT,
+    Verdict.SENT: FinalOutcome.SENT,
+    Verdict.PERMANENT: FinalOutcome.REJECTED,
+    Verdict.DEAD: FinalOutcome.DEAD_ADDRESS,
+    Verdict.OPT_OUT: FinalOutcome.OPTED_OUT,
 }
 
 
@@ -34,7 +34,7 @@ def after_attempt(delivery: Delivery, provider: str, outcome: Outcome, now: floa
     )
 
 
-class Prospects(NamedTuple):
+class FailoverOptions(NamedTuple):
     """How things stand for a delivery that a vendor has just failed."""
 
     others: int
@@ -44,7 +44,7 @@ class Prospects(NamedTuple):
     """The vendor is failing everything, which is no mark against this delivery."""
 
 
-ALONE = Prospects(others=0, others_up=0, in_outage=False)
+NO_FAILOVER = FailoverOptions(others=0, others_up=0, in_outage=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,29 +60,35 @@ class RetryPolicy:
         message: Message,
         attempt: int,
         now: float,
-        prospects: Prospects = ALONE,
-    ) -> Ending | Wait:
+        prospects: FailoverOptions = NO_FAILOVER,
+    ) -> FinalOutcome | Wait:
         """What follows the `attempt`-th call, counting from 1."""
         verdict = outcome.verdict
         if ending := _FINAL_VERDICTS.get(verdict):
             return ending
         if verdict is Verdict.ACCOUNT and message.channel == "push":
-            return Ending.ACCOUNT_REFUSED  # Other channels have a breaker, and wait behind it.
+            return (
+                FinalOutcome.ACCOUNT_REFUSED
+            )  # Other channels have a breaker, and wait behind it.
         if verdict is Verdict.ELSEWHERE and not prospects.others:
-            return Ending.REJECTED
+            return FinalOutcome.REJECTED
         if verdict is Verdict.UNKNOWN and message.lane == "ad":
-            return Ending.UNANSWERED  # A missed advertisement does less harm than a repeated one.
+            return (
+                FinalOutcome.UNANSWERED
+            )  # A missed advertisement does less harm than a repeated one.
         if outcome.code == INVALID_RESULT:
-            return Ending.UNANSWERED  # The adapter ran to its end, so each repeat may deliver.
+            return (
+                FinalOutcome.UNANSWERED
+            )  # The adapter ran to its end, so each repeat may deliver.
         due = now + self._pause(outcome, message, attempt, prospects)
         if due >= message.deadline:
-            return Ending.TTL_ELAPSED
+            return FinalOutcome.TTL_ELAPSED
         # An unanswered call may deliver each time, so those stay limited even in an outage.
         is_excused = prospects.in_outage and verdict is not Verdict.UNKNOWN
-        return Wait(due) if attempt < self.attempts or is_excused else Ending.OUT_OF_ATTEMPTS
+        return Wait(due) if attempt < self.attempts or is_excused else FinalOutcome.OUT_OF_ATTEMPTS
 
     def _pause(
-        self, outcome: Outcome, message: Message, attempt: int, prospects: Prospects
+        self, outcome: Outcome, message: Message, attempt: int, prospects: FailoverOptions
     ) -> float:
         # After no answer there is a pause all the same, in which a receipt may spare the repeat.
         may_fail_over = not outcome.recipient_only and outcome.verdict is not Verdict.UNKNOWN

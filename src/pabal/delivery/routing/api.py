@@ -6,19 +6,19 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from pabal.delivery.intake.requests import Request
+from pabal.delivery.intake.requests import RequestBody
 from pabal.delivery.routing.receipt_breaker import Audience
 from pabal.delivery.routing.store import RouteChange
 from pabal.delivery.routing.weights import Weight, Weights
 from pabal.domain.messages import Carrier, Channel, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import Routes
+from pabal.framework.http.services import RouteGroup
 
 _CHANGES_SHOWN = 20
 
 
-class WeightsRequest(Request, frozen=True):
+class WeightsRequest(RequestBody, frozen=True):
     """A provider that is left out gets no traffic. A zero in `weights` holds for every carrier."""
 
     weights: dict[str, Weight]
@@ -45,7 +45,7 @@ class RouteViews(Struct):
     items: list[RouteView]
 
 
-class WeightRoutes(Routes):
+class WeightRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/routes/{channel}"
         return [

@@ -8,7 +8,7 @@ from typing import Any
 from pabal.delivery.routing.pacing import CallLimit
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.infra.state.fail_fast import FailFast
-from pabal.infra.state.interface import State
+from pabal.infra.state.interface import SharedState
 from pabal.infra.state.rates import Accounts
 from pabal.keys.rules import Charge
 from pabal.providers.vendor import CALL_LIMIT_CODE, CallBudget, Vendor
@@ -22,7 +22,7 @@ class SharedCallBudget(CallBudget):
     While the state is unavailable, each process keeps to the limits by itself.
     """
 
-    def __init__(self, provider: str, limits: Mapping[str, CallLimit], state: State) -> None:
+    def __init__(self, provider: str, limits: Mapping[str, CallLimit], state: SharedState) -> None:
         self._provider = provider
         self._limits = limits
         self._state = state
@@ -72,7 +72,7 @@ class SharedCallBudget(CallBudget):
 class CallBudgets:
     """One budget for each provider, however many adapters the lanes make of it."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: SharedState) -> None:
         self._state = state
         self._budgets: dict[str, SharedCallBudget] = {}
 

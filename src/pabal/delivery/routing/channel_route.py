@@ -13,16 +13,16 @@ from msgspec.structs import replace
 from pabal.consent.ad_wording import AdWording
 from pabal.consumer import Record
 from pabal.delivery.attempts import Wait
-from pabal.delivery.retry.rules import Prospects
+from pabal.delivery.retry.rules import FailoverOptions
 from pabal.delivery.routing.breaker import Breaker
 from pabal.delivery.routing.receipt_breaker import SLOT
 from pabal.delivery.routing.refusal_watch import RefusalWaits, is_of_unknown_carrier, to_be_retried
-from pabal.delivery.routing.refusals import Finding, RecentAnswers
+from pabal.delivery.routing.refusals import RecentAnswers, RefusalFinding
 from pabal.delivery.routing.route import Admission, Recheck, Route
-from pabal.delivery.routing.routing_table import Steering
-from pabal.delivery.routing.slots import Outlet
-from pabal.delivery.routing.weights import Blocked, Option, choose
-from pabal.domain.final_outcomes import Ending
+from pabal.delivery.routing.routing_table import RoutingTable
+from pabal.delivery.routing.slots import ProviderSlots
+from pabal.delivery.routing.weights import Blocked, ProviderOption, choose
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import CARRIERS, Carrier, Channel, Delivery, InvalidField, Lane
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.infra import metrics
@@ -46,8 +46,8 @@ class ChannelRoute(Route[_Needs]):
         self,
         lane: Lane,
         channel: Channel,
-        outlets: Sequence[Outlet[Vendor[Any]]],
-        steering: Steering,
+        outlets: Sequence[ProviderSlots[Vendor[Any]]],
+        steering: RoutingTable,
         wording: AdWording,
     ) -> None:
         super().__init__(lane, len(outlets))
@@ -65,11 +65,15 @@ class ChannelRoute(Route[_Needs]):
 
     async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
         if not (vendors := self._able(delivery)):
-            return Ending.NO_VENDOR
+            return FinalOutcome.NO_VENDOR
         look_again_at = math.inf
         if delivery.kept_from and (waits := delivery.waits_at(time.time())):
             if soonest := min(waits.get(name, 0.0) for name in vendors):
-                return Wait(soonest) if soonest < delivery.message.deadline else Ending.TTL_ELAPSED
+                return (
+                    Wait(soonest)
+                    if soonest < delivery.message.deadline
+                    else FinalOutcome.TTL_ELAPSED
+                )
             vendors = tuple(name for name in vendors if name not in waits)
             look_again_at = min(waits.values())
         carrier = delivery.message.carrier
@@ -114,18 +118,20 @@ class ChannelRoute(Route[_Needs]):
             others_up > 0 or outcome.verdict is not Verdict.DEAD
         )
         finding = await self._waits.finding(answers, delivery, began, any_carrier)
-        is_doubted = finding is not Finding.MESSAGE_AT_FAULT or answers.had_pattern_since(began)
+        is_doubted = finding is not RefusalFinding.MESSAGE_AT_FAULT or answers.had_pattern_since(
+            began
+        )
         if others_up and is_doubted:
             return replace(outcome, verdict=Verdict.ELSEWHERE)
-        if finding is Finding.PROVIDER_AT_FAULT:
+        if finding is RefusalFinding.PROVIDER_AT_FAULT:
             return to_be_retried(outcome, self._lane, provider)
         return outcome
 
-    def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
+    def prospects(self, delivery: Delivery, failed: str, now: float) -> FailoverOptions:
         weights, carrier = self._steering.weights[self._channel], delivery.message.carrier
         others = [n for n in self._able(delivery) if n != failed and weights.of(n, carrier)]
         up = [option.name for option in self._options(others, carrier, now) if option.up]
-        return Prospects(len(others), len(up), self._breakers[failed].is_open)
+        return FailoverOptions(len(others), len(up), self._breakers[failed].is_open)
 
     def _answers(self, provider: str, delivery: Delivery) -> RecentAnswers:
         return self._outlets[provider].pace.refusals.answers_for(delivery)
@@ -163,7 +169,7 @@ class ChannelRoute(Route[_Needs]):
                 able.append(name)
         return tuple(able)
 
-    def _pick(self, needs: _Needs, now: float) -> Outlet[Any] | Blocked:
+    def _pick(self, needs: _Needs, now: float) -> ProviderSlots[Any] | Blocked:
         options = {o.name: o for o in self._options(needs.vendors, needs.carrier, now)}
         name = choose(list(options.values()), needs.avoid, self._draws[needs], self._urgent)
         if isinstance(name, Blocked):
@@ -186,7 +192,9 @@ class ChannelRoute(Route[_Needs]):
         idle = [self._outlets[option.name] for option in others if option.up and option.has_room]
         return max(1, idle[0].capacity // 4) if idle else None
 
-    def _options(self, names: Sequence[str], carrier: Carrier | None, now: float) -> list[Option]:
+    def _options(
+        self, names: Sequence[str], carrier: Carrier | None, now: float
+    ) -> list[ProviderOption]:
         weights = self._steering.weights[self._channel]
         options = []
         for name in names:
@@ -199,10 +207,12 @@ class ChannelRoute(Route[_Needs]):
             trust = self._steering.trust(self._channel, name, carrier, now)
             wants_probe = not breaker.is_open and not trust and now >= self._probe_at[name, carrier]
             wants_probe |= breaker.wants_probe(now)
-            options.append(Option(name, weight, breaker.share(now), trust, has_room, wants_probe))
+            options.append(
+                ProviderOption(name, weight, breaker.share(now), trust, has_room, wants_probe)
+            )
         return options
 
-    def _is_pause_waited_for(self, outlet: Outlet[Any], now: float) -> bool:
+    def _is_pause_waited_for(self, outlet: ProviderSlots[Any], now: float) -> bool:
         """A working vendor that throttles briefly is only busy, and keeps its share."""
         return (
             not self._urgent

@@ -10,7 +10,7 @@ _SECONDS_TO_BE_SURE = 10.0
 """Refusals may merely come back sooner than successes, but not for this long."""
 
 
-class Blame:
+class DeadTokenGuard:
     """One process's view of one push provider.
 
     A lone dead token is believed at once. When many come with no success between, none of them is.

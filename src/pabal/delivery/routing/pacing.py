@@ -45,7 +45,7 @@ class Throttling:
 
 
 @dataclass(frozen=True, slots=True)
-class Allowance:
+class RateLimit:
     """Two token buckets: one for every lane, and a slower one that all but realtime need too.
 
     The slower one refills at a rate that ramps between `ramp_floor` and `others_rate`. It rises by

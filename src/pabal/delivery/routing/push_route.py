@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from pabal.consumer import Record
 from pabal.delivery.routing.refusal_watch import RefusalWaits, to_be_retried
-from pabal.delivery.routing.refusals import Finding
+from pabal.delivery.routing.refusals import RefusalFinding
 from pabal.delivery.routing.route import Admission, Recheck, Route
-from pabal.delivery.routing.slots import Outlet, ProviderSlot
+from pabal.delivery.routing.slots import ProviderSlot, ProviderSlots
 from pabal.delivery.routing.weights import Blocked
-from pabal.domain.events import Retirement
+from pabal.domain.events import TokenRetirement
 from pabal.domain.messages import Delivery, DeviceKind, Lane
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.interface import Provider
@@ -19,7 +19,7 @@ from pabal.providers.interface import Provider
 class PushRoute(Route[None]):
     """A device has one provider, so there is nothing to choose."""
 
-    def __init__(self, lane: Lane, kind: DeviceKind, outlet: Outlet[Provider]) -> None:
+    def __init__(self, lane: Lane, kind: DeviceKind, outlet: ProviderSlots[Provider]) -> None:
         super().__init__(lane, width=1)
         self._kind = kind
         self._outlet = outlet
@@ -54,18 +54,20 @@ class PushRoute(Route[None]):
             return outcome
         answers = self._refusals.answers_for(delivery)
         finding = await self._waits.finding(answers, delivery, began, any_carrier=False)
-        if finding is not Finding.PROVIDER_AT_FAULT:
+        if finding is not RefusalFinding.PROVIDER_AT_FAULT:
             return outcome
         if not outcome.doubtful:
             return to_be_retried(outcome, self._lane, provider)
         are_settings_blamed = self._blame.doubted_since is not None
         return replace(outcome, verdict=Verdict.ACCOUNT) if are_settings_blamed else outcome
 
-    def retirements(self, delivery: Delivery, outcome: Outcome, began: float) -> list[Retirement]:
+    def retirements(
+        self, delivery: Delivery, outcome: Outcome, began: float
+    ) -> list[TokenRetirement]:
         doubted_since = self._blame.doubted_since
         if outcome.verdict is not Verdict.DEAD and doubted_since is None:
             return []
-        retirement = Retirement(
+        retirement = TokenRetirement(
             app=delivery.message.app,
             kind=self._kind,
             token=delivery.address,
@@ -77,7 +79,7 @@ class PushRoute(Route[None]):
         )
         return [retirement]
 
-    def _pick(self, needs: None, now: float) -> Outlet[Any] | Blocked:
+    def _pick(self, needs: None, now: float) -> ProviderSlots[Any] | Blocked:
         outlet = self._outlet
         if outlet.pace.throttling.is_paused(now, self._urgent):
             return Blocked.DOWN

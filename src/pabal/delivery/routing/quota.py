@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from math import ceil, floor, inf
 
-from pabal.delivery.routing.pacing import Allowance
+from pabal.delivery.routing.pacing import RateLimit
 from pabal.infra.state.fail_fast import FailFast
-from pabal.infra.state.interface import State, StateUnavailable, Tokens
+from pabal.infra.state.interface import SharedState, StateUnavailable, Tokens
 from pabal.infra.state.rates import Buckets
 from pabal.infra.tasks import cancel_and_wait
 
@@ -24,7 +24,7 @@ class Quota:
     While the state is unavailable, `realtime` keeps to the rate by itself and the other lanes wait.
     """
 
-    def __init__(self, name: str, allowance: Allowance, state: State) -> None:
+    def __init__(self, name: str, allowance: RateLimit, state: SharedState) -> None:
         self.longest_queue = ceil(allowance.rate * _SECONDS_OF_QUEUE)
         """How many of one lane should wait here. More could not be routed elsewhere."""
         self._name = name

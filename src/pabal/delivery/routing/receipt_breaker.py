@@ -25,14 +25,14 @@ _LONGEST_DISTRUST = 10
 Audience = Carrier | Literal["unknown"]
 
 
-class Path(NamedTuple):
+class CarrierPath(NamedTuple):
     channel: Channel
     provider: str
     audience: Audience
     """The carrier, or `unknown` for the numbers whose carrier was not known at sending."""
 
 
-class Trust(NamedTuple):
+class ReceiptBreakerState(NamedTuple):
     trusted: bool
     since: float
 
@@ -40,7 +40,7 @@ class Trust(NamedTuple):
         return ramp(now - self.since, window) if self.trusted else 0.0
 
 
-class Tally(NamedTuple):
+class ReceiptCount(NamedTuple):
     channel: Channel
     provider: str
     known_carrier: Carrier | None
@@ -65,21 +65,26 @@ _NEARLY_ALL = 0.8
 _TIMES_WORSE_THAN_PEERS = 4
 
 
-def judge(
-    before: Mapping[Path, Trust], tallies: Iterable[Tally], now: float, window: float
-) -> dict[Path, Trust]:
+def evaluate(
+    before: Mapping[CarrierPath, ReceiptBreakerState],
+    tallies: Iterable[ReceiptCount],
+    now: float,
+    window: float,
+) -> dict[CarrierPath, ReceiptBreakerState]:
     """The paths whose trust changes."""
-    by_path: defaultdict[Path, list[Tally]] = defaultdict(list, {path: [] for path in before})
+    by_path: defaultdict[CarrierPath, list[ReceiptCount]] = defaultdict(
+        list, {path: [] for path in before}
+    )
     for tally in sorted(tallies, key=lambda tally: -tally.sent_at):
         if carrier := tally.reported_carrier or tally.known_carrier:
-            by_path[Path(tally.channel, tally.provider, carrier)].append(tally)
+            by_path[CarrierPath(tally.channel, tally.provider, carrier)].append(tally)
         if tally.known_carrier is None:
-            by_path[Path(tally.channel, tally.provider, "unknown")].append(tally)
+            by_path[CarrierPath(tally.channel, tally.provider, "unknown")].append(tally)
 
     changes = {}
     due_before = now - window * (SLOT + MISSING_AFTER)
     for path, evidence in by_path.items():
-        trust = before.get(path, Trust(True, 0))
+        trust = before.get(path, ReceiptBreakerState(True, 0))
         rule = _ANY_CARRIER if path.audience == "unknown" else _ONE_CARRIER
         evidence = [tally for tally in evidence if tally.sent_at >= trust.since]
         due = [tally for tally in evidence if tally.sent_at <= due_before]
@@ -102,17 +107,20 @@ def judge(
             is_healed = is_healed and not _is_refusing(path, due, peers, rule.good_probes)
             flips = is_healed or now - trust.since > window * _LONGEST_DISTRUST
         if flips:
-            changes[path] = Trust(not trust.trusted, now)
+            changes[path] = ReceiptBreakerState(not trust.trusted, now)
     return changes
 
 
-def _is_sick(newest_first: list[Tally], rule: _Rule) -> bool:
+def _is_sick(newest_first: list[ReceiptCount], rule: _Rule) -> bool:
     good, bad = _latest(newest_first, rule.sample)
     return bad >= rule.bad_share * max(good + bad, rule.sample)
 
 
 def _is_refusing(
-    path: Path, newest_first: list[Tally], peers: list[Tally], sample: int | None = None
+    path: CarrierPath,
+    newest_first: list[ReceiptCount],
+    peers: list[ReceiptCount],
+    sample: int | None = None,
 ) -> bool:
     """Whether receipts blame so many messages or recipients that the vendor must be at fault.
 
@@ -143,7 +151,7 @@ def _is_refusing(
     return not undelivered and own[Result.REJECTED] >= _NEARLY_ALL * max(own.total(), sample)
 
 
-def _latest(newest_first: list[Tally], enough: int) -> tuple[int, int]:
+def _latest(newest_first: list[ReceiptCount], enough: int) -> tuple[int, int]:
     """Good and bad, over whole slots. A recipient's own fault is neither."""
     good = bad = 0
     slot = None

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from pabal.delivery.routing.refusals import LONGEST_WAIT, Finding, RecentAnswers
+from pabal.delivery.routing.refusals import LONGEST_WAIT, RecentAnswers, RefusalFinding
 from pabal.domain.messages import Carrier, Channel, Delivery, Lane
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.infra import metrics
@@ -57,7 +57,7 @@ class RefusalWaits:
 
     async def finding(
         self, answers: RecentAnswers, delivery: Delivery, began: float, any_carrier: bool
-    ) -> Finding:
+    ) -> RefusalFinding:
         """Wait up to `LONGEST_WAIT` to learn whose fault a recorded refusal is.
 
         With no place to wait in, an unclear first refusal is doubted, and so is looked at again.
@@ -66,7 +66,7 @@ class RefusalWaits:
         evaluate = partial(answers.evaluate, message.caller, began, any_carrier=any_carrier)
         if not self._places:
             finding = evaluate(time.time(), is_last_look=delivery.attempts > 0)
-            return finding or Finding.PROVIDER_AT_FAULT
+            return finding or RefusalFinding.PROVIDER_AT_FAULT
         now = time.time()
         until = now + min(LONGEST_WAIT, (message.deadline - now) / 4)
         self._places -= 1

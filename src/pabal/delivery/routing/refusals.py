@@ -24,7 +24,7 @@ _ONE_CARRIER = 0.15
 _REFUSALS_TO_ALERT = 10
 
 
-class Finding(Enum):
+class RefusalFinding(Enum):
     MESSAGE_AT_FAULT = "the provider accepts comparable messages"
     PROVIDER_AT_FAULT = "the provider refuses nearly all comparable messages"
     UNCLEAR = "there are too few answers to tell"
@@ -97,23 +97,23 @@ class RecentAnswers:
 
     def evaluate(
         self, caller: str, began: float, now: float, *, any_carrier: bool, is_last_look: bool
-    ) -> Finding | None:
+    ) -> RefusalFinding | None:
         """Say whose fault a recorded refusal is, or return None to wait for further answers.
 
         `any_carrier` is for a number of unknown carrier: a few acceptances prove nothing then,
         since they may all be for other carriers. With `is_last_look` the result is never None.
         """
         if not any_carrier and self._is_only_caller_refused(caller, began, now):
-            return Finding.MESSAGE_AT_FAULT
+            return RefusalFinding.MESSAGE_AT_FAULT
         if self._pattern_size:
             is_sure = is_last_look or self._is_pattern_lasting(now)
-            return Finding.PROVIDER_AT_FAULT if is_sure else None
+            return RefusalFinding.PROVIDER_AT_FAULT if is_sure else None
         since = [answer.refused is None for answer in self._answers if answer.began >= began]
         proof = _OF_EVERY_CARRIER if any_carrier else _OF_ONE_AUDIENCE
         enough = 1 if is_last_look and not any_carrier else proof.accepted
         if sum(since) >= max(enough, proof.share * len(since)):
-            return Finding.MESSAGE_AT_FAULT
-        return Finding.UNCLEAR if is_last_look else None
+            return RefusalFinding.MESSAGE_AT_FAULT
+        return RefusalFinding.UNCLEAR if is_last_look else None
 
     def _is_pattern_lasting(self, now: float) -> bool:
         return self._pattern_size > 0 and now - self._pattern_since >= LONGEST_WAIT

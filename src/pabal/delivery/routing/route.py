@@ -9,19 +9,19 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pabal.consumer import Record
-from pabal.delivery.attempts import Wait, next_look
-from pabal.delivery.retry.rules import ALONE, Prospects
-from pabal.delivery.routing.slots import Outlet, ProviderSlot
+from pabal.delivery.attempts import Wait, short_wait
+from pabal.delivery.retry.rules import NO_FAILOVER, FailoverOptions
+from pabal.delivery.routing.slots import ProviderSlot, ProviderSlots
 from pabal.delivery.routing.weights import Blocked
-from pabal.domain.events import Retirement
-from pabal.domain.final_outcomes import Ending
+from pabal.domain.events import TokenRetirement
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.infra import metrics
 
 Needs = TypeVar("Needs", bound=Hashable)
-Admission = ProviderSlot | Ending | Wait
-Recheck = Callable[[float], Ending | Wait | None]
+Admission = ProviderSlot | FinalOutcome | Wait
+Recheck = Callable[[float], FinalOutcome | Wait | None]
 """Given the time, returns what a waiting delivery must do instead, or None to keep waiting."""
 
 _SWEEP_INTERVAL = 0.1
@@ -80,13 +80,13 @@ class Route(ABC, Generic[Needs]):
         May wait two seconds, to see whose fault a refusal is, so release the slot first.
         """
 
-    def prospects(self, delivery: Delivery, failed: str, now: float) -> Prospects:
+    def prospects(self, delivery: Delivery, failed: str, now: float) -> FailoverOptions:
         """Return the failover options of a delivery that the provider `failed` did not accept."""
-        return ALONE
+        return NO_FAILOVER
 
     def retirements(
         self, delivery: Delivery, outcome: Outcome, began: float
-    ) -> Sequence[Retirement]:
+    ) -> Sequence[TokenRetirement]:
         """Return the device tokens to retire or restore after a refused call has been reviewed."""
         return ()
 
@@ -96,7 +96,7 @@ class Route(ABC, Generic[Needs]):
     ) -> Outcome: ...
 
     @abstractmethod
-    def _pick(self, needs: Needs, now: float) -> Outlet[Any] | Blocked: ...
+    def _pick(self, needs: Needs, now: float) -> ProviderSlots[Any] | Blocked: ...
 
     def _is_any_working(self, now: float) -> bool:
         return False
@@ -126,7 +126,7 @@ class Route(ABC, Generic[Needs]):
 
     def _take(self, needs: Needs) -> ProviderSlot | Blocked:
         outlet = self._pick(needs, time.time())
-        return ProviderSlot(outlet, self._serve) if isinstance(outlet, Outlet) else outlet
+        return ProviderSlot(outlet, self._serve) if isinstance(outlet, ProviderSlots) else outlet
 
     async def _wait(self, needs: Needs, waiter: _Waiter) -> Admission:
         loop, admission = asyncio.get_running_loop(), waiter.admission
@@ -151,7 +151,7 @@ class Route(ABC, Generic[Needs]):
                 if isinstance(slot, ProviderSlot):
                     line[0].admission.set_result(slot)
                 elif slot is Blocked.DOWN and self._is_any_working(now):
-                    line[0].admission.set_result(next_look(line[0].message, now))
+                    line[0].admission.set_result(short_wait(line[0].message, now))
                 else:
                     continue
             line.popleft()
@@ -172,7 +172,7 @@ class Route(ABC, Generic[Needs]):
                 elif record.draining or now >= look_again_at:
                     admission.set_result(Wait(now))
                 elif place >= fair_length:
-                    admission.set_result(next_look(message, now))
+                    admission.set_result(short_wait(message, now))
         waiting = {
             needs: deque(waiter for waiter in line if not waiter.admission.done())
             for needs, line in self._lines.items()

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Sequence
 
-from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.delivery.routing.weights import Weights
 from pabal.domain.messages import CARRIERS, Carrier, Channel
 from pabal.framework.store import Store
@@ -17,12 +17,12 @@ _LONGEST_LOOK_UP = 0.5
 _SECONDS_WITHOUT_LOOK_UPS = 5.0
 
 
-class Steering:
+class RoutingTable:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.window = settings.receipts.window
         self._from_file = {name: Weights(weights) for name, weights in settings.channels.items()}
         self.weights = self._from_file
-        self._trust: dict[Path, Trust] = {}
+        self._trust: dict[CarrierPath, ReceiptBreakerState] = {}
         self._by_carrier: set[Channel] = set()
         self._store = store
         self._look_ups: Batcher[str, Carrier | None] = Batcher(self._look_up)

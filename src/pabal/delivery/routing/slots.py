@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
-from pabal.delivery.routing.dead_token_guard import Blame
+from pabal.delivery.routing.dead_token_guard import DeadTokenGuard
 from pabal.delivery.routing.pacing import Throttling
 from pabal.delivery.routing.quota import Quota
 from pabal.delivery.routing.refusal_watch import RefusalWatch
@@ -22,19 +22,19 @@ Adapter = TypeVar("Adapter", bound=Provider | Vendor[Any], covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
-class Pace:
+class ProviderLimits:
     """What the lanes of a process share of a provider."""
 
     quota: Quota | None
     throttling: Throttling = field(default_factory=Throttling)
-    blame: Blame = field(default_factory=Blame)
+    blame: DeadTokenGuard = field(default_factory=DeadTokenGuard)
     refusals: RefusalWatch = field(default_factory=RefusalWatch)
 
 
-class Outlet(Generic[Adapter]):
+class ProviderSlots(Generic[Adapter]):
     __slots__ = ("adapter", "capacity", "gives_receipts", "in_flight", "name", "pace", "queued")
 
-    def __init__(self, name: str, adapter: Adapter, pace: Pace, capacity: int) -> None:
+    def __init__(self, name: str, adapter: Adapter, pace: ProviderLimits, capacity: int) -> None:
         self.name = name
         self.adapter = adapter
         self.pace = pace
@@ -57,7 +57,7 @@ class ProviderSlot:
 
     __slots__ = ("_is_queued", "_on_room", "_outlet", "adapter", "gives_receipts", "provider")
 
-    def __init__(self, outlet: Outlet[Any], on_room: Callable[[], None]) -> None:
+    def __init__(self, outlet: ProviderSlots[Any], on_room: Callable[[], None]) -> None:
         self.provider = outlet.name
         self.adapter: Provider | Vendor[Any] = outlet.adapter
         self.gives_receipts = outlet.gives_receipts
@@ -74,7 +74,7 @@ class ProviderSlot:
         self.release()
 
     @property
-    def pace(self) -> Pace:
+    def pace(self) -> ProviderLimits:
         return self._outlet.pace
 
     def take_rate_at_once(self, urgent: bool) -> bool:
@@ -105,7 +105,7 @@ class ProviderSlot:
         self._on_room()
 
 
-def outlet_fault(provider: str, error: Exception) -> str:
+def report_adapter_error(provider: str, error: Exception) -> str:
     """Reports an adapter that raised, as a plug-in may, and gives a code for it."""
     # Where it happened, but not its text, which may quote an address.
     trace = "".join(traceback.format_tb(error.__traceback__))

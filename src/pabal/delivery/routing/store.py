@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.json import decode
 from sqlalchemy import Connection, Select, func, select
 
-from pabal.delivery.routing.receipt_breaker import Path, Trust
+from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.delivery.routing.tables import route_changes, trust
 from pabal.delivery.routing.weights import Weights
 from pabal.domain.messages import Channel
@@ -23,12 +23,12 @@ class RouteChange(Struct, frozen=True):
     changed_at: datetime
 
 
-class Steering(NamedTuple):
+class StoredRouting(NamedTuple):
     weights: dict[Channel, Weights]
-    trust: dict[Path, Trust]
+    trust: dict[CarrierPath, ReceiptBreakerState]
 
 
-class Routes:
+class RoutingStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -47,10 +47,10 @@ class Routes:
             Workload.SETTINGS_READS, lambda connection: _changes(connection, query)
         )
 
-    async def steering(self) -> Steering:
+    async def steering(self) -> StoredRouting:
         return await self._database.run(Workload.SETTINGS_READS, _steering)
 
-    async def set_trust(self, path: Path, verdict: Trust) -> None:
+    async def set_trust(self, path: CarrierPath, verdict: ReceiptBreakerState) -> None:
         await self._database.change(
             self._database.backend.upsert(trust)
             .values((*path, *verdict))
@@ -58,12 +58,15 @@ class Routes:
         )
 
 
-def _steering(connection: Connection) -> Steering:
+def _steering(connection: Connection) -> StoredRouting:
     latest = select(func.max(route_changes.c.id)).group_by(route_changes.c.channel)
     in_force = _changes(connection, select(route_changes).where(route_changes.c.id.in_(latest)))
-    return Steering(
+    return StoredRouting(
         {change.channel: change.weights for change in in_force if change.weights},
-        {Path(*row[:3]): Trust(*row[3:]) for row in connection.execute(select(trust))},
+        {
+            CarrierPath(*row[:3]): ReceiptBreakerState(*row[3:])
+            for row in connection.execute(select(trust))
+        },
     )
 
 

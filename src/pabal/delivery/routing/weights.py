@@ -36,7 +36,7 @@ class Weights(Struct, frozen=True):
                 yield from ((carrier, name) for name, weight in table.items() if weight)
 
 
-class Option(NamedTuple):
+class ProviderOption(NamedTuple):
     """A vendor that could carry the message, has a weight, and is not in a long pause."""
 
     name: str
@@ -55,7 +55,7 @@ class Blocked(Enum):
 
 
 def choose(
-    options: Sequence[Option], avoid: str | None, chance: float, may_overflow: bool
+    options: Sequence[ProviderOption], avoid: str | None, chance: float, may_overflow: bool
 ) -> str | Blocked:
     """Pick a vendor by weight. `avoid` has just failed this message; `chance` is from 0 to 1.
 

@@ -48,7 +48,7 @@ _TIME_TO_LEARN = 3.0
 _decode = Decoder(Parked).decode
 
 
-class Waiting:
+class ScheduleStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 

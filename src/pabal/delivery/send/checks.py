@@ -1,6 +1,6 @@
 """The send policy: an ordered list of pure checks that decide whether a delivery may go now.
 
-A check reads the facts and the time. It returns an `Ending` to drop the delivery, a `Wait` to
+A check reads the facts and the time. It returns an `FinalOutcome` to drop the delivery, a `Wait` to
 put it off, or None to let the next check decide. The first answer wins. A feature that can stop
 a send adds a check to these lists, and a `FactSource` if its check needs something looked up.
 """
@@ -13,13 +13,13 @@ from typing import TypeVar
 from msgspec import Struct
 
 from pabal.consent.quiet_hours import next_window
-from pabal.consent.rules import Answer, Standing
-from pabal.delivery.attempts import Wait, next_look
-from pabal.domain.final_outcomes import Ending
+from pabal.consent.rules import AdEligibility, ConsentLevel
+from pabal.delivery.attempts import Wait, short_wait
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Lane, Message
-from pabal.holds.rules import Stops
+from pabal.holds.rules import HoldsAndCancellations
 
-Decision = Ending | Wait
+Decision = FinalOutcome | Wait
 
 
 class AddressState(Enum):
@@ -37,7 +37,7 @@ class MessageFacts(Struct, gc=False):
     """What the checks know of a message, even before it has been resolved to addresses."""
 
     message: Message
-    stops: Stops
+    stops: HoldsAndCancellations
 
 
 class DeliveryFacts(MessageFacts, gc=False):
@@ -46,7 +46,7 @@ class DeliveryFacts(MessageFacts, gc=False):
     delivery: Delivery
     address_state: AddressState = AddressState.CURRENT
     address_read_at: float = 0.0
-    standing: Standing | None = None
+    standing: AdEligibility | None = None
     """For an advertisement. None while consent cannot be read."""
     standing_read_at: float = -inf
 
@@ -64,7 +64,7 @@ def decide(checks: Iterable[Check[Facts]], facts: Facts, now: float) -> Decision
 
 
 def check_cancelled(facts: MessageFacts, now: float) -> Decision | None:
-    return Ending.CANCELLED if facts.message.id in facts.stops.cancelled else None
+    return FinalOutcome.CANCELLED if facts.message.id in facts.stops.cancelled else None
 
 
 def check_held(facts: MessageFacts, now: float) -> Decision | None:
@@ -72,13 +72,13 @@ def check_held(facts: MessageFacts, now: float) -> Decision | None:
     if not facts.stops.holds or not (hold := facts.stops.catching(facts.message)):
         return None
     if hold.state == "discarded":
-        return Ending.DISCARDED
+        return FinalOutcome.DISCARDED
     deadline = facts.message.deadline
     return Wait(deadline, "held", hold.id) if now < deadline else None
 
 
 def check_expired(facts: MessageFacts, now: float) -> Decision | None:
-    return Ending.TTL_ELAPSED if now >= facts.message.deadline else None
+    return FinalOutcome.TTL_ELAPSED if now >= facts.message.deadline else None
 
 
 def check_address(facts: DeliveryFacts, now: float) -> Decision | None:
@@ -87,19 +87,23 @@ def check_address(facts: DeliveryFacts, now: float) -> Decision | None:
     if state is AddressState.CURRENT:
         return None
     if state is AddressState.REMOVED:
-        return Ending.DEVICE_REMOVED if facts.message.channel == "push" else Ending.NO_ADDRESS
+        return (
+            FinalOutcome.DEVICE_REMOVED
+            if facts.message.channel == "push"
+            else FinalOutcome.NO_ADDRESS
+        )
     if state is AddressState.CHANGED:
         return Wait(now)  # It starts over, since consent and routing depend on the address.
-    return next_look(facts.message, now)
+    return short_wait(facts.message, now)
 
 
 def check_consent(facts: DeliveryFacts, now: float) -> Decision | None:
     """Drop an advertisement that lacks consent. It waits while consent cannot be read."""
     if facts.standing is None:
-        return next_look(facts.message, now)
+        return short_wait(facts.message, now)
     if facts.standing.answer is None:
-        return Ending.NO_CONSENT
-    return Ending.CONSENT_REFUSED if facts.standing.answer is Answer.REFUSED else None
+        return FinalOutcome.NO_CONSENT
+    return FinalOutcome.CONSENT_REFUSED if facts.standing.answer is ConsentLevel.REFUSED else None
 
 
 def check_quiet_hours(facts: DeliveryFacts, now: float) -> Decision | None:
@@ -109,15 +113,15 @@ def check_quiet_hours(facts: DeliveryFacts, now: float) -> Decision | None:
     if not window or now >= window.opens:
         return None
     if window.opens < message.expires_at:
-        return Wait(window.opens, Ending.QUIET_HOURS.reason)
-    return Ending.QUIET_HOURS
+        return Wait(window.opens, FinalOutcome.QUIET_HOURS.reason)
+    return FinalOutcome.QUIET_HOURS
 
 
 def check_daily_cap(facts: DeliveryFacts, now: float) -> Decision | None:
     """Drop an advertisement over the daily cap. One that has not been counted starts over."""
     if facts.standing is None or facts.standing.under_cap:
         return None
-    return Wait(now) if facts.standing.under_cap is None else Ending.DAILY_CAP
+    return Wait(now) if facts.standing.under_cap is None else FinalOutcome.DAILY_CAP
 
 
 MESSAGE_CHECKS: tuple[Check[MessageFacts], ...] = (check_cancelled, check_held, check_expired)

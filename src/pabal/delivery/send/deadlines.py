@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pabal.delivery.routing.slots import ProviderSlot, outlet_fault
+from pabal.delivery.routing.slots import ProviderSlot, report_adapter_error
 from pabal.domain.messages import Delivery
 from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
 from pabal.infra.tracing import traced_call
@@ -57,7 +57,7 @@ class DeadlineCaller:
             logger.error("an adapter outlasted its time limit", extra={"provider": slot.provider})
             return Outcome(Verdict.UNKNOWN, "adapter_timeout")
         except Exception as error:
-            return Outcome(Verdict.UNKNOWN, outlet_fault(slot.provider, error))
+            return Outcome(Verdict.UNKNOWN, report_adapter_error(slot.provider, error))
         finally:
             if self._deadlines.pop(task, None) is None:
                 task.uncancel()

@@ -4,10 +4,10 @@ import logging
 from collections import Counter
 
 from pabal.delivery.completion import Completion
-from pabal.domain.events import Retirement, Step
+from pabal.domain.events import DeliveryEvent, TokenRetirement
 from pabal.domain.messages import Lane
 from pabal.domain.outcomes import Verdict
-from pabal.domain.receipts import Awaited, Report
+from pabal.domain.receipts import Awaited, ReceivedReceipt
 from pabal.framework.topics import Topics
 from pabal.infra import metrics
 from pabal.infra.backend_retry import append_until_written
@@ -15,10 +15,10 @@ from pabal.infra.batching import Batcher
 from pabal.log import Log, Produce
 
 logger = logging.getLogger(__name__)
-Item = Completion | Step | Retirement | Awaited | Report | Produce
+Item = Completion | DeliveryEvent | TokenRetirement | Awaited | ReceivedReceipt | Produce
 
 
-class Outbox(Batcher[Item, None]):
+class LogWriter(Batcher[Item, None]):
     def __init__(self, lane: Lane, topics: Topics, log: Log, spacing: float) -> None:
         super().__init__(self._append, spacing)
         self._lane = lane
@@ -28,21 +28,23 @@ class Outbox(Batcher[Item, None]):
     async def _append(self, items: list[Item]) -> None:
         completions = [item for item in items if type(item) is Completion]
         steps = [completion.event for completion in completions]
-        other_events: list[Step | Retirement] = []
+        other_events: list[DeliveryEvent | TokenRetirement] = []
         records = []
         if len(completions) < len(items):
-            steps += [item for item in items if type(item) is Step]
-            other_events += [item for item in items if isinstance(item, Step | Retirement)]
+            steps += [item for item in items if type(item) is DeliveryEvent]
+            other_events += [
+                item for item in items if isinstance(item, DeliveryEvent | TokenRetirement)
+            ]
             records += [item for item in items if type(item) is Produce]
             records += self._topics.to_receipts(
-                [i for i in items if isinstance(i, Awaited | Report)]
+                [i for i in items if isinstance(i, Awaited | ReceivedReceipt)]
             )
         records += self._topics.to_complete(completions, other_events)
         await append_until_written(self._log, records)
         self._count(steps)
         metrics.count_calls(steps)
 
-    def _count(self, steps: list[Step]) -> None:
+    def _count(self, steps: list[DeliveryEvent]) -> None:
         calls = Counter([(s.provider, s.verdict, s.code) for s in steps if s.verdict])
         for (provider, verdict, code), count in calls.items():
             metrics.ATTEMPTS.labels(self._lane, provider, verdict).inc(count)

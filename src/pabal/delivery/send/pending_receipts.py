@@ -5,8 +5,8 @@ import time
 from collections.abc import Awaitable
 from typing import Any
 
-from pabal.delivery.receipts.store import KEEP_FOR, Receipts
-from pabal.delivery.routing import receipt_breaker as trust
+from pabal.delivery.receipts.store import KEEP_FOR, ReceiptStore
+from pabal.delivery.routing import receipt_breaker
 from pabal.domain.receipts import Awaited
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
@@ -16,13 +16,13 @@ _WAIT_FOR_LOG = 1.0
 _WAIT_FOR_STORE = 2.0
 
 
-class Handover:
+class PendingReceiptWriter:
     """The mark waits for this, so not for long: a lost receipt is better than a second text."""
 
-    def __init__(self, outbox: Batcher[Any, None], receipts: Receipts, window: float) -> None:
+    def __init__(self, outbox: Batcher[Any, None], receipts: ReceiptStore, window: float) -> None:
         self._outbox = outbox
         self._receipts = receipts
-        self._poll_after = window * trust.FIRST_POLL
+        self._poll_after = window * receipt_breaker.FIRST_POLL
         self._stored: Batcher[Awaited, None] = Batcher(self._store)
 
     async def record(self, awaited: Awaited) -> bool:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from pabal.delivery.send.checks import MESSAGE_CHECKS, Check, Decision, DeliveryFacts, decide
 from pabal.domain.messages import Delivery
-from pabal.holds.rules import Stops
+from pabal.holds.rules import HoldsAndCancellations
 
 
 class FactSource(Protocol):
@@ -30,7 +30,10 @@ class SendPolicy:
     """One lane's checks, with their fact sources in the order in which they are consulted."""
 
     def __init__(
-        self, checks: Sequence[Check[DeliveryFacts]], sources: Sequence[FactSource], stops: Stops
+        self,
+        checks: Sequence[Check[DeliveryFacts]],
+        sources: Sequence[FactSource],
+        stops: HoldsAndCancellations,
     ) -> None:
         self._checks = checks
         self._sources = sources

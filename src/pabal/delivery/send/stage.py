@@ -14,26 +14,26 @@ from typing import Any, NamedTuple
 from pabal.consumer import Record, RetryAfter
 from pabal.delivery.attempts import ProviderCall, Wait, after_wait, delivery_event
 from pabal.delivery.completion import Completion, complete_delivery
-from pabal.delivery.dedup import Marks, mark
+from pabal.delivery.dedup import DedupMarkers, dedup_marker
 from pabal.delivery.receipts.resend_rules import may_be_resent
 from pabal.delivery.retry.rules import RetryPolicy, after_attempt
 from pabal.delivery.routing.route import Route
 from pabal.delivery.routing.slots import ProviderSlot
 from pabal.delivery.send.checks import Decision, DeliveryFacts
 from pabal.delivery.send.deadlines import DeadlineCaller
-from pabal.delivery.send.log_writer import Outbox
-from pabal.delivery.send.pending_receipts import Handover
+from pabal.delivery.send.log_writer import LogWriter
+from pabal.delivery.send.pending_receipts import PendingReceiptWriter
 from pabal.delivery.send.policy import SendPolicy
-from pabal.domain.final_outcomes import Ending
-from pabal.domain.ids import mark_bucket
+from pabal.domain.final_outcomes import FinalOutcome
+from pabal.domain.ids import marker_bucket
 from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Verdict
-from pabal.domain.receipts import Awaited, Receipt, Report, Ticket
+from pabal.domain.receipts import Awaited, Receipt, ReceivedReceipt, Ticket
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 from pabal.infra.batching import Batcher
-from pabal.infra.state.interface import Mark
+from pabal.infra.state.interface import DedupMarker
 
 BATCH_SPACING: dict[Lane, float] = {"realtime": 0.005, "bulk": 0.02, "ad": 0.02}
 """The longest that a busy lane gathers look-ups or writes for one round trip, in seconds."""
@@ -67,22 +67,22 @@ class SendStage:
             limits.attempts, limits.first_delay, limits.max_delay, random.random
         )
         self._replays = metrics.REPLAYS.labels(lane)
-        self._marks = Marks(backends.state, lane)
+        self._marks = DedupMarkers(backends.state, lane)
         spacing = BATCH_SPACING[lane]
-        self._outbox = Outbox(lane, topics, backends.log, spacing)
+        self._outbox = LogWriter(lane, topics, backends.log, spacing)
         self._mark_reads: Batcher[Delivery, int] = Batcher(self._read_marks, spacing)
-        self._completions: Batcher[tuple[Mark, Completion], None] = Batcher(
+        self._completions: Batcher[tuple[DedupMarker, Completion], None] = Batcher(
             self._write_marks, spacing, then=self._outbox
         )
         window = wiring.settings.receipts.window
-        self._handover = Handover(self._outbox, backends.store.receipts, window)
+        self._handover = PendingReceiptWriter(self._outbox, backends.store.receipts, window)
 
     async def handle(self, record: Record[Delivery]) -> None:
         delivery: Delivery = record.note.delivery if record.note else value_of(record)
         if marker := await self._mark_reads.submit(delivery):
             # It has ended, but a crash may have lost the records that say so.
             self._replays.inc()
-            ending = Ending.of_mark(marker)
+            ending = FinalOutcome.of_mark(marker)
             await self._outbox.submit(complete_delivery(delivery, ending, time.time()))
             return
 
@@ -157,15 +157,15 @@ class SendStage:
         may_be_reported = call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN)
         is_awaited = may_be_reported and await self._handover.record(_awaited(call, route))
         if outcome.verdict is Verdict.SENT:
-            return Ending.HANDED_OVER if is_awaited else Ending.SENT
+            return FinalOutcome.HANDED_OVER if is_awaited else FinalOutcome.SENT
 
         prospects = route.prospects(delivery, call.provider, call.ended)
         attempt = delivery.attempts + 1
         decision = self._retries.after(outcome, delivery.message, attempt, call.ended, prospects)
-        if decision is Ending.OPTED_OUT:
+        if decision is FinalOutcome.OPTED_OUT:
             opt_out = Receipt.opt_out(delivery.address, delivery.message.lane)
-            await self._outbox.submit(Report(call.provider, call.ended, opt_out))
-        elif isinstance(decision, Ending):
+            await self._outbox.submit(ReceivedReceipt(call.provider, call.ended, opt_out))
+        elif isinstance(decision, FinalOutcome):
             retirements = route.retirements(delivery, outcome, call.began)
             await asyncio.gather(*map(self._outbox.submit, retirements))
         return decision
@@ -190,7 +190,7 @@ class SendStage:
         self,
         record: Record[Delivery],
         delivery: Delivery,
-        ending: Ending,
+        ending: FinalOutcome,
         call: ProviderCall | None,
     ) -> None:
         """Write the dead letter if any, then the dedup marker, then the rest of the completion."""
@@ -199,13 +199,17 @@ class SendStage:
         if failed := completion.dead_letter:
             await self._outbox.submit(self._topics.to_dead_letters(failed, record))
             completion = Completion(completion.event, completion.fallback_notice)
-        marker = mark(message.id, delivery.id, ending, message.expires_at, now)
+        marker = dedup_marker(message.id, delivery.id, ending, message.expires_at, now)
         await self._completions.submit((marker, completion))
 
     async def _read_marks(self, deliveries: list[Delivery]) -> Sequence[int]:
-        return await self._marks.read_many([(mark_bucket(d.message.id), d.id) for d in deliveries])
+        return await self._marks.read_many(
+            [(marker_bucket(d.message.id), d.id) for d in deliveries]
+        )
 
-    async def _write_marks(self, ended: list[tuple[Mark, Completion]]) -> Sequence[Completion]:
+    async def _write_marks(
+        self, ended: list[tuple[DedupMarker, Completion]]
+    ) -> Sequence[Completion]:
         """Write the dedup markers, and return the completions for the log writer."""
         markers, completions = zip(*ended, strict=True)
         await self._marks.write_many(markers)

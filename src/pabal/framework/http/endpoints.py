@@ -13,10 +13,10 @@ from pabal.framework.http.bodies import decode_body, read_body
 from pabal.framework.http.memory_budget import RequestMemory
 from pabal.framework.http.problems import Problem, problem_of
 from pabal.framework.store import Store
-from pabal.infra import json_documents as documents
+from pabal.infra import json_documents
 from pabal.infra.field_errors import invalid_field
 from pabal.keys.audit_rules import Actor, Via
-from pabal.keys.audit_store import Audit
+from pabal.keys.audit_store import AuditStore
 from pabal.keys.auth import Keyring
 from pabal.keys.rules import Scope
 from pabal.keys.store import ApiKey
@@ -58,7 +58,7 @@ class Endpoint:
     """The media type of a body of any size, which the handler streams from the request."""
     is_audited: bool = False
     """Whoever calls it. Otherwise only an operator's changes are."""
-    _audit: Audit = field(init=False, repr=False, compare=False)
+    _audit: AuditStore = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         """A handler that could not be audited stops start-up, not an admin's first call."""
@@ -117,7 +117,7 @@ def query_of(call: Call, shape: type[Shape]) -> Shape:
     """The query string, held to the rules that it would meet as a body. An empty value is none."""
     given = {name: value for name, value in call.request.query_params.items() if value}
     try:
-        return cast(Shape, documents.convert(given, shape, strict=False))
+        return cast(Shape, json_documents.convert(given, shape, strict=False))
     except msgspec.ValidationError as error:
         raise invalid_field(error) from None
 

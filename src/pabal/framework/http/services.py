@@ -37,7 +37,7 @@ async def open_services(wiring: Wiring) -> Services:
     return Services(wiring, keyring, vendors, validator, templates, intake)
 
 
-class Routes:
+class RouteGroup:
     """A group of routes."""
 
     def __init__(self, services: Services) -> None:

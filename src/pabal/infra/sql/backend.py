@@ -29,7 +29,7 @@ class StoreUnavailable(Exception):
         """No transaction could begin, so what was asked of the database is not to blame."""
 
 
-class Backend(Protocol):
+class SqlBackend(Protocol):
     """Every method may block, unless it only builds something."""
 
     driver_url: str

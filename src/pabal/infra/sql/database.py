@@ -12,7 +12,7 @@ from sqlalchemy import Column, Connection, UpdateBase, create_engine
 from sqlalchemy.exc import DataError, DBAPIError
 from sqlalchemy.pool import QueuePool
 
-from pabal.infra.sql.backend import Backend, StoredRow, StoreUnavailable
+from pabal.infra.sql.backend import SqlBackend, StoredRow, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class _Call:
 
 
 class Database:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: SqlBackend) -> None:
         self.backend = backend
         self._closed = False
         self._threads = {

@@ -8,7 +8,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
-from pabal.infra.sql.backend import Backend
+from pabal.infra.sql.backend import SqlBackend
 
 TIME_LIMIT = 3600.0
 # Not Alembic's usual name: another program's version would pass for a newer release of ours.
@@ -26,7 +26,7 @@ def is_behind(connection: Connection) -> bool:
     return current is None or current in {script.revision for script in older}
 
 
-def upgrade(connection: Connection, backend: Backend) -> None:
+def upgrade(connection: Connection, backend: SqlBackend) -> None:
     backend.prepare_migration(connection)
     if is_behind(connection):
         with _one_upgrade_at_a_time:

@@ -8,19 +8,19 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pabal.infra.state.interface import Mark, MarkKey
+from pabal.infra.state.interface import DedupMarker, MarkerKey
 
 _FAR_FUTURE = 1 << 40  # Redis refuses times much later, and would be left with no expiry.
 
 
-def ids_by_bucket(keys: Sequence[MarkKey]) -> dict[str, list[int]]:
+def ids_by_bucket(keys: Sequence[MarkerKey]) -> dict[str, list[int]]:
     ids = defaultdict(list)
     for bucket, delivery in keys:
         ids[bucket].append(delivery)
     return ids
 
 
-def stored_by_bucket(marks: Iterable[Mark]) -> dict[str, tuple[int, list[int]]]:
+def stored_by_bucket(marks: Iterable[DedupMarker]) -> dict[str, tuple[int, list[int]]]:
     """For each bucket, the Unix time to keep it until, and its stored marks."""
     stored = defaultdict(list)
     times = defaultdict(list)
@@ -33,7 +33,7 @@ def stored_by_bucket(marks: Iterable[Mark]) -> dict[str, tuple[int, list[int]]]:
     }
 
 
-def outcomes(keys: Sequence[MarkKey], found: Sequence[tuple[str, int]]) -> list[int]:
+def outcomes(keys: Sequence[MarkerKey], found: Sequence[tuple[str, int]]) -> list[int]:
     """The class of each key, given the buckets and stored marks found. The lowest of two wins."""
     if not found:
         return [0] * len(keys)

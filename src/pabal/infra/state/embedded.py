@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import msgspec
 
-from pabal.delivery.routing.pacing import Allowance
+from pabal.delivery.routing.pacing import RateLimit
 from pabal.infra.state.dedup_markers import ids_by_bucket, outcomes, stored_by_bucket
 from pabal.infra.state.idempotency_keys import key_digest
-from pabal.infra.state.interface import Mark, MarkKey, StateUnavailable, Tokens
+from pabal.infra.state.interface import DedupMarker, MarkerKey, StateUnavailable, Tokens
 from pabal.infra.state.rates import Accounts, Buckets
 from pabal.keys.rules import Charge
 from pabal.log.sqlite import Database, DiskUnavailable, Format
@@ -70,18 +70,18 @@ class EmbeddedState:
         self._accounts = Accounts()
         self._budgets = Accounts()
 
-    async def read_marks(self, keys: Sequence[MarkKey]) -> list[int]:
+    async def read_marks(self, keys: Sequence[MarkerKey]) -> list[int]:
         found = await _available(self._database.read(_find_marks, ids_by_bucket(keys)))
         return outcomes(keys, found)
 
-    async def write_marks(self, marks: Sequence[Mark]) -> None:
+    async def write_marks(self, marks: Sequence[DedupMarker]) -> None:
         await _available(self._database.write(_add_marks, tuple(marks)))
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
         reservation = key_digest(caller, key), value, lifetime
         return await _available(self._database.write(_reserve, reservation))
 
-    async def take(self, name: str, allowance: Allowance, wanted: Tokens) -> Tokens:
+    async def take(self, name: str, allowance: RateLimit, wanted: Tokens) -> Tokens:
         return self._rates[name].take(allowance, wanted, time.monotonic())
 
     async def charge(self, account: str, charge: Charge) -> float:
@@ -121,7 +121,7 @@ def _find_marks(connection: Connection, ids: dict[str, list[int]]) -> list[tuple
     return msgspec.json.decode(found, type=list[tuple[str, int]])
 
 
-def _add_marks(connection: Connection, batches: list[tuple[Mark, ...]]) -> None:
+def _add_marks(connection: Connection, batches: list[tuple[DedupMarker, ...]]) -> None:
     buckets = (_json(stored_by_bucket(chain.from_iterable(batches))),)
     connection.execute(
         """INSERT INTO buckets (name, keep_until)

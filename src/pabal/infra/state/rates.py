@@ -2,19 +2,19 @@
 
 from math import floor, inf, sqrt
 
-from pabal.delivery.routing.pacing import RAMP_SECONDS, Allowance
+from pabal.delivery.routing.pacing import RAMP_SECONDS, RateLimit
 from pabal.infra.state.interface import Tokens
 from pabal.keys.rules import Charge
 
 
 class Buckets:
-    """The token buckets that an `Allowance` describes."""
+    """The token buckets that an `RateLimit` describes."""
 
     def __init__(self) -> None:
         self._common = self._slower = self._ramped_rate = 0.0
         self._at = -inf
 
-    def take(self, allowance: Allowance, wanted: Tokens, now: float) -> Tokens:
+    def take(self, allowance: RateLimit, wanted: Tokens, now: float) -> Tokens:
         elapsed, self._at = now - self._at, now
         # Long enough for any ramp to fall, and finite, since a slope may be 0.
         fall = min(elapsed, RAMP_SECONDS) * allowance.ramp_slope

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.json import encode
 
-from pabal.delivery.routing.pacing import RAMP_SECONDS, Allowance
+from pabal.delivery.routing.pacing import RAMP_SECONDS, RateLimit
 from pabal.infra.state import scripts
 from pabal.infra.state.connection import ScriptRunner
 from pabal.infra.state.dedup_markers import ids_by_bucket, outcomes, stored_by_bucket
 from pabal.infra.state.idempotency_keys import key_digest
-from pabal.infra.state.interface import Mark, MarkKey, Tokens
+from pabal.infra.state.interface import DedupMarker, MarkerKey, Tokens
 from pabal.keys.rules import Charge
 
 
@@ -34,7 +34,7 @@ class RedisState:
         self._waiting: list[_Reservation] = []
         self._reserving: asyncio.Task[None] | None = None
 
-    async def read_marks(self, keys: Sequence[MarkKey]) -> list[int]:
+    async def read_marks(self, keys: Sequence[MarkerKey]) -> list[int]:
         ids = ids_by_bucket(keys)
         answers = await self._run_on_buckets(scripts.READ_MARKS, ids, ids.values())
         found = [
@@ -44,7 +44,7 @@ class RedisState:
         ]
         return outcomes(keys, found)
 
-    async def write_marks(self, marks: Sequence[Mark]) -> None:
+    async def write_marks(self, marks: Sequence[DedupMarker]) -> None:
         stored = stored_by_bucket(marks)
         await self._run_on_buckets(scripts.WRITE_MARKS, stored, stored.values())
 
@@ -59,7 +59,7 @@ class RedisState:
             self._reserving = asyncio.create_task(self._reserve_waiting())
         return await answer
 
-    async def take(self, name: str, allowance: Allowance, wanted: Tokens) -> Tokens:
+    async def take(self, name: str, allowance: RateLimit, wanted: Tokens) -> Tokens:
         limits = allowance.rate, allowance.others_rate, allowance.burst, allowance.reserve
         ramp = allowance.ramp_floor, allowance.ramp_slope, RAMP_SECONDS
         keys, arguments = [f"{self._prefix}:r:{name}"], [encode((*limits, *ramp, *wanted))]

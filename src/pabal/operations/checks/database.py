@@ -9,7 +9,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, func, select
 
 from pabal.infra.sql import schema
-from pabal.infra.sql.backend import Backend, StoreUnavailable
+from pabal.infra.sql.backend import SqlBackend, StoreUnavailable
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.postgres import Postgres
 from pabal.operations.findings import Finding, fault, judge_clock, ok, warning
@@ -32,7 +32,7 @@ async def check_postgres(url: str) -> list[Finding]:
 
 
 async def ask(
-    backend: Backend, examine: Callable[[Connection], list[Finding]], mend: str
+    backend: SqlBackend, examine: Callable[[Connection], list[Finding]], mend: str
 ) -> list[Finding]:
     database = Database(backend)
     try:

@@ -13,7 +13,7 @@ from pabal.providers.apns.settings import ApnsSettings, read_key
 from pabal.providers.http import Transport
 from pabal.providers.push import apple
 from pabal.providers.push.content import UNFIT_ERRORS, unfit
-from pabal.providers.single_flight import Remedy
+from pabal.providers.single_flight import SingleFlightRefresh
 
 TOKEN_LIFE = 50 * 60
 """Apple refuses a token after an hour."""
@@ -37,8 +37,10 @@ class Apns:
         self._transport = Transport(settings.origin, settings.ca_file)
         self._signed_at = -inf
         self._reconnected_at = -inf
-        self._new_token = Remedy(self._start_afresh, patience=LEAST_TOKEN_LIFE)
-        self._new_connection = Remedy(self._transport.reconnect, patience=RECONNECT_INTERVAL)
+        self._new_token = SingleFlightRefresh(self._start_afresh, patience=LEAST_TOKEN_LIFE)
+        self._new_connection = SingleFlightRefresh(
+            self._transport.reconnect, patience=RECONNECT_INTERVAL
+        )
 
     @staticmethod
     def check_address(address: str) -> str:

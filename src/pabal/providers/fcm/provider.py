@@ -10,7 +10,7 @@ from pabal.providers.fcm.settings import FcmSettings, read_service_account
 from pabal.providers.fcm.sign_in import LONGEST_PAUSE, SignIn
 from pabal.providers.http import Transport
 from pabal.providers.push.content import UNFIT_ERRORS, unfit
-from pabal.providers.single_flight import Remedy
+from pabal.providers.single_flight import SingleFlightRefresh
 
 
 class Fcm:
@@ -23,7 +23,7 @@ class Fcm:
         self._path = f"/v1/projects/{account.project_id}/messages:send"
         self._transport = Transport(settings.origin, settings.ca_file)
         self._sign_in = SignIn(account, settings.ca_file, self._use_token)
-        self._new_token = Remedy(self._sign_in.discard, patience=LONGEST_PAUSE)
+        self._new_token = SingleFlightRefresh(self._sign_in.discard, patience=LONGEST_PAUSE)
 
     @staticmethod
     def check_address(address: str) -> str:

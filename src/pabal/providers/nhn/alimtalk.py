@@ -19,7 +19,7 @@ from pabal.providers.korean.reading import Json
 from pabal.providers.nhn import codes
 from pabal.providers.nhn.product import Common, Product
 from pabal.providers.nhn.settings import NhnSettings
-from pabal.providers.request_batcher import Batch
+from pabal.providers.request_batcher import RequestBatch
 from pabal.providers.vendor import Unreadable
 
 MAX_TEMPLATE_ID = 20
@@ -74,7 +74,7 @@ class AlimTalk(Product):
         self._remember(delivery, past, outcome)
         return outcome
 
-    def _headers(self, batch: Batch) -> list[bytes]:
+    def _headers(self, batch: RequestBatch) -> list[bytes]:
         key = sha256()
         for member in batch.members:
             attempts = self._past(member.delivery).attempts

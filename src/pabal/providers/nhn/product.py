@@ -17,7 +17,7 @@ from pabal.providers.korean.reading import Json
 from pabal.providers.nhn import answers, reports
 from pabal.providers.nhn.codes import Codes
 from pabal.providers.nhn.settings import NhnSettings
-from pabal.providers.request_batcher import Batch, Gatherer
+from pabal.providers.request_batcher import RequestBatch, RequestBatcher
 
 
 class Common(NamedTuple):
@@ -53,7 +53,7 @@ class Product(ABC):
             b"content-type: application/json;charset=UTF-8",
             b"expect:",
         ]
-        self._gatherer = Gatherer(self._call)
+        self._gatherer = RequestBatcher(self._call)
         self.search = reports.Search(self._transport, self._paths, self.codes, self.time_format)
 
     @abstractmethod
@@ -80,10 +80,10 @@ class Product(ABC):
             common = common._replace(advertises=True)
         return await self._gatherer.send(common, ticket, delivery, entry, time_limit)
 
-    def _headers(self, batch: Batch) -> list[bytes]:
+    def _headers(self, batch: RequestBatch) -> list[bytes]:
         return []
 
-    async def _call(self, common: Common, batch: Batch) -> Outcome | list[Outcome]:
+    async def _call(self, common: Common, batch: RequestBatch) -> Outcome | list[Outcome]:
         slot = reports.slot_at(time())
         body = {**dict(common.fields), "senderGroupingKey": slot, "recipientList": batch.entries()}
         path = (self._ad_paths if common.advertises else self._paths)[common.kind]

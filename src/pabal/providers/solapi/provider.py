@@ -18,7 +18,7 @@ from pabal.providers.korean.content import alimtalk_parts, national_number, unfi
 from pabal.providers.korean.polling import Poll
 from pabal.providers.korean.reading import Json
 from pabal.providers.korean.settings import sender_digits
-from pabal.providers.request_batcher import Batch, Gatherer
+from pabal.providers.request_batcher import RequestBatch, RequestBatcher
 from pabal.providers.solapi import answers, limits, reports
 from pabal.providers.solapi.lists import ListReader
 from pabal.providers.solapi.settings import SolapiSettings
@@ -43,7 +43,7 @@ class Solapi(Vendor[SolapiSettings]):
         self._webhook_proof = secret and sha1(secret.encode()).hexdigest()
         self._transport = Transport(settings.url or ORIGIN, settings.ca_file)
         self._transport.headers = [b"content-type: application/json", b"expect:"]
-        self._gatherer = Gatherer(self._post, self._acquire_send)
+        self._gatherer = RequestBatcher(self._post, self._acquire_send)
         self.call_limits = limits.call_limits(settings)
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
@@ -106,7 +106,7 @@ class Solapi(Vendor[SolapiSettings]):
             "disableSms": True,  # Or Solapi would fall back to a text message, as well as we do.
         }
 
-    async def _post(self, path: str, batch: Batch) -> Outcome | list[Outcome]:
+    async def _post(self, path: str, batch: RequestBatch) -> Outcome | list[Outcome]:
         # By default Solapi drops a request's second message to one number, and lists no ids.
         body = {"messages": batch.entries(), "allowDuplicates": True, "showMessageList": True}
         headers = signed_headers(self.settings)
