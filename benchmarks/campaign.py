@@ -21,9 +21,9 @@ from benchmarks.rig import arguments, children, peak_megabytes, percentile
 from pabal.campaigns.rules import CampaignPlan
 from pabal.consumer import Batch, ParallelConsumer
 from pabal.domain.messages import Delivery
-from pabal.framework.backends import open_store
 from tests.support.services import kafka_server, postgres_server, redis_server
 from tests.support.site import cluster_toml, fcm_token, open_site, push
+from tests.support.store import open_store
 from tests.support.traffic import log_of
 from tests.support.waiting import until
 

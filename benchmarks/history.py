@@ -24,10 +24,10 @@ from benchmarks.rig import arguments
 from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
-from pabal.framework.store import Store
 from pabal.history.search import MessageSearch
 from pabal.holds.rules import Selector
 from tests.support.services import postgres_server
+from tests.support.store import Store
 
 SIZES = (1_000_000, 10_000_000)
 QUICK_SIZES = (5000, 50_000)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import psycopg
 
-from pabal.framework.store import Store
 from pabal.history.retention import PERIOD
 from pabal.history.stats import STEPS
 from pabal.infra.sql.columns import label_digest, recipient_digest
 from pabal.users.store import UserProfile
+from tests.support.store import Store
 
 CAMPAIGN = "lunch"
 KNOWN = 100

@@ -27,7 +27,7 @@ from benchmarks.rig import arguments, cpu_seconds, open_rig, peak_megabytes
 from pabal.delivery.intake.api import Ids
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.framework.http.endpoints import json_response
-from pabal.server.app import application
+from pabal.framework.http.routing import application
 from pabal.server.platform import Platform
 from tests.support.waiting import until
 

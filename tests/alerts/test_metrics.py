@@ -7,8 +7,8 @@ from starlette.routing import Route
 
 from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
+from pabal.framework.http.answer_counter import CountAnswers
 from pabal.infra import metrics
-from pabal.server.metrics_page import CountAnswers
 
 
 def test_a_timing_falls_in_the_bucket_that_it_does_not_exceed():

@@ -12,12 +12,12 @@ from pabal.alerts.shared_state import Board, Candidacy, RedisShelf
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
 from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
-from pabal.framework.store import Store
 from pabal.holds.rules import Hold, Selector
 from pabal.infra import metrics
 from pabal.infra.state.interface import StateUnavailable
 from pabal.settings.alerts import AlertSettings
 from tests.support.services import redis_server
+from tests.support.store import Store
 
 DEFAULTS = AlertSettings()
 

@@ -11,8 +11,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from pabal.campaigns.back_pressure import MOST_AHEAD
-from pabal.framework.backends import open_store
 from tests.support.site import PABAL, open_site, phone, push
+from tests.support.store import open_store
 from tests.support.waiting import until
 
 PROVIDERS = {"android": {}, "solapi": {}}

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from pabal.framework.backends import open_store
 from tests.campaigns.test_api import Campaign, arrivals, devices, said
 from tests.consent.test_ads import NIGHT, consent, person
 from tests.support.site import open_site
+from tests.support.store import open_store
 
 PROVIDERS = {"android": {}}
 shared = pytest.mark.asyncio(loop_scope="module")

@@ -7,7 +7,6 @@ from random import Random
 
 import httpx
 
-from pabal.framework.backends import open_store
 from pabal.settings import load_settings
 from pabal.simulator import Simulators, faults
 from tests.chaos.fleet import Fleet
@@ -18,6 +17,7 @@ from tests.support.services import postgres_server, redis_server
 from tests.support.services.kafka import kafka_cluster
 from tests.support.services.relay import relay_to
 from tests.support.simulators import simulator_process
+from tests.support.store import open_store
 
 SESSION_TIMEOUT = 6
 CONCURRENCY = 200

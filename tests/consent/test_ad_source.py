@@ -15,12 +15,12 @@ from pabal.delivery.intake.requests import MessageRequest
 from pabal.delivery.intake.validation import Validator
 from pabal.delivery.routing.slots import open_vendors
 from pabal.domain.messages import Content, InvalidField
-from pabal.framework.store import Store
 from pabal.providers.twilio.request import Form
 from pabal.settings import BadSettings, Settings, load_settings
 from pabal.settings.ads import AdSettings
 from tests.consent.test_ads import zone_where_it_is
 from tests.support.site import open_site, phone, push, text
+from tests.support.store import Store
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from pabal.consent.store import digest_of
 from pabal.consent.tables import changes, consents
 from pabal.infra.sql import schema
 from pabal.infra.sql.columns import digest
+from pabal.users import tables
 from pabal.users.device_store import MAX_DEVICES, device_id
 from pabal.users.store import UserProfile
 

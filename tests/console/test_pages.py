@@ -7,9 +7,9 @@ from urllib.parse import quote
 import pytest
 from playwright.async_api import expect
 
-from pabal.framework.backends import open_store
 from pabal.simulator import faults
 from tests.support.site import fcm_token, phone, push, text
+from tests.support.store import open_store
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -13,13 +13,14 @@ import pytest
 import pytest_asyncio
 
 from pabal.console.sessions import Sessions
-from pabal.framework.backends import open_backends, open_store
+from pabal.framework.backends import open_backends
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
 from pabal.keys.auth import Keyring
 from pabal.settings import Settings
 from tests.support.services import postgres_server, redis_server
 from tests.support.site import cluster_toml, open_site
+from tests.support.store import Store, open_store
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -165,8 +166,8 @@ class Unreliable:
 
 class Installation:
     def __init__(self, backends, key):
-        self.key, self._store = key, backends.store
-        self.database = Unreliable(backends.store.sessions, StoreUnavailable)
+        self.key, self._store = key, Store(backends.database)
+        self.database = Unreliable(Store(backends.database).sessions, StoreUnavailable)
         self.redis = Unreliable(backends.state, StateUnavailable)
 
     def process(self):
@@ -183,8 +184,8 @@ async def installation(tmp_path, monkeypatch):
     monkeypatch.setattr("pabal.console.sessions.REFRESH_INTERVAL", 0.01)
     monkeypatch.setattr("pabal.console.sessions._LONGEST_LOOK_UP", 60)
     async with open_backends(Settings(data_dir=tmp_path)) as backends:
-        await backends.store.migrate()
-        key, _ = await backends.store.keys.create("on-call", ["admin"])
+        await Store(backends.database).migrate()
+        key, _ = await Store(backends.database).keys.create("on-call", ["admin"])
         yield Installation(backends, key)
 
 

@@ -18,10 +18,10 @@ from pabal.domain import ids
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, Delivery, Message
 from pabal.framework.backends import Backends
-from pabal.framework.store import Store
 from pabal.framework.topics import Topics
 from pabal.infra.state.embedded import EmbeddedState
 from pabal.log import LogUnavailable, Produce, RecordRefused
+from tests.support.store import Store
 
 TOPICS = Topics("p")
 SEND = TOPICS.send("bulk", "android")

@@ -15,7 +15,7 @@ from pabal.domain import ids
 from pabal.domain.events import EventBatch
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, FallbackChannel, Message
-from pabal.framework.backends import open_backends, open_store
+from pabal.framework.backends import open_backends
 from pabal.framework.topics import Topics
 from pabal.infra.sql.database import Workload
 from pabal.settings import Settings
@@ -23,6 +23,7 @@ from pabal.simulator import faults
 from tests.delivery.send.test_right_recipient import change, has_attempts
 from tests.holds.test_api import hold_caller, is_held, post
 from tests.support.site import BACK_ENDS, fcm_token, open_site_on, phone, push
+from tests.support.store import Store, open_store
 from tests.support.waiting import until
 
 PROVIDERS = {"android": {}, "solapi": {}}
@@ -80,7 +81,7 @@ async def test_a_fallbacks_text_is_deleted_once_the_message_has_gone(back_end, r
 
             async def plans():
                 query = select(fallback_plans.c.record)
-                return await store._database.run(
+                return await store.database.run(
                     Workload.SLOW_READS, lambda connection: list(connection.scalars(query))
                 )
 
@@ -105,8 +106,10 @@ async def test_a_fallback_that_comes_too_late_tells_its_caller(tmp_path):
         appended.extend(records)
 
     async with open_backends(settings) as backends:
-        await backends.store.migrate()
-        recording = SimpleNamespace(log=SimpleNamespace(append=append), store=backends.store)
+        await Store(backends.database).migrate()
+        recording = SimpleNamespace(
+            log=SimpleNamespace(append=append), store=Store(backends.database)
+        )
         wiring = SimpleNamespace(settings=settings, topics=Topics("pabal"), backends=recording)
         await FallbackStage("bulk", wiring).handle([record(failed.fallback_notice)])
     [[event]] = [decode(each.value, type=EventBatch).steps for each in appended]

@@ -17,7 +17,6 @@ from pabal.domain.events import Status
 from pabal.domain.masking import masked
 from pabal.domain.messages import Content, FallbackChannel, Message
 from pabal.erasure import store as erasure
-from pabal.framework.store import Store
 from pabal.history import partitions, pruning, tables
 from pabal.history.retention import PERIOD, RetentionCutoff
 from pabal.history.search import MessageSearch
@@ -26,6 +25,7 @@ from pabal.infra.sql.columns import recipient_digest
 from pabal.infra.sql.metadata import metadata
 from pabal.users.store import UserProfile
 from tests.history.samples import NOW, accepted, id_at, message_id, step
+from tests.support.store import Store
 
 PHONE = "+821012345678"
 LATER = RetentionCutoff.at(NOW + 10 * PERIOD, days=5)
@@ -40,7 +40,7 @@ def stored(engine):
     return count(engine, tables.messages, tables.steps, tables.statuses)
 
 
-def partitions(url):
+def partition_names(url):
     with psycopg.connect(url) as connection:
         query = (
             "SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = 'steps'::regclass"
@@ -97,13 +97,19 @@ async def test_periods_are_made_ahead_and_dropped_whole_by_several_processes(
 ):
     other = Store(postgres_url)
     await asyncio.gather(postgres.history.make_periods(NOW), other.history.make_periods(NOW))
-    assert partitions(postgres_url) == ["20270115", "20270116", "20270117", "20270118", "other"]
+    assert partition_names(postgres_url) == [
+        "20270115",
+        "20270116",
+        "20270117",
+        "20270118",
+        "other",
+    ]
 
     horizon = RetentionCutoff.at(NOW + 3 * PERIOD, days=1)
     await asyncio.gather(postgres.history.drop_old(horizon), other.history.drop_old(horizon))
     await other.close()
 
-    assert partitions(postgres_url) == ["20270117", "20270118", "other"]
+    assert partition_names(postgres_url) == ["20270117", "20270118", "other"]
 
 
 async def test_a_day_that_began_without_its_period_holds_up_no_other(postgres, postgres_url):
@@ -111,7 +117,7 @@ async def test_a_day_that_began_without_its_period_holds_up_no_other(postgres, p
 
     await postgres.history.make_periods(NOW)
 
-    assert partitions(postgres_url) == ["20270116", "20270117", "20270118", "other"]
+    assert partition_names(postgres_url) == ["20270116", "20270117", "20270118", "other"]
     assert await postgres.history.read(message_id(1)) == (accepted(1), [])
 
 
@@ -125,7 +131,7 @@ async def test_a_period_with_much_to_spare_stays_and_loses_the_rest(
 
     await postgres.history.drop_old(LATER)
 
-    assert partitions(postgres_url) == ["20270115", "other"]
+    assert partition_names(postgres_url) == ["20270115", "other"]
     assert await postgres.history.search(MessageSearch(), 9) == [message.id for message in alive]
 
 
@@ -139,7 +145,7 @@ async def test_dropping_gives_way_to_a_backup(postgres, postgres_url):
         await postgres.history.write([accepted(1)], [step(1)])
 
     await postgres.history.drop_old(LATER)
-    assert partitions(postgres_url) == ["other"]
+    assert partition_names(postgres_url) == ["other"]
 
 
 async def test_the_embedded_file_stops_growing(tmp_path):

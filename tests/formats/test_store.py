@@ -17,13 +17,14 @@ from pabal.keys.store import digest_of
 from pabal.users.device_store import RegisteredDevice
 from tests.formats import values as was
 from tests.formats.values import ID, NOW, PHONE, USER
+from tests.support.store import Store
 
 WHO = ("shop", USER)
 
 
 @pytest.fixture
 def store(backends):
-    return backends.store
+    return Store(backends.database)
 
 
 async def test_an_api_key_still_opens_what_it_opened(store):

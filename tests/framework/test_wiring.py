@@ -5,11 +5,11 @@ import pytest
 
 from pabal.consumer import Batch, Produce, Retry
 from pabal.consumer.testing import MemoryLog
-from pabal.framework.store import Store
 from pabal.framework.wiring import Wiring
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.settings import Settings
 from tests.support.services import free_port
+from tests.support.store import Store
 from tests.support.waiting import until
 
 

@@ -9,12 +9,12 @@ import pytest
 from sqlalchemy import select
 
 from pabal.delivery.schedule.store import waiting
-from pabal.framework.backends import open_store
 from pabal.infra.sql.database import Workload
 from pabal.simulator import faults
 from tests.delivery.intake.test_api import problem
 from tests.support.guarantees import check_bounded_repeats, check_order
 from tests.support.site import PUSH, fcm_token, push
+from tests.support.store import open_store
 from tests.support.traffic import Traffic
 from tests.support.waiting import until
 
@@ -148,7 +148,7 @@ async def test_cancelling_deletes_the_content_of_a_scheduled_or_long_retrying_me
     async def is_parked(count):
         async with open_store(site.settings) as store:
             query = select(waiting.c.id).where(waiting.c.message_id.in_(message_ids))
-            read = store._database.run(Workload.SLOW_READS, lambda c: c.execute(query).all())
+            read = store.database.run(Workload.SLOW_READS, lambda c: c.execute(query).all())
             return len(await read) == count
 
     site.vendors.fcm.inject(faults.Throttle(retry_after=3000, tokens={token := fcm_token()}))

@@ -6,11 +6,11 @@ import time
 import pytest
 import pytest_asyncio
 
-from pabal.framework.backends import open_store
 from pabal.users.store import UserProfile
 from tests.history.samples import accepted, id_at
 from tests.limits.watching import watched
 from tests.support.site import phone
+from tests.support.store import open_store
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -7,7 +7,6 @@ import psycopg
 import pytest
 from msgspec.structs import replace
 
-from pabal.framework.store import Store
 from pabal.operations.checks import database
 from pabal.operations.checks.credentials import check_credentials
 from pabal.operations.checks.database import check_postgres
@@ -17,6 +16,7 @@ from pabal.simulator import Simulators, faults
 from tests.operations.findings import about, troubles
 from tests.support.services import free_port
 from tests.support.site import cluster_toml, open_site
+from tests.support.store import Store
 
 EVERY_PROVIDER = {name: {} for name in Simulators.ALL}
 

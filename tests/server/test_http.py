@@ -9,8 +9,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pabal.framework.http import bodies
+from pabal.framework.http.routing import application
 from pabal.server import http
-from pabal.server.app import application
 from tests.support.waiting import until
 
 POST = b"POST / HTTP/1.1\r\ncontent-length: %d\r\n\r\n"

@@ -12,11 +12,11 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from pabal.framework.backends import open_store
 from pabal.settings import load_settings
 from pabal.simulator import Simulators, faults
 from pabal.simulator.simulators import as_toml
 from tests.support.services import free_port
+from tests.support.store import open_store
 from tests.support.waiting import until
 
 BACK_ENDS = ["embedded", "cluster"]

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from sqlalchemy import URL, NullPool, create_engine, make_url
 
-from pabal.framework.store import Store
+from tests.support.store import Store
 
 
 @pytest.fixture(params=["postgres", "sqlite"])

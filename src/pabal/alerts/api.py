@@ -13,7 +13,8 @@ from pabal.alerts.shared_state import OUTAGES, Board, Entry, incidents_in
 from pabal.domain.messages import Lane
 from pabal.framework.backlog import Backlogs, by_lane
 from pabal.framework.http.endpoints import Call, Endpoint
-from pabal.framework.http.services import RouteGroup, Services
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
 from pabal.infra.sql.backend import StoreUnavailable
 
 _FRESH_FOR = 1.0
@@ -36,10 +37,10 @@ class Alerts(Struct):
 
 
 class AlertRoutes(RouteGroup):
-    def __init__(self, services: Services) -> None:
-        super().__init__(services)
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
         self._backlogs = Backlogs(self.settings)
-        self._boards = watch_of(self.wiring).boards
+        self._boards = watch_of(wiring).boards
         self._measuring: asyncio.Task[Lanes] | None = None
         self._fresh_until = 0.0
 

@@ -5,6 +5,9 @@ from collections import deque
 
 from pabal.alerts.reporter import Watch
 from pabal.alerts.rules import Facts
+from pabal.dead_letters.store import DeadLetterStore
+from pabal.delivery.routing.store import RoutingStore
+from pabal.delivery.schedule.store import ScheduleStore
 from pabal.framework.backlog import Backlogs
 from pabal.framework.wiring import Wiring
 
@@ -15,7 +18,9 @@ class Inquiry:
     def __init__(self, wiring: Wiring, watch: Watch) -> None:
         self.facts = Facts()
         self._window = wiring.settings.alerts.window
-        self._store = wiring.backends.store
+        self._routes = RoutingStore(wiring.backends.database)
+        self._waiting = ScheduleStore(wiring.backends.database)
+        self._dead_letters = DeadLetterStore(wiring.backends.database)
         self._backlogs = Backlogs(wiring.settings)
         self._watch = watch
         self._evicted: dict[bytes, int] = {}
@@ -39,9 +44,9 @@ class Inquiry:
         facts = self.facts
         weights = trust = overdue = dead_letters = None
         try:
-            weights, trust = await self._store.routes.steering()
-            overdue = await self._store.waiting.overdue(time.time())
-            dead_letters = await self._store.dead_letters.count_since(time.time() - self._window)
+            weights, trust = await self._routes.steering()
+            overdue = await self._waiting.overdue(time.time())
+            dead_letters = await self._dead_letters.count_since(time.time() - self._window)
         finally:
             facts.weights, facts.trust = weights, trust
             facts.overdue, facts.dead_letters = overdue, dead_letters

@@ -9,6 +9,7 @@ from functools import partial
 from pabal.alerts.local_metrics import Stalls, Traffic, held_partitions, open_breakers
 from pabal.alerts.reports import ProcessReport
 from pabal.alerts.shared_state import OUTAGES, Board, RedisShelf
+from pabal.alerts.store import AlertStore
 from pabal.consumer import ParallelConsumer
 from pabal.framework.wiring import Wiring
 from pabal.infra.periodic import PeriodicTask
@@ -35,7 +36,7 @@ class Watch(PeriodicTask):
         settings = wiring.settings
         super().__init__("watch", settings.alerts.interval, self._look)
         self.report = ProcessReport(secrets.token_hex(6), time.time())
-        self.boards = {"database": Board(wiring.backends.store.alerts)}
+        self.boards = {"database": Board(AlertStore(wiring.backends.database))}
         given = settings.redis
         self.redis = RedisShelf(given.url, settings.topics.prefix) if given else None
         if self.redis:

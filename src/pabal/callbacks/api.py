@@ -11,13 +11,14 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from pabal.callbacks.payload import new_secret
-from pabal.callbacks.store import Callback
-from pabal.delivery.intake.requests import RequestBody, parameter
+from pabal.callbacks.store import Callback, CallbackStore
 from pabal.domain.messages import InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup
-from pabal.framework.wiring import REFRESH_INTERVAL
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
+from pabal.infra.request_fields import RequestBody, parameter
+from pabal.keys.store import KeyStore
 from pabal.settings.table import DAY
 
 _URL = re.compile(
@@ -53,6 +54,11 @@ class CallbackViews(Struct):
 
 
 class CallbackRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        self._keys = KeyStore(self.database)
+        self._callbacks = CallbackStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         one, shown = "/v1/callbacks/{caller:path}", CallbackWithSecret
         rotate = self.rotate_callback_secret
@@ -72,9 +78,9 @@ class CallbackRoutes(RouteGroup):
         """Set the address for a caller, which is a key's name. A change keeps the secret."""
         caller, secret = _caller(call), new_secret()
         _check_url(call.body.url)
-        if all(key.name != caller for key in await self.store.keys.list()):
+        if all(key.name != caller for key in await self._keys.list()):
             raise Problem(404, "not_found", "No API key has this name.", "caller")
-        stored = await self.store.callbacks.put(
+        stored = await self._callbacks.put(
             caller, call.body.url, secret, call.key.name, time.time()
         )
         if stored.secret != secret:
@@ -86,7 +92,7 @@ class CallbackRoutes(RouteGroup):
         """Make a new secret. For a while, callbacks carry a signature by the earlier one too."""
         overlap = parameter(call.request.query_params.get("overlap", str(DAY)), "overlap", Overlap)
         now = time.time()
-        stored = await self.store.callbacks.rotate(_caller(call), new_secret(), now, now + overlap)
+        stored = await self._callbacks.rotate(_caller(call), new_secret(), now, now + overlap)
         if stored is None:
             raise _not_found()
         return CallbackWithSecret(**asdict(await self._view(stored)), secret=stored.secret)
@@ -94,18 +100,18 @@ class CallbackRoutes(RouteGroup):
     async def get_callback(self, call: Call) -> CallbackView:
         """A caller's address, its backlog and its last failure."""
         caller = _caller(call)
-        for callback in await self.store.callbacks.all():
+        for callback in await self._callbacks.all():
             if callback.caller == caller:
                 return await self._view(callback)
         raise _not_found()
 
     async def list_callbacks(self, _: Call) -> CallbackViews:
         """Every caller's, by name."""
-        return CallbackViews([await self._view(one) for one in await self.store.callbacks.all()])
+        return CallbackViews([await self._view(one) for one in await self._callbacks.all()])
 
     async def delete_callback(self, call: Call) -> None:
         """Stop a caller's callbacks, and forget its secrets. Harmless if it has none."""
-        await self.store.callbacks.delete(_caller(call))
+        await self._callbacks.delete(_caller(call))
 
     async def _view(self, callback: Callback) -> CallbackView:
         ends = [until for _, until in callback.old_secrets if until > time.time()]
@@ -115,7 +121,7 @@ class CallbackRoutes(RouteGroup):
             callback.set_by,
             datetime.fromtimestamp(callback.set_at, UTC),
             _moment(max(ends, default=None)),
-            await self.store.callbacks.waiting(callback.caller),
+            await self._callbacks.waiting(callback.caller),
             callback.last_failure,
             _moment(callback.last_failed_at),
         )

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, json
 
 from pabal.callbacks.payload import may_change_status
+from pabal.callbacks.store import CallbackStore
 from pabal.domain.events import DeliveryEvent
 from pabal.domain.ids import is_message_id
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
@@ -29,7 +30,7 @@ class Changed(Struct, frozen=True):
 class ChangeNotifier:
     def __init__(self, wiring: Wiring) -> None:
         self._topic = wiring.topics.callbacks
-        self._callbacks = wiring.backends.store.callbacks
+        self._callbacks = CallbackStore(wiring.backends.database)
         self._callers: set[str] = set()
         self._fresh_until = 0.0
 

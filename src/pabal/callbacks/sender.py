@@ -8,11 +8,12 @@ import time
 from collections.abc import Sequence
 
 from pabal.callbacks.payload import WebhookPayload, payload_for
-from pabal.callbacks.store import Callback, PendingCallback, Settled
+from pabal.callbacks.store import Callback, CallbackStore, PendingCallback, Settled
 from pabal.consumer import Retry
-from pabal.framework.store import Store
+from pabal.history.store import HistoryStore
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.sql.database import Database
 from pabal.infra.tasks import cancel_and_wait
 from pabal.providers.http import Response, Transport
 from pabal.settings.callbacks import CallbackSettings
@@ -30,10 +31,11 @@ _PAUSE_A_FAILURE = 0.02
 class WebhookSender:
     """Has its own connections and its own cap on requests, so it holds up no other caller."""
 
-    def __init__(self, caller: str, settings: CallbackSettings, store: Store) -> None:
+    def __init__(self, caller: str, settings: CallbackSettings, database: Database) -> None:
         self._caller = caller
         self._settings = settings
-        self._store = store
+        self._callbacks = CallbackStore(database)
+        self._history = HistoryStore(database)
         self._retry = Retry(None, settings.first_delay, settings.max_delay)
         # The wait for a connection must not come out of the receiver's time.
         self._longest_request = 1.5 * settings.time_limit
@@ -83,7 +85,7 @@ class WebhookSender:
     async def _exchange(self, room: int) -> None:
         self._woken, now = False, time.time()
         lease = now + self._longest_request + _TIME_TO_RECORD
-        callback, notices = await self._store.callbacks.exchange(
+        callback, notices = await self._callbacks.exchange(
             self._caller, self._settled, room, now, lease
         )
         self._settled = []
@@ -91,7 +93,7 @@ class WebhookSender:
             await self._set_off(callback, notices)
 
     async def _set_off(self, callback: Callback, notices: Sequence[PendingCallback]) -> None:
-        stories = await self._store.history.read_many([notice.message_id for notice in notices])
+        stories = await self._history.read_many([notice.message_id for notice in notices])
         # Shared, so that those alike are settled in one statement.
         now, chance = time.time(), random.random()
         for notice in notices:

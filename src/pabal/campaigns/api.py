@@ -17,29 +17,43 @@ from pabal.campaigns.dry_run_process import Job
 from pabal.campaigns.export import export
 from pabal.campaigns.files.table import MAX_FILE_BYTES
 from pabal.campaigns.rules import CampaignPlan, count_done
-from pabal.campaigns.store import Campaign
+from pabal.campaigns.store import Campaign, CampaignStore
 from pabal.campaigns.uploads import KEEP_UNSTARTED, Busy, TooLarge, Uploads
 from pabal.campaigns.views import CampaignProgress, CampaignRequest, Campaigns
-from pabal.delivery.intake.requests import parameter
+from pabal.delivery.intake.validation import Validator
 from pabal.domain.messages import InvalidField
 from pabal.framework.http.bodies import declared_length
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup, Services
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
+from pabal.history.store import HistoryStore
 from pabal.infra import csv_export
+from pabal.infra.request_fields import parameter
 from pabal.infra.sql.columns import as_json
+from pabal.keys.auth import Keyring
+from pabal.templates.cache import TemplateCache
 from pabal.templates.rules import as_texts
+from pabal.templates.store import TemplateStore
 
 _PAGE = 50
 _WAIT_FOR_CHECK = 10
 
 
 class CampaignRoutes(RouteGroup):
-    def __init__(self, services: Services) -> None:
-        super().__init__(services)
-        self._control = Control(self.settings, self.store)
-        self._uploads = Uploads(self.store)
-        self.wiring.stack.push_async_callback(self._uploads.close)
+    def __init__(
+        self, wiring: Wiring, keyring: Keyring, validator: Validator, templates: TemplateCache
+    ) -> None:
+        super().__init__(wiring)
+        self._keyring = keyring
+        self._validator = validator
+        self._templates = templates
+        self._template_store = TemplateStore(self.database)
+        self._campaigns = CampaignStore(self.database)
+        self._history = HistoryStore(self.database)
+        self._control = Control(self.settings, self.database)
+        self._uploads = Uploads(self.database)
+        wiring.stack.push_async_callback(self._uploads.close)
 
     def endpoints(self) -> list[Endpoint]:
         every, one, shown = "/v1/campaigns", "/v1/campaigns/{id}", CampaignProgress
@@ -70,16 +84,16 @@ class CampaignRoutes(RouteGroup):
         request = replace(request, variables=as_texts(request.variables))
         await self._permit(call, request)
         if request.template and request.template_version is None:
-            latest = await self.store.templates.get(request.template)
+            latest = await self._template_store.get(request.template)
             request = replace(request, template_version=latest.version if latest else None)
         message = request.message_to([])
-        self.validator.message(message, await self.templates.wordings([message]))
+        self._validator.message(message, await self._templates.wordings([message]))
 
         key = call.request.headers.get("idempotency-key")
         seed = secrets.token_hex() if key is None else parameter(key, "Idempotency-Key")
         caller, asked, now = call.key.name, _digest(replace(call.body, name=None)), time.time()
         ours = Campaign(_digest([caller, seed]), caller, as_json(request), asked, now)
-        await self.store.campaigns.add(replace(ours, keep_until=now + KEEP_UNSTARTED))
+        await self._campaigns.add(replace(ours, keep_until=now + KEEP_UNSTARTED))
         stored = await self._find(call, ours.id)
         if stored.asked != asked:
             reason = "was already used for a different request"
@@ -93,7 +107,7 @@ class CampaignRoutes(RouteGroup):
         """
         campaign = await self._find(call)
         request = CampaignPlan(campaign).request
-        job = Job(self.settings, request, await self.templates.wordings([request.message_to([])]))
+        job = Job(self.settings, request, await self._templates.wordings([request.message_to([])]))
         with _explained():
             if declared_length(call.request) > MAX_FILE_BYTES:
                 raise TooLarge
@@ -134,7 +148,7 @@ class CampaignRoutes(RouteGroup):
 
     async def delete_campaign(self, call: Call) -> None:
         """Drop one that has not started, with its rows."""
-        if not await self.store.campaigns.delete_unstarted((await self._find(call)).id):
+        if not await self._campaigns.delete_unstarted((await self._find(call)).id):
             raise Problem(409, "already_started", "The campaign has started or been cancelled.")
 
     async def get_campaign(self, call: Call) -> CampaignProgress:
@@ -146,7 +160,7 @@ class CampaignRoutes(RouteGroup):
         cursor = call.request.query_params.get("cursor")
         below = await self._find(call, cursor) if cursor else None
         caller = None if call.key.is_admin else call.key.name
-        found = await self.store.campaigns.newest(caller, below, _PAGE + 1)
+        found = await self._campaigns.newest(caller, below, _PAGE + 1)
         stops, now = await self._control.stops(), time.time()
         views = [CampaignPlan(campaign).view(stops, now) for campaign in found[:_PAGE]]
         return Campaigns(views, views[-1].id if len(found) > _PAGE else None)
@@ -155,11 +169,11 @@ class CampaignRoutes(RouteGroup):
         """Each row of the file, with its recipient, status, reason and message's id."""
         campaign = await self._find(call)
         name = {"Content-Disposition": f'attachment; filename="campaign-{campaign.id}.csv"'}
-        lines = export(CampaignPlan(campaign), self.store)
+        lines = export(CampaignPlan(campaign), self.database)
         return StreamingResponse(lines, headers=name, media_type=csv_export.MEDIA_TYPE)
 
     async def _find(self, call: Call, campaign_id: str | None = None) -> Campaign:
-        campaign = await self.store.campaigns.get(campaign_id or call.request.path_params["id"])
+        campaign = await self._campaigns.get(campaign_id or call.request.path_params["id"])
         if campaign and (call.key.is_admin or campaign.caller == call.key.name):
             return campaign
         raise Problem(404, "not_found", "There is no such campaign.", "id")
@@ -167,11 +181,11 @@ class CampaignRoutes(RouteGroup):
     async def _permit(self, call: Call, request: CampaignRequest) -> None:
         """The key's rate is kept by pacing, so nothing is charged here."""
         channels = request.channel, *request.fallback
-        await self.keyring.permit(call.key, [(channel, request.lane, 0) for channel in channels])
+        await self._keyring.permit(call.key, [(channel, request.lane, 0) for channel in channels])
 
     async def _progress(self, campaign: Campaign) -> CampaignProgress:
         view = CampaignPlan(campaign).view(await self._control.stops(), time.time())
-        counts = await self.store.history.campaign_counts(campaign.id) if view.started_at else {}
+        counts = await self._history.campaign_counts(campaign.id) if view.started_at else {}
         by_name = {status.value: count for status, count in counts.items() if count}
         return CampaignProgress(**asdict(view), counts=by_name, done=count_done(counts))
 

@@ -6,11 +6,12 @@ import time
 from msgspec.structs import replace
 
 from pabal.campaigns.rules import CampaignPlan
-from pabal.campaigns.store import UNSTARTED, Campaign, Stage
+from pabal.campaigns.store import UNSTARTED, Campaign, CampaignStore, Stage
 from pabal.domain import ids
 from pabal.domain.messages import InvalidField
-from pabal.framework.store import Store
 from pabal.holds.rules import Hold, HoldsAndCancellations, Selector
+from pabal.holds.store import HoldStore
+from pabal.infra.sql.database import Database
 from pabal.settings import Settings
 from pabal.settings.table import DAY
 
@@ -24,13 +25,14 @@ class CampaignConflict(Exception):
 
 
 class Control:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, database: Database) -> None:
         self._settings = settings
-        self._store = store
+        self._holds = HoldStore(database)
+        self._campaigns = CampaignStore(database)
 
     async def stops(self) -> HoldsAndCancellations:
         stops = HoldsAndCancellations()
-        stops.set_holds(await self._store.holds.in_force())
+        stops.set_holds(await self._holds.in_force())
         return stops
 
     async def start(self, campaign: Campaign, skip_bad_rows: bool, top_rate: float | None) -> None:
@@ -43,7 +45,7 @@ class Control:
         rate = min(filter(None, (plan.request.rate, top_rate)), default=None)
         started = CampaignPlan(replace(campaign, started_ms=int(now * 1000), ttl=ttl, rate=rate))
         _check_in_time(started, now)
-        if not await self._store.campaigns.start(
+        if not await self._campaigns.start(
             campaign,
             started_ms=started.started_ms,
             first_serial=ids.Serials(secrets.randbits).take(0, ttl),
@@ -53,7 +55,7 @@ class Control:
             lease_until=0.0,
             keep_until=None,
         ):
-            latest = await self._store.campaigns.get(campaign.id)
+            latest = await self._campaigns.get(campaign.id)
             if not (latest and latest.started_ms):
                 await self._check_not_running(campaign)
                 raise CampaignConflict(
@@ -63,14 +65,14 @@ class Control:
     async def pause(self, campaign: Campaign, by: str, why: str = "paused") -> None:
         _check_running(campaign)
         if not any(hold.placed_by == by for hold in await self._holds_on(campaign)):
-            await self._store.holds.place(Selector(campaign=campaign.id), why, by, time.time())
+            await self._holds.place(Selector(campaign=campaign.id), why, by, time.time())
 
     async def resume(self, campaign: Campaign, by: str, is_admin: bool) -> None:
         """A sender cannot lift what an operator has stopped."""
         _check_running(campaign)
         for hold in await self._holds_on(campaign):
             if is_admin or hold.placed_by == by:
-                await self._store.holds.end(hold.id, "released", by, time.time())
+                await self._holds.end(hold.id, "released", by, time.time())
         if other := CampaignPlan(campaign).hold(await self.stops()):
             raise CampaignConflict(
                 "held", f"The hold {other.id} of {other.placed_by} still stops it."
@@ -78,13 +80,13 @@ class Control:
 
     async def cancel(self, campaign: Campaign, by: str) -> None:
         while campaign.stage in UNSTARTED and not await self.end(campaign, "cancelled"):
-            if (latest := await self._store.campaigns.get(campaign.id)) is None:
+            if (latest := await self._campaigns.get(campaign.id)) is None:
                 return
             campaign = latest
         if campaign.stage in (*UNSTARTED, "cancelled"):
             return
         _check_running(campaign)
-        holds = self._store.holds
+        holds = self._holds
         # It catches only what was accepted before it, by whichever process's clock.
         now = max(time.time(), CampaignPlan(campaign).started_ms / 1000 + 0.001)
         placed = await holds.place(Selector(campaign=campaign.id), "cancelled", by, now)
@@ -96,22 +98,22 @@ class Control:
         ending = CampaignPlan(campaign).ending(
             stage, time.time(), self._settings.history.days * DAY
         )
-        return await self._store.campaigns.change(campaign, **ending)
+        return await self._campaigns.change(campaign, **ending)
 
     async def release_all(self, campaign: Campaign) -> None:
         """Lifts the pauses of a campaign that has nothing left to send."""
         for hold in await self._holds_on(campaign):
-            await self._store.holds.end(hold.id, "released", hold.placed_by, time.time())
+            await self._holds.end(hold.id, "released", hold.placed_by, time.time())
 
     async def _holds_on(self, campaign: Campaign) -> list[Hold]:
         ours = Selector(campaign=campaign.id)
-        holds = await self._store.holds.in_force()
+        holds = await self._holds.in_force()
         return [hold for hold in holds if hold.selector == ours and hold.state == "holding"]
 
     async def _check_not_running(self, campaign: Campaign) -> None:
         """A command that is run again, after its terminal was lost, must not send again."""
         same = campaign.caller, campaign.asked, campaign.file
-        for other in await self._store.campaigns.sending():
+        for other in await self._campaigns.sending():
             if (other.caller, other.asked, other.file) == same and other.id != campaign.id:
                 detail = f"Campaign {other.id} is still sending the same text to the same file."
                 raise CampaignConflict("already_running", detail)

@@ -17,10 +17,11 @@ from pabal.campaigns.files.header import FileLayout, find_layout
 from pabal.campaigns.files.table import BadFile, Row
 from pabal.campaigns.store import Chunk
 from pabal.campaigns.views import BadRow, CampaignRequest, Report, Sample
-from pabal.channels.contents import variables_of
-from pabal.delivery.intake.requests import MAX_RECIPIENTS, parameter
+from pabal.delivery.intake.contents import variables_of
+from pabal.delivery.intake.requests import MAX_RECIPIENTS
 from pabal.delivery.intake.validation import Templates, Validator, ValidRequest
 from pabal.domain.messages import InvalidField, RecipientKind
+from pabal.infra.request_fields import parameter
 from pabal.infra.unicode import composed
 
 _BAD_ROWS_LISTED = 100

@@ -2,13 +2,16 @@
 
 from pabal.campaigns.chunks import Entry
 from pabal.campaigns.rules import CampaignPlan
+from pabal.campaigns.store import CampaignStore
 from pabal.erasure.store import Recipient
-from pabal.framework.store import Store
+from pabal.infra.sql.database import Database
 
 
-async def erased_rows(plan: CampaignPlan, entries: list[Entry], store: Store) -> set[int]:
+async def erased_rows(plan: CampaignPlan, entries: list[Entry], database: Database) -> set[int]:
     rows: dict[Recipient, int] = {(e.kind, e.to): e.row for e in entries}
     if not rows:
         return set()
-    erased = await store.campaigns.erased_since(plan.campaign.created_at, plan.request.app, rows)
+    erased = await CampaignStore(database).erased_since(
+        plan.campaign.created_at, plan.request.app, rows
+    )
     return {rows[recipient] for recipient in erased}

@@ -5,25 +5,26 @@ from collections.abc import AsyncIterator
 from pabal.campaigns.chunks import entries_of, outline_of
 from pabal.campaigns.erased import erased_rows
 from pabal.campaigns.rules import CampaignPlan
-from pabal.campaigns.store import Chunk
+from pabal.campaigns.store import CampaignStore, Chunk
 from pabal.domain.masking import masked
-from pabal.framework.store import Store
+from pabal.history.store import HistoryStore
 from pabal.infra.csv_export import csv_header, csv_rows
+from pabal.infra.sql.database import Database
 
 _READ_AT_ONCE = 250
 _Line = tuple[int, str | None, str, str | None, str | None]
 
 
-async def export(plan: CampaignPlan, store: Store) -> AsyncIterator[bytes]:
+async def export(plan: CampaignPlan, database: Database) -> AsyncIterator[bytes]:
     """In the file's order. An erased person is not named."""
     yield csv_header(["row", "recipient", "status", "reason", "id"])
     row = 0
-    while chunk := await store.campaigns.chunk_after(plan.campaign.id, row):
-        yield csv_rows(sorted(await _lines(plan, chunk, store)))
+    while chunk := await CampaignStore(database).chunk_after(plan.campaign.id, row):
+        yield csv_rows(sorted(await _lines(plan, chunk, database)))
         row = chunk.last_row
 
 
-async def _lines(plan: CampaignPlan, chunk: Chunk, store: Store) -> list[_Line]:
+async def _lines(plan: CampaignPlan, chunk: Chunk, database: Database) -> list[_Line]:
     outline = outline_of(chunk)
     lines: dict[int, _Line] = {}
     for row, reason in outline.bad.items():
@@ -34,12 +35,12 @@ async def _lines(plan: CampaignPlan, chunk: Chunk, store: Store) -> list[_Line]:
     unsent = {e.row: masked(e.to) if e.kind in ("fcm", "apns") else e.to for e in entries}
     for row in outline.good:
         lines[row] = row, unsent.get(row), *_unrecorded(plan, row), None
-    for row in await erased_rows(plan, entries, store):
+    for row in await erased_rows(plan, entries, database):
         lines[row] = row, None, "erased", None, None
     # Rows past the checkpoint too, since a crash or a cancel can come between the log and it.
     for start in range(0, len(outline.good) if plan.started_ms else 0, _READ_AT_ONCE):
         rows = {plan.message_id(row): row for row in outline.good[start : start + _READ_AT_ONCE]}
-        for message in await store.history.timelines(min(rows), max(rows), len(rows)):
+        for message in await HistoryStore(database).timelines(min(rows), max(rows), len(rows)):
             row, [to] = rows[message.id], message.to.values()
             lines[row] = row, to, message.status.value, message.reason, message.id
     return list(lines.values())

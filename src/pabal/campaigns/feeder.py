@@ -16,13 +16,15 @@ from pabal.campaigns.control import Control
 from pabal.campaigns.erased import erased_rows
 from pabal.campaigns.quiet_hours import holds_too_many
 from pabal.campaigns.rules import CampaignPlan, count_done
-from pabal.campaigns.store import Stage
+from pabal.campaigns.store import CampaignStore, Stage
 from pabal.delivery.intake.accepting import Intake
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.domain.events import Status
 from pabal.domain.messages import InvalidField
 from pabal.framework.wiring import Wiring
+from pabal.history.store import HistoryStore
 from pabal.holds.rules import HoldsAndCancellations
+from pabal.keys.store import KeyStore
 from pabal.log import RecordRefused
 from pabal.templates.cache import TemplateCache
 
@@ -41,18 +43,21 @@ class Feeder:
     def __init__(self, wiring: Wiring, validator: Validator) -> None:
         settings, backends = wiring.settings, wiring.backends
         self._name = secrets.token_hex(8)
-        self._store = backends.store
+        self._database = backends.database
+        self._campaigns = CampaignStore(backends.database)
+        self._history = HistoryStore(backends.database)
+        self._keys = KeyStore(backends.database)
         self._validator = validator
-        self._templates = TemplateCache(backends.store)
+        self._templates = TemplateCache(backends.database)
         self._intake = Intake(settings, backends)
-        self._control = Control(settings, backends.store)
+        self._control = Control(settings, backends.database)
         self._headroom = Headroom(settings)
         self._callers: set[str] = set()
         self._callers_read_at = 0.0
 
     async def feed(self) -> None:
         """Campaigns take turns, until none has anything due soon."""
-        while campaigns := await self._store.campaigns.sending():
+        while campaigns := await self._campaigns.sending():
             stops = await self._control.stops()
             due = min([await self._turn(CampaignPlan(campaign), stops) for campaign in campaigns])
             if (pause := due - time.time()) > LOOK_EVERY:
@@ -81,17 +86,17 @@ class Feeder:
 
     async def _is_settled(self, plan: CampaignPlan) -> bool:
         campaign = plan.campaign
-        counts = await self._store.history.campaign_counts(campaign.id)
+        counts = await self._history.campaign_counts(campaign.id)
         done = count_done(counts)
         missing = campaign.queued - campaign.left_out - done
         if missing > 0 and done == sum(counts.values()):  # History is behind, or has erased them.
             ends = plan.message_id(0), plan.message_id(campaign.last_row)
-            missing -= await self._store.campaigns.count_erased(*ends)
+            missing -= await self._campaigns.count_erased(*ends)
         return missing <= 0
 
     async def _has_key(self, caller: str, now: float) -> bool:
         if caller not in self._callers or now > self._callers_read_at + LOOK_EVERY:
-            live = [key for key in await self._store.keys.list() if key.is_live(now)]
+            live = [key for key in await self._keys.list() if key.is_live(now)]
             self._callers = {key.name for key in live if key.scopes & {"send", "admin"}}
             self._callers_read_at = now
         return caller in self._callers
@@ -99,7 +104,7 @@ class Feeder:
     async def _waits_for_morning(self, plan: CampaignPlan) -> bool:
         if plan.request.lane != "ad" or not (rate := plan.campaign.rate):
             return False
-        counts = await self._store.history.campaign_counts(plan.campaign.id)
+        counts = await self._history.campaign_counts(plan.campaign.id)
         return holds_too_many(rate, counts.get(Status.SCHEDULED, 0), count_done(counts))
 
     async def _hold_lease(self, plan: CampaignPlan, now: float) -> bool:
@@ -109,18 +114,18 @@ class Feeder:
             return True
         if campaign.worker != self._name and left > 0:
             return False
-        return await self._store.campaigns.lease(campaign, self._name, now, now + _LEASE)
+        return await self._campaigns.lease(campaign, self._name, now, now + _LEASE)
 
     async def _feed_some(self, plan: CampaignPlan, now: float) -> float:
         campaign, rate = plan.campaign, plan.campaign.rate
-        chunk = await self._store.campaigns.chunk_after(campaign.id, campaign.last_row)
+        chunk = await self._campaigns.chunk_after(campaign.id, campaign.last_row)
         if chunk is None:  # It has been deleted since it was read.
             return math.inf
         waiting = [entry for entry in entries_of(chunk) if entry.row > campaign.last_row]
         entries = waiting[: math.ceil(rate * _PACE_STEP)] if rate else waiting
         if entries and not await self._headroom.take(plan, len(entries)):
             return now + _WAIT_FOR_ROOM
-        erased = await erased_rows(plan, entries, self._store)
+        erased = await erased_rows(plan, entries, self._database)
         try:
             await self._append(plan, [entry for entry in entries if entry.row not in erased])
         except (InvalidField, RecordRefused) as error:  # The settings have changed since the check.
@@ -130,7 +135,7 @@ class Feeder:
             return math.inf
         # Time lost in a pause or an outage is not made up for with a burst.
         due_at = max(campaign.due_at, now - _PACE_STEP) + len(entries) / rate if rate else now
-        await self._store.campaigns.checkpoint(
+        await self._campaigns.checkpoint(
             campaign,
             chunk.last_row if len(entries) == len(waiting) else entries[-1].row,
             queued=campaign.queued + len(entries),

@@ -13,10 +13,10 @@ from typing import IO, Any
 from pabal.campaigns.control import CampaignConflict
 from pabal.campaigns.dry_run_process import Child, Job, checking
 from pabal.campaigns.files.table import MAX_FILE_BYTES, BadFile
-from pabal.campaigns.store import Campaign, Chunk
-from pabal.framework.store import Store
+from pabal.campaigns.store import Campaign, CampaignStore, Chunk
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.columns import as_json
+from pabal.infra.sql.database import Database
 from pabal.infra.tasks import cancel_and_wait
 from pabal.settings.table import DAY
 
@@ -39,8 +39,8 @@ class TooLarge(Exception):
 
 
 class Uploads:
-    def __init__(self, store: Store) -> None:
-        self._campaigns = store.campaigns
+    def __init__(self, database: Database) -> None:
+        self._campaigns = CampaignStore(database)
         self._under_way = 0
         self._checks: set[asyncio.Task[None]] = set()
 

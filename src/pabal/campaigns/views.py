@@ -5,16 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from pabal.delivery.intake.requests import (
-    Label,
-    MessageRequest,
-    Recipient,
-    RequestBody,
-    TemplateName,
-    Variables,
-    Version,
-)
+from pabal.delivery.intake.requests import MessageRequest, Recipient
 from pabal.domain.messages import DEFAULT_APP, Channel, Content, Lane, RecipientKind
+from pabal.infra.request_fields import Label, RequestBody
+from pabal.templates.fields import TemplateName, Variables, Version
 
 CampaignState = Literal[
     "draft",  # It has no file yet.

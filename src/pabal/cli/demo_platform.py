@@ -12,9 +12,10 @@ from threading import Event
 import typer
 
 from pabal.cli.demo_traffic import trickle
-from pabal.framework.backends import open_store
+from pabal.framework.backends import open_database
 from pabal.framework.cli.output import print_timeline
 from pabal.framework.cli.remote import Remote
+from pabal.keys.store import KeyStore
 from pabal.server.platform import listen, open_platform
 from pabal.server.process import stop_on_signals
 from pabal.settings import BadSettings, Settings, load_settings
@@ -65,9 +66,9 @@ async def run_demo(address: str | None) -> None:
 async def _serve(settings: Settings, listener: socket.socket, stop: asyncio.Event) -> None:
     url = f"http://{settings.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
     async with open_platform(settings, listener) as platform:
-        async with open_store(settings) as store:
-            _, key = await store.keys.create("demo", ["admin"])
-            _, traffic_key = await store.keys.create("simulated-traffic", ["send", "users"])
+        async with open_database(settings) as database:
+            _, key = await KeyStore(database).create("demo", ["admin"])
+            _, traffic_key = await KeyStore(database).create("simulated-traffic", ["send", "users"])
         close = asyncio.Event()
         serving = asyncio.create_task(platform.run(close))
         serving.add_done_callback(lambda _: stop.set())

@@ -12,7 +12,7 @@ from pabal.consent import unsubscribe_token
 from pabal.consent.ad_settings import ad_wording
 from pabal.consent.quiet_hours import local_date, next_window
 from pabal.consent.rules import Addressee, AdEligibility
-from pabal.consent.store import digest_of
+from pabal.consent.store import ConsentStore, digest_of
 from pabal.delivery.send.checks import AD_CHECKS, DeliveryFacts, decide
 from pabal.domain.messages import Delivery, Message
 from pabal.framework.backends import Backends
@@ -52,7 +52,7 @@ class AdSource:
         self._cap = settings.ads.daily_cap
         self._link = f"{(settings.public_url or '').rstrip('/')}{unsubscribe_token.PATH}"
         self._link_key = b""
-        self._consents, self._state = backends.store.consents, backends.state
+        self._consents, self._state = ConsentStore(backends.database), backends.state
         self._reads: Batcher[Delivery, AdEligibility | None] = Batcher(self._read, _SPACING)
 
     def is_stale(self, facts: DeliveryFacts, now: float) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from starlette.routing import Route
 
+from pabal.channels.recipients import ADDRESSED_BY, Party
 from pabal.consent.feed import FeedEntry
 from pabal.consent.rules import (
     AD_CHANNELS,
@@ -17,14 +18,15 @@ from pabal.consent.rules import (
     ConsentStatement,
     ConsentSubject,
 )
-from pabal.consent.store import digest_of, subject_of
+from pabal.consent.store import ConsentStore, digest_of, subject_of
 from pabal.consent.unsubscribe_page import Unsubscribe
-from pabal.delivery.intake.requests import Label, Party, RequestBody, parameter
-from pabal.delivery.intake.validation import ADDRESSED_BY, moved
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import DEFAULT_APP, InvalidField, RecipientKind
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
+from pabal.infra.field_errors import nested_under
+from pabal.infra.request_fields import Label, RequestBody, parameter
 from pabal.users.api import APP_QUERY
 
 MAX_IMPORTED = 10_000
@@ -115,6 +117,10 @@ class FeedPage(Struct):
 
 
 class ConsentRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        self._consents = ConsentStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         path, many, changes = "/v1/consents", "/v1/consents/import", "/v1/consents/changes"
         feed = "/v1/consents/feed"
@@ -127,12 +133,12 @@ class ConsentRoutes(RouteGroup):
         ]
 
     def open_routes(self) -> list[Route]:
-        return [Unsubscribe(self.store, self.settings).route()]
+        return [Unsubscribe(self.database, self.settings).route()]
 
     async def put_consent(self, call: Call) -> ConsentView:
         """Record a consent or a refusal. The answer is what is now in force, which may be later."""
         given: ConsentRequest = call.body
-        consents, by = self.store.consents, call.key.name
+        consents, by = self._consents, call.key.name
         subject, said = self._read(given, "api")
         if given.at is None:
             await consents.record_now(subject, said.answer, said.source, by)
@@ -150,13 +156,13 @@ class ConsentRoutes(RouteGroup):
                     raise InvalidField("at", "is required in an import")
                 said.append(self._read(item, "import"))
         except InvalidField as error:
-            raise moved(error, f"items[{len(said)}]") from None
-        return Imported(len(said), await self.store.consents.record(said, call.key.name))
+            raise nested_under(error, f"items[{len(said)}]") from None
+        return Imported(len(said), await self._consents.record(said, call.key.name))
 
     async def get_consents(self, call: Call) -> Consents:
         """What is in force on this very user or address, for each channel that has an answer."""
         subjects = self._asked_about(call)
-        found = await self.store.consents.in_force(subjects)
+        found = await self._consents.in_force(subjects)
         return Consents([_view(subjects[each], found[each]) for each in subjects if each in found])
 
     async def get_changes(self, call: Call) -> Changes:
@@ -164,7 +170,7 @@ class ConsentRoutes(RouteGroup):
         views = [
             ChangeView(**asdict(_view(channel, said)), recorded_by=by, recorded_at=_moment(at))
             for subject, channel in self._asked_about(call).items()
-            for said, by, at in await self.store.consents.changes(subject)
+            for said, by, at in await self._consents.changes(subject)
         ]
         return Changes(sorted(views, key=lambda view: view.at, reverse=True))
 
@@ -173,20 +179,20 @@ class ConsentRoutes(RouteGroup):
         query = query_of(call, FeedQuery)
         if not _is_cursor(query.cursor):
             raise InvalidField("cursor", "is not the `next` of an earlier page")
-        entries = await self.store.consents.feed(int(query.cursor), query.limit)
+        entries = await self._consents.feed(int(query.cursor), query.limit)
         items = list(map(_feed_item, entries))
         return FeedPage(items, items[-1].cursor if items else query.cursor)
 
     def _read(
         self, given: ConsentRequest, usual_source: str
     ) -> tuple[ConsentSubject, ConsentStatement]:
-        self.validator.check_app(given.app)
+        self.recipients.check_app(given.app)
         try:
-            kind, to = self.validator.party(given.to)
+            kind, to = self.recipients.party(given.to)
             if given.channel not in _channels_of(kind):
                 raise InvalidField(kind, f"cannot be reached by {given.channel}")
         except InvalidField as error:
-            raise moved(error, "to") from None
+            raise nested_under(error, "to") from None
         now = time.time()
         at = given.at.timestamp() if given.at else now
         if not 0 <= at <= now + CLOCK_SKEW:
@@ -200,11 +206,11 @@ class ConsentRoutes(RouteGroup):
     def _asked_about(self, call: Call) -> dict[int, AdChannel]:
         query = call.request.query_params
         app = query.get("app", DEFAULT_APP)
-        self.validator.check_app(app)
+        self.recipients.check_app(app)
         named = {kind: query[kind] for kind in Party.__struct_fields__ if kind in query}
         if "user" in named:
             parameter(named["user"], "user")
-        kind, to = self.validator.party(Party(**named))
+        kind, to = self.recipients.party(Party(**named))
         return {subject_of(app, c, to, is_user=kind == "user"): c for c in _channels_of(kind)}
 
 

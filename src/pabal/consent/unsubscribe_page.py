@@ -13,8 +13,9 @@ from pabal.consent import unsubscribe_token
 from pabal.consent.ad_settings import ad_wording
 from pabal.consent.ad_source import default_time_zone
 from pabal.consent.rules import ConsentLevel
+from pabal.consent.store import ConsentStore
 from pabal.consent.unsubscribe_token import UnsubscribeLink
-from pabal.framework.store import Store
+from pabal.infra.sql.database import Database
 from pabal.settings import Settings
 
 _PAGE = """<!doctype html>
@@ -46,8 +47,8 @@ _HEADERS = {
 class Unsubscribe:
     """Korean law has the sender confirm a refusal with its name, the date and the result."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._consents = store.consents
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._consents = ConsentStore(database)
         self._time_zone = ZoneInfo(default_time_zone(settings))
         wording = ad_wording(settings)
         sender = wording.sender_name or wording.sender_email

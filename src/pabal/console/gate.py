@@ -8,12 +8,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from pabal.console.sessions import REFRESH_INTERVAL, Session, Sessions
+from pabal.console.store import SessionRecords
 from pabal.framework.http.bodies import read_body
 from pabal.framework.http.endpoints import Endpoint, json_response
 from pabal.framework.http.problems import Problem, explain
-from pabal.framework.http.services import Services
+from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
+from pabal.keys.auth import Keyring
 from pabal.settings.table import DAY
 
 MAX_SIGN_IN_BYTES = 4096
@@ -32,11 +34,10 @@ class SignIn(msgspec.Struct, frozen=True):
 
 
 class Gate:
-    def __init__(self, services: Services) -> None:
-        wiring = services.wiring
+    def __init__(self, wiring: Wiring, keyring: Keyring) -> None:
         settings, backends = wiring.settings, wiring.backends
-        self._keyring = services.keyring
-        self._sessions = Sessions(services.keyring, backends.store.sessions, backends.state)
+        self._keyring = keyring
+        self._sessions = Sessions(keyring, SessionRecords(backends.database), backends.state)
         wiring.repeat("sessions", REFRESH_INTERVAL, self._sessions.refresh)
         wiring.repeat("sign-outs", REFRESH_INTERVAL, self._sessions.retry_sign_outs)
         self._channels = [*(["push"] if settings.push_providers else []), *settings.channels]

@@ -13,11 +13,13 @@ from pabal.console.headers import with_headers
 from pabal.dead_letters.api import DeadLetterRoutes
 from pabal.delivery.intake.api import MessageRoutes
 from pabal.delivery.routing.api import WeightRoutes
-from pabal.framework.http.services import RouteGroup, Services
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.http.routing import application, guarded
+from pabal.framework.wiring import Wiring
 from pabal.history.stats_api import StatsRoutes
 from pabal.holds.api import HoldRoutes
 from pabal.keys.api import KeyRoutes
-from pabal.server.app import application, guarded
+from pabal.keys.auth import Keyring
 
 _GROUPS = (
     AlertRoutes,
@@ -31,8 +33,10 @@ _GROUPS = (
 )
 
 
-def console_routes(services: Services, groups: Sequence[RouteGroup]) -> list[BaseRoute]:
-    gate = Gate(services)
+def console_routes(
+    wiring: Wiring, keyring: Keyring, groups: Sequence[RouteGroup]
+) -> list[BaseRoute]:
+    gate = Gate(wiring, keyring)
     # A session must not make a key, which would outlive it.
     offered = [e for group in groups if isinstance(group, _GROUPS) for e in group.endpoints()]
     endpoints = [endpoint for endpoint in offered if not endpoint.path.startswith("/v1/keys")]

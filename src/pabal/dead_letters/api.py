@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pabal.dead_letters.parsing import delivery_in
 from pabal.dead_letters.rules import Action, DeadLetter, DeadLetterJob, DeadLetterState, Position
+from pabal.dead_letters.store import DeadLetterStore
 from pabal.dead_letters.views import (
     DiscardRequest,
     Filter,
@@ -23,7 +24,8 @@ from pabal.dead_letters.views import (
 )
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
 from pabal.infra.field_errors import matching
 from pabal.keys.rules import HIGHEST_RATE
 
@@ -50,6 +52,10 @@ class _Query(Filter, frozen=True):
 
 
 class DeadLetterRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        self._dead_letters = DeadLetterStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/dead-letters"
         job = f"{path}/jobs/{{id}}"
@@ -74,7 +80,7 @@ class DeadLetterRoutes(RouteGroup):
 
     async def list_letters(self, call: Call) -> LetterPage:
         """Dead letters, newest first, and their counts by cause."""
-        query, store = query_of(call, _Query), self.store.dead_letters
+        query, store = query_of(call, _Query), self._dead_letters
         selection, after = query.selection(), _position(query.cursor) if query.cursor else None
         found = await store.page(selection, query.state, after, query.limit + 1, newest_first=True)
         letters = found[: query.limit]
@@ -97,7 +103,7 @@ class DeadLetterRoutes(RouteGroup):
 
     async def list_jobs(self, _: Call) -> JobList:
         """Replays and discardings: those running, then the newest, 100 in all."""
-        return JobList(list(map(job_view, await self.store.dead_letters.jobs.latest())))
+        return JobList(list(map(job_view, await self._dead_letters.jobs.latest())))
 
     async def get_job(self, call: Call) -> JobView:
         """How far it has got."""
@@ -106,7 +112,7 @@ class DeadLetterRoutes(RouteGroup):
     async def cancel_job(self, call: Call) -> JobView:
         """Stop it. The letters that it has not reached stay waiting."""
         job_id = call.request.path_params["id"]
-        await self.store.dead_letters.jobs.cancel(job_id, time.time())
+        await self._dead_letters.jobs.cancel(job_id, time.time())
         job = await self._find(job_id)
         if job.state != "cancelled":
             raise Problem(409, "already_ended", "The job is already done.")
@@ -119,13 +125,13 @@ class DeadLetterRoutes(RouteGroup):
         until = now if selection.until is None else min(max(selection.until, 0), now)
         since = selection.since and min(max(selection.since, 0), now)
         selection = replace(selection, since=since, until=until)
-        total = await self.store.dead_letters.count(selection)
+        total = await self._dead_letters.count(selection)
         job = DeadLetterJob(
             secrets.token_hex(6), action, selection, given.dry_run, rate, call.key.name, now, total
         )
         if not total:
             job = replace(job, state="done", ended_at=now)
-        await self.store.dead_letters.jobs.add(job)
+        await self._dead_letters.jobs.add(job)
         is_short = given.dry_run or total / rate < _WAIT_FOR_A_JOB
         while is_short and job.state == "running" and time.time() < now + _WAIT_FOR_A_JOB:
             await asyncio.sleep(_LOOK_EVERY)
@@ -133,7 +139,7 @@ class DeadLetterRoutes(RouteGroup):
         return job_view(job)
 
     async def _find(self, job_id: str) -> DeadLetterJob:
-        if job := await self.store.dead_letters.jobs.get(job_id):
+        if job := await self._dead_letters.jobs.get(job_id):
             return job
         raise Problem(404, "not_found", "There is no such job.", "id")
 

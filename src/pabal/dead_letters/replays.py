@@ -24,10 +24,12 @@ from pabal.dead_letters.rules import (
     result_by_history,
     result_by_marker,
 )
+from pabal.dead_letters.store import DeadLetterStore
 from pabal.domain.ids import marker_bucket
 from pabal.domain.messages import Delivery
 from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
+from pabal.history.store import HistoryStore
 from pabal.log import Produce, RecordRefused
 
 _PAGE = 1000
@@ -42,8 +44,8 @@ class Replays:
         self._ours = ours
         self._log = backends.intake_log  # It gives up before a step's lease runs out.
         self._state = backends.state
-        self._history = backends.store.history
-        self._letters = backends.store.dead_letters
+        self._history = HistoryStore(backends.database)
+        self._letters = DeadLetterStore(backends.database)
 
     async def run(self) -> None:
         """Until no job is running."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pabal.consumer import Batch, Record
 from pabal.dead_letters.parsing import arrival
 from pabal.dead_letters.replays import Replays
+from pabal.dead_letters.store import DeadLetterStore
 from pabal.framework.wiring import Wiring
 
 _LOOK_FOR_JOBS_EVERY = 1.0
@@ -24,7 +25,7 @@ async def add_dead_letters(wiring: Wiring) -> None:
         arrivals = [arrival(record, topics.prefix, now) for record in records]
         # An older one has been cleared, and with it what was done about it.
         if fresh := [each for each in arrivals if each.letter.died_at + keep_for > now]:
-            await wiring.backends.store.dead_letters.add(fresh, keep_for)
+            await DeadLetterStore(wiring.backends.database).add(fresh, keep_for)
 
     wiring.consume(
         "dead-letters",

@@ -15,9 +15,9 @@ from pabal.dead_letters.rules import (
     Selection,
 )
 from pabal.dead_letters.store import CauseGroup
-from pabal.delivery.intake.requests import Label, RequestBody
 from pabal.domain.masking import masked
 from pabal.domain.messages import Channel, Content, Delivery, Lane, RecipientKind
+from pabal.infra.request_fields import Label, RequestBody
 from pabal.keys.rules import Rate
 
 Moment = Annotated[datetime, Meta(tz=True)]

@@ -10,7 +10,9 @@ from typing import Any
 from confluent_kafka import KafkaException
 
 from pabal.consumer.inspection import Inspector
-from pabal.framework.store import Store
+from pabal.infra.sql.database import Database
+from pabal.infra.sql.postgres import Postgres
+from pabal.infra.sql.sqlite import Sqlite
 from pabal.infra.state.embedded import EmbeddedState
 from pabal.infra.state.interface import SharedState
 from pabal.infra.state.redis import RedisState
@@ -35,21 +37,21 @@ class Backends:
     intake_log: Log
     """Gives up after a few seconds, since a caller is waiting."""
     state: SharedState
-    store: Store
+    database: Database
 
 
 @asynccontextmanager
-async def open_store(settings: Settings) -> AsyncIterator[Store]:
-    """The store alone, which any number of processes may share, embedded or not."""
+async def open_database(settings: Settings) -> AsyncIterator[Database]:
+    """Open the database alone, which any number of processes may share, embedded or not."""
     if settings.database:
         with _blaming("database.url"):
-            store = Store(settings.database.url)
+            database = Database(Postgres(settings.database.url))
     else:
-        store = Store.embedded(_data_dir(settings) / STORE_FILE)
+        database = Database(Sqlite(_data_dir(settings) / STORE_FILE))
     try:
-        yield store
+        yield database
     finally:
-        await store.close()
+        await database.close()
 
 
 @asynccontextmanager
@@ -70,8 +72,8 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
             state = EmbeddedState(_data_dir(settings) / STATE_FILE)
         stack.push_async_callback(log.close)
         stack.push_async_callback(state.close)
-        store = await stack.enter_async_context(open_store(settings))
-        yield Backends(log, intake_log, state, store)
+        database = await stack.enter_async_context(open_database(settings))
+        yield Backends(log, intake_log, state, database)
 
 
 class _StageInspector(KafkaInspector):

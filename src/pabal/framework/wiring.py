@@ -12,6 +12,7 @@ from pabal.domain.messages import Lane
 from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
 from pabal.holds.rules import HoldsAndCancellations
+from pabal.holds.store import HoldStore
 from pabal.infra.backend_retry import keeping_batches_whole
 from pabal.infra.periodic import PeriodicTask
 from pabal.settings import Settings
@@ -73,7 +74,7 @@ class Wiring:
         self.repeat("stops", REFRESH_INTERVAL, self._read_stops)
 
     async def _read_stops(self) -> None:
-        holds, stops, now = self.backends.store.holds, self.stops, time.time()
+        holds, stops, now = HoldStore(self.backends.database), self.stops, time.time()
         stops.set_holds(await holds.in_force())
         stops.cancelled |= await holds.cancelled_since(self._stops_read_at)
         if now // 60 != self._stops_read_at // 60:

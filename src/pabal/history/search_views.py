@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from pabal.delivery.intake.requests import parameter
-from pabal.delivery.intake.validation import Validator
+from pabal.channels.recipients import RecipientParser
 from pabal.domain import ids
 from pabal.domain.events import Status
 from pabal.domain.masking import masked
@@ -17,6 +16,7 @@ from pabal.domain.messages import InvalidField, Time
 from pabal.framework.http.endpoints import Call
 from pabal.history.search import MessageSearch
 from pabal.history.timeline import Timeline
+from pabal.infra.request_fields import parameter
 from pabal.keys.store import ApiKey
 
 CONDITIONS = {
@@ -48,13 +48,13 @@ class Page(Struct):
     next: str | None
 
 
-def search_of(call: Call, validator: Validator) -> MessageSearch:
+def search_of(call: Call, recipients: RecipientParser) -> MessageSearch:
     """An empty parameter is no condition. An unknown one is refused, or it would find too much."""
     query = call.request.query_params
     for name in query.keys() - CONDITIONS.keys() - PAGING.keys():
         raise InvalidField(name, f"is not one of {', '.join(CONDITIONS)}")
     given: dict[str, Any] = {
-        name: _condition(name, query[name], validator) for name in CONDITIONS if query.get(name)
+        name: _condition(name, query[name], recipients) for name in CONDITIONS if query.get(name)
     }
     if "app" in given and "user" not in given:
         raise InvalidField("app", "needs a `user`")
@@ -64,14 +64,14 @@ def search_of(call: Call, validator: Validator) -> MessageSearch:
     return MessageSearch(**given, through_profiles=is_admin)
 
 
-def _condition(name: str, text: str, validator: Validator) -> object:
+def _condition(name: str, text: str, recipients: RecipientParser) -> object:
     match name:
         case "phone":  # A + that was not escaped in the URL arrives as a space.
             with suppress(InvalidField):
-                return validator.address("phone", f"+{text[1:]}" if text[0] == " " else text)
-            return validator.address("phone", text)
+                return recipients.address("phone", f"+{text[1:]}" if text[0] == " " else text)
+            return recipients.address("phone", text)
         case "email":
-            return validator.address("email", text)
+            return recipients.address("email", text)
         case "status":
             return parameter(text, name, Status)
         case "since" | "until":

@@ -8,12 +8,14 @@ from contextlib import suppress
 from pabal.consumer import Batch, Record
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch
 from pabal.framework.records import value_of
-from pabal.framework.store import Store
 from pabal.framework.wiring import Wiring
 from pabal.history.retention import RetentionCutoff
+from pabal.history.store import HistoryStore
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.sql.database import Database
 from pabal.log import Produce
+from pabal.users.device_store import DeviceStore
 
 Notices = Callable[[Sequence[DeliveryEvent]], Awaitable[list[Produce]]]
 """What others must be told of steps that history now holds."""
@@ -28,10 +30,10 @@ _LONGEST_PAUSE = 0.5
 
 
 async def add_history(wiring: Wiring, notices: Notices) -> None:
-    stage = HistoryStage(wiring.backends.store, wiring.settings.history.days, notices)
+    stage = HistoryStage(wiring.backends.database, wiring.settings.history.days, notices)
     # First, or today's rows could miss their period. Writing goes on either way.
     with suppress(StoreUnavailable):
-        await wiring.backends.store.history.make_periods(time.time())
+        await HistoryStore(wiring.backends.database).make_periods(time.time())
     wiring.repeat("retention", _UPKEEP_INTERVAL, stage.keep_up)
     wiring.consume(
         "history",
@@ -45,8 +47,9 @@ async def add_history(wiring: Wiring, notices: Notices) -> None:
 
 
 class HistoryStage:
-    def __init__(self, store: Store, days: int, notices: Notices) -> None:
-        self._store = store
+    def __init__(self, database: Database, days: int, notices: Notices) -> None:
+        self._devices = DeviceStore(database)
+        self._history = HistoryStore(database)
         self._days = days
         self._notices = notices
 
@@ -54,18 +57,18 @@ class HistoryStage:
         batches = list(map(value_of, records))
         # First, so that whoever reads of a dead token finds it retired.
         if retirements := [retirement for events in batches for retirement in events.retirements]:
-            await self._store.devices.retire(retirements)
+            await self._devices.retire(retirements)
         horizon = RetentionCutoff.at(time.time(), self._days)
         for accepted, steps in _in_portions(batches):
-            await self._store.history.write(accepted, steps, horizon)
+            await self._history.write(accepted, steps, horizon)
             metrics.count_endings(steps)
         await asyncio.sleep(pause_after(batches, time.time() - records[0].timestamp / 1000))
         return await self._notices([step for events in batches for step in events.steps])
 
     async def keep_up(self) -> None:
         now = time.time()
-        await self._store.history.make_periods(now)
-        await self._store.history.drop_old(RetentionCutoff.at(now, self._days))
+        await self._history.make_periods(now)
+        await self._history.drop_old(RetentionCutoff.at(now, self._days))
 
 
 def pause_after(batches: Sequence[EventBatch], age: float) -> float:

@@ -3,13 +3,15 @@
 import time
 from typing import Literal
 
-from pabal.delivery.intake.requests import Label, parameter
 from pabal.domain.messages import Carrier, Channel, InvalidField, Lane
 from pabal.framework.http.endpoints import Call, Endpoint
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
 from pabal.history.retention import RetentionCutoff
 from pabal.history.search_views import time_parameter
 from pabal.history.stats import DIMENSIONS, MOST_POINTS, STEPS, Dimension, Stats, usual_step
+from pabal.history.store import HistoryStore
+from pabal.infra.request_fields import Label, parameter
 
 _USUAL_RANGE = 3600
 _FILTERS = dict(zip(DIMENSIONS, (Lane, Channel, Label, Carrier), strict=True))
@@ -23,6 +25,10 @@ _QUERY = {
 
 
 class StatsRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        self._history = HistoryStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         return [
             Endpoint("GET", "/v1/stats", self.get_stats, "admin", 200, returns=Stats, query=_QUERY)
@@ -48,4 +54,4 @@ class StatsRoutes(RouteGroup):
             for name, shape in _FILTERS.items()
             if query.get(name)
         }
-        return await self.store.history.stats(since, until, step, by, only)
+        return await self._history.stats(since, until, step, by, only)

@@ -7,12 +7,19 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from pabal.delivery.intake.requests import Label, RequestBody
+from pabal.campaigns.store import CampaignStore
+from pabal.delivery.schedule.store import ScheduleStore
 from pabal.domain.messages import InvalidField, Lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
+from pabal.history.store import HistoryStore
 from pabal.holds.rules import Hold, HoldState, Selector
+from pabal.holds.store import HoldStore
+from pabal.infra.request_fields import Label, RequestBody
+from pabal.keys.store import KeyStore
+from pabal.templates.store import TemplateStore
 
 _LOOK_BACK = 3600
 
@@ -52,6 +59,15 @@ class Holds(Struct):
 
 
 class HoldRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        self._holds = HoldStore(self.database)
+        self._history = HistoryStore(self.database)
+        self._waiting = ScheduleStore(self.database)
+        self._templates = TemplateStore(self.database)
+        self._keys = KeyStore(self.database)
+        self._campaigns = CampaignStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/holds", "/v1/holds/{id}"
         return [
@@ -70,19 +86,19 @@ class HoldRoutes(RouteGroup):
             raise InvalidField("", "needs a template, caller, campaign or lane")
         selector = Selector(**conditions)
         await self._check_names(selector)
-        return _view(await self.store.holds.place(selector, note, call.key.name, time.time()))
+        return _view(await self._holds.place(selector, note, call.key.name, time.time()))
 
     async def list_holds(self, _: Call) -> Holds:
         """Those holding, and those that ended in the last 90 days. Newest first."""
-        return Holds(list(map(_view, await self.store.holds.all())))
+        return Holds(list(map(_view, await self._holds.all())))
 
     async def get_hold(self, call: Call) -> HoldReport:
         """How many it has caught, and how many got out."""
         hold = await self._find(call)
-        before, since = await self.store.history.count_sent(
+        before, since = await self._history.count_sent(
             hold.selector, hold.placed_at - _LOOK_BACK, hold.placed_at, hold.ended_at or time.time()
         )
-        held = await self.store.waiting.held_by(hold.id)
+        held = await self._waiting.held_by(hold.id)
         return HoldReport(**asdict(_view(hold)), held=held, sent_before=before, sent_since=since)
 
     async def release_hold(self, call: Call) -> HoldView:
@@ -95,25 +111,23 @@ class HoldRoutes(RouteGroup):
 
     async def _check_names(self, selector: Selector) -> None:
         """A misspelt name would catch nothing. A revoked key's messages may still be queued."""
-        store, template, caller = self.store, selector.template, selector.caller
-        if template and template not in {each.name for each in await store.templates.latest()}:
+        template, caller = selector.template, selector.caller
+        if template and template not in {each.name for each in await self._templates.latest()}:
             raise InvalidField("template", "there is no such template", "unknown_template")
-        if caller and caller not in {key.name for key in await store.keys.list()}:
+        if caller and caller not in {key.name for key in await self._keys.list()}:
             raise InvalidField("caller", "no key has this name")
-        if selector.campaign and not await store.campaigns.get(selector.campaign):
+        if selector.campaign and not await self._campaigns.get(selector.campaign):
             raise InvalidField("campaign", "no campaign has this id")
 
     async def _end(self, call: Call, state: HoldState) -> HoldView:
-        await self.store.holds.end(
-            call.request.path_params["id"], state, call.key.name, time.time()
-        )
+        await self._holds.end(call.request.path_params["id"], state, call.key.name, time.time())
         hold = await self._find(call)
         if hold.state != state:
             raise Problem(409, "already_ended", f"The hold was already {hold.state}.")
         return _view(hold)
 
     async def _find(self, call: Call) -> Hold:
-        if hold := await self.store.holds.get(call.request.path_params["id"]):
+        if hold := await self._holds.get(call.request.path_params["id"]):
             return hold
         raise Problem(404, "not_found", "There is no such hold.", "id")
 

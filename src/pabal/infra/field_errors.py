@@ -4,7 +4,9 @@ import re
 
 from msgspec import Meta, ValidationError
 
-from pabal.domain.messages import InvalidField
+from pabal.domain.messages import (
+    InvalidField,
+)
 
 _NAMED = re.compile(r"Object (?:contains unknown|missing required) field `(.*)`", re.DOTALL)
 _LOCATED = re.compile(r"(.*) - at (?:`key` in )?`\$(.*)`", re.DOTALL)
@@ -34,3 +36,7 @@ def invalid_field(error: ValidationError, within: str = "") -> InvalidField:
         reason = f"must be {description}" if description else "is not in the expected format"
     field = (within + path).replace("[...]", "").removeprefix(".")
     return InvalidField(field, _REASONS.get(reason, reason))
+
+
+def nested_under(error: InvalidField, parent: str) -> InvalidField:
+    return InvalidField(f"{parent}.{error.field}".rstrip("."), str(error), error.code)

@@ -6,15 +6,16 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from pabal.delivery.intake.requests import Label, RequestBody
 from pabal.domain.messages import Channel, Lane
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
+from pabal.infra.request_fields import Label, RequestBody
 from pabal.keys.audit_rules import Via
 from pabal.keys.audit_store import AuditRecord
 from pabal.keys.rules import DEFAULT_GRACE, Grace, KeyName, KeyView, Limits, Rate, Scope
-from pabal.keys.store import WrongKey
+from pabal.keys.store import KeyStore, WrongKey
 
 _GRACE = {"grace": "Seconds for which the old key still works: a day if left out, 90 at most."}
 _AUDIT_QUERY = {
@@ -74,6 +75,10 @@ class AuditPage(Struct):
 
 
 class KeyRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        self._keys = KeyStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/keys", "/v1/keys/{id}"
         return [
@@ -99,18 +104,18 @@ class KeyRoutes(RouteGroup):
         """Make a key. Keys of one name share its messages."""
         given: KeyRequest = call.body
         limits = Limits(given.channels, given.lanes, given.rate)
-        key, secret = await self.store.keys.create(given.name, given.scopes, limits)
+        key, secret = await self._keys.create(given.name, given.scopes, limits)
         return NewKey(**asdict(key.view()), secret=secret)
 
     async def list_keys(self, _: Call) -> KeyList:
         """Every key, revoked and expired ones too. Oldest first."""
-        return KeyList([key.view() for key in await self.store.keys.list()])
+        return KeyList([key.view() for key in await self._keys.list()])
 
     async def rotate_key(self, call: Call) -> NewKey:
         """Make a key with the same name, scopes and limits, and let this one expire."""
         grace = query_of(call, _Rotation).grace
         try:
-            key, secret = await self.store.keys.rotate(call.request.path_params["id"], grace)
+            key, secret = await self._keys.rotate(call.request.path_params["id"], grace)
         except WrongKey as error:
             status = 404 if error.code == "not_found" else 409
             raise Problem(status, error.code, str(error), "id") from None
@@ -118,14 +123,14 @@ class KeyRoutes(RouteGroup):
 
     async def revoke_key(self, call: Call) -> None:
         """Every process refuses it within two seconds. A name stands for all its keys."""
-        if not await self.store.keys.revoke(call.request.path_params["id"]):
+        if not await self._keys.revoke(call.request.path_params["id"]):
             raise Problem(404, "not_found", "There is no such key, or it is revoked already.", "id")
 
     async def list_audit(self, call: Call) -> AuditPage:
         """What admins did, newest first."""
         query = query_of(call, _AuditQuery)
         equal = {name: value for name in ("actor", "action") if (value := getattr(query, name))}
-        entries = await self.store.audit.page(query.cursor, query.limit + 1, **equal)
+        entries = await self.audit.page(query.cursor, query.limit + 1, **equal)
         items = list(map(_audit_view, entries[: query.limit]))
         return AuditPage(items, str(items[-1].id) if len(entries) > query.limit else None)
 

@@ -8,11 +8,11 @@ from math import ceil
 
 from pabal.domain.messages import Channel, Lane
 from pabal.framework.http.problems import Problem
-from pabal.framework.store import Store
 from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.sql.database import Database
 from pabal.infra.state.interface import SharedState
 from pabal.keys.rules import Limits
-from pabal.keys.store import ApiKey, digest_of
+from pabal.keys.store import ApiKey, KeyStore, digest_of
 from pabal.keys.throttle import CallerRateLimiter
 
 logger = logging.getLogger(__name__)
@@ -26,8 +26,9 @@ _SECONDS_BETWEEN_READS = 0.05
 class Keyring:
     """A copy of the keys, about a second old, so that intake outlives a database outage."""
 
-    def __init__(self, store: Store, state: SharedState) -> None:
-        self._store = store
+    def __init__(self, database: Database, state: SharedState) -> None:
+        self._database = database
+        self._keys_store = KeyStore(database)
         self._throttle = CallerRateLimiter(state)
         self._keys: dict[bytes | str, ApiKey] = {}
         self._read_at = 0.0
@@ -37,7 +38,7 @@ class Keyring:
 
     async def load(self) -> None:
         began = time.monotonic()
-        keys = await self._store.keys.list()
+        keys = await self._keys_store.list()
         self._keys = {
             handle: key for key in keys if key.revoked_at is None for handle in (key.digest, key.id)
         }

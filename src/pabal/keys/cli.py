@@ -14,7 +14,8 @@ from pabal.framework.cli.options import ConfigOption, JsonOption
 from pabal.framework.cli.output import print_table
 
 if TYPE_CHECKING:
-    from pabal.framework.store import Store
+    from pabal.infra.sql.database import Database
+    from pabal.keys.store import KeyStore
 
 T = TypeVar("T")
 app = typer.Typer(help="Manage API keys.", no_args_is_help=True)
@@ -47,7 +48,7 @@ def create(
     )
     scopes = [str(scope) for scope in scope or [Scope.send]]
 
-    async def act(store: "Store", details: dict[str, Any]) -> str:
+    async def act(keys: "KeyStore", details: dict[str, Any]) -> str:
         details |= {
             "name": name,
             "scopes": scopes,
@@ -55,7 +56,7 @@ def create(
             "lanes": lane,
             "rate": rate,
         }
-        key, secret = await store.keys.create(name, scopes, limits)
+        key, secret = await keys.create(name, scopes, limits)
         details["id"] = key.id
         return secret
 
@@ -67,7 +68,9 @@ def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the keys, revoked and expired ones too."""
     import msgspec
 
-    views = [key.view() for key in _on_store(config, lambda store: store.keys.list())]
+    from pabal.keys.store import KeyStore
+
+    views = [key.view() for key in _on_database(config, lambda database: KeyStore(database).list())]
     if as_json:
         typer.echo(msgspec.json.encode(views))
     else:
@@ -89,8 +92,8 @@ def rotate(
     seconds = DEFAULT_GRACE if grace is None else grace
     _checked(seconds, Grace, f"--grace takes 0 to {LONGEST_GRACE:,} seconds")
 
-    async def act(store: "Store", details: dict[str, Any]) -> str:
-        key, secret = await store.keys.rotate(name, seconds)
+    async def act(keys: "KeyStore", details: dict[str, Any]) -> str:
+        key, secret = await keys.rotate(name, seconds)
         details |= {"grace": seconds, "id": key.id}
         return secret
 
@@ -105,8 +108,8 @@ def revoke(
     """Revoke keys. Running processes refuse them within two seconds."""
     from pabal.keys.store import WrongKey
 
-    async def act(store: "Store", _: dict[str, Any]) -> int:
-        if count := await store.keys.revoke(name):
+    async def act(keys: "KeyStore", _: dict[str, Any]) -> int:
+        if count := await keys.revoke(name):
             return count
         raise WrongKey("not_found", f"no live key has the name or id {name!r}")
 
@@ -127,21 +130,22 @@ def _audited(
     config: Path | None,
     verb: str,
     name: str,
-    act: "Callable[[Store, dict[str, Any]], Awaitable[T]]",
+    act: "Callable[[KeyStore, dict[str, Any]], Awaitable[T]]",
 ) -> T:
     from pabal.keys.audit_rules import Actor
-    from pabal.keys.store import WrongKey
+    from pabal.keys.audit_store import AuditStore
+    from pabal.keys.store import KeyStore, WrongKey
 
     def code_of(error: Exception) -> str:
         return error.code if isinstance(error, WrongKey) else "internal_error"
 
-    async def record(store: "Store") -> T:
+    async def record(database: "Database") -> T:
         actor, target = Actor(_user(), "cli"), f"pabal keys {verb} {name}"
-        async with store.audit.recording(actor, f"{verb}_key", target, code_of) as details:
-            return await act(store, details)
+        async with AuditStore(database).recording(actor, f"{verb}_key", target, code_of) as details:
+            return await act(KeyStore(database), details)
 
     try:
-        return _on_store(config, record)
+        return _on_database(config, record)
     except WrongKey as error:
         fail(str(error))
 
@@ -153,15 +157,16 @@ def _user() -> str:
         return f"uid {os.getuid()}"
 
 
-def _on_store(config: Path | None, act: "Callable[[Store], Awaitable[T]]") -> T:
+def _on_database(config: Path | None, act: "Callable[[Database], Awaitable[T]]") -> T:
     import asyncio
 
-    from pabal.framework.backends import open_store
+    from pabal.framework.backends import open_database
+    from pabal.infra.sql import schema
     from pabal.settings import load_settings
 
     async def run() -> T:
-        async with open_store(load_settings(config)) as store:
-            await store.migrate()
-            return await act(store)
+        async with open_database(load_settings(config)) as database:
+            await schema.migrate(database)
+            return await act(database)
 
     return asyncio.run(run())

@@ -1,7 +1,7 @@
 """The /metrics page, which is the same whichever worker answers."""
 
 import os
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,6 @@ import msgspec
 from prometheus_client import PROCESS_COLLECTOR, REGISTRY, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.multiprocess import MultiProcessCollector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pabal.alerts.stage import Evaluator
 from pabal.consumer.metrics import ConsumerCollector
@@ -94,25 +93,3 @@ def _added(families: Iterable[_Family]) -> Iterator[Metric]:
         for (sample, pairs), value in values.items():
             family.add_sample(sample, dict(pairs), value)
         yield family
-
-
-class CountAnswers:
-    """Middleware. The label is the route's pattern, since paths hold user ids."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        status = 500
-
-        def noting(message: Message) -> Awaitable[None]:
-            nonlocal status
-            status = message.get("status", status)
-            return send(message)
-
-        try:
-            await self._app(scope, receive, noting)
-        finally:
-            if scope["path"] not in _PROBES:
-                route = scope["route"].path if "route" in scope else "none"
-                _answers(route, status).inc()

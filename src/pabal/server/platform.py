@@ -18,13 +18,15 @@ from pabal.console.routes import console_routes
 from pabal.dead_letters.stage import add_dead_letters
 from pabal.domain.messages import LANES, Lane
 from pabal.framework.backends import Backends, open_backends
-from pabal.framework.http.services import open_services
+from pabal.framework.http.routing import application
 from pabal.framework.roles import ROLES
 from pabal.framework.topics import Topics
 from pabal.framework.wiring import Part, Wiring
 from pabal.history.stage import add_history
+from pabal.infra.sql import schema
+from pabal.keys.auth import Keyring
 from pabal.server import stages
-from pabal.server.app import api_routes, application, route_groups
+from pabal.server.app import api_routes, open_route_groups
 from pabal.server.http import HttpServer
 from pabal.server.probes import Probes
 from pabal.settings import BadSettings, Settings
@@ -63,7 +65,7 @@ async def migrate(settings: Settings, backends: Backends) -> None:
     topics = Topics(settings.topics.prefix).all(
         settings.routes, settings.topics.retention, follow_ups=bool(settings.channels)
     )
-    await backends.store.migrate()
+    await schema.migrate(backends.database)
     await backends.log.create_topics(topics)
 
 
@@ -95,9 +97,11 @@ async def open_platform(
 async def _app(wiring: Wiring, *, api: bool) -> Starlette:
     routes: list[BaseRoute] = []
     if api:
-        services = await open_services(wiring)
-        groups = route_groups(services)
-        routes = [*api_routes(services, groups), *console_routes(services, groups)]
+        keyring = Keyring(wiring.backends.database, wiring.backends.state)
+        wiring.stack.push_async_callback(keyring.close)
+        await keyring.load()
+        groups = await open_route_groups(wiring, keyring)
+        routes = [*api_routes(keyring, groups), *console_routes(wiring, keyring, groups)]
     return application([*routes, *Probes(wiring).routes()])
 
 

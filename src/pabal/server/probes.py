@@ -39,17 +39,17 @@ class Probes:
         return json_response(Health("ok", {}))
 
     async def _readiness(self, _: Request) -> Response:
-        log, state, store = await asyncio.gather(
+        log, state, database = await asyncio.gather(
             _answers(self.wiring.backends.intake_log.ping()),
             _answers(self.wiring.backends.state.ping()),
-            _answers(self.wiring.backends.store.ping()),
+            _answers(self.wiring.backends.database.ping()),
         )
-        checks = {"log": log, "state": state, "store": store}
+        checks = {"log": log, "state": state, "store": database}
         # Only the log is needed to accept a message. Failing on the rest would turn a partial
         # outage into a full one, by taking every process out of the load balancer.
         if not log:
             return json_response(Health("unavailable", checks), 503)
-        return json_response(Health("ok" if state and store else "degraded", checks))
+        return json_response(Health("ok" if state and database else "degraded", checks))
 
     async def _metrics(self, _: Request) -> Response:
         return Response(await self._exposition.page(), media_type=CONTENT_TYPE_LATEST)

@@ -38,6 +38,7 @@ from pabal.domain.receipts import ReceiptBatch
 from pabal.framework.backlog import Backlogs
 from pabal.framework.topics import RETRY_TIERS
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
+from pabal.infra.sql.expiry import delete_expired
 
 _TIME_TO_RECORD = 5
 
@@ -62,7 +63,7 @@ async def add_send(wiring: Wiring) -> None:
     await wiring.follow_stops()
     paces = {name: _pace(wiring, name) for name in settings.providers}
     budgets = _call_budgets(wiring)
-    steering = RoutingTable(settings, backends.store)
+    steering = RoutingTable(settings, backends.database)
     wiring.stack.push_async_callback(steering.close)
     if settings.channels:
         await steering.refresh()  # First, so that an operator's zero holds from the start.
@@ -88,7 +89,7 @@ async def add_send(wiring: Wiring) -> None:
 
 def send_policy(lane: Lane, wiring: Wiring) -> SendPolicy:
     """Return a lane's checks, with the sources of the facts that they need."""
-    sources: list[FactSource] = [AddressSource(lane, wiring.backends.store, BATCH_SPACING[lane])]
+    sources: list[FactSource] = [AddressSource(lane, wiring.backends.database, BATCH_SPACING[lane])]
     if lane == "ad":
         sources.append(AdSource(wiring.settings, wiring.backends))
     return SendPolicy(checks_for(lane), sources, wiring.stops)
@@ -115,7 +116,7 @@ async def add_retry(wiring: Wiring) -> None:
             concurrency=1,
         )
         wiring.repeat(f"release.{lane}", 0.5, schedule.release)
-    wiring.repeat("clear", 60, lambda: wiring.backends.store.delete_expired(time.time()))
+    wiring.repeat("clear", 60, lambda: delete_expired(wiring.backends.database, time.time()))
 
 
 async def add_receipts(wiring: Wiring) -> None:

@@ -14,10 +14,10 @@ from starlette.routing import Route
 
 from pabal.framework.http.endpoints import json_response
 from pabal.framework.http.problems import Problem
+from pabal.framework.http.routing import application
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
 from pabal.log import LogUnavailable
-from pabal.server.app import application
 from pabal.server.http import HttpServer
 from pabal.server.probes import Health
 from pabal.settings import Settings

@@ -7,21 +7,17 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from pabal.delivery.intake.requests import (
-    Label,
-    RequestBody,
-    TemplateName,
-    Variables,
-    Version,
-    parameter,
-)
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
 from pabal.infra.field_errors import matching
+from pabal.infra.request_fields import Label, RequestBody, parameter
+from pabal.templates.cache import TemplateCache
+from pabal.templates.fields import TemplateName, Variables, Version
 from pabal.templates.rules import LONGEST_TEXT, TemplateContent, as_texts
-from pabal.templates.store import StoredTemplate
+from pabal.templates.store import StoredTemplate, TemplateStore
 
 Text = Annotated[str, Meta(min_length=1, max_length=LONGEST_TEXT)]
 VendorTemplateId = Annotated[
@@ -82,6 +78,11 @@ class Preview(Struct):
 
 
 class TemplateRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring, templates: TemplateCache) -> None:
+        super().__init__(wiring)
+        self._templates = templates
+        self._template_store = TemplateStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/templates", "/v1/templates/{name}"
         return [
@@ -113,7 +114,7 @@ class TemplateRoutes(RouteGroup):
 
     async def list_templates(self, _: Call) -> TemplateViews:
         """The latest version of each."""
-        return TemplateViews(list(map(_view, await self.store.templates.latest())))
+        return TemplateViews(list(map(_view, await self._template_store.latest())))
 
     async def add_template(self, call: Call) -> TemplateView:
         """The same as PUT, with the name in the body."""
@@ -149,14 +150,14 @@ class TemplateRoutes(RouteGroup):
             raise InvalidField("button_variables", "goes only with alimtalk")
         for provider in wording.alimtalk.keys() - self.settings.channels.get("alimtalk", {}).keys():
             raise InvalidField(f"alimtalk.{provider}", "is not an AlimTalk provider", "no_provider")
-        template = await self.store.templates.put(name, wording, call.key.name, time.time())
-        self.templates.forget(name)
+        template = await self._template_store.put(name, wording, call.key.name, time.time())
+        self._templates.forget(name)
         return _view(template)
 
     async def _find(self, call: Call) -> StoredTemplate:
         version = call.request.query_params.get("version")
         number = None if version is None else parameter(version, "version", Version)
-        if template := await self.store.templates.get(_name(call), number):
+        if template := await self._template_store.get(_name(call), number):
             return template
         raise Problem(404, "not_found", "There is no such template or version.", "name")
 

@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterable
 
 from pabal.delivery.intake.requests import MessageRequest
-from pabal.framework.store import Store
 from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.sql.database import Database
 from pabal.templates.rules import TemplateContent
+from pabal.templates.store import TemplateStore
 
 Name = tuple[str, int | None]
 """With a version, or None for the latest."""
@@ -18,8 +19,8 @@ _STALE_FOR = 5.0
 
 
 class TemplateCache:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, database: Database) -> None:
+        self._templates = TemplateStore(database)
         self._known: dict[Name, tuple[TemplateContent, float]] = {}
 
     async def wordings(self, requests: Iterable[MessageRequest]) -> dict[Name, TemplateContent]:
@@ -40,7 +41,7 @@ class TemplateCache:
             self._known[name] = wording, now + _STALE_FOR
         try:
             async with asyncio.timeout(_LONGEST_WAIT if wording else None):
-                template = await self._store.templates.get(*name)
+                template = await self._templates.get(*name)
         except (StoreUnavailable, TimeoutError):
             if wording is None:
                 raise

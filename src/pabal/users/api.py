@@ -5,15 +5,20 @@ from collections.abc import Sequence
 from functools import cache
 from zoneinfo import available_timezones
 
-from pabal.delivery.intake.requests import Label, RequestBody, parameter
-from pabal.delivery.intake.validation import Validator
+from pabal.channels.recipients import RecipientParser
+from pabal.consent.store import ConsentStore
+from pabal.dead_letters.store import DeadLetterStore
 from pabal.domain.messages import DEFAULT_APP, Carrier, InvalidField
 from pabal.erasure.store import Recipient
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
+from pabal.history.store import HistoryStore
+from pabal.infra.request_fields import Label, RequestBody, parameter
 from pabal.settings.table import DAY
-from pabal.users.store import UserProfile
+from pabal.users.device_store import DeviceStore
+from pabal.users.store import UserProfile, UserStore
 
 APP_QUERY = {"app": "The app; `default` if left out."}
 _time_zones = cache(available_timezones)
@@ -30,6 +35,14 @@ class ProfileRequest(RequestBody, frozen=True):
 
 
 class UserRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        self._users = UserStore(self.database)
+        self._devices = DeviceStore(self.database)
+        self._history = HistoryStore(self.database)
+        self._consents = ConsentStore(self.database)
+        self._dead_letters = DeadLetterStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}"
         return [
@@ -54,22 +67,22 @@ class UserRoutes(RouteGroup):
     async def put_user(self, call: Call) -> UserProfile:
         """Set a user's phone number, email address and time zone."""
         given: ProfileRequest = call.body
-        app, user = app_and_user(call, self.validator, given.app)
+        app, user = app_and_user(call, self.recipients, given.app)
         if given.time_zone is not None and given.time_zone not in _time_zones():
             raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
         profile = UserProfile(
-            phone=None if given.phone is None else self.validator.address("phone", given.phone),
-            email=None if given.email is None else self.validator.address("email", given.email),
+            phone=None if given.phone is None else self.recipients.address("phone", given.phone),
+            email=None if given.email is None else self.recipients.address("email", given.email),
             time_zone=given.time_zone,
             carrier=given.carrier,
         )
-        await self.store.users.put(app, user, profile)
+        await self._users.put(app, user, profile)
         return profile
 
     async def get_user(self, call: Call) -> UserProfile:
         """A user's profile."""
-        user = app_and_user(call, self.validator)
-        if profile := (await self.store.users.profiles([user])).get(user):
+        user = app_and_user(call, self.recipients)
+        if profile := (await self._users.profiles([user])).get(user):
             return profile
         raise Problem(404, "not_found", "This user has no profile.", "user")
 
@@ -79,35 +92,36 @@ class UserRoutes(RouteGroup):
         History loses the app's messages to the user, and to their phone number, email address and
         device tokens. With an admin key, it loses other apps' messages to those addresses too.
         """
-        app, user = app_and_user(call, self.validator)
-        store = self.store
-        profile = (await store.users.profiles([(app, user)])).get((app, user), UserProfile())
+        app, user = app_and_user(call, self.recipients)
+        profile = (await self._users.profiles([(app, user)])).get((app, user), UserProfile())
         known: list[Recipient] = [("phone", profile.phone or ""), ("email", profile.email or "")]
         await self._erase(call, app, user, [("user", user), *(each for each in known if each[1])])
         # Addresses are deleted last, so that a repeat after a failure still finds them.
-        while tokens := await store.devices.tokens(app, user):
+        while tokens := await self._devices.tokens(app, user):
             await self._erase(call, app, user, tokens)
-            await store.devices.remove_many(app, user, tokens)
-        await store.users.delete(app, user)
+            await self._devices.remove_many(app, user, tokens)
+        await self._users.delete(app, user)
 
     async def _erase(
         self, call: Call, app: str, user: str, recipients: Sequence[Recipient]
     ) -> None:
-        store, now = self.store, time.time()
+        now = time.time()
         # Kafka deletes a segment only once the newest record in it is past the retention.
         until = now + 2 * self.settings.topics.retention + self.settings.history.days * DAY
         # Anyone who may write a profile can put a stranger's number in it.
-        await store.history.erase(app, recipients, now, until, in_every_app=call.key.is_admin)
+        await self._history.erase(app, recipients, now, until, in_every_app=call.key.is_admin)
         addresses = [address for kind, address in recipients if kind != "user"]
-        await store.consents.erase(app, user, addresses)
-        await store.dead_letters.erase(app, user, addresses)
+        await self._consents.erase(app, user, addresses)
+        await self._dead_letters.erase(app, user, addresses)
 
 
 def user_of(call: Call) -> str:
     return str(parameter(call.request.path_params["user"], "user"))
 
 
-def app_and_user(call: Call, validator: Validator, app: str | None = None) -> tuple[str, str]:
+def app_and_user(
+    call: Call, recipients: RecipientParser, app: str | None = None
+) -> tuple[str, str]:
     app = app or call.request.query_params.get("app", DEFAULT_APP)
-    validator.check_app(app)
+    recipients.check_app(app)
     return app, user_of(call)

@@ -6,12 +6,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from pabal.delivery.intake.requests import DeviceRequest
+from pabal.channels.recipients import DeviceRequest
 from pabal.domain.masking import masked
 from pabal.domain.messages import DeviceKind
 from pabal.framework.http.endpoints import Call, Endpoint
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
 from pabal.users.api import APP_QUERY, app_and_user, user_of
+from pabal.users.device_store import DeviceStore
 
 
 class DeviceView(Struct):
@@ -28,6 +30,10 @@ class Devices(Struct):
 
 
 class DeviceRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        self._devices = DeviceStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}/devices"
         return [
@@ -43,18 +49,18 @@ class DeviceRoutes(RouteGroup):
 
         A user keeps their 100 most recently registered devices.
         """
-        kind, token = self.validator.device(call.body)
-        await self.store.devices.register(call.body.app, user_of(call), kind, token, time.time())
+        kind, token = self.recipients.device(call.body)
+        await self._devices.register(call.body.app, user_of(call), kind, token, time.time())
 
     async def remove_device(self, call: Call) -> None:
         """Stop sending to a token, as at sign-out. Harmless if the user does not have it."""
-        kind, token = self.validator.device(call.body)
-        await self.store.devices.remove(call.body.app, user_of(call), kind, token)
+        kind, token = self.recipients.device(call.body)
+        await self._devices.remove(call.body.app, user_of(call), kind, token)
 
     async def list_devices(self, call: Call) -> Devices:
         """The user's devices, less those that a vendor has found dead."""
-        user = app_and_user(call, self.validator)
-        devices = await self.store.devices.of_users([user])
+        user = app_and_user(call, self.recipients)
+        devices = await self._devices.of_users([user])
         return Devices(
             [
                 DeviceView(

@@ -5,9 +5,9 @@ import psycopg
 from pabal.delivery.fallback.rules import FallbackPlan
 from pabal.domain import ids
 from pabal.domain.messages import Content, Message
-from pabal.framework.store import Store
 from pabal.infra.sql.database import Database
 from tests.delivery.receipts.test_store import awaited
+from tests.support.store import Store
 from tests.support.waiting import until
 
 WAITING = "SELECT count(*) FROM pg_locks WHERE relation = %s::regclass AND NOT granted"

@@ -9,9 +9,9 @@ import pytest
 from pabal.delivery.intake.idempotency import IdempotencyKeys, KeyedRequest, Reservation
 from pabal.delivery.intake.store import NewIdempotencyKey
 from pabal.domain.messages import InvalidField
-from pabal.framework.store import Store
 from pabal.infra.state.interface import StateUnavailable
 from pabal.log import LogUnavailable
+from tests.support.store import Store
 
 
 class FakeRedis:

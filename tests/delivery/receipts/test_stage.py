@@ -7,9 +7,9 @@ import pytest
 from pabal.delivery.receipts.stage import ReceiptStage
 from pabal.delivery.routing.receipt_breaker import ReceiptCount
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket, past_deadline
-from pabal.framework.store import Store
 from pabal.framework.topics import Topics
 from pabal.log import LogUnavailable
+from tests.support.store import Store
 
 WINDOW = 60
 

@@ -17,6 +17,7 @@ from pabal.log import Produce, Topic, sqlite
 from pabal.log.embedded import tables
 from pabal.settings import Settings
 from tests.support.site import open_site
+from tests.support.store import Store
 from tests.support.waiting import until
 
 
@@ -32,10 +33,15 @@ async def test_many_pushes_to_a_user_with_many_devices_are_appended_in_bounded_s
 
     async with open_site(tmp_path, start=False) as site, open_backends(site.settings) as real:
         for number in range(50):
-            await real.store.devices.register("default", "u", "fcm", f"token-{number}", now)
+            await Store(real.database).devices.register(
+                "default", "u", "fcm", f"token-{number}", now
+            )
         log = SimpleNamespace(append=append)
         wiring = Wiring(
-            site.settings, Backends(log, log, real.state, real.store), [], AsyncExitStack()
+            site.settings,
+            Backends(log, log, real.state, Store(real.database)),
+            [],
+            AsyncExitStack(),
         )
         providers = dict.fromkeys(("android", "ios"), SimpleNamespace(scope="scope"))
         stage, records = (

@@ -5,8 +5,8 @@ import pytest
 from pabal.delivery.send import pending_receipts
 from pabal.domain import ids
 from pabal.domain.receipts import Awaited, Ticket
-from pabal.framework.store import Store
 from pabal.infra.batching import Batcher
+from tests.support.store import Store
 
 TICKET = Ticket(ids.message_id(1000, 1), 1, 2000)
 AWAITED = Awaited(TICKET, "solapi", "v1", "sms", "realtime", "+821020000000", 1000.0)

@@ -9,10 +9,10 @@ import pytest
 from sqlalchemy import text
 
 from pabal.domain.events import TokenRetirement
-from pabal.framework.store import Store
 from pabal.infra.sql.backend import StoreUnavailable
 from tests.history.samples import NOW, accepted, message_id, step
 from tests.support.services import postgres_server
+from tests.support.store import Store
 from tests.support.waiting import until
 
 TOKEN = "private-token"

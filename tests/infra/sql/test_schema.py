@@ -9,10 +9,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, text
 
-from pabal.framework.store import Store
 from pabal.infra.sql import schema
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.metadata import metadata
+from tests.support.store import Store
 
 
 def is_not_a_partition(name, kind, _):
@@ -75,7 +75,7 @@ def start_up(opener, barrier):
 
 async def test_processes_that_start_together_all_migrate(opener, open_store):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pabal.framework.store", "pytest"])
+    context.set_forkserver_preload(["tests.support.store", "pytest"])
     barrier = context.Barrier(4)
     processes = [
         context.Process(target=start_up, args=(opener, barrier), daemon=True) for _ in range(4)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pabal.campaigns.files.table import HEADER_WITHIN, BadFile, Row, Table
 from pabal.campaigns.views import CampaignRequest
-from pabal.delivery.intake.validation import ADDRESSED_BY
+from pabal.channels.recipients import ADDRESSED_BY
 from pabal.domain.messages import RecipientKind
 
 _HEADINGS: dict[RecipientKind, str] = {

@@ -7,6 +7,7 @@ from pabal.consumer import Record
 from pabal.delivery.completion import complete
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
+from pabal.delivery.fallback.store import FallbackStore
 from pabal.domain.messages import Lane
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
@@ -17,7 +18,7 @@ class FallbackStage:
         self._lane = lane
         self._topics = wiring.topics
         self._dispatcher = Dispatcher(wiring.settings)
-        self._log, self._fallbacks = wiring.backends.log, wiring.backends.store.fallbacks
+        self._log, self._fallbacks = wiring.backends.log, FallbackStore(wiring.backends.database)
 
     async def handle(self, records: Sequence[Record[FallbackPlan | FallbackNotice]]) -> None:
         values = list(map(value_of, records))

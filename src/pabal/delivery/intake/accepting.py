@@ -46,7 +46,7 @@ class Intake:
         self._topics = Topics(settings.topics.prefix)
         self._dispatcher = Dispatcher(settings)
         self._log = backends.intake_log
-        self._keys = IdempotencyKeys(backends.state, backends.store)
+        self._keys = IdempotencyKeys(backends.state, backends.database)
         self._serials = ids.Serials(secrets.randbits)
 
     async def accept(

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from starlette.responses import StreamingResponse
 
 from pabal.delivery.completion import complete
-from pabal.delivery.intake.accepting import LONGEST_KEY_LIFETIME
-from pabal.delivery.intake.requests import BatchRequest, MessageRequest, parameter
-from pabal.delivery.intake.validation import ValidRequest
+from pabal.delivery.intake.accepting import LONGEST_KEY_LIFETIME, Intake
+from pabal.delivery.intake.requests import BatchRequest, MessageRequest
+from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, SkippedFallback, Status
 from pabal.domain.ids import CLOCK_SKEW
@@ -20,13 +20,19 @@ from pabal.domain.messages import Channel, Lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.memory_budget import RequestMemory
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
 from pabal.history import search_views
 from pabal.history.retention import RetentionCutoff
 from pabal.history.search import MessageSearch
+from pabal.history.store import HistoryStore
 from pabal.history.timeline import Timeline, cancellations, timeline
+from pabal.holds.store import HoldStore
 from pabal.infra import csv_export
+from pabal.infra.request_fields import parameter
 from pabal.infra.tracing import intake_span
+from pabal.keys.auth import Keyring
+from pabal.templates.cache import TemplateCache
 
 _LIFETIME = "Idempotency-Key-Lifetime"
 _IDEMPOTENCY_KEY = {
@@ -53,6 +59,22 @@ class Ids(Struct, omit_defaults=True):
 
 
 class MessageRoutes(RouteGroup):
+    def __init__(
+        self,
+        wiring: Wiring,
+        keyring: Keyring,
+        validator: Validator,
+        templates: TemplateCache,
+        intake: Intake,
+    ) -> None:
+        super().__init__(wiring)
+        self._keyring = keyring
+        self._validator = validator
+        self._templates = templates
+        self._intake = intake
+        self._history = HistoryStore(self.database)
+        self._holds = HoldStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/messages"
         return [
@@ -93,20 +115,20 @@ class MessageRoutes(RouteGroup):
 
     async def send(self, call: Call) -> Ids:
         """Send one message to each recipient. They are durable once this answers."""
-        wordings = await self.templates.wordings([call.body])
-        return await self._accept(call, lambda: [self.validator.message(call.body, wordings)])
+        wordings = await self._templates.wordings([call.body])
+        return await self._accept(call, lambda: [self._validator.message(call.body, wordings)])
 
     async def send_batch(self, call: Call) -> Ids:
         """Send several different messages. All are accepted, or all are refused."""
-        wordings = await self.templates.wordings(call.body.messages)
-        return await self._accept(call, lambda: self.validator.batch(call.body.messages, wordings))
+        wordings = await self._templates.wordings(call.body.messages)
+        return await self._accept(call, lambda: self._validator.batch(call.body.messages, wordings))
 
     async def search_messages(self, call: Call) -> search_views.Page:
         """The messages that meet every condition given, newest first."""
-        query, wanted = call.request.query_params, search_views.search_of(call, self.validator)
+        query, wanted = call.request.query_params, search_views.search_of(call, self.recipients)
         limit = parameter(query.get("limit") or "50", "limit", search_views.PageSize)
         before = search_views.id_of_cursor(query["cursor"]) if query.get("cursor") else None
-        found = await self.store.history.search(wanted, limit + 1, before)
+        found = await self._history.search(wanted, limit + 1, before)
         return search_views.Page(
             items=await self._shown(found[:limit], wanted, call),
             next=search_views.cursor_after(found[limit - 1]) if len(found) > limit else None,
@@ -114,8 +136,8 @@ class MessageRoutes(RouteGroup):
 
     async def export_messages(self, call: Call) -> StreamingResponse:
         """A search as CSV, without content. One of over 100,000 messages is refused."""
-        wanted = search_views.search_of(call, self.validator)
-        found = await self.store.history.search(wanted, _MOST_EXPORTED + 1)
+        wanted = search_views.search_of(call, self.recipients)
+        found = await self._history.search(wanted, _MOST_EXPORTED + 1)
         if len(found) > _MOST_EXPORTED:
             detail = f"Over {_MOST_EXPORTED:,} messages match. Narrow it with since and until."
             raise Problem(422, "too_many_messages", detail)
@@ -146,14 +168,14 @@ class MessageRoutes(RouteGroup):
             if before.final:
                 raise Problem(409, "already_final", f"The message is already {before.status}.")
             now = time.time()
-            await self.store.holds.cancel(message.id, now, message.expires_at)
+            await self._holds.cancel(message.id, now, message.expires_at)
             closed = cancellations(message, steps, now)
             has_fallback = bool(message.fallback)
             completions = [complete(step, message.expires_at, has_fallback) for step in closed]
             await self.log.append(self.topics.to_complete(completions))
             steps += closed
         ended = {step.delivery_id for step in steps if step.status is Status.CANCELLED}
-        await self.store.history.erase_cancelled(message, ended)
+        await self._history.erase_cancelled(message, ended)
         message = replace(message, content=None)
         return search_views.as_seen_by(call.key, timeline(message, steps))
 
@@ -163,7 +185,7 @@ class MessageRoutes(RouteGroup):
         """Without those that have left the wanted status since they were found."""
         return [
             search_views.as_seen_by(call.key, message)
-            for message in await self.store.history.timelines_of(found)
+            for message in await self._history.timelines_of(found)
             if wanted.status in (None, message.status)
         ]
 
@@ -173,7 +195,7 @@ class MessageRoutes(RouteGroup):
         if not ids.is_message_id(message_id):
             raise not_found
         pauses = iter(_PAUSES_FOR_HISTORY)
-        while (found := await self.store.history.read(message_id)) is None:
+        while (found := await self._history.read(message_id)) is None:
             if not await self._may_yet_come(message_id):
                 raise not_found
             if (pause := next(pauses, None)) is None:
@@ -189,7 +211,7 @@ class MessageRoutes(RouteGroup):
         cutoff = RetentionCutoff.at(now, self.settings.history.days).cutoff
         oldest = max(now - self.settings.topics.retention, cutoff)
         is_recent = oldest <= ids.accepted_at(message_id) <= now + CLOCK_SKEW
-        return is_recent and not await self.store.history.is_erased(message_id)
+        return is_recent and not await self._history.is_erased(message_id)
 
     async def _accept(self, call: Call, validate: Callable[[], Sequence[ValidRequest]]) -> Ids:
         requests = await RequestMemory.of(call.request).expand(validate)
@@ -200,9 +222,9 @@ class MessageRoutes(RouteGroup):
             if _LIFETIME in headers:
                 lifetime = parameter(headers[_LIFETIME], _LIFETIME, KeyLifetime)
         if call.key.limits is not None:
-            await self.keyring.permit(call.key, _traffic(requests))
+            await self._keyring.permit(call.key, _traffic(requests))
         with intake_span(headers) as trace:
-            accepted = await self.intake.accept(call.key.name, requests, key, lifetime, trace)
+            accepted = await self._intake.accept(call.key.name, requests, key, lifetime, trace)
         return Ids(accepted, _skipped_fallbacks(accepted, requests))
 
 

@@ -22,8 +22,8 @@ from msgspec import Struct, msgpack
 from pabal.delivery.intake.standby_keys import StandbyKeys
 from pabal.delivery.intake.store import NewIdempotencyKey
 from pabal.domain.messages import InvalidField
-from pabal.framework.store import Store
 from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.sql.database import Database
 from pabal.infra.state.idempotency_keys import key_digest
 from pabal.infra.state.interface import SharedState, StateUnavailable
 
@@ -64,9 +64,9 @@ class _Remembered(Struct, gc=False):
 
 
 class IdempotencyKeys:
-    def __init__(self, state: SharedState, store: Store) -> None:
+    def __init__(self, state: SharedState, database: Database) -> None:
         self._state = state
-        self._standby = StandbyKeys(store)
+        self._standby = StandbyKeys(database)
         self._remembered: OrderedDict[bytes, _Remembered] = OrderedDict()
         self._in_progress: dict[bytes, asyncio.Event] = {}
         self._next_full_attempt: float | None = None

@@ -6,10 +6,10 @@ import math
 import time
 from contextlib import suppress
 
-from pabal.delivery.intake.store import NewIdempotencyKey, StoredKey
-from pabal.framework.store import Store
+from pabal.delivery.intake.store import IdempotencyKeyStore, NewIdempotencyKey, StoredKey
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.sql.database import Database
 from pabal.infra.state.interface import StateUnavailable
 
 logger = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ class StandbyKeys:
     looks up each request's key only while some are live. Concurrent calls share round trips.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._keys = store.idempotency_keys
+    def __init__(self, database: Database) -> None:
+        self._keys = IdempotencyKeyStore(database)
         self._lookups: Batcher[bytes, bool] = Batcher(self._look_up)
         self._leases: Batcher[NewIdempotencyKey, StoredKey] = Batcher(self._lease)
         self._releases: Batcher[tuple[bytes, bool], None] = Batcher(self._release)

@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar, get_args
+from typing import Any
 
 from msgspec import Struct
 
-from pabal.channels.addresses import email_address, phone_number
-from pabal.channels.contents import content_of, wording_of
+from pabal.channels.recipients import (
+    ADDRESSED_BY,
+    RecipientParser,
+    named_recipient,
+)
 from pabal.consent.ad_settings import ad_wording
 from pabal.consent.ad_wording import NOT_SET_UP
-from pabal.delivery.intake.requests import (
-    MAX_RECIPIENTS,
-    DeviceRequest,
-    MessageRequest,
-    Party,
-    Recipient,
-)
+from pabal.delivery.intake.contents import content_of, wording_of
+from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest, Recipient
 from pabal.domain.events import SkippedFallback
 from pabal.domain.messages import (
     DEFAULT_APP,
@@ -29,6 +27,7 @@ from pabal.domain.messages import (
     Lane,
     RecipientKind,
 )
+from pabal.infra.field_errors import nested_under
 from pabal.providers.registry import PUSH_TYPES
 from pabal.providers.vendor import Vendor
 from pabal.settings import Settings
@@ -37,17 +36,8 @@ from pabal.templates.rules import TemplateContent, as_texts
 
 MAX_FILLED_BYTES = 32 * 1024 * 1024
 FURTHEST_AHEAD = timedelta(days=30)
-Kind = TypeVar("Kind", bound=str)
 Templates = Mapping[Name, TemplateContent]
 
-_DEVICE_KINDS: tuple[DeviceKind, ...] = get_args(DeviceKind)
-_RECIPIENT_KINDS: tuple[RecipientKind, ...] = get_args(RecipientKind)
-ADDRESSED_BY: dict[Channel, tuple[RecipientKind, ...]] = {
-    "push": ("fcm", "apns"),
-    "sms": ("phone",),
-    "alimtalk": ("phone",),
-    "email": ("email",),
-}
 _FALLBACKS: dict[Channel, list[list[Channel]]] = {
     "push": [["sms"], ["alimtalk"], ["alimtalk", "sms"]],
     "alimtalk": [["sms"]],
@@ -86,6 +76,7 @@ class Validator:
     def __init__(self, settings: Settings, vendors: Mapping[str, Vendor[Any]]) -> None:
         self._max_ttl = settings.topics.retention
         self._region = settings.region
+        self._recipients = RecipientParser(settings)
         self._ads = ad_wording(settings)
         self._apps: dict[str, dict[DeviceKind, str]] = {DEFAULT_APP: {}}
         for name, kind, table in settings.push_providers:
@@ -108,7 +99,7 @@ class Validator:
                 valid.append(self.message(request, templates, room))
                 room -= valid[-1].size
         except InvalidField as error:
-            raise moved(error, f"messages[{len(valid)}]") from None
+            raise nested_under(error, f"messages[{len(valid)}]") from None
         return valid
 
     def message(
@@ -131,7 +122,7 @@ class Validator:
             try:
                 kind, to, route = self._whom(request, recipient)
             except InvalidField as error:
-                raise moved(error, f"to[{index}]") from None
+                raise nested_under(error, f"to[{index}]") from None
             try:
                 if recipient.variables is not None:
                     values = (shared or {}) | as_texts(recipient.variables)
@@ -149,36 +140,8 @@ class Validator:
                 raise InvalidField("to", reason, "payload_too_large")
         return ValidRequest(request, lane, targets, size)
 
-    def device(self, request: DeviceRequest) -> tuple[DeviceKind, str]:
-        self.check_app(request.app)
-        kind, token = _only_one(_DEVICE_KINDS, (request.fcm, request.apns))
-        return kind, self.address(kind, token)
-
-    def party(self, to: Party) -> tuple[RecipientKind, str]:
-        kind, text = _named(to)
-        return kind, self.address(kind, text)
-
-    def check_app(self, app: str) -> None:
-        if app not in self._apps:
-            raise InvalidField("app", f"no push provider serves the app {app!r}", "unknown_app")
-
-    def address(self, kind: RecipientKind, text: str) -> str:
-        """In its one canonical spelling."""
-        try:
-            match kind:
-                case "user":
-                    return text
-                case "phone":
-                    return phone_number(text, self._region)
-                case "email":
-                    return email_address(text)
-                case _:
-                    return PUSH_TYPES[kind].adapter.check_address(text)
-        except ValueError as error:
-            raise InvalidField(kind, str(error)) from None
-
     def _check_channels(self, request: MessageRequest) -> None:
-        self.check_app(request.app)
+        self._recipients.check_app(request.app)
         channel = request.channel
         if not (self._apps[request.app] if channel == "push" else channel in self._vendors):
             raise InvalidField("channel", f"no provider sends {channel}", "no_provider")
@@ -189,7 +152,7 @@ class Validator:
                 raise InvalidField("fallback", f"no provider sends {channel}", "no_provider")
 
     def _whom(self, request: MessageRequest, to: Recipient) -> tuple[RecipientKind, str, str]:
-        kind, text = _named(to)
+        kind, text = named_recipient(to)
         if to.carrier and kind != "phone":
             raise InvalidField("carrier", "goes only with phone")
         if kind == "user":
@@ -200,7 +163,7 @@ class Validator:
         route = self._apps[request.app].get(kind) if kind in ("fcm", "apns") else request.channel
         if route is None:
             raise InvalidField(kind, f"the app has no {kind} provider", "no_provider")
-        return kind, self.address(kind, text), route
+        return kind, self._recipients.address(kind, text), route
 
     def _what(
         self,
@@ -298,26 +261,10 @@ def _check_schedule(request: MessageRequest) -> None:
         raise InvalidField("send_at", f"must be at most {FURTHEST_AHEAD.days} days ahead")
 
 
-def _named(to: Party) -> tuple[RecipientKind, str]:
-    return _only_one(_RECIPIENT_KINDS, (to.user, to.fcm, to.apns, to.phone, to.email))
-
-
-def _only_one(kinds: tuple[Kind, ...], values: tuple[str | None, ...]) -> tuple[Kind, str]:
-    if values.count(None) == len(values) - 1:
-        for place, value in enumerate(values):
-            if value is not None:
-                return kinds[place], value
-    raise InvalidField("", f"needs exactly one of {', '.join(kinds)}")
-
-
-def moved(error: InvalidField, parent: str) -> InvalidField:
-    return InvalidField(f"{parent}.{error.field}".rstrip("."), str(error), error.code)
-
-
 def _for_recipient(error: InvalidField, index: int) -> InvalidField:
     """A fault found in one recipient's content, which may lie with either."""
     if error.field == "to":
         return InvalidField(f"to[{index}]", str(error), error.code)
     if error.field.startswith("variables"):
-        return moved(error, f"to[{index}]")
+        return nested_under(error, f"to[{index}]")
     return InvalidField(error.field, f"{error} (for to[{index}])", error.code) if index else error

@@ -1,6 +1,8 @@
 """/receipts/{provider}: where vendors report. Each proves itself in its own way."""
 
 import time
+from collections.abc import Mapping
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -9,17 +11,22 @@ from starlette.routing import Route
 from pabal.domain.receipts import ReceivedReceipt
 from pabal.framework.http.bodies import read_body
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
-from pabal.providers.vendor import NotAuthentic, Unreadable, Webhook
+from pabal.providers.vendor import NotAuthentic, Unreadable, Vendor, Webhook
 
 
 class Webhooks(RouteGroup):
+    def __init__(self, wiring: Wiring, vendors: Mapping[str, Vendor[Any]]) -> None:
+        super().__init__(wiring)
+        self._vendors = vendors
+
     def open_routes(self) -> list[Route]:
         return [Route("/receipts/{provider}", self._receive, methods=["POST"])]
 
     async def _receive(self, request: Request) -> Response:
-        vendor = self.vendors.get(request.path_params["provider"])
+        vendor = self._vendors.get(request.path_params["provider"])
         if vendor is None:
             raise Problem(404, "not_found", "There is no such provider.")
         query = request.scope["query_string"].decode("latin-1")

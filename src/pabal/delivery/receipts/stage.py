@@ -11,14 +11,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from pabal.consent.rules import ConsentLevel, ConsentStatement, ConsentSubject
+from pabal.consent.store import ConsentStore
 from pabal.consumer import Record
 from pabal.dead_letters.rules import replay_step
 from pabal.delivery.completion import complete_by_receipt
 from pabal.delivery.dedup import dedup_marker
 from pabal.delivery.receipts import resend_rules as resends
-from pabal.delivery.receipts.store import KEEP_FOR, Pair
+from pabal.delivery.receipts.resend_store import ResendCopies
+from pabal.delivery.receipts.store import KEEP_FOR, Pair, ReceiptStore
 from pabal.delivery.routing import receipt_breaker
 from pabal.delivery.routing.slots import report_adapter_error
+from pabal.delivery.routing.store import RoutingStore
 from pabal.delivery.send.deadlines import GRACE, in_own_task
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import LANES, Delivery
@@ -38,6 +41,7 @@ from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
 from pabal.log import LogUnavailable
 from pabal.providers.vendor import Vendor
+from pabal.users.store import UserStore
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +63,12 @@ class ReceiptStage:
         self._window = window
         self._apps = apps
         self._topics = topics
-        self._log, self._state, self._store = backends.log, backends.state, backends.store
+        self._log, self._state = backends.log, backends.state
+        self._receipts = ReceiptStore(backends.database)
+        self._routes = RoutingStore(backends.database)
+        self._users = UserStore(backends.database)
+        self._resends = ResendCopies(backends.database)
+        self._consents = ConsentStore(backends.database)
         self._listening_since = time.time()
         self._behind_at = 0.0
 
@@ -76,7 +85,7 @@ class ReceiptStage:
         """Asks the vendor about all that is overdue."""
         pause, due = self._window * receipt_breaker.FIRST_POLL, None
         while due is None or len(due) == _AT_ONCE:
-            due = await self._store.receipts.claim_due(vendor.name, time.time(), pause, _AT_ONCE)
+            due = await self._receipts.claim_due(vendor.name, time.time(), pause, _AT_ONCE)
             if not due:
                 return
             try:
@@ -100,8 +109,8 @@ class ReceiptStage:
         since = max(now - window * receipt_breaker.LOOK_BACK, self._listening_since)
         try:
             await self._log.ping()
-            tallies = await self._store.receipts.tallies(since, window * receipt_breaker.SLOT)
-            before = (await self._store.routes.steering()).trust
+            tallies = await self._receipts.tallies(since, window * receipt_breaker.SLOT)
+            before = (await self._routes.steering()).trust
             changes = receipt_breaker.evaluate(before, self._evidence(tallies), now, window)
             if not all(each.trusted for each in changes.values()) and await self._is_behind():
                 self._behind_at = now
@@ -110,7 +119,7 @@ class ReceiptStage:
             self._listening_since = time.time()
             raise
         for path, verdict in changes.items():
-            await self._store.routes.set_trust(path, verdict)
+            await self._routes.set_trust(path, verdict)
             if verdict.trusted:
                 logger.info("a vendor's receipts are trusted again", extra=path._asdict())
             else:
@@ -130,13 +139,13 @@ class ReceiptStage:
 
     async def _pair(self, awaited: list[Awaited], reports: list[ReceivedReceipt]) -> None:
         now = time.time()
-        users = self._store.users
+        users = self._users
         known = await users.carriers({a.address for a in awaited if a.channel == "sms"})
         awaited = [replace(a, carrier=a.carrier or known.get(a.address)) for a in awaited]
         poll_after = self._window * receipt_breaker.FIRST_POLL
         copies = [each.copy for each in awaited if each.copy and not each.unanswered]
-        await self._store.resends.keep(copies, now + self._window * resends.COPY_KEPT_FOR)
-        pairs = await self._store.receipts.pair(awaited, reports, poll_after, now + KEEP_FOR)
+        await self._resends.keep(copies, now + self._window * resends.COPY_KEPT_FOR)
+        pairs = await self._receipts.pair(awaited, reports, poll_after, now + KEEP_FOR)
         await self._refuse(
             [(a.address, r) for a, r in pairs if r.receipt.result is Result.OPTED_OUT]
         )
@@ -155,9 +164,9 @@ class ReceiptStage:
         """Hold back the refusals that may prove to be the vendor's fault, and return the rest."""
         doubtful = [pair for pair in pairs if resends.is_doubtful(pair[1].receipt)]
         until = now + self._window * resends.REFUSAL_HELD_FOR
-        tickets = await self._store.resends.hold(doubtful, until)
+        tickets = await self._resends.hold(doubtful, until)
         held = {pair for pair in doubtful if pair[0].ticket in tickets}
-        await self._store.receipts.settle(held, now + KEEP_FOR)  # They are evidence meanwhile.
+        await self._receipts.settle(held, now + KEEP_FOR)  # They are evidence meanwhile.
         return [pair for pair in pairs if pair not in held]
 
     async def _release_refusals(
@@ -167,7 +176,7 @@ class ReceiptStage:
     ) -> None:
         """Resend what a distrusted vendor refused, and believe the refusals whose time is up."""
         after = None
-        while page := await self._store.resends.held(after, _AT_ONCE):
+        while page := await self._resends.held(after, _AT_ONCE):
             decided = [(held, held.resend(paths, now)) for held in page]
             ended = [(h.awaited, h.report) for h, again in decided if again or now >= h.until]
             await self._close(ended, [again for _, again in decided if again])
@@ -184,7 +193,7 @@ class ReceiptStage:
             for app in self._apps
         ]
         for start in range(0, len(refusals), _AT_ONCE):
-            await self._store.consents.record(refusals[start : start + _AT_ONCE], by=None)
+            await self._consents.record(refusals[start : start + _AT_ONCE], by=None)
 
     async def _spare_repeats(self, delivered: list[Awaited], now: float) -> None:
         """A send that went unanswered has turned out to be delivered, so its retry must not go."""
@@ -208,9 +217,9 @@ class ReceiptStage:
         # The resends' events come first, so that their messages never look final in between.
         events = self._topics.to_complete(completions, [replay_step(d, now) for d in resent])
         await self._log.append([*map(self._topics.to_send, resent), *events])
-        await self._store.resends.forget([awaited.ticket for awaited, _ in ended])
+        await self._resends.forget([awaited.ticket for awaited, _ in ended])
         steps = [completion.event for completion in completions]
-        await self._store.receipts.settle(ended, now + KEEP_FOR)
+        await self._receipts.settle(ended, now + KEEP_FOR)
         counts = Counter((s.provider, s.carrier or "unknown", s.reason or s.status) for s in steps)
         for labels, count in counts.items():
             metrics.RECEIPTS.labels(*labels).inc(count)

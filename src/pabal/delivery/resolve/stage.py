@@ -18,8 +18,8 @@ from pabal.framework.wiring import Wiring
 from pabal.infra.backend_retry import append_until_written
 from pabal.log import Produce
 from pabal.providers.interface import Provider
-from pabal.users.device_store import RegisteredDevice
-from pabal.users.store import UserProfile
+from pabal.users.device_store import DeviceStore, RegisteredDevice
+from pabal.users.store import UserProfile, UserStore
 
 MAX_APPEND_RECORDS = 1000
 MAX_APPEND_BYTES = 4 << 20
@@ -39,7 +39,9 @@ class ResolveStage:
         }
         self._topics, self._stops = wiring.topics, wiring.stops
         self._dispatcher = Dispatcher(wiring.settings)
-        self._log, self._store = wiring.backends.log, wiring.backends.store
+        self._log = wiring.backends.log
+        self._devices = DeviceStore(wiring.backends.database)
+        self._users = UserStore(wiring.backends.database)
         self._marks = DedupMarkers(wiring.backends.state, lane)
 
     async def handle(self, records: Sequence[Record[Message]]) -> None:
@@ -51,10 +53,10 @@ class ResolveStage:
             await self._resolve(messages)
 
     async def _resolve(self, messages: list[Message]) -> None:
-        devices = await self._store.devices.of_users(
+        devices = await self._devices.of_users(
             {(m.app, m.to) for m in messages if m.channel == "push"}
         )
-        profiles = await self._store.users.profiles(
+        profiles = await self._users.profiles(
             {(m.app, m.to) for m in messages if m.channel != "push"}
         )
         now = time.time()

@@ -6,14 +6,15 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from pabal.delivery.intake.requests import RequestBody
 from pabal.delivery.routing.receipt_breaker import Audience
-from pabal.delivery.routing.store import RouteChange
+from pabal.delivery.routing.store import RouteChange, RoutingStore
 from pabal.delivery.routing.weights import Weight, Weights
 from pabal.domain.messages import Carrier, Channel, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
-from pabal.framework.http.services import RouteGroup
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
+from pabal.infra.request_fields import RequestBody
 
 _CHANGES_SHOWN = 20
 
@@ -46,6 +47,10 @@ class RouteViews(Struct):
 
 
 class WeightRoutes(RouteGroup):
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        self._routes = RoutingStore(self.database)
+
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/routes/{channel}"
         return [
@@ -79,13 +84,13 @@ class WeightRoutes(RouteGroup):
                 f"{carrier} numbers would never be sent, since {provider} has an overall weight"
                 f" of 0. Give {provider} a weight above 0, or give {carrier} to another provider",
             )
-        await self.store.routes.set(channel, weights, call.key.name, time.time())
+        await self._routes.set(channel, weights, call.key.name, time.time())
         return await self._view(channel)
 
     async def reset_route(self, call: Call) -> RouteView:
         """Go back to the weights in the settings file."""
         channel = self._channel(call)
-        await self.store.routes.set(channel, None, call.key.name, time.time())
+        await self._routes.set(channel, None, call.key.name, time.time())
         return await self._view(channel)
 
     def _channel(self, call: Call) -> Channel:
@@ -96,7 +101,7 @@ class WeightRoutes(RouteGroup):
 
     async def _view(self, channel: Channel) -> RouteView:
         from_file = self.settings.channels[channel]
-        steering = await self.store.routes.steering()
+        steering = await self._routes.steering()
         weights = steering.weights.get(channel, Weights(from_file))
         return RouteView(
             channel,
@@ -107,5 +112,5 @@ class WeightRoutes(RouteGroup):
                 for path, trust in sorted(steering.trust.items())
                 if path.channel == channel and not trust.trusted
             ],
-            await self.store.routes.changes(channel, _CHANGES_SHOWN),
+            await self._routes.changes(channel, _CHANGES_SHOWN),
         )

@@ -5,31 +5,34 @@ import time
 from collections.abc import Awaitable, Sequence
 
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
+from pabal.delivery.routing.store import RoutingStore
 from pabal.delivery.routing.weights import Weights
 from pabal.domain.messages import CARRIERS, Carrier, Channel
-from pabal.framework.store import Store
 from pabal.infra import metrics
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
+from pabal.infra.sql.database import Database
 from pabal.settings import Settings
+from pabal.users.store import UserStore
 
 _LONGEST_LOOK_UP = 0.5
 _SECONDS_WITHOUT_LOOK_UPS = 5.0
 
 
 class RoutingTable:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, database: Database) -> None:
         self.window = settings.receipts.window
         self._from_file = {name: Weights(weights) for name, weights in settings.channels.items()}
         self.weights = self._from_file
         self._trust: dict[CarrierPath, ReceiptBreakerState] = {}
         self._by_carrier: set[Channel] = set()
-        self._store = store
+        self._routes = RoutingStore(database)
+        self._users = UserStore(database)
         self._look_ups: Batcher[str, Carrier | None] = Batcher(self._look_up)
         self._look_up_after = 0.0
 
     async def refresh(self) -> None:
-        weights, trust = await self._store.routes.steering()
+        weights, trust = await self._routes.steering()
         now = time.time()
         self.weights = self._from_file | weights
         self._trust = {path: t for path, t in trust.items() if t.share(now, self.window) < 1}
@@ -67,7 +70,7 @@ class RoutingTable:
         if self.is_blind:
             return None
         try:
-            known = await asyncio.wait_for(self._store.users.carriers(phones), _LONGEST_LOOK_UP)
+            known = await asyncio.wait_for(self._users.carriers(phones), _LONGEST_LOOK_UP)
         except (StoreUnavailable, TimeoutError):
             self._look_up_after = time.monotonic() + _SECONDS_WITHOUT_LOOK_UPS
             return None

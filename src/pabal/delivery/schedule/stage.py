@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pabal.consumer import Record
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.schedule.records import Parked
+from pabal.delivery.schedule.store import ScheduleStore
 from pabal.domain.messages import Lane
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.log import Produce
+from pabal.users.device_store import DeviceStore
 
 _AT_ONCE = 1000
 
@@ -17,23 +19,25 @@ _AT_ONCE = 1000
 class ScheduleStage:
     def __init__(self, lane: Lane, wiring: Wiring) -> None:
         self._lane = lane
-        self._log, self._store = wiring.backends.log, wiring.backends.store
+        self._log = wiring.backends.log
+        self._waiting = ScheduleStore(wiring.backends.database)
+        self._devices = DeviceStore(wiring.backends.database)
         self._dispatcher = Dispatcher(wiring.settings)
 
     async def handle(self, records: Sequence[Record[Parked]]) -> None:
-        await self._store.waiting.park(self._lane, list(map(value_of, records)))
+        await self._waiting.park(self._lane, list(map(value_of, records)))
 
     async def release(self) -> None:
         """Resume all that is due. Dedup markers absorb any that a crash makes resume twice."""
-        while due := await self._store.waiting.claim_due(self._lane, time.time(), _AT_ONCE):
+        while due := await self._waiting.claim_due(self._lane, time.time(), _AT_ONCE):
             await self._log.append(await self._resume(due))
-            await self._store.waiting.remove(due)
+            await self._waiting.remove(due)
 
     async def _resume(self, due: Sequence[Parked]) -> list[Produce]:
         dispatcher, now = self._dispatcher, time.time()
         deliveries = [parked.delivery for parked in due if parked.delivery]
         unrouted = [each.message for each in deliveries if not dispatcher.has_route(each)]
-        devices = await self._store.devices.of_users(
+        devices = await self._devices.of_users(
             {(m.app, m.to) for m in unrouted if m.kind == "user"}
         )
         kinds = {device.token: device.kind for theirs in devices.values() for device in theirs}

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from pabal.delivery.send.checks import AddressState, DeliveryFacts
 from pabal.domain.messages import Delivery, Lane
-from pabal.framework.store import Store
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.users.address_store import CurrentAddress
+from pabal.infra.sql.database import Database
+from pabal.users.address_store import AddressStore, CurrentAddress
 
 logger = logging.getLogger(__name__)
 
@@ -23,8 +23,8 @@ _PAUSE_IN_AN_OUTAGE = 1.0
 class AddressSource:
     """The `FactSource` of `check_address`. Deliveries in flight together share one query."""
 
-    def __init__(self, lane: Lane, store: Store, spacing: float) -> None:
-        self._addresses = store.addresses
+    def __init__(self, lane: Lane, database: Database, spacing: float) -> None:
+        self._addresses = AddressStore(database)
         self._is_urgent = lane == "realtime"
         self._reads: Batcher[Delivery, CurrentAddress | None] = Batcher(self._read, spacing)
 

@@ -16,6 +16,7 @@ from pabal.delivery.attempts import ProviderCall, Wait, after_wait, delivery_eve
 from pabal.delivery.completion import Completion, complete_delivery
 from pabal.delivery.dedup import DedupMarkers, dedup_marker
 from pabal.delivery.receipts.resend_rules import may_be_resent
+from pabal.delivery.receipts.store import ReceiptStore
 from pabal.delivery.retry.rules import RetryPolicy, after_attempt
 from pabal.delivery.routing.route import Route
 from pabal.delivery.routing.slots import ProviderSlot
@@ -75,7 +76,7 @@ class SendStage:
             self._write_marks, spacing, then=self._outbox
         )
         window = wiring.settings.receipts.window
-        self._handover = PendingReceiptWriter(self._outbox, backends.store.receipts, window)
+        self._handover = PendingReceiptWriter(self._outbox, ReceiptStore(backends.database), window)
 
     async def handle(self, record: Record[Delivery]) -> None:
         delivery: Delivery = record.note.delivery if record.note else value_of(record)

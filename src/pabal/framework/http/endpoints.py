@@ -12,7 +12,6 @@ from starlette.responses import Response
 from pabal.framework.http.bodies import decode_body, read_body
 from pabal.framework.http.memory_budget import RequestMemory
 from pabal.framework.http.problems import Problem, problem_of
-from pabal.framework.store import Store
 from pabal.infra import json_documents
 from pabal.infra.field_errors import invalid_field
 from pabal.keys.audit_rules import Actor, Via
@@ -32,7 +31,7 @@ class Call(msgspec.Struct, frozen=True):
 
 @runtime_checkable
 class _Group(Protocol):
-    store: Store
+    audit: AuditStore
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Endpoint:
         group = getattr(self.handler, "__self__", None)
         if not isinstance(group, _Group):
             raise TypeError(f"{self.method} {self.path} needs a method of a group of routes")
-        object.__setattr__(self, "_audit", group.store.audit)
+        object.__setattr__(self, "_audit", group.audit)
 
     async def respond(self, request: Request, keyring: Keyring) -> Response:
         key = await keyring.caller(request.headers.get("authorization", ""))

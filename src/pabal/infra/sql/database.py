@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, Connection, UpdateBase, create_engine
+from sqlalchemy import Column, Connection, UpdateBase, create_engine, literal, select
 from sqlalchemy.exc import DataError, DBAPIError
 from sqlalchemy.pool import QueuePool
 
@@ -77,6 +77,12 @@ class _Call:
 
 
 class Database:
+    """The SQL database. It connects when first used, and again by itself after an outage.
+
+    No call blocks the event loop. A call that fails or takes more than a few seconds raises
+    `StoreUnavailable`. A change that raised it, or was cancelled, may still have been made.
+    """
+
     def __init__(self, backend: SqlBackend) -> None:
         self.backend = backend
         self._closed = False
@@ -130,7 +136,13 @@ class Database:
             lambda connection: self.backend.select_among(connection, columns, key, values),
         )
 
+    async def ping(self) -> None:
+        """Return if the database answers, and otherwise raise `StoreUnavailable`."""
+        query = select(literal(1))
+        await self.run(Workload.SETTINGS_READS, lambda connection: connection.scalar(query))
+
     async def close(self) -> None:
+        """Wait for the calls under way. Later calls raise `StoreUnavailable`."""
         self._closed = True
         for threads in self._threads.values():
             await asyncio.to_thread(threads.shutdown)

@@ -9,6 +9,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
 from pabal.infra.sql.backend import SqlBackend
+from pabal.infra.sql.database import Database, Workload
 
 TIME_LIMIT = 3600.0
 # Not Alembic's usual name: another program's version would pass for a newer release of ours.
@@ -16,6 +17,19 @@ VERSION_TABLE = "pabal_version"
 
 # Alembic keeps the migration under way in module globals.
 _one_upgrade_at_a_time = threading.Lock()
+
+
+async def migrate(database: Database) -> None:
+    """Bring the schema up to date, all or nothing. It may take up to an hour.
+
+    Processes that start together take turns. The schema of a newer release is left alone.
+    """
+    if await database.run(Workload.SETTINGS_READS, is_behind):
+        await database.run(
+            Workload.CHANGES,
+            lambda connection: upgrade(connection, database.backend),
+            time_limit=TIME_LIMIT,
+        )
 
 
 def is_behind(connection: Connection) -> bool:

@@ -1,0 +1,26 @@
+"""The base class of a feature's HTTP routes."""
+
+from starlette.routing import Route
+
+from pabal.channels.recipients import RecipientParser
+from pabal.framework.http.endpoints import Endpoint
+from pabal.framework.wiring import Wiring
+from pabal.keys.audit_store import AuditStore
+
+
+class RouteGroup:
+    """A feature's routes. `server.app` lists the groups, and gives each what else it needs."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        self.settings, self.topics = wiring.settings, wiring.topics
+        self.log, self.database = wiring.backends.intake_log, wiring.backends.database
+        self.audit = AuditStore(self.database)
+        self.recipients = RecipientParser(self.settings)
+
+    def endpoints(self) -> list[Endpoint]:
+        """Return the routes under /v1, each of which needs an API key."""
+        return []
+
+    def open_routes(self) -> list[Route]:
+        """Return the routes outside /v1, whose callers prove themselves in some other way."""
+        return []

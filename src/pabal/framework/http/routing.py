@@ -1,0 +1,51 @@
+"""Turns declared endpoints into a Starlette application, each behind a check of who is calling."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Match, Route
+from starlette.types import Scope
+
+from pabal.framework.http.answer_counter import CountAnswers
+from pabal.framework.http.endpoints import Endpoint
+from pabal.framework.http.memory_budget import ReserveMemory
+from pabal.framework.http.problems import EXPECTED, explain
+
+Guard = Callable[[Endpoint, Request], Awaitable[Response]]
+"""Finds out who is calling, and then serves the endpoint."""
+
+
+def application(routes: Sequence[BaseRoute]) -> Starlette:
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys((*EXPECTED, 500), explain))
+    app.add_middleware(ReserveMemory)
+    app.add_middleware(CountAnswers)
+    app.router.redirect_slashes = False
+    return app
+
+
+def guarded(endpoints: Sequence[Endpoint], guard: Guard) -> list[Route]:
+    by_path: dict[str, dict[str, Endpoint]] = {}
+    for endpoint in endpoints:
+        by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
+    return [_route(path, by_method, guard) for path, by_method in by_path.items()]
+
+
+def _route(path: str, by_method: dict[str, Endpoint], guard: Guard) -> Route:
+    async def respond(request: Request) -> Response:
+        method = "GET" if request.method == "HEAD" else request.method
+        return await guard(by_method[method], request)
+
+    kind = _RouteUnderAnId if ":path}/" in path else Route
+    return kind(path, respond, methods=list(by_method))
+
+
+class _RouteUnderAnId(Route):
+    """A slash written as %2F is part of the id, so a user named `a/devices` can be erased too."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        last_part = self.path.rpartition("/")[2]
+        if scope["raw_path"].lower().endswith(f"%2f{last_part}".encode()):
+            return Match.NONE, {}
+        return super().matches(scope)

@@ -1,0 +1,26 @@
+"""The building blocks of request bodies, and of path and query parameters."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, ValidationError
+
+from pabal.infra import json_documents
+from pabal.infra.field_errors import invalid_field, matching
+
+Label = Annotated[
+    str,
+    Meta(min_length=1, max_length=255),
+    matching(r"^[^\x00-\x1f\x7f]*$(?!\n)", "text with no line break or control character"),
+]
+
+
+def parameter(text: str, field: str, shape: Any = Label) -> Any:
+    """Holds text from a path, query or header to the rules that it would meet in a body."""
+    try:
+        return json_documents.convert(text, shape, strict=False)
+    except ValidationError as error:
+        raise invalid_field(error, field) from None
+
+
+class RequestBody(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
