@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -17,14 +16,12 @@ from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 
 _SHARING_INTERVAL = 1.0
-_PROBES = {"/healthz", "/readyz", "/metrics"}
 _ADDING_GAUGES = {
     "pabal_consumer_concurrency",
     "process_open_fds",
     "process_resident_memory_bytes",
     "process_virtual_memory_bytes",
 }
-_answers = cache(metrics.ANSWERS.labels)
 _Family = tuple[str, str, str, list[tuple[str, dict[str, str], float]]]
 """A name, its meaning, its type and its samples."""
 

@@ -44,7 +44,7 @@ async def granted(budget, urgent, tries=30):
     return sum([await budget.acquire("send", urgent, 10) is None for _ in range(tries)])
 
 
-async def test_processes_share_a_budget_and_neither_lane_can_use_up_the_others(state):  # noqa: F811
+async def test_processes_share_a_budget_and_neither_lane_can_use_up_the_others(state):
     first, second = (SharedCallBudget("vendor", HOURLY, state) for _ in range(2))
     assert (await granted(first, False, 3), await granted(second, False)) == (3, 4)
     assert (await granted(second, True), await granted(first, True)) == (11, 0)

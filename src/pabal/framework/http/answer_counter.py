@@ -1,10 +1,11 @@
 """Counts HTTP answers by route and status."""
 
 from collections.abc import Awaitable
+from functools import cache
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pabal.server.metrics_page import _PROBES, _answers
+from pabal.infra import metrics
 
 
 class CountAnswers:
@@ -27,3 +28,9 @@ class CountAnswers:
             if scope["path"] not in _PROBES:
                 route = scope["route"].path if "route" in scope else "none"
                 _answers(route, status).inc()
+
+
+_PROBES = {"/healthz", "/readyz", "/metrics"}
+
+
+_answers = cache(metrics.ANSWERS.labels)
