@@ -55,3 +55,8 @@ class Seen(list):
         self.append(record.offset)
         if record.offset in self.stuck:
             await forever()
+
+
+def options_with(topics=("in",), **options):
+    """The checked options of a consumer that is never run."""
+    return ParallelConsumer(MemoryLog().group("group"), topics, print, **options)._options

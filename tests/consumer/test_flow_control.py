@@ -2,16 +2,16 @@
 
 import pytest
 
-from pabal.consumer import Batch, ParallelConsumer
+from pabal.consumer import Batch
 from pabal.consumer.flow_control import FetchState, FlowControl
 from pabal.consumer.lease import Lease
-from pabal.consumer.testing import MemoryLog
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import Fetched, Partition, StoredMessage
+from tests.consumer.harness import options_with
 
 
 def feed(number, *, read, unread, key=None, paused=False):
-    work = PartitionWork(Partition("in", number), Lease(), None)
+    work = PartitionWork(Partition("in", number), Lease(), None, options_with())
     made = FetchState(work, 0, paused=paused)
     messages = [StoredMessage(offset, key, b"", None, 0) for offset in range(read)]
     work.admit(made.wrap(Fetched(work.partition, messages, read)), read)
@@ -20,8 +20,7 @@ def feed(number, *, read, unread, key=None, paused=False):
 
 
 def feeds_of(partitions, **options):
-    consumer = ParallelConsumer(MemoryLog().group("group"), ["in"], print, **options)
-    feeds = FlowControl(consumer._options, None)
+    feeds = FlowControl(options_with(**options), None)
     for number, state in enumerate(partitions):
         feeds[Partition("in", number)] = feed(number, **state)
     return feeds

@@ -15,6 +15,7 @@ from pabal.consumer.metrics import ConsumerCollector
 from pabal.consumer.testing import MemoryLog, MemoryReader, consume
 from pabal.consumer.tracing import trace_headers, traced
 from pabal.consumer.work import PartitionWork
+from pabal.consumer.work_queue import WorkQueue
 from tests.consumer.harness import Seen, checkpoint, log_with, numbered, running
 from tests.support.waiting import until
 
@@ -122,8 +123,8 @@ async def test_a_close_that_hangs_is_abandoned(monkeypatch):
         (MemoryReader, "_read"),
         (MemoryReader, "start_commit"),
         (PartitionWork, "admit"),
-        (PartitionWork, "take"),
-        (PartitionWork, "finish"),
+        (WorkQueue, "take"),
+        (WorkQueue, "finish"),
     ],
 )
 async def test_run_raises_when_a_part_of_it_dies(monkeypatch, part, method):

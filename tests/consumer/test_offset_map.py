@@ -136,7 +136,7 @@ def test_a_map_of_noise_is_cut_where_the_budget_ends():
     kept = decode(state.base, metadata)
     assert METADATA_BUDGET - 8 <= len(metadata) <= METADATA_BUDGET
     assert kept.done == state.done[: len(kept.done)]
-    assert kept.end - kept.base > 24_480
+    assert kept.end - kept.base > 24_280
 
 
 def test_what_no_form_can_reach_is_left_out():

@@ -10,7 +10,7 @@ from pabal.consumer.testing import MemoryReader
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import CommitResult, StoredMessage
-from tests.consumer.harness import FIRST, Seen, checkpoint, log_with, running
+from tests.consumer.harness import FIRST, Seen, checkpoint, log_with, options_with, running
 from tests.support.waiting import until
 
 SLOW = b"slow"
@@ -21,11 +21,11 @@ each_distance = pytest.mark.parametrize(
 
 def behind_a_stuck_record(start, keys):
     """Offset 0 runs for ever, everything up to `start` is done, and `keys` follow."""
-    work = PartitionWork(FIRST, Lease(), None)
+    work = PartitionWork(FIRST, Lease(), None, options_with())
     placed = [(0, None), *enumerate(keys, start)]
     messages = [StoredMessage(offset, key, b"", None, 0) for offset, key in placed]
     work.admit(TrackedRecord.from_messages(messages, work, 0), start + len(keys))
-    work.take()
+    work.queues[None].take(0)
     return work
 
 
@@ -34,10 +34,10 @@ def run_all_but_the_slow_key(work):
     first = None
     while work.ready or work.should_widen_window(only_if_worthwhile=False):
         while work.ready:
-            if (record := work.take()).key == SLOW:
+            if (record := work.queues[None].take(0)).key == SLOW:
                 first = record
             else:
-                work.finish(record)
+                work.queues[None].finish(record)
         work.widen_window(set())
     return first
 
@@ -61,8 +61,8 @@ def test_the_map_always_fits_and_the_work_that_shrinks_it_always_runs(start, sha
     while slow is not None:
         assert fits(work)
         for _ in range(4000):
-            work.finish(slow)
-            if (slow := work.take() if work.ready else None) is None:
+            work.queues[None].finish(slow)
+            if (slow := work.queues[None].take(0) if work.ready else None) is None:
                 break
         slow = run_all_but_the_slow_key(work) or slow
     assert list(work.pending) == [0]
@@ -84,7 +84,7 @@ def test_nothing_is_held_back_while_the_map_has_room(start, keys):
 def test_a_stuck_record_does_not_limit_how_many_are_in_flight(start):
     work, running = behind_a_stuck_record(start, [None] * 40_000), set()
     while work.held:
-        running.update(work.take() for _ in range(work.ready))
+        running.update(work.queues[None].take(0) for _ in range(work.ready))
         assert work.widen_window(running)
     assert len(running) + work.ready == 40_000
 

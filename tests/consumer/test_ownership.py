@@ -188,7 +188,7 @@ async def test_when_the_log_goes_back_unfinished_records_below_that_point_are_ke
         reader.wake()
         await until(lambda: consumer.snapshot().completed == 7)
     assert seen[6:] == [1, 4, 5]
-    assert offset_map.decode(*checkpoint(log)) == (1, ((2, 6),))
+    assert offset_map.decode(*checkpoint(log)) == offset_map.OffsetMap(1, ((2, 6),))
 
 
 async def test_one_thread_makes_every_call_on_the_reader_and_pauses_rarely(monkeypatch):

@@ -4,7 +4,8 @@ Two threads share the work. The poller thread (`poller`) makes every call on the
 applies back-pressure (`flow_control`) and commits (`commits`). It posts records to the event loop,
 where the `controller` keeps each partition's unfinished records (`work`), the `scheduler` picks
 the next one, and `workers` run the handler on it. A commit holds the lowest unfinished offset and
-a map of what is finished above it (`offset_map`). To learn the design, start with `work`.
+a map of what is finished above it (`offset_map`). A stuck key's waiting records are left in the log
+(`backlog`) and read again later (`catch_up`). To learn the design, start with `work`.
 """
 
 from pabal.consumer.consumer import ParallelConsumer
@@ -15,7 +16,7 @@ from pabal.consumer.errors import (
     RetryAfter,
     TimeLimitExceeded,
 )
-from pabal.consumer.options import Batch, Brake, Buffer, Retry
+from pabal.consumer.options import Batch, Brake, Buffer, Fairness, Retry
 from pabal.consumer.record import Record, dead_letter
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
 from pabal.log import Produce
@@ -26,6 +27,7 @@ __all__ = [
     "Brake",
     "BrakeTripped",
     "Buffer",
+    "Fairness",
     "ParallelConsumer",
     "PartitionSnapshot",
     "Produce",

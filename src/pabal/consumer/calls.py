@@ -58,9 +58,10 @@ class HandlerCaller:
         self._threads = None if is_async(options.handler) else HandlerThreads(options.handler)
         self._handle: Call = options.handler if self._threads is None else self._threads.call
         self._wants_context = isinstance(options.decode, Deserializer)
-        self._prepare = self._decode if options.key is None else self._prepare_keyed
+        self._has_key_functions = options.key is not None or options.fairness is not None
+        self._prepare = self._prepare_keyed if self._has_key_functions else self._decode
         self.attempt: Call = self._handle
-        if options.decode is not None or options.key is not None:
+        if options.decode is not None or self._has_key_functions:
             self.attempt = self._attempt_one if options.batch is None else self._attempt_batch
 
     def close(self) -> None:
@@ -68,20 +69,27 @@ class HandlerCaller:
             self._threads.close()
 
     def set_ordering_keys(self, records: list[TrackedRecord]) -> None:
-        """Set each record's ordering key, where the options make it differ from the Kafka key."""
-        if (key := self._options.key) is not None:
-            for record in records:
-                try:
-                    self._decode(record)
-                    record.ordering_key = key(record)
-                    hash(record.ordering_key)
-                except (Exception, SystemExit, asyncio.CancelledError) as error:
-                    record.ordering_key = failure = KeyFunctionFailed()
-                    failure.__cause__ = error.__cause__ if type(error) is DecodeFailed else error
-        elif self._options.ordering != "key":
+        """Set each record's tenant, and its ordering key where that is not its Kafka key."""
+        key, fairness = self._options.key, self._options.fairness
+        if self._options.ordering != "key":
             order = _WHOLE_PARTITION if self._options.ordering == "partition" else None
             for record in records:
                 record.ordering_key = order
+        if not self._has_key_functions:
+            return
+        for record in records:
+            try:
+                self._decode(record)
+                if key is not None:
+                    record.ordering_key = key(record)
+                    hash(record.ordering_key)
+                if fairness is not None:
+                    record.tenant = fairness.key(record)
+                    hash(record.tenant)
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                record.tenant = None
+                record.ordering_key = failure = KeyFunctionFailed()
+                failure.__cause__ = error.__cause__ if type(error) is DecodeFailed else error
 
     def _decode(self, record: TrackedRecord) -> None:
         decode, raw = self._options.decode, record.message.value()

@@ -15,6 +15,7 @@ from pabal.consumer.options import (
     Brake,
     Buffer,
     ConsumerOptions,
+    Fairness,
     Ordering,
     Retry,
     require_count,
@@ -33,9 +34,9 @@ class ParallelConsumer:
 
     Every record is handled at least once. After a crash, those that were running or had finished
     within the last second run again. After a graceful stop or rebalance, only those that outlasted
-    `drain_time` do. To keep it so, a partition holds newer records back while its commit has no
-    room to describe them: from about 24,000 offsets past a hot key's oldest record, or a few
-    thousand scattered unfinished ones. A few stuck records hold nothing back.
+    `drain_time` do. A stuck or hot key does not hold up other keys: its waiting records are left in
+    the log and read again when it can take them. Only when more than 128 keys of a partition are
+    stuck can its newer records have to wait.
 
     Args:
         source: librdkafka properties with a `group.id`, or a log's `group(name)`.
@@ -63,9 +64,12 @@ class ParallelConsumer:
         decode: Makes `record.value` from the bytes, on the event loop. A confluent_kafka
             `Deserializer`, such as Schema Registry's, also gets its context.
         key: Gives the decoded record's ordering key, in place of its Kafka key; None for
-            unordered. Order holds within a partition. A record that has no key because this or
-            `decode` raises is given up at once.
+            unordered. Order holds within a partition. It must always give a record the same
+            answer. A record that has no key because this or `decode` raises is given up at once.
         rate: The most records started a second, retries included.
+        key_rate: The most records started a second for each ordering key, retries included.
+            Waiting for it uses no attempt and no slot.
+        fairness: See `Fairness`.
         buffer: See `Buffer`.
         drain_time: Seconds that running handlers get at a revoke or a stop, before they are
             cancelled. At a revoke it is at most half of `max.poll.interval.ms`, and meanwhile the
@@ -91,6 +95,8 @@ class ParallelConsumer:
         decode: Callable[[bytes], Value] | None = None,
         key: Callable[[Record[Value]], Hashable] | None = None,
         rate: float | None = None,
+        key_rate: float | None = None,
+        fairness: Fairness | None = None,
         buffer: Buffer | None = None,
         drain_time: float = 10.0,
         stuck_after: float = 30.0,
@@ -120,6 +126,8 @@ class ParallelConsumer:
             decode=decode,
             key=key,
             rate=rate,
+            key_rate=key_rate,
+            fairness=fairness,
             buffer=Buffer() if buffer is None else buffer,
             drain_time=drain_time,
             stuck_after=stuck_after,

@@ -8,6 +8,8 @@ from time import monotonic
 from typing import Any
 
 from pabal.consumer.calls import HandlerCaller
+from pabal.consumer.catch_up import CatchUp
+from pabal.consumer.fairness import FairScheduler
 from pabal.consumer.lease import Lease
 from pabal.consumer.options import ConsumerOptions
 from pabal.consumer.outcomes import OutcomeResolver
@@ -35,7 +37,8 @@ class Controller:
     def __init__(self, options: ConsumerOptions, group: Group) -> None:
         self.loop = asyncio.get_running_loop()
         self.lease = Lease()
-        self.scheduler = Scheduler(options)
+        fairness = options.fairness
+        self.scheduler = FairScheduler(options, fairness) if fairness else Scheduler(options)
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
         self.on_publish: Callable[[], None] = lambda: None
@@ -51,11 +54,19 @@ class Controller:
             self._logger,
             self.fail,
         )
+        self._catch_up = CatchUp(
+            group,
+            self.scheduler.works,
+            self._caller.set_ordering_keys,
+            self._reloaded,
+            self._logger,
+            self.fail,
+        )
         self._tick_timer = LoopTimer(self._tick, self.fail)
         self._window_timer = LoopTimer(
             partial(self._advance_windows, only_if_worthwhile=True), self.fail
         )
-        self._published: dict[PartitionWork, tuple[int, int | None]] = {}
+        self._published: dict[PartitionWork, tuple[int, int | None, int]] = {}
         self._published_at = 0.0
         self._done_when_published = 0
         self._next_full_map_warning = 0.0
@@ -87,7 +98,7 @@ class Controller:
             if self.stopping.is_set():
                 work.open = False
             self.scheduler.add(work)
-            self._published[work] = 0, work.position
+            self._published[work] = _progress(work)
 
     def admit(self, work: PartitionWork, records: list[TrackedRecord], position: int) -> None:
         """Add fetched records to a partition's work. `position` is the next offset to be read."""
@@ -98,14 +109,19 @@ class Controller:
         work.admit(records, position)
         if work.published is None:
             self._publish([work])  # a doubted lease needs something to commit
+        if work.defers_eagerly:
+            self._manage_backlogs(work)
         self._advance_window(work, only_if_worthwhile=True)
         self._tick_timer.set(monotonic() + _TICK)
 
     def rewind(self, old: PartitionWork, new: PartitionWork, offset: int) -> None:
         """Replace `old` with `new`, which reads again from `offset`.
 
-        Unfinished records below `offset` will not be read again, so they are carried over.
+        Unfinished records below `offset` will not be read again, so they are carried over. If some
+        of them are not in memory, `new` asks to go further back instead.
         """
+        left_behind = old.oldest_left_behind()
+        replay_from = old.replay_from if old.replay_from is not None else left_behind
         kept = [record for record in old.pending.values() if record.offset < offset]
         copies = [
             copy
@@ -114,8 +130,11 @@ class Controller:
         ]
         self.retire([old])
         self.assign([new])
-        new.freed_records -= len(copies)
-        new.freed_bytes -= sum(record.size for record in copies)
+        new.may_defer = old.may_defer
+        new.reloaded_records += len(copies)
+        new.reloaded_bytes += sum(record.size for record in copies)
+        if replay_from is not None and replay_from < offset:
+            new.request_replay(min([replay_from, *(record.offset for record in kept)]))
         self.admit(new, copies, offset)
 
     def retire(self, works: list[PartitionWork]) -> None:
@@ -152,7 +171,9 @@ class Controller:
         self._tick_timer.close()
         self._window_timer.close()
         self._caller.close()
-        if tasks := self.workers.close():
+        tasks = self.workers.close()
+        await self._catch_up.close()
+        if tasks:
             await asyncio.wait(tasks, timeout=_CANCEL_GRACE)
 
     def _deliver(self, action: Callable[..., None], arguments: tuple[Any, ...]) -> None:
@@ -163,6 +184,10 @@ class Controller:
 
     def _tick(self) -> None:
         now = monotonic()
+        for work in self.scheduler.works.values():
+            if work.open:
+                work.tidy()
+                self._manage_backlogs(work)
         self._advance_windows(only_if_worthwhile=False)
         changed = [work for work, seen in self._published.items() if seen != _progress(work)]
         if changed and (
@@ -171,8 +196,39 @@ class Controller:
         ):
             self._published_at, self._done_when_published = now, self.scheduler.done
             self._publish(changed)
-        if changed or any(work.pending for work in self._published):
+        if changed or any(work.pending or work.backlogs for work in self._published):
             self._tick_timer.set(now + _TICK)
+
+    def _manage_backlogs(self, work: PartitionWork) -> None:
+        """Leave records behind if they hold others up, and have the second reader follow."""
+        if work.should_defer():
+            before = len(work.backlogs)
+            work.defer(set(self.workers.running_records()))
+            self._schedule(work)
+            if len(work.backlogs) > before:
+                message = "Leaving the waiting records of a key or tenant in the log for later"
+                self._log_about(work, logging.INFO, message, backlogs=len(work.backlogs))
+        if work.backlogs:
+            self._catch_up.start()
+
+    def _reloaded(self, work: PartitionWork) -> None:
+        self._schedule(work)
+        if deleted := work.deleted_from_backlogs:
+            work.deleted_from_backlogs = 0
+            message = "Retention or compaction removed records that were left in the log"
+            self._log_about(work, logging.WARNING, message, records=deleted)
+        if work.replay_from is not None:
+            message = "The key or fairness function has changed its answers; reading again"
+            self._log_about(work, logging.WARNING, message, offset=work.replay_from)
+            self._publish([work])
+
+    def _log_about(self, work: PartitionWork, level: int, message: str, **fields: int) -> None:
+        partition = {"topic": work.topic, "partition": work.partition.number}
+        self._logger.log(level, message, {**partition, **fields})
+
+    def _schedule(self, work: PartitionWork) -> None:
+        self.scheduler.mark_ready(work)
+        self.workers.dispatch_soon()
 
     def _advance_windows(self, *, only_if_worthwhile: bool) -> None:
         for work in self.scheduler.works.values():
@@ -186,12 +242,11 @@ class Controller:
             if not (has_room or work.ready) and monotonic() >= self._next_full_map_warning:
                 self._next_full_map_warning = monotonic() + _HELD_REPORT_INTERVAL
                 message = "The offset map is full; newer records wait for older ones to finish"
-                oldest = next(iter(work.pending.values()))
+                oldest = work.pending[min(work.pending)]
                 self._logger.log(logging.WARNING, message, log_fields(oldest))
         if work.held and work.highly_concurrent:
             self._window_timer.set(monotonic() + _WINDOW_TICK)
-        self.scheduler.mark_ready(work)
-        self.workers.dispatch_soon()
+        self._schedule(work)
 
     def _publish(self, works: list[PartitionWork]) -> None:
         """Snapshot these partitions' offset maps, for the poller to commit."""
@@ -203,5 +258,5 @@ class Controller:
         self.on_publish()
 
 
-def _progress(work: PartitionWork) -> tuple[int, int | None]:
-    return work.freed_records, work.position
+def _progress(work: PartitionWork) -> tuple[int, int | None, int]:
+    return work.freed_records, work.position, len(work.backlogs)

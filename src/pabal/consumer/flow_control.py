@@ -1,17 +1,17 @@
 """Back-pressure: pauses a partition whose buffer is full. Runs on the poller thread."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
 from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.options import ConsumerOptions
 from pabal.consumer.tracked_record import TrackedRecord
-from pabal.consumer.work import PartitionWork
+from pabal.consumer.work import RESUME_AT, PartitionWork
 from pabal.log.interface import Fetched, Partition, Reader
 
 _LARGEST_POLL = 2000
-_RESUME_AT = 0.5  # far below full, because a pause throws away what the client has prefetched
 _ROOM_AT = 0.9
+_WORTH_A_SEEK = 10_000  # offsets
 _LAG_INTERVAL = 0.25
 _PAUSED_LAG_INTERVAL = 5.0
 _POLLING_PER_ASKING = 20
@@ -19,21 +19,41 @@ _POLLING_PER_ASKING = 20
 
 @dataclass(slots=True)
 class FetchState:
-    """What the poller has fetched for one assignment. Less what `work` freed, it is the buffer."""
+    """The poller's state for one assignment."""
 
     work: PartitionWork
     position: int | None
-    records: int = 0
-    bytes: int = 0
     paused: bool = False
     end_asked_at: float = 0.0
     unchecked: OffsetMap | None = None  # a restored map, until the log is known to be that long
+    skippable: list[tuple[int, int]] = field(
+        default_factory=list
+    )  # long finished ranges, last first
+
+    @classmethod
+    def starting(cls, work: PartitionWork, restored: OffsetMap | None) -> "FetchState":
+        """Return the state for a new assignment, which resumes from the map `restored`."""
+        done = restored.done if restored else ()
+        skippable = [(start, end) for start, end in reversed(done) if end - start >= _WORTH_A_SEEK]
+        return cls(work, work.position, unchecked=restored if done else None, skippable=skippable)
+
+    def skip_finished(self) -> int | None:
+        """If reading is in a long range that the restored map accounts for, return where it ends."""
+        while self.skippable and self.position is not None:
+            start, end = self.skippable[-1]
+            if self.position < start:
+                break
+            self.skippable.pop()
+            if self.position < end:
+                self.position = end
+                return end
+        return None
 
     def wrap(self, fetched: Fetched) -> list[TrackedRecord]:
         """Turn fetched messages into records, and count them as buffered."""
         records = TrackedRecord.from_messages(fetched.messages, self.work, monotonic())
-        self.records += len(records)
-        self.bytes += sum([record.size for record in records])
+        self.work.fetched_records += len(records)
+        self.work.fetched_bytes += sum([record.size for record in records])
         self.position = fetched.position
         return records
 
@@ -53,15 +73,14 @@ class FlowControl(dict[Partition, FetchState]):
 
     def all_full(self) -> bool:
         """Whether a partition is about to be paused while no other has room."""
-        return any(not fetch.paused and self._load(fetch) >= 1 for fetch in self.values()) and (
+        return any(not fetch.paused and fetch.work.load >= 1 for fetch in self.values()) and (
             not self.has_room()
         )
 
     def has_room(self) -> bool:
         """Whether any partition's buffer has room for another fetch."""
         return any(
-            self._load(fetch) < (_RESUME_AT if fetch.paused else _ROOM_AT)
-            for fetch in self.values()
+            fetch.work.load < (RESUME_AT if fetch.paused else _ROOM_AT) for fetch in self.values()
         )
 
     def needs_records(self) -> bool:
@@ -80,7 +99,8 @@ class FlowControl(dict[Partition, FetchState]):
         self._max_records, self._max_bytes = self._limits()
         any_paused = False
         for partition, fetch in self.items():
-            full = not fetch.work.open or self._load(fetch) >= (_RESUME_AT if fetch.paused else 1)
+            fetch.work.max_records, fetch.work.max_bytes = self._max_records, self._max_bytes
+            full = not fetch.work.open or fetch.work.load >= (RESUME_AT if fetch.paused else 1)
             if full != fetch.paused:
                 fetch.paused, fetch.end_asked_at = full, monotonic()
                 (self._reader.pause if full else self._reader.resume)(partition)
@@ -114,8 +134,3 @@ class FlowControl(dict[Partition, FetchState]):
         options = self._options
         in_flight = options.concurrency * (options.batch.size if options.batch else 1)
         return options.buffer.limits(len(self), in_flight)
-
-    def _load(self, fetch: FetchState) -> float:
-        """Return how full a partition's buffer is; 1 is full."""
-        records = (fetch.records - fetch.work.freed_records) / self._max_records
-        return max(records, (fetch.bytes - fetch.work.freed_bytes) / self._max_bytes)

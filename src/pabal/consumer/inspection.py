@@ -44,6 +44,9 @@ class PartitionLag:
     blocking_age: float | None
     """Seconds since that record's timestamp."""
     remarks: tuple[str, ...]
+    left_behind: int = 0
+    """Unfinished records of stuck or hot keys and tenants. They lie inside `done`."""
+    left_behind_keys: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,17 +103,24 @@ def measure(partition: Partition, checkpoint: Checkpoint | None, extent: range) 
     true_lag = sum(map(len, kept))
     if deleted := sum(map(len, unfinished)) - true_lag:
         remarks.append(f"{deleted} unfinished records were deleted from the log")
+    backlogs = [each for each in state.backlogs if each.end > extent.start]
+    left_behind = sum(min(each.records, each.end - extent.start) for each in backlogs)
+    if any(each.start < extent.start for each in state.backlogs):
+        remarks.append("records that were left behind have been deleted from the log")
+    starts = [max(each.start, extent.start) for each in backlogs]
     return PartitionLag(
         topic=partition.topic,
         partition=partition.number,
         committed=None if checkpoint is None else checkpoint.offset,
         end=extent.stop,
         naive_lag=len(extent) if checkpoint is None else max(0, extent.stop - checkpoint.offset),
-        true_lag=true_lag,
+        true_lag=true_lag + left_behind,
         done=state.done,
-        blocking_offset=next((gap.start for gap in kept if gap), None),
+        blocking_offset=min(starts + [gap.start for gap in kept if gap], default=None),
         blocking_age=None,
         remarks=tuple(remarks),
+        left_behind=left_behind,
+        left_behind_keys=len(backlogs),
     )
 
 

@@ -23,11 +23,13 @@ _GAUGES = {
 }
 _PARTITION_GAUGES = {
     "lag": "Records not yet finished, read or unread",
-    "buffered": "Records read and not finished",
+    "buffered": "Unfinished records in memory",
     "in_flight": "Records in a handler",
     "retrying": "Records waiting for their next attempt",
     "parked": "Records given up with no dead letters to take them",
     "held_back": "Records waiting for room in the commit's offset map",
+    "left_behind": "Records of stuck or hot keys and tenants that wait in the log",
+    "left_behind_keys": "Keys and tenants that have records left behind",
     "blocking_offset": "The lowest unfinished offset read",
     "blocking_age": "Seconds since that record was read",
     "deepest_key_depth": "The most unfinished records of one key",

@@ -22,12 +22,23 @@ It is that of Confluent's Parallel Consumer: base64 of a magic byte and a body. 
 the offsets from the committed one upwards, either as a count and one bit each (lowest first, 1 for
 done), or as lengths of alternating runs (pending first). Integers are big-endian and signed, of 16
 or 32 bits. Each of the four forms also comes compressed with Zstandard.
+
+Backlogs
+--------
+The waiting records of a stuck key would soon fill any such map. They are therefore marked as done,
+and listed as an exception: "the records of the key with this digest, between these two offsets, are
+unfinished" (see `backlog`). That needs a form of Pabal's own, which is written only while there is
+a backlog. Its magic byte is unknown to Pabal 0.1.1, which therefore ignores the map and starts at
+the committed offset. That offset is still the lowest unfinished one, so nothing is lost.
 """
 
 import base64
+import io
 import re
 import struct
 from bisect import bisect_right
+from collections.abc import Iterable
+from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
@@ -35,6 +46,9 @@ from typing import NamedTuple
 # A broker takes 4,096 characters by default, of which the topic's id and a NUL need 30.
 METADATA_BUDGET = 4060
 
+DIGEST_SIZE = 6
+
+_WITH_BACKLOGS = b"K"
 _LARGEST_BODY = 2 * 1024 * 1024
 _MOST_RANGES = _LARGEST_BODY // 8
 WIDEST_BITSET = 1024 * 1024  # written; wider ones are slow to build, and runs serve as well
@@ -44,19 +58,80 @@ class UnreadableMap(ValueError):
     """The metadata is damaged, or belongs to another program."""
 
 
+class BacklogKind(IntEnum):
+    """What a backlog's digest is made from. The numbers are stored."""
+
+    KAFKA_KEY = 0
+    CUSTOM_KEY = 1  # the result of `key=`
+    KEY_OF_TENANT = 2  # a tenant and an ordering key
+    TENANT = 3
+
+
+class StoredBacklog(NamedTuple):
+    """The records of one key or tenant in [start, end) are unfinished. There are `records`."""
+
+    kind: BacklogKind
+    digest: bytes
+    start: int
+    end: int
+    records: int
+
+
 class OffsetMap(NamedTuple):
     """Everything below `base` is finished, and so is each half-open range in `done`.
 
-    The ranges rise, do not touch, and start no lower than `base`.
+    The ranges rise, do not touch, and start no lower than `base`. The records of `backlogs` are
+    exceptions: they lie inside those ranges, and are unfinished.
     """
 
     base: int
     done: tuple[tuple[int, int], ...] = ()
+    backlogs: tuple[StoredBacklog, ...] = ()
 
     @property
     def end(self) -> int:
         """The offset after the highest finished one."""
         return self.done[-1][1] if self.done else self.base
+
+    def with_backlogs(self, backlogs: Iterable[StoredBacklog]) -> "OffsetMap":
+        """Return this map with these backlogs, and its base moved down to the lowest of them."""
+        backlogs = tuple(backlogs)
+        base = min([self.base, *(backlog.start for backlog in backlogs)])
+        if base == self.base:
+            return OffsetMap(base, self.done, backlogs)
+        listed = self._without_backlogs()
+        return OffsetMap(base, ((base, listed.base), *listed.done), backlogs)
+
+    def with_finished(self, offset: int) -> "OffsetMap":
+        """Return this map with one more record finished.
+
+        Raises ValueError if it is finished already, or is in a backlog and not its first record.
+        """
+        done, backlogs = list(self.done), list(self.backlogs)
+        index = bisect_right(done, offset, key=lambda each: each[0])
+        if offset >= self.base and not (index and offset < done[index - 1][1]):
+            start, end = offset, offset + 1
+            if index < len(done) and done[index][0] == end:
+                end = done.pop(index)[1]
+            if index and done[index - 1][1] == start:
+                index -= 1
+                start = done.pop(index)[0]
+            done.insert(index, (start, end))
+        elif first := next((each for each in backlogs if each.start == offset), None):
+            backlogs.remove(first)
+            if offset + 1 < first.end:
+                backlogs.append(first._replace(start=offset + 1, records=max(0, first.records - 1)))
+        elif any(each.start < offset < each.end for each in backlogs):
+            raise ValueError(f"offset {offset} is finished, or waits behind an earlier record")
+        else:
+            raise ValueError(f"offset {offset} is finished already")
+        return OffsetMap(self.base, tuple(done))._without_backlogs().with_backlogs(backlogs)
+
+    def _without_backlogs(self) -> "OffsetMap":
+        """Return the ranges alone, based at the lowest offset that they leave unfinished."""
+        if self.done and self.done[0][0] == self.base:
+            return OffsetMap(self.done[0][1], self.done[1:])
+        return OffsetMap(self.base, self.done)
 
 
 class _Form(NamedTuple):
@@ -92,6 +167,12 @@ def decode(offset: int, metadata: str) -> OffsetMap:
         payload = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:
         raise UnreadableMap("it is not base64") from None
+    if payload.startswith(_WITH_BACKLOGS):
+        return _read_with_backlogs(offset, payload)
+    return _read_ranges(offset, payload)
+
+
+def _read_ranges(offset: int, payload: bytes) -> OffsetMap:
     magic, body = payload[:1], payload[1:]
     if (form := _FORMS.get(magic)) is None:
         raise UnreadableMap("its first byte names no known form")
@@ -107,18 +188,83 @@ def encode(offsets: OffsetMap, budget: int = METADATA_BUDGET) -> str:
     It is compressed only if that is what makes it fit. If it still does not, it describes as many
     of the lowest ranges as do, and only the work beyond them would be repeated.
     """
-    writer = _Writer(offsets, room_in(budget))
+    write = _write_with_backlogs if offsets.backlogs else _write_ranges
+    return base64.b64encode(write(offsets, room_in(budget))).decode()
+
+
+def _write_ranges(offsets: OffsetMap, room: int) -> bytes:
+    writer = _Writer(offsets, room)
     low, high = 0, writer.ranges
     best = writer.payload(high) if high else b""
     while best is None or (low and high - low > 1):
         if high - low <= 1:
-            return ""
+            return b""
         middle = (low + high) // 2
         if (payload := writer.payload(middle)) is None:
             high = middle
         else:
             low, best = middle, payload
-    return base64.b64encode(best).decode()
+    return best
+
+
+def _write_with_backlogs(offsets: OffsetMap, room: int) -> bytes:
+    listed = offsets._without_backlogs()
+
+    def header(backlogs: Iterable[StoredBacklog]) -> bytes:
+        entries = [
+            bytes([kind]) + digest + b"".join(map(_varint, (start - offsets.base, end - start, n)))
+            for kind, digest, start, end, n in backlogs
+        ]
+        counts = _varint(listed.base - offsets.base) + _varint(len(entries))
+        return _WITH_BACKLOGS + counts + b"".join(entries)
+
+    if (room := room - len(header(offsets.backlogs))) < 0:
+        return b""
+    ranges = _write_ranges(listed, room)
+    described = _read_ranges(listed.base, ranges).end if ranges else listed.base
+    if described == listed.end:
+        return header(offsets.backlogs) + ranges
+    # What lies past a shortened map is read again anyway. A backlog cut there loses its count.
+    cut = (
+        each if each.end <= described else each._replace(end=described, records=1)
+        for each in offsets.backlogs
+        if each.start < described
+    )
+    return header(cut) + ranges
+
+
+def _read_with_backlogs(offset: int, payload: bytes) -> OffsetMap:
+    stream = io.BytesIO(payload[1:])
+    listed = OffsetMap(offset + _read_varint(stream))
+    backlogs = []
+    for _ in range(_read_varint(stream)):
+        kind, digest = _read_varint(stream), stream.read(DIGEST_SIZE)
+        start = offset + _read_varint(stream)
+        end, records = start + _read_varint(stream), _read_varint(stream)
+        if kind > max(BacklogKind) or start == end or records > end - start:
+            raise UnreadableMap("one of its backlogs makes no sense")
+        backlogs.append(StoredBacklog(BacklogKind(kind), digest, start, end, records))
+    if ranges := stream.read():
+        listed = _read_ranges(listed.base, ranges)._without_backlogs()
+    first = ((offset, listed.base),) if listed.base > offset else ()
+    return OffsetMap(offset, first + listed.done, tuple(backlogs))
+
+
+def _varint(number: int) -> bytes:
+    """Encode seven bits a byte, lowest first. The high bit says that another byte follows."""
+    rest = number >> 7
+    return bytes([number & 0x7F | 0x80]) + _varint(rest) if rest else bytes([number])
+
+
+def _read_varint(stream: io.BytesIO) -> int:
+    number = 0
+    for shift in range(0, 63, 7):
+        if not (byte := stream.read(1)):
+            break
+        number |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return number
+    raise UnreadableMap("one of its numbers is cut off or too long")
 
 
 def room_in(budget: int) -> int:

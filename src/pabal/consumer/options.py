@@ -1,5 +1,6 @@
 """The consumer's options, checked when they are made."""
 
+import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -103,6 +104,27 @@ class Brake:
         require_count("memory", self.memory)
 
 
+@dataclass(frozen=True, slots=True)
+class Fairness:
+    """Share the consumer between tenants, so that one tenant's backlog does not delay another.
+
+    `key` maps a decoded record to its tenant, and must always give a record the same answer.
+    Tenants take turns. Each may run `concurrency` attempts at once and start `rate` records a
+    second in this consumer; None is no cap. Order holds among the records of one tenant and key,
+    and a batch holds one tenant's records.
+    """
+
+    key: Callable[[Any], Hashable]
+    concurrency: int | None = None
+    rate: float | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.key) or inspect.iscoroutinefunction(self.key):
+            raise TypeError("Fairness needs a plain function from a record to its tenant")
+        require_count("concurrency", self.concurrency)
+        _require_amount("rate", self.rate)
+
+
 @dataclass(slots=True)
 class ConsumerOptions:
     """The arguments of `ParallelConsumer`. `concurrency` and the flags change while it runs."""
@@ -120,6 +142,8 @@ class ConsumerOptions:
     decode: Callable[..., Any] | None
     key: Callable[[Any], Hashable] | None
     rate: float | None
+    key_rate: float | None
+    fairness: Fairness | None
     buffer: Buffer
     drain_time: float
     stuck_after: float
@@ -131,12 +155,16 @@ class ConsumerOptions:
             raise ValueError(f"ordering must be one of {get_args(Ordering)}, not {self.ordering!r}")
         if self.key is not None and self.ordering != "key":
             raise ValueError('key= needs ordering="key"')
+        if self.key_rate is not None and self.ordering == "unordered":
+            raise ValueError('key_rate= needs ordering keys, and ordering="unordered" has none')
+        if self.fairness is not None and self.ordering == "partition":
+            raise ValueError('fairness= lets tenants overtake, which ordering="partition" forbids')
         if self.dead_letters == "":
             raise ValueError("dead_letters must be the name of a topic")
         require_count("concurrency", self.concurrency)
         for cap in self.topic_concurrency.values():
             require_count("topic_concurrency", cap or 0)
-        for name in ("time_limit", "rate", "stuck_after"):
+        for name in ("time_limit", "rate", "key_rate", "stuck_after"):
             _require_amount(name, getattr(self, name))
         _require_amount("drain_time", self.drain_time, zero=True)
         for name, kind in _KINDS.items():
@@ -153,5 +181,6 @@ _KINDS: dict[str, Any] = {
     "brake": Brake,
     "batch": Batch,
     "buffer": Buffer,
+    "fairness": Fairness,
     "dead_letters": str,
 }

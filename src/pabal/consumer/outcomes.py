@@ -15,7 +15,7 @@ from pabal.consumer.record import Record, dead_letter, dead_letter_stub, log_fie
 from pabal.consumer.scheduler import Scheduler
 from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.consumer.tracked_record import TrackedRecord
-from pabal.consumer.work import PARK
+from pabal.consumer.work_queue import PARK
 from pabal.log import Log, LogBroken, LogUnavailable, Produce, RecordRefused
 
 Records = Sequence[TrackedRecord]

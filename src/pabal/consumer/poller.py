@@ -19,7 +19,7 @@ from pabal.consumer.flow_control import FetchState, FlowControl
 from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.options import ConsumerOptions
 from pabal.consumer.throttled_log import ThrottledLogger, logger
-from pabal.consumer.work import PartitionWork
+from pabal.consumer.work import PartitionWork, backlog_kinds
 from pabal.log.interface import Checkpoint, CommitResult, Fetched, Group, Partition, Reader
 
 _IDLE_POLL = 1.0
@@ -86,7 +86,7 @@ class Poller:
 
     def assigned(self, checkpoints: Mapping[Partition, Checkpoint | None]) -> None:
         works = [
-            self._begin(partition, self._committer.restore(partition, checkpoint), stored=True)
+            self._begin(partition, self._restore(partition, checkpoint), stored=True)
             for partition, checkpoint in checkpoints.items()
         ]
         self._controller.post(self._controller.assign, works)
@@ -168,6 +168,18 @@ class Poller:
             timeout = _PAUSED_POLL
         for fetched in self._reader.poll(timeout, self._flow.poll_limit):
             self._pass_to_controller(fetched)
+        for fetch in list(self._flow.values()):
+            self._seek_if_needed(fetch)
+
+    def _seek_if_needed(self, fetch: FetchState) -> None:
+        """Go back when the work asks for a replay, or jump over a long finished range."""
+        work = fetch.work
+        if (offset := work.replay_from) is not None:
+            self._reader.seek(work.partition, offset)
+            self._rewind(fetch, offset, OffsetMap(offset)).paused = fetch.paused
+        elif work.fetched_records and (offset := fetch.skip_finished()) is not None:
+            self._reader.seek(work.partition, offset)
+            self._controller.post(self._controller.admit, work, [], offset)
 
     def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = monotonic() + seconds
@@ -188,6 +200,15 @@ class Poller:
             fetch = self._rewind(fetch, first, None)
         records = fetch.wrap(fetched)
         self._controller.post(self._controller.admit, fetch.work, records, fetched.position)
+
+    def _restore(self, partition: Partition, checkpoint: Checkpoint | None) -> OffsetMap | None:
+        """Decode a checkpoint, and ignore a map whose backlogs this consumer could not find."""
+        state, kinds = self._committer.restore(partition, checkpoint), backlog_kinds(self._options)
+        if state is None or all(backlog.kind in kinds for backlog in state.backlogs):
+            return state
+        reason = "it has backlogs from other ordering, key or fairness options"
+        self._committer.note_unreadable(partition, reason)
+        return OffsetMap(state.base)
 
     def _check_map(self, fetch: FetchState, *, fresh: bool) -> FetchState:
         """Discard a restored map that reaches past the end of the log.
@@ -259,9 +280,8 @@ class Poller:
         self._reader.poll(timeout, self._flow.poll_limit)
 
     def _begin(self, partition: Partition, state: OffsetMap | None, stored: bool) -> PartitionWork:
-        work = PartitionWork(partition, self._lease, state)
-        unchecked = state if state and state.done else None
-        self._flow[partition] = FetchState(work, work.position, unchecked=unchecked)
+        work = self._controller.scheduler.create_work(partition, self._lease, state)
+        self._flow[partition] = FetchState.starting(work, state)
         self._committer.track(work, stored=stored)
         return work
 

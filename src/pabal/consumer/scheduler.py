@@ -1,12 +1,17 @@
-"""Chooses the partition that starts the next attempt, within the concurrency limits. No I/O."""
+"""Chooses the queue that starts the next attempt, within the concurrency limits. No I/O."""
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from heapq import heapify, heappop, heappush
+from itertools import count
 
+from pabal.consumer.lease import Lease
+from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.options import ConsumerOptions
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
+from pabal.consumer.work_queue import WorkQueue
 from pabal.log.interface import Partition
 
 
@@ -17,113 +22,137 @@ class Scheduler:
         self.works: dict[Partition, PartitionWork] = {}
         self.running = 0  # attempts; a batch is one
         self.done = 0  # records, dead letters included
+        self.wake_at: Callable[[float], None] = lambda due: None  # asks for a `release_due` call
         self._options = options
         self._topic_slots = dict(options.topic_concurrency)  # those free, of topics with a cap
         self._batch_size = options.batch.size if options.batch else 1
         self._batch_wait = options.batch.wait if options.batch else 0.0
-        self._rotation: deque[PartitionWork] = (
-            deque()
-        )  # includes every partition with a ready record
-        self._in_rotation: set[PartitionWork] = set()
+        self._rotation: deque[WorkQueue] = deque()  # includes every queue with a ready record
+        self._timers: list[tuple[float, int, WorkQueue]] = []  # a heap
+        self._tie_breaker = count()
+
+    def create_work(
+        self, partition: Partition, lease: Lease, restored: OffsetMap | None
+    ) -> PartitionWork:
+        """Make the work state of a new assignment, on any thread. `add` starts to schedule it."""
+        return PartitionWork(partition, lease, restored, self._options)
 
     def add(self, work: PartitionWork) -> None:
         self.works[work.partition] = work
 
     def retire(self, work: PartitionWork) -> None:
-        """End an assignment and remove it from the rotation."""
+        """End an assignment. Its queues leave the rotation when their turn comes."""
         work.retire()
         if self.works.get(work.partition) is work:
             del self.works[work.partition]
-        if work in self._in_rotation:
-            self._in_rotation.remove(work)
-            self._rotation.remove(work)
+        self._timers = [timer for timer in self._timers if timer[2].buffer is not work]
+        heapify(self._timers)
 
     def mark_ready(self, work: PartitionWork) -> None:
         """Put a partition in the rotation. Call it after anything that may make a record ready."""
-        if work not in self._in_rotation:
-            self._in_rotation.add(work)
-            self._rotation.append(work)
+        for queue in work.queues.values():
+            self._update(queue)
 
-    def claim(self, now: float) -> PartitionWork | None:
-        """Take a slot and return the next partition with a ready record, if any can start."""
+    def claim(self, now: float, rotation: deque[WorkQueue] | None = None) -> WorkQueue | None:
+        """Take a slot and return the next queue with a ready record, if any can start."""
         if self.running >= self._options.concurrency:
             return None
-        rotation, topic_slots = self._rotation, self._topic_slots
+        if rotation is None:
+            rotation = self._rotation
         passed = 0
         while passed < len(rotation):
-            work = rotation[0]
-            if not (work.open and (work.arrivals or work.unblocked)):
-                self._in_rotation.remove(rotation.popleft())
+            queue = rotation[0]
+            if not ((queue.arrivals or queue.unblocked) and queue.buffer.open):
+                rotation.popleft().in_rotation = False
                 continue
             rotation.rotate(-1)
-            if self._batch_wait and not self._is_batch_due(work, now):
+            if self._batch_wait and not self._is_batch_due(queue, now):
                 passed += 1
                 continue
-            if work.topic in topic_slots:
-                if not topic_slots[work.topic]:
+            if self._topic_slots and queue.topic in self._topic_slots:
+                if not self._topic_slots[queue.topic]:
                     passed += 1
                     continue
-                topic_slots[work.topic] -= 1
+                self._topic_slots[queue.topic] -= 1
             self.running += 1
-            return work
+            return queue
         return None
 
-    def finish(self, work: PartitionWork, record: TrackedRecord) -> None:
+    def finish(self, queue: WorkQueue, record: TrackedRecord) -> None:
         """End a successful attempt on a single record. The assignment must not be lost."""
         self.running -= 1
         self.done += 1
-        if work.topic in self._topic_slots:
-            self._topic_slots[work.topic] += 1
-        if record.next_in_key is not None and work not in self._in_rotation:
-            self.mark_ready(work)
-        work.finish(record)
+        if self._topic_slots and queue.topic in self._topic_slots:
+            self._topic_slots[queue.topic] += 1
+        queue.finish(record)
+        if (queue.unblocked and not queue.in_rotation) or queue.key_limiter is not None:
+            self._update(queue)
 
     def settle(
-        self,
-        work: PartitionWork,
-        batch: Sequence[TrackedRecord],
-        again: Mapping[TrackedRecord, float],
+        self, queue: WorkQueue, batch: Sequence[TrackedRecord], again: Mapping[TrackedRecord, float]
     ) -> None:
-        """End any attempt, as `PartitionWork.settle` does. The result of a lost assignment is
-        ignored.
-        """
+        """End any attempt, as `WorkQueue.settle` does. A lost assignment's result is ignored."""
         self.running -= 1
-        if work.topic in self._topic_slots:
-            self._topic_slots[work.topic] += 1
-        if not work.lost:
+        if queue.topic in self._topic_slots:
+            self._topic_slots[queue.topic] += 1
+        if not queue.buffer.lost:
             self.done += len(batch) - len(again)
-            work.settle(batch, again)
-            self.mark_ready(work)
-        elif (successor := self.works.get(work.partition)) is not None:
-            successor.unblock_keys_of(batch)
-            self.mark_ready(successor)
+            queue.settle(batch, again)
+            self._update(queue)
+        elif (successor := self.works.get(queue.buffer.partition)) is not None:
+            queue = successor.queue_of(batch[0])
+            queue.unblock_keys_of(batch)
+            self._update(queue)
 
     def startable(self, now: float) -> int:
         """Estimate how many attempts could start now: zero exactly when `claim` would fail."""
-        wanted: dict[str, int] = {}
-        for work in self._rotation:
-            if work.open and work.ready and (not self._batch_wait or self._is_batch_due(work, now)):
-                topic = work.topic
-                wanted[topic] = wanted.get(topic, 0) + math.ceil(work.ready / self._batch_size)
-        for topic in wanted.keys() & self._topic_slots.keys():
-            wanted[topic] = min(wanted[topic], self._topic_slots[topic])
-        return max(0, min(sum(wanted.values()), self._options.concurrency - self.running))
+        wanted = self._startable_in(self._rotation, now)
+        return max(0, min(wanted, self._options.concurrency - self.running))
 
     def release_due(self, now: float) -> float:
-        """Make due retries ready. Returns when the next retry or unfilled batch falls due."""
-        soonest = math.inf
-        for work in self.works.values():
-            if work.delayed and work.delayed[0][0] <= now:
-                work.release_due(now)
-                self.mark_ready(work)
-            if work.delayed:
-                soonest = min(soonest, work.delayed[0][0])
-            if self._batch_wait and work.ready and (due_at := self._batch_due_at(work)) > now:
-                soonest = min(soonest, due_at)
+        """Make delayed records ready that are due. Returns when to call it next."""
+        timers = self._timers
+        while timers and timers[0][0] <= now:
+            due, _, queue = heappop(timers)
+            if due == queue.timer:  # else an earlier timer has replaced this one
+                queue.timer = math.inf
+                queue.release_due(now)
+                self._update(queue)
+        soonest = timers[0][0] if timers else math.inf
+        if self._batch_wait:
+            for queue in self._queues_in_rotation():
+                if queue.ready and (due := self._batch_due_at(queue)) > now:
+                    soonest = min(soonest, due)
         return soonest
 
-    def _batch_due_at(self, work: PartitionWork) -> float:
-        return work.first_ready().arrived_at + self._batch_wait
+    def _update(self, queue: WorkQueue) -> None:
+        """Take note of a queue's ready records and of its next due time."""
+        if queue.ready and not queue.in_rotation:
+            queue.in_rotation = True
+            self._enter_rotation(queue)
+        if (due := queue.next_due) < queue.timer:
+            queue.timer = due
+            heappush(self._timers, (due, next(self._tie_breaker), queue))
+            self.wake_at(due)
 
-    def _is_batch_due(self, work: PartitionWork, now: float) -> bool:
-        return self._batch_due_at(work) <= now or work.can_fill(self._batch_size)
+    def _enter_rotation(self, queue: WorkQueue) -> None:
+        self._rotation.append(queue)
+
+    def _queues_in_rotation(self) -> Iterable[WorkQueue]:
+        return self._rotation
+
+    def _startable_in(self, queues: Iterable[WorkQueue], now: float) -> int:
+        wanted: dict[str, int] = {}
+        for queue in queues:
+            if not (queue.buffer.open and queue.ready):
+                continue
+            if not self._batch_wait or self._is_batch_due(queue, now):
+                attempts = math.ceil(queue.startable / self._batch_size)
+                wanted[queue.topic] = wanted.get(queue.topic, 0) + attempts
+        return sum(min(n, self._topic_slots.get(topic, n)) for topic, n in wanted.items())
+
+    def _batch_due_at(self, queue: WorkQueue) -> float:
+        return queue.first_ready().arrived_at + self._batch_wait
+
+    def _is_batch_due(self, queue: WorkQueue, now: float) -> bool:
+        return self._batch_due_at(queue) <= now or queue.can_fill(self._batch_size)

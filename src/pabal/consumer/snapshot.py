@@ -15,9 +15,9 @@ class PartitionSnapshot:
     topic: str
     partition: int
     lag: int | None
-    """Records not yet finished: buffered or unread. None until the log's end is known."""
+    """Records not yet finished: buffered, left behind or unread. None if the end is unknown."""
     buffered: int
-    """Records read and not finished, whether queued, in flight, retrying or parked."""
+    """Unfinished records in memory, whether queued, in flight, retrying or parked."""
     in_flight: int
     retrying: int
     parked: int
@@ -27,10 +27,14 @@ class PartitionSnapshot:
     blocking_offset: int | None
     """The lowest unfinished offset that has been read, which the commit cannot pass."""
     blocking_age: float
-    """Seconds since that record was read."""
+    """Seconds since the oldest buffered record was read."""
     deepest_key: Hashable = field(repr=False)
     deepest_key_depth: int
-    """The most unfinished records that share one ordering key."""
+    """The most unfinished records that share one ordering key, left behind or not."""
+    left_behind: int = 0
+    """Records of stuck or hot keys and tenants that wait in the log, to be read again."""
+    left_behind_keys: int = 0
+    """How many keys and tenants those records belong to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,11 +53,15 @@ class Snapshot:
 
     @property
     def lag(self) -> int:
-        return sum(each.buffered if each.lag is None else each.lag for each in self.partitions)
+        return sum(each.lag or each.buffered + each.left_behind for each in self.partitions)
 
     @property
     def in_flight(self) -> int:
         return sum(each.in_flight for each in self.partitions)
+
+    @property
+    def left_behind(self) -> int:
+        return sum(each.left_behind for each in self.partitions)
 
     @property
     def buffered(self) -> int:
@@ -65,19 +73,27 @@ def describe(work: PartitionWork, now: float) -> PartitionSnapshot:
     records = list(work.pending.values())
     depths = Counter(map(attrgetter("ordering_key"), records))
     depths.pop(None, None)
+    for queue in work.queues.copy().values():
+        depths.update({key: backlog.count for key, backlog in queue.key_backlogs.copy().items()})
+    in_log = [backlog for backlog in work.backlogs.copy() if backlog.in_log]
+    left_behind = sum(backlog.count for backlog in in_log)
+    oldest = min(records, key=attrgetter("offset"), default=None)
+    unfinished = [backlog.start for backlog in in_log] + ([oldest.offset] if oldest else [])
     key, depth = depths.most_common(1)[0] if depths else (None, 0)
     unread = work.unread()
     return PartitionSnapshot(
         topic=work.partition.topic,
         partition=work.partition.number,
-        lag=None if unread is None else unread + len(records),
+        lag=None if unread is None else unread + len(records) + left_behind,
         buffered=len(records),
         in_flight=work.running,
-        retrying=len(work.delayed),
+        retrying=work.retrying,
         parked=work.parked,
         held_back=len(work.held),
-        blocking_offset=records[0].offset if records else None,
-        blocking_age=now - records[0].arrived_at if records else 0.0,
+        blocking_offset=min(unfinished, default=None),
+        blocking_age=now - oldest.arrived_at if oldest else 0.0,
         deepest_key=key,
         deepest_key_depth=depth,
+        left_behind=left_behind,
+        left_behind_keys=len(in_log),
     )

@@ -128,6 +128,9 @@ class MemoryGroup:
         self.reader = MemoryReader(self, topics, listener)
         return self.reader
 
+    def open_range_reader(self) -> "MemoryRangeReader":
+        return MemoryRangeReader(self.log)
+
     async def rebalance(self, *, lost: bool = False) -> None:
         """Take every partition from the running consumer, gracefully or not, and give it back."""
         if self.reader is None:
@@ -176,6 +179,9 @@ class MemoryReader:
     def resume(self, partition: Partition) -> None:
         self.paused.remove(partition)
 
+    def seek(self, partition: Partition, offset: int) -> None:
+        self.positions[partition] = offset
+
     def end_offset(self, partition: Partition, *, fresh: bool) -> int:
         return len(self._log.messages[partition])
 
@@ -209,6 +215,18 @@ class MemoryReader:
         messages = self._log.messages[partition][start : start + limit]
         self.positions[partition] = start + len(messages)
         return Fetched(partition, messages, self.positions[partition])
+
+
+@dataclass
+class MemoryRangeReader:
+    log: MemoryLog
+
+    def read(self, partition: Partition, offset: int, limit: int, timeout: float) -> Fetched:
+        messages = self.log.messages[partition][offset : offset + limit]
+        return Fetched(partition, messages, offset + len(messages))
+
+    def close(self) -> None:
+        pass
 
 
 def _store(record: Produce, offset: int) -> StoredMessage:

@@ -60,15 +60,15 @@ class StartRateLimiter:
     """Spaces starts evenly at `rate` a second. It makes up for a late timer, not for idle time."""
 
     def __init__(self, rate: float) -> None:
-        self._rate = rate
+        self.rate = rate
         self.next_start = -math.inf
 
     def allowance(self, now: float) -> int:
         """Return how many records may start now."""
         if now < self.next_start:
             return 0
-        return 1 + int(min(now - self.next_start, _BURST) * self._rate)
+        return 1 + int(min(now - self.next_start, _BURST) * self.rate)
 
     def spend(self, starts: int, now: float) -> None:
         """Count `starts` records as started now."""
-        self.next_start = max(self.next_start, now - _BURST) + starts / self._rate
+        self.next_start = max(self.next_start, now - _BURST) + starts / self.rate

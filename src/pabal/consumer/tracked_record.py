@@ -16,13 +16,14 @@ class TrackedRecord(Record[Any]):
     It is a subclass and not a wrapper, so that each record costs one allocation.
     """
 
-    __slots__ = ("arrived_at", "batch_limit", "next_in_key", "ordering_key", "size")
+    __slots__ = ("arrived_at", "batch_limit", "next_in_key", "ordering_key", "size", "tenant")
 
     arrived_at: float  # when it was read, by `time.monotonic`
     batch_limit: int  # the largest batch that it may be part of
     next_in_key: "TrackedRecord | None"  # the record that waits for this one
     ordering_key: Hashable  # None if it is unordered
     size: int  # bytes of key, value and headers
+    tenant: Hashable  # set only with `Fairness`
 
     @property
     def assignment(self) -> Assignment:

@@ -4,11 +4,12 @@ The idea
 --------
 Kafka remembers one offset for each partition, so an ordinary consumer must finish records in the
 order that it reads them. This consumer finishes them in any order that respects their keys, and
-therefore tracks each record that it has read and not finished. Such a record is *pending*. Nothing
-is kept about a finished one: every offset below the read `position` that is not pending is done,
-and that is all that `offset_map` needs to describe a commit.
+therefore tracks each record that it has read and not finished. Nothing is kept about a finished
+one: every offset below the read `position` that is not tracked is done, and that is all that
+`offset_map` needs to describe a commit.
 
-A pending record is in exactly one of these states:
+An unfinished record is either *left behind* in the log, as part of its key's backlog (see
+`backlog`), or *pending* in memory. A pending record is in exactly one of these states:
 
     held      beyond the offset window (see `offset_window`), so a commit could not describe it
     waiting   behind an earlier record of its ordering key
@@ -18,88 +19,108 @@ A pending record is in exactly one of these states:
     parked    given up with no dead-letter topic; stays until the assignment ends
 
     admit -> held -> waiting -> ready -> running -> finished
-                                  ^       |   |
-                                  +- delayed  parked
+               |      |   ^       ^       |   |
+               v      v   |       +- delayed  parked
+              left behind +
 
-Inside the window, the records of one key form a linked list through `next_in_key`. Only the head
-of a list can be ready, and finishing it makes the next record ready. No step scans the buffer.
+This module moves records through the window and in and out of backlogs. From "waiting" on, they
+are in a `WorkQueue`.
 
 Invariants
 ----------
-1. A record becomes pending in the same step that moves `position` past it, and stays pending until
-   it is finished. So a commit never claims an unfinished record.
-2. `pending` is ordered by offset. Its first entry is the offset to commit.
-3. The records of a key start in offset order, and at most one attempt holds a key. That includes
+1. A record becomes pending in the same step that moves `position` past it, and stays pending or
+   left behind until it is finished. So a commit never claims an unfinished record.
+2. The records of a key start in offset order, and at most one attempt holds a key. That includes
    an attempt that still runs for an earlier assignment of the partition (`block_keys_of`).
-4. The window never moves back, so the records whose completion shrinks the map can always run.
+3. The window never moves back, so the records whose completion shrinks the map can always run.
+4. `pending` is in offset order, except while there are backlogs.
+5. Every pending record is below `position`: the second reader never passes the main one.
 
 This module does no I/O and reads no clock. tests/consumer/test_state_machine.py checks it against
 a simple model.
 """
 
-import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from heapq import heappop, heappush
-from itertools import chain, pairwise
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import pairwise, takewhile
 from operator import attrgetter
 
-from pabal.consumer.assignment import Assignment
+from pabal.consumer.backlog import MAX_BACKLOGS, Backlog, Backlogs
 from pabal.consumer.lease import Lease
-from pabal.consumer.offset_map import METADATA_BUDGET, OffsetMap
+from pabal.consumer.offset_map import METADATA_BUDGET, BacklogKind, OffsetMap
 from pabal.consumer.offset_window import headroom, safe_span
+from pabal.consumer.options import ConsumerOptions
+from pabal.consumer.partition_buffer import PartitionBuffer
 from pabal.consumer.tracked_record import TrackedRecord
+from pabal.consumer.work_queue import WorkQueue
 from pabal.log.interface import Partition
 
-PARK = math.inf  # a due time that never comes: the record waits for the next assignment
+RESUME_AT = 0.5  # of the buffer. Far below full, because a pause discards prefetched records
+_DEEP_KEY = 256  # records of one key that are worth a backlog even before the map is full
+_SHALLOW_KEY = 16  # records of one key that no longer need a backlog
 
 
-class PartitionWork(Assignment):
-    """The pending records of one assignment. Changed only on the event loop, except as marked."""
+def backlog_kinds(options: ConsumerOptions) -> tuple[BacklogKind, ...]:
+    """Return the kinds of backlog that a consumer can use, starting with that of its keys."""
+    if options.fairness is not None:
+        return BacklogKind.KEY_OF_TENANT, BacklogKind.TENANT
+    if options.ordering != "key":
+        return ()
+    return (BacklogKind.KAFKA_KEY if options.key is None else BacklogKind.CUSTOM_KEY,)
 
-    def __init__(self, partition: Partition, lease: Lease, restored: OffsetMap | None) -> None:
+
+class PartitionWork(PartitionBuffer):
+    """The unfinished records of one assignment. Changed only on the event loop, except as marked."""
+
+    defers_eagerly = False  # whether `should_defer` must be asked after every fetch
+
+    def __init__(
+        self,
+        partition: Partition,
+        lease: Lease,
+        restored: OffsetMap | None,
+        options: ConsumerOptions,
+    ) -> None:
         super().__init__(partition, lease)
         self.end_offset: int | None = None  # set by the poller
         self.budget = METADATA_BUDGET  # set by the poller: the longest map that the log accepts
         self.published = restored  # the state that the poller is to commit
         self.position = restored.base if restored else None
-        self.pending: dict[int, TrackedRecord] = {}  # by rising offset
-        self.running = 0
-        self.parked = 0
-        self.freed_records = 0
-        self.freed_bytes = 0
-        self.delayed: list[tuple[float, int]] = []  # a heap of due time and offset
         self.held: list[TrackedRecord] = []  # beyond the offset window, by rising offset
-        self._window_end = restored.end if restored else 0
-        self._measured = (
-            0,
-            0,
-            0,
-        )  # freed records, running records and window end, when last widened
+        self.backlogs = Backlogs(restored.backlogs if restored else ())
+        self.may_defer = bool(backlog_kinds(options))
+        self.replay_from: int | None = None  # asks the poller to read again from this offset
+        self.deleted_from_backlogs = 0  # records that retention or compaction took from them
+        self.queues: dict[Hashable, WorkQueue] = {}  # by tenant
+        self._options = options
         self._restored = deque(restored.done if restored else ())  # ranges not yet read past
-        self._last_of_key: dict[Hashable, TrackedRecord] = {}
-        self.arrivals: deque[TrackedRecord] = deque()  # ready since they arrived
-        self.unblocked: list[int] = []  # a heap of offsets that became ready later
-        self._blockers: set[TrackedRecord] = set()
+        self._restored_end = self._window_end = restored.end if restored else 0
+        self._widened_at = self._deferred_at = self._progress()
+        self._out_of_order = False
+        self._resize_backlogs()
+        self._create_queues()
 
     @property
     def ready(self) -> int:
         """How many records could start now."""
-        return len(self.arrivals) + len(self.unblocked)
+        return self.queues[None].ready
 
     @property
     def highly_concurrent(self) -> bool:
         """Whether so many records are running that the window must be widened often to keep up."""
-        return self.running >= safe_span(self.budget) // 8
+        return self.running >= self._safe_span() // 8
 
     @property
     def startable_soon(self) -> int:
         """Roughly how many records can start soon without another fetch."""
         return self.ready + (len(self.held) if self.highly_concurrent else 0)
 
+    def queue_of(self, record: TrackedRecord) -> WorkQueue:
+        return self.queues[None]
+
     def unread(self) -> int | None:
-        """Count the offsets still to be read, less those that an earlier owner finished."""
+        """Count the offsets still to be read, less those that the restored map accounts for."""
         position, end = self.position, self.end_offset
         if position is None or end is None:
             return None
@@ -107,7 +128,7 @@ class PartitionWork(Assignment):
         return max(0, end - position - finished)
 
     def without_finished(self, records: list[TrackedRecord]) -> list[TrackedRecord]:
-        """Return `records` without those that an earlier owner finished. Call `admit` next."""
+        """Return `records` without those that the restored map accounts for. Call `admit` next."""
         restored = self._restored
         if not restored:
             return records
@@ -133,15 +154,52 @@ class PartitionWork(Assignment):
             self._restored.popleft()
         self.slide_window()
 
+    def block_keys_of(self, still_running: Iterable[TrackedRecord]) -> None:
+        """Make new records wait for same-key attempts that still run for an earlier assignment."""
+        for record in still_running:
+            self.queue_of(record).block_key_of(record)
+
+    def offset_map(self) -> OffsetMap | None:
+        """Return what is finished as of now, or None if no position is known yet."""
+        position = self.position
+        if self.replay_from is not None:
+            return OffsetMap(self.replay_from)
+        if position is None:
+            return None
+        offsets = [*self._listed(), position]
+        # The newest records are often a long unbroken run, which need not be walked.
+        unbroken = bisect_left(
+            range(len(offsets)), position - len(offsets) + 1, key=lambda i: offsets[i] - i
+        )
+        neighbours = pairwise(offsets[: unbroken + 1])
+        done = [(low + 1, high) for low, high in neighbours if high - low > 1]
+        for start, end in self._restored:
+            if start <= position:
+                start = done.pop()[0] if done and done[-1][1] == position else position
+            done.append((start, end))
+        loaded = self._loaded_offsets()
+        stored = (backlog.to_stored(loaded.get(backlog, ())) for backlog in self.backlogs)
+        return OffsetMap(offsets[0], tuple(done)).with_backlogs(filter(None, stored))
+
+    def retire(self) -> None:
+        """End the assignment and release its records."""
+        self.open, self.lost = False, True
+        for record in self.pending.values():
+            record.next_in_key = None
+        for queue in self.queues.values():
+            queue.clear()
+        for part in (self.pending, self.held, self.backlogs, self.backlogs.unmatched):
+            part.clear()
+
+    # The offset window
+
     def slide_window(self) -> None:
-        """Move the window up with the oldest pending record, as far as any map would fit."""
+        """Move the window up with the oldest record in the map, as far as any map would fit."""
         if not self.held:
             return
         # Finding the oldest steps over every finished record that the dict still has a gap for.
         if self.held[-1].offset >= self._window_end:
-            self._window_end = max(
-                self._window_end, next(iter(self.pending)) + safe_span(self.budget)
-            )
+            self._window_end = max(self._window_end, self._oldest_listed() + self._safe_span())
         self._release_held()
 
     def should_widen_window(self, *, only_if_worthwhile: bool) -> bool:
@@ -152,13 +210,12 @@ class PartitionWork(Assignment):
         """
         if not self.held:
             return False
-        if only_if_worthwhile:
-            span = safe_span(self.budget)
-            due = self.ready < span // 8 <= self.freed_records - self._measured[0]
-            return due and (
-                self.highly_concurrent or next(iter(self.pending)) + span < self._window_end
-            )
-        return not self.ready and self._measured != self._state_to_measure()
+        if not only_if_worthwhile:
+            return not self.ready and self._widened_at != self._progress()
+        span = self._safe_span()
+        if not self.ready < span // 8 <= self.freed_records - self._widened_at[0]:
+            return False
+        return self.highly_concurrent or self._oldest_listed() + span < self._window_end
 
     def widen_window(self, running: Collection[TrackedRecord]) -> bool:
         """Widen the window by the room that the actual map leaves. Returns False if it is full.
@@ -166,165 +223,158 @@ class PartitionWork(Assignment):
         Takes time in proportion to the records inside the window.
         """
         self.slide_window()
-        self._measured = self._state_to_measure()
+        self._widened_at = self._progress()
         if not self.held:
             return True
         edge = self.held[0].offset
-        if room := headroom(self.pending.values(), running, edge, self.budget):
-            self._window_end = edge + room
+        listed = map(self.pending.__getitem__, self._listed())
+        if room := headroom(listed, running, edge, self._budget_for_offsets()):
+            self._window_end = max(self._window_end, edge + room)
             self._release_held()
         return room > 0
 
-    def block_keys_of(self, still_running: Iterable[TrackedRecord]) -> None:
-        """Make new records wait for same-key attempts that still run for an earlier assignment."""
-        for record in still_running:
-            if record.ordering_key is not None:
-                record.next_in_key = None
-                self._last_of_key[record.ordering_key] = record
-        self._blockers = set(self._last_of_key.values())
+    # Backlogs
 
-    def unblock_keys_of(self, still_running: Iterable[TrackedRecord]) -> None:
-        """Undo `block_keys_of` for these records, whose attempt has ended."""
-        for record in self._blockers.intersection(still_running):
-            self._blockers.remove(record)
-            self._advance_key(record)
+    def should_defer(self) -> bool:
+        """Whether reading is held up by records that cannot start, and `defer` may help."""
+        blocked = not self.ready and (bool(self.held) or self.load >= RESUME_AT)
+        return self.may_defer and blocked and self._deferred_at != self._progress()
 
-    def take(self) -> TrackedRecord:
-        """Start and return the ready record with the lowest offset, which keeps the map small."""
-        fresh, released = self.arrivals, self.unblocked
-        if released and (not fresh or released[0] < fresh[0].offset):
-            record = self.pending[heappop(released)]
-        else:
-            record = fresh.popleft()
-        record.attempt += 1
-        self.running += 1
-        return record
+    def defer(self, running: Collection[TrackedRecord]) -> None:
+        """Give backlogs to the keys that fill the buffer or the map, and evict their excess.
 
-    def take_batch(self, size: int) -> list[TrackedRecord]:
-        """Start up to `size` records, ready or waiting behind a ready one, in offset order."""
-        batch: list[TrackedRecord] = []
-        while (self.arrivals or self.unblocked) and len(batch) < size:
-            if len(batch) >= self.first_ready().batch_limit:
-                break
-            record = self.take()
-            while True:
-                batch.append(record)
-                if record.batch_limit < size:
-                    size = record.batch_limit
-                follower = record.next_in_key
-                if follower is None or len(batch) >= size or len(batch) >= follower.batch_limit:
-                    break
-                record = follower
-                record.attempt += 1
-                self.running += 1
-        batch.sort(key=attrgetter("offset"))
-        return batch
-
-    def first_ready(self) -> TrackedRecord:
-        """Return the record that `take` would start."""
-        fresh, released = self.arrivals, self.unblocked
-        if released and (not fresh or released[0] < fresh[0].offset):
-            return self.pending[released[0]]
-        return fresh[0]
-
-    def can_fill(self, size: int) -> bool:
-        """Whether `take_batch` would find `size` records."""
-        missing = size - self.ready
-        for record in chain(self.arrivals, map(self.pending.__getitem__, self.unblocked)):
-            while missing > 0 and record.next_in_key:
-                missing -= 1
-                record = record.next_in_key
-            if missing <= 0:
-                return True
-        return False
-
-    def finish(self, record: TrackedRecord) -> None:
-        """Mark a running record as finished, and make the next record of its key ready."""
-        del self.pending[record.offset]
-        self.running -= 1
-        self.freed_records += 1
-        self.freed_bytes += record.size
-        if record.ordering_key is not None:
-            self._advance_key(record)
-
-    def settle(self, batch: Sequence[TrackedRecord], again: Mapping[TrackedRecord, float]) -> None:
-        """End an attempt. Records in `again` run again at the given times; the rest are finished.
-
-        A record that follows an unfinished one in its key must be in `again` too, and goes back to
-        waiting behind it.
+        If the records are spread over more keys than there can be backlogs, none gets one, and
+        ordinary back-pressure applies. Takes time in proportion to the buffer.
         """
-        together = set(batch)
-        held: set[Hashable] = set()
-        for record in batch:
-            if record in again:
-                self.running -= 1
-                if record.ordering_key is None or record.ordering_key not in held:
-                    held.add(record.ordering_key)
-                    self._delay(record, again[record])
-                continue
-            if record.next_in_key in together:
-                record.ordering_key = record.next_in_key = (
-                    None  # its follower ran too, and takes the key over
-                )
-            self.finish(record)
+        self._resize_backlogs()
+        self._create_backlogs(_DEEP_KEY)
+        if not self.ready and (self.load >= RESUME_AT or not self.widen_window(running)):
+            self._create_backlogs(2)
+        self._resize_backlogs()
+        for queue in self.queues.values():
+            queue.evict(running)
+        self.slide_window()
+        self._deferred_at = self._progress()
 
-    def release_due(self, now: float) -> None:
-        """Make the delayed records that are due by `now` ready."""
-        while self.delayed and self.delayed[0][0] <= now:
-            heappush(self.unblocked, heappop(self.delayed)[1])
+    def tidy(self) -> None:
+        """End the backlogs that have caught up, and adapt the rest to the buffer's limits."""
+        if self.backlogs:
+            for queue in self.queues.values():
+                queue.end_backlogs(0 if self.held else _SHALLOW_KEY)
+            for backlog in list(self.backlogs.unmatched.values()):
+                if not backlog.in_log:
+                    self.backlogs.discard(backlog)
+            self._resize_backlogs()
+        if self._out_of_order and not self.backlogs:
+            self.pending, self._out_of_order = dict(sorted(self.pending.items())), False
 
-    def offset_map(self) -> OffsetMap | None:
-        """Return what is finished as of now, or None if no position is known yet."""
-        position = self.position
-        if position is None:
-            return None
-        offsets = [*self.pending, position]
-        # A backlog ends in a long unbroken run of pending offsets, which need not be walked.
-        unbroken = bisect_left(
-            range(len(offsets)), position - len(offsets) + 1, key=lambda i: offsets[i] - i
+    def next_catch_up(self, above: int) -> int | None:
+        """Return the lowest offset over `above` from which a backlog needs reading, if any."""
+        cursors = (each.cursor for each in self._catching_up() if each.load() <= 0.5)
+        return min((cursor for cursor in cursors if cursor > above), default=None)
+
+    def wants_catch_up_at(self, offset: int) -> bool:
+        """Whether a backlog that has been searched up to `offset` has room for more."""
+        return any(backlog.cursor == offset for backlog in self._catching_up())
+
+    def wanted_kafka_keys(self) -> Collection[Hashable] | None:
+        """Return the Kafka keys that `reload` can use, or None if it must see every record."""
+        by_kafka_key = backlog_kinds(self._options) == (BacklogKind.KAFKA_KEY,)
+        return (
+            self.queues[None].key_backlogs if by_kafka_key and not self.backlogs.unmatched else None
         )
-        neighbours = pairwise(offsets[: unbroken + 1])
-        done = [(low + 1, high) for low, high in neighbours if high - low > 1]
-        for start, end in self._restored:
-            if start <= position:
-                start = done.pop()[0] if done and done[-1][1] == position else position
-            done.append((start, end))
-        return OffsetMap(offsets[0], tuple(done))
 
-    def retire(self) -> None:
-        """End the assignment and release its records."""
-        self.open, self.lost = False, True
-        for record in self.pending.values():
-            record.next_in_key = None
-        for held in (self.pending, self.delayed, self._last_of_key, self.arrivals, self.unblocked):
-            held.clear()
-        self.held.clear()
-        self._blockers.clear()
+    def reload(self, records: Iterable[TrackedRecord], searched: range, gaps: int) -> None:
+        """Load the records that belong to backlogs, out of those that the second reader read.
 
-    def _state_to_measure(self) -> tuple[int, int, int]:
-        return self.freed_records, self.running, self._window_end
+        They are from the offsets `searched`, of which `gaps` held no record. One pass serves every
+        backlog that has room and whose cursor is among those offsets.
+        """
+        searched = range(searched.start, min(searched.stop, self.position or 0))
+        served = {backlog for backlog in self._catching_up() if backlog.cursor in searched}
+        for backlog in served:
+            backlog.gaps += gaps
+        for record in takewhile(lambda record: record.offset < searched.stop, records):
+            queue = self.queue_of(record)
+            owner = queue.backlog_of(record)
+            if owner not in served or not owner.cursor <= record.offset < owner.end:
+                continue
+            if not owner.found(record):
+                served.remove(owner)
+            elif record.offset not in self.pending:
+                self._out_of_order = True
+                self.add_reloaded(record)
+                queue.reload(owner, record)
+        for backlog in served:
+            backlog.cursor = min(searched.stop, backlog.end)
+            if not backlog.in_log:
+                self._check_all_found(backlog)
+
+    def oldest_left_behind(self) -> int | None:
+        """Return the offset from which backlogs have records in the log, if they have any."""
+        return min((each.start for each in self.backlogs.copy() if each.in_log), default=None)
+
+    def request_replay(self, offset: int) -> None:
+        """Stop, and have the partition read again from `offset` or any unfinished record below."""
+        starts = [backlog.start for backlog in self.backlogs]
+        position = offset if self.position is None else self.position
+        earlier = offset if self.replay_from is None else self.replay_from
+        self.open = False
+        self.replay_from = min(offset, position, earlier, *self.pending, *starts)
+
+    def _check_all_found(self, backlog: Backlog) -> None:
+        if backlog.count > backlog.gaps and backlog.kind is not BacklogKind.KAFKA_KEY:
+            # Keys that change within one assignment would only go missing again.
+            self.may_defer &= backlog.origin < self._restored_end
+            self.request_replay(backlog.origin)
+        else:
+            self.deleted_from_backlogs += backlog.count
+        backlog.start, backlog.count = backlog.end, 0
+
+    def _catching_up(self) -> list[Backlog]:
+        position = self.position or 0
+        return [b for b in self.backlogs if b.in_log and b.cursor < position and b.load() < 1]
+
+    def _create_queues(self) -> None:
+        kind = next(iter(backlog_kinds(self._options)), BacklogKind.KAFKA_KEY)
+        self.queues[None] = WorkQueue(self, self.backlogs, kind, self._options.key_rate)
+
+    def _create_backlogs(self, min_depth: int) -> None:
+        edge = self.held[0].offset if self.held else self._window_end
+        in_window = (record for record in self.pending.values() if record.offset < edge)
+        room = self.backlogs.limit - len(self.backlogs)
+        self.queues[None].defer_deep_keys(in_window, 1 / MAX_BACKLOGS, min_depth, room)
+
+    def _resize_backlogs(self) -> None:
+        self.backlogs.resize(self.max_records, self.max_bytes, self.budget)
+
+    def _loaded_offsets(self) -> dict[Backlog, Collection[int]]:
+        queues = self.queues.values() if self.backlogs else ()
+        return {backlog: offsets for queue in queues for backlog, offsets in queue.loaded_offsets()}
+
+    def _listed(self) -> Iterable[int]:
+        """Return, in order, the pending offsets that no backlog covers, which the map must list."""
+        if not self.backlogs:
+            return self.pending
+        return sorted(set(self.pending).difference(*self._loaded_offsets().values()))
+
+    def _oldest_listed(self) -> int:
+        return next(iter(self._listed()))
+
+    def _budget_for_offsets(self) -> int:
+        return self.budget - self.backlogs.map_size
+
+    def _safe_span(self) -> int:
+        return safe_span(self._budget_for_offsets())
+
+    def _progress(self) -> tuple[int, int, int, int | None]:
+        return self.freed_records, self.running, self._window_end, self.position
 
     def _release_held(self) -> None:
         count = bisect_left(self.held, self._window_end, key=attrgetter("offset"))
-        last_of_key, make_ready = self._last_of_key, self.arrivals.append
-        for record in self.held[:count]:
-            key = record.ordering_key
-            if key is None or (last := last_of_key.setdefault(key, record)) is record:
-                make_ready(record)
-            else:
-                last.next_in_key = last_of_key[key] = record
+        records = self.held[:count]
         del self.held[:count]
+        self._enqueue(records)
 
-    def _delay(self, record: TrackedRecord, due: float) -> None:
-        if due == PARK:
-            self.parked += 1
-        else:
-            heappush(self.delayed, (due, record.offset))
-
-    def _advance_key(self, record: TrackedRecord) -> None:
-        follower = record.next_in_key
-        if follower is None:
-            del self._last_of_key[record.ordering_key]
-        else:
-            record.next_in_key = None
-            heappush(self.unblocked, follower.offset)
+    def _enqueue(self, records: list[TrackedRecord]) -> None:
+        self.queues[None].add(records)

@@ -17,6 +17,7 @@ from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.consumer.timers import LoopTimer, StartRateLimiter
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
+from pabal.consumer.work_queue import WorkQueue
 
 _SLICE = 0.01  # handlers that never wait may keep the loop for this long
 _GROWTH = 8  # workers woken at once for each handler that is seen waiting
@@ -55,9 +56,7 @@ class _Worker:
 
 
 class WorkerPool:
-    """Creates workers on demand. Each runs one attempt after another, and idles when none can
-    start.
-    """
+    """Creates workers on demand. Each runs attempt after attempt, and idles if none can start."""
 
     def __init__(
         self,
@@ -85,6 +84,7 @@ class WorkerPool:
         self._slice_ends = 0.0  # until then, attempts start without yielding or a lease check
         self._last_late: _Worker | None = None
         self._dispatch_timer = LoopTimer(self._dispatch, fail)
+        scheduler.wake_at = self._dispatch_timer.set
         self._overdue_timer = LoopTimer(self._check_overdue, fail)
         self._overdue_after = options.time_limit or options.stuck_after
         self._overdue_timer.set(monotonic() + self._overdue_after)
@@ -188,13 +188,13 @@ class WorkerPool:
             if limiter is not None and now < limiter.next_start:
                 self._dispatch_timer.set(limiter.next_start)
                 return
-            if (work := claim(now)) is None:
+            if (queue := claim(now)) is None:
                 return
             if size:
-                worker.batch = batch = work.take_batch(size)
+                worker.batch = batch = queue.take_batch(size, now)
                 worker.record = record = batch[0]
             else:
-                worker.record = record = work.take()
+                worker.record = record = queue.take(now)
             if limiter is not None:
                 limiter.spend(len(worker.records), now)
             worker.started = now
@@ -203,16 +203,16 @@ class WorkerPool:
             except BaseException as error:
                 if self._closed or isinstance(error, KeyboardInterrupt):
                     raise
-                await self._end_attempt(worker, work, None, error)
+                await self._end_attempt(worker, queue, None, error)
                 continue
-            if result is None and not (size or worker.interrupted or work.lost):
+            if result is None and not (size or worker.interrupted or queue.buffer.lost):
                 worker.record = None
-                finish(work, record)
+                finish(queue, record)
             else:
-                await self._end_attempt(worker, work, result, None)
+                await self._end_attempt(worker, queue, result, None)
 
     async def _end_attempt(
-        self, worker: _Worker, work: PartitionWork, result: object, error: BaseException | None
+        self, worker: _Worker, queue: WorkQueue, result: object, error: BaseException | None
     ) -> None:
         batch = worker.records
         if worker.overdue and isinstance(error, asyncio.CancelledError):
@@ -222,7 +222,7 @@ class WorkerPool:
         worker.reset()
         again = None
         try:
-            if not work.lost:
+            if not queue.buffer.lost:
                 again = await self._outcomes.resolve(batch, result, error)
         except asyncio.CancelledError:
             worker.reset()
@@ -231,11 +231,11 @@ class WorkerPool:
         if again is None:
             again = dict.fromkeys(batch, 0.0)
         worker.record = worker.batch = None
-        if again or self._options.batch or work.lost:
-            self._scheduler.settle(work, batch, again)
+        if again or self._options.batch or queue.buffer.lost:
+            self._scheduler.settle(queue, batch, again)
             self.dispatch_soon()
         else:
-            self._scheduler.finish(work, batch[0])
+            self._scheduler.finish(queue, batch[0])
 
     def _check_overdue(self) -> None:
         now = monotonic()

@@ -214,6 +214,9 @@ class Reader(Protocol):
     def resume(self, partition: Partition) -> None:
         """Go on after the last message delivered."""
 
+    def seek(self, partition: Partition, offset: int) -> None:
+        """Go on from `offset`, in a partition that has delivered messages. A pause stays."""
+
     def end_offset(self, partition: Partition, *, fresh: bool) -> int | None:
         """The offset that the next record appended will get, or None if that is not known.
 
@@ -233,6 +236,19 @@ class Reader(Protocol):
         """Leave the group, committing nothing. May call `Listener.revoked`."""
 
 
+class RangeReader(Protocol):
+    """Reads any partition from any offset, outside the group. Used by one thread."""
+
+    def read(self, partition: Partition, offset: int, limit: int, timeout: float) -> Fetched | None:
+        """Return about `limit` messages at most from `offset` on, or None after `timeout` seconds.
+
+        It skips what retention has deleted, and stops at a few megabytes. `offset` is below the end
+        of the partition; if it is not, the result may have a position that is no higher.
+        """
+
+    def close(self) -> None: ...
+
+
 class Group(Protocol):
     """A named set of checkpoints in a log: what a parallel consumer is given to read."""
 
@@ -245,6 +261,9 @@ class Group(Protocol):
 
     def open(self, topics: Sequence[str], listener: Listener) -> Reader:
         """Join the group. Blocks, and is called on the thread that will use the reader."""
+
+    def open_range_reader(self) -> RangeReader:
+        """Open a reader that sees what the group's members see. Called on its own thread."""
 
 
 class Log(Protocol):

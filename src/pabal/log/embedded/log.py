@@ -11,6 +11,7 @@ from sqlite3 import Connection
 from typing import BinaryIO, Self
 
 from pabal.log.embedded import tables
+from pabal.log.embedded.range_reader import EmbeddedRangeReader
 from pabal.log.embedded.reader import EmbeddedReader, LogInUse, Tails
 from pabal.log.interface import (
     Group,
@@ -104,6 +105,9 @@ class _Group:
 
     def open(self, topics: Sequence[str], listener: Listener) -> Reader:
         return EmbeddedReader(self.database, self.tails, self.name, topics, listener)
+
+    def open_range_reader(self) -> EmbeddedRangeReader:
+        return EmbeddedRangeReader(self.database.connect_reader(), self.tails)
 
 
 async def _available(answer: Awaitable[None]) -> None:

@@ -113,6 +113,10 @@ class EmbeddedReader:
     def resume(self, partition: Partition) -> None:
         self._cursors[partition.topic].paused = False
 
+    def seek(self, partition: Partition, offset: int) -> None:
+        cursor = self._cursors[partition.topic]
+        cursor.position, cursor.read_ahead = offset, []
+
     def end_offset(self, partition: Partition, *, fresh: bool) -> int | None:
         return self._tails.ends.get(partition.topic)
 

@@ -7,6 +7,7 @@ from pabal.log.interface import Listener, LogUnavailable, Produce, Topic
 from pabal.log.kafka import admin
 from pabal.log.kafka.appender import Appender
 from pabal.log.kafka.properties import Properties, check, for_admin, for_consumer, for_producer
+from pabal.log.kafka.range_reader import KafkaRangeReader
 from pabal.log.kafka.reader import KafkaReader
 
 
@@ -77,3 +78,6 @@ class KafkaGroup:
 
     def open(self, topics: Sequence[str], listener: Listener) -> KafkaReader:
         return KafkaReader(self.properties, topics, listener)
+
+    def open_range_reader(self) -> KafkaRangeReader:
+        return KafkaRangeReader(self.properties)

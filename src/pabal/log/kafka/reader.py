@@ -78,7 +78,7 @@ class KafkaReader:
         messages = [] if first is None else [first, *self._consumer.consume(limit - 1, 0)]
         if self._failure is not None:
             raise self._failure
-        return [fetched for fetched in self._split(messages) if self._accept(fetched)]
+        return [fetched for fetched in split_batch(messages) if self._accept(fetched)]
 
     def wake(self) -> None:
         pass
@@ -94,6 +94,10 @@ class KafkaReader:
             # Only to wake the fetcher, which would otherwise sleep for up to a second.
             with suppress(KafkaException):
                 self._consumer.seek(TopicPartition(*partition, position))
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        self._consumer.seek(TopicPartition(*partition, offset))
+        self._positions[partition] = offset
 
     def end_offset(self, partition: Partition, *, fresh: bool) -> int | None:
         try:
@@ -124,41 +128,6 @@ class KafkaReader:
             with suppress(KafkaException):
                 self._consumer.unsubscribe()
         self._consumer.close()
-
-    def _split(self, messages: list[Any]) -> list[Fetched]:
-        """Cut a batch into stretches of one partition with rising offsets."""
-        stretches: list[tuple[Partition, list[Any], int | None]] = []
-        topic = number = None
-        last = 0
-        for message in messages:
-            offset = message.offset()
-            if message.error() is not None:
-                topic = None
-                if self._is_end(message.error()):
-                    stretches.append((Partition(message.topic(), message.partition()), [], offset))
-                continue
-            if message.partition() != number or message.topic() != topic or offset <= last:
-                topic, number = message.topic(), message.partition()
-                stretch: list[Any] = []
-                stretches.append((Partition(topic, number), stretch, None))
-            try:
-                _parse_headers(message)
-            except SystemError:
-                message = _with_mended_headers(message)
-            stretch.append(message)
-            last = offset
-        return [
-            Fetched(partition, stretch, stretch[-1].offset() + 1 if end is None else end)
-            for partition, stretch, end in stretches
-        ]
-
-    def _is_end(self, error: KafkaError) -> bool:
-        if error.code() == KafkaError._PARTITION_EOF:
-            return True
-        if error.fatal() or error.code() in _UNREADABLE:
-            raise LogBroken(f"the Kafka consumer cannot go on: {error.str()}")
-        _warn("Kafka reported an error while reading", error)
-        return False
 
     def _accept(self, fetched: Fetched) -> bool:
         partition = fetched.partition
@@ -252,6 +221,43 @@ class KafkaReader:
             return CommitResult.REBALANCING
         _warn("Kafka did not take a commit", errors[0])
         return CommitResult.FAILED
+
+
+def split_batch(messages: list[Any]) -> list[Fetched]:
+    """Cut a batch into stretches of one partition with rising offsets."""
+    stretches: list[tuple[Partition, list[Any], int | None]] = []
+    topic = number = None
+    last = 0
+    for message in messages:
+        offset = message.offset()
+        if message.error() is not None:
+            topic = None
+            if _is_end(message.error()):
+                stretches.append((Partition(message.topic(), message.partition()), [], offset))
+            continue
+        if message.partition() != number or message.topic() != topic or offset <= last:
+            topic, number = message.topic(), message.partition()
+            stretch: list[Any] = []
+            stretches.append((Partition(topic, number), stretch, None))
+        try:
+            _parse_headers(message)
+        except SystemError:
+            message = _with_mended_headers(message)
+        stretch.append(message)
+        last = offset
+    return [
+        Fetched(partition, stretch, stretch[-1].offset() + 1 if end is None else end)
+        for partition, stretch, end in stretches
+    ]
+
+
+def _is_end(error: KafkaError) -> bool:
+    if error.code() == KafkaError._PARTITION_EOF:
+        return True
+    if error.fatal() or error.code() in _UNREADABLE:
+        raise LogBroken(f"the Kafka consumer cannot go on: {error.str()}")
+    _warn("Kafka reported an error while reading", error)
+    return False
 
 
 def _warn(sentence: str, error: KafkaError) -> None:
