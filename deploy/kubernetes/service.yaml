@@ -1,4 +1,4 @@
-# Inside the cluster only. docs/deploying.md lists the paths that an ingress may expose.
+# Inside the cluster only. docs/operations/deploying.md lists the paths that an ingress may expose.
 apiVersion: v1
 kind: Service
 metadata:

@@ -10,4 +10,4 @@ groups:
           severity: critical
         annotations:
           summary: Pabal is down, or none of its processes has the alerts role
-          runbook_url: docs/runbook.md#pabal-down
+          runbook_url: docs/operations/runbook.md#pabal-down

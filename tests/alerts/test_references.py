@@ -15,7 +15,7 @@ from pabal.settings import Settings
 from pabal.settings.alerts import AlertSettings
 
 ROOT = Path(__file__).parents[2]
-MONITORING = (ROOT / "docs/monitoring.md").read_text()
+MONITORING = (ROOT / "docs/operations/monitoring.md").read_text()
 RULE = (ROOT / "deploy/prometheus/rules.yml").read_text()
 
 
@@ -75,7 +75,7 @@ def test_queries_use_real_names_and_labels():
 
 
 def test_every_alert_and_link_has_its_entry_in_the_runbook():
-    runbook = (ROOT / "docs/runbook.md").read_text()
+    runbook = (ROOT / "docs/operations/runbook.md").read_text()
     headings = re.findall(r"^#+ (.*)", runbook, re.MULTILINE)
     anchors = {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
     linked = re.findall(r"runbook\.md#([\w-]+)", RULE + MONITORING)

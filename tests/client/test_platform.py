@@ -205,12 +205,12 @@ async def run(site, *command, **variables):
 
 
 async def test_the_guide_takes_a_new_team_from_a_key_to_a_delivered_templated_message(site):
-    shell = examples("sending.md", "sh").replace("http://127.0.0.1:8080", site.url)
+    shell = examples("guides/sending.md", "sh").replace("http://127.0.0.1:8080", site.url)
     printed = await run(site, "bash", "-ec", f'{shell}\necho; echo "$PABAL_KEY"')
     *_, looked_up, key = printed.splitlines()
     assert json.loads(looked_up)["status"] == "delivered"
 
-    program = examples("sending.md", "python")
+    program = examples("guides/sending.md", "python")
     printed = await run(site, sys.executable, "-c", program, PABAL_KEY=key)
     assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", program)
     for number, name in (("+821020000000", "민지"), ("+821020000010", "하준")):
@@ -221,17 +221,19 @@ async def test_the_guide_takes_a_new_team_from_a_key_to_a_delivered_templated_me
 
 
 async def test_the_guide_names_every_reason():
-    guide = (DOCS / "sending.md").read_text(encoding="utf-8")
+    guide = (DOCS / "guides/sending.md").read_text(encoding="utf-8")
     assert [e.reason for e in FinalOutcome if e.reason and f"`{e.reason}`" not in guide] == []
 
 
 async def test_the_page_on_callbacks_sets_one_and_receives_it(site, monkeypatch, capsys):
-    table = tomllib.loads(examples("callbacks.md", "toml"))["callbacks"]
+    table = tomllib.loads(examples("guides/callbacks.md", "toml"))["callbacks"]
     assert msgspec.convert(table, CallbackSettings) == CallbackSettings()
     key, page = await site.create_key("orders", "send"), {}
-    exec(examples("callbacks.md", "python"), page)
+    exec(examples("guides/callbacks.md", "python"), page)
     async with open_receiver() as receiver:
-        shell = examples("callbacks.md", "sh").replace("https://orders.example.com", receiver.url)
+        shell = examples("guides/callbacks.md", "sh").replace(
+            "https://orders.example.com", receiver.url
+        )
         secret = json.loads(await run(site, "bash", "-ec", shell))["secret"]
         monkeypatch.setenv("PABAL_CALLBACK_SECRET", secret)
         request = {"channel": "push", "to": [{"user": "none"}], "body": "Hi", "reference": "r-1"}
@@ -240,4 +242,4 @@ async def test_the_page_on_callbacks_sets_one_and_receives_it(site, monkeypatch,
         await site.http.delete("/v1/callbacks/orders")
     assert [page["receive"](heard.headers, body) for body in (heard.body, b"{}")] == [204, 401]
     assert capsys.readouterr().out == "r-1 suppressed\n"
-    assert heard.data.keys() == json.loads(examples("callbacks.md", "json"))["data"].keys()
+    assert heard.data.keys() == json.loads(examples("guides/callbacks.md", "json"))["data"].keys()

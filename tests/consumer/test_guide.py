@@ -1,4 +1,4 @@
-"""The examples of docs/consumer.md, taken from the page and run on Kafka."""
+"""The examples of docs/guides/consumer.md, taken from the page and run on Kafka."""
 
 import asyncio
 import inspect
@@ -24,7 +24,7 @@ from pabal.log.kafka.groups import KafkaInspector
 from tests.support.waiting import until
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGE = (DOCS / "consumer.md").read_text()
+PAGE = (DOCS / "guides/consumer.md").read_text()
 SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## "))
 FIRST = "A first example"
 
@@ -99,7 +99,7 @@ def test_the_table_of_options_is_complete():
 
 def test_the_worked_maps_are_what_is_written():
     row = r"^\| (\d+) \| (\d+)-?(\d*) \| `.*` \| `(.*)` \|"
-    examples = re.findall(row, (DOCS / "offset-map.md").read_text(), re.MULTILINE)
+    examples = re.findall(row, (DOCS / "internals/offset-map.md").read_text(), re.MULTILINE)
     assert len(examples) == 2
     for base, first, last, text in examples:
         done = (int(first), int(last or first) + 1)

@@ -1,4 +1,4 @@
-"""A campaign's file past each limit in docs/api.md."""
+"""A campaign's file past each limit in docs/reference/api.md."""
 
 import asyncio
 import io

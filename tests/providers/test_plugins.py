@@ -16,7 +16,7 @@ from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.plugins import GROUP, vendor_type, vendor_type_names
 from tests.support.site import open_site, phone, text
 
-PAGE = Path(__file__).parents[2] / "docs" / "custom-providers.md"
+PAGE = Path(__file__).parents[2] / "docs" / "guides" / "custom-providers.md"
 CODE, PROJECT, SETTINGS, *_ = re.findall(r"```\w+\n(.*?)```", PAGE.read_text(), re.DOTALL)
 ENTRY_POINTS = tomllib.loads(PROJECT)["project"]["entry-points"][GROUP]
 BUILT_IN = ["solapi", "nhn", "twilio", "smtp"]

@@ -67,7 +67,7 @@ class OldestMessage(SettingsTable, frozen=True):
 class AlertSettings(SettingsTable, frozen=True):
     name: Name | None = None
     """Tells this installation's alerts from another's. By default, the topics' prefix."""
-    runbook_url: Annotated[_Link, Meta(max_length=500)] = "docs/runbook.md"
+    runbook_url: Annotated[_Link, Meta(max_length=500)] = "docs/operations/runbook.md"
     interval: Annotated[float, Meta(ge=0.1, le=60)] = 5
     open_after: Seconds = 15
     close_after: Seconds = 30

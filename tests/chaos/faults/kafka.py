@@ -13,7 +13,7 @@ from tests.chaos.faults import Fault
 from tests.chaos.strikes import catch_up
 
 _NOTICED_WITHIN = 15
-"""Seconds until every process knows of new partitions, as docs/deploying.md has it."""
+"""Seconds until every process knows of new partitions, as docs/operations/deploying.md has it."""
 
 
 class _KafkaFault(Fault):
