@@ -77,7 +77,7 @@ async def _write_slowly(state: SharedState, devices: int, items: int) -> None:
 
 async def _write(state: SharedState, marks: Iterator[DedupMarker], batch_size: int) -> None:
     while batch := list(islice(marks, batch_size)):
-        await state.write_marks(batch)
+        await state.write_markers(batch)
 
 
 def _marks(items: int, devices: int, gap_ms: int) -> Iterator[DedupMarker]:

@@ -34,7 +34,7 @@ def test_steps_are_counted_as_calls_and_as_endings(unique_name, monkeypatch):
     ]
     steps = [*refusals, DeliveryEvent("m", 1, 0, Status.EXPIRED, True, **where)]
     metrics.count_calls(steps)
-    metrics.count_endings(steps)
+    metrics.count_final_statuses(steps)
 
     def of(metric):
         [family] = metric.collect()
@@ -46,7 +46,9 @@ def test_steps_are_counted_as_calls_and_as_endings(unique_name, monkeypatch):
     ]
     codes = {s.labels["code"]: s.value for s in of(metrics.VENDOR_ERRORS) if "_total" in s.name}
     assert (len(codes), codes["other"]) == (201, 100)
-    endings = [(s.labels["status"], s.value) for s in of(metrics.ENDINGS) if "_total" in s.name]
+    endings = [
+        (s.labels["status"], s.value) for s in of(metrics.FINAL_STATUSES) if "_total" in s.name
+    ]
     assert endings == [("expired", 1)]
 
 

@@ -206,7 +206,7 @@ async def test_a_cookie_that_is_only_signed_is_refused(installation, down):
     claim = f"{key.id}.{expires_at}.nonce"
     cookie = f"{claim}.{hmac.new(key.digest, claim.encode(), 'sha256').hexdigest()}"
     open_in_0_1_1 = f"console-{hashlib.sha256(cookie.encode()).hexdigest()}", 1, 2, expires_at
-    await installation.redis.write_marks([open_in_0_1_1])
+    await installation.redis.write_markers([open_in_0_1_1])
     installation.fail(down)
     assert await installation.process().verify(cookie)
     assert await installation.process().find(cookie) is None

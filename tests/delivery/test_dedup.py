@@ -9,7 +9,7 @@ from pabal.infra.state.interface import StateUnavailable
 async def test_answers_from_a_clusters_other_nodes_do_not_end_an_outage(caplog):
     caplog.set_level(logging.INFO)
     answers = [StateUnavailable("a node is silent"), [1], [1]] * 5 + [[1]] * 8
-    marks = DedupMarkers(SimpleNamespace(read_marks=AsyncMock(side_effect=answers)), "realtime")
+    marks = DedupMarkers(SimpleNamespace(read_markers=AsyncMock(side_effect=answers)), "realtime")
     read = [await marks.read_many([(0, 0)]) for _ in answers]
     assert read == [[0], [1], [1]] * 5 + [[1]] * 8
     assert caplog.messages == ["marks are away; realtime goes on without them", "marks are back"]

@@ -17,7 +17,7 @@ from tests.formats.values import BATCH, DELIVERY_ID, ID, SAMPLES
 from tests.infra.state.support import closing
 
 # The order in which they were marked, on consecutive delivery ids.
-ENDINGS = """
+FINAL_STATUSES = """
     SENT HANDED_OVER UNANSWERED REJECTED DEAD_ADDRESS OPTED_OUT DEAD_LETTERED ACCOUNT_REFUSED
     OUT_OF_ATTEMPTS NO_VENDOR SUPPRESSED NO_CONSENT CONSENT_REFUSED QUIET_HOURS DAILY_CAP
     CANCELLED DISCARDED TTL_ELAPSED
@@ -47,13 +47,13 @@ def state(request):
 
 
 async def test_each_mark_means_what_it_meant(state):
-    marks = [FinalOutcome[name].mark for name in ENDINGS.split()]
+    marks = [FinalOutcome[name].mark for name in FINAL_STATUSES.split()]
     keys = [(marker_bucket(ID), DELIVERY_ID + n) for n in range(len(marks) + 1)]
-    assert await state.read_marks(keys) == [*marks, 0]
+    assert await state.read_markers(keys) == [*marks, 0]
 
 
 async def test_marks_are_found_on_every_page_of_a_crowded_bucket(redis):
-    assert await redis.read_marks([("crowded", n) for n in range(1, 512)]) == [1] * 510 + [0]
+    assert await redis.read_markers([("crowded", n) for n in range(1, 512)]) == [1] * 510 + [0]
 
 
 async def test_a_request_repeated_after_the_upgrade_gets_its_first_ids(state, settings, backends):

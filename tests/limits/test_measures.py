@@ -26,7 +26,7 @@ def values_within(document):
 @given(DOCUMENTS, st.integers(1, 12))
 def test_values_are_counted_whatever_the_strings_hold(document, limit):
     with patch.object(json_documents, "MAX_VALUES", limit):
-        is_crowded = json_documents.is_crowded(json.dumps(document).encode())
+        is_crowded = json_documents.has_too_many_values(json.dumps(document).encode())
     assert is_crowded == (values_within(document) > limit)
 
 

@@ -133,12 +133,12 @@ class Sessions:
         return written
 
     async def _write_marker(self, session: Session, marker: int) -> None:
-        await self._state.write_marks([(session.bucket, 1, marker, session.expires_at)])
+        await self._state.write_markers([(session.bucket, 1, marker, session.expires_at)])
 
     async def _look_up(self, session: Session) -> tuple[dict[str, bool] | None, list[int] | None]:
         """What the database and the shared state say. None from one that is unavailable or slow."""
         records = asyncio.create_task(_or_none(self._records.get(session.digest)))
-        markers = asyncio.create_task(_or_none(self._state.read_marks([(session.bucket, 1)])))
+        markers = asyncio.create_task(_or_none(self._state.read_markers([(session.bucket, 1)])))
         both: list[asyncio.Task[object]] = [records, markers]
         try:
             done, _ = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)

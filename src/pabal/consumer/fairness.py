@@ -58,14 +58,16 @@ class FairWork(PartitionWork):
     def should_defer(self) -> bool:
         if not self.may_defer or self._deferred_at == self._progress():
             return False
-        return self._is_crowded() or any(queue.is_blocked for queue in self.queues.values())
+        return self._has_too_many_values() or any(
+            queue.is_blocked for queue in self.queues.values()
+        )
 
     def defer(self, running: Collection[TrackedRecord]) -> None:
         self._resize_backlogs()
-        if self._is_crowded():
+        if self._has_too_many_values():
             self._defer_large_tenants()
         for queue in self.queues.values():
-            if queue.is_blocked or (not queue.ready and self._is_crowded()):
+            if queue.is_blocked or (not queue.ready and self._has_too_many_values()):
                 queue.defer_own_keys(int(self.backlogs.limit * _KEYS_SHARE) - len(self.backlogs))
         self._resize_backlogs()
         for queue in self.queues.values():
@@ -78,7 +80,7 @@ class FairWork(PartitionWork):
         for tenant in [tenant for tenant, queue in self.queues.items() if queue.is_idle]:
             del self.queues[tenant]
 
-    def _is_crowded(self) -> bool:
+    def _has_too_many_values(self) -> bool:
         return bool(self.held) or self.load >= RESUME_AT
 
     def _defer_large_tenants(self) -> None:

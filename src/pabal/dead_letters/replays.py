@@ -108,7 +108,7 @@ class Replays:
         return fates
 
     async def _judge(self, deliveries: Mapping[int, Delivery]) -> dict[int, ReplayResult]:
-        marks = await self._state.read_marks(
+        marks = await self._state.read_markers(
             [(marker_bucket(delivery.message.id), delivery.id) for delivery in deliveries.values()]
         )
         families: defaultdict[str | None, dict[int, DeadLetter]] = defaultdict(dict)

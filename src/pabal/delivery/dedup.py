@@ -37,11 +37,11 @@ class DedupMarkers:
         """By operation, the answers since its last failure."""
 
     async def read_many(self, keys: list[MarkerKey]) -> Sequence[int]:
-        endings = await self._call("read", len(keys), lambda: self._state.read_marks(keys))
+        endings = await self._call("read", len(keys), lambda: self._state.read_markers(keys))
         return endings or [0] * len(keys)
 
     async def write_many(self, marks: Sequence[DedupMarker]) -> None:
-        await self._call("write", len(marks), lambda: self._state.write_marks(marks))
+        await self._call("write", len(marks), lambda: self._state.write_markers(marks))
 
     async def _call(self, operation: str, count: int, call: Callable[[], Awaitable[T]]) -> T | None:
         if not self._urgent:
@@ -51,7 +51,7 @@ class DedupMarkers:
             async with asyncio.timeout(_PATIENCE_IN_AN_OUTAGE if failing else None):
                 result = await call()
         except (StateUnavailable, TimeoutError) as error:
-            metrics.UNCHECKED.labels(operation).inc(count)
+            metrics.MARKERS_SKIPPED.labels(operation).inc(count)
             self._failing[operation] = 0
             if not failing:
                 fields = {"operation": operation, "cause": str(error)}

@@ -61,7 +61,7 @@ class HistoryStage:
         horizon = RetentionCutoff.at(time.time(), self._days)
         for accepted, steps in _in_portions(batches):
             await self._history.write(accepted, steps, horizon)
-            metrics.count_endings(steps)
+            metrics.count_final_statuses(steps)
         await asyncio.sleep(pause_after(batches, time.time() - records[0].timestamp / 1000))
         return await self._notices([step for events in batches for step in events.steps])
 

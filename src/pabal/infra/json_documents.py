@@ -58,7 +58,7 @@ def _with_full_times(value: object, shape: inspect.Type) -> object:
     return value
 
 
-def is_crowded(document: bytes) -> bool:
+def has_too_many_values(document: bytes) -> bool:
     """Whether it has over `MAX_VALUES` values. An empty list or object counts twice."""
     if len(document) <= MAX_VALUES or _values_in(document) <= MAX_VALUES:
         return False

@@ -56,13 +56,13 @@ MASS_REFUSALS = Counter(
 VENDOR_ERRORS = Counter(
     "pabal_vendor_errors", "Calls not taken, by the vendor's code.", ["provider", "outcome", "code"]
 )
-ENDINGS = Counter(
+FINAL_STATUSES = Counter(
     "pabal_deliveries_ended",
     "Final statuses written to history. A replay counts again.",
     ["lane", "channel", "status", "reason"],
 )
 REPLAYS = Counter("pabal_replays_absorbed", "Copies of deliveries stopped by a mark.", ["lane"])
-UNCHECKED = Counter(
+MARKERS_SKIPPED = Counter(
     "pabal_marks_skipped",
     "Realtime deliveries that went on although their mark could not be read or written.",
     ["operation"],
@@ -118,11 +118,11 @@ def count_calls(steps: Sequence[DeliveryEvent]) -> None:
             VENDOR_ERRORS.labels(step.provider, step.verdict, code).inc()
 
 
-def count_endings(steps: Sequence[DeliveryEvent]) -> None:
+def count_final_statuses(steps: Sequence[DeliveryEvent]) -> None:
     """For history, which alone sees the endings of every stage."""
     ended = Tally([(s.lane, s.channel, s.status, s.reason or "") for s in steps if s.final])
     for labels, count in ended.items():
-        ENDINGS.labels(*labels).inc(count)
+        FINAL_STATUSES.labels(*labels).inc(count)
 
 
 def _code_label(provider: str, code: str | None) -> str:

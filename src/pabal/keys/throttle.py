@@ -3,9 +3,9 @@
 import logging
 import time
 
+from pabal.infra.rate_limits import Charge
 from pabal.infra.state.interface import SharedState, StateUnavailable
-from pabal.infra.state.rates import Accounts
-from pabal.keys.rules import Charge
+from pabal.infra.state.rates import RateAccounts
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ class CallerRateLimiter:
 
     def __init__(self, state: SharedState) -> None:
         self._state = state
-        self._own = Accounts()
+        self._own = RateAccounts()
         self._alone_until = 0.0
 
     async def charge(self, caller: str, rate: float, messages: int) -> float:

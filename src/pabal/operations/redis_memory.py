@@ -90,7 +90,7 @@ async def _weigh_marks(redis: ScriptRunner, in_a_bucket: int, chance: random.Ran
         bucket = _sample_name()
         marks = [chance.getrandbits(DELIVERY_ID_BITS) * 10 + 1 for _ in range(in_a_bucket)]
         keep_until = int(time.time()) + LIFETIME
-        await redis.run(scripts.WRITE_MARKS, [bucket], [encode((keep_until, marks))])
+        await redis.run(scripts.WRITE_MARKERS, [bucket], [encode((keep_until, marks))])
         weight += await _take(redis, [bucket], _SLOT_BYTES)
     return weight / (_BUCKETS * in_a_bucket)
 

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from pabal.delivery.routing.call_budget import SharedCallBudget
 from pabal.delivery.routing.pacing import CallLimit
 from pabal.domain.outcomes import Verdict
-from pabal.infra.state.rates import Accounts
+from pabal.infra.rate_limits import Charge
+from pabal.infra.state.rates import RateAccounts
 from pabal.infra.state.redis import RedisState
-from pabal.keys.rules import Charge
 from pabal.providers.vendor import Unreadable
 from pabal.simulator import Simulators, faults
 from tests.providers.korean.samples import LONG, adapter_of, delivery, send_all
@@ -29,7 +29,7 @@ HOURLY = {"send": CallLimit(100, 3600, realtime_share=0.6)}
     st.lists(st.tuples(st.floats(0, 3), st.booleans(), st.integers(1, 150)), max_size=12),
 )
 def test_no_pattern_of_demand_passes_the_limit_in_any_window(calls, demands):
-    limit, accounts, now, times = CallLimit(calls, 5, 0.6), Accounts(), 0.0, []
+    limit, accounts, now, times = CallLimit(calls, 5, 0.6), RateAccounts(), 0.0, []
     for pause, urgent, count in demands:
         now += pause
         spacing = limit.spacing(urgent)
@@ -63,7 +63,7 @@ async def test_a_process_keeps_to_the_limit_alone_while_the_state_is_unavailable
 
 class MemoryState:
     def __init__(self):
-        self.accounts = Accounts()
+        self.accounts = RateAccounts()
 
     async def book(self, budget, charge):
         return self.accounts.book(budget, charge, time.monotonic())

@@ -15,7 +15,7 @@ from pabal.delivery.routing.pacing import RateLimit
 from pabal.delivery.routing.quota import Quota
 from pabal.infra.state.embedded import EmbeddedState
 from pabal.infra.state.interface import Tokens
-from pabal.infra.state.rates import Buckets
+from pabal.infra.state.rates import TokenBuckets
 from pabal.infra.state.redis import RedisState
 from pabal.providers.fcm import FcmSettings
 from tests.support.services import free_port
@@ -27,7 +27,7 @@ FCM = RateLimit(rate=10_000, realtime_share=0.2)
 
 @given(st.lists(st.tuples(st.floats(0, 0.3), st.integers(0, 300), st.integers(0, 300))))
 def test_no_pattern_of_demand_passes_the_rate_or_takes_realtimes_share(demands):
-    buckets, now, grants = Buckets(), 0.0, []
+    buckets, now, grants = TokenBuckets(), 0.0, []
     for pause, *wanted in demands:
         now += pause
         grants.append(buckets.take(ALLOWANCE, Tokens(*wanted), now))
@@ -96,7 +96,7 @@ def granted_each_second(buckets, start, seconds, demand):
 
 
 def test_bulk_ramps_up_over_a_minute_and_starts_again_after_an_idle_one():
-    buckets = Buckets()
+    buckets = TokenBuckets()
     for start in 0, 130:
         flood = granted_each_second(buckets, start, 70, demand=50_000)
         assert flood[0] < 1300 + FCM.burst
@@ -106,13 +106,13 @@ def test_bulk_ramps_up_over_a_minute_and_starts_again_after_an_idle_one():
 
 
 def test_a_small_sender_never_waits_and_earns_no_flying_start():
-    buckets = Buckets()
+    buckets = TokenBuckets()
     assert set(granted_each_second(buckets, 0, 120, demand=400)) == {400}
     assert granted_each_second(buckets, 120, 2, demand=50_000)[1] < 1400
 
 
 def test_realtime_is_not_ramped():
-    buckets = Buckets()
+    buckets = TokenBuckets()
     assert sum(buckets.take(FCM, Tokens(200, 0), n / 50).realtime for n in range(50)) == 10_000
 
 
@@ -125,7 +125,7 @@ async def test_the_ramp_is_shared_and_rises_only_with_use(state):
 
 
 async def test_redis_ramps_as_memory_does_from_what_0_1_1_stored(redis_url):
-    state, buckets = RedisState(redis_url, "old"), Buckets()
+    state, buckets = RedisState(redis_url, "old"), TokenBuckets()
     with Redis.from_url(redis_url) as redis:
         redis.set("old:r:fcm", struct.pack(">ddd", 0, 0, time.time() - 100))
         assert await state.take("fcm", FCM, Tokens(0, 5000)) == (0, 750)

@@ -28,7 +28,7 @@ def keys_of(marks):
 
 
 async def holds(state, marks):
-    return await state.read_marks(keys_of(marks)) == [mark[2] for mark in marks]
+    return await state.read_markers(keys_of(marks)) == [mark[2] for mark in marks]
 
 
 async def succeeds(call):

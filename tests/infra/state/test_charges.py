@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pabal.infra.state.rates import Accounts
+from pabal.infra.rate_limits import Charge
+from pabal.infra.state.rates import RateAccounts
 from pabal.infra.state.redis import RedisState
-from pabal.keys.rules import Charge
 from pabal.keys.throttle import CallerRateLimiter
 from tests.infra.state.support import closing
 from tests.support.waiting import until
@@ -43,7 +43,7 @@ async def test_processes_share_a_rate_and_each_keeps_it_when_redis_is_away(redis
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.floats(0.01, 5000), st.lists(st.tuples(st.floats(0, 30), st.integers(1, 1000))))
 def test_no_more_passes_than_the_rate_a_second_of_burst_and_the_last_request(rate, requests):
-    accounts, now, passed = Accounts(), 0.0, 0
+    accounts, now, passed = RateAccounts(), 0.0, 0
     for pause, count in requests:
         now += pause
         charge = Charge.of(count, rate)

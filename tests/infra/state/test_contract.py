@@ -13,31 +13,31 @@ from tests.support.waiting import until
 
 async def test_marks_are_read_in_the_order_asked_with_zero_for_none(state):
     later = time.time() + 600
-    await state.write_marks([("a", 7, 1, later), ("b", 7, 9, later), ("a", 71, 4, later)])
+    await state.write_markers([("a", 7, 1, later), ("b", 7, 9, later), ("a", 71, 4, later)])
 
     asked = [("b", 7), ("a", 8), ("a", 71), ("c", 7), ("a", 7), ("b", 7), ("a", 1)]
-    assert await state.read_marks(asked) == [9, 0, 4, 0, 1, 9, 0]
+    assert await state.read_markers(asked) == [9, 0, 4, 0, 1, 9, 0]
 
 
 async def test_empty_batches_and_ping_succeed(state):
     await state.ping()
-    await state.write_marks([])
-    assert await state.read_marks([]) == []
+    await state.write_markers([])
+    assert await state.read_markers([]) == []
 
 
 async def test_the_largest_ids_keep_every_bit(state):
     largest = 2**59 - 1
-    await state.write_marks([("a", largest, 9, time.time() + 600)])
-    assert await state.read_marks([("a", largest), ("a", largest - 1)]) == [9, 0]
+    await state.write_markers([("a", largest, 9, time.time() + 600)])
+    assert await state.read_markers([("a", largest), ("a", largest - 1)]) == [9, 0]
 
 
 @pytest.mark.parametrize("buckets", [1, 7, 500])
 async def test_large_batches_are_kept_whole(state, buckets):
     marks = make_marks(10_000, buckets)
-    await state.write_marks(marks)
+    await state.write_markers(marks)
 
     assert await holds(state, marks)
-    assert not any(await state.read_marks(keys_of(make_marks(1000, buckets, seed=1))))
+    assert not any(await state.read_markers(keys_of(make_marks(1000, buckets, seed=1))))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -48,16 +48,16 @@ async def test_the_lowest_class_wins_however_writes_are_batched_and_repeated(sta
     for _ in range(20):
         some = chance.choices(keys, k=chance.choice([1, 3, 100, 501, 502, 503]))
         marks = [(*key, chance.randint(1, 9), time.time() + 600) for key in some]
-        await state.write_marks(marks)
+        await state.write_markers(marks)
         for bucket, delivery, outcome, _ in marks:
             lowest[bucket, delivery] = min(lowest[bucket, delivery] or 9, outcome)
 
-    assert await state.read_marks(keys) == list(lowest.values())
+    assert await state.read_markers(keys) == list(lowest.values())
 
 
 async def test_concurrent_writers_lose_nothing(state):
     marks = make_marks(2000, buckets=2)
-    await asyncio.gather(*(state.write_marks(marks[n::50]) for n in range(50)))
+    await asyncio.gather(*(state.write_markers(marks[n::50]) for n in range(50)))
     assert await holds(state, marks)
 
 
@@ -65,16 +65,16 @@ async def test_lives_end_but_are_never_shortened(state):
     soon, later = time.time() + 1, time.time() + 600
     crowd = make_marks(1200, lifetime=1)
     lasting = [("b0", 1, 1, later), ("first", 1, 1, later), ("last", 1, 1, later)]
-    await state.write_marks([*crowd, ("last", 1, 1, soon), ("brief", 1, 1, soon)])
-    await state.write_marks([*lasting, ("first", 2, 1, soon)])
-    await state.write_marks([("first", 1, 1, soon), ("b0", 1, 1, 0.0)])
+    await state.write_markers([*crowd, ("last", 1, 1, soon), ("brief", 1, 1, soon)])
+    await state.write_markers([*lasting, ("first", 2, 1, soon)])
+    await state.write_markers([("first", 1, 1, soon), ("b0", 1, 1, 0.0)])
     await state.reserve("shop", "brief", b"old", 1)
     await state.reserve("shop", "lasting", b"old", 600)
 
     async def brief_ones_are_gone():
         # Asked from the start: a reservation that loses must not lengthen the winner's life.
         freed = await state.reserve("shop", "brief", b"new", 600) == b"new"
-        return freed and await state.read_marks([("brief", 1)]) == [0]
+        return freed and await state.read_markers([("brief", 1)]) == [0]
 
     await until(brief_ones_are_gone)
     assert await holds(state, lasting)
@@ -117,7 +117,7 @@ async def test_a_cancelled_call_does_not_disturb_others(state):
 async def test_everything_outlasts_its_client(open_state):
     marks = make_marks(10)
     async with closing(open_state()) as state:
-        await state.write_marks(marks)
+        await state.write_markers(marks)
         await state.reserve("shop", "key", b"first", 600)
     with pytest.raises(StateUnavailable, match="closed"):
         await state.ping()

@@ -25,7 +25,7 @@ async def main():
     async def write():
         for number in numbers:
             await state.reserve("shop", str(number), b"first", 600)
-            await state.write_marks([("a", number, 3, time.time() + 600)])
+            await state.write_markers([("a", number, 3, time.time() + 600)])
             os.write(1, b"%d\\n" % number)
     await asyncio.gather(*(write() for _ in range(20)))
 
@@ -56,13 +56,13 @@ async def test_sigkill_loses_nothing_that_was_written(path):
     with doomed(WRITER, path) as written:
         pass
     async with closing(EmbeddedState(path)) as state:
-        assert set(await state.read_marks([("a", number) for number in written])) == {3}
+        assert set(await state.read_markers([("a", number) for number in written])) == {3}
         again = (state.reserve("shop", str(number), b"second", 600) for number in written)
         assert set(await asyncio.gather(*again)) == {b"first"}
 
 
 async def test_expired_rows_are_deleted_with_no_further_calls(state, path):
-    await state.write_marks([*make_marks(5000, buckets=500, lifetime=0), ("kept", 1, 1, 1e12)])
+    await state.write_markers([*make_marks(5000, buckets=500, lifetime=0), ("kept", 1, 1, 1e12)])
     await asyncio.gather(*(state.reserve("shop", str(n), b"x", 0) for n in range(2500)))
     await state.reserve("shop", "kept", b"x", 600)
     await until(lambda: rows(path) == [1, 1, 1])
@@ -70,7 +70,7 @@ async def test_expired_rows_are_deleted_with_no_further_calls(state, path):
 
 async def test_a_full_disk_refuses_writes_until_there_is_room(state):
     marks = make_marks(10)
-    await state.write_marks(marks)
+    await state.write_markers(marks)
     with disk_of(4 << 20):
         with pytest.raises(StateUnavailable, match="disk"):
             await state.reserve("shop", "key", bytes(5 << 20), 600)
@@ -91,6 +91,6 @@ async def test_a_stalled_disk_is_unavailable_in_time(state, monkeypatch):
         patch.setattr(sqlite, "PATIENCE", 0.05)
         patch.setattr(embedded, "_add_marks", lambda *_: [disk_is_back.wait()])
         with pytest.raises(StateUnavailable, match="no answer"):
-            await state.write_marks(make_marks(1))
+            await state.write_markers(make_marks(1))
     disk_is_back.set()
     await state.ping()

@@ -39,11 +39,14 @@ def frozen(server):
 
 
 def writes(state):
-    return [state.write_marks(make_marks(3, buckets=3, seed=9)), state.reserve("a", "b", b"c", 60)]
+    return [
+        state.write_markers(make_marks(3, buckets=3, seed=9)),
+        state.reserve("a", "b", b"c", 60),
+    ]
 
 
 def every_call(state):
-    return [*writes(state), state.read_marks([("a", 1), ("b", 1)]), state.ping()]
+    return [*writes(state), state.read_markers([("a", 1), ("b", 1)]), state.ping()]
 
 
 async def assert_unavailable(calls, saying=""):
@@ -61,7 +64,7 @@ async def all_succeed(state):
 async def test_a_crowded_bucket_is_small_integer_sets_that_all_expire(server, state, batch):
     marks = make_marks(20_000)
     for start in range(0, len(marks), batch):
-        await state.write_marks(marks[start : start + batch])
+        await state.write_markers(marks[start : start + batch])
 
     pages = server.call("KEYS", "*")
     assert 40 <= len(pages) < 80
@@ -73,8 +76,8 @@ async def test_a_crowded_bucket_is_small_integer_sets_that_all_expire(server, st
 
 
 async def test_no_page_outlives_the_page_above_it(server, state):
-    await state.write_marks(make_marks(3000))
-    await state.write_marks(make_marks(1, lifetime=9000, seed=1))
+    await state.write_markers(make_marks(3000))
+    await state.write_markers(make_marks(1, lifetime=9000, seed=1))
 
     lives = {page: server.call("EXPIRETIME", page) for page in server.call("KEYS", "*")}
     assert len(set(lives.values())) == 2
@@ -83,7 +86,7 @@ async def test_no_page_outlives_the_page_above_it(server, state):
 
 @pytest.mark.parametrize(("keep_until", "kept"), [(0.0, 0), (float("inf"), 1)])
 async def test_extreme_times_leave_no_key_without_an_expiry(server, state, keep_until, kept):
-    await state.write_marks([("a", 1, 1, keep_until)])
+    await state.write_markers([("a", 1, 1, keep_until)])
     assert [server.call("TTL", key) > 0 for key in server.call("KEYS", "*")] == [True] * kept
 
 
@@ -119,10 +122,10 @@ async def test_keys_of_one_shard_expire_apart_and_make_room_for_others(server, s
 
 
 async def test_prefixes_and_databases_are_kept_apart(server, state):
-    await state.write_marks([("a", 1, 1, time.time() + 600)])
+    await state.write_markers([("a", 1, 1, time.time() + 600)])
     for url, prefix in [(server.url, "other"), (f"{server.url}/3", "pabal")]:
         async with closing(RedisState(url, prefix)) as other:
-            assert await other.read_marks([("a", 1)]) == [0]
+            assert await other.read_markers([("a", 1)]) == [0]
 
 
 @pytest.mark.parametrize("cluster", [False, True], ids=["standalone", "cluster"])
@@ -130,7 +133,7 @@ async def test_it_outlasts_flushed_scripts_and_a_killed_server(cluster):
     marks = make_marks(100, buckets=10)
     with redis_server(cluster) as server:
         async with closing(RedisState(server.url, "pabal")) as state:
-            await state.write_marks(marks)
+            await state.write_markers(marks)
             for node in server.nodes[:1] if cluster else [server]:
                 node.call("SCRIPT FLUSH")
             assert await all_succeed(state)
@@ -153,7 +156,7 @@ async def test_it_connects_to_a_server_that_was_away_at_first(server, state):
 
 async def test_a_stalled_server_is_unavailable_and_its_late_answers_mislead_nobody(server, state):
     marks = make_marks(10)
-    await state.write_marks(marks)
+    await state.write_markers(marks)
     with frozen(server):
         await assert_unavailable(every_call(state), "did not answer")
     assert await holds(state, marks)
@@ -173,7 +176,7 @@ async def test_one_time_out_clears_the_pool_of_silent_connections(monkeypatch):
 
 async def test_marks_can_be_read_when_memory_is_full(server, state):
     marks = make_marks(10)
-    await state.write_marks(marks)
+    await state.write_markers(marks)
     server.call("CONFIG SET", "maxmemory", 1)
     server.call("SCRIPT FLUSH")
 
@@ -205,7 +208,7 @@ async def test_a_loading_server_is_unavailable():
     with redis_server(settings=slow_loading) as server:
         async with closing(RedisState(server.url, "pabal")) as state:
             marks = make_marks(4000, buckets=200)
-            await state.write_marks(marks)
+            await state.write_markers(marks)
             reload = asyncio.create_task(asyncio.to_thread(server.call, "DEBUG", "RELOAD"))
             with pytest.raises(StateUnavailable, match="loading"):
                 await until(state.ping)
@@ -219,7 +222,7 @@ async def test_marks_follow_a_slot_to_another_node(shared_cluster, unique_name):
     slot = shared_cluster.nodes[0].call("CLUSTER KEYSLOT", "b0")
     marks = make_marks(1200, buckets=2)
     async with closing(RedisState(shared_cluster.url, unique_name)) as state:
-        await state.write_marks(marks)
+        await state.write_markers(marks)
         (source,) = [n for n in shared_cluster.nodes if n.call("CLUSTER COUNTKEYSINSLOT", slot)]
         target, bystander = [node for node in shared_cluster.nodes if node is not source]
         target_id = target.call("CLUSTER MYID")
@@ -242,7 +245,7 @@ async def test_a_cluster_is_used_again_after_the_node_in_the_url_has_failed_over
     with redis_server(True, settings) as cluster, redis_server(settings=member) as replica:
         first = cluster.nodes[0]
         async with closing(RedisState(first.url, "pabal")) as state:
-            await state.write_marks(marks)
+            await state.write_markers(marks)
             first.call("CLUSTER MEET", "127.0.0.1", replica.port, member["cluster-port"])
             everyone = [*cluster.nodes, replica]
             until_sync(

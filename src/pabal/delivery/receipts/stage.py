@@ -203,7 +203,7 @@ class ReceiptStage:
         ]
         if marks:
             with suppress(StateUnavailable):
-                await self._state.write_marks(marks)
+                await self._state.write_markers(marks)
 
     async def _close(
         self,

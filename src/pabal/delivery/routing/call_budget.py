@@ -7,10 +7,10 @@ from typing import Any
 
 from pabal.delivery.routing.pacing import CallLimit
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.infra.rate_limits import Charge
 from pabal.infra.state.fail_fast import FailFast
 from pabal.infra.state.interface import SharedState
-from pabal.infra.state.rates import Accounts
-from pabal.keys.rules import Charge
+from pabal.infra.state.rates import RateAccounts
 from pabal.providers.vendor import CALL_LIMIT_CODE, CallBudget, Vendor
 
 _LONGEST_PAUSE = 60.0
@@ -27,7 +27,7 @@ class SharedCallBudget(CallBudget):
         self._limits = limits
         self._state = state
         self._fail_fast = FailFast()
-        self._local_accounts = Accounts()
+        self._local_accounts = RateAccounts()
         self._paused_until = dict.fromkeys(limits, 0.0)
 
     async def acquire(self, kind: str, urgent: bool, max_wait: float) -> Outcome | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.keys.rules import Charge
+from pabal.infra.rate_limits import Charge
 
 _DISTINCT_ADDRESSES = 5
 _THROTTLED_SHARE = 0.2

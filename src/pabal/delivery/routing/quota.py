@@ -9,7 +9,7 @@ from math import ceil, floor, inf
 from pabal.delivery.routing.pacing import RateLimit
 from pabal.infra.state.fail_fast import FailFast
 from pabal.infra.state.interface import SharedState, StateUnavailable, Tokens
-from pabal.infra.state.rates import Buckets
+from pabal.infra.state.rates import TokenBuckets
 from pabal.infra.tasks import cancel_and_wait
 
 _PAUSE_WHEN_SHORT = 0.02
@@ -34,7 +34,7 @@ class Quota:
         self._realtime = _TokenStock(block, self._draw_realtime)
         self._others = _TokenStock(block, self._draw_others)
         self._fail_fast = FailFast()
-        self._local_buckets = Buckets()
+        self._local_buckets = TokenBuckets()
 
     def take_at_once(self, urgent: bool) -> bool:
         """Takes a token if this process has one in stock and nobody is waiting for it."""

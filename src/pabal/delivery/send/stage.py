@@ -71,9 +71,9 @@ class SendStage:
         self._marks = DedupMarkers(backends.state, lane)
         spacing = BATCH_SPACING[lane]
         self._outbox = LogWriter(lane, topics, backends.log, spacing)
-        self._mark_reads: Batcher[Delivery, int] = Batcher(self._read_marks, spacing)
+        self._mark_reads: Batcher[Delivery, int] = Batcher(self._read_markers, spacing)
         self._completions: Batcher[tuple[DedupMarker, Completion], None] = Batcher(
-            self._write_marks, spacing, then=self._outbox
+            self._write_markers, spacing, then=self._outbox
         )
         window = wiring.settings.receipts.window
         self._handover = PendingReceiptWriter(self._outbox, ReceiptStore(backends.database), window)
@@ -203,12 +203,12 @@ class SendStage:
         marker = dedup_marker(message.id, delivery.id, ending, message.expires_at, now)
         await self._completions.submit((marker, completion))
 
-    async def _read_marks(self, deliveries: list[Delivery]) -> Sequence[int]:
+    async def _read_markers(self, deliveries: list[Delivery]) -> Sequence[int]:
         return await self._marks.read_many(
             [(marker_bucket(d.message.id), d.id) for d in deliveries]
         )
 
-    async def _write_marks(
+    async def _write_markers(
         self, ended: list[tuple[DedupMarker, Completion]]
     ) -> Sequence[Completion]:
         """Write the dedup markers, and return the completions for the log writer."""

@@ -11,7 +11,7 @@ from starlette.types import Message
 from pabal.framework.http.memory_budget import SMALL_BYTES, MemoryBudget, RequestMemory
 from pabal.framework.http.problems import Problem
 from pabal.infra.field_errors import invalid_field
-from pabal.infra.json_documents import MAX_VALUES, decode, is_crowded
+from pabal.infra.json_documents import MAX_VALUES, decode
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 BODY_TIMEOUT = 30.0
@@ -111,7 +111,7 @@ def _parsed_size(body: bytes) -> int:
 
 
 def decode_body(body: bytes, shape: type) -> object:
-    if is_crowded(body):
+    if has_too_many_values(body):
         raise _too_large(f"has over {MAX_VALUES:,} values")
     try:
         return decode(body.removeprefix(BOM_UTF8), shape)

@@ -11,11 +11,11 @@ from typing import TypeVar
 import msgspec
 
 from pabal.delivery.routing.pacing import RateLimit
+from pabal.infra.rate_limits import Charge
 from pabal.infra.state.dedup_markers import ids_by_bucket, outcomes, stored_by_bucket
 from pabal.infra.state.idempotency_keys import key_digest
 from pabal.infra.state.interface import DedupMarker, MarkerKey, StateUnavailable, Tokens
-from pabal.infra.state.rates import Accounts, Buckets
-from pabal.keys.rules import Charge
+from pabal.infra.state.rates import RateAccounts, TokenBuckets
 from pabal.log.sqlite import Database, DiskUnavailable, Format
 
 T = TypeVar("T")
@@ -66,15 +66,15 @@ class EmbeddedState:
 
     def __init__(self, path: Path) -> None:
         self._database = Database(path, _FORMAT, sweep=_delete_expired)
-        self._rates: defaultdict[str, Buckets] = defaultdict(Buckets)
-        self._accounts = Accounts()
-        self._budgets = Accounts()
+        self._rates: defaultdict[str, TokenBuckets] = defaultdict(TokenBuckets)
+        self._accounts = RateAccounts()
+        self._budgets = RateAccounts()
 
-    async def read_marks(self, keys: Sequence[MarkerKey]) -> list[int]:
+    async def read_markers(self, keys: Sequence[MarkerKey]) -> list[int]:
         found = await _available(self._database.read(_find_marks, ids_by_bucket(keys)))
         return outcomes(keys, found)
 
-    async def write_marks(self, marks: Sequence[DedupMarker]) -> None:
+    async def write_markers(self, marks: Sequence[DedupMarker]) -> None:
         await _available(self._database.write(_add_marks, tuple(marks)))
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
@@ -91,7 +91,7 @@ class EmbeddedState:
         return self._budgets.book(budget, charge, time.monotonic())
 
     async def ping(self) -> None:
-        await self.read_marks([])
+        await self.read_markers([])
 
     async def close(self) -> None:
         await self._database.close()

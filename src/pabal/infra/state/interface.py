@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from pabal.delivery.routing.pacing import RateLimit
-from pabal.keys.rules import Charge
+from pabal.infra.rate_limits import Charge
 
 MarkerKey = tuple[str, int]
 """A bucket's name and a delivery's id, which has at most 59 bits and is never 0."""
@@ -25,10 +25,10 @@ class StateUnavailable(Exception):
 class SharedState(Protocol):
     """Every call returns or raises `StateUnavailable` within a few seconds."""
 
-    async def read_marks(self, keys: Sequence[MarkerKey]) -> list[int]:
+    async def read_markers(self, keys: Sequence[MarkerKey]) -> list[int]:
         """How each delivery ended, or 0 where there is no mark."""
 
-    async def write_marks(self, marks: Sequence[DedupMarker]) -> None:
+    async def write_markers(self, marks: Sequence[DedupMarker]) -> None:
         """Writing a mark again is harmless, and never shortens the life of any mark."""
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:

@@ -3,11 +3,11 @@
 from math import floor, inf, sqrt
 
 from pabal.delivery.routing.pacing import RAMP_SECONDS, RateLimit
+from pabal.infra.rate_limits import Charge
 from pabal.infra.state.interface import Tokens
-from pabal.keys.rules import Charge
 
 
-class Buckets:
+class TokenBuckets:
     """The token buckets that an `RateLimit` describes."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Buckets:
         return Tokens(realtime, others)
 
 
-class Accounts:
+class RateAccounts:
     def __init__(self) -> None:
         self._paid_at: dict[str, float] = {}
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from msgspec.json import encode
 
 from pabal.delivery.routing.pacing import RAMP_SECONDS, RateLimit
+from pabal.infra.rate_limits import Charge
 from pabal.infra.state import scripts
 from pabal.infra.state.connection import ScriptRunner
 from pabal.infra.state.dedup_markers import ids_by_bucket, outcomes, stored_by_bucket
 from pabal.infra.state.idempotency_keys import key_digest
 from pabal.infra.state.interface import DedupMarker, MarkerKey, Tokens
-from pabal.keys.rules import Charge
 
 
 class _Reservation(NamedTuple):
@@ -34,9 +34,9 @@ class RedisState:
         self._waiting: list[_Reservation] = []
         self._reserving: asyncio.Task[None] | None = None
 
-    async def read_marks(self, keys: Sequence[MarkerKey]) -> list[int]:
+    async def read_markers(self, keys: Sequence[MarkerKey]) -> list[int]:
         ids = ids_by_bucket(keys)
-        answers = await self._run_on_buckets(scripts.READ_MARKS, ids, ids.values())
+        answers = await self._run_on_buckets(scripts.READ_MARKERS, ids, ids.values())
         found = [
             (bucket, int(mark))
             for bucket, marks in zip(ids, answers, strict=True)
@@ -44,9 +44,9 @@ class RedisState:
         ]
         return outcomes(keys, found)
 
-    async def write_marks(self, marks: Sequence[DedupMarker]) -> None:
+    async def write_markers(self, marks: Sequence[DedupMarker]) -> None:
         stored = stored_by_bucket(marks)
-        await self._run_on_buckets(scripts.WRITE_MARKS, stored, stored.values())
+        await self._run_on_buckets(scripts.WRITE_MARKERS, stored, stored.values())
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
         """Concurrent calls share a round trip."""
@@ -75,7 +75,7 @@ class RedisState:
 
     async def ping(self) -> None:
         # Unlike PING, this fails on a replica, or on a server that will not run our scripts.
-        await self.read_marks([("ping", 1)])
+        await self.read_markers([("ping", 1)])
 
     async def close(self) -> None:
         if self._reserving:

@@ -51,7 +51,7 @@ end
 """
 
 # Not flagged `no-writes`, so that a replica, whose marks may be stale, refuses it.
-READ_MARKS = Script(
+READ_MARKERS = Script(
     "#!lua flags=allow-oom"
     + _PAGES
     + """
@@ -89,7 +89,7 @@ return answers
 )
 """Takes a list of ids. Answers with the marks found, separated by spaces."""
 
-WRITE_MARKS = Script(
+WRITE_MARKERS = Script(
     "#!lua"
     + _PAGES
     + """

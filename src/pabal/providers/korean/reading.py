@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.infra.json_documents import is_crowded
 from pabal.providers.http import Response, verdict_by_status
 from pabal.providers.vendor import NotAuthentic, Unreadable
 
@@ -30,7 +29,7 @@ def by_code(codes: dict[Meaning, str]) -> dict[str, Meaning]:
 def document(body: bytes) -> Any:
     """None unless it is JSON, and within the limit."""
     try:
-        return None if is_crowded(body) else msgspec.json.decode(body)
+        return None if has_too_many_values(body) else msgspec.json.decode(body)
     except (ValueError, RecursionError):
         return None
 
