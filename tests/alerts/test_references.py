@@ -15,7 +15,8 @@ from pabal.settings import Settings
 from pabal.settings.alerts import AlertSettings
 
 ROOT = Path(__file__).parents[2]
-MONITORING = (ROOT / "docs/operations/monitoring.md").read_text()
+METRICS = (ROOT / "docs/reference/metrics.md").read_text()
+ALERTS = (ROOT / "docs/reference/alerts.md").read_text()
 RULE = (ROOT / "deploy/prometheus/rules.yml").read_text()
 
 
@@ -44,11 +45,12 @@ def reference_rows():
 
 
 def test_the_reference_lists_every_metric_as_it_is():
-    assert re.findall(r"^\| `pabal_.*", MONITORING, re.MULTILINE) == reference_rows()
+    assert re.findall(r"^\| `pabal_.*", METRICS, re.MULTILINE) == reference_rows()
 
 
 def test_the_docs_have_every_setting():
-    assert [name for name in AlertSettings.__struct_fields__ if name not in MONITORING] == []
+    pages = ALERTS + (ROOT / "docs/operations/monitoring.md").read_text()
+    assert [name for name in AlertSettings.__struct_fields__ if name not in pages] == []
 
 
 def test_queries_use_real_names_and_labels():
@@ -78,6 +80,7 @@ def test_every_alert_and_link_has_its_entry_in_the_runbook():
     runbook = (ROOT / "docs/operations/runbook.md").read_text()
     headings = re.findall(r"^#+ (.*)", runbook, re.MULTILINE)
     anchors = {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
-    linked = re.findall(r"runbook\.md#([\w-]+)", RULE + MONITORING)
+    anchors |= set(re.findall(r'<a id="([\w-]+)">', runbook))
+    linked = re.findall(r"runbook\.md#([\w-]+)", RULE + ALERTS)
     linked += re.findall(r"\]\(#([\w-]+)\)", runbook)
     assert {*Condition, "pabal-down"} <= set(linked) <= anchors

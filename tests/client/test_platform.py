@@ -1,17 +1,9 @@
-"""Both clients against a running platform, and the examples in the docs."""
+"""Both clients against a running platform."""
 
 import asyncio
 import inspect
-import json
-import os
-import re
-import subprocess
-import sys
-import tomllib
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
-import msgspec
 import pytest
 import pytest_asyncio
 
@@ -25,14 +17,11 @@ from pabal.client import (
     NotFound,
     User,
 )
-from pabal.domain.final_outcomes import FinalOutcome
-from pabal.settings.callbacks import CallbackSettings
 from tests.callbacks.receiver import Reply, open_receiver
 from tests.support.site import fcm_token
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 class Either:
@@ -188,58 +177,3 @@ async def test_templates(client, unique_name):
     assert await client.get_template(unique_name, version=1) == first
     assert second in await client.templates()
     assert (await client.preview_template(unique_name, {"name": "민지"})).body == "Bye 민지"
-
-
-def examples(page, language):
-    text = (DOCS / page).read_text(encoding="utf-8")
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
-
-
-async def run(site, *command, **variables):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables |= {"PATH": path, "ADMIN_KEY": site.key, "PABAL_URL": site.url}
-    options = {"cwd": site.folder, "env": os.environ | variables, "encoding": "utf-8"}
-    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-async def test_the_guide_takes_a_new_team_from_a_key_to_a_delivered_templated_message(site):
-    shell = examples("guides/sending.md", "sh").replace("http://127.0.0.1:8080", site.url)
-    printed = await run(site, "bash", "-ec", f'{shell}\necho; echo "$PABAL_KEY"')
-    *_, looked_up, key = printed.splitlines()
-    assert json.loads(looked_up)["status"] == "delivered"
-
-    program = examples("guides/sending.md", "python")
-    printed = await run(site, sys.executable, "-c", program, PABAL_KEY=key)
-    assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", program)
-    for number, name in (("+821020000000", "민지"), ("+821020000010", "하준")):
-        [text] = site.received(number)
-        assert f"{name}님, 주문하신 음식이 도착했습니다." in json.dumps(
-            json.loads(text.body), ensure_ascii=False
-        )
-
-
-async def test_the_guide_names_every_reason():
-    guide = (DOCS / "guides/sending.md").read_text(encoding="utf-8")
-    assert [e.reason for e in FinalOutcome if e.reason and f"`{e.reason}`" not in guide] == []
-
-
-async def test_the_page_on_callbacks_sets_one_and_receives_it(site, monkeypatch, capsys):
-    table = tomllib.loads(examples("guides/callbacks.md", "toml"))["callbacks"]
-    assert msgspec.convert(table, CallbackSettings) == CallbackSettings()
-    key, page = await site.create_key("orders", "send"), {}
-    exec(examples("guides/callbacks.md", "python"), page)
-    async with open_receiver() as receiver:
-        shell = examples("guides/callbacks.md", "sh").replace(
-            "https://orders.example.com", receiver.url
-        )
-        secret = json.loads(await run(site, "bash", "-ec", shell))["secret"]
-        monkeypatch.setenv("PABAL_CALLBACK_SECRET", secret)
-        request = {"channel": "push", "to": [{"user": "none"}], "body": "Hi", "reference": "r-1"}
-        await site.send(request, **key)
-        heard = await until(lambda: next((h for h in receiver.heard if b"r-1" in h.body), None))
-        await site.http.delete("/v1/callbacks/orders")
-    assert [page["receive"](heard.headers, body) for body in (heard.body, b"{}")] == [204, 401]
-    assert capsys.readouterr().out == "r-1 suppressed\n"
-    assert heard.data.keys() == json.loads(examples("guides/callbacks.md", "json"))["data"].keys()

@@ -50,3 +50,9 @@ def test_pages_named_in_the_source_and_the_deployment_files_exist():
     named = re.findall(r"(?<![\w/])(docs/[\w/-]+\.md)(?:#([\w-]+))?", "\n".join(texts))
     assert named
     assert [(path, anchor) for path, anchor in named if not resolves(ROOT / path, anchor)] == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {target for target, _ in links(index)}
+    assert {page.resolve() for page in ROOT.glob("docs/*/*.md")} - listed == set()

@@ -1,4 +1,4 @@
-"""Each bound on a name, an address or a number in docs/reference/api.md: at it, and just past it."""
+"""Each bound on a name, address or number in docs/reference/limits.md: at it, and just past."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Input past each limit in docs/reference/api.md, given to a real server whose costs are watched."""
+"""Input past each limit in docs/reference/limits.md, to a real server whose costs are watched."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""A campaign's file past each limit in docs/reference/api.md."""
+"""A campaign's file past each limit in docs/reference/limits.md."""
 
 import asyncio
 import io
