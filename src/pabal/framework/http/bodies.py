@@ -11,7 +11,7 @@ from starlette.types import Message
 from pabal.framework.http.memory_budget import SMALL_BYTES, MemoryBudget, RequestMemory
 from pabal.framework.http.problems import Problem
 from pabal.infra.field_errors import invalid_field
-from pabal.infra.json_documents import MAX_VALUES, decode
+from pabal.infra.json_documents import MAX_VALUES, decode, has_too_many_values
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 BODY_TIMEOUT = 30.0

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.infra.json_documents import has_too_many_values
 from pabal.providers.http import Response, verdict_by_status
 from pabal.providers.vendor import NotAuthentic, Unreadable
 
