@@ -4,7 +4,7 @@ from contextlib import suppress
 from pabal.infra.periodic import PeriodicTask
 
 
-async def test_a_chore_stops_although_a_library_swallows_its_cancellation():
+async def test_a_periodic_task_stops_although_a_library_swallows_its_cancellation():
     called = asyncio.Event()
 
     async def swallow_the_first():
@@ -13,8 +13,8 @@ async def test_a_chore_stops_although_a_library_swallows_its_cancellation():
             with suppress(asyncio.CancelledError):
                 await asyncio.Future()
 
-    chore = PeriodicTask("ping", 0.01, swallow_the_first)
-    running = asyncio.create_task(chore.run())
+    periodic = PeriodicTask("ping", 0.01, swallow_the_first)
+    running = asyncio.create_task(periodic.run())
     await called.wait()
-    chore.stop()
+    periodic.stop()
     assert await asyncio.wait([running], timeout=60) == ({running}, set())

@@ -1,4 +1,4 @@
-"""Waits out an outage, for work that must not be given up, started over or split up."""
+"""Retries calls to a back end through an outage, for work that must not be abandoned."""
 
 import asyncio
 import logging
@@ -9,6 +9,7 @@ from pabal.consumer import BatchFailure, Record
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
 from pabal.log import Log, LogUnavailable, Produce, RecordRefused
+from pabal.log.backoff import exponential_backoff
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -16,15 +17,19 @@ BatchHandler = Callable[[Sequence[Record[Any]]], Awaitable[T]]
 
 
 async def retry_until_available(call: Callable[[], Awaitable[T]]) -> T:
-    """Our records are bounded, so a refusal too is an outage: of a topic, or of our rights."""
-    pause = 0.05
+    """Repeat `call`, with backoff, until the log and the shared state let it succeed.
+
+    A refused record is retried too. Pabal limits the size of its records, so a refusal means a
+    missing topic or missing rights, which an operator can fix.
+    """
+    attempt = 0
     while True:
         try:
             return await call()
         except (LogUnavailable, RecordRefused, StateUnavailable) as error:
             logger.warning("waiting for a back end", extra={"cause": str(error)})
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, 2.0)
+        attempt += 1
+        await asyncio.sleep(exponential_backoff(attempt, first=0.05, longest=2.0))
 
 
 async def append_until_written(log: Log, records: Sequence[Produce]) -> None:

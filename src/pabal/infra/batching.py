@@ -17,14 +17,14 @@ _SPACING_UNIT = 0.002
 
 
 class Batcher(Generic[Item, Result]):
-    """Runs one `flush` at a time, on all that was submitted since the last one began.
+    """Collects submitted items, and passes them to `flush` in batches, one batch at a time.
 
     A round trip costs about the same whatever it carries. So the larger a batch, the longer the
     next is left to gather, up to `spacing` seconds from start to start. When it is quiet, an item
     waits for nothing.
 
-    `flush` returns a result an item, or None. An item is flushed even if its submitter is
-    cancelled. With `then`, results go on into that batcher, and their submitters wait for it too.
+    `flush` returns one result for each item, or None. An item is flushed even if its submitter is
+    cancelled. With `then`, each result is submitted to that batcher and waited for too.
     """
 
     def __init__(
@@ -43,6 +43,7 @@ class Batcher(Generic[Item, Result]):
         self._next_start = 0.0
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
+        """Add an item to the next batch. The future gets its result, or the batch's exception."""
         waiter = self._loop.create_future()
         self._items.append(item)
         self._waiters.append(waiter)

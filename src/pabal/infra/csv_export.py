@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet shows as it was written: nothing is run, rounded or garbled."""
+"""Writes CSV that spreadsheets display unchanged, with no cell run as a formula or rounded."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ _SHOWN_UNCHANGED = re.compile("0|[1-9][0-9]{0,10}")
 
 
 def as_text(cell: str) -> str:
-    """Puts an apostrophe before what would be run as a formula, or changed as a number or date.
+    """Prefix an apostrophe to a cell that a spreadsheet would read as a formula, number or date.
 
     A cell that already begins with one gets another, so removing the first always undoes this.
     """
@@ -25,12 +25,12 @@ def as_text(cell: str) -> str:
 
 
 def csv_header(names: Iterable[str]) -> bytes:
-    """The start of a file. Without the byte order mark, Excel would garble Hangul."""
+    """Return a file's header row, after the byte order mark that Excel needs to read UTF-8."""
     return BOM_UTF8 + csv_rows([names])
 
 
 def csv_rows(rows: Iterable[Iterable[object]]) -> bytes:
-    """Lines to follow `csv_header`. None is an empty cell, and a time is in ISO 8601."""
+    """Return rows as CSV lines. None is an empty cell, and a time is in ISO 8601."""
     lines = io.StringIO()
     csv.writer(lines, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in rows)
     return lines.getvalue().encode()

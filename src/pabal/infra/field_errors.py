@@ -4,9 +4,7 @@ import re
 
 from msgspec import Meta, ValidationError
 
-from pabal.domain.messages import (
-    InvalidField,
-)
+from pabal.domain.messages import InvalidField
 
 _NAMED = re.compile(r"Object (?:contains unknown|missing required) field `(.*)`", re.DOTALL)
 _LOCATED = re.compile(r"(.*) - at (?:`key` in )?`\$(.*)`", re.DOTALL)
@@ -16,16 +14,17 @@ _TIME_RULE = "must be a time with its offset, such as 2030-01-31T09:00+09:00"
 
 _REASONS = {BAD_TIME: _TIME_RULE, "Expected `datetime` with a timezone component": _TIME_RULE}
 _DESCRIPTIONS: dict[str, str] = {}
-"""By the pattern as msgspec quotes it."""
+"""Each pattern in words, keyed by the pattern as msgspec's errors quote it."""
 
 
 def matching(pattern: str, description: str) -> Meta:
-    """Constrains a string to a pattern. A mismatch is reported as "must be `description`"."""
+    """Constrain a string to a pattern. A mismatch is reported as "must be `description`"."""
     _DESCRIPTIONS[repr(pattern)] = description
     return Meta(pattern=pattern)
 
 
 def invalid_field(error: ValidationError, within: str = "") -> InvalidField:
+    """Return the error as a field and a reason. `within` is the path of what was being decoded."""
     located = _LOCATED.fullmatch(str(error))
     reason, path = located.groups() if located else (str(error), "")
     if named := _NAMED.fullmatch(reason):
@@ -39,4 +38,5 @@ def invalid_field(error: ValidationError, within: str = "") -> InvalidField:
 
 
 def nested_under(error: InvalidField, parent: str) -> InvalidField:
+    """Return the same error with `parent` before its field's path, as in `to[3].phone`."""
     return InvalidField(f"{parent}.{error.field}".rstrip("."), str(error), error.code)

@@ -9,14 +9,14 @@ from pabal.infra.field_errors import BAD_TIME
 from pabal.infra.times import with_seconds
 
 MAX_VALUES = 250_000
-"""Decoded, `[[]],` takes forty times its size in memory."""
+"""The most values in one document. Size alone is no limit: `[[]],` grows 40 times if decoded."""
 
-_QUOTES_A_VALUE = 4
-"""Its name's and its own."""
+_QUOTES_PER_VALUE = 4
+"""Two around a string value, and two around its key."""
 
 
 def decode(document: bytes, shape: Any) -> Any:
-    """`msgspec.json.decode`, except that a time may leave out its seconds."""
+    """Decode JSON into `shape` as msgspec does, except that a time may leave out its seconds."""
     try:
         return msgspec.json.decode(document, type=shape)
     except ValidationError as error:
@@ -26,7 +26,7 @@ def decode(document: bytes, shape: Any) -> Any:
 
 
 def convert(value: object, shape: Any, *, strict: bool = True) -> Any:
-    """`msgspec.convert`, except that a time may leave out its seconds."""
+    """Convert a value to `shape` as msgspec does, except that a time may leave out its seconds."""
     try:
         return msgspec.convert(value, shape, strict=strict)
     except ValidationError as error:
@@ -36,7 +36,7 @@ def convert(value: object, shape: Any, *, strict: bool = True) -> Any:
 
 
 def _with_full_times(value: object, shape: inspect.Type) -> object:
-    """Changes only the strings that `shape` declares as times."""
+    """Return `value` with seconds added to the strings that `shape` declares as times."""
     match shape, value:
         case inspect.DateTimeType(), str(text):
             return with_seconds(text)
@@ -59,15 +59,18 @@ def _with_full_times(value: object, shape: inspect.Type) -> object:
 
 
 def has_too_many_values(document: bytes) -> bool:
-    """Whether it has over `MAX_VALUES` values. An empty list or object counts twice."""
+    """Return whether the JSON holds over `MAX_VALUES` values, without decoding it.
+
+    An empty list or object counts twice.
+    """
     if len(document) <= MAX_VALUES or _values_in(document) <= MAX_VALUES:
         return False
     unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > _QUOTES_A_VALUE * MAX_VALUES:
+    if unescaped.count(b'"') > _QUOTES_PER_VALUE * MAX_VALUES:
         return True
     return sum(map(_values_in, unescaped.split(b'"')[::2])) > MAX_VALUES
 
 
 def _values_in(text: bytes) -> int:
-    """One of these comes before every value but the outermost."""
+    """Count `,`, `[` and `{`, one of which precedes every JSON value but the outermost."""
     return len(text) - len(text.translate(None, b",[{"))

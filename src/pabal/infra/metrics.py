@@ -1,7 +1,10 @@
-"""The platform's metrics, less those that are read off a running part at each scrape."""
+"""The platform's counters, gauges and histograms.
+
+Lag and other readings that are taken at each scrape are in `server.metrics_page`.
+"""
 
 from bisect import bisect_left
-from collections import Counter as Tally
+from collections import Counter as Multiset
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
@@ -16,7 +19,10 @@ _LONGEST_CODE = 64
 
 
 class Timings:
-    """A histogram for one event loop. With no locks, it costs a tenth of the library's."""
+    """A histogram of durations for use on one event loop.
+
+    It takes no locks, so it costs a tenth of prometheus_client's.
+    """
 
     def __init__(self, name: str, meaning: str, labels: list[str], bounds: list[float]) -> None:
         self._description = name, meaning
@@ -24,7 +30,7 @@ class Timings:
         self._bounds = [*map(str, map(float, bounds)), "+Inf"]
         self._bounds_ms = [round(bound * 1000) for bound in bounds]
         self._rows: dict[tuple[str, ...], list[int]] = {}
-        """A count for each bound, and then the sum."""
+        """For each set of labels: a count for each bucket, and then the sum of all durations."""
 
     def add(self, labels: tuple[str, ...], milliseconds: int) -> None:
         if (row := self._rows.get(labels)) is None:
@@ -41,11 +47,13 @@ class Timings:
 
 
 ACCEPTED = Counter("pabal_messages_accepted", "Messages answered with 202.", ["lane", "channel"])
-ANSWERS = Counter("pabal_api_answers", "HTTP answers, less the probes'.", ["route", "status"])
+ANSWERS = Counter(
+    "pabal_api_answers", "HTTP answers, other than to probes and scrapes.", ["route", "status"]
+)
 ATTEMPTS = Counter("pabal_attempts", "Calls to vendors.", ["lane", "provider", "outcome"])
 RECIPIENT_FAULTS = Counter(
     "pabal_recipient_faults",
-    "Calls to be tried again that concern one address, and say nothing of the vendor.",
+    "Retryable failures that concern one address rather than the vendor.",
     ["lane", "provider"],
 )
 MASS_REFUSALS = Counter(
@@ -54,17 +62,17 @@ MASS_REFUSALS = Counter(
     ["provider", "audience"],
 )
 VENDOR_ERRORS = Counter(
-    "pabal_vendor_errors", "Calls not taken, by the vendor's code.", ["provider", "outcome", "code"]
+    "pabal_vendor_errors", "Calls not accepted, by vendor code.", ["provider", "outcome", "code"]
 )
 FINAL_STATUSES = Counter(
     "pabal_deliveries_ended",
     "Final statuses written to history. A replay counts again.",
     ["lane", "channel", "status", "reason"],
 )
-REPLAYS = Counter("pabal_replays_absorbed", "Copies of deliveries stopped by a mark.", ["lane"])
+REPLAYS = Counter("pabal_replays_absorbed", "Repeats stopped by a dedup marker.", ["lane"])
 MARKERS_SKIPPED = Counter(
     "pabal_marks_skipped",
-    "Realtime deliveries that went on although their mark could not be read or written.",
+    "Realtime deliveries handled although their dedup marker could not be read or written.",
     ["operation"],
 )
 RECEIPTS = Counter(
@@ -77,7 +85,9 @@ BREAKER_OPEN = Gauge(
     multiprocess_mode="livemax",
 )
 WEBHOOKS_REFUSED = Counter(
-    "pabal_webhooks_refused", "Not authentic, or not readable.", ["provider"]
+    "pabal_webhooks_refused",
+    "Vendors' webhooks that were not authentic or not readable.",
+    ["provider"],
 )
 WEIGHT = Gauge(
     "pabal_route_weight",
@@ -91,7 +101,7 @@ CALLBACKS = Counter(
 CONSOLE_REQUESTS = Counter("pabal_console_requests", "Calls to the API from a signed-in console.")
 TIME_TO_VENDOR = Timings(
     "pabal_time_to_vendor_seconds",
-    "From intake, or send_at, to the call that the vendor took.",
+    "From intake, or send_at, to the call that the vendor accepted.",
     ["lane", "channel"],
     [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 14_400],
 )
@@ -105,28 +115,31 @@ CALL_TIME = Timings(
 _codes: set[tuple[str, str]] = set()
 
 
-def count_calls(steps: Sequence[DeliveryEvent]) -> None:
-    """For the process that made the calls, so that the counts go on without the database."""
-    for step in steps:
-        if step.duration_ms is None or step.provider is None:
+def count_calls(events: Sequence[DeliveryEvent]) -> None:
+    """Record the duration and any error of each provider call among these events.
+
+    The sending process calls it, so these metrics continue while the database is unavailable.
+    """
+    for event in events:
+        if event.duration_ms is None or event.provider is None:
             continue
-        CALL_TIME.add((step.lane, step.provider), step.duration_ms)
-        if step.waited_ms is not None:
-            TIME_TO_VENDOR.add((step.lane, step.channel), step.waited_ms)
-        if step.verdict is not Verdict.SENT:
-            code = _code_label(step.provider, step.code)
-            VENDOR_ERRORS.labels(step.provider, step.verdict, code).inc()
+        CALL_TIME.add((event.lane, event.provider), event.duration_ms)
+        if event.waited_ms is not None:
+            TIME_TO_VENDOR.add((event.lane, event.channel), event.waited_ms)
+        if event.verdict is not Verdict.SENT:
+            code = _code_label(event.provider, event.code)
+            VENDOR_ERRORS.labels(event.provider, event.verdict, code).inc()
 
 
-def count_final_statuses(steps: Sequence[DeliveryEvent]) -> None:
-    """For history, which alone sees the endings of every stage."""
-    ended = Tally([(s.lane, s.channel, s.status, s.reason or "") for s in steps if s.final])
+def count_final_statuses(events: Sequence[DeliveryEvent]) -> None:
+    """Count the final events by status and reason. History calls it, as it sees every stage's."""
+    ended = Multiset([(e.lane, e.channel, e.status, e.reason or "") for e in events if e.final])
     for labels, count in ended.items():
         FINAL_STATUSES.labels(*labels).inc(count)
 
 
 def _code_label(provider: str, code: str | None) -> str:
-    """A vendor that makes up codes must not make up series without end."""
+    """Return a vendor's code as a label, or `other` once too many different codes were seen."""
     code = (code or "none")[:_LONGEST_CODE]
     if len(_codes) < _MOST_CODES:
         _codes.add((provider, code))

@@ -1,4 +1,4 @@
-"""Work that is done on a timer rather than for a record."""
+"""Runs work on a timer, rather than for each record."""
 
 import asyncio
 import logging
@@ -13,7 +13,10 @@ logger = logging.getLogger(__name__)
 
 
 class PeriodicTask:
-    """Outlives an outage of a back end, and no other exception. `stop` cancels it at once."""
+    """Calls `work`, sleeps for `interval` seconds, and repeats until `stop` cancels it.
+
+    An unavailable back end is logged once and tried again. Any other exception ends `run`.
+    """
 
     def __init__(self, name: str, interval: float, work: Callable[[], Awaitable[None]]) -> None:
         self._name = name
@@ -44,7 +47,7 @@ class PeriodicTask:
                 failing = False
             except (LogUnavailable, RecordRefused, StateUnavailable, StoreUnavailable) as error:
                 if not failing:
-                    fields = {"chore": self._name, "cause": str(error)}
-                    logger.warning("a chore waits for a back end", extra=fields)
+                    fields = {"task": self._name, "cause": str(error)}
+                    logger.warning("a periodic task waits for a back end", extra=fields)
                 failing = True
             await asyncio.sleep(self._interval)

@@ -15,7 +15,7 @@ Label = Annotated[
 
 
 def parameter(text: str, field: str, shape: Any = Label) -> Any:
-    """Holds text from a path, query or header to the rules that it would meet in a body."""
+    """Convert text from a path, query or header to `shape`, or raise `InvalidField`."""
     try:
         return json_documents.convert(text, shape, strict=False)
     except ValidationError as error:
@@ -23,4 +23,4 @@ def parameter(text: str, field: str, shape: Any = Label) -> Any:
 
 
 class RequestBody(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    pass
+    """The base class of request bodies. An unknown field is refused."""

@@ -22,6 +22,7 @@ _tracer = trace.get_tracer("pabal")
 
 @contextmanager
 def exporting_traces() -> Iterator[None]:
+    """Export spans over OTLP for the length of the block, if a collector is configured."""
     if not _IS_ON:
         yield
         return
@@ -41,7 +42,10 @@ def exporting_traces() -> Iterator[None]:
 
 @contextmanager
 def intake_span(headers: Mapping[str, str]) -> Iterator[str | None]:
-    """Continues the caller's trace. Gives what its messages must carry, if it is sampled."""
+    """Open a span for an API request, under the caller's trace if its headers name one.
+
+    Yields the `traceparent` for the request's messages to carry, or None if it is not sampled.
+    """
     if not _IS_ON:
         yield None
         return
@@ -53,6 +57,7 @@ def intake_span(headers: Mapping[str, str]) -> Iterator[str | None]:
 
 
 async def traced_call(message: Message, provider: str, call: Awaitable[Outcome]) -> Outcome:
+    """Await a provider call inside a span of the trace that the message carries."""
     parent = _propagator.extract({"traceparent": message.trace})
     facts = {"pabal.message": message.id, "pabal.lane": message.lane, "pabal.provider": provider}
     name = f"send {message.channel}"
@@ -68,7 +73,7 @@ async def traced_call(message: Message, provider: str, call: Awaitable[Outcome])
 def _span(
     name: str, parent: Context, kind: trace.SpanKind, facts: Mapping[str, str]
 ) -> Iterator[trace.Span]:
-    """Of an exception it keeps only the class, since the text may quote a request."""
+    """Open a span. An exception is recorded by class alone, since its text may quote a request."""
     with _tracer.start_as_current_span(
         name, parent, kind, facts, record_exception=False, set_status_on_exception=False
     ) as span:

@@ -1,4 +1,4 @@
-"""One spelling for text that can be spelt in several."""
+"""Normalises Unicode text, so that what looks the same compares the same."""
 
 import re
 from unicodedata import category, is_normalized, normalize
@@ -13,17 +13,17 @@ _BLANK = re.compile("[\u034f\u115f\u1160\u3164\uffa0\u2800\ufe00-\ufe0f]")
 
 
 def is_invisible(character: str) -> bool:
-    """Whether it is a mark that readers cannot see, such as a zero-width space."""
+    """Return whether readers cannot see this character, such as a zero-width space."""
     return category(character) == "Cf" or bool(_BLANK.match(character))
 
 
 def visible(text: str) -> str:
-    """Without invisible marks, which come along when text is copied from a screen."""
+    """Return the text without the invisible characters that copying from a screen can add."""
     return text.translate(dict.fromkeys(map(ord, filter(is_invisible, set(text)))))
 
 
 def composed(text: str) -> str:
-    """In NFC. Macs write Hangul as separate letters, which EUC-KR lacks."""
+    """Return the text in NFC. macOS writes Hangul as separate letters, which EUC-KR lacks."""
     if is_normalized("NFC", text):
         return text
     return "".join(normalize("NFC", piece) for piece in _LONG_RUN.split(text))

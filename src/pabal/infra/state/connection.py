@@ -1,4 +1,4 @@
-"""Running scripts on Redis or Valkey, standalone or in cluster mode."""
+"""Runs Lua scripts on Redis or Valkey, standalone or in cluster mode."""
 
 import asyncio
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ _NODE_TIME_LIMIT = 0.9
 
 
 class ScriptRunner:
-    """Connects on first use, and again after any failure. A malformed URL is a `ValueError`."""
+    """Runs scripts on one Redis, connecting on first use and again after any failure.
+
+    A malformed URL is a `ValueError`.
+    """
 
     def __init__(self, url: str) -> None:
         try:
@@ -40,7 +43,7 @@ class ScriptRunner:
     async def run(
         self, script: Script, keys: Sequence[str], arguments: Sequence[bytes]
     ) -> list[bytes]:
-        """The script's answer for each key, in one round trip. Raises `StateUnavailable`."""
+        """Return the script's answer for each key, in one round trip. Raises `StateUnavailable`."""
         if self._closed:
             raise StateUnavailable("the connection to Redis is closed")
         if not keys:
@@ -70,7 +73,7 @@ class ScriptRunner:
             return self._client
 
     async def _drop_idle(self) -> None:
-        """What silenced one connection has silenced those in the pool, each to cost a time-out."""
+        """Close the pool's idle connections after a time-out, as each would likely time out too."""
         if isinstance(self._client, Redis):  # A cluster's client sees to this itself.
             with suppress(RedisError, OSError):
                 await self._client.connection_pool.disconnect(inuse_connections=False)

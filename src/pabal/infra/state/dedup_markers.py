@@ -1,7 +1,7 @@
-"""Marks as both back ends store them.
+"""Encodes dedup markers as both back ends store them.
 
-A stored mark is one integer: the delivery's id, with the class of its outcome as a further decimal
-digit. Lists of them travel as JSON, which is far cheaper to make than a parameter for each.
+A stored marker is one integer: the delivery's id, with the code of how it ended as one more
+decimal digit. Lists of them travel as JSON, which is far cheaper than a parameter for each.
 """
 
 import math
@@ -20,11 +20,11 @@ def ids_by_bucket(keys: Sequence[MarkerKey]) -> dict[str, list[int]]:
     return ids
 
 
-def stored_by_bucket(marks: Iterable[DedupMarker]) -> dict[str, tuple[int, list[int]]]:
-    """For each bucket, the Unix time to keep it until, and its stored marks."""
+def stored_by_bucket(markers: Iterable[DedupMarker]) -> dict[str, tuple[int, list[int]]]:
+    """Return, for each bucket, the Unix time to keep it until and its encoded markers."""
     stored = defaultdict(list)
     times = defaultdict(list)
-    for bucket, delivery, outcome, keep_until in marks:
+    for bucket, delivery, outcome, keep_until in markers:
         stored[bucket].append(delivery * 10 + outcome)
         times[bucket].append(keep_until)
     return {
@@ -34,8 +34,8 @@ def stored_by_bucket(marks: Iterable[DedupMarker]) -> dict[str, tuple[int, list[
 
 
 def outcomes(keys: Sequence[MarkerKey], found: Sequence[tuple[str, int]]) -> list[int]:
-    """The class of each key, given the buckets and stored marks found. The lowest of two wins."""
+    """Return each key's code among the stored markers `found`, or 0. Of two, the lowest wins."""
     if not found:
         return [0] * len(keys)
-    lowest = {(bucket, mark // 10): mark % 10 for bucket, mark in sorted(found, reverse=True)}
+    lowest = {(bucket, marker // 10): marker % 10 for bucket, marker in sorted(found, reverse=True)}
     return [lowest.get(key, 0) for key in keys]

@@ -1,4 +1,4 @@
-"""Marks and idempotency keys in a SQLite file."""
+"""The shared state of a single process: a SQLite file, with rate limits in memory."""
 
 import time
 from collections import defaultdict
@@ -51,15 +51,15 @@ _FORMAT = Format(
     """,
 )
 
-_BUCKETS_A_SWEEP = 50
-_RESERVATIONS_A_SWEEP = 2000
-_RESERVATIONS_A_STATEMENT = 300
+_BUCKETS_PER_SWEEP = 50
+_RESERVATIONS_PER_SWEEP = 2000
+_RESERVATIONS_PER_STATEMENT = 300
 
 _Reservation = tuple[bytes, bytes, int]  # digest, value, lifetime
 
 
 class EmbeddedState:
-    """A `State` whose writes are on disk when they return.
+    """A `SharedState` whose writes are on disk when they return.
 
     Opens or creates the file at once, or raises `pabal.log.sqlite.UnusableFile`.
     """
@@ -71,18 +71,18 @@ class EmbeddedState:
         self._budgets = RateAccounts()
 
     async def read_markers(self, keys: Sequence[MarkerKey]) -> list[int]:
-        found = await _available(self._database.read(_find_marks, ids_by_bucket(keys)))
+        found = await _available(self._database.read(_find_markers, ids_by_bucket(keys)))
         return outcomes(keys, found)
 
-    async def write_markers(self, marks: Sequence[DedupMarker]) -> None:
-        await _available(self._database.write(_add_marks, tuple(marks)))
+    async def write_markers(self, markers: Sequence[DedupMarker]) -> None:
+        await _available(self._database.write(_add_markers, tuple(markers)))
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
         reservation = key_digest(caller, key), value, lifetime
         return await _available(self._database.write(_reserve, reservation))
 
-    async def take(self, name: str, allowance: RateLimit, wanted: Tokens) -> Tokens:
-        return self._rates[name].take(allowance, wanted, time.monotonic())
+    async def take(self, name: str, limit: RateLimit, wanted: Tokens) -> Tokens:
+        return self._rates[name].take(limit, wanted, time.monotonic())
 
     async def charge(self, account: str, charge: Charge) -> float:
         return self._accounts.charge(account, charge, time.monotonic())
@@ -108,7 +108,7 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _find_marks(connection: Connection, ids: dict[str, list[int]]) -> list[tuple[str, int]]:
+def _find_markers(connection: Connection, ids: dict[str, list[int]]) -> list[tuple[str, int]]:
     (found,) = connection.execute(
         """SELECT json_group_array(json_array(name, mark))
         FROM json_each(?) AS asked
@@ -121,7 +121,7 @@ def _find_marks(connection: Connection, ids: dict[str, list[int]]) -> list[tuple
     return msgspec.json.decode(found, type=list[tuple[str, int]])
 
 
-def _add_marks(connection: Connection, batches: list[tuple[DedupMarker, ...]]) -> None:
+def _add_markers(connection: Connection, batches: list[tuple[DedupMarker, ...]]) -> None:
     buckets = (_json(stored_by_bucket(chain.from_iterable(batches))),)
     connection.execute(
         """INSERT INTO buckets (name, keep_until)
@@ -141,8 +141,10 @@ def _add_marks(connection: Connection, batches: list[tuple[DedupMarker, ...]]) -
 
 def _reserve(connection: Connection, reservations: list[_Reservation]) -> list[bytes]:
     values: list[bytes] = []
-    for start in range(0, len(reservations), _RESERVATIONS_A_STATEMENT):
-        values += _reserve_some(connection, reservations[start : start + _RESERVATIONS_A_STATEMENT])
+    for start in range(0, len(reservations), _RESERVATIONS_PER_STATEMENT):
+        values += _reserve_some(
+            connection, reservations[start : start + _RESERVATIONS_PER_STATEMENT]
+        )
     return values
 
 
@@ -177,11 +179,13 @@ def _delete_expired(connection: Connection) -> bool:
     now = time.time()
     buckets = connection.execute(
         "DELETE FROM buckets WHERE id IN (SELECT id FROM buckets WHERE keep_until < ? LIMIT ?)",
-        (now, _BUCKETS_A_SWEEP),
+        (now, _BUCKETS_PER_SWEEP),
     )
     reservations = connection.execute(
         "DELETE FROM reservations WHERE digest IN"
         " (SELECT digest FROM reservations WHERE keep_until < ? LIMIT ?)",
-        (now, _RESERVATIONS_A_SWEEP),
+        (now, _RESERVATIONS_PER_SWEEP),
     )
-    return buckets.rowcount == _BUCKETS_A_SWEEP or reservations.rowcount == _RESERVATIONS_A_SWEEP
+    return (
+        buckets.rowcount == _BUCKETS_PER_SWEEP or reservations.rowcount == _RESERVATIONS_PER_SWEEP
+    )

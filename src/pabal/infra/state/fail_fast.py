@@ -24,7 +24,7 @@ class FailFast:
         self._calls: set[asyncio.Task[Any]] = set()
 
     async def call(self, request: Callable[[], Awaitable[T]]) -> T | None:
-        """The request's result, or None if the state is unavailable."""
+        """Return the request's result, or None if the state is unavailable."""
         if self._is_open and self._calls:
             return None
         task = asyncio.create_task(self._run(request))

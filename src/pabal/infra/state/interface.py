@@ -1,4 +1,4 @@
-"""Short-lived facts that all processes share: what was sent, what was asked for, and how fast."""
+"""The interface of the shared state, which Redis and the embedded file both implement."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -14,6 +14,8 @@ DedupMarker = tuple[str, int, int, float]
 
 
 class Tokens(NamedTuple):
+    """A number of sends under a rate limit: for the `realtime` lane, and for the other lanes."""
+
     realtime: int
     others: int
 
@@ -23,25 +25,34 @@ class StateUnavailable(Exception):
 
 
 class SharedState(Protocol):
-    """Every call returns or raises `StateUnavailable` within a few seconds."""
+    """Short-lived facts that all processes share.
+
+    Every call returns or raises `StateUnavailable` within a few seconds.
+    """
 
     async def read_markers(self, keys: Sequence[MarkerKey]) -> list[int]:
-        """How each delivery ended, or 0 where there is no mark."""
+        """Return the code (1 to 9) of how each delivery ended, or 0 if it has no dedup marker."""
 
-    async def write_markers(self, marks: Sequence[DedupMarker]) -> None:
-        """Writing a mark again is harmless, and never shortens the life of any mark."""
+    async def write_markers(self, markers: Sequence[DedupMarker]) -> None:
+        """Store dedup markers. Storing one again is harmless, and never shortens any one's life."""
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
-        """The value under the caller's key. If it has none, `value` for `lifetime` seconds."""
+        """Store `value` under the caller's key unless it has one, and return the value held.
 
-    async def take(self, name: str, allowance: RateLimit, wanted: Tokens) -> Tokens:
-        """As many of the wanted tokens as the named rate allows now. Never waits for more."""
+        A new value is kept for `lifetime` seconds.
+        """
+
+    async def take(self, name: str, limit: RateLimit, wanted: Tokens) -> Tokens:
+        """Take as many of the wanted tokens as the named rate limit allows now, without waiting."""
 
     async def charge(self, account: str, charge: Charge) -> float:
-        """0 if the charge was made. If not, the seconds until it could be."""
+        """Count a request against a caller's rate and return 0, or the seconds until it fits."""
 
     async def book(self, budget: str, charge: Charge) -> float:
-        """The seconds already booked ahead. Adds the charge's cost unless they pass its credit."""
+        """Reserve time in a provider's call budget, and return the seconds reserved before it.
+
+        Nothing is reserved if those seconds exceed `charge.credit`.
+        """
 
     async def ping(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Marks and idempotency keys in Redis or Valkey."""
+"""The shared state on Redis or Valkey."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -22,9 +22,9 @@ class _Reservation(NamedTuple):
 
 
 class RedisState:
-    """A `State` on Redis 7 or later, or Valkey. `url` names the server, or any node of a cluster.
+    """A `SharedState` on Redis 7 or later, or Valkey. `url` names the server or any cluster node.
 
-    Marks are under `PREFIX:m:`, idempotency keys under `PREFIX:k:`, providers' rates under
+    Markers are under `PREFIX:m:`, idempotency keys under `PREFIX:k:`, providers' rates under
     `PREFIX:r:`, their call budgets under `PREFIX:b:` and callers' accounts under `PREFIX:a:`.
     """
 
@@ -38,18 +38,18 @@ class RedisState:
         ids = ids_by_bucket(keys)
         answers = await self._run_on_buckets(scripts.READ_MARKERS, ids, ids.values())
         found = [
-            (bucket, int(mark))
-            for bucket, marks in zip(ids, answers, strict=True)
-            for mark in marks.split()
+            (bucket, int(marker))
+            for bucket, markers in zip(ids, answers, strict=True)
+            for marker in markers.split()
         ]
         return outcomes(keys, found)
 
-    async def write_markers(self, marks: Sequence[DedupMarker]) -> None:
-        stored = stored_by_bucket(marks)
+    async def write_markers(self, markers: Sequence[DedupMarker]) -> None:
+        stored = stored_by_bucket(markers)
         await self._run_on_buckets(scripts.WRITE_MARKERS, stored, stored.values())
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
-        """Concurrent calls share a round trip."""
+        """Reserve a key as `SharedState.reserve` says. Concurrent calls share a round trip."""
         digest = key_digest(caller, key)
         shard = f"{self._prefix}:k:{digest[:2].hex()}"
         answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
@@ -59,9 +59,9 @@ class RedisState:
             self._reserving = asyncio.create_task(self._reserve_waiting())
         return await answer
 
-    async def take(self, name: str, allowance: RateLimit, wanted: Tokens) -> Tokens:
-        limits = allowance.rate, allowance.others_rate, allowance.burst, allowance.reserve
-        ramp = allowance.ramp_floor, allowance.ramp_slope, RAMP_SECONDS
+    async def take(self, name: str, limit: RateLimit, wanted: Tokens) -> Tokens:
+        limits = limit.rate, limit.others_rate, limit.burst, limit.reserve
+        ramp = limit.ramp_floor, limit.ramp_slope, RAMP_SECONDS
         keys, arguments = [f"{self._prefix}:r:{name}"], [encode((*limits, *ramp, *wanted))]
         [granted] = await self._redis.run(scripts.TAKE, keys, arguments)
         return Tokens(*map(int, granted.split()))

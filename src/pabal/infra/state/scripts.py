@@ -1,15 +1,16 @@
-"""The Lua that keeps marks, idempotency keys and rates in Redis.
+"""The Lua scripts that keep dedup markers, idempotency keys and rate limits in Redis.
 
 Each script takes one argument for each key, and gives one answer for each. All are safe to repeat.
 
-A bucket of marks is a tree of *pages*: integer sets small enough to cost 8 bytes a member. Marks
-go into the first page until it is full, and then into one of two pages below it, chosen by a digit
-of the delivery's id. So a look-up visits 8 pages even in a bucket of 100,000 marks. A page's name
-is its parent's with a digit added, which keeps it in the same hash slot. Every write passes through
-the pages above its own and extends their lives, so a page never outlives its parent.
+A bucket of markers is a tree of *pages*: integer sets small enough to cost 8 bytes a member.
+Markers go into the first page until it is full, and then into one of two pages below it, chosen by
+a digit of the delivery's id. So a look-up visits 8 pages even in a bucket of 100,000 markers. A
+page's name is its parent's with a digit added, which keeps it in the same hash slot. Every write
+passes through the pages above its own and extends their lives, so a page never outlives its parent.
 
-A page also holds the classes of its marks (1 to 9, below any mark), so that a look-up tries only
-those. Marks stay text throughout, since Lua's numbers have too few bits for them.
+A marker's last digit is its *class*: how the delivery ended, from 1 to 9. A page also holds the
+classes of its markers as members, so that a look-up tries only those. Markers stay text throughout,
+since Lua's numbers have too few bits for them.
 
 Idempotency keys are fields of 65,536 hashes, the *shards*, at a third of the cost of a Redis key
 each. Before Redis 7.4 a field cannot expire, so its entry starts with the time to keep it until.
@@ -50,19 +51,19 @@ local function descend(visit, page, digit, items, context)
 end
 """
 
-# Not flagged `no-writes`, so that a replica, whose marks may be stale, refuses it.
+# Not flagged `no-writes`, so that a replica, whose markers may be stale, refuses it.
 READ_MARKERS = Script(
     "#!lua flags=allow-oom"
     + _PAGES
     + """
 local function match(page, ids, class, found)
     for first = 1, #ids, FULL do
-        local marks = {}
+        local markers = {}
         for i = first, math.min(first + FULL - 1, #ids) do
-            marks[i - first + 1] = ids[i] .. class
+            markers[i - first + 1] = ids[i] .. class
         end
-        for i, present in ipairs(redis.call('SMISMEMBER', page, unpack(marks))) do
-            if present == 1 then found[#found + 1] = marks[i] end
+        for i, present in ipairs(redis.call('SMISMEMBER', page, unpack(markers))) do
+            if present == 1 then found[#found + 1] = markers[i] end
         end
     end
 end
@@ -87,44 +88,44 @@ end
 return answers
 """
 )
-"""Takes a list of ids. Answers with the marks found, separated by spaces."""
+"""Takes a list of ids. Answers with the markers found, separated by spaces."""
 
 WRITE_MARKERS = Script(
     "#!lua"
     + _PAGES
     + """
--- Moves `count` marks from the list into the page, and returns how much the page grew.
-local function add(page, marks, count)
+-- Moves `count` markers from the list into the page, and returns how much the page grew.
+local function add(page, markers, count)
     local members, has_class = {}, {}
     for i = 1, count do
-        members[i] = table.remove(marks)
+        members[i] = table.remove(markers)
         has_class[string.sub(members[i], -1)] = true
     end
     for class in pairs(has_class) do members[#members + 1] = class end
     return redis.call('SADD', page, unpack(members))
 end
 
-local function store(page, digit, marks, keep_until)
+local function store(page, digit, markers, keep_until)
     local size = redis.call('SCARD', page)
     local extension = size == 0 and 'NX' or 'GT'
-    -- Marks that were there already take no room, and only a full page may have pages below it.
-    while size < FULL and #marks > 0 do
-        size = size + add(page, marks, math.min(FULL - size, #marks))
+    -- Markers that were there already take no room, and only a full page may have pages below it.
+    while size < FULL and #markers > 0 do
+        size = size + add(page, markers, math.min(FULL - size, #markers))
     end
     redis.call('EXPIREAT', page, keep_until, extension)
-    descend(store, page, digit, marks, keep_until)
+    descend(store, page, digit, markers, keep_until)
 end
 
 local answers = {}
 for i, bucket in ipairs(KEYS) do
-    local keep_until, marks = string.match(ARGV[i], '(%d+)(.*)')
-    store(bucket, 2, numbers(marks), keep_until)  -- An id ends before the class's digit.
+    local keep_until, markers = string.match(ARGV[i], '(%d+)(.*)')
+    store(bucket, 2, numbers(markers), keep_until)  -- An id ends before the class's digit.
     answers[i] = ''
 end
 return answers
 """
 )
-"""Takes the Unix time to keep the bucket until, and then a list of marks."""
+"""Takes the Unix time to keep the bucket until, and then a list of markers."""
 
 RESERVE = Script(
     """#!lua
@@ -191,7 +192,7 @@ redis.call('SET', KEYS[1], state, 'EX', math.ceil(burst / ramp_floor + ramp_seco
 return {string.format('%d %d', realtime, others)}
 """
 )
-"""`rates.Buckets.take` on Redis's clock, for one key. A repeat only wastes tokens."""
+"""Does what `TokenBuckets.take` does, on Redis's clock, for one key. A repeat wastes tokens."""
 
 BOOK = Script(
     """#!lua flags=allow-oom
@@ -211,4 +212,4 @@ redis.call('SET', KEYS[1], struct.pack('>dd', debt + cost, now), 'EX', math.ceil
 return {answer}
 """
 )
-"""`rates.Accounts.book` on Redis's clock, for one key. A repeat only charges twice."""
+"""Does what `RateAccounts.book` does, on Redis's clock, for one key. A repeat charges twice."""
