@@ -16,6 +16,7 @@ from pabal.delivery.routing.api import WeightRoutes
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.http.routing import application, guarded
 from pabal.framework.wiring import Wiring
+from pabal.history.api import MessageSearchRoutes
 from pabal.history.stats_api import StatsRoutes
 from pabal.holds.api import HoldRoutes
 from pabal.keys.api import KeyRoutes
@@ -28,6 +29,7 @@ _GROUPS = (
     StatsRoutes,
     HoldRoutes,
     KeyRoutes,
+    MessageSearchRoutes,
     MessageRoutes,
     WeightRoutes,
 )

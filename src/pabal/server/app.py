@@ -23,6 +23,7 @@ from pabal.framework.http.openapi import openapi
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.http.routing import guarded
 from pabal.framework.wiring import Wiring
+from pabal.history.api import MessageSearchRoutes
 from pabal.history.stats_api import StatsRoutes
 from pabal.holds.api import HoldRoutes
 from pabal.keys.api import KeyRoutes
@@ -40,6 +41,7 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
     validator, templates = Validator(settings, vendors), TemplateCache(backends.database)
     intake = Intake(settings, backends)
     return [
+        MessageSearchRoutes(wiring),  # Before the path with an id, which matches `export` too.
         MessageRoutes(wiring, keyring, validator, templates, intake),
         StatsRoutes(wiring),
         DeviceRoutes(wiring),  # Before the users, whose ids may hold slashes.

@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
-from starlette.responses import StreamingResponse
 
 from pabal.delivery.completion import complete
 from pabal.delivery.intake.accepting import LONGEST_KEY_LIFETIME, Intake
@@ -24,11 +23,9 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.history import search_views
 from pabal.history.retention import RetentionCutoff
-from pabal.history.search import MessageSearch
 from pabal.history.store import HistoryStore
 from pabal.history.timeline import Timeline, cancellations, timeline
 from pabal.holds.store import HoldStore
-from pabal.infra import csv_export
 from pabal.infra.request_fields import parameter
 from pabal.infra.tracing import intake_span
 from pabal.keys.auth import Keyring
@@ -41,8 +38,6 @@ _IDEMPOTENCY_KEY = {
 }
 KeyLifetime = Annotated[int, Meta(ge=60, le=LONGEST_KEY_LIFETIME)]
 _PAUSES_FOR_HISTORY = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.8)
-_MOST_EXPORTED = 100_000
-_EXPORTED_AT_ONCE = 1000
 
 
 class SkippedFallbackOf(SkippedFallback, frozen=True):
@@ -89,24 +84,6 @@ class MessageRoutes(RouteGroup):
                 Ids,
                 _IDEMPOTENCY_KEY,
             ),
-            Endpoint(
-                "GET",
-                path,
-                self.search_messages,
-                "send",
-                200,
-                returns=search_views.Page,
-                query=search_views.CONDITIONS | search_views.PAGING,
-            ),
-            Endpoint(  # Before the path with an id, which would match it too.
-                "GET",
-                f"{path}/export",
-                self.export_messages,
-                "send",
-                200,
-                query=search_views.CONDITIONS,
-                media_type=csv_export.MEDIA_TYPE,
-            ),
             Endpoint("GET", f"{path}/{{id}}", self.get_message, "send", 200, returns=Timeline),
             Endpoint(
                 "POST", f"{path}/{{id}}/cancel", self.cancel_message, "send", 200, returns=Timeline
@@ -122,36 +99,6 @@ class MessageRoutes(RouteGroup):
         """Send several different messages. All are accepted, or all are refused."""
         wordings = await self._templates.wordings(call.body.messages)
         return await self._accept(call, lambda: self._validator.batch(call.body.messages, wordings))
-
-    async def search_messages(self, call: Call) -> search_views.Page:
-        """The messages that meet every condition given, newest first."""
-        query, wanted = call.request.query_params, search_views.search_of(call, self.recipients)
-        limit = parameter(query.get("limit") or "50", "limit", search_views.PageSize)
-        before = search_views.id_of_cursor(query["cursor"]) if query.get("cursor") else None
-        found = await self._history.search(wanted, limit + 1, before)
-        return search_views.Page(
-            items=await self._shown(found[:limit], wanted, call),
-            next=search_views.cursor_after(found[limit - 1]) if len(found) > limit else None,
-        )
-
-    async def export_messages(self, call: Call) -> StreamingResponse:
-        """A search as CSV, without content. One of over 100,000 messages is refused."""
-        wanted = search_views.search_of(call, self.recipients)
-        found = await self._history.search(wanted, _MOST_EXPORTED + 1)
-        if len(found) > _MOST_EXPORTED:
-            detail = f"Over {_MOST_EXPORTED:,} messages match. Narrow it with since and until."
-            raise Problem(422, "too_many_messages", detail)
-
-        async def lines() -> AsyncIterator[bytes]:
-            yield csv_export.csv_header(search_views.HEADINGS)
-            for start in range(0, len(found), _EXPORTED_AT_ONCE):
-                some = await self._shown(found[start : start + _EXPORTED_AT_ONCE], wanted, call)
-                yield await asyncio.to_thread(
-                    csv_export.csv_rows, map(search_views.export_row, some)
-                )
-
-        headers = {"Content-Disposition": 'attachment; filename="messages.csv"'}
-        return StreamingResponse(lines(), headers=headers, media_type=csv_export.MEDIA_TYPE)
 
     async def get_message(self, call: Call) -> Timeline:
         """What became of a message. Only an admin key reads other callers' messages."""
@@ -178,16 +125,6 @@ class MessageRoutes(RouteGroup):
         await self._history.erase_cancelled(message, ended)
         message = replace(message, content=None)
         return search_views.as_seen_by(call.key, timeline(message, steps))
-
-    async def _shown(
-        self, found: Sequence[str], wanted: MessageSearch, call: Call
-    ) -> list[Timeline]:
-        """Without those that have left the wanted status since they were found."""
-        return [
-            search_views.as_seen_by(call.key, message)
-            for message in await self._history.timelines_of(found)
-            if wanted.status in (None, message.status)
-        ]
 
     async def _find(self, call: Call) -> tuple[AcceptedMessage, list[DeliveryEvent]]:
         message_id = call.request.path_params["id"]
