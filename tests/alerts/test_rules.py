@@ -10,7 +10,7 @@ from pabal.alerts.reports import Count, OpenBreaker, ProcessReport, Stall
 from pabal.alerts.rules import Facts, Rules
 from pabal.consumer.inspection import GroupLag, PartitionLag
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
-from pabal.delivery.routing.weights import Weights
+from pabal.domain.weights import Weights
 from pabal.framework.backlog import stages_of
 from pabal.settings import load_settings
 

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from pabal.consent import unsubscribe_token
 from pabal.consent.quiet_hours import next_window
 from pabal.consent.rules import AdEligibility, ConsentLevel
-from pabal.delivery.attempts import Wait, after_wait
+from pabal.delivery.attempts import after_wait
 from pabal.delivery.send.checks import AD_CHECKS, DeliveryFacts, decide
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, FallbackChannel, Message
+from pabal.domain.policy import Wait
 from pabal.holds.rules import HoldsAndCancellations
 
 HOUR, DAY = 3600, 86_400

@@ -3,17 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from pabal.dead_letters.rules import (
-    DeadLetter,
-    MessageHistory,
-    next_generation,
-    result_by_history,
-    result_by_marker,
-)
+from pabal.dead_letters.rules import DeadLetter, MessageHistory, result_by_history, result_by_marker
 from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, FallbackChannel, Message
+from pabal.domain.replays import next_generation
 
 ID = ids.message_id(1000, 1)
 ACCEPTED = AcceptedMessage(

@@ -20,12 +20,12 @@ from pabal.dead_letters.rules import DeadLetter, DeadLetterJob, Selection
 from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
 from pabal.delivery.intake.requests import MessageRequest, Recipient
 from pabal.delivery.intake.validation import Target, ValidRequest
-from pabal.delivery.routing.weights import Weights
 from pabal.delivery.schedule.records import Parked
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch, Status, TokenRetirement
 from pabal.domain.messages import AlimTalk, Content, Delivery, FallbackChannel, Message
 from pabal.domain.outcomes import Verdict
 from pabal.domain.receipts import Awaited, Receipt, ReceiptBatch, ReceivedReceipt, Result, Ticket
+from pabal.domain.weights import Weights
 from pabal.holds.rules import Hold, Selector
 from pabal.keys.rules import Limits
 from pabal.templates.rules import TemplateContent

@@ -16,8 +16,8 @@ from pabal.alerts.reports import ProcessReport
 from pabal.alerts.vendor_rules import OF_VENDORS, VendorRules
 from pabal.consumer.inspection import GroupLag
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
-from pabal.delivery.routing.weights import Weights
 from pabal.domain.messages import LANES, Channel, Lane
+from pabal.domain.weights import Weights
 from pabal.framework.backlog import stages_of
 from pabal.framework.topics import Topics
 from pabal.settings import Settings

@@ -8,11 +8,12 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from pabal.consumer import Record
-from pabal.dead_letters.rules import UNREADABLE, DeadLetter, OriginalRecord, next_generation
+from pabal.dead_letters.rules import UNREADABLE, DeadLetter, OriginalRecord
 from pabal.dead_letters.store import NewDeadLetter
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.ids import is_message_id
 from pabal.domain.messages import LANES, Delivery
+from pabal.domain.replays import next_generation
 from pabal.infra.sql.columns import digest
 
 _ORIGIN = "pabal.dead."

@@ -19,14 +19,13 @@ from pabal.dead_letters.rules import (
     DeadLetterState,
     MessageHistory,
     ReplayResult,
-    next_generation,
-    replay_step,
     result_by_history,
     result_by_marker,
 )
 from pabal.dead_letters.store import DeadLetterStore
 from pabal.domain.ids import marker_bucket
 from pabal.domain.messages import Delivery
+from pabal.domain.replays import next_generation, replay_event
 from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
 from pabal.history.store import HistoryStore
@@ -103,7 +102,7 @@ class Replays:
                 {k: r for k, r in records.items() if fates[k] == "replayed"}
             )
             sent = [next_generation(d) for k, d in deliveries.items() if fates[k] == "replayed"]
-            if steps := [replay_step(delivery, job.started_at) for delivery in sent]:
+            if steps := [replay_event(delivery, job.started_at) for delivery in sent]:
                 await self._log.append(self._topics.to_history(steps))
         return fates
 

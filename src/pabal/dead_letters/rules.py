@@ -4,12 +4,9 @@ from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.final_outcomes import FinalOutcome
-from pabal.domain.masking import masked
 from pabal.domain.messages import Channel, Delivery, Lane
 from pabal.history.timeline import timeline
 
@@ -97,35 +94,6 @@ class MessageHistory(NamedTuple):
 
     message: AcceptedMessage
     steps: Sequence[DeliveryEvent]
-
-
-def next_generation(delivery: Delivery) -> Delivery:
-    """It has the rest of the message's life, and no place in its order."""
-    message = replace(delivery.message, leg_ends_at=None, ordering_key=None)
-    generation = delivery.generation + 1
-    delivery_id = ids.delivery_id(message.id, message.channel, delivery.address, generation)
-    return Delivery(
-        1, delivery_id, message, delivery.route, delivery.address, delivery.siblings, generation
-    )
-
-
-def replay_step(delivery: Delivery, now: float) -> DeliveryEvent:
-    """Shows in the timeline that the message is on its way again."""
-    message = delivery.message
-    return DeliveryEvent(
-        message.id,
-        delivery.id,
-        now,
-        Status.RETRYING,
-        final=False,
-        reason="replayed",
-        address=masked(delivery.address),
-        siblings=delivery.siblings,
-        channel=message.channel,
-        lane=message.lane,
-        caller=message.caller,
-        campaign=message.campaign,
-    )
 
 
 def result_by_marker(

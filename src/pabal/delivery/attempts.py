@@ -1,7 +1,5 @@
 """The values that describe sending a delivery: a wait before it, and one call to a provider."""
 
-from dataclasses import dataclass
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -9,21 +7,11 @@ from pabal.domain import ids
 from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.masking import masked
-from pabal.domain.messages import Delivery, Message
+from pabal.domain.messages import Delivery
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.policy import Wait
 
 _MOST_MILLISECONDS = 1_000_000_000
-
-
-@dataclass(frozen=True, slots=True)
-class Wait:
-    """A decision to look at a delivery again later."""
-
-    until: float
-    reason: str | None = None
-    """If there is one, the delivery shows as `scheduled`."""
-    hold: str | None = None
-    """The wait also ends with this hold."""
 
 
 class ProviderCall(Struct, frozen=True, gc=False):
@@ -36,12 +24,6 @@ class ProviderCall(Struct, frozen=True, gc=False):
     ended: float
     sent: Delivery
     """The delivery as the provider was given it."""
-
-
-def short_wait(message: Message, now: float) -> Wait:
-    """Return a short wait for a message that cannot go now. Older messages wait longer."""
-    pause = min(max((now - ids.accepted_at(message.id)) / 4, 0.5), 15)
-    return Wait(min(now + pause, message.deadline))
 
 
 def after_wait(delivery: Delivery, wait: Wait) -> Delivery:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from pabal.delivery.attempts import ProviderCall, delivery_event
-from pabal.delivery.fallback.rules import FallbackNotice, allows_fallback, rules_out_fallback
-from pabal.domain.events import DeliveryEvent, Status
+from pabal.delivery.fallback.rules import FallbackNotice
+from pabal.domain.events import DeliveryEvent, Status, allows_fallback, rules_out_fallback
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.receipts import Awaited, ReceivedReceipt, receipt_event

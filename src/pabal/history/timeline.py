@@ -13,9 +13,14 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pabal.delivery.fallback.rules import allows_fallback
 from pabal.domain import ids
-from pabal.domain.events import AcceptedMessage, DeliveryEvent, SkippedFallback, Status
+from pabal.domain.events import (
+    AcceptedMessage,
+    DeliveryEvent,
+    SkippedFallback,
+    Status,
+    allows_fallback,
+)
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Carrier, Channel, Content, Lane, RecipientKind
 from pabal.domain.outcomes import Verdict

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
 
-from pabal.delivery.routing.pacing import CallLimit
-from pabal.delivery.routing.weights import Weight
 from pabal.domain.messages import Channel, Content, Delivery
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Awaited, Receipt
+from pabal.domain.weights import Weight
 from pabal.infra.field_errors import matching
+from pabal.infra.rate_limits import CallLimit
 from pabal.providers.interface import ProviderSettings
 
 _TollFree = Annotated[

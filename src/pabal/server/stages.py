@@ -16,7 +16,6 @@ from pabal.delivery.retry.stage import RetryStage
 from pabal.delivery.routing import receipt_breaker
 from pabal.delivery.routing.call_budget import CallBudgets
 from pabal.delivery.routing.channel_route import ChannelRoute
-from pabal.delivery.routing.pacing import RateLimit
 from pabal.delivery.routing.push_route import PushRoute
 from pabal.delivery.routing.quota import Quota
 from pabal.delivery.routing.route import Route
@@ -38,6 +37,7 @@ from pabal.domain.receipts import ReceiptBatch
 from pabal.framework.backlog import Backlogs
 from pabal.framework.topics import RETRY_TIERS
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
+from pabal.infra.rate_limits import RateLimit
 from pabal.infra.sql.expiry import delete_expired
 
 _TIME_TO_RECORD = 5

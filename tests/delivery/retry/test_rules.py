@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from pabal.delivery.attempts import Wait
 from pabal.delivery.retry.rules import FailoverOptions, RetryPolicy
 from pabal.delivery.send.checks import MessageFacts, check_expired
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, FallbackChannel, Message
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.policy import Wait
 from pabal.holds.rules import HoldsAndCancellations
 
 

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from pabal.delivery.routing.call_budget import SharedCallBudget
-from pabal.delivery.routing.pacing import CallLimit
 from pabal.domain.outcomes import Verdict
-from pabal.infra.rate_limits import Charge
+from pabal.infra.rate_limits import CallLimit, Charge
 from pabal.infra.state.rates import RateAccounts
 from pabal.infra.state.redis import RedisState
 from pabal.providers.vendor import Unreadable

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from pabal.delivery.attempts import Wait
 from pabal.delivery.retry.rules import after_attempt
 from pabal.delivery.routing.channel_route import ChannelRoute
 from pabal.delivery.routing.slots import ProviderLimits, ProviderSlot, ProviderSlots
-from pabal.delivery.routing.weights import Weights
 from pabal.domain import ids
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.policy import Wait
+from pabal.domain.weights import Weights
 
 RECORD = SimpleNamespace(draining=False)
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redis import Redis
 
-from pabal.delivery.routing.pacing import RateLimit
 from pabal.delivery.routing.quota import Quota
+from pabal.infra.rate_limits import RateLimit
 from pabal.infra.state.embedded import EmbeddedState
 from pabal.infra.state.interface import Tokens
 from pabal.infra.state.rates import TokenBuckets

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pabal.delivery.routing.breaker import Breaker
-from pabal.delivery.routing.weights import Blocked, ProviderOption, Weights, choose
+from pabal.delivery.routing.weights import Blocked, ProviderOption, choose
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.weights import Weights
 
 SENT, FAULT = Outcome(Verdict.SENT), Outcome(Verdict.RETRY)
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from pabal.domain.events import DeliveryEvent, Status
+from pabal.domain.events import DeliveryEvent
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Channel, DeliveryId, Lane, Message, MessageId, Time
 
@@ -44,20 +44,3 @@ class FallbackNotice(Struct, frozen=True, tag="Miss", omit_defaults=True):
             caller=self.caller,
             campaign=self.campaign,
         )
-
-
-def allows_fallback(step: DeliveryEvent, expires_at: float) -> bool:
-    """Whether the step ends a delivery in a way that another channel may make up for."""
-    if step.at >= expires_at:
-        return False
-    if step.status is Status.UNKNOWN:
-        return not step.receipt  # A vendor that cannot say may still deliver it, for days.
-    missed = step.status in (Status.FAILED, Status.EXPIRED, Status.SUPPRESSED)
-    return missed and step.reason != "opted_out"
-
-
-def rules_out_fallback(step: DeliveryEvent) -> bool:
-    """Whether the step ends a delivery so that no later receipt can make it a failure."""
-    if step.status is Status.SENT:
-        return step.final and not step.receipt
-    return step.status in (Status.DELIVERED, Status.CANCELLED) or step.reason == "opted_out"

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pabal.dead_letters.rules import next_generation
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.domain.messages import Delivery
 from pabal.domain.receipts import Awaited, Receipt, ReceivedReceipt, Result
+from pabal.domain.replays import next_generation
 
 COPY_KEPT_FOR = 1.0
 """In receipt windows. A refusal that comes later is believed at once."""

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from pabal.consent.rules import ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.consent.store import ConsentStore
 from pabal.consumer import Record
-from pabal.dead_letters.rules import replay_step
 from pabal.delivery.completion import complete_by_receipt
 from pabal.delivery.dedup import dedup_marker
 from pabal.delivery.receipts import resend_rules as resends
@@ -32,6 +31,7 @@ from pabal.domain.receipts import (
     Result,
     past_deadline,
 )
+from pabal.domain.replays import replay_event
 from pabal.framework.backends import Backends
 from pabal.framework.backlog import Backlogs
 from pabal.framework.records import value_of
@@ -215,7 +215,7 @@ class ReceiptStage:
         now = time.time()
         completions = [complete_by_receipt(awaited, report, now) for awaited, report in ended]
         # The resends' events come first, so that their messages never look final in between.
-        events = self._topics.to_complete(completions, [replay_step(d, now) for d in resent])
+        events = self._topics.to_complete(completions, [replay_event(d, now) for d in resent])
         await self._log.append([*map(self._topics.to_send, resent), *events])
         await self._resends.forget([awaited.ticket for awaited, _ in ended])
         steps = [completion.event for completion in completions]

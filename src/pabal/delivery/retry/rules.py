@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pabal.delivery.attempts import Wait
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
+from pabal.domain.policy import Wait
 
 _FINAL_VERDICTS = {
     Verdict.SENT: FinalOutcome.SENT,

@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 
 from pabal.delivery.routing.receipt_breaker import Audience
 from pabal.delivery.routing.store import RouteChange, RoutingStore
-from pabal.delivery.routing.weights import Weight, Weights
 from pabal.domain.messages import Carrier, Channel, InvalidField
+from pabal.domain.weights import Weight, Weights
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from time import monotonic
 from typing import Any
 
-from pabal.delivery.routing.pacing import CallLimit
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.infra.rate_limits import Charge
+from pabal.infra.rate_limits import CallLimit, Charge
 from pabal.infra.state.fail_fast import FailFast
 from pabal.infra.state.interface import SharedState
 from pabal.infra.state.rates import RateAccounts

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from pabal.consent.ad_wording import AdWording
 from pabal.consumer import Record
-from pabal.delivery.attempts import Wait
 from pabal.delivery.retry.rules import FailoverOptions
 from pabal.delivery.routing.breaker import Breaker
 from pabal.delivery.routing.receipt_breaker import SLOT
@@ -25,6 +24,7 @@ from pabal.delivery.routing.weights import Blocked, ProviderOption, choose
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import CARRIERS, Carrier, Channel, Delivery, InvalidField, Lane
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.policy import Wait
 from pabal.infra import metrics
 from pabal.providers.vendor import Vendor
 

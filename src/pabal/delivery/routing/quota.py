@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from math import ceil, floor, inf
 
-from pabal.delivery.routing.pacing import RateLimit
+from pabal.infra.rate_limits import RateLimit
 from pabal.infra.state.fail_fast import FailFast
 from pabal.infra.state.interface import SharedState, StateUnavailable, Tokens
 from pabal.infra.state.rates import TokenBuckets

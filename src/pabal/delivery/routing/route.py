@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pabal.consumer import Record
-from pabal.delivery.attempts import Wait, short_wait
 from pabal.delivery.retry.rules import NO_FAILOVER, FailoverOptions
 from pabal.delivery.routing.slots import ProviderSlot, ProviderSlots
 from pabal.delivery.routing.weights import Blocked
@@ -17,6 +16,7 @@ from pabal.domain.events import TokenRetirement
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.policy import Wait, short_wait
 from pabal.infra import metrics
 
 Needs = TypeVar("Needs", bound=Hashable)

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Sequence
 
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.delivery.routing.store import RoutingStore
-from pabal.delivery.routing.weights import Weights
 from pabal.domain.messages import CARRIERS, Carrier, Channel
+from pabal.domain.weights import Weights
 from pabal.infra import metrics
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable

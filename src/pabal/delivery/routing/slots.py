@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
 from pabal.delivery.routing.dead_token_guard import DeadTokenGuard
-from pabal.delivery.routing.pacing import Throttling
 from pabal.delivery.routing.quota import Quota
 from pabal.delivery.routing.refusal_watch import RefusalWatch
+from pabal.delivery.routing.throttling import Throttling
 from pabal.providers.interface import BadCredentials, Provider
 from pabal.providers.registry import PUSH_TYPES
 from pabal.providers.vendor import Vendor

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, Select, func, select
 
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.delivery.routing.tables import route_changes, trust
-from pabal.delivery.routing.weights import Weights
 from pabal.domain.messages import Channel
+from pabal.domain.weights import Weights
 from pabal.infra.sql.columns import as_json
 from pabal.infra.sql.database import Database, Workload
 

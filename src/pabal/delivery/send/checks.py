@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from pabal.consent.quiet_hours import next_window
 from pabal.consent.rules import AdEligibility, ConsentLevel
-from pabal.delivery.attempts import Wait, short_wait
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Lane, Message
+from pabal.domain.policy import Wait, short_wait
 from pabal.holds.rules import HoldsAndCancellations
 
 Decision = FinalOutcome | Wait

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pabal.consumer import Record, RetryAfter
-from pabal.delivery.attempts import ProviderCall, Wait, after_wait, delivery_event
+from pabal.delivery.attempts import ProviderCall, after_wait, delivery_event
 from pabal.delivery.completion import Completion, complete_delivery
 from pabal.delivery.dedup import DedupMarkers, dedup_marker
 from pabal.delivery.receipts.resend_rules import may_be_resent
@@ -29,6 +29,7 @@ from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.ids import marker_bucket
 from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Verdict
+from pabal.domain.policy import Wait
 from pabal.domain.receipts import Awaited, Receipt, ReceivedReceipt, Ticket
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring

@@ -10,8 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from pabal.delivery.routing.pacing import RateLimit
-from pabal.infra.rate_limits import Charge
+from pabal.infra.rate_limits import Charge, RateLimit
 from pabal.infra.state.dedup_markers import ids_by_bucket, outcomes, stored_by_bucket
 from pabal.infra.state.idempotency_keys import key_digest
 from pabal.infra.state.interface import DedupMarker, MarkerKey, StateUnavailable, Tokens

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from pabal.delivery.routing.pacing import RateLimit
-from pabal.infra.rate_limits import Charge
+from pabal.infra.rate_limits import Charge, RateLimit
 
 MarkerKey = tuple[str, int]
 """A bucket's name and a delivery's id, which has at most 59 bits and is never 0."""

@@ -2,8 +2,7 @@
 
 from math import floor, inf, sqrt
 
-from pabal.delivery.routing.pacing import RAMP_SECONDS, RateLimit
-from pabal.infra.rate_limits import Charge
+from pabal.infra.rate_limits import RAMP_SECONDS, Charge, RateLimit
 from pabal.infra.state.interface import Tokens
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from msgspec.json import encode
 
-from pabal.delivery.routing.pacing import RAMP_SECONDS, RateLimit
-from pabal.infra.rate_limits import Charge
+from pabal.infra.rate_limits import RAMP_SECONDS, Charge, RateLimit
 from pabal.infra.state import scripts
 from pabal.infra.state.connection import ScriptRunner
 from pabal.infra.state.dedup_markers import ids_by_bucket, outcomes, stored_by_bucket

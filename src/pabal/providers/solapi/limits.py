@@ -2,8 +2,8 @@
 
 import re
 
-from pabal.delivery.routing.pacing import CallLimit
 from pabal.domain.outcomes import Outcome
+from pabal.infra.rate_limits import CallLimit
 from pabal.providers.http import Response
 from pabal.providers.solapi.settings import SolapiSettings
 

@@ -1,0 +1,37 @@
+"""Sending a delivery again after it has ended: a dead-letter replay, or a resend."""
+
+from msgspec.structs import replace
+
+from pabal.domain import ids
+from pabal.domain.events import DeliveryEvent, Status
+from pabal.domain.masking import masked
+from pabal.domain.messages import Delivery
+
+
+def next_generation(delivery: Delivery) -> Delivery:
+    """It has the rest of the message's life, and no place in its order."""
+    message = replace(delivery.message, leg_ends_at=None, ordering_key=None)
+    generation = delivery.generation + 1
+    delivery_id = ids.delivery_id(message.id, message.channel, delivery.address, generation)
+    return Delivery(
+        1, delivery_id, message, delivery.route, delivery.address, delivery.siblings, generation
+    )
+
+
+def replay_event(delivery: Delivery, now: float) -> DeliveryEvent:
+    """Shows in the timeline that the message is on its way again."""
+    message = delivery.message
+    return DeliveryEvent(
+        message.id,
+        delivery.id,
+        now,
+        Status.RETRYING,
+        final=False,
+        reason="replayed",
+        address=masked(delivery.address),
+        siblings=delivery.siblings,
+        channel=message.channel,
+        lane=message.lane,
+        caller=message.caller,
+        campaign=message.campaign,
+    )
