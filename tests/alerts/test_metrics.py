@@ -7,7 +7,7 @@ from starlette.routing import Route
 
 from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
-from pabal.framework.http.answer_counter import CountAnswers
+from pabal.framework.http.response_counter import CountResponses
 from pabal.infra import metrics
 
 
@@ -57,7 +57,7 @@ async def test_answers_are_counted_by_route_and_never_by_path(unique_name):
         return Response(status_code=int(request.path_params["user"]))
 
     route = f"/{unique_name}/{{user}}"
-    app = Starlette(routes=[Route(route, answer)], middleware=[Middleware(CountAnswers)])
+    app = Starlette(routes=[Route(route, answer)], middleware=[Middleware(CountResponses)])
     transport = httpx.ASGITransport(app, raise_app_exceptions=False)
     async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as http:
         for user in ("202", "202", "crash"):

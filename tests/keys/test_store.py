@@ -11,7 +11,7 @@ from sqlalchemy import text
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.keys.auth import Keyring
 from pabal.keys.rules import Limits
-from pabal.keys.store import ApiKey, WrongKey, digest_of
+from pabal.keys.store import ApiKey, KeyLookupError, digest_of
 
 
 async def test_a_new_key_is_listed_with_only_the_digest_of_its_secret(store, engine):
@@ -45,7 +45,7 @@ async def test_a_key_is_rotated_once_into_one_like_it(store):
     tries = [store.keys.rotate(old.id, 60) for _ in range(2)]
     results = await asyncio.gather(*tries, return_exceptions=True)
 
-    assert sorted(type(result).__name__ for result in results) == ["WrongKey", "tuple"]
+    assert sorted(type(result).__name__ for result in results) == ["KeyLookupError", "tuple"]
     old, new = await store.keys.list()
     assert (new.name, new.scopes, new.limits, new.expires_at) == ("shop", {"send"}, limits, None)
     assert old.is_live(old.created_at + 59)
@@ -55,7 +55,7 @@ async def test_a_key_is_rotated_once_into_one_like_it(store):
 async def test_a_name_that_two_keys_share_rotates_neither(store):
     keys = [(await store.keys.create("shop", ["send"], Limits()))[0] for _ in range(2)]
 
-    with pytest.raises(WrongKey, match="Several"):
+    with pytest.raises(KeyLookupError, match="Several"):
         await store.keys.rotate("shop", 60)
 
     assert await store.keys.list() == keys

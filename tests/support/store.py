@@ -1,10 +1,11 @@
 from contextlib import asynccontextmanager
 
 from pabal.alerts.store import AlertStore
+from pabal.audit.store import AuditStore
 from pabal.callbacks.store import CallbackStore
 from pabal.campaigns.store import CampaignStore
 from pabal.consent.store import ConsentStore
-from pabal.console.store import SessionRecords
+from pabal.console.store import SessionStore
 from pabal.dead_letters.store import DeadLetterStore
 from pabal.delivery.fallback.store import FallbackStore
 from pabal.delivery.intake.store import IdempotencyKeyStore
@@ -20,7 +21,6 @@ from pabal.infra.sql.database import Database
 from pabal.infra.sql.expiry import delete_expired
 from pabal.infra.sql.postgres import Postgres
 from pabal.infra.sql.sqlite import Sqlite
-from pabal.keys.audit_store import AuditStore
 from pabal.keys.store import KeyStore
 from pabal.templates.store import TemplateStore
 from pabal.users.address_store import AddressStore
@@ -55,7 +55,7 @@ class Store:
         self.callbacks = CallbackStore(database)
         self.alerts = AlertStore(database)
         self.holds = HoldStore(database)
-        self.sessions = SessionRecords(database)
+        self.sessions = SessionStore(database)
         self.idempotency_keys = IdempotencyKeyStore(database)
 
     @classmethod

@@ -7,11 +7,11 @@ import typer
 
 from pabal.campaigns import cli as campaign
 from pabal.cli import demo, doctor, init, offsets, plan, serve, simulator
+from pabal.cli.errors import exit_on_expected_errors
 from pabal.consent import cli as consents
 from pabal.dead_letters import cli as dead_letters
 from pabal.delivery.intake import cli as messages
 from pabal.delivery.routing import cli as routes
-from pabal.framework.cli.failures import explained
 from pabal.holds import cli as holds
 from pabal.keys import cli as keys
 
@@ -61,5 +61,5 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(50_000, 20, 100)  # Under the defaults, collections are a third of start-up.
-    with explained():
+    with exit_on_expected_errors():
         app(prog_name="pabal")

@@ -6,8 +6,9 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from pabal.cli.errors import exit_on_expected_errors
 from pabal.domain.messages import LANES
-from pabal.framework.cli.failures import explained, fail
+from pabal.framework.cli.failures import fail
 from pabal.framework.cli.options import ConfigOption
 from pabal.framework.roles import ROLES
 
@@ -66,7 +67,7 @@ def _work(serve: Callable[[], None]) -> None:
     from pabal.cli.logs import configure_logs
 
     configure_logs()
-    with explained():
+    with exit_on_expected_errors():
         serve()
 
 

@@ -7,8 +7,9 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from pabal.alerts.api import AlertRoutes
+from pabal.audit.api import AuditRoutes
 from pabal.campaigns.api import CampaignRoutes
-from pabal.console.gate import Gate
+from pabal.console.auth import Gate
 from pabal.console.headers import with_headers
 from pabal.dead_letters.api import DeadLetterRoutes
 from pabal.delivery.intake.api import MessageRoutes
@@ -19,16 +20,16 @@ from pabal.framework.wiring import Wiring
 from pabal.history.api import MessageSearchRoutes
 from pabal.history.stats_api import StatsRoutes
 from pabal.holds.api import HoldRoutes
-from pabal.keys.api import KeyRoutes
 from pabal.keys.auth import Keyring
 
+# Not `KeyRoutes`: a session must not create a key, which would outlive it.
 _GROUPS = (
     AlertRoutes,
+    AuditRoutes,
     CampaignRoutes,
     DeadLetterRoutes,
     StatsRoutes,
     HoldRoutes,
-    KeyRoutes,
     MessageSearchRoutes,
     MessageRoutes,
     WeightRoutes,
@@ -39,9 +40,7 @@ def console_routes(
     wiring: Wiring, keyring: Keyring, groups: Sequence[RouteGroup]
 ) -> list[BaseRoute]:
     gate = Gate(wiring, keyring)
-    # A session must not make a key, which would outlive it.
-    offered = [e for group in groups if isinstance(group, _GROUPS) for e in group.endpoints()]
-    endpoints = [endpoint for endpoint in offered if not endpoint.path.startswith("/v1/keys")]
+    endpoints = [e for group in groups if isinstance(group, _GROUPS) for e in group.endpoints()]
     console = application(
         [
             Route("/session", gate.describe, methods=["GET"]),

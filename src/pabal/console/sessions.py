@@ -18,7 +18,7 @@ import time
 from collections.abc import Awaitable
 from typing import NamedTuple, TypeVar
 
-from pabal.console.store import SessionRecords
+from pabal.console.store import SessionStore
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import SharedState, StateUnavailable
 from pabal.infra.tasks import cancel_and_wait
@@ -57,7 +57,7 @@ class Session(NamedTuple):
 class Sessions:
     """Call `refresh` and `retry_sign_outs` every `REFRESH_INTERVAL` seconds."""
 
-    def __init__(self, keyring: Keyring, records: SessionRecords, state: SharedState) -> None:
+    def __init__(self, keyring: Keyring, records: SessionStore, state: SharedState) -> None:
         self._keyring = keyring
         self._records = records
         self._state = state

@@ -16,7 +16,7 @@ console_sessions = Table(
 )
 
 
-class SessionRecords:
+class SessionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 

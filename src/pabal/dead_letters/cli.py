@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 import typer
 
-from pabal.framework.cli.admin import AdminKeyOption, connected, shared
+from pabal.framework.cli.admin import AdminKeyOption, connected, inherited_option
 from pabal.framework.cli.failures import fail
 from pabal.framework.cli.options import ConfigOption, IdArgument, JsonOption, UrlOption
 from pabal.framework.cli.output import print_records
@@ -176,7 +176,7 @@ def _follow(remote: "Remote", job: Any) -> Any:
 
 
 def _show_job(context: typer.Context, job: dict[str, Any]) -> None:
-    if shared(context, "as_json"):
+    if inherited_option(context, "as_json"):
         typer.echo(json.dumps(job))
         return
     title = f"Dry run of {job['action']}" if job["dry_run"] else job["action"].capitalize()
@@ -187,7 +187,7 @@ def _show_job(context: typer.Context, job: dict[str, Any]) -> None:
 
 
 def _show(context: typer.Context, answer: object, rows: list[Any], columns: str) -> None:
-    if shared(context, "as_json"):
+    if inherited_option(context, "as_json"):
         typer.echo(json.dumps(answer))
     elif rows:
         print_records(columns.split(), rows)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import typer
 
-from pabal.framework.cli.admin import AdminKeyOption, connected, shared
+from pabal.framework.cli.admin import AdminKeyOption, connected, inherited_option
 from pabal.framework.cli.options import ConfigOption, IdArgument, JsonOption, UrlOption
 from pabal.framework.cli.output import print_records
 
@@ -66,7 +66,7 @@ _add_command_on_one("discard", "POST", "/discard", "Cancel all its messages acce
 def _show(context: typer.Context, method: str, path: str, body: Any = None) -> None:
     with connected(context) as remote:
         answer = remote.call(method, f"/v1/holds{path}", body)
-    if shared(context, "as_json"):
+    if inherited_option(context, "as_json"):
         typer.echo(json.dumps(answer))
     elif holds := answer.get("items", [answer]):
         columns = [name for name in holds[0] if any(hold[name] is not None for hold in holds)]

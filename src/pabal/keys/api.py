@@ -1,7 +1,6 @@
 """/v1/keys and /v1/audit: who may call, and what the admins among them did."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
@@ -11,19 +10,11 @@ from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.infra.request_fields import Label, RequestBody
-from pabal.keys.audit_rules import Via
-from pabal.keys.audit_store import AuditRecord
+from pabal.infra.request_fields import RequestBody
 from pabal.keys.rules import DEFAULT_GRACE, Grace, KeyName, KeyView, Limits, Rate, Scope
-from pabal.keys.store import KeyStore, WrongKey
+from pabal.keys.store import KeyLookupError, KeyStore
 
 _GRACE = {"grace": "Seconds for which the old key still works: a day if left out, 90 at most."}
-_AUDIT_QUERY = {
-    "actor": "A key's name, or a user of the operating system.",
-    "action": "An operation's id, such as `place_hold`.",
-    "limit": "1 to 1,000; 100 if left out.",
-    "cursor": "`next` of the page before.",
-}
 
 
 class KeyRequest(RequestBody, frozen=True):
@@ -50,30 +41,6 @@ class _Rotation(RequestBody, frozen=True):
     grace: Grace = DEFAULT_GRACE
 
 
-class _AuditQuery(RequestBody, frozen=True):
-    actor: Label | None = None
-    action: Label | None = None
-    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
-    cursor: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
-
-
-class AuditEntry(Struct):
-    id: int
-    at: datetime
-    actor: str
-    via: Via
-    key_id: str | None
-    action: str
-    target: str
-    details: dict[str, Any]
-    outcome: Annotated[str, Meta(description="`ok`, an error's code, or `unknown`.")]
-
-
-class AuditPage(Struct):
-    items: list[AuditEntry]
-    next: str | None
-
-
 class KeyRoutes(RouteGroup):
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
@@ -88,16 +55,6 @@ class KeyRoutes(RouteGroup):
                 "POST", f"{one}/rotate", self.rotate_key, "admin", 201, None, NewKey, query=_GRACE
             ),
             Endpoint("DELETE", one, self.revoke_key, "admin", 204),
-            Endpoint(
-                "GET",
-                "/v1/audit",
-                self.list_audit,
-                "admin",
-                200,
-                None,
-                AuditPage,
-                query=_AUDIT_QUERY,
-            ),
         ]
 
     async def create_key(self, call: Call) -> NewKey:
@@ -116,7 +73,7 @@ class KeyRoutes(RouteGroup):
         grace = query_of(call, _Rotation).grace
         try:
             key, secret = await self._keys.rotate(call.request.path_params["id"], grace)
-        except WrongKey as error:
+        except KeyLookupError as error:
             status = 404 if error.code == "not_found" else 409
             raise Problem(status, error.code, str(error), "id") from None
         return NewKey(**asdict(key.view()), secret=secret)
@@ -125,17 +82,3 @@ class KeyRoutes(RouteGroup):
         """Every process refuses it within two seconds. A name stands for all its keys."""
         if not await self._keys.revoke(call.request.path_params["id"]):
             raise Problem(404, "not_found", "There is no such key, or it is revoked already.", "id")
-
-    async def list_audit(self, call: Call) -> AuditPage:
-        """What admins did, newest first."""
-        query = query_of(call, _AuditQuery)
-        equal = {name: value for name in ("actor", "action") if (value := getattr(query, name))}
-        entries = await self.audit.page(query.cursor, query.limit + 1, **equal)
-        items = list(map(_audit_view, entries[: query.limit]))
-        return AuditPage(items, str(items[-1].id) if len(entries) > query.limit else None)
-
-
-def _audit_view(entry: AuditRecord) -> AuditEntry:
-    fields = asdict(entry)
-    fields["at"] = datetime.fromtimestamp(entry.at, UTC)
-    return AuditEntry(**fields)

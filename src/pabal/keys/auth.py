@@ -11,9 +11,9 @@ from pabal.framework.http.problems import Problem
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.database import Database
 from pabal.infra.state.interface import SharedState
+from pabal.keys.rate_limiter import CallerRateLimiter
 from pabal.keys.rules import Limits
 from pabal.keys.store import ApiKey, KeyStore, digest_of
-from pabal.keys.throttle import CallerRateLimiter
 
 logger = logging.getLogger(__name__)
 

@@ -106,12 +106,12 @@ def revoke(
     config: ConfigOption = None,
 ) -> None:
     """Revoke keys. Running processes refuse them within two seconds."""
-    from pabal.keys.store import WrongKey
+    from pabal.keys.store import KeyLookupError
 
     async def act(keys: "KeyStore", _: dict[str, Any]) -> int:
         if count := await keys.revoke(name):
             return count
-        raise WrongKey("not_found", f"no live key has the name or id {name!r}")
+        raise KeyLookupError("not_found", f"no live key has the name or id {name!r}")
 
     count = _audited(config, "revoke", name, act)
     typer.echo(f"Revoked {count} key{'s' * (count > 1)}.")
@@ -132,12 +132,12 @@ def _audited(
     name: str,
     act: "Callable[[KeyStore, dict[str, Any]], Awaitable[T]]",
 ) -> T:
-    from pabal.keys.audit_rules import Actor
-    from pabal.keys.audit_store import AuditStore
-    from pabal.keys.store import KeyStore, WrongKey
+    from pabal.audit.rules import Actor
+    from pabal.audit.store import AuditStore
+    from pabal.keys.store import KeyLookupError, KeyStore
 
     def code_of(error: Exception) -> str:
-        return error.code if isinstance(error, WrongKey) else "internal_error"
+        return error.code if isinstance(error, KeyLookupError) else "internal_error"
 
     async def record(database: "Database") -> T:
         actor, target = Actor(_user(), "cli"), f"pabal keys {verb} {name}"
@@ -146,7 +146,7 @@ def _audited(
 
     try:
         return _on_database(config, record)
-    except WrongKey as error:
+    except KeyLookupError as error:
         fail(str(error))
 
 

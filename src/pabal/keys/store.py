@@ -49,7 +49,7 @@ class ApiKey(msgspec.Struct, frozen=True):
         )
 
 
-class WrongKey(Exception):
+class KeyLookupError(Exception):
     """A name or id stands for no key that can be changed, or for more than one."""
 
     def __init__(self, code: str, reason: str) -> None:
@@ -77,7 +77,7 @@ class KeyStore:
     async def rotate(self, name_or_id: str, grace: float) -> tuple[ApiKey, str]:
         """A new key like the old one, which works for `grace` more seconds.
 
-        A key is rotated once. Raises `WrongKey` unless just one such key is meant.
+        A key is rotated once. Raises `KeyLookupError` unless just one such key is meant.
         """
         old = api_keys.update().where(
             or_(api_keys.c.name == name_or_id, api_keys.c.id == name_or_id),
@@ -91,9 +91,11 @@ class KeyStore:
             )
             found = msgspec.convert(rows.all(), list[ApiKey], from_attributes=True)
             if not found:
-                raise WrongKey("not_found", "No such key is live and not yet rotated.")
+                raise KeyLookupError("not_found", "No such key is live and not yet rotated.")
             if len(found) > 1:
-                raise WrongKey("ambiguous", "Several keys have this name. Give the id of one.")
+                raise KeyLookupError(
+                    "ambiguous", "Several keys have this name. Give the id of one."
+                )
             key, secret = _new_key(found[0].name, found[0].scopes, found[0].limits)
             connection.execute(_insert(key))
             return key, secret

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pabal.alerts.api import AlertRoutes
+from pabal.audit.api import AuditRoutes
 from pabal.callbacks.api import CallbackRoutes
 from pabal.campaigns.api import CampaignRoutes
 from pabal.consent.api import ConsentRoutes
@@ -53,6 +54,7 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
         HoldRoutes(wiring),
         DeadLetterRoutes(wiring),
         KeyRoutes(wiring),
+        AuditRoutes(wiring),
         CallbackRoutes(wiring),
         AlertRoutes(wiring),
         Webhooks(wiring, vendors),

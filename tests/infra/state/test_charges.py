@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pabal.infra.rate_limits import Charge
 from pabal.infra.state.rates import RateAccounts
 from pabal.infra.state.redis import RedisState
-from pabal.keys.throttle import CallerRateLimiter
+from pabal.keys.rate_limiter import CallerRateLimiter
 from tests.infra.state.support import closing
 from tests.support.waiting import until
 

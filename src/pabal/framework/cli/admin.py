@@ -21,7 +21,7 @@ AdminKeyOption = Annotated[
 ]
 
 
-def shared(context: typer.Context, option: str) -> Any:
+def inherited_option(context: typer.Context, option: str) -> Any:
     """An option that may stand before the subcommand or after it. One that is typed wins."""
     places = [place for place in (context, context.parent) if place and place.params.get(option)]
     typed = [p for p in places if (s := p.get_parameter_source(option)) and s.name == "COMMANDLINE"]
@@ -32,7 +32,7 @@ def shared(context: typer.Context, option: str) -> Any:
 def connected(context: typer.Context) -> Iterator["Remote"]:
     from pabal.framework.cli.remote import Remote
 
-    url, key, config = (shared(context, option) for option in ("url", "key", "config"))
+    url, key, config = (inherited_option(context, option) for option in ("url", "key", "config"))
     if key is None:
         fail("give an admin key in --key or PABAL_KEY")
     with closing(Remote.find(url, key, config and Path(config))) as remote:

@@ -9,13 +9,13 @@ from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import Response
 
+from pabal.audit.rules import Actor, Via
+from pabal.audit.store import AuditStore
 from pabal.framework.http.bodies import decode_body, read_body
 from pabal.framework.http.memory_budget import RequestMemory
 from pabal.framework.http.problems import Problem, problem_of
 from pabal.infra import json_documents
 from pabal.infra.field_errors import invalid_field
-from pabal.keys.audit_rules import Actor, Via
-from pabal.keys.audit_store import AuditStore
 from pabal.keys.auth import Keyring
 from pabal.keys.rules import Scope
 from pabal.keys.store import ApiKey

@@ -64,7 +64,7 @@ _OUTAGES: dict[type[Exception], tuple[str, str]] = {
     StateUnavailable: ("state_unavailable", "The Idempotency-Key cannot be checked now."),
     StoreUnavailable: ("store_unavailable", "The database cannot be reached now."),
 }
-EXPECTED = (Problem, InvalidField, HTTPException, *_OUTAGES)
+EXPECTED_ERRORS = (Problem, InvalidField, HTTPException, *_OUTAGES)
 
 
 def problem_of(error: Exception) -> Problem:
@@ -83,7 +83,7 @@ def problem_of(error: Exception) -> Problem:
             return Problem(500, "internal_error", "The server's log has the cause.")
 
 
-async def explain(_: Request, error: Exception) -> Response:
+async def error_response(_: Request, error: Exception) -> Response:
     """The answer for any exception."""
     if type(error) in _OUTAGES:
         logger.warning("answered 503", extra={"cause": str(error)})

@@ -2,10 +2,10 @@
 
 from starlette.routing import Route
 
+from pabal.audit.store import AuditStore
 from pabal.channels.recipients import RecipientParser
 from pabal.framework.http.endpoints import Endpoint
 from pabal.framework.wiring import Wiring
-from pabal.keys.audit_store import AuditStore
 
 
 class RouteGroup:

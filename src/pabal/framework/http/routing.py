@@ -8,19 +8,21 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Match, Route
 from starlette.types import Scope
 
-from pabal.framework.http.answer_counter import CountAnswers
 from pabal.framework.http.endpoints import Endpoint
 from pabal.framework.http.memory_budget import ReserveMemory
-from pabal.framework.http.problems import EXPECTED, explain
+from pabal.framework.http.problems import EXPECTED_ERRORS, error_response
+from pabal.framework.http.response_counter import CountResponses
 
 Guard = Callable[[Endpoint, Request], Awaitable[Response]]
 """Finds out who is calling, and then serves the endpoint."""
 
 
 def application(routes: Sequence[BaseRoute]) -> Starlette:
-    app = Starlette(routes=routes, exception_handlers=dict.fromkeys((*EXPECTED, 500), explain))
+    app = Starlette(
+        routes=routes, exception_handlers=dict.fromkeys((*EXPECTED_ERRORS, 500), error_response)
+    )
     app.add_middleware(ReserveMemory)
-    app.add_middleware(CountAnswers)
+    app.add_middleware(CountResponses)
     app.router.redirect_slashes = False
     return app
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pabal.delivery.routing.slots import open_push_providers, open_vendors
 from pabal.domain.outcomes import Verdict
-from pabal.operations.checks.sign_ins import SIGN_INS
+from pabal.operations.checks.vendor_auth import SIGN_INS
 from pabal.operations.findings import Finding, fault, ok, warning
 from pabal.settings import BadSettings, Settings
 

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pabal.infra import metrics
 
 
-class CountAnswers:
+class CountResponses:
     """Middleware. The label is the route's pattern, since paths hold user ids."""
 
     def __init__(self, app: ASGIApp) -> None:

@@ -8,10 +8,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from pabal.console.sessions import REFRESH_INTERVAL, Session, Sessions
-from pabal.console.store import SessionRecords
+from pabal.console.store import SessionStore
 from pabal.framework.http.bodies import read_body
 from pabal.framework.http.endpoints import Endpoint, json_response
-from pabal.framework.http.problems import Problem, explain
+from pabal.framework.http.problems import Problem, error_response
 from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
@@ -37,7 +37,7 @@ class Gate:
     def __init__(self, wiring: Wiring, keyring: Keyring) -> None:
         settings, backends = wiring.settings, wiring.backends
         self._keyring = keyring
-        self._sessions = Sessions(keyring, SessionRecords(backends.database), backends.state)
+        self._sessions = Sessions(keyring, SessionStore(backends.database), backends.state)
         wiring.repeat("sessions", REFRESH_INTERVAL, self._sessions.refresh)
         wiring.repeat("sign-outs", REFRESH_INTERVAL, self._sessions.retry_sign_outs)
         self._channels = [*(["push"] if settings.push_providers else []), *settings.channels]
@@ -78,7 +78,9 @@ class Gate:
             await self._sessions.close(session)
             answer = Response(status_code=204)
         except StoreUnavailable:
-            answer = await explain(request, Problem.try_again("store_unavailable", _UNRECORDED))
+            answer = await error_response(
+                request, Problem.try_again("store_unavailable", _UNRECORDED)
+            )
         _set_cookie(request, answer, "", max_age=0)
         return answer
 

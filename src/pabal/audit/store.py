@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 from sqlalchemy import JSON, Column, Double, Index, Integer, Table, Text
 
+from pabal.audit.rules import Actor, Via, harmless, scrubbed
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.columns import AnyText
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.metadata import metadata
-from pabal.keys.audit_rules import Actor, Via, harmless, scrubbed
 
 logger = logging.getLogger(__name__)
 

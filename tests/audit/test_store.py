@@ -3,9 +3,9 @@ from unittest.mock import Mock
 
 import pytest
 
+from pabal.audit.rules import Actor
 from pabal.domain.messages import Content
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.keys.audit_rules import Actor
 
 ME = Actor("me\0", "console", "abc")
 
