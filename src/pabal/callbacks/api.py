@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 from ipaddress import IPv6Address
 from typing import Annotated
 
@@ -18,6 +18,7 @@ from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
 from pabal.infra.request_fields import RequestBody, parameter
+from pabal.infra.times import optional_utc_datetime, utc_datetime
 from pabal.keys.store import KeyStore
 from pabal.settings.table import DAY
 
@@ -119,11 +120,11 @@ class CallbackRoutes(RouteGroup):
             callback.caller,
             callback.url,
             callback.set_by,
-            datetime.fromtimestamp(callback.set_at, UTC),
-            _moment(max(ends, default=None)),
+            utc_datetime(callback.set_at),
+            optional_utc_datetime(max(ends, default=None)),
             await self._callbacks.waiting(callback.caller),
             callback.last_failure,
-            _moment(callback.last_failed_at),
+            optional_utc_datetime(callback.last_failed_at),
         )
 
 
@@ -144,7 +145,3 @@ def _check_url(url: str) -> None:
 
 def _not_found() -> Problem:
     return Problem(404, "not_found", "This caller has no callback.", "caller")
-
-
-def _moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

@@ -3,7 +3,6 @@
 import secrets
 from base64 import b64encode
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from pabal.client.results import MessageStatus
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.history.timeline import timeline
+from pabal.infra.times import utc_datetime_ms
 
 
 class WebhookPayload(NamedTuple):
@@ -55,7 +55,7 @@ def payload_for(
         return None
     event = {
         "type": "message.status",
-        "timestamp": datetime.fromtimestamp(round(max(step.at for step in steps), 3), UTC),
+        "timestamp": utc_datetime_ms(max(step.at for step in steps)),
         "data": MessageStatus(message.id, status, final, reason, message.reference),
     }
     suffix = blake2b(gist.encode(), digest_size=4).hexdigest()

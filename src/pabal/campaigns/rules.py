@@ -15,6 +15,7 @@ from pabal.domain.events import Status
 from pabal.domain.messages import LANES, Content, Message
 from pabal.history.timeline import UNDER_WAY
 from pabal.holds.rules import Hold, HoldsAndCancellations
+from pabal.infra.times import optional_utc_datetime
 
 _INTERRUPTED = "the check was interrupted; upload the file again"
 
@@ -95,10 +96,10 @@ class CampaignPlan:
             report=self.report if campaign.report and state != "invalid" else None,
             queued=campaign.queued,
             created_at=datetime.fromtimestamp(campaign.created_at, UTC),
-            started_at=_moment(self.started_ms / 1000),
+            started_at=optional_utc_datetime(self.started_ms / 1000),
             send_at=request.send_at,
-            expires_at=_moment(self.started_ms and self.expires_at),
-            ended_at=_moment(campaign.ended_at),
+            expires_at=optional_utc_datetime(self.started_ms and self.expires_at),
+            ended_at=optional_utc_datetime(campaign.ended_at),
         )
 
 
@@ -108,7 +109,3 @@ class _StoredRequest(CampaignRequest, frozen=True, forbid_unknown_fields=False):
 
 def count_done(counts: Mapping[Status, int]) -> int:
     return sum(count for status, count in counts.items() if status not in UNDER_WAY)
-
-
-def _moment(seconds: float | None) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if seconds else None

@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -27,6 +27,7 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.field_errors import nested_under
 from pabal.infra.request_fields import Label, RequestBody, parameter
+from pabal.infra.times import utc_datetime
 from pabal.users.api import APP_QUERY
 
 MAX_IMPORTED = 10_000
@@ -168,7 +169,7 @@ class ConsentRoutes(RouteGroup):
     async def get_changes(self, call: Call) -> Changes:
         """All that was ever recorded on this very user or address, newest first."""
         views = [
-            ChangeView(**asdict(_view(channel, said)), recorded_by=by, recorded_at=_moment(at))
+            ChangeView(**asdict(_view(channel, said)), recorded_by=by, recorded_at=utc_datetime(at))
             for subject, channel in self._asked_about(call).items()
             for said, by, at in await self._consents.changes(subject)
         ]
@@ -219,7 +220,7 @@ def _channels_of(kind: RecipientKind) -> list[AdChannel]:
 
 
 def _view(channel: AdChannel, said: ConsentStatement) -> ConsentView:
-    return ConsentView(channel, said.ads, said.night, _moment(said.at), said.source)
+    return ConsentView(channel, said.ads, said.night, utc_datetime(said.at), said.source)
 
 
 def _feed_item(entry: FeedEntry) -> FeedItem:
@@ -231,12 +232,8 @@ def _feed_item(entry: FeedEntry) -> FeedItem:
         to={whose.kind: whose.to} if whose else None,
         ads=said.ads,
         night=said.night,
-        at=_moment(said.at),
+        at=utc_datetime(said.at),
         source=said.source,
         recorded_by=entry.recorded_by,
-        recorded_at=_moment(entry.recorded_at),
+        recorded_at=utc_datetime(entry.recorded_at),
     )
-
-
-def _moment(at: float) -> datetime:
-    return datetime.fromtimestamp(at, UTC)

@@ -1,6 +1,6 @@
 """Dead letters and their jobs, as the API takes and shows them."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, get_args
 
 from msgspec import Meta, Struct
@@ -18,6 +18,7 @@ from pabal.dead_letters.store import CauseGroup
 from pabal.domain.masking import masked
 from pabal.domain.messages import Channel, Content, Delivery, Lane, RecipientKind
 from pabal.infra.request_fields import Label, RequestBody
+from pabal.infra.times import utc_datetime_ms
 from pabal.keys.rules import Rate
 
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -116,7 +117,7 @@ def letter_view(letter: DeadLetter, delivery: Delivery | None) -> LetterView:
     view = LetterView(
         id=letter.id.to_bytes(8, signed=True).hex(),
         state=letter.state,
-        died_at=_moment(letter.died_at),
+        died_at=utc_datetime_ms(letter.died_at),
         cause=letter.cause,
         topic=letter.topic,
         partition=letter.partition,
@@ -126,7 +127,7 @@ def letter_view(letter: DeadLetter, delivery: Delivery | None) -> LetterView:
         channel=letter.channel,
         provider=letter.provider,
         caller=letter.caller,
-        expires_at=_moment(letter.expires_at) if letter.expires_at else None,
+        expires_at=utc_datetime_ms(letter.expires_at) if letter.expires_at else None,
     )
     if delivery:
         message = delivery.message
@@ -139,13 +140,13 @@ def letter_view(letter: DeadLetter, delivery: Delivery | None) -> LetterView:
 
 def cause_view(group: CauseGroup) -> CauseView:
     cause, count, expired, oldest, newest = group
-    return CauseView(cause, count, expired, _moment(oldest), _moment(newest))
+    return CauseView(cause, count, expired, utc_datetime_ms(oldest), utc_datetime_ms(newest))
 
 
 def job_view(job: DeadLetterJob) -> JobView:
     fields = {name: getattr(job.selection, name) for name in Selection.__struct_fields__}
     for name in ("since", "until"):
-        fields[name] = None if fields[name] is None else _moment(fields[name])
+        fields[name] = None if fields[name] is None else utc_datetime_ms(fields[name])
     return JobView(
         id=job.id,
         action=job.action,
@@ -154,13 +155,9 @@ def job_view(job: DeadLetterJob) -> JobView:
         filter=Filter(**fields),
         rate=job.rate if job.action == "replay" else None,
         started_by=job.started_by,
-        started_at=_moment(job.started_at),
-        ended_at=_moment(job.ended_at) if job.ended_at else None,
+        started_at=utc_datetime_ms(job.started_at),
+        ended_at=utc_datetime_ms(job.ended_at) if job.ended_at else None,
         total=job.total,
         done=sum(job.fates.values()),
         **{fate: job.fates.get(fate, 0) for fate in get_args(ReplayResult)},
     )
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(round(seconds, 3), UTC)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from pabal.domain.events import DeliveryEvent
 from pabal.domain.messages import Carrier, Channel, Lane
 from pabal.history.retention import PERIOD, RetentionCutoff
+from pabal.infra.times import utc_datetime
 
 Dimension = Literal["lane", "channel", "provider", "carrier"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
@@ -94,12 +95,12 @@ def summary(
         totals[tuple(group)][measure, value] += count
         points[start, *group][measure, value] = count
     return Stats(
-        since=datetime.fromtimestamp(since, UTC),
-        until=datetime.fromtimestamp(until, UTC),
+        since=utc_datetime(since),
+        until=utc_datetime(until),
         step=step,
         totals=[Figures(**_fields(by, group, totals[group])) for group in sorted(totals)],
         points=[
-            Point(at=datetime.fromtimestamp(key[0], UTC), **_fields(by, key[1:], points[key]))
+            Point(at=utc_datetime(key[0]), **_fields(by, key[1:], points[key]))
             for key in sorted(points)
         ],
     )

@@ -6,7 +6,7 @@ move a delivery forward. So no replay can turn `sent` into `expired`.
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from pabal.domain.events import (
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Carrier, Channel, Content, Lane, RecipientKind
 from pabal.domain.outcomes import Verdict
+from pabal.infra.times import utc_datetime_ms
 
 _TIME_TO_SPREAD = 2.0
 _IN_ORDER = attrgetter("at", "delivery_id", "status")
@@ -115,9 +116,9 @@ def timeline(message: AcceptedMessage, steps: Iterable[DeliveryEvent]) -> Timeli
         reference=message.reference,
         template=message.template,
         campaign=message.campaign,
-        send_at=_moment(message.send_at) if message.send_at else None,
-        accepted_at=_moment(ids.accepted_at(message.id)),
-        expires_at=_moment(message.expires_at),
+        send_at=utc_datetime_ms(message.send_at) if message.send_at else None,
+        accepted_at=utc_datetime_ms(ids.accepted_at(message.id)),
+        expires_at=utc_datetime_ms(message.expires_at),
         content=message.content,
         deliveries=[_delivery(story) for story in stories if story[0].delivery_id],
         skipped_fallbacks=message.skipped_fallbacks,
@@ -245,7 +246,7 @@ def _furthest(story: list[DeliveryEvent]) -> DeliveryEvent:
 def _delivery(story: list[DeliveryEvent]) -> DeliveryTimeline:
     last = _furthest(story)
     attempts = [
-        Attempt(_moment(s.at), s.provider, s.verdict, s.code, s.vendor_id, s.duration_ms)
+        Attempt(utc_datetime_ms(s.at), s.provider, s.verdict, s.code, s.vendor_id, s.duration_ms)
         for s in story
         if s.verdict is not None
     ]
@@ -259,9 +260,7 @@ def _delivery(story: list[DeliveryEvent]) -> DeliveryTimeline:
         final=last.final,
         reason=last.reason,
         attempts=attempts,
-        receipt=ReceiptView(_moment(last.at), last.code, last.carrier) if reported else None,
+        receipt=ReceiptView(utc_datetime_ms(last.at), last.code, last.carrier)
+        if reported
+        else None,
     )
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(round(seconds, 3), UTC)

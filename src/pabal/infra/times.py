@@ -1,6 +1,7 @@
-"""Times as other languages print them."""
+"""Conversions of times for the API: from Unix time, and from what other languages print."""
 
 import re
+from datetime import UTC, datetime
 
 # Java leaves out zero seconds, and its ZonedDateTime adds the zone's name after the offset.
 _TIME = re.compile(
@@ -14,3 +15,18 @@ def with_seconds(text: str) -> str:
     """Rewrites a time such as `2030-01-31T09:00+09:00` as RFC 3339. Other text is unchanged."""
     time = _TIME.fullmatch(text)
     return f"{time['minute']}{time['seconds'] or ':00'}{time['offset']}" if time else text
+
+
+def utc_datetime(seconds: float) -> datetime:
+    """Convert a Unix time to a datetime in UTC."""
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def utc_datetime_ms(seconds: float) -> datetime:
+    """Convert a Unix time to a datetime in UTC, rounded to the millisecond."""
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def optional_utc_datetime(seconds: float | None) -> datetime | None:
+    """Convert a Unix time to a datetime in UTC. None and 0 mean "not set", and give None."""
+    return utc_datetime(seconds) if seconds else None

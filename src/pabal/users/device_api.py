@@ -1,7 +1,7 @@
 """/v1/users/{user}/devices: where a user's pushes go."""
 
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -12,6 +12,7 @@ from pabal.domain.messages import DeviceKind
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
+from pabal.infra.times import utc_datetime
 from pabal.users.api import APP_QUERY, app_and_user, user_of
 from pabal.users.device_store import DeviceStore
 
@@ -66,7 +67,7 @@ class DeviceRoutes(RouteGroup):
                 DeviceView(
                     device.kind,
                     masked(device.token),
-                    datetime.fromtimestamp(device.registered_at, UTC),
+                    utc_datetime(device.registered_at),
                     device.retired_scope,
                 )
                 for device in devices.get(user, [])
