@@ -16,8 +16,8 @@ from pabal.domain import ids
 from pabal.domain.events import Status
 from pabal.domain.masking import masked
 from pabal.domain.messages import Content, FallbackChannel, Message
-from pabal.erasure import store as erasure
-from pabal.history import partitions, pruning, tables
+from pabal.erasure import old_pushes
+from pabal.history import erasure, partitions, pruning, tables
 from pabal.history.retention import PERIOD, RetentionCutoff
 from pabal.history.search import MessageSearch
 from pabal.infra.sql.backend import StoreUnavailable
@@ -178,7 +178,7 @@ async def test_an_erased_person_stays_erased_through_replays(store, engine, monk
     steps = [step(serial) for serial in (0, 3, 5, 7)]
     await store.history.write(theirs + others, steps)
 
-    await store.history.erase(
+    await store.eraser.erase(
         "default", [("user", "u-1"), ("phone", PHONE)], NOW + 1, NOW + 999, in_every_app=True
     )
     returned = accepted(0, id=id_at(NOW + 2))
@@ -216,7 +216,7 @@ async def test_erasure_takes_what_is_parked_or_dead_in_whatever_order_it_comes(s
     await put_by(store, 1)
     await put_by(store, 4, to="u-2")
 
-    await store.history.erase("default", [("user", "u-1")], NOW + 1, NOW + 999)
+    await store.eraser.erase("default", [("user", "u-1")], NOW + 1, NOW + 999)
     await put_by(store, 2)
     await put_by(store, 3)
     await store.history.write([accepted(3)], [])
@@ -231,7 +231,7 @@ async def test_a_learned_carrier_goes_with_its_user_and_is_not_learned_again(sto
     await store.users.put("default", "u-1", UserProfile(phone=PHONE))
     await store.users.learn_carriers({PHONE: "kt"})
 
-    await store.history.erase("default", [("phone", PHONE)], NOW, NOW + 999)
+    await store.eraser.erase("default", [("phone", PHONE)], NOW, NOW + 999)
     await store.users.delete("default", "u-1")
     await store.users.learn_carriers({PHONE: "kt", "+821000000000": "lgu"})
 
@@ -242,7 +242,7 @@ async def test_an_address_is_erased_in_one_app_only(store):
     here, there = ({"kind": "phone", "to": PHONE, "app": app} for app in ("default", "rider"))
     await store.history.write([accepted(1, **here), accepted(2, **there)], [])
 
-    await store.history.erase("default", [("phone", PHONE)], NOW + 1, NOW + 999)
+    await store.eraser.erase("default", [("phone", PHONE)], NOW + 1, NOW + 999)
     await store.history.write([accepted(3, **here), accepted(4, **there)], [])
 
     assert await store.history.search(MessageSearch(), 99) == [message_id(4), message_id(2)]
@@ -273,7 +273,7 @@ async def test_erasure_empties_a_fallback_plan_in_whatever_order_it_comes(store,
     await store.fallbacks.note([early_plan], [])
     assert holding_secret(engine) == {"fallback_plans"}
 
-    await store.history.erase("default", [("user", "u-1")], NOW + 1, NOW + 999)
+    await store.eraser.erase("default", [("user", "u-1")], NOW + 1, NOW + 999)
     await store.fallbacks.note([late_plan], [])
 
     assert holding_secret(engine) == set()
@@ -289,7 +289,7 @@ async def test_cancelling_leaves_no_content_in_whatever_order_it_comes(store, en
     assert holding_secret(engine) == {"messages", "waiting", "fallback_plans", "dead_letters"}
 
     await store.holds.cancel(message.id, NOW, NOW + 999)
-    await store.history.erase_cancelled(message, [ids.delivery_id(message.id, "push", "token", 0)])
+    await store.eraser.erase_cancelled(message, [ids.delivery_id(message.id, "push", "token", 0)])
     assert holding_secret(engine) == set()
 
     # A delivery whose end is not on record goes back to a sender, to be ended there.
@@ -315,6 +315,7 @@ async def test_erasure_takes_the_messages_to_a_device_and_not_to_one_like_it(sto
         return Parked(1, serial, NOW + 9, start=(message, "ios"))
 
     monkeypatch.setattr(erasure, "_AT_ONCE", 2)
+    monkeypatch.setattr(old_pushes, "_AT_ONCE", 2)
     theirs, alike = "a" * 58 + "123456", "b" * 58 + "123456"
     digests = {token: recipient_digest("apns", token) for token in (theirs, alike)}
     new = [to(n, token, token_digest=digests[token]) for n, token in enumerate(digests)]
@@ -322,7 +323,7 @@ async def test_erasure_takes_the_messages_to_a_device_and_not_to_one_like_it(sto
     await store.history.write(new + of_0_1_1, [sent(2, theirs), sent(3, alike)])
     await store.waiting.park("bulk", [scheduled(4, theirs), scheduled(5, alike)])
 
-    await store.history.erase("default", [("apns", theirs)], NOW + 1, NOW + 999)
+    await store.eraser.erase("default", [("apns", theirs)], NOW + 1, NOW + 999)
     await store.history.write([to(6, theirs, token_digest=digests[theirs])], [])
 
     assert await store.history.search(MessageSearch(), 99) == list(map(message_id, (5, 3, 1)))

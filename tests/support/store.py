@@ -4,6 +4,7 @@ from pabal.alerts.store import AlertStore
 from pabal.audit.store import AuditStore
 from pabal.callbacks.store import CallbackStore
 from pabal.campaigns.store import CampaignStore
+from pabal.consent.inherited_refusals import keep_refusals
 from pabal.consent.store import ConsentStore
 from pabal.console.store import SessionStore
 from pabal.dead_letters.store import DeadLetterStore
@@ -13,8 +14,9 @@ from pabal.delivery.receipts.resend_store import ResendCopies
 from pabal.delivery.receipts.store import ReceiptStore
 from pabal.delivery.routing.store import RoutingStore
 from pabal.delivery.schedule.store import ScheduleStore
+from pabal.erasure.messages import MessageEraser, erase_related
 from pabal.framework.backends import open_database
-from pabal.history.store import HistoryStore
+from pabal.history.store import HistoryWriter
 from pabal.holds.store import HoldStore
 from pabal.infra.sql import schema
 from pabal.infra.sql.database import Database
@@ -24,8 +26,7 @@ from pabal.infra.sql.sqlite import Sqlite
 from pabal.keys.store import KeyStore
 from pabal.templates.store import TemplateStore
 from pabal.users.address_store import AddressStore
-from pabal.users.device_store import DeviceStore
-from pabal.users.store import UserStore
+from pabal.users.registry import DeviceRegistry, UserRegistry
 
 
 class Store:
@@ -38,10 +39,11 @@ class Store:
         )
         self.ping, self.close = database.ping, database.close
         self.keys = KeyStore(database)
-        self.devices = DeviceStore(database)
-        self.users = UserStore(database)
+        self.devices = DeviceRegistry(database, keep_refusals)
+        self.users = UserRegistry(database, keep_refusals)
         self.addresses = AddressStore(database)
-        self.history = HistoryStore(database)
+        self.history = HistoryWriter(database, erase_related)
+        self.eraser = MessageEraser(database)
         self.templates = TemplateStore(database)
         self.routes = RoutingStore(database)
         self.receipts = ReceiptStore(database)

@@ -3,7 +3,7 @@
 from pabal.campaigns.chunks import Entry
 from pabal.campaigns.rules import CampaignPlan
 from pabal.campaigns.store import CampaignStore
-from pabal.erasure.store import Recipient
+from pabal.history.erasure import Recipient
 from pabal.infra.sql.database import Database
 
 

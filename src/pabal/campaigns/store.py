@@ -26,11 +26,12 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import IntegrityError
 
-from pabal.erasure.store import ANY_APP, Recipient
-from pabal.history.tables import ERASED, erasures, statuses
+from pabal.history.erasure import ANY_APP, Recipient
+from pabal.history.tables import ERASED, statuses
 from pabal.infra.sql.columns import AnyText, digest, recipient_digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.metadata import metadata
+from pabal.users.tables import erasures
 
 Stage = Literal[
     "draft", "checking", "invalid", "ready", "sending", "finished", "cancelled", "expired"

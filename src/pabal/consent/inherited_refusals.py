@@ -1,8 +1,8 @@
 """Keeps a user's refusal of advertisements on an address that stops being theirs.
 
 While a user has an address, their refusal covers it through their profile or devices. Whatever
-takes an address from a user must call `pass_on` in the same transaction, or an older consent on
-the address would be in force again.
+takes an address from a user must call `keep_refusals` in the same transaction, or an older consent
+on the address would be in force again.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,7 +15,7 @@ from pabal.domain.messages import Channel
 from pabal.infra.sql.backend import SqlBackend
 
 
-def pass_on(
+def keep_refusals(
     backend: SqlBackend,
     connection: Connection,
     app: str,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from sqlalchemy import Connection, Index, func, select
+from sqlalchemy import Connection, func, select
 
 from pabal.consent.rules import Addressee, spelling_of
 from pabal.infra.sql.backend import SqlBackend, StoredRow
@@ -12,8 +12,6 @@ from pabal.users.device_store import AppUser, device_id
 from pabal.users.tables import devices, users
 
 _EMAIL = func.lower(users.c.email)
-Index("users_by_phone", users.c.phone)
-Index("users_by_email", _EMAIL)
 
 
 def owners_of(

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Table, exists, select, tuple_
 from pabal.consent import feed as consent_feed
 from pabal.consent import inherited_refusals
 from pabal.consent.feed import FeedEntry
+from pabal.consent.owners import owners_of, time_zones_of
 from pabal.consent.rules import (
     AD_CHANNELS,
     INHERITED,
@@ -27,7 +28,6 @@ from pabal.consent.tables import inherited_refusals as inherited
 from pabal.infra.sql.backend import StoredRow
 from pabal.infra.sql.columns import escape, unescape
 from pabal.infra.sql.database import Database, Workload
-from pabal.users.owners import owners_of, time_zones_of
 
 __all__ = ["Change", "ConsentStore", "Subject", "consents", "digest_of", "subject_of"]
 

@@ -178,7 +178,7 @@ class DeadLetterStore:
         )
 
 
-def erase_letters(connection: Connection, message_ids: Collection[str]) -> None:
+def erase_dead_letters(connection: Connection, message_ids: Collection[str]) -> None:
     connection.execute(_erasing(_letters.message_id.in_(message_ids)))
 
 

@@ -9,11 +9,11 @@ from pabal.consumer import Batch, Record
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
+from pabal.history.erasure import EraseRelated
 from pabal.history.retention import RetentionCutoff
-from pabal.history.store import HistoryStore
+from pabal.history.store import HistoryWriter
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.infra.sql.database import Database
 from pabal.log import Produce
 from pabal.users.device_store import DeviceStore
 
@@ -29,11 +29,13 @@ _PAUSE_AN_EVENT = 0.0002
 _LONGEST_PAUSE = 0.5
 
 
-async def add_history(wiring: Wiring, notices: Notices) -> None:
-    stage = HistoryStage(wiring.backends.database, wiring.settings.history.days, notices)
+async def add_history(wiring: Wiring, notices: Notices, erase_related: EraseRelated) -> None:
+    database = wiring.backends.database
+    history = HistoryWriter(database, erase_related)
+    stage = HistoryStage(history, DeviceStore(database), wiring.settings.history.days, notices)
     # First, or today's rows could miss their period. Writing goes on either way.
     with suppress(StoreUnavailable):
-        await HistoryStore(wiring.backends.database).make_periods(time.time())
+        await history.make_periods(time.time())
     wiring.repeat("retention", _UPKEEP_INTERVAL, stage.keep_up)
     wiring.consume(
         "history",
@@ -47,9 +49,11 @@ async def add_history(wiring: Wiring, notices: Notices) -> None:
 
 
 class HistoryStage:
-    def __init__(self, database: Database, days: int, notices: Notices) -> None:
-        self._devices = DeviceStore(database)
-        self._history = HistoryStore(database)
+    def __init__(
+        self, history: HistoryWriter, devices: DeviceStore, days: int, notices: Notices
+    ) -> None:
+        self._devices = devices
+        self._history = history
         self._days = days
         self._notices = notices
 

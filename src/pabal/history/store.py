@@ -4,15 +4,12 @@ import asyncio
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from sqlalchemy import select
 
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
-from pabal.domain.messages import DeviceKind
-from pabal.erasure import store as erasure
-from pabal.erasure.cancelled_content import erase_content
-from pabal.history import partitions, pruning, rollups
+from pabal.history import erasure, partitions, pruning, rollups
 from pabal.history.retention import KEEP_ALL, PERIOD, RetentionCutoff
 from pabal.history.rows import HistoryRows, Story
 from pabal.history.search import MessageSearch, find
@@ -39,26 +36,6 @@ class HistoryStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._backend = database.backend
-
-    async def write(
-        self,
-        accepted: Sequence[AcceptedMessage],
-        steps: Sequence[DeliveryEvent],
-        horizon: RetentionCutoff = KEEP_ALL,
-    ) -> None:
-        """Of two copies of an event, the first stays. After a failure, repeat the whole call.
-
-        A step is identified by its `message_id`, `delivery_id`, `at` and `status`. Events of a
-        message that was erased, or is past the `horizon`, are left out.
-        """
-        limit = _time_for(len(accepted) + len(steps))
-        batches = in_shards(accepted, steps, 1 if self._backend.has_one_writer else _SHARDS)
-        writes = [
-            self._run(Workload.HISTORY_WRITES, partial(b.write, horizon), limit) for b in batches
-        ]
-        for outcome in await asyncio.gather(*writes, return_exceptions=True):
-            if outcome is not None:
-                raise outcome
 
     async def read(self, message_id: str) -> Story | None:
         """A message and its steps, oldest first. None until the message itself is stored."""
@@ -118,33 +95,61 @@ class HistoryStore:
             Workload.SLOW_READS, partial(rollups.count_sent, selector, since, split, until)
         )
 
-    async def erase(
+    async def _read(self, work: Callable[[HistoryRows], T], count: int = 0) -> T:
+        return await self._run(_reads_of(count), work, _time_for(count))
+
+    async def _run(self, workload: Workload, work: Callable[[HistoryRows], T], limit: float) -> T:
+        return await self._database.run(
+            workload, lambda connection: work(HistoryRows(self._backend, connection)), limit
+        )
+
+
+class HistoryWriter(HistoryStore):
+    """A `HistoryStore` that can also add events, erase recipients and delete old messages."""
+
+    def __init__(self, database: Database, erase_related: erasure.EraseRelated) -> None:
+        super().__init__(database)
+        self._erase_related = erase_related
+
+    async def write(
         self,
-        app: str,
-        recipients: Collection[erasure.Recipient],
-        now: float,
-        until: float,
-        *,
-        in_every_app: bool = False,
+        accepted: Sequence[AcceptedMessage],
+        steps: Sequence[DeliveryEvent],
+        horizon: RetentionCutoff = KEEP_ALL,
     ) -> None:
-        """Removes the messages to these, and `until` then refuses those accepted up to `now`.
+        """Of two copies of an event, the first stays. After a failure, repeat the whole call.
 
-        `in_every_app` widens an address, and not a user. After a failure, repeat the whole call.
+        A step is identified by its `message_id`, `delivery_id`, `at` and `status`. Events of a
+        message that was erased, or is past the `horizon`, are left out.
         """
-        apps = {to: None if in_every_app and to[0] != "user" else app for to in recipients}
-        await self._change(lambda rows: erasure.remember(rows, apps, now, until), TIME_LIMIT)
-        for within in set(apps.values()):
-            some = [to for to in apps if apps[to] == within]
-            await self._identify_old_pushes(within, some)
-            while await self._change(partial(erasure.erase_some, within, some, now), TIME_LIMIT):
+        limit = _time_for(len(accepted) + len(steps))
+        batches = in_shards(accepted, steps, 1 if self._backend.has_one_writer else _SHARDS)
+        writes = [
+            self._run(
+                Workload.HISTORY_WRITES, partial(b.write, horizon, self._erase_related), limit
+            )
+            for b in batches
+        ]
+        for outcome in await asyncio.gather(*writes, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    async def erase(
+        self, scopes: Mapping[erasure.Recipient, str | None], now: float, until: float
+    ) -> None:
+        """Erase the messages to each recipient in its app, or in every app where that is None.
+
+        Up to `until`, a message that arrives late but was accepted by `now` is erased too. After a
+        failure, repeat the whole call.
+        """
+        await self._change(
+            lambda rows: erasure.record_erasures(rows, scopes, now, until), TIME_LIMIT
+        )
+        for app in set(scopes.values()):
+            recipients = [to for to in scopes if scopes[to] == app]
+            erase_batch = partial(erasure.erase_batch, app, recipients, now, self._erase_related)
+            while await self._change(erase_batch, TIME_LIMIT):
                 pass
-
-    async def erase_cancelled(self, message: AcceptedMessage, ended: Collection[int]) -> None:
-        """Removes a cancelled message's content from every table. Its timeline stays.
-
-        `ended` has the ids of the deliveries whose end is already on record.
-        """
-        await self._run(Workload.CHANGES, partial(erase_content, message, ended), TIME_LIMIT)
 
     async def make_periods(self, now: float) -> None:
         """Today's and the next few. Several processes may do so at once."""
@@ -167,28 +172,11 @@ class HistoryStore:
         while await self._change(partial(pruning.delete_some_counts, horizon)):
             pass
 
-    async def _identify_old_pushes(
-        self, app: str | None, recipients: Sequence[erasure.Recipient]
-    ) -> None:
-        for device in (to for to in recipients if to[0] in get_args(DeviceKind)):
-            after: str | None = pruning.START
-            while after:
-                identify = partial(erasure.identify_old_pushes, app, device, after)
-                after = await self._run(Workload.HISTORY_WRITES, identify, TIME_LIMIT)
-
-    async def _read(self, work: Callable[[HistoryRows], T], count: int = 0) -> T:
-        return await self._run(_reads_of(count), work, _time_for(count))
-
     async def _change(
         self, work: Callable[[HistoryRows], T], limit: float = _UPKEEP_TIME_LIMIT
     ) -> T:
         """With every writer kept out."""
         return await self._run(Workload.HISTORY_WRITES, partial(_in_turn, work), limit)
-
-    async def _run(self, workload: Workload, work: Callable[[HistoryRows], T], limit: float) -> T:
-        return await self._database.run(
-            workload, lambda connection: work(HistoryRows(self._backend, connection)), limit
-        )
 
 
 def _time_for(count: int) -> float:

@@ -51,6 +51,10 @@ messages = Table(
         )
         for name in ("recipient", "reference")
     ),
+    # Only messages that 0.1.1 sent to a device token have no digest of their recipient.
+    partial_index(
+        "messages_by_masked_token", "to", "id", where=column("recipient_digest").is_(None)
+    ),
     Index("messages_by_caller", "caller_digest", "id"),
     partial_index("messages_long_lived", "id", where=column("long_lived")),
     sqlite_with_rowid=False,
@@ -139,15 +143,4 @@ sends = Table(
     Column("total", Integer, nullable=False),
     Column("microseconds", Text, nullable=False),
     Index("sends_by_time", "second"),
-)
-
-
-erasures = Table(
-    "erasures",
-    metadata,
-    Column("recipient_digest", BigInteger, primary_key=True),
-    Column("app_digest", BigInteger, primary_key=True),
-    Column("at", Double, nullable=False),
-    Column("keep_until", Double, nullable=False),
-    Index("erasures_by_expiry", "keep_until"),
 )

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 
 from pabal.domain.events import AcceptedMessage, DeliveryEvent
 from pabal.domain.ids import marker_bucket
-from pabal.erasure import store as erasure
+from pabal.history.erasure import EraseRelated, reject_erased
 from pabal.history.retention import RetentionCutoff
 from pabal.history.rollups import RollupChanges
 from pabal.history.rows import HistoryRows, by_message, identity, searched_recipient
@@ -64,10 +64,17 @@ class HistoryWrite:
         self._new_statuses: list[tuple[str, str, int | None]] = []
         self._moved: defaultdict[str, list[str]] = defaultdict(list)
 
-    def write(self, horizon: RetentionCutoff, rows: HistoryRows) -> None:
+    def write(
+        self, horizon: RetentionCutoff, erase_related: EraseRelated, rows: HistoryRows
+    ) -> None:
         rows.backend.take_turn(rows.connection, self._shard)
         before = rows.statuses(self._ids())
         self._sift(rows, before, horizon)
+        self._leave_out(
+            reject_erased(
+                rows, self._messages.values(), self._recipients, time.time(), erase_related
+            )
+        )
         touched = sorted(self._ids())
         known = rows.messages([key for key in self._steps if key in before])
         earlier = rows.steps(touched)
@@ -91,9 +98,6 @@ class HistoryWrite:
         oldest = first_id_at(horizon.cutoff)
         too_old = {key for key in self._ids() if key < oldest and key not in before}
         self._leave_out(too_old - {key for key, m in self._messages.items() if horizon.spares(m)})
-        self._leave_out(
-            erasure.refuse(rows, self._messages.values(), self._recipients, time.time())
-        )
 
     def _fold(
         self,

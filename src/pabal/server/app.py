@@ -12,6 +12,7 @@ from pabal.audit.api import AuditRoutes
 from pabal.callbacks.api import CallbackRoutes
 from pabal.campaigns.api import CampaignRoutes
 from pabal.consent.api import ConsentRoutes
+from pabal.consent.inherited_refusals import keep_refusals
 from pabal.dead_letters.api import DeadLetterRoutes
 from pabal.delivery.intake.accepting import Intake
 from pabal.delivery.intake.api import MessageRoutes
@@ -19,6 +20,8 @@ from pabal.delivery.intake.validation import Validator
 from pabal.delivery.receipts.api import Webhooks
 from pabal.delivery.routing.api import WeightRoutes
 from pabal.delivery.routing.slots import open_vendors
+from pabal.erasure.api import ErasureRoutes
+from pabal.erasure.messages import MessageEraser
 from pabal.framework.http.endpoints import Endpoint, json_response
 from pabal.framework.http.openapi import openapi
 from pabal.framework.http.route_group import RouteGroup
@@ -41,12 +44,14 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
     validator, templates = Validator(settings, vendors), TemplateCache(backends.database)
     intake = Intake(settings, backends)
+    erase_content = MessageEraser(backends.database).erase_cancelled
     return [
         MessageSearchRoutes(wiring),  # Before the path with an id, which matches `export` too.
-        MessageRoutes(wiring, keyring, validator, templates, intake),
+        MessageRoutes(wiring, keyring, validator, templates, intake, erase_content),
         StatsRoutes(wiring),
-        DeviceRoutes(wiring),  # Before the users, whose ids may hold slashes.
-        UserRoutes(wiring),
+        DeviceRoutes(wiring, keep_refusals),  # Before the users, whose ids may hold slashes.
+        UserRoutes(wiring, keep_refusals),
+        ErasureRoutes(wiring),
         ConsentRoutes(wiring),
         TemplateRoutes(wiring, templates),
         CampaignRoutes(wiring, keyring, validator, templates),

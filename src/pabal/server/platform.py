@@ -17,6 +17,7 @@ from pabal.campaigns.stage import add_campaigns
 from pabal.console.routes import console_routes
 from pabal.dead_letters.stage import add_dead_letters
 from pabal.domain.messages import LANES, Lane
+from pabal.erasure.messages import erase_related
 from pabal.framework.backends import Backends, open_backends
 from pabal.framework.http.routing import application
 from pabal.framework.roles import ROLES
@@ -40,7 +41,7 @@ _STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
     "retry": stages.add_retry,
     "receipts": stages.add_receipts,
     "fallback": stages.add_fallback,
-    "history": lambda wiring: add_history(wiring, ChangeNotifier(wiring)),
+    "history": lambda wiring: add_history(wiring, ChangeNotifier(wiring), erase_related),
     "dead-letters": add_dead_letters,
     "campaigns": add_campaigns,
     "callbacks": add_callbacks,

@@ -1,24 +1,17 @@
 """/v1/users/{user}: how to reach a person by text or email."""
 
-import time
-from collections.abc import Sequence
 from functools import cache
 from zoneinfo import available_timezones
 
 from pabal.channels.recipients import RecipientParser
-from pabal.consent.store import ConsentStore
-from pabal.dead_letters.store import DeadLetterStore
 from pabal.domain.messages import DEFAULT_APP, Carrier, InvalidField
-from pabal.erasure.store import Recipient
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.history.store import HistoryStore
 from pabal.infra.request_fields import Label, RequestBody, parameter
-from pabal.settings.table import DAY
-from pabal.users.device_store import DeviceStore
-from pabal.users.store import UserProfile, UserStore
+from pabal.users.registry import AddressesLost, UserRegistry
+from pabal.users.store import UserProfile
 
 APP_QUERY = {"app": "The app; `default` if left out."}
 _time_zones = cache(available_timezones)
@@ -35,13 +28,9 @@ class ProfileRequest(RequestBody, frozen=True):
 
 
 class UserRoutes(RouteGroup):
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: Wiring, on_addresses_lost: AddressesLost) -> None:
         super().__init__(wiring)
-        self._users = UserStore(self.database)
-        self._devices = DeviceStore(self.database)
-        self._history = HistoryStore(self.database)
-        self._consents = ConsentStore(self.database)
-        self._dead_letters = DeadLetterStore(self.database)
+        self._users = UserRegistry(self.database, on_addresses_lost)
 
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}"
@@ -58,9 +47,6 @@ class UserRoutes(RouteGroup):
             ),
             Endpoint(
                 "GET", path, self.get_user, "users", 200, returns=UserProfile, query=APP_QUERY
-            ),
-            Endpoint(
-                "DELETE", path, self.delete_user, "users", 204, query=APP_QUERY, is_audited=True
             ),
         ]
 
@@ -85,34 +71,6 @@ class UserRoutes(RouteGroup):
         if profile := (await self._users.profiles([user])).get(user):
             return profile
         raise Problem(404, "not_found", "This user has no profile.", "user")
-
-    async def delete_user(self, call: Call) -> None:
-        """Erase a person: profile, devices, consent, dead letters and history.
-
-        History loses the app's messages to the user, and to their phone number, email address and
-        device tokens. With an admin key, it loses other apps' messages to those addresses too.
-        """
-        app, user = app_and_user(call, self.recipients)
-        profile = (await self._users.profiles([(app, user)])).get((app, user), UserProfile())
-        known: list[Recipient] = [("phone", profile.phone or ""), ("email", profile.email or "")]
-        await self._erase(call, app, user, [("user", user), *(each for each in known if each[1])])
-        # Addresses are deleted last, so that a repeat after a failure still finds them.
-        while tokens := await self._devices.tokens(app, user):
-            await self._erase(call, app, user, tokens)
-            await self._devices.remove_many(app, user, tokens)
-        await self._users.delete(app, user)
-
-    async def _erase(
-        self, call: Call, app: str, user: str, recipients: Sequence[Recipient]
-    ) -> None:
-        now = time.time()
-        # Kafka deletes a segment only once the newest record in it is past the retention.
-        until = now + 2 * self.settings.topics.retention + self.settings.history.days * DAY
-        # Anyone who may write a profile can put a stranger's number in it.
-        await self._history.erase(app, recipients, now, until, in_every_app=call.key.is_admin)
-        addresses = [address for kind, address in recipients if kind != "user"]
-        await self._consents.erase(app, user, addresses)
-        await self._dead_letters.erase(app, user, addresses)
 
 
 def user_of(call: Call) -> str:

@@ -14,7 +14,7 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.times import utc_datetime
 from pabal.users.api import APP_QUERY, app_and_user, user_of
-from pabal.users.device_store import DeviceStore
+from pabal.users.registry import AddressesLost, DeviceRegistry
 
 
 class DeviceView(Struct):
@@ -31,9 +31,9 @@ class Devices(Struct):
 
 
 class DeviceRoutes(RouteGroup):
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: Wiring, on_addresses_lost: AddressesLost) -> None:
         super().__init__(wiring)
-        self._devices = DeviceStore(self.database)
+        self._devices = DeviceRegistry(self.database, on_addresses_lost)
 
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}/devices"

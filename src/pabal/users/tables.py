@@ -8,6 +8,7 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     Text,
+    func,
 )
 
 from pabal.infra.sql.columns import AnyText
@@ -56,6 +57,8 @@ users = Table(
     Column("time_zone", Text),
     Column("carrier", Text),
 )
+Index("users_by_phone", users.c.phone)
+Index("users_by_email", func.lower(users.c.email))
 
 
 # Learned from receipts, by a digest of the number.
@@ -64,4 +67,16 @@ carriers = Table(
     metadata,
     Column("id", BigInteger, primary_key=True, autoincrement=False),
     Column("carrier", Text, nullable=False),
+)
+
+
+# When each recipient was erased, so that older events still in the log cannot bring them back.
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("recipient_digest", BigInteger, primary_key=True),
+    Column("app_digest", BigInteger, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("keep_until", Double, nullable=False),
+    Index("erasures_by_expiry", "keep_until"),
 )

@@ -36,7 +36,7 @@ async def test_a_copy_is_stored_in_one_place_and_erased_with_its_recipient(store
     await store.resends.keep([delivery], NOW + 60)
     await store.receipts.pair([replace(awaited, copy=delivery)], [], 15, NOW + 60)
 
-    await store.history.erase("default", [("user", "u-1")], NOW + 1, NOW + 999)
+    await store.eraser.erase("default", [("user", "u-1")], NOW + 1, NOW + 999)
 
     assert await store.resends.hold([(awaited, report)], NOW + 30) == set()
     with engine.connect() as connection:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -61,12 +61,14 @@ class MessageRoutes(RouteGroup):
         validator: Validator,
         templates: TemplateCache,
         intake: Intake,
+        erase_content: Callable[[AcceptedMessage, Collection[int]], Awaitable[None]],
     ) -> None:
         super().__init__(wiring)
         self._keyring = keyring
         self._validator = validator
         self._templates = templates
         self._intake = intake
+        self._erase_content = erase_content
         self._history = HistoryStore(self.database)
         self._holds = HoldStore(self.database)
 
@@ -122,7 +124,7 @@ class MessageRoutes(RouteGroup):
             await self.log.append(self.topics.to_complete(completions))
             steps += closed
         ended = {step.delivery_id for step in steps if step.status is Status.CANCELLED}
-        await self._history.erase_cancelled(message, ended)
+        await self._erase_content(message, ended)
         message = replace(message, content=None)
         return search_views.as_seen_by(call.key, timeline(message, steps))
 

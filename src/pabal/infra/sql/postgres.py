@@ -32,7 +32,6 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import NullType, UserDefinedType
 
 from pabal.domain.ids import accepted_at
-from pabal.history.retention import PERIOD
 from pabal.infra.sql.backend import Among, Columns, StoredRow, StoreUnavailable, adding_totals
 from pabal.infra.sql.columns import MessageKey, as_json, is_binary
 
@@ -52,6 +51,8 @@ _LIMIT_TRANSACTION = text(
     " set_config('idle_in_transaction_session_timeout', :ms, true), set_config('jit', 'off', true)"
 )
 _MIGRATION_LOCK = int.from_bytes(b"pabal")
+_LONGEST_RANGE_SCAN = 86_400
+"""Seconds. Ids that are further apart lie in several daily partitions, and are looked up singly."""
 _NO_ID = "0" * 32
 _HISTORY_LOCK = int.from_bytes(b"pabal.h")
 
@@ -118,7 +119,9 @@ class Postgres:
 
     def among(self, key: Column[str], message_ids: Collection[str]) -> Among:
         low, high = min(message_ids, default=_NO_ID), max(message_ids, default=_NO_ID)
-        condition = _among(key, is_spread=accepted_at(high) - accepted_at(low) > PERIOD)
+        condition = _among(
+            key, is_spread=accepted_at(high) - accepted_at(low) > _LONGEST_RANGE_SCAN
+        )
         return condition, {"ids": ",".join(message_ids).join("{}"), "low": low, "high": high}
 
     def one_of(self, key: Column[int], values: list[int]) -> ColumnElement[bool]:

@@ -1,0 +1,36 @@
+"""DELETE /v1/users/{user}: erasing a person."""
+
+from pabal.erasure.users import UserEraser
+from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.route_group import RouteGroup
+from pabal.framework.wiring import Wiring
+from pabal.settings.table import DAY
+from pabal.users.api import APP_QUERY, app_and_user
+
+
+class ErasureRoutes(RouteGroup):
+    """The route that erases a user."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring)
+        # Twice the retention: Kafka deletes a segment only once its newest record is that old.
+        remember_for = 2 * self.settings.topics.retention + self.settings.history.days * DAY
+        self._eraser = UserEraser(self.database, remember_for)
+
+    def endpoints(self) -> list[Endpoint]:
+        path = "/v1/users/{user:path}"
+        return [
+            Endpoint(
+                "DELETE", path, self.delete_user, "users", 204, query=APP_QUERY, is_audited=True
+            )
+        ]
+
+    async def delete_user(self, call: Call) -> None:
+        """Erase a person: profile, devices, consent, dead letters and history.
+
+        History loses the app's messages to the user, and to their phone number, email address and
+        device tokens. With an admin key, it loses other apps' messages to those addresses too.
+        """
+        app, user = app_and_user(call, self.recipients)
+        # Only for an admin: anyone who may write a profile can put a stranger's number in it.
+        await self._eraser.erase(app, user, in_every_app=call.key.is_admin)

@@ -1,0 +1,174 @@
+"""Changes to users' devices and profiles.
+
+Any of these changes can take an address away from a user. Each reports that to an `AddressesLost`
+hook, inside its own transaction, so that the user's refusal of advertisements stays on the address.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+
+from msgspec.structs import asdict
+from sqlalchemy import ColumnElement, Connection, bindparam, select
+
+from pabal.domain.messages import Channel, DeviceKind
+from pabal.infra.sql.backend import SqlBackend
+from pabal.infra.sql.columns import digest
+from pabal.infra.sql.database import Database, Workload
+from pabal.users.device_store import (
+    IS_USABLE,
+    MAX_DEVICES,
+    NEWEST_FIRST,
+    NOT_RETIRED,
+    DeviceStore,
+    DeviceToken,
+    device_id,
+)
+from pabal.users.store import UserProfile, UserStore
+from pabal.users.tables import carriers, devices, users
+
+AddressesLost = Callable[[SqlBackend, Connection, str, str, Iterable[tuple[Channel, str]]], None]
+"""Called, in the transaction, with an app, a user and the addresses that the user is losing."""
+
+_EVICTIONS_AT_ONCE = 5000
+_OF_USER = (
+    devices.c.user_digest == bindparam("digest"),
+    devices.c.app == bindparam("in_app"),
+    devices.c.user_id == bindparam("user"),
+)
+_OWNER = select(devices.c.user_id).where(devices.c.id == bindparam("device")).with_for_update()
+_SURPLUS = (
+    select(devices.c.id)
+    .where(*_OF_USER)
+    .order_by(IS_USABLE.desc(), *NEWEST_FIRST)
+    .offset(MAX_DEVICES)
+    .limit(_EVICTIONS_AT_ONCE)
+)
+
+
+class DeviceRegistry(DeviceStore):
+    """A `DeviceStore` that can also register and remove devices."""
+
+    def __init__(self, database: Database, on_addresses_lost: AddressesLost) -> None:
+        super().__init__(database)
+        self._on_addresses_lost = on_addresses_lost
+
+    async def register(self, app: str, user: str, kind: DeviceKind, token: str, now: float) -> None:
+        """Gives the token to this user, taking it from any other of the app, and revives it.
+
+        Past `MAX_DEVICES`, the user loses dead tokens first, then the least recently registered.
+        """
+        backend, key = self._database.backend, device_id(app, kind, token)
+        registration = {
+            "user_digest": digest(app, user),
+            "user_id": user,
+            "registered_at": now,
+            **NOT_RETIRED,
+        }
+        upsert = (
+            backend.upsert(devices)
+            .values(id=key, app=app, kind=kind, token=token)
+            .values(registration)
+            .on_conflict_do_update(index_elements=[devices.c.id], set_=registration)
+        )
+        whose = {"digest": digest(app, user), "in_app": app, "user": user}
+
+        def register(connection: Connection) -> None:
+            previous = connection.scalar(_OWNER, {"device": key})
+            if previous not in (None, user):
+                self._on_addresses_lost(backend, connection, app, previous, [("push", token)])
+            connection.execute(upsert)
+            if surplus := connection.scalars(_SURPLUS, whose).all():
+                # Skipping those that are being registered again also rules out a deadlock.
+                free = select(devices.c.id).where(devices.c.id.in_(surplus))
+                which = devices.c.id.in_(free.with_for_update(skip_locked=True))
+                _delete_devices(backend, connection, app, user, which, self._on_addresses_lost)
+
+        await self._database.run(Workload.CHANGES, register)
+
+    async def remove(self, app: str, user: str, kind: DeviceKind, token: str) -> bool:
+        """Forgets the token if it is this user's, and says whether it was."""
+        return await self.remove_many(app, user, [(kind, token)]) > 0
+
+    async def remove_many(self, app: str, user: str, tokens: Collection[DeviceToken]) -> int:
+        """Forgets those of the tokens that are this user's, and counts them."""
+        backend = self._database.backend
+        which = devices.c.id.in_([device_id(app, kind, token) for kind, token in tokens])
+        return await self._database.run(
+            Workload.CHANGES,
+            lambda c: _delete_devices(backend, c, app, user, which, self._on_addresses_lost),
+        )
+
+    async def tokens(self, app: str, user: str) -> list[DeviceToken]:
+        """Returns up to `MAX_DEVICES` of the user's tokens, retired or not."""
+        query = select(devices.c.kind, devices.c.token).where(*_OF_USER).limit(MAX_DEVICES)
+        whose = {"digest": digest(app, user), "in_app": app, "user": user}
+        rows = await self._database.run(
+            Workload.RECIPIENT_LOOKUPS, lambda c: c.execute(query, whose).all()
+        )
+        return [(kind, token) for kind, token in rows]
+
+
+class UserRegistry(UserStore):
+    """A `UserStore` that can also replace and delete profiles."""
+
+    def __init__(self, database: Database, on_addresses_lost: AddressesLost) -> None:
+        super().__init__(database)
+        self._on_addresses_lost = on_addresses_lost
+
+    async def put(self, app: str, user: str, profile: UserProfile) -> None:
+        """Replaces the profile. The user's refusal of ads stays on an address that it loses."""
+        backend = self._database.backend
+        upsert = (
+            backend.upsert(users)
+            .values(user_digest=digest(app, user), app=app, user_id=user, **asdict(profile))
+            .on_conflict_do_update(index_elements=users.primary_key, set_=asdict(profile))
+        )
+
+        def put(connection: Connection) -> None:
+            lost = _locked_profile(app, user, connection).addresses() - profile.addresses()
+            self._on_addresses_lost(backend, connection, app, user, lost)
+            connection.execute(upsert)
+
+        await self._database.run(Workload.CHANGES, put)
+
+    async def delete(self, app: str, user: str) -> None:
+        """Deletes their profile, their devices and the carrier learned for their number.
+
+        Their refusal of ads stays on the addresses.
+        """
+        backend = self._database.backend
+
+        def delete(connection: Connection) -> None:
+            profile = _locked_profile(app, user, connection)
+            self._on_addresses_lost(backend, connection, app, user, profile.addresses())
+            if profile.phone:
+                connection.execute(carriers.delete().where(carriers.c.id == digest(profile.phone)))
+            connection.execute(users.delete().where(*_theirs(app, user)))
+            theirs = devices.c.user_digest == digest(app, user)
+            _delete_devices(backend, connection, app, user, theirs, self._on_addresses_lost)
+
+        await self._database.run(Workload.CHANGES, delete)
+
+
+def _delete_devices(
+    backend: SqlBackend,
+    connection: Connection,
+    app: str,
+    user: str,
+    which: ColumnElement[bool],
+    on_lost: AddressesLost,
+) -> int:
+    """Deletes the user's devices that meet the condition, and counts them. A refusal stays."""
+    theirs = devices.delete().where(which, devices.c.app == app, devices.c.user_id == user)
+    tokens = connection.scalars(theirs.returning(devices.c.token)).all()
+    on_lost(backend, connection, app, user, [("push", token) for token in tokens])
+    return len(tokens)
+
+
+def _locked_profile(app: str, user: str, connection: Connection) -> UserProfile:
+    """Returns the user's addresses, and keeps other writers from changing them meanwhile."""
+    query = select(users.c.phone, users.c.email).where(*_theirs(app, user)).with_for_update()
+    return UserProfile(*connection.execute(query).first() or ())
+
+
+def _theirs(app: str, user: str) -> list[ColumnElement[bool]]:
+    return [users.c.user_digest == digest(app, user), users.c.app == app, users.c.user_id == user]
