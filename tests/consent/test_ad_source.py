@@ -7,6 +7,7 @@ import sys
 import pytest
 from msgspec import convert
 
+from pabal.channels.registry import CHANNELS
 from pabal.consent.ad_settings import ad_wording
 from pabal.consent.ad_source import default_time_zone
 from pabal.consent.rules import ConsentLevel, ConsentStatement
@@ -84,7 +85,7 @@ async def test_the_providers_senders_are_the_default_contacts(tmp_path):
 
 async def test_twilio_joins_a_title_and_a_body_under_one_label(tmp_path):
     async with open_site(tmp_path, start=False, providers={"twilio": {}}) as site:
-        content = ad_wording(site.settings).labelled("sms", Content("할인", "오늘만"))
+        content = CHANNELS["sms"].label_ad(Content("할인", "오늘만"), ad_wording(site.settings))
         form = Form(site.settings.providers["twilio"].settings, None)
     assert form.text_for(phone(), content) == "(광고) 할인\n오늘만"
 

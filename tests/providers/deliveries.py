@@ -10,7 +10,7 @@ import msgspec
 
 from pabal.domain import ids
 from pabal.domain.messages import Content, Message
-from pabal.providers.registry import PUSH_TYPES
+from pabal.providers.registry import vendor_type
 
 LONG = 30
 """A time limit that no healthy call reaches."""
@@ -31,8 +31,10 @@ def delivery(content=HELLO, *, lane="realtime", address=None, expires_at=None):
 
 def provider_from(table):
     table = dict(table)
-    settings, adapter = PUSH_TYPES[table.pop("type")]
-    return adapter(msgspec.convert(table, settings, dec_hook=lambda _, value: Path(value)))
+    kind = table.pop("type")
+    adapter = vendor_type(kind)
+    settings = msgspec.convert(table, adapter.settings_type, dec_hook=lambda _, path: Path(path))
+    return adapter(kind, settings, None)
 
 
 def start(provider, count, time_limit=LONG):

@@ -13,13 +13,13 @@ import pytest
 from pabal.domain import ids
 from pabal.domain.messages import Content, InvalidField, Message
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.providers.plugins import GROUP, vendor_type, vendor_type_names
+from pabal.providers.registry import GROUP, vendor_type, vendor_type_names
 from tests.support.site import open_site, phone, text
 
 PAGE = Path(__file__).parents[2] / "docs" / "guides" / "custom-providers.md"
 CODE, PROJECT, SETTINGS, *_ = re.findall(r"```\w+\n(.*?)```", PAGE.read_text(), re.DOTALL)
 ENTRY_POINTS = tomllib.loads(PROJECT)["project"]["entry-points"][GROUP]
-BUILT_IN = ["solapi", "nhn", "twilio", "smtp"]
+BUILT_IN = ["fcm", "apns", "solapi", "nhn", "twilio", "smtp"]
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_each_built_in_type_is_found_and_no_other():
 
 def test_a_type_is_imported_only_when_asked_for():
     program = (
-        "import sys; from pabal.providers.plugins import *; vendor_type_names();"
+        "import sys; from pabal.providers.registry import *; vendor_type_names();"
         "vendor_type('twilio'); assert not {'aiosmtplib', 'pabal.providers.nhn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -6,6 +6,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from pabal.channels.registry import ADDRESS_KINDS
 from pabal.domain.messages import Content, InvalidField
 from pabal.domain.outcomes import Verdict
 from pabal.providers.apns import Apns
@@ -311,10 +312,10 @@ async def test_an_unfit_stored_delivery_fails_without_a_request(provider, vendor
     [("apns", "<0A1B2C3D 4E5F6071>", "0a1b2c3d4e5f6071"), ("fcm", " d_X:APA-9\n", "d_X:APA-9")],
 )
 def test_an_address_has_one_spelling(kind, typed, canonical):
-    assert ADAPTERS[kind].check_address(typed) == canonical
+    assert ADDRESS_KINDS[kind].canonical(typed, "KR") == canonical
 
 
 @pytest.mark.parametrize("address", ["", "토큰", "/topics/all", "a" * 2000, "ab\0"])
 def test_what_cannot_be_a_token_is_refused(kind, address):
     with pytest.raises(ValueError, match="token is"):
-        ADAPTERS[kind].check_address(address)
+        ADDRESS_KINDS[kind].canonical(address, "KR")

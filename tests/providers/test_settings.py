@@ -7,7 +7,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, pkcs12
 
-from pabal.providers.interface import BadCredentials
+from pabal.providers.vendor import BadCredentials
 from tests.providers.deliveries import start, tally
 from tests.providers.keys import pem
 

@@ -21,11 +21,10 @@ from pabal.domain.messages import Content, InvalidField, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
 from pabal.providers.http import Response
-from pabal.providers.interface import BadCredentials
 from pabal.providers.twilio import Twilio, TwilioSettings, answers, polling
 from pabal.providers.twilio.request import Form
 from pabal.providers.twilio.webhook import Callbacks
-from pabal.providers.vendor import NotAuthentic, Unreadable, Webhook
+from pabal.providers.vendor import BadCredentials, NotAuthentic, Unreadable, Webhook
 from pabal.simulator import faults
 from tests.support.waiting import until
 

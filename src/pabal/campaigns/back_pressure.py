@@ -5,6 +5,7 @@ import time
 from functools import cached_property
 
 from pabal.campaigns.rules import CampaignPlan
+from pabal.channels.registry import CHANNELS
 from pabal.consumer.inspection import Inspector, measure
 from pabal.framework.backends import inspector_of
 from pabal.framework.topics import Topics
@@ -37,11 +38,11 @@ class Headroom:
     def _queues(self, plan: CampaignPlan) -> _Queues:
         lane, kinds = plan.request.lane, plan.report.columns
         routes: list[str] = [plan.request.channel]
-        if plan.request.channel == "push":
+        if CHANNELS[plan.request.channel].to_devices:
             routes = [
                 name
-                for name, kind, table in self._settings.push_providers
-                if table.app == plan.request.app and (kind in kinds or "user" in kinds)
+                for (app, kind), name in self._settings.push_routes.items()
+                if app == plan.request.app and (kind in kinds or "user" in kinds)
             ]
         sending = f"send.{lane}", tuple(self._topics.send(lane, route) for route in routes)
         resolving = f"resolve.{lane}", (self._topics.resolve(lane),)

@@ -17,6 +17,7 @@ from pabal.campaigns.files.header import FileLayout, find_layout
 from pabal.campaigns.files.table import BadFile, Row
 from pabal.campaigns.store import Chunk
 from pabal.campaigns.views import BadRow, CampaignRequest, Report, Sample
+from pabal.channels.registry import CHANNELS
 from pabal.delivery.intake.contents import variables_of
 from pabal.delivery.intake.requests import MAX_RECIPIENTS
 from pabal.delivery.intake.validation import Templates, Validator, ValidRequest
@@ -40,7 +41,8 @@ def check_file(
 ) -> Iterator[tuple[Chunk, Report]]:
     """Yield each chunk of checked rows, with the report so far. Raises `BadFile`."""
     names = variables_of(request.message_to([]), templates)
-    if "alimtalk" in (request.channel, *request.fallback):  # The vendor's buttons may use any.
+    channels = (CHANNELS[name] for name in (request.channel, *request.fallback))
+    if any(each.needs_approved_template for each in channels):  # Its buttons may use any variable.
         names += [name for name in request.variables if name not in names]
     # An empty name gives a private temporary database, deleted when it is closed.
     with closing(sqlite3.connect("")) as scratch:
@@ -150,7 +152,9 @@ class _ReportBuilder:
 
     def add_good(self, entry: Entry, valid: ValidRequest) -> None:
         self._count(entry.row)
-        to = entry.to.lower() if entry.kind == "email" else entry.to
+        to = entry.to
+        if entry.kind != "user":
+            to = CHANNELS[valid.request.channel].comparable(to)
         who = blake2b(f"{entry.kind} {to}".encode(), digest_size=16).digest()
         added = self._seen.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (who, entry.row))
         if not added.rowcount:

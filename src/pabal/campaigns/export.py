@@ -6,6 +6,7 @@ from pabal.campaigns.chunks import entries_of, outline_of
 from pabal.campaigns.erased import erased_rows
 from pabal.campaigns.rules import CampaignPlan
 from pabal.campaigns.store import CampaignStore, Chunk
+from pabal.channels.registry import DEVICE_KINDS
 from pabal.domain.masking import masked
 from pabal.history.store import HistoryStore
 from pabal.infra.csv_export import csv_header, csv_rows
@@ -32,7 +33,7 @@ async def _lines(plan: CampaignPlan, chunk: Chunk, database: Database) -> list[_
     for row, first in outline.merged.items():
         lines[row] = row, None, "merged", f"the same recipient as row {first}", None
     entries = entries_of(chunk)
-    unsent = {e.row: masked(e.to) if e.kind in ("fcm", "apns") else e.to for e in entries}
+    unsent = {e.row: masked(e.to) if e.kind in DEVICE_KINDS else e.to for e in entries}
     for row in outline.good:
         lines[row] = row, unsent.get(row), *_unrecorded(plan, row), None
     for row in await erased_rows(plan, entries, database):

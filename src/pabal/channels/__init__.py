@@ -1,1 +1,1 @@
-"""The ways to reach a person: push, SMS, AlimTalk and email."""
+"""The ways to reach a person, one module each. `registry` lists them."""

@@ -1,18 +1,19 @@
-"""How a request names a recipient, and the one spelling of each kind of address."""
+"""How a request names a recipient or a device, and the parser that validates them."""
 
+from operator import attrgetter
 from typing import TypeVar, get_args
 
-from pabal.channels.addresses import email_address, phone_number
-from pabal.domain.messages import (
-    DEFAULT_APP,
-    Channel,
-    DeviceKind,
-    InvalidField,
-    RecipientKind,
-)
+from pabal.channels.registry import ADDRESS_KINDS
+from pabal.domain.messages import DEFAULT_APP, DeviceKind, InvalidField, RecipientKind
 from pabal.infra.request_fields import Label, RequestBody
-from pabal.providers.registry import PUSH_TYPES
 from pabal.settings import Settings
+
+Kind = TypeVar("Kind", bound=str)
+
+_DEVICE_FIELDS: tuple[DeviceKind, ...] = get_args(DeviceKind)
+_RECIPIENT_FIELDS: tuple[RecipientKind, ...] = get_args(RecipientKind)
+_device_values = attrgetter(*_DEVICE_FIELDS)
+_recipient_values = attrgetter(*_RECIPIENT_FIELDS)
 
 
 class Party(RequestBody, frozen=True):
@@ -33,25 +34,42 @@ class DeviceRequest(RequestBody, frozen=True):
     app: Label = DEFAULT_APP
 
 
-Kind = TypeVar("Kind", bound=str)
+class RecipientParser:
+    """Validates apps and addresses, and gives each address one spelling. Raises `InvalidField`."""
 
+    def __init__(self, settings: Settings) -> None:
+        self._region = settings.region
+        self._apps = settings.apps
 
-_DEVICE_KINDS: tuple[DeviceKind, ...] = get_args(DeviceKind)
+    def device(self, request: DeviceRequest) -> tuple[DeviceKind, str]:
+        """Return the kind of device that a request names, and its canonical token."""
+        self.check_app(request.app)
+        kind, token = _only_one(_DEVICE_FIELDS, _device_values(request))
+        return kind, self.address(kind, token)
 
+    def party(self, to: Party) -> tuple[RecipientKind, str]:
+        """Return the kind of recipient that a request names, and its user id or address."""
+        kind, text = named_recipient(to)
+        return kind, self.address(kind, text)
 
-_RECIPIENT_KINDS: tuple[RecipientKind, ...] = get_args(RecipientKind)
+    def check_app(self, app: str) -> None:
+        """Refuse an app that the settings do not know."""
+        if app not in self._apps:
+            raise InvalidField("app", f"no push provider serves the app {app!r}", "unknown_app")
 
-
-ADDRESSED_BY: dict[Channel, tuple[RecipientKind, ...]] = {
-    "push": ("fcm", "apns"),
-    "sms": ("phone",),
-    "alimtalk": ("phone",),
-    "email": ("email",),
-}
+    def address(self, kind: RecipientKind, text: str) -> str:
+        """Return an address in its canonical spelling. A user id is returned as it is."""
+        if kind == "user":
+            return text
+        try:
+            return ADDRESS_KINDS[kind].canonical(text, self._region)
+        except ValueError as error:
+            raise InvalidField(kind, str(error)) from None
 
 
 def named_recipient(to: Party) -> tuple[RecipientKind, str]:
-    return _only_one(_RECIPIENT_KINDS, (to.user, to.fcm, to.apns, to.phone, to.email))
+    """Return the one field that is set, and its text as typed. Raises `InvalidField`."""
+    return _only_one(_RECIPIENT_FIELDS, _recipient_values(to))
 
 
 def _only_one(kinds: tuple[Kind, ...], values: tuple[str | None, ...]) -> tuple[Kind, str]:
@@ -60,39 +78,3 @@ def _only_one(kinds: tuple[Kind, ...], values: tuple[str | None, ...]) -> tuple[
             if value is not None:
                 return kinds[place], value
     raise InvalidField("", f"needs exactly one of {', '.join(kinds)}")
-
-
-class RecipientParser:
-    """Validates apps and addresses, and gives each address one spelling. Raises `InvalidField`."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._region = settings.region
-        self._apps = {DEFAULT_APP, *(table.app for *_, table in settings.push_providers)}
-
-    def device(self, request: DeviceRequest) -> tuple[DeviceKind, str]:
-        self.check_app(request.app)
-        kind, token = _only_one(_DEVICE_KINDS, (request.fcm, request.apns))
-        return kind, self.address(kind, token)
-
-    def party(self, to: Party) -> tuple[RecipientKind, str]:
-        kind, text = named_recipient(to)
-        return kind, self.address(kind, text)
-
-    def check_app(self, app: str) -> None:
-        if app not in self._apps:
-            raise InvalidField("app", f"no push provider serves the app {app!r}", "unknown_app")
-
-    def address(self, kind: RecipientKind, text: str) -> str:
-        """In its one canonical spelling."""
-        try:
-            match kind:
-                case "user":
-                    return text
-                case "phone":
-                    return phone_number(text, self._region)
-                case "email":
-                    return email_address(text)
-                case _:
-                    return PUSH_TYPES[kind].adapter.check_address(text)
-        except ValueError as error:
-            raise InvalidField(kind, str(error)) from None

@@ -3,7 +3,7 @@
 import re
 from email.utils import parseaddr
 
-from pabal.consent.ad_wording import AdWording
+from pabal.channels.ads import AdWording
 from pabal.domain.messages import Channel
 from pabal.settings.model import Settings
 

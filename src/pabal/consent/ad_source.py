@@ -8,6 +8,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from pabal.channels.email import with_unsubscribe
+from pabal.channels.registry import CHANNELS
 from pabal.consent import unsubscribe_token
 from pabal.consent.ad_settings import ad_wording
 from pabal.consent.quiet_hours import local_date, next_window
@@ -82,13 +84,14 @@ class AdSource:
     ) -> Delivery:
         """Return the vendor's copy: with its way to opt out, and expiring before quiet hours."""
         message = delivery.message
-        content = self._wording.carried_by(provider, message.channel, message.content)
-        if message.channel == "email":
+        channel = CHANNELS[message.channel]
+        content = channel.add_provider_opt_out(message.content, self._wording, provider)
+        if channel.has_unsubscribe_link:
             user = message.to if message.kind == "user" else None
             reader = unsubscribe_token.EmailReader(message.app, user, delivery.address)
             link = unsubscribe_token.UnsubscribeLink(digest_of(reader.subject), reader)
             url = self._link + unsubscribe_token.token_for(link, self._link_key)
-            content = self._wording.with_unsubscribe(content, url)
+            content = with_unsubscribe(content, url, self._wording)
         window = facts.standing and next_window(message.channel, facts.standing, now)
         expires_at = min(message.expires_at, window.arrives_by) if window else message.expires_at
         if content is message.content and expires_at == message.expires_at:

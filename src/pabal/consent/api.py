@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from starlette.routing import Route
 
-from pabal.channels.recipients import ADDRESSED_BY, Party
+from pabal.channels.recipients import Party
+from pabal.channels.registry import CHANNELS
 from pabal.consent.feed import FeedEntry
 from pabal.consent.rules import (
     AD_CHANNELS,
@@ -216,7 +217,7 @@ class ConsentRoutes(RouteGroup):
 
 
 def _channels_of(kind: RecipientKind) -> list[AdChannel]:
-    return [channel for channel in AD_CHANNELS if kind == "user" or kind in ADDRESSED_BY[channel]]
+    return [channel for channel in AD_CHANNELS if CHANNELS[channel].is_addressed_by(kind)]
 
 
 def _view(channel: AdChannel, said: ConsentStatement) -> ConsentView:

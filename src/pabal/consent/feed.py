@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, Table, Text, select
 
+from pabal.channels.registry import DEVICE_KINDS
 from pabal.consent.rules import ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.domain.masking import masked
 from pabal.infra.sql.backend import SqlBackend
@@ -98,6 +99,6 @@ def _row(subject: int, entry: FeedEntry) -> tuple[object, ...]:
     position, whose, (answer, at, source), by, recorded_at = entry
     name: tuple[str | None, ...] = (None,) * 4
     if whose:
-        to = masked(whose.to) if whose.channel == "push" and whose.kind != "user" else whose.to
+        to = masked(whose.to) if whose.kind in DEVICE_KINDS else whose.to
         name = escape(whose.app), whose.channel, whose.kind, escape(to)
     return position, subject, int(answer), at, escape(source), by and escape(by), recorded_at, *name

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import Connection, func, select
 
+from pabal.channels.registry import CHANNELS, DEVICE_KINDS
 from pabal.consent.rules import Addressee, spelling_of
 from pabal.infra.sql.backend import SqlBackend, StoredRow
 from pabal.infra.sql.columns import digest, unescape
@@ -38,9 +39,13 @@ def time_zones_of(
 def _rows(
     backend: SqlBackend, connection: Connection, addressees: Sequence[Addressee]
 ) -> Iterator[StoredRow]:
-    tokens = {device_id(a.app, a.kind, a.to) for a in addressees if a.kind in ("fcm", "apns")}
-    phones = {a.address for a in addressees if a.channel == "sms"}
-    emails = {spelling_of(a.channel, a.address) for a in addressees if a.channel == "email"}
+    tokens = {device_id(a.app, a.kind, a.to) for a in addressees if a.kind in DEVICE_KINDS}
+    phones = {a.address for a in addressees if CHANNELS[a.channel].is_addressed_by("phone")}
+    emails = {
+        spelling_of(a.channel, a.address)
+        for a in addressees
+        if CHANNELS[a.channel].is_addressed_by("email")
+    }
     for table, address, key, wanted in (
         (devices, devices.c.token, devices.c.id, tokens),
         (users, users.c.phone, users.c.phone, phones),

@@ -5,14 +5,12 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from pabal.channels.registry import CHANNELS
 from pabal.consent.rules import AdEligibility, ConsentLevel
 from pabal.domain.messages import Channel
 
 _MORNING, _EVENING = time(8), time(21)
 
-# What counts is when it arrives. A text can queue at the carrier, where nothing calls it back.
-_LAST_CALL: dict[Channel, int] = {"push": 60, "sms": 600, "alimtalk": 600}
-"""Seconds before quiet hours at which sending stops."""
 _LAST_ARRIVAL = 30
 """Seconds before quiet hours at which a vendor that takes a TTL gives up."""
 
@@ -27,9 +25,10 @@ class SendingWindow(NamedTuple):
 
 def next_window(channel: Channel, standing: AdEligibility, now: float) -> SendingWindow | None:
     """The one that is open now, or else the next to open. None if any hour will do."""
-    if channel == "email" or standing.answer is ConsentLevel.ANY_TIME:
+    margin = CHANNELS[channel].quiet_hours_margin
+    if margin is None or standing.answer is ConsentLevel.ANY_TIME:
         return None
-    return _next_window(standing.time_zone, channel, int(now))
+    return _next_window(standing.time_zone, margin, int(now))
 
 
 def local_date(zone: str, now: float) -> date:
@@ -37,14 +36,14 @@ def local_date(zone: str, now: float) -> date:
 
 
 @lru_cache(maxsize=1024)
-def _next_window(zone: str, channel: Channel, second: int) -> SendingWindow:
+def _next_window(zone: str, margin: int, second: int) -> SendingWindow:
     today = local_date(zone, second)
-    window = _window(zone, today, channel)
-    return window if second < window.closes else _window(zone, today + timedelta(1), channel)
+    window = _window(zone, today, margin)
+    return window if second < window.closes else _window(zone, today + timedelta(1), margin)
 
 
-def _window(zone: str, day: date, channel: Channel) -> SendingWindow:
+def _window(zone: str, day: date, margin: int) -> SendingWindow:
     morning, evening = (
         datetime.combine(day, hour, ZoneInfo(zone)).timestamp() for hour in (_MORNING, _EVENING)
     )
-    return SendingWindow(morning, evening - _LAST_CALL[channel], evening - _LAST_ARRIVAL)
+    return SendingWindow(morning, evening - margin, evening - _LAST_ARRIVAL)

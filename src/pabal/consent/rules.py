@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
+from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import Channel, RecipientKind
 
 AdChannel = Literal["push", "sms", "email"]
@@ -92,7 +93,7 @@ class AdEligibility(Struct, frozen=True, gc=False):
 
 def spelling_of(channel: Channel, address: str) -> str:
     """Kim@example.com and kim@example.com are one mailbox nearly everywhere, so one person."""
-    return address.lower() if channel == "email" else address
+    return CHANNELS[channel].comparable(address)
 
 
 def combined(

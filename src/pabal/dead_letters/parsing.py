@@ -7,6 +7,7 @@ from msgspec import DecodeError
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
+from pabal.channels.registry import CHANNELS
 from pabal.consumer import Record
 from pabal.dead_letters.rules import UNREADABLE, DeadLetter, OriginalRecord
 from pabal.dead_letters.store import NewDeadLetter
@@ -74,7 +75,7 @@ def _unreadable(
 def _undelivered(letter: DeadLetter, cause: str, delivery: Delivery) -> DeadLetter:
     message = delivery.message
     reason, *call = cause.split(": ")
-    provider = delivery.route if message.channel == "push" else delivery.last_provider
+    provider = delivery.route if CHANNELS[message.channel].to_devices else delivery.last_provider
     return replace(
         letter,
         id=digest(message.id, delivery.id),

@@ -5,6 +5,7 @@ from typing import Annotated, get_args
 
 from msgspec import Meta, Struct
 
+from pabal.channels.registry import DEVICE_KINDS
 from pabal.dead_letters.rules import (
     Action,
     DeadLetter,
@@ -131,7 +132,7 @@ def letter_view(letter: DeadLetter, delivery: Delivery | None) -> LetterView:
     )
     if delivery:
         message = delivery.message
-        is_token = message.kind in ("fcm", "apns")
+        is_token = message.kind in DEVICE_KINDS
         view.to = {message.kind: masked(message.to) if is_token else message.to}
         view.address = masked(delivery.address)
         view.content = message.content if message.keep_content else None

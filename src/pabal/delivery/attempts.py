@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pabal.channels.registry import CHANNELS
 from pabal.domain import ids
 from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.final_outcomes import FinalOutcome
@@ -54,7 +55,9 @@ def delivery_event(
             waited_ms = min(round(max(waited, 0) * 1000), _MOST_MILLISECONDS)
     else:
         at = now
-        provider = delivery.route if message.channel == "push" else delivery.last_provider
+        provider = (
+            delivery.route if CHANNELS[message.channel].to_devices else delivery.last_provider
+        )
     if isinstance(decision, FinalOutcome):
         status, final, reason = (
             decision.status,

@@ -23,9 +23,7 @@ class Dispatcher:
     def __init__(self, settings: Settings) -> None:
         self._topics = Topics(settings.topics.prefix)
         self._routes = frozenset(settings.routes)
-        self._push_routes: dict[tuple[str, str], str] = {
-            (table.app, kind): name for name, kind, table in settings.push_providers
-        }
+        self._push_routes = settings.push_routes
 
     def has_route(self, delivery: Delivery) -> bool:
         return delivery.route in self._routes

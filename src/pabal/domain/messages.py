@@ -20,6 +20,8 @@ RecipientKind = Literal["user", "fcm", "apns", "phone", "email"]
 LANES: tuple[Lane, ...] = get_args(Lane)
 CARRIERS: tuple[Carrier, ...] = get_args(Carrier)
 DEFAULT_APP = "default"
+AD_LABEL = "(광고)"
+"""The label that Korean law requires at the start of an advertisement."""
 
 # Bounds make a damaged record unreadable at once, rather than fail for ever in a later step.
 MessageId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]

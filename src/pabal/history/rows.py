@@ -15,6 +15,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
+from pabal.channels.registry import DEVICE_KINDS
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.history.retention import is_long_lived
@@ -44,7 +45,7 @@ _MEMBERS: dict[str, dict[Any, Any]] = {
 
 def searched_recipient(message: AcceptedMessage) -> int | None:
     """Returns the digest by which it is found. History never sees the whole of a device token."""
-    if message.kind in ("fcm", "apns"):
+    if message.kind in DEVICE_KINDS:
         return message.token_digest
     return recipient_digest(message.kind, message.to)
 

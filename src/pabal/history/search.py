@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Column, ColumnElement, Connection, and_, or_, select
 
+from pabal.channels.registry import channels_for
 from pabal.domain.events import Status
 from pabal.history.rollups import campaign_span
 from pabal.history.rows import HistoryRows
@@ -19,7 +20,7 @@ from pabal.users.tables import users
 Conditions = list[ColumnElement[bool]]
 
 _MOST_USERS_OF_A_PHONE = 20
-_TEXTS = ("sms", "alimtalk")
+_TEXTS = channels_for("phone")
 
 
 class MessageSearch(Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ _LONG_RUN = re.compile(r"([^\w\x00-\x7f]{32})")
 # Drawn as nothing or as a blank, though not in Unicode's category of format characters: the
 # grapheme joiner, Hangul fillers, the blank Braille pattern and variation selectors.
 _BLANK = re.compile("[\u034f\u115f\u1160\u3164\uffa0\u2800\ufe00-\ufe0f]")
+_LINE_BREAKS = re.compile("[\r\n\v\f\x1c-\x1e\x85\u2028\u2029]+")
 
 
 def is_invisible(character: str) -> bool:
@@ -27,3 +28,8 @@ def composed(text: str) -> str:
     if is_normalized("NFC", text):
         return text
     return "".join(normalize("NFC", piece) for piece in _LONG_RUN.split(text))
+
+
+def one_line(text: str) -> str:
+    """Replace each run of line breaks with a space."""
+    return _LINE_BREAKS.sub(" ", text)

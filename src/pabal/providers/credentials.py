@@ -8,7 +8,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from pabal.providers.interface import BadCredentials
+from pabal.providers.vendor import BadCredentials
 
 
 def read_text(setting: str, path: Path, expected: str) -> str:

@@ -1,35 +1,39 @@
-"""What the platform asks of an SMS, AlimTalk or email vendor. Others' plug-ins build on this."""
+"""The interface between the platform and a vendor's adapter, on any channel. Plug-ins use it too.
+
+A vendor is a company that carries messages. A provider is one `[providers.NAME]` table: an
+account with a vendor. An adapter is the class, a `Vendor`, that speaks the vendor's protocol.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from pabal.domain.messages import Channel, Content, Delivery
+from msgspec import Meta, Struct
+
+from pabal.domain.messages import DEFAULT_APP, Channel, Content, Delivery, DeviceKind
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Awaited, Receipt
 from pabal.domain.weights import Weight
 from pabal.infra.field_errors import matching
 from pabal.infra.rate_limits import CallLimit
-from pabal.providers.interface import ProviderSettings
 
+Rate = Annotated[float, Meta(gt=0, le=10_000_000)]
 _TollFree = Annotated[
     str, matching(r"^080-?[0-9]{3,4}-?[0-9]{4}\Z", "an 080 number, such as 080-123-4567")
 ]
 
 CALL_LIMIT_CODE = "call_limit"
-"""The code of a send that never left, for want of a call within the vendor's limit."""
+"""The code of a send that was never made, because the vendor's limit on calls was used up."""
 
 
-class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
-    weight: Weight = 100
-    """Its share of each of its channels, until remote settings say otherwise."""
-    opt_out_number: _TollFree | None = None
-    """Its free number for refusing text advertisements. In Korea it sends none without it."""
+class ProviderSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One `[providers.NAME]` table, less its `type`. A `Path` is relative to the settings file."""
 
-    def channels(self) -> tuple[Channel, ...]:
-        """The channels that these settings are enough for."""
-        raise NotImplementedError
+    rate: Rate | None = None
+    """Messages a second, retries included, over all processes."""
+    realtime_share: Annotated[float, Meta(ge=0, lt=1)] = 0.2
+    """The part of `rate` that the other lanes may not use."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(...)"  # Any field may be a secret.
@@ -38,8 +42,31 @@ class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
         return []
 
 
+class PushSettings(ProviderSettings, frozen=True, kw_only=True):
+    """The settings of a provider that sends to one kind of device for one app."""
+
+    app: str = DEFAULT_APP
+
+
+class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
+    """The settings of a provider that shares its channels' traffic with others, by weight."""
+
+    weight: Weight = 100
+    """Its share of each of its channels, until an operator sets weights through the API."""
+    opt_out_number: _TollFree | None = None
+    """Its free number for refusing text advertisements. In Korea it sends none without it."""
+
+    def channels(self) -> tuple[Channel, ...]:
+        """Return the channels that these settings are enough to send on."""
+        raise NotImplementedError
+
+
+class BadCredentials(ValueError):
+    """A provider cannot start. The text names the setting and the cause, never a secret."""
+
+
 class Webhook(NamedTuple):
-    """A POST to `/receipts/NAME`, from anyone at all."""
+    """A POST to `/receipts/NAME`. It is not yet authenticated: anyone may have sent it."""
 
     query: str
     """As it was sent, without the question mark."""
@@ -53,7 +80,7 @@ class NotAuthentic(Exception):
 
 
 class Unreadable(Exception):
-    """An authentic webhook, or the answer to a poll, makes no sense."""
+    """An authentic webhook, or the answer to a poll, could not be parsed."""
 
 
 class OptOut(NamedTuple):
@@ -66,6 +93,8 @@ class OptOut(NamedTuple):
 
 
 class OptOutPage(NamedTuple):
+    """One page of a vendor's opt-out list."""
+
     opt_outs: list[OptOut]
     next_cursor: str | None = None
     """None on the last page."""
@@ -75,7 +104,7 @@ class CallBudget:
     """Permission to call a vendor within its `call_limits`. This base class allows every call."""
 
     async def acquire(self, kind: str, urgent: bool, max_wait: float) -> Outcome | None:
-        """Waits until one call of this kind may be made, and returns None.
+        """Wait until one call of this kind may be made, and return None.
 
         Returns a THROTTLE outcome instead if that would take over `max_wait` seconds, or while the
         kind is paused. `urgent` is for calls that carry `realtime` messages.
@@ -83,20 +112,27 @@ class CallBudget:
         return None
 
     def pause(self, kind: str, seconds: float) -> None:
-        """Refuses this process's calls of a kind for as long as the vendor has asked."""
+        """Refuse this process's calls of a kind for as long as the vendor has asked."""
 
 
-Settings = TypeVar("Settings", bound=VendorSettings)
+Settings = TypeVar("Settings", bound=ProviderSettings)
+AppSettings = TypeVar("AppSettings", bound=PushSettings)
 
 
 class Vendor(ABC, Generic[Settings]):
-    """Builds a vendor's requests and classifies its answers. It never retries or routes.
+    """An adapter: it builds a vendor's requests and classifies the answers.
 
-    Making one opens no connection, and may raise `BadCredentials`. A process makes several: one
-    for each lane, so that lanes share no socket, and others for checks and receipts.
+    It never retries or routes. Making one opens no connection, and may raise `BadCredentials`.
+    A process makes several: one for each lane, so that lanes share no socket, and others for
+    validation and receipts.
     """
 
-    settings_type: ClassVar[type[VendorSettings]]
+    settings_type: ClassVar[type[ProviderSettings]]
+    runs_inline: ClassVar[bool] = False
+    """Whether `send` skips the task of its own, and the check of its result, that guard plug-ins.
+
+    It is faster, and is for built-in adapters alone. Subclasses do not inherit it.
+    """
     receipt_deadline: ClassVar[float | None] = None
     """Seconds after which no receipt will come. None if the vendor gives none."""
     capacity: int | None = None
@@ -108,6 +144,10 @@ class Vendor(ABC, Generic[Settings]):
     has_opt_out_list: bool = False
     """Whether the platform should call `poll_opt_outs`."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.runs_inline = vars(cls).get("runs_inline", False)
+
     def __init__(self, name: str, settings: Settings, receipt_url: str | None) -> None:
         """`receipt_url` is where the vendor can reach this provider's webhook, if anywhere."""
         self.name = name
@@ -116,31 +156,36 @@ class Vendor(ABC, Generic[Settings]):
 
     @abstractmethod
     def check(self, channel: Channel, address: str, content: Content) -> None:
-        """Raises `InvalidField` unless this vendor would carry the content there, whole.
+        """Raise `InvalidField` unless this vendor would carry the whole content to this address.
 
-        Asked at intake and again at routing, so it must be cheap. A phone number is in E.164.
+        It is called at intake and again at routing, so it must be cheap. A phone number is in
+        E.164.
         """
 
     @abstractmethod
     async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
-        """Makes at most one request that the vendor could act on, and never raises.
+        """Make at most one request that the vendor could act on, and classify the answer.
 
-        Many calls run at once, and may share a request. Each returns within `time_limit` seconds,
-        and does not leave after the message's expiry or once cancelled.
+        It never raises, and returns within `time_limit` seconds, which include signing in and
+        connecting. Many calls run at once, and may share a request. No request may be sent after
+        the message has expired or the call has been cancelled.
         """
 
     def read_webhook(self, webhook: Webhook) -> list[Receipt]:
-        """Raises `NotAuthentic` or `Unreadable`, and nothing else whatever it is given."""
+        """Authenticate a webhook and return its receipts.
+
+        Whatever it is given, it raises nothing but `NotAuthentic` or `Unreadable`.
+        """
         raise NotAuthentic
 
     async def poll(self, awaited: Sequence[Awaited], time_limit: float) -> list[Receipt]:
-        """The receipts that the vendor has for these. If it fails, those found until then."""
+        """Fetch the receipts for these deliveries. On a failure, return those found so far."""
         return []
 
     async def poll_opt_outs(
         self, since: float | None, cursor: str | None, time_limit: float
     ) -> OptOutPage:
-        """One page of the refusals made from `since` on, or of all if that is None, in any order.
+        """Fetch one page of the opt-outs made from `since` on, or of all if None, in any order.
 
         `cursor` is the previous page's `next_cursor`. Raises `Unreadable` if the call fails, with
         a code for the log.
@@ -148,4 +193,26 @@ class Vendor(ABC, Generic[Settings]):
         return OptOutPage([])
 
     async def close(self) -> None:
-        """Lets go of connections."""
+        """Close the adapter's connections."""
+
+
+class PushAdapter(Vendor[AppSettings]):
+    """A `Vendor` that sends to one kind of device token. Its answers are final: no receipts."""
+
+    device_kind: ClassVar[DeviceKind]
+    scope: str = ""
+    """What a valid token belongs to, such as a project, or an environment and a bundle.
+
+    A token refused as belonging elsewhere is skipped only until the scope changes.
+    """
+
+    @staticmethod
+    @abstractmethod
+    def check_content(content: Content) -> None:
+        """Raise `InvalidField` for content that the vendor would refuse.
+
+        It is static because the API validates requests without loading push credentials.
+        """
+
+    def check(self, channel: Channel, address: str, content: Content) -> None:
+        self.check_content(content)

@@ -32,7 +32,7 @@ from pabal.delivery.send.address_source import AddressSource
 from pabal.delivery.send.checks import checks_for
 from pabal.delivery.send.policy import FactSource, SendPolicy
 from pabal.delivery.send.stage import BATCH_SPACING, SendStage
-from pabal.domain.messages import DEFAULT_APP, Delivery, Lane, Message
+from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.receipts import ReceiptBatch
 from pabal.framework.backlog import Backlogs
 from pabal.framework.topics import RETRY_TIERS
@@ -123,7 +123,7 @@ async def add_receipts(wiring: Wiring) -> None:
     if not wiring.settings.channels:
         return
     window = wiring.settings.receipts.window
-    apps = {DEFAULT_APP, *(table.app for *_, table in wiring.settings.push_providers)}
+    apps = wiring.settings.apps
     stage = ReceiptStage(window, apps, wiring.topics, wiring.backends, Backlogs(wiring.settings))
     for lane in wiring.lanes:
         wiring.consume(
@@ -187,8 +187,10 @@ async def _routes(
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
     budgets.attach_to(vendors)
     routes: dict[str, Route[Any]] = {
-        name: PushRoute(lane, kind, ProviderSlots(name, providers[name], paces[name], cap))
-        for name, kind, _ in settings.push_providers
+        name: PushRoute(
+            lane, adapter.device_kind, ProviderSlots(name, providers[name], paces[name], cap)
+        )
+        for name, adapter, _ in settings.push_providers
     }
     for channel, names in settings.channels.items():
         outlets = [

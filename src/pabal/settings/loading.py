@@ -11,8 +11,8 @@ from msgspec.structs import asdict, replace
 
 from pabal.domain.messages import LANES, Channel, InvalidField, Lane
 from pabal.infra.field_errors import invalid_field
-from pabal.providers.plugins import vendor_type, vendor_type_names
-from pabal.providers.registry import PUSH_TYPES
+from pabal.providers.registry import vendor_type, vendor_type_names
+from pabal.providers.vendor import PushAdapter
 from pabal.settings.environment import override, requires_data_dir
 from pabal.settings.model import LANE_DEFAULTS, LaneSettings, PushEntry, Settings, VendorEntry
 from pabal.settings.table import Name
@@ -83,17 +83,17 @@ class _Reader:
         self._read(name, Name, where)
         keys = self._read(table, Tables, where)
         kind = self._read(keys.pop("type", ""), str, f"{where}.type")
-        for push, (shape, _) in PUSH_TYPES.items():
-            if kind == push:
-                return PushEntry(name, push, self._read(keys, shape, where))
         try:
             adapter = vendor_type(kind)
         except ValueError as error:
             raise InvalidField(f"{where}.type", str(error)) from None
         if adapter is None:
-            known = ", ".join([*PUSH_TYPES, *vendor_type_names()])
+            known = ", ".join(vendor_type_names())
             raise InvalidField(f"{where}.type", f"must be one of {known}")
-        return VendorEntry(name, adapter, self._read(keys, adapter.settings_type, where))
+        settings: Any = self._read(keys, adapter.settings_type, where)
+        if issubclass(adapter, PushAdapter):
+            return PushEntry(name, adapter, settings)
+        return VendorEntry(name, adapter, settings)
 
     def _read(self, value: object, shape: type[T], where: str) -> T:
         try:
@@ -136,7 +136,8 @@ def _check(settings: Settings) -> None:
         if settings.region not in phonenumbers.SUPPORTED_REGIONS:
             raise InvalidField("region", "is not a country's two-letter code")
     served: dict[tuple[str, str], str] = {}
-    for name, kind, provider in settings.push_providers:
+    for name, adapter, provider in settings.push_providers:
+        kind = adapter.device_kind
         if name in get_args(Channel):
             raise InvalidField(
                 f"providers.{name}", "is a channel's name, and would share its topics"

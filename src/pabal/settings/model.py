@@ -5,10 +5,9 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
-from pabal.domain.messages import Channel, DeviceKind, Lane
+from pabal.domain.messages import DEFAULT_APP, Channel, Lane
 from pabal.infra.field_errors import matching
-from pabal.providers.interface import PushSettings
-from pabal.providers.vendor import Vendor, VendorSettings
+from pabal.providers.vendor import PushAdapter, PushSettings, Vendor, VendorSettings
 from pabal.settings.ads import AdSettings
 from pabal.settings.alerts import AlertSettings
 from pabal.settings.callbacks import CallbackSettings
@@ -64,12 +63,16 @@ class ReceiptSettings(SettingsTable, frozen=True):
 
 
 class PushEntry(NamedTuple):
+    """A configured push provider."""
+
     name: str
-    kind: DeviceKind
+    adapter: type[PushAdapter[Any]]
     settings: PushSettings
 
 
 class VendorEntry(NamedTuple):
+    """A configured provider that shares its channels with others, by weight."""
+
     name: str
     adapter: type[Vendor[Any]]
     settings: VendorSettings
@@ -96,6 +99,18 @@ class Settings(SettingsTable, frozen=True):
     @property
     def push_providers(self) -> list[PushEntry]:
         return [entry for entry in self.providers.values() if isinstance(entry, PushEntry)]
+
+    @property
+    def push_routes(self) -> dict[tuple[str, str], str]:
+        """The name of the push provider for each app and kind of device."""
+        return {
+            (table.app, adapter.device_kind): name for name, adapter, table in self.push_providers
+        }
+
+    @property
+    def apps(self) -> set[str]:
+        """The default app, and every app that has a push provider."""
+        return {DEFAULT_APP, *(entry.settings.app for entry in self.push_providers)}
 
     @property
     def vendors(self) -> list[VendorEntry]:

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
+from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
@@ -131,8 +132,11 @@ class TemplateRoutes(RouteGroup):
     async def preview_template(self, call: Call) -> Preview:
         """Fill a template in, and send nothing."""
         wording = (await self._find(call)).wording
-        channels: list[Channel] = ["push", "sms", "email"]
-        channels += ["alimtalk"] if wording.alimtalk else []
+        channels = [
+            name
+            for name, channel in CHANNELS.items()
+            if wording.alimtalk or not channel.needs_approved_template
+        ]
         values = as_texts(call.body.variables)
         filled = {channel: wording.render(channel, values) for channel in channels}
         return Preview(filled["push"].title, filled["push"].body, filled)

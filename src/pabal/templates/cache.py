@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from typing import Protocol
 
-from pabal.delivery.intake.requests import MessageRequest
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.database import Database
 from pabal.templates.rules import TemplateContent
@@ -18,12 +18,22 @@ _LONGEST_WAIT = 0.5
 _STALE_FOR = 5.0
 
 
+class NamesTemplate(Protocol):
+    """A request that may name a template."""
+
+    @property
+    def template(self) -> str | None: ...
+
+    @property
+    def template_version(self) -> int | None: ...
+
+
 class TemplateCache:
     def __init__(self, database: Database) -> None:
         self._templates = TemplateStore(database)
         self._known: dict[Name, tuple[TemplateContent, float]] = {}
 
-    async def wordings(self, requests: Iterable[MessageRequest]) -> dict[Name, TemplateContent]:
+    async def wordings(self, requests: Iterable[NamesTemplate]) -> dict[Name, TemplateContent]:
         """Of the templates that these name and that exist."""
         if not (names := {(r.template, r.template_version) for r in requests if r.template}):
             return {}

@@ -1,6 +1,5 @@
 """Texts with `#{name}` variables. A value is only ever text: it is never read as a template."""
 
-import html
 import re
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
@@ -8,14 +7,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from pabal.channels.base import TextField
+from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import AlimTalk, Channel, Content, InvalidField
 from pabal.infra.unicode import composed
-from pabal.providers.korean.text import normalized
 
 LONGEST_TEXT = 200_000
 _MOST_VARIABLES = 500
 _VARIABLE = re.compile(r"#\{([^{}]+)\}")
-_LINE_BREAKS = re.compile("[\r\n\v\f\x1c-\x1e\x85\u2028\u2029]+")
 
 
 class TemplateContent(Struct, frozen=True, omit_defaults=True):
@@ -38,31 +37,31 @@ class TemplateContent(Struct, frozen=True, omit_defaults=True):
         return list(dict.fromkeys([*in_texts, *self.button_variables]))
 
     def render(self, channel: Channel, values: Mapping[str, str] | None) -> Content:
-        """With no `values` at all, `#{` is just text. Raises `InvalidField`."""
+        """Return what a channel sends, with the variables filled in. Raises `InvalidField`.
 
-        def fill(text: str | None, escape: Callable[[str], str] = str) -> str | None:
-            return text if text is None or values is None else _filled(text, values, escape)
+        If `values` is None the message uses no variables, and `#{` is ordinary text.
+        """
+        return CHANNELS[channel].render(_TemplateDraft(self, values))
 
-        match channel:
-            case "push":
-                return Content(fill(self.title), fill(self.body))
-            case "sms" if self.sms is not None:
-                return Content(body=_for_sms(fill(self.sms)))
-            case "sms":
-                return Content(_for_sms(fill(self.title, _one_line)), _for_sms(fill(self.body)))
-            case "alimtalk":
-                alimtalk = self._alimtalk(values or {}) if self.alimtalk else None
-                body = fill(self.body)
-                return Content(body=body and composed(body), alimtalk=alimtalk)
-            case "email":
-                subject = fill(self.title, _one_line)
-                return Content(subject, fill(self.body), html=fill(self.html, html.escape))
 
-    def _alimtalk(self, values: Mapping[str, str]) -> AlimTalk:
-        """The vendor gets every value, since only it knows all that its template uses."""
-        required = [*variables_in(self.body), *self.button_variables]
+class _TemplateDraft(Struct, frozen=True, gc=False):
+    """A channel's view (its `Draft`) of a template and one recipient's values."""
+
+    template: TemplateContent
+    values: Mapping[str, str] | None
+
+    def text(self, field: TextField, escape: Callable[[str], str] = str) -> str | None:
+        text: str | None = getattr(self.template, field)
+        return text if text is None or self.values is None else _filled(text, self.values, escape)
+
+    def approved_template(self) -> AlimTalk | None:
+        template, values = self.template, self.values or {}
+        if not template.alimtalk:
+            return None
+        required = [*variables_in(template.body), *template.button_variables]
+        # The vendor gets every value, since only it knows all that its template uses.
         given = {name: _value(values, name) for name in required} | dict(values)
-        return AlimTalk(self.alimtalk, {name: composed(text) for name, text in given.items()})
+        return AlimTalk(template.alimtalk, {name: composed(text) for name, text in given.items()})
 
 
 def as_texts(values: Mapping[str, object]) -> dict[str, str]:
@@ -124,11 +123,3 @@ def _as_number(name: str, value: object) -> str:
     if type(value) not in (int, float):
         raise InvalidField(f"variables.{name}", "must be a string or a number")
     return f"{Decimal(repr(value)):f}".removesuffix(".0")
-
-
-def _one_line(value: str) -> str:
-    return _LINE_BREAKS.sub(" ", value)
-
-
-def _for_sms(text: str | None) -> str | None:
-    return text and normalized(text)

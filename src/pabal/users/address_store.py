@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import Carrier, Delivery
 from pabal.infra.sql.columns import digest, unescape
 from pabal.infra.sql.database import Database, Workload
+from pabal.users.store import UserProfile
 from pabal.users.tables import devices, users
 
 
@@ -37,8 +39,8 @@ class AddressStore:
     ) -> list[CurrentAddress | None]:
         among = partial(self._database.backend.select_among, connection)
         messages = [delivery.message for delivery in deliveries]
-        pushed = list({digest(m.app, m.to) for m in messages if m.channel == "push"})
-        others = list({digest(m.app, m.to) for m in messages if m.channel != "push"})
+        pushed = list({digest(m.app, m.to) for m in messages if CHANNELS[m.channel].to_devices})
+        others = list({digest(m.app, m.to) for m in messages if not CHANNELS[m.channel].to_devices})
         registered: set[tuple[str, ...]] = set()
         if pushed:
             columns = list(devices.c["app", "user_id", "token"])
@@ -47,15 +49,19 @@ class AddressStore:
             }
         columns = list(users.c["app", "user_id", "phone", "email", "carrier"])
         rows = among(columns, users.c.user_digest, others) if others else ()
-        profiles = {(unescape(app), unescape(user)): rest for app, user, *rest in rows}
+        profiles = {
+            (unescape(app), unescape(user)): UserProfile(phone, email, carrier=carrier)
+            for app, user, phone, email, carrier in rows
+        }
 
         def current(delivery: Delivery) -> CurrentAddress | None:
             message = delivery.message
-            if message.channel == "push":
+            if CHANNELS[message.channel].to_devices:
                 is_theirs = (message.app, message.to, delivery.address) in registered
                 return CurrentAddress(delivery.address) if is_theirs else None
-            phone, email, carrier = profiles.get((message.app, message.to), (None, None, None))
-            address = email if message.channel == "email" else phone
+            profile = profiles.get((message.app, message.to))
+            address = CHANNELS[message.channel].user_address(message.to, profile)
+            carrier = profile.carrier if profile else None
             return CurrentAddress(address, carrier) if address else None
 
         return list(map(current, deliveries))

@@ -43,7 +43,7 @@ def returning(result):
 
 
 def hanging_built_in():
-    adapter = SimpleNamespace(send=lambda *_: asyncio.Event().wait())
+    adapter = SimpleNamespace(send=lambda *_: asyncio.Event().wait(), runs_inline=True)
     return SimpleNamespace(provider="android", adapter=adapter)
 
 

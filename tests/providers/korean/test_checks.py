@@ -7,8 +7,8 @@ from rich.pretty import pretty_repr
 
 from pabal.domain.messages import AlimTalk, Content, InvalidField
 from pabal.domain.outcomes import Verdict
-from pabal.providers.interface import BadCredentials
 from pabal.providers.korean.settings import sender_digits
+from pabal.providers.vendor import BadCredentials
 from tests.providers.korean.samples import (
     LONG,
     TABLES,

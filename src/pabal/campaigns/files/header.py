@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pabal.campaigns.files.table import HEADER_WITHIN, BadFile, Row, Table
 from pabal.campaigns.views import CampaignRequest
-from pabal.channels.recipients import ADDRESSED_BY
+from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import RecipientKind
 
 _HEADINGS: dict[RecipientKind, str] = {
@@ -106,9 +106,11 @@ def _score(candidate: _HeaderCandidate) -> tuple[int, int]:
 
 def _recipient_kinds(request: CampaignRequest) -> tuple[RecipientKind, ...]:
     """Return the kinds of recipient that the campaign's channel can reach, the usual one first."""
-    if request.channel != "push":
-        return (*ADDRESSED_BY[request.channel], "user")
-    return ("user",) if request.fallback else ("user", *ADDRESSED_BY["push"])
+    channel = CHANNELS[request.channel]
+    kinds = [kind.name for kind in channel.address_kinds]
+    if not channel.to_devices:
+        return (*kinds, "user")
+    return ("user",) if request.fallback else ("user", *kinds)
 
 
 def _recipient_columns(
@@ -121,7 +123,7 @@ def _recipient_columns(
     found = {kind: list(_matching_columns(_HEADINGS[kind].split(), cells)) for kind in kinds}
     if not any(found.values()):
         found[kinds[0]] = list(_matching_columns(_ANY_RECIPIENT, cells))
-    if request.channel != "push" and found[kinds[0]]:
+    if not CHANNELS[request.channel].to_devices and found[kinds[0]]:
         del found["user"]  # Beside addresses, it may be another system's ids.
     return {kind: columns for kind, columns in found.items() if columns}
 

@@ -9,6 +9,7 @@ from itertools import count
 
 import msgspec
 
+from pabal.channels.registry import DEVICE_KINDS
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.intake.idempotency import IdempotencyKeys, KeyedRequest, Reservation
 from pabal.delivery.intake.requests import MessageRequest
@@ -149,7 +150,7 @@ def _messages(
 
 
 def _accepted(message: Message, request: MessageRequest, target: Target) -> AcceptedMessage:
-    is_device = message.kind in ("fcm", "apns")
+    is_device = message.kind in DEVICE_KINDS
     return AcceptedMessage(
         id=message.id,
         caller=message.caller,

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import closing
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -53,13 +53,15 @@ def send(
     as_json: JsonOption = False,
 ) -> None:
     """Send one message and print its id, or with --wait its timeline."""
+    from pabal.channels.registry import channels_for
+    from pabal.domain.messages import RecipientKind
     from pabal.framework.cli.remote import Remote
 
     recipient = _given(user=user, fcm=fcm, apns=apns, phone=phone, email=email)
     if len(recipient) != 1:
         fail("give one of --user, --fcm, --apns, --phone and --email")
     request = _given(
-        channel=channel or ("sms" if phone else "email" if email else "push"),
+        channel=channel or channels_for(cast(RecipientKind, next(iter(recipient))))[0],
         lane=lane,
         app=app,
         to=recipient,

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
-from pabal.consent.ad_wording import AdWording
+from pabal.channels.ads import AdWording
+from pabal.channels.registry import CHANNELS
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.templates.cache import Name
@@ -15,17 +16,22 @@ MAX_CONTENT_BYTES = 256 * 1024
 MAX_OVERRIDE_DEPTH = 16
 
 _TEXTS = "title", "body", "html"
-_PUSH_OPTIONS = "data", "collapse_key", "fcm", "apns"
-_ONLY_FOR = dict.fromkeys(_PUSH_OPTIONS, "push") | {"html": "email"}
+_FIELDS = {name: (*each.options, *each.own_texts) for name, each in CHANNELS.items()}
+_ONLY_FOR = {
+    field: [name for name in CHANNELS if field in _FIELDS[name]]
+    for fields in _FIELDS.values()
+    for field in fields
+}
+"""The channels that take each of the request's channel-specific fields."""
 
 
 def wording_of(
     request: MessageRequest, templates: Mapping[Name, TemplateContent]
 ) -> TemplateContent:
     """Refuses fields that would otherwise be dropped unseen."""
-    for field, channel in _ONLY_FOR.items():
-        if request.channel != channel and getattr(request, field) is not None:
-            raise InvalidField(field, f"is only for {channel}")
+    for field, channels in _ONLY_FOR.items():
+        if request.channel not in channels and getattr(request, field) is not None:
+            raise InvalidField(field, f"is only for {' and '.join(channels)}")
     for field, override in (("fcm", request.fcm), ("apns", request.apns)):
         if override and _nests_deeper(override, MAX_OVERRIDE_DEPTH):
             raise InvalidField(field, f"is nested more than {MAX_OVERRIDE_DEPTH} deep")
@@ -48,7 +54,7 @@ def wording_of(
 def variables_of(request: MessageRequest, templates: Mapping[Name, TemplateContent]) -> list[str]:
     """The names of the variables that a request uses, each once."""
     in_texts = wording_of(request, templates).variables()
-    return list(dict.fromkeys([*in_texts, *variables_in(_push_options(request))]))
+    return list(dict.fromkeys([*in_texts, *variables_in(_options(request, request.channel))]))
 
 
 def content_of(
@@ -60,10 +66,10 @@ def content_of(
 ) -> tuple[Content, int]:
     """With its size in bytes."""
     content = wording.render(channel, values)
-    if channel == "push" and (options := _push_options(request)):
+    if options := _options(request, channel):
         content = replace(content, **(options if values is None else filled_json(options, values)))
     if request.lane == "ad":
-        content = ads.labelled(channel, content)
+        content = CHANNELS[channel].label_ad(content, ads)
     if (size := len(encode(content))) > MAX_CONTENT_BYTES:
         fields = asdict(content)
         largest = max(fields, key=lambda name: len(encode(fields[name])))
@@ -72,8 +78,10 @@ def content_of(
     return content, size
 
 
-def _push_options(request: MessageRequest) -> dict[str, object]:
-    return {name: value for name in _PUSH_OPTIONS if (value := getattr(request, name)) is not None}
+def _options(request: MessageRequest, channel: Channel) -> dict[str, object]:
+    """Return the channel's options that the request gives, such as a push's `data`."""
+    names = CHANNELS[channel].options
+    return {name: value for name in names if (value := getattr(request, name)) is not None}
 
 
 def _nests_deeper(value: object, depth: int) -> bool:

@@ -6,31 +6,29 @@ from typing import Any
 
 from msgspec import Struct
 
+from pabal.channels.ads import NOT_SET_UP
 from pabal.channels.recipients import (
-    ADDRESSED_BY,
     RecipientParser,
     named_recipient,
 )
+from pabal.channels.registry import ADDRESS_KINDS, CHANNELS, DEVICE_KINDS, channels_for
 from pabal.consent.ad_settings import ad_wording
-from pabal.consent.ad_wording import NOT_SET_UP
 from pabal.delivery.intake.contents import content_of, wording_of
 from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest, Recipient
 from pabal.domain.events import SkippedFallback
 from pabal.domain.messages import (
-    DEFAULT_APP,
     Carrier,
     Channel,
     Content,
-    DeviceKind,
     FallbackChannel,
     InvalidField,
     Lane,
     RecipientKind,
 )
 from pabal.infra.field_errors import nested_under
-from pabal.providers.registry import PUSH_TYPES
 from pabal.providers.vendor import Vendor
 from pabal.settings import Settings
+from pabal.settings.model import PushEntry
 from pabal.templates.cache import Name
 from pabal.templates.rules import TemplateContent, as_texts
 
@@ -38,10 +36,7 @@ MAX_FILLED_BYTES = 32 * 1024 * 1024
 FURTHEST_AHEAD = timedelta(days=30)
 Templates = Mapping[Name, TemplateContent]
 
-_FALLBACKS: dict[Channel, list[list[Channel]]] = {
-    "push": [["sms"], ["alimtalk"], ["alimtalk", "sms"]],
-    "alimtalk": [["sms"]],
-}
+_REACHED_BY = {kind: channels_for(kind) for kind in ADDRESS_KINDS}
 
 
 class Target(Struct, frozen=True, gc=False):
@@ -78,15 +73,15 @@ class Validator:
         self._region = settings.region
         self._recipients = RecipientParser(settings)
         self._ads = ad_wording(settings)
-        self._apps: dict[str, dict[DeviceKind, str]] = {DEFAULT_APP: {}}
-        for name, kind, table in settings.push_providers:
-            self._apps.setdefault(table.app, {})[kind] = name
+        self._push_providers: dict[str, dict[str, PushEntry]] = {app: {} for app in settings.apps}
+        """By app, then by kind of device."""
+        for entry in settings.push_providers:
+            self._push_providers[entry.settings.app][entry.adapter.device_kind] = entry
         self._vendors = {
             channel: [vendors[name] for name in names]
             for channel, names in settings.channels.items()
         }
-        self._typical = {"phone": _typical_phone(self._region), "email": "a@example.com"}
-        """Stands in for a user's address, which is not known yet."""
+        self._examples = {name: CHANNELS[name].example_address(self._region) for name in CHANNELS}
 
     def batch(self, requests: Sequence[MessageRequest], templates: Templates) -> list[ValidRequest]:
         if (count := sum(len(request.to) for request in requests)) > MAX_RECIPIENTS:
@@ -111,6 +106,7 @@ class Validator:
             raise InvalidField("ttl", f"is over {self._max_ttl:,} s, the retention of the log")
         _check_schedule(request)
         wording = wording_of(request, templates)
+        to_devices = CHANNELS[request.channel].to_devices
         shared = None
         if request.template or request.variables is not None:
             shared = as_texts(request.variables or {})
@@ -129,7 +125,7 @@ class Validator:
                     said = self._what(request, wording, kind, values)
                 elif not (said := common.get(kind)):
                     said = common[kind] = self._what(request, wording, kind, shared)
-                if request.channel != "push":
+                if not to_devices:
                     self._check_any_vendor(request.channel, kind, to, said.content, lane == "ad")
                 legs, skipped = self._usable(said.fallback, kind, to, lane == "ad")
             except InvalidField as error:
@@ -142,11 +138,12 @@ class Validator:
 
     def _check_channels(self, request: MessageRequest) -> None:
         self._recipients.check_app(request.app)
-        channel = request.channel
-        if not (self._apps[request.app] if channel == "push" else channel in self._vendors):
+        channel, spec = request.channel, CHANNELS[request.channel]
+        if not (self._push_providers[request.app] if spec.to_devices else channel in self._vendors):
             raise InvalidField("channel", f"no provider sends {channel}", "no_provider")
-        if request.fallback and request.fallback not in _FALLBACKS.get(channel, []):
-            raise InvalidField("fallback", "may go from push to alimtalk to sms, in that order")
+        if request.fallback != [later for later in spec.fallbacks if later in request.fallback]:
+            longest = max(((name, *each.fallbacks) for name, each in CHANNELS.items()), key=len)
+            raise InvalidField("fallback", f"may go from {' to '.join(longest)}, in that order")
         for channel in request.fallback:
             if channel not in self._vendors:
                 raise InvalidField("fallback", f"no provider sends {channel}", "no_provider")
@@ -158,11 +155,13 @@ class Validator:
         if kind == "user":
             return kind, text, request.channel
         for channel in (request.channel, *request.fallback):
-            if kind not in ADDRESSED_BY[channel]:
+            if channel not in _REACHED_BY[kind]:
                 raise InvalidField(kind, f"cannot be reached by {channel}")
-        route = self._apps[request.app].get(kind) if kind in ("fcm", "apns") else request.channel
-        if route is None:
-            raise InvalidField(kind, f"the app has no {kind} provider", "no_provider")
+        route: str = request.channel
+        if kind in DEVICE_KINDS:
+            if (provider := self._push_providers[request.app].get(kind)) is None:
+                raise InvalidField(kind, f"the app has no {kind} provider", "no_provider")
+            route = provider.name
         return kind, self._recipients.address(kind, text), route
 
     def _what(
@@ -173,10 +172,10 @@ class Validator:
         values: Mapping[str, str] | None,
     ) -> _Said:
         content, size = content_of(request, wording, request.channel, values, self._ads)
-        if request.channel == "push":
-            for device in self._apps[request.app]:
+        if CHANNELS[request.channel].to_devices:
+            for device, provider in self._push_providers[request.app].items():
                 if kind in (device, "user"):
-                    PUSH_TYPES[device].adapter.check_content(content)
+                    provider.adapter.check_content(content)
         legs = []
         for channel in request.fallback:
             later, more = content_of(request, wording, channel, values, self._ads)
@@ -205,11 +204,12 @@ class Validator:
     def _check_any_vendor(
         self, channel: Channel, kind: RecipientKind, to: str, content: Content, is_ad: bool
     ) -> None:
-        address = self._typical[ADDRESSED_BY[channel][0]] if kind == "user" else to
+        address = self._examples[channel] if kind == "user" else to
+        add_opt_out = CHANNELS[channel].add_provider_opt_out
         refusals = []
         for vendor in self._vendors[channel]:
             try:
-                sent = self._ads.carried_by(vendor.name, channel, content) if is_ad else content
+                sent = add_opt_out(content, self._ads, vendor.name) if is_ad else content
                 return vendor.check(channel, address, sent)
             except InvalidField as refusal:
                 refusals.append(refusal)
@@ -223,17 +223,9 @@ class Validator:
 
 def _could_never_work(leg: FallbackChannel, refusal: InvalidField) -> bool:
     """Whether a fallback would fail with any text. Skipping it would hide a caller's mistake."""
-    needed = leg.content.alimtalk if leg.channel == "alimtalk" else leg.content.body
+    content = leg.content
+    needed = content.alimtalk if CHANNELS[leg.channel].needs_approved_template else content.body
     return needed is None or refusal.code == NOT_SET_UP
-
-
-def _typical_phone(region: str) -> str:
-    if region == "KR":  # Spares most installations the slow import.
-        return "+821020000000"
-    from phonenumbers import PhoneNumberType, example_number_for_type
-
-    number = example_number_for_type(region, PhoneNumberType.MOBILE)
-    return f"+{number.country_code}{number.national_number}" if number else "+12015550123"
 
 
 def _lane(request: MessageRequest) -> Lane:
@@ -247,9 +239,10 @@ def _lane(request: MessageRequest) -> Lane:
 def _check_ad(request: MessageRequest) -> None:
     if request.ordering_key is not None:
         raise InvalidField("ordering_key", "cannot be given with an advertisement")
-    if "alimtalk" in (request.channel, *request.fallback):
-        field = "channel" if request.channel == "alimtalk" else "fallback"
-        raise InvalidField(field, "AlimTalk may not carry advertisements")
+    for channel in (request.channel, *request.fallback):
+        if not CHANNELS[channel].allows_ads:
+            field = "channel" if channel == request.channel else "fallback"
+            raise InvalidField(field, f"{CHANNELS[channel].label} may not carry advertisements")
 
 
 def _check_schedule(request: MessageRequest) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pabal.channels.registry import CHANNELS
 from pabal.consent.rules import ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.consent.store import ConsentStore
 from pabal.consumer import Record
@@ -140,7 +141,9 @@ class ReceiptStage:
     async def _pair(self, awaited: list[Awaited], reports: list[ReceivedReceipt]) -> None:
         now = time.time()
         users = self._users
-        known = await users.carriers({a.address for a in awaited if a.channel == "sms"})
+        known = await users.carriers(
+            {a.address for a in awaited if CHANNELS[a.channel].has_carriers}
+        )
         awaited = [replace(a, carrier=a.carrier or known.get(a.address)) for a in awaited]
         poll_after = self._window * receipt_breaker.FIRST_POLL
         copies = [each.copy for each in awaited if each.copy and not each.unanswered]

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
+from pabal.channels.registry import CHANNELS
 from pabal.consumer import Record
 from pabal.delivery.completion import Completion, complete_message
 from pabal.delivery.dedup import DedupMarkers, dedup_marker
@@ -17,7 +19,7 @@ from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.infra.backend_retry import append_until_written
 from pabal.log import Produce
-from pabal.providers.interface import Provider
+from pabal.providers.vendor import PushAdapter
 from pabal.users.device_store import DeviceStore, RegisteredDevice
 from pabal.users.store import UserProfile, UserStore
 
@@ -32,10 +34,12 @@ class ResolveStage:
     Without the marker, a replayed copy might find another device and send to that too.
     """
 
-    def __init__(self, lane: Lane, providers: Mapping[str, Provider], wiring: Wiring) -> None:
+    def __init__(
+        self, lane: Lane, providers: Mapping[str, PushAdapter[Any]], wiring: Wiring
+    ) -> None:
         self._routes = {
-            (table.app, kind): (name, providers[name].scope)
-            for name, kind, table in wiring.settings.push_providers
+            device: (name, providers[name].scope)
+            for device, name in wiring.settings.push_routes.items()
         }
         self._topics, self._stops = wiring.topics, wiring.stops
         self._dispatcher = Dispatcher(wiring.settings)
@@ -54,10 +58,10 @@ class ResolveStage:
 
     async def _resolve(self, messages: list[Message]) -> None:
         devices = await self._devices.of_users(
-            {(m.app, m.to) for m in messages if m.channel == "push"}
+            {(m.app, m.to) for m in messages if CHANNELS[m.channel].to_devices}
         )
         profiles = await self._users.profiles(
-            {(m.app, m.to) for m in messages if m.channel != "push"}
+            {(m.app, m.to) for m in messages if not CHANNELS[m.channel].to_devices}
         )
         now = time.time()
         sends: list[Produce] = []
@@ -68,7 +72,7 @@ class ResolveStage:
             decision = decide(MESSAGE_CHECKS, MessageFacts(message, self._stops), now)
             if isinstance(decision, FinalOutcome):  # A wait is left to the send stage.
                 deliveries, ending = [], decision
-            elif message.channel == "push":
+            elif CHANNELS[message.channel].to_devices:
                 deliveries, ending = (
                     self._to_devices(message, devices[user], now),
                     FinalOutcome.NO_DEVICE,
@@ -116,8 +120,6 @@ def _marker_id(message: Message) -> int:
 
 
 def _to_profile(message: Message, profile: UserProfile | None, now: float) -> list[Delivery]:
-    if profile is None:
-        return []
-    address = profile.email if message.channel == "email" else profile.phone
-    message = replace(message, carrier=profile.carrier)
+    address = CHANNELS[message.channel].user_address(message.to, profile)
+    message = replace(message, carrier=profile.carrier if profile else None)
     return [message.delivery_to(message.channel, address, resolved_at=now)] if address else []

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pabal.channels.registry import CHANNELS
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
@@ -23,7 +24,9 @@ def after_attempt(delivery: Delivery, provider: str, outcome: Outcome, now: floa
     """The copy to retry."""
     ruled_out = delivery.ruled_out + ((provider,) if outcome.verdict is Verdict.ELSEWHERE else ())
     waits = delivery.waits_at(now)
-    if outcome.retry_after and delivery.message.channel != "push":  # A push never fails over.
+    if (
+        outcome.retry_after and not CHANNELS[delivery.message.channel].to_devices
+    ):  # A push never fails over.
         waits[provider] = min(now + outcome.retry_after, delivery.message.expires_at)
     return replace(
         delivery,
@@ -66,7 +69,7 @@ class RetryPolicy:
         verdict = outcome.verdict
         if ending := _FINAL_VERDICTS.get(verdict):
             return ending
-        if verdict is Verdict.ACCOUNT and message.channel == "push":
+        if verdict is Verdict.ACCOUNT and CHANNELS[message.channel].to_devices:
             return (
                 FinalOutcome.ACCOUNT_REFUSED
             )  # Other channels have a breaker, and wait behind it.

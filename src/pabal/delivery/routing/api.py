@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pabal.channels.registry import CHANNELS
 from pabal.delivery.routing.receipt_breaker import Audience
 from pabal.delivery.routing.store import RouteChange, RoutingStore
 from pabal.domain.messages import Carrier, Channel, InvalidField
@@ -71,7 +72,7 @@ class WeightRoutes(RouteGroup):
     async def put_route(self, call: Call) -> RouteView:
         """Replace a channel's weights. Every process follows within two seconds."""
         channel, given = self._channel(call), call.body
-        if given.carriers and channel != "sms":
+        if given.carriers and not CHANNELS[channel].has_carriers:
             raise InvalidField("carriers", "only sms goes through a carrier")
         tables = {f"carriers.{carrier}": table for carrier, table in given.carriers.items()}
         for field, table in {"weights": given.weights, **tables}.items():

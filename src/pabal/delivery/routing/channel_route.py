@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from pabal.consent.ad_wording import AdWording
+from pabal.channels.ads import AdWording
+from pabal.channels.registry import CHANNELS
 from pabal.consumer import Record
 from pabal.delivery.retry.rules import FailoverOptions
 from pabal.delivery.routing.breaker import Breaker
@@ -161,7 +162,9 @@ class ChannelRoute(Route[_Needs]):
             content = delivery.message.content
             try:
                 if self._lane == "ad":
-                    content = self._wording.carried_by(name, self._channel, content)
+                    content = CHANNELS[self._channel].add_provider_opt_out(
+                        content, self._wording, name
+                    )
                 outlet.adapter.check(self._channel, delivery.address, content)
             except InvalidField:
                 continue

@@ -13,13 +13,15 @@ from pabal.delivery.routing.weights import Blocked
 from pabal.domain.events import TokenRetirement
 from pabal.domain.messages import Delivery, DeviceKind, Lane
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.providers.interface import Provider
+from pabal.providers.vendor import PushAdapter
 
 
 class PushRoute(Route[None]):
     """A device has one provider, so there is nothing to choose."""
 
-    def __init__(self, lane: Lane, kind: DeviceKind, outlet: ProviderSlots[Provider]) -> None:
+    def __init__(
+        self, lane: Lane, kind: DeviceKind, outlet: ProviderSlots[PushAdapter[Any]]
+    ) -> None:
         super().__init__(lane, width=1)
         self._kind = kind
         self._outlet = outlet

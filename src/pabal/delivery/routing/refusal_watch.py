@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from pabal.channels.registry import CHANNELS
 from pabal.delivery.routing.refusals import LONGEST_WAIT, RecentAnswers, RefusalFinding
 from pabal.domain.messages import Carrier, Channel, Delivery, Lane
 from pabal.domain.outcomes import Outcome, Verdict
@@ -33,7 +34,7 @@ class RefusalWatch:
     def answers_for(self, delivery: Delivery) -> RecentAnswers:
         """Return the provider's latest answers to deliveries that are comparable to this one."""
         message = delivery.message
-        if message.channel == "push":
+        if CHANNELS[message.channel].to_devices:
             return self._pushes
         return self._texts[message.channel, _carrier_of(delivery)]
 
@@ -80,7 +81,7 @@ class RefusalWaits:
 
 
 def is_of_unknown_carrier(delivery: Delivery) -> bool:
-    return delivery.message.channel == "sms" and delivery.message.carrier is None
+    return CHANNELS[delivery.message.channel].has_carriers and delivery.message.carrier is None
 
 
 def to_be_retried(outcome: Outcome, lane: Lane, provider: str) -> Outcome:
@@ -90,4 +91,4 @@ def to_be_retried(outcome: Outcome, lane: Lane, provider: str) -> Outcome:
 
 
 def _carrier_of(delivery: Delivery) -> Carrier | None:
-    return delivery.message.carrier if delivery.message.channel == "sms" else None
+    return delivery.message.carrier if CHANNELS[delivery.message.channel].has_carriers else None

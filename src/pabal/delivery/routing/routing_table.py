@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Sequence
 
+from pabal.channels.registry import CHANNELS
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.delivery.routing.store import RoutingStore
 from pabal.domain.messages import CARRIERS, Carrier, Channel
@@ -52,7 +53,7 @@ class RoutingTable:
         return min((trust.share(now, self.window) for trust in found if trust), default=1.0)
 
     def depends_on_carrier(self, channel: Channel) -> bool:
-        return channel == "sms" and channel in self._by_carrier
+        return CHANNELS[channel].has_carriers and channel in self._by_carrier
 
     @property
     def is_blind(self) -> bool:

@@ -12,13 +12,11 @@ from pabal.delivery.routing.dead_token_guard import DeadTokenGuard
 from pabal.delivery.routing.quota import Quota
 from pabal.delivery.routing.refusal_watch import RefusalWatch
 from pabal.delivery.routing.throttling import Throttling
-from pabal.providers.interface import BadCredentials, Provider
-from pabal.providers.registry import PUSH_TYPES
-from pabal.providers.vendor import Vendor
+from pabal.providers.vendor import BadCredentials, PushAdapter, Vendor
 from pabal.settings import BadSettings, Settings
 
 logger = logging.getLogger(__name__)
-Adapter = TypeVar("Adapter", bound=Provider | Vendor[Any], covariant=True)
+Adapter = TypeVar("Adapter", bound=Vendor[Any], covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +57,7 @@ class ProviderSlot:
 
     def __init__(self, outlet: ProviderSlots[Any], on_room: Callable[[], None]) -> None:
         self.provider = outlet.name
-        self.adapter: Provider | Vendor[Any] = outlet.adapter
+        self.adapter: Vendor[Any] = outlet.adapter
         self.gives_receipts = outlet.gives_receipts
         self._outlet = outlet
         self._on_room = on_room
@@ -115,12 +113,12 @@ def report_adapter_error(provider: str, error: Exception) -> str:
 
 
 @asynccontextmanager
-async def open_push_providers(settings: Settings) -> AsyncIterator[dict[str, Provider]]:
+async def open_push_providers(settings: Settings) -> AsyncIterator[dict[str, PushAdapter[Any]]]:
     async with AsyncExitStack() as stack:
         providers = {}
-        for name, kind, table in settings.push_providers:
+        for name, adapter, table in settings.push_providers:
             with _naming(name):
-                providers[name] = PUSH_TYPES[kind].adapter(table)
+                providers[name] = adapter(name, table, None)
             stack.push_async_callback(providers[name].close)
         yield providers
 

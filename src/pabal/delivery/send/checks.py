@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from pabal.channels.registry import CHANNELS
 from pabal.consent.quiet_hours import next_window
 from pabal.consent.rules import AdEligibility, ConsentLevel
 from pabal.domain.final_outcomes import FinalOutcome
@@ -89,7 +90,7 @@ def check_address(facts: DeliveryFacts, now: float) -> Decision | None:
     if state is AddressState.REMOVED:
         return (
             FinalOutcome.DEVICE_REMOVED
-            if facts.message.channel == "push"
+            if CHANNELS[facts.message.channel].to_devices
             else FinalOutcome.NO_ADDRESS
         )
     if state is AddressState.CHANGED:

@@ -16,7 +16,6 @@ from pabal.delivery.routing.slots import ProviderSlot, report_adapter_error
 from pabal.domain.messages import Delivery
 from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
 from pabal.infra.tracing import traced_call
-from pabal.providers.vendor import Vendor
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -47,7 +46,7 @@ class DeadlineCaller:
             self._schedule_sweep()
         try:
             call: Awaitable[Outcome] = slot.adapter.send(delivery, self._time_limit)
-            if isinstance(slot.adapter, Vendor):
+            if not slot.adapter.runs_inline:
                 call = _validated(slot.provider, in_own_task(call))
             message = delivery.message
             return await (traced_call(message, slot.provider, call) if message.trace else call)

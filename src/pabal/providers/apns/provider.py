@@ -14,6 +14,7 @@ from pabal.providers.http import Transport
 from pabal.providers.push import apple
 from pabal.providers.push.content import UNFIT_ERRORS, unfit
 from pabal.providers.single_flight import SingleFlightRefresh
+from pabal.providers.vendor import PushAdapter
 
 TOKEN_LIFE = 50 * 60
 """Apple refuses a token after an hour."""
@@ -26,12 +27,16 @@ _ABOUT_THE_CONNECTION = ("IdleTimeout", "Shutdown", "TooManyProviderTokenUpdates
 _ABOUT_THE_TOPIC = ("BadDeviceToken", "BadTopic", "DeviceTokenNotForTopic", "TopicDisallowed")
 
 
-class Apns:
-    """A `Provider`."""
+class Apns(PushAdapter[ApnsSettings]):
+    """Sends each push in a request of its own, over shared HTTP/2 connections."""
 
-    def __init__(self, settings: ApnsSettings) -> None:
+    settings_type = ApnsSettings
+    device_kind = "apns"
+    runs_inline = True
+
+    def __init__(self, name: str, settings: ApnsSettings, receipt_url: str | None) -> None:
+        super().__init__(name, settings, receipt_url)
         self.scope = f"{settings.environment}/{settings.bundle_id}"
-        self._settings = settings
         self._key = read_key(settings.key_file)
         credentials.check_ca_file(settings.ca_file)
         self._transport = Transport(settings.origin, settings.ca_file)
@@ -41,10 +46,6 @@ class Apns:
         self._new_connection = SingleFlightRefresh(
             self._transport.reconnect, patience=RECONNECT_INTERVAL
         )
-
-    @staticmethod
-    def check_address(address: str) -> str:
-        return request.check_address(address)
 
     @staticmethod
     def check_content(content: Content) -> None:
@@ -58,7 +59,7 @@ class Apns:
             body, kind, overrides = request.build_body(message.content)
         except UNFIT_ERRORS as error:
             return unfit(error)
-        headers = request.build_headers(delivery, kind, overrides, self._settings.bundle_id)
+        headers = request.build_headers(delivery, kind, overrides, self.settings.bundle_id)
         # Apple judges a token by the wall clock, which can be set back.
         if not -60 < time() - self._signed_at < TOKEN_LIFE:
             self._sign()
@@ -104,7 +105,7 @@ class Apns:
         self._sign()
 
     def _sign(self) -> None:
-        settings = self._settings
+        settings = self.settings
         self._signed_at = time()
         claims = {"iss": settings.team_id, "iat": int(self._signed_at)}
         token = jwt.encode(claims, self._key, "ES256", {"kid": settings.key_id, "typ": None})

@@ -9,16 +9,7 @@ from pabal.providers.push import overrides as rule
 from pabal.providers.push.overrides import Json
 
 is_token = re.compile("[0-9a-f]{2,512}").fullmatch
-_DECORATION = re.compile(r"[\s<>]")
 _OVERRIDES = rule.fields({"headers": apple.HEADERS, "payload": apple.PAYLOAD})
-
-
-def check_address(address: str) -> str:
-    # iOS used to print tokens as <0a1b2c3d 4e5f…>, and they are still stored that way.
-    token = _DECORATION.sub("", address).lower()
-    if not is_token(token) or len(token) % 2:
-        raise ValueError("an APNs device token is an even number of hex digits, usually 64")
-    return token
 
 
 def build_body(content: Content) -> tuple[bytes, str, Json]:

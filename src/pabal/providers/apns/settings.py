@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from pabal.providers import credentials
 from pabal.providers.http import check_origin
-from pabal.providers.interface import BadCredentials, PushSettings
+from pabal.providers.vendor import BadCredentials, PushSettings
 
 _ORIGINS = {
     "production": "https://api.push.apple.com",

@@ -11,12 +11,18 @@ from pabal.providers.fcm.sign_in import LONGEST_PAUSE, SignIn
 from pabal.providers.http import Transport
 from pabal.providers.push.content import UNFIT_ERRORS, unfit
 from pabal.providers.single_flight import SingleFlightRefresh
+from pabal.providers.vendor import PushAdapter
 
 
-class Fcm:
-    """A `Provider`."""
+class Fcm(PushAdapter[FcmSettings]):
+    """Sends each push in a request of its own, over shared HTTP/2 connections."""
 
-    def __init__(self, settings: FcmSettings) -> None:
+    settings_type = FcmSettings
+    device_kind = "fcm"
+    runs_inline = True
+
+    def __init__(self, name: str, settings: FcmSettings, receipt_url: str | None) -> None:
+        super().__init__(name, settings, receipt_url)
         account = read_service_account(settings.credentials_file)
         credentials.check_ca_file(settings.ca_file)
         self.scope = account.project_id
@@ -24,10 +30,6 @@ class Fcm:
         self._transport = Transport(settings.origin, settings.ca_file)
         self._sign_in = SignIn(account, settings.ca_file, self._use_token)
         self._new_token = SingleFlightRefresh(self._sign_in.discard, patience=LONGEST_PAUSE)
-
-    @staticmethod
-    def check_address(address: str) -> str:
-        return request.check_address(address)
 
     @staticmethod
     def check_content(content: Content) -> None:

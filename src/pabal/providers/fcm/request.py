@@ -1,6 +1,5 @@
 """From a delivery to an FCM request. No I/O."""
 
-import re
 from hashlib import blake2b
 
 from pabal.domain.messages import Content, Delivery, Message
@@ -11,15 +10,7 @@ from pabal.providers.push.overrides import Json, merged
 
 MAX_TTL = 28 * 24 * 3600
 
-_is_token = re.compile(r"[\w:.-]{1,1024}", re.ASCII).fullmatch
 _SAMPLE_ID = "0" * 32
-
-
-def check_address(address: str) -> str:
-    token = address.strip()
-    if not _is_token(token):
-        raise ValueError("an FCM token is up to 1,024 letters, digits and - _ : .")
-    return token
 
 
 def check_content(content: Content) -> None:

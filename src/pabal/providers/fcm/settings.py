@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from pabal.infra.field_errors import invalid_field, matching
 from pabal.providers import credentials
 from pabal.providers.http import check_origin
-from pabal.providers.interface import BadCredentials, PushSettings, Rate
+from pabal.providers.vendor import BadCredentials, PushSettings, Rate
 
 GOOGLE_TOKEN_URI = "https://oauth2.googleapis.com/token"
 _SETTING = "credentials_file"

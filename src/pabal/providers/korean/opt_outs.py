@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta, timezone
 from time import time
 
-from pabal.channels.addresses import phone_number
+from pabal.infra.addresses import phone_number
 from pabal.providers.vendor import OptOut
 
 KOREAN_TIME = timezone(timedelta(hours=9))

@@ -7,8 +7,7 @@ from urllib.parse import quote
 
 from msgspec.json import encode
 
-from pabal.consent.ad_wording import LABEL
-from pabal.domain.messages import Content, Delivery, InvalidField
+from pabal.domain.messages import AD_LABEL, Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Ticket
 from pabal.providers.http import Transport
@@ -76,7 +75,7 @@ class Product(ABC):
             return unfit(error)
         if alone:
             common = common._replace(alone=ticket)
-        if message.lane == "ad" and (message.content.body or "").startswith(LABEL):
+        if message.lane == "ad" and (message.content.body or "").startswith(AD_LABEL):
             common = common._replace(advertises=True)
         return await self._gatherer.send(common, ticket, delivery, entry, time_limit)
 

@@ -4,8 +4,8 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode
 
-from pabal.channels.addresses import phone_number
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
+from pabal.infra.addresses import phone_number
 from pabal.providers.http import Transport
 from pabal.providers.korean import polling, reading
 from pabal.providers.korean.opt_outs import KOREAN_TIME

@@ -6,8 +6,7 @@ from time import time
 from typing import ClassVar
 from urllib.parse import urlencode
 
-from pabal.consent.ad_wording import LABEL
-from pabal.domain.messages import Content
+from pabal.domain.messages import AD_LABEL, Content
 from pabal.providers.korean import text as korean_text
 from pabal.providers.korean.content import national_number
 from pabal.providers.korean.opt_outs import KOREAN_TIME, opt_out_of
@@ -43,7 +42,7 @@ class Sms(Product):
         kind = korean_text.kind_of(content)
         fields = [("sendNo", self._sender), ("body", content.body)]
         if kind == "LMS":
-            untitled = LABEL if (content.body or "").startswith(LABEL) else UNTITLED
+            untitled = AD_LABEL if (content.body or "").startswith(AD_LABEL) else UNTITLED
             fields.append(("title", korean_text.subject(content) or untitled))
         return Common(kind, tuple(fields)), recipient
 

@@ -10,8 +10,8 @@ from base64 import b64encode, encodebytes
 from email.utils import formataddr, formatdate
 from typing import NamedTuple
 
-from pabal.channels.addresses import email_address
 from pabal.domain.messages import Content, Delivery, InvalidField
+from pabal.infra.addresses import email_address
 
 LONGEST_SUBJECT = 998
 LONGEST_NAME = 100

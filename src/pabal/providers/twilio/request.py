@@ -3,8 +3,7 @@
 import re
 from urllib.parse import quote_plus, urlencode
 
-from pabal.consent.ad_wording import LABEL
-from pabal.domain.messages import Content, Delivery, InvalidField
+from pabal.domain.messages import AD_LABEL, Content, Delivery, InvalidField
 from pabal.domain.receipts import Ticket
 from pabal.providers.korean import text as korean_text
 from pabal.providers.twilio.settings import TwilioSettings
@@ -40,7 +39,9 @@ class Form:
         check_characters("body", content.body)
         text = content.body
         if title:  # One label opens the whole text.
-            text = f"{title}\n{text.removeprefix(f'{LABEL} ') if title.startswith(LABEL) else text}"
+            if title.startswith(AD_LABEL):
+                text = text.removeprefix(f"{AD_LABEL} ")
+            text = f"{title}\n{text}"
         if (length := len(text.encode("utf-16-le")) // 2) > LONGEST_TEXT:
             counted = "characters with the title" if title else "characters"
             raise InvalidField("body", f"is {length:,} {counted}; Twilio takes {LONGEST_TEXT:,}")

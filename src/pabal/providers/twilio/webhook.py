@@ -6,9 +6,8 @@ from base64 import b64encode
 from urllib.parse import parse_qsl
 
 from pabal.domain.receipts import Receipt, Ticket
-from pabal.providers.interface import BadCredentials
 from pabal.providers.twilio import answers
-from pabal.providers.vendor import NotAuthentic, Unreadable, Webhook
+from pabal.providers.vendor import BadCredentials, NotAuthentic, Unreadable, Webhook
 
 MAX_CALLBACK_BYTES = 64 * 1024
 """A form must be parsed before its signature can be checked."""

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from pabal.consent.ad_wording import AdWording
+from pabal.channels.ads import AdWording
+from pabal.channels.email import with_unsubscribe
+from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import Content, InvalidField
 
 SHOP = AdWording(
@@ -21,8 +23,14 @@ SHOP = AdWording(
 )
 
 
+def label(wording, channel, content):
+    return CHANNELS[channel].label_ad(content, wording)
+
+
 def text(body, title=None, wording=SHOP, provider="nhn"):
-    return wording.carried_by(provider, "sms", wording.labelled("sms", Content(title, body)))
+    return CHANNELS["sms"].add_provider_opt_out(
+        label(wording, "sms", Content(title, body)), wording, provider
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,7 +66,7 @@ def test_other_words_are_left_as_written(written):
 )
 def test_whatever_is_written_there_is_one_label_and_it_comes_first(written, channel):
     assume("할인" in written)
-    labelled = SHOP.labelled(channel, Content(written, written))
+    labelled = label(SHOP, channel, Content(written, written))
     assert labelled.title.startswith("(광고) ")
     assert labelled.title.count("(광고)") == 1
     if channel != "email":
@@ -66,11 +74,11 @@ def test_whatever_is_written_there_is_one_label_and_it_comes_first(written, chan
 
 
 def test_a_push_is_labelled_where_it_is_first_read():
-    assert SHOP.labelled("push", Content("할인", "[광고] 오늘만")) == Content(
+    assert label(SHOP, "push", Content("할인", "[광고] 오늘만")) == Content(
         "(광고) 가게 할인 1588-1234", "오늘만\n수신거부: 설정"
     )
     nameless = replace(SHOP, sender_name=None)
-    assert nameless.labelled("push", Content(body="오늘만\n수신거부: 설정")) == Content(
+    assert label(nameless, "push", Content(body="오늘만\n수신거부: 설정")) == Content(
         body="(광고) 1588-1234 오늘만\n수신거부: 설정"
     )
 
@@ -89,15 +97,15 @@ def test_a_push_is_labelled_where_it_is_first_read():
 )
 def test_a_push_that_could_show_no_label_is_refused(content, field):
     with pytest.raises(InvalidField) as refusal:
-        SHOP.labelled("push", content)
+        label(SHOP, "push", content)
     assert refusal.value.field == field
 
 
 def test_a_push_may_be_drawn_by_its_app_or_have_overrides_that_leave_the_text():
     drawn = Content(data={"title": "(광고) 할인"})
-    assert SHOP.labelled("push", drawn) == drawn
+    assert label(SHOP, "push", drawn) == drawn
     pictured = Content("할인", fcm={"notification": {"image": "https://p/a.png"}})
-    assert SHOP.labelled("push", pictured).fcm == pictured.fcm
+    assert label(SHOP, "push", pictured).fcm == pictured.fcm
 
 
 @pytest.mark.parametrize(
@@ -112,9 +120,9 @@ def test_a_push_may_be_drawn_by_its_app_or_have_overrides_that_leave_the_text():
 )
 def test_an_override_cannot_get_round_a_label_that_is_in_the_data(field, override):
     drawn = {"data": {"text": "(광고) 할인"}}
-    assert SHOP.labelled("push", Content(**drawn, fcm={"android": {"priority": "high"}}))
+    assert label(SHOP, "push", Content(**drawn, fcm={"android": {"priority": "high"}}))
     with pytest.raises(InvalidField) as caught:
-        SHOP.labelled("push", Content(**drawn, **{field: override}))
+        label(SHOP, "push", Content(**drawn, **{field: override}))
     assert caught.value.field == field
 
 
@@ -124,18 +132,18 @@ def test_a_missing_setting_is_named():
     with pytest.raises(InvalidField, match=r"setting ads\.sender_name$"):
         text("할인", wording=replace(SHOP, sender_name=None))
     with pytest.raises(InvalidField, match="public_url"):
-        replace(SHOP, public_url=None, korean=False).labelled("email", Content("a", "b"))
+        label(replace(SHOP, public_url=None, korean=False), "email", Content("a", "b"))
 
 
 def test_outside_korea_the_words_are_the_callers():
     abroad = replace(SHOP, korean=False)
     assert text("[광고] Sale", wording=abroad, provider="x").body == "[광고] Sale"
-    assert abroad.labelled("push", Content(data={"a": "b"})) == Content(data={"a": "b"})
+    assert label(abroad, "push", Content(data={"a": "b"})) == Content(data={"a": "b"})
 
 
 def test_an_emails_footer_is_text_inside_its_body():
     wording = AdWording(False, r"A&B \1", "1 Main St", "", {}, "https://p")
-    mail = wording.with_unsubscribe(Content(body="Sale", html="<BODY>Sale</BODY>"), "https://p/u")
+    mail = with_unsubscribe(Content(body="Sale", html="<BODY>Sale</BODY>"), "https://p/u", wording)
     assert mail.body == "Sale\n\nA&B \\1\n1 Main St\nUnsubscribe: https://p/u\n"
     assert mail.html == (
         r'<BODY>Sale<p>A&amp;B \1<br>1 Main St<br><a href="https://p/u">Unsubscribe</a></p></BODY>'
@@ -143,9 +151,9 @@ def test_an_emails_footer_is_text_inside_its_body():
 
 
 def test_a_korean_email_gives_the_senders_four_details_once_each():
-    mail = SHOP.with_unsubscribe(Content(body="할인"), "u")
+    mail = with_unsubscribe(Content(body="할인"), "u", SHOP)
     assert mail.body.splitlines()[2:-1] == ["가게", "세종대로 1", "1588-1234", "ad@shop.test"]
-    mail = replace(SHOP, sender_contact="Tel. 1588-1234").with_unsubscribe(Content(html="a"), "u")
+    mail = with_unsubscribe(Content(html="a"), "u", replace(SHOP, sender_contact="Tel. 1588-1234"))
     assert "<p>가게<br>Tel. 1588-1234<br>세종대로 1<br>ad@shop.test<br>" in mail.html
 
 
@@ -156,4 +164,4 @@ def test_a_korean_email_gives_the_senders_four_details_once_each():
 def test_a_korean_ad_without_a_required_detail_is_refused(channel, detail):
     wording = replace(SHOP, **{f"sender_{detail}": None})
     with pytest.raises(InvalidField, match=rf"setting ads\.sender_{detail}$"):
-        wording.labelled(channel, Content("할인", "오늘만"))
+        label(wording, channel, Content("할인", "오늘만"))

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from pabal.channels.addresses import email_address, phone_number
+from pabal.infra.addresses import email_address, phone_number
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_the_fast_path_agrees_with_the_library_on_every_range():
 
 def test_a_korean_mobile_number_does_not_load_the_library():
     program = (
-        "import sys; from pabal.channels.addresses import phone_number;"
+        "import sys; from pabal.infra.addresses import phone_number;"
         "phone_number('010-1234-5678', 'KR'); assert 'phonenumbers' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
