@@ -1,6 +1,7 @@
 import asyncio
 import json
 import random
+import statistics
 from collections import defaultdict
 
 import pytest
@@ -107,3 +108,57 @@ async def test_parallel_batches_keep_each_key_in_order_through_partial_failures(
 
     await consume(handle, numbered(600, keys=20), batch=Batch(16), retry=QUICKLY)
     assert finished == {key: list(range(key, 600, 20)) for key in range(20)}
+
+
+class Store(list):
+    """A batch handler that fails its first calls, and notes the sizes of those that succeed."""
+
+    def __init__(self, error, failures):
+        self.error, self.failures = error, failures
+
+    async def __call__(self, records):
+        await asyncio.sleep(0)
+        if self.failures:
+            self.failures -= 1
+            raise self.error
+        self.append(len(records))
+
+
+@pytest.mark.parametrize("keys", [None, 40])
+@pytest.mark.parametrize(
+    ("error", "failures", "most"),
+    [(ConnectionError(), 200, 44), (ConnectionError(), 1500, 70), (RuntimeError("503"), 1500, 70)],
+)
+async def test_batches_are_whole_after_an_outage(error, failures, most, keys):
+    store = Store(error, failures)
+    await consume(store, numbered(2000, keys), batch=Batch(50, wait=0.05), retry=QUICKLY)
+    assert len(store) <= most
+    assert statistics.median(store) == 50
+
+
+async def test_one_topics_successes_do_not_split_the_batches_of_another():
+    store, healthy = Store(ConnectionError(), 80), Store(None, 0)
+    log = await log_with(numbered(800))
+    options = {"batch": Batch(50), "retry": QUICKLY}
+    async with running(log, {"in": store, "other": healthy}, ["in", "other"], **options):
+        while sum(store) < 800:
+            await log.append(numbered(1, topic="other"))
+            await asyncio.sleep(0.001)
+    assert healthy
+    assert statistics.median(store) == 50
+
+
+@pytest.mark.parametrize("ordering", ["key", "partition"])
+@pytest.mark.parametrize("error", [ValueError(), ConnectionError()], ids=repr)
+async def test_poison_records_are_isolated_even_if_every_batch_has_one(error, ordering):
+    poison, handled = range(5, 160, 16), []
+
+    async def handle(records):
+        if any(record.offset in poison for record in records):
+            raise Reject() if len(records) == 1 else error
+        handled.extend(record.offset for record in records)
+
+    options = {"batch": Batch(16), "retry": QUICKLY, "dead_letters": "dead", "ordering": ordering}
+    log = await consume(handle, numbered(160), **options)
+    assert sorted(map(int, values(log, "dead"))) == list(poison)
+    assert sorted(handled) == [n for n in range(160) if n not in poison]

@@ -9,10 +9,20 @@ from contextlib import suppress
 import pytest
 from confluent_kafka.serialization import Deserializer
 
-from pabal.consumer import Brake, BrakeTripped, Produce, Reject, Retry, RetryAfter, dead_letter
+from pabal.consumer import (
+    Brake,
+    BrakeTripped,
+    ParallelConsumer,
+    Produce,
+    Reject,
+    Retry,
+    RetryAfter,
+    dead_letter,
+)
 from pabal.consumer.testing import MemoryLog, consume
 from pabal.log import LogBroken, LogUnavailable, RecordRefused
 from tests.consumer.harness import (
+    FIRST,
     QUICKLY,
     THRICE,
     Seen,
@@ -37,9 +47,7 @@ def raising(error):
 
 
 @pytest.mark.parametrize("threaded", [False, True])
-@pytest.mark.parametrize(
-    "kind", [ValueError, asyncio.CancelledError, SystemExit, StopIteration, GeneratorExit]
-)
+@pytest.mark.parametrize("kind", [ValueError, asyncio.CancelledError, StopIteration, GeneratorExit])
 async def test_any_exception_is_a_failed_attempt(kind, threaded):
     attempts = []
 
@@ -303,3 +311,18 @@ async def test_a_broken_log_stops_the_consumer():
         async with running(log, lambda record: Produce("out", b"")):
             await until(lambda: log.refusals)
     assert checkpoint(log) == (0, "")
+
+
+@pytest.mark.parametrize("on_threads", [False, True])
+async def test_system_exit_stops_the_consumer_and_leaves_its_record_unfinished(on_threads):
+    def leave(record):
+        if record.offset == 2:
+            raise SystemExit(3)
+
+    async def handle(record):
+        leave(record)
+
+    log = await log_with(numbered(5, keys=1))
+    with pytest.raises(SystemExit, match="3"):
+        await ParallelConsumer(log.group("group"), ["in"], leave if on_threads else handle).run()
+    assert log.group("group").checkpoints[FIRST].offset == 2

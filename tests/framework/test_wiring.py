@@ -20,7 +20,7 @@ async def test_a_batch_is_split_only_if_a_record_may_be_at_fault(is_away, larges
     await log.append([Produce("in", b"")] * 64)
 
     async def handle(records):
-        if records[0].attempt > 8:
+        if records[0].attempt > 8 if is_away else len(records) == 1:
             done.append(len(records))
         elif is_away:
             await store.holds.in_force()

@@ -15,6 +15,7 @@ from pabal.consumer.errors import (
     Reject,
     RetryAfter,
     TimeLimitExceeded,
+    WorkerDied,
 )
 from pabal.consumer.options import Batch, Brake, Buffer, Fairness, Retry
 from pabal.consumer.record import Record, dead_letter
@@ -37,5 +38,6 @@ __all__ = [
     "RetryAfter",
     "Snapshot",
     "TimeLimitExceeded",
+    "WorkerDied",
     "dead_letter",
 ]

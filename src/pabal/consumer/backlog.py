@@ -38,6 +38,7 @@ MAX_BACKLOGS = 128  # in one partition
 _BUFFER_SHARE = 0.4  # for the loaded records of all backlogs
 _MAP_SHARE = 0.7
 _ENTRY_SIZE = 16  # bytes of a typical backlog in the offset map
+_MAX_KAFKA_KEYS = 4096  # remembered for a backlog, so that unrelated tombstones need not wait
 _MAX_LOADED_FOR_A_KEY = 4096  # one key runs one attempt at a time, so more would only wait
 
 
@@ -85,6 +86,8 @@ class Backlog:
         self.gaps = 0  # offsets without a record, among those searched since `origin`
         self.loaded = RecordSet()
         self.max_records = self.max_bytes = 1
+        # Of the records in the log. None if they are too many, or were left by an earlier owner.
+        self._kafka_keys: set[bytes | None] | None = None if self.in_log else set()
 
     @property
     def in_log(self) -> bool:
@@ -95,6 +98,11 @@ class Backlog:
         """Return how much of its share of the buffer the backlog uses; 1 is all of it."""
         return max(len(self.loaded) / self.max_records, self.loaded.bytes / self.max_bytes)
 
+    def may_have_left(self, kafka_key: bytes, below: int) -> bool:
+        """Whether a record with this Kafka key and a lower offset may be among those in the log."""
+        keys = self._kafka_keys
+        return self.in_log and self.start < below and (keys is None or kafka_key in keys)
+
     def offer(self, record: TrackedRecord) -> bool:
         """Take the key's newest record. Returns True to keep it in memory, False to drop it."""
         offset = record.offset
@@ -104,16 +112,17 @@ class Backlog:
             keep = self.load() < 1
             self.start = self.cursor = self.origin = offset + keep
             self.end, self.count, self.gaps = offset + 1, int(not keep), 0
+            self._kafka_keys = {record.key}
             return keep
         self.end = offset + 1
-        self.count += 1
+        self._count_left(record)
         return False
 
     def evicted(self, record: TrackedRecord) -> None:
         """Note that the last loaded record has been dropped from memory."""
         self.start = self.cursor = record.offset
         self.origin = min(self.origin, record.offset)
-        self.count += 1
+        self._count_left(record)
 
     def found(self, record: TrackedRecord) -> bool:
         """Take the next record that the second reader found. False if there is no room for it."""
@@ -131,6 +140,13 @@ class Backlog:
         start = min(self.start, min(loaded, default=self.start))
         records = min(self.count + len(loaded), self.end - start)
         return StoredBacklog(self.kind, self.digest, start, self.end, records)
+
+    def _count_left(self, record: TrackedRecord) -> None:
+        self.count += 1
+        if (keys := self._kafka_keys) is not None:
+            keys.add(record.key)
+            if len(keys) > _MAX_KAFKA_KEYS:
+                self._kafka_keys = None
 
 
 class Backlogs(list[Backlog]):

@@ -10,9 +10,12 @@ from typing import Any
 
 from confluent_kafka.serialization import Deserializer, MessageField, SerializationContext
 
+from pabal.consumer.errors import RetryUncounted
 from pabal.consumer.options import ConsumerOptions
+from pabal.consumer.processes import HandlerProcesses, require_picklable
+from pabal.consumer.subscription import ByTopic
 from pabal.consumer.threads import HandlerThreads
-from pabal.consumer.tracked_record import TrackedRecord
+from pabal.consumer.tracked_record import UNKNOWN_TENANT, TrackedRecord
 
 Call = Callable[[Any], Awaitable[Any]]
 
@@ -25,10 +28,6 @@ class DecodeFailed(Exception):
 
 class KeyFunctionFailed(Exception):
     """A record's ordering key could not be computed. The reason is this exception's `__cause__`."""
-
-
-class SplitBatch(Exception):
-    """The batch must be retried in smaller parts, and this attempt does not count."""
 
 
 def is_outage(error: BaseException) -> bool:
@@ -50,33 +49,93 @@ def is_async(handler: Callable[..., Any]) -> bool:
     return any(inspect.iscoroutinefunction(candidate) for candidate in candidates)
 
 
-class HandlerCaller:
-    """Provides `attempt`, which decodes a record or a batch and calls the handler on it."""
+def check_functions(options: ConsumerOptions) -> None:
+    """Raise TypeError if a handler, decoder or key function is of a kind that cannot be run."""
+    keys: ByTopic[Any] = options.key or ByTopic({})
+    for name, functions in (
+        ("handler", options.handler),
+        ("decode", options.decode),
+        ("key", keys),
+    ):
+        for function in functions.values or ([None] if name == "handler" else []):
+            if not callable(function):
+                raise TypeError(f"{name} must be a Callable, not {type(function).__name__}")
+    if any(map(is_async, [*options.decode.values, *keys.values])):
+        raise TypeError("decode and key must not be async: await in the handler instead")
+    for handler in options.handler.values:
+        if options.processes is not None and is_async(handler):
+            raise TypeError("processes= runs plain functions, and this handler is async")
+        if options.processes is not None:
+            require_picklable(handler)
 
-    def __init__(self, options: ConsumerOptions) -> None:
+
+class HandlerCaller:
+    """Provides `attempt`, which decodes a record or a batch and calls its topic's handler on it."""
+
+    def __init__(self, options: ConsumerOptions, fail: Callable[[BaseException], None]) -> None:
         self._options = options
-        self._threads = None if is_async(options.handler) else HandlerThreads(options.handler)
-        self._handle: Call = options.handler if self._threads is None else self._threads.call
-        self._wants_context = isinstance(options.decode, Deserializer)
-        self._has_key_functions = options.key is not None or options.fairness is not None
+        self._threads = HandlerThreads()
+        self._processes: HandlerProcesses | None = None
+        if options.processes is not None:
+            count, limit = options.processes, options.time_limit
+            self._processes = HandlerProcesses(options.handler, count, limit, fail)
+        self._topics: dict[str, _TopicCaller] = {}
+        varies = any(
+            each and each.entries for each in (options.handler, options.decode, options.key)
+        )
+        self.attempt: Call = self._attempt_by_topic if varies else self._caller_for("").attempt
+
+    def close(self) -> list[asyncio.Task[None]]:
+        """Let go of the threads and processes, and return the tasks to wait for."""
+        self._threads.close()
+        return [] if self._processes is None else self._processes.close()
+
+    def set_ordering_keys(self, records: list[TrackedRecord]) -> list[TrackedRecord]:
+        """Set the ordering keys and tenants of one partition's records.
+
+        Returns the tombstones that the key functions cannot place; see `tombstones`.
+        """
+        return self._caller_for(records[0].topic).set_ordering_keys(records) if records else []
+
+    def _attempt_by_topic(self, job: Any) -> Awaitable[Any]:
+        return self._caller_for((job[0] if type(job) is list else job).topic).attempt(job)
+
+    def _caller_for(self, topic: str) -> "_TopicCaller":
+        if topic not in self._topics:
+            handle = self._options.handler.get(topic)
+            assert handle is not None
+            if self._processes is not None:
+                handle = self._processes.call
+            elif not is_async(handle):
+                handle = partial(self._threads.call, handle)
+            self._topics[topic] = _TopicCaller(self._options, topic, handle)
+        return self._topics[topic]
+
+
+class _TopicCaller:
+    """Calls the functions of one topic."""
+
+    def __init__(self, options: ConsumerOptions, topic: str, handle: Call) -> None:
+        self._options = options
+        self._handle = handle
+        self._decoder = options.decode.get(topic)
+        self._key = None if options.key is None else options.key.get(topic)
+        self._wants_context = isinstance(self._decoder, Deserializer)
+        self._has_key_functions = self._key is not None or options.fairness is not None
         self._prepare = self._prepare_keyed if self._has_key_functions else self._decode
-        self.attempt: Call = self._handle
-        if options.decode is not None or self._has_key_functions:
+        self.attempt = handle
+        if self._decoder is not None or self._has_key_functions:
             self.attempt = self._attempt_one if options.batch is None else self._attempt_batch
 
-    def close(self) -> None:
-        if self._threads is not None:
-            self._threads.close()
-
-    def set_ordering_keys(self, records: list[TrackedRecord]) -> None:
-        """Set each record's tenant, and its ordering key where that is not its Kafka key."""
-        key, fairness = self._options.key, self._options.fairness
-        if self._options.ordering != "key":
-            order = _WHOLE_PARTITION if self._options.ordering == "partition" else None
+    def set_ordering_keys(self, records: list[TrackedRecord]) -> list[TrackedRecord]:
+        key, fairness, ordering = self._key, self._options.fairness, self._options.ordering
+        if ordering != "key":
+            order = _WHOLE_PARTITION if ordering == "partition" else None
             for record in records:
                 record.ordering_key = order
         if not self._has_key_functions:
-            return
+            return []
+        tombstones = []
         for record in records:
             try:
                 self._decode(record)
@@ -87,12 +146,17 @@ class HandlerCaller:
                     record.tenant = fairness.key(record)
                     hash(record.tenant)
             except (Exception, SystemExit, asyncio.CancelledError) as error:
+                if record.message.value() is None:
+                    record.tenant, record.ordering_key = UNKNOWN_TENANT, None
+                    tombstones.append(record)
+                    continue
                 record.tenant = None
                 record.ordering_key = failure = KeyFunctionFailed()
                 failure.__cause__ = error.__cause__ if type(error) is DecodeFailed else error
+        return tombstones if ordering == "key" else []
 
     def _decode(self, record: TrackedRecord) -> None:
-        decode, raw = self._options.decode, record.message.value()
+        decode, raw = self._decoder, record.message.value()
         if decode is None or raw is None:
             return
         try:
@@ -129,5 +193,5 @@ class HandlerCaller:
                     raise
                 record.batch_limit, all_prepared = 1, False
         if not all_prepared:
-            raise SplitBatch
+            raise RetryUncounted
         return self._handle(batch)

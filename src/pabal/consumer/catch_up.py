@@ -97,7 +97,7 @@ class CatchUp:
         self,
         group: Group,
         works: Mapping[Partition, PartitionWork],
-        set_keys: Callable[[list[TrackedRecord]], None],
+        set_keys: Callable[[list[TrackedRecord]], object],
         reloaded: Callable[[PartitionWork], None],
         logger: ThrottledLogger,
         fail: Callable[[BaseException], None],

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from time import monotonic
 from typing import Any
 
-from pabal.consumer.calls import is_async
+from pabal.consumer.calls import check_functions, is_async
 from pabal.consumer.controller import Controller
 from pabal.consumer.options import (
     Batch,
@@ -23,6 +23,8 @@ from pabal.consumer.options import (
 from pabal.consumer.poller import Poller
 from pabal.consumer.record import Record, Value
 from pabal.consumer.snapshot import Snapshot, describe
+from pabal.consumer.subscription import ByTopic, Subscription, discover_topics
+from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.log import Group
 from pabal.log.kafka import KafkaGroup, KafkaLog
 
@@ -40,18 +42,23 @@ class ParallelConsumer:
 
     Args:
         source: librdkafka properties with a `group.id`, or a log's `group(name)`.
-        topics: The topics to read.
+        topics: The topics to read. One that starts with `^` is a regular expression, which also
+            finds topics that are created later, and never the dead-letter topic. `handler`,
+            `decode`, `key` and `topic_concurrency` may each be a mapping by name or pattern.
         handler: Takes a `Record`, or a list of them with `batch`. It may return `Produce` values,
             which are acknowledged before the record counts as done, and may raise `RetryAfter`,
-            `Reject` or `BatchFailure`. A plain function runs on threads. Async handlers share
-            long-lived tasks, so a context variable that one sets should be reset by it.
+            `Reject` or `BatchFailure`. A plain function runs on threads. Every attempt starts with
+            the context variables that `run` was called with.
         ordering: "key" runs the records of one key and partition one after another; a record with
             no key is unordered. "partition" and "unordered" are what they say.
-        concurrency: Attempts at once; a batch is one. 100 by default, 16 for a plain function.
+        concurrency: Attempts at once; a batch is one. 100 by default, 16 for a plain function, and
+            two for each of `processes`.
         topic_concurrency: A further cap for each topic, or such caps by topic.
+        processes: Runs plain functions in so many worker processes, in place of threads. The
+            handler must be importable, and decoded values picklable.
         time_limit: Seconds after which an attempt is cancelled and counts as failed. A thread
             cannot be cancelled: it is reported, keeps its key and its slot until it returns, and
-            its own outcome stands.
+            its own outcome stands. A worker process is killed and replaced.
         retry: By default a failing record is retried for ever.
         dead_letters: The topic for records that are rejected, undecodable or out of attempts.
             Without one such a record is parked, never skipped: it holds back its key and the
@@ -65,7 +72,8 @@ class ParallelConsumer:
             `Deserializer`, such as Schema Registry's, also gets its context.
         key: Gives the decoded record's ordering key, in place of its Kafka key; None for
             unordered. Order holds within a partition. It must always give a record the same
-            answer. A record that has no key because this or `decode` raises is given up at once.
+            answer. A record that has no key because this or `decode` raises is given up at once,
+            except a tombstone, which is ordered among the records that have its Kafka key.
         rate: The most records started a second, retries included.
         key_rate: The most records started a second for each ordering key, retries included.
             Waiting for it uses no attempt and no slot.
@@ -81,19 +89,24 @@ class ParallelConsumer:
         self,
         source: Mapping[str, Any] | Group,
         topics: Sequence[str],
-        handler: Callable[[Record[Value]], object] | Callable[[list[Record[Value]]], object],
+        handler: Callable[[Record[Value]], object]
+        | Callable[[list[Record[Value]]], object]
+        | Mapping[str, Callable[[Any], object]],
         *,
         ordering: Ordering = "key",
         concurrency: int | None = None,
         topic_concurrency: int | Mapping[str, int] | None = None,
+        processes: int | None = None,
         time_limit: float | None = None,
         retry: Retry | None = None,
         dead_letters: str | None = None,
         dead_letter_stubs: bool = False,
         brake: Brake | None = _DEFAULT_BRAKE,
         batch: Batch | None = None,
-        decode: Callable[[bytes], Value] | None = None,
-        key: Callable[[Record[Value]], Hashable] | None = None,
+        decode: Callable[[bytes], Value] | Mapping[str, Callable[[bytes], Any]] | None = None,
+        key: Callable[[Record[Value]], Hashable]
+        | Mapping[str, Callable[[Any], Hashable]]
+        | None = None,
         rate: float | None = None,
         key_rate: float | None = None,
         fairness: Fairness | None = None,
@@ -101,30 +114,25 @@ class ParallelConsumer:
         drain_time: float = 10.0,
         stuck_after: float = 30.0,
     ) -> None:
-        if isinstance(topics, str) or not topics or not all(isinstance(t, str) for t in topics):
-            raise ValueError("topics must be a list of one or more names")
-        if dead_letters in topics:
-            raise ValueError("dead_letters must not be one of the topics that are read")
-        if any(function is not None and is_async(function) for function in (decode, key)):
-            raise TypeError("decode and key must not be async: await in the handler instead")
-        if not isinstance(topic_concurrency, Mapping | None):
-            topic_concurrency = dict.fromkeys(topics, topic_concurrency)
-        if unread := [topic for topic in topic_concurrency or () if topic not in topics]:
-            raise ValueError(f"topic_concurrency names topics that are not read: {unread}")
-        default_concurrency = 100 if is_async(handler) else 16
+        self._subscription = subscription = Subscription(topics, dead_letters)
+        handlers: ByTopic[Any] = subscription.by_topic("handler", handler, required=True)
+        default_concurrency = 100 if all(map(is_async, handlers.values)) else 16
+        if isinstance(processes, int):
+            default_concurrency = 2 * processes  # one waits, or has its output acknowledged
         self._options = ConsumerOptions(
-            handler=handler,
+            handler=handlers,
             ordering=ordering,
             concurrency=default_concurrency if concurrency is None else concurrency,
-            topic_concurrency=dict(topic_concurrency or {}),
+            topic_concurrency=subscription.by_topic("topic_concurrency", topic_concurrency),
+            processes=processes,
             time_limit=time_limit,
             retry=Retry() if retry is None else retry,
             dead_letters=dead_letters,
             dead_letter_stubs=dead_letter_stubs,
             brake=brake,
             batch=batch,
-            decode=decode,
-            key=key,
+            decode=subscription.by_topic("decode", decode),
+            key=None if key is None else subscription.by_topic("key", key),
             rate=rate,
             key_rate=key_rate,
             fairness=fairness,
@@ -132,7 +140,7 @@ class ParallelConsumer:
             drain_time=drain_time,
             stuck_after=stuck_after,
         )
-        self._topics = list(dict.fromkeys(topics))
+        check_functions(self._options)
         self._owns_log = isinstance(source, Mapping)
         self._group = _kafka_group(source) if isinstance(source, Mapping) else source
         self._running = False
@@ -142,12 +150,13 @@ class ParallelConsumer:
         """Consume until `stop` or cancellation; either drains and commits. A consumer runs once.
 
         Cancelling again cuts the drain short. If a part of the consumer fails, the brake trips
-        or a handler raises `LogBroken`, it stops in the same way and raises that error.
+        or a handler raises `SystemExit` or `LogBroken`, it stops in the same way and raises that.
         """
         if self._engine is not None:
             raise RuntimeError("this consumer has already run; make a new one")
         controller = Controller(self._options, self._group)
-        poller = Poller(self._options, self._group, self._topics, controller, self._revoke_time())
+        topics = self._subscription.names
+        poller = Poller(self._options, self._group, topics, controller, self._revoke_time())
         controller.on_publish = poller.wake
         self._engine = controller, poller
         async with AsyncExitStack() as shutdown:
@@ -206,9 +215,11 @@ class ParallelConsumer:
     async def _consume(self, controller: Controller, poller: Poller) -> None:
         poller.start()
         self._running = True
+        discovery = asyncio.create_task(self._discover_topics(controller, poller))
         try:
             await controller.stopping.wait()
         finally:
+            discovery.cancel()
             self._running = False
             controller.stop()
             try:
@@ -217,6 +228,14 @@ class ParallelConsumer:
             finally:
                 poller.finish()
                 await poller.wait_ended()
+
+    async def _discover_topics(self, controller: Controller, poller: Poller) -> None:
+        if self._subscription.patterns:
+            logger = ThrottledLogger(self._group.name)
+            try:
+                await discover_topics(self._subscription, self._group.log, poller.subscribe, logger)
+            except Exception as error:
+                controller.fail(error)
 
     async def _run_until_signal(self) -> None:
         loop = asyncio.get_running_loop()

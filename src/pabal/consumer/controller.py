@@ -17,6 +17,7 @@ from pabal.consumer.record import log_fields
 from pabal.consumer.scheduler import Scheduler
 from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.consumer.timers import LoopTimer
+from pabal.consumer.tombstones import TombstoneBarriers
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
 from pabal.consumer.workers import WorkerPool
@@ -43,13 +44,15 @@ class Controller:
         self.failure: BaseException | None = None
         self.on_publish: Callable[[], None] = lambda: None
         self._logger = ThrottledLogger(group.name)
-        self._caller = HandlerCaller(options)
+        self._caller = HandlerCaller(options, self.fail)
+        self._barriers = TombstoneBarriers(self.scheduler)
         self.outcomes = OutcomeResolver(options, self.scheduler, group.log, self._logger)
         self.workers = WorkerPool(
             options,
             self.scheduler,
             self.lease,
             self._caller.attempt,
+            self._barriers,
             self.outcomes,
             self._logger,
             self.fail,
@@ -105,7 +108,7 @@ class Controller:
         if not work.open:
             return
         records = work.without_finished(records)
-        self._caller.set_ordering_keys(records)
+        self._barriers.add(work, self._caller.set_ordering_keys(records))
         work.admit(records, position)
         if work.published is None:
             self._publish([work])  # a doubted lease needs something to commit
@@ -142,6 +145,7 @@ class Controller:
         for work in works:
             self.scheduler.retire(work)
             self._published.pop(work, None)
+            self._barriers.pop(work, None)
         self.workers.interrupt(works)
         self.lease_changed()
 
@@ -170,8 +174,7 @@ class Controller:
     async def close(self) -> None:
         self._tick_timer.close()
         self._window_timer.close()
-        self._caller.close()
-        tasks = self.workers.close()
+        tasks = [*self._caller.close(), *self.workers.close()]
         await self._catch_up.close()
         if tasks:
             await asyncio.wait(tasks, timeout=_CANCEL_GRACE)

@@ -17,6 +17,7 @@ class RetryAfter(Exception):
     def __init__(self, seconds: float) -> None:
         if not math.isfinite(seconds):
             raise ValueError(f"RetryAfter needs a finite number of seconds, not {seconds}")
+        super().__init__(seconds)
         self.seconds = seconds
 
 
@@ -53,6 +54,17 @@ class BatchFailure(Exception):
 
 class TimeLimitExceeded(TimeoutError):
     """The failure recorded for an attempt that was cancelled at its time limit."""
+
+
+class WorkerDied(Exception):
+    """The failure recorded for an attempt whose process ended, as by a crash or for lack of memory.
+
+    `run` raises it if the worker processes cannot start at all.
+    """
+
+
+class RetryUncounted(Exception):
+    """Internal: the attempt does not count, and its records may run again at once."""
 
 
 class BrakeTripped(Exception):

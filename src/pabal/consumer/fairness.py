@@ -19,7 +19,7 @@ from pabal.consumer.options import ConsumerOptions, Fairness
 from pabal.consumer.scheduler import Scheduler
 from pabal.consumer.tenant_queue import TenantQueue
 from pabal.consumer.timers import StartRateLimiter
-from pabal.consumer.tracked_record import TrackedRecord
+from pabal.consumer.tracked_record import UNKNOWN_TENANT, TrackedRecord
 from pabal.consumer.work import RESUME_AT, PartitionWork
 from pabal.consumer.work_queue import WorkQueue
 from pabal.log.interface import Partition
@@ -85,6 +85,7 @@ class FairWork(PartitionWork):
 
     def _defer_large_tenants(self) -> None:
         queues = [queue for queue in self.queues.values() if queue.backlog is None]
+        queues = [queue for queue in queues if queue.tenant is not UNKNOWN_TENANT]
         count = max(1, sum(len(queue.records) for queue in queues))
         size = max(1, sum(queue.records.bytes for queue in queues))
         shares = {
@@ -159,13 +160,13 @@ class FairScheduler(Scheduler):
     def finish(self, queue: WorkQueue, record: TrackedRecord) -> None:
         super().finish(queue, record)
         self._update(queue)
-        self._release_slot(record)
+        self._release_slot(queue)
 
     def settle(
         self, queue: WorkQueue, batch: Sequence[TrackedRecord], again: Mapping[TrackedRecord, float]
     ) -> None:
         super().settle(queue, batch, again)
-        self._release_slot(batch[0])
+        self._release_slot(queue)
 
     def startable(self, now: float) -> int:
         free, wanted = self._options.concurrency - self.running, 0
@@ -184,8 +185,8 @@ class FairScheduler(Scheduler):
             self._turns.append(heappop(self._throttled)[2])
         return min(super().release_due(now), self._throttled[0][0] if self._throttled else math.inf)
 
-    def _release_slot(self, record: TrackedRecord) -> None:
-        tenant = self._tenants[record.tenant]
+    def _release_slot(self, queue: WorkQueue) -> None:
+        tenant = self._tenants[cast(TenantQueue, queue).tenant]
         tenant.running -= 1
         self._give_turn(tenant)
 

@@ -2,10 +2,11 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from pabal.consumer.subscription import ByTopic
 from pabal.log.backoff import exponential_backoff
 
 Ordering = Literal["key", "partition", "unordered"]
@@ -56,7 +57,8 @@ class Batch:
     """Hand the handler lists of up to `size` records of one partition, by rising offset.
 
     A batch that is not full starts once its oldest record has waited `wait` seconds. A batch that
-    fails as a whole is retried in halves, so that one bad record does not take the others along.
+    fails while others succeed is retried in halves, so that one bad record does not take the others
+    along. While all of them fail, as in an outage, only one at a time is split.
     """
 
     size: int = 100
@@ -129,18 +131,19 @@ class Fairness:
 class ConsumerOptions:
     """The arguments of `ParallelConsumer`. `concurrency` and the flags change while it runs."""
 
-    handler: Callable[[Any], Any]
+    handler: ByTopic[Callable[[Any], Any]]
     ordering: Ordering
     concurrency: int
-    topic_concurrency: Mapping[str, int]
+    topic_concurrency: ByTopic[int]
+    processes: int | None
     time_limit: float | None
     retry: Retry
     dead_letters: str | None
     dead_letter_stubs: bool
     brake: Brake | None
     batch: Batch | None
-    decode: Callable[..., Any] | None
-    key: Callable[[Any], Hashable] | None
+    decode: ByTopic[Callable[..., Any]]
+    key: ByTopic[Callable[[Any], Hashable]] | None
     rate: float | None
     key_rate: float | None
     fairness: Fairness | None
@@ -161,22 +164,20 @@ class ConsumerOptions:
             raise ValueError('fairness= lets tenants overtake, which ordering="partition" forbids')
         if self.dead_letters == "":
             raise ValueError("dead_letters must be the name of a topic")
+        require_count("processes", self.processes)
         require_count("concurrency", self.concurrency)
-        for cap in self.topic_concurrency.values():
+        for cap in self.topic_concurrency.values:
             require_count("topic_concurrency", cap or 0)
         for name in ("time_limit", "rate", "key_rate", "stuck_after"):
             _require_amount(name, getattr(self, name))
         _require_amount("drain_time", self.drain_time, zero=True)
         for name, kind in _KINDS.items():
             value = getattr(self, name)
-            if not isinstance(value, kind) and (value is not None or name == "handler"):
+            if not isinstance(value, kind) and value is not None:
                 raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
 
 
 _KINDS: dict[str, Any] = {
-    "handler": Callable,
-    "decode": Callable,
-    "key": Callable,
     "retry": Retry,
     "brake": Brake,
     "batch": Batch,

@@ -4,14 +4,17 @@ import asyncio
 import logging
 import random
 import traceback
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from time import monotonic
 from typing import Any
 
-from pabal.consumer.calls import DecodeFailed, KeyFunctionFailed, SplitBatch, is_outage
-from pabal.consumer.errors import BatchFailure, BrakeTripped, Reject, RetryAfter
+from pabal.consumer.bisection import Bisection
+from pabal.consumer.calls import DecodeFailed, KeyFunctionFailed, is_outage
+from pabal.consumer.errors import BatchFailure, BrakeTripped, Reject, RetryAfter, RetryUncounted
 from pabal.consumer.options import Brake, ConsumerOptions, Retry
 from pabal.consumer.record import Record, dead_letter, dead_letter_stub, log_fields
+from pabal.consumer.results import as_produce
 from pabal.consumer.scheduler import Scheduler
 from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.consumer.tracked_record import TrackedRecord
@@ -40,13 +43,14 @@ class OutcomeResolver:
         self._dead_lettering = 0  # attempts that are writing dead letters
         self._credit = 0  # successes less dead letters, for the brake
         self._successes_counted = 0
+        self._bisections: defaultdict[str, Bisection] = defaultdict(Bisection)  # by topic
 
     async def resolve(
-        self, batch: Records, result: object, error: BaseException | None
+        self, batch: Records, started: float, result: object, error: BaseException | None
     ) -> DueTimes:
         """Produce the attempt's output and dead letters. Returns when unfinished records are due.
 
-        Raises `BrakeTripped` or `LogBroken` when the consumer must stop.
+        Raises `BrakeTripped`, `LogBroken` or `SystemExit` when the consumer must stop.
         """
         failed: Failures = {}
         if isinstance(error, BatchFailure):
@@ -55,17 +59,20 @@ class OutcomeResolver:
                 error = ValueError("BatchFailure names something that is not a record of its batch")
         if error is None and result is not None:
             error = await self._produce(result)
+        if self._options.batch is not None:
+            has_succeeded = error is None and len(failed) < len(batch)
+            self._bisections[batch[0].topic].ended(batch, started, has_succeeded=has_succeeded)
         if error is not None:
             failed = self._fail_together(batch, error)
         if not failed:
             return {}
         for failure in failed.values():
-            _raise_if_log_broken(failure)
+            _raise_if_fatal(failure)
         return await self._decide(batch, failed)
 
     async def _produce(self, result: object) -> Exception | None:
         try:
-            records = _as_produce(result)
+            records = as_produce(result)
         except Exception as error:
             return error
         try:
@@ -87,31 +94,37 @@ class OutcomeResolver:
             await asyncio.sleep(_APPEND_RETRY.delay(attempt, random.random()))
 
     def _fail_together(self, batch: Records, error: BaseException) -> Failures:
-        """Fail every record of a batch, and halve their next batches to isolate the bad one."""
-        if len(batch) > 1 and not isinstance(error, SplitBatch):
+        """Fail every record of a batch, and halve their next batches if one may be at fault."""
+        if len(batch) > 1 and not isinstance(error, RetryUncounted):
+            should_split = isinstance(error, Reject) or (
+                not isinstance(error, RetryAfter)
+                and self._bisections[batch[0].topic].should_split(batch, error, monotonic())
+            )
             for record in batch:
                 if not self._options.retry.allows_after(record.attempt + 1):
                     record.batch_limit = 1
-                elif not isinstance(error, RetryAfter):
+                elif should_split:
                     record.batch_limit = (len(batch) + 1) // 2
             if isinstance(error, Reject):
-                error = SplitBatch()
+                error = RetryUncounted()
         return dict.fromkeys(batch, error)
 
     async def _decide(self, batch: Records, failed: Failures) -> DueTimes:
         again: DueTimes = {}
         held: set[Hashable] = set()  # keys with an unfinished record earlier in the batch
-        now, jitter = monotonic(), random.random()  # shared, so that a batch stays together
+        # The failed records share one back-off, so that they are retried as one batch.
+        now, attempt = monotonic(), min(record.attempt for record in failed)
+        backoff = self._options.retry.delay(attempt, random.random())
         for record in batch:
             error = failed.get(record)
-            if isinstance(error, SplitBatch) or record.ordering_key in held:
+            if isinstance(error, RetryUncounted) or record.ordering_key in held:
                 # A record is never given up ahead of its key, so it keeps its last attempt.
-                if error is None or isinstance(error, SplitBatch) or self._is_last(record):
+                if error is None or isinstance(error, RetryUncounted) or self._is_last(record):
                     record.attempt -= 1
                 again[record] = now
             elif error is None:
                 continue
-            elif (delay := self._delay(record, error, jitter)) is not None:
+            elif (delay := self._delay(record, error, backoff)) is not None:
                 again[record] = now + delay
             elif not await self._dead_letter(record, _cause(error)):
                 again[record] = PARK
@@ -123,7 +136,7 @@ class OutcomeResolver:
     def _is_last(self, record: TrackedRecord) -> bool:
         return not self._options.retry.allows_after(record.attempt)
 
-    def _delay(self, record: TrackedRecord, error: BaseException, jitter: float) -> float | None:
+    def _delay(self, record: TrackedRecord, error: BaseException, backoff: float) -> float | None:
         """Return the seconds until the record's next attempt, or None to give it up."""
         permanent = isinstance(error, Reject | KeyFunctionFailed)
         if isinstance(error, DecodeFailed) and error.__cause__ is not None:
@@ -135,9 +148,7 @@ class OutcomeResolver:
         self.failures += 1
         if not isinstance(error, Reject):
             self._logger.log(logging.WARNING, "An attempt failed", log_fields(record), error)
-        if permanent or self._is_last(record):
-            return None
-        return self._options.retry.delay(record.attempt, jitter)
+        return None if permanent or self._is_last(record) else backoff
 
     async def _dead_letter(self, record: TrackedRecord, cause: str) -> bool:
         """Write a record to the dead-letter topic. Returns False if it must be parked instead."""
@@ -180,31 +191,13 @@ class OutcomeResolver:
             )
 
 
-def _raise_if_log_broken(error: BaseException) -> None:
-    """Re-raise a `LogBroken` from a handler's own append, also from inside an exception group."""
-    if isinstance(error, LogBroken):
+def _raise_if_fatal(error: BaseException) -> None:
+    """Re-raise a handler's `SystemExit` or `LogBroken`, also from inside an exception group."""
+    if isinstance(error, LogBroken | SystemExit):
         raise error
     if isinstance(error, BaseExceptionGroup):
         for member in error.exceptions:
-            _raise_if_log_broken(member)
-
-
-def _as_produce(result: object) -> list[Produce]:
-    """Return the `Produce` values in a handler's result. Any other result is ignored."""
-    if isinstance(result, Produce):
-        return [result]
-    # Naming `list` first spares the usual case the slow check against an abstract class.
-    if not isinstance(result, (list, Sequence, Iterator)) or isinstance(result, (str, bytes)):
-        return []
-    records, others = [], []
-    for item in result:
-        if isinstance(item, Produce):
-            records.append(item)
-        elif item is not None:
-            others.append(item)
-    if others and (records or any(map(_as_produce, others))):
-        raise TypeError("a handler must return one Produce or a flat list of nothing else")
-    return records
+            _raise_if_fatal(member)
 
 
 def _cause(error: BaseException) -> str:

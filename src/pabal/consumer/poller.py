@@ -50,7 +50,7 @@ class Poller:
     ) -> None:
         self._options = options
         self._group = group
-        self._topics = topics
+        self._topics = self._subscribed = topics
         self._controller = controller
         self._lease = controller.lease
         self._revoke_time = revoke_time
@@ -71,6 +71,11 @@ class Poller:
     def wake(self) -> None:
         if self._opened:
             self._reader.wake()
+
+    def subscribe(self, topics: Sequence[str]) -> None:
+        """Have the thread read these topics from now on, in place of the earlier ones."""
+        self._topics = topics
+        self.wake()
 
     def finish(self) -> None:
         """Have the thread commit what is published, leave the group and end."""
@@ -126,7 +131,7 @@ class Poller:
 
     def _run(self) -> None:
         try:
-            self._reader = reader = self._group.open(self._topics, self)
+            self._reader = reader = self._group.open(self._subscribed, self)
             try:
                 self._flow = FlowControl(self._options, reader)
                 self._committer = Committer(reader, self._lease, self._logger)
@@ -154,6 +159,9 @@ class Poller:
             self._drop(self._works(list(self._flow)))
 
     def _poll(self) -> None:
+        if (topics := self._topics) != self._subscribed:
+            self._subscribed = topics
+            self._reader.subscribe(topics)
         # A short wait is cheaper than a pause, and starves nobody while every buffer is full.
         if self._flow.all_full():
             self._wait_until(self._flow.has_room, _ROOM_WAIT)

@@ -1,11 +1,13 @@
 """The record that a handler receives, and its copy for a dead-letter topic."""
 
 import asyncio
+import math
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from pabal.consumer.assignment import Assignment
-from pabal.log.interface import Header, Message, Produce
+from pabal.consumer.lease import Lease
+from pabal.log.interface import Header, Message, Partition, Produce, StoredMessage
 
 Value = TypeVar("Value")
 
@@ -19,6 +21,9 @@ class Record(Generic[Value]):
     `value` is what `decode=` made of the bytes; a tombstone's is None and is never decoded.
     `attempt` starts at 1, and starts again when the partition is assigned anew.
     `note` is the handler's own: it starts as None, and is kept from one attempt to the next.
+
+    It can be pickled. The copy has the same content, and its `owned` and `draining` are those of
+    that moment; `owned` lapses within seconds on Kafka, since nothing renews it.
     """
 
     __slots__ = (
@@ -95,6 +100,30 @@ class Record(Generic[Value]):
 
     def __repr__(self) -> str:
         return f"<Record {self.topic}[{self.partition}]@{self.offset} attempt {self.attempt}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Leaves out the assignment, which leads to every record of the partition.
+        message, assignment = self._message, self._assignment
+        raw = message.value()
+        if type(self.value) is bytes and self.value == raw:
+            raw = self.value  # the same object is pickled once
+        stored = self.offset, message.key(), raw, message.headers(), self.timestamp
+        owned_until = -math.inf if assignment.lost else assignment.lease.valid_until
+        fields = {name: getattr(self, name) for name in ("attempt", "key", "note", "value")}
+        arguments = stored, tuple(assignment.partition), owned_until, assignment.open
+        return _detached_record, arguments, (None, fields)
+
+
+def _detached_record(
+    stored: tuple[Any, ...], partition: tuple[str, int], owned_until: float, is_open: bool
+) -> Record[Any]:
+    record: Record[Any] = Record()
+    record._message = StoredMessage(*stored)
+    record._assignment = Assignment(Partition(*partition), Lease())
+    record._assignment.lease.valid_until, record._assignment.open = owned_until, is_open
+    record._shielded = False
+    record.offset = record._message.offset()
+    return record
 
 
 def dead_letter(record: Record[Any], topic: str, cause: str) -> Produce:

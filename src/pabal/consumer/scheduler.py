@@ -24,7 +24,7 @@ class Scheduler:
         self.done = 0  # records, dead letters included
         self.wake_at: Callable[[float], None] = lambda due: None  # asks for a `release_due` call
         self._options = options
-        self._topic_slots = dict(options.topic_concurrency)  # those free, of topics with a cap
+        self._topic_slots: dict[str, int] = {}  # those free, of topics with a cap
         self._batch_size = options.batch.size if options.batch else 1
         self._batch_wait = options.batch.wait if options.batch else 0.0
         self._rotation: deque[WorkQueue] = deque()  # includes every queue with a ready record
@@ -39,6 +39,8 @@ class Scheduler:
 
     def add(self, work: PartitionWork) -> None:
         self.works[work.partition] = work
+        if (cap := self._options.topic_concurrency.get(work.topic)) is not None:
+            self._topic_slots.setdefault(work.topic, cap)
 
     def retire(self, work: PartitionWork) -> None:
         """End an assignment. Its queues leave the rotation when their turn comes."""
@@ -103,6 +105,11 @@ class Scheduler:
             queue = successor.queue_of(batch[0])
             queue.unblock_keys_of(batch)
             self._update(queue)
+
+    def wake(self, queue: WorkQueue, record: TrackedRecord) -> None:
+        """Make a record ready that was put back `UNTIL_WOKEN`."""
+        heappush(queue.unblocked, record.offset)
+        self._update(queue)
 
     def startable(self, now: float) -> int:
         """Estimate how many attempts could start now: zero exactly when `claim` would fail."""

@@ -107,6 +107,12 @@ class TenantQueue(WorkQueue):
         super().settle(batch, again)
         self.running -= len(again)
 
+    def put_back(
+        self, records: Sequence[TrackedRecord], due: Mapping[TrackedRecord, float]
+    ) -> None:
+        super().put_back(records, due)
+        self.running -= len(records)
+
     def clear(self) -> None:
         super().clear()
         self.line.clear()

@@ -18,6 +18,7 @@ from pabal.consumer.assignment import Assignment
 from pabal.consumer.consumer import ParallelConsumer
 from pabal.consumer.lease import Lease
 from pabal.consumer.record import Record, Value
+from pabal.consumer.subscription import Subscription
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.log.interface import (
     Checkpoint,
@@ -52,19 +53,27 @@ def record(
 
 
 async def consume(
-    handler: Callable[[Any], object],
+    handler: Callable[[Any], object] | Mapping[str, Callable[[Any], object]],
     records: Sequence[Produce],
     *,
+    topics: Sequence[str] | None = None,
     timeout: float = 10.0,
     **options: Any,
 ) -> "MemoryLog":
     """Run a consumer with these options until all `records` are finished, and return its log.
 
+    It reads the records' topics, or else `topics`, and then waits only for the records in those.
     Raises TimeoutError if some are still unfinished after `timeout` seconds.
     """
     log = MemoryLog()
     await log.append(records)
-    topics = [each.topic for each in records]
+    if topics is None:
+        topics = [
+            *(each.topic for each in records),
+            *(handler if isinstance(handler, Mapping) else ()),
+        ]
+    read = Subscription(topics, options.get("dead_letters")).resolve(await log.topic_names())
+    records = [each for each in records if each.topic in read]
     consumer = ParallelConsumer(log.group("test"), topics, handler, **{"drain_time": 0, **options})
     run = asyncio.create_task(consumer.run())
     deadline = time.monotonic() + timeout
@@ -108,7 +117,11 @@ class MemoryLog:
         return self._groups.setdefault(name, MemoryGroup(name, self, {}))
 
     async def create_topics(self, topics: Sequence[Topic]) -> None:
-        pass
+        for topic in topics:
+            self.messages.setdefault(Partition(topic.name, 0), [])
+
+    async def topic_names(self) -> list[str]:
+        return list({partition.topic for partition in self.messages.copy()})
 
     async def ping(self) -> None:
         pass
@@ -145,17 +158,23 @@ class MemoryReader:
         self._group = group
         self._log = group.log
         self._listener = listener
-        numbers = range(group.log.partitions)
-        self._partitions = [Partition(topic, number) for topic in topics for number in numbers]
+        self._partitions: list[Partition] = []
         self.positions: dict[Partition, int] = {}
         self.paused: set[Partition] = set()
-        self._events: deque[Callable[[], None]] = deque([self._assign])
+        self._events: deque[Callable[[], None]] = deque()
         self._woken = False
+        self.subscribe(topics)
+
+    def subscribe(self, topics: Sequence[str]) -> None:
+        numbers = range(self._log.partitions)
+        partitions = [Partition(topic, number) for topic in topics for number in numbers]
+        self._events.append(lambda: self._change_to(partitions))
 
     def rebalance(self, *, lost: bool) -> threading.Event:
         over = threading.Event()
         withdraw = self._listener.lost if lost else self._listener.revoked
-        self._events.extend([lambda: withdraw(self._partitions), self._assign, over.set])
+        self._events.append(lambda: withdraw(self._partitions))
+        self._events.extend([lambda: self._assign(self._partitions), over.set])
         self.wake()
         return over
 
@@ -195,9 +214,18 @@ class MemoryReader:
     def close(self) -> None:
         pass
 
-    def _assign(self) -> None:
-        checkpoints = {each: self._group.checkpoints.get(each) for each in self._partitions}
-        self.paused.clear()
+    def _change_to(self, partitions: list[Partition]) -> None:
+        if dropped := [each for each in self._partitions if each not in partitions]:
+            self._listener.revoked(dropped)
+        for partition in dropped:
+            del self.positions[partition]
+        self._partitions = partitions
+        if added := [each for each in partitions if each not in self.positions]:
+            self._assign(added)
+
+    def _assign(self, partitions: list[Partition]) -> None:
+        checkpoints = {each: self._group.checkpoints.get(each) for each in partitions}
+        self.paused.difference_update(partitions)
         for partition, checkpoint in checkpoints.items():
             in_range = checkpoint and checkpoint.offset <= len(self._log.messages[partition])
             self.positions[partition] = checkpoint.offset if checkpoint and in_range else 0

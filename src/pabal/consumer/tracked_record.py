@@ -7,6 +7,9 @@ from pabal.consumer.assignment import Assignment
 from pabal.consumer.record import Record
 from pabal.log.interface import Message
 
+# Of a tombstone that the key functions cannot place. It stays in memory; see `tombstones`.
+UNKNOWN_TENANT = object()
+
 _ANY_BATCH = 1_000_000_000
 
 
@@ -16,10 +19,19 @@ class TrackedRecord(Record[Any]):
     It is a subclass and not a wrapper, so that each record costs one allocation.
     """
 
-    __slots__ = ("arrived_at", "batch_limit", "next_in_key", "ordering_key", "size", "tenant")
+    __slots__ = (
+        "arrived_at",
+        "batch_limit",
+        "failed_at",
+        "next_in_key",
+        "ordering_key",
+        "size",
+        "tenant",
+    )
 
     arrived_at: float  # when it was read, by `time.monotonic`
     batch_limit: int  # the largest batch that it may be part of
+    failed_at: float  # when a batch that it was in last failed as a whole; unset until then
     next_in_key: "TrackedRecord | None"  # the record that waits for this one
     ordering_key: Hashable  # None if it is unordered
     size: int  # bytes of key, value and headers

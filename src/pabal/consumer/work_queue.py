@@ -19,6 +19,7 @@ from pabal.consumer.partition_buffer import PartitionBuffer
 from pabal.consumer.tracked_record import TrackedRecord
 
 PARK = math.inf  # a due time that never comes: the record waits for the next assignment
+UNTIL_WOKEN = -math.inf  # in place of a due time: the record waits for `Scheduler.wake`
 
 
 class WorkQueue:
@@ -170,6 +171,16 @@ class WorkQueue:
             if record.ordering_key is None or record.ordering_key not in delayed_keys:
                 delayed_keys.add(record.ordering_key)
                 self._delay(record, again[record])
+
+    def put_back(
+        self, records: Sequence[TrackedRecord], due: Mapping[TrackedRecord, float]
+    ) -> None:
+        """Undo the start of records. Those not in `due` go back to waiting behind their key."""
+        self.buffer.running -= len(records)
+        for record in records:
+            record.attempt -= 1
+            if due.get(record, UNTIL_WOKEN) != UNTIL_WOKEN:
+                self._delay(record, due[record])
 
     def release_due(self, now: float) -> None:
         """Make ready the records whose retry delay or `key_rate` wait is over."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from time import monotonic
 
 from pabal.consumer.calls import Call
@@ -15,6 +16,7 @@ from pabal.consumer.record import log_fields
 from pabal.consumer.scheduler import Scheduler
 from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.consumer.timers import LoopTimer, StartRateLimiter
+from pabal.consumer.tombstones import TombstoneBarriers
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
 from pabal.consumer.work_queue import WorkQueue
@@ -26,11 +28,12 @@ _GROWTH = 8  # workers woken at once for each handler that is seen waiting
 class _Worker:
     """One asyncio task, and the attempt that it is running."""
 
-    __slots__ = ("batch", "interrupted", "overdue", "record", "started", "task")
+    __slots__ = ("batch", "context", "interrupted", "overdue", "record", "started", "task")
 
     task: asyncio.Task[None]
 
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        self.context = context  # the task's
         self.record: TrackedRecord | None = None  # the running record, or its batch's first
         self.batch: list[TrackedRecord] | None = None
         self.started = math.inf  # of the handler, or when it was last found overdue
@@ -56,7 +59,12 @@ class _Worker:
 
 
 class WorkerPool:
-    """Creates workers on demand. Each runs attempt after attempt, and idles if none can start."""
+    """Creates workers on demand. Each runs attempt after attempt, and idles if none can start.
+
+    Every attempt starts with the context variables that the consumer was run with. A task's context
+    cannot be reset, so a worker whose handler has changed it is replaced. A task for every attempt
+    would make all handlers pay for that.
+    """
 
     def __init__(
         self,
@@ -64,6 +72,7 @@ class WorkerPool:
         scheduler: Scheduler,
         lease: Lease,
         attempt: Call,
+        barriers: TombstoneBarriers,
         outcomes: OutcomeResolver,
         throttled: ThrottledLogger,
         fail: Callable[[BaseException], None],
@@ -72,6 +81,8 @@ class WorkerPool:
         self._scheduler = scheduler
         self._lease = lease
         self._attempt = attempt
+        self._barriers = barriers
+        self._context = copy_context()
         self._outcomes = outcomes
         self._logger = throttled
         self._fail = fail
@@ -86,7 +97,9 @@ class WorkerPool:
         self._dispatch_timer = LoopTimer(self._dispatch, fail)
         scheduler.wake_at = self._dispatch_timer.set
         self._overdue_timer = LoopTimer(self._check_overdue, fail)
-        self._overdue_after = options.time_limit or options.stuck_after
+        # Worker processes enforce the time limit themselves, from when they get the attempt.
+        self._time_limit = None if options.processes else options.time_limit
+        self._overdue_after = self._time_limit or options.stuck_after + (options.time_limit or 0)
         self._overdue_timer.set(monotonic() + self._overdue_after)
 
     def dispatch_soon(self) -> None:
@@ -136,13 +149,16 @@ class WorkerPool:
 
     def _wake_one(self) -> None:
         if not self._idle:
-            worker = _Worker()
-            worker.task = self._loop.create_task(self._serve(worker), name="pabal-worker")
-            self._all.add(worker)
-        elif (wake_up := self._idle.pop()).done():
-            return
-        else:
+            self._add_worker()
+        elif not (wake_up := self._idle.pop()).done():
             wake_up.set_result(None)
+            self._waking += 1
+
+    def _add_worker(self) -> None:
+        worker = _Worker(self._context.copy())
+        serve = self._serve(worker)
+        worker.task = self._loop.create_task(serve, name="pabal-worker", context=worker.context)
+        self._all.add(worker)
         self._waking += 1
 
     def _may_start_late(self, worker: _Worker, now: float) -> bool:
@@ -160,9 +176,11 @@ class WorkerPool:
         try:
             while True:
                 self._waking -= 1
-                await self._work(worker)
+                is_clean = await self._work(worker)
                 if self._closed:
-                    return
+                    return None
+                if not is_clean:
+                    return self._add_worker()
                 wake_up = self._loop.create_future()
                 self._idle.append(wake_up)
                 try:
@@ -176,22 +194,30 @@ class WorkerPool:
         finally:
             self._all.remove(worker)
 
-    async def _work(self, worker: _Worker) -> None:
-        """Run attempts until none can start. This is the hot path."""
+    async def _work(self, worker: _Worker) -> bool:
+        """Run attempts until none can start. This is the hot path.
+
+        Returns False, and sooner, if a handler has changed the worker's context.
+        """
         options, limiter, attempt = self._options, self._rate_limiter, self._attempt
         claim, finish = self._scheduler.claim, self._scheduler.finish
+        barriers, context, clean = self._barriers, worker.context, self._context
         size = options.batch.size if options.batch else 0
         while not (options.paused or options.stopped):
             now = monotonic()
             if now >= self._slice_ends and not self._may_start_late(worker, now):
-                return
+                break
             if limiter is not None and now < limiter.next_start:
                 self._dispatch_timer.set(limiter.next_start)
-                return
+                break
             if (queue := claim(now)) is None:
-                return
-            if size:
-                worker.batch = batch = queue.take_batch(size, now)
+                break
+            if size or barriers:
+                batch = queue.take_batch(size, now) if size else [queue.take(now)]
+                if not (batch := barriers.filter(queue, batch, now)):
+                    self._scheduler.settle(queue, (), {})
+                    continue
+                worker.batch = batch
                 worker.record = record = batch[0]
             else:
                 worker.record = record = queue.take(now)
@@ -203,16 +229,29 @@ class WorkerPool:
             except BaseException as error:
                 if self._closed or isinstance(error, KeyboardInterrupt):
                     raise
-                await self._end_attempt(worker, queue, None, error)
-                continue
-            if result is None and not (size or worker.interrupted or queue.buffer.lost):
-                worker.record = None
-                finish(queue, record)
+                await self._end_attempt(worker, queue, now, None, error)
             else:
-                await self._end_attempt(worker, queue, result, None)
+                if result is None and not (
+                    size or barriers or worker.interrupted or queue.buffer.lost
+                ):
+                    worker.record = worker.batch = None
+                    finish(queue, record)
+                else:
+                    await self._end_attempt(worker, queue, now, result, None)
+            try:
+                if context != clean:  # at once, while they share their variables or differ in size
+                    return False
+            except Exception:  # a variable's new value cannot be compared
+                return False
+        return True
 
     async def _end_attempt(
-        self, worker: _Worker, queue: WorkQueue, result: object, error: BaseException | None
+        self,
+        worker: _Worker,
+        queue: WorkQueue,
+        started: float,
+        result: object,
+        error: BaseException | None,
     ) -> None:
         batch = worker.records
         if worker.overdue and isinstance(error, asyncio.CancelledError):
@@ -223,10 +262,10 @@ class WorkerPool:
         again = None
         try:
             if not queue.buffer.lost:
-                again = await self._outcomes.resolve(batch, result, error)
+                again = await self._outcomes.resolve(batch, started, result, error)
         except asyncio.CancelledError:
             worker.reset()
-        except Exception as fatal:
+        except (Exception, SystemExit) as fatal:
             self._fail(fatal)
         if again is None:
             again = dict.fromkeys(batch, 0.0)
@@ -236,6 +275,9 @@ class WorkerPool:
             self.dispatch_soon()
         else:
             self._scheduler.finish(queue, batch[0])
+        if self._barriers and not queue.buffer.lost:
+            self._barriers.release(queue, [record for record in batch if record not in again])
+            self.dispatch_soon()
 
     def _check_overdue(self) -> None:
         now = monotonic()
@@ -251,8 +293,8 @@ class WorkerPool:
         )
 
     def _handle_overdue(self, worker: _Worker, record: TrackedRecord) -> None:
-        if self._options.time_limit is None or worker.overdue:
+        if self._time_limit is None or worker.overdue:
             self._logger.log(logging.WARNING, "A record is stuck", log_fields(record))
-        if self._options.time_limit is not None:
+        if self._time_limit is not None:
             worker.overdue = True
             worker.interrupt()

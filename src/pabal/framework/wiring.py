@@ -13,7 +13,6 @@ from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
 from pabal.holds.rules import HoldsAndCancellations
 from pabal.holds.store import HoldStore
-from pabal.infra.backend_retry import keeping_batches_whole
 from pabal.infra.periodic import PeriodicTask
 from pabal.settings import Settings
 
@@ -60,8 +59,6 @@ class Wiring:
             "dead_letter_stubs": True,  # Or junk too large to copy would stop the commits.
             "brake": None,  # Another program's junk in a topic must not stop real messages.
         }
-        if "batch" in options:
-            options["handler"] = keeping_batches_whole(options["handler"])
         group = self.backends.log.group(f"{self.topics.prefix}.{stage}")
         self.parts[stage] = ParallelConsumer(group, **defaults | options)
 

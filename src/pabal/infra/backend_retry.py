@@ -3,17 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from pabal.consumer import BatchFailure, Record
-from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
 from pabal.log import Log, LogUnavailable, Produce, RecordRefused
 from pabal.log.backoff import exponential_backoff
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-BatchHandler = Callable[[Sequence[Record[Any]]], Awaitable[T]]
 
 
 async def retry_until_available(call: Callable[[], Awaitable[T]]) -> T:
@@ -44,17 +41,3 @@ async def append_until_written(log: Log, records: Sequence[Produce]) -> None:
             raise
 
     await retry_until_available(append)
-
-
-def keeping_batches_whole(handler: BatchHandler[T]) -> BatchHandler[T]:
-    """A failed batch is retried in halves, so an outage would leave a backlog of single records."""
-
-    async def handle(records: Sequence[Record[Any]]) -> T:
-        try:
-            return await handler(records)
-        except StoreUnavailable as error:
-            if error.is_unreachable:
-                raise BatchFailure(dict.fromkeys(records, error)) from None
-            raise
-
-    return handle

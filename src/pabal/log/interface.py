@@ -196,6 +196,9 @@ class Reader(Protocol):
         `math.inf` where nobody can take them.
         """
 
+    def subscribe(self, topics: Sequence[str]) -> None:
+        """Read these topics in place of the earlier ones. The listener hears of it from `poll`."""
+
     def poll(self, timeout: float, limit: int) -> Sequence[Fetched]:
         """Return about `limit` messages at most, from partitions that are owned and not paused.
 
@@ -283,6 +286,9 @@ class Log(Protocol):
         or a cancellation, any of the records may be stored. Raises `LogUnavailable`,
         `RecordRefused` or `LogBroken`.
         """
+
+    async def topic_names(self) -> list[str]:
+        """Return the topics that exist. Raises `LogUnavailable`."""
 
     async def ping(self) -> None:
         """Return if the log answers within a few seconds; else `LogUnavailable` or `LogBroken`."""

@@ -100,7 +100,7 @@ async def test_a_frozen_postgres_holds_neither_callers_nor_shutdown(served_store
         with pytest.raises(StoreUnavailable, match="no answer in 5 s") as caught:
             await served_store.devices.of_users([("shop", "ann")])
 
-        assert caught.value.is_unreachable
+        assert isinstance(caught.value.__cause__, ConnectionError)
         await asyncio.wait_for(served_store.close(), 30)
 
 

@@ -21,12 +21,10 @@ def adding_totals(table: Table) -> str:
 
 
 class StoreUnavailable(Exception):
-    """The database failed or did not answer in time. The text is safe to log."""
+    """The database failed or did not answer in time. The text is safe to log.
 
-    def __init__(self, cause: str, *, is_unreachable: bool = False) -> None:
-        super().__init__(cause)
-        self.is_unreachable = is_unreachable
-        """No transaction could begin, so what was asked of the database is not to blame."""
+    Its cause is a `ConnectionError` if no transaction could begin.
+    """
 
 
 class SqlBackend(Protocol):

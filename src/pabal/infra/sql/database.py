@@ -115,7 +115,7 @@ class Database:
                 return await loop.run_in_executor(self._threads[workload], self._run, call, work)
         except TimeoutError:
             fault = f"the database gave no answer in {time_limit:.0f} s"
-            raise StoreUnavailable(fault, is_unreachable=not call.has_begun) from None
+            raise StoreUnavailable(fault) from _connection_error(call)
         finally:
             call.abandon()
 
@@ -158,7 +158,7 @@ class Database:
         except OSError as error:
             fault = f"the database is out of reach: {error.strerror}"
         # Raised out here so that it has no link to the driver's error, which may quote rows.
-        raise StoreUnavailable(fault, is_unreachable=not call.has_begun)
+        raise StoreUnavailable(fault) from _connection_error(call)
 
     @contextmanager
     def _transaction(self, call: _Call) -> Iterator[Connection]:
@@ -193,3 +193,8 @@ def _describe(error: DBAPIError) -> str:
     """Drivers quote values in a data error's text, and below the first line of the others."""
     headline = "" if isinstance(error, DataError) else str(error.orig).partition("\n")[0]
     return f"the database failed: {headline or type(error.orig).__name__}"
+
+
+def _connection_error(call: _Call) -> ConnectionError | None:
+    """Return the cause that tells a consumer of batches that no record is to blame, if none is."""
+    return None if call.has_begun else ConnectionError("no transaction could begin")

@@ -67,6 +67,9 @@ class EmbeddedLog:
                 raise RecordRefused(f"there is no topic {topic}")
         await _available(self._write(self._append_operation, by_topic))
 
+    async def topic_names(self) -> list[str]:
+        return list(self._tails.ends)
+
     async def ping(self) -> None:
         await _available(self._database.ping())
 

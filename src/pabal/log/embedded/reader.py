@@ -1,4 +1,4 @@
-"""Reading the embedded log. A reader owns partition 0 of each of its topics for good."""
+"""Reading the embedded log. A reader owns partition 0 of each topic that it subscribes to."""
 
 import math
 import threading
@@ -38,8 +38,9 @@ class Tails:
     def follow(self, group: str, topics: Sequence[str], news: threading.Event) -> None:
         with self._lock:
             for topic in topics:
-                if (group, topic) in self._readers:
+                if self._readers.get((group, topic), news) is not news:
                     raise LogInUse(f"group {group} already has a reader of {topic}")
+            self._readers = {place: own for place, own in self._readers.items() if own is not news}
             self._readers.update({(group, topic): news for topic in topics})
 
     def unfollow(self, news: threading.Event) -> None:
@@ -79,23 +80,28 @@ class EmbeddedReader:
         self._tails = tails
         self._group = group
         self._listener = listener
-        self._cursors = {topic: _Cursor(Partition(topic, 0)) for topic in topics}
-        self._turns = deque(self._cursors.values())
-        self._assigned = False
+        self._cursors: dict[str, _Cursor] = {}
+        self._turns: deque[_Cursor] = deque()
+        self._new_topics: Sequence[str] | None = None  # until the next poll
         self._commit: Future[None] | None = None
         self._news = threading.Event()
         self._check_open()
         self._connection = database.connect_reader()
         try:
-            tails.follow(group, topics, self._news)
+            self.subscribe(topics)
         except LogInUse:
             self._connection.close()
             raise
 
+    def subscribe(self, topics: Sequence[str]) -> None:
+        self._tails.follow(self._group, topics, self._news)
+        self._new_topics = topics
+
     def poll(self, timeout: float, limit: int) -> Sequence[Fetched]:
         self._check_open()
-        if not self._assigned:
-            self._assign()
+        if (topics := self._new_topics) is not None:
+            self._new_topics = None
+            self._assign(topics)
         if not any(map(self._has_more, self._turns)):
             self._news.wait(timeout)
         self._news.clear()
@@ -135,13 +141,18 @@ class EmbeddedReader:
         if self._tails.closed:
             raise LogBroken("the log is closed")
 
-    def _assign(self) -> None:
+    def _assign(self, topics: Sequence[str]) -> None:
+        if dropped := [topic for topic in self._cursors if topic not in topics]:
+            self._listener.revoked([Partition(topic, 0) for topic in dropped])
         stored = tables.checkpoints(self._connection, self._group)
-        for topic, cursor in self._cursors.items():
+        added = {each: _Cursor(Partition(each, 0)) for each in topics if each not in self._cursors}
+        for topic, cursor in added.items():
             if topic in stored and stored[topic].offset <= self._end(cursor):
                 cursor.position = stored[topic].offset
-        self._assigned = True
-        self._listener.assigned({Partition(topic, 0): stored.get(topic) for topic in self._cursors})
+        self._cursors = {each: added.get(each) or self._cursors[each] for each in topics}
+        self._turns = deque(self._cursors.values())
+        if added:
+            self._listener.assigned({Partition(topic, 0): stored.get(topic) for topic in added})
 
     def _end(self, cursor: _Cursor) -> int:
         return self._tails.ends.get(cursor.partition.topic, 0)

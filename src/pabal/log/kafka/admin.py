@@ -1,4 +1,4 @@
-"""Blocking administration of a cluster. Each call has a client of its own."""
+"""Blocking administration of a cluster. Each function has a client of its own."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -21,6 +21,7 @@ from pabal.log.interface import LogUnavailable, Topic
 from pabal.log.kafka.properties import Properties, connect
 
 _PROBE_TIMEOUT = 3.0
+_LIST_TIMEOUT = 5.0
 _REQUEST_TIMEOUT = 10.0
 _SETTLE_TIMEOUT = 30.0
 
@@ -33,6 +34,26 @@ _MISCONFIGURED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.TOPIC_EXCEPTION,
 }
+
+
+class TopicLister:
+    """Lists a cluster's topics. It is asked every few seconds, so it keeps its client."""
+
+    def __init__(self, properties: Properties) -> None:
+        self._properties = properties
+        self._client: AdminClient | None = None
+
+    def names(self) -> list[str]:
+        if (client := self._client) is None:
+            client = self._client = connect(AdminClient, self._properties)
+        client.poll(0)  # passes on the client's logs and renews OAuth tokens
+        try:
+            return list(client.list_topics(timeout=_LIST_TIMEOUT).topics)
+        except KafkaException as failure:
+            raise LogUnavailable(f"Kafka is not available: {failure.args[0].str()}") from failure
+
+    def close(self) -> None:
+        self._client = None
 
 
 def probe(properties: Properties) -> str | None:

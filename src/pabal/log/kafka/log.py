@@ -34,6 +34,7 @@ class KafkaLog:
         self._partitions = partitions
         self._replication = replication
         self._appender = Appender(for_producer(properties, append_timeout), append_timeout)
+        self._lister = admin.TopicLister(for_admin(properties))
         self._ping: asyncio.Task[str | None] | None = None
 
     async def create_topics(self, topics: Sequence[Topic]) -> None:
@@ -50,6 +51,9 @@ class KafkaLog:
         if records:
             await self._appender.submit(records)
 
+    async def topic_names(self) -> list[str]:
+        return await asyncio.to_thread(self._lister.names)
+
     async def ping(self) -> None:
         self._appender.connect()
         if self._ping is None or self._ping.done():
@@ -59,6 +63,7 @@ class KafkaLog:
             raise LogUnavailable(trouble)
 
     async def close(self) -> None:
+        self._lister.close()
         await self._appender.close()
 
     def group(self, name: str) -> "KafkaGroup":

@@ -64,6 +64,13 @@ class KafkaReader:
         self._is_static = bool(properties.get("group.instance.id"))
         self._their_on_commit = properties.get("on_commit")
         self._consumer = connect(Consumer, {**properties, "on_commit": self._on_commit})
+        self.subscribe(topics)
+
+    def subscribe(self, topics: Sequence[str]) -> None:
+        if not topics:
+            self._consumer.unsubscribe()
+            return
+        listener = self._listener
         self._consumer.subscribe(
             list(topics),
             on_assign=partial(self._on_rebalance, self._take),
