@@ -52,7 +52,7 @@ class AuditRoutes(RouteGroup):
         return [Endpoint("GET", path, handler, "admin", 200, returns=AuditPage, query=_AUDIT_QUERY)]
 
     async def list_audit(self, call: Call) -> AuditPage:
-        """What admins did, newest first."""
+        """List the actions that admins have taken, newest first."""
         query = query_of(call, _AuditQuery)
         equal = {name: value for name in ("actor", "action") if (value := getattr(query, name))}
         entries = await self.audit.page(query.cursor, query.limit + 1, **equal)

@@ -1,4 +1,4 @@
-"""The audit trail: who did what as an admin, and how it ended."""
+"""Stores the audit trail: who did what as an admin, and with what outcome."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import JSON, Column, Double, Index, Integer, Table, Text
 
-from pabal.audit.rules import Actor, Via, harmless, scrubbed
+from pabal.audit.rules import Actor, Via, recordable_fields, redact
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.columns import AnyText
 from pabal.infra.sql.database import Database, Workload
@@ -33,10 +33,12 @@ audit = Table(
     Index("audit_by_expiry", "keep_until"),
 )
 
-_KEEP_FOR = 2 * 366 * 86_400
+_RETENTION = 2 * 366 * 86_400
 
 
 class AuditRecord(msgspec.Struct, frozen=True):
+    """One admin action, as it is stored."""
+
     id: int
     at: float
     actor: str
@@ -50,6 +52,8 @@ class AuditRecord(msgspec.Struct, frozen=True):
 
 
 class AuditStore:
+    """Writes and reads the audit trail, whose entries are kept for two years."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -57,10 +61,12 @@ class AuditStore:
     async def recording(
         self, actor: Actor, action: str, target: str, code_of: Callable[[Exception], str]
     ) -> AsyncIterator[dict[str, Any]]:
-        """Writes the entry first: an action that cannot be recorded does not start.
+        """Record the action that the `async with` block performs, and its outcome.
 
-        The block puts what it learns in the dictionary, of which harmless fields are kept.
-        After a crash or a cancellation the outcome stays `unknown`.
+        The entry is written first, so an action that cannot be recorded does not start. The block
+        adds details to the dictionary that it is given, and the allow-listed ones are kept.
+        `code_of` turns an exception into the outcome. After a crash or a cancellation the outcome
+        stays `unknown`.
         """
         entry = await self._begin(actor, action, target)
         details: dict[str, Any] = {}
@@ -72,7 +78,10 @@ class AuditStore:
         await self._end(entry, "ok", details)
 
     async def page(self, before: int | None, limit: int, **equal: str) -> list[AuditRecord]:
-        """Newest first. Each keyword names a field, and the value that it must have."""
+        """Return up to `limit` entries with an id below `before`, newest first.
+
+        Each keyword argument names a column and the value that it must have.
+        """
         query = audit.select().filter_by(**equal).order_by(audit.c.id.desc()).limit(limit)
         if before is not None:
             query = query.where(audit.c.id < before)
@@ -83,14 +92,14 @@ class AuditStore:
         now = time.time()
         insert = audit.insert().values(
             at=now,
-            actor=scrubbed(actor.name),
+            actor=redact(actor.name),
             via=actor.via,
             key_id=actor.key_id,
             action=action,
-            target=scrubbed(target),
+            target=redact(target),
             details={},
             outcome="unknown",
-            keep_until=now + _KEEP_FOR,
+            keep_until=now + _RETENTION,
         )
         return await self._database.run(
             Workload.CHANGES, lambda c: int(c.execute(insert.returning(audit.c.id)).scalar_one())
@@ -99,7 +108,10 @@ class AuditStore:
     async def _end(self, entry: int, outcome: str, details: dict[str, Any]) -> None:
         update = audit.update().where(audit.c.id == entry)
         try:
-            await self._database.change(update.values(outcome=outcome, details=harmless(details)))
-        except StoreUnavailable as error:  # The action stands, and its caller must hear of it.
+            await self._database.change(
+                update.values(outcome=outcome, details=recordable_fields(details))
+            )
+        # The action has happened, so its caller must still get the result.
+        except StoreUnavailable as error:
             fields = {"entry": entry, "outcome": outcome, "cause": str(error)}
-            logger.error("an audit entry lacks its outcome", extra=fields)
+            logger.error("could not record the outcome of an audited action", extra=fields)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pabal.campaigns import cli as campaign
+from pabal.campaigns import cli as campaigns
 from pabal.cli import demo, doctor, init, offsets, plan, serve, simulator
 from pabal.cli.errors import exit_on_expected_errors
 from pabal.consent import cli as consents
@@ -33,7 +33,7 @@ app.command()(simulator.simulator)
 app.command()(doctor.doctor)
 app.command()(plan.plan)
 app.add_typer(keys.app, name="keys")
-app.add_typer(campaign.app, name="campaign")
+app.add_typer(campaigns.app, name="campaign")
 app.add_typer(consents.app, name="consents")
 app.add_typer(holds.app, name="holds")
 app.add_typer(dead_letters.app, name="dead-letters")

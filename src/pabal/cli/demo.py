@@ -1,4 +1,4 @@
-"""`pabal demo`."""
+"""`pabal demo`: runs the platform against simulated vendors, with nothing to set up."""
 
 from typing import Annotated
 

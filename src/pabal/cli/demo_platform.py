@@ -1,4 +1,4 @@
-"""The demo itself: the real platform and adapters, with simulators for vendors."""
+"""Runs the demo: the real platform and provider adapters, with simulators as the vendors."""
 
 import asyncio
 import json
@@ -25,10 +25,10 @@ from pabal.simulator.simulators import as_toml
 _USER = "u-17"
 _PUSH = {"channel": "push", "title": "Order update", "body": "Your rider is on the way"}
 _BUSY_TOKEN = "token-of-a-phone-in-a-busy-minute"
-_UNLUCKY_NUMBER = "+821020000001"
+_REFUSED_NUMBER = "+821020000001"
 _DEAD_TOKEN = secrets.token_hex(32)
 _CODE = {"channel": "sms", "body": "[Pabal] 인증번호는 481516입니다."}
-_STOPS = {
+_TOUR = {
     "A user with an Android phone and an iPhone": _PUSH | {"to": [{"user": _USER}]},
     "FCM fails once, and the push is retried": _PUSH | {"to": [{"fcm": _BUSY_TOKEN}]},
     "The app was uninstalled": _PUSH | {"to": [{"apns": _DEAD_TOKEN}]},
@@ -36,7 +36,7 @@ _STOPS = {
         _PUSH | {"to": [{"user": "u-18"}], "fallback": ["sms"]}
     ),
     "The main SMS vendor is failing, so a login code fails over": (
-        _CODE | {"to": [{"phone": _UNLUCKY_NUMBER}]}
+        _CODE | {"to": [{"phone": _REFUSED_NUMBER}]}
     ),
 }
 _SETTINGS = """
@@ -50,10 +50,11 @@ sender_address = "서울특별시 중구 세종대로 1"
 
 
 async def run_demo(address: str | None) -> None:
+    """Start the simulators and the platform, send example messages, and serve until Ctrl-C."""
     stop = stop_on_signals()
     with tempfile.TemporaryDirectory(prefix="pabal-demo-") as scratch:
         async with Simulators(Path(scratch, "simulators"), keep=10_000) as vendors:
-            _set_the_scene(vendors)
+            _inject_faults(vendors)
             config = Path(scratch, "pabal.toml")
             providers = vendors.providers("android", "ios", "solapi", "nhn", "mail")
             providers["solapi"]["weight"], providers["nhn"]["weight"] = 1_000_000, 1
@@ -81,25 +82,26 @@ async def _serve(settings: Settings, listener: socket.socket, stop: asyncio.Even
 
 
 async def _trickle_until(stop: asyncio.Event, url: str, key: str) -> None:
-    enough = Event()
+    stop_traffic = Event()
     with closing(Remote(url, key)) as remote:
-        sending = asyncio.create_task(asyncio.to_thread(trickle, remote, enough))
+        sending = asyncio.create_task(asyncio.to_thread(trickle, remote, stop_traffic))
         try:
             await stop.wait()
         finally:
-            enough.set()
+            stop_traffic.set()
             await sending
 
 
-def _set_the_scene(vendors: Simulators) -> None:
+def _inject_faults(vendors: Simulators) -> None:
     for vendor in vendors.vendors.values():
         vendor.inject(faults.Latency(0.03, jitter=0.03))
     vendors.fcm.inject(faults.Answer(503, "UNAVAILABLE", tokens={_BUSY_TOKEN}, count=1))
-    vendors.solapi.inject(faults.Refuse("1024", tokens={_UNLUCKY_NUMBER}))
+    vendors.solapi.inject(faults.Refuse("1024", tokens={_REFUSED_NUMBER}))
     vendors.apns.inject(faults.DeadTokens({_DEAD_TOKEN}))
 
 
 def _listening(config: Path, address: str | None) -> tuple[Settings, socket.socket]:
+    """Load the settings and open the socket. If the default port is in use, take a free one."""
     # The real environment is left out, since it may point at real back ends or vendors.
     settings = load_settings(config, {"PABAL_LISTEN": address} if address else {})
     try:
@@ -111,14 +113,15 @@ def _listening(config: Path, address: str | None) -> tuple[Settings, socket.sock
 
 
 def _tour(url: str, key: str) -> None:
+    """Send the example messages, and print their timelines and how to go on from there."""
     typer.secho("Pabal is running against simulated vendors.", bold=True)
     with closing(Remote(url, key)) as remote:
         for device in ({"fcm": secrets.token_urlsafe(48)}, {"apns": secrets.token_hex(32)}):
             remote.call("POST", f"/v1/users/{_USER}/devices", device)
         remote.call("PUT", "/v1/users/u-18", {"phone": "010-2000-0000"})
-        requests = list(_STOPS.values())
+        requests = list(_TOUR.values())
         ids = remote.call("POST", "/v1/messages/batch", {"messages": requests})["ids"]
-        for caption, message_id in zip(_STOPS, ids, strict=True):
+        for caption, message_id in zip(_TOUR, ids, strict=True):
             typer.secho(f"\n{caption}", bold=True)
             print_timeline(remote.timeline(message_id, wait=30))
         remote.call("PUT", "/v1/routes/sms", {"weights": {"solapi": 70, "nhn": 30}})

@@ -1,4 +1,4 @@
-"""The demo's background traffic, which keeps the console's charts alive."""
+"""Sends the demo's background traffic, so that the console's charts have data."""
 
 import math
 import random
@@ -13,7 +13,7 @@ from pabal.framework.cli.remote import Remote
 from pabal.infra import metrics
 
 _FIRST_SECONDS = 180
-_SECONDS_AFTER_A_LOOK = 30
+_SECONDS_AFTER_CONSOLE_USE = 30
 _CUSTOMERS = [f"customer-{number}" for number in range(1, 21)]
 _TRAFFIC = [  # Messages a second, channel, lane and text.
     (5.0, "push", "realtime", "Your rider is on the way"),
@@ -25,7 +25,10 @@ _TRAFFIC = [  # Messages a second, channel, lane and text.
 
 
 def trickle(remote: Remote, stop: Event) -> None:
-    """Blocks until `stop`. It sends in the first minutes, and then while a console is open."""
+    """Send a few messages a second for the first minutes, and later while a console is open.
+
+    It blocks until `stop` is set.
+    """
     try:
         enrol_customers(remote)
         _send_while_watched(remote, stop)
@@ -38,12 +41,13 @@ def _send_while_watched(remote: Remote, stop: Event) -> None:
     while not stop.wait(1):
         now = time.monotonic()
         if requests != (requests := _console_requests()):
-            until = max(until, now + _SECONDS_AFTER_A_LOOK)
+            until = max(until, now + _SECONDS_AFTER_CONSOLE_USE)
         if now < until:
             remote.call("POST", "/v1/messages/batch", {"messages": one_second_of_traffic(now)})
 
 
 def enrol_customers(remote: Remote) -> None:
+    """Register a device and advertising consent for each made-up customer."""
     for number, user in enumerate(_CUSTOMERS):
         device = {"fcm" if number % 3 else "apns": secrets.token_hex(32)}
         remote.call("POST", f"/v1/users/{user}/devices", device)
@@ -52,6 +56,7 @@ def enrol_customers(remote: Remote) -> None:
 
 
 def one_second_of_traffic(now: float) -> list[dict[str, Any]]:
+    """Return one second's message requests, at rates that slowly rise and fall."""
     messages = []
     for number, (rate, channel, lane, body) in enumerate(_TRAFFIC):
         tide = 1 + 0.4 * math.sin(now / (30 + 9 * number))

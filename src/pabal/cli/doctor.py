@@ -1,4 +1,4 @@
-"""`pabal doctor`."""
+"""`pabal doctor`: checks an installation, and prints the findings."""
 
 import json
 from collections import Counter
@@ -16,7 +16,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 
 
 def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Check an installation, and say how to mend what is wrong. Exits with 1 on a fault.
+    """Check an installation, and say how to fix what is wrong. Exits with 1 on a fault.
 
     It changes nothing and sends no message.
     """

@@ -1,4 +1,4 @@
-"""`pabal init`."""
+"""`pabal init`: writes an example settings file."""
 
 import os
 from importlib.resources import files

@@ -7,6 +7,7 @@ import structlog
 
 
 def configure_logs(level: int = logging.INFO) -> None:
+    """Send all logs to standard error: Pabal's from `level` up, and libraries' from warnings up."""
     # Plain tracebacks, since the rich kind prints local variables, tokens among them.
     renderers: list[structlog.typing.Processor] = (
         [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]

@@ -1,4 +1,4 @@
-"""`pabal offsets`: straight on the log, so for any group, and with no platform running."""
+"""`pabal offsets`: reads any consumer group's progress from the log, with no server running."""
 
 import json
 from dataclasses import asdict
@@ -52,6 +52,7 @@ def offsets(
 
 
 def _inspector(given: dict[str, Any], config: Path | None) -> "Inspector":
+    """Return a reader for the Kafka that the options name, or else for the log in the settings."""
     from pabal.log.embedded.inspection import EmbeddedInspector
     from pabal.log.kafka.groups import KafkaInspector
 
@@ -83,11 +84,12 @@ def _print(lag: "GroupLag") -> None:
 
 def _row(lag: "PartitionLag") -> list[object]:
     counts = lag.committed, lag.end, lag.naive_lag, lag.true_lag, lag.blocking_offset
-    cells = [lag.topic, lag.partition, *counts, _age(lag.blocking_age), _brief(lag.done)]
+    cells = [lag.topic, lag.partition, *counts, _age(lag.blocking_age), _format_ranges(lag.done)]
     return ["-" if cell is None else cell for cell in cells]
 
 
-def _brief(done: tuple[tuple[int, int], ...]) -> str | None:
+def _format_ranges(done: tuple[tuple[int, int], ...]) -> str | None:
+    """Format the first few ranges of completed offsets, such as `5-9, 12`."""
     shown = ", ".join(
         str(start) if stop - start == 1 else f"{start}-{stop - 1}"
         for start, stop in done[:_RANGES_SHOWN]

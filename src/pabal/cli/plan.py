@@ -1,4 +1,4 @@
-"""`pabal plan`."""
+"""`pabal plan`: estimates the capacity that a given load needs."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""`pabal serve` and `pabal migrate`."""
+"""`pabal serve` and `pabal migrate`: run the platform, or only prepare its topics and schema."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -32,7 +32,7 @@ def serve(
     from pabal.server.workers import run_workers
     from pabal.settings import load_settings
 
-    chosen = _chosen("--roles", roles, ROLES), _chosen("--lanes", lanes, LANES)
+    chosen = _parse_choices("--roles", roles, ROLES), _parse_choices("--lanes", lanes, LANES)
     settings = load_settings(config)
     if workers > 1 and settings.kafka is None:
         fail("--workers needs kafka, redis and database: the embedded files serve one process")
@@ -64,6 +64,7 @@ def migrate(config: ConfigOption = None) -> None:
 
 
 def _work(serve: Callable[[], None]) -> None:
+    """Run one serving process, with logging set up and expected errors reported in one line."""
     from pabal.cli.logs import configure_logs
 
     configure_logs()
@@ -71,8 +72,8 @@ def _work(serve: Callable[[], None]) -> None:
         serve()
 
 
-def _chosen(option: str, given: list[str] | None, known: Sequence[Name]) -> list[Name]:
-    """Takes `--roles a,b` and `--roles a --roles b` alike."""
+def _parse_choices(option: str, given: list[str] | None, known: Sequence[Name]) -> list[Name]:
+    """Return the names chosen as `--roles a,b` or `--roles a --roles b`, or all if none were."""
     names = {name.strip() for name in ",".join(given or known).split(",")}
     if unknown := names.difference(known):
         fail(f"{option}: {min(unknown)!r} is not one of {', '.join(known)}")

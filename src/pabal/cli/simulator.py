@@ -1,4 +1,4 @@
-"""`pabal simulator`."""
+"""`pabal simulator`: runs the vendor simulators without the platform."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Signing in and out, and the check that stands before every endpoint of the console."""
+"""Signs admins in and out of the console, and checks the session of each console request."""
 
 import hmac
 from typing import Any
@@ -7,7 +7,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pabal.console.sessions import REFRESH_INTERVAL, Session, Sessions
+from pabal.console.sessions import REFRESH_INTERVAL, ConsoleSession, Sessions
 from pabal.console.store import SessionStore
 from pabal.framework.http.bodies import read_body
 from pabal.framework.http.endpoints import Endpoint, json_response
@@ -21,19 +21,21 @@ from pabal.settings.table import DAY
 MAX_SIGN_IN_BYTES = 4096
 
 _COOKIE = "pabal_session"
-_A_SHIFT, _REMEMBERED = DAY // 2, 30 * DAY
-_UNRECORDED = (
+_SESSION_LIFETIME, _REMEMBERED_LIFETIME = DAY // 2, 30 * DAY
+_SIGN_OUT_NOT_RECORDED = (
     "This browser is signed out, but the database cannot record that yet. "
     "If the cookie may have been copied, revoke the key."
 )
 
 
-class SignIn(msgspec.Struct, frozen=True):
+class SignInRequest(msgspec.Struct, frozen=True):
     key: str
     remember: bool = False
 
 
-class Gate:
+class ConsoleAuth:
+    """Authenticates console requests by session cookie, and protects them against CSRF."""
+
     def __init__(self, wiring: Wiring, keyring: Keyring) -> None:
         settings, backends = wiring.settings, wiring.backends
         self._keyring = keyring
@@ -43,21 +45,29 @@ class Gate:
         self._channels = [*(["push"] if settings.push_providers else []), *settings.channels]
 
     async def serve(self, endpoint: Endpoint, request: Request) -> Response:
-        session = _required(request, await self._sessions.find(_cookie_of(request)))
+        """Serve an API endpoint with the session's key.
+
+        Raises a 401 `Problem` without a session.
+        """
+        session = _require_session(request, await self._sessions.find(_cookie_of(request)))
         metrics.CONSOLE_REQUESTS.inc()
         return await endpoint.serve(request, session.key)
 
     async def describe(self, request: Request) -> Response:
+        """Answer with the current session, or with null if the browser is not signed in."""
         session = await self._sessions.find(_cookie_of(request))
         return json_response(session and self._view(session))
 
     async def sign_in(self, request: Request) -> Response:
+        """Exchange an admin API key for a session cookie."""
         _refuse_other_origins(request)
         # No page of another origin can send this type, so none can sign a browser in as itself.
         if request.headers.get("content-type") != "application/json":
-            raise _forged()
+            raise _csrf_error()
         try:
-            given = msgspec.json.decode(await read_body(request, MAX_SIGN_IN_BYTES), type=SignIn)
+            given = msgspec.json.decode(
+                await read_body(request, MAX_SIGN_IN_BYTES), type=SignInRequest
+            )
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise Problem(422, "invalid_field", "Give an admin API key.", "key") from None
         key = await self._keyring.by_secret(given.key)
@@ -65,26 +75,27 @@ class Gate:
             raise Problem(401, "unauthorized", "This API key is unknown or revoked.", "key")
         if not key.is_admin:
             raise Problem(403, "forbidden", "This API key lacks the scope `admin`.", "key")
-        lifetime = _REMEMBERED if given.remember else _A_SHIFT
+        lifetime = _REMEMBERED_LIFETIME if given.remember else _SESSION_LIFETIME
         session = await self._sessions.open(key, lifetime)
         answer = json_response(self._view(session))
         _set_cookie(request, answer, session.cookie, lifetime if given.remember else None)
         return answer
 
     async def sign_out(self, request: Request) -> Response:
-        # It need not be open: that may be unknown in an outage, and a sign-out may be repeated.
-        session = _required(request, await self._sessions.verify(_cookie_of(request)))
+        """End the session and clear its cookie. Answer 503 if the database cannot record it yet."""
+        # The session need not be open: an outage may hide that, and a sign-out may be repeated.
+        session = _require_session(request, await self._sessions.verify(_cookie_of(request)))
         try:
             await self._sessions.close(session)
             answer = Response(status_code=204)
         except StoreUnavailable:
             answer = await error_response(
-                request, Problem.try_again("store_unavailable", _UNRECORDED)
+                request, Problem.try_again("store_unavailable", _SIGN_OUT_NOT_RECORDED)
             )
         _set_cookie(request, answer, "", max_age=0)
         return answer
 
-    def _view(self, session: Session) -> dict[str, Any]:
+    def _view(self, session: ConsoleSession) -> dict[str, Any]:
         return {
             "name": session.key.name,
             "csrf_token": session.csrf_token,
@@ -97,24 +108,27 @@ def _cookie_of(request: Request) -> str:
     return request.cookies.get(_COOKIE, "")
 
 
-def _required(request: Request, session: Session | None) -> Session:
-    """Raises a `Problem` without a session, or for a change without the session's CSRF token."""
+def _require_session(request: Request, session: ConsoleSession | None) -> ConsoleSession:
+    """Return the session. Raise a `Problem` if there is none, or a change lacks its CSRF token."""
     if session is None:
         raise Problem(401, "signed_out", "Sign in first.")
     if request.method not in ("GET", "HEAD"):
         token = request.headers.get("x-csrf-token", "")
         if not hmac.compare_digest(token.encode(), session.csrf_token.encode()):
-            raise _forged()
+            raise _csrf_error()
     return session
 
 
 def _refuse_other_origins(request: Request) -> None:
-    """SameSite alone would trust a sibling subdomain, or another port of this host."""
+    """Raise a 403 `Problem` if the browser says that another origin made the request.
+
+    A SameSite cookie alone would trust a sibling subdomain, or another port of this host.
+    """
     if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
-        raise _forged()
+        raise _csrf_error()
 
 
-def _forged() -> Problem:
+def _csrf_error() -> Problem:
     return Problem(403, "csrf", "The request is not from this session's console. Reload the page.")
 
 

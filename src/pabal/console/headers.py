@@ -1,4 +1,4 @@
-"""What every answer of the console tells the browser."""
+"""The security and caching headers of every console response."""
 
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -24,7 +24,9 @@ _HEADERS = {
 }
 
 
-def with_headers(app: ASGIApp) -> ASGIApp:
+def with_security_headers(app: ASGIApp) -> ASGIApp:
+    """Wrap an application so that its responses carry the console's security and cache headers."""
+
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -1,4 +1,4 @@
-"""Everything under /console."""
+"""Assembles /console: the static pages, the session routes and part of the API."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,8 @@ from starlette.staticfiles import StaticFiles
 from pabal.alerts.api import AlertRoutes
 from pabal.audit.api import AuditRoutes
 from pabal.campaigns.api import CampaignRoutes
-from pabal.console.auth import Gate
-from pabal.console.headers import with_headers
+from pabal.console.auth import ConsoleAuth
+from pabal.console.headers import with_security_headers
 from pabal.dead_letters.api import DeadLetterRoutes
 from pabal.delivery.intake.api import MessageRoutes
 from pabal.delivery.routing.api import WeightRoutes
@@ -39,14 +39,15 @@ _GROUPS = (
 def console_routes(
     wiring: Wiring, keyring: Keyring, groups: Sequence[RouteGroup]
 ) -> list[BaseRoute]:
-    gate = Gate(wiring, keyring)
+    """Return the console's routes. The API groups that it uses are served again under /console."""
+    auth = ConsoleAuth(wiring, keyring)
     endpoints = [e for group in groups if isinstance(group, _GROUPS) for e in group.endpoints()]
     console = application(
         [
-            Route("/session", gate.describe, methods=["GET"]),
-            Route("/session", gate.sign_in, methods=["POST"]),
-            Route("/session", gate.sign_out, methods=["DELETE"]),
-            *guarded(endpoints, gate.serve),
+            Route("/session", auth.describe, methods=["GET"]),
+            Route("/session", auth.sign_in, methods=["POST"]),
+            Route("/session", auth.sign_out, methods=["DELETE"]),
+            *guarded(endpoints, auth.serve),
             Mount("/", StaticFiles(packages=[("pabal.console", "static")], html=True)),
         ]
     )
@@ -54,5 +55,5 @@ def console_routes(
     return [
         Route("/", to_console, methods=["GET"]),
         Route("/console", to_console, methods=["GET"]),
-        Mount("/console", with_headers(console)),
+        Mount("/console", with_security_headers(console)),
     ]

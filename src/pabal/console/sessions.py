@@ -35,7 +35,9 @@ _LONGEST_LOOK_UP = 0.5
 """How long to wait for one back end if the other has answered."""
 
 
-class Session(NamedTuple):
+class ConsoleSession(NamedTuple):
+    """A signed-in browser: its cookie, and the admin key that it acts as."""
+
     key: ApiKey
     cookie: str
     expires_at: int
@@ -50,33 +52,43 @@ class Session(NamedTuple):
 
     @property
     def bucket(self) -> str:
+        """The name under which the shared state keeps this session's open or closed marker."""
         # Not 0.1.1's name: its markers still say open for a sign-out made in a Redis outage.
         return f"session-{self.digest}"
 
 
 class Sessions:
-    """Call `refresh` and `retry_sign_outs` every `REFRESH_INTERVAL` seconds."""
+    """Opens, checks and closes console sessions.
 
-    def __init__(self, keyring: Keyring, records: SessionStore, state: SharedState) -> None:
+    Its owner must call `refresh` and `retry_sign_outs` every `REFRESH_INTERVAL` seconds.
+    """
+
+    def __init__(self, keyring: Keyring, store: SessionStore, state: SharedState) -> None:
         self._keyring = keyring
-        self._records = records
+        self._store = store
         self._state = state
         self._last_known: dict[str, bool] = {}
-        self._closing: set[Session] = set()
+        self._closing: set[ConsoleSession] = set()
         """Signed out through this process, and not yet recorded in both back ends."""
 
-    async def open(self, key: ApiKey, lifetime: int) -> Session:
-        """Raises `StoreUnavailable` if neither back end can record it."""
+    async def open(self, key: ApiKey, lifetime: int) -> ConsoleSession:
+        """Start a session of `lifetime` seconds.
+
+        Raises `StoreUnavailable` if nothing can record it.
+        """
         expires_at = int(time.time()) + lifetime
         claim = f"{key.id}.{expires_at}.{secrets.token_urlsafe(18)}"
-        session = Session(key, f"{claim}.{_signature(key, claim)}", expires_at)
-        recording = self._records.open(session.digest, expires_at)
+        session = ConsoleSession(key, f"{claim}.{_signature(key, claim)}", expires_at)
+        recording = self._store.open(session.digest, expires_at)
         if not any(await _succeeded(recording, self._write_marker(session, _OPEN))):
             raise StoreUnavailable("neither the database nor the shared state can record a session")
         return session
 
-    async def verify(self, cookie: str) -> Session | None:
-        """The session of a genuine, unexpired cookie whose key is live. It may be signed out."""
+    async def verify(self, cookie: str) -> ConsoleSession | None:
+        """Return the session of a correctly signed, unexpired cookie whose admin key is live.
+
+        This does not check whether the session has been signed out; `find` does.
+        """
         if not (parts := _COOKIE.fullmatch(cookie)):
             return None
         claim, key_id, expires_at, signature = parts.groups()
@@ -87,10 +99,13 @@ class Sessions:
             return None
         if not hmac.compare_digest(signature, _signature(key, claim)):
             return None
-        return Session(key, cookie, int(expires_at))
+        return ConsoleSession(key, cookie, int(expires_at))
 
-    async def find(self, cookie: str) -> Session | None:
-        """The cookie's session, if it is open. Raises `StoreUnavailable` if that cannot be told."""
+    async def find(self, cookie: str) -> ConsoleSession | None:
+        """Return the cookie's session if it is valid and has not been signed out.
+
+        Raises `StoreUnavailable` if neither the database nor the shared state can be reached.
+        """
         session = await self.verify(cookie)
         if session is None or session in self._closing:
             return None
@@ -102,10 +117,10 @@ class Sessions:
             return None
         return session if is_open or markers == [_OPEN] else None
 
-    async def close(self, session: Session) -> None:
-        """Ends it for good. Raises `StoreUnavailable` if that cannot be promised yet.
+    async def close(self, session: ConsoleSession) -> None:
+        """Sign a session out. Raises `StoreUnavailable` if the database cannot record that yet.
 
-        Either way, `retry_sign_outs` keeps trying to record it wherever that failed.
+        Either way, `retry_sign_outs` keeps trying to record it in whichever back end failed.
         """
         self._closing.add(session)
         in_database, in_state = await self._record_closed(session)
@@ -115,29 +130,37 @@ class Sessions:
             # The shared state will come back saying that it is open. Let every process copy the
             # record first, in case the database is the next to fail.
             await asyncio.sleep(2 * REFRESH_INTERVAL)
-            await self._records.get(session.digest)
+            await self._store.get(session.digest)
 
     async def refresh(self) -> None:
-        """Copies the database's records. Raises `StoreUnavailable`."""
-        self._last_known = await self._records.all()
+        """Copy the database's sessions into memory, for use in an outage.
+
+        Raises `StoreUnavailable`.
+        """
+        self._last_known = await self._store.all()
 
     async def retry_sign_outs(self) -> None:
-        """Records them in whichever back end was unavailable at the time."""
+        """Record earlier sign-outs in whichever back end was unavailable at the time."""
         await asyncio.gather(*map(self._record_closed, list(self._closing)))
 
-    async def _record_closed(self, session: Session) -> list[bool]:
-        recording = self._records.close(session.digest, session.expires_at)
+    async def _record_closed(self, session: ConsoleSession) -> list[bool]:
+        recording = self._store.close(session.digest, session.expires_at)
         written = await _succeeded(recording, self._write_marker(session, _CLOSED))
         if all(written):
             self._closing.discard(session)
         return written
 
-    async def _write_marker(self, session: Session, marker: int) -> None:
+    async def _write_marker(self, session: ConsoleSession, marker: int) -> None:
         await self._state.write_markers([(session.bucket, 1, marker, session.expires_at)])
 
-    async def _look_up(self, session: Session) -> tuple[dict[str, bool] | None, list[int] | None]:
-        """What the database and the shared state say. None from one that is unavailable or slow."""
-        records = asyncio.create_task(_or_none(self._records.get(session.digest)))
+    async def _look_up(
+        self, session: ConsoleSession
+    ) -> tuple[dict[str, bool] | None, list[int] | None]:
+        """Ask the database and the shared state about a session.
+
+        A slow or failed one gives None.
+        """
+        records = asyncio.create_task(_or_none(self._store.get(session.digest)))
         markers = asyncio.create_task(_or_none(self._state.read_markers([(session.bucket, 1)])))
         both: list[asyncio.Task[object]] = [records, markers]
         try:
@@ -160,7 +183,7 @@ async def _or_none(read: Awaitable[T]) -> T | None:
 
 
 async def _succeeded(*writes: Awaitable[None]) -> list[bool]:
-    """Runs the writes together, and says for each whether its back end was available."""
+    """Run the writes concurrently, and return for each whether its back end was available."""
 
     async def attempt(write: Awaitable[None]) -> bool:
         await write

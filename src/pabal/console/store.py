@@ -1,4 +1,4 @@
-"""The console's sessions. Only a digest of each cookie is stored."""
+"""Stores the console's sessions. Only a digest of each cookie is kept."""
 
 import time
 
@@ -17,27 +17,29 @@ console_sessions = Table(
 
 
 class SessionStore:
+    """Records in the database which console sessions are open and which are signed out."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def open(self, digest: str, expires_at: float) -> None:
-        """A session that has been closed stays closed."""
+        """Record a sign-in. A session that has already been closed stays closed."""
         insert = self._database.backend.upsert(console_sessions).values((digest, True, expires_at))
         await self._database.change(insert.on_conflict_do_nothing())
 
     async def close(self, digest: str, expires_at: float) -> None:
-        """Records the sign-out, even of a session whose opening was never recorded here."""
+        """Record a sign-out, even of a session whose sign-in was never recorded here."""
         insert = self._database.backend.upsert(console_sessions).values((digest, False, expires_at))
         await self._database.change(
             insert.on_conflict_do_update(index_elements=["digest"], set_={"is_open": False})
         )
 
     async def get(self, digest: str) -> dict[str, bool]:
-        """As `all`, for one session. Empty if it is unknown."""
+        """Return `{digest: is_open}` for one session, or an empty dictionary if it is unknown."""
         return await self._read(console_sessions.c.digest == digest)
 
     async def all(self) -> dict[str, bool]:
-        """Whether each session that has not expired is open, by its digest."""
+        """Return whether each unexpired session is open, by its digest."""
         return await self._read(console_sessions.c.keep_until > time.time())
 
     async def _read(self, condition: ColumnElement[bool]) -> dict[str, bool]:

@@ -1,4 +1,4 @@
-"""Opens the log, the state and the store: all embedded, or all on a cluster."""
+"""Opens the log, the shared state and the database: all embedded, or all on a cluster."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -32,10 +32,12 @@ _INSPECTION_TIMEOUT = 4.0
 
 @dataclass(frozen=True)
 class Backends:
+    """The storage that a process uses: Kafka, Redis and PostgreSQL, or their embedded versions."""
+
     log: Log
-    """Waits out an outage, so that what the stages append has no gaps."""
+    """The log for stages. Appends wait for an outage to end, so that no record is skipped."""
     intake_log: Log
-    """Gives up after a few seconds, since a caller is waiting."""
+    """The same log for the API. Appends fail after a few seconds, since a caller is waiting."""
     state: SharedState
     database: Database
 
@@ -44,7 +46,7 @@ class Backends:
 async def open_database(settings: Settings) -> AsyncIterator[Database]:
     """Open the database alone, which any number of processes may share, embedded or not."""
     if settings.database:
-        with _blaming("database.url"):
+        with _as_bad_setting("database.url"):
             database = Database(Postgres(settings.database.url))
     else:
         database = Database(Sqlite(_data_dir(settings) / STORE_FILE))
@@ -56,15 +58,16 @@ async def open_database(settings: Settings) -> AsyncIterator[Database]:
 
 @asynccontextmanager
 async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
+    """Open the back ends that the settings name, and close them on exit."""
     async with AsyncExitStack() as stack:
         log: Log
         intake_log: Log
         state: SharedState
         if settings.kafka and settings.redis:
-            with _blaming("kafka"):
+            with _as_bad_setting("kafka"):
                 log, intake_log = _kafka(settings, None), _kafka(settings, _INTAKE_TIMEOUT)
             stack.push_async_callback(intake_log.close)
-            with _blaming("redis.url"):
+            with _as_bad_setting("redis.url"):
                 state = RedisState(settings.redis.url, settings.topics.prefix)
         else:
             log = EmbeddedLog(_data_dir(settings) / LOG_FILE)
@@ -77,27 +80,28 @@ async def open_backends(settings: Settings) -> AsyncIterator[Backends]:
 
 
 class _StageInspector(KafkaInspector):
-    """Finds a stage's topics by its name, and never asks the admin client for a group's commits.
+    """Reads the committed offsets of Pabal's own stages through a consumer.
 
-    librdkafka can abort the process when such a request meets a broker that is going or coming
-    (confluentinc/librdkafka#5397).
+    It derives a group's topics from the group's name, and so never has to ask the admin client for
+    the group's commits. librdkafka can abort the process when such a request meets a broker that is
+    stopping or starting (confluentinc/librdkafka#5397).
     """
 
     def __init__(self, properties: Mapping[str, Any], prefix: str) -> None:
         super().__init__(properties)
-        self._stems = {f"{prefix}.history": f"{prefix}.events"}
+        self._topic_stems = {f"{prefix}.history": f"{prefix}.events"}
 
     def checkpoints(self, group: str) -> dict[Partition, Checkpoint]:
-        stem = self._stems.get(group, group)
+        stem = self._topic_stems.get(group, group)
         topics = [topic for topic in self._topics if f"{topic}.".startswith(f"{stem}.")]
-        if not (written := [each for each, held in self.extents(topics).items() if held.stop]):
+        if not (written := [each for each, extent in self.extents(topics).items() if extent.stop]):
             return {}
         with self._onlooker(group) as consumer:
             return read_checkpoints(consumer, written, _INSPECTION_TIMEOUT)
 
     @cached_property
     def _topics(self) -> list[str]:
-        """A process creates all that it knows of before it starts."""
+        """All topic names, read once: a process creates its topics before it starts."""
         try:
             return list(self._admin.list_topics(timeout=_INSPECTION_TIMEOUT).topics)
         except KafkaException as failure:
@@ -105,7 +109,7 @@ class _StageInspector(KafkaInspector):
 
 
 def inspector_of(settings: Settings) -> Inspector:
-    """For the groups of Pabal's own stages."""
+    """Return a reader of offsets and lag for the consumer groups of Pabal's own stages."""
     if settings.kafka:
         return _StageInspector(settings.kafka, settings.topics.prefix)
     return EmbeddedInspector(settings.data_dir / LOG_FILE)
@@ -113,7 +117,7 @@ def inspector_of(settings: Settings) -> Inspector:
 
 def _kafka(settings: Settings, append_timeout: float | None) -> KafkaLog:
     properties = dict(settings.kafka or {})
-    # Pabal writes in no transaction, and another program's that hangs must not stop a partition.
+    # Pabal uses no transactions, and another program's open one must not block a partition.
     properties.setdefault("isolation.level", "read_uncommitted")
     # Until every producer knows of added partitions, one key goes to two of them.
     properties.setdefault("topic.metadata.refresh.interval.ms", 10_000)
@@ -135,7 +139,8 @@ def _data_dir(settings: Settings) -> Path:
 
 
 @contextmanager
-def _blaming(setting: str) -> Iterator[None]:
+def _as_bad_setting(setting: str) -> Iterator[None]:
+    """Turn a `ValueError` into a `BadSettings` error that names this setting."""
     try:
         yield
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""What a process can be told to do: serve the API, or run a stage."""
+"""The roles that a process can be given: serving the API, or running a stage."""
 
 ROLES = (
     "api",

@@ -1,1 +1,1 @@
-"""API keys, what each may do, and the audit trail of admin actions."""
+"""API keys: storing them, authenticating callers, and enforcing scopes and rate limits."""

@@ -1,4 +1,4 @@
-"""/v1/keys and /v1/audit: who may call, and what the admins among them did."""
+"""/v1/keys: creates, lists, rotates and revokes API keys."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ _GRACE = {"grace": "Seconds for which the old key still works: a day if left out
 
 
 class KeyRequest(RequestBody, frozen=True):
-    """A limit that is left out is none."""
+    """The key to create. A limit that is left out does not apply."""
 
     name: KeyName
     scopes: Annotated[frozenset[Scope], Meta(min_length=1)] = field(
@@ -42,6 +42,8 @@ class _Rotation(RequestBody, frozen=True):
 
 
 class KeyRoutes(RouteGroup):
+    """The routes that manage API keys. All of them need an admin key."""
+
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
         self._keys = KeyStore(self.database)
@@ -58,18 +60,18 @@ class KeyRoutes(RouteGroup):
         ]
 
     async def create_key(self, call: Call) -> NewKey:
-        """Make a key. Keys of one name share its messages."""
+        """Create an API key. Keys with the same name are one caller, and share its messages."""
         given: KeyRequest = call.body
         limits = Limits(given.channels, given.lanes, given.rate)
         key, secret = await self._keys.create(given.name, given.scopes, limits)
         return NewKey(**asdict(key.view()), secret=secret)
 
     async def list_keys(self, _: Call) -> KeyList:
-        """Every key, revoked and expired ones too. Oldest first."""
+        """List every key, including revoked and expired ones, oldest first."""
         return KeyList([key.view() for key in await self._keys.list()])
 
     async def rotate_key(self, call: Call) -> NewKey:
-        """Make a key with the same name, scopes and limits, and let this one expire."""
+        """Create a key with the same name, scopes and limits, and let the old one expire."""
         grace = query_of(call, _Rotation).grace
         try:
             key, secret = await self._keys.rotate(call.request.path_params["id"], grace)
@@ -79,6 +81,6 @@ class KeyRoutes(RouteGroup):
         return NewKey(**asdict(key.view()), secret=secret)
 
     async def revoke_key(self, call: Call) -> None:
-        """Every process refuses it within two seconds. A name stands for all its keys."""
+        """Revoke a key, or every key with this name. All processes refuse it within 2 seconds."""
         if not await self._keys.revoke(call.request.path_params["id"]):
             raise Problem(404, "not_found", "There is no such key, or it is revoked already.", "id")

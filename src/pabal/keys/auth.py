@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do."""
+"""Authenticates API callers, and enforces the limits of their keys."""
 
 import asyncio
 import logging
@@ -17,34 +17,41 @@ from pabal.keys.store import ApiKey, KeyStore, digest_of
 
 logger = logging.getLogger(__name__)
 
-_FRESH_FOR = 1.0
-_LONGEST_WAIT = 0.5
-_OLD_NEWS = 1.5
+_REFRESH_AFTER = 1.0
+_MAX_REFRESH_WAIT = 0.5
+_FAILURE_EXPIRES_AFTER = 1.5
+"""Seconds after a failed refresh at which requests start waiting for the database again."""
 _SECONDS_BETWEEN_READS = 0.05
 
 
 class Keyring:
-    """A copy of the keys, about a second old, so that intake outlives a database outage."""
+    """An in-memory cache of the API keys, which authenticates and authorises requests.
+
+    It is refreshed on use when it is over a second old. While the database is unavailable the last
+    known keys stay valid, so that messages are still accepted.
+    """
 
     def __init__(self, database: Database, state: SharedState) -> None:
         self._database = database
-        self._keys_store = KeyStore(database)
-        self._throttle = CallerRateLimiter(state)
+        self._store = KeyStore(database)
+        self._rate_limiter = CallerRateLimiter(state)
         self._keys: dict[bytes | str, ApiKey] = {}
         self._read_at = 0.0
         self._reading: asyncio.Task[None] | None = None
-        self._store_is_away = False
+        self._is_store_unavailable = False
         self._failed_at = 0.0
 
     async def load(self) -> None:
+        """Replace the cache with the keys in the database. Raises `StoreUnavailable`."""
         began = time.monotonic()
-        keys = await self._keys_store.list()
+        keys = await self._store.list()
         self._keys = {
             handle: key for key in keys if key.revoked_at is None for handle in (key.digest, key.id)
         }
-        self._read_at, self._store_is_away = began, False
+        self._read_at, self._is_store_unavailable = began, False
 
     async def caller(self, authorization: str) -> ApiKey:
+        """Return the key that an `Authorization` header carries, or raise a 401 `Problem`."""
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise _unauthorized("Send an API key as `Authorization: Bearer KEY`.")
@@ -54,21 +61,35 @@ class Keyring:
         return key
 
     async def by_secret(self, secret: str) -> ApiKey | None:
-        """None unless the key is live. Raises `StoreUnavailable` if that cannot be told."""
+        """Return the key with this secret, or None if it is unknown, revoked or expired.
+
+        Raises `StoreUnavailable` if the key is not cached and the database cannot be read.
+        """
         return await self._find(digest_of(secret.strip()))
 
     async def by_id(self, key_id: str) -> ApiKey | None:
-        """As `by_secret`, for a caller who has shown the secret before."""
+        """Return the live key with this id, or None. Raises `StoreUnavailable` as `by_secret` does.
+
+        An id proves nothing, so use this only for a caller who has shown the secret before.
+        """
         return await self._find(key_id)
 
     async def permit(self, key: ApiKey, traffic: Sequence[tuple[Channel, Lane, int]]) -> None:
-        """Raises a `Problem` unless the key may send so many messages of each kind now."""
+        """Check that the key may send this traffic now, and charge it to the key's rate limit.
+
+        Each item is a channel, a lane and a number of messages. Raises a 403 `Problem` for a
+        channel or lane that the key may not use, and a 429 if it is over its rate.
+        """
         if (limits := key.limits) is None:
             return
         for channel, lane, _ in traffic:
-            _check_kind(limits, channel, lane)
+            _check_channel_and_lane(limits, channel, lane)
         rate, messages = limits.rate, sum(count for _, _, count in traffic)
-        if rate and messages and (wait := await self._throttle.charge(key.name, rate, messages)):
+        if (
+            rate
+            and messages
+            and (wait := await self._rate_limiter.charge(key.name, rate, messages))
+        ):
             detail = f"This API key is over its rate of {rate:g} messages a second."
             raise Problem(429, "rate_limited", detail, headers={"Retry-After": str(ceil(wait))})
 
@@ -77,23 +98,33 @@ class Keyring:
             self._reading.cancel()
 
     async def _find(self, digest_or_id: bytes | str) -> ApiKey | None:
+        """Look a key up in the cache, refreshing first if the key is missing or the cache is old.
+
+        For a cached key it waits only briefly for the refresh, and not at all during an outage.
+        """
         asked_at = time.monotonic()
         if digest_or_id not in self._keys:
-            while self._read_at < asked_at:  # It may have been made a moment ago.
+            while self._read_at < asked_at:  # The key may have been created a moment ago.
                 await asyncio.shield(self._refresh())
-                if self._store_is_away:
+                if self._is_store_unavailable:
                     raise StoreUnavailable("the keys cannot be read")
-        elif asked_at - self._read_at > _FRESH_FOR:
-            if self._reading and self._reading.done() and asked_at - self._failed_at > _OLD_NEWS:
-                self._store_is_away = False  # It may be back, and the key revoked since.
+        elif asked_at - self._read_at > _REFRESH_AFTER:
+            if (
+                self._reading
+                and self._reading.done()
+                and asked_at - self._failed_at > _FAILURE_EXPIRES_AFTER
+            ):
+                # The database may be back, and the key may have been revoked since.
+                self._is_store_unavailable = False
             reading = self._refresh()
-            if not self._store_is_away:
-                _, late = await asyncio.wait([reading], timeout=_LONGEST_WAIT)
-                self._store_is_away |= bool(late)
+            if not self._is_store_unavailable:
+                _, late = await asyncio.wait([reading], timeout=_MAX_REFRESH_WAIT)
+                self._is_store_unavailable |= bool(late)
         key = self._keys.get(digest_or_id)
         return key if key and (key.expires_at is None or key.is_live(time.time())) else None
 
     def _refresh(self) -> asyncio.Task[None]:
+        """Return the task that is reloading the keys, starting one if none is running."""
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._try_to_load())
         return self._reading
@@ -104,12 +135,12 @@ class Keyring:
         try:
             await self.load()
         except StoreUnavailable as error:
-            self._store_is_away, self._failed_at = True, time.monotonic()
+            self._is_store_unavailable, self._failed_at = True, time.monotonic()
             logger.warning("using the last known API keys", extra={"cause": str(error)})
-            await asyncio.sleep(_FRESH_FOR)
+            await asyncio.sleep(_REFRESH_AFTER)
 
 
-def _check_kind(limits: Limits, channel: Channel, lane: Lane) -> None:
+def _check_channel_and_lane(limits: Limits, channel: Channel, lane: Lane) -> None:
     if limits.channels is not None and channel not in limits.channels:
         detail = f"This API key may not use the channel `{channel}`."
         raise Problem(403, "channel_not_allowed", detail, "channel")

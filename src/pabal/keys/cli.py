@@ -1,4 +1,4 @@
-"""`pabal keys`: straight on the store, so before the first `serve` or beside a running one."""
+"""`pabal keys`: manages API keys directly in the database, so no server needs to be running."""
 
 import getpass
 import os
@@ -36,15 +36,15 @@ def create(
     rate: Annotated[float | None, typer.Option(help="Messages a second, at most.")] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Make a key and print it. Only its hash is stored, so it cannot be shown again."""
+    """Create a key and print it. Only its hash is stored, so it cannot be shown again."""
     from pabal.domain.messages import Channel, Lane
     from pabal.keys.rules import HIGHEST_RATE, LOWEST_RATE, KeyName, Limits, Rate
 
-    _checked(name, KeyName, "NAME takes up to 64 letters, digits, spaces and . _ - @")
+    _validated(name, KeyName, "NAME takes up to 64 letters, digits, spaces and . _ - @")
     limits = Limits(
-        _checked(channel, frozenset[Channel], "--channel takes push, sms, alimtalk or email"),
-        _checked(lane, frozenset[Lane], "--lane takes realtime, bulk or ad"),
-        _checked(rate, Rate, f"--rate takes {LOWEST_RATE} to {HIGHEST_RATE:,}"),
+        _validated(channel, frozenset[Channel], "--channel takes push, sms, alimtalk or email"),
+        _validated(lane, frozenset[Lane], "--lane takes realtime, bulk or ad"),
+        _validated(rate, Rate, f"--rate takes {LOWEST_RATE} to {HIGHEST_RATE:,}"),
     )
     scopes = [str(scope) for scope in scope or [Scope.send]]
 
@@ -60,7 +60,7 @@ def create(
         details["id"] = key.id
         return secret
 
-    typer.echo(_audited(config, "create", name, act))
+    typer.echo(_run_audited(config, "create", name, act))
 
 
 @app.command("list")
@@ -70,7 +70,9 @@ def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
     from pabal.keys.store import KeyStore
 
-    views = [key.view() for key in _on_database(config, lambda database: KeyStore(database).list())]
+    views = [
+        key.view() for key in _run_on_database(config, lambda database: KeyStore(database).list())
+    ]
     if as_json:
         typer.echo(msgspec.json.encode(views))
     else:
@@ -86,18 +88,18 @@ def rotate(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Make and print a key with the same name, scopes and limits, and let the old one expire."""
+    """Create and print a key with the same name, scopes and limits; the old one expires."""
     from pabal.keys.rules import DEFAULT_GRACE, LONGEST_GRACE, Grace
 
     seconds = DEFAULT_GRACE if grace is None else grace
-    _checked(seconds, Grace, f"--grace takes 0 to {LONGEST_GRACE:,} seconds")
+    _validated(seconds, Grace, f"--grace takes 0 to {LONGEST_GRACE:,} seconds")
 
     async def act(keys: "KeyStore", details: dict[str, Any]) -> str:
         key, secret = await keys.rotate(name, seconds)
         details |= {"grace": seconds, "id": key.id}
         return secret
 
-    typer.echo(_audited(config, "rotate", name, act))
+    typer.echo(_run_audited(config, "rotate", name, act))
 
 
 @app.command()
@@ -113,11 +115,12 @@ def revoke(
             return count
         raise KeyLookupError("not_found", f"no live key has the name or id {name!r}")
 
-    count = _audited(config, "revoke", name, act)
+    count = _run_audited(config, "revoke", name, act)
     typer.echo(f"Revoked {count} key{'s' * (count > 1)}.")
 
 
-def _checked(value: object, shape: Any, rule: str) -> Any:
+def _validated(value: object, shape: Any, rule: str) -> Any:
+    """Convert an option's value to the type `shape`, or exit with `rule` as the error message."""
     import msgspec
 
     try:
@@ -126,12 +129,13 @@ def _checked(value: object, shape: Any, rule: str) -> Any:
         fail(rule)
 
 
-def _audited(
+def _run_audited(
     config: Path | None,
     verb: str,
     name: str,
     act: "Callable[[KeyStore, dict[str, Any]], Awaitable[T]]",
 ) -> T:
+    """Run a change to the keys, and record it in the audit trail under the OS user's name."""
     from pabal.audit.rules import Actor
     from pabal.audit.store import AuditStore
     from pabal.keys.store import KeyLookupError, KeyStore
@@ -140,24 +144,25 @@ def _audited(
         return error.code if isinstance(error, KeyLookupError) else "internal_error"
 
     async def record(database: "Database") -> T:
-        actor, target = Actor(_user(), "cli"), f"pabal keys {verb} {name}"
+        actor, target = Actor(_os_user(), "cli"), f"pabal keys {verb} {name}"
         async with AuditStore(database).recording(actor, f"{verb}_key", target, code_of) as details:
             return await act(KeyStore(database), details)
 
     try:
-        return _on_database(config, record)
+        return _run_on_database(config, record)
     except KeyLookupError as error:
         fail(str(error))
 
 
-def _user() -> str:
+def _os_user() -> str:
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # A container may run under a number that has no name.
         return f"uid {os.getuid()}"
 
 
-def _on_database(config: Path | None, act: "Callable[[Database], Awaitable[T]]") -> T:
+def _run_on_database(config: Path | None, act: "Callable[[Database], Awaitable[T]]") -> T:
+    """Open and migrate the configured database, and return the result of `act` on it."""
     import asyncio
 
     from pabal.framework.backends import open_database

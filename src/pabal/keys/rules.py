@@ -1,4 +1,4 @@
-"""What an API key may do, and how fast."""
+"""The types that describe an API key: its name, scopes and limits."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -22,7 +22,7 @@ Grace = Annotated[int, Meta(ge=0, le=LONGEST_GRACE)]
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):
-    """None sets no limit."""
+    """The channels, lanes and rate that a key is restricted to. None means no restriction."""
 
     channels: frozenset[Channel] | None = None
     lanes: frozenset[Lane] | None = None
@@ -30,7 +30,7 @@ class Limits(Struct, frozen=True, omit_defaults=True):
 
 
 class KeyView(Struct):
-    """A key as operators see it. A limit of null is none."""
+    """An API key without its secret. A limit that is null does not apply."""
 
     id: str
     name: str

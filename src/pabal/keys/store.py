@@ -1,4 +1,4 @@
-"""API keys. Only a digest of each secret is stored."""
+"""Stores API keys. Only a digest of each secret is kept."""
 
 import hashlib
 import secrets
@@ -15,17 +15,19 @@ from pabal.keys.tables import api_keys
 
 
 class ApiKey(msgspec.Struct, frozen=True):
+    """An API key as it is stored."""
+
     id: str
-    """Safe to show: it says nothing of the secret."""
+    """A random identifier, safe to show because it reveals nothing about the secret."""
     name: str
-    """The caller. Keys may share one, so that a key can be replaced with no gap."""
+    """The caller's name. Keys may share one, so that a key can be replaced without downtime."""
     scopes: frozenset[str]
     digest: bytes
     created_at: float
     revoked_at: float | None = None
     limits: Limits | None = None
     expires_at: float | None = None
-    """Set by rotation."""
+    """When the key stops working. It is set only by rotation."""
 
     @property
     def is_admin(self) -> bool:
@@ -50,7 +52,7 @@ class ApiKey(msgspec.Struct, frozen=True):
 
 
 class KeyLookupError(Exception):
-    """A name or id stands for no key that can be changed, or for more than one."""
+    """A name or id matches no key that can be changed, or matches more than one."""
 
     def __init__(self, code: str, reason: str) -> None:
         super().__init__(reason)
@@ -58,26 +60,32 @@ class KeyLookupError(Exception):
 
 
 def digest_of(secret: str) -> bytes:
-    """A fast hash is enough, as a secret has 256 random bits."""
+    """Return the hash under which a secret is stored.
+
+    A fast hash is enough, because a secret has 256 random bits.
+    """
     return hashlib.sha256(secret.encode(errors="surrogatepass")).digest()
 
 
 class KeyStore:
+    """Creates, lists, rotates and revokes API keys in the database."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def create(
         self, name: str, scopes: Collection[str], limits: Limits | None = None
     ) -> tuple[ApiKey, str]:
-        """A new key and its secret, which cannot be had again."""
+        """Create a key, and return it with its secret, which cannot be recovered later."""
         key, secret = _new_key(name, scopes, None if limits == Limits() else limits)
         await self._database.change(_insert(key))
         return key, secret
 
     async def rotate(self, name_or_id: str, grace: float) -> tuple[ApiKey, str]:
-        """A new key like the old one, which works for `grace` more seconds.
+        """Replace a key with a new one like it, and return the new key and its secret.
 
-        A key is rotated once. Raises `KeyLookupError` unless just one such key is meant.
+        The old key works for `grace` more seconds, and cannot be rotated again. Raises
+        `KeyLookupError` unless exactly one live, unrotated key matches.
         """
         old = api_keys.update().where(
             or_(api_keys.c.name == name_or_id, api_keys.c.id == name_or_id),
@@ -85,7 +93,7 @@ class KeyStore:
             api_keys.c.expires_at.is_(None),
         )
 
-        def replace_it(connection: Connection) -> tuple[ApiKey, str]:
+        def replace_key(connection: Connection) -> tuple[ApiKey, str]:
             rows = connection.execute(
                 old.values(expires_at=time.time() + grace).returning(api_keys)
             )
@@ -100,10 +108,10 @@ class KeyStore:
             connection.execute(_insert(key))
             return key, secret
 
-        return await self._database.run(Workload.CHANGES, replace_it)
+        return await self._database.run(Workload.CHANGES, replace_key)
 
     async def list(self) -> list[ApiKey]:
-        """Every key, revoked ones too, oldest first."""
+        """Return every key, including revoked ones, oldest first."""
         query = api_keys.select().order_by(api_keys.c.created_at, api_keys.c.id)
         rows = await self._database.run(
             Workload.SETTINGS_READS, lambda connection: connection.execute(query).all()
@@ -111,7 +119,7 @@ class KeyStore:
         return msgspec.convert(rows, list[ApiKey], from_attributes=True)
 
     async def revoke(self, name_or_id: str) -> int:
-        """Revokes the keys with this name or id, and counts those that were not revoked before."""
+        """Revoke the keys with this name or id, and return how many were newly revoked."""
         return await self._database.change(
             api_keys.update()
             .where(or_(api_keys.c.name == name_or_id, api_keys.c.id == name_or_id))

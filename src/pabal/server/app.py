@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Assembles the HTTP API from every feature's routes."""
 
 from collections.abc import Awaitable, Sequence
 from functools import cache
@@ -67,6 +67,7 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
 
 
 def api_routes(keyring: Keyring, groups: Sequence[RouteGroup]) -> list[Route]:
+    """Return the groups' routes, with API key authentication under /v1, and /openapi.json."""
     endpoints = [endpoint for group in groups for endpoint in group.endpoints()]
     document = cache(lambda: openapi(endpoints))
 

@@ -22,17 +22,20 @@ logger = logging.getLogger(__name__)
 MAX_HEAD_BYTES = 64 * 1024
 HEAD_TIMEOUT = 10.0
 IDLE_TIMEOUT = 75
-"""Past a load balancer's 60 s, so that it closes first."""
+"""Seconds that an idle connection stays open: over a load balancer's 60, so that it closes first.
+"""
 STALL_TIMEOUT = 60.0
-"""For a client that has stopped sending a body, or stopped reading an answer."""
+"""Seconds to wait for a client that has stopped sending a body or reading a response."""
 
-_SLOWEST_BYTES_A_SECOND = 1024
+_MIN_BYTES_PER_SECOND = 1024
 _HEADS_BUDGET = 16 * 1024 * 1024
-_BYTES_A_HEADER, _BYTES_A_PIPELINED_REQUEST = 150, 3000
-_TICKS_A_SWEEP = 10
+_BYTES_PER_HEADER, _BYTES_PER_PIPELINED_REQUEST = 150, 3000
+_TICKS_PER_SWEEP = 10
 
 
 class HttpServer(uvicorn.Server):
+    """A uvicorn server that limits the number, memory and idle time of client connections."""
+
     def __init__(self, app: Starlette) -> None:
         self._clients = _ClientConnections(client_connection_limit())
         protocol: Any = partial(_LimitedProtocol, self._clients)
@@ -52,7 +55,7 @@ class HttpServer(uvicorn.Server):
         )
 
     async def on_tick(self, counter: int) -> bool:
-        if counter % _TICKS_A_SWEEP == 0:
+        if counter % _TICKS_PER_SWEEP == 0:
             self._clients.sweep()
         return await super().on_tick(counter)
 
@@ -62,22 +65,30 @@ class HttpServer(uvicorn.Server):
 
 
 class _ClientConnections:
-    """Limits the number of open connections, and the memory of their unfinished heads."""
+    """Limits the number of open connections, and the memory of their unfinished request heads."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._head_bytes: OrderedDict[_LimitedProtocol, int] = OrderedDict()
-        """Of every connection, starting with the one that has been silent the longest."""
+        """The unfinished head size of each connection, least recently active first."""
         self._all_head_bytes = 0
-        self._closed_for_room = 0
+        self._evicted = 0
 
     def admit(self, connection: "_LimitedProtocol") -> None:
-        """At the limit, closes the longest-silent one that waits for its client, or else this."""
+        """Add a connection. Over the limit, close the least recently active one that is idle.
+
+        Idle means waiting for its client. If the server is busy with all the others, that is the
+        new one.
+        """
         self._head_bytes[connection] = 0
         if len(self._head_bytes) > self._limit:
             self._evict(next(each for each in self._head_bytes if each.waits_for_client))
 
     def note_activity(self, connection: "_LimitedProtocol", head_bytes: int) -> None:
+        """Record that a connection received data.
+
+        Over the budget, close those with the largest heads.
+        """
         if connection not in self._head_bytes:
             return
         self._all_head_bytes += head_bytes - self._head_bytes[connection]
@@ -90,43 +101,47 @@ class _ClientConnections:
         self._all_head_bytes -= self._head_bytes.pop(connection, 0)
 
     def sweep(self) -> None:
-        """Enforces deadlines. One pass a second costs less than a timer for each request."""
+        """Close connections past their deadline. One pass a second is cheaper than a timer each."""
         now = monotonic()
         for connection in list(self._head_bytes):
             connection.enforce_deadline(now)
-        if self._closed_for_room:
-            fields = {"closed": self._closed_for_room, "limit": self._limit}
+        if self._evicted:
+            fields = {"closed": self._evicted, "limit": self._limit}
             logger.warning("closed client connections to make room for others", extra=fields)
-            self._closed_for_room = 0
+            self._evicted = 0
 
     def _evict(self, connection: "_LimitedProtocol") -> None:
-        self._closed_for_room += 1
+        self._evicted += 1
         self.forget(connection)
         connection.transport.abort()
 
 
 class _LimitedProtocol(HttpToolsProtocol):
-    """By itself, uvicorn keeps a path, headers or trailers of any length, for any time."""
+    """One client connection, with limits on the size of request heads and on slow clients.
+
+    By itself, uvicorn buffers a path, headers or trailers of any length, for any time.
+    """
 
     def __init__(self, clients: _ClientConnections, **options: Any) -> None:
         super().__init__(**options)
         self._clients = clients
-        self._room = MAX_HEAD_BYTES
-        """What may still come before the next piece of a body, or the end of the request."""
+        self._head_bytes_left = MAX_HEAD_BYTES
+        """Bytes that may still arrive before the next piece of body, or the end of the request."""
         self._in_head = self._in_body = False
-        self._due = monotonic() + IDLE_TIMEOUT
+        self._deadline = monotonic() + IDLE_TIMEOUT
 
     @property
     def waits_for_client(self) -> bool:
-        """False while the next move is the server's, as when a request is handled or queued."""
+        """Whether the client must act next. False while a request is being handled or is queued."""
         if self.flow.write_paused or self.cycle is None or self.cycle.response_complete:
             return True
         return self._in_body and not self.flow.read_paused
 
     def enforce_deadline(self, now: float) -> None:
+        """Close the connection if its client has kept the server waiting for too long."""
         if not self.waits_for_client:
-            self._due = now + STALL_TIMEOUT
-        elif now > self._due:
+            self._deadline = now + STALL_TIMEOUT
+        elif now > self._deadline:
             if self._in_head and not self.transport.is_closing():
                 detail = f"The request's headers took over {HEAD_TIMEOUT:g} s to arrive."
                 self._refuse(Problem(408, "request_timeout", detail))
@@ -147,51 +162,52 @@ class _LimitedProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         while data and not self.transport.is_closing():
-            piece, data = data[: self._room], data[self._room :]
-            self._room -= len(piece)
+            piece, data = data[: self._head_bytes_left], data[self._head_bytes_left :]
+            self._head_bytes_left -= len(piece)
             super().data_received(piece)
-            if not self._room:
+            if not self._head_bytes_left:
                 detail = f"The request's path and headers are over {MAX_HEAD_BYTES:,} bytes."
                 self._refuse(Problem(431, "headers_too_large", detail))
         self._clients.note_activity(self, self._unfinished_head_bytes())
 
     def on_message_begin(self) -> None:
-        self._in_head, self._due = True, monotonic() + HEAD_TIMEOUT
+        self._in_head, self._deadline = True, monotonic() + HEAD_TIMEOUT
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self._in_head, self._in_body, self._due = False, True, monotonic() + STALL_TIMEOUT
+        self._in_head, self._in_body, self._deadline = False, True, monotonic() + STALL_TIMEOUT
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        self._room = MAX_HEAD_BYTES
-        earned = len(body) / _SLOWEST_BYTES_A_SECOND
-        self._due = min(self._due + earned, monotonic() + STALL_TIMEOUT)
+        self._head_bytes_left = MAX_HEAD_BYTES
+        earned = len(body) / _MIN_BYTES_PER_SECOND
+        self._deadline = min(self._deadline + earned, monotonic() + STALL_TIMEOUT)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._room, self._in_body = MAX_HEAD_BYTES, False
+        self._head_bytes_left, self._in_body = MAX_HEAD_BYTES, False
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
         if self.cycle.response_complete:
             self.cycle.body = bytearray()  # What a refused request had sent by then.
-        self._due = monotonic() + IDLE_TIMEOUT
+        self._deadline = monotonic() + IDLE_TIMEOUT
         super().on_response_complete()
 
     def resume_writing(self) -> None:
-        self._due = monotonic() + IDLE_TIMEOUT
+        self._deadline = monotonic() + IDLE_TIMEOUT
         super().resume_writing()
 
     def _unfinished_head_bytes(self) -> int:
-        """An estimate of the memory that heads take while their requests cannot be answered."""
-        size = len(self.pipeline) * _BYTES_A_PIPELINED_REQUEST
+        """Estimate the memory held by the heads of requests that cannot be answered yet."""
+        size = len(self.pipeline) * _BYTES_PER_PIPELINED_REQUEST
         if self._in_head or self._in_body:
-            size += len(self.url) + MAX_HEAD_BYTES - self._room
-            size += sum(len(name) + len(value) + _BYTES_A_HEADER for name, value in self.headers)
+            size += len(self.url) + MAX_HEAD_BYTES - self._head_bytes_left
+            size += sum(len(name) + len(value) + _BYTES_PER_HEADER for name, value in self.headers)
         return size
 
     def _refuse(self, problem: Problem) -> None:
+        """Write an error response straight to the socket, and close the connection."""
         body = msgspec.json.encode(problem.body)
         head = (
             f"HTTP/1.1 {problem.body.status} {problem.body.title}\r\nconnection: close\r\n"

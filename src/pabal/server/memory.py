@@ -1,4 +1,4 @@
-"""How a serving process collects garbage, and gives back what it has freed."""
+"""Tunes garbage collection in a serving process, and returns freed memory to the system."""
 
 import asyncio
 import ctypes
@@ -11,7 +11,8 @@ _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 @asynccontextmanager
-async def tending_memory() -> AsyncIterator[None]:
+async def managing_memory() -> AsyncIterator[None]:
+    """Make garbage collection less frequent, and trim the heap each minute until exit."""
     # Thousands of sends in flight would set off a collection every few milliseconds.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
@@ -23,7 +24,10 @@ async def tending_memory() -> AsyncIterator[None]:
 
 
 async def _keep_trimming() -> None:
-    """glibc keeps each thread's arena at its peak, so a steady process would seem to leak."""
+    """Return freed heap memory to the system every minute, where the C library is glibc.
+
+    glibc keeps each thread's arena at its peak size, so a steady process would seem to leak.
+    """
     while _malloc_trim:
         await asyncio.sleep(_TRIM_INTERVAL)
         await asyncio.to_thread(_malloc_trim, ctypes.c_size_t(0))

@@ -16,20 +16,22 @@ from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 
 _SHARING_INTERVAL = 1.0
-_ADDING_GAUGES = {
+_SUMMED_GAUGES = {
     "pabal_consumer_concurrency",
     "process_open_fds",
     "process_resident_memory_bytes",
     "process_virtual_memory_bytes",
 }
 _Family = tuple[str, str, str, list[tuple[str, dict[str, str], float]]]
-"""A name, its meaning, its type and its samples."""
+"""A metric family in a worker's file: its name, help text, type and samples."""
 
 
-class Exposition:
-    """The library shares counters among workers. What is read off a worker's parts is shared here.
+class MetricsPage:
+    """Renders Prometheus metrics for this process, or for all workers under `--workers`.
 
-    Each worker keeps its latest in a file, and the one that answers adds them up.
+    prometheus_client shares ordinary counters among workers. Metrics that are read at scrape time,
+    such as consumer lag, are shared here: each worker writes its latest values to a file, and the
+    worker that answers the scrape merges the files.
     """
 
     def __init__(self, wiring: Wiring) -> None:
@@ -46,28 +48,29 @@ class Exposition:
     def collect(self) -> Iterator[Metric]:
         if self._folder is None:
             yield from REGISTRY.collect()
-            yield from self._own()
+            yield from self._collect_own()
             return
         yield from MultiProcessCollector(None).collect()  # type: ignore[no-untyped-call]
         # This worker's too come from its file, so that no sum goes back between two scrapes.
         files = [file.read_bytes() for file in sorted(self._folder.glob("*.json"))]
-        yield from _added(
+        yield from _merge_workers(
             f for file in files for f in msgspec.json.decode(file, type=list[_Family])
         )
 
-    def _own(self) -> Iterator[Metric]:
+    def _collect_own(self) -> Iterator[Metric]:
         yield from ConsumerCollector(*self._wiring.consumers).collect()
         yield from metrics.TIME_TO_VENDOR.collect()
         yield from metrics.CALL_TIME.collect()
-        if isinstance(judge := self._wiring.parts.get("alerts"), Evaluator):
-            yield from judge.collect()
+        if isinstance(evaluator := self._wiring.parts.get("alerts"), Evaluator):
+            yield from evaluator.collect()
 
     async def _share(self) -> None:
+        """Write this worker's scrape-time metrics to its file, if there are several workers."""
         if self._folder is None:
             return
         families = [
             (family.name, family.documentation, family.type, [s[:3] for s in family.samples])
-            for family in (*self._own(), *PROCESS_COLLECTOR.collect())
+            for family in (*self._collect_own(), *PROCESS_COLLECTOR.collect())
         ]
         draft = self._folder / f"{os.getpid()}.draft"
         # A full or swept folder leaves the figures stale, which is no reason to stop sending.
@@ -76,12 +79,15 @@ class Exposition:
             draft.replace(draft.with_suffix(".json"))
 
 
-def _added(families: Iterable[_Family]) -> Iterator[Metric]:
-    """Counts add up. Of a gauge that two workers give, as in a handover, the higher stands."""
+def _merge_workers(families: Iterable[_Family]) -> Iterator[Metric]:
+    """Merge the workers' metrics: sum the counts, and take the highest value of most gauges.
+
+    Two workers report the same gauge while a partition moves from one to the other.
+    """
     merged: dict[tuple[str, str, str], dict[tuple[str, tuple[tuple[str, str], ...]], float]] = {}
-    for name, meaning, kind, samples in families:
-        values = merged.setdefault((name, meaning, kind), {})
-        adds = kind != "gauge" or name in _ADDING_GAUGES
+    for name, documentation, kind, samples in families:
+        values = merged.setdefault((name, documentation, kind), {})
+        adds = kind != "gauge" or name in _SUMMED_GAUGES
         for sample, labels, value in samples:
             key = sample, tuple(labels.items())
             values[key] = values.get(key, 0) + value if adds else max(values.get(key, value), value)

@@ -1,4 +1,4 @@
-"""Starts the parts of one process, watches them, and stops them in order."""
+"""Starts the parts of one process (HTTP server, consumers, periodic tasks), and stops them."""
 
 import asyncio
 import logging
@@ -50,10 +50,11 @@ _STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
 
 
 class PartDied(Exception):
-    """A part ended unasked. The process must exit rather than run half alive."""
+    """A consumer, task or worker ended unexpectedly, so the whole process must exit."""
 
 
 def listen(settings: Settings) -> socket.socket:
+    """Open the listening socket. Raises `BadSettings` if the address cannot be used."""
     host, port = settings.host_and_port
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -63,6 +64,7 @@ def listen(settings: Settings) -> socket.socket:
 
 
 async def migrate(settings: Settings, backends: Backends) -> None:
+    """Bring the database schema up to date, and create the topics that the settings need."""
     topics = Topics(settings.topics.prefix).all(
         settings.routes, settings.topics.retention, follow_ups=bool(settings.channels)
     )
@@ -77,6 +79,7 @@ async def open_platform(
     roles: Collection[str] = ROLES,
     lanes: Collection[Lane] = LANES,
 ) -> AsyncIterator["Platform"]:
+    """Open and migrate the back ends, and set up the given roles, ready for `Platform.run`."""
     async with AsyncExitStack() as stack:
         backends = await stack.enter_async_context(open_backends(settings))
         await backends.state.ping()
@@ -107,13 +110,18 @@ async def _app(wiring: Wiring, *, api: bool) -> Starlette:
 
 
 class Platform:
+    """The HTTP server and the background parts of one process, which run and stop together."""
+
     def __init__(self, app: Starlette, listener: socket.socket, parts: dict[str, Part]) -> None:
         self._parts = parts
         self._listener = listener
         self._http = HttpServer(app)
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Serves until `stop` is set or a part dies, and drains the rest either way."""
+        """Serve until `stop` is set or a part dies, and then drain every part.
+
+        Raises `PartDied` if a part ended without being asked to.
+        """
         parts = {"http": self._http.serve([self._listener])}
         parts |= {name: stage.run() for name, stage in self._parts.items()}
         tasks = [asyncio.create_task(part, name=name) for name, part in parts.items()]

@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from pabal.framework.http.endpoints import json_response
 from pabal.framework.wiring import Wiring
-from pabal.server.metrics_page import Exposition
+from pabal.server.metrics_page import MetricsPage
 
 _PING_TIMEOUT = 2.0
 
@@ -23,9 +23,11 @@ class Health(Struct):
 
 
 class Probes:
+    """Serves /healthz, /readyz and /metrics."""
+
     def __init__(self, wiring: Wiring) -> None:
-        self.wiring = wiring
-        self._exposition = Exposition(wiring)
+        self._backends = wiring.backends
+        self._metrics_page = MetricsPage(wiring)
 
     def routes(self) -> list[Route]:
         return [
@@ -35,14 +37,14 @@ class Probes:
         ]
 
     async def _health(self, _: Request) -> Response:
-        # A process with a dead part exits, so one that answers is whole.
+        # A process exits when any of its parts dies, so one that answers is healthy.
         return json_response(Health("ok", {}))
 
     async def _readiness(self, _: Request) -> Response:
         log, state, database = await asyncio.gather(
-            _answers(self.wiring.backends.intake_log.ping()),
-            _answers(self.wiring.backends.state.ping()),
-            _answers(self.wiring.backends.database.ping()),
+            _is_reachable(self._backends.intake_log.ping()),
+            _is_reachable(self._backends.state.ping()),
+            _is_reachable(self._backends.database.ping()),
         )
         checks = {"log": log, "state": state, "store": database}
         # Only the log is needed to accept a message. Failing on the rest would turn a partial
@@ -52,10 +54,10 @@ class Probes:
         return json_response(Health("ok" if state and database else "degraded", checks))
 
     async def _metrics(self, _: Request) -> Response:
-        return Response(await self._exposition.page(), media_type=CONTENT_TYPE_LATEST)
+        return Response(await self._metrics_page.page(), media_type=CONTENT_TYPE_LATEST)
 
 
-async def _answers(ping: Awaitable[None]) -> bool:
+async def _is_reachable(ping: Awaitable[None]) -> bool:
     try:
         await asyncio.wait_for(ping, _PING_TIMEOUT)
     except Exception:

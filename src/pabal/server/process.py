@@ -12,7 +12,7 @@ import uvloop
 from pabal.domain.messages import Lane
 from pabal.infra.tracing import exporting_traces
 from pabal.server.descriptors import raise_descriptor_limit
-from pabal.server.memory import tending_memory
+from pabal.server.memory import managing_memory
 from pabal.server.platform import Platform, open_platform
 from pabal.server.startup import when_ready
 from pabal.settings import Settings
@@ -21,6 +21,8 @@ from pabal.settings import Settings
 def serve(
     settings: Settings, listener: socket.socket, roles: Collection[str], lanes: Collection[Lane]
 ) -> None:
+    """Run the platform in this process. Block until it is told to stop and has drained."""
+
     async def main() -> None:
         stop, stack = stop_on_signals(), AsyncExitStack()
 
@@ -29,7 +31,7 @@ def serve(
 
         async with stack:
             if platform := await when_ready(start, settings, listener, stop):
-                async with tending_memory():
+                async with managing_memory():
                     await platform.run(stop)
 
     raise_descriptor_limit()
@@ -38,7 +40,7 @@ def serve(
 
 
 def stop_on_signals() -> asyncio.Event:
-    """Set by SIGTERM or SIGINT, and in a worker by the death of its parent."""
+    """Return an event that is set by SIGTERM, SIGINT, or the death of a worker's parent."""
     stop = asyncio.Event()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):

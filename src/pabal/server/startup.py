@@ -1,4 +1,4 @@
-"""A process that starts while a back end is away waits for it, and says so over HTTP."""
+"""Waits at start-up for unavailable back ends, and meanwhile answers HTTP requests with 503."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PAUSE = 1.0
-# When a connection is turned down, the drivers tell why only in words.
+# The drivers give the reason for a refused connection only as text.
 _WRONG_SETTINGS = re.compile(
     "(password|authenticat|authoriz|certificate|permission denied|does not exist|encoding must)"
     r'\w*\b(?![-.:]\w|")',  # Not as part of a host's name.
@@ -40,9 +40,15 @@ async def when_ready(
     listener: socket.socket,
     stop: asyncio.Event,
 ) -> T | None:
-    """Tries `start` until it works, or with None until `stop`. Raises what waiting cannot mend."""
+    """Retry `start` while a back end is unavailable. Return its result, or None if `stop` is set.
+
+    Meanwhile /healthz succeeds and every other path gets a 503. Errors that waiting cannot fix,
+    such as a wrong password or unusable embedded files, are raised at once.
+    """
     serving = cause = None
-    http = HttpServer(application([Route("/healthz", _alive), Route("/{path:path}", _NotYet())]))
+    http = HttpServer(
+        application([Route("/healthz", _alive), Route("/{path:path}", _StillStarting())])
+    )
     try:
         while not stop.is_set():
             try:
@@ -68,8 +74,8 @@ async def _alive(_: Request) -> Response:
     return json_response(Health("ok", {}))
 
 
-class _NotYet:
-    """An ASGI application, so that it takes every method."""
+class _StillStarting:
+    """Answers every request with 503. It is an ASGI application so that it matches any method."""
 
     async def __call__(self, *_: object) -> None:
         raise Problem.try_again("starting", "This process is waiting for a back end.")

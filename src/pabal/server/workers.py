@@ -1,4 +1,4 @@
-"""Several serving processes on one listening socket."""
+"""Runs several serving processes on one listening socket."""
 
 import multiprocessing
 import os
@@ -11,7 +11,10 @@ from pabal.server.platform import PartDied
 
 
 def run_workers(count: int, work: Callable[[], None]) -> None:
-    """Returns when all have drained. If one dies, the rest are stopped."""
+    """Run `work` in `count` processes, and block until all have exited.
+
+    A signal, or the exit of any one, stops the rest. Raises `PartDied` if one of them failed.
+    """
     spawn = multiprocessing.get_context("spawn")
     workers = [spawn.Process(target=work) for _ in range(count)]
 

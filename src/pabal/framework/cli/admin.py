@@ -1,6 +1,8 @@
-"""What the groups of admin commands share. Each also does something with no subcommand.
+"""Connects the admin commands (holds, dead letters, consents) to a running platform.
 
-A command declares options that it seems not to use: they are read from its context.
+These command groups also run without a subcommand, so their options may come before the subcommand
+or after it. They are read from the context, which is why a command declares options that it does
+not appear to use.
 """
 
 from collections.abc import Iterator
@@ -22,7 +24,10 @@ AdminKeyOption = Annotated[
 
 
 def inherited_option(context: typer.Context, option: str) -> Any:
-    """An option that may stand before the subcommand or after it. One that is typed wins."""
+    """Return an option's value, whether it was given before the subcommand or after it.
+
+    A value typed on the command line wins over one from the environment.
+    """
     places = [place for place in (context, context.parent) if place and place.params.get(option)]
     typed = [p for p in places if (s := p.get_parameter_source(option)) and s.name == "COMMANDLINE"]
     return next((place.params[option] for place in typed + places), None)
@@ -30,6 +35,10 @@ def inherited_option(context: typer.Context, option: str) -> Any:
 
 @contextmanager
 def connected(context: typer.Context) -> Iterator["Remote"]:
+    """Open a client from the command's --url, --key and --config options.
+
+    Exit if there is no key.
+    """
     from pabal.framework.cli.remote import Remote
 
     url, key, config = (inherited_option(context, option) for option in ("url", "key", "config"))

@@ -25,6 +25,7 @@ SendAtOption = Annotated[str | None, typer.Option(help="Such as 2027-03-01T09:00
 
 
 def name_and_value(text: str) -> tuple[str, str]:
+    """Split an option's `NAME=VALUE` text at the first equals sign."""
     name, equals, value = text.partition("=")
     if not equals:
         raise typer.BadParameter(f"expected NAME=VALUE, not {text!r}")

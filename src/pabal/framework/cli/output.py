@@ -1,4 +1,4 @@
-"""What commands print for people."""
+"""Prints tables and message timelines for people to read."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,6 +7,7 @@ import typer
 
 
 def print_table(headings: list[str], rows: Iterable[Iterable[object]]) -> None:
+    """Print rows in aligned columns, as plain text that is never wrapped or shortened."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -19,19 +20,20 @@ def print_table(headings: list[str], rows: Iterable[Iterable[object]]) -> None:
 
 
 def print_records(columns: list[str], records: Iterable[dict[str, Any]]) -> None:
-    """A table of these fields of the API's objects."""
+    """Print a table with a row for each API object, and a column for each named field."""
     headings = [name.replace("_", " ") for name in columns]
     print_table(headings, [[record[name] for name in columns] for record in records])
 
 
 def print_timeline(message: dict[str, Any]) -> None:
+    """Print a message's status, with its deliveries, attempts and receipts."""
     [(kind, to)] = message["to"].items()
-    typer.echo(f"{message['id']}  {_fate(message)}")
+    typer.echo(f"{message['id']}  {_styled_status(message)}")
     typer.echo(f"  {message['accepted_at']}  accepted: {message['channel']} to {kind} {to}")
     for skipped in message["skipped_fallbacks"]:
         typer.echo("  fallback to {channel} skipped: {field}: {detail}".format_map(skipped))
     for delivery in message["deliveries"]:
-        typer.echo(f"  {delivery['channel']} to {delivery['address']}: {_fate(delivery)}")
+        typer.echo(f"  {delivery['channel']} to {delivery['address']}: {_styled_status(delivery)}")
         for attempt in delivery["attempts"]:
             answer = _words(attempt["outcome"], attempt["code"])
             took = f"in {attempt['duration_ms']} ms"
@@ -45,7 +47,7 @@ def _words(*words: str | None) -> str:
     return " ".join(filter(None, words))
 
 
-def _fate(subject: dict[str, Any]) -> str:
+def _styled_status(subject: dict[str, Any]) -> str:
     status = subject["status"]
     colour = "yellow" if not subject["final"] else "red" if subject["reason"] else "green"
     reason = f" ({subject['reason']})" if subject["reason"] else ""

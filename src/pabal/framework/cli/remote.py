@@ -1,4 +1,4 @@
-"""The commands' line to a running platform."""
+"""The API client that commands use to reach a running platform."""
 
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ _RETRY_FOR = 2  # A person is waiting.
 
 
 class Remote(Client):
-    """A client whose errors end the command in one sentence."""
+    """An API client that exits with a one-line message on any error."""
 
     def __init__(self, url: str, key: str) -> None:
         try:
@@ -22,6 +22,7 @@ class Remote(Client):
 
     @classmethod
     def find(cls, url: str | None, key: str, config: Path | None) -> "Remote":
+        """Return a client for `url`, or without one for the `listen` address in the settings."""
         if url is None:
             from pabal.settings import load_settings
 
@@ -29,7 +30,7 @@ class Remote(Client):
         return cls(url, key)
 
     def timeline(self, message_id: str, wait: float = 0) -> dict[str, Any]:
-        """Waits up to `wait` seconds for the message to be final."""
+        """Return a message's timeline, waiting up to `wait` seconds for its status to be final."""
         return self._run(operations.watch(self._api, message_id, wait))
 
     def _run(self, plan: Plan[T]) -> T:

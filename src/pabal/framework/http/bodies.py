@@ -1,4 +1,4 @@
-"""Reads a request's body, within its limits. Raises `Problem` or `InvalidField`."""
+"""Reads and decodes request bodies, within limits on their size, speed and memory."""
 
 import asyncio
 from codecs import BOM_UTF8
@@ -16,23 +16,25 @@ from pabal.infra.json_documents import MAX_VALUES, decode, has_too_many_values
 MAX_BODY_BYTES = 8 * 1024 * 1024
 BODY_TIMEOUT = 30.0
 SLOWEST_BYTES_A_SECOND = 256 * 1024
-"""For a large body, while other requests wait for its memory."""
+"""The minimum speed of a large body while other requests wait for the memory it has reserved."""
 
 _KEYLESS_START = 4096
 """What a request without an API key may buffer before it reserves memory."""
-_BYTES_A_VALUE = 100
-_TICKS_A_SECOND = 10
+_BYTES_PER_VALUE = 100
+_TICKS_PER_SECOND = 10
 
 
 def declared_length(request: Request) -> int:
+    """Return the request's Content-Length, or 0 if it has none."""
     # The server lets through more leading zeros than `int` takes.
     return int(request.headers.get("content-length", "").strip().lstrip("0") or 0)
 
 
 async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
-    """Reads the whole body, and reserves the memory to parse it until the request ends.
+    """Read the whole body, and reserve the memory to parse it until the request ends.
 
-    A large body may have to wait its turn. One that is declared too long is refused unread.
+    A large body may have to wait for memory. Raises a `Problem` if the body is too long, too slow
+    or cut short. One whose Content-Length is over `limit` is refused without being read.
     """
     declared = declared_length(request)
     if declared > limit:
@@ -61,11 +63,11 @@ class _BodyReader:
         self._limit = limit
 
     async def read_start(self, size: int) -> bool:
-        """Reads until it has more than `size` bytes, and says whether that is the whole body."""
+        """Read more than `size` bytes or to the end, and return whether the body is complete."""
         return await self._read(size, asyncio.timeout(BODY_TIMEOUT))
 
     async def read_rest(self, budget: MemoryBudget) -> None:
-        """Reads to the end. While others wait for `budget`, a slow sender loses its turn."""
+        """Read to the end. A slow sender is cut off early if other requests wait for `budget`."""
         timeout = asyncio.timeout(BODY_TIMEOUT)
         watching = asyncio.create_task(self._expire_when_slow(timeout, budget))
         try:
@@ -85,7 +87,7 @@ class _BodyReader:
         return False
 
     def _add(self, message: Message) -> bool:
-        """Says whether this piece was the last."""
+        """Append one ASGI message to the body, and return whether it was the last."""
         if message["type"] == "http.disconnect":
             raise Problem(400, "malformed_json", "The request body was cut short.")
         self.received += message.get("body", b"")
@@ -95,22 +97,23 @@ class _BodyReader:
 
     async def _expire_when_slow(self, timeout: asyncio.Timeout, budget: MemoryBudget) -> None:
         # A second is counted in ticks, so that a busy event loop is not held against the sender.
-        sizes: deque[int] = deque(maxlen=_TICKS_A_SECOND + 1)
+        sizes: deque[int] = deque(maxlen=_TICKS_PER_SECOND + 1)
         while not timeout.expired():
             sizes.append(len(self.received))
             is_slow = len(sizes) == sizes.maxlen and sizes[-1] - sizes[0] < SLOWEST_BYTES_A_SECOND
             if is_slow and budget.has_waiters:
                 timeout.reschedule(0)
-            await asyncio.sleep(1 / _TICKS_A_SECOND)
+            await asyncio.sleep(1 / _TICKS_PER_SECOND)
 
 
 def _parsed_size(body: bytes) -> int:
-    """An estimate: the body, its texts once decoded, and an object for each value."""
+    """Estimate a parsed body's memory: the bytes, the decoded text, and an object per value."""
     values = min(sum(map(body.count, b",[{")), MAX_VALUES)
-    return 2 * len(body) + _BYTES_A_VALUE * values
+    return 2 * len(body) + _BYTES_PER_VALUE * values
 
 
 def decode_body(body: bytes, shape: type) -> object:
+    """Decode a JSON body into the type `shape`. Raises `Problem` or `InvalidField`."""
     if has_too_many_values(body):
         raise _too_large(f"has over {MAX_VALUES:,} values")
     try:

@@ -1,4 +1,4 @@
-"""An endpoint is declared once. Its guard, its decoding and its OpenAPI entry all follow."""
+"""Declares an API endpoint once, for authorisation, decoding, auditing and OpenAPI alike."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -24,22 +24,25 @@ Shape = TypeVar("Shape")
 
 
 class Call(msgspec.Struct, frozen=True):
+    """What a handler receives: the request, the caller's API key and the decoded body."""
+
     request: Request
     key: ApiKey
     body: Any
 
 
 @runtime_checkable
-class _Group(Protocol):
+class _AuditedGroup(Protocol):
     audit: AuditStore
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """The handler is a method of a group of routes. It returns `returns`, or a whole `Response`.
+    """One method and path of the API, and the handler that serves it.
 
-    Its name is the operation's id, and its docstring the description. Calls are audited in the
-    store of its group.
+    The handler must be a method of a `RouteGroup`, whose audit store records the call. It receives
+    a body of the type `takes`, and returns the type `returns` or a whole `Response`. In OpenAPI,
+    its name is the operation's id and its docstring the description.
     """
 
     method: str
@@ -52,26 +55,30 @@ class Endpoint:
     headers: Mapping[str, str] = field(default_factory=dict)
     query: Mapping[str, str] = field(default_factory=dict)
     media_type: str | None = None
-    """What the handler answers with, if it returns a `Response` that is not JSON."""
+    """The media type of the response, if the handler returns a `Response` that is not JSON."""
     upload: str | None = None
     """The media type of a body of any size, which the handler streams from the request."""
     is_audited: bool = False
-    """Whoever calls it. Otherwise only an operator's changes are."""
+    """Audit every call. By default only changes made by an admin or in the console are audited."""
     _audit: AuditStore = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        """A handler that could not be audited stops start-up, not an admin's first call."""
+        """Find the handler's audit store now, so that a missing one fails at start-up."""
         group = getattr(self.handler, "__self__", None)
-        if not isinstance(group, _Group):
+        if not isinstance(group, _AuditedGroup):
             raise TypeError(f"{self.method} {self.path} needs a method of a group of routes")
         object.__setattr__(self, "_audit", group.audit)
 
     async def respond(self, request: Request, keyring: Keyring) -> Response:
+        """Authenticate the request by its `Authorization` header, and serve it."""
         key = await keyring.caller(request.headers.get("authorization", ""))
         return await self.serve(request, key, "api")
 
     async def serve(self, request: Request, key: ApiKey, via: Via = "console") -> Response:
-        """Runs it for a caller who is known already. Raises what `problems.explain` answers."""
+        """Check the scope of a caller who is already authenticated, and run the handler.
+
+        Errors are raised, and `problems.error_response` turns them into responses.
+        """
         if self.scope not in key.scopes and not key.is_admin:
             raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
         RequestMemory.of(request).caller = key.name
@@ -86,9 +93,9 @@ class Endpoint:
         return json_response(answer, self.status)
 
     def _is_operators_change(self, key: ApiKey, via: Via) -> bool:
-        may_be_anothers = "{id}" in self.path and key.is_admin
+        may_act_for_another_caller = "{id}" in self.path and key.is_admin
         return self.method != "GET" and (
-            self.scope == "admin" or via == "console" or may_be_anothers
+            self.scope == "admin" or via == "console" or may_act_for_another_caller
         )
 
     async def _call(self, request: Request, key: ApiKey) -> Call:
@@ -96,15 +103,16 @@ class Endpoint:
 
     async def _run_audited(self, request: Request, key: ApiKey, via: Via) -> object:
         actor, action = Actor(key.name, via, key.id), self.handler.__name__
-        named = request.path_params | {"user": "{user}"}  # The trail outlasts an erasure.
+        # The user id is left out, as the audit trail outlives a user's erasure.
+        named = request.path_params | {"user": "{user}"}
         target = f"{self.method} {self.path.replace(':path}', '}').format_map(named)}"
         async with self._audit.recording(actor, action, target, _code_of) as details:
             details |= {q: request.query_params.get(q) for q in self.query}
             call = await self._call(request, key)
             details |= asdict(call.body) if isinstance(call.body, msgspec.Struct) else {}
             answer = await self.handler(call)
-            if made := getattr(answer, "id", None):
-                details["id"] = made
+            if created_id := getattr(answer, "id", None):
+                details["id"] = created_id
             return answer
 
 
@@ -113,7 +121,10 @@ def _code_of(error: Exception) -> str:
 
 
 def query_of(call: Call, shape: type[Shape]) -> Shape:
-    """The query string, held to the rules that it would meet as a body. An empty value is none."""
+    """Decode the query string into the type `shape`, validated as a body would be.
+
+    A parameter with an empty value counts as absent. Raises `InvalidField`.
+    """
     given = {name: value for name, value in call.request.query_params.items() if value}
     try:
         return cast(Shape, json_documents.convert(given, shape, strict=False))

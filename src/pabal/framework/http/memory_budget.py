@@ -1,4 +1,4 @@
-"""Bounds the memory that one process spends on requests.
+"""Limits the memory that one process spends on requests.
 
 A request needs memory three times: for its body as it arrives, for that body once parsed, and for
 the messages that it expands to. Each step has a `MemoryBudget`, and a request waits its turn at
@@ -33,7 +33,7 @@ Expanded = TypeVar("Expanded", bound=_Sized)
 
 
 @dataclass(frozen=True, eq=False)
-class _Waiter:
+class _QueuedReservation:
     caller: str | None
     amount: int
     is_granted: asyncio.Future[bool]
@@ -46,33 +46,33 @@ class MemoryBudget:
     An amount over the whole capacity is granted once nothing else is reserved.
     """
 
-    def __init__(self, capacity: int, most_waiting: int) -> None:
+    def __init__(self, capacity: int, max_waiters: int) -> None:
         self._capacity = capacity
-        self._most_waiting = most_waiting
+        self._max_waiters = max_waiters
         self._reserved = 0
         self._held: Counter[str | None] = Counter()
-        self._waiters: list[_Waiter] = []
+        self._waiters: list[_QueuedReservation] = []
 
     @property
     def has_waiters(self) -> bool:
         return bool(self._waiters)
 
     def try_reserve(self, caller: str | None, amount: int) -> bool:
-        """Reserves the amount if that takes no waiting."""
+        """Reserve the amount if it is free now, and return whether it was."""
         if self._waiters or not self._fits(amount):
             return False
         self._add(caller, amount)
         return True
 
     async def reserve(self, caller: str | None, amount: int) -> None:
-        """Waits for the amount. Raises a 503 `Problem` if the wait or the queue gets too long."""
+        """Wait for the amount. Raises a 503 `Problem` if the wait or the queue gets too long."""
         if self.try_reserve(caller, amount):
             return
-        waiter = _Waiter(caller, amount, asyncio.get_running_loop().create_future())
+        waiter = _QueuedReservation(caller, amount, asyncio.get_running_loop().create_future())
         self._waiters.append(waiter)
         self._grant()
-        if len(self._waiters) > self._most_waiting:
-            self._answer(max(reversed(self._waiters), key=self._rank), is_granted=False)
+        if len(self._waiters) > self._max_waiters:
+            self._resolve(max(reversed(self._waiters), key=self._rank), is_granted=False)
         try:
             await asyncio.wait([waiter.is_granted], timeout=LONGEST_WAIT)
         except asyncio.CancelledError:
@@ -86,23 +86,23 @@ class MemoryBudget:
         self._add(caller, -amount)
         self._grant()
 
-    def _withdraw(self, waiter: _Waiter) -> bool:
-        """Ends a wait, and says whether its amount was granted."""
+    def _withdraw(self, waiter: _QueuedReservation) -> bool:
+        """Leave the queue, and return whether the amount had been granted."""
         if not waiter.is_granted.done():
-            self._answer(waiter, is_granted=False)
+            self._resolve(waiter, is_granted=False)
             self._grant()
         return waiter.is_granted.result()
 
     def _grant(self) -> None:
         while self._waiters and self._fits((first := min(self._waiters, key=self._rank)).amount):
             self._add(first.caller, first.amount)
-            self._answer(first, is_granted=True)
+            self._resolve(first, is_granted=True)
 
-    def _answer(self, waiter: _Waiter, *, is_granted: bool) -> None:
+    def _resolve(self, waiter: _QueuedReservation, *, is_granted: bool) -> None:
         self._waiters.remove(waiter)
         waiter.is_granted.set_result(is_granted)
 
-    def _rank(self, waiter: _Waiter) -> tuple[int, int]:
+    def _rank(self, waiter: _QueuedReservation) -> tuple[int, int]:
         return self._held[waiter.caller], waiter.amount
 
     def _fits(self, amount: int) -> bool:
@@ -115,11 +115,15 @@ class MemoryBudget:
 
 @dataclass(frozen=True)
 class BodyBudgets:
+    """The budgets for request bodies: while they arrive, and once they are parsed."""
+
     arriving: MemoryBudget
     parsed: MemoryBudget
 
 
 class ProcessBudgets:
+    """All the memory budgets of a process. Callers without an API key have their own."""
+
     def __init__(self) -> None:
         # A request that waits has up to 320 KiB in the server's buffers, so queues are bounded too.
         self.keyed = BodyBudgets(MemoryBudget(36 * MIB, 256), MemoryBudget(64 * MIB, 256))
@@ -134,7 +138,7 @@ class RequestMemory:
 
     def __init__(self, budgets: ProcessBudgets) -> None:
         self.caller: str | None = None
-        """The name of its API key, once that has been checked."""
+        """The name of the request's API key, once it has been authenticated."""
         self._budgets = budgets
         self._amounts: dict[MemoryBudget, int] = {}
 
@@ -148,7 +152,7 @@ class RequestMemory:
         return self._budgets.keyless if self.caller is None else self._budgets.keyed
 
     async def reserve(self, budget: MemoryBudget, amount: int) -> None:
-        """Call it at most once for each budget."""
+        """Wait for `amount` bytes of a budget. Call it at most once for each budget."""
         await budget.reserve(self.caller, amount)
         self._amounts[budget] = amount
 
@@ -161,10 +165,11 @@ class RequestMemory:
             self.release(budget)
 
     async def expand(self, build: Callable[[], Sequence[Expanded]]) -> Sequence[Expanded]:
-        """Builds the request's messages, and reserves the size of their content.
+        """Build the request's messages, and reserve memory for their content.
 
-        A short request can expand to many megabytes, and only building it shows that. If it must
-        wait, the messages are dropped meanwhile and `build` is called again.
+        A short request can expand to many megabytes, and only building it shows that. If the
+        request must wait for memory, the messages are dropped meanwhile and `build` is called
+        again.
         """
         built, budget = build(), self._budgets.content
         size = sum(each.size for each in built)

@@ -1,4 +1,4 @@
-"""The OpenAPI document, made from the endpoints' declarations."""
+"""Builds the OpenAPI document from the endpoints' declarations."""
 
 import inspect
 import re
@@ -16,6 +16,7 @@ Json = dict[str, Any]
 
 
 def openapi(endpoints: Sequence[Endpoint]) -> Json:
+    """Return the OpenAPI 3.1 document that describes these endpoints."""
     shapes = [ProblemBody, *(shape for e in endpoints for shape in (e.takes, e.returns) if shape)]
     references, components = msgspec.json.schema_components(
         shapes, ref_template="#/components/schemas/{name}"

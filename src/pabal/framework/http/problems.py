@@ -1,4 +1,4 @@
-"""Errors as `application/problem+json`."""
+"""Turns exceptions into `application/problem+json` responses (RFC 9457)."""
 
 import logging
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from pabal.log import LogBroken, LogUnavailable, RecordRefused
 
 logger = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
-_LONGEST_TEXT = 1000
+_MAX_TEXT_LENGTH = 1000
 
 
 class ProblemBody(Struct, omit_defaults=True):
@@ -32,6 +32,8 @@ class ProblemBody(Struct, omit_defaults=True):
 
 
 class Problem(Exception):
+    """An error to answer a request with: an HTTP status, a stable code and an explanation."""
+
     def __init__(
         self,
         status: int,
@@ -41,19 +43,23 @@ class Problem(Exception):
         headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(detail)
-        field = field and _brief(field)
-        self.body = ProblemBody(HTTPStatus(status).phrase, status, code, _brief(detail), field)
+        field = field and _truncate(field)
+        self.body = ProblemBody(HTTPStatus(status).phrase, status, code, _truncate(detail), field)
         self.headers = headers
 
     @classmethod
     def try_again(cls, code: str, detail: str) -> "Problem":
+        """Return a 503 that asks the client to retry in a second."""
         return cls(503, code, detail, headers={"Retry-After": "1"})
 
 
-def _brief(text: str) -> str:
-    """It may quote a name or a value of any length. The cause is at one end or the other."""
-    half = _LONGEST_TEXT // 2
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[-half:]}"
+def _truncate(text: str) -> str:
+    """Shorten an error's text, which may quote input of any length, by cutting out the middle.
+
+    The cause of the error is at one end or the other.
+    """
+    half = _MAX_TEXT_LENGTH // 2
+    return text if len(text) <= _MAX_TEXT_LENGTH else f"{text[:half]}…{text[-half:]}"
 
 
 _OUTAGES: dict[type[Exception], tuple[str, str]] = {
@@ -68,6 +74,7 @@ EXPECTED_ERRORS = (Problem, InvalidField, HTTPException, *_OUTAGES)
 
 
 def problem_of(error: Exception) -> Problem:
+    """Return the `Problem` that describes an exception. An unexpected one becomes a bare 500."""
     match error:
         case Problem():
             return error
@@ -84,7 +91,7 @@ def problem_of(error: Exception) -> Problem:
 
 
 async def error_response(_: Request, error: Exception) -> Response:
-    """The answer for any exception."""
+    """Return the HTTP response for any exception, and log the cause of an outage."""
     if type(error) in _OUTAGES:
         logger.warning("answered 503", extra={"cause": str(error)})
     problem = problem_of(error)

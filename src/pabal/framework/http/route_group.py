@@ -9,7 +9,10 @@ from pabal.framework.wiring import Wiring
 
 
 class RouteGroup:
-    """A feature's routes. `server.app` lists the groups, and gives each what else it needs."""
+    """The base class of a feature's routes, with the settings and back ends that most need.
+
+    `server.app` lists the groups, and passes each its other dependencies.
+    """
 
     def __init__(self, wiring: Wiring) -> None:
         self.settings, self.topics = wiring.settings, wiring.topics
@@ -22,5 +25,5 @@ class RouteGroup:
         return []
 
     def open_routes(self) -> list[Route]:
-        """Return the routes outside /v1, whose callers prove themselves in some other way."""
+        """Return the routes outside /v1, which need no API key and check callers themselves."""
         return []

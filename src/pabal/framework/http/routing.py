@@ -1,4 +1,4 @@
-"""Turns declared endpoints into a Starlette application, each behind a check of who is calling."""
+"""Builds a Starlette application from declared endpoints."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -14,10 +14,11 @@ from pabal.framework.http.problems import EXPECTED_ERRORS, error_response
 from pabal.framework.http.response_counter import CountResponses
 
 Guard = Callable[[Endpoint, Request], Awaitable[Response]]
-"""Finds out who is calling, and then serves the endpoint."""
+"""A function that authenticates a request, and then serves the endpoint."""
 
 
 def application(routes: Sequence[BaseRoute]) -> Starlette:
+    """Return an application with Pabal's error responses, memory budgets and response metrics."""
     app = Starlette(
         routes=routes, exception_handlers=dict.fromkeys((*EXPECTED_ERRORS, 500), error_response)
     )
@@ -28,6 +29,7 @@ def application(routes: Sequence[BaseRoute]) -> Starlette:
 
 
 def guarded(endpoints: Sequence[Endpoint], guard: Guard) -> list[Route]:
+    """Return one route for each path of the endpoints, with every request going through `guard`."""
     by_path: dict[str, dict[str, Endpoint]] = {}
     for endpoint in endpoints:
         by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
@@ -39,12 +41,15 @@ def _route(path: str, by_method: dict[str, Endpoint], guard: Guard) -> Route:
         method = "GET" if request.method == "HEAD" else request.method
         return await guard(by_method[method], request)
 
-    kind = _RouteUnderAnId if ":path}/" in path else Route
+    kind = _SubresourceRoute if ":path}/" in path else Route
     return kind(path, respond, methods=list(by_method))
 
 
-class _RouteUnderAnId(Route):
-    """A slash written as %2F is part of the id, so a user named `a/devices` can be erased too."""
+class _SubresourceRoute(Route):
+    """A route such as `/users/{user}/devices`, in which the id may contain slashes.
+
+    A slash written as %2F belongs to the id, so that a user named `a/devices` can be addressed.
+    """
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         last_part = self.path.rpartition("/")[2]
