@@ -112,13 +112,29 @@ class Subject:
         serial = next(self._serials)
         key, user = ids.message_id(int(now * 1000), serial), f"user-{self._any(10**7)}"
         return AcceptedMessage(
-            key, "shop", "default", "push", "bulk", "user", user, now + 600, f"r{serial}"
+            id=key,
+            caller="shop",
+            app="default",
+            channel="push",
+            lane="bulk",
+            kind="user",
+            to=user,
+            expires_at=now + 600,
+            reference=f"r{serial}",
         )
 
 
 def _sent(message: AcceptedMessage, now: float) -> DeliveryEvent:
     return DeliveryEvent(
-        *(message.id, 7, now, Status.SENT, True, None, "android", "…a1b2c3", 1, Verdict.SENT),
+        message_id=message.id,
+        delivery_id=7,
+        at=now,
+        status=Status.SENT,
+        final=True,
+        provider="android",
+        address="…a1b2c3",
+        verdict=Verdict.SENT,
+        channel=message.channel,
         vendor_id=f"projects/shop/messages/{message.id}",
         duration_ms=100,
         lane=message.lane,

@@ -5,10 +5,11 @@ from starlette.middleware import Middleware
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pabal.domain.events import DeliveryEvent, Status
+from pabal.domain.events import Status
 from pabal.domain.outcomes import Verdict
 from pabal.framework.http.response_counter import CountResponses
 from pabal.infra import metrics
+from tests.support.events import make_event
 
 
 def test_a_timing_falls_in_the_bucket_that_it_does_not_exceed():
@@ -29,10 +30,10 @@ def test_steps_are_counted_as_calls_and_as_endings(unique_name, monkeypatch):
     monkeypatch.setattr(metrics, "_codes", set())
     where = {"provider": unique_name, "reason": unique_name}
     refusals = [
-        DeliveryEvent("m", 1, 0, Status.RETRYING, False, **where, verdict=Verdict.RETRY, **call)
+        make_event("m", 1, 0, Status.RETRYING, False, **where, verdict=Verdict.RETRY, **call)
         for call in ({"code": str(number), "duration_ms": 10} for number in range(300))
     ]
-    steps = [*refusals, DeliveryEvent("m", 1, 0, Status.EXPIRED, True, **where)]
+    steps = [*refusals, make_event("m", 1, 0, Status.EXPIRED, True, **where)]
     metrics.count_calls(steps)
     metrics.count_final_statuses(steps)
 

@@ -10,12 +10,13 @@ from pabal.alerts.local_metrics import Stalls, Traffic, held_partitions
 from pabal.alerts.reports import Count, ProcessReport
 from pabal.alerts.shared_state import Board, Candidacy, RedisShelf
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
-from pabal.domain.events import DeliveryEvent, Status
+from pabal.domain.events import Status
 from pabal.domain.outcomes import Verdict
 from pabal.holds.rules import Hold, Selector
 from pabal.infra import metrics
 from pabal.infra.state.interface import StateUnavailable
 from pabal.settings.alerts import AlertSettings
+from tests.support.events import make_event
 from tests.support.services import redis_server
 from tests.support.store import Store
 
@@ -28,7 +29,7 @@ def test_a_recipients_own_fault_does_not_count(unique_name):
         metrics.ATTEMPTS.labels("bulk", unique_name, verdict).inc(10)
     metrics.RECIPIENT_FAULTS.labels("bulk", unique_name).inc(15)
     call = {"provider": unique_name, "verdict": Verdict.RETRY, "code": "E503", "duration_ms": 1}
-    metrics.count_calls([DeliveryEvent("m", 1, 0, Status.RETRYING, False, **call)])
+    metrics.count_calls([make_event("m", 1, 0, Status.RETRYING, False, **call)])
     for result in ("delivered", "undelivered", "unreachable", "opted_out", "rejected"):
         metrics.RECEIPTS.labels(unique_name, "kt", result).inc(7)
     traffic.observe(100)

@@ -9,20 +9,31 @@ from standardwebhooks import Webhook
 
 from pabal.callbacks.payload import may_change_status, new_secret, payload_for
 from pabal.client import BadCallback, MessageStatus, verify_callback
-from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
+from pabal.domain.events import AcceptedMessage, Status
 from pabal.domain.ids import message_id
 from pabal.domain.outcomes import Verdict
 from pabal.history.timeline import timeline
+from tests.support.events import make_event
 
 ID = message_id(1_700_000_000_000, 1)
 MESSAGE = AcceptedMessage(
-    ID, "orders", "default", "sms", "bulk", "phone", "+821020000000", 9e9, "주문-1"
+    id=ID,
+    caller="orders",
+    app="default",
+    channel="sms",
+    lane="bulk",
+    kind="phone",
+    to="+821020000000",
+    expires_at=9e9,
+    reference="주문-1",
 )
 SECRET = new_secret()
 
 
 def step(at, status, final, reason=None, delivery=1, **fields):
-    return DeliveryEvent(ID, delivery, at, Status(status), final, reason, channel="sms", **fields)
+    return make_event(
+        ID, delivery, at, Status(status), final, reason=reason, channel="sms", **fields
+    )
 
 
 SENT = step(2, "sent", False, verdict=Verdict.SENT)

@@ -15,13 +15,14 @@ from prometheus_client import REGISTRY
 from pabal.callbacks.changes import Changed, ChangeNotifier
 from pabal.callbacks.payload import new_secret
 from pabal.callbacks.stage import CallbackStage
-from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
+from pabal.domain.events import AcceptedMessage, Status
 from pabal.domain.ids import message_id
 from pabal.framework.topics import Topics
 from pabal.infra.periodic import PeriodicTask
 from pabal.providers.http import Transport
 from pabal.settings.callbacks import CallbackSettings
 from tests.callbacks.receiver import open_receiver
+from tests.support.events import make_event
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
@@ -30,11 +31,20 @@ _serials = itertools.count()
 
 def accepted(caller="orders"):
     new_id = message_id(time.time_ns() // 1_000_000, next(_serials))
-    return AcceptedMessage(new_id, caller, "default", "push", "bulk", "user", "u-1", 9e9)
+    return AcceptedMessage(
+        id=new_id,
+        caller=caller,
+        app="default",
+        channel="push",
+        lane="bulk",
+        kind="user",
+        to="u-1",
+        expires_at=9e9,
+    )
 
 
 def step(message, status="sent", final=True, **fields):
-    return DeliveryEvent(
+    return make_event(
         message.id, 1, time.time(), Status(status), final, caller=message.caller, **fields
     )
 

@@ -95,8 +95,8 @@ import asyncio, sys
 from pathlib import Path
 from types import SimpleNamespace
 from pabal.domain.messages import Content, Message
-from pabal.delivery.send.checks import DeliveryFacts
-from pabal.holds.rules import Stops
+from pabal.domain.policy import DeliveryFacts
+from pabal.consent.checks import AD_CHECKS, eligibility_in
 from pabal.consent.ad_source import Ads
 from pabal.settings import Settings
 from pabal.settings.ads import AdSettings
@@ -113,9 +113,9 @@ async def main(folder, name, zone):
     ]
     print("ready", flush=True)
     input()
-    found = [DeliveryFacts(m, Stops(), m.delivery_to("android", "t")) for m in messages]
+    found = [DeliveryFacts(m, m.delivery_to("android", "t"), AD_CHECKS) for m in messages]
     await asyncio.gather(*map(ads.refresh, found))
-    print(*(facts.message.to for facts in found if facts.standing.under_cap))
+    print(*(facts.message.to for facts in found if eligibility_in(facts).under_cap))
     for part in (ads, state, store):
         await part.close()
 

@@ -8,14 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pabal.consent import unsubscribe_token
+from pabal.consent.checks import AD_CHECKS, AdFacts
 from pabal.consent.quiet_hours import next_window
 from pabal.consent.rules import AdEligibility, ConsentLevel
 from pabal.delivery.attempts import after_wait
-from pabal.delivery.send.checks import AD_CHECKS, DeliveryFacts, decide
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, FallbackChannel, Message
-from pabal.domain.policy import Wait
-from pabal.holds.rules import HoldsAndCancellations
+from pabal.domain.policy import (
+    DeliveryFacts,
+    Wait,
+    check_expired,
+    decide,
+)
 
 HOUR, DAY = 3600, 86_400
 SEOUL = AdEligibility(ConsentLevel.BY_DAY, "Asia/Seoul")
@@ -33,10 +37,9 @@ CHANGES_OF_CLOCK = [
 
 
 def decide_ad(message, now, standing):
-    facts = DeliveryFacts(
-        message, HoldsAndCancellations(), message.delivery_to("route", "to"), standing=standing
-    )
-    return decide(AD_CHECKS, facts, now)
+    facts = DeliveryFacts(message, message.delivery_to("route", "to"))
+    facts.put(AdFacts(standing, now))
+    return decide((check_expired, *AD_CHECKS), facts, now)
 
 
 def ad(channel="push", expires_at=1e10, **fields):

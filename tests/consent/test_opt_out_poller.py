@@ -9,6 +9,7 @@ from msgspec import json
 
 from pabal.consent import opt_out_poller as opt_outs
 from pabal.consent.opt_out_poller import OptOutPoller
+from pabal.delivery.records import RecordBuilder
 from pabal.domain.receipts import ReceiptBatch
 from pabal.framework.topics import Topics
 from pabal.log import LogUnavailable
@@ -25,7 +26,8 @@ class Rig:
     def __init__(self, adapter, vendor=None):
         self.vendor = vendor
         self.log = SimpleNamespace(append=AsyncMock())
-        self.poller = OptOutPoller(adapter, Topics("pabal"), self.log)
+        to_receipts = RecordBuilder(Topics("pabal")).to_receipts
+        self.poller = OptOutPoller(adapter, lambda found: self.log.append(to_receipts(found)))
 
     async def poll(self):
         """The numbers that one poll reports, each with its time."""

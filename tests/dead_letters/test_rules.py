@@ -5,14 +5,23 @@ from msgspec.structs import replace
 
 from pabal.dead_letters.rules import DeadLetter, MessageHistory, result_by_history, result_by_marker
 from pabal.domain import ids
-from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
+from pabal.domain.events import AcceptedMessage, Status
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, FallbackChannel, Message
 from pabal.domain.replays import next_generation
+from tests.support.events import make_event
 
 ID = ids.message_id(1000, 1)
 ACCEPTED = AcceptedMessage(
-    ID, "shop", "default", "push", "bulk", "user", "u", 600, fallback=("sms",)
+    id=ID,
+    caller="shop",
+    app="default",
+    channel="push",
+    lane="bulk",
+    kind="user",
+    to="u",
+    expires_at=600,
+    fallback=("sms",),
 )
 MESSAGE = Message(
     1,
@@ -32,7 +41,7 @@ SMS = MESSAGE.fallen_back(2).delivery_to("sms", "+821020000000")
 
 def step(delivery, status=Status.FAILED, final=True):
     channel, siblings = delivery.message.channel, delivery.siblings
-    return DeliveryEvent(ID, delivery.id, 5, status, final, siblings=siblings, channel=channel)
+    return make_event(ID, delivery.id, 5, status, final, siblings=siblings, channel=channel)
 
 
 def letter(delivery, state="waiting"):

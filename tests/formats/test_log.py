@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pabal.consumer import offset_map
 from pabal.consumer.testing import record
 from pabal.dead_letters.parsing import arrival
+from pabal.delivery.records import RecordBuilder
 from pabal.domain import ids
 from pabal.domain.receipts import Ticket
 from pabal.framework.topics import Topics
@@ -64,14 +65,15 @@ def test_every_topic_is_read_in_the_group_that_has_its_checkpoints(stages):
 
 
 def test_a_new_record_gets_the_key_of_the_old_one_that_it_must_follow():
-    topics, places = Topics("pabal"), {each.name: (each.topic, each.key) for each in RECORDS}
+    builder = RecordBuilder(Topics("pabal"))
+    places = {each.name: (each.topic, each.key) for each in RECORDS}
     for name, new in {
-        "message": topics.to_resolve(was.MESSAGE),
-        "unordered message": topics.to_resolve(was.UNORDERED.message),
-        "delivery": topics.to_send(was.DELIVERY),
-        "retry": topics.to_retry(was.UNORDERED, NOW),
-        "plan": topics.to_fallback("bulk", was.PLAN),
-        "miss": topics.to_fallback("bulk", was.MISS),
+        "message": builder.to_resolve(was.MESSAGE),
+        "unordered message": builder.to_resolve(was.UNORDERED.message),
+        "delivery": builder.to_send(was.DELIVERY),
+        "retry": builder.to_retry(was.UNORDERED, NOW),
+        "plan": builder.to_fallback("bulk", was.PLAN),
+        "miss": builder.to_fallback("bulk", was.MISS),
     }.items():
         assert (new.topic, new.key.decode()) == places[name]
 

@@ -5,12 +5,15 @@ from msgspec import ValidationError
 from msgspec.json import decode
 from msgspec.structs import replace
 
-from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch, Status, TokenRetirement
+from pabal.delivery.records import RecordBuilder
+from pabal.domain.events import AcceptedMessage, EventBatch, Status, TokenRetirement
 from pabal.domain.messages import Content, Delivery, Message
 from pabal.domain.outcomes import Verdict
 from pabal.framework.topics import Topics
+from tests.support.events import make_event
 
 TOPICS = Topics("pabal")
+RECORDS = RecordBuilder(TOPICS)
 ID = "01a2ce8bd400123456789abcde000000"
 MESSAGE = Message(1, ID, "orders", "push", "bulk", "user", "u-17", Content(body="안녕"), 1600.5)
 MESSAGE_V1 = (
@@ -20,7 +23,7 @@ MESSAGE_V1 = (
 
 
 def test_version_1_of_a_message():
-    assert TOPICS.to_resolve(MESSAGE).value.decode() == MESSAGE_V1
+    assert RECORDS.to_resolve(MESSAGE).value.decode() == MESSAGE_V1
     assert decode(MESSAGE_V1, type=Message) == MESSAGE
 
 
@@ -35,47 +38,87 @@ def test_version_1_of_a_delivery():
 def test_version_1_of_events():
     stored = f"""{{"v":1,
         "accepted":[["{ID}","orders","default","push","bulk","user","u-17",1600.5,"ref",null]],
-        "steps":[["{ID}",7,1000.0,"sent",true,null,"ios","…12",2,"sent",null,"abc",31]],
+        "steps":[["{ID}",7,1000.0,"sent",true,null,"ios","…12",2,"sent",null,"abc",31,
+            "push",false,null,"realtime",null,null,null]],
         "retirements":[["default","apns","ab12",999.0,"Unregistered",null]]}}"""
     assert decode(stored, type=EventBatch) == EventBatch(
         1,
-        [AcceptedMessage(ID, "orders", "default", "push", "bulk", "user", "u-17", 1600.5, "ref")],
         [
-            DeliveryEvent(
-                ID, 7, 1000, Status.SENT, True, None, "ios", "…12", 2, Verdict.SENT, None, "abc", 31
+            AcceptedMessage(
+                id=ID,
+                caller="orders",
+                app="default",
+                channel="push",
+                lane="bulk",
+                kind="user",
+                to="u-17",
+                expires_at=1600.5,
+                reference="ref",
             )
         ],
-        [TokenRetirement("default", "apns", "ab12", 999, "Unregistered")],
+        [
+            make_event(
+                ID,
+                7,
+                1000,
+                Status.SENT,
+                True,
+                reason=None,
+                provider="ios",
+                address="…12",
+                siblings=2,
+                verdict=Verdict.SENT,
+                code=None,
+                vendor_id="abc",
+                duration_ms=31,
+            )
+        ],
+        [
+            TokenRetirement(
+                app="default", kind="apns", token="ab12", dead_at=999, code="Unregistered"
+            )
+        ],
     )
 
 
 def test_fields_of_a_later_release_are_ignored_but_a_later_version_is_not_misread():
     assert decode(MESSAGE_V1.replace('"v":1', '"v":1,"new":[]'), type=Message) == MESSAGE
     later = '{"v":1,"new":1,"retirements":[["a","fcm","t",1,null,null,0,null,"new"]]}'
-    assert decode(later, type=EventBatch).retirements == [TokenRetirement("a", "fcm", "t", 1)]
+    assert decode(later, type=EventBatch).retirements == [
+        TokenRetirement(app="a", kind="fcm", token="t", dead_at=1)
+    ]
     with pytest.raises(ValidationError):
         decode(MESSAGE_V1.replace('"v":1', '"v":2'), type=Message)
 
 
 def test_an_ordered_message_keeps_one_key_in_every_topic_and_others_share_none():
     ordered = replace(MESSAGE, ordering_key="order-1")
-    keys = {TOPICS.to_send(ordered.delivery_to("ios", token)).key for token in "ab"}
-    assert keys == {TOPICS.to_resolve(replace(ordered, id="f" * 32)).key}
-    assert keys != {TOPICS.to_resolve(replace(ordered, caller="other")).key}
-    assert len({TOPICS.to_send(MESSAGE.delivery_to("ios", token)).key for token in "ab"}) == 2
+    keys = {RECORDS.to_send(ordered.delivery_to("ios", token)).key for token in "ab"}
+    assert keys == {RECORDS.to_resolve(replace(ordered, id="f" * 32)).key}
+    assert keys != {RECORDS.to_resolve(replace(ordered, caller="other")).key}
+    assert len({RECORDS.to_send(MESSAGE.delivery_to("ios", token)).key for token in "ab"}) == 2
 
 
 @pytest.mark.parametrize(("wait", "tier"), [(-1, "10s"), (10, "10s"), (60, "2m"), (1800, "30m")])
 def test_a_retry_waits_with_others_of_its_length(wait, tier):
     delivery = replace(MESSAGE.delivery_to("ios", "a"), not_before=1000 + wait)
-    assert TOPICS.to_retry(delivery, now=1000).topic == f"pabal.retry.bulk.{tier}"
+    assert RECORDS.to_retry(delivery, now=1000).topic == f"pabal.retry.bulk.{tier}"
 
 
 def test_many_large_events_are_split_into_records_that_kafka_takes():
     content = Content(body="x" * 4000)
     events = [
         AcceptedMessage(
-            ID, "orders", "default", "push", "bulk", "user", f"u-{n}", 1600, None, content
+            id=ID,
+            caller="orders",
+            app="default",
+            channel="push",
+            lane="bulk",
+            kind="user",
+            to=f"u-{n}",
+            expires_at=1600,
+            reference=None,
+            content=content,
         )
         for n in range(1000)
     ]

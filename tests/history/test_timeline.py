@@ -5,20 +5,30 @@ from msgspec.structs import replace
 
 from pabal.delivery.fallback.rules import FallbackNotice
 from pabal.domain import ids
-from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
+from pabal.domain.events import AcceptedMessage, Status
 from pabal.domain.masking import masked
 from pabal.domain.outcomes import Verdict
 from pabal.history.timeline import conclusions, status_of, timeline
+from tests.support.events import make_event
 
 ID = ids.message_id(1_000_000, 1)
-MESSAGE = AcceptedMessage(ID, "orders", "default", "push", "realtime", "user", "u-17", 1600)
+MESSAGE = AcceptedMessage(
+    id=ID,
+    caller="orders",
+    app="default",
+    channel="push",
+    lane="realtime",
+    kind="user",
+    to="u-17",
+    expires_at=1600,
+)
 
 
 def step(status, delivery=1, at=1000, siblings=1, verdict=None):
     final = status is not Status.RETRYING
     reason = None if status is Status.SENT else f"why {status}"
-    return DeliveryEvent(
-        ID, delivery, at, status, final, reason, siblings=siblings, verdict=verdict
+    return make_event(
+        ID, delivery, at, status, final, reason=reason, siblings=siblings, verdict=verdict
     )
 
 

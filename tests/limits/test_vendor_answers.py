@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pabal.delivery.records import RecordBuilder
 from pabal.domain.receipts import ReceiptBatch, ReceivedReceipt, Ticket
 from pabal.framework.topics import Topics
 from pabal.providers.http import Response, Transport, exchange
@@ -150,7 +151,7 @@ def test_a_damaged_report_is_refused_or_gives_receipts_that_the_log_can_carry(na
             for receipt in read(body):
                 assert NUMBER not in (receipt.code or "")
                 report = ReceivedReceipt("vendor", 1.0, receipt)
-                [record] = Topics("pabal").to_receipts([report])
+                [record] = RecordBuilder(Topics("pabal")).to_receipts([report])
                 assert msgspec.json.decode(record.value, type=ReceiptBatch).reports == [report]
 
 

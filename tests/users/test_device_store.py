@@ -19,7 +19,9 @@ async def devices_of(store, user):
 
 
 def dead(at, scope=None, token="t"):
-    return TokenRetirement("shop", "fcm", token, at, "UNREGISTERED", scope)
+    return TokenRetirement(
+        app="shop", kind="fcm", token=token, dead_at=at, code="UNREGISTERED", scope=scope
+    )
 
 
 async def test_each_user_gets_their_own_devices_in_a_stable_order(store):
@@ -70,7 +72,9 @@ async def test_long_and_strange_text_is_kept_as_it_is(store):
     long = random.Random(1).randbytes(2048).hex()
     for word in (long, "a\0b", "\x100", "'\"\\%s {x} :y", "배달 🛵", "", "007", "[1]"):
         await store.devices.register(word, word, "fcm", word, NOW)
-        await store.devices.retire([TokenRetirement(word, "fcm", word, NOW, word, word)])
+        await store.devices.retire(
+            [TokenRetirement(app=word, kind="fcm", token=word, dead_at=NOW, code=word, scope=word)]
+        )
 
         assert await devices_of(store, (word, word)) == [RegisteredDevice("fcm", word, NOW, word)]
         assert await store.devices.remove(word, word, "fcm", word)

@@ -12,6 +12,7 @@ from pabal.alerts.shared_state import OUTAGES, Board, RedisShelf
 from pabal.alerts.store import AlertStore
 from pabal.consumer import ParallelConsumer
 from pabal.framework.wiring import Wiring
+from pabal.holds.follower import HoldFollower
 from pabal.infra.periodic import PeriodicTask
 
 _LONGEST_CAUSE = 300
@@ -75,7 +76,7 @@ class Watch(PeriodicTask):
             providers=list(self._wiring.settings.providers),
             stages=[name for name, snapshot in snapshots.items() if snapshot.partitions],
             stalls=self._stalls.observe(snapshots, now),
-            held=held_partitions(snapshots, self._wiring.stops.holds),
+            held=held_partitions(snapshots, self._wiring.shared(HoldFollower).in_force.holds),
             breakers=open_breakers(),
             calls=self._traffic.calls,
             rejections=self._traffic.rejections,

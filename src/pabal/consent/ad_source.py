@@ -12,12 +12,18 @@ from pabal.channels.email import with_unsubscribe
 from pabal.channels.registry import CHANNELS
 from pabal.consent import unsubscribe_token
 from pabal.consent.ad_settings import ad_wording
+from pabal.consent.checks import AD_CHECKS, AdFacts, eligibility_in
 from pabal.consent.quiet_hours import local_date, next_window
 from pabal.consent.rules import Addressee, AdEligibility
 from pabal.consent.store import ConsentStore, digest_of
-from pabal.delivery.send.checks import AD_CHECKS, DeliveryFacts, decide
-from pabal.domain.messages import Delivery, Message
+from pabal.domain.messages import Delivery, Lane, Message
+from pabal.domain.policy import (
+    DeliveryFacts,
+    PolicyRule,
+    decide,
+)
 from pabal.framework.backends import Backends
+from pabal.framework.wiring import Wiring
 from pabal.infra.backend_retry import retry_until_available
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
@@ -58,26 +64,28 @@ class AdSource:
         self._reads: Batcher[Delivery, AdEligibility | None] = Batcher(self._read, _SPACING)
 
     def is_stale(self, facts: DeliveryFacts, now: float) -> bool:
-        return abs(now - facts.standing_read_at) > _FRESH_FOR
+        ad_facts = facts.get(AdFacts)
+        return ad_facts is None or abs(now - ad_facts.read_at) > _FRESH_FOR
 
     async def refresh(self, facts: DeliveryFacts) -> None:
         """Read consent. If nothing else would stop the message now, count it against the cap."""
-        before = facts.standing
-        standing = facts.standing = await self._reads.submit(facts.delivery)
+        before = eligibility_in(facts)
+        eligibility = await self._reads.submit(facts.delivery)
         message, now = facts.message, time.time()
-        facts.standing_read_at = now
-        if standing is None or self._cap is None:
+        facts.put(AdFacts(eligibility, now))
+        if eligibility is None or self._cap is None:
             return
-        if decide(AD_CHECKS, facts, now):
-            facts.standing = replace(standing, under_cap=None)
+        if decide(facts.checks, facts, now):
+            facts.put(AdFacts(replace(eligibility, under_cap=None), now))
             return
-        day = f"{len(message.app)} {message.app} {standing.person}"
-        day += f" {local_date(standing.time_zone, now)}"
+        day = f"{len(message.app)} {message.app} {eligibility.person}"
+        day += f" {local_date(eligibility.time_zone, now)}"
         counted = before is not None and before.counted_in == day
         under_cap = counted or await self._take_slot(message, day, self._cap)
-        facts.standing = replace(
-            standing, under_cap=under_cap, counted_in=day if under_cap else None
+        eligibility = replace(
+            eligibility, under_cap=under_cap, counted_in=day if under_cap else None
         )
+        facts.put(AdFacts(eligibility, now))
 
     def as_sent(
         self, facts: DeliveryFacts, delivery: Delivery, provider: str, now: float
@@ -92,7 +100,8 @@ class AdSource:
             link = unsubscribe_token.UnsubscribeLink(digest_of(reader.subject), reader)
             url = self._link + unsubscribe_token.token_for(link, self._link_key)
             content = with_unsubscribe(content, url, self._wording)
-        window = facts.standing and next_window(message.channel, facts.standing, now)
+        eligibility = eligibility_in(facts)
+        window = eligibility and next_window(message.channel, eligibility, now)
         expires_at = min(message.expires_at, window.arrives_by) if window else message.expires_at
         if content is message.content and expires_at == message.expires_at:
             return delivery
@@ -126,3 +135,10 @@ class AdSource:
             if await retry_until_available(take) == ours:
                 return True
         return False
+
+
+async def advertising_rule(lane: Lane, wiring: Wiring) -> PolicyRule | None:
+    """Return the send policy's rule for advertisements, which only the `ad` lane has."""
+    if lane != "ad":
+        return None
+    return PolicyRule(AD_CHECKS, AdSource(wiring.settings, wiring.backends))

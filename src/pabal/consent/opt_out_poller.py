@@ -3,13 +3,12 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from pabal.delivery.routing.slots import report_adapter_error
 from pabal.domain.receipts import Receipt, ReceivedReceipt
-from pabal.framework.topics import Topics
-from pabal.log import Log
 from pabal.providers.vendor import OptOut, OptOutPage, Unreadable, Vendor
 
 logger = logging.getLogger(__name__)
@@ -40,10 +39,11 @@ class OptOutPoller:
     is stored here: the whole list is read at the start and daily, and only its end in between.
     """
 
-    def __init__(self, vendor: Vendor[Any], topics: Topics, log: Log) -> None:
+    def __init__(
+        self, vendor: Vendor[Any], publish: Callable[[list[ReceivedReceipt]], Awaitable[None]]
+    ) -> None:
         self._vendor = vendor
-        self._topics = topics
-        self._log = log
+        self._publish = publish
         self._read: _Read | None = None
         self._last: _Read | None = None
         self._full_read_at = 0.0
@@ -103,7 +103,7 @@ class OptOutPoller:
             if each not in known
         ]
         if reports:
-            await self._log.append(self._topics.to_receipts(reports))
+            await self._publish(reports)
         read.recent.update(each for each in opt_outs if each.at >= read.began - OVERLAP)
 
 

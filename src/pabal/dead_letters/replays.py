@@ -23,6 +23,7 @@ from pabal.dead_letters.rules import (
     result_by_marker,
 )
 from pabal.dead_letters.store import DeadLetterStore
+from pabal.delivery.records import RecordBuilder
 from pabal.domain.ids import marker_bucket
 from pabal.domain.messages import Delivery
 from pabal.domain.replays import next_generation, replay_event
@@ -40,6 +41,7 @@ class Replays:
     def __init__(self, topics: Topics, ours: Collection[str], backends: Backends) -> None:
         """Nothing is ever written to a topic that is not among `ours`."""
         self._topics = topics
+        self._records = RecordBuilder(self._topics)
         self._ours = ours
         self._log = backends.intake_log  # It gives up before a step's lease runs out.
         self._state = backends.state
@@ -88,7 +90,7 @@ class Replays:
                 continue
             if letter.message_id and (delivery := delivery_in(original)):
                 deliveries[letter.id] = delivery
-                records[letter.id] = self._topics.to_send(next_generation(delivery))
+                records[letter.id] = self._records.to_send(next_generation(delivery))
             else:
                 topic = letter.topic or ""
                 records[letter.id] = Produce(topic, original.value, original.key, original.headers)

@@ -76,7 +76,18 @@ def complete_message(message: Message, ending: FinalOutcome, now: float) -> Comp
 
     Its fallback, if any, starts from a plan with no deliveries, so it needs no notice.
     """
-    event = DeliveryEvent.ending(message, now, ending.status, ending.reason)
+    event = DeliveryEvent(
+        message_id=message.id,
+        delivery_id=0,
+        at=now,
+        status=ending.status,
+        final=True,
+        reason=ending.reason,
+        channel=message.channel,
+        lane=message.lane,
+        caller=message.caller,
+        campaign=message.campaign,
+    )
     return complete(event, message.expires_at, has_fallback=False)
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pabal.delivery.completion import complete_delivery
 from pabal.delivery.fallback.rules import FallbackPlan
+from pabal.delivery.records import RecordBuilder
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Message
 from pabal.framework.topics import Topics
@@ -21,7 +22,7 @@ class Dispatcher:
     """Makes the records that start or resume a message. It does no I/O."""
 
     def __init__(self, settings: Settings) -> None:
-        self._topics = Topics(settings.topics.prefix)
+        self._records = RecordBuilder(Topics(settings.topics.prefix))
         self._routes = frozenset(settings.routes)
         self._push_routes = settings.push_routes
 
@@ -31,7 +32,7 @@ class Dispatcher:
     def start(self, message: Message, route: str, now: float) -> list[Produce]:
         """Return the records that start a message on its channel. A user is resolved first."""
         if message.kind == "user":
-            return [self._topics.to_resolve(message)]
+            return [self._records.to_resolve(message)]
         route = self._push_routes.get((message.app, message.kind), route)
         return self.deliver(message, [message.delivery_to(route, message.to)], now)
 
@@ -42,7 +43,7 @@ class Dispatcher:
         records = []
         if message.fallback:
             plan = FallbackPlan(1, message, [delivery.id for delivery in deliveries])
-            records.append(self._topics.to_fallback(message.lane, plan))
+            records.append(self._records.to_fallback(message.lane, plan))
         for delivery in deliveries:
             records += self.resume(delivery, now)
         return records
@@ -53,8 +54,8 @@ class Dispatcher:
         `kind` is the kind of device, which a push to a user does not itself record.
         """
         if delivery.route in self._routes:
-            return [self._topics.to_send(delivery)]
+            return [self._records.to_send(delivery)]
         message = delivery.message
         if successor := self._push_routes.get((message.app, kind or message.kind)):
-            return [self._topics.to_send(replace(delivery, route=successor))]
-        return self._topics.to_complete([complete_delivery(delivery, FinalOutcome.NO_VENDOR, now)])
+            return [self._records.to_send(replace(delivery, route=successor))]
+        return self._records.to_complete([complete_delivery(delivery, FinalOutcome.NO_VENDOR, now)])

@@ -16,7 +16,6 @@ from pabal.domain.messages import (
     DeliveryId,
     DeviceKind,
     Lane,
-    Message,
     MessageId,
     RecipientKind,
     Time,
@@ -45,7 +44,7 @@ class SkippedFallback(Struct, frozen=True, gc=False):
     detail: str
 
 
-class AcceptedMessage(Struct, frozen=True, array_like=True, gc=False):
+class AcceptedMessage(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     """The API took a message."""
 
     id: MessageId
@@ -70,7 +69,7 @@ class AcceptedMessage(Struct, frozen=True, array_like=True, gc=False):
     """Of a device token, so that erasure finds the message. History does not read it back."""
 
 
-class DeliveryEvent(Struct, frozen=True, array_like=True, gc=False):
+class DeliveryEvent(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     """Something happened to a delivery. Steps may reach history twice, and in any order."""
 
     message_id: MessageId
@@ -89,37 +88,19 @@ class DeliveryEvent(Struct, frozen=True, array_like=True, gc=False):
     code: str | None = None
     vendor_id: str | None = None
     duration_ms: Count | None = None
-    channel: Channel = "push"
+    channel: Channel
     receipt: bool = False
     """The vendor reported this after taking the message."""
     carrier: Carrier | None = None
     # The rest repeat the message, so that counting and callbacks need no look-up.
-    lane: Lane = "realtime"
-    caller: str | None = None
+    lane: Lane
+    caller: str | None
     campaign: str | None = None
     waited_ms: Count | None = None
     """From intake, or `send_at`, to the call that the vendor took."""
 
-    @classmethod
-    def ending(
-        cls, message: Message, now: float, status: Status, reason: str | None
-    ) -> "DeliveryEvent":
-        """Ends a message's channel where no delivery has."""
-        return cls(
-            message.id,
-            0,
-            now,
-            status,
-            True,
-            reason,
-            channel=message.channel,
-            lane=message.lane,
-            caller=message.caller,
-            campaign=message.campaign,
-        )
 
-
-class TokenRetirement(Struct, frozen=True, array_like=True, gc=False):
+class TokenRetirement(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     """A vendor found a device token dead. A registration after `dead_at` overrules it."""
 
     app: str

@@ -22,10 +22,10 @@ def replay_event(delivery: Delivery, now: float) -> DeliveryEvent:
     """Shows in the timeline that the message is on its way again."""
     message = delivery.message
     return DeliveryEvent(
-        message.id,
-        delivery.id,
-        now,
-        Status.RETRYING,
+        message_id=message.id,
+        delivery_id=delivery.id,
+        at=now,
+        status=Status.RETRYING,
         final=False,
         reason="replayed",
         address=masked(delivery.address),

@@ -1,20 +1,13 @@
 """The platform's topics, and the records that go to each."""
 
-import secrets
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from pabal.consumer import Record, dead_letter
-from pabal.delivery.completion import Completion, FailedDelivery
-from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
-from pabal.delivery.schedule.records import Parked
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch, TokenRetirement
-from pabal.domain.messages import LANES, Delivery, Lane, Message
-from pabal.domain.receipts import Awaited, ReceiptBatch, ReceivedReceipt
+from pabal.domain.messages import LANES, Lane
 from pabal.log import Produce, Topic
 
 RETRY_TIERS = {"10s": 10, "2m": 120, "30m": 1800}
@@ -72,73 +65,13 @@ class Topics:
         dead_letters = Topic(self.dead_letters, max(retention, _DEAD_LETTER_RETENTION))
         return [*(Topic(name, retention) for name in names), dead_letters]
 
-    def to_resolve(self, message: Message) -> Produce:
-        return Produce(self.resolve(message.lane), _encode(message), message.log_key())
-
-    def to_send(self, delivery: Delivery) -> Produce:
-        topic = self.send(delivery.message.lane, delivery.route)
-        return Produce(topic, _encode(delivery), delivery.log_key())
-
-    def to_retry(self, delivery: Delivery, now: float, hold: str | None = None) -> Produce:
-        lane, due = delivery.message.lane, delivery.not_before
-        for tier, longest in RETRY_TIERS.items():
-            if due - now <= longest and not hold:
-                return Produce(self.retry(lane, tier), _encode(delivery), delivery.log_key())
-        return self.to_park(delivery, hold)
-
-    def to_park(self, delivery: Delivery, hold: str | None = None) -> Produce:
-        """Return the record that keeps a delivery in the database until it is due."""
-        parked = Parked(1, secrets.randbits(59), delivery.not_before, delivery=delivery, hold=hold)
-        return Produce(self.schedule(delivery.message.lane), _encode(parked))
-
-    def to_schedule(self, message: Message, route: str, due: float) -> Produce:
-        parked = Parked(1, secrets.randbits(59), due, start=(message, route))
-        return Produce(self.schedule(message.lane), _encode(parked))
-
-    def to_fallback(self, lane: Lane, note: FallbackPlan | FallbackNotice) -> Produce:
-        message_id = note.message.id if isinstance(note, FallbackPlan) else note.message_id
-        return Produce(self.fallback(lane), _encode(note), message_id)
-
-    def to_receipts(self, news: Sequence[Awaited | ReceivedReceipt]) -> list[Produce]:
-        by_lane = defaultdict(list)
-        for item in news:
-            ticket = item.ticket if isinstance(item, Awaited) else item.receipt.ticket
-            by_lane[ticket.lane].append(item)
-        return [
-            Produce(self.receipts(lane), value)
-            for lane, items in by_lane.items()
-            for value in _packed(items, _receipt_news)
-        ]
-
-    def to_dead_letters(self, failed: FailedDelivery, record: Record[Any] | None = None) -> Produce:
-        """Return a delivery's dead letter. With its `record`, it names the partition and offset."""
-        if record:
-            return dead_letter(record, self.dead_letters, failed.cause)
-        send = self.to_send(failed.delivery)
-        headers = {"pabal.dead.cause": failed.cause, "pabal.dead.topic": send.topic}
-        return Produce(self.dead_letters, send.value, send.key, headers)
-
-    def to_complete(
-        self,
-        completions: Sequence[Completion],
-        other_events: Sequence[DeliveryEvent | TokenRetirement] = (),
-    ) -> list[Produce]:
-        """Return the dead letters, fallback notices and events of these completions."""
-        records = []
-        for completion in completions:
-            if completion.dead_letter:
-                records.append(self.to_dead_letters(completion.dead_letter))
-            if completion.fallback_notice:
-                records.append(self.to_fallback(completion.event.lane, completion.fallback_notice))
-        return records + self.to_history([*other_events, *(each.event for each in completions)])
-
     def to_history(
         self, events: Sequence[AcceptedMessage | DeliveryEvent | TokenRetirement]
     ) -> list[Produce]:
-        return [Produce(self.events, value) for value in _packed(events, _events)]
+        return [Produce(self.events, value) for value in encode_batches(events, _events)]
 
 
-def _packed(items: Sequence[Item], wrap: Callable[[Sequence[Item]], object]) -> list[bytes]:
+def encode_batches(items: Sequence[Item], wrap: Callable[[Sequence[Item]], object]) -> list[bytes]:
     """As few records as the log's size limit allows."""
     if not items:
         return []
@@ -146,7 +79,7 @@ def _packed(items: Sequence[Item], wrap: Callable[[Sequence[Item]], object]) -> 
     if len(value) <= _MAX_RECORD_BYTES or len(items) == 1:
         return [value]
     half = len(items) // 2
-    return _packed(items[:half], wrap) + _packed(items[half:], wrap)
+    return encode_batches(items[:half], wrap) + encode_batches(items[half:], wrap)
 
 
 def _events(events: Sequence[AcceptedMessage | DeliveryEvent | TokenRetirement]) -> EventBatch:
@@ -155,12 +88,4 @@ def _events(events: Sequence[AcceptedMessage | DeliveryEvent | TokenRetirement])
         accepted=[event for event in events if type(event) is AcceptedMessage],
         steps=[event for event in events if type(event) is DeliveryEvent],
         retirements=[event for event in events if type(event) is TokenRetirement],
-    )
-
-
-def _receipt_news(news: Sequence[Awaited | ReceivedReceipt]) -> ReceiptBatch:
-    return ReceiptBatch(
-        v=1,
-        awaited=[item for item in news if type(item) is Awaited],
-        reports=[item for item in news if type(item) is ReceivedReceipt],
     )

@@ -1,9 +1,8 @@
 """What a role is given to set up its consumers and chores in a process."""
 
-import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from msgspec.json import Decoder
 
@@ -11,10 +10,10 @@ from pabal.consumer import ParallelConsumer, Retry
 from pabal.domain.messages import Lane
 from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
-from pabal.holds.rules import HoldsAndCancellations
-from pabal.holds.store import HoldStore
 from pabal.infra.periodic import PeriodicTask
 from pabal.settings import Settings
+
+T = TypeVar("T")
 
 REFRESH_INTERVAL = 0.5
 """Seconds between two readings of remote settings."""
@@ -42,9 +41,14 @@ class Wiring:
         self.stack = stack
         self.topics = Topics(settings.topics.prefix)
         self.parts: dict[str, Part] = {}
-        self.stops = HoldsAndCancellations()
-        """Empty until `follow_stops`. It holds while the database is away."""
-        self._stops_read_at = 0.0
+        self._shared: dict[Callable[..., Any], Any] = {}
+
+    def shared(self, create: Callable[["Wiring"], T]) -> T:
+        """Return the process's one `create(wiring)`, which the first call makes."""
+        if create not in self._shared:
+            self._shared[create] = create(self)
+        instance: T = self._shared[create]
+        return instance
 
     @property
     def consumers(self) -> list[ParallelConsumer]:
@@ -64,16 +68,3 @@ class Wiring:
 
     def repeat(self, name: str, interval: float, work: Callable[[], Awaitable[None]]) -> None:
         self.parts[name] = PeriodicTask(name, interval, work)
-
-    async def follow_stops(self) -> None:
-        """Reads them first, so that a hold is never missed by a process that has just started."""
-        await self._read_stops()
-        self.repeat("stops", REFRESH_INTERVAL, self._read_stops)
-
-    async def _read_stops(self) -> None:
-        holds, stops, now = HoldStore(self.backends.database), self.stops, time.time()
-        stops.set_holds(await holds.in_force())
-        stops.cancelled |= await holds.cancelled_since(self._stops_read_at)
-        if now // 60 != self._stops_read_at // 60:
-            stops.cancelled = {key: until for key, until in stops.cancelled.items() if until > now}
-        self._stops_read_at = now

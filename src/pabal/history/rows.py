@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
+from msgspec import convert
 from msgspec.structs import astuple
 from sqlalchemy import (
     Boolean,
@@ -137,7 +138,7 @@ class HistoryRows:
     def _load(self, shape: Any, columns: Columns, message_ids: Collection[str]) -> Iterable[Any]:
         rows = self._select(columns, message_ids)
         fields = map(_as_loaded, columns, zip(*rows, strict=True), repeat(self.connection.dialect))
-        return map(shape, *fields) if rows else ()
+        return convert(list(zip(*fields, strict=True)), list[shape]) if rows else []
 
 
 def by_message(some: Iterable[DeliveryEvent]) -> defaultdict[str, list[DeliveryEvent]]:

@@ -157,7 +157,16 @@ def cancellations(
     waiting = list(map(_furthest, _by_delivery(steps)))
     if not waiting and message.send_at and message.send_at > now + _TIME_TO_SPREAD:
         waiting = [
-            DeliveryEvent(message.id, 0, now, Status.SCHEDULED, False, channel=message.channel)
+            DeliveryEvent(
+                message_id=message.id,
+                delivery_id=0,
+                at=now,
+                status=Status.SCHEDULED,
+                final=False,
+                channel=message.channel,
+                lane=message.lane,
+                caller=message.caller,
+            )
         ]
     ending = FinalOutcome.CANCELLED
     return [

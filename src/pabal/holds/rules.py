@@ -6,7 +6,13 @@ from typing import Literal
 from msgspec import Struct
 
 from pabal.domain import ids
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Lane, Message
+from pabal.domain.policy import (
+    Decision,
+    MessageFacts,
+    Wait,
+)
 
 HoldState = Literal["holding", "released", "discarded"]
 
@@ -60,3 +66,17 @@ class HoldsAndCancellations:
             if hold.selector.matches(message):
                 found = hold
         return found
+
+    def forget_expired_cancellations(self, now: float) -> None:
+        self.cancelled = {key: until for key, until in self.cancelled.items() if until > now}
+
+    def check(self, facts: MessageFacts, now: float) -> Decision | None:
+        """Drop a cancelled or discarded message, and make a held one wait until it expires."""
+        message = facts.message
+        if message.id in self.cancelled:
+            return FinalOutcome.CANCELLED
+        if not self.holds or not (hold := self.catching(message)):
+            return None
+        if hold.state == "discarded":
+            return FinalOutcome.DISCARDED
+        return Wait(message.deadline, "held", hold.id) if now < message.deadline else None

@@ -3,50 +3,31 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 
 from pabal.alerts.reporter import watch_process
-from pabal.alerts.stage import add_alerts
-from pabal.callbacks.changes import ChangeNotifier
-from pabal.callbacks.stage import add_callbacks
-from pabal.campaigns.stage import add_campaigns
 from pabal.console.routes import console_routes
-from pabal.dead_letters.stage import add_dead_letters
 from pabal.domain.messages import LANES, Lane
-from pabal.erasure.messages import erase_related
 from pabal.framework.backends import Backends, open_backends
 from pabal.framework.http.routing import application
 from pabal.framework.roles import ROLES
 from pabal.framework.topics import Topics
 from pabal.framework.wiring import Part, Wiring
-from pabal.history.stage import add_history
 from pabal.infra.sql import schema
 from pabal.keys.auth import Keyring
-from pabal.server import stages
 from pabal.server.app import api_routes, open_route_groups
 from pabal.server.http import HttpServer
 from pabal.server.probes import Probes
+from pabal.server.stages import STAGES
 from pabal.settings import BadSettings, Settings
 
 logger = logging.getLogger(__name__)
 
 _REPORT_DRAIN_EVERY = 20
-_STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
-    "resolve": stages.add_resolve,
-    "send": stages.add_send,
-    "retry": stages.add_retry,
-    "receipts": stages.add_receipts,
-    "fallback": stages.add_fallback,
-    "history": lambda wiring: add_history(wiring, ChangeNotifier(wiring), erase_related),
-    "dead-letters": add_dead_letters,
-    "campaigns": add_campaigns,
-    "callbacks": add_callbacks,
-    "alerts": add_alerts,
-}
 
 
 class PartDied(Exception):
@@ -85,7 +66,7 @@ async def open_platform(
         await backends.state.ping()
         await migrate(settings, backends)
         wiring = Wiring(settings, backends, lanes, stack)
-        for role, add in _STAGES.items():
+        for role, add in STAGES.items():
             if role in roles:
                 await add(wiring)
         # A producer that has failed for good says so here, and takes the process down.

@@ -4,12 +4,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from pabal.delivery.retry.rules import FailoverOptions, RetryPolicy
-from pabal.delivery.send.checks import MessageFacts, check_expired
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, FallbackChannel, Message
 from pabal.domain.outcomes import Outcome, Verdict
-from pabal.domain.policy import Wait
-from pabal.holds.rules import HoldsAndCancellations
+from pabal.domain.policy import MessageFacts, Wait, check_expired
 
 
 def message(lane="realtime", expires_at=10_000.0):
@@ -21,14 +19,8 @@ def policy(jitter=0.0, attempts=20):
 
 
 def test_nothing_is_sent_from_the_moment_of_expiry():
-    assert (
-        check_expired(MessageFacts(message(expires_at=100), HoldsAndCancellations()), 99.999)
-        is None
-    )
-    assert (
-        check_expired(MessageFacts(message(expires_at=100), HoldsAndCancellations()), 100)
-        is FinalOutcome.TTL_ELAPSED
-    )
+    assert check_expired(MessageFacts(message(expires_at=100)), 99.999) is None
+    assert check_expired(MessageFacts(message(expires_at=100)), 100) is FinalOutcome.TTL_ELAPSED
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def every_call(store):
         store.keys.revoke("shop"),
         store.devices.register("shop", "ann", "fcm", TOKEN, NOW),
         store.devices.remove("shop", "ann", "fcm", TOKEN),
-        store.devices.retire([TokenRetirement("shop", "fcm", TOKEN, NOW)]),
+        store.devices.retire([TokenRetirement(app="shop", kind="fcm", token=TOKEN, dead_at=NOW)]),
         store.history.write([accepted(1)], [step(1)]),
     ]
 

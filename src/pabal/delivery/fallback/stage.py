@@ -3,11 +3,12 @@
 import time
 from collections.abc import Sequence
 
-from pabal.consumer import Record
+from pabal.consumer import Batch, Record
 from pabal.delivery.completion import complete
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
 from pabal.delivery.fallback.store import FallbackStore
+from pabal.delivery.records import RecordBuilder
 from pabal.domain.messages import Lane
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
@@ -16,7 +17,7 @@ from pabal.framework.wiring import Wiring
 class FallbackStage:
     def __init__(self, lane: Lane, wiring: Wiring) -> None:
         self._lane = lane
-        self._topics = wiring.topics
+        self._records = RecordBuilder(wiring.topics)
         self._dispatcher = Dispatcher(wiring.settings)
         self._log, self._fallbacks = wiring.backends.log, FallbackStore(wiring.backends.database)
 
@@ -35,7 +36,7 @@ class FallbackStage:
             for miss in misses
             if miss.expires_at <= now
         ]
-        await self._log.append(self._topics.to_complete(late))
+        await self._log.append(self._records.to_complete(late))
 
         await self._fallbacks.drop([notice for notice in notices if notice.drops_plan])
         if due := await self._fallbacks.note(plans, misses):
@@ -44,3 +45,16 @@ class FallbackStage:
             start = self._dispatcher.start
             await self._log.append([r for m in messages for r in start(m, m.channel, now)])
             await self._fallbacks.finish(due)
+
+
+async def add_fallback(wiring: Wiring) -> None:
+    """Add a fallback consumer for each lane, unless the platform sends only push."""
+    for lane in wiring.lanes if wiring.settings.channels else ():
+        wiring.consume(
+            f"fallback.{lane}",
+            FallbackPlan | FallbackNotice,
+            topics=[wiring.topics.fallback(lane)],
+            handler=FallbackStage(lane, wiring).handle,
+            batch=Batch(size=500, wait=0),
+            concurrency=2,
+        )

@@ -14,6 +14,7 @@ from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.intake.idempotency import IdempotencyKeys, KeyedRequest, Reservation
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.delivery.intake.validation import Target, ValidRequest
+from pabal.delivery.records import RecordBuilder
 from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage
 from pabal.domain.masking import masked
@@ -45,6 +46,7 @@ class Intake:
     def __init__(self, settings: Settings, backends: Backends) -> None:
         self._default_ttls = tuple(settings.lanes[lane].ttl for lane in LANES)
         self._topics = Topics(settings.topics.prefix)
+        self._records = RecordBuilder(self._topics)
         self._dispatcher = Dispatcher(settings)
         self._log = backends.intake_log
         self._keys = IdempotencyKeys(backends.state, backends.database)
@@ -87,7 +89,9 @@ class Intake:
             for target, message in _messages(origin, valid, serials):
                 events.append(_accepted(message, valid.request, target))
                 if message.send_at and message.send_at > now:
-                    records.append(self._topics.to_schedule(message, target.route, message.send_at))
+                    records.append(
+                        self._records.to_schedule(message, target.route, message.send_at)
+                    )
                 else:
                     records += self._dispatcher.start(message, target.route, now)
         await self._log.append(self._topics.to_history(events) + records)

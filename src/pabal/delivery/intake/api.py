@@ -12,6 +12,7 @@ from pabal.delivery.completion import complete
 from pabal.delivery.intake.accepting import LONGEST_KEY_LIFETIME, Intake
 from pabal.delivery.intake.requests import BatchRequest, MessageRequest
 from pabal.delivery.intake.validation import Validator, ValidRequest
+from pabal.delivery.records import RecordBuilder
 from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, SkippedFallback, Status
 from pabal.domain.ids import CLOCK_SKEW
@@ -121,7 +122,7 @@ class MessageRoutes(RouteGroup):
             closed = cancellations(message, steps, now)
             has_fallback = bool(message.fallback)
             completions = [complete(step, message.expires_at, has_fallback) for step in closed]
-            await self.log.append(self.topics.to_complete(completions))
+            await self.log.append(RecordBuilder(self.topics).to_complete(completions))
             steps += closed
         ended = {step.delivery_id for step in steps if step.status is Status.CANCELLED}
         await self._erase_content(message, ended)

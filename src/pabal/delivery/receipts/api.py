@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from pabal.delivery.records import RecordBuilder
 from pabal.domain.receipts import ReceivedReceipt
 from pabal.framework.http.bodies import read_body
 from pabal.framework.http.problems import Problem
@@ -44,5 +45,5 @@ class Webhooks(RouteGroup):
             raise Problem(400, "unreadable", "This is not one of the vendor's reports.") from None
         now = time.time()
         reports = [ReceivedReceipt(vendor.name, now, receipt) for receipt in receipts]
-        await self.log.append(self.topics.to_receipts(reports))
+        await self.log.append(RecordBuilder(self.topics).to_receipts(reports))
         return Response()

@@ -6,21 +6,28 @@ import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from pabal.channels.registry import CHANNELS
+from pabal.consent.opt_out_poller import OptOutPoller
 from pabal.consent.rules import ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.consent.store import ConsentStore
-from pabal.consumer import Record
+from pabal.consumer import Batch, Record
 from pabal.delivery.completion import complete_by_receipt
 from pabal.delivery.dedup import dedup_marker
 from pabal.delivery.receipts import resend_rules as resends
 from pabal.delivery.receipts.resend_store import ResendCopies
 from pabal.delivery.receipts.store import KEEP_FOR, Pair, ReceiptStore
+from pabal.delivery.records import RecordBuilder
 from pabal.delivery.routing import receipt_breaker
-from pabal.delivery.routing.slots import report_adapter_error
+from pabal.delivery.routing.call_budget import call_budgets
+from pabal.delivery.routing.slots import (
+    open_vendors,
+    report_adapter_error,
+)
 from pabal.delivery.routing.store import RoutingStore
 from pabal.delivery.send.deadlines import GRACE, in_own_task
 from pabal.domain.final_outcomes import FinalOutcome
@@ -37,6 +44,7 @@ from pabal.framework.backends import Backends
 from pabal.framework.backlog import Backlogs
 from pabal.framework.records import value_of
 from pabal.framework.topics import Topics
+from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
@@ -63,7 +71,7 @@ class ReceiptStage:
         self._backlogs = backlogs
         self._window = window
         self._apps = apps
-        self._topics = topics
+        self._records = RecordBuilder(topics)
         self._log, self._state = backends.log, backends.state
         self._receipts = ReceiptStore(backends.database)
         self._routes = RoutingStore(backends.database)
@@ -82,6 +90,10 @@ class ReceiptStage:
         for start in range(0, max(len(awaited), len(reports)), _AT_ONCE):
             await self._pair(awaited[start : start + _AT_ONCE], reports[start : start + _AT_ONCE])
 
+    async def publish(self, reports: Sequence[ReceivedReceipt]) -> None:
+        """Append polled receipts to the log, from where they are handled like any others."""
+        await self._log.append(self._records.to_receipts(reports))
+
     async def poll(self, vendor: Vendor[Any]) -> None:
         """Asks the vendor about all that is overdue."""
         pause, due = self._window * receipt_breaker.FIRST_POLL, None
@@ -97,7 +109,7 @@ class ReceiptStage:
                 receipts = []
             now = time.time()
             reports = [ReceivedReceipt(vendor.name, now, receipt) for receipt in receipts]
-            await self._log.append(self._topics.to_receipts(reports))
+            await self.publish(reports)
             lost = past_deadline(now - (vendor.receipt_deadline or 0), due, receipts)
             await self._close([(each, None) for each in lost])
 
@@ -218,11 +230,41 @@ class ReceiptStage:
         now = time.time()
         completions = [complete_by_receipt(awaited, report, now) for awaited, report in ended]
         # The resends' events come first, so that their messages never look final in between.
-        events = self._topics.to_complete(completions, [replay_event(d, now) for d in resent])
-        await self._log.append([*map(self._topics.to_send, resent), *events])
+        events = self._records.to_complete(completions, [replay_event(d, now) for d in resent])
+        await self._log.append([*map(self._records.to_send, resent), *events])
         await self._resends.forget([awaited.ticket for awaited, _ in ended])
         steps = [completion.event for completion in completions]
         await self._receipts.settle(ended, now + KEEP_FOR)
         counts = Counter((s.provider, s.carrier or "unknown", s.reason or s.status) for s in steps)
         for labels, count in counts.items():
             metrics.RECEIPTS.labels(*labels).inc(count)
+
+
+async def add_receipts(wiring: Wiring) -> None:
+    """Add the receipts consumers, the polling of vendors, and the receipt breaker's timer."""
+    if not wiring.settings.channels:
+        return
+    window = wiring.settings.receipts.window
+    apps = wiring.settings.apps
+    stage = ReceiptStage(window, apps, wiring.topics, wiring.backends, Backlogs(wiring.settings))
+    for lane in wiring.lanes:
+        wiring.consume(
+            f"receipts.{lane}",
+            ReceiptBatch,
+            topics=[wiring.topics.receipts(lane)],
+            handler=stage.handle,
+            ordering="unordered",
+            batch=Batch(size=500, wait=0.02),
+            concurrency=1,
+        )
+    vendors = await wiring.stack.enter_async_context(open_vendors(wiring.settings))
+    wiring.shared(call_budgets).attach_to(vendors)
+    for name, vendor in vendors.items():
+        if vendor.receipt_deadline is not None:
+            wiring.repeat(
+                f"poll.{name}", window * receipt_breaker.SLOT, partial(stage.poll, vendor)
+            )
+        if vendor.has_opt_out_list and "ad" in wiring.lanes:
+            poller = OptOutPoller(vendor, stage.publish)
+            wiring.repeat(f"opt-outs.{name}", window, poller.poll)
+    wiring.repeat("judge", window * receipt_breaker.SLOT, stage.judge)

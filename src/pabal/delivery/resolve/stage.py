@@ -7,16 +7,25 @@ from typing import Any
 from msgspec.structs import replace
 
 from pabal.channels.registry import CHANNELS
-from pabal.consumer import Record
+from pabal.consumer import Batch, Record
 from pabal.delivery.completion import Completion, complete_message
 from pabal.delivery.dedup import DedupMarkers, dedup_marker
 from pabal.delivery.dispatch import Dispatcher
-from pabal.delivery.send.checks import MESSAGE_CHECKS, MessageFacts, decide
+from pabal.delivery.records import RecordBuilder
+from pabal.delivery.routing.slots import (
+    open_push_providers,
+)
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.ids import delivery_id, marker_bucket
 from pabal.domain.messages import Delivery, Lane, Message
+from pabal.domain.policy import (
+    MessageFacts,
+    check_expired,
+    decide,
+)
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
+from pabal.holds.follower import HoldFollower
 from pabal.infra.backend_retry import append_until_written
 from pabal.log import Produce
 from pabal.providers.vendor import PushAdapter
@@ -41,7 +50,8 @@ class ResolveStage:
             device: (name, providers[name].scope)
             for device, name in wiring.settings.push_routes.items()
         }
-        self._topics, self._stops = wiring.topics, wiring.stops
+        self._records = RecordBuilder(wiring.topics)
+        self._checks = (wiring.shared(HoldFollower).in_force.check, check_expired)
         self._dispatcher = Dispatcher(wiring.settings)
         self._log = wiring.backends.log
         self._devices = DeviceStore(wiring.backends.database)
@@ -69,7 +79,7 @@ class ResolveStage:
         size = written = 0
         for count, message in enumerate(messages, start=1):
             user = message.app, message.to
-            decision = decide(MESSAGE_CHECKS, MessageFacts(message, self._stops), now)
+            decision = decide(self._checks, MessageFacts(message), now)
             if isinstance(decision, FinalOutcome):  # A wait is left to the send stage.
                 deliveries, ending = [], decision
             elif CHANNELS[message.channel].to_devices:
@@ -87,7 +97,7 @@ class ResolveStage:
                 size += len(record.value or b"")
             is_full = len(sends) >= MAX_APPEND_RECORDS or size >= MAX_APPEND_BYTES
             if is_full or count == len(messages):
-                await self._write(messages[written:count], sends + self._topics.to_complete(ended))
+                await self._write(messages[written:count], sends + self._records.to_complete(ended))
                 sends, ended, size, written = [], [], 0, count
 
     async def _write(self, resolved: Sequence[Message], records: list[Produce]) -> None:
@@ -123,3 +133,19 @@ def _to_profile(message: Message, profile: UserProfile | None, now: float) -> li
     address = CHANNELS[message.channel].user_address(message.to, profile)
     message = replace(message, carrier=profile.carrier if profile else None)
     return [message.delivery_to(message.channel, address, resolved_at=now)] if address else []
+
+
+async def add_resolve(wiring: Wiring) -> None:
+    """Add a resolve consumer for each of the process's lanes."""
+    async with open_push_providers(wiring.settings) as providers:
+        stages = {lane: ResolveStage(lane, providers, wiring) for lane in wiring.lanes}
+    await wiring.shared(HoldFollower).start()
+    for lane, stage in stages.items():
+        wiring.consume(
+            f"resolve.{lane}",
+            Message,
+            topics=[wiring.topics.resolve(lane)],
+            handler=stage.handle,
+            batch=Batch(size=500, wait=0),
+            concurrency=2,
+        )

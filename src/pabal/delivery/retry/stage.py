@@ -4,15 +4,18 @@ import time
 
 from pabal.consumer import Record, RetryAfter
 from pabal.delivery.dispatch import Dispatcher
+from pabal.delivery.records import RecordBuilder
+from pabal.delivery.schedule.stage import add_schedule
 from pabal.domain.messages import Delivery
 from pabal.framework.records import value_of
+from pabal.framework.topics import RETRY_TIERS
 from pabal.framework.wiring import Wiring
 from pabal.log import Produce
 
 
 class RetryStage:
     def __init__(self, wiring: Wiring) -> None:
-        self._topics = wiring.topics
+        self._records = RecordBuilder(wiring.topics)
         self._dispatcher = Dispatcher(wiring.settings)
 
     async def handle(self, record: Record[Delivery]) -> Produce:
@@ -21,6 +24,20 @@ class RetryStage:
         if wait > 0:
             raise RetryAfter(wait)
         if self._dispatcher.has_route(delivery):
-            return self._topics.to_send(delivery)
+            return self._records.to_send(delivery)
         # Finding a renamed provider's successor needs the database, which this stage never uses.
-        return self._topics.to_park(delivery)
+        return self._records.to_park(delivery)
+
+
+async def add_retry(wiring: Wiring) -> None:
+    """Add a consumer of each lane's retry topics, and the schedule stage for longer waits."""
+    for lane in wiring.lanes:
+        wiring.consume(
+            f"retry.{lane}",
+            Delivery,
+            topics=[wiring.topics.retry(lane, tier) for tier in RETRY_TIERS],
+            handler=RetryStage(wiring).handle,
+            ordering="unordered",
+            concurrency=1000,
+        )
+    add_schedule(wiring)

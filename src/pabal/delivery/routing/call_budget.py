@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any
 
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.framework.wiring import Wiring
 from pabal.infra.rate_limits import CallLimit, Charge
 from pabal.infra.state.fail_fast import FailFast
 from pabal.infra.state.interface import SharedState
@@ -89,3 +90,10 @@ class CallBudgets:
 
 def _throttled(wait: float) -> Outcome:
     return Outcome(Verdict.THROTTLE, CALL_LIMIT_CODE, retry_after=wait)
+
+
+def call_budgets(wiring: Wiring) -> CallBudgets:
+    """Make the budgets for `wiring.shared`. They are closed when the process stops."""
+    budgets = CallBudgets(wiring.backends.state)
+    wiring.stack.push_async_callback(budgets.close)
+    return budgets

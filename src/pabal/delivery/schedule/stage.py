@@ -3,13 +3,14 @@
 import time
 from collections.abc import Sequence
 
-from pabal.consumer import Record
+from pabal.consumer import Batch, Record
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.schedule.records import Parked
 from pabal.delivery.schedule.store import ScheduleStore
 from pabal.domain.messages import Lane
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
+from pabal.infra.sql.expiry import delete_expired
 from pabal.log import Produce
 from pabal.users.device_store import DeviceStore
 
@@ -48,3 +49,20 @@ class ScheduleStage:
         for delivery in deliveries:
             records += dispatcher.resume(delivery, now, kinds.get(delivery.address))
         return records
+
+
+def add_schedule(wiring: Wiring) -> None:
+    """Add each lane's schedule consumer and release timer, and the deletion of expired rows."""
+    for lane in wiring.lanes:
+        schedule = ScheduleStage(lane, wiring)
+        wiring.consume(
+            f"schedule.{lane}",
+            Parked,
+            topics=[wiring.topics.schedule(lane)],
+            handler=schedule.handle,
+            ordering="unordered",
+            batch=Batch(size=1000, wait=0),
+            concurrency=1,
+        )
+        wiring.repeat(f"release.{lane}", 0.5, schedule.release)
+    wiring.repeat("clear", 60, lambda: delete_expired(wiring.backends.database, time.time()))

@@ -6,8 +6,19 @@ import time
 
 from msgspec.structs import replace
 
-from pabal.delivery.send.checks import AddressState, DeliveryFacts
+from pabal.channels.registry import CHANNELS
+from pabal.delivery.send.stage import BATCH_SPACING
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Lane
+from pabal.domain.policy import (
+    AddressState,
+    Decision,
+    DeliveryFacts,
+    PolicyRule,
+    Wait,
+    short_wait,
+)
+from pabal.framework.wiring import Wiring
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.database import Database
@@ -66,3 +77,25 @@ class AddressSource:
             logger.warning("addresses cannot be confirmed, so their deliveries wait", extra=fields)
             await asyncio.sleep(_PAUSE_IN_AN_OUTAGE)  # Leaves most of a backlog in the log.
             raise
+
+
+def check_address(facts: DeliveryFacts, now: float) -> Decision | None:
+    """Stop a delivery whose address is no longer its user's."""
+    state = facts.address_state
+    if state is AddressState.CURRENT:
+        return None
+    if state is AddressState.REMOVED:
+        return (
+            FinalOutcome.DEVICE_REMOVED
+            if CHANNELS[facts.message.channel].to_devices
+            else FinalOutcome.NO_ADDRESS
+        )
+    if state is AddressState.CHANGED:
+        return Wait(now)  # It starts over, since consent and routing depend on the address.
+    return short_wait(facts.message, now)
+
+
+async def address_rule(lane: Lane, wiring: Wiring) -> PolicyRule:
+    """Return the send policy's rule that stops a send to an address that its user has left."""
+    source = AddressSource(lane, wiring.backends.database, BATCH_SPACING[lane])
+    return PolicyRule([check_address], source)

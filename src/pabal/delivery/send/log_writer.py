@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 
 from pabal.delivery.completion import Completion
+from pabal.delivery.records import RecordBuilder
 from pabal.domain.events import DeliveryEvent, TokenRetirement
 from pabal.domain.messages import Lane
 from pabal.domain.outcomes import Verdict
@@ -22,7 +23,7 @@ class LogWriter(Batcher[Item, None]):
     def __init__(self, lane: Lane, topics: Topics, log: Log, spacing: float) -> None:
         super().__init__(self._append, spacing)
         self._lane = lane
-        self._topics = topics
+        self._records = RecordBuilder(topics)
         self._log = log
 
     async def _append(self, items: list[Item]) -> None:
@@ -36,10 +37,10 @@ class LogWriter(Batcher[Item, None]):
                 item for item in items if isinstance(item, DeliveryEvent | TokenRetirement)
             ]
             records += [item for item in items if type(item) is Produce]
-            records += self._topics.to_receipts(
+            records += self._records.to_receipts(
                 [i for i in items if isinstance(i, Awaited | ReceivedReceipt)]
             )
-        records += self._topics.to_complete(completions, other_events)
+        records += self._records.to_complete(completions, other_events)
         await append_until_written(self._log, records)
         self._count(steps)
         metrics.count_calls(steps)

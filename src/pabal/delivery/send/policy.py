@@ -1,46 +1,39 @@
 """Runs a lane's policy checks, after looking up the facts that they need."""
 
 import time
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
 
-from pabal.delivery.send.checks import MESSAGE_CHECKS, Check, Decision, DeliveryFacts, decide
-from pabal.domain.messages import Delivery
-from pabal.holds.rules import HoldsAndCancellations
+from pabal.domain.messages import Delivery, Lane
+from pabal.domain.policy import (
+    Decision,
+    DeliveryFacts,
+    PolicyRule,
+    check_expired,
+    decide,
+)
+from pabal.framework.wiring import Wiring
+
+RuleFactory = Callable[[Lane, Wiring], Awaitable[PolicyRule | None]]
+"""Makes a feature's rule for a lane, or returns None if the feature does not apply to it."""
 
 
-class FactSource(Protocol):
-    """The I/O behind a policy check: it looks something up and notes it in `DeliveryFacts`."""
-
-    def is_stale(self, facts: DeliveryFacts, now: float) -> bool:
-        """Whether this delivery needs a fact that is missing, or too old to send on."""
-
-    async def refresh(self, facts: DeliveryFacts) -> None:
-        """Look the fact up. If that fails, note it as unknown, so that its check says to wait."""
-
-    def as_sent(
-        self, facts: DeliveryFacts, delivery: Delivery, provider: str, now: float
-    ) -> Delivery:
-        """Return `delivery` with whatever this feature adds to the provider's copy."""
-
-    async def close(self) -> None: ...
+async def expiry_rule(lane: Lane, wiring: Wiring) -> PolicyRule:
+    """Return the send policy's rule that drops a message whose time on its channel is over."""
+    return PolicyRule([check_expired])
 
 
 class SendPolicy:
-    """One lane's checks, with their fact sources in the order in which they are consulted."""
+    """One lane's rules. Their checks run, and their fact sources are consulted, in order."""
 
-    def __init__(
-        self,
-        checks: Sequence[Check[DeliveryFacts]],
-        sources: Sequence[FactSource],
-        stops: HoldsAndCancellations,
-    ) -> None:
-        self._checks = checks
-        self._sources = sources
-        self._stops = stops
+    def __init__(self, rules: Sequence[PolicyRule]) -> None:
+        self._checks = tuple(check for rule in rules for check in rule.checks)
+        self._checks_without_lookup = tuple(
+            check for rule in rules if rule.source is None for check in rule.checks
+        )
+        self._sources = tuple(rule.source for rule in rules if rule.source)
 
     def facts_about(self, delivery: Delivery) -> DeliveryFacts:
-        return DeliveryFacts(delivery.message, self._stops, delivery)
+        return DeliveryFacts(delivery.message, delivery, self._checks)
 
     def check(self, facts: DeliveryFacts, now: float) -> Decision | None:
         """Run the checks on the facts as they stand. None means that nothing objects."""
@@ -54,7 +47,7 @@ class SendPolicy:
 
     async def refresh_and_check(self, facts: DeliveryFacts) -> Decision | None:
         """Look up the stale facts and run the checks. A held or expired message needs none."""
-        if decision := decide(MESSAGE_CHECKS, facts, time.time()):
+        if decision := decide(self._checks_without_lookup, facts, time.time()):
             return decision
         for source in self._sources:
             if source.is_stale(facts, time.time()):

@@ -17,10 +17,10 @@ from pabal.delivery.completion import Completion, complete_delivery
 from pabal.delivery.dedup import DedupMarkers, dedup_marker
 from pabal.delivery.receipts.resend_rules import may_be_resent
 from pabal.delivery.receipts.store import ReceiptStore
+from pabal.delivery.records import RecordBuilder
 from pabal.delivery.retry.rules import RetryPolicy, after_attempt
 from pabal.delivery.routing.route import Route
 from pabal.delivery.routing.slots import ProviderSlot
-from pabal.delivery.send.checks import Decision, DeliveryFacts
 from pabal.delivery.send.deadlines import DeadlineCaller
 from pabal.delivery.send.log_writer import LogWriter
 from pabal.delivery.send.pending_receipts import PendingReceiptWriter
@@ -29,7 +29,7 @@ from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.ids import marker_bucket
 from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Verdict
-from pabal.domain.policy import Wait
+from pabal.domain.policy import Decision, DeliveryFacts, Wait
 from pabal.domain.receipts import Awaited, Receipt, ReceivedReceipt, Ticket
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
@@ -63,7 +63,7 @@ class SendStage:
         limits, topics, backends = wiring.settings.lanes[lane], wiring.topics, wiring.backends
         self._routes = routes
         self._policy = policy
-        self._topics = topics
+        self._records = RecordBuilder(topics)
         self._caller = DeadlineCaller(limits.time_limit)
         self._retries = RetryPolicy(
             limits.attempts, limits.first_delay, limits.max_delay, random.random
@@ -183,7 +183,7 @@ class SendStage:
             delivery = after_attempt(delivery, call.provider, call.outcome, call.ended)
         delivery, now = after_wait(delivery, wait), time.time()
         if delivery.message.ordering_key is None:
-            await self._outbox.submit(self._topics.to_retry(delivery, now, wait.hold))
+            await self._outbox.submit(self._records.to_retry(delivery, now, wait.hold))
             return
         record.note = _InPlaceRetry(delivery, wait.reason)
         raise RetryAfter(_HOLD_POLL_INTERVAL if wait.hold else max(wait.until - now, 0))
@@ -199,7 +199,7 @@ class SendStage:
         message, now = delivery.message, time.time()
         completion = complete_delivery(delivery, ending, now, call)
         if failed := completion.dead_letter:
-            await self._outbox.submit(self._topics.to_dead_letters(failed, record))
+            await self._outbox.submit(self._records.to_dead_letters(failed, record))
             completion = Completion(completion.event, completion.fallback_notice)
         marker = dedup_marker(message.id, delivery.id, ending, message.expires_at, now)
         await self._completions.submit((marker, completion))

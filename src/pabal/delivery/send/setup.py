@@ -1,0 +1,91 @@
+"""Builds each lane's routes and send stage, and puts the stage on a consumer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pabal.consent.ad_settings import ad_wording
+from pabal.delivery.routing.call_budget import CallBudgets, call_budgets
+from pabal.delivery.routing.channel_route import ChannelRoute
+from pabal.delivery.routing.push_route import PushRoute
+from pabal.delivery.routing.quota import Quota
+from pabal.delivery.routing.route import Route
+from pabal.delivery.routing.routing_table import RoutingTable
+from pabal.delivery.routing.slots import (
+    ProviderLimits,
+    ProviderSlots,
+    open_push_providers,
+    open_vendors,
+)
+from pabal.delivery.send.policy import RuleFactory, SendPolicy
+from pabal.delivery.send.stage import SendStage
+from pabal.domain.messages import Delivery, Lane
+from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
+from pabal.infra.rate_limits import RateLimit
+
+_TIME_TO_RECORD = 5
+"""Seconds that a stopping consumer allows, after a call's time limit, for recording its result."""
+
+
+async def add_send(wiring: Wiring, policy: Sequence[RuleFactory]) -> None:
+    """Add a send consumer for each lane, under the rules that the `policy` factories make."""
+    settings, backends = wiring.settings, wiring.backends
+    paces = {name: _pace(wiring, name) for name in settings.providers}
+    budgets = wiring.shared(call_budgets)
+    steering = RoutingTable(settings, backends.database)
+    wiring.stack.push_async_callback(steering.close)
+    if settings.channels:
+        await steering.refresh()  # First, so that an operator's zero holds from the start.
+        wiring.repeat("steering", REFRESH_INTERVAL, steering.refresh)
+    for lane in wiring.lanes if settings.providers else ():
+        limits = settings.lanes[lane]
+        routes = await _routes(wiring, lane, paces, budgets, steering)
+        by_topic = {wiring.topics.send(lane, name): route for name, route in routes.items()}
+        rules = [rule for make_rule in policy if (rule := await make_rule(lane, wiring))]
+        stage = SendStage(lane, by_topic, SendPolicy(rules), wiring)
+        wiring.stack.push_async_callback(stage.close)
+        # A hung vendor can fill its own cap, and leaves the others of its channel theirs.
+        workers = {topic: limits.concurrency * route.width for topic, route in by_topic.items()}
+        wiring.consume(
+            f"send.{lane}",
+            Delivery,
+            topics=list(by_topic),
+            handler=stage.handle,
+            concurrency=sum(workers.values()),
+            topic_concurrency=workers,
+            drain_time=limits.time_limit + _TIME_TO_RECORD,
+        )
+
+
+def _pace(wiring: Wiring, name: str) -> ProviderLimits:
+    table = wiring.settings.providers[name].settings
+    if table.rate is None:
+        return ProviderLimits(quota=None)
+    quota = Quota(name, RateLimit(table.rate, table.realtime_share), wiring.backends.state)
+    wiring.stack.push_async_callback(quota.close)
+    return ProviderLimits(quota)
+
+
+async def _routes(
+    wiring: Wiring,
+    lane: Lane,
+    paces: dict[str, ProviderLimits],
+    budgets: CallBudgets,
+    steering: RoutingTable,
+) -> dict[str, Route[Any]]:
+    settings, cap = wiring.settings, wiring.settings.lanes[lane].concurrency
+    providers = await wiring.stack.enter_async_context(open_push_providers(settings))
+    vendors = await wiring.stack.enter_async_context(open_vendors(settings))
+    budgets.attach_to(vendors)
+    routes: dict[str, Route[Any]] = {
+        name: PushRoute(
+            lane, adapter.device_kind, ProviderSlots(name, providers[name], paces[name], cap)
+        )
+        for name, adapter, _ in settings.push_providers
+    }
+    for channel, names in settings.channels.items():
+        outlets = [
+            ProviderSlots(name, vendors[name], paces[name], min(cap, vendors[name].capacity or cap))
+            for name in names
+        ]
+        routes[channel] = ChannelRoute(lane, channel, outlets, steering, ad_wording(settings))
+    return routes
