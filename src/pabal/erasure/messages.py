@@ -95,7 +95,7 @@ def _erase_content(
 def _empty_fallback_plans(
     backend: SqlBackend, connection: Connection, stopped: Collection[AcceptedMessage]
 ) -> None:
-    """Empties these messages' fallback plans.
+    """Replace these messages' fallback plans with empty ones.
 
     The first plan stored stays, so an empty one also keeps out a plan that is still in the log.
     """

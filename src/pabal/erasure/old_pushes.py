@@ -18,10 +18,10 @@ _HAS_NO_DIGEST = messages.c.recipient_digest.is_(None)
 def identify_old_pushes(
     backend: SqlBackend, app: str | None, device: Recipient, after: str, connection: Connection
 ) -> str | None:
-    """Gives a device's digest to a batch of the messages that 0.1.1 stored for it without one.
+    """Set the recipient digest on a batch of the pushes that 0.1.1 stored for this device.
 
-    They have only the masked token, which other devices may share. A delivery's id is made from
-    the whole token, and so tells them apart. Returns the id to go on after, or None at the end.
+    Other devices may share the masked token. A delivery's id is made from the whole token, and so
+    tells them apart. Returns the id to continue after, or None at the end.
     """
     rows, (kind, token), key = HistoryRows(backend, connection), device, messages.c.id
     alike = messages.c.to == masked(token), messages.c.kind == kind, _HAS_NO_DIGEST, key > after

@@ -1,6 +1,7 @@
-"""Takes a person out of history, and keeps them out while the log may still hold their events.
+"""Erases a person's messages from history, and rejects those still on their way through the log.
 
-Two traces stay for a time: a digest of each name and address, and the bare id of each message.
+Two traces stay for a time: a digest of each user id and address, and the bare id of each message.
+`pabal.erasure` drives this, and knows the other features that hold the person's data.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -29,7 +30,7 @@ _AT_ONCE = 2000
 def record_erasures(
     rows: HistoryRows, apps: Mapping[Recipient, str | None], now: float, until: float
 ) -> None:
-    """Here and below, an app of None stands for every app."""
+    """Record, up to `until`, that each recipient was erased in its app. None means every app."""
     for recipient, app in apps.items():
         key = recipient_digest(*recipient), ANY_APP if app is None else digest(app)
         insert = rows.backend.upsert(erasures).values((*key, now, until))
@@ -47,7 +48,7 @@ def erase_batch(
     erase_related: EraseRelated,
     rows: HistoryRows,
 ) -> bool:
-    """Erases a batch of the messages to these, and says whether there may be more.
+    """Erase a batch of the messages to these recipients, and return whether there may be more.
 
     A message that is still scheduled is cancelled too.
     """
@@ -55,10 +56,10 @@ def erase_batch(
     theirs = messages.c.recipient_digest.in_([recipient_digest(*each) for each in recipients])
     query = select(backend.as_hex(messages.c.id)).where(theirs, *in_app(app))
     found = rows.messages(rows.ids(query.limit(_AT_ONCE)))
-    tally, before = RollupChanges(), rows.statuses(found)
+    rollup_changes, before = RollupChanges(), rows.statuses(found)
     for key, status in before.items():
-        tally.move(found[key], status, None)
-    tally.store(backend, connection)
+        rollup_changes.move(found[key], status, None)
+    rollup_changes.store(backend, connection)
     _cancel(rows, [found[key] for key in before if before[key] == Status.SCHEDULED], now)
     _leave_only_ids(rows, found.values(), erase_related)
     return len(found) == _AT_ONCE
@@ -71,7 +72,10 @@ def reject_erased(
     now: float,
     erase_related: EraseRelated,
 ) -> list[str]:
-    """The ids of those accepted before their recipient was erased. They are erased as well."""
+    """Erase the new messages that were accepted before their recipient was erased.
+
+    Returns their ids. `digests` has the digest of each message's recipient, by message id.
+    """
     wanted = [key for message in new if (key := digests[message.id]) is not None]
     c = erasures.c
     columns = list(c["recipient_digest", "app_digest", "at"])
@@ -101,6 +105,7 @@ def scopes_of(
 
 
 def in_app(app: str | None) -> list[ColumnElement[bool]]:
+    """Return the conditions that select an app's messages. None selects every app's."""
     return [] if app is None else [messages.c.app == app]
 
 

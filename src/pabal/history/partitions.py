@@ -1,7 +1,7 @@
-"""On PostgreSQL each day of history is a partition, by range of ids, and is dropped whole.
+"""Creates and drops history's partitions on PostgreSQL: one a day, by range of message ids.
 
-Rows outside every period go to a default partition, and are deleted one by one in their time.
-So no write ever depends on a period being there.
+Rows of a day that has no partition go to a default one, and are deleted row by row when they are
+old. So no write depends on a partition being there.
 """
 
 from datetime import UTC, datetime
@@ -24,19 +24,19 @@ _PARTITIONS = text(
 
 
 def existing(rows: HistoryRows) -> list[int]:
-    """When each begins, oldest first."""
+    """Return the start time of each daily partition, oldest first."""
     names = filter(None, rows.connection.scalars(_PARTITIONS))
     return sorted(int(datetime.strptime(n, _NAME).replace(tzinfo=UTC).timestamp()) for n in names)
 
 
 def make(start: int, rows: HistoryRows) -> None:
-    """Unless it is there, or its rows have already begun to go to the default partition."""
+    """Create a day's partitions, unless they exist or the default one has rows of that day."""
     connection = rows.connection
     low, high = first_id_at(start), first_id_at(start + PERIOD)
     begun = select(*(exists().where(key >= low, key < high) for key in _KEYS))
     if start in existing(rows) or any(connection.execute(begun).one()):
         return
-    _shut_out_readers(connection)
+    _lock_tables(connection)
     for key in _KEYS:
         table = key.table.name
         connection.exec_driver_sql(
@@ -45,15 +45,18 @@ def make(start: int, rows: HistoryRows) -> None:
         )
 
 
-def drop(start: int, horizon: RetentionCutoff, rows: HistoryRows) -> None:
-    """Moves what is spared to the default partition. If that is much, the period stays for now."""
+def drop(start: int, retention: RetentionCutoff, rows: HistoryRows) -> None:
+    """Drop a day's partitions, moving the messages that must be kept to the default partition.
+
+    If very many must be kept, the partitions stay until a later call.
+    """
     connection, key = rows.connection, messages.c.id
     within = key >= first_id_at(start), key < first_id_at(start + PERIOD)
-    query = select(rows.backend.as_hex(key)).where(*within, spared(horizon)).limit(_MOST_SPARED)
+    query = select(rows.backend.as_hex(key)).where(*within, spared(retention)).limit(_MOST_SPARED)
     kept = rows.ids(query)
     if len(kept) == _MOST_SPARED or start not in existing(rows):
         return
-    _shut_out_readers(connection)
+    _lock_tables(connection)
     for key in _KEYS:
         table = key.table.name
         partition = _partition(table, start)
@@ -69,7 +72,10 @@ def _partition(table: str, start: int) -> str:
     return f"{table}_{datetime.fromtimestamp(start, UTC):{_NAME}}"
 
 
-def _shut_out_readers(connection: Connection) -> None:
-    """Gives up soon, since all others queue behind it: a backup holds its locks for hours."""
+def _lock_tables(connection: Connection) -> None:
+    """Lock history's tables, or fail after 300 ms.
+
+    Every other query waits behind this request, and a backup can hold its locks for hours.
+    """
     connection.exec_driver_sql("SET LOCAL lock_timeout = '300ms'")
     connection.exec_driver_sql(f"LOCK TABLE ONLY {', ONLY '.join(k.table.name for k in _KEYS)}")

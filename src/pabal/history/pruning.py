@@ -1,4 +1,4 @@
-"""Clears out what is past the horizon, in steps short enough not to hold up the writer."""
+"""Deletes history past its retention, in batches short enough not to delay the writer."""
 
 from sqlalchemy import ColumnElement, Delete, exists, func, select
 
@@ -14,37 +14,37 @@ _AT_ONCE = 2000
 _SECONDS_AT_ONCE = 600
 
 
-def spared(horizon: RetentionCutoff) -> ColumnElement[bool]:
-    """As `RetentionCutoff.spares` has it."""
+def spared(retention: RetentionCutoff) -> ColumnElement[bool]:
+    """Return the SQL form of `RetentionCutoff.spares`: old messages that must still be kept."""
     c = messages.c
-    is_due_later = func.coalesce(c.send_at, 0) >= horizon.cutoff
-    return c.long_lived & ((c.expires_at > horizon.now) | is_due_later)
+    is_due_later = func.coalesce(c.send_at, 0) >= retention.cutoff
+    return c.long_lived & ((c.expires_at > retention.now) | is_due_later)
 
 
-def delete_some(horizon: RetentionCutoff, start: str, rows: HistoryRows) -> str | None:
-    """Deletes row by row from the id `start` on. Returns where to go on, or None at the end."""
-    backend, connection, end = rows.backend, rows.connection, first_id_at(horizon.cutoff)
+def delete_some(retention: RetentionCutoff, start: str, rows: HistoryRows) -> str | None:
+    """Delete a batch of old messages from id `start` on. Return the next start, or None if done."""
+    backend, connection, end = rows.backend, rows.connection, first_id_at(retention.cutoff)
     ahead = select(backend.as_hex(statuses.c.id)).where(statuses.c.id >= start, statuses.c.id < end)
     stop: str | None = connection.scalar(ahead.order_by(statuses.c.id).offset(_AT_ONCE).limit(1))
     for key in (messages.c.id, steps.c.message_id, statuses.c.id):
-        doomed = (
-            ~spared(horizon) if key.table is messages else ~exists().where(messages.c.id == key)
+        is_expired = (
+            ~spared(retention) if key.table is messages else ~exists().where(messages.c.id == key)
         )
-        connection.execute(key.table.delete().where(key >= start, key < (stop or end), doomed))
+        connection.execute(key.table.delete().where(key >= start, key < (stop or end), is_expired))
     return stop
 
 
-def delete_some_counts(horizon: RetentionCutoff, rows: HistoryRows) -> bool:
-    """Says whether there may be more."""
+def delete_some_counts(retention: RetentionCutoff, rows: HistoryRows) -> bool:
+    """Delete a batch of old statistics, and return whether there may be more."""
     connection = rows.connection
-    cutoffs = {step: kept_since(step, horizon) for step in STEPS}
+    cutoffs = {step: kept_since(step, retention) for step in STEPS}
     coarse = cutoffs[STEPS[-1]]
     connection.execute(campaign_counts.delete().where(campaign_counts.c.second < int(coarse)))
     deletions = [
         _oldest(rollups.delete(), rollups.c.start, step * 360, cutoff, rollups.c.step == step)
         for step, cutoff in cutoffs.items()
     ]
-    deletions.append(_oldest(sends.delete(), sends.c.second, _SECONDS_AT_ONCE, horizon.cutoff))
+    deletions.append(_oldest(sends.delete(), sends.c.second, _SECONDS_AT_ONCE, retention.cutoff))
     return sum(connection.execute(deletion).rowcount for deletion in deletions) > 0
 
 

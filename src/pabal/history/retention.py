@@ -10,7 +10,7 @@ PERIOD = 86_400
 
 
 class RetentionCutoff(NamedTuple):
-    """What was accepted before `cutoff` goes, unless it is alive or was scheduled for later."""
+    """The time before which history deletes messages, as of `now`."""
 
     now: float
     cutoff: int
@@ -20,6 +20,7 @@ class RetentionCutoff(NamedTuple):
         return cls(now, (int(now) // PERIOD - days) * PERIOD)
 
     def spares(self, message: AcceptedMessage) -> bool:
+        """Say whether an old message is kept: it has not expired, or was due after the cutoff."""
         return message.expires_at > self.now or (message.send_at or 0) >= self.cutoff
 
 
@@ -27,5 +28,5 @@ KEEP_ALL = RetentionCutoff(0, 0)
 
 
 def is_long_lived(message: AcceptedMessage) -> bool:
-    """No other message is ever spared, since history lasts at least a period."""
+    """Say whether a message is scheduled or lives over a day, and so may outlast retention."""
     return bool(message.send_at) or message.expires_at > ids.accepted_at(message.id) + PERIOD

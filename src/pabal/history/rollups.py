@@ -1,4 +1,4 @@
-"""Counts that the history writer keeps, so that no question about them reads the messages."""
+"""Pre-aggregated counts, kept by the history writer so that statistics never scan messages."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,10 @@ class RollupChanges:
         self._sends: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
 
     def count_steps(self, old: list[DeliveryEvent], new: list[DeliveryEvent]) -> None:
-        """Of one message. A new step can undo a count, as `sent` does an `expired` by a replay."""
+        """Count one message's new events, given those that were already counted.
+
+        A new event can undo a count, as when `sent` replaces an `expired` that a replay reported.
+        """
         self._steps += new
         self._concluding += conclusions(old + new)
         if old:
@@ -47,7 +50,10 @@ class RollupChanges:
         old: list[DeliveryEvent],
         every: list[DeliveryEvent],
     ) -> None:
-        """`before` is None for a new message. `old` are the steps it was last counted with."""
+        """Count a message's acceptance, its change of status, and its first successful send.
+
+        `before` is None for a new message. `old` are the events that it was last counted with.
+        """
         if before is None:
             slot = int(ids.accepted_at(message.id)) // STEPS[0]
             self._accepted.append((slot, message.lane, message.channel, None, None, "accepted", ""))
@@ -58,7 +64,7 @@ class RollupChanges:
             self._sends[key].append(int(at % 1 * _MICROSECONDS))
 
     def move(self, message: AcceptedMessage, before: str | None, status: str | None) -> None:
-        """From one status of its campaign to another."""
+        """Move a campaign's message from one status count to another. None means no count."""
         if campaign := message.campaign:
             second = int(ids.accepted_at(message.id))
             if before:
@@ -67,7 +73,7 @@ class RollupChanges:
                 self._campaigns[campaign, second, status] += 1
 
     def store(self, backend: SqlBackend, connection: Connection) -> None:
-        """Do this last: it locks rows that every shard's writer needs."""
+        """Write the changes. Call it last in a transaction: it locks rows that all writers need."""
         if changes := self._rollups():
             backend.add_counts(connection, rollups, changes)
         if moves := [(label_digest(c), *rest, n) for (c, *rest), n in self._campaigns.items()]:
@@ -126,7 +132,7 @@ def read_campaign(campaign: str, connection: Connection) -> dict[Status, int]:
 
 
 def campaign_span(campaign: str, connection: Connection) -> tuple[int, int]:
-    """The seconds within which all of its messages were accepted."""
+    """Return the range of seconds within which all of a campaign's messages were accepted."""
     c = campaign_counts.c
     query = select(func.min(c.second), func.max(c.second) + 1)
     first, end = connection.execute(query.where(c.campaign_digest == label_digest(campaign))).one()
@@ -136,7 +142,10 @@ def campaign_span(campaign: str, connection: Connection) -> tuple[int, int]:
 def count_sent(
     selector: Selector, since: float, split: float, until: float, connection: Connection
 ) -> tuple[int, int]:
-    """Whole seconds are added up. Only in the three at the edges is each message looked at."""
+    """Count the selected messages sent from `since` to `split`, and from then to `until`.
+
+    Whole seconds are summed. Single send times are read only in the three boundary seconds.
+    """
     c = sends.c
     labels = {name: getattr(selector, name) for name in ("caller", "template", "campaign")}
     selected = [c[f"{name}_digest"] == label_digest(text) for name, text in labels.items() if text]

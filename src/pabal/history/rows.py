@@ -1,4 +1,4 @@
-"""Events to rows and back. It goes a column at a time, which spares most calls for each value."""
+"""Converts messages and events to rows and back, a column at a time, which saves many calls."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -32,7 +32,7 @@ from pabal.infra.sql.columns import (
     recipient_digest,
 )
 
-Story = tuple[AcceptedMessage, list[DeliveryEvent]]
+MessageWithEvents = tuple[AcceptedMessage, list[DeliveryEvent]]
 
 # The last field, `token_digest`, is stored as the recipient's digest.
 _MESSAGE_COLUMNS = tuple(messages.c[AcceptedMessage.__struct_fields__[:-1]])
@@ -45,14 +45,17 @@ _MEMBERS: dict[str, dict[Any, Any]] = {
 
 
 def searched_recipient(message: AcceptedMessage) -> int | None:
-    """Returns the digest by which it is found. History never sees the whole of a device token."""
+    """Return the digest under which a message's recipient is indexed.
+
+    History sees only a masked device token, so for a device the message carries the digest.
+    """
     if message.kind in DEVICE_KINDS:
         return message.token_digest
     return recipient_digest(message.kind, message.to)
 
 
 class HistoryRows:
-    """The messages and steps, as one transaction sees them."""
+    """Reads and writes history's tables within one transaction."""
 
     def __init__(self, backend: SqlBackend, connection: Connection) -> None:
         self.backend = backend
@@ -63,24 +66,24 @@ class HistoryRows:
         return {message.id: message for message in loaded}
 
     def steps(self, message_ids: Collection[str]) -> defaultdict[str, list[DeliveryEvent]]:
-        """By message, in any order."""
+        """Return each message's delivery events, in any order."""
         return by_message(self._load(DeliveryEvent, _STEP_COLUMNS, message_ids))
 
     def statuses(self, message_ids: Collection[str]) -> dict[str, str]:
-        """Of those that are stored, or were erased."""
+        """Return the status of each stored message, which is `ERASED` for an erased one."""
         return {row[0]: row[1] for row in self._select(_STATUS_COLUMNS, message_ids)}
 
     def erased(self, message_ids: Iterable[str | None]) -> set[str]:
-        """Those that went with their recipient."""
+        """Return the ids, among these, of messages that were erased with their recipient."""
         found = self.statuses({key for key in message_ids if key and is_storable_id(key)})
         return {key for key, status in found.items() if status == ERASED}
 
     def ids(self, query: Select[str]) -> list[str]:
-        """Lowest first."""
+        """Run a query for message ids, and return them in ascending order."""
         return sorted([row[0] for row in self.backend.select_all(self.connection, query)])
 
-    def stories(self, message_ids: Collection[str]) -> dict[str, Story]:
-        """Of those whose message is stored, with the steps oldest first."""
+    def with_events(self, message_ids: Collection[str]) -> dict[str, MessageWithEvents]:
+        """Return each stored message with its events, oldest first."""
         found = self.messages(message_ids)
         theirs = self.steps(found)
         return {
@@ -91,7 +94,7 @@ class HistoryRows:
     def add_messages(
         self, new: Sequence[AcceptedMessage], recipients: Iterable[int | None]
     ) -> None:
-        """None may be stored already. `recipients` has the digest of each one's."""
+        """Insert messages that are not yet stored. `recipients` has each one's recipient digest."""
         if new:
             rows = zip(
                 *self._stored(_MESSAGE_COLUMNS, new),
@@ -104,13 +107,13 @@ class HistoryRows:
             self.backend.insert(self.connection, messages, rows)
 
     def add_steps(self, new: Sequence[DeliveryEvent]) -> None:
-        """None may be stored already."""
+        """Insert delivery events that are not yet stored."""
         if new:
             rows = zip(*self._stored(_STEP_COLUMNS, new), strict=True)
             self.backend.insert(self.connection, steps, rows)
 
     def add_statuses(self, new: Sequence[tuple[str, str, int | None]]) -> None:
-        """Each is an id that has none yet, its status and its caller's digest."""
+        """Insert the first status of new messages, given as (id, status, caller's digest)."""
         if new:
             keys, *rest = zip(*new, strict=True)
             stored = _as_stored(statuses.c.id, keys, self.connection.dialect)
@@ -143,14 +146,14 @@ class HistoryRows:
 
 def by_message(some: Iterable[DeliveryEvent]) -> defaultdict[str, list[DeliveryEvent]]:
     grouped = defaultdict(list)
-    for step in some:
-        grouped[step.message_id].append(step)
+    for event in some:
+        grouped[event.message_id].append(event)
     return grouped
 
 
-def identity(step: DeliveryEvent) -> tuple[float, int, Status]:
-    """Among the steps of its message."""
-    return step.at, step.delivery_id, step.status
+def identity(event: DeliveryEvent) -> tuple[float, int, Status]:
+    """Return what tells an event from the others of its message. It also sorts them by time."""
+    return event.at, event.delivery_id, event.status
 
 
 def _as_stored(column: Column[Any], values: Sequence[Any], dialect: Dialect) -> Iterable[Any]:

@@ -1,7 +1,7 @@
 """Finds messages, newest first.
 
-The narrowest condition picks the index. A planner cannot be left to, since its statistics of
-today's period are always out of date.
+Queries are written so that the narrowest condition picks the index. The planner cannot be left to
+choose, since its statistics for today's partition are always out of date.
 """
 
 from typing import Any
@@ -42,6 +42,7 @@ class MessageSearch(Struct, frozen=True, kw_only=True):
 
 
 def find(rows: HistoryRows, search: MessageSearch, before: str | None, limit: int) -> list[str]:
+    """Return up to `limit` matching message ids below the id `before`, newest first."""
     connection = rows.connection
     narrow = _recipients(search, connection)
     if search.reference is not None:
@@ -59,12 +60,12 @@ def find(rows: HistoryRows, search: MessageSearch, before: str | None, limit: in
         conditions.append(caller == label_digest(search.caller))
     if table is statuses:
         conditions.append(statuses.c.status == str(search.status))
-        conditions += [_beside(messages.c.id, statuses.c.id, others)] if others else []
+        conditions += [_in_other_table(messages.c.id, statuses.c.id, others)] if others else []
     else:
         conditions += narrow + others
         if search.status:
             in_status = [statuses.c.status == str(search.status)]
-            conditions.append(_beside(statuses.c.id, messages.c.id, in_status))
+            conditions.append(_in_other_table(statuses.c.id, messages.c.id, in_status))
     key = rows.backend.as_hex(table.c.id)
     # No index has several recipients in order, and reading all ids in order must not be an option.
     order = key if search.phone and search.through_profiles else table.c.id
@@ -114,9 +115,12 @@ def _period(
 
 
 def _unindexed(column: Column[Any], *, if_: bool) -> ColumnElement[Any]:
+    """Return the column, or if asked an equal expression for which no index can be used."""
     return column + 0 if if_ else column
 
 
-def _beside(key: Column[str], outer: Column[str], conditions: Conditions) -> ColumnElement[bool]:
-    """Looks at the same message in another table. Unlike a join, it cannot be turned round."""
+def _in_other_table(
+    key: Column[str], outer: Column[str], conditions: Conditions
+) -> ColumnElement[bool]:
+    """Test the same message's row in another table. Unlike a join, this cannot be reordered."""
     return select(and_(*conditions)).where(key == outer).scalar_subquery()

@@ -49,7 +49,10 @@ class Page(Struct):
 
 
 def search_of(call: Call, recipients: RecipientParser) -> MessageSearch:
-    """An empty parameter is no condition. An unknown one is refused, or it would find too much."""
+    """Parse a request's search conditions, and limit a non-admin key to its own messages.
+
+    An empty parameter is ignored. An unknown one is refused, since ignoring it would find too much.
+    """
     query = call.request.query_params
     for name in query.keys() - CONDITIONS.keys() - PAGING.keys():
         raise InvalidField(name, f"is not one of {', '.join(CONDITIONS)}")
@@ -102,6 +105,7 @@ def id_of_cursor(cursor: str) -> str:
 
 
 def as_seen_by(key: ApiKey, message: Timeline) -> Timeline:
+    """Return the timeline, with phone numbers and emails masked unless the key is an admin's."""
     if key.is_admin:
         return message
     to = {kind: masked(to) if kind in ("phone", "email") else to for kind, to in message.to.items()}
@@ -109,7 +113,7 @@ def as_seen_by(key: ApiKey, message: Timeline) -> Timeline:
 
 
 def export_row(message: Timeline) -> list[object]:
-    """The vendor's columns tell of the latest attempt, and of its receipt if there is one."""
+    """Return a message's CSV row. The vendor columns describe its latest attempt and receipt."""
     [(kind, to)] = message.to.items()
     calls = [(attempt, each.receipt) for each in message.deliveries for attempt in each.attempts]
     vendor: tuple[str | None, ...] = None, None, None

@@ -1,4 +1,4 @@
-"""The history stage: writes events to the store, at its own pace."""
+"""The history stage: stores the events topic in the database, without holding up sending."""
 
 import asyncio
 import time
@@ -17,26 +17,30 @@ from pabal.infra.sql.backend import StoreUnavailable
 from pabal.log import Produce
 from pabal.users.device_store import DeviceStore
 
-Notices = Callable[[Sequence[DeliveryEvent]], Awaitable[list[Produce]]]
-"""What others must be told of steps that history now holds."""
+ChangeRecords = Callable[[Sequence[DeliveryEvent]], Awaitable[list[Produce]]]
+"""Returns the records to publish once these events are stored, such as those for callbacks."""
 
 
 _UPKEEP_INTERVAL = 600
 _EVENTS_AT_ONCE = 20_000
-"""Writers take turns, so none may take a long one."""
+"""The size of one write. A writer locks others out, so its transaction must be short."""
 _RECORDS_AT_ONCE = 2000
 _PAUSE_AN_EVENT = 0.0002
 _LONGEST_PAUSE = 0.5
 
 
-async def add_history(wiring: Wiring, notices: Notices, erase_related: EraseRelated) -> None:
+async def add_history(
+    wiring: Wiring, change_records: ChangeRecords, erase_related: EraseRelated
+) -> None:
     database = wiring.backends.database
     history = HistoryWriter(database, erase_related)
-    stage = HistoryStage(history, DeviceStore(database), wiring.settings.history.days, notices)
+    stage = HistoryStage(
+        history, DeviceStore(database), wiring.settings.history.days, change_records
+    )
     # First, or today's rows could miss their period. Writing goes on either way.
     with suppress(StoreUnavailable):
         await history.make_periods(time.time())
-    wiring.repeat("retention", _UPKEEP_INTERVAL, stage.keep_up)
+    wiring.repeat("retention", _UPKEEP_INTERVAL, stage.maintain)
     wiring.consume(
         "history",
         EventBatch,
@@ -49,42 +53,46 @@ async def add_history(wiring: Wiring, notices: Notices, erase_related: EraseRela
 
 
 class HistoryStage:
+    """Stores batches of events, and retires the dead tokens that they report."""
+
     def __init__(
-        self, history: HistoryWriter, devices: DeviceStore, days: int, notices: Notices
+        self, history: HistoryWriter, devices: DeviceStore, days: int, change_records: ChangeRecords
     ) -> None:
         self._devices = devices
         self._history = history
         self._days = days
-        self._notices = notices
+        self._change_records = change_records
 
     async def handle(self, records: Sequence[Record[EventBatch]]) -> list[Produce]:
         batches = list(map(value_of, records))
         # First, so that whoever reads of a dead token finds it retired.
         if retirements := [retirement for events in batches for retirement in events.retirements]:
             await self._devices.retire(retirements)
-        horizon = RetentionCutoff.at(time.time(), self._days)
-        for accepted, steps in _in_portions(batches):
-            await self._history.write(accepted, steps, horizon)
+        retention = RetentionCutoff.at(time.time(), self._days)
+        for accepted, steps in _in_chunks(batches):
+            await self._history.write(accepted, steps, retention)
             metrics.count_final_statuses(steps)
         await asyncio.sleep(pause_after(batches, time.time() - records[0].timestamp / 1000))
-        return await self._notices([step for events in batches for step in events.steps])
+        return await self._change_records([step for events in batches for step in events.steps])
 
-    async def keep_up(self) -> None:
+    async def maintain(self) -> None:
+        """Create the coming days' partitions, and delete what is past its retention."""
         now = time.time()
         await self._history.make_periods(now)
         await self._history.drop_old(RetentionCutoff.at(now, self._days))
 
 
 def pause_after(batches: Sequence[EventBatch], age: float) -> float:
-    """Seconds to let the next batch grow, since a transaction costs as much as hundreds of events.
+    """Return the seconds to wait so that the next batch is larger.
 
-    A quiet platform hardly pauses, and one whose events were `age` seconds old pauses so much less.
+    A transaction costs as much as hundreds of events. The pause grows with the traffic, and shrinks
+    by `age`, the seconds that these events had already waited.
     """
     count = sum(len(events.accepted) + len(events.steps) for events in batches)
     return max(min(count * _PAUSE_AN_EVENT, _LONGEST_PAUSE - max(age, 0)), 0)
 
 
-def _in_portions(
+def _in_chunks(
     batches: Sequence[EventBatch],
 ) -> Iterator[tuple[list[AcceptedMessage], list[DeliveryEvent]]]:
     accepted: list[AcceptedMessage] = []

@@ -1,4 +1,4 @@
-"""Traffic in numbers: what each event adds to the rollups, and what is read from them."""
+"""Traffic statistics: what each event adds to the rollups, and how they are summarised."""
 
 import math
 from collections import Counter, defaultdict
@@ -24,7 +24,7 @@ _BINS_PER_DOUBLING = 3
 _OVER_A_YEAR = 400 * 86_400
 
 Fact = tuple[int, str, str, str | None, str | None, str, str | int]
-"""Which of the shortest steps it fell in, its dimensions, a measure, and the measure's value."""
+"""One thing to count: its 10-second slot, four dimensions, a measure and the measure's value."""
 
 
 class Figures(Struct):
@@ -56,20 +56,21 @@ class Stats(Struct):
     points: list[Point]
 
 
-def kept_since(step: int, horizon: RetentionCutoff) -> float:
+def kept_since(step: int, retention: RetentionCutoff) -> float:
+    """Return the time from which rollups of this resolution are kept."""
     if step == STEPS[0]:
-        return horizon.now - PERIOD
-    return horizon.cutoff if step < 3600 else min(horizon.now - _OVER_A_YEAR, horizon.cutoff)
+        return retention.now - PERIOD
+    return retention.cutoff if step < 3600 else min(retention.now - _OVER_A_YEAR, retention.cutoff)
 
 
-def usual_step(since: float, until: float, horizon: RetentionCutoff) -> int:
-    """The shortest that is still kept, and gives no more points than a chart can use."""
-    kept = [step for step in STEPS if since >= kept_since(step, horizon)]
+def usual_step(since: float, until: float, retention: RetentionCutoff) -> int:
+    """Return the finest resolution that is kept for this range and fits a chart's points."""
+    kept = [step for step in STEPS if since >= kept_since(step, retention)]
     return next((step for step in kept if until - since <= _USUAL_POINTS * step), STEPS[-1])
 
 
 def facts_of(steps: Sequence[DeliveryEvent], concluding: Sequence[DeliveryEvent]) -> Counter[Fact]:
-    """Every step may count as a call. Only `timeline.conclusions` count as endings."""
+    """Count the vendor calls and latencies in `steps`, and the final results in `concluding`."""
     measured: list[tuple[DeliveryEvent, str, str | int]] = [
         (step, "attempts", step.verdict) for step in steps if step.verdict
     ]
@@ -88,7 +89,7 @@ def facts_of(steps: Sequence[DeliveryEvent], concluding: Sequence[DeliveryEvent]
 def summary(
     rows: Iterable[Sequence[Any]], by: Sequence[Dimension], since: int, until: int, step: int
 ) -> Stats:
-    """Each row is a step's start, the dimensions `by`, a measure, its value and a count."""
+    """Build statistics from rows of (start, the dimensions `by`, measure, value, count)."""
     totals: defaultdict[tuple[str, ...], Counter[tuple[str, str]]] = defaultdict(Counter)
     points: defaultdict[tuple[Any, ...], dict[tuple[str, str], int]] = defaultdict(dict)
     for start, *group, measure, value, count in rows:
@@ -123,7 +124,7 @@ def _fields(
 
 
 def _quantile(bins: list[tuple[int, int]], share: float) -> int | None:
-    """The middle of its bin, which is within 13% of the true figure."""
+    """Estimate a quantile as the middle of its histogram bin, which is within 13% of the truth."""
     remaining = share * sum(count for _, count in bins)
     for number, count in bins:
         remaining -= count

@@ -1,4 +1,4 @@
-"""What became of each message. Neither replays nor the order of events change what it says."""
+"""Stores and reads what became of each message. Repeated or reordered events change nothing."""
 
 import asyncio
 import math
@@ -11,7 +11,7 @@ from sqlalchemy import select
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.history import erasure, partitions, pruning, rollups
 from pabal.history.retention import KEEP_ALL, PERIOD, RetentionCutoff
-from pabal.history.rows import HistoryRows, Story
+from pabal.history.rows import HistoryRows, MessageWithEvents
 from pabal.history.search import MessageSearch, find
 from pabal.history.stats import Dimension, Stats, usual_step
 from pabal.history.tables import messages
@@ -33,25 +33,29 @@ _SHARDS = 4
 
 
 class HistoryStore:
+    """Reads messages, their timelines and statistics."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._backend = database.backend
 
-    async def read(self, message_id: str) -> Story | None:
-        """A message and its steps, oldest first. None until the message itself is stored."""
+    async def read(self, message_id: str) -> MessageWithEvents | None:
+        """Return a message and its events, oldest first, or None if it is not stored yet."""
         return (await self.read_many([message_id])).get(message_id)
 
-    async def read_many(self, message_ids: Collection[str]) -> dict[str, Story]:
-        """As `read`, for those that are stored."""
+    async def read_many(self, message_ids: Collection[str]) -> dict[str, MessageWithEvents]:
+        """Return each of these messages that is stored, with its events, by id."""
         wanted = set(filter(is_storable_id, message_ids))
-        return await self._read(lambda rows: rows.stories(wanted), len(wanted)) if wanted else {}
+        return (
+            await self._read(lambda rows: rows.with_events(wanted), len(wanted)) if wanted else {}
+        )
 
     async def timelines_of(self, message_ids: Sequence[str]) -> list[Timeline]:
-        """Of those that are stored, in the order given."""
+        """Return the timelines of those messages that are stored, in the order given."""
         return await self._read(partial(_timelines, message_ids), len(message_ids))
 
     async def timelines(self, first_id: str, last_id: str, limit: int) -> list[Timeline]:
-        """The first `limit` from `first_id` to `last_id`, both included, in order."""
+        """Return the first `limit` timelines from `first_id` to `last_id`, both included."""
         key = messages.c.id
         query = select(self._backend.as_hex(key)).where(key.between(first_id, last_id))
         query = query.order_by(key).limit(limit)
@@ -84,13 +88,13 @@ class HistoryStore:
         )
 
     async def campaign_counts(self, campaign: str) -> dict[Status, int]:
-        """Its messages by their status now, less those erased. These outlast the messages."""
+        """Count a campaign's messages by status, less erased ones. Counts outlast retention."""
         return await self._read(lambda rows: rollups.read_campaign(campaign, rows.connection))
 
     async def count_sent(
         self, selector: Selector, since: float, split: float, until: float
     ) -> tuple[int, int]:
-        """How many selected messages a vendor first took between `since` and `split`, and after."""
+        """Count the selected messages sent from `since` to `split`, and from then to `until`."""
         return await self._database.run(
             Workload.SLOW_READS, partial(rollups.count_sent, selector, since, split, until)
         )
@@ -115,18 +119,18 @@ class HistoryWriter(HistoryStore):
         self,
         accepted: Sequence[AcceptedMessage],
         steps: Sequence[DeliveryEvent],
-        horizon: RetentionCutoff = KEEP_ALL,
+        retention: RetentionCutoff = KEEP_ALL,
     ) -> None:
-        """Of two copies of an event, the first stays. After a failure, repeat the whole call.
+        """Store accepted messages and delivery events. After a failure, repeat the whole call.
 
-        A step is identified by its `message_id`, `delivery_id`, `at` and `status`. Events of a
-        message that was erased, or is past the `horizon`, are left out.
+        An event is identified by its `message_id`, `delivery_id`, `at` and `status`, and the first
+        copy stays. Events of a message that was erased, or is past `retention`, are left out.
         """
         limit = _time_for(len(accepted) + len(steps))
         batches = in_shards(accepted, steps, 1 if self._backend.has_one_writer else _SHARDS)
         writes = [
             self._run(
-                Workload.HISTORY_WRITES, partial(b.write, horizon, self._erase_related), limit
+                Workload.HISTORY_WRITES, partial(b.write, retention, self._erase_related), limit
             )
             for b in batches
         ]
@@ -152,7 +156,7 @@ class HistoryWriter(HistoryStore):
                 pass
 
     async def make_periods(self, now: float) -> None:
-        """Today's and the next few. Several processes may do so at once."""
+        """Create the partitions for today and the next days. Processes may do so concurrently."""
         if self._backend.has_partitions:
             today = int(now) // PERIOD * PERIOD
             made = await self._read(partitions.existing)
@@ -160,23 +164,25 @@ class HistoryWriter(HistoryStore):
                 if start not in made:
                     await self._change(partial(partitions.make, start))
 
-    async def drop_old(self, horizon: RetentionCutoff) -> None:
-        """Several processes may do so at once, and a call that is cut short does no harm."""
+    async def drop_old(self, retention: RetentionCutoff) -> None:
+        """Delete what is past retention. It is safe to run concurrently, and to interrupt."""
         if self._backend.has_partitions:
             for start in await self._read(partitions.existing):
-                if start < horizon.cutoff:
-                    await self._change(partial(partitions.drop, start, horizon))
+                if start < retention.cutoff:
+                    await self._change(partial(partitions.drop, start, retention))
         reached: str | None = pruning.START
         while reached:
-            reached = await self._change(partial(pruning.delete_some, horizon, reached))
-        while await self._change(partial(pruning.delete_some_counts, horizon)):
+            reached = await self._change(partial(pruning.delete_some, retention, reached))
+        while await self._change(partial(pruning.delete_some_counts, retention)):
             pass
 
     async def _change(
         self, work: Callable[[HistoryRows], T], limit: float = _UPKEEP_TIME_LIMIT
     ) -> T:
-        """With every writer kept out."""
-        return await self._run(Workload.HISTORY_WRITES, partial(_in_turn, work), limit)
+        """Run `work` in a transaction that locks out every other writer of history."""
+        return await self._run(
+            Workload.HISTORY_WRITES, partial(_with_writers_locked_out, work), limit
+        )
 
 
 def _time_for(count: int) -> float:
@@ -187,11 +193,11 @@ def _reads_of(count: int) -> Workload:
     return Workload.SLOW_READS if count > _MOST_IN_A_LOOK_UP else Workload.HISTORY_READS
 
 
-def _in_turn(work: Callable[[HistoryRows], T], rows: HistoryRows) -> T:
-    rows.backend.take_turn(rows.connection)
+def _with_writers_locked_out(work: Callable[[HistoryRows], T], rows: HistoryRows) -> T:
+    rows.backend.lock_history(rows.connection)
     return work(rows)
 
 
 def _timelines(message_ids: Sequence[str], rows: HistoryRows) -> list[Timeline]:
-    stories = rows.stories(message_ids)
-    return [timeline(*stories[key]) for key in message_ids if key in stories]
+    found = rows.with_events(message_ids)
+    return [timeline(*found[key]) for key in message_ids if key in found]

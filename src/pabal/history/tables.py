@@ -62,7 +62,7 @@ messages = Table(
 )
 
 
-# No foreign key: a step may arrive before its message.
+# Delivery events. There is no foreign key, since an event may arrive before its message.
 steps = Table(
     "steps",
     metadata,
@@ -105,7 +105,7 @@ statuses = Table(
 )
 
 
-# `step` seconds from `start`. A dimension that is not known is empty.
+# Counts for the `step` seconds from `start`. An unknown dimension is empty.
 rollups = Table(
     "rollups",
     metadata,
@@ -131,7 +131,7 @@ campaign_counts = Table(
 )
 
 
-# Messages that got out, by all that a hold can select, with how far into the second each did.
+# Sent messages, by second and by what a hold can select, with each one's offset in the second.
 sends = Table(
     "sends",
     metadata,

@@ -1,6 +1,6 @@
-"""A message's fate, worked out from its steps.
+"""Works out a message's status and timeline from its delivery events.
 
-The result depends only on the set of steps, never on their order, and a further step can only
+The result depends only on the set of events, never on their order, and a further event can only
 move a delivery forward. So no replay can turn `sent` into `expired`.
 """
 
@@ -26,7 +26,7 @@ from pabal.domain.messages import Carrier, Channel, Content, Lane, RecipientKind
 from pabal.domain.outcomes import Verdict
 from pabal.infra.times import utc_datetime_ms
 
-_TIME_TO_SPREAD = 2.0
+_CANCELLATION_DELAY = 2.0
 _IN_ORDER = attrgetter("at", "delivery_id", "status")
 UNDER_WAY = (Status.ACCEPTED, Status.SCHEDULED, Status.RETRYING)
 _BAD = (Status.EXPIRED, Status.SUPPRESSED, Status.CANCELLED, Status.FAILED, Status.UNKNOWN)
@@ -37,7 +37,7 @@ _PROGRESS = {
     **{(False, status): rank for rank, status in enumerate((*_BAD, *_GOOD), start=1)},
     **{(True, status): rank for rank, status in enumerate(_BY_RECEIPT, start=100)},
 }
-"""By whether a receipt says so, and by status. Those still under way rank alike, below all."""
+"""How far a delivery has got, by (is from a receipt, status). Unfinished ones rank lowest."""
 
 
 class Attempt(Struct, frozen=True):
@@ -95,14 +95,15 @@ class Timeline(Struct, frozen=True):
     skipped_fallbacks: tuple[SkippedFallback, ...]
 
 
-class _Fate(NamedTuple):
+class _Result(NamedTuple):
     status: Status
     final: bool
     reason: str | None
 
 
-def timeline(message: AcceptedMessage, steps: Iterable[DeliveryEvent]) -> Timeline:
-    best, stories = _fold(message, steps)
+def timeline(message: AcceptedMessage, events: Iterable[DeliveryEvent]) -> Timeline:
+    """Build a message's timeline from its events, which may come in any order."""
+    best, deliveries = _fold(message, events)
     return Timeline(
         id=message.id,
         status=best.status,
@@ -120,42 +121,51 @@ def timeline(message: AcceptedMessage, steps: Iterable[DeliveryEvent]) -> Timeli
         accepted_at=utc_datetime_ms(ids.accepted_at(message.id)),
         expires_at=utc_datetime_ms(message.expires_at),
         content=message.content,
-        deliveries=[_delivery(story) for story in stories if story[0].delivery_id],
+        deliveries=[
+            _delivery(delivery_events)
+            for delivery_events in deliveries
+            if delivery_events[0].delivery_id
+        ],
         skipped_fallbacks=message.skipped_fallbacks,
     )
 
 
-def status_of(message: AcceptedMessage, steps: Sequence[DeliveryEvent]) -> Status:
-    """The status of its `timeline`, with short cuts for what most messages are."""
-    if not steps:
+def status_of(message: AcceptedMessage, events: Sequence[DeliveryEvent]) -> Status:
+    """Return the status that `timeline` would give, faster for the common cases."""
+    if not events:
         return Status.SCHEDULED if message.send_at else Status.ACCEPTED
     sent = Status.SENT
-    for step in steps:
-        if step.status is not sent or step.channel != message.channel:
-            return _fold(message, steps)[0].status
+    for event in events:
+        if event.status is not sent or event.channel != message.channel:
+            return _fold(message, events)[0].status
     return sent
 
 
-def conclusions(steps: Sequence[DeliveryEvent]) -> Sequence[DeliveryEvent]:
-    """For each delivery of one message, the step that ended its sending, and its receipt."""
-    if len(steps) == 1:
-        return () if steps[0].status in UNDER_WAY else steps
-    if len({step.delivery_id for step in steps} - {0}) == len(steps):  # One step a delivery.
-        return [step for step in steps if step.status not in UNDER_WAY]
+def conclusions(events: Sequence[DeliveryEvent]) -> Sequence[DeliveryEvent]:
+    """Return, for each delivery of one message, the event that ended it and its receipt."""
+    if len(events) == 1:
+        return () if events[0].status in UNDER_WAY else events
+    if len({event.delivery_id for event in events} - {0}) == len(events):  # One step a delivery.
+        return [event for event in events if event.status not in UNDER_WAY]
     ends: defaultdict[tuple[str, int, bool], list[DeliveryEvent]] = defaultdict(list)
-    delivered_on = {step.channel for step in steps if step.delivery_id}
-    for step in sorted(steps, key=_IN_ORDER):
-        if step.status not in UNDER_WAY and (step.delivery_id or step.channel not in delivered_on):
-            ends[step.channel, step.delivery_id, step.receipt].append(step)
+    delivered_on = {event.channel for event in events if event.delivery_id}
+    for event in sorted(events, key=_IN_ORDER):
+        if event.status not in UNDER_WAY and (
+            event.delivery_id or event.channel not in delivered_on
+        ):
+            ends[event.channel, event.delivery_id, event.receipt].append(event)
     return list(map(_furthest, ends.values()))
 
 
 def cancellations(
-    message: AcceptedMessage, steps: Iterable[DeliveryEvent], now: float
+    message: AcceptedMessage, events: Iterable[DeliveryEvent], now: float
 ) -> list[DeliveryEvent]:
-    """Closes what is scheduled for later, which no sender would otherwise look at until then."""
-    waiting = list(map(_furthest, _by_delivery(steps)))
-    if not waiting and message.send_at and message.send_at > now + _TIME_TO_SPREAD:
+    """Return `cancelled` events for the parts of a message that are scheduled for later.
+
+    No sender would look at those, and record their end, until they were due.
+    """
+    waiting = list(map(_furthest, _by_delivery(events)))
+    if not waiting and message.send_at and message.send_at > now + _CANCELLATION_DELAY:
         waiting = [
             DeliveryEvent(
                 message_id=message.id,
@@ -168,98 +178,106 @@ def cancellations(
                 caller=message.caller,
             )
         ]
-    ending = FinalOutcome.CANCELLED
+    outcome = FinalOutcome.CANCELLED
     return [
         replace(
-            step,
+            event,
             at=now,
-            status=ending.status,
+            status=outcome.status,
             final=True,
-            reason=ending.reason,
+            reason=outcome.reason,
             lane=message.lane,
             caller=message.caller,
             campaign=message.campaign,
         )
-        for step in waiting
-        if step.status is Status.SCHEDULED
+        for event in waiting
+        if event.status is Status.SCHEDULED
     ]
 
 
 def _fold(
-    message: AcceptedMessage, steps: Iterable[DeliveryEvent]
-) -> tuple[_Fate, list[list[DeliveryEvent]]]:
-    """The message's fate, and the story of each delivery."""
-    in_order = sorted(steps, key=_IN_ORDER)
-    every_story: list[list[DeliveryEvent]] = []
-    fates: list[_Fate] = []
+    message: AcceptedMessage, events: Iterable[DeliveryEvent]
+) -> tuple[_Result, list[list[DeliveryEvent]]]:
+    """Return the message's overall result, and the events of each of its deliveries."""
+    in_order = sorted(events, key=_IN_ORDER)
+    all_deliveries: list[list[DeliveryEvent]] = []
+    results: list[_Result] = []
     is_due = True
     for channel in (message.channel, *message.fallback):
-        on_channel = [step for step in in_order if step.channel == channel]
-        stories = _by_delivery(on_channel)
-        if not (is_due or stories):
+        on_channel = [event for event in in_order if event.channel == channel]
+        deliveries = _by_delivery(on_channel)
+        if not (is_due or deliveries):
             continue
-        every_story += stories
-        lasts = list(map(_furthest, stories))
-        fates += map(_fate, stories, lasts)
-        if any(_is_last_word(step, message) for step in on_channel):
+        all_deliveries += deliveries
+        lasts = list(map(_furthest, deliveries))
+        results += map(_result, deliveries, lasts)
+        if any(_ends_message(event, message) for event in on_channel):
             is_due = False
             continue
         # A replayed look-up may find other devices; the smallest count is sure to be reached.
-        expected = min([step.siblings for story in stories for step in story], default=1)
-        if len(stories) < expected:
-            is_scheduled = message.send_at and not fates
-            fates.append(_Fate(Status.SCHEDULED if is_scheduled else Status.ACCEPTED, False, None))
-        is_due = len(stories) >= expected and all(
+        expected = min(
+            [event.siblings for delivery_events in deliveries for event in delivery_events],
+            default=1,
+        )
+        if len(deliveries) < expected:
+            is_scheduled = message.send_at and not results
+            results.append(
+                _Result(Status.SCHEDULED if is_scheduled else Status.ACCEPTED, False, None)
+            )
+        is_due = len(deliveries) >= expected and all(
             allows_fallback(last, message.expires_at) for last in lasts
         )
-    best = max(reversed(fates), key=lambda fate: _WORST_TO_BEST.index(fate.status))
-    return _Fate(best.status, all(fate.final for fate in fates), best.reason), every_story
+    best = max(reversed(results), key=lambda result: _WORST_TO_BEST.index(result.status))
+    return _Result(
+        best.status, all(result.final for result in results), best.reason
+    ), all_deliveries
 
 
-def _is_last_word(step: DeliveryEvent, message: AcceptedMessage) -> bool:
-    """The message itself has ended, so a delivery or a fallback that is missing will never come."""
-    is_over = step.at >= message.expires_at or step.status is Status.CANCELLED
-    return is_over and not step.delivery_id
+def _ends_message(event: DeliveryEvent, message: AcceptedMessage) -> bool:
+    """Say whether the event ends the whole message, so no further delivery will come."""
+    is_over = event.at >= message.expires_at or event.status is Status.CANCELLED
+    return is_over and not event.delivery_id
 
 
-def _fate(story: list[DeliveryEvent], last: DeliveryEvent) -> _Fate:
+def _result(delivery_events: list[DeliveryEvent], last: DeliveryEvent) -> _Result:
     is_bad = last.status in _BAD and not last.receipt
-    if is_bad and any(step.verdict is Verdict.UNKNOWN for step in story):
-        return _Fate(Status.UNKNOWN, last.final, last.reason)  # That call may have got through.
-    return _Fate(last.status, last.final, last.reason)
+    if is_bad and any(event.verdict is Verdict.UNKNOWN for event in delivery_events):
+        return _Result(Status.UNKNOWN, last.final, last.reason)  # That call may have got through.
+    return _Result(last.status, last.final, last.reason)
 
 
-def _by_delivery(steps: Iterable[DeliveryEvent]) -> list[list[DeliveryEvent]]:
-    """The steps of the message itself count only if it had no delivery."""
-    stories: defaultdict[int, list[DeliveryEvent]] = defaultdict(list)
-    for step in steps:
-        stories[step.delivery_id].append(step)
-    own = stories.pop(0, None)
-    return list(stories.values()) or ([own] if own else [])
+def _by_delivery(events: Iterable[DeliveryEvent]) -> list[list[DeliveryEvent]]:
+    """Group events by delivery. The message's own events count only if it had no delivery."""
+    deliveries: defaultdict[int, list[DeliveryEvent]] = defaultdict(list)
+    for event in events:
+        deliveries[event.delivery_id].append(event)
+    own = deliveries.pop(0, None)
+    return list(deliveries.values()) or ([own] if own else [])
 
 
-def _furthest(story: list[DeliveryEvent]) -> DeliveryEvent:
-    if len(story) == 1:
-        return story[0]
+def _furthest(delivery_events: list[DeliveryEvent]) -> DeliveryEvent:
+    """Return the event that shows how far one delivery has got."""
+    if len(delivery_events) == 1:
+        return delivery_events[0]
     # A replay knows less than the step that it restates, so of equal endings the first counts.
     return max(
-        story,
-        key=lambda step: (
-            _PROGRESS.get((step.receipt, step.status), 0),
-            step.verdict is not None and step.status not in UNDER_WAY,
-            -step.at if step.final else step.at,
+        delivery_events,
+        key=lambda event: (
+            _PROGRESS.get((event.receipt, event.status), 0),
+            event.verdict is not None and event.status not in UNDER_WAY,
+            -event.at if event.final else event.at,
         ),
     )
 
 
-def _delivery(story: list[DeliveryEvent]) -> DeliveryTimeline:
-    last = _furthest(story)
+def _delivery(delivery_events: list[DeliveryEvent]) -> DeliveryTimeline:
+    last = _furthest(delivery_events)
     attempts = [
         Attempt(utc_datetime_ms(s.at), s.provider, s.verdict, s.code, s.vendor_id, s.duration_ms)
-        for s in story
+        for s in delivery_events
         if s.verdict is not None
     ]
-    status = _fate(story, last).status
+    status = _result(delivery_events, last).status
     reported = last.receipt and status is not Status.SENT
     return DeliveryTimeline(
         channel=last.channel,

@@ -1,7 +1,7 @@
-"""Adds a batch of events to history, and brings all that follows from them up to date.
+"""Adds a batch of events to history, and updates the statuses and counts that follow from them.
 
-Messages fall into shards, and writers take turns at each. So a writer can tell which events are
-new, and fold a message's status from all of its steps, whichever writers stored them.
+Messages are split into shards, and a writer locks its shard. So it can tell which events are new,
+and compute a message's status from all of its events, whichever writers stored them.
 """
 
 import logging
@@ -28,7 +28,10 @@ _BUCKETS_TOGETHER = 16
 def in_shards(
     accepted: Sequence[AcceptedMessage], arrived: Sequence[DeliveryEvent], count: int
 ) -> list["HistoryWrite"]:
-    """In any order, so that writers do not queue for the same one. Neighbours stay together."""
+    """Split a batch into one write for each of `count` shards. Damaged ids are left out.
+
+    The writes come in no fixed order, so that writers do not all queue for the same shard.
+    """
     new, theirs = {message.id: message for message in reversed(accepted)}, by_message(arrived)
     keys = new | theirs
     shards = defaultdict(list)
@@ -47,7 +50,7 @@ def in_shards(
 
 
 class HistoryWrite:
-    """Events of one shard, by message. It is used for one transaction."""
+    """One transaction's worth of new messages and events, all in one shard."""
 
     def __init__(
         self,
@@ -59,17 +62,17 @@ class HistoryWrite:
         self._messages = accepted
         self._steps = arrived
         self._recipients = {key: searched_recipient(message) for key, message in accepted.items()}
-        self._tally = RollupChanges()
+        self._rollup_changes = RollupChanges()
         self._new_steps: list[DeliveryEvent] = []
         self._new_statuses: list[tuple[str, str, int | None]] = []
         self._moved: defaultdict[str, list[str]] = defaultdict(list)
 
     def write(
-        self, horizon: RetentionCutoff, erase_related: EraseRelated, rows: HistoryRows
+        self, retention: RetentionCutoff, erase_related: EraseRelated, rows: HistoryRows
     ) -> None:
-        rows.backend.take_turn(rows.connection, self._shard)
+        rows.backend.lock_history(rows.connection, self._shard)
         before = rows.statuses(self._ids())
-        self._sift(rows, before, horizon)
+        self._drop_known_and_old(rows, before, retention)
         self._leave_out(
             reject_erased(
                 rows, self._messages.values(), self._recipients, time.time(), erase_related
@@ -91,13 +94,15 @@ class HistoryWrite:
             self._messages.pop(key, None)
             self._steps.pop(key, None)
 
-    def _sift(self, rows: HistoryRows, before: dict[str, str], horizon: RetentionCutoff) -> None:
-        """Keeps a replay from bringing back what is stored, erased or dropped."""
+    def _drop_known_and_old(
+        self, rows: HistoryRows, before: dict[str, str], retention: RetentionCutoff
+    ) -> None:
+        """Drop replayed messages that are already stored, were erased, or are past retention."""
         self._leave_out([key for key, status in before.items() if status == ERASED])
         self._messages = {key: m for key, m in self._messages.items() if key not in before}
-        oldest = first_id_at(horizon.cutoff)
+        oldest = first_id_at(retention.cutoff)
         too_old = {key for key in self._ids() if key < oldest and key not in before}
-        self._leave_out(too_old - {key for key, m in self._messages.items() if horizon.spares(m)})
+        self._leave_out(too_old - {key for key, m in self._messages.items() if retention.spares(m)})
 
     def _fold(
         self,
@@ -109,12 +114,12 @@ class HistoryWrite:
         new = _unseen(arrived, old) if old or len(arrived) > 1 else arrived
         if new:
             self._new_steps += new
-            self._tally.count_steps(old, new)
+            self._rollup_changes.count_steps(old, new)
         if message is None:  # Its steps came first.
             return
         every = old + new
         status = str(status_of(message, every))
-        self._tally.count_message(message, before, status, old if before else [], every)
+        self._rollup_changes.count_message(message, before, status, old if before else [], every)
         if before is None:
             self._new_statuses.append((message.id, status, label_digest(message.caller)))
         elif status != before:
@@ -127,11 +132,11 @@ class HistoryWrite:
         rows.add_statuses(self._new_statuses)
         for status, moved in self._moved.items():
             rows.set_status(moved, status)
-        self._tally.store(rows.backend, rows.connection)
+        self._rollup_changes.store(rows.backend, rows.connection)
 
 
 def _unseen(arrived: list[DeliveryEvent], old: list[DeliveryEvent]) -> list[DeliveryEvent]:
-    first_copies = {identity(step): step for step in reversed(arrived)}
-    for step in old:
-        first_copies.pop(identity(step), None)
+    first_copies = {identity(event): event for event in reversed(arrived)}
+    for event in old:
+        first_copies.pop(identity(event), None)
     return list(first_copies.values())

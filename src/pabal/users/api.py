@@ -80,6 +80,7 @@ def user_of(call: Call) -> str:
 def app_and_user(
     call: Call, recipients: RecipientParser, app: str | None = None
 ) -> tuple[str, str]:
+    """Return the app and user that a request names. An unknown app is refused."""
     app = app or call.request.query_params.get("app", DEFAULT_APP)
     recipients.check_app(app)
     return app, user_of(call)

@@ -13,13 +13,13 @@ from pabal.domain.events import TokenRetirement
 from pabal.domain.messages import DeviceKind
 from pabal.infra.sql.columns import digest, unescape
 from pabal.infra.sql.database import Database, Workload
-from pabal.users.tables import devices, doubts
+from pabal.users.tables import devices, provider_faults
 
 AppUser = tuple[str, str]
 DeviceToken = tuple[DeviceKind, str]
 
 MAX_DEVICES = 100
-"""For one user of one app. A push to the user becomes one delivery for each."""
+"""The most devices that one user of one app keeps. A push becomes one delivery for each."""
 
 _RETIREMENTS_PER_TRANSACTION = 100
 IS_USABLE = devices.c.retired_at.is_(None) | devices.c.retired_scope.is_not(None)
@@ -30,9 +30,9 @@ _RANKED = select(
     .over(partition_by=devices.c.user_digest, order_by=NEWEST_FIRST)
     .label("recency"),
 ).where(IS_USABLE)
-_DOUBT_BEFORE, _DOUBT_AFTER = 30.0, 5.0
+_FAULT_MARGIN_BEFORE, _FAULT_MARGIN_AFTER = 30.0, 5.0
 """Seconds by which other processes may have met a vendor's fault sooner, or later."""
-_KEEP_DOUBTS = 30 * 86_400
+_KEEP_FAULTS_FOR = 30 * 86_400
 NOT_RETIRED = dict.fromkeys(("retired_at", "retired_code", "retired_scope", "retirement_found_at"))
 _RETIRE = (
     devices.update()
@@ -66,13 +66,15 @@ class RegisteredDevice(Struct, frozen=True, gc=False):
 
 
 class DeviceStore:
+    """Looks up users' devices, and retires the tokens that providers report dead."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def of_users(self, users: Collection[AppUser]) -> dict[AppUser, list[RegisteredDevice]]:
-        """Returns a list for every user asked for, by kind and token.
+        """Return each user's devices, sorted by kind and token. Every user asked for has a list.
 
-        It has the newest `MAX_DEVICES` that are not retired outright, however many are stored.
+        It has the newest `MAX_DEVICES`, leaving out those that are dead for every provider.
         """
         found: dict[AppUser, list[RegisteredDevice]] = {user: [] for user in users}
         if not found:
@@ -96,32 +98,41 @@ class DeviceStore:
         return found
 
     async def retire(self, retirements: Sequence[TokenRetirement]) -> None:
-        """Marks tokens as dead, unless registered since or in doubt. After a failure, repeat it."""
+        """Mark tokens as dead, unless registered again since. After a failure, repeat the call.
+
+        A retirement with `doubted_since` says that a provider is calling every token dead. It
+        retires nothing, and the tokens retired in that span are restored.
+        """
         run = partial(self._database.run, Workload.CHANGES)
         # Sorted, since writers that all take their locks in key order cannot deadlock.
-        believed = (each for each in retirements if each.doubted_since is None)
-        rows = sorted(map(_parameters_of, believed), key=itemgetter("device"))
+        trusted = (each for each in retirements if each.doubted_since is None)
+        rows = sorted(map(_parameters_of, trusted), key=itemgetter("device"))
         for start in range(0, len(rows), _RETIREMENTS_PER_TRANSACTION):
             await run(partial(_retire, rows[start : start + _RETIREMENTS_PER_TRANSACTION]))
         if len(rows) < len(retirements):
-            await run(partial(self._note_doubts, retirements))
-        # After the commits, so that of two processes with a half each, the later sees both.
+            await run(partial(self._record_provider_faults, retirements))
+        # Last, so that if one process retires and another reports the fault, the later sees both.
         if found := [each.found_at for each in retirements]:
-            await run(partial(_revive_doubted, min(found), max(found)))
+            await run(partial(_restore_wrongly_retired, min(found), max(found)))
 
-    def _note_doubts(self, retirements: Sequence[TokenRetirement], connection: Connection) -> None:
+    def _record_provider_faults(
+        self, retirements: Sequence[TokenRetirement], connection: Connection
+    ) -> None:
         spans = {
-            (each.app, each.kind, each.doubted_since - _DOUBT_BEFORE): each.found_at + _DOUBT_AFTER
+            (each.app, each.kind, each.doubted_since - _FAULT_MARGIN_BEFORE): each.found_at
+            + _FAULT_MARGIN_AFTER
             for each in sorted(retirements, key=lambda each: each.found_at)
             if each.doubted_since is not None
         }
         for (app, kind, since), until in sorted(spans.items()):
-            end = {"until": until, "keep_until": until + _KEEP_DOUBTS}
+            end = {"until": until, "keep_until": until + _KEEP_FAULTS_FOR}
             connection.execute(
-                self._database.backend.upsert(doubts)
+                self._database.backend.upsert(provider_faults)
                 .values(app=app, kind=kind, since=since, **end)
                 .on_conflict_do_update(
-                    index_elements=list(doubts.primary_key), set_=end, where=doubts.c.until < until
+                    index_elements=list(provider_faults.primary_key),
+                    set_=end,
+                    where=provider_faults.c.until < until,
                 )
             )
 
@@ -130,14 +141,16 @@ def _retire(rows: list[dict[str, Any]], connection: Connection) -> None:
     connection.execute(_RETIRE, rows)
 
 
-def _revive_doubted(first: float, last: float, connection: Connection) -> None:
-    """Within every doubt that overlaps these times."""
-    overlapping = select(doubts).where(doubts.c.since <= last, doubts.c.until >= first)
-    for doubt in connection.execute(overlapping).all():
+def _restore_wrongly_retired(first: float, last: float, connection: Connection) -> None:
+    """Restore the tokens retired during any provider fault that overlaps `first` to `last`."""
+    overlapping = select(provider_faults).where(
+        provider_faults.c.since <= last, provider_faults.c.until >= first
+    )
+    for fault in connection.execute(overlapping).all():
         connection.execute(
             devices.update()
-            .where(devices.c.app == doubt.app, devices.c.kind == doubt.kind)
-            .where(devices.c.retirement_found_at.between(doubt.since, doubt.until))
+            .where(devices.c.app == fault.app, devices.c.kind == fault.kind)
+            .where(devices.c.retirement_found_at.between(fault.since, fault.until))
             .values(NOT_RETIRED)
         )
 
@@ -153,6 +166,6 @@ def _parameters_of(retirement: TokenRetirement) -> dict[str, Any]:
     }
 
 
-# This digest is stored: changing how it is made needs a migration.
 def device_id(app: str, kind: str, token: str) -> bytes:
+    """Return a device's primary key. It is stored, so changing this needs a migration."""
     return blake2b(f"{len(app)} {app} {kind} {token}".encode(), digest_size=20).digest()

@@ -85,7 +85,7 @@ class DeviceRegistry(DeviceStore):
         await self._database.run(Workload.CHANGES, register)
 
     async def remove(self, app: str, user: str, kind: DeviceKind, token: str) -> bool:
-        """Forgets the token if it is this user's, and says whether it was."""
+        """Remove the token if it is this user's, and return whether it was."""
         return await self.remove_many(app, user, [(kind, token)]) > 0
 
     async def remove_many(self, app: str, user: str, tokens: Collection[DeviceToken]) -> int:
@@ -131,10 +131,7 @@ class UserRegistry(UserStore):
         await self._database.run(Workload.CHANGES, put)
 
     async def delete(self, app: str, user: str) -> None:
-        """Deletes their profile, their devices and the carrier learned for their number.
-
-        Their refusal of ads stays on the addresses.
-        """
+        """Delete a user's profile, their devices and the carrier learned for their number."""
         backend = self._database.backend
 
         def delete(connection: Connection) -> None:
@@ -157,7 +154,7 @@ def _delete_devices(
     which: ColumnElement[bool],
     on_lost: AddressesLost,
 ) -> int:
-    """Deletes the user's devices that meet the condition, and counts them. A refusal stays."""
+    """Delete the user's devices that meet the condition, report their tokens, and count them."""
     theirs = devices.delete().where(which, devices.c.app == app, devices.c.user_id == user)
     tokens = connection.scalars(theirs.returning(devices.c.token)).all()
     on_lost(backend, connection, app, user, [("push", token) for token in tokens])

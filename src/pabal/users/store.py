@@ -24,23 +24,25 @@ class UserProfile(Struct, frozen=True, gc=False):
 
 
 class UserStore:
+    """Reads users' profiles, and keeps the carrier of each phone number."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def profiles(self, wanted: Collection[AppUser]) -> dict[AppUser, UserProfile]:
-        """Of those that have one."""
+        """Return the profiles of those users who have one."""
         digests = [digest(app, user) for app, user in wanted]
         rows = await self._database.look_up(users.c.user_digest, digests, list(users.c)[1:])
         return {(unescape(app), unescape(user)): UserProfile(*rest) for app, user, *rest in rows}
 
     async def carriers(self, phones: Collection[str]) -> dict[str, Carrier]:
-        """Of the numbers for which a receipt has named one."""
+        """Return the carrier of each number for which a receipt has named one."""
         by_id = {digest(phone): phone for phone in phones}
         rows = await self._database.look_up(carriers.c.id, list(by_id), list(carriers.c))
         return {by_id[key]: carrier for key, carrier in rows}
 
     async def learn_carriers(self, by_phone: Mapping[str, Carrier]) -> None:
-        """A late receipt teaches nothing about someone who has been erased."""
+        """Store the carriers that receipts named, except for the numbers of erased people."""
         phones = {recipient_digest("phone", phone): phone for phone in by_phone}
         backend, key = self._database.backend, erasures.c.recipient_digest
 

@@ -35,7 +35,7 @@ devices = Table(
 
 
 # Spans in which a vendor called every token dead.
-doubts = Table(
+provider_faults = Table(
     "doubts",
     metadata,
     Column("app", AnyText, primary_key=True),

@@ -1,4 +1,4 @@
-"""What PostgreSQL and SQLite each do in their own way."""
+"""The interface over the operations that differ between PostgreSQL and SQLite."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -8,14 +8,15 @@ from sqlalchemy import Column, ColumnElement, Connection, Select, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 StoredRow = Sequence[Any]
-"""Values as the database holds them: no column type has converted them, or will."""
+"""A row's raw values, as the database holds them. Column types do not convert them."""
 
 Columns = tuple[Column[Any], ...]
 Among = tuple[ColumnElement[bool], dict[str, Any]]
-"""A condition and its parameters. Building a statement anew takes longer than running it."""
+"""A cached condition and its parameters. Building it anew would take longer than running it."""
 
 
 def adding_totals(table: Table) -> str:
+    """Return the ON CONFLICT clause that adds a new row's `total` to the stored row's."""
     key = ", ".join(f'"{column.name}"' for column in table.primary_key)
     return f"({key}) DO UPDATE SET total = {table.name}.total + excluded.total"
 
@@ -28,17 +29,17 @@ class StoreUnavailable(Exception):
 
 
 class SqlBackend(Protocol):
-    """Every method may block, unless it only builds something."""
+    """One kind of database. Methods that open or take a connection block."""
 
     driver_url: str
     has_one_writer: bool
     has_partitions: bool
 
     def connect(self) -> Any:
-        """A new connection of the driver's."""
+        """Open a new driver connection."""
 
     def interrupter(self, connection: Any) -> AbstractContextManager[Callable[[], None]]:
-        """A function with which another thread frees one stuck on this driver's connection."""
+        """Provide a function with which another thread can abort a call on this connection."""
 
     def begin(self, connection: Connection, *, writes: bool, time_limit: float) -> None:
         """Opens a transaction. It fails, with nothing changed, on a connection that has died."""
@@ -46,22 +47,22 @@ class SqlBackend(Protocol):
     def prepare_migration(self, connection: Connection) -> None:
         """Keeps other migrations out until this writing transaction ends."""
 
-    def take_turn(self, connection: Connection, shard: int | None = None) -> None:
-        """Keeps others from changing this shard of history, or any, until the transaction ends."""
+    def lock_history(self, connection: Connection, shard: int | None = None) -> None:
+        """Lock one shard of history, or all, against other writers until the transaction ends."""
 
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
-        """A message's id, or bytes, in lower case. NULL may come back empty."""
+        """Select a message id or binary column as lower-case hex. NULL may come back empty."""
 
     def among(self, key: Column[str], message_ids: Collection[str]) -> Among:
-        """A condition on any number of ids."""
+        """Build the condition that `key` is one of these message ids, however many they are."""
 
     def one_of(self, key: Column[int], values: list[int]) -> ColumnElement[bool]:
-        """A condition on any number of integers."""
+        """Build the condition that `key` is one of these integers, however many they are."""
 
     def select_by_ids(
         self, connection: Connection, columns: Columns, message_ids: Collection[str]
     ) -> Sequence[StoredRow]:
-        """The rows whose first column is among the ids, in any order. Bytes come `as_hex`."""
+        """Return the rows whose first column is among the ids, in any order. Bytes come as hex."""
 
     def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that takes an ON CONFLICT clause."""
@@ -70,7 +71,7 @@ class SqlBackend(Protocol):
         """Adds whole rows in bulk. Of rows with one primary key, the first ever written stays."""
 
     def insert(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
-        """Adds whole rows in bulk, the quickest way. None may be there already."""
+        """Insert whole rows in bulk, the quickest way. It fails if a key already exists."""
 
     def add_counts(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
         """Adds each row's `total` to that of the row with its key. No two may share a key."""
@@ -78,7 +79,7 @@ class SqlBackend(Protocol):
     def select_all(
         self, connection: Connection, query: Select[*tuple[Any, ...]]
     ) -> Sequence[StoredRow]:
-        """Many rows of text and numbers, in any order."""
+        """Run a query for text and number columns, and return its raw rows in any order."""
 
     def select_among(
         self,

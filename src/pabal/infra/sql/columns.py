@@ -17,23 +17,23 @@ from pabal.domain.messages import Content
 _ESCAPE = "\x10"
 
 is_storable_id = re.compile("[0-4][0-9a-f]{31}").fullmatch
-"""Only a damaged record has any other: not hex, or thousands of years ahead."""
+"""Matches a message id that history can store. Any other is damaged: not hex, or far ahead."""
 
 
 def first_id_at(seconds: float) -> str:
-    """Below every id from this time on, and above all earlier ones."""
+    """Return the lowest message id for this time, for selecting a time range by id."""
     milliseconds = math.ceil(round(seconds * 1000, 2))
     return f"{min(max(milliseconds, 0), 16**12 - 1):012x}".ljust(32, "0")
 
 
 def needs_escaping(texts: Iterable[str | None]) -> bool:
-    """Or unescaping. It is quicker than trying each."""
+    """Say whether `escape` or `unescape` would change any of the texts, in one quick pass."""
     joined = "".join(filter(None, texts))
     return _ESCAPE in joined or "\0" in joined
 
 
 def escape(text: str) -> str:
-    """PostgreSQL's text cannot hold NUL. Text without control characters is stored as it is."""
+    """Escape NUL, which PostgreSQL's text cannot hold. Ordinary text is unchanged."""
     return text.replace(_ESCAPE, _ESCAPE + "1").replace("\0", _ESCAPE + "0")
 
 
@@ -44,14 +44,14 @@ def unescape(stored: str) -> str:
 
 
 def digest(*parts: object) -> int:
-    """A key of 64 bits. These are stored: changing how they are made needs a migration."""
+    """Hash the parts to a 64-bit key. Keys are stored, so changing this needs a migration."""
     text = " ".join(map(str, parts))
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 @lru_cache(maxsize=4096)
 def label_digest(label: str | None) -> int | None:
-    """Of a caller, reference, template or campaign, any of which may be too long for an index."""
+    """Hash a caller, reference, template or campaign, which may be too long for an index."""
     return None if label is None else digest(label)
 
 
@@ -64,6 +64,8 @@ def as_json(value: object) -> str:
 
 
 class AnyText(TypeDecorator[str]):
+    """Text that may contain NUL."""
+
     impl = Text
     cache_ok = True
 
@@ -75,7 +77,7 @@ class AnyText(TypeDecorator[str]):
 
 
 class MessageKey(TypeDecorator[str]):
-    """A message's id in 16 bytes, which sort by time. `Backend.as_hex` reads it back."""
+    """A message id in 16 bytes, which sort by time. Read it back with `SqlBackend.as_hex`."""
 
     impl = LargeBinary
     cache_ok = True
@@ -115,7 +117,7 @@ class SkippedFallbacks(TypeDecorator[tuple[SkippedFallback, ...]]):
 
 
 class PackedContent(TypeDecorator[Content]):
-    """MessagePack, or JSON where a raw override holds an integer too large for that."""
+    """Content as MessagePack, or as JSON if it holds an integer too large for MessagePack."""
 
     impl = LargeBinary
     cache_ok = True

@@ -1,4 +1,4 @@
-"""Runs transactions on threads, under a time limit, and turns every fault into one error."""
+"""Runs SQL transactions on threads, under a time limit. Any failure is `StoreUnavailable`."""
 
 import asyncio
 import threading
@@ -23,19 +23,30 @@ _THREADS_PER_WORKLOAD = 2
 
 
 class Workload(Enum):
-    """Each has threads and connections of its own, so that none queues behind another."""
+    """The kind of a database call, which picks the threads that run it.
+
+    Each kind has threads of its own, so a slow export cannot delay the look-up for a login code.
+    The kind also says whether the transaction may write. On SQLite all writes share one thread.
+    """
 
     HISTORY_WRITES = auto()
+    """Writes of history and dead letters: large batches that no caller waits for."""
     HISTORY_READS = auto()
+    """Small reads for the API, such as a timeline, a search or a page of dead letters."""
     SLOW_READS = auto()
-    """Counts and exports, whose cost grows with the trouble."""
+    """Counts and exports, which may read many rows."""
     RECIPIENT_LOOKUPS = auto()
+    """Reads of devices, profiles and consent that a message or an API call is waiting for."""
     SETTINGS_READS = auto()
+    """Reads of what operators set, such as keys, templates and holds, and health checks."""
     FOLLOW_UP_READS = auto()
+    """Reads for work that is not urgent, such as schedules, campaigns and advertisements."""
     FOLLOW_UP_WRITES = auto()
+    """Writes by background work, such as receipts, schedules, callbacks and replays."""
     FALLBACKS = auto()
-    """A login code may be waiting, and nothing urgent should wait for them in turn."""
+    """Reads and writes of fallback plans. They are kept apart since a login code may be waiting."""
     CHANGES = auto()
+    """Small writes, mostly for an API call, such as registering a device."""
 
 
 _WRITING = (
@@ -47,7 +58,7 @@ _WRITING = (
 
 
 class _Call:
-    """The link between a caller, who may give up, and the thread that works for it."""
+    """One database call, shared by its caller, who may cancel it, and the thread that runs it."""
 
     def __init__(self, writes: bool, time_limit: float) -> None:
         self.writes = writes
@@ -105,7 +116,7 @@ class Database:
     async def run(
         self, workload: Workload, work: Callable[[Connection], T], time_limit: float = TIME_LIMIT
     ) -> T:
-        """Runs `work` once, in one transaction. Cancelling interrupts it."""
+        """Run `work` once, in one transaction, on a thread. Cancelling the call interrupts it."""
         if self._closed:
             raise StoreUnavailable("the store is closed")
         call = _Call(workload in _WRITING, time_limit)
@@ -128,7 +139,7 @@ class Database:
     async def look_up(
         self, key: Column[int], values: list[int], columns: Sequence[Column[Any]]
     ) -> Sequence[StoredRow]:
-        """Facts about recipients, for any number of them at once."""
+        """Return the rows whose `key` is among `values`, on the threads for recipient look-ups."""
         if not values:
             return []
         return await self.run(
@@ -190,7 +201,10 @@ class Database:
 
 
 def _describe(error: DBAPIError) -> str:
-    """Drivers quote values in a data error's text, and below the first line of the others."""
+    """Describe a driver's error without any stored data, so that the text is safe to log.
+
+    Drivers quote values in a data error's text, and below the first line of other errors.
+    """
     headline = "" if isinstance(error, DataError) else str(error.orig).partition("\n")[0]
     return f"the database failed: {headline or type(error.orig).__name__}"
 

@@ -1,7 +1,7 @@
-"""The schema's `metadata`, and many of its tables. The others stand beside their queries.
+"""The SQLAlchemy `metadata` on which every feature declares its tables.
 
-A change to any of them needs a migration in `migrations/versions`.
-Times are seconds since the Unix epoch. A column's `key` is the field that it stores.
+A change to a table needs a migration in `migrations/versions`. Times are seconds since the Unix
+epoch. Rows of a table with a `keep_until` column are deleted after that time.
 """
 
 from typing import Any
@@ -16,6 +16,3 @@ metadata = MetaData()
 
 def partial_index(name: str, *columns: str, where: Any) -> Index:
     return Index(name, *columns, sqlite_where=where, postgresql_where=where)
-
-
-# The rest hold work in progress. A row is deleted after its `keep_until`.

@@ -70,6 +70,8 @@ class _ArrayText(UserDefinedType[str]):
 
 
 class Postgres:
+    """The `SqlBackend` for a PostgreSQL server, through psycopg."""
+
     driver_url = "postgresql+psycopg://"
     has_one_writer = False
     has_partitions = True
@@ -88,13 +90,13 @@ class Postgres:
     def interrupter(self, connection: psycopg.Connection) -> Iterator[Callable[[], None]]:
         # A cancel request needs a server that answers; hanging up does not. The descriptor is a
         # copy, since libpq may close its own at any moment and the number be used again.
-        with socket.socket(fileno=os.dup(connection.fileno())) as line:
+        with socket.socket(fileno=os.dup(connection.fileno())) as duplicate:
 
-            def hang_up() -> None:
+            def shut_down() -> None:
                 with suppress(OSError):
-                    line.shutdown(socket.SHUT_RDWR)
+                    duplicate.shutdown(socket.SHUT_RDWR)
 
-            yield hang_up
+            yield shut_down
 
     def begin(self, connection: Connection, *, writes: bool, time_limit: float) -> None:
         connection.execute(_LIMIT_TRANSACTION, {"ms": f"{time_limit * 1000:.0f}"})
@@ -105,7 +107,7 @@ class Postgres:
             raise StoreUnavailable(f"the database's encoding must be UTF8, not {encoding}")
         connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
 
-    def take_turn(self, connection: Connection, shard: int | None = None) -> None:
+    def lock_history(self, connection: Connection, shard: int | None = None) -> None:
         locks = f"pg_advisory_xact_lock({_HISTORY_LOCK})"
         if shard is not None:
             locks = (
@@ -175,7 +177,7 @@ def _array_text(values: list[int]) -> str:
 
 
 def _plain_rows(result: CursorResult[*tuple[Any, ...]]) -> Sequence[StoredRow]:
-    """The driver's own tuples, which cost less to make and to unpack."""
+    """Fetch a result as the driver's tuples, which are cheaper than SQLAlchemy's rows."""
     with result:
         return result.cursor.fetchall()
 
@@ -227,7 +229,7 @@ def _names(table: Table) -> str:
 
 @cache
 def _copied_types(table: Table) -> list[str]:
-    """A message's id is given as its 16 bytes, which is also how a UUID travels."""
+    """Return the column types for a binary COPY. A UUID is sent as its 16 bytes."""
     dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
     return [c.type.compile(dialect).lower().replace("uuid", "bytea") for c in table.columns]
 
@@ -235,7 +237,7 @@ def _copied_types(table: Table) -> list[str]:
 def _insert_as_json(
     connection: Connection, table: Table, rows: Iterable[StoredRow], on_conflict: str
 ) -> None:
-    """One JSON document costs far less to encode than an array a column."""
+    """Insert the rows as one JSON parameter, which encodes far faster than an array per column."""
     fields = {
         column: _field(index, column.type.compile(connection.dialect))
         for index, column in enumerate(table.columns)

@@ -33,7 +33,7 @@ async def migrate(database: Database) -> None:
 
 
 def is_behind(connection: Connection) -> bool:
-    """A version that this release does not know comes from a newer one."""
+    """Say whether migrations are pending. None are for an unknown, and so newer, version."""
     context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
     current = context.get_current_revision()
     _latest, *older = ScriptDirectory.from_config(_config(connection)).walk_revisions()
@@ -41,6 +41,7 @@ def is_behind(connection: Connection) -> bool:
 
 
 def upgrade(connection: Connection, backend: SqlBackend) -> None:
+    """Apply the pending migrations, after waiting for any other process that is migrating."""
     backend.prepare_migration(connection)
     if is_behind(connection):
         with _one_upgrade_at_a_time:

@@ -1,7 +1,8 @@
-"""The store's back end on a SQLite file.
+"""The SQL back end on a SQLite file.
 
-Python's driver lets go of the GIL for every row, and beside a busy event loop it takes 5 ms to
-get it back. So rows go in and come out many to a step, never by `executemany` or `fetchall`.
+Python's driver releases the GIL for every row, and beside a busy event loop it takes 5 ms to get it
+back. So each statement moves many rows, in one VALUES list or one JSON document, and `executemany`
+and `fetchall` are avoided.
 """
 
 import sqlite3
@@ -39,6 +40,8 @@ _decode = msgspec.json.Decoder(list[list[Any]]).decode
 
 
 class Sqlite:
+    """The `SqlBackend` for a SQLite file, which it creates readable by its owner only."""
+
     driver_url = "sqlite://"
     has_one_writer = True
     has_partitions = False
@@ -83,7 +86,7 @@ class Sqlite:
     def prepare_migration(self, connection: Connection) -> None:
         """A writing transaction already has the file to itself."""
 
-    def take_turn(self, connection: Connection, shard: int | None = None) -> None:
+    def lock_history(self, connection: Connection, shard: int | None = None) -> None:
         """A writing transaction already has the file to itself."""
 
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
@@ -150,20 +153,22 @@ def _as_document(query: Select[*tuple[Any, ...]]) -> Select[Any]:
     return select(func.json_group_array(func.json_array(*map(_in_full, query.subquery().columns))))
 
 
-def _insert(connection: Connection, table: Table, rows: Iterable[StoredRow], ending: str) -> None:
+def _insert(
+    connection: Connection, table: Table, rows: Iterable[StoredRow], on_conflict: str
+) -> None:
     names = ", ".join(f'"{column.name}"' for column in table.columns)
-    marks = f"({','.join('?' * len(table.columns))})"
+    placeholders = f"({','.join('?' * len(table.columns))})"
     remaining = iter(rows)
     while some := list(islice(remaining, _ROWS_PER_STATEMENT)):
-        values = ",".join([marks] * len(some))
+        values = ",".join([placeholders] * len(some))
         connection.exec_driver_sql(
-            f"INSERT INTO {table.name} ({names}) VALUES {values} {ending}",
+            f"INSERT INTO {table.name} ({names}) VALUES {values} {on_conflict}",
             tuple(chain.from_iterable(some)),
         )
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """When two processes switch a new file at once, SQLite fails one without letting it wait."""
+    """Switch to WAL mode, retrying: if two processes switch at once, SQLite fails one of them."""
     deadline = time.monotonic() + _SECONDS_TO_CONNECT
     while True:
         try:
@@ -176,7 +181,7 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
 
 
 def _in_full(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    """SQLite's JSON would round a float to 15 digits."""
+    """Select a float with all its digits, which SQLite's JSON would round to 15."""
     if isinstance(column.type, Float):
         return func.json(case((column.is_not(None), func.printf("%!.20e", column))))
     return column
