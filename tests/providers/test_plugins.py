@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import re
 import subprocess
 import sys
@@ -14,11 +15,14 @@ from pabal.domain import ids
 from pabal.domain.messages import Content, InvalidField, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.registry import GROUP, vendor_type, vendor_type_names
-from tests.support.site import open_site, phone, text
+from tests.support.site import fcm_token, open_site, phone, push, text
 
 PAGE = Path(__file__).parents[2] / "docs" / "guides" / "custom-providers.md"
-CODE, PROJECT, SETTINGS, *_ = re.findall(r"```\w+\n(.*?)```", PAGE.read_text(), re.DOTALL)
+CODE, PROJECT, SETTINGS, *_, PUSH_CODE, PUSH_SETTINGS = re.findall(
+    r"```\w+\n(.*?)```", PAGE.read_text(), re.DOTALL
+)
 ENTRY_POINTS = tomllib.loads(PROJECT)["project"]["entry-points"][GROUP]
+RELAY = {"entry_points": {"relay": "acme_push:Relay"}, "package": "acme_push"}
 BUILT_IN = ["fcm", "apns", "solapi", "nhn", "twilio", "smtp"]
 
 
@@ -37,6 +41,7 @@ def install(tmp_path, monkeypatch):
 
     yield lay_out
     sys.modules.pop("acme_sms", None)
+    sys.modules.pop("acme_push", None)
 
 
 @pytest.fixture
@@ -47,7 +52,9 @@ async def acme():
     async def serve(reader, writer):
         head = await reader.readuntil(b"\r\n\r\n")
         body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
-        allowed = head.startswith(b"POST /texts ") and b"Bearer s3cret\r\n" in head
+        allowed = (
+            head.startswith((b"POST /texts ", b"POST /pushes ")) and b"Bearer s3cret\r\n" in head
+        )
         if allowed:
             texts.append(json.loads(body))
         status = b"202 Accepted" if allowed else b"401 Unauthorized"
@@ -140,7 +147,7 @@ async def _buggy(self, *given):
 Acme.send = _buggy
 """
     install(CODE + bug)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     url, texts = acme
     table = re.sub(r"(?m)^url = .*\n", "", SETTINGS) + f'url = "{url}"\n'
     async with open_site(tmp_path, table) as site:
@@ -148,3 +155,51 @@ Acme.send = _buggy
     attempts = [(attempt["outcome"], attempt["code"]) for attempt in delivery["attempts"]]
     assert attempts == [("unknown", "adapter_ZeroDivisionError"), ("sent", None)]
     assert len(texts) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('device_kind = "fcm"', 'device_kind = "fax"', "must set device_kind to one of fcm, apns"),
+        ("def check_content", "def check_text", "must define check_content"),
+        ("PushSettings", "VendorSettings", "must set settings_type to a subclass of PushSettings"),
+    ],
+)
+def test_a_broken_push_plug_in_is_named_with_the_cause(install, old, new, cause):
+    install(PUSH_CODE.replace(old, new), **RELAY)
+    with pytest.raises(ValueError, match=f"provider type relay .*{cause}"):
+        vendor_type("relay")
+
+
+def test_only_fcm_and_apns_themselves_skip_the_guards_around_a_call():
+    class Derived(vendor_type("fcm")): ...
+
+    assert [name for name in BUILT_IN if vendor_type(name).runs_inline] == ["fcm", "apns"]
+    assert not Derived.runs_inline
+
+
+async def test_a_platform_pushes_through_a_plug_in_and_checks_its_results(
+    install, acme, tmp_path, monkeypatch
+):
+    bug = """
+_send = Relay.send
+async def _buggy(self, delivery, time_limit):
+    return "ok" if delivery.address == "odd" else await _send(self, delivery, time_limit)
+Relay.send = _buggy
+"""
+    install(PUSH_CODE + bug, **RELAY)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    url, pushes = acme
+    table = re.sub(r"(?m)^url = .*\n", "", PUSH_SETTINGS) + f'url = "{url}"\n'
+    direct, registered = fcm_token(), fcm_token()
+    async with open_site(tmp_path, table, providers={"ios": {}}) as site:
+        (await site.http.post("/v1/users/u-1/devices", json={"fcm": registered})).raise_for_status()
+        recipients = {"fcm": direct}, {"user": "u-1"}, {"fcm": "odd"}
+        statuses = [(await site.fate(push(to)))["status"] for to in recipients]
+        refused = await site.http.post("/v1/messages", json=push({"fcm": direct}, body=None))
+    assert statuses == ["sent", "sent", "unknown"]
+    assert pushes == [
+        {"to": token, "title": "Order", "text": "On its way"} for token in (direct, registered)
+    ]
+    assert refused.status_code == 422
+    assert "is required by the relay" in refused.text
