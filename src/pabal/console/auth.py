@@ -42,7 +42,7 @@ class ConsoleAuth:
         self._sessions = Sessions(keyring, SessionStore(backends.database), backends.state)
         wiring.repeat("sessions", REFRESH_INTERVAL, self._sessions.refresh)
         wiring.repeat("sign-outs", REFRESH_INTERVAL, self._sessions.retry_sign_outs)
-        self._channels = [*(["push"] if settings.push_providers else []), *settings.channels]
+        self._channels = settings.channels_in_use
 
     async def serve(self, endpoint: Endpoint, request: Request) -> Response:
         """Serve an API endpoint with the session's key.

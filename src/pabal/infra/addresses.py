@@ -1,4 +1,4 @@
-"""Phone numbers and email addresses, from how people type them to one spelling each.
+"""Converts phone numbers and email addresses, as people type them, to one spelling each.
 
 Errors name the cause and never quote the address, since they may be logged.
 """
@@ -26,7 +26,10 @@ _is_domain = re.compile(rf"(?:{_LABEL}\.)+(?=[a-z]){_LABEL}").fullmatch
 
 
 def phone_number(text: str, region: str) -> str:
-    """The number in E.164. One with no country code is read as dialled in `region`, such as KR."""
+    """Return the number in E.164, or raise `ValueError`.
+
+    A number with no country code is read as dialled in `region`, such as KR.
+    """
     if mobile := _korean_mobile(text, region):
         return mobile
     keys = _dialled(_trimmed(text, "a phone number"))
@@ -34,9 +37,9 @@ def phone_number(text: str, region: str) -> str:
 
 
 def email_address(text: str) -> str:
-    """One plain ASCII address, safe in a header. The part before the @ keeps its case.
+    """Return one plain ASCII address that is safe in a header, or raise `ValueError`.
 
-    A display name, as in `Kim <kim@example.com>`, is dropped.
+    The part before the @ keeps its case. A display name, as in `Kim <kim@example.com>`, is dropped.
     """
     address = _without_name(_trimmed(text, "an email address"))
     if address.count("@") != 1:
@@ -70,7 +73,7 @@ def _without_name(text: str) -> str:
 
 
 def _trimmed(text: str, what: str) -> str:
-    """Without invisible marks, or spaces at either end."""
+    """Remove invisible characters and outer spaces, and refuse empty or overlong text."""
     if len(text) > _LONGEST_TEXT:
         raise ValueError(f"this is too long to be {what}")
     if not text.isascii():
@@ -81,7 +84,10 @@ def _trimmed(text: str, what: str) -> str:
 
 
 def _dialled(text: str) -> str:
-    """Digits and perhaps a plus sign. The library would dial letters, and skip other text."""
+    """Return only the digits and any leading plus sign, and refuse letters and stray signs.
+
+    The phonenumbers library would read letters as keypad digits, and skip other text.
+    """
     if fraction := _SAVED_AS_A_FRACTION.fullmatch(text):
         return fraction[1]
     keys = ""

@@ -1,1 +1,1 @@
-"""One package a vendor. All but SMTP send through the transport in `http`."""
+"""Adapters for vendors, one package each. `vendor` is their interface, `registry` their list."""

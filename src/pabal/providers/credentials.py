@@ -1,4 +1,4 @@
-"""Reading credential files as people save them, and saying what is wrong with them."""
+"""Reads credential files, and says what is wrong with a bad one. Raises `BadCredentials`."""
 
 import ssl
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
@@ -12,6 +12,7 @@ from pabal.providers.vendor import BadCredentials
 
 
 def read_text(setting: str, path: Path, expected: str) -> str:
+    """Return a UTF-8 or UTF-16 file's text. `expected` describes the right file, for errors."""
     try:
         raw = path.read_bytes()
     except OSError as error:
@@ -27,6 +28,7 @@ def read_text(setting: str, path: Path, expected: str) -> str:
 
 
 def private_key(setting: str, pem: str) -> PrivateKeyTypes:
+    """Parse an unencrypted PEM private key. `setting` names its source in errors."""
     # Secret stores and shells often leave line breaks escaped.
     pem = pem.replace("\\n", "\n")
     try:
@@ -39,6 +41,7 @@ def private_key(setting: str, pem: str) -> PrivateKeyTypes:
 
 
 def check_ca_file(path: Path | None) -> None:
+    """Refuse a `ca_file` that is unreadable or holds no PEM certificate."""
     if path is None:
         return
     try:

@@ -22,9 +22,9 @@ MAX_BYTES = 900_000
 SHARE_FOR_WAITING = 1 / 3
 """The part of a batch's time that it may spend waiting for permission to call."""
 
-_ONE_MAY_BE_TO_BLAME = {Verdict.PERMANENT, Verdict.DEAD, Verdict.OPT_OUT, Verdict.ELSEWHERE}
-_NOT_SINGLED_OUT = Outcome(Verdict.RETRY, "batch_refused", retry_after=0, recipient_only=True)
-_BROKEN = Outcome(Verdict.UNKNOWN, "adapter_error")
+_CAUSED_BY_ONE_MEMBER = {Verdict.PERMANENT, Verdict.DEAD, Verdict.OPT_OUT, Verdict.ELSEWHERE}
+_BATCH_REFUSED = Outcome(Verdict.RETRY, "batch_refused", retry_after=0, recipient_only=True)
+_ADAPTER_ERROR = Outcome(Verdict.UNKNOWN, "adapter_error")
 _EXPIRED_WAITING = Outcome(Verdict.THROTTLE, CALL_LIMIT_CODE, recipient_only=True)
 
 Shared = TypeVar("Shared", bound=Hashable)
@@ -33,6 +33,8 @@ Acquire = Callable[[bool, float], Awaitable[Outcome | None]]
 
 
 class BatchedSend(Struct):
+    """One delivery in a batch, and the future that its sender awaits."""
+
     ticket: str
     delivery: Delivery
     entry: Raw
@@ -45,6 +47,8 @@ class BatchedSend(Struct):
 
 
 class RequestBatch(Struct):
+    """The sends that will share one request. `deadline` is on the monotonic clock."""
+
     members: list[BatchedSend]
     deadline: float
     key: Hashable = None
@@ -58,7 +62,7 @@ class RequestBatch(Struct):
     def post(
         self, transport: Transport, path: str, body: bytes, headers: list[bytes] | None = None
     ) -> Awaitable[Response | Outcome]:
-        """Ends as `EXPIRED`, with nothing written, if any member expires or is cancelled first."""
+        """POST the batch. Returns `EXPIRED`, unsent, if a member expires or is cancelled first."""
         expires_at = min(member.delivery.message.expires_at for member in self.members)
         return transport.post(path, body, self.deadline, expires_at, headers, self._is_intact)
 
@@ -84,16 +88,19 @@ class RequestBatcher(Generic[Shared]):
         self._call = call
         self._acquire = acquire
         self._open: dict[Hashable, tuple[Shared, RequestBatch]] = {}
-        self._departure: asyncio.Handle | None = None
+        self._flush_timer: asyncio.Handle | None = None
         self._in_flight: set[asyncio.Task[None]] = set()
 
     def send(
         self, shared: Shared, ticket: str, delivery: Delivery, entry: bytes, time_limit: float
     ) -> asyncio.Future[Outcome]:
-        """Cancelling the future keeps the delivery out of any request that has yet to leave."""
+        """Add a delivery to a batch, and return a future for its outcome.
+
+        Cancelling the future keeps the delivery out of any request that has yet to be sent.
+        """
         loop = asyncio.get_running_loop()
         deadline = monotonic() + time_limit
-        # Like goes with like, so that a short time limit cuts off nobody else.
+        # Only sends with equal time limits share a batch, so a short limit cuts off no other.
         key = shared, round(time_limit, 1)
         if key not in self._open:
             self._open[key] = shared, RequestBatch([], deadline, key)
@@ -104,23 +111,23 @@ class RequestBatcher(Generic[Shared]):
         batch.size += len(entry)
         if len(batch.members) >= MAX_MEMBERS or batch.size >= MAX_BYTES:
             self._start(*self._open.pop(key))
-        elif self._departure is None and not batch.is_started:
+        elif self._flush_timer is None and not batch.is_started:
             if any(not task.done() for task in self._in_flight):
-                self._departure = loop.call_later(LINGER, self._depart)
+                self._flush_timer = loop.call_later(LINGER, self._flush)
             else:
-                self._departure = loop.call_soon(self._depart)
+                self._flush_timer = loop.call_soon(self._flush)
         return member.result
 
     async def close(self) -> None:
-        """Waits for every send to end. Close the transport first, and none of them leaves."""
-        self._depart()
+        """Wait for every send to end. If the transport is closed first, none of them is sent."""
+        self._flush()
         while self._in_flight:
             await asyncio.wait(self._in_flight)
 
-    def _depart(self) -> None:
-        if self._departure:
-            self._departure.cancel()
-            self._departure = None
+    def _flush(self) -> None:
+        if self._flush_timer:
+            self._flush_timer.cancel()
+            self._flush_timer = None
         for shared, batch in self._open.values():
             self._start(shared, batch)
 
@@ -128,11 +135,11 @@ class RequestBatcher(Generic[Shared]):
         if batch.is_started:
             return
         batch.is_started = True
-        task = asyncio.create_task(self._carry(shared, batch))
+        task = asyncio.create_task(self._send_batch(shared, batch))
         self._in_flight.add(task)
         task.add_done_callback(self._in_flight.discard)
 
-    async def _carry(self, shared: Shared, batch: RequestBatch) -> None:
+    async def _send_batch(self, shared: Shared, batch: RequestBatch) -> None:
         if self._acquire:
             await _wait_for_permission(batch, self._acquire)
         if batch.key in self._open and self._open[batch.key][1] is batch:
@@ -145,20 +152,20 @@ class RequestBatcher(Generic[Shared]):
             answer = await self._call(shared, batch)
         except Exception:
             logger.exception("a batch call failed inside its adapter")
-            answer = _BROKEN
+            answer = _ADAPTER_ERROR
         if isinstance(answer, Outcome):
             if parts := _next_tries(batch, answer, monotonic() - began):
                 for part in parts:
                     self._start(shared, RequestBatch(part, batch.deadline))
                 return
-            for_all = _NOT_SINGLED_OUT if _blames_one_of(members, answer) else answer
+            for_all = _BATCH_REFUSED if _may_be_one_members_fault(members, answer) else answer
             answer = [for_all] * len(members)
         for member, outcome in zip(members, answer, strict=True):
             member.end(outcome)
 
 
 async def _wait_for_permission(batch: RequestBatch, acquire: Acquire) -> None:
-    """Ends the members that may not go after all, as throttled: the vendor is not at fault."""
+    """Wait for the call budget, and end as throttled the members that cannot be sent in time."""
     urgent = batch.members[0].delivery.message.lane == "realtime"
     refusal = await acquire(urgent, (batch.deadline - monotonic()) * SHARE_FOR_WAITING)
     now = time()
@@ -168,6 +175,7 @@ async def _wait_for_permission(batch: RequestBatch, acquire: Acquire) -> None:
 
 
 def _still_wanted(members: list[BatchedSend]) -> list[BatchedSend]:
+    """End the members that have expired, and return those that still await an outcome."""
     now = time()
     for member in members:
         if member.delivery.message.expires_at <= now:
@@ -175,16 +183,17 @@ def _still_wanted(members: list[BatchedSend]) -> list[BatchedSend]:
     return [member for member in members if not member.result.done()]
 
 
-def _blames_one_of(members: list[BatchedSend], answer: Outcome) -> bool:
-    return len(members) > 1 and answer.verdict in _ONE_MAY_BE_TO_BLAME
+def _may_be_one_members_fault(members: list[BatchedSend], answer: Outcome) -> bool:
+    return len(members) > 1 and answer.verdict in _CAUSED_BY_ONE_MEMBER
 
 
 def _next_tries(batch: RequestBatch, answer: Outcome, took: float) -> list[list[BatchedSend]]:
+    """Return the groups to send again after a request failed as a whole, if any."""
     members, time_left = batch.members, batch.deadline - monotonic()
     if answer is EXPIRED and time_left > 0:
         return [members]
-    # A request that ran out of time would turn a sure refusal into a doubt.
-    if _blames_one_of(members, answer) and time_left > 2 * took:
+    # A request that ran out of time would turn a definite refusal into an unknown outcome.
+    if _may_be_one_members_fault(members, answer) and time_left > 2 * took:
         half = len(members) // 2
         return [members[:half], members[half:]]
     return []

@@ -1,4 +1,4 @@
-"""Refusals that an adapter can mend by itself, with a new token or a new connection."""
+"""Fixes refusals that need only a new access token or a new connection."""
 
 from collections.abc import Callable
 from math import inf
@@ -7,27 +7,29 @@ from pabal.domain.outcomes import Outcome, Verdict
 
 
 class SingleFlightRefresh:
-    """Applies a cure once for all the requests that met a refusal, and tells if it failed.
+    """Runs one refresh for all the requests that were refused for the same reason.
 
-    A request notes `round` before it leaves, and reports back with it. A cure that has not been
-    seen to work is not tried again for `patience` seconds.
+    A request notes `round` before it is sent, and reports back with it. Until a request has
+    succeeded, the refresh is not repeated for `cooldown` seconds.
     """
 
-    def __init__(self, cure: Callable[[], None], patience: float) -> None:
+    def __init__(self, refresh: Callable[[], None], cooldown: float) -> None:
         self.round = 0
-        self._cure = cure
-        self._patience = patience
-        self._in_doubt_until = -inf
+        self._refresh = refresh
+        self._cooldown = cooldown
+        self._cooldown_ends = -inf
 
     def accepted(self, round_: int) -> None:
+        """Record a success, which ends the cooldown if it followed the latest refresh."""
         if round_ == self.round:
-            self._in_doubt_until = -inf
+            self._cooldown_ends = -inf
 
     def refused(self, round_: int, code: str | None, now: float) -> Outcome:
+        """Refresh if that is due, and return RETRY, or ACCOUNT if refreshing has not helped."""
         if round_ == self.round:
-            if now < self._in_doubt_until:
+            if now < self._cooldown_ends:
                 return Outcome(Verdict.ACCOUNT, code)
             self.round += 1
-            self._in_doubt_until = now + self._patience
-            self._cure()
+            self._cooldown_ends = now + self._cooldown
+            self._refresh()
         return Outcome(Verdict.RETRY, code, retry_after=0)

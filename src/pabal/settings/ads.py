@@ -16,6 +16,8 @@ Line = Annotated[
 
 
 class AdSettings(SettingsTable, frozen=True):
+    """Who sends advertisements, as the law requires them to say, and when and how often."""
+
     sender_name: Line | None = None
     """Follows the label. In Korea a text and an email need it; a push shows its app."""
     sender_phone: Line | None = None

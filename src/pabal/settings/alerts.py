@@ -1,4 +1,4 @@
-"""When an alert opens and closes, and who is told."""
+"""The `[alerts]` table: when an alert opens and closes, and who is told."""
 
 import re
 from pathlib import Path
@@ -16,6 +16,8 @@ _Link = Annotated[str, matching(r"^[^\s#|<>]+\Z", "a URL or path with no space o
 
 
 class _Receiver(SettingsTable, frozen=True, kw_only=True, tag_field="type"):
+    """What every `[alerts.receivers.NAME]` table has."""
+
     url: str
     ca_file: Path | None = None
 
@@ -27,6 +29,7 @@ class _Receiver(SettingsTable, frozen=True, kw_only=True, tag_field="type"):
 
     @property
     def has_secret(self) -> bool:
+        """Whether requests carry a secret, and so must use https unless they go to loopback."""
         return True
 
     @property
@@ -37,6 +40,8 @@ class _Receiver(SettingsTable, frozen=True, kw_only=True, tag_field="type"):
 
 
 class OpsgenieSettings(_Receiver, frozen=True, kw_only=True, tag="opsgenie"):
+    """An Opsgenie account that receives alerts."""
+
     api_key: _Secret
     url: str = "https://api.opsgenie.com"
     """All that comes before `/v2/alerts`."""
@@ -44,10 +49,12 @@ class OpsgenieSettings(_Receiver, frozen=True, kw_only=True, tag="opsgenie"):
 
 
 class SlackSettings(_Receiver, frozen=True, kw_only=True, tag="slack"):
-    """The URL is that of an incoming webhook, and is itself the secret."""
+    """A Slack incoming webhook that receives alerts. Its URL is itself the secret."""
 
 
 class WebhookSettings(_Receiver, frozen=True, kw_only=True, tag="webhook"):
+    """Any HTTP endpoint that receives alerts as JSON."""
+
     token: _Secret | None = None
 
     @property
@@ -59,12 +66,16 @@ ReceiverSettings = OpsgenieSettings | SlackSettings | WebhookSettings
 
 
 class OldestMessage(SettingsTable, frozen=True):
+    """For each lane, the seconds that a message may wait before an alert opens."""
+
     realtime: Seconds = 60
     bulk: Seconds = 3600
     ad: Seconds = 7200
 
 
 class AlertSettings(SettingsTable, frozen=True):
+    """The thresholds of the alert rules, and their receivers. Times are in seconds."""
+
     name: Name | None = None
     """Tells this installation's alerts from another's. By default, the topics' prefix."""
     runbook_url: Annotated[_Link, Meta(max_length=500)] = "docs/operations/runbook.md"

@@ -13,10 +13,12 @@ _TABLES = set(Settings.__struct_fields__) - _PLAIN_KEYS
 
 
 def requires_data_dir(environment: Mapping[str, str]) -> bool:
+    """Return whether embedded storage may be used only with an explicit `data_dir`."""
     return environment.get(REQUIRE_DATA_DIR, "").lower() not in ("", "0", "false")
 
 
 def override(document: dict[str, Any], environment: Mapping[str, str]) -> None:
+    """Write each `PABAL_` variable that names a setting into the parsed file, in place."""
     for variable, value in environment.items():
         if not variable.startswith("PABAL_"):
             continue

@@ -1,3 +1,5 @@
+"""The `[history]` table."""
+
 from typing import Annotated
 
 from msgspec import Meta
@@ -6,4 +8,6 @@ from pabal.settings.table import SettingsTable
 
 
 class HistorySettings(SettingsTable, frozen=True):
+    """How long the history of messages is kept."""
+
     days: Annotated[int, Meta(ge=1, le=3650)] = 30

@@ -27,11 +27,14 @@ Tables = dict[str, Any]
 
 
 class BadSettings(Exception):
-    pass
+    """The settings cannot be used. The text names the key at fault, and why."""
 
 
 def load_settings(file: Path | None, environment: Mapping[str, str] = os.environ) -> Settings:
-    """With no `file`, reads pabal.toml if there is one."""
+    """Read a settings file, by default pabal.toml if it exists, and apply the environment.
+
+    Raises `BadSettings`.
+    """
     path = file or DEFAULT_FILE
     try:
         document = tomllib.loads(path.read_text("utf-8-sig")) if file or path.exists() else {}
@@ -51,6 +54,8 @@ def load_settings(file: Path | None, environment: Mapping[str, str] = os.environ
 
 
 class _Reader:
+    """Converts parsed TOML to `Settings`, resolving paths against the file's folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -109,7 +114,7 @@ class _Reader:
 
 
 def _dotted(table: Tables, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads an unquoted `bootstrap.servers` as a table within a table."""
+    """Flatten nested tables to dotted keys, since TOML nests an unquoted `bootstrap.servers`."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from _dotted(value, f"{prefix}{key}.")
@@ -118,6 +123,7 @@ def _dotted(table: Tables, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _check(settings: Settings) -> None:
+    """Raise `InvalidField` for settings that are valid one by one, but not together."""
     cluster = {"kafka": settings.kafka, "redis": settings.redis, "database": settings.database}
     missing = [name for name, table in cluster.items() if table is None]
     if 0 < len(missing) < len(cluster):

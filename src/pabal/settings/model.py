@@ -28,6 +28,8 @@ _Region = Annotated[str, matching(r"^[A-Za-z]{2}\Z", "a country's two-letter cod
 
 
 class TopicSettings(SettingsTable, frozen=True):
+    """The `[topics]` table. `retention` is in seconds."""
+
     prefix: Name = "pabal"
     partitions: Positive = 3
     replication: Positive | None = None
@@ -43,6 +45,8 @@ class DatabaseSettings(SettingsTable, frozen=True):
 
 
 class LaneSettings(SettingsTable, frozen=True):
+    """One `[lanes.NAME]` table: sends in flight, time limits and retries. Times are in seconds."""
+
     concurrency: Positive
     time_limit: Annotated[float, Meta(gt=0, le=120)]
     ttl: Positive
@@ -59,6 +63,8 @@ LANE_DEFAULTS: dict[Lane, LaneSettings] = {
 
 
 class ReceiptSettings(SettingsTable, frozen=True):
+    """The `[receipts]` table. `window` is the seconds in which a receipt is expected."""
+
     window: Annotated[float, Meta(ge=1, le=1200)] = 60
 
 
@@ -79,6 +85,8 @@ class VendorEntry(NamedTuple):
 
 
 class Settings(SettingsTable, frozen=True):
+    """All the settings of an installation, as `load_settings` returns them."""
+
     listen: _HostAndPort = "127.0.0.1:8080"
     public_url: _PublicUrl | None = None
     region: _Region = "KR"
@@ -114,11 +122,12 @@ class Settings(SettingsTable, frozen=True):
 
     @property
     def vendors(self) -> list[VendorEntry]:
+        """The providers of every channel but push."""
         return [entry for entry in self.providers.values() if isinstance(entry, VendorEntry)]
 
     @property
     def channels(self) -> dict[Channel, dict[str, int]]:
-        """Those whose vendor is chosen at sending, each with its vendors' weights."""
+        """The channels whose provider is chosen at sending, each with its providers' weights."""
         channels: dict[Channel, dict[str, int]] = {}
         for name, _, vendor in self.vendors:
             for channel in vendor.channels():
@@ -126,7 +135,14 @@ class Settings(SettingsTable, frozen=True):
         return channels
 
     @property
+    def channels_in_use(self) -> list[Channel]:
+        """Every channel that has a provider."""
+        push: list[Channel] = ["push"] if self.push_providers else []
+        return [*push, *self.channels]
+
+    @property
     def routes(self) -> list[str]:
+        """The names that have send topics: each push provider, and each other channel in use."""
         return [*(entry.name for entry in self.push_providers), *self.channels]
 
     @property

@@ -1,4 +1,4 @@
-"""What the tables of settings are made of."""
+"""The base class and the value types that settings tables share."""
 
 from typing import Annotated
 
@@ -17,4 +17,4 @@ Seconds = Annotated[float, Meta(gt=0, le=DAY)]
 
 
 class SettingsTable(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A table of settings. An unknown key is refused, so that a misspelling is noticed."""

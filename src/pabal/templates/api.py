@@ -1,4 +1,4 @@
-"""/v1/templates: stored wordings, their versions, and what they come to when filled in."""
+"""/v1/templates: storing templates, reading their versions, and previewing them."""
 
 import time
 from datetime import datetime
@@ -79,6 +79,8 @@ class Preview(Struct):
 
 
 class TemplateRoutes(RouteGroup):
+    """Any key may read and preview templates. Only an admin key may change them."""
+
     def __init__(self, wiring: Wiring, templates: TemplateCache) -> None:
         super().__init__(wiring)
         self._templates = templates

@@ -1,4 +1,4 @@
-"""Templates for intake: about a second old, and the last known while the database is away."""
+"""Caches templates for intake."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from pabal.infra.sql.database import Database
 from pabal.templates.rules import TemplateContent
 from pabal.templates.store import TemplateStore
 
-Name = tuple[str, int | None]
+TemplateRef = tuple[str, int | None]
 """With a version, or None for the latest."""
 
 _FRESH_FOR = 1.0
@@ -29,25 +29,30 @@ class NamesTemplate(Protocol):
 
 
 class TemplateCache:
+    """Serves templates up to a second old, or the last known if the database is unavailable."""
+
     def __init__(self, database: Database) -> None:
         self._templates = TemplateStore(database)
-        self._known: dict[Name, tuple[TemplateContent, float]] = {}
+        self._known: dict[TemplateRef, tuple[TemplateContent, float]] = {}
 
-    async def wordings(self, requests: Iterable[NamesTemplate]) -> dict[Name, TemplateContent]:
-        """Of the templates that these name and that exist."""
+    async def wordings(
+        self, requests: Iterable[NamesTemplate]
+    ) -> dict[TemplateRef, TemplateContent]:
+        """Return the texts of the templates that the requests name, less any that do not exist."""
         if not (names := {(r.template, r.template_version) for r in requests if r.template}):
             return {}
         return {name: wording for name in names if (wording := await self._get(name))}
 
     def forget(self, name: str) -> None:
+        """Drop the cached latest version of a template that this process has just changed."""
         self._known.pop((name, None), None)
 
-    async def _get(self, name: Name) -> TemplateContent | None:
+    async def _get(self, name: TemplateRef) -> TemplateContent | None:
         wording, good_until = self._known.get(name, (None, 0.0))
         now = time.monotonic()
         if now < good_until:
             return wording
-        if wording:  # Others use it while this call finds out, and for a while if it cannot.
+        if wording:  # Other calls use the cached copy during the query, and after it if it fails.
             self._known[name] = wording, now + _STALE_FOR
         try:
             async with asyncio.timeout(_LONGEST_WAIT if wording else None):

@@ -12,12 +12,9 @@ TemplateName = Annotated[
     matching(r"^\w[\w.-]*$(?!\n)", "a letter, digit or _, then letters, digits and . _ -"),
 ]
 
-
 Version = Annotated[int, Meta(ge=1, le=1_000_000_000)]
-
 
 # Checked after decoding, since the decoder's errors do not name a key of a map.
 Value = Annotated[Any, Meta(extra_json_schema={"type": ["string", "number"]})]
-
 
 Variables = Annotated[dict[str, Value], Meta(max_length=1000)]

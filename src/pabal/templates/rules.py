@@ -1,4 +1,4 @@
-"""Texts with `#{name}` variables. A value is only ever text: it is never read as a template."""
+"""Fills in `#{name}` variables. A value is always plain text, never itself a template."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +18,7 @@ _VARIABLE = re.compile(r"#\{([^{}]+)\}")
 
 
 class TemplateContent(Struct, frozen=True, omit_defaults=True):
-    """What a message says on each channel."""
+    """A message's texts for every channel, before their variables are filled in."""
 
     title: str | None = None
     """A push's title, an email's subject."""
@@ -33,6 +33,7 @@ class TemplateContent(Struct, frozen=True, omit_defaults=True):
     """Variables that the approved AlimTalk template uses outside its text, as in a button."""
 
     def variables(self) -> list[str]:
+        """Return the names of the variables that the template uses, each once."""
         in_texts = variables_in([self.title, self.body, self.html, self.sms])
         return list(dict.fromkeys([*in_texts, *self.button_variables]))
 
@@ -65,7 +66,7 @@ class _TemplateDraft(Struct, frozen=True, gc=False):
 
 
 def as_texts(values: Mapping[str, object]) -> dict[str, str]:
-    """Variables as they will be printed. Raises `InvalidField`, naming one that cannot be."""
+    """Return the variables as strings. Raises `InvalidField` for any but a string or number."""
     return {
         name: value if type(value) is str else _as_number(name, value)
         for name, value in values.items()
@@ -73,7 +74,7 @@ def as_texts(values: Mapping[str, object]) -> dict[str, str]:
 
 
 def variables_in(document: object) -> Iterator[str]:
-    """The name of each `#{name}` in a string, or in the values of JSON, repeats included."""
+    """Yield the name of each `#{name}` in a string or in JSON's values, repeats included."""
     if isinstance(document, str):
         yield from _VARIABLE.findall(document)
     elif isinstance(document, dict | list):
@@ -82,7 +83,7 @@ def variables_in(document: object) -> Iterator[str]:
 
 
 def filled_json(document: Any, values: Mapping[str, str]) -> Any:
-    """JSON with the variables in its values filled in. Raises `InvalidField`."""
+    """Return JSON with the variables in its values filled in. Raises `InvalidField`."""
     # The limits hold for the document as a whole, or many short strings could fill the memory.
     found = _values_of(list(variables_in(document)), values)
     return _filled_throughout(document, values) if found else document
@@ -119,7 +120,7 @@ def _value(values: Mapping[str, str], name: str) -> str:
 
 
 def _as_number(name: str, value: object) -> str:
-    """In plain digits: no exponent, and no `.0`, which some languages add to a whole number."""
+    """Format a number in plain digits: no exponent, and no `.0` on a whole number."""
     if type(value) not in (int, float):
         raise InvalidField(f"variables.{name}", "must be a string or a number")
     return f"{Decimal(repr(value)):f}".removesuffix(".0")

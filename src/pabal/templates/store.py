@@ -14,6 +14,8 @@ from pabal.templates.tables import templates
 
 
 class StoredTemplate(Struct, frozen=True):
+    """One version of a template, with who stored it and when."""
+
     name: str
     version: int
     wording: TemplateContent
@@ -22,11 +24,13 @@ class StoredTemplate(Struct, frozen=True):
 
 
 class TemplateStore:
+    """The queries on the `templates` table."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def put(self, name: str, wording: TemplateContent, by: str, now: float) -> StoredTemplate:
-        """A new version, unless the latest says the same."""
+        """Store a new version unless the latest has the same texts, and return the latest."""
         while True:
             latest = await self.get(name)
             if latest and latest.wording == wording:
@@ -39,7 +43,7 @@ class TemplateStore:
             )
 
     async def get(self, name: str, version: int | None = None) -> StoredTemplate | None:
-        """By default, the latest version."""
+        """Return one version of a template, by default the latest, or None if there is none."""
         query = select(templates).where(templates.c.name == name)
         if version is not None:
             query = query.where(templates.c.version == version)
@@ -47,7 +51,7 @@ class TemplateStore:
         return found[0] if found else None
 
     async def latest(self) -> list[StoredTemplate]:
-        """Of each name."""
+        """Return the latest version of every template, by name."""
         other = templates.alias()
         newest = select(func.max(other.c.version)).where(other.c.name == templates.c.name)
         query = select(templates).where(templates.c.version == newest.scalar_subquery())

@@ -1,4 +1,4 @@
-"""Gives valid requests their ids and expiry, and makes them durable."""
+"""Gives valid requests their ids and expiry, and writes them to the log."""
 
 import secrets
 import time
@@ -43,6 +43,8 @@ class Origin(msgspec.Struct, frozen=True):
 
 
 class Intake:
+    """Turns valid requests into messages, and enqueues them durably."""
+
     def __init__(self, settings: Settings, backends: Backends) -> None:
         self._default_ttls = tuple(settings.lanes[lane].ttl for lane in LANES)
         self._topics = Topics(settings.topics.prefix)
@@ -60,7 +62,10 @@ class Intake:
         key_lifetime: int,
         trace: str | None,
     ) -> list[str]:
-        """Returns the ids, once every message is in the log. A repeat gets the same ids."""
+        """Return the messages' ids once all are in the log.
+
+        A repeat with the same idempotency key gets the same ids, and is sent once.
+        """
 
         def enqueue(reserved: Reservation) -> Awaitable[list[str]]:
             origin = Origin(caller, reserved.accepted_ms, reserved.default_ttls, trace=trace)
@@ -75,19 +80,22 @@ class Intake:
         )
         return [
             ids.message_id(first.accepted_ms, first.first_serial + place)
-            for place in range(_recipients(requests))
+            for place in range(_recipient_count(requests))
         ]
 
     async def append(
         self, origin: Origin, requests: Sequence[ValidRequest], serials: Iterator[int]
     ) -> list[str]:
-        """Takes a serial number for each recipient. The same arguments give the same messages."""
+        """Write the messages to the log, using one of `serials` each, and return their ids.
+
+        The same arguments give the same messages, so a caller can safely try again.
+        """
         records: list[Produce] = []
         events: list[AcceptedMessage] = []
         now = time.time()
         for valid in requests:
             for target, message in _messages(origin, valid, serials):
-                events.append(_accepted(message, valid.request, target))
+                events.append(_accepted_event(message, valid.request, target))
                 if message.send_at and message.send_at > now:
                     records.append(
                         self._records.to_schedule(message, target.route, message.send_at)
@@ -104,17 +112,17 @@ class Intake:
         return Reservation(
             fingerprint=fingerprint,
             accepted_ms=time.time_ns() // 1_000_000,
-            first_serial=self._serials.take(_recipients(requests), longest_ttl),
+            first_serial=self._serials.take(_recipient_count(requests), longest_ttl),
             default_ttls=self._default_ttls,
         )
 
 
-def _recipients(requests: Sequence[ValidRequest]) -> int:
+def _recipient_count(requests: Sequence[ValidRequest]) -> int:
     return sum(len(valid.targets) for valid in requests)
 
 
 def _fingerprint(requests: Sequence[ValidRequest]) -> bytes:
-    """The same whatever the spacing and the order of keys."""
+    """Return a digest of the requests that ignores spacing and the order of keys."""
     return blake2b(_canonical([valid.request for valid in requests]), digest_size=8).digest()
 
 
@@ -153,7 +161,8 @@ def _messages(
         yield target, message.starting(begins) if target.fallback else message
 
 
-def _accepted(message: Message, request: MessageRequest, target: Target) -> AcceptedMessage:
+def _accepted_event(message: Message, request: MessageRequest, target: Target) -> AcceptedMessage:
+    """Return the first event of a message's history. A device token is masked in it."""
     is_device = message.kind in DEVICE_KINDS
     return AcceptedMessage(
         id=message.id,
@@ -166,7 +175,7 @@ def _accepted(message: Message, request: MessageRequest, target: Target) -> Acce
         expires_at=message.expires_at,
         reference=request.reference,
         content=message.content if message.keep_content else None,
-        fallback=tuple([leg.channel for leg in message.fallback]),
+        fallback=tuple([fallback.channel for fallback in message.fallback]),
         template=message.template,
         campaign=message.campaign,
         send_at=message.send_at,

@@ -1,4 +1,4 @@
-"""/v1/messages: sending, and looking up what became of it."""
+"""/v1/messages: sending messages, and reading or cancelling one by its id."""
 
 import asyncio
 import time
@@ -38,7 +38,7 @@ _IDEMPOTENCY_KEY = {
     _LIFETIME: "Seconds to remember the key: 60 to 86,400, which is the default.",
 }
 KeyLifetime = Annotated[int, Meta(ge=60, le=LONGEST_KEY_LIFETIME)]
-_PAUSES_FOR_HISTORY = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.8)
+_HISTORY_POLL_DELAYS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.8)
 
 
 class SkippedFallbackOf(SkippedFallback, frozen=True):
@@ -55,6 +55,8 @@ class Ids(Struct, omit_defaults=True):
 
 
 class MessageRoutes(RouteGroup):
+    """The routes that a calling service uses for its own messages."""
+
     def __init__(
         self,
         wiring: Wiring,
@@ -112,31 +114,32 @@ class MessageRoutes(RouteGroup):
 
         Senders know within two seconds. A call to a vendor that has begun is not taken back.
         """
-        message, steps = await self._find(call)
-        before = timeline(message, steps)
+        message, events = await self._find(call)
+        before = timeline(message, events)
         if before.status is not Status.CANCELLED:
             if before.final:
                 raise Problem(409, "already_final", f"The message is already {before.status}.")
             now = time.time()
             await self._holds.cancel(message.id, now, message.expires_at)
-            closed = cancellations(message, steps, now)
+            closed = cancellations(message, events, now)
             has_fallback = bool(message.fallback)
-            completions = [complete(step, message.expires_at, has_fallback) for step in closed]
+            completions = [complete(event, message.expires_at, has_fallback) for event in closed]
             await self.log.append(RecordBuilder(self.topics).to_complete(completions))
-            steps += closed
-        ended = {step.delivery_id for step in steps if step.status is Status.CANCELLED}
+            events += closed
+        ended = {event.delivery_id for event in events if event.status is Status.CANCELLED}
         await self._erase_content(message, ended)
         message = replace(message, content=None)
-        return search_views.as_seen_by(call.key, timeline(message, steps))
+        return search_views.as_seen_by(call.key, timeline(message, events))
 
     async def _find(self, call: Call) -> tuple[AcceptedMessage, list[DeliveryEvent]]:
+        """Return the path's message and its events, waiting a few seconds for history."""
         message_id = call.request.path_params["id"]
         not_found = Problem(404, "not_found", "There is no such message.", "id")
         if not ids.is_message_id(message_id):
             raise not_found
-        pauses = iter(_PAUSES_FOR_HISTORY)
+        pauses = iter(_HISTORY_POLL_DELAYS)
         while (found := await self._history.read(message_id)) is None:
-            if not await self._may_yet_come(message_id):
+            if not await self._may_reach_history(message_id):
                 raise not_found
             if (pause := next(pauses, None)) is None:
                 raise Problem.try_again("history_behind", "History has not reached it yet.")
@@ -145,8 +148,8 @@ class MessageRoutes(RouteGroup):
             raise not_found
         return found
 
-    async def _may_yet_come(self, message_id: str) -> bool:
-        """Whether the log may hold it, and history would then keep it."""
+    async def _may_reach_history(self, message_id: str) -> bool:
+        """Return whether a message with this id may still be on its way into history."""
         now = time.time()
         cutoff = RetentionCutoff.at(now, self.settings.history.days).cutoff
         oldest = max(now - self.settings.topics.retention, cutoff)
@@ -154,6 +157,7 @@ class MessageRoutes(RouteGroup):
         return is_recent and not await self._history.is_erased(message_id)
 
     async def _accept(self, call: Call, validate: Callable[[], Sequence[ValidRequest]]) -> Ids:
+        """Validate the requests, charge them to the key's limits, and enqueue them."""
         requests = await RequestMemory.of(call.request).expand(validate)
         headers = call.request.headers
         key, lifetime = None, LONGEST_KEY_LIFETIME
@@ -180,7 +184,10 @@ def _skipped_fallbacks(
 
 
 def _traffic(requests: Sequence[ValidRequest]) -> list[tuple[Channel, Lane, int]]:
-    """A fallback needs its channel allowed, and counts as no further message."""
+    """Return the channel, lane and count of messages to check against a key's limits.
+
+    A fallback channel must be allowed too, but counts as no further message.
+    """
     return [
         (channel, valid.lane, len(valid.targets) * (channel == valid.request.channel))
         for valid in requests

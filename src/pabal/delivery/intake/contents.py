@@ -1,4 +1,4 @@
-"""What a request says on each of its channels, within bounds that keep records fit for the log."""
+"""Renders a request's content for each of its channels, within the log's size limits."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from pabal.channels.ads import AdWording
 from pabal.channels.registry import CHANNELS
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.domain.messages import Channel, Content, InvalidField
-from pabal.templates.cache import Name
+from pabal.templates.cache import TemplateRef
 from pabal.templates.rules import LONGEST_TEXT, TemplateContent, filled_json, variables_in
 
 MAX_CONTENT_BYTES = 256 * 1024
@@ -25,10 +25,13 @@ _ONLY_FOR = {
 """The channels that take each of the request's channel-specific fields."""
 
 
-def wording_of(
-    request: MessageRequest, templates: Mapping[Name, TemplateContent]
+def texts_of(
+    request: MessageRequest, templates: Mapping[TemplateRef, TemplateContent]
 ) -> TemplateContent:
-    """Refuses fields that would otherwise be dropped unseen."""
+    """Return the request's own texts or its template's, with variables not yet filled in.
+
+    Raises `InvalidField`, also for a field that the channel would silently drop.
+    """
     for field, channels in _ONLY_FOR.items():
         if request.channel not in channels and getattr(request, field) is not None:
             raise InvalidField(field, f"is only for {' and '.join(channels)}")
@@ -46,26 +49,28 @@ def wording_of(
     for field in _TEXTS:
         if getattr(request, field) is not None:
             raise InvalidField(field, "cannot be given with a template")
-    if wording := templates.get((request.template, request.template_version)):
-        return wording
+    if texts := templates.get((request.template, request.template_version)):
+        return texts
     raise InvalidField("template", "there is no such template or version", "unknown_template")
 
 
-def variables_of(request: MessageRequest, templates: Mapping[Name, TemplateContent]) -> list[str]:
-    """The names of the variables that a request uses, each once."""
-    in_texts = wording_of(request, templates).variables()
+def variables_of(
+    request: MessageRequest, templates: Mapping[TemplateRef, TemplateContent]
+) -> list[str]:
+    """Return the names of the variables that a request uses, each once."""
+    in_texts = texts_of(request, templates).variables()
     return list(dict.fromkeys([*in_texts, *variables_in(_options(request, request.channel))]))
 
 
 def content_of(
     request: MessageRequest,
-    wording: TemplateContent,
+    texts: TemplateContent,
     channel: Channel,
     values: Mapping[str, str] | None,
     ads: AdWording,
 ) -> tuple[Content, int]:
-    """With its size in bytes."""
-    content = wording.render(channel, values)
+    """Return one channel's content, labelled if it is an advertisement, and its size in bytes."""
+    content = texts.render(channel, values)
     if options := _options(request, channel):
         content = replace(content, **(options if values is None else filled_json(options, values)))
     if request.lane == "ad":

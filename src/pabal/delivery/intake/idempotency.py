@@ -42,10 +42,12 @@ class Reservation(Struct, frozen=True, array_like=True, gc=False):
     accepted_ms: int
     first_serial: int
     default_ttls: tuple[int, ...]
-    """By lane. Were a repeat to take a longer default, it could outlive the first's markers."""
+    """By lane. With a longer default TTL, a repeat could outlive the first's dedup markers."""
 
 
 class KeyedRequest(Struct, frozen=True):
+    """A request with an idempotency key, and the function that enqueues it."""
+
     caller: str
     key: str
     lifetime: int
@@ -64,6 +66,8 @@ class _Remembered(Struct, gc=False):
 
 
 class IdempotencyKeys:
+    """Finds or stores each key's reservation: in memory, the database or Redis."""
+
     def __init__(self, state: SharedState, database: Database) -> None:
         self._state = state
         self._standby = StandbyKeys(database)
@@ -73,7 +77,7 @@ class IdempotencyKeys:
         """Set while Redis is unavailable."""
 
     async def enqueue_once(self, request: KeyedRequest) -> Reservation:
-        """Enqueues the request unless that is known to be done, and returns its reservation.
+        """Enqueue the request unless that is known to be done, and return its reservation.
 
         Raises `InvalidField` if the key was used for a different request.
         """
@@ -131,7 +135,7 @@ class IdempotencyKeys:
     async def _reserve_in_redis(
         self, ours: _Remembered, request: KeyedRequest
     ) -> Reservation | None:
-        """The key's first reservation, or None if a realtime request must do without Redis."""
+        """Return the key's first reservation, or None if a realtime request cannot reach Redis."""
         value = msgpack.encode(ours.reservation)
         try:
             async with asyncio.timeout(self._time_limit() if request.is_realtime else None):
@@ -150,7 +154,10 @@ class IdempotencyKeys:
         return msgpack.decode(stored, type=Reservation)
 
     def _time_limit(self) -> float:
-        """In an outage every request still asks Redis, but only one in a while waits long."""
+        """Return the seconds to wait for Redis.
+
+        In an outage every request still asks, but only one every few seconds waits the full time.
+        """
         if self._next_full_attempt is not None:
             if (now := time.monotonic()) < self._next_full_attempt:
                 return _REDIS_TIME_LIMIT_IN_OUTAGE

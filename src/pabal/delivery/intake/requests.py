@@ -1,4 +1,4 @@
-"""The shapes of requests."""
+"""The JSON bodies of requests to send messages."""
 
 from datetime import datetime
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""The database as a stand-in for Redis, for idempotency keys."""
+"""Keeps idempotency keys in the database while Redis is unavailable."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ class StandbyKeys:
         self._refreshing: asyncio.Task[None] | None = None
 
     async def has(self, digest: bytes) -> bool:
-        """Whether the key is stored. False also if the database is unavailable."""
+        """Return whether the key is stored, or False if the database is unavailable."""
         await self._refresh_if_due()
         if self._is_reachable and time.time() < self._last_expiry:
             with suppress(StoreUnavailable):
@@ -48,7 +48,7 @@ class StandbyKeys:
         return False
 
     async def lease(self, key: NewIdempotencyKey) -> StoredKey:
-        """The stored key, once it is either enqueued or leased to this call.
+        """Store a new key, and wait until it is either enqueued or leased to this call.
 
         Raises `StoreUnavailable`, or `StateUnavailable` if other attempts keep the lease.
         """
@@ -63,12 +63,15 @@ class StandbyKeys:
         return stored
 
     async def release(self, digest: bytes, enqueued: bool) -> None:
-        """Ends a lease. If the database is unavailable, the lease runs out by itself."""
+        """End a lease. If the database is unavailable, the lease runs out by itself."""
         with suppress(StoreUnavailable):
             await self._releases.submit((digest, enqueued))
 
     async def _refresh_if_due(self) -> None:
-        """Under steady traffic it runs in the background, and no request waits for it."""
+        """Check again whether any stored key is live, if the last answer is old.
+
+        Under steady traffic this runs in the background, and no request waits for it.
+        """
         age = time.monotonic() - self._refreshed_at
         if age > _REFRESH_AFTER:
             self._refreshing = self._refreshing or asyncio.create_task(self._refresh())

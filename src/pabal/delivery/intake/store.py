@@ -33,18 +33,20 @@ class NewIdempotencyKey(NamedTuple):
 
 class StoredKey(NamedTuple):
     reservation: bytes
-    """That of the first request with this key."""
+    """The reservation of the first request that used this key."""
     enqueued: bool
     leased: bool
     """This call got the lease: until it ends, nobody else enqueues the request."""
 
 
 class IdempotencyKeyStore:
+    """The queries on the `idempotency_keys` table. They raise `StoreUnavailable`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def last_expiry(self) -> float:
-        """The time after which no stored key is live, or 0 if there is none."""
+        """Return the time after which no stored key is live, or 0 if there is none."""
         query = select(func.max(_c.keep_until))
         return await self._database.run(
             Workload.SETTINGS_READS,
@@ -53,6 +55,7 @@ class IdempotencyKeyStore:
         )
 
     async def live_among(self, digests: Collection[bytes], now: float) -> set[bytes]:
+        """Return those of the keys that are stored and have not expired."""
         query = select(_c.digest).where(_c.digest.in_(digests), _c.keep_until > now)
         return await self._database.run(
             Workload.SETTINGS_READS,
@@ -63,7 +66,7 @@ class IdempotencyKeyStore:
     async def lease(
         self, keys: Sequence[NewIdempotencyKey], now: float, until: float
     ) -> list[StoredKey]:
-        """Stores the keys that are new, and leases each one that is neither enqueued nor leased."""
+        """Store the keys that are new, and lease each that is neither enqueued nor leased."""
         rows = {key.digest: key._asdict() | {"enqueued": False} for key in keys}
         digests = sorted(rows)  # Processes lock rows in one order, so they cannot deadlock.
         upsert = (
@@ -91,7 +94,7 @@ class IdempotencyKeyStore:
         return await self._database.run(Workload.FALLBACKS, work, _WRITE_TIME_LIMIT)
 
     async def release(self, enqueued: Mapping[bytes, bool]) -> None:
-        """Ends the lease on each key, and records whether its request was enqueued in full."""
+        """End the lease on each key, and record whether its request was enqueued in full."""
         done = [digest for digest, is_enqueued in enqueued.items() if is_enqueued]
         update = (
             idempotency_keys.update()

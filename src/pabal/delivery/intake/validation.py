@@ -1,4 +1,4 @@
-"""Judges a request as a whole, before anything is enqueued. No I/O."""
+"""Validates a whole request and renders its content, before anything is enqueued. No I/O."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -13,7 +13,7 @@ from pabal.channels.recipients import (
 )
 from pabal.channels.registry import ADDRESS_KINDS, CHANNELS, DEVICE_KINDS, channels_for
 from pabal.consent.ad_settings import ad_wording
-from pabal.delivery.intake.contents import content_of, wording_of
+from pabal.delivery.intake.contents import content_of, texts_of
 from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest, Recipient
 from pabal.domain.events import SkippedFallback
 from pabal.domain.messages import (
@@ -29,17 +29,19 @@ from pabal.infra.field_errors import nested_under
 from pabal.providers.vendor import Vendor
 from pabal.settings import Settings
 from pabal.settings.model import PushEntry
-from pabal.templates.cache import Name
+from pabal.templates.cache import TemplateRef
 from pabal.templates.rules import TemplateContent, as_texts
 
 MAX_FILLED_BYTES = 32 * 1024 * 1024
 FURTHEST_AHEAD = timedelta(days=30)
-Templates = Mapping[Name, TemplateContent]
+Templates = Mapping[TemplateRef, TemplateContent]
 
 _REACHED_BY = {kind: channels_for(kind) for kind in ADDRESS_KINDS}
 
 
 class Target(Struct, frozen=True, gc=False):
+    """One recipient of a valid request, with its canonical address and its own content."""
+
     kind: RecipientKind
     to: str
     route: str
@@ -51,14 +53,16 @@ class Target(Struct, frozen=True, gc=False):
 
 
 class ValidRequest(Struct, frozen=True):
+    """A request that can be sent. `size` is the bytes of content for all its recipients."""
+
     request: MessageRequest
     lane: Lane
     targets: list[Target]
     size: int
 
 
-class _Said(Struct, frozen=True, gc=False):
-    """What one recipient is told."""
+class _Rendered(Struct, frozen=True, gc=False):
+    """One recipient's content on the first channel and on each fallback, and its size."""
 
     content: Content
     fallback: tuple[FallbackChannel, ...]
@@ -66,7 +70,7 @@ class _Said(Struct, frozen=True, gc=False):
 
 
 class Validator:
-    """Raises `InvalidField`."""
+    """Checks requests against the settings and the providers' limits. Raises `InvalidField`."""
 
     def __init__(self, settings: Settings, vendors: Mapping[str, Vendor[Any]]) -> None:
         self._max_ttl = settings.topics.retention
@@ -84,6 +88,7 @@ class Validator:
         self._examples = {name: CHANNELS[name].example_address(self._region) for name in CHANNELS}
 
     def batch(self, requests: Sequence[MessageRequest], templates: Templates) -> list[ValidRequest]:
+        """Validate several requests, which share the limits on recipients and content."""
         if (count := sum(len(request.to) for request in requests)) > MAX_RECIPIENTS:
             reason = f"has {count:,} recipients in all; the limit is {MAX_RECIPIENTS:,}"
             raise InvalidField("messages", reason, "too_many_recipients")
@@ -100,38 +105,45 @@ class Validator:
     def message(
         self, request: MessageRequest, templates: Templates, room: int = MAX_FILLED_BYTES
     ) -> ValidRequest:
+        """Validate one request. Its content may take `room` bytes over all recipients."""
         self._check_channels(request)
         lane = _lane(request)
         if request.ttl and request.ttl > self._max_ttl:
             raise InvalidField("ttl", f"is over {self._max_ttl:,} s, the retention of the log")
         _check_schedule(request)
-        wording = wording_of(request, templates)
+        texts = texts_of(request, templates)
         to_devices = CHANNELS[request.channel].to_devices
         shared = None
         if request.template or request.variables is not None:
             shared = as_texts(request.variables or {})
         targets: list[Target] = []
-        common: dict[RecipientKind, _Said] = {}
-        said: _Said | None
+        rendered_by_kind: dict[RecipientKind, _Rendered] = {}
+        rendered: _Rendered | None
         size = 0
         for index, recipient in enumerate(request.to):
             try:
-                kind, to, route = self._whom(request, recipient)
+                kind, to, route = self._recipient(request, recipient)
             except InvalidField as error:
                 raise nested_under(error, f"to[{index}]") from None
             try:
                 if recipient.variables is not None:
                     values = (shared or {}) | as_texts(recipient.variables)
-                    said = self._what(request, wording, kind, values)
-                elif not (said := common.get(kind)):
-                    said = common[kind] = self._what(request, wording, kind, shared)
+                    rendered = self._render(request, texts, kind, values)
+                elif not (rendered := rendered_by_kind.get(kind)):
+                    rendered = rendered_by_kind[kind] = self._render(request, texts, kind, shared)
                 if not to_devices:
-                    self._check_any_vendor(request.channel, kind, to, said.content, lane == "ad")
-                legs, skipped = self._usable(said.fallback, kind, to, lane == "ad")
+                    self._check_any_vendor(
+                        request.channel, kind, to, rendered.content, lane == "ad"
+                    )
+                fallbacks, skipped = self._usable_fallbacks(
+                    rendered.fallback, kind, to, lane == "ad"
+                )
             except InvalidField as error:
                 raise _for_recipient(error, index) from None
-            targets.append(Target(kind, to, route, recipient.carrier, said.content, legs, skipped))
-            if (size := size + said.size) > room:
+            targets.append(
+                Target(kind, to, route, recipient.carrier, rendered.content, fallbacks, skipped)
+            )
+            if (size := size + rendered.size) > room:
                 reason = f"takes the request over {MAX_FILLED_BYTES:,} bytes of content in all"
                 raise InvalidField("to", reason, "payload_too_large")
         return ValidRequest(request, lane, targets, size)
@@ -148,7 +160,8 @@ class Validator:
             if channel not in self._vendors:
                 raise InvalidField("fallback", f"no provider sends {channel}", "no_provider")
 
-    def _whom(self, request: MessageRequest, to: Recipient) -> tuple[RecipientKind, str, str]:
+    def _recipient(self, request: MessageRequest, to: Recipient) -> tuple[RecipientKind, str, str]:
+        """Return a recipient's kind, its canonical address or user id, and its route."""
         kind, text = named_recipient(to)
         if to.carrier and kind != "phone":
             raise InvalidField("carrier", "goes only with phone")
@@ -164,46 +177,47 @@ class Validator:
             route = provider.name
         return kind, self._recipients.address(kind, text), route
 
-    def _what(
+    def _render(
         self,
         request: MessageRequest,
-        wording: TemplateContent,
+        texts: TemplateContent,
         kind: RecipientKind,
         values: Mapping[str, str] | None,
-    ) -> _Said:
-        content, size = content_of(request, wording, request.channel, values, self._ads)
+    ) -> _Rendered:
+        content, size = content_of(request, texts, request.channel, values, self._ads)
         if CHANNELS[request.channel].to_devices:
             for device, provider in self._push_providers[request.app].items():
                 if kind in (device, "user"):
                     provider.adapter.check_content(content)
-        legs = []
+        fallbacks = []
         for channel in request.fallback:
-            later, more = content_of(request, wording, channel, values, self._ads)
-            legs.append(FallbackChannel(channel, later))
+            later, more = content_of(request, texts, channel, values, self._ads)
+            fallbacks.append(FallbackChannel(channel, later))
             size += more
-        return _Said(content, tuple(legs), size)
+        return _Rendered(content, tuple(fallbacks), size)
 
-    def _usable(
-        self, legs: tuple[FallbackChannel, ...], kind: RecipientKind, to: str, is_ad: bool
+    def _usable_fallbacks(
+        self, fallbacks: tuple[FallbackChannel, ...], kind: RecipientKind, to: str, is_ad: bool
     ) -> tuple[tuple[FallbackChannel, ...], tuple[SkippedFallback, ...]]:
-        """The fallbacks that can carry this recipient's text, and why the others cannot."""
-        if not legs:
+        """Return the fallbacks that can carry this content, and why the others cannot."""
+        if not fallbacks:
             return (), ()
         usable, skipped = [], []
-        for leg in legs:
+        for fallback in fallbacks:
             try:
-                self._check_any_vendor(leg.channel, kind, to, leg.content, is_ad)
+                self._check_any_vendor(fallback.channel, kind, to, fallback.content, is_ad)
             except InvalidField as refusal:
-                if _could_never_work(leg, refusal):
+                if _could_never_work(fallback, refusal):
                     raise
-                skipped.append(SkippedFallback(leg.channel, refusal.field, str(refusal)))
+                skipped.append(SkippedFallback(fallback.channel, refusal.field, str(refusal)))
             else:
-                usable.append(leg)
+                usable.append(fallback)
         return tuple(usable), tuple(skipped)
 
     def _check_any_vendor(
         self, channel: Channel, kind: RecipientKind, to: str, content: Content, is_ad: bool
     ) -> None:
+        """Raise the most useful refusal unless one of the channel's providers can carry it."""
         address = self._examples[channel] if kind == "user" else to
         add_opt_out = CHANNELS[channel].add_provider_opt_out
         refusals = []
@@ -221,10 +235,15 @@ class Validator:
         raise InvalidField(best.field, f"no {channel} provider can carry {it}: {best}", best.code)
 
 
-def _could_never_work(leg: FallbackChannel, refusal: InvalidField) -> bool:
-    """Whether a fallback would fail with any text. Skipping it would hide a caller's mistake."""
-    content = leg.content
-    needed = content.alimtalk if CHANNELS[leg.channel].needs_approved_template else content.body
+def _could_never_work(fallback: FallbackChannel, refusal: InvalidField) -> bool:
+    """Return whether a fallback would fail with any text.
+
+    Such a fallback refuses the request, since skipping it would hide the caller's mistake.
+    """
+    content = fallback.content
+    needed = (
+        content.alimtalk if CHANNELS[fallback.channel].needs_approved_template else content.body
+    )
     return needed is None or refusal.code == NOT_SET_UP
 
 
@@ -255,7 +274,7 @@ def _check_schedule(request: MessageRequest) -> None:
 
 
 def _for_recipient(error: InvalidField, index: int) -> InvalidField:
-    """A fault found in one recipient's content, which may lie with either."""
+    """Return an error found in one recipient's content, with that recipient named in it."""
     if error.field == "to":
         return InvalidField(f"to[{index}]", str(error), error.code)
     if error.field.startswith("variables"):

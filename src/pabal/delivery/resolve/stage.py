@@ -56,11 +56,12 @@ class ResolveStage:
         self._log = wiring.backends.log
         self._devices = DeviceStore(wiring.backends.database)
         self._users = UserStore(wiring.backends.database)
-        self._marks = DedupMarkers(wiring.backends.state, lane)
+        self._markers = DedupMarkers(wiring.backends.state, lane)
 
     async def handle(self, records: Sequence[Record[Message]]) -> None:
+        """Resolve the messages in a batch that have not been resolved before."""
         copies = {_marker_id(message): message for message in map(value_of, records)}
-        done = await self._marks.read_many(
+        done = await self._markers.read_many(
             [(marker_bucket(m.id), key) for key, m in copies.items()]
         )
         if messages := [m for m, marker in zip(copies.values(), done, strict=True) if not marker]:
@@ -75,35 +76,38 @@ class ResolveStage:
         )
         now = time.time()
         sends: list[Produce] = []
-        ended: list[Completion] = []
+        completions: list[Completion] = []
         size = written = 0
         for count, message in enumerate(messages, start=1):
             user = message.app, message.to
             decision = decide(self._checks, MessageFacts(message), now)
             if isinstance(decision, FinalOutcome):  # A wait is left to the send stage.
-                deliveries, ending = [], decision
+                deliveries, outcome = [], decision
             elif CHANNELS[message.channel].to_devices:
-                deliveries, ending = (
+                deliveries, outcome = (
                     self._to_devices(message, devices[user], now),
                     FinalOutcome.NO_DEVICE,
                 )
             else:
                 deliveries = _to_profile(message, profiles.get(user), now)
-                ending = FinalOutcome.NO_ADDRESS
+                outcome = FinalOutcome.NO_ADDRESS
             if not deliveries:
-                ended.append(complete_message(message, ending, now))
+                completions.append(complete_message(message, outcome, now))
             for record in self._dispatcher.deliver(message, deliveries, now):
                 sends.append(record)
                 size += len(record.value or b"")
             is_full = len(sends) >= MAX_APPEND_RECORDS or size >= MAX_APPEND_BYTES
             if is_full or count == len(messages):
-                await self._write(messages[written:count], sends + self._records.to_complete(ended))
-                sends, ended, size, written = [], [], 0, count
+                await self._write(
+                    messages[written:count], sends + self._records.to_complete(completions)
+                )
+                sends, completions, size, written = [], [], 0, count
 
     async def _write(self, resolved: Sequence[Message], records: list[Produce]) -> None:
+        """Append the records, and only then mark their messages as resolved."""
         await append_until_written(self._log, records)
         now = time.time()
-        await self._marks.write_many(
+        await self._markers.write_many(
             [
                 dedup_marker(m.id, _marker_id(m), FinalOutcome.SENT, m.expires_at, now)
                 for m in resolved
@@ -113,6 +117,7 @@ class ResolveStage:
     def _to_devices(
         self, message: Message, devices: list[RegisteredDevice], now: float
     ) -> list[Delivery]:
+        """Return a delivery for each device that has a provider which has not retired it."""
         reachable = [
             (route[0], device.token)
             for device in devices
@@ -126,10 +131,12 @@ class ResolveStage:
 
 
 def _marker_id(message: Message) -> int:
+    """Return the id of a message's own dedup marker: that of a delivery with no address."""
     return delivery_id(message.id, message.channel, "", 0)
 
 
 def _to_profile(message: Message, profile: UserProfile | None, now: float) -> list[Delivery]:
+    """Return the delivery to the user's one address on the channel, if they have one."""
     address = CHANNELS[message.channel].user_address(message.to, profile)
     message = replace(message, carrier=profile.carrier if profile else None)
     return [message.delivery_to(message.channel, address, resolved_at=now)] if address else []

@@ -1,4 +1,4 @@
-"""What an answer from APNs means. No I/O."""
+"""Classifies APNs's responses. No I/O."""
 
 import msgspec
 from msgspec import Struct
@@ -6,7 +6,7 @@ from msgspec import Struct
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.http import Response, verdict_by_status
 
-# The sandbox in place of production, or another app's bundle id, draws these for every token.
+# The sandbox in place of production, or another app's bundle id, causes these for every token.
 _DOUBTFUL = ("BadDeviceToken", "DeviceTokenNotForTopic")
 _REASONS = {
     Verdict.PERMANENT: (
@@ -51,7 +51,7 @@ _decode = msgspec.json.Decoder(_Refusal).decode
 
 
 def classify(response: Response, now: float) -> Outcome:
-    """The meaning of any answer but a plain 200."""
+    """Return the outcome of any response but a plain 200."""
     try:
         refusal = _decode(response.body)
     except (ValueError, RecursionError):

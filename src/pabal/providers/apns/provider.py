@@ -1,4 +1,4 @@
-"""Sending to APNs, and keeping its provider token and connections in good standing."""
+"""The APNs adapter, which also renews its provider token and its connections."""
 
 from math import inf
 from time import monotonic, time
@@ -12,7 +12,7 @@ from pabal.providers.apns import answers, request
 from pabal.providers.apns.settings import ApnsSettings, read_key
 from pabal.providers.http import Transport
 from pabal.providers.push import apple
-from pabal.providers.push.content import UNFIT_ERRORS, unfit
+from pabal.providers.push.content import BUILD_ERRORS, unsendable
 from pabal.providers.single_flight import SingleFlightRefresh
 from pabal.providers.vendor import PushAdapter
 
@@ -42,9 +42,9 @@ class Apns(PushAdapter[ApnsSettings]):
         self._transport = Transport(settings.origin, settings.ca_file)
         self._signed_at = -inf
         self._reconnected_at = -inf
-        self._new_token = SingleFlightRefresh(self._start_afresh, patience=LEAST_TOKEN_LIFE)
+        self._new_token = SingleFlightRefresh(self._reconnect_and_sign, cooldown=LEAST_TOKEN_LIFE)
         self._new_connection = SingleFlightRefresh(
-            self._transport.reconnect, patience=RECONNECT_INTERVAL
+            self._transport.reconnect, cooldown=RECONNECT_INTERVAL
         )
 
     @staticmethod
@@ -57,10 +57,10 @@ class Apns(PushAdapter[ApnsSettings]):
             return _BAD_TOKEN
         try:
             body, kind, overrides = request.build_body(message.content)
-        except UNFIT_ERRORS as error:
-            return unfit(error)
+        except BUILD_ERRORS as error:
+            return unsendable(error)
         headers = request.build_headers(delivery, kind, overrides, self.settings.bundle_id)
-        # Apple judges a token by the wall clock, which can be set back.
+        # Apple checks a token's age against the wall clock, which can be set back.
         if not -60 < time() - self._signed_at < TOKEN_LIFE:
             self._sign()
         token_round, connection_round = self._new_token.round, self._new_connection.round
@@ -74,7 +74,9 @@ class Apns(PushAdapter[ApnsSettings]):
         if isinstance(answer, Outcome):
             return answer
         if answer.status != 200 or answer.body:
-            return self._heed(answers.classify(answer, time()), kind, token_round, connection_round)
+            return self._handle_refusal(
+                answers.classify(answer, time()), kind, token_round, connection_round
+            )
         self._new_token.accepted(token_round)
         self._new_connection.accepted(connection_round)
         return Outcome(Verdict.SENT, None, headers["apns-id"])
@@ -82,9 +84,10 @@ class Apns(PushAdapter[ApnsSettings]):
     async def close(self) -> None:
         self._transport.close()
 
-    def _heed(
+    def _handle_refusal(
         self, outcome: Outcome, kind: str, token_round: int, connection_round: int
     ) -> Outcome:
+        """Renew the token or the connections if a refusal calls for it, and return the outcome."""
         code, now = outcome.code, monotonic()
         if code == "ExpiredProviderToken":
             return self._new_token.refused(token_round, code, now)
@@ -93,18 +96,19 @@ class Apns(PushAdapter[ApnsSettings]):
         if code in _ABOUT_THE_TOPIC and apple.TOPIC_SUFFIXES[kind]:
             # The caller's push type chose this topic, so neither token nor settings are at fault.
             return Outcome(Verdict.PERMANENT, code)
-        # A connection keeps the rights it began with, so a mended account needs new ones too.
+        # A connection keeps the rights it began with, so a fixed account needs new connections.
         stale = outcome.verdict is Verdict.ACCOUNT or code in _ABOUT_THE_CONNECTION
         if stale and now - self._reconnected_at > RECONNECT_INTERVAL:
             self._reconnected_at = now
             self._transport.reconnect()
         return outcome
 
-    def _start_afresh(self) -> None:
+    def _reconnect_and_sign(self) -> None:
         self._transport.reconnect()
         self._sign()
 
     def _sign(self) -> None:
+        """Sign a new provider token, and replace connections too young to change theirs."""
         settings = self.settings
         self._signed_at = time()
         claims = {"iss": settings.team_id, "iat": int(self._signed_at)}

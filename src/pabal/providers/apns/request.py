@@ -1,4 +1,4 @@
-"""From a delivery to an APNs request. No I/O."""
+"""Builds APNs requests. No I/O."""
 
 import re
 
@@ -13,7 +13,7 @@ _OVERRIDES = rule.fields({"headers": apple.HEADERS, "payload": apple.PAYLOAD})
 
 
 def build_body(content: Content) -> tuple[bytes, str, Json]:
-    """The body, the push type and the checked overrides. Raises `InvalidField`."""
+    """Return the body, the push type and the validated overrides. Raises `InvalidField`."""
     alert = push.alert(content)
     kind = "alert" if alert else "background"
     overrides: Json = {}
@@ -30,6 +30,7 @@ def build_body(content: Content) -> tuple[bytes, str, Json]:
 
 
 def build_headers(delivery: Delivery, kind: str, overrides: Json, bundle_id: str) -> dict[str, str]:
+    """Return the headers for push type `kind`. Every attempt has the same `apns-id`."""
     headers = apple.headers(delivery.message, kind, overrides)
     headers["apns-topic"] = bundle_id + apple.TOPIC_SUFFIXES[kind]
     if "apns-id" not in headers:
@@ -38,8 +39,8 @@ def build_headers(delivery: Delivery, kind: str, overrides: Json, bundle_id: str
     return headers
 
 
-def _payload(content: Content, alert: dict[str, str], kind: str, theirs: Json | None) -> Json:
-    if not (alert or content.data or theirs):
+def _payload(content: Content, alert: dict[str, str], kind: str, overrides: Json | None) -> Json:
+    if not (alert or content.data or overrides):
         raise push.empty_push()
     aps: Json = {"alert": alert} if alert else {}
     if kind == "background":
@@ -49,4 +50,4 @@ def _payload(content: Content, alert: dict[str, str], kind: str, theirs: Json | 
         if "aps" in content.data:
             raise InvalidField("data.aps", "is reserved by APNs; use apns.payload.aps")
         payload |= content.data
-    return rule.merged(payload, theirs) if theirs else payload
+    return rule.merged(payload, overrides) if overrides else payload

@@ -18,6 +18,8 @@ _EXPECTED_KEY = "the AuthKey .p8 file from Keys in the Apple Developer account"
 
 
 class ApnsSettings(PushSettings, frozen=True, kw_only=True):
+    """The settings of a provider with `type = "apns"`."""
+
     key_file: Path
     key_id: str
     team_id: str
@@ -42,6 +44,7 @@ class ApnsSettings(PushSettings, frozen=True, kw_only=True):
 
 
 def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """Read the P-256 signing key from a .p8 file. Raises `BadCredentials`."""
     pem = credentials.read_text("key_file", path, _EXPECTED_KEY)
     if pem.lstrip().startswith("{"):
         raise BadCredentials(f"key_file: {path} is a JSON file; use {_EXPECTED_KEY}")

@@ -1,4 +1,4 @@
-"""What an answer from FCM means. No I/O."""
+"""Classifies FCM's responses. No I/O."""
 
 from typing import Annotated
 
@@ -63,6 +63,7 @@ _decode_refusal = msgspec.json.Decoder(_Refusal).decode
 
 
 def classify(response: Response, now: float) -> Outcome:
+    """Return the outcome that a response stands for, even if its body is malformed."""
     try:
         if response.status == 200:
             name = _decode_accepted(response.body).name
@@ -72,7 +73,7 @@ def classify(response: Response, now: float) -> Outcome:
         error = _Error()
     verdict, code = _look_up(response.status, error)
     if code == "INVALID_ARGUMENT" and _blames_only_the_token(error):
-        # APNs tokens registered as FCM's would all draw this.
+        # Doubtful, since an app that registers APNs tokens as FCM's gets this for every one.
         return Outcome(Verdict.DEAD, code, doubtful=True)
     retry_after = response.retry_after(now)
     if verdict is Verdict.THROTTLE:

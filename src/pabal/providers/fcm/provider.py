@@ -1,4 +1,4 @@
-"""Sending to FCM."""
+"""The FCM adapter."""
 
 from time import monotonic, time
 
@@ -9,7 +9,7 @@ from pabal.providers.fcm import answers, request
 from pabal.providers.fcm.settings import FcmSettings, read_service_account
 from pabal.providers.fcm.sign_in import LONGEST_PAUSE, SignIn
 from pabal.providers.http import Transport
-from pabal.providers.push.content import UNFIT_ERRORS, unfit
+from pabal.providers.push.content import BUILD_ERRORS, unsendable
 from pabal.providers.single_flight import SingleFlightRefresh
 from pabal.providers.vendor import PushAdapter
 
@@ -29,7 +29,7 @@ class Fcm(PushAdapter[FcmSettings]):
         self._path = f"/v1/projects/{account.project_id}/messages:send"
         self._transport = Transport(settings.origin, settings.ca_file)
         self._sign_in = SignIn(account, settings.ca_file, self._use_token)
-        self._new_token = SingleFlightRefresh(self._sign_in.discard, patience=LONGEST_PAUSE)
+        self._new_token = SingleFlightRefresh(self._sign_in.discard, cooldown=LONGEST_PAUSE)
 
     @staticmethod
     def check_content(content: Content) -> None:
@@ -42,8 +42,8 @@ class Fcm(PushAdapter[FcmSettings]):
             return failure
         try:
             body = request.build_body(delivery, time())
-        except UNFIT_ERRORS as error:
-            return unfit(error)
+        except BUILD_ERRORS as error:
+            return unsendable(error)
         token_round = self._new_token.round
         answer = await self._transport.post(self._path, body, deadline, delivery.message.expires_at)
         if isinstance(answer, Outcome):

@@ -1,4 +1,4 @@
-"""From a delivery to an FCM request. No I/O."""
+"""Builds FCM requests. No I/O."""
 
 from hashlib import blake2b
 
@@ -14,6 +14,7 @@ _SAMPLE_ID = "0" * 32
 
 
 def check_content(content: Content) -> None:
+    """Raise `InvalidField` if the push is empty, too large or has overrides that FCM refuses."""
     if content.data:
         schema.data("data", content.data)
     if content.collapse_key is not None:
@@ -32,7 +33,7 @@ def check_content(content: Content) -> None:
 
 
 def build_body(delivery: Delivery, now: float) -> bytes:
-    """Raises `InvalidField` for overrides that intake would have refused."""
+    """Return the request's JSON. Raises `InvalidField` for invalid overrides."""
     message = delivery.message
     ttl = min(max(0, int(message.expires_at - now)), MAX_TTL)
     return push.encode({"message": _build(message, delivery.address, ttl)})
@@ -43,19 +44,22 @@ def _build(message: Message, token: str, ttl: int) -> Json:
     alert = push.alert(content)
     if not content.fcm:
         kind = "alert" if alert else "background"
-        return _ours(message, token, ttl, alert, bool(alert), _apns(message, kind, {}))
-    theirs = schema.OVERRIDES("fcm", content.fcm)
-    visible = bool(alert or theirs.get("notification"))
-    apns = theirs.get("apns", {})
+        return _default_message(message, token, ttl, alert, bool(alert), _apns(message, kind, {}))
+    overrides = schema.OVERRIDES("fcm", content.fcm)
+    visible = bool(alert or overrides.get("notification"))
+    apns = overrides.get("apns", {})
     kind = apple.push_type(visible, apns)
     apple.check_priority("fcm.apns", kind, apns)
-    on_android = visible or "notification" in theirs.get("android", {})
-    ours = _ours(message, token, ttl, alert, on_android, _apns(message, kind, apns))
+    on_android = visible or "notification" in overrides.get("android", {})
+    ours = _default_message(message, token, ttl, alert, on_android, _apns(message, kind, apns))
     apns.pop("headers", None)  # Already among ours, with the expiry kept in bounds.
-    return _within(ttl, merged(ours, theirs))
+    return _capped_to_ttl(ttl, merged(ours, overrides))
 
 
-def _ours(message: Message, token: str, ttl: int, alert: Json, tagged: bool, apns: Json) -> Json:
+def _default_message(
+    message: Message, token: str, ttl: int, alert: Json, tagged: bool, apns: Json
+) -> Json:
+    """Return FCM's `message` object, before the caller's overrides are merged over it."""
     content = message.content
     android: Json = {
         "ttl": f"{ttl}s",
@@ -76,7 +80,7 @@ def _ours(message: Message, token: str, ttl: int, alert: Json, tagged: bool, apn
 
 
 def _webpush(message: Message, ttl: int) -> Json:
-    """The headers of RFC 8030, for a token that turns out to be a browser's."""
+    """Return the Web Push headers (RFC 8030), in case the token is a browser's."""
     headers = {"TTL": str(ttl), "Urgency": "high" if message.lane == "realtime" else "normal"}
     if key := message.content.collapse_key:
         # A topic has at most 32 URL-safe characters, and a collapse key may have any.
@@ -91,7 +95,8 @@ def _apns(message: Message, kind: str, overrides: Json) -> Json:
     return config
 
 
-def _within(ttl: int, built: Json) -> Json:
+def _capped_to_ttl(ttl: int, built: Json) -> Json:
+    """Lower any TTL that the caller's overrides set beyond the message's own."""
     if float(built["android"]["ttl"][:-1]) > ttl:
         built["android"]["ttl"] = f"{ttl}s"
     headers = built["webpush"]["headers"]
@@ -110,7 +115,10 @@ def _is_empty(built: Json) -> bool:
 
 
 def _size_for(platform: Json, built: Json) -> int:
-    """FCM counts keys and values, after a platform's own have replaced the common ones."""
+    """Return the payload's bytes as FCM counts them for one platform.
+
+    FCM counts keys and values, after the platform's own have replaced the common ones.
+    """
     data = platform.get("data") or built.get("data", {})
     shown = built.get("notification", {}) | platform.get("notification", {})
     pairs = (*data.items(), *shown.items())

@@ -14,6 +14,7 @@ _RESERVED_PREFIXES = ("google", "gcm")
 
 
 def data(field: str, value: Any) -> Any:
+    """Validate a `data` map: its values are strings, and no key is one that FCM reserves."""
     for key, item in rule.any_object(field, value).items():
         if key in _RESERVED_KEYS or key.startswith(_RESERVED_PREFIXES):
             raise InvalidField(f"{field}.{key}", "is a key that FCM reserves")
@@ -23,7 +24,7 @@ def data(field: str, value: Any) -> Any:
 
 
 def _message(**rules: Rule) -> Rule:
-    """FCM reads both camelCase and snake_case."""
+    """Return the rule for an object whose keys may be camelCase or snake_case, as in FCM."""
     return rule.fields(rules, spelling=rule.snake_case)
 
 

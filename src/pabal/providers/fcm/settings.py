@@ -20,6 +20,8 @@ _ORIGIN_AND_PATH = re.compile("([a-z]+://[^/]*)(/[!-~]*)?")
 
 
 class FcmSettings(PushSettings, frozen=True, kw_only=True):
+    """The settings of a provider with `type = "fcm"`."""
+
     credentials_file: Path
     rate: Rate | None = 600_000 / 60
     """By default, the quota that Google gives a project."""
@@ -35,6 +37,8 @@ class FcmSettings(PushSettings, frozen=True, kw_only=True):
 
 
 class ServiceAccount(Struct, frozen=True):
+    """The parts of a Google service account's key file that signing in needs."""
+
     project_id: str
     email: str
     key: RSAPrivateKey
@@ -52,6 +56,7 @@ class _KeyFile(Struct):
 
 
 def read_service_account(path: Path) -> ServiceAccount:
+    """Read and validate a service account's JSON key. Raises `BadCredentials`."""
     try:
         file = msgspec.convert(_read_object(path), _KeyFile)
     except msgspec.ValidationError as error:

@@ -24,7 +24,7 @@ FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 15.0
 RENEW_AFTER = 0.75
 USE_UNTIL = 0.98
-"""These two are shares of a token's life."""
+"""The shares of a token's lifetime after which it is renewed, and no longer used."""
 
 _SCOPE = "https://www.googleapis.com/auth/firebase.messaging"
 _GRANT_TYPE = "urn:ietf:params:oauth:grant-type:jwt-bearer"
@@ -68,7 +68,10 @@ class SignIn:
         self._pause = FIRST_PAUSE
 
     async def ensure(self, deadline: float) -> Outcome | None:
-        """None when there is a usable token, or else why not. Waits only if there is none."""
+        """Start renewing the token, and return None if one is usable, or else the failure.
+
+        It waits, until `deadline` at most, only when there is no usable token.
+        """
         now = monotonic()
         if self._renewal is None and now >= self._paused_until:
             self._renewal = asyncio.create_task(self._renew())
@@ -81,6 +84,7 @@ class SignIn:
         return None if monotonic() < self._usable_until else self._failure
 
     def discard(self) -> None:
+        """Stop using the current token, so that the next send fetches another."""
         self.renew_at = self._usable_until = -inf
 
     async def close(self) -> None:
@@ -128,7 +132,7 @@ class SignIn:
 
 
 def _read(answer: Response | Outcome) -> _Grant | Outcome:
-    """No push has left, so a failure is RETRY or ACCOUNT and never UNKNOWN."""
+    """Return the token in an answer, or the failure: never UNKNOWN, as no push was sent."""
     if isinstance(answer, Outcome):
         return Outcome(Verdict.RETRY, answer.code, recipient_only=answer.recipient_only)
     try:

@@ -42,34 +42,37 @@ PAYLOAD = rule.fields({"aps": _APS}, others=rule.anything)
 
 
 def is_visible(overrides: Json) -> bool:
-    """Whether checked `headers` and `payload` overrides ask for something that the user notices."""
+    """Return whether validated overrides ask for an alert, a badge or a sound."""
     aps = overrides.get("payload", {}).get("aps", {})
     return "alert" in aps or "badge" in aps or "sound" in aps
 
 
 def push_type(visible: bool, overrides: Json) -> str:
+    """Return the caller's `apns-push-type`, or else `alert` or `background`."""
     usual = "alert" if visible or is_visible(overrides) else "background"
     return str(overrides.get("headers", {}).get("apns-push-type", usual))
 
 
 def check_priority(field: str, kind: str, overrides: Json) -> None:
+    """Refuse a background push with priority 10, as APNs would."""
     if kind == "background" and overrides.get("headers", {}).get("apns-priority") == "10":
         raise InvalidField(f"{field}.headers.apns-priority", "must be 5 for a background push")
 
 
 def headers(message: Message, kind: str, overrides: Json) -> dict[str, str]:
+    """Return the APNs headers. An override may shorten the expiry, but not extend it."""
     expiration = int(message.expires_at)
     urgent = message.lane == "realtime" and kind != "background"
-    ours = {
+    built = {
         "apns-push-type": kind,
         "apns-priority": "10" if urgent else "5",
         "apns-expiration": str(expiration),
     }
     if key := message.content.collapse_key:
-        ours["apns-collapse-id"] = key
+        built["apns-collapse-id"] = key
     elif kind == "alert":
-        ours["apns-collapse-id"] = message.id  # A resend then replaces the first copy.
+        built["apns-collapse-id"] = message.id  # A resend then replaces the first copy.
     if "headers" in overrides:
-        ours |= overrides["headers"]
-        ours["apns-expiration"] = str(min(expiration, int(ours["apns-expiration"])))
-    return ours
+        built |= overrides["headers"]
+        built["apns-expiration"] = str(min(expiration, int(built["apns-expiration"])))
+    return built

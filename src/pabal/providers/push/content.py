@@ -10,19 +10,20 @@ from pabal.domain.outcomes import Outcome, Verdict
 MAX_PAYLOAD_BYTES = 4096
 MAX_COLLAPSE_KEY_BYTES = 64
 
-UNFIT_ERRORS = (ValueError, RecursionError)
+BUILD_ERRORS = (ValueError, RecursionError)
 """What building a request raises for a delivery that intake would have refused."""
 
 encode = msgspec.json.Encoder().encode
 
 
-def unfit(error: Exception) -> Outcome:
+def unsendable(error: Exception) -> Outcome:
+    """Return the permanent failure for a delivery whose request could not be built."""
     code = error.code if isinstance(error, InvalidField) else "invalid_field"
     return Outcome(Verdict.PERMANENT, code)
 
 
 def collapse_key(field: str, key: Any) -> str:
-    """It travels in a header, to APNs directly or through FCM."""
+    """Validate a collapse key, which must fit an APNs header, even when sent through FCM."""
     if not (isinstance(key, str) and key and key.isprintable() and key == key.strip()):
         raise InvalidField(field, "must be printable text with no space at either end")
     if len(key.encode()) > MAX_COLLAPSE_KEY_BYTES:
@@ -31,6 +32,7 @@ def collapse_key(field: str, key: Any) -> str:
 
 
 def alert(content: Content) -> dict[str, str]:
+    """Return the title and body to display, leaving out any that is empty."""
     shown = {}
     if content.title:
         shown["title"] = content.title
@@ -44,7 +46,10 @@ def empty_push() -> InvalidField:
 
 
 def too_large(content: Content, size: int, vendor: str) -> InvalidField:
-    """Blames the largest of the fields that `vendor` ("fcm" or "apns") is sent."""
+    """Return the error for an oversized payload, naming its largest field.
+
+    `vendor` is "fcm" or "apns", and is also the name of the field with its overrides.
+    """
     field = max(("body", "title", "data", vendor), key=lambda f: len(encode(getattr(content, f))))
     reason = f"the {vendor} payload would be {size:,} bytes; the limit is {MAX_PAYLOAD_BYTES:,}"
     return InvalidField(field, reason, "payload_too_large")

@@ -1,4 +1,4 @@
-"""Checking a caller's raw overrides against a vendor's schema, and merging them over ours.
+"""Validates a caller's raw overrides against a vendor's schema, and merges them.
 
 A rule takes a field's name and its value. It returns the value in one canonical spelling, as a
 copy if it changed, or raises `InvalidField`.
@@ -17,6 +17,8 @@ _CAPITAL = re.compile("[A-Z]")
 
 
 def typed(description: str, *types: type) -> Rule:
+    """Return a rule that takes only values of exactly these types."""
+
     def rule(field: str, value: Any) -> Any:
         if type(value) not in types:
             raise InvalidField(field, f"must be {description}")
@@ -34,6 +36,7 @@ _any_list = typed("a list", list)
 
 
 def matching(pattern: str, description: str) -> Rule:
+    """Return a rule that takes only strings that match the whole pattern."""
     matches = re.compile(pattern, re.ASCII).fullmatch
 
     def rule(field: str, value: Any) -> Any:
@@ -49,6 +52,8 @@ def one_of(*choices: str) -> Rule:
 
 
 def refused(reason: str) -> Rule:
+    """Return a rule that refuses any value."""
+
     def rule(field: str, _value: Any) -> Any:
         raise InvalidField(field, reason)
 
@@ -66,7 +71,7 @@ def snake_case(name: str) -> str:
 def fields(
     rules: dict[str, Rule], spelling: Callable[[str], str] = str, others: Rule | None = None
 ) -> Rule:
-    """An object. A field that has no rule follows `others`, or else is refused."""
+    """Return the rule for an object. A field with no rule follows `others`, or is refused."""
     unknown = others or refused("is not a field that can be set here")
 
     def rule(field: str, value: Any) -> Json:
@@ -85,10 +90,10 @@ def anything(_field: str, value: Any) -> Any:
     return value
 
 
-def merged(ours: Json, theirs: Json) -> Json:
-    """`theirs` over `ours`, object by object. Neither is changed."""
-    result = ours | theirs
-    for key, value in theirs.items():
-        if isinstance(value, dict) and isinstance(ours.get(key), dict):
-            result[key] = merged(ours[key], value)
+def merged(defaults: Json, overrides: Json) -> Json:
+    """Return `overrides` merged over `defaults`, object by object. Neither is changed."""
+    result = defaults | overrides
+    for key, value in overrides.items():
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict):
+            result[key] = merged(defaults[key], value)
     return result
