@@ -39,7 +39,7 @@ async def test_many_pushes_to_a_user_with_many_devices_are_appended_in_bounded_s
         log = SimpleNamespace(append=append)
         wiring = Wiring(
             site.settings,
-            Backends(log, log, real.state, Store(real.database)),
+            Backends(log, log, real.state, real.database),
             [],
             AsyncExitStack(),
         )
