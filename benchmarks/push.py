@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from benchmarks import peers, results, rig
 from pabal.consent.rules import ConsentLevel
-from pabal.consent.store import consents, subject_of
+from pabal.consent.tables import consents, subject_of
 from pabal.domain.messages import DEFAULT_APP
 
 RUNS = 3

@@ -20,7 +20,7 @@ from types import SimpleNamespace
 from benchmarks import peers
 from benchmarks.vendor import Vendor
 from pabal.consent.rules import ConsentLevel
-from pabal.consent.store import consents, subject_of
+from pabal.consent.tables import consents, subject_of
 from pabal.domain.messages import DEFAULT_APP
 from pabal.infra.sql.columns import digest
 from pabal.infra.sql.database import Database, Workload

@@ -50,8 +50,10 @@ class Receiver:
         return released
 
     def statuses(self, message_id):
-        told = (heard.data for heard in self.heard)
-        return [(data["status"], data["final"]) for data in told if data["id"] == message_id]
+        acknowledged = (heard.data for heard in self.heard)
+        return [
+            (data["status"], data["final"]) for data in acknowledged if data["id"] == message_id
+        ]
 
     async def serve(self, reader, writer):
         self.tasks.add(asyncio.current_task())

@@ -50,12 +50,14 @@ STEPS = [
 
 
 def told_of(arrivals):
-    told, gist = [], None
+    acknowledged, status_key = [], None
     for count, arrival in enumerate(arrivals, start=1):
-        if may_change_status(arrival) and (news := payload_for(MESSAGE, arrivals[:count], gist)):
-            gist = news.gist
-            told.append(json.loads(news.body)["data"])
-    return told
+        if may_change_status(arrival) and (
+            payload := payload_for(MESSAGE, arrivals[:count], status_key)
+        ):
+            status_key = payload.status_key
+            acknowledged.append(json.loads(payload.body)["data"])
+    return acknowledged
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -71,9 +73,9 @@ def test_in_any_order_of_steps_a_receiver_only_moves_forward_and_ends_where_hist
 def test_replaying_one_device_does_not_make_a_sent_message_less_final():
     first = step(1, "sent", True, siblings=2)
     second = step(2, "failed", True, "out_of_attempts", delivery=2, siblings=2)
-    told = payload_for(MESSAGE, [first, second], None).gist
+    acknowledged = payload_for(MESSAGE, [first, second], None).status_key
     replayed = step(3, "retrying", False, delivery=3, siblings=2)
-    assert payload_for(MESSAGE, [first, second, replayed], told) is None
+    assert payload_for(MESSAGE, [first, second, replayed], acknowledged) is None
 
 
 def test_the_id_follows_from_what_is_said():
@@ -83,10 +85,10 @@ def test_the_id_follows_from_what_is_said():
 
 
 def signed(secrets, now=None):
-    news = payload_for(MESSAGE, [DELIVERED], None)
-    lines = news.headers(secrets, now or time.time())
+    payload = payload_for(MESSAGE, [DELIVERED], None)
+    lines = payload.headers(secrets, now or time.time())
     pairs = (line.decode().split(": ") for line in lines)
-    return {name.title(): value for name, value in pairs}, news.body
+    return {name.title(): value for name, value in pairs}, payload.body
 
 
 def test_either_secret_verifies_with_the_reference_library_and_with_ours():

@@ -12,7 +12,7 @@ import trustme
 from msgspec import json
 from prometheus_client import REGISTRY
 
-from pabal.callbacks.changes import Changed, ChangeNotifier
+from pabal.callbacks.changes import ChangedMessages, ChangeNotifier
 from pabal.callbacks.payload import new_secret
 from pabal.callbacks.stage import CallbackStage
 from pabal.domain.events import AcceptedMessage, Status
@@ -64,7 +64,7 @@ class Rig:
         records = await ChangeNotifier(wiring)(steps)
         for record in records:
             await self.stage.handle(
-                [SimpleNamespace(value=json.decode(record.value, type=Changed))]
+                [SimpleNamespace(value=json.decode(record.value, type=ChangedMessages))]
             )
         return records
 

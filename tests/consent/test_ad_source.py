@@ -11,7 +11,7 @@ from pabal.channels.registry import CHANNELS
 from pabal.consent.ad_settings import ad_wording
 from pabal.consent.ad_source import default_time_zone
 from pabal.consent.rules import ConsentLevel, ConsentStatement
-from pabal.consent.store import subject_of
+from pabal.consent.tables import subject_of
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.delivery.intake.validation import Validator
 from pabal.delivery.routing.slots import open_vendors

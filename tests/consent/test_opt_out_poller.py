@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock
 import pytest
 from msgspec import json
 
-from pabal.consent import opt_out_poller as opt_outs
+from pabal.consent import opt_out_poller
 from pabal.consent.opt_out_poller import OptOutPoller
 from pabal.delivery.records import RecordBuilder
 from pabal.domain.receipts import ReceiptBatch
@@ -62,7 +62,7 @@ async def test_the_whole_list_is_read_first_and_then_only_what_is_new(rig, monke
     assert await rig.poll() == {}
     assert rig.vendor.counts.lookups == 5
     backdated = rig.call(1, LAST_YEAR)
-    monkeypatch.setattr(opt_outs, "FULL_READ_INTERVAL", 0)
+    monkeypatch.setattr(opt_out_poller, "FULL_READ_INTERVAL", 0)
     assert (await rig.poll()).keys() == old | backdated
 
 

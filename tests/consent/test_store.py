@@ -3,7 +3,7 @@ import itertools
 import time
 
 from pabal.consent.rules import Addressee, ConsentLevel, ConsentStatement, Person
-from pabal.consent.store import subject_of
+from pabal.consent.tables import subject_of
 from pabal.users.store import UserProfile
 
 PHONE = "+821020000001"

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pabal.dead_letters import job_store
-from pabal.dead_letters.parsing import arrival
-from pabal.dead_letters.replays import Replays
+from pabal.dead_letters.parsing import parse_dead_letter
+from pabal.dead_letters.replays import ReplayRunner
 from pabal.dead_letters.rules import DeadLetterJob, OriginalRecord, Selection
 from pabal.domain import ids
 from pabal.domain.final_outcomes import FinalOutcome
@@ -43,7 +43,7 @@ def letter(value, cause="out_of_attempts: android: 503", headers=(), **origin):
 
 def arrived(value, headers, timestamp=-1):
     place = {"partition": 0, "offset": next(serials), "timestamp": timestamp}
-    return arrival(
+    return parse_dead_letter(
         SimpleNamespace(value=value, key=b"k", headers=headers, **place), "p", time.time()
     )
 
@@ -52,7 +52,7 @@ class Office:
     def __init__(self, store, state):
         self.letters, self.state = store.dead_letters, state
         self.sent, self.fault = [], lambda record: None
-        self.replays = Replays(TOPICS, {SEND}, Backends(self, self, state, store))
+        self.replays = ReplayRunner(TOPICS, {SEND}, Backends(self, self, state, store))
 
     async def append(self, records):
         for record in records:

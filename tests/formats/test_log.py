@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pabal.consumer import offset_map
 from pabal.consumer.testing import record
-from pabal.dead_letters.parsing import arrival
+from pabal.dead_letters.parsing import parse_dead_letter
 from pabal.delivery.records import RecordBuilder
 from pabal.domain import ids
 from pabal.domain.receipts import Ticket
@@ -103,6 +103,6 @@ async def test_a_dead_letter_in_the_log_tells_where_and_why_it_died(backends):
     _, [dead] = await asyncio.to_thread(read, backends.log, "any", "pabal.dead-letters", 1)
     assert dead.timestamp()[1] == NOW * 1000
     copy = record(dead.value(), key=dead.key(), headers=dict(dead.headers()))
-    letter, original, delivery = arrival(copy, "pabal", NOW)
+    letter, original, delivery = parse_dead_letter(copy, "pabal", NOW)
     assert replace(letter, died_at=NOW) == was.LETTER
     assert (original.headers, delivery) == ([("own", b"1")], was.DELIVERY)

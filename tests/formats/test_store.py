@@ -8,7 +8,7 @@ from pabal.callbacks.payload import payload_for
 from pabal.campaigns.chunks import entries_of, outline_of
 from pabal.campaigns.rules import CampaignPlan
 from pabal.consent import unsubscribe_token
-from pabal.consent.store import subject_of
+from pabal.consent.tables import subject_of
 from pabal.dead_letters.parsing import delivery_in
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.domain.events import Status
@@ -125,7 +125,7 @@ async def test_a_callback_signs_as_before_and_repeats_no_news(store):
     assert callback.secrets(NOW) == ["new sample", "old sample"]
     assert (notice.message_id, notice.failures) == (ID, 1)
     story = await store.history.read(ID)
-    assert payload_for(*story, told=notice.told) is None
+    assert payload_for(*story, told=notice.acknowledged) is None
     assert payload_for(*story, told=None).webhook_id == f"msg_{ID}_a07b122b"
 
 

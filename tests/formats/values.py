@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pabal.alerts.incidents import Incident
 from pabal.alerts.shared_state import Ledger
-from pabal.callbacks.changes import Changed
+from pabal.callbacks.changes import ChangedMessages
 from pabal.campaigns.chunks import Entry, Outline
 from pabal.campaigns.views import BadRow, CampaignRequest, Sample
 from pabal.campaigns.views import Report as DryRun
@@ -79,7 +79,7 @@ SCHEDULED = Parked(1, 11, NOW + 1, start=(MESSAGE, "alimtalk"))
 HELD = Parked(1, 12, NOW + 5, delivery=DELIVERY, hold="h1")
 PLAN = FallbackPlan(1, MESSAGE, [DELIVERY_ID, 7])
 MISS = FallbackNotice(1, ID, "alimtalk", DELIVERY_ID, NOW + 600.5)
-CHANGED = Changed(1, "orders", [ID])
+CHANGED = ChangedMessages(1, "orders", [ID])
 
 TICKET = Ticket(message_id=ID, delivery_id=DELIVERY_ID, expires_at=NOW + 601, lane="bulk")
 AWAITED = Awaited(

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from sqlalchemy import text
 
 from pabal.domain.events import TokenRetirement
-from pabal.users import device_store as devices
+from pabal.users import device_store, registry
 from pabal.users.device_store import RegisteredDevice
 from tests.history.samples import NOW
 
@@ -81,7 +81,8 @@ async def test_long_and_strange_text_is_kept_as_it_is(store):
 
 
 async def test_users_who_share_a_digest_never_get_each_others_devices(store, monkeypatch):
-    monkeypatch.setattr(devices, "digest", lambda app, user: 1)
+    monkeypatch.setattr(device_store, "digest", lambda app, user: 1)
+    monkeypatch.setattr(registry, "digest", lambda app, user: 1)
     await store.devices.register(*ANN, "fcm", "a", NOW)
     await store.devices.register(*BOB, "fcm", "b", NOW)
 
@@ -147,7 +148,7 @@ async def test_writers_retire_the_same_tokens_in_opposite_orders(store, open_sto
 
 
 async def test_past_the_limit_a_user_loses_dead_tokens_and_then_the_oldest(store):
-    tokens = [f"{n:03}" for n in range(devices.MAX_DEVICES + 2)]
+    tokens = [f"{n:03}" for n in range(device_store.MAX_DEVICES + 2)]
     await store.devices.register(*BOB, "fcm", "older", NOW - 1)
     for n, token in enumerate(tokens[:-2]):
         await store.devices.register(*ANN, "fcm", token, NOW + n)

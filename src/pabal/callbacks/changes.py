@@ -1,4 +1,4 @@
-"""The history stage's part: it names the messages that have news, and does no more."""
+"""Publishes which messages have new events, from the history stage to the callbacks topic."""
 
 import time
 from collections import defaultdict
@@ -17,8 +17,8 @@ from pabal.log import Produce
 _IDS_A_RECORD = 500
 
 
-class Changed(Struct, frozen=True):
-    """A record of the callbacks' topic: history holds news of these messages."""
+class ChangedMessages(Struct, frozen=True):
+    """A record of the callbacks topic: these messages of one caller have new events in history."""
 
     v: Literal[1]
     caller: str
@@ -28,30 +28,35 @@ class Changed(Struct, frozen=True):
 
 
 class ChangeNotifier:
+    """Turns stored events into `ChangedMessages` records, for callers that have a callback."""
+
     def __init__(self, wiring: Wiring) -> None:
         self._topic = wiring.topics.callbacks
         self._callbacks = CallbackStore(wiring.backends.database)
         self._callers: set[str] = set()
         self._fresh_until = 0.0
 
-    async def __call__(self, steps: Sequence[DeliveryEvent]) -> list[Produce]:
-        """Knows of a callback `REFRESH_INTERVAL` after it was set, at the latest."""
-        if steps and (now := time.monotonic()) >= self._fresh_until:
+    async def __call__(self, events: Sequence[DeliveryEvent]) -> list[Produce]:
+        """Return the records to publish. A new callback is noticed within `REFRESH_INTERVAL`."""
+        if events and (now := time.monotonic()) >= self._fresh_until:
             self._callers = await self._callbacks.callers()
             self._fresh_until = now + REFRESH_INTERVAL
         callers, changed = self._callers, defaultdict[str, set[str]](set)
-        for step in steps if callers else ():
+        for event in events if callers else ():
             if (
-                step.caller in callers
-                and may_change_status(step)
-                and is_message_id(step.message_id)
+                event.caller in callers
+                and may_change_status(event)
+                and is_message_id(event.message_id)
             ):
-                changed[step.caller].add(step.message_id)
+                changed[event.caller].add(event.message_id)
         return [record for caller, ids in changed.items() for record in self._records(caller, ids)]
 
     def _records(self, caller: str, ids: set[str]) -> list[Produce]:
         in_order = sorted(ids)
         return [
-            Produce(self._topic, json.encode(Changed(1, caller, in_order[at : at + _IDS_A_RECORD])))
+            Produce(
+                self._topic,
+                json.encode(ChangedMessages(1, caller, in_order[at : at + _IDS_A_RECORD])),
+            )
             for at in range(0, len(ids), _IDS_A_RECORD)
         ]

@@ -1,4 +1,4 @@
-"""What a receiver is told, and when. No I/O."""
+"""Builds and signs a webhook's body, and decides whether one is needed. No I/O."""
 
 import secrets
 from base64 import b64encode
@@ -17,12 +17,13 @@ from pabal.infra.times import utc_datetime_ms
 
 
 class WebhookPayload(NamedTuple):
-    gist: str
-    """Stored once the receiver has it."""
+    status_key: str
+    """Identifies the status reported. It is stored on success, so that it is not sent again."""
     webhook_id: str
     body: bytes
 
     def headers(self, secrets: Sequence[str], now: float) -> list[bytes]:
+        """Return the request's headers, with one signature for each secret."""
         timestamp = str(int(now))
         signatures = (signature(one, self.webhook_id, timestamp, self.body) for one in secrets)
         return [
@@ -38,29 +39,37 @@ def new_secret() -> str:
 
 
 def may_change_status(step: DeliveryEvent) -> bool:
+    """Say whether an event can change the status that a callback reports."""
     # An unanswered call that reaches history late turns a bad ending into `unknown`.
     return step.final or step.status is Status.SENT or step.verdict is Verdict.UNKNOWN
 
 
 def payload_for(
-    message: AcceptedMessage, steps: Sequence[DeliveryEvent], told: str | None
+    message: AcceptedMessage, steps: Sequence[DeliveryEvent], acknowledged: str | None
 ) -> WebhookPayload | None:
-    """None if the message is neither sent nor final, or the receiver was `told` as much."""
-    folded = timeline(message, steps)
-    status, final, reason = folded.status, folded.final, folded.reason
+    """Return the webhook for a message's current status, or None if none is needed.
+
+    None is needed while the message is neither sent nor final, or if the receiver has already
+    `acknowledged` this status.
+    """
+    result = timeline(message, steps)
+    status, final, reason = result.status, result.final, result.reason
     if not (final or status in (Status.SENT, Status.DELIVERED)):
         return None
-    gist = _gist(status, final, reason)
-    if told in (gist, _gist(status, True, reason)):  # A replayed sibling makes nothing less final.
+    status_key = _status_key(status, final, reason)
+    if acknowledged in (
+        status_key,
+        _status_key(status, True, reason),
+    ):  # A replayed sibling makes nothing less final.
         return None
     event = {
         "type": "message.status",
         "timestamp": utc_datetime_ms(max(step.at for step in steps)),
         "data": MessageStatus(message.id, status, final, reason, message.reference),
     }
-    suffix = blake2b(gist.encode(), digest_size=4).hexdigest()
-    return WebhookPayload(gist, f"msg_{message.id}_{suffix}", json.encode(event))
+    suffix = blake2b(status_key.encode(), digest_size=4).hexdigest()
+    return WebhookPayload(status_key, f"msg_{message.id}_{suffix}", json.encode(event))
 
 
-def _gist(status: Status, final: bool, reason: str | None) -> str:
+def _status_key(status: Status, final: bool, reason: str | None) -> str:
     return json.encode((status, final, reason)).decode()

@@ -1,4 +1,4 @@
-"""Carries one caller's notices to its receiver."""
+"""Sends one caller's pending callbacks to its webhook, with retries."""
 
 import asyncio
 import logging
@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from pabal.callbacks.payload import WebhookPayload, payload_for
-from pabal.callbacks.store import Callback, CallbackStore, PendingCallback, Settled
+from pabal.callbacks.store import AttemptResult, Callback, CallbackStore, PendingCallback
 from pabal.consumer import Retry
 from pabal.history.store import HistoryStore
 from pabal.infra import metrics
@@ -22,14 +22,14 @@ logger = logging.getLogger(__name__)
 
 _ORIGIN = re.compile("^https?://[^/?]+")
 _TIME_TO_RECORD = 20
-"""A lease outlasts its request by this much."""
-_GATHERING = 0.05
+"""Seconds by which a lease outlasts its request, to leave time to store the result."""
+_BATCH_WAIT = 0.05
 _PAUSE_A_FAILURE = 0.02
-"""So a dead receiver costs 50 attempts a second, however long its backlog."""
+"""Seconds to pause for each failure, which limits a dead receiver to 50 attempts a second."""
 
 
 class WebhookSender:
-    """Has its own connections and its own cap on requests, so it holds up no other caller."""
+    """Sends one caller's callbacks. Its connections and cap are its own, so it delays no other."""
 
     def __init__(self, caller: str, settings: CallbackSettings, database: Database) -> None:
         self._caller = caller
@@ -41,112 +41,117 @@ class WebhookSender:
         self._longest_request = 1.5 * settings.time_limit
         self._origin = ""
         self._transport: Transport | None = None
-        self._in_flight: set[asyncio.Task[Settled]] = set()
-        self._settled: list[Settled] = []
+        self._in_flight: set[asyncio.Task[AttemptResult]] = set()
+        self._results: list[AttemptResult] = []
         self._running: asyncio.Task[None] | None = None
         self._woken = self._stopping = False
         self._quiet_until = 0.0
 
     def wake(self) -> None:
-        """It runs until nothing is due."""
+        """Start sending in the background, if not already, until no callback is due."""
         self._woken = True
         if self._running is None or self._running.done():
             self.check()
             self._running = asyncio.create_task(self._run())
 
     def check(self) -> None:
-        """Raises what it died of."""
+        """Raise the error that ended the background task, if there was one."""
         if self._running and self._running.done():
             self._running.result()
 
     async def close(self, drain_time: float) -> None:
-        """A request that is cut off is repeated once its lease is over."""
+        """Wait up to `drain_time` for requests. One that is cut off is repeated after its lease."""
         self._stopping = True
         if self._running:
             await asyncio.wait([self._running], timeout=drain_time)
             await cancel_and_wait([self._running, *self._in_flight])
-        self._hang_up()
+        self._close_transport()
 
     async def _run(self) -> None:
-        while self._woken or self._in_flight or self._settled:
+        while self._woken or self._in_flight or self._results:
             room = self._settings.concurrency - len(self._in_flight)
-            if self._settled or (self._woken and room):
+            if self._results or (self._woken and room):
                 try:
                     await self._exchange(0 if self._stopping else room)
                 except StoreUnavailable as error:
                     self._warn("callbacks wait for the database", str(error))
                     await asyncio.sleep(1)
             if self._in_flight:
-                ended, self._in_flight = await asyncio.wait(self._in_flight, timeout=_GATHERING)
-                settled = [task.result() for task in ended]
-                self._settled += settled
-                await asyncio.sleep(_PAUSE_A_FAILURE * sum(bool(one.failure) for one in settled))
+                ended, self._in_flight = await asyncio.wait(self._in_flight, timeout=_BATCH_WAIT)
+                results = [task.result() for task in ended]
+                self._results += results
+                await asyncio.sleep(_PAUSE_A_FAILURE * sum(bool(one.failure) for one in results))
 
     async def _exchange(self, room: int) -> None:
+        """Store the finished attempts' results, then lease and start up to `room` more."""
         self._woken, now = False, time.time()
         lease = now + self._longest_request + _TIME_TO_RECORD
-        callback, notices = await self._callbacks.exchange(
-            self._caller, self._settled, room, now, lease
+        callback, leased = await self._callbacks.exchange(
+            self._caller, self._results, room, now, lease
         )
-        self._settled = []
-        if callback and notices:
-            await self._set_off(callback, notices)
+        self._results = []
+        if callback and leased:
+            await self._start_requests(callback, leased)
 
-    async def _set_off(self, callback: Callback, notices: Sequence[PendingCallback]) -> None:
-        stories = await self._history.read_many([notice.message_id for notice in notices])
-        # Shared, so that those alike are settled in one statement.
+    async def _start_requests(self, callback: Callback, leased: Sequence[PendingCallback]) -> None:
+        histories = await self._history.read_many([pending.message_id for pending in leased])
+        # One random number for all, so that equal retry times can be stored in one statement.
         now, chance = time.time(), random.random()
-        for notice in notices:
-            delay = self._retry.delay(notice.failures + 1, chance)
-            story = stories.get(notice.message_id)
-            if story is None:  # Its steps reached history before it did.
-                self._settled.append(Settled(notice, notice.told, now + delay))
-            elif story[0].caller == self._caller and (news := payload_for(*story, notice.told)):
-                self._in_flight.add(asyncio.create_task(self._post(callback, notice, news, delay)))
+        for pending in leased:
+            delay = self._retry.delay(pending.failures + 1, chance)
+            history = histories.get(pending.message_id)
+            if history is None:  # Its steps reached history before it did.
+                self._results.append(AttemptResult(pending, pending.acknowledged, now + delay))
+            elif history[0].caller == self._caller and (
+                payload := payload_for(*history, pending.acknowledged)
+            ):
+                self._in_flight.add(
+                    asyncio.create_task(self._post(callback, pending, payload, delay))
+                )
             else:
-                self._settled.append(Settled(notice, notice.told))
+                self._results.append(AttemptResult(pending, pending.acknowledged))
 
     async def _post(
-        self, callback: Callback, notice: PendingCallback, news: WebhookPayload, delay: float
-    ) -> Settled:
-        transport, path = self._line_to(callback.url)
+        self, callback: Callback, pending: PendingCallback, payload: WebhookPayload, delay: float
+    ) -> AttemptResult:
+        transport, path = self._transport_for(callback.url)
         now = time.time()
-        # After a freeze, the notice may be with another process by now.
-        ends_at = min(now + self._longest_request, notice.leased_until)
+        # If this process was paused past its lease, another may be sending the callback by now.
+        ends_at = min(now + self._longest_request, pending.leased_until)
         answer = await transport.post(
             path,
-            news.body,
+            payload.body,
             deadline=time.monotonic() + ends_at - now,
             expires_at=ends_at - self._settings.time_limit,
-            headers=news.headers(callback.secrets(now), now),
+            headers=payload.headers(callback.secrets(now), now),
         )
         if not isinstance(answer, Response):
             failure = answer.code or "no_answer"
         elif answer.status // 100 == 2:
             metrics.CALLBACKS.labels(self._caller, "acknowledged").inc()
-            return Settled(notice, news.gist)
+            return AttemptResult(pending, payload.status_key)
         else:
             failure = f"http_{answer.status}"
             asked = answer.retry_after(time.time()) or 0
             delay = max(delay, min(asked, self._settings.max_delay))
         metrics.CALLBACKS.labels(self._caller, "failed").inc()
         self._warn("a callback failed and will be retried", failure)
-        return Settled(notice, notice.told, round(time.time() + delay, 1), failure)
+        return AttemptResult(pending, pending.acknowledged, round(time.time() + delay, 1), failure)
 
-    def _line_to(self, url: str) -> tuple[Transport, str]:
+    def _transport_for(self, url: str) -> tuple[Transport, str]:
         path = _ORIGIN.sub("", url)
         origin = url.removesuffix(path)
         if self._transport is None or origin != self._origin:
-            self._hang_up()
+            self._close_transport()
             self._origin, self._transport = origin, Transport(origin, self._settings.ca_file)
         return self._transport, path
 
-    def _hang_up(self) -> None:
+    def _close_transport(self) -> None:
         if self._transport:
             self._transport.close()
 
     def _warn(self, message: str, cause: str) -> None:
-        """Once a minute at most."""
+        """Log a warning, at most once a minute."""
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + 60
             logger.warning(message, extra={"caller": self._caller, "cause": cause})

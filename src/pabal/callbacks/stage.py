@@ -1,6 +1,6 @@
-"""The callbacks stage: moves news from its topic to the store, and sets the couriers going.
+"""The callbacks stage: queues changed messages in the database, and wakes their senders.
 
-No receiver is called while a record is held, so none can fill the topic's buffer.
+No webhook is called while a record is being handled, so a slow one cannot block the topic.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pabal.callbacks.changes import Changed
+from pabal.callbacks.changes import ChangedMessages
 from pabal.callbacks.sender import WebhookSender
 from pabal.callbacks.store import CallbackStore
 from pabal.consumer import Batch, Record
@@ -31,52 +31,54 @@ async def add_callbacks(wiring: Wiring) -> None:
     wiring.stack.push_async_callback(stage.close)
     wiring.consume(
         "callbacks",
-        Changed,
+        ChangedMessages,
         topics=[wiring.topics.callbacks],
         handler=stage.handle,
         ordering="unordered",
         batch=Batch(size=10, wait=0),
         concurrency=1,
     )
-    wiring.repeat("couriers", _POLL_INTERVAL, stage.poll)
+    wiring.repeat("callbacks.poll", _POLL_INTERVAL, stage.poll)
     wiring.repeat("callbacks.give_up", _GIVE_UP_INTERVAL, stage.give_up)
 
 
 class CallbackStage:
+    """Queues callbacks, and keeps one `WebhookSender` for each caller."""
+
     def __init__(self, settings: CallbackSettings, database: Database) -> None:
         self._settings = settings
         self._database = database
         self._callbacks = CallbackStore(database)
-        self._couriers: dict[str, WebhookSender] = {}
+        self._senders: dict[str, WebhookSender] = {}
 
-    async def handle(self, records: Sequence[Record[Changed]]) -> None:
+    async def handle(self, records: Sequence[Record[ChangedMessages]]) -> None:
         ids = defaultdict[str, set[str]](set)
         for changed in map(value_of, records):
             ids[changed.caller].update(changed.ids)
         now = time.time()
-        await self._callbacks.note(ids, now, now + self._settings.give_up_after)
+        await self._callbacks.enqueue(ids, now, now + self._settings.give_up_after)
         self._wake(ids)
 
     async def poll(self) -> None:
-        """Finds the retries that are due, and what a process that died had in hand."""
-        for courier in self._couriers.values():
-            courier.check()
+        """Wake the senders that have a retry due, or a lease left by a process that died."""
+        for sender in self._senders.values():
+            sender.check()
         self._wake(await self._callbacks.callers(due_by=time.time()))
 
     async def give_up(self) -> None:
-        """Drops the notices whose time is over, and reports those that were never heard."""
+        """Delete pending callbacks whose time is over, and report those never acknowledged."""
         more = True
         while more:
-            unheard, more = await self._callbacks.give_up(time.time())
-            for caller, count in unheard.items():
+            undelivered, more = await self._callbacks.give_up(time.time())
+            for caller, count in undelivered.items():
                 metrics.CALLBACKS.labels(caller, "given_up").inc(count)
                 logger.error("callbacks were given up", extra={"caller": caller, "count": count})
 
     async def close(self) -> None:
-        await asyncio.gather(*(courier.close(_DRAIN_TIME) for courier in self._couriers.values()))
+        await asyncio.gather(*(sender.close(_DRAIN_TIME) for sender in self._senders.values()))
 
     def _wake(self, callers: Iterable[str]) -> None:
         for caller in callers:
-            if caller not in self._couriers:
-                self._couriers[caller] = WebhookSender(caller, self._settings, self._database)
-            self._couriers[caller].wake()
+            if caller not in self._senders:
+                self._senders[caller] = WebhookSender(caller, self._settings, self._database)
+            self._senders[caller].wake()

@@ -1,7 +1,7 @@
-"""Callbacks, and the messages that their callers are to be told about.
+"""Stores each caller's webhook, and the queue of messages that it has yet to be told about.
 
-A notice is one row for a message, and holds no status to be sent: that is read from history at
-each attempt. So a message has one request in flight at most, and never a stale one.
+The queue, `notices`, has one row for a message. The status to send is not in it, but is read from
+history at each attempt. So a message has one request in flight at most, and never a stale one.
 """
 
 from collections import Counter, defaultdict
@@ -45,7 +45,7 @@ callbacks = Table(
 )
 
 # `due` is null once the caller is up to date, and the end of the lease during an attempt.
-# `changed` says that history has had news since the last attempt began.
+# `changed` says that history has had new events since the last attempt began.
 notices = Table(
     "notices",
     metadata,
@@ -66,7 +66,7 @@ _TIME_TO_COUNT = 3600
 """`keep_until` is this long after the time to give up, so that `give_up` finds a notice first."""
 _DELETIONS = 5000
 
-# A courier runs these for every few requests, and building one costs more than running it.
+# A sender runs these for every few requests, and building one costs more than running it.
 _IDS = bindparam("ids", type_=Text, expanding=True)
 _NOW = bindparam("now", type_=Double)
 _WHOSE = bindparam("whose", type_=AnyText)
@@ -99,6 +99,8 @@ _FAILED = _STILL_OURS.values(due=bindparam("retry_at"), failures=notices.c.failu
 
 
 class Callback(Struct, frozen=True):
+    """A caller's webhook: its URL, signing secrets and last failure."""
+
     caller: str
     url: str
     secret: str
@@ -114,22 +116,24 @@ class Callback(Struct, frozen=True):
 
 
 class PendingCallback(NamedTuple):
+    """A queued message whose callback this process has leased."""
+
     message_id: str
     failures: int
-    """In a row."""
-    told: str | None
+    """The number of failed attempts in a row."""
+    acknowledged: str | None
     """What the receiver last acknowledged."""
     leased_until: float
 
 
-class Settled(NamedTuple):
+class AttemptResult(NamedTuple):
     """How an attempt ended: with the receiver up to date, or with a time to try again."""
 
-    notice: PendingCallback
-    told: str | None
+    pending: PendingCallback
+    acknowledged: str | None
     retry_at: float | None = None
     failure: str | None = None
-    """Set if the receiver is to blame."""
+    """The error code, if the request to the receiver failed."""
 
 
 class CallbackStore:
@@ -138,7 +142,7 @@ class CallbackStore:
         self._backend = database.backend
 
     async def put(self, caller: str, url: str, secret: str, by: str, now: float) -> Callback:
-        """A callback that exists keeps its secrets."""
+        """Set a caller's URL. `secret` is used only if the caller had no callback."""
         values = {"url": url, "set_by": by, "set_at": now}
         values |= {"last_failure": None, "last_failed_at": None}
         new = self._backend.upsert(callbacks).values(
@@ -152,7 +156,7 @@ class CallbackStore:
         return await self._database.run(Workload.CHANGES, put)
 
     async def rotate(self, caller: str, secret: str, now: float, until: float) -> Callback | None:
-        """Earlier secrets go on signing, `until` then at the latest."""
+        """Replace the secret. Earlier ones sign up to `until`. None if there is no callback."""
 
         def rotate(connection: Connection) -> Callback | None:
             for before in _read(connection, _CALLBACK.with_for_update(), caller):
@@ -175,20 +179,23 @@ class CallbackStore:
         return await self._database.run(Workload.SETTINGS_READS, lambda c: _read(c, query))
 
     async def waiting(self, caller: str) -> int:
+        """Count the messages that the caller has yet to be told about."""
         query = select(func.count()).where(notices.c.caller == caller, notices.c.due.is_not(None))
         return await self._database.run(
             Workload.HISTORY_READS, lambda c: c.execute(query).scalar_one()
         )
 
     async def callers(self, due_by: float | None = None) -> set[str]:
-        """Those that have a callback, or only those with a notice that is due."""
+        """Return the callers that have a webhook; with `due_by`, only those with a callback due."""
         query = _ALL_CALLERS if due_by is None else _CALLERS_DUE
         return await self._database.run(
             Workload.SETTINGS_READS, lambda c: set(c.scalars(query, {"now": due_by}))
         )
 
-    async def note(self, ids: Mapping[str, Collection[str]], now: float, give_up_at: float) -> None:
-        """History has news of these messages, by caller. A lease or a back-off runs its course."""
+    async def enqueue(
+        self, ids: Mapping[str, Collection[str]], now: float, give_up_at: float
+    ) -> None:
+        """Queue a callback for these messages, by caller. A lease or a backoff is not cut short."""
         keep_until = give_up_at + _TIME_TO_COUNT
         rows = [
             (message_id, escape(caller), now, True, 0, None, keep_until)
@@ -200,23 +207,28 @@ class CallbackStore:
         due = func.coalesce(notices.c.due, now)
         change = notices.update().where(known).values(due=due, changed=True, keep_until=keep_until)
 
-        def note(connection: Connection) -> None:
+        def enqueue(connection: Connection) -> None:
             self._backend.insert_new(connection, notices, rows)
             connection.execute(change, {"ids": [row[0] for row in rows]})
 
-        await self._database.run(Workload.FOLLOW_UP_WRITES, note)
+        await self._database.run(Workload.FOLLOW_UP_WRITES, enqueue)
 
     async def exchange(
-        self, caller: str, settled: Sequence[Settled], limit: int, now: float, leased_until: float
+        self,
+        caller: str,
+        results: Sequence[AttemptResult],
+        limit: int,
+        now: float,
+        leased_until: float,
     ) -> tuple[Callback | None, list[PendingCallback]]:
-        """Records the attempts that have ended, and leases up to `limit` notices that are due.
+        """Record finished attempts, and lease up to `limit` callbacks that are due.
 
-        No other process gets those until they are settled or the lease is over.
+        No other process gets those until their result is recorded or the lease is over.
         """
 
         def exchange(connection: Connection) -> tuple[Callback | None, list[PendingCallback]]:
-            if settled:
-                _settle(connection, caller, settled, now)
+            if results:
+                _record_results(connection, caller, results, now)
             for callback in _read(connection, _CALLBACK, caller):
                 return callback, _lease(connection, caller, limit, now, leased_until)
             return None, []
@@ -224,9 +236,10 @@ class CallbackStore:
         return await self._database.run(Workload.FOLLOW_UP_WRITES, exchange)
 
     async def give_up(self, now: float) -> tuple[Counter[str], bool]:
-        """Deletes some notices whose time is over, and says whether there may be more.
+        """Delete a batch of queued callbacks whose time is over.
 
-        Counts, by caller, those that the receiver has not heard. Each is counted by one process.
+        Returns how many were never acknowledged, by caller, and whether there may be more. Only one
+        process counts each.
         """
         over = select(notices.c.message_id).where(notices.c.keep_until <= now + _TIME_TO_COUNT)
         some = over.limit(_DELETIONS).with_for_update(skip_locked=True).correlate(None)
@@ -235,8 +248,10 @@ class CallbackStore:
         def give_up(connection: Connection) -> tuple[Counter[str], bool]:
             rows = connection.execute(delete.returning(notices.c.caller, notices.c.due)).all()
             listening = set(connection.scalars(_ALL_CALLERS))
-            unheard = (caller for caller, due in rows if due is not None and caller in listening)
-            return Counter(unheard), len(rows) == _DELETIONS
+            undelivered = (
+                caller for caller, due in rows if due is not None and caller in listening
+            )
+            return Counter(undelivered), len(rows) == _DELETIONS
 
         return await self._database.run(Workload.FOLLOW_UP_WRITES, give_up)
 
@@ -255,21 +270,26 @@ def _lease(
     if rows:
         connection.execute(_LEASE, {"ids": [row[0] for row in rows], "due": until})
     return [
-        PendingCallback(message_id, failures, told, until) for message_id, failures, told in rows
+        PendingCallback(message_id, failures, acknowledged, until)
+        for message_id, failures, acknowledged in rows
     ]
 
 
-def _settle(connection: Connection, caller: str, settled: Sequence[Settled], now: float) -> None:
+def _record_results(
+    connection: Connection, caller: str, results: Sequence[AttemptResult], now: float
+) -> None:
     alike = defaultdict(list)
-    for notice, told, retry_at, _ in settled:
-        alike[notice.leased_until, told, retry_at].append(notice.message_id)
+    for pending, acknowledged, retry_at, _ in results:
+        alike[pending.leased_until, acknowledged, retry_at].append(pending.message_id)
     if len(alike) > 1:
-        connection.execute(_LOCKING, {"ids": [one.notice.message_id for one in settled]}).all()
-    for (leased_until, told, retry_at), ids in alike.items():
+        connection.execute(_LOCKING, {"ids": [one.pending.message_id for one in results]}).all()
+    for (leased_until, acknowledged, retry_at), ids in alike.items():
         change, when = (
             (_FAILED, {"retry_at": retry_at}) if retry_at else (_UP_TO_DATE, {"now": now})
         )
-        connection.execute(change, {"ids": ids, "leased_until": leased_until, "told": told, **when})
-    if failure := next((one.failure for one in reversed(settled) if one.failure), None):
+        connection.execute(
+            change, {"ids": ids, "leased_until": leased_until, "told": acknowledged, **when}
+        )
+    if failure := next((one.failure for one in reversed(results) if one.failure), None):
         change = callbacks.update().where(callbacks.c.caller == caller)
         connection.execute(change.values(last_failure=failure, last_failed_at=now))

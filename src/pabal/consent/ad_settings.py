@@ -12,7 +12,7 @@ _is_korean_number = re.compile(r"(\+82|[01])[- 0-9]{7,}").fullmatch
 
 
 def ad_wording(settings: Settings) -> AdWording:
-    """In Korea, sender details that `[ads]` leaves out are taken from the other settings."""
+    """Build the wording rules. In Korea, missing sender details come from other settings."""
     ads, is_korean = settings.ads, settings.region == "KR"
     phone, email, address = ads.sender_phone, ads.sender_email, ads.sender_address
     if is_korean:
@@ -43,5 +43,5 @@ def _vendor_values(settings: Settings, channel: Channel, *fields: str) -> list[s
 
 
 def _has_postal_address(contact: str) -> bool:
-    """A street address has a number, which a label such as "Tel." beside a phone number lacks."""
+    """Guess whether the text has a street address: it has digits besides a phone number."""
     return any(map(str.isdigit, _PHONE.sub("", contact)))

@@ -1,4 +1,4 @@
-"""What the send stage must find out about an advertisement, and add to it."""
+"""Reads consent and the daily cap for the send stage, and adds an ad's way to opt out."""
 
 import asyncio
 import logging
@@ -35,13 +35,13 @@ _FRESH_FOR = 1.0
 _SPACING = 0.05
 _PAUSE_IN_AN_OUTAGE = 1.0
 _SLOT_LIFETIME = 26 * 3600
-"""The longest day that a change of clocks can make."""
+"""Seconds for which a slot of the daily cap is held: the longest day at a change of clocks."""
 _SLOT_OWNER = "\0ads"
 """No API key has this name, so no caller's idempotency key can take a slot."""
 
 
 def default_time_zone(settings: Settings) -> str:
-    """Of a region with several, one is taken: for US it is New York's."""
+    """Return the zone of recipients who have none: the setting, or else one of the region's."""
     if settings.ads.time_zone or settings.region == "KR":  # Spares most the slow import.
         return settings.ads.time_zone or "Asia/Seoul"
     from phonenumbers import example_number, timezone
@@ -81,7 +81,7 @@ class AdSource:
         day = f"{len(message.app)} {message.app} {eligibility.person}"
         day += f" {local_date(eligibility.time_zone, now)}"
         counted = before is not None and before.counted_in == day
-        under_cap = counted or await self._take_slot(message, day, self._cap)
+        under_cap = counted or await self._reserve_slot(message, day, self._cap)
         eligibility = replace(
             eligibility, under_cap=under_cap, counted_in=day if under_cap else None
         )
@@ -127,8 +127,11 @@ class AdSource:
             AdEligibility(answer, zone or self._time_zone, name) for name, answer, zone in people
         ]
 
-    async def _take_slot(self, message: Message, day: str, cap: int) -> bool:
-        """A slot holds a message's id, so its other devices and its retries find it theirs."""
+    async def _reserve_slot(self, message: Message, day: str, cap: int) -> bool:
+        """Reserve one of the person's `cap` slots for the day, and return whether there was one.
+
+        A slot holds the message's id, so its other devices and its retries share that slot.
+        """
         ours = bytes.fromhex(message.id)
         for slot in range(cap):
             take = partial(self._state.reserve, _SLOT_OWNER, f"{day} {slot}", ours, _SLOT_LIFETIME)

@@ -19,8 +19,9 @@ from pabal.consent.rules import (
     ConsentStatement,
     ConsentSubject,
 )
-from pabal.consent.store import ConsentStore, digest_of, subject_of
-from pabal.consent.unsubscribe_page import Unsubscribe
+from pabal.consent.store import ConsentStore, digest_of
+from pabal.consent.tables import subject_of
+from pabal.consent.unsubscribe_page import UnsubscribePage
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import DEFAULT_APP, InvalidField, RecipientKind
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
@@ -135,44 +136,46 @@ class ConsentRoutes(RouteGroup):
         ]
 
     def open_routes(self) -> list[Route]:
-        return [Unsubscribe(self.database, self.settings).route()]
+        return [UnsubscribePage(self.database, self.settings).route()]
 
     async def put_consent(self, call: Call) -> ConsentView:
         """Record a consent or a refusal. The answer is what is now in force, which may be later."""
         given: ConsentRequest = call.body
         consents, by = self._consents, call.key.name
-        subject, said = self._read(given, "api")
+        subject, statement = self._parse(given, "api")
         if given.at is None:
-            await consents.record_now(subject, said.answer, said.source, by)
+            await consents.record_now(subject, statement.answer, statement.source, by)
         else:
-            await consents.record([(subject, said)], by)
+            await consents.record([(subject, statement)], by)
         key = digest_of(subject)
-        return _view(given.channel, (await consents.in_force([key])).get(key, said))
+        return _view(given.channel, (await consents.in_force([key])).get(key, statement))
 
     async def import_consents(self, call: Call) -> Imported:
         """Record up to 10,000, all or none. An older one never overrides a newer."""
-        said: list[tuple[ConsentSubject, ConsentStatement]] = []
+        statements: list[tuple[ConsentSubject, ConsentStatement]] = []
         try:
             for item in call.body.items:
                 if item.at is None:
                     raise InvalidField("at", "is required in an import")
-                said.append(self._read(item, "import"))
+                statements.append(self._parse(item, "import"))
         except InvalidField as error:
-            raise nested_under(error, f"items[{len(said)}]") from None
-        return Imported(len(said), await self._consents.record(said, call.key.name))
+            raise nested_under(error, f"items[{len(statements)}]") from None
+        return Imported(len(statements), await self._consents.record(statements, call.key.name))
 
     async def get_consents(self, call: Call) -> Consents:
         """What is in force on this very user or address, for each channel that has an answer."""
-        subjects = self._asked_about(call)
+        subjects = self._queried_subjects(call)
         found = await self._consents.in_force(subjects)
         return Consents([_view(subjects[each], found[each]) for each in subjects if each in found])
 
     async def get_changes(self, call: Call) -> Changes:
         """All that was ever recorded on this very user or address, newest first."""
         views = [
-            ChangeView(**asdict(_view(channel, said)), recorded_by=by, recorded_at=utc_datetime(at))
-            for subject, channel in self._asked_about(call).items()
-            for said, by, at in await self._consents.changes(subject)
+            ChangeView(
+                **asdict(_view(channel, statement)), recorded_by=by, recorded_at=utc_datetime(at)
+            )
+            for subject, channel in self._queried_subjects(call).items()
+            for statement, by, at in await self._consents.changes(subject)
         ]
         return Changes(sorted(views, key=lambda view: view.at, reverse=True))
 
@@ -185,7 +188,7 @@ class ConsentRoutes(RouteGroup):
         items = list(map(_feed_item, entries))
         return FeedPage(items, items[-1].cursor if items else query.cursor)
 
-    def _read(
+    def _parse(
         self, given: ConsentRequest, usual_source: str
     ) -> tuple[ConsentSubject, ConsentStatement]:
         self.recipients.check_app(given.app)
@@ -200,12 +203,12 @@ class ConsentRoutes(RouteGroup):
         if not 0 <= at <= now + CLOCK_SKEW:
             raise InvalidField("at", "must be in the past, and not before 1970")
         # Dated ahead, it would outrank a refusal that comes after it.
-        said = ConsentStatement(
+        statement = ConsentStatement(
             ConsentLevel.of(given.ads, given.night), min(at, now), given.source or usual_source
         )
-        return ConsentSubject(given.app, given.channel, kind, to), said
+        return ConsentSubject(given.app, given.channel, kind, to), statement
 
-    def _asked_about(self, call: Call) -> dict[int, AdChannel]:
+    def _queried_subjects(self, call: Call) -> dict[int, AdChannel]:
         query = call.request.query_params
         app = query.get("app", DEFAULT_APP)
         self.recipients.check_app(app)
@@ -220,21 +223,23 @@ def _channels_of(kind: RecipientKind) -> list[AdChannel]:
     return [channel for channel in AD_CHANNELS if CHANNELS[channel].is_addressed_by(kind)]
 
 
-def _view(channel: AdChannel, said: ConsentStatement) -> ConsentView:
-    return ConsentView(channel, said.ads, said.night, utc_datetime(said.at), said.source)
+def _view(channel: AdChannel, statement: ConsentStatement) -> ConsentView:
+    return ConsentView(
+        channel, statement.ads, statement.night, utc_datetime(statement.at), statement.source
+    )
 
 
 def _feed_item(entry: FeedEntry) -> FeedItem:
-    whose, said = entry.whose, entry.consent
+    whose, statement = entry.whose, entry.consent
     return FeedItem(
         cursor=str(entry.position),
         app=whose.app if whose else None,
         channel=whose.channel if whose else None,
         to={whose.kind: whose.to} if whose else None,
-        ads=said.ads,
-        night=said.night,
-        at=utc_datetime(said.at),
-        source=said.source,
+        ads=statement.ads,
+        night=statement.night,
+        at=utc_datetime(statement.at),
+        source=statement.source,
         recorded_by=entry.recorded_by,
         recorded_at=utc_datetime(entry.recorded_at),
     )

@@ -84,7 +84,7 @@ def read(after: int, limit: int, connection: Connection) -> list[FeedEntry]:
 
 
 def name_of(connection: Connection, subject: int) -> ConsentSubject | None:
-    """Returns the recipient that an earlier entry gives for this digest."""
+    """Return the recipient that an earlier entry gives for this digest, if any does."""
     names = select(*feed.c["app", "channel", "kind", "recipient"])
     named = names.where(feed.c.subject == subject, feed.c.kind.is_not(None))
     row = connection.execute(named.limit(1)).first()

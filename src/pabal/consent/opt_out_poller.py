@@ -33,10 +33,10 @@ class _Read:
 
 
 class OptOutPoller:
-    """Hands each entry to the receipts stage as a refusal, dated when it was made.
+    """Publishes each entry of a vendor's opt-out list as a refusal, dated when it was made.
 
-    Recording such a refusal again changes nothing, and never overrides a later consent. So nothing
-    is stored here: the whole list is read at the start and daily, and only its end in between.
+    Recording a refusal again changes nothing, and never overrides a later consent. So no position
+    is stored: the whole list is read at the start and daily, and only its end in between.
     """
 
     def __init__(
@@ -108,5 +108,5 @@ class OptOutPoller:
 
 
 def _plausible(at: float, now: float) -> float:
-    """A refusal dated far ahead would override every consent given until then."""
+    """Return `at`, or `now` if it is implausible: a future refusal would override consents."""
     return at if 0 <= at <= now + OVERLAP else now

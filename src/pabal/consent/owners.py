@@ -1,4 +1,4 @@
-"""From an address back to the users who have it, and from a user to their time zone."""
+"""Looks up the users who have an address, and users' time zones."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -18,7 +18,10 @@ _EMAIL = func.lower(users.c.email)
 def owners_of(
     backend: SqlBackend, connection: Connection, addressees: Sequence[Addressee]
 ) -> dict[tuple[str, str], list[str]]:
-    """By app and `spelling_of`, in order. A push to a user is left out: a device has only one."""
+    """Return the sorted users who have each address, keyed by app and `spelling_of` it.
+
+    A push addressed to a user is left out, since a device has only that one owner.
+    """
     owners = defaultdict(list)
     for app, address, user in sorted(map(tuple, _rows(backend, connection, addressees))):
         owners[unescape(app), address].append(unescape(user))

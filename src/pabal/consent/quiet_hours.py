@@ -23,12 +23,12 @@ class SendingWindow(NamedTuple):
     arrives_by: float
 
 
-def next_window(channel: Channel, standing: AdEligibility, now: float) -> SendingWindow | None:
-    """The one that is open now, or else the next to open. None if any hour will do."""
+def next_window(channel: Channel, eligibility: AdEligibility, now: float) -> SendingWindow | None:
+    """Return the sending window that is open or opens next, or None if any hour is allowed."""
     margin = CHANNELS[channel].quiet_hours_margin
-    if margin is None or standing.answer is ConsentLevel.ANY_TIME:
+    if margin is None or eligibility.answer is ConsentLevel.ANY_TIME:
         return None
-    return _next_window(standing.time_zone, margin, int(now))
+    return _next_window(eligibility.time_zone, margin, int(now))
 
 
 def local_date(zone: str, now: float) -> date:

@@ -1,4 +1,4 @@
-"""What recipients have said about advertisements, and whose word counts."""
+"""What recipients have said about advertisements, and which answer applies. No I/O."""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -17,7 +17,7 @@ INHERITED = "inherited"
 
 
 class ConsentLevel(IntEnum):
-    """Stored. The stricter is the greater, and wins where two answers meet."""
+    """An answer about advertisements. The values are stored; the greater is stricter and wins."""
 
     ANY_TIME = 0
     BY_DAY = 1
@@ -88,11 +88,11 @@ class AdEligibility(Struct, frozen=True, gc=False):
     under_cap: bool | None = True
     """None if there is a daily cap, and the message has not been counted."""
     counted_in: str | None = None
-    """Names the person and the day."""
+    """The person and day against whose cap the message has been counted."""
 
 
 def spelling_of(channel: Channel, address: str) -> str:
-    """Kim@example.com and kim@example.com are one mailbox nearly everywhere, so one person."""
+    """Normalise an address for consent. Email is lower-cased: nearly all mailboxes ignore case."""
     return CHANNELS[channel].comparable(address)
 
 
@@ -114,9 +114,9 @@ def combined(
     return max(answers).answer if answers else None
 
 
-def is_news(before: ConsentStatement | None, after: ConsentStatement) -> bool:
-    """Whether an answer that takes force belongs in the consent feed.
+def belongs_in_feed(before: ConsentStatement | None, after: ConsentStatement) -> bool:
+    """Say whether an answer that takes force is added to the consent feed.
 
-    A renewed consent does. A repeated refusal does not: vendors report the same one many times.
+    A renewed consent is. A repeated refusal is not: vendors report the same one many times.
     """
     return not (before and before.answer is after.answer is ConsentLevel.REFUSED)

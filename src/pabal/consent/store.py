@@ -19,8 +19,8 @@ from pabal.consent.rules import (
     ConsentStatement,
     ConsentSubject,
     Person,
+    belongs_in_feed,
     combined,
-    is_news,
     spelling_of,
 )
 from pabal.consent.tables import changes, consents, subject_of, unsubscribe_keys
@@ -29,13 +29,11 @@ from pabal.infra.sql.backend import StoredRow
 from pabal.infra.sql.columns import escape, unescape
 from pabal.infra.sql.database import Database, Workload
 
-__all__ = ["Change", "ConsentStore", "Subject", "consents", "digest_of", "subject_of"]
-
 Subject = ConsentSubject | int
 """A recipient on a channel, or its digest where no more is known, as from an old link."""
 
 _ANSWERS = tuple(ConsentLevel)
-_MOMENT = 0.001
+_MILLISECOND = 0.001
 
 
 class Change(NamedTuple):
@@ -71,7 +69,7 @@ class ConsentStore:
         """Records an answer that takes force, even if a fast clock dated the one before it."""
         key = digest_of(subject)
         before = (await self.in_force([key])).get(key)
-        at = max(time.time(), before.at + _MOMENT if before else 0)
+        at = max(time.time(), before.at + _MILLISECOND if before else 0)
         await self.record([(subject, ConsentStatement(answer, at, source))], by)
 
     async def inherit_refusal(self, address: ConsentSubject, at: float) -> None:
@@ -94,13 +92,13 @@ class ConsentStore:
         )
 
     async def changes(self, subject: int) -> list[Change]:
-        """Newest first."""
+        """Return every answer ever recorded for the subject, newest first."""
         rows = await self._database.look_up(changes.c.subject, [subject], list(changes.c)[1:])
         found = [Change(_consent(*said), by and unescape(by), at) for *said, by, at in rows]
         return sorted(found, key=lambda c: (c.consent.at, c.consent.answer), reverse=True)
 
     async def people(self, addressees: Sequence[Addressee]) -> list[Person]:
-        """One for each. It keeps off the threads on which urgent messages find their devices."""
+        """Return each addressee's user, effective consent and time zone, in the order given."""
         return await self._database.run(Workload.FOLLOW_UP_READS, partial(self._people, addressees))
 
     async def erase(self, app: str, user: str, addresses: Iterable[str]) -> None:
@@ -129,7 +127,7 @@ class ConsentStore:
         await self._database.run(Workload.CHANGES, forget)
 
     async def unsubscribe_key(self) -> bytes:
-        """Read once: it never changes."""
+        """Return the key that encrypts unsubscribe links. It never changes, so it is cached."""
         if self._unsubscribe_key is None:
             secret = await self._database.run(
                 Workload.SETTINGS_READS, lambda c: c.execute(select(unsubscribe_keys)).scalar_one()
@@ -153,14 +151,14 @@ class ConsentStore:
         ]
         self._backend.insert_new(connection, changes, rows)
         applied = self._apply_latest(subjects, connection)
-        news = sorted(
+        for_feed = sorted(
             (consent.at, subject, consent)
             for subject, consent in applied.items()
-            if is_news(before.get(subject), consent)
+            if belongs_in_feed(before.get(subject), consent)
         )
         entries = [
             (subject, FeedEntry(position, whose, consent, by, now))
-            for position, (_, subject, consent) in enumerate(news, last_position + 1)
+            for position, (_, subject, consent) in enumerate(for_feed, last_position + 1)
             for whose in [names.get(subject) or consent_feed.name_of(connection, subject)]
         ]
         consent_feed.append(self._backend, connection, entries)
@@ -171,7 +169,7 @@ class ConsentStore:
     ) -> dict[int, ConsentStatement]:
         """Puts each subject's latest change in force, and returns those that were not already."""
         later = changes.alias()
-        overtaken = exists().where(
+        superseded = exists().where(
             later.c.subject == changes.c.subject,
             tuple_(later.c.at, later.c.answer) > tuple_(changes.c.at, changes.c.answer),
         )
@@ -182,7 +180,7 @@ class ConsentStore:
         )
         names = consents.c.keys()
         latest = select(*(changes.c[name] for name in names)).where(
-            self._backend.one_of(changes.c.subject, subjects), ~overtaken, ~refused_since
+            self._backend.one_of(changes.c.subject, subjects), ~superseded, ~refused_since
         )
         insert = self._backend.upsert(consents).from_select(names, latest)
         new = insert.excluded
@@ -213,27 +211,30 @@ class ConsentStore:
     def _people(self, addressees: Sequence[Addressee], connection: Connection) -> list[Person]:
         addressees = list(map(_respelled, addressees))
         owners = owners_of(self._backend, connection, addressees)
-        circles = [_circle(each, owners.get((each.app, each.address), ())) for each in addressees]
-        subjects = [subject for circle in circles for subject in circle.own + circle.sharers]
+        all_related = [
+            _related_subjects(each, owners.get((each.app, each.address), ())) for each in addressees
+        ]
+        subjects = [subject for related in all_related for subject in related.own + related.sharers]
         said = self._answers(subjects, connection).get
         # After the owners, so that an address which has just left its user is found in one of them.
-        rows = self._rows(inherited, [circle.own[-1] for circle in circles], connection)
+        rows = self._rows(inherited, [related.own[-1] for related in all_related], connection)
         refused_at = {row[0]: row[1] for row in rows}.get
-        zones = time_zones_of(self._backend, connection, {c.user for c in circles if c.user})
+        zones = time_zones_of(self._backend, connection, {c.user for c in all_related if c.user})
         return [
             Person(user[1] if user else each.address, answer, user and zones.get(user))
-            for each, (user, own, sharers) in zip(addressees, circles, strict=True)
+            for each, (user, own, sharers) in zip(addressees, all_related, strict=True)
             for answer in [combined(map(said, own), map(said, sharers), refused_at(own[-1]))]
         ]
 
 
-class _Circle(NamedTuple):
+class _RelatedSubjects(NamedTuple):
     """The subjects whose answers bear on one delivery."""
 
     user: tuple[str, str] | None
     own: list[int]
-    """The last is the address."""
+    """The digests of the addressee's users and, last, of the address itself."""
     sharers: list[int]
+    """The digests of other users who have the same address."""
 
 
 def _respelled(addressee: Addressee) -> Addressee:
@@ -241,13 +242,13 @@ def _respelled(addressee: Addressee) -> Addressee:
     return addressee if address == addressee.address else addressee._replace(address=address)
 
 
-def _circle(addressee: Addressee, owners: Sequence[str]) -> _Circle:
+def _related_subjects(addressee: Addressee, owners: Sequence[str]) -> _RelatedSubjects:
     app, channel, kind, to, address = addressee
     named, sharers = ([to], owners) if kind == "user" else (list(owners), ())
     own = [subject_of(app, channel, user, is_user=True) for user in named]
     own.append(subject_of(app, channel, address, is_user=False))
     others = [subject_of(app, channel, user, is_user=True) for user in sharers if user != to]
-    return _Circle((app, named[0]) if named else None, own, others)
+    return _RelatedSubjects((app, named[0]) if named else None, own, others)
 
 
 def _consent(answer: int, at: float, source: str) -> ConsentStatement:

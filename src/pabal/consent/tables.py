@@ -43,6 +43,6 @@ unsubscribe_keys = Table("unsubscribe_keys", metadata, Column("secret", Text, pr
 
 
 def subject_of(app: str, channel: Channel, to: str, *, is_user: bool) -> int:
-    """Stands for one recipient on one channel. Stored, so a change here needs a migration."""
+    """Hash a recipient on a channel. The digest is stored, so a change needs a migration."""
     spelling = to if is_user else spelling_of(channel, to)
     return digest(f"{len(app)} {app} {channel} {'user' if is_user else 'address'} {spelling}")

@@ -35,8 +35,8 @@ _DONE = "수신거부가 처리되었습니다.", "You will get no more advertis
 _UNKNOWN = _PAGE.format(
     "올바르지 않은 링크입니다.", "This link is not valid. Was it copied whole?", ""
 )
-_ONE_CLICK = 60
-"""Repeats within so many seconds are not kept, or whoever has a link could fill the database."""
+_REPEAT_WINDOW = 60
+"""Seconds within which a repeat is not stored, or a link could be used to fill the database."""
 _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
@@ -44,8 +44,8 @@ _HEADERS = {
 }
 
 
-class Unsubscribe:
-    """Korean law has the sender confirm a refusal with its name, the date and the result."""
+class UnsubscribePage:
+    """Asks on GET and unsubscribes on POST, confirming with sender and date as Korean law asks."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._consents = ConsentStore(database)
@@ -72,7 +72,7 @@ class Unsubscribe:
         consents, (key, reader) = self._consents, link
         said = (await consents.in_force([key])).get(key)
         if not (
-            said and said.answer is ConsentLevel.REFUSED and time.time() < said.at + _ONE_CLICK
+            said and said.answer is ConsentLevel.REFUSED and time.time() < said.at + _REPEAT_WINDOW
         ):
             subject = reader.subject if reader else key
             await consents.record_now(subject, ConsentLevel.REFUSED, "unsubscribe", by=None)

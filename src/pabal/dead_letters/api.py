@@ -40,7 +40,7 @@ _QUERY = {
     "cursor": "`next` of the page before.",
 }
 _WAIT_FOR_A_JOB = 4.0
-_LOOK_EVERY = 0.1
+_POLL_INTERVAL = 0.1
 
 _Cursor = Annotated[str, matching(r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9a-f]{16}\Z", "a page's `next`")]
 
@@ -134,7 +134,7 @@ class DeadLetterRoutes(RouteGroup):
         await self._dead_letters.jobs.add(job)
         is_short = given.dry_run or total / rate < _WAIT_FOR_A_JOB
         while is_short and job.state == "running" and time.time() < now + _WAIT_FOR_A_JOB:
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_INTERVAL)
             job = await self._find(job.id)
         return job_view(job)
 

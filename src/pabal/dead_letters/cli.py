@@ -19,7 +19,7 @@ app = typer.Typer(invoke_without_command=True)
 
 _PATH = "/v1/dead-letters"
 _FILTERS = ("cause", "lane", "channel", "provider", "caller", "topic", "message", "since", "until")
-_FATES = ("replayed", "expired", "got_through", "discarded", "under_way", "no_topic")
+_RESULTS = ("replayed", "expired", "got_through", "discarded", "under_way", "no_topic")
 
 Cause = Annotated[str | None, typer.Option(help="A group's cause, or its first word.")]
 Message = Annotated[str | None, typer.Option(metavar="ID", help="One message's letters.")]
@@ -181,9 +181,9 @@ def _show_job(context: typer.Context, job: dict[str, Any]) -> None:
         return
     title = f"Dry run of {job['action']}" if job["dry_run"] else job["action"].capitalize()
     typer.echo(f"{title} {job['id']}, {job['state']}: {job['done']:,} of {job['total']:,} letters")
-    for fate in _FATES:
-        if job[fate]:
-            typer.echo(f"  {job[fate]:,} {fate.replace('_', ' ')}")
+    for result in _RESULTS:
+        if job[result]:
+            typer.echo(f"  {job[result]:,} {result.replace('_', ' ')}")
 
 
 def _show(context: typer.Context, answer: object, rows: list[Any], columns: str) -> None:

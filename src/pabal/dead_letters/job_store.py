@@ -1,4 +1,4 @@
-"""Replays and discardings of dead letters. Each moves in steps, and outlives any process."""
+"""Stores the jobs that replay or discard dead letters, so that any process can continue one."""
 
 from collections.abc import Callable, Mapping
 
@@ -24,19 +24,19 @@ letter_jobs = Table(
 )
 
 LEASE = 10
-_STAND_ASIDE_FOR = 60
+_FAILED_JOB_DELAY = 60
 _KEEP_ENDED_FOR = 30 * 86_400
 _LISTED = 100
 _NEXT_DUE = select(func.min(letter_jobs.c.due_at))
 _decode = Decoder(DeadLetterJob).decode
 
-Settle = Callable[[Connection, Mapping[int, DeadLetterState]], None]
+SetStates = Callable[[Connection, Mapping[int, DeadLetterState]], None]
 
 
-class JobStore:
-    def __init__(self, database: Database, settle: Settle) -> None:
+class DeadLetterJobStore:
+    def __init__(self, database: Database, set_states: SetStates) -> None:
         self._database = database
-        self._settle = settle
+        self._set_states = set_states
 
     async def add(self, job: DeadLetterJob) -> None:
         row = {"id": job.id, "started_at": job.started_at, **_row(job, due_at=0)}
@@ -48,21 +48,22 @@ class JobStore:
         return None if record is None else _decode(record)
 
     async def latest(self) -> list[DeadLetterJob]:
-        """Those running, then the newest."""
+        """Return up to 100 jobs: the running ones first, then the newest."""
         order = letter_jobs.c.due_at.is_(None), letter_jobs.c.started_at.desc()
         query = select(letter_jobs.c.record).order_by(*order).limit(_LISTED)
         rows = await self._database.run(Workload.HISTORY_READS, lambda c: c.scalars(query).all())
         return list(map(_decode, rows))
 
     async def next_due(self) -> float | None:
-        """None if no job is running."""
+        """Return when the next batch of any job is due, or None if no job is running."""
         due = await self._database.run(Workload.FOLLOW_UP_READS, lambda c: c.scalar(_NEXT_DUE))
         return None if due is None else float(due)
 
     async def claim(self, now: float) -> DeadLetterJob | None:
-        """The job whose turn it is. Until `advance`, or for `LEASE` seconds, no other is given.
+        """Lease the job that is due. No job is given again until `advance`, or `LEASE` seconds.
 
-        A job whose last step never ended stands aside for a while, if another is running.
+        A job whose last batch never finished is postponed if another is running, so that it cannot
+        block the rest.
         """
         jobs = letter_jobs.c
         query = select(jobs.id, jobs.due_at, jobs.leased_until, jobs.record).order_by(jobs.id)
@@ -75,7 +76,7 @@ class JobStore:
             failed = [row.id for row in rows if row.leased_until]
             if failed and len(rows) > 1:
                 aside = letter_jobs.update().where(jobs.id.in_(failed))
-                connection.execute(aside.values(due_at=now + _STAND_ASIDE_FOR, leased_until=None))
+                connection.execute(aside.values(due_at=now + _FAILED_JOB_DELAY, leased_until=None))
                 rows = [row for row in rows if row.id not in failed]
             due = [(at, record) for _, at, _, record in rows if at is not None and at <= now]
             if not due:
@@ -94,13 +95,13 @@ class JobStore:
         states: Mapping[int, DeadLetterState],
         due_at: float,
     ) -> None:
-        """Stores a step and its letters' new states together, unless another process has."""
+        """Store a job's progress with its dead letters' new states, unless another process has."""
 
         def store(connection: Connection) -> None:
             stored = _locked(connection, before.id)
             if stored is None or stored.after != before.after or stored.state == "done":
                 return
-            self._settle(connection, states)
+            self._set_states(connection, states)
             cancelled = replace(stored, after=after.after, fates=after.fates)
             job = after if stored.state == "running" else cancelled
             connection.execute(_update(job, due_at).values(leased_until=None))
@@ -108,7 +109,7 @@ class JobStore:
         await self._database.run(Workload.FOLLOW_UP_WRITES, store)
 
     async def cancel(self, job_id: str, now: float) -> None:
-        """A step that has begun is finished."""
+        """Cancel a running job. A batch that has already begun still finishes."""
 
         def end(connection: Connection) -> None:
             job = _locked(connection, job_id)

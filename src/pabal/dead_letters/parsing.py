@@ -18,12 +18,13 @@ from pabal.domain.replays import next_generation
 from pabal.infra.sql.columns import digest
 
 _ORIGIN = "pabal.dead."
-_MENDABLE = {ending.reason for ending in FinalOutcome if ending.is_mendable}
+_REPLAYABLE_REASONS = {outcome.reason for outcome in FinalOutcome if outcome.is_mendable}
 _LONGEST_CAUSE = 200
 _decode = Decoder(Delivery).decode
 
 
-def arrival(record: Record[bytes], prefix: str, now: float) -> NewDeadLetter:
+def parse_dead_letter(record: Record[bytes], prefix: str, now: float) -> NewDeadLetter:
+    """Parse a record of the dead-letter topic. What is not a failed delivery is `unreadable`."""
     origin = {
         name.removeprefix(_ORIGIN): (value or b"").decode(errors="replace")
         for name, value in record.headers
@@ -31,16 +32,17 @@ def arrival(record: Record[bytes], prefix: str, now: float) -> NewDeadLetter:
     }
     own_headers = [header for header in record.headers if not header[0].startswith(_ORIGIN)]
     original = OriginalRecord(record.value, record.key, own_headers)
-    letter = _unreadable(record, origin, prefix, now)
+    dead_letter = _unreadable(record, origin, prefix, now)
     # The text of any other cause is dropped: a decoder quotes what it could not read.
     cause = origin.get("cause", "")[:_LONGEST_CAUSE]
-    delivery = delivery_in(original) if cause.partition(": ")[0] in _MENDABLE else None
+    delivery = delivery_in(original) if cause.partition(": ")[0] in _REPLAYABLE_REASONS else None
     if delivery:
-        letter = _undelivered(letter, cause, delivery)
-    return NewDeadLetter(letter, original, delivery)
+        dead_letter = _undelivered(dead_letter, cause, delivery)
+    return NewDeadLetter(dead_letter, original, delivery)
 
 
 def delivery_in(original: OriginalRecord) -> Delivery | None:
+    """Return the delivery that a record holds, or None if it holds no valid one."""
     with suppress(DecodeError, UnicodeDecodeError, RecursionError):
         delivery = _decode(original.value or b"")
         if is_message_id(delivery.message.id):
@@ -72,12 +74,12 @@ def _unreadable(
     )
 
 
-def _undelivered(letter: DeadLetter, cause: str, delivery: Delivery) -> DeadLetter:
+def _undelivered(dead_letter: DeadLetter, cause: str, delivery: Delivery) -> DeadLetter:
     message = delivery.message
     reason, *call = cause.split(": ")
     provider = delivery.route if CHANNELS[message.channel].to_devices else delivery.last_provider
     return replace(
-        letter,
+        dead_letter,
         id=digest(message.id, delivery.id),
         reason=reason,
         cause=cause.removesuffix(": None"),

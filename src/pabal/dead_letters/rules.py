@@ -13,19 +13,21 @@ from pabal.history.timeline import timeline
 UNREADABLE = "unreadable"
 DeadLetterState = Literal["waiting", "replayed", "expired", "got_through", "discarded"]
 ReplayResult = Literal["replayed", "expired", "got_through", "discarded", "under_way", "no_topic"]
-"""What a job makes of a letter. The last two leave it waiting."""
+"""What a job did with a dead letter. `under_way` and `no_topic` leave it waiting."""
 Action = Literal["replay", "discard"]
 JobState = Literal["running", "done", "cancelled"]
 Position = tuple[float, int]
-"""Letters are in order of `died_at` and `id`."""
+"""A place in the list of dead letters, which is sorted by `died_at` and `id`."""
 
 _THROUGH = (Status.SENT, Status.DELIVERED)
-_MARKS_OF_SENDING = (FinalOutcome.SENT.mark, FinalOutcome.HANDED_OVER.mark)
+_SENT_MARKERS = (FinalOutcome.SENT.mark, FinalOutcome.HANDED_OVER.mark)
 
 
 class DeadLetter(Struct, frozen=True):
+    """A delivery that was given up, or a record that could not be read."""
+
     id: int
-    """The same for every letter of one delivery, or of one unreadable record."""
+    """The same for every copy of one delivery, or of one unreadable record."""
     died_at: float
     reason: str
     cause: str
@@ -50,7 +52,7 @@ class DeadLetter(Struct, frozen=True):
 
 
 class OriginalRecord(Struct, frozen=True, array_like=True):
-    """A record as it was before it died."""
+    """A record as it was before it was dead-lettered."""
 
     value: bytes | None
     key: bytes | None
@@ -58,7 +60,7 @@ class OriginalRecord(Struct, frozen=True, array_like=True):
 
 
 class Selection(Struct, frozen=True, omit_defaults=True):
-    """The letters that meet every condition given."""
+    """A filter that selects the dead letters which meet every condition given."""
 
     cause: str | None = None
     """A whole cause, or its reason alone."""
@@ -73,7 +75,7 @@ class Selection(Struct, frozen=True, omit_defaults=True):
 
 
 class DeadLetterJob(Struct, frozen=True):
-    """A replay or a discarding, of letters that died before it started. Oldest go first."""
+    """A job that replays or discards dead letters from before its start, oldest first."""
 
     id: str
     action: Action
@@ -97,34 +99,39 @@ class MessageHistory(NamedTuple):
 
 
 def result_by_marker(
-    delivery: Delivery, mark: int, kin: Collection[DeadLetter]
+    delivery: Delivery, dedup_marker: int, related: Collection[DeadLetter]
 ) -> ReplayResult | None:
-    """None if only history can tell. `kin` are all the letters of its message.
+    """Decide on a replay from the delivery's dedup marker. None means that history must tell.
 
-    A letter is written before the mark, so after a crash its delivery may have been sent after all.
+    A dead letter is written before the marker, so after a crash its delivery may have been sent
+    after all. `related` are all the dead letters of its message.
     """
-    if mark in _MARKS_OF_SENDING:
+    if dedup_marker in _SENT_MARKERS:
         return "got_through"
     message = delivery.message
-    has_one_channel = not message.fallback and all(k.channel == message.channel for k in kin)
-    return "replayed" if has_one_channel and mark == FinalOutcome.DEAD_LETTERED.mark else None
+    has_one_channel = not message.fallback and all(k.channel == message.channel for k in related)
+    return (
+        "replayed" if has_one_channel and dedup_marker == FinalOutcome.DEAD_LETTERED.mark else None
+    )
 
 
 def result_by_history(
-    delivery: Delivery, kin: Collection[DeadLetter], story: MessageHistory | None
+    delivery: Delivery, related: Collection[DeadLetter], history: MessageHistory | None
 ) -> ReplayResult:
-    """It is replayed only once history shows that it and every other channel have failed."""
-    if story is None:
+    """Decide on a replay: only once history shows that this and every other channel failed."""
+    if history is None:
         return "under_way"
     channel = delivery.message.channel
-    own = timeline(story.message, [s for s in story.steps if s.delivery_id == delivery.id])
+    own = timeline(history.message, [s for s in history.steps if s.delivery_id == delivery.id])
     # Replays to the person's other devices do not stand in for this one.
-    alongside = {letter.successor for letter in kin if letter.channel == channel}
-    whole = timeline(story.message, [s for s in story.steps if s.delivery_id not in alongside])
-    rivals = own.deliveries + [each for each in whole.deliveries if each.channel != channel]
-    if any(each.final and each.status in _THROUGH for each in rivals):
+    same_channel_replays = {letter.successor for letter in related if letter.channel == channel}
+    whole = timeline(
+        history.message, [s for s in history.steps if s.delivery_id not in same_channel_replays]
+    )
+    competing = own.deliveries + [each for each in whole.deliveries if each.channel != channel]
+    if any(each.final and each.status in _THROUGH for each in competing):
         return "got_through"
-    heard_of = alongside | {step.delivery_id for step in story.steps}
-    is_behind = any(k.state == "replayed" and k.successor not in heard_of for k in kin)
-    has_ended = own.deliveries and whole.final and all(each.final for each in rivals)
+    in_history = same_channel_replays | {step.delivery_id for step in history.steps}
+    is_behind = any(k.state == "replayed" and k.successor not in in_history for k in related)
+    has_ended = own.deliveries and whole.final and all(each.final for each in competing)
     return "replayed" if has_ended and not is_behind else "under_way"

@@ -1,15 +1,15 @@
-"""The dead-letters stage: files each letter in the store, and runs the replays."""
+"""The dead-letters stage: stores each dead letter in the database, and runs the replay jobs."""
 
 import time
 from collections.abc import Sequence
 
 from pabal.consumer import Batch, Record
-from pabal.dead_letters.parsing import arrival
-from pabal.dead_letters.replays import Replays
+from pabal.dead_letters.parsing import parse_dead_letter
+from pabal.dead_letters.replays import ReplayRunner
 from pabal.dead_letters.store import DeadLetterStore
 from pabal.framework.wiring import Wiring
 
-_LOOK_FOR_JOBS_EVERY = 1.0
+_JOB_POLL_INTERVAL = 1.0
 
 
 async def add_dead_letters(wiring: Wiring) -> None:
@@ -19,23 +19,24 @@ async def add_dead_letters(wiring: Wiring) -> None:
     )
     retentions = {topic.name: topic.retention for topic in every}
     keep_for = retentions.pop(topics.dead_letters)
+    store = DeadLetterStore(wiring.backends.database)
 
-    async def file(records: Sequence[Record[bytes]]) -> None:
+    async def handle(records: Sequence[Record[bytes]]) -> None:
         now = time.time()
-        arrivals = [arrival(record, topics.prefix, now) for record in records]
-        # An older one has been cleared, and with it what was done about it.
+        arrivals = [parse_dead_letter(record, topics.prefix, now) for record in records]
+        # An older one's row has expired, so storing it again would undo its replay or discard.
         if fresh := [each for each in arrivals if each.letter.died_at + keep_for > now]:
-            await DeadLetterStore(wiring.backends.database).add(fresh, keep_for)
+            await store.add(fresh, keep_for)
 
     wiring.consume(
         "dead-letters",
         None,
         topics=[topics.dead_letters],
-        handler=file,
+        handler=handle,
         dead_letters=None,
         ordering="unordered",
         batch=Batch(size=500, wait=0.02),
         concurrency=1,
     )
-    replays = Replays(topics, retentions.keys(), wiring.backends)
-    wiring.repeat("replays", _LOOK_FOR_JOBS_EVERY, replays.run)
+    replays = ReplayRunner(topics, retentions.keys(), wiring.backends)
+    wiring.repeat("replays", _JOB_POLL_INTERVAL, replays.run)

@@ -1,4 +1,4 @@
-"""Dead letters. A row stays until its time is up, so a letter read twice cannot come back."""
+"""Stores dead letters. A handled one keeps its row, so reading it again cannot bring it back."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -24,7 +24,7 @@ from sqlalchemy import (
     tuple_,
 )
 
-from pabal.dead_letters.job_store import JobStore
+from pabal.dead_letters.job_store import DeadLetterJobStore
 from pabal.dead_letters.rules import (
     DeadLetter,
     DeadLetterState,
@@ -68,8 +68,8 @@ dead_letters = Table(
     Index("dead_letters_by_expiry", "keep_until"),
 )
 
-_letters = dead_letters.c
-_LETTER = select(*_letters[DeadLetter.__struct_fields__])
+_columns = dead_letters.c
+_SELECT = select(*_columns[DeadLetter.__struct_fields__])
 _ERASED = "erased"
 _MOST_GROUPS = 100
 _TIME_TO_COUNT = 25.0
@@ -92,10 +92,10 @@ class CauseGroup(NamedTuple):
 class DeadLetterStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.jobs = JobStore(database, _settle)
+        self.jobs = DeadLetterJobStore(database, _set_states)
 
     async def add(self, arrivals: Sequence[NewDeadLetter], keep_for: float) -> None:
-        """Of two letters with one id, the first stays. An erased or cancelled message gets none."""
+        """Store dead letters, skipping repeats and those of erased or cancelled messages."""
         backend = self._database.backend
 
         def add(connection: Connection) -> None:
@@ -116,21 +116,21 @@ class DeadLetterStore:
         *,
         newest_first: bool = False,
     ) -> list[DeadLetter]:
-        order = _letters.died_at, _letters.id
-        query = _LETTER.where(*_matching(selection, state)).limit(limit)
+        order = _columns.died_at, _columns.id
+        query = _SELECT.where(*_matching(selection, state)).limit(limit)
         query = query.order_by(*(column.desc() if newest_first else column for column in order))
         if after:
             query = query.where(tuple_(*order) < after if newest_first else tuple_(*order) > after)
         return msgspec.convert(await self._read(query), list[DeadLetter], from_attributes=True)
 
     async def of_messages(self, message_ids: Collection[str]) -> list[DeadLetter]:
-        query = _LETTER.where(_letters.message_id.in_(message_ids), _letters.state != _ERASED)
+        query = _SELECT.where(_columns.message_id.in_(message_ids), _columns.state != _ERASED)
         return msgspec.convert(await self._read(query), list[DeadLetter], from_attributes=True)
 
     async def originals(self, letters: Collection[DeadLetter]) -> dict[int, OriginalRecord]:
-        """By id. One that was erased or cleared meanwhile is left out."""
-        query = select(_letters.id, _letters.original)
-        rows = await self._read(query.where(_letters.id.in_([letter.id for letter in letters])))
+        """Return their original records by id, leaving out any erased or expired meanwhile."""
+        query = select(_columns.id, _columns.original)
+        rows = await self._read(query.where(_columns.id.in_([letter.id for letter in letters])))
         return {
             key: msgspec.msgpack.decode(value, type=OriginalRecord) for key, value in rows if value
         }
@@ -138,33 +138,33 @@ class DeadLetterStore:
     async def groups(
         self, selection: Selection, state: DeadLetterState, now: float
     ) -> list[CauseGroup]:
-        """By cause, the largest first."""
+        """Count the selected dead letters by cause, the largest group first."""
         query = select(
-            _letters.cause,
+            _columns.cause,
             func.count(),
-            func.count().filter(_letters.expires_at <= now),
-            func.min(_letters.died_at),
-            func.max(_letters.died_at),
+            func.count().filter(_columns.expires_at <= now),
+            func.min(_columns.died_at),
+            func.max(_columns.died_at),
         ).where(*_matching(selection, state))
-        query = query.group_by(_letters.cause).order_by(func.count().desc(), _letters.cause)
+        query = query.group_by(_columns.cause).order_by(func.count().desc(), _columns.cause)
         return [CauseGroup(*row) for row in await self._count(query.limit(_MOST_GROUPS))]
 
     async def count(self, selection: Selection) -> int:
-        """Of those waiting."""
+        """Count the selected dead letters that are waiting."""
         query = select(func.count()).where(*_matching(selection, "waiting"))
         [[count]] = await self._count(query)
         return int(count)
 
     async def count_since(self, since: float) -> int:
-        """Of those that died since then, whatever was done with them."""
-        in_any_state = _letters.state.in_(get_args(DeadLetterState))  # So that the index serves.
-        query = select(func.count()).where(in_any_state, _letters.died_at >= since)
+        """Count the dead letters since this time, whatever was done with them."""
+        in_any_state = _columns.state.in_(get_args(DeadLetterState))  # So that the index serves.
+        query = select(func.count()).where(in_any_state, _columns.died_at >= since)
         [[count]] = await self._read(query)
         return int(count)
 
     async def erase(self, app: str, user: str, addresses: Collection[str]) -> None:
-        """Forgets the app's letters to a user, and to these addresses. None can be replayed."""
-        theirs = (_letters.user_digest == digest(app, user)) | _letters.address_digest.in_(
+        """Erase an app's dead letters to a user or these addresses. None can be replayed."""
+        theirs = (_columns.user_digest == digest(app, user)) | _columns.address_digest.in_(
             [digest(app, address) for address in addresses]
         )
         await self._database.change(_erasing(theirs))
@@ -179,7 +179,8 @@ class DeadLetterStore:
 
 
 def erase_dead_letters(connection: Connection, message_ids: Collection[str]) -> None:
-    connection.execute(_erasing(_letters.message_id.in_(message_ids)))
+    """Erase these messages' dead letters, within the caller's transaction."""
+    connection.execute(_erasing(_columns.message_id.in_(message_ids)))
 
 
 def _erasing(which: ColumnElement[bool]) -> Update:
@@ -199,27 +200,27 @@ def _row(arrival: NewDeadLetter, keep_for: float) -> tuple[object, ...]:
 
 
 def _matching(selection: Selection, state: DeadLetterState) -> list[ColumnElement[bool]]:
-    conditions = [_letters.state == state]
+    conditions = [_columns.state == state]
     for name, value in asdict(selection).items():
         match name:
             case _ if value is None:
                 pass
             case "cause":
-                conditions.append((_letters.cause == value) | (_letters.reason == value))
+                conditions.append((_columns.cause == value) | (_columns.reason == value))
             case "since":
-                conditions.append(_letters.died_at >= value)
+                conditions.append(_columns.died_at >= value)
             case "until":
-                conditions.append(_letters.died_at < value)
+                conditions.append(_columns.died_at < value)
             case _:
-                conditions.append(_letters["message_id" if name == "message" else name] == value)
+                conditions.append(_columns["message_id" if name == "message" else name] == value)
     return conditions
 
 
-def _settle(connection: Connection, states: Mapping[int, DeadLetterState]) -> None:
+def _set_states(connection: Connection, states: Mapping[int, DeadLetterState]) -> None:
     by_state = defaultdict(list)
     for letter_id, state in states.items():
         by_state[state].append(letter_id)
     # Not `= 'waiting'`, for which a planner may walk every waiting letter.
-    kept = dead_letters.update().where(_letters.state != _ERASED)
+    kept = dead_letters.update().where(_columns.state != _ERASED)
     for state, letter_ids in by_state.items():
-        connection.execute(kept.where(_letters.id.in_(letter_ids)).values(state=state))
+        connection.execute(kept.where(_columns.id.in_(letter_ids)).values(state=state))

@@ -22,7 +22,7 @@ from pabal.infra.request_fields import Label, RequestBody
 from pabal.infra.times import utc_datetime_ms
 from pabal.keys.rules import Rate
 
-Moment = Annotated[datetime, Meta(tz=True)]
+AwareDatetime = Annotated[datetime, Meta(tz=True)]
 
 
 class Filter(RequestBody, frozen=True):
@@ -33,8 +33,8 @@ class Filter(RequestBody, frozen=True):
     caller: Label | None = None
     topic: Label | None = None
     message: Label | None = None
-    since: Moment | None = None
-    until: Moment | None = None
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
 
     def selection(self) -> Selection:
         fields = {name: getattr(self, name) for name in Selection.__struct_fields__}
@@ -160,5 +160,5 @@ def job_view(job: DeadLetterJob) -> JobView:
         ended_at=utc_datetime_ms(job.ended_at) if job.ended_at else None,
         total=job.total,
         done=sum(job.fates.values()),
-        **{fate: job.fates.get(fate, 0) for fate in get_args(ReplayResult)},
+        **{result: job.fates.get(result, 0) for result in get_args(ReplayResult)},
     )

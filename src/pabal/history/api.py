@@ -21,7 +21,7 @@ _EXPORTED_AT_ONCE = 1000
 
 
 class MessageSearchRoutes(RouteGroup):
-    """List this group before `MessageRoutes`, whose path with an id also matches `export`."""
+    """Search and export. List it before `MessageRoutes`, whose `{id}` also matches `export`."""
 
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
@@ -83,7 +83,7 @@ class MessageSearchRoutes(RouteGroup):
     async def _shown(
         self, found: Sequence[str], wanted: MessageSearch, call: Call
     ) -> list[Timeline]:
-        """Without those that have left the wanted status since they were found."""
+        """Return the timelines as the key may see them, less any that left the wanted status."""
         return [
             search_views.as_seen_by(call.key, message)
             for message in await self._history.timelines_of(found)
