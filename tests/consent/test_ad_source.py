@@ -97,16 +97,17 @@ from types import SimpleNamespace
 from pabal.domain.messages import Content, Message
 from pabal.domain.policy import DeliveryFacts
 from pabal.consent.checks import AD_CHECKS, eligibility_in
-from pabal.consent.ad_source import Ads
+from pabal.consent.ad_source import AdSource
 from pabal.settings import Settings
 from pabal.settings.ads import AdSettings
 from pabal.infra.state.embedded import EmbeddedState
-from pabal.framework.store import Store
+from pabal.infra.sql.database import Database
+from pabal.infra.sql.sqlite import Sqlite
 
 async def main(folder, name, zone):
-    state, store = EmbeddedState(folder / "state.db"), Store.embedded(folder / "store.db")
+    state, database = EmbeddedState(folder / "state.db"), Database(Sqlite(folder / "store.db"))
     settings = Settings(ads=AdSettings(daily_cap=3, time_zone=zone))
-    ads = Ads(settings, SimpleNamespace(state=state, store=store))
+    ads = AdSource(settings, SimpleNamespace(state=state, database=database))
     messages = [
         Message(1, f"{name}{n:031x}", "shop", "push", "ad", "user", f"u{n % 20}", Content(), 9e9)
         for n in range(60)
@@ -116,7 +117,7 @@ async def main(folder, name, zone):
     found = [DeliveryFacts(m, m.delivery_to("android", "t"), AD_CHECKS) for m in messages]
     await asyncio.gather(*map(ads.refresh, found))
     print(*(facts.message.to for facts in found if eligibility_in(facts).under_cap))
-    for part in (ads, state, store):
+    for part in (ads, state, database):
         await part.close()
 
 asyncio.run(main(Path(sys.argv[1]), *sys.argv[2:]))
