@@ -6,10 +6,10 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from pabal.alerts.incidents import Incident, owed_to
+from pabal.alerts.incidents import Incident, pending_for
 from pabal.alerts.notifier import AlertNotifier
-from pabal.alerts.readings import Bad, Well
-from pabal.alerts.receivers import post_for
+from pabal.alerts.readings import Healthy, Unhealthy
+from pabal.alerts.receivers import request_for
 from pabal.settings import BadSettings, load_settings
 from pabal.simulator import Simulators, faults
 from pabal.simulator.opsgenie import JSM_PREFIX
@@ -19,10 +19,10 @@ CODE = "<!channel> <https://elsewhere.example|*see*> & @here"
 ALERTS = '[alerts]\ninterval = 0.1\nrunbook_url = "https://wiki.example/r"\n'
 
 
-def notices(title="The vendor x is failing", detail=f"The last code was {CODE}."):
+def notifications(title="The vendor x is failing", detail=f"The last code was {CODE}."):
     about = "id1", "vendor:x", "critical", title, "calls-failing"
     incident = Incident(*about, 60, 60, {"calls-failing": detail}, told={"r": 0}, closed_at=120)
-    return owed_to("r", [incident])
+    return pending_for("r", [incident])
 
 
 @pytest.fixture
@@ -41,7 +41,10 @@ async def simulators(tmp_path_factory):
 
 
 def posts(settings):
-    return [post_for(settings.alerts.receivers["r"], notice, settings) for notice in notices()]
+    return [
+        request_for(settings.alerts.receivers["r"], notification, settings)
+        for notification in notifications()
+    ]
 
 
 def test_a_vendors_code_stays_text_in_slack(settings_of):
@@ -92,9 +95,9 @@ def test_a_bad_receiver_stops_start_up_and_its_secret_is_not_shown(settings_of, 
 @pytest.mark.parametrize("prefix", ["", JSM_PREFIX, f"{JSM_PREFIX}/"])
 async def test_an_overlong_alert_is_cut_to_what_opsgenie_takes(simulators, settings_of, prefix):
     settings = settings_of(simulators.receiver_toml(prefix) + 'team = "messaging"')
-    with closing(AlertNotifier("opsgenie", settings)) as courier:
-        for notice in notices("long " * 100, "<b>" * 10_000):
-            assert await courier.carry(notice)
+    with closing(AlertNotifier("opsgenie", settings)) as notifier:
+        for notification in notifications("long " * 100, "<b>" * 10_000):
+            assert await notifier.send(notification)
     [alert] = simulators.opsgenie.alerts
     assert (alert.alias, alert.created.responders[0].name) == ("pabal:vendor:x", "messaging")
     assert alert.created.description.startswith(
@@ -110,28 +113,31 @@ async def test_an_overlong_alert_is_cut_to_what_opsgenie_takes(simulators, setti
 )
 async def test_a_notice_is_tried_until_it_is_taken(simulators, settings_of, fault, caplog):
     simulators.opsgenie.inject(fault)
-    with closing(AlertNotifier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
-        await until(lambda: courier.carry(notices()[0]))
+    with closing(AlertNotifier("opsgenie", settings_of(simulators.receiver_toml()))) as notifier:
+        await until(lambda: notifier.send(notifications()[0]))
     assert simulators.opsgenie.counts.requests == 3
     assert [alert.count for alert in simulators.opsgenie.alerts] == [1]
-    assert caplog.messages == ["an alert waits for its receiver"]
+    assert caplog.messages == ["could not deliver an alert; it will be retried"]
 
 
 async def test_a_refusal_is_trouble_until_the_receiver_takes_word_of_it(simulators, settings_of):
     simulators.opsgenie.inject(faults.Answer(422, count=1))
-    with closing(AlertNotifier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
-        for notice in notices():
-            await courier.carry(notice)
-        bad = courier.reading
-        assert isinstance(bad, Bad)
+    with closing(AlertNotifier("opsgenie", settings_of(simulators.receiver_toml()))) as notifier:
+        for notification in notifications():
+            await notifier.send(notification)
+        bad = notifier.reading
+        assert isinstance(bad, Unhealthy)
         assert bad.detail == "It answered 422 when this opened: The vendor x is failing."
-        await courier.try_again([Incident("i", bad.subject, "critical", bad.title, "c", 1, 1)])
-        assert isinstance(courier.reading, Well)
+        await notifier.probe([Incident("i", bad.subject, "critical", bad.title, "c", 1, 1)])
+        assert isinstance(notifier.reading, Healthy)
 
 
 async def test_a_notice_that_can_never_be_taken_holds_up_no_other(simulators, settings_of, caplog):
     simulators.opsgenie.inject(faults.Answer(422, count=1))
     simulators.opsgenie.inject(faults.Answer(404, count=1))
-    with closing(AlertNotifier("opsgenie", settings_of(simulators.receiver_toml()))) as courier:
-        assert [await courier.carry(notice) for notice in notices()] == [True, True]
-    assert caplog.messages == ["a receiver refused an alert for good"]
+    with closing(AlertNotifier("opsgenie", settings_of(simulators.receiver_toml()))) as notifier:
+        assert [await notifier.send(notification) for notification in notifications()] == [
+            True,
+            True,
+        ]
+    assert caplog.messages == ["a receiver permanently refused an alert"]

@@ -27,7 +27,7 @@ def real_metrics():
     timings = [m for m in vars(metrics).values() if isinstance(m, metrics.Timings)]
     for source in (
         *(each.collect() for each in timings),
-        gauges.of_judge(Settings(), Facts(), [], 0),
+        gauges.leader_gauges(Settings(), Facts(), [], 0),
         ConsumerCollector().collect(),
     ):
         families += [(family, family._labelnames) for family in source]
@@ -39,8 +39,8 @@ def real_metrics():
 
 def reference_rows():
     return [
-        f"| `{name}` | {kind} | {', '.join(labels)} | {meaning} |"
-        for name, (kind, labels, meaning) in real_metrics().items()
+        f"| `{name}` | {kind} | {', '.join(labels)} | {documentation} |"
+        for name, (kind, labels, documentation) in real_metrics().items()
     ]
 
 

@@ -5,13 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from pabal.alerts.incidents import KEEP_CLOSED, Incident, Tracker, merge, owed_to
+from pabal.alerts.incidents import KEEP_CLOSED, Incident, IncidentTracker, merge, pending_for
 from pabal.alerts.reports import Count, OpenBreaker, ProcessReport, Stall
-from pabal.alerts.rules import Facts, Rules
+from pabal.alerts.rules import AlertRules, Facts
 from pabal.consumer.inspection import GroupLag, PartitionLag
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.domain.weights import Weights
 from pabal.framework.backlog import stages_of
+from pabal.framework.topics import Topics
 from pabal.settings import load_settings
 
 SOLAPI = """
@@ -34,7 +35,9 @@ class World:
         self.restart()
 
     def restart(self):
-        self.rules, self.tracker = Rules(self.settings), Tracker(self.settings.alerts)
+        lanes = {name: stage.lane for name, stage in stages_of(self.settings).items()}
+        self.rules = AlertRules(self.settings, lanes, Topics(self.settings.topics.prefix).send)
+        self.tracker = IncidentTracker(self.settings.alerts)
 
     def run(self, seconds, calls=None, receipts=(), late=None, report=None, rejections=0, **facts):
         """`calls` are each round's good, bad and refused; `late` a stage, a topic and an age."""
@@ -53,7 +56,12 @@ class World:
                 "rejections": [Count(self.now, "solapi", "realtime", *rejected)],
                 "receipts": [Count(self.now, "solapi", *each) for each in receipts],
             }
-            known = {"lags": lags, "trust": {}, "dead_letters": 0, "evictions": 0} | facts
+            known = {
+                "lags": lags,
+                "receipt_breakers": {},
+                "dead_letters": 0,
+                "evictions": 0,
+            } | facts
             known = {"overdue": {"realtime": 0}, "weights": {}} | known
             reports = [ProcessReport("p", self.now, **seen | (report or {}))]
             readings = self.rules.read(Facts(reports, open_subjects=self.open, **known), self.now)
@@ -81,10 +89,14 @@ DISTRUST = {CarrierPath("sms", "solapi", "kt"): ReceiptBreakerState(False, 0)}
 HEALTHY = {"calls": (50, 0), "receipts": [("kt", 50, 0)]}
 NO_HISTORY = {"late": ("history", "pabal.events", 1), "report": {"stages": []}}
 FAULTS = [
-    ("kafka", "kafka-away", {"report": {"away": {"kafka": "no brokers"}}, "lags": None}),
-    ("redis", "redis-away", {"report": {"away": {"redis": "refused"}}, "evictions": None}),
-    ("database", "database-away", {"report": {"away": {"database": "refused"}}, "trust": None}),
-    ("disk", "disk-failing", {"report": {"away": {"disk": "full"}}}),
+    ("kafka", "kafka-away", {"report": {"outages": {"kafka": "no brokers"}}, "lags": None}),
+    ("redis", "redis-away", {"report": {"outages": {"redis": "refused"}}, "evictions": None}),
+    (
+        "database",
+        "database-away",
+        {"report": {"outages": {"database": "refused"}}, "receipt_breakers": None},
+    ),
+    ("disk", "disk-failing", {"report": {"outages": {"disk": "full"}}}),
     ("redis", "redis-evicting", {"evictions": 1}),
     ("vendor:solapi", "credentials-refused", {"calls": (0, 1, 1)}),
     ("vendor:solapi", "breaker-open", {"calls": (100, 5), "report": BREAKER}),
@@ -92,7 +104,7 @@ FAULTS = [
     ("vendor:solapi", "everything-rejected", {"rejections": 50}),
     ("vendor:solapi", "everything-rejected", {"calls": (70, 0), "report": KT_REFUSED}),
     ("vendor:solapi", "receipts-failing", {"receipts": [("skt", 900, 0), ("kt", 20, 10)]}),
-    ("vendor:solapi", "receipts-failing", {"trust": DISTRUST}),
+    ("vendor:solapi", "receipts-failing", {"receipt_breakers": DISTRUST}),
     ("stages", "stage-silent", NO_HISTORY),
     ("stages", "partition-stalled", {"report": stalled("history", "pabal.events")}),
     ("lane:realtime", "partition-stalled", {"report": stalled("send.realtime", SMS)}),
@@ -130,8 +142,8 @@ def test_a_judge_cut_off_from_the_others_closes_nothing(world, subject, conditio
     [
         ({"calls": (0, 50)}, {}),
         ({"calls": (0, 50)}, {"calls": (85, 15)}),
-        ({"trust": DISTRUST}, {**HEALTHY, "trust": None}),
-        ({"trust": DISTRUST}, {"calls": (50, 0)}),
+        ({"receipt_breakers": DISTRUST}, {**HEALTHY, "receipt_breakers": None}),
+        ({"receipt_breakers": DISTRUST}, {"calls": (50, 0)}),
         ({"late": ("send.realtime", SMS, 61)}, {"lags": None}),
         ({"late": ("send.realtime", SMS, 61)}, {"late": ("send.realtime", SMS, 40)}),
         ({"late": ("send.realtime", SMS, 61)}, {"late": ("send.realtime", SMS, None)}),
@@ -217,11 +229,13 @@ def incident(subject, opened_at, closed_at=None, told=0):
 def test_notices_are_owed_in_the_order_of_events():
     incidents = [incident("a", 1, 4), incident("b", 2, 3, told=1), incident("a", 5)]
     heard = []
-    while owed := owed_to("r", incidents):
-        heard.append((owed[0].event, owed[0].incident.id))
-        incidents = merge(incidents, [owed[0].told_to("r")])
+    while pending := pending_for("r", incidents):
+        heard.append((pending[0].event, pending[0].incident.id))
+        incidents = merge(incidents, [pending[0].mark_sent("r")])
     assert heard == [("opened", "a1"), ("closed", "b2"), ("closed", "a1"), ("opened", "a5")]
-    assert [notice.incident.id for notice in owed_to("newcomer", incidents)] == ["a5"]
+    assert [notification.incident.id for notification in pending_for("newcomer", incidents)] == [
+        "a5"
+    ]
 
 
 @st.composite

@@ -1,14 +1,15 @@
-"""What a process senses, how it is shared, and who judges."""
+"""What a process measures, how it is shared, and which process is the leader."""
 
 import time
 from dataclasses import replace
 
 import pytest
+from prometheus_client import Counter
 
 from pabal.alerts.leader_election import LeaderElection
-from pabal.alerts.local_metrics import Stalls, Traffic, held_partitions
+from pabal.alerts.local_metrics import StallDetector, TrafficSampler, held_partitions
 from pabal.alerts.reports import Count, ProcessReport
-from pabal.alerts.shared_state import Board, Candidacy, RedisShelf
+from pabal.alerts.shared_state import Candidacy, RedisAlertStore, SharedAlertState
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
 from pabal.domain.events import Status
 from pabal.domain.outcomes import Verdict
@@ -24,7 +25,7 @@ DEFAULTS = AlertSettings()
 
 
 def test_a_recipients_own_fault_does_not_count(unique_name):
-    traffic = Traffic(DEFAULTS)
+    traffic = TrafficSampler(DEFAULTS)
     for verdict in Verdict:
         metrics.ATTEMPTS.labels("bulk", unique_name, verdict).inc(10)
     metrics.RECIPIENT_FAULTS.labels("bulk", unique_name).inc(15)
@@ -40,8 +41,18 @@ def test_a_recipients_own_fault_does_not_count(unique_name):
     assert traffic.calls == traffic.receipts == []
 
 
+def test_counters_are_read_by_the_names_of_their_labels(monkeypatch):
+    attempts = Counter("attempts", "", ["outcome", "region", "provider", "lane"], registry=None)
+    monkeypatch.setattr(metrics, "ATTEMPTS", attempts)
+    traffic = TrafficSampler(DEFAULTS)
+    for region in ("kr", "jp"):
+        attempts.labels(outcome="sent", region=region, provider="fcm", lane="bulk").inc(3)
+    traffic.observe(100)
+    assert traffic.calls == [Count(100, "fcm", "bulk", 6, 0)]
+
+
 def test_mass_refusals_at_the_call_or_by_receipt_are_reported_for_a_minute(unique_name):
-    traffic = Traffic(DEFAULTS)
+    traffic = TrafficSampler(DEFAULTS)
     metrics.MASS_REFUSALS.labels(unique_name, "lgu").inc(3)
     for carrier, delivered in (("kt", 2), ("skt", 60)):
         metrics.RECEIPTS.labels(unique_name, carrier, "unreachable").inc(60)
@@ -52,7 +63,7 @@ def test_mass_refusals_at_the_call_or_by_receipt_are_reported_for_a_minute(uniqu
 
 
 def test_a_report_stays_small_under_steady_traffic(unique_name):
-    traffic = Traffic(DEFAULTS)
+    traffic = TrafficSampler(DEFAULTS)
     for now in range(0, 500, 5):
         metrics.ATTEMPTS.labels("bulk", unique_name, "sent").inc(1000)
         traffic.observe(now)
@@ -75,7 +86,7 @@ IDLE = PartitionSnapshot("t", 0, 5, 5, 0, 0, 0, 0, 7, 0.0, None, 1)
     ],
 )
 def test_a_partition_that_waits_its_time_or_its_turn_has_not_stalled(partition, stage, is_stalled):
-    stalls = Stalls()
+    stalls = StallDetector()
     stalls.observe({"s": Snapshot("g", True, False, 1, partitions=(IDLE,))}, 100)
     later = Snapshot("g", True, False, 1, partitions=(replace(IDLE, **partition),), **stage)
     assert [stall.seconds for stall in stalls.observe({"s": later}, 130)] == [30] * is_stalled
@@ -99,35 +110,35 @@ def test_a_hold_excuses_a_partition_only_while_other_keys_flow(partition, lane, 
     assert held_partitions(stages, holds) == [("t", 0)] * is_held
 
 
-def judges(councils, start, stop):
-    """Who judges in each round, when these alone post and read."""
+def leaders(elections, start, stop):
+    """Return the leader of each round, when only these candidates post and read."""
     rounds = []
     for now in range(start, stop, 5):
-        rounds.append("".join(c.candidacy.process for c in councils if c.stand(now)))
-        for council in councils:
-            council.hear("board", [each.candidacy for each in councils])
+        rounds.append("".join(c.candidacy.process for c in elections if c.renew(now)))
+        for election in elections:
+            election.record_read("redis", [each.candidacy for each in elections])
     return rounds
 
 
-def test_there_is_one_judge_through_a_start_a_freeze_and_a_return():
-    a, b = (LeaderElection(name, ["board"], DEFAULTS) for name in "ab")
-    assert judges([a, b], 100, 125) == ["", "", "", "a", "a"]
-    assert judges([b], 125, 150) == ["", "", "", "b", "b"]
-    assert set(judges([a, b], 150, 200)) == {"b"}
+def test_there_is_one_leader_through_a_start_a_freeze_and_a_return():
+    a, b = (LeaderElection(name, ["redis"], DEFAULTS) for name in "ab")
+    assert leaders([a, b], 100, 125) == ["", "", "", "a", "a"]
+    assert leaders([b], 125, 150) == ["", "", "", "b", "b"]
+    assert set(leaders([a, b], 150, 200)) == {"b"}
 
 
-def test_with_no_board_a_candidate_takes_over_and_knows_that_it_is_cut_off():
-    a, b = (LeaderElection(name, ["board"], DEFAULTS) for name in "ab")
-    judges([a, b], 100, 125)
-    b.hear("board", None)
-    assert [now for now in range(125, 160, 5) if b.stand(now)] == [155]
+def test_with_no_shared_state_a_candidate_takes_over_and_knows_that_it_is_cut_off():
+    a, b = (LeaderElection(name, ["redis"], DEFAULTS) for name in "ab")
+    leaders([a, b], 100, 125)
+    b.record_read("redis", None)
+    assert [now for now in range(125, 160, 5) if b.renew(now)] == [155]
     assert b.is_cut_off
 
 
 @pytest.fixture(params=["redis", "postgres", "sqlite"])
-async def shelf(request, tmp_path):
+async def store(request, tmp_path):
     if request.param == "redis":
-        opened = RedisShelf(request.getfixturevalue("redis_url"), "test")
+        opened = RedisAlertStore(request.getfixturevalue("redis_url"), "test")
         yield opened
     else:
         is_embedded = request.param == "sqlite"
@@ -138,35 +149,35 @@ async def shelf(request, tmp_path):
     await opened.close()
 
 
-async def test_a_board_keeps_each_processs_latest_and_skips_the_old_and_the_foreign(shelf):
-    board = Board(shelf)
+async def test_the_shared_state_keeps_each_processs_latest_and_skips_the_old_and_the_foreign(store):
+    copy = SharedAlertState(store)
     latest = [ProcessReport("p", 2, {"redis": "줄 하나\n줄 둘"}), Candidacy("p", 2, 1)]
     for entry in (ProcessReport("p", 1), *latest):
-        await board.post(entry)
-    await shelf.post("gone", '{"type": "report", "process": "q", "at": 1}', time.time() - 5)
-    await shelf.post("newer", '{"type": "unheard-of"}', time.time() + 60)
-    assert sorted(await board.read(), key=repr) == sorted(latest, key=repr)
+        await copy.post(entry)
+    await store.post("gone", '{"type": "report", "process": "q", "at": 1}', time.time() - 5)
+    await store.post("newer", '{"type": "unheard-of"}', time.time() + 60)
+    assert sorted(await copy.read(), key=repr) == sorted(latest, key=repr)
 
 
-async def test_every_node_of_a_cluster_is_asked_and_a_full_one_counts_as_away():
+async def test_every_node_of_a_cluster_is_asked_and_a_full_one_counts_as_unavailable():
     with redis_server(cluster=True) as cluster:
-        shelf = RedisShelf(cluster.url, "test")
+        store = RedisAlertStore(cluster.url, "test")
         try:
-            await Board(shelf).post(ProcessReport("p", 1))
-            assert list((await shelf.evictions()).values()) == [0, 0, 0]
+            await SharedAlertState(store).post(ProcessReport("p", 1))
+            assert list((await store.evictions()).values()) == [0, 0, 0]
             for node in cluster.nodes:
-                await shelf.try_nodes()
+                await store.check_writable()
                 node.call("CONFIG", "SET", "maxmemory", "1")
                 with pytest.raises(StateUnavailable, match="maxmemory"):
-                    await shelf.try_nodes()
+                    await store.check_writable()
                 node.call("CONFIG", "SET", "maxmemory", "0")
             for node in cluster.nodes:
                 node.call("CONFIG", "SET", "maxmemory", "1")
             with pytest.raises(StateUnavailable, match="maxmemory"):
-                await Board(shelf).post(ProcessReport("p", 2))
-            assert await Board(shelf).read() == [ProcessReport("p", 1)]
+                await SharedAlertState(store).post(ProcessReport("p", 2))
+            assert await SharedAlertState(store).read() == [ProcessReport("p", 1)]
             for node in cluster.nodes:
                 node.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
-            assert sorted((await shelf.evictions()).values()) == [0, 0, 1]
+            assert sorted((await store.evictions()).values()) == [0, 0, 1]
         finally:
-            await shelf.close()
+            await store.close()

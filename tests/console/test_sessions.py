@@ -172,7 +172,7 @@ class Installation:
 
     def process(self):
         """`Sessions` that share the back ends and nothing else."""
-        return Sessions(Keyring(self._store.database, self.redis), self.database, self.redis)
+        return Sessions(Keyring(self._store.keys, self.redis), self.database, self.redis)
 
     def fail(self, *names):
         """These back ends are down from now on, and the others up."""

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import asdict, replace
 
-from pabal.alerts.shared_state import Board
+from pabal.alerts.shared_state import SharedAlertState
 from pabal.callbacks.payload import payload_for
 from pabal.campaigns.chunks import entries_of, outline_of
 from pabal.campaigns.rules import CampaignPlan
@@ -141,4 +141,4 @@ async def test_what_operators_set_stays_set(store):
 async def test_the_audit_trail_and_past_incidents_are_kept(store):
     [entry] = await store.audit.page(None, 9, actor="ops", via="api", key_id="k1", outcome="ok")
     assert (entry.action, entry.target, entry.details) == ("hold.place", "h1", {"lane": "bulk"})
-    assert await Board(store.alerts).read() == [was.LEDGER]
+    assert await SharedAlertState(store.alerts).read() == [was.LEDGER]

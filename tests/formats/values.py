@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pabal.alerts.incidents import Incident
-from pabal.alerts.shared_state import Ledger
+from pabal.alerts.shared_state import IncidentList
 from pabal.callbacks.changes import ChangedMessages
 from pabal.campaigns.chunks import Entry, Outline
 from pabal.campaigns.views import BadRow, CampaignRequest, Sample
@@ -195,7 +195,7 @@ INCIDENT = Incident(
     told={"slack": 2},
     closed_at=NOW + 60,
 )
-LEDGER = Ledger([INCIDENT])
+LEDGER = IncidentList([INCIDENT])
 
 ASKED = {
     "channel": "push",

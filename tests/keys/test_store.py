@@ -65,7 +65,7 @@ async def test_a_name_that_two_keys_share_rotates_neither(store):
 async def test_a_key_revoked_after_an_outage_is_refused_by_a_process_that_was_idle():
     key = ApiKey("id", "shop", frozenset({"send"}), digest_of("secret"), 0)
     keys = SimpleNamespace(list=AsyncMock(return_value=[key]))
-    keyring = Keyring(SimpleNamespace(keys=keys), state=None)
+    keyring = Keyring(keys, state=None)
     await keyring.load()
     keys.list = AsyncMock(side_effect=StoreUnavailable("away"))
     with pytest.raises(StoreUnavailable):

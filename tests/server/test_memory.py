@@ -18,7 +18,7 @@ async def main():
     blocks = blocks[::-100]  # These keep the heap from shrinking by itself.
     peak = in_use()
     assert peak > 110
-    async with memory.tending_memory():
+    async with memory.managing_memory():
         await until(lambda: in_use() < peak - 100)
 
 asyncio.run(main())

@@ -1,4 +1,4 @@
-"""/v1/lanes and /v1/alerts: how the installation is doing, whichever process is asked."""
+"""/v1/lanes and /v1/alerts: the health of the whole installation, whichever process is asked."""
 
 import asyncio
 import time
@@ -8,10 +8,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from pabal.alerts.receivers import AlertView
-from pabal.alerts.reporter import watch_of
-from pabal.alerts.shared_state import OUTAGES, Board, Entry, incidents_in
+from pabal.alerts.reporter import reporter_of
+from pabal.alerts.shared_state import OUTAGES, Entry, SharedAlertState, incidents_in
 from pabal.domain.messages import Lane
-from pabal.framework.backlog import Backlogs, by_lane
+from pabal.framework.backlog import StageLagReader, by_lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
@@ -37,10 +37,12 @@ class Alerts(Struct):
 
 
 class AlertRoutes(RouteGroup):
+    """The admin routes that show the lanes' backlogs and the alerts."""
+
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
-        self._backlogs = Backlogs(self.settings)
-        self._boards = watch_of(wiring).boards
+        self._stage_lags = StageLagReader(self.settings)
+        self._copies = reporter_of(wiring).copies
         self._measuring: asyncio.Task[Lanes] | None = None
         self._fresh_until = 0.0
 
@@ -51,14 +53,14 @@ class AlertRoutes(RouteGroup):
         ]
 
     async def list_lanes(self, _: Call) -> Lanes:
-        """What waits in each lane. Messages that are scheduled or between attempts are left out."""
+        """Show each lane's backlog. Scheduled messages and those awaiting a retry are left out."""
         if not self._measuring or (self._measuring.done() and time.monotonic() > self._fresh_until):
             self._measuring = asyncio.create_task(self._measure())
         return await asyncio.shield(self._measuring)
 
     async def list_alerts(self, _: Call) -> Alerts:
-        """Open incidents, then the last 50 that closed. Newest first."""
-        copies = await asyncio.gather(*map(_entries, self._boards.values()))
+        """List the open incidents and then the last 50 closed ones, newest first."""
+        copies = await asyncio.gather(*map(_entries, self._copies.values()))
         if all(copy is None for copy in copies):
             raise StoreUnavailable("no copy of the alerts can be reached")
         incidents = incidents_in(entry for copy in copies for entry in copy or ())
@@ -67,15 +69,16 @@ class AlertRoutes(RouteGroup):
 
     async def _measure(self) -> Lanes:
         try:
-            lags = await self._backlogs.read(self._backlogs.of_lanes)
+            lags = await self._stage_lags.read(self._stage_lags.of_lanes)
         finally:
             self._fresh_until = time.monotonic() + _FRESH_FOR
         views = [LaneView(lane, g.true_lag, g.oldest_age) for lane, g in by_lane(lags).items()]
         return Lanes(views, datetime.now(UTC))
 
 
-async def _entries(board: Board) -> list[Entry] | None:
+async def _entries(copy: SharedAlertState) -> list[Entry] | None:
+    """Return the entries in one copy of the alert state, or None if it is unavailable or slow."""
     try:
-        return await asyncio.wait_for(board.read(), _TIME_TO_READ)
+        return await asyncio.wait_for(copy.read(), _TIME_TO_READ)
     except (*OUTAGES, TimeoutError):
         return None

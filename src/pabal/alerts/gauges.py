@@ -1,18 +1,19 @@
-"""What the judge knows of the whole installation, as metrics. No other process gives these."""
+"""Prometheus gauges for the whole installation, which only the alert leader exports."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from pabal.alerts.incidents import Incident, owed_to
+from pabal.alerts.incidents import Incident, pending_for
 from pabal.alerts.rules import Facts
 from pabal.framework.backlog import by_lane
 from pabal.settings import Settings
 
 
-def of_judge(
-    settings: Settings, facts: Facts, incidents: Sequence[Incident], judged_at: float
+def leader_gauges(
+    settings: Settings, facts: Facts, incidents: Sequence[Incident], evaluated_at: float
 ) -> Iterator[Metric]:
+    """Yield gauges of the lanes' backlogs, recent dead letters and open alerts."""
     lanes = by_lane(facts.lags) if facts.lags else {}
     yield _gauge(
         "pabal_lane_backlog",
@@ -40,22 +41,22 @@ def of_judge(
     )
     yield _gauge(
         "pabal_alert_notices_waiting",
-        "Openings and closings that a receiver has not taken yet.",
+        "Openings and closings that a receiver has not accepted yet.",
         ["receiver"],
-        {(name,): len(owed_to(name, incidents)) for name in settings.alerts.receivers},
+        {(name,): len(pending_for(name, incidents)) for name in settings.alerts.receivers},
     )
     yield _gauge(
         "pabal_alerts_judged_timestamp_seconds",
         "When the conditions were last checked.",
         [],
-        {(): judged_at},
+        {(): evaluated_at},
     )
 
 
 def _gauge(
-    name: str, meaning: str, labels: list[str], values: Mapping[tuple[str, ...], float]
+    name: str, documentation: str, labels: list[str], values: Mapping[tuple[str, ...], float]
 ) -> Metric:
-    family = GaugeMetricFamily(name, meaning, labels=labels)
+    family = GaugeMetricFamily(name, documentation, labels=labels)
     for label_values, value in values.items():
         family.add_metric(label_values, value)
     return family

@@ -1,4 +1,4 @@
-"""From readings to incidents: when one opens, what belongs to it and when it closes. No I/O."""
+"""Decides when readings open and close incidents, and which receivers still need notifying."""
 
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pabal.alerts.readings import Bad, Condition, Reading, Severity
+from pabal.alerts.readings import Condition, Reading, Severity, Unhealthy
 from pabal.settings.alerts import AlertSettings
 
 Event = Literal["opened", "closed"]
@@ -19,21 +19,26 @@ _Key = tuple[str, str]
 
 
 class Incident(Struct, frozen=True):
+    """One period of trouble with one subject, such as a vendor or Redis. It raises one alert."""
+
     id: str
     subject: str
     severity: Severity
     title: str
     condition: str
-    """The one that opened it. Text, since a newer release may know more of them."""
+    """The condition that opened it. It is plain text, since a newer release may know more."""
     opened_at: float
     seen_at: float
-    """When one of its conditions was last bad."""
+    """When one of its conditions was last unhealthy."""
     findings: dict[str, str] = {}
-    """By condition. Each must be seen well before it closes."""
+    """A description of each condition that has been unhealthy.
+
+    All must recover before it closes.
+    """
     effects: dict[str, str] = {}
-    """By subject: the trouble that it explains."""
+    """Trouble with other subjects that this incident explains, by subject."""
     told: dict[str, int] = {}
-    """By receiver: of its opening and its closing, how many have been sent."""
+    """How many notifications each receiver has been sent: 1 for the opening, 2 with the closing."""
     closed_at: float | None = None
 
     @property
@@ -44,30 +49,39 @@ class Incident(Struct, frozen=True):
         return f"{settings.runbook_url}#{self.condition}"
 
 
-class Notice(NamedTuple):
+class Notification(NamedTuple):
+    """The news that an incident opened or closed, to be sent to a receiver."""
+
     at: float
     event: Event
     incident: Incident
 
-    def told_to(self, receiver: str) -> Incident:
-        """The incident afterwards, to `merge`."""
+    def mark_sent(self, receiver: str) -> Incident:
+        """Return the incident with this notification recorded as sent, to pass to `merge`."""
         told = self.incident.told | {receiver: _EVENTS.index(self.event) + 1}
         return replace(self.incident, told=told)
 
 
-def owed_to(receiver: str, incidents: Iterable[Incident]) -> list[Notice]:
-    """In the order to send them. A new receiver is not told of what has already closed."""
-    notices = []
+def pending_for(receiver: str, incidents: Iterable[Incident]) -> list[Notification]:
+    """Return the notifications that a receiver has not been sent yet, oldest first.
+
+    A newly added receiver is not notified of incidents that have already closed.
+    """
+    notifications = []
     for incident in incidents:
         told = incident.told.get(receiver, 0 if incident.closed_at is None else len(_EVENTS))
         times = incident.opened_at, incident.closed_at
         due = list(zip(times, _EVENTS, strict=True))[told:]
-        notices += [Notice(at, event, incident) for at, event in due if at is not None]
-    return sorted(notices, key=lambda notice: notice.at)
+        notifications += [Notification(at, event, incident) for at, event in due if at is not None]
+    return sorted(notifications, key=lambda notification: notification.at)
 
 
 def merge(*copies: Iterable[Incident]) -> list[Incident]:
-    """All that any copy knows, oldest first. The order of the copies does not matter."""
+    """Merge copies of the incident list, in any order, into one list with the oldest first.
+
+    The most advanced version of each incident wins. Overlapping incidents on one subject become
+    one, and only the last `KEEP_CLOSED` closed ones are kept.
+    """
     by_id: dict[str, Incident] = {}
     for incident in (incident for copy in copies for incident in copy):
         known = by_id.get(incident.id, incident)
@@ -76,7 +90,7 @@ def merge(*copies: Iterable[Incident]) -> list[Incident]:
     merged = []
     busy_until: dict[str, float] = {}
     for incident in sorted(by_id.values(), key=lambda each: (each.opened_at, each.id)):
-        # Judges that were cut off from one another have each opened their own.
+        # Leaders that were cut off from one another may each have opened their own.
         if incident.opened_at >= busy_until.get(incident.subject, -inf):
             busy_until[incident.subject] = incident.closed_at or inf
             merged.append(incident)
@@ -88,18 +102,23 @@ def _progress(incident: Incident) -> tuple[float, float, int]:
     return incident.closed_at or 0, incident.seen_at, len(incident.effects)
 
 
-class Tracker:
-    """Remembers only for how long each condition has been bad or well, so it can start afresh."""
+class IncidentTracker:
+    """Opens an incident once a condition has stayed unhealthy, and closes it after recovery.
+
+    It remembers only how long each condition has been in its state, so a new leader can start with
+    a new tracker.
+    """
 
     def __init__(self, settings: AlertSettings) -> None:
         self._settings = settings
         self._bad_since: dict[_Key, float] = {}
-        self._well_since: dict[_Key, float] = {}
+        self._healthy_since: dict[_Key, float] = {}
 
     def advance(
         self, incidents: Sequence[Incident], readings: Sequence[Reading], now: float
     ) -> list[Incident]:
-        bad = [reading for reading in readings if isinstance(reading, Bad)]
+        """Apply one round's readings to the incidents, and return the updated list."""
+        bad = [reading for reading in readings if isinstance(reading, Unhealthy)]
         bad.sort(key=lambda reading: list(Condition).index(reading.condition))
         self._time(readings, bad, now)
         troubled = {reading.subject for reading in bad}
@@ -113,18 +132,18 @@ class Tracker:
             for incident in (*incidents, *opening.values())
         ]
 
-    def _time(self, readings: Sequence[Reading], bad: Sequence[Bad], now: float) -> None:
+    def _time(self, readings: Sequence[Reading], bad: Sequence[Unhealthy], now: float) -> None:
         bad_keys: set[_Key] = {reading[:2] for reading in bad}
         keys: set[_Key] = {reading[:2] for reading in readings}
-        well_keys = keys - bad_keys
-        self._well_since = {key: self._well_since.get(key, now) for key in well_keys}
-        # Trouble that comes and goes, and is never seen well in between, is one trouble.
+        healthy_keys = keys - bad_keys
+        self._healthy_since = {key: self._healthy_since.get(key, now) for key in healthy_keys}
+        # An unhealthy period continues through rounds with no reading, until a healthy one.
         self._bad_since = dict.fromkeys(bad_keys, now) | {
-            key: since for key, since in self._bad_since.items() if key not in well_keys
+            key: since for key, since in self._bad_since.items() if key not in healthy_keys
         }
 
     def _opens(
-        self, reading: Bad, last: dict[str, Incident], troubled: set[str], now: float
+        self, reading: Unhealthy, last: dict[str, Incident], troubled: set[str], now: float
     ) -> bool:
         if reading.subject in last and last[reading.subject].closed_at is None:
             return False
@@ -133,16 +152,19 @@ class Tracker:
         if now - since < self._settings.open_after * (2 if reading.causes else 1):
             return False
         return not any(
-            cause in troubled or (cause in last and self._is_aftermath(last[cause], since, now))
+            cause in troubled or (cause in last and self._is_after_effect(last[cause], since, now))
             for cause in reading.causes
         )
 
-    def _is_aftermath(self, cause: Incident, since: float, now: float) -> bool:
-        """A backlog takes time to clear, and dead letters to leave the window."""
+    def _is_after_effect(self, cause: Incident, since: float, now: float) -> bool:
+        """Return whether trouble that began at `since` is still explained by an earlier incident.
+
+        After the cause ends, a backlog takes time to clear, and dead letters to leave the window.
+        """
         end = cause.seen_at + 2 * self._settings.close_after
         return since <= end and now <= end + self._settings.window
 
-    def _open(self, reading: Bad, now: float) -> Incident:
+    def _open(self, reading: Unhealthy, now: float) -> Incident:
         return Incident(
             id=blake2b(f"{reading.subject} {now}".encode(), digest_size=6).hexdigest(),
             subject=reading.subject,
@@ -153,7 +175,7 @@ class Tracker:
             seen_at=now,
         )
 
-    def _update(self, incident: Incident, bad: Sequence[Bad], now: float) -> Incident:
+    def _update(self, incident: Incident, bad: Sequence[Unhealthy], now: float) -> Incident:
         subject = incident.subject
         findings: dict[str, str] = {}
         effects: dict[str, str] = {}
@@ -170,7 +192,7 @@ class Tracker:
                 effects=incident.effects | effects,
                 told=dict.fromkeys(self._settings.receivers, 0) | incident.told,
             )
-        well_since = max(self._well_since.get((subject, c), inf) for c in incident.findings)
-        if now - well_since >= self._settings.close_after:
+        healthy_since = max(self._healthy_since.get((subject, c), inf) for c in incident.findings)
+        if now - healthy_since >= self._settings.close_after:
             return replace(incident, closed_at=now)
         return incident

@@ -1,4 +1,4 @@
-"""Which process judges, and what the boards say. No I/O."""
+"""Elects the one process that evaluates the alert rules. No I/O."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
@@ -11,52 +11,59 @@ _Posted = TypeVar("_Posted", ProcessReport, Candidacy)
 
 
 class LeaderElection:
-    """The candidate that has run the longest without a break is the judge.
+    """Chooses as leader the candidate that has run the longest without interruption.
 
-    One that can reach no board sees no other, and judges: an alert twice is better than none.
+    A candidate that can reach no copy of the shared state sees no rival, and so leads: a duplicate
+    alert is better than none.
     """
 
-    def __init__(self, process: str, boards: Sequence[str], settings: AlertSettings) -> None:
+    def __init__(self, process: str, copies: Sequence[str], settings: AlertSettings) -> None:
         self.candidacy = Candidacy(process, 0, None)
         self._lifetime = lifetime(settings)
         self._settling = 2 * settings.interval
-        self._unheard = set(boards)
+        self._not_yet_read = set(copies)
         self._entries: dict[str, Sequence[Entry]] = {}
         self._reached: set[str] = set()
-        self._eldest_since: float | None = None
+        self._oldest_since: float | None = None
 
     @property
     def is_cut_off(self) -> bool:
+        """Whether no copy of the shared state could be reached at the last attempt."""
         return not self._reached
 
-    def hear(self, board: str, entries: Sequence[Entry] | None) -> None:
-        """With None, the board could not be reached."""
-        self._unheard.discard(board)
+    def record_read(self, copy: str, entries: Sequence[Entry] | None) -> None:
+        """Record what was read from one copy of the shared state, or None if it was unavailable."""
+        self._not_yet_read.discard(copy)
         if entries is None:
-            self._reached.discard(board)
+            self._reached.discard(copy)
         else:
-            self._reached.add(board)
-            self._entries[board] = entries
+            self._reached.add(copy)
+            self._entries[copy] = entries
 
-    def stand(self, now: float) -> bool:
-        """Renews the candidacy, once a round. Says whether this process is the judge."""
+    def renew(self, now: float) -> bool:
+        """Renew this process's candidacy, and return whether it is the leader.
+
+        Call it each round.
+        """
         me, since = self.candidacy.process, self.candidacy.since
         if since is None or now - self.candidacy.at > self._lifetime:
-            since, self._eldest_since = now, None  # It was frozen, and another has taken over.
+            since, self._oldest_since = now, None  # It was frozen, and another has taken over.
         self.candidacy = Candidacy(me, now, since)
-        rivals = self._living(Candidacy, now).values()
-        if self._unheard or any(r.since and (r.since, r.process) < (since, me) for r in rivals):
-            self._eldest_since = None
+        rivals = self._live_entries(Candidacy, now).values()
+        if self._not_yet_read or any(
+            r.since and (r.since, r.process) < (since, me) for r in rivals
+        ):
+            self._oldest_since = None
             return False
-        # An elder that started a moment ago needs a round or two to be seen.
-        self._eldest_since = self._eldest_since or now
-        return now - self._eldest_since >= self._settling
+        # An older candidate that has only just started needs a round or two to be seen.
+        self._oldest_since = self._oldest_since or now
+        return now - self._oldest_since >= self._settling
 
     def reports(self, now: float) -> list[ProcessReport]:
-        """Of the other living processes."""
-        return list(self._living(ProcessReport, now).values())
+        """Return the latest report of every other live process."""
+        return list(self._live_entries(ProcessReport, now).values())
 
-    def _living(self, kind: type[_Posted], now: float) -> Mapping[str, _Posted]:
+    def _live_entries(self, kind: type[_Posted], now: float) -> Mapping[str, _Posted]:
         posted = [e for entries in self._entries.values() for e in entries if isinstance(e, kind)]
         return {
             entry.process: entry

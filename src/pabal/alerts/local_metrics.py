@@ -1,4 +1,4 @@
-"""Reads a process's own counters and consumers, so that watching costs a message nothing."""
+"""Derives a process's health from its metrics and consumers, adding no work to each message."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -20,34 +20,40 @@ _BLAMING_RESULTS = ("rejected", "unreachable")
 _NEARLY_ALL = 0.9
 _REFUSALS_SHOWN_FOR = 60.0
 Values = Counter[tuple[str, ...]]
-"""By the values of a metric's labels, in the order declared."""
+"""A metric's values, keyed by the values of the labels that the reader named."""
 
 
-def _values(metric: MetricWrapperBase) -> Values:
-    """This process's own, with several workers too."""
-    samples = (sample for family in metric.collect() for sample in family.samples)
-    return Counter(
-        {tuple(s.labels.values()): int(s.value) for s in samples if not s.name.endswith("_created")}
-    )
+def _values(metric: MetricWrapperBase, *labels: str) -> Values:
+    """Return this process's own values of a metric, keyed by the named labels and summed."""
+    values: Values = Counter()
+    for family in metric.collect():
+        for sample in family.samples:
+            if not sample.name.endswith("_created"):
+                values[tuple(sample.labels[name] for name in labels)] += int(sample.value)
+    return values
 
 
 def open_breakers() -> list[OpenBreaker]:
-    is_open = +_values(metrics.BREAKER_OPEN)
-    return [OpenBreaker(provider, lane, channel) for lane, channel, provider in is_open]
+    """Return the circuit breakers that are open in this process."""
+    is_open = +_values(metrics.BREAKER_OPEN, "provider", "lane", "channel")
+    return [OpenBreaker(provider, lane, channel) for provider, lane, channel in is_open]
 
 
-class _Growth:
-    def __init__(self, metric: MetricWrapperBase) -> None:
+class _CounterDelta:
+    """Reads how much a Prometheus counter has grown since it was last read."""
+
+    def __init__(self, metric: MetricWrapperBase, *labels: str) -> None:
         self._metric = metric
-        self._last = _values(metric)
+        self._labels = labels
+        self._last = _values(metric, *labels)
 
     def since_last(self) -> Values:
-        before, self._last = self._last, _values(self._metric)
+        before, self._last = self._last, _values(self._metric, *self._labels)
         return self._last - before
 
 
-class Traffic:
-    """The latest calls and receipts: for each path, no more than the rules need."""
+class TrafficSampler:
+    """Keeps this process's recent vendor calls and receipts, as many as the alert rules need."""
 
     def __init__(self, settings: AlertSettings) -> None:
         self.calls: list[Count] = []
@@ -55,17 +61,20 @@ class Traffic:
         self.receipts: list[Count] = []
         self.refusals: list[Count] = []
         self._blaming_receipts: list[Count] = []
-        """The bad are those that blame the message or the recipient."""
-        self._mass_refusals = _Growth(metrics.MASS_REFUSALS)
+        """Receipts in which `bad` counts those that blame the message or the recipient."""
+        self._mass_refusals = _CounterDelta(metrics.MASS_REFUSALS, "provider", "audience")
         self._settings = settings
-        self._attempts = _Growth(metrics.ATTEMPTS)
-        self._excuses = _Growth(metrics.RECIPIENT_FAULTS)
-        self._errors = _Growth(metrics.VENDOR_ERRORS)
-        self._receipts = _Growth(metrics.RECEIPTS)
-        self._excused: Values = Counter()
-        """An excuse is counted a moment before its call, so some may be left for the next round."""
+        self._attempts = _CounterDelta(metrics.ATTEMPTS, "lane", "provider", "outcome")
+        self._recipient_faults = _CounterDelta(metrics.RECIPIENT_FAULTS, "lane", "provider")
+        self._errors = _CounterDelta(metrics.VENDOR_ERRORS, "provider", "outcome", "code")
+        self._receipts = _CounterDelta(metrics.RECEIPTS, "provider", "carrier", "result")
+        self._unmatched_recipient_faults: Values = Counter()
+        """A recipient's fault is counted just before its call, so some carry over to the next
+        round.
+        """
 
     def observe(self, now: float) -> None:
+        """Add what was counted since the last round, and drop what is no longer needed."""
         sample, new = self._settings.sample, list(self._new_calls(now))
         self.calls = self._trimmed([*self.calls, *(calls for calls, _ in new)], sample, now)
         rejections = [*self.rejections, *(rejections for _, rejections in new)]
@@ -80,24 +89,35 @@ class Traffic:
         self.refusals = [count for count in refusals.values() if count.at > recent]
 
     def _new_calls(self, now: float) -> Iterable[tuple[Count, Count]]:
-        """For each path, its calls and its rejections."""
+        """Yield two counts for each lane and provider: of vendor failures, and of rejections."""
         calls = self._attempts.since_last()
-        self._excused += self._excuses.since_last()
+        self._unmatched_recipient_faults += self._recipient_faults.since_last()
         errors = self._errors.since_last().most_common()[::-1]
         any_codes = {provider: code for (provider, _, code), _ in errors}
         codes = {provider: code for (provider, verdict, code), _ in errors if verdict in _FAULTS}
-        for lane, provider in {labels[:2] for labels in calls}:
+        for lane, provider in {(lane, provider) for lane, provider, _ in calls}:
             faults = sum(calls[lane, provider, verdict] for verdict in _FAULTS)
-            excused = min(faults, self._excused[lane, provider])
-            self._excused[lane, provider] -= excused
+            recipient_faults = min(faults, self._unmatched_recipient_faults[lane, provider])
+            self._unmatched_recipient_faults[lane, provider] -= recipient_faults
             good, refused = (calls[lane, provider, v] for v in (Verdict.SENT, Verdict.ACCOUNT))
-            rejected = excused + sum(calls[lane, provider, verdict] for verdict in _REJECTIONS)
+            rejected = recipient_faults + sum(
+                calls[lane, provider, verdict] for verdict in _REJECTIONS
+            )
             yield (
-                Count(now, provider, lane, good, faults - excused, refused, codes.get(provider)),
+                Count(
+                    now,
+                    provider,
+                    lane,
+                    good,
+                    faults - recipient_faults,
+                    refused,
+                    codes.get(provider),
+                ),
                 Count(now, provider, lane, good, rejected, code=any_codes.get(provider)),
             )
 
     def _new_refusals(self, now: float) -> Iterable[Count]:
+        """Yield a count for each carrier or channel on which a vendor refuses nearly everything."""
         for (provider, audience), calls in self._mass_refusals.since_last().items():
             yield Count(now, provider, audience, 0, calls)
         for path in {(c.provider, c.group) for c in self._blaming_receipts if c.at == now}:
@@ -116,15 +136,16 @@ class Traffic:
 
 
 def _receipt_counts(results: Values, bad_results: Iterable[str], now: float) -> Iterable[Count]:
-    for provider, carrier in {labels[:2] for labels in results}:
+    for provider, carrier in {(provider, carrier) for provider, carrier, _ in results}:
         bad = sum(results[provider, carrier, result] for result in bad_results)
         yield Count(now, provider, carrier, results[provider, carrier, "delivered"], bad)
 
 
 def held_partitions(snapshots: dict[str, Snapshot], holds: Iterable[Hold]) -> list[tuple[str, int]]:
-    """A held message with an ordering key waits in place, and looks like a late one from outside.
+    """Return the send partitions in which only an operator's hold seems to keep records waiting.
 
-    With all of a partition read and a worker free, no other key in it waits for its turn.
+    A held message with an ordering key stays in its partition, and so looks late from outside. If
+    the whole partition has been read and a worker is free, nothing else in it is waiting.
     """
     selected = {hold.selector.lane for hold in holds if hold.state == "holding"}
     stages = (snapshots.get(f"send.{lane}") for lane in LANES if selected & {lane, None})
@@ -137,42 +158,43 @@ def held_partitions(snapshots: dict[str, Snapshot], holds: Iterable[Hold]) -> li
     ]
 
 
-class _Standstill(NamedTuple):
+class _StallStart(NamedTuple):
     offset: int | None
     since: float
     failures: int
     completed: int
 
 
-class Stalls:
-    """Times how long each partition with work has stood at one offset."""
+class StallDetector:
+    """Measures how long each partition that has work has been stuck at one offset."""
 
     def __init__(self) -> None:
-        self._standing: dict[tuple[str, str, int], _Standstill] = {}
+        self._stall_starts: dict[tuple[str, str, int], _StallStart] = {}
 
     def observe(self, snapshots: dict[str, Snapshot], now: float) -> list[Stall]:
-        before, self._standing = self._standing, {}
+        before, self._stall_starts = self._stall_starts, {}
         stalls = []
         for stage, snapshot in snapshots.items():
             for each in snapshot.partitions:
                 if not (each.lag or each.buffered):
                     continue
                 key = stage, each.topic, each.partition
-                stand = before.get(key)
-                if stand and not _has_excuse(stand, snapshot, each):
-                    stalls.append(Stall(*key, now - stand.since))
+                start = before.get(key)
+                if start and not _is_progressing(start, snapshot, each):
+                    stalls.append(Stall(*key, now - start.since))
                 else:
-                    stand = _Standstill(
+                    start = _StallStart(
                         each.blocking_offset, now, snapshot.failures, snapshot.completed
                     )
-                self._standing[key] = stand
+                self._stall_starts[key] = start
         return stalls
 
 
-def _has_excuse(stand: _Standstill, stage: Snapshot, partition: PartitionSnapshot) -> bool:
-    if partition.blocking_offset != stand.offset:
+def _is_progressing(start: _StallStart, stage: Snapshot, partition: PartitionSnapshot) -> bool:
+    """Return whether a partition has moved, or is only waiting for a due time or a free worker."""
+    if partition.blocking_offset != start.offset:
         return True
     if partition.retrying:  # With no failure, a record is waiting for its time.
-        return stage.failures == stand.failures
+        return stage.failures == start.failures
     is_queued = partition.buffered and not (partition.in_flight or partition.parked)
-    return bool(is_queued) and stage.completed > stand.completed
+    return bool(is_queued) and stage.completed > start.completed

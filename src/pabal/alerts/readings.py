@@ -1,4 +1,4 @@
-"""What the rules conclude. Where they can say neither "bad" nor "well", they give no reading."""
+"""The results of the alert rules. A rule that lacks evidence either way gives no reading."""
 
 from enum import StrEnum
 from typing import Literal, NamedTuple
@@ -7,11 +7,11 @@ Severity = Literal["critical", "warning"]
 
 
 class Condition(StrEnum):
-    """Each value is the anchor of its entry in the runbook. The more telling come first."""
+    """What can be wrong, most informative first. Each value is an anchor in the runbook."""
 
-    KAFKA_AWAY = "kafka-away"
-    REDIS_AWAY = "redis-away"
-    DATABASE_AWAY = "database-away"
+    KAFKA_UNAVAILABLE = "kafka-away"
+    REDIS_UNAVAILABLE = "redis-away"
+    DATABASE_UNAVAILABLE = "database-away"
     DISK_FAILING = "disk-failing"
     REDIS_EVICTING = "redis-evicting"
     CREDENTIALS_REFUSED = "credentials-refused"
@@ -28,12 +28,16 @@ class Condition(StrEnum):
     RECEIVER_REFUSING = "receiver-refusing"
 
 
-class Well(NamedTuple):
+class Healthy(NamedTuple):
+    """Evidence that a subject does not have this condition."""
+
     subject: str
     condition: Condition
 
 
-class Bad(NamedTuple):
+class Unhealthy(NamedTuple):
+    """Evidence that a subject has this condition, with the text for its alert."""
+
     subject: str
     """What is at fault. A subject has one incident at a time, whatever its conditions."""
     condition: Condition
@@ -41,10 +45,10 @@ class Bad(NamedTuple):
     detail: str
     severity: Severity = "critical"
     causes: tuple[str, ...] = ()
-    """Subjects whose trouble would explain this, and then raise the only alert."""
+    """Subjects whose own trouble would explain this. If one has any, only it raises an alert."""
 
 
-Reading = Well | Bad
+Reading = Healthy | Unhealthy
 
 
 def vendor_subject(provider: str) -> str:

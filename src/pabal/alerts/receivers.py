@@ -1,4 +1,4 @@
-"""What each kind of receiver is sent, and what its answer means. No I/O."""
+"""Builds the request for each kind of alert receiver: Opsgenie, Slack or a webhook. No I/O."""
 
 from datetime import UTC, datetime
 from html import escape
@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from msgspec import Meta, Struct
 
-from pabal.alerts.incidents import Incident, Notice
+from pabal.alerts.incidents import Incident, Notification
 from pabal.alerts.readings import Severity
 from pabal.settings import Settings
 from pabal.settings.alerts import (
@@ -46,7 +46,9 @@ class AlertView(Struct):
         )
 
 
-class Post(NamedTuple):
+class ReceiverRequest(NamedTuple):
+    """An HTTP POST to an alert receiver."""
+
     path: str
     body: dict[str, Any]
     authorization: str | None = None
@@ -54,28 +56,33 @@ class Post(NamedTuple):
     """Statuses besides 2xx after which there is nothing more to do."""
 
 
-def post_for(receiver: ReceiverSettings, notice: Notice, settings: Settings) -> Post:
+def request_for(
+    receiver: ReceiverSettings, notification: Notification, settings: Settings
+) -> ReceiverRequest:
+    """Return the request that delivers a notification to this receiver."""
     name = settings.alerts.name or settings.topics.prefix
-    alert = AlertView.of(notice.incident, settings)
-    if notice.event == "opened":
-        alert.closed_at = None  # It may have closed while the receiver was away.
+    alert = AlertView.of(notification.incident, settings)
+    if notification.event == "opened":
+        alert.closed_at = None  # It may have closed while the receiver was unavailable.
     match receiver:
         case OpsgenieSettings():
             return _to_opsgenie(receiver, name, alert)
         case SlackSettings():
             return _to_slack(receiver, name, alert)
         case WebhookSettings(token=token):
-            body = {"event": notice.event, "installation": name, "alert": alert}
-            return Post(receiver.origin_and_path[1], body, token and f"Bearer {token}")
+            body = {"event": notification.event, "installation": name, "alert": alert}
+            return ReceiverRequest(receiver.origin_and_path[1], body, token and f"Bearer {token}")
 
 
-def _to_opsgenie(receiver: OpsgenieSettings, name: str, alert: AlertView) -> Post:
+def _to_opsgenie(receiver: OpsgenieSettings, name: str, alert: AlertView) -> ReceiverRequest:
     path, key = receiver.origin_and_path[1].rstrip("/"), f"GenieKey {receiver.api_key}"
-    # By subject, so that judges who are cut off from one another still share one alert.
+    # By subject, so that leaders who are cut off from one another still share one alert.
     alias = f"{name}:{alert.subject}"
     if alert.closed_at:
         path += f"/v2/alerts/{quote(alias, safe='')}/close?identifierType=alias"
-        return Post(path, {"source": "Pabal", "note": "Recovered."}, key, also_done=(404,))
+        return ReceiverRequest(
+            path, {"source": "Pabal", "note": "Recovered."}, key, also_done=(404,)
+        )
     # Opsgenie reads a description as HTML.
     lines = [escape(line, quote=False) for line in (f"Runbook: {alert.runbook}", *alert.details)]
     body: dict[str, Any] = {
@@ -89,10 +96,10 @@ def _to_opsgenie(receiver: OpsgenieSettings, name: str, alert: AlertView) -> Pos
     }
     if receiver.team:
         body["responders"] = [{"type": "team", "name": receiver.team}]
-    return Post(f"{path}/v2/alerts", body, key)
+    return ReceiverRequest(f"{path}/v2/alerts", body, key)
 
 
-def _to_slack(receiver: SlackSettings, name: str, alert: AlertView) -> Post:
+def _to_slack(receiver: SlackSettings, name: str, alert: AlertView) -> ReceiverRequest:
     state = "Recovered" if alert.closed_at else alert.severity.capitalize()
     headline = escape(f"{state}: [{name}] {alert.title}", quote=False)
     texts: list[dict[str, Any]] = [{"type": "mrkdwn", "text": f"*{headline}*", "verbatim": True}]
@@ -104,4 +111,4 @@ def _to_slack(receiver: SlackSettings, name: str, alert: AlertView) -> Post:
         texts.append({"type": "plain_text", "text": details, "emoji": False})
         texts.append({"type": "mrkdwn", "text": link, "verbatim": True})
     blocks = [{"type": "section", "text": text} for text in texts]
-    return Post(receiver.origin_and_path[1], {"text": headline, "blocks": blocks})
+    return ReceiverRequest(receiver.origin_and_path[1], {"text": headline, "blocks": blocks})

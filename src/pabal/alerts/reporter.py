@@ -1,4 +1,4 @@
-"""What every process does for alerts, whatever its roles: it looks about, and posts a report."""
+"""Posts this process's health report for the alert leader. Every process does, in any role."""
 
 import secrets
 import time
@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from pabal.alerts.local_metrics import Stalls, Traffic, held_partitions, open_breakers
+from pabal.alerts.local_metrics import StallDetector, TrafficSampler, held_partitions, open_breakers
 from pabal.alerts.reports import ProcessReport
-from pabal.alerts.shared_state import OUTAGES, Board, RedisShelf
+from pabal.alerts.shared_state import OUTAGES, RedisAlertStore, SharedAlertState
 from pabal.alerts.store import AlertStore
 from pabal.consumer import ParallelConsumer
 from pabal.framework.wiring import Wiring
@@ -18,61 +18,67 @@ from pabal.infra.periodic import PeriodicTask
 _LONGEST_CAUSE = 300
 
 
-async def watch_process(wiring: Wiring) -> None:
-    watch_of(wiring)
+async def add_reporter(wiring: Wiring) -> None:
+    reporter_of(wiring)
 
 
-def watch_of(wiring: Wiring) -> "Watch":
-    """The process's one watch, which the first call sets up."""
-    watch = wiring.parts.get("watch")
-    if not isinstance(watch, Watch):
-        watch = wiring.parts["watch"] = Watch(wiring)
-    return watch
+def reporter_of(wiring: Wiring) -> "ProcessReporter":
+    """Return the process's one reporter, creating it on the first call."""
+    reporter = wiring.parts.get("watch")
+    if not isinstance(reporter, ProcessReporter):
+        reporter = wiring.parts["watch"] = ProcessReporter(wiring)
+    return reporter
 
 
-class Watch(PeriodicTask):
-    """Each back end is tried by a chore of its own, so that one that hangs delays nothing else."""
+class ProcessReporter(PeriodicTask):
+    """Builds this process's health report each round, and posts it to the shared alert state.
+
+    Each back end is checked by its own periodic task, so one that hangs delays nothing else.
+    """
 
     def __init__(self, wiring: Wiring) -> None:
         settings = wiring.settings
-        super().__init__("watch", settings.alerts.interval, self._look)
+        super().__init__("watch", settings.alerts.interval, self._build_report)
         self.report = ProcessReport(secrets.token_hex(6), time.time())
-        self.boards = {"database": Board(AlertStore(wiring.backends.database))}
+        self.copies = {"database": SharedAlertState(AlertStore(wiring.backends.database))}
         given = settings.redis
-        self.redis = RedisShelf(given.url, settings.topics.prefix) if given else None
+        self.redis = RedisAlertStore(given.url, settings.topics.prefix) if given else None
         if self.redis:
-            self.boards["redis"] = Board(self.redis)
+            self.copies["redis"] = SharedAlertState(self.redis)
             wiring.stack.push_async_callback(self.redis.close)
-            wiring.repeat("watch.nodes", self._interval, partial(self._try_nodes, self.redis))
+            wiring.repeat(
+                "watch.nodes", self._interval, partial(self._check_redis_nodes, self.redis)
+            )
         self._wiring = wiring
-        self._traffic, self._stalls = Traffic(settings.alerts), Stalls()
-        self._away: dict[tuple[str, str], str] = {}
-        wiring.repeat("watch.log", self._interval, self._try_log)
-        for name in self.boards:
+        self._traffic, self._stalls = TrafficSampler(settings.alerts), StallDetector()
+        self._outages: dict[tuple[str, str], str] = {}
+        wiring.repeat("watch.log", self._interval, self._ping_log)
+        for name in self.copies:
             wiring.repeat(f"watch.{name}", self._interval, partial(self._post, name))
 
     @contextmanager
-    def trying(self, back_end: str, purpose: str) -> Iterator[None]:
-        """Swallows an outage, which is in the report until the same try works again."""
+    def recording_outage(self, back_end: str, purpose: str) -> Iterator[None]:
+        """Catch an outage, and report it until a later block for the same purpose succeeds."""
         key = back_end if self.redis else "disk", purpose
         try:
             yield
         except OUTAGES as error:
-            self._away[key] = str(error)[:_LONGEST_CAUSE]
+            self._outages[key] = str(error)[:_LONGEST_CAUSE]
         else:
-            self._away.pop(key, None)
+            self._outages.pop(key, None)
 
     def forget(self, purpose: str) -> None:
-        self._away = {key: cause for key, cause in self._away.items() if key[1] != purpose}
+        """Stop reporting the outages that were recorded for this purpose."""
+        self._outages = {key: cause for key, cause in self._outages.items() if key[1] != purpose}
 
-    async def _look(self) -> None:
+    async def _build_report(self) -> None:
         now, parts = time.time(), self._wiring.parts.items()
         snapshots = {name: p.snapshot() for name, p in parts if isinstance(p, ParallelConsumer)}
         self._traffic.observe(now)
         self.report = ProcessReport(
             process=self.report.process,
             at=now,
-            away={back_end: cause for (back_end, _), cause in self._away.items()},
+            outages={back_end: cause for (back_end, _), cause in self._outages.items()},
             providers=list(self._wiring.settings.providers),
             stages=[name for name, snapshot in snapshots.items() if snapshot.partitions],
             stalls=self._stalls.observe(snapshots, now),
@@ -84,15 +90,15 @@ class Watch(PeriodicTask):
             receipts=self._traffic.receipts,
         )
 
-    async def _try_log(self) -> None:
-        with self.trying("kafka", "ping"):
+    async def _ping_log(self) -> None:
+        with self.recording_outage("kafka", "ping"):
             await self._wiring.backends.intake_log.ping()
 
-    async def _try_nodes(self, redis: RedisShelf) -> None:
-        with self.trying("redis", "nodes"):
-            await redis.try_nodes()
+    async def _check_redis_nodes(self, redis: RedisAlertStore) -> None:
+        with self.recording_outage("redis", "nodes"):
+            await redis.check_writable()
 
     async def _post(self, name: str) -> None:
         # A write also fails on a server that is full or read-only, which a ping would not.
-        with self.trying(name, "post"):
-            await self.boards[name].post(self.report)
+        with self.recording_outage(name, "post"):
+            await self.copies[name].post(self.report)

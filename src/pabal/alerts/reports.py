@@ -1,17 +1,20 @@
-"""What a process sees by itself."""
+"""The health report that each process posts for the alert leader."""
 
 from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from pabal.settings.alerts import AlertSettings
 
 REJECTIONS_IN_A_ROW = 50
-"""So many are no longer put down to their recipients."""
+"""After this many rejections in a row, the vendor is suspected rather than the recipients."""
 
 
 class Count(Struct, frozen=True, array_like=True):
-    """One round's calls or receipts. As a rule, less those that a recipient is to blame for."""
+    """A provider's successful and failed calls, or receipts, in one round.
+
+    Failures that are the recipient's fault are left out, unless the report's field says otherwise.
+    """
 
     at: float
     provider: str
@@ -20,11 +23,13 @@ class Count(Struct, frozen=True, array_like=True):
     good: int
     bad: int
     refused: int = 0
-    """Of the bad, those that refused our account."""
+    """How many of the `bad` calls were refusals of our account or credentials."""
     code: str | None = None
 
 
 class Stall(Struct, frozen=True, array_like=True):
+    """A partition that has work but whose offset is not advancing."""
+
     stage: str
     topic: str
     partition: int
@@ -39,32 +44,37 @@ class OpenBreaker(Struct, frozen=True, array_like=True):
 
 
 class ProcessReport(Struct, frozen=True, tag="report"):
+    """What one process has seen of the back ends, its partitions and the vendors."""
+
     process: str
     at: float
-    away: dict[str, str] = {}
-    """The back ends that fail this process, each with the cause."""
+    outages: dict[str, str] = field(default={}, name="away")
+    """The back ends that this process cannot use, each with the error."""
     providers: list[str] = []
     stages: list[str] = []
-    """Those of which it holds a partition."""
+    """The stages of which this process is assigned at least one partition."""
     stalls: list[Stall] = []
     held: list[tuple[str, int]] = []
-    """Topics' partitions in which only a hold seems to keep anything waiting."""
+    """The topics and partitions in which only an operator's hold seems to keep records waiting."""
     breakers: list[OpenBreaker] = []
     calls: list[Count] = []
     receipts: list[Count] = []
     rejections: list[Count] = []
-    """Here the bad are the calls that `calls` leaves out: a recipient or a message is blamed."""
+    """Calls again, but `bad` counts those that the vendor blamed on the recipient or message."""
     refusals: list[Count] = []
-    """By carrier or channel. The bad are calls or receipts of a vendor that refused nearly all."""
+    """For each carrier or channel on which a vendor refused nearly everything, how many it did."""
 
 
 def lifetime(settings: AlertSettings) -> float:
-    """Seconds of silence after which a process is taken for dead."""
+    """Return the seconds without a report after which a process is presumed dead."""
     return max(4 * settings.interval, 5)
 
 
 def latest(counts: Iterable[Count], enough: int, settings: AlertSettings) -> list[Count]:
-    """The last two rounds, and as many before them as it takes to have `enough`. Newest first."""
+    """Return the last two rounds' counts, and older ones until they total `enough`.
+
+    Newest first.
+    """
     taken: list[Count] = []
     total = 0
     for count in sorted(counts, key=lambda count: -count.at):

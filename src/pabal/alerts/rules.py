@@ -1,14 +1,14 @@
-"""From facts to readings. No I/O, and the time is passed in."""
+"""Evaluates measurements against the alert thresholds. No I/O, and the time is passed in."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pabal.alerts.readings import (
-    Bad,
     Condition,
+    Healthy,
     Reading,
     Severity,
-    Well,
+    Unhealthy,
     receiver_subject,
     vendor_subject,
 )
@@ -18,14 +18,12 @@ from pabal.consumer.inspection import GroupLag
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.domain.messages import LANES, Channel, Lane
 from pabal.domain.weights import Weights
-from pabal.framework.backlog import stages_of
-from pabal.framework.topics import Topics
 from pabal.settings import Settings
 
 BACK_ENDS = {
-    "kafka": (Condition.KAFKA_AWAY, "Kafka is away"),
-    "redis": (Condition.REDIS_AWAY, "Redis is away"),
-    "database": (Condition.DATABASE_AWAY, "The database is away"),
+    "kafka": (Condition.KAFKA_UNAVAILABLE, "Kafka is unavailable"),
+    "redis": (Condition.REDIS_UNAVAILABLE, "Redis is unavailable"),
+    "database": (Condition.DATABASE_UNAVAILABLE, "The database is unavailable"),
     "disk": (Condition.DISK_FAILING, "The embedded files cannot be used"),
 }
 _STAGES = "stages"
@@ -35,22 +33,23 @@ _HISTORY_LIMIT = 300
 
 @dataclass
 class Facts:
-    """None stands for what cannot be seen just now."""
+    """The measurements that the rules evaluate. None means that one cannot be taken just now."""
 
     reports: Sequence[ProcessReport] = ()
-    """Of the living processes."""
+    """The latest report of each live process."""
     is_cut_off: bool = False
-    """No board can be reached, so other processes may see what this one does not."""
+    """The shared alert state is unreachable, so other processes' reports may be missing."""
     lags: Mapping[str, GroupLag] | None = None
-    """Of the lanes' stages, of history, and of those that nobody runs."""
+    """The lag of the lanes' stages, of history, and of any stage that no process runs."""
     overdue: Mapping[Lane, float] | None = None
     """Seconds that a scheduled or released message has waited past its time."""
     weights: Mapping[Channel, Weights] | None = None
-    """Those that replace the settings'."""
-    trust: Mapping[CarrierPath, ReceiptBreakerState] | None = None
+    """Routing weights that an operator has set in place of those in the settings."""
+    receipt_breakers: Mapping[CarrierPath, ReceiptBreakerState] | None = None
     dead_letters: int | None = None
-    """Within the window, as is the next."""
+    """Dead letters within the alert window."""
     evictions: int | None = None
+    """Keys that Redis evicted within the alert window."""
     of_receivers: Sequence[Reading] = ()
     open_subjects: Collection[str] = field(default_factory=tuple)
 
@@ -59,14 +58,24 @@ class Facts:
         return {stage for report in self.reports for stage in report.stages}
 
 
-class Rules:
-    def __init__(self, settings: Settings) -> None:
+class AlertRules:
+    """Turns facts into a healthy or unhealthy reading for each subject and condition.
+
+    `stage_lanes` names every stage, with the lane that its lag delays, if any. `send_topic` returns
+    the topic of a lane and route.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        stage_lanes: Mapping[str, Lane | None],
+        send_topic: Callable[[Lane, str], str],
+    ) -> None:
         self._settings = settings
         self._limits = settings.alerts
-        self._stages = stages_of(settings)
-        topics = Topics(settings.topics.prefix)
+        self._stage_lanes = stage_lanes
         self._vendors_of = {
-            topics.send(lane, route): tuple(map(vendor_subject, providers))
+            send_topic(lane, route): tuple(map(vendor_subject, providers))
             for route, providers in (
                 {entry.name: [entry.name] for entry in settings.push_providers} | settings.channels
             ).items()
@@ -74,7 +83,10 @@ class Rules:
         }
 
     def read(self, facts: Facts, now: float) -> list[Reading]:
-        """A condition may be given as both well and bad, by different signs. Then it is bad."""
+        """Return this round's readings. A condition that is read both ways counts as unhealthy.
+
+        While the facts may be incomplete (`is_cut_off`), no healthy reading is given.
+        """
         readings = [
             *self._back_ends(facts),
             *self._evictions(facts),
@@ -87,22 +99,24 @@ class Rules:
             *self._dead_letters(facts),
             *self._receivers(facts),
         ]
-        return [each for each in readings if isinstance(each, Bad) or not facts.is_cut_off]
+        return [each for each in readings if isinstance(each, Unhealthy) or not facts.is_cut_off]
 
     def _back_ends(self, facts: Facts) -> Iterator[Reading]:
         for name, (condition, title) in BACK_ENDS.items():
-            if causes := [report.away[name] for report in facts.reports if name in report.away]:
+            if causes := [
+                report.outages[name] for report in facts.reports if name in report.outages
+            ]:
                 detail = f"It fails {len(causes)} of {len(facts.reports)} processes: {causes[0]}"
-                yield Bad(name, condition, title, detail)
+                yield Unhealthy(name, condition, title, detail)
             else:
-                yield Well(name, condition)
+                yield Healthy(name, condition)
 
     def _evictions(self, facts: Facts) -> Iterator[Reading]:
         if facts.evictions:
             detail = f"It evicted {facts.evictions:,} keys in {_span(self._limits.window)}."
-            yield Bad("redis", Condition.REDIS_EVICTING, "Redis is evicting keys", detail)
+            yield Unhealthy("redis", Condition.REDIS_EVICTING, "Redis is evicting keys", detail)
         elif facts.evictions is not None:
-            yield Well("redis", Condition.REDIS_EVICTING)
+            yield Healthy("redis", Condition.REDIS_EVICTING)
 
     def _vendors(self, facts: Facts, now: float) -> Iterator[Reading]:
         providers = {name for report in facts.reports for name in report.providers}
@@ -111,12 +125,15 @@ class Rules:
             rules = VendorRules(provider, facts.reports, self._limits)
             yield from rules.of_calls()
             yield from rules.of_rejections()
-            yield from rules.of_receipts(facts.trust, self._settings.receipts.window, now)
+            yield from rules.of_receipts(
+                facts.receipt_breakers, self._settings.receipts.window, now
+            )
         for subject in set(facts.open_subjects) - set(map(vendor_subject, providers)):
             if subject.startswith(vendor_subject("")):  # It is out of use, so no call can clear it.
-                yield from (Well(subject, each) for each in OF_VENDORS)
+                yield from (Healthy(subject, each) for each in OF_VENDORS)
 
     def _without_weight(self, facts: Facts) -> set[str]:
+        """Return the providers that get no traffic, because their weight is 0 on every channel."""
         if facts.weights is None:
             return set()
         channels = self._settings.channels
@@ -127,23 +144,25 @@ class Rules:
     def _silent_stages(self, facts: Facts) -> Iterator[Reading]:
         if facts.lags is None or facts.is_cut_off:
             return
-        idle = sorted(self._stages.keys() - facts.running)
+        idle = sorted(self._stage_lanes.keys() - facts.running)
         lags = {name: facts.lags[name].true_lag for name in idle if name in facts.lags}
         if silent := [f"{name} ({lag:,} waiting)" for name, lag in lags.items() if lag]:
             title, detail = "A stage has work and no process", f"Nothing runs {_some(silent)}."
-            yield Bad(_STAGES, Condition.STAGE_SILENT, title, detail, causes=("kafka", "disk"))
+            yield Unhealthy(
+                _STAGES, Condition.STAGE_SILENT, title, detail, causes=("kafka", "disk")
+            )
         elif len(lags) == len(idle):
-            yield Well(_STAGES, Condition.STAGE_SILENT)
+            yield Healthy(_STAGES, Condition.STAGE_SILENT)
 
     def _stalls(self, facts: Facts) -> Iterator[Reading]:
-        doubtful = set()
+        possibly_stalled = set()
         for stall in sorted((s for r in facts.reports for s in r.stalls), key=lambda s: -s.seconds):
-            lane = self._stages[stall.stage].lane if stall.stage in self._stages else None
+            lane = self._stage_lanes.get(stall.stage)
             subject = _lane_subject(lane) if lane else _STAGES
             # A new owner counts from zero, so even a short stall is no sign of health.
-            doubtful.add(subject)
+            possibly_stalled.add(subject)
             if stall.seconds >= self._limits.stall:
-                yield Bad(
+                yield Unhealthy(
                     subject,
                     Condition.PARTITION_STALLED,
                     f"A partition of {stall.stage} has stalled",
@@ -151,8 +170,8 @@ class Rules:
                     _severity(lane or "realtime"),
                     (*BACK_ENDS, *self._vendors_of.get(stall.topic, ())),
                 )
-        for subject in {_STAGES, *map(_lane_subject, LANES)} - doubtful:
-            yield Well(subject, Condition.PARTITION_STALLED)
+        for subject in {_STAGES, *map(_lane_subject, LANES)} - possibly_stalled:
+            yield Healthy(subject, Condition.PARTITION_STALLED)
 
     def _late_lanes(self, facts: Facts) -> Iterator[Reading]:
         if facts.lags is None:
@@ -161,14 +180,14 @@ class Rules:
         held = {partition for report in facts.reports for partition in report.held}
         for lane in LANES:
             subject, limit = _lane_subject(lane), getattr(self._limits.oldest_message, lane)
-            stages = [name for name, stage in self._stages.items() if stage.lane == lane]
+            stages = [name for name, its_lane in self._stage_lanes.items() if its_lane == lane]
             waiting = [(n, p) for n in stages for p in facts.lags[n].partitions if p.true_lag]
             waiting = [(n, p) for n, p in waiting if (p.topic, p.partition) not in held]
             for stage, each in sorted(waiting, key=lambda pair: -(pair[1].blocking_age or 0)):
                 if each.blocking_age is None or each.blocking_age < limit:
                     continue
                 causes = (*BACK_ENDS, *self._vendors_of.get(each.topic, ()))
-                yield Bad(
+                yield Unhealthy(
                     subject,
                     Condition.LANE_LATE,
                     f"The {lane} lane is late",
@@ -178,13 +197,13 @@ class Rules:
                     causes if stage in running else (*causes, _STAGES),
                 )
             if all(p.blocking_age is not None and p.blocking_age < limit / 2 for _, p in waiting):
-                yield Well(subject, Condition.LANE_LATE)
+                yield Healthy(subject, Condition.LANE_LATE)
 
     def _overdue(self, facts: Facts) -> Iterator[Reading]:
         for lane, seconds in (facts.overdue or {}).items():
             subject, limit = _lane_subject(lane), getattr(self._limits.oldest_message, lane)
             if seconds >= limit:
-                yield Bad(
+                yield Unhealthy(
                     subject,
                     Condition.MESSAGES_OVERDUE,
                     f"Messages of the {lane} lane are overdue",
@@ -193,7 +212,7 @@ class Rules:
                     (*BACK_ENDS, _STAGES),
                 )
             elif seconds < limit / 2:
-                yield Well(subject, Condition.MESSAGES_OVERDUE)
+                yield Healthy(subject, Condition.MESSAGES_OVERDUE)
 
     def _history(self, facts: Facts) -> Iterator[Reading]:
         if facts.lags is None:
@@ -203,16 +222,16 @@ class Rules:
         if age is not None and age >= _HISTORY_LIMIT:
             detail = f"The oldest of {lag.true_lag:,} events has waited {_span(age)}."
             causes = (*BACK_ENDS, _STAGES)
-            yield Bad("history", condition, "History is behind", detail, "warning", causes)
+            yield Unhealthy("history", condition, "History is behind", detail, "warning", causes)
         elif age is not None and age < _HISTORY_LIMIT / 2:
-            yield Well("history", condition)
+            yield Healthy("history", condition)
 
     def _receivers(self, facts: Facts) -> Iterator[Reading]:
         yield from facts.of_receivers
         in_use = set(map(receiver_subject, self._limits.receivers))
         for subject in set(facts.open_subjects) - in_use:
             if subject.startswith(receiver_subject("")):  # It has been taken out of the settings.
-                yield Well(subject, Condition.RECEIVER_REFUSING)
+                yield Healthy(subject, Condition.RECEIVER_REFUSING)
 
     def _dead_letters(self, facts: Facts) -> Iterator[Reading]:
         subject, condition = "dead-letters", Condition.DEAD_LETTERS_GROWING
@@ -221,9 +240,11 @@ class Rules:
         if facts.dead_letters >= self._limits.dead_letters:
             detail = f"{facts.dead_letters:,} came in the last {_span(self._limits.window)}."
             vendors = tuple(map(vendor_subject, self._settings.providers))
-            yield Bad(subject, condition, "Dead letters are growing", detail, "warning", vendors)
+            yield Unhealthy(
+                subject, condition, "Dead letters are growing", detail, "warning", vendors
+            )
         elif facts.dead_letters < self._limits.dead_letters / 2:
-            yield Well(subject, condition)
+            yield Healthy(subject, condition)
 
 
 def _lane_subject(lane: Lane) -> str:

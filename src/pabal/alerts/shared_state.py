@@ -1,4 +1,7 @@
-"""Where processes leave word for one another. Either board is enough, so one may be what broke."""
+"""The state that processes share for alerting: reports, candidacies and incidents.
+
+It is written to both Redis and the database, so that an outage of either can still be reported.
+"""
 
 import time
 from collections.abc import Iterable
@@ -17,13 +20,13 @@ from pabal.infra.state.scripts import Script
 from pabal.log import LogUnavailable
 
 OUTAGES = (LogUnavailable, StateUnavailable, StoreUnavailable)
-_LEDGER_LIFE = 30 * 86_400
-_PROCESS_ENTRY_LIFE = 600
+_INCIDENTS_TTL = 30 * 86_400
+_PROCESS_ENTRY_TTL = 600
 
 _POST = Script(f"""
 local name, entry = string.match(ARGV[1], '^(%S+) (.*)$')
 redis.call('HSET', KEYS[1], name, entry)
-redis.call('EXPIRE', KEYS[1], {_LEDGER_LIFE})
+redis.call('EXPIRE', KEYS[1], {_INCIDENTS_TTL})
 return {{}}
 """)
 _READ = Script("""
@@ -44,61 +47,68 @@ return {run .. ' ' .. string.match(redis.call('INFO', 'stats'), 'evicted_keys:(%
 """)
 # With a first line like this, a server that is full or a replica refuses it before it runs.
 _WOULD_WRITE = Script("#!lua\nreturn {''}")
-# A script runs where its key is. Marks spread evenly, so any node of a cluster speaks for many.
+# A script runs on its key's node. This many keys should reach every node of a cluster.
 _SLOTS_SAMPLED = 32
 
 
 class Candidacy(Struct, frozen=True, tag="candidacy"):
-    """A process with the alerts role offers to be the judge."""
+    """A process's offer to be the alert leader, renewed each round."""
 
     process: str
     at: float
     since: float | None
-    """The start of its unbroken run, or None once it has left."""
+    """When the process's uninterrupted run began, or None once it has shut down."""
 
 
-class Ledger(Struct, frozen=True, tag="ledger"):
+class IncidentList(Struct, frozen=True, tag="ledger"):
+    """The open and recently closed incidents, as the leader last wrote them."""
+
     incidents: list[Incident]
 
 
-Entry = ProcessReport | Candidacy | Ledger
+Entry = ProcessReport | Candidacy | IncidentList
 _decode = msgspec.json.Decoder(Entry).decode
 
 
-class Shelf(Protocol):
-    """Text by name. Each call returns, or raises one of `OUTAGES`, within seconds."""
+class EntryStore(Protocol):
+    """Named texts that expire. Each call returns, or raises one of `OUTAGES`, within seconds."""
 
     async def post(self, name: str, value: str, keep_until: float) -> None: ...
 
     async def read(self, now: float) -> list[str]: ...
 
 
-class Board:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+class SharedAlertState:
+    """One copy of the shared alert state, kept as JSON entries in Redis or the database."""
+
+    def __init__(self, store: EntryStore) -> None:
+        self._store = store
 
     async def post(self, entry: Entry) -> None:
-        """Replaces the ledger, or the same process's last entry of this kind."""
-        if isinstance(entry, Ledger):
-            name, life = "ledger", _LEDGER_LIFE
+        """Store an entry, replacing the incident list or this process's last of its kind."""
+        if isinstance(entry, IncidentList):
+            name, life = "ledger", _INCIDENTS_TTL
         else:
-            name, life = f"{type(entry).__name__}:{entry.process}", _PROCESS_ENTRY_LIFE
-        await self._shelf.post(name, msgspec.json.encode(entry).decode(), time.time() + life)
+            kind = "Candidacy" if isinstance(entry, Candidacy) else "Report"
+            name, life = f"{kind}:{entry.process}", _PROCESS_ENTRY_TTL
+        await self._store.post(name, msgspec.json.encode(entry).decode(), time.time() + life)
 
     async def read(self) -> list[Entry]:
+        """Return all unexpired entries, skipping any that this release cannot decode."""
         entries = []
-        for text in await self._shelf.read(time.time()):
+        for text in await self._store.read(time.time()):
             with suppress(msgspec.DecodeError):  # Another release's.
                 entries.append(_decode(text))
         return entries
 
 
 def incidents_in(entries: Iterable[Entry]) -> list[Incident]:
-    return merge(*(entry.incidents for entry in entries if isinstance(entry, Ledger)))
+    """Return the merged incidents of every incident list among the entries."""
+    return merge(*(entry.incidents for entry in entries if isinstance(entry, IncidentList)))
 
 
-class RedisShelf:
-    """One hash, `PREFIX:alerts`, on a connection of its own."""
+class RedisAlertStore:
+    """Keeps alert entries in the Redis hash `PREFIX:alerts`, on a connection of its own."""
 
     def __init__(self, url: str, prefix: str) -> None:
         self._redis = ScriptRunner(url)
@@ -112,12 +122,15 @@ class RedisShelf:
         values = await self._redis.run(_READ, [self._key], [b"%d" % now])
         return [value.decode(errors="replace") for value in values]
 
-    async def try_nodes(self) -> None:
-        """Raises if any would not take marks. A post reaches only one node of a cluster."""
+    async def check_writable(self) -> None:
+        """Raise `StateUnavailable` if any node would refuse writes.
+
+        `post` reaches only one node.
+        """
         await self._on_every_node(_WOULD_WRITE)
 
     async def evictions(self) -> dict[bytes, int]:
-        """For each run of a server, the keys that it has evicted."""
+        """Return how many keys each Redis server has evicted since it started, by its run id."""
         answers = await self._on_every_node(_EVICTIONS)
         return {run: int(count) for run, count in map(bytes.split, answers)}
 

@@ -1,4 +1,4 @@
-"""The database's copy of the board on which processes post what they see."""
+"""The database's copy of the shared alert state."""
 
 from sqlalchemy import Column, Double, Table, Text, select
 
@@ -15,6 +15,8 @@ alert_board = Table(
 
 
 class AlertStore:
+    """Keeps alert entries in the database, as named texts that expire."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

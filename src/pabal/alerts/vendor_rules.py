@@ -1,9 +1,9 @@
-"""The rules for a vendor. A recovery must be shown by good calls: silence proves nothing."""
+"""The alert rules for vendors. Only successful calls show a recovery: no traffic shows nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from pabal.alerts.readings import Bad, Condition, Reading, Well, vendor_subject
+from pabal.alerts.readings import Condition, Healthy, Reading, Unhealthy, vendor_subject
 from pabal.alerts.reports import REJECTIONS_IN_A_ROW, Count, ProcessReport, latest
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.settings.alerts import AlertSettings
@@ -16,16 +16,16 @@ OF_VENDORS = (*_OF_CALLS, Condition.EVERYTHING_REJECTED, Condition.RECEIPTS_FAIL
 
 
 class _Sample:
-    """The latest counts of one path, from all processes."""
+    """The success rate of one provider's latest calls or receipts, across all processes."""
 
     def __init__(self, counts: Sequence[Count], settings: AlertSettings) -> None:
         newest = latest(counts, _GOOD_IN_A_ROW, settings)
-        is_mended = not any(count.bad for count in newest)
-        sample = newest if is_mended else latest(counts, settings.sample, settings)
+        has_recovered = not any(count.bad for count in newest)
+        sample = newest if has_recovered else latest(counts, settings.sample, settings)
         self.good = sum(count.good for count in sample)
         self.total = self.good + sum(count.bad for count in sample)
         self.refused = sum(count.refused for count in sample)
-        self.saying = _saying(sample)
+        self.last_code = _describe_last_code(sample)
         least = settings.success_rate
         self.is_low = self.total >= settings.sample and self.good < least * self.total
         self.is_healthy = self.good > 0 and self.good >= (1 + least) / 2 * self.total
@@ -34,35 +34,41 @@ class _Sample:
         )
 
 
-def _saying(sample: Sequence[Count]) -> str:
+def _describe_last_code(sample: Sequence[Count]) -> str:
     code = next((count.code for count in sample if count.code), None)
     return f" The last code was {code}." if code else ""
 
 
 @dataclass(frozen=True)
 class VendorRules:
+    """Evaluates one provider's health from the reports of all processes."""
+
     provider: str
     reports: Sequence[ProcessReport]
     settings: AlertSettings
 
     def of_calls(self) -> Iterator[Reading]:
+        """Yield readings on refused credentials, open circuit breakers and a low success rate."""
         counts = [c for report in self.reports for c in report.calls if c.provider == self.provider]
         calls = _Sample(counts, self.settings)
         if calls.is_refused:
             detail = f"{calls.refused:,} of its last {calls.total:,} calls were refused."
             title = "refuses our account"
-            yield self._bad(Condition.CREDENTIALS_REFUSED, title, detail + calls.saying)
+            yield self._bad(Condition.CREDENTIALS_REFUSED, title, detail + calls.last_code)
         if where := self._open_breakers():
             detail = f"Its breaker is open for {', '.join(where)}."
-            yield self._bad(Condition.BREAKER_OPEN, "is failing", detail + calls.saying)
+            yield self._bad(Condition.BREAKER_OPEN, "is failing", detail + calls.last_code)
         if calls.is_low:
-            detail = f"It took {calls.good:,} of its last {calls.total:,} calls."
-            yield self._bad(Condition.CALLS_FAILING, "is failing", detail + calls.saying)
+            detail = f"It accepted {calls.good:,} of its last {calls.total:,} calls."
+            yield self._bad(Condition.CALLS_FAILING, "is failing", detail + calls.last_code)
         if calls.is_healthy:
-            yield from (Well(vendor_subject(self.provider), each) for each in _OF_CALLS)
+            yield from (Healthy(vendor_subject(self.provider), each) for each in _OF_CALLS)
 
     def of_rejections(self) -> Iterator[Reading]:
-        """A wrong setting, a proxy or a vendor's own fault can look like every recipient's."""
+        """Yield a reading on whether the vendor rejects nearly every recipient or message.
+
+        A wrong setting, a proxy or the vendor's own fault can look like a fault of every recipient.
+        """
         counts = [c for r in self.reports for c in r.rejections if c.provider == self.provider]
         sample = latest(counts, REJECTIONS_IN_A_ROW, self.settings)
         refusals = [c for r in self.reports for c in r.refusals if c.provider == self.provider]
@@ -70,18 +76,28 @@ class VendorRules:
             audiences = ", ".join(sorted({count.group for count in refusals}))
             detail = f"It refuses nearly all messages, or a whole carrier's, among: {audiences}."
             title = "rejects nearly everything"
-            yield self._bad(Condition.EVERYTHING_REJECTED, title, detail + _saying(sample))
+            yield self._bad(
+                Condition.EVERYTHING_REJECTED, title, detail + _describe_last_code(sample)
+            )
         elif any(count.good for count in sample):
-            yield Well(vendor_subject(self.provider), Condition.EVERYTHING_REJECTED)
+            yield Healthy(vendor_subject(self.provider), Condition.EVERYTHING_REJECTED)
         elif (total := sum(count.bad for count in sample)) >= REJECTIONS_IN_A_ROW:
             detail = f"It blamed the recipient or the message in all of its last {total:,} calls."
             title = "rejects everything"
-            yield self._bad(Condition.EVERYTHING_REJECTED, title, detail + _saying(sample))
+            yield self._bad(
+                Condition.EVERYTHING_REJECTED, title, detail + _describe_last_code(sample)
+            )
 
     def of_receipts(
-        self, trust: Mapping[CarrierPath, ReceiptBreakerState] | None, window: float, now: float
+        self,
+        receipt_breakers: Mapping[CarrierPath, ReceiptBreakerState] | None,
+        window: float,
+        now: float,
     ) -> Iterator[Reading]:
-        """`trust` is None while the database is away, and `window` is that of receipts."""
+        """Yield a reading on whether the vendor's delivery receipts show that messages arrive.
+
+        `receipt_breakers` is None while the database is unavailable. `window` is `receipts.window`.
+        """
         mine = [
             c for report in self.reports for c in report.receipts if c.provider == self.provider
         ]
@@ -89,7 +105,11 @@ class VendorRules:
             carrier: _Sample([count for count in mine if count.group == carrier], self.settings)
             for carrier in sorted({count.group for count in mine})
         }
-        paths = {path: t for path, t in (trust or {}).items() if path.provider == self.provider}
+        paths = {
+            path: t
+            for path, t in (receipt_breakers or {}).items()
+            if path.provider == self.provider
+        }
         faults = [
             f"Carrier {carrier}: {sample.good:,} of its last {sample.total:,} arrived."
             for carrier, sample in carriers.items()
@@ -102,14 +122,15 @@ class VendorRules:
         ]
         if faults:
             yield self._bad(Condition.RECEIPTS_FAILING, "is not delivering", " ".join(faults))
-        elif trust is not None and carriers:
-            # Distrust also lapses by itself, so it must have stayed away for a whole window.
+        elif receipt_breakers is not None and carriers:
+            # A receipt breaker also resets with time, so it must have stayed closed for a whole
+            # window.
             is_trusted = all(each.share(now, window) == 1 for each in paths.values())
             if is_trusted and all(sample.is_healthy for sample in carriers.values()):
-                yield Well(vendor_subject(self.provider), Condition.RECEIPTS_FAILING)
+                yield Healthy(vendor_subject(self.provider), Condition.RECEIPTS_FAILING)
 
     def _open_breakers(self) -> list[str]:
-        """Only those still failing, since the breaker of an idle lane never closes."""
+        """Return the open breakers whose calls still fail. That of an idle lane never closes."""
         where = set()
         for report in self.reports:
             lately = report.at - 1.5 * self.settings.interval
@@ -121,6 +142,6 @@ class VendorRules:
             }
         return sorted(where)
 
-    def _bad(self, condition: Condition, predicate: str, detail: str) -> Bad:
+    def _bad(self, condition: Condition, predicate: str, detail: str) -> Unhealthy:
         title = f"The vendor {self.provider} {predicate}"
-        return Bad(vendor_subject(self.provider), condition, title, detail)
+        return Unhealthy(vendor_subject(self.provider), condition, title, detail)

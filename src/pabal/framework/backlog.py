@@ -1,4 +1,4 @@
-"""What waits in the log for each stage, read from commits, so for the whole installation."""
+"""Reads each stage's lag from its committed offsets, so it covers every process."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -12,46 +12,56 @@ from pabal.framework.topics import RETRY_TIERS, Topics
 from pabal.settings import Settings
 
 
-class Stage(NamedTuple):
+class StageInputs(NamedTuple):
+    """The topics that one stage consumes."""
+
     topics: list[str]
     lane: Lane | None = None
-    """Set where a waiting record is a late message. In a retry topic, say, it is only early."""
+    """Set only where a waiting record means a late message. In a retry topic, waiting is normal."""
 
 
-def stages_of(settings: Settings) -> dict[str, Stage]:
-    """By the name of the consumer group, less the prefix."""
+def stages_of(settings: Settings) -> dict[str, StageInputs]:
+    """Return every stage's inputs, keyed by its consumer group's name without the prefix."""
     topics = Topics(settings.topics.prefix)
     stages = {
-        "history": Stage([topics.events]),
-        "dead-letters": Stage([topics.dead_letters]),
-        "callbacks": Stage([topics.callbacks]),
+        "history": StageInputs([topics.events]),
+        "dead-letters": StageInputs([topics.dead_letters]),
+        "callbacks": StageInputs([topics.callbacks]),
     }
     for lane in LANES:
-        stages[f"resolve.{lane}"] = Stage([topics.resolve(lane)], lane)
-        stages[f"send.{lane}"] = Stage([topics.send(lane, to) for to in settings.routes], lane)
-        stages[f"retry.{lane}"] = Stage([topics.retry(lane, tier) for tier in RETRY_TIERS])
-        stages[f"schedule.{lane}"] = Stage([topics.schedule(lane)])
+        stages[f"resolve.{lane}"] = StageInputs([topics.resolve(lane)], lane)
+        stages[f"send.{lane}"] = StageInputs(
+            [topics.send(lane, to) for to in settings.routes], lane
+        )
+        stages[f"retry.{lane}"] = StageInputs([topics.retry(lane, tier) for tier in RETRY_TIERS])
+        stages[f"schedule.{lane}"] = StageInputs([topics.schedule(lane)])
         if settings.channels:
-            stages[f"receipts.{lane}"] = Stage([topics.receipts(lane)])
-            stages[f"fallback.{lane}"] = Stage([topics.fallback(lane)])
+            stages[f"receipts.{lane}"] = StageInputs([topics.receipts(lane)])
+            stages[f"fallback.{lane}"] = StageInputs([topics.fallback(lane)])
     return stages
 
 
 def by_lane(lags: Mapping[str, GroupLag]) -> dict[Lane, GroupLag]:
+    """Combine the lag of each lane's resolve and send stages."""
     return {
         lane: GroupLag(lane, lags[f"resolve.{lane}"].partitions + lags[f"send.{lane}"].partitions)
         for lane in LANES
     }
 
 
-class Backlogs:
+class StageLagReader:
+    """Reads how far the stages' consumer groups are behind."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.stages = stages_of(settings)
         self.of_lanes = [name for name, stage in self.stages.items() if stage.lane]
 
     async def read(self, stages: Iterable[str]) -> Mapping[str, GroupLag]:
-        """Takes seconds, and raises `LogUnavailable`, if the log is away."""
+        """Return the named stages' lag.
+
+        Raises `LogUnavailable`, after some seconds, in an outage.
+        """
         return await asyncio.to_thread(self._read, list(stages))
 
     def _read(self, stages: list[str]) -> dict[str, GroupLag]:

@@ -9,7 +9,6 @@ from math import ceil
 from pabal.domain.messages import Channel, Lane
 from pabal.framework.http.problems import Problem
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.infra.sql.database import Database
 from pabal.infra.state.interface import SharedState
 from pabal.keys.rate_limiter import CallerRateLimiter
 from pabal.keys.rules import Limits
@@ -31,9 +30,8 @@ class Keyring:
     known keys stay valid, so that messages are still accepted.
     """
 
-    def __init__(self, database: Database, state: SharedState) -> None:
-        self._database = database
-        self._store = KeyStore(database)
+    def __init__(self, store: KeyStore, state: SharedState) -> None:
+        self._store = store
         self._rate_limiter = CallerRateLimiter(state)
         self._keys: dict[bytes | str, ApiKey] = {}
         self._read_at = 0.0

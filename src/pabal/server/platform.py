@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from starlette.applications import Starlette
 from starlette.routing import BaseRoute
 
-from pabal.alerts.reporter import watch_process
+from pabal.alerts.reporter import add_reporter
 from pabal.console.routes import console_routes
 from pabal.domain.messages import LANES, Lane
 from pabal.framework.backends import Backends, open_backends
@@ -19,6 +19,7 @@ from pabal.framework.topics import Topics
 from pabal.framework.wiring import Part, Wiring
 from pabal.infra.sql import schema
 from pabal.keys.auth import Keyring
+from pabal.keys.store import KeyStore
 from pabal.server.app import api_routes, open_route_groups
 from pabal.server.http import HttpServer
 from pabal.server.probes import Probes
@@ -71,7 +72,7 @@ async def open_platform(
                 await add(wiring)
         # A producer that has failed for good says so here, and takes the process down.
         wiring.repeat("intake", 5, backends.intake_log.ping)
-        await watch_process(wiring)
+        await add_reporter(wiring)
         app = await _app(wiring, api="api" in roles)
         host, port = listener.getsockname()[:2]
         fields = {"listen": f"{host}:{port}", "roles": list(roles), "lanes": list(lanes)}
@@ -82,7 +83,7 @@ async def open_platform(
 async def _app(wiring: Wiring, *, api: bool) -> Starlette:
     routes: list[BaseRoute] = []
     if api:
-        keyring = Keyring(wiring.backends.database, wiring.backends.state)
+        keyring = Keyring(KeyStore(wiring.backends.database), wiring.backends.state)
         wiring.stack.push_async_callback(keyring.close)
         await keyring.load()
         groups = await open_route_groups(wiring, keyring)

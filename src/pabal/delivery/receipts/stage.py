@@ -41,7 +41,7 @@ from pabal.domain.receipts import (
 )
 from pabal.domain.replays import replay_event
 from pabal.framework.backends import Backends
-from pabal.framework.backlog import Backlogs
+from pabal.framework.backlog import StageLagReader
 from pabal.framework.records import value_of
 from pabal.framework.topics import Topics
 from pabal.framework.wiring import Wiring
@@ -66,7 +66,7 @@ class ReceiptStage:
         apps: Collection[str],
         topics: Topics,
         backends: Backends,
-        backlogs: Backlogs,
+        backlogs: StageLagReader,
     ) -> None:
         self._backlogs = backlogs
         self._window = window
@@ -246,7 +246,9 @@ async def add_receipts(wiring: Wiring) -> None:
         return
     window = wiring.settings.receipts.window
     apps = wiring.settings.apps
-    stage = ReceiptStage(window, apps, wiring.topics, wiring.backends, Backlogs(wiring.settings))
+    stage = ReceiptStage(
+        window, apps, wiring.topics, wiring.backends, StageLagReader(wiring.settings)
+    )
     for lane in wiring.lanes:
         wiring.consume(
             f"receipts.{lane}",
