@@ -16,7 +16,7 @@ from pabal.delivery.intake.requests import MessageRequest
 from pabal.delivery.intake.validation import Validator
 from pabal.delivery.routing.slots import open_vendors
 from pabal.domain.messages import Content, InvalidField
-from pabal.providers.twilio.request import Form
+from pabal.providers.twilio.request import MessageForm
 from pabal.settings import BadSettings, Settings, load_settings
 from pabal.settings.ads import AdSettings
 from tests.consent.test_ads import zone_where_it_is
@@ -86,7 +86,7 @@ async def test_the_providers_senders_are_the_default_contacts(tmp_path):
 async def test_twilio_joins_a_title_and_a_body_under_one_label(tmp_path):
     async with open_site(tmp_path, start=False, providers={"twilio": {}}) as site:
         content = CHANNELS["sms"].label_ad(Content("할인", "오늘만"), ad_wording(site.settings))
-        form = Form(site.settings.providers["twilio"].settings, None)
+        form = MessageForm(site.settings.providers["twilio"].settings, None)
     assert form.text_for(phone(), content) == "(광고) 할인\n오늘만"
 
 

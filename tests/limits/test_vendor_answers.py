@@ -16,7 +16,7 @@ from pabal.domain.receipts import ReceiptBatch, ReceivedReceipt, Ticket
 from pabal.framework.topics import Topics
 from pabal.providers.http import Response, Transport, exchange
 from pabal.providers.http.transport import MAX_ANSWER_BYTES
-from pabal.providers.korean.polling import Poll
+from pabal.providers.korean.polling import ReceiptPoll
 from pabal.providers.nhn import codes
 from pabal.providers.nhn import reports as nhn
 from pabal.providers.solapi import reports as solapi
@@ -61,20 +61,22 @@ def polled(poll):
 @polled
 def poll_solapi(transport):
     listings = solapi.MessageList(settings_of("solapi", TABLES["solapi"]), transport)
-    return Poll(listings, [awaited(SENT, "M1:G1")], LONG).run("solapi")
+    return ReceiptPoll(listings, [awaited(SENT, "M1:G1")], LONG).run("solapi")
 
 
 def poll_nhn(table):
     def poll(transport):
         search = nhn.Search(transport, {"sms": "/sms"}, table, "%Y")
-        return Poll(search, [awaited(SENT, "R1:sms:pabal-1")], LONG).run("nhn")
+        return ReceiptPoll(search, [awaited(SENT, "R1:sms:pabal-1")], LONG).run("nhn")
 
     return polled(poll)
 
 
 def poll_twilio(count):
     wanted = [awaited(SENT, f"SM{n:032}") for n in range(count)]
-    return polled(lambda transport: twilio.Poll(transport, "/", wanted, monotonic() + LONG).run())
+    return polled(
+        lambda transport: twilio.TwilioPoll(transport, "/", wanted, monotonic() + LONG).run()
+    )
 
 
 PARSERS = {
@@ -92,7 +94,7 @@ PARSERS = {
     ),
     "twilio message": (poll_twilio(1), TWILIO_ROW),
     "twilio list": (
-        poll_twilio(twilio.FEW + 2),
+        poll_twilio(twilio.LIST_THRESHOLD + 2),
         {"messages": [TWILIO_ROW], "next_page_uri": "/Messages.json?Page=1"},
     ),
 }

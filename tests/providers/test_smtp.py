@@ -20,8 +20,8 @@ from pabal.domain import ids
 from pabal.domain.messages import Content, InvalidField, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.smtp import Smtp, SmtpSettings, session
-from pabal.providers.smtp.mail import Letterhead
-from pabal.providers.smtp.replies import Stage, classify
+from pabal.providers.smtp.mail import MailComposer
+from pabal.providers.smtp.replies import SmtpStage, classify
 from tests.support.services import free_port
 from tests.support.waiting import until
 
@@ -184,7 +184,7 @@ TEXTS = st.text(st.characters(codec="utf-8"), max_size=150) | st.lists(
 @example("=?utf-8?q?a?=", "x", "body")
 def test_any_text_stays_text(title, text, field):
     content = Content(title=title[:900], **{field: text})
-    raw = Letterhead(SENDER, None).write(delivery(content), 0)
+    raw = MailComposer(SENDER, None).write(delivery(content), 0)
     assert re.fullmatch(rb"((?!\.)[ -~]{0,78}\r\n)+", raw)
     mail = parse(raw)
     subject = re.sub("[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", content.title).strip()
@@ -196,7 +196,7 @@ def test_any_text_stays_text(title, text, field):
 
 def test_a_message_id_belongs_to_one_delivery():
     deliveries = [delivery(), delivery(life=5), delivery(serial=2), delivery(to="lee@example.org")]
-    written = [Letterhead(SENDER, None).write(d, now) for now, d in enumerate(deliveries)]
+    written = [MailComposer(SENDER, None).write(d, now) for now, d in enumerate(deliveries)]
     first, again, *others = (parse(raw)["Message-ID"] for raw in written)
     assert first == again
     assert len({first, *others}) == 3
@@ -426,16 +426,18 @@ async def test_closing_lets_a_mail_finish_and_leaves_no_connection(connect, serv
     ],
 )
 def test_replies_are_classified_by_stage_and_code(stage, reply, meaning):
-    outcome = classify(Stage(stage), int(reply[:3]), reply[4:], proven=True)
+    outcome = classify(SmtpStage(stage), int(reply[:3]), reply[4:], has_accepted_mail=True)
     flags = [flag for flag in ("doubtful", "recipient_only") if getattr(outcome, flag)]
     assert " ".join([outcome.verdict, *flags]) == meaning
 
 
 @given(
-    st.sampled_from(Stage), st.integers(-1, 999), st.from_regex(r"\A[245]\.\d\.\d.*") | st.text()
+    st.sampled_from(SmtpStage),
+    st.integers(-1, 999),
+    st.from_regex(r"\A[245]\.\d\.\d.*") | st.text(),
 )
 def test_a_code_never_holds_the_servers_words(stage, code, text):
-    outcome = classify(stage, code, text, proven=False)
+    outcome = classify(stage, code, text, has_accepted_mail=False)
     assert re.fullmatch(r"unreadable_answer|[a-z]+_[0-9]{3}(_[0-9.]{5,9})?", outcome.code)
     assert outcome.verdict is not Verdict.SENT
 

@@ -22,8 +22,8 @@ from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Awaited, Receipt, Result, Ticket
 from pabal.providers.http import Response
 from pabal.providers.twilio import Twilio, TwilioSettings, answers, polling
-from pabal.providers.twilio.request import Form
-from pabal.providers.twilio.webhook import Callbacks
+from pabal.providers.twilio.request import MessageForm
+from pabal.providers.twilio.webhook import StatusCallbacks
 from pabal.providers.vendor import BadCredentials, NotAuthentic, Unreadable, Webhook
 from pabal.simulator import faults
 from tests.support.waiting import until
@@ -82,7 +82,7 @@ def test_twilio_may_queue_a_text_only_for_the_life_it_has_left(left, validity):
     service = "MG" + "0" * 32
     settings = TwilioSettings(**SETTINGS | {"sender": None, "messaging_service_sid": service})
     text = delivery()
-    body = Form(settings, None).fill(text, text.message.expires_at - left)
+    body = MessageForm(settings, None).fill(text, text.message.expires_at - left)
     assert dict(parse_qsl(body.decode())) == {
         "MessagingServiceSid": service,
         "To": KOREAN,
@@ -138,7 +138,7 @@ async def test_any_character_goes_abroad_up_to_the_limit(make_twilio, simulator)
 
 
 def test_a_name_cannot_send_to_korea():
-    form = Form(TwilioSettings(**SETTINGS | {"sender": "Shop"}), None)
+    form = MessageForm(TwilioSettings(**SETTINGS | {"sender": "Shop"}), None)
     assert form.text_for("+447400123456", HELLO) == HELLO.body
     with pytest.raises(InvalidField, match="Korea"):
         form.text_for(KOREAN, HELLO)
@@ -219,12 +219,14 @@ def signed(form, query=f"ticket={TICKET}", url=RECEIPT_URL, token=TOKEN):
     ],
 )
 def test_only_a_final_status_is_a_receipt(status, code, result):
-    found = Callbacks(RECEIPT_URL, TOKEN).read(signed({"MessageStatus": status, "ErrorCode": code}))
+    found = StatusCallbacks(RECEIPT_URL, TOKEN).read(
+        signed({"MessageStatus": status, "ErrorCode": code})
+    )
     assert found == ([Receipt(TICKET, result, code or status)] if result else [])
 
 
 def test_an_authentic_callback_may_be_anothers_or_senseless():
-    callbacks = Callbacks(RECEIPT_URL, TOKEN)
+    callbacks = StatusCallbacks(RECEIPT_URL, TOKEN)
     assert callbacks.read(signed({"MessageStatus": "delivered"}, query="")) == []
     with pytest.raises(Unreadable):
         callbacks.read(signed({"Body": "STOP"}))
@@ -254,7 +256,7 @@ def test_twilios_validator_agrees_with_us(form, our_port, signed_port, forged):
     believed = True
     try:
         with suppress(Unreadable):
-            Callbacks(ours, TOKEN).read(webhook)
+            StatusCallbacks(ours, TOKEN).read(webhook)
     except NotAuthentic:
         believed = False
     signature = webhook.headers["x-twilio-signature"]
@@ -269,13 +271,13 @@ ANY_TEXT = st.text(st.characters() | st.sampled_from("\ud800%&="))
 def test_junk_is_not_authentic(query, signature, body):
     headers = {} if signature is None else {"x-twilio-signature": signature}
     with pytest.raises(NotAuthentic):
-        Callbacks(RECEIPT_URL, TOKEN).read(Webhook(query, headers, body))
+        StatusCallbacks(RECEIPT_URL, TOKEN).read(Webhook(query, headers, body))
 
 
 @given(WORDS | st.just("failed"), WORDS | st.from_regex(r"\d+") | st.just("9" * 5000))
 def test_signed_junk_never_reaches_a_code(status, code):
     webhook = signed({"MessageStatus": status, "ErrorCode": code})
-    found = Callbacks(RECEIPT_URL, TOKEN).read(webhook)
+    found = StatusCallbacks(RECEIPT_URL, TOKEN).read(webhook)
     assert all(receipt.code == "failed" or int(receipt.code) < 1_000_000 for receipt in found)
 
 
@@ -326,7 +328,7 @@ async def test_a_poll_fetches_a_few_and_lists_many(
 
 async def test_a_poll_is_bounded_and_in_the_end_reaches_all(make_twilio, simulator, monkeypatch):
     monkeypatch.setattr(polling, "PAGE_SIZE", 1)
-    monkeypatch.setattr(polling, "MOST_FETCHES", 10)
+    monkeypatch.setattr(polling, "MAX_FETCHES", 10)
     twilio = make_twilio()
     awaited = await sent_and_settled(twilio, simulator, 40)
     assert len(await twilio.poll(awaited, LONG)) == simulator.counts.lookups == 15
@@ -379,7 +381,7 @@ def test_bad_settings_are_refused_with_the_cause(change, cause):
 
 def test_a_public_address_that_twilio_would_refuse_stops_start_up():
     with pytest.raises(BadCredentials, match="underscore"):
-        Callbacks("https://pabal_1.example.com/receipts/twilio", TOKEN)
+        StatusCallbacks("https://pabal_1.example.com/receipts/twilio", TOKEN)
 
 
 def test_settings_never_show_a_secret():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pabal.domain.messages import AlimTalk, Content
 from pabal.domain.outcomes import Verdict
 from pabal.providers.http import Transport, exchange
-from pabal.providers.nhn.alimtalk import ATTEMPTS_A_KEY
+from pabal.providers.nhn.alimtalk import ATTEMPTS_PER_KEY
 from pabal.simulator import faults
 from tests.providers.korean.samples import LONG, TALK, delivery, only, send_all
 from tests.support.waiting import until
@@ -168,6 +168,6 @@ async def test_a_key_that_nhn_has_seen_is_no_failure(make_adapter, vendor):
 async def test_a_key_used_up_by_a_refusal_does_not_block_for_good(adapter, vendor):
     vendor.inject(faults.Refuse("-9999", count=1))
     unlucky = delivery(TALK)
-    outcomes = [await adapter.send(unlucky, LONG) for _ in range(ATTEMPTS_A_KEY + 1)]
-    assert verdicts(outcomes) == [Verdict.UNKNOWN] * ATTEMPTS_A_KEY + [Verdict.SENT]
+    outcomes = [await adapter.send(unlucky, LONG) for _ in range(ATTEMPTS_PER_KEY + 1)]
+    assert verdicts(outcomes) == [Verdict.UNKNOWN] * ATTEMPTS_PER_KEY + [Verdict.SENT]
     assert len({one.headers[KEY] for one in vendor.received}) == 2

@@ -1,4 +1,4 @@
-"""Whom the Korean vendors reach, and what an AlimTalk needs. No I/O."""
+"""Validation of recipients and AlimTalk content for the Korean vendors. No I/O."""
 
 import re
 
@@ -8,21 +8,28 @@ from pabal.domain.outcomes import Outcome, Verdict
 _MOBILE = "1[016789][0-9]{7,8}"
 _is_mobile = re.compile(rf"\+82{_MOBILE}").fullmatch
 # A 050 number stands in for a mobile one, to keep it private, and passes text messages on.
-_takes_text = re.compile(rf"\+82(?:{_MOBILE}|50[0-9]{{8,9}})").fullmatch
+_receives_sms = re.compile(rf"\+82(?:{_MOBILE}|50[0-9]{{8,9}})").fullmatch
 
 
 def national_number(channel: Channel, address: str) -> str:
-    """From E.164. Raises `InvalidField` for a number that the channel does not reach."""
+    """Convert an E.164 number to national form, as in 01012345678.
+
+    Raises `InvalidField` for a number that the channel cannot reach.
+    """
     if channel == "alimtalk":
         if not _is_mobile(address):
             raise InvalidField("to", "must be a Korean mobile number to get an AlimTalk")
-    elif not _takes_text(address):
+    elif not _receives_sms(address):
         raise InvalidField("to", "must be a Korean mobile or 050 number for this provider")
     return f"0{address[3:]}"
 
 
 def alimtalk_parts(provider: str, content: Content, limit: int) -> tuple[str, dict[str, str]]:
-    """The provider's id for the template, and the variables. Raises `InvalidField`."""
+    """Return the provider's id for the AlimTalk template, and the template's variables.
+
+    Raises `InvalidField` if the provider has no id, the text exceeds `limit` characters, or a value
+    contains a variable's placeholder.
+    """
     alimtalk = content.alimtalk
     if alimtalk is None or not alimtalk.templates.get(provider):
         raise InvalidField("template", f"has no AlimTalk template id for provider {provider}")
@@ -36,6 +43,6 @@ def alimtalk_parts(provider: str, content: Content, limit: int) -> tuple[str, di
     return alimtalk.templates[provider], variables
 
 
-def unfit(error: InvalidField | UnicodeError) -> Outcome:
-    """For a delivery that `check` would have refused."""
+def unsupported_outcome(error: InvalidField | UnicodeError) -> Outcome:
+    """Return the outcome for content that this vendor cannot carry, so that another is tried."""
     return Outcome(Verdict.ELSEWHERE, f"unfit_{getattr(error, 'field', 'body')}")

@@ -10,9 +10,9 @@ KOREAN_TIME = timezone(timedelta(hours=9))
 
 
 def opt_out_of(number: object, date: object) -> OptOut | None:
-    """None for a number that cannot exist, and so cannot have consent either.
+    """Parse one entry of an opt-out list, or return None if its number is invalid.
 
-    `date` is in ISO 8601, and in Korean time if it names no zone. A refusal whose date is
+    `date` is in ISO 8601, and in Korean time if it names no zone. An opt-out whose date is
     unreadable still counts, from now.
     """
     try:

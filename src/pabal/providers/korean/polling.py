@@ -26,57 +26,70 @@ CALLS_AT_ONCE = 8
 MAX_NARROW_PAGES = 20
 
 
-class Row(NamedTuple):
-    """One message in a listing."""
+class ListedMessage(NamedTuple):
+    """One message in a vendor's list of sent messages."""
 
     ticket: object
     vendor_id: str
-    """What comes before its first colon tells this attempt from the delivery's others."""
+    """The part before the first colon distinguishes attempts of the same delivery."""
     receipt: Receipt | None
-    """None while it is on its way."""
+    """None until the message has a final result."""
 
 
-class Page(NamedTuple):
-    rows: list[Row]
+class ListingPage(NamedTuple):
+    """One page of a vendor's list of sent messages. `next_cursor` is None on the last."""
+
+    rows: list[ListedMessage]
     next_cursor: str | None
 
 
 def period_of(slot: list[Awaited]) -> tuple[float, float]:
-    """When the vendor took these. A send with no answer began well before it was given up."""
+    """Return the range of Unix times in which the vendor accepted these deliveries.
+
+    It starts a minute early for unanswered sends, whose `sent_at` is the time they timed out.
+    """
     times = [one.sent_at for one in slot]
     return min(times) - (2 if slot[0].vendor_id else 60), max(times) + 2
 
 
-class Listings(ABC):
-    """A vendor's searches. A query is a path with its parameters."""
+class MessageListings(ABC):
+    """The searches that a vendor offers over sent messages. A query is a path with parameters."""
 
     @abstractmethod
     def slot(self, awaited: Awaited) -> Hashable:
-        """The same for all that one wide listing covers."""
+        """Return a key that is equal for all deliveries that one wide listing covers."""
 
     @abstractmethod
-    def wide(self, slot: list[Awaited]) -> list[str]: ...
+    def wide(self, slot: list[Awaited]) -> list[str]:
+        """Return the queries that list everything sent in these deliveries' time slot."""
 
     @abstractmethod
-    def narrow(self, awaited: Awaited) -> list[str]: ...
+    def narrow(self, awaited: Awaited) -> list[str]:
+        """Return the queries that find one delivery, such as by its request's id."""
 
     @abstractmethod
-    async def read(self, query: str, cursor: str | None, deadline: float) -> Page:
-        """Raises `Unreadable`."""
+    async def read(self, query: str, cursor: str | None, deadline: float) -> ListingPage:
+        """Fetch one page of a query's results. Raises `Unreadable` if that fails."""
 
 
-class Poll:
-    """One round of look-ups. It stops at the first failure: the vendor may be asking for rest."""
+class ReceiptPoll:
+    """One round of polling a vendor for the receipts of pending deliveries.
 
-    def __init__(self, listings: Listings, awaited: Sequence[Awaited], time_limit: float) -> None:
+    It stops at the first failed call, since the vendor may be throttling us.
+    """
+
+    def __init__(
+        self, listings: MessageListings, awaited: Sequence[Awaited], time_limit: float
+    ) -> None:
         self._listings = listings
         self._deadline = monotonic() + time_limit
         self._awaited = {str(one.ticket): one for one in awaited}
         self._unseen = set(self._awaited)
         self._found: dict[str, Receipt] = {}
-        self._turns = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._call_slots = asyncio.Semaphore(CALLS_AT_ONCE)
 
     async def run(self, provider: str) -> list[Receipt]:
+        """Return the receipts found within the time limit. A failed call is logged, not raised."""
         slots: dict[Hashable, set[str]] = defaultdict(set)
         for ticket, one in self._awaited.items():
             slots[self._listings.slot(one), one.vendor_id is None].add(ticket)
@@ -93,8 +106,8 @@ class Poll:
         slot = [self._awaited[ticket] for ticket in tickets]
         wide = self._listings.wide(slot)
         pages_each = (len(self._narrow_queries(tickets)) - 1) // len(wide)
-        read_out = [await self._search(query, tickets, pages_each) for query in wide]
-        if all(read_out) and slot[0].vendor_id is None:
+        complete = [await self._search(query, tickets, pages_each) for query in wide]
+        if all(complete) and slot[0].vendor_id is None:
             return  # The rest may never have arrived, and would cost a call each at every poll.
         for query, wanted in self._narrow_queries(tickets).items():
             group.create_task(self._search(query, wanted, MAX_NARROW_PAGES))
@@ -107,20 +120,21 @@ class Poll:
         return queries
 
     async def _search(self, query: str, tickets: set[str], max_pages: int) -> bool:
-        """Whether the listing was read to its end."""
+        """Read a listing until all `tickets` are seen, and return whether its end was reached."""
         cursor = None
-        async with self._turns:
+        async with self._call_slots:
             for _ in range(max_pages):
                 if tickets.isdisjoint(self._unseen) or monotonic() >= self._deadline:
                     break
                 rows, cursor = await self._listings.read(query, cursor, self._deadline)
                 for row in rows:
-                    self._note(row)
+                    self._record(row)
                 if cursor is None:
                     return True
         return False
 
-    def _note(self, row: Row) -> None:
+    def _record(self, row: ListedMessage) -> None:
+        """Keep the receipt of a pending delivery. Of other attempts, only a success counts."""
         ticket, receipt = row.ticket, row.receipt
         if not isinstance(ticket, str) or ticket not in self._awaited:
             return

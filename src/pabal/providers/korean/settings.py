@@ -17,10 +17,12 @@ _is_key = re.compile(r"[!-+\--~]+").fullmatch
 
 
 class KoreanSettings(VendorSettings, frozen=True, kw_only=True):
+    """The settings that Solapi and NHN Cloud providers share."""
+
     alimtalk_limit: Annotated[int, Meta(gt=0, le=10_000)] = 1000
-    """Characters, with the variables filled in."""
+    """The most characters in an AlimTalk, with its variables filled in."""
     webhook_secret: str | None = None
-    """Without it no webhook is believed, and receipts are polled."""
+    """Without it every webhook is refused, and receipts are polled."""
     url: str | None = None
     ca_file: Path | None = None
 
@@ -32,7 +34,7 @@ class KoreanSettings(VendorSettings, frozen=True, kw_only=True):
             raise ValueError("webhook_secret must be printable ASCII, and not empty")
 
     def check_keys(self, *names: str) -> None:
-        """These go into headers, where a line break or a comma would change the request."""
+        """Raise `ValueError` unless each named setting is safe to put in an HTTP header."""
         for name in names:
             value = getattr(self, name)
             if value is not None and not _is_key(value):
@@ -40,7 +42,7 @@ class KoreanSettings(VendorSettings, frozen=True, kw_only=True):
 
 
 def sender_digits(typed: str) -> str:
-    """A sender's number as it is registered: national, and digits only."""
+    """Return a sender's number as vendors register it: national, and digits only."""
     number = _SENDER.fullmatch(_PUNCTUATION.sub("", normalize("NFKC", visible(typed))))
     if number is None:
         raise ValueError("sender must be a Korean number, such as 02-1588-1234 or 1588-1234")

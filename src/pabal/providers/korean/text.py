@@ -23,11 +23,11 @@ _is_plain = re.compile("[\x00-\x7f가-힣]*").fullmatch
 
 
 def normalized(text: str) -> str:
-    """The same text to a reader, spelt so that a text message can carry it if possible.
+    """Respell text, without changing how it reads, so that EUC-KR can carry it if possible.
 
-    Unusual spaces become plain ones, the won sign becomes EUC-KR's, and invisible marks go.
-    A text that needs Unicode anyway keeps its joiners and direction marks, since they shape emoji
-    and scripts such as Persian.
+    Unusual spaces become plain ones, the won sign becomes EUC-KR's, and invisible marks are
+    removed. A text that needs Unicode anyway keeps its joiners and direction marks, since they
+    shape emoji and scripts such as Persian.
     """
     if _is_plain(text):
         return text
@@ -39,17 +39,22 @@ def normalized(text: str) -> str:
 
 
 def byte_length(field: str, text: str) -> int:
-    """Raises `InvalidField`, naming the first character that a text message cannot carry."""
+    """Return the length of text in EUC-KR. Raises `InvalidField`, naming a character it lacks."""
     length = _length(text)
     if length is None:
-        unfit = (character for character in dict.fromkeys(text) if _length(character) is None)
-        culprit = min(unfit, key=is_invisible)  # One that the sender can see, if there is one.
-        raise _refused(field, culprit, "a Korean text message (EUC-KR)")
+        unsupported = (character for character in dict.fromkeys(text) if _length(character) is None)
+        offender = min(
+            unsupported, key=is_invisible
+        )  # One that the sender can see, if there is one.
+        raise _refused(field, offender, "a Korean text message (EUC-KR)")
     return length
 
 
 def kind_of(content: Content) -> Literal["SMS", "LMS"]:
-    """The cheaper kind that carries all of the content. Raises `InvalidField` if neither does."""
+    """Return SMS if the content fits one, or else the costlier LMS.
+
+    Raises `InvalidField` if neither can carry it.
+    """
     if not content.body or content.body.isspace():
         raise InvalidField("body", "is required in a text message")
     length = _within("body", content.body, LMS_BYTES, "a long text message")
@@ -63,10 +68,12 @@ def kind_of(content: Content) -> Literal["SMS", "LMS"]:
 
 
 def subject(content: Content) -> str | None:
+    """Return the title, or None if it is blank."""
     return content.title if content.title and not content.title.isspace() else None
 
 
 def _length(text: str) -> int | None:
+    """Return the length in EUC-KR, or None if a character cannot be sent."""
     if _CONTROL.search(text):
         return None
     if text.isascii():

@@ -8,17 +8,19 @@ from pabal.domain.receipts import Result
 from pabal.providers.korean.reading import by_code
 
 
-class Codes(NamedTuple):
+class CodeTables(NamedTuple):
+    """What the codes of one NHN Cloud product mean."""
+
     verdicts: dict[str, Verdict]
-    """At acceptance."""
-    about_everyone: frozenset[str]
-    """Refusals that each recipient of the request would draw alone, too."""
+    """For the codes in the response to a send."""
+    request_wide: frozenset[str]
+    """Refusals that apply to every recipient, so that splitting the batch would not help."""
     results: dict[str, Result]
-    """At delivery."""
+    """For the codes in delivery reports."""
 
 
 _BAD_TEXT = "-2014 -2015 -2023 -6003 -8000"
-SMS = Codes(
+SMS = CodeTables(
     by_code(
         {
             Verdict.ACCOUNT: "-1000 -1001 -1002 -1003 -1004 -1007 -1008 -2052 -2312 -2313"
@@ -45,7 +47,7 @@ SMS = Codes(
 KEY_SEEN = "-1005"
 _NO_TEMPLATE = "-3003 -3005"
 _ALL_FAILED = "-1031"
-ALIMTALK = Codes(
+ALIMTALK = CodeTables(
     by_code(
         {
             Verdict.ACCOUNT: "-1000 -1001 -1006 -1027 -2017 -4004 -4005",
@@ -69,10 +71,10 @@ ALIMTALK = Codes(
     ),
 )
 
-ON_ITS_WAY = frozenset({"1", "2", "7", "READY", "SENDING"})
+IN_PROGRESS = frozenset({"1", "2", "7", "READY", "SENDING"})
 ENDED_UNTRIED = by_code(
     {Result.FAILED: "0 FAILED", Result.REJECTED: "4 5 6 CANCEL DUPLICATED FAILED_AD"}
 )
-"""These two hold statuses, by number in a search and by name in a webhook."""
+"""This and `IN_PROGRESS` hold statuses, by number in a search and by name in a webhook."""
 
 CARRIERS: dict[str, Carrier] = {"10001": "skt", "10002": "kt", "10003": "lgu"}

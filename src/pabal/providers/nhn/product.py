@@ -1,4 +1,4 @@
-"""What NHN Cloud's two products do alike."""
+"""The base class of NHN Cloud's SMS and AlimTalk products: batching, sending and searching."""
 
 from abc import ABC, abstractmethod
 from time import time
@@ -11,16 +11,16 @@ from pabal.domain.messages import AD_LABEL, Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Ticket
 from pabal.providers.http import Transport
-from pabal.providers.korean.content import unfit
+from pabal.providers.korean.content import unsupported_outcome
 from pabal.providers.korean.reading import Json
 from pabal.providers.nhn import answers, reports
-from pabal.providers.nhn.codes import Codes
+from pabal.providers.nhn.codes import CodeTables
 from pabal.providers.nhn.settings import NhnSettings
 from pabal.providers.request_batcher import RequestBatch, RequestBatcher
 
 
-class Common(NamedTuple):
-    """What all the recipients of one request must have in common."""
+class SharedFields(NamedTuple):
+    """The fields that a request states once. Deliveries are batched only if theirs are equal."""
 
     kind: str
     fields: tuple[tuple[str, str | None], ...]
@@ -29,13 +29,15 @@ class Common(NamedTuple):
     advertises: bool = False
 
 
-class Product(ABC):
+class NhnProduct(ABC):
+    """One NHN Cloud product, with its own keys, connections and request batcher."""
+
     origin: ClassVar[str]
     paths: ClassVar[dict[str, str]]
     """For each kind of message, with `{}` for the app key. It serves to send and to search."""
     ad_paths: ClassVar[dict[str, str]] = {}
     """Where advertisements are sent instead. They are listed with the others."""
-    codes: ClassVar[Codes]
+    codes: ClassVar[CodeTables]
     time_format: ClassVar[str]
 
     def __init__(self, name: str, settings: NhnSettings, app_key: str, secret_key: str) -> None:
@@ -52,40 +54,49 @@ class Product(ABC):
             b"content-type: application/json;charset=UTF-8",
             b"expect:",
         ]
-        self._gatherer = RequestBatcher(self._call)
-        self.search = reports.Search(self._transport, self._paths, self.codes, self.time_format)
+        self._batcher = RequestBatcher(self._post_batch)
+        self.search = reports.SentMessageSearch(
+            self._transport, self._paths, self.codes, self.time_format
+        )
 
     @abstractmethod
-    def parts(self, address: str, content: Content) -> tuple[Common, Json]:
-        """What is said once in a request, and what for each recipient. Raises `InvalidField`."""
+    def parts(self, address: str, content: Content) -> tuple[SharedFields, Json]:
+        """Return a message's request-wide fields, and its entry in the list of recipients.
+
+        Raises `InvalidField` if the product cannot carry the message.
+        """
 
     async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
-        return await self._join(delivery, time_limit, alone=False)
+        return await self._send_in_batch(delivery, time_limit, alone=False)
 
     async def close(self) -> None:
         self._transport.close()
-        await self._gatherer.close()
+        await self._batcher.close()
 
-    async def _join(self, delivery: Delivery, time_limit: float, alone: bool) -> Outcome:
+    async def _send_in_batch(self, delivery: Delivery, time_limit: float, alone: bool) -> Outcome:
+        """Send a delivery in a batch with others like it, or by itself if `alone`."""
         message, ticket = delivery.message, str(Ticket.of(delivery))
         try:
-            common, recipient = self.parts(delivery.address, message.content)
+            shared, recipient = self.parts(delivery.address, message.content)
             entry = encode(recipient | {"recipientGroupingKey": ticket})
         except (InvalidField, UnicodeError) as error:
-            return unfit(error)
+            return unsupported_outcome(error)
         if alone:
-            common = common._replace(alone=ticket)
+            shared = shared._replace(alone=ticket)
         if message.lane == "ad" and (message.content.body or "").startswith(AD_LABEL):
-            common = common._replace(advertises=True)
-        return await self._gatherer.send(common, ticket, delivery, entry, time_limit)
+            shared = shared._replace(advertises=True)
+        return await self._batcher.send(shared, ticket, delivery, entry, time_limit)
 
     def _headers(self, batch: RequestBatch) -> list[bytes]:
+        """Return any extra HTTP headers for this batch's request."""
         return []
 
-    async def _call(self, common: Common, batch: RequestBatch) -> Outcome | list[Outcome]:
+    async def _post_batch(
+        self, shared: SharedFields, batch: RequestBatch
+    ) -> Outcome | list[Outcome]:
         slot = reports.slot_at(time())
-        body = {**dict(common.fields), "senderGroupingKey": slot, "recipientList": batch.entries()}
-        path = (self._ad_paths if common.advertises else self._paths)[common.kind]
+        body = {**dict(shared.fields), "senderGroupingKey": slot, "recipientList": batch.entries()}
+        path = (self._ad_paths if shared.advertises else self._paths)[shared.kind]
         answer = await batch.post(self._transport, path, encode(body), self._headers(batch))
         if isinstance(answer, Outcome):
             return answer
@@ -93,5 +104,5 @@ class Product(ABC):
             answer,
             self.codes,
             [member.ticket for member in batch.members],
-            lambda request_id: str(reports.Reference(request_id, common.kind, slot)),
+            lambda request_id: str(reports.MessageLocator(request_id, shared.kind, slot)),
         )

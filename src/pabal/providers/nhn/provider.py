@@ -9,30 +9,34 @@ from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Awaited, Receipt
 from pabal.providers import credentials
 from pabal.providers.korean import reading
-from pabal.providers.korean.polling import Poll
+from pabal.providers.korean.polling import ReceiptPoll
 from pabal.providers.nhn import reports
-from pabal.providers.nhn.alimtalk import AlimTalk
-from pabal.providers.nhn.product import Product
+from pabal.providers.nhn.alimtalk import AlimTalkProduct
+from pabal.providers.nhn.product import NhnProduct
 from pabal.providers.nhn.settings import NhnSettings
-from pabal.providers.nhn.sms import Sms
+from pabal.providers.nhn.sms import SmsProduct
 from pabal.providers.vendor import OptOutPage, Vendor, Webhook
 
 _NOT_SET_UP = Outcome(Verdict.ELSEWHERE, "channel_not_set_up")
 
 
 class Nhn(Vendor[NhnSettings]):
+    """The NHN Cloud provider. It passes each delivery to the product for its channel."""
+
     settings_type = NhnSettings
     receipt_deadline = 81 * 3600.0  # NHN gives up on an LMS after 80 hours, and on others sooner.
 
     def __init__(self, name: str, settings: NhnSettings, receipt_url: str | None) -> None:
         super().__init__(name, settings, receipt_url)
         credentials.check_ca_file(settings.ca_file)
-        self._products: dict[Channel, Product] = {}
+        self._products: dict[Channel, NhnProduct] = {}
         if settings.app_key and settings.secret_key:
-            self._products["sms"] = Sms(name, settings, settings.app_key, settings.secret_key)
+            self._products["sms"] = SmsProduct(
+                name, settings, settings.app_key, settings.secret_key
+            )
             self.has_opt_out_list = settings.opt_out_number is not None
         if settings.alimtalk_app_key and settings.alimtalk_secret_key:
-            self._products["alimtalk"] = AlimTalk(
+            self._products["alimtalk"] = AlimTalkProduct(
                 name, settings, settings.alimtalk_app_key, settings.alimtalk_secret_key
             )
 
@@ -52,7 +56,9 @@ class Nhn(Vendor[NhnSettings]):
 
     async def poll(self, awaited: Sequence[Awaited], time_limit: float) -> list[Receipt]:
         polls = [
-            Poll(product.search, [one for one in awaited if one.channel == channel], time_limit)
+            ReceiptPoll(
+                product.search, [one for one in awaited if one.channel == channel], time_limit
+            )
             for channel, product in self._products.items()
         ]
         found = await asyncio.gather(*(poll.run(self.name) for poll in polls))
@@ -62,7 +68,7 @@ class Nhn(Vendor[NhnSettings]):
         self, since: float | None, cursor: str | None, time_limit: float
     ) -> OptOutPage:
         sms = self._products.get("sms")
-        if not isinstance(sms, Sms):
+        if not isinstance(sms, SmsProduct):
             return OptOutPage([])
         return await sms.opt_outs(since, cursor, monotonic() + time_limit)
 

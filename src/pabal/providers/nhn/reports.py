@@ -1,4 +1,4 @@
-"""NHN Cloud's reports, pushed and polled."""
+"""NHN Cloud's delivery reports, from webhooks and from polling."""
 
 from datetime import datetime
 from typing import Any, NamedTuple, Self
@@ -16,8 +16,8 @@ from pabal.providers.vendor import Unreadable
 _CLOCK_SLACK = 900
 
 
-class Reference(NamedTuple):
-    """Where to look for a message. As text it is an outcome's `vendor_id`."""
+class MessageLocator(NamedTuple):
+    """What is needed to search NHN for a sent message. As text it is an outcome's `vendor_id`."""
 
     request_id: str
     kind: str
@@ -34,10 +34,12 @@ class Reference(NamedTuple):
 
 
 def slot_at(now: float) -> str:
+    """Return the `senderGroupingKey` for requests made at this time."""
     return f"pabal-{int(now // polling.SLOT)}"
 
 
 def read_webhook(body: bytes) -> list[Receipt]:
+    """Return the receipts and opt-outs in a webhook's body. Raises `Unreadable` if malformed."""
     event = reading.document(body)
     if not isinstance(event, dict):
         raise Unreadable("the body is not a JSON object")
@@ -57,18 +59,19 @@ def read_webhook(body: bytes) -> list[Receipt]:
 
 
 def _opt_out(hook: Json) -> Receipt | None:
-    """Someone called the 080 number."""
+    """Return the opt-out of someone who called the 080 number, or None for an invalid number."""
     try:
         return Receipt.opt_out(phone_number(str(hook.get("recipientNo")), "KR"))
     except ValueError:
         return None  # No such number can have consent either.
 
 
-def _receipt(row: Json, table: codes.Codes) -> Receipt | None:
+def _receipt(row: Json, table: codes.CodeTables) -> Receipt | None:
+    """Return a report's receipt, or None if it is not final or has no ticket of ours."""
     status = str(row.get("msgStatus", row.get("messageStatus")))
     code = code_of(row.get("resultCode"))
     by_status = codes.ENDED_UNTRIED.get(status)
-    if status in codes.ON_ITS_WAY or not (code or by_status):
+    if status in codes.IN_PROGRESS or not (code or by_status):
         return None
     ticket = Ticket.parse(answers.grouping_key(row))
     if ticket is None:
@@ -80,18 +83,18 @@ def _receipt(row: Json, table: codes.Codes) -> Receipt | None:
 
 
 async def read_page(transport: Transport, query: str, number: int, deadline: float) -> Any:
-    """One page of any of NHN Cloud's lists, counting from 1. Raises `Unreadable`."""
+    """Fetch one page, counted from 1, of any NHN Cloud list. Raises `Unreadable` on failure."""
     page = reading.page_of(await transport.get(f"{query}&pageNum={number}", deadline))
     if not answers.succeeded(page):
         raise Unreadable(code_of(dig(page, "header", "resultCode")) or "no_header")
     return page
 
 
-class Search(polling.Listings):
-    """One product's list of what was sent. Unlike its list of results, it shows our tickets."""
+class SentMessageSearch(polling.MessageListings):
+    """Searches one product's list of sent messages, which unlike its results shows our tickets."""
 
     def __init__(
-        self, transport: Transport, paths: dict[str, str], table: codes.Codes, time_format: str
+        self, transport: Transport, paths: dict[str, str], table: codes.CodeTables, time_format: str
     ) -> None:
         """`paths` has a path for each kind of message."""
         self._transport = transport
@@ -100,40 +103,45 @@ class Search(polling.Listings):
         self._time_format = time_format
 
     def slot(self, awaited: Awaited) -> tuple[str, str]:
-        reference = self._reference(awaited)
-        return (reference.kind, reference.slot) if reference else ("", slot_at(awaited.sent_at))
+        locator = self._locator(awaited)
+        return (locator.kind, locator.slot) if locator else ("", slot_at(awaited.sent_at))
 
     def wide(self, slot: list[Awaited]) -> list[str]:
         start, end = polling.period_of(slot)
-        if reference := self._reference(slot[0]):
+        if locator := self._locator(slot[0]):
             period = self._between(start - _CLOCK_SLACK, end + _CLOCK_SLACK)
-            return [self._query(reference.kind, senderGroupingKey=reference.slot, **period)]
+            return [self._query(locator.kind, senderGroupingKey=locator.slot, **period)]
         return [self._query(kind, **self._between(start, end)) for kind in self._paths]
 
     def narrow(self, awaited: Awaited) -> list[str]:
-        if reference := self._reference(awaited):
-            return [self._query(reference.kind, requestId=reference.request_id)]
+        if locator := self._locator(awaited):
+            return [self._query(locator.kind, requestId=locator.request_id)]
         return self.by_ticket(str(awaited.ticket), awaited.sent_at, awaited.sent_at)
 
     def by_ticket(self, ticket: str, earliest: float, latest: float) -> list[str]:
+        """Return the queries that find a delivery sent between two Unix times."""
         period = self._between(earliest - _CLOCK_SLACK, latest + _CLOCK_SLACK)
         return [self._query(kind, recipientGroupingKey=ticket, **period) for kind in self._paths]
 
-    async def read(self, query: str, cursor: str | None, deadline: float) -> polling.Page:
+    async def read(self, query: str, cursor: str | None, deadline: float) -> polling.ListingPage:
         number = int(cursor or 1)
         page = await read_page(self._transport, query, number, deadline)
         kind = next(kind for kind, path in self._paths.items() if query.startswith(f"{path}?"))
         rows = [self._row(row, kind) for row in _rows_in(page)]
-        return polling.Page(rows, str(number + 1) if len(rows) >= polling.PAGE_SIZE else None)
+        return polling.ListingPage(
+            rows, str(number + 1) if len(rows) >= polling.PAGE_SIZE else None
+        )
 
-    def _row(self, row: Json, kind: str) -> polling.Row:
+    def _row(self, row: Json, kind: str) -> polling.ListedMessage:
         slot = id_of(row.get("senderGroupingKey"))
-        reference = Reference(id_of(row.get("requestId")), kind, slot)
-        return polling.Row(answers.grouping_key(row), str(reference), _receipt(row, self._table))
+        locator = MessageLocator(id_of(row.get("requestId")), kind, slot)
+        return polling.ListedMessage(
+            answers.grouping_key(row), str(locator), _receipt(row, self._table)
+        )
 
-    def _reference(self, awaited: Awaited) -> Reference | None:
-        reference = Reference.parse(awaited.vendor_id)
-        return reference if reference and reference.kind in self._paths else None
+    def _locator(self, awaited: Awaited) -> MessageLocator | None:
+        locator = MessageLocator.parse(awaited.vendor_id)
+        return locator if locator and locator.kind in self._paths else None
 
     def _between(self, earliest: float, latest: float) -> dict[str, str]:
         start, end = (

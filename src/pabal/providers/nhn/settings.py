@@ -10,13 +10,15 @@ _GROUPS: dict[Channel, tuple[str, ...]] = {
 
 
 class NhnSettings(KoreanSettings, frozen=True, kw_only=True):
+    """The keys and sender for NHN Cloud's SMS product, its AlimTalk product, or both."""
+
     app_key: str | None = None
     secret_key: str | None = None
     sender: str | None = None
     alimtalk_app_key: str | None = None
     alimtalk_secret_key: str | None = None
     sender_key: str | None = None
-    """Of the KakaoTalk channel's sender profile."""
+    """The key of the KakaoTalk channel's sender profile."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,7 +14,7 @@ from pabal.providers.korean.polling import PAGE_SIZE
 from pabal.providers.korean.reading import Json, dig, objects
 from pabal.providers.korean.settings import sender_digits
 from pabal.providers.nhn import codes, reports
-from pabal.providers.nhn.product import Common, Product
+from pabal.providers.nhn.product import NhnProduct, SharedFields
 from pabal.providers.vendor import OptOutPage
 
 UNTITLED = "메시지"
@@ -24,7 +24,9 @@ _OPT_OUTS = "/sms/v3.0/appKeys/{}/blockservice/recipients?{}"
 _CLOCK_SLACK = 3600
 
 
-class Sms(Product):
+class SmsProduct(NhnProduct):
+    """Sends SMS and LMS through NHN Cloud, and reads its 080 opt-out list."""
+
     origin = "https://sms.api.nhncloudservice.com"
     paths: ClassVar = {
         "SMS": "/sms/v3.0/appKeys/{}/sender/sms",
@@ -37,19 +39,19 @@ class Sms(Product):
     codes = codes.SMS
     time_format = "%Y-%m-%d %H:%M:%S"
 
-    def parts(self, address: str, content: Content) -> tuple[Common, Json]:
+    def parts(self, address: str, content: Content) -> tuple[SharedFields, Json]:
         recipient = {"recipientNo": national_number("sms", address)}
         kind = korean_text.kind_of(content)
         fields = [("sendNo", self._sender), ("body", content.body)]
         if kind == "LMS":
             untitled = AD_LABEL if (content.body or "").startswith(AD_LABEL) else UNTITLED
             fields.append(("title", korean_text.subject(content) or untitled))
-        return Common(kind, tuple(fields)), recipient
+        return SharedFields(kind, tuple(fields)), recipient
 
     async def opt_outs(
         self, since: float | None, cursor: str | None, deadline: float
     ) -> OptOutPage:
-        """One page of those who called this provider's 080 number. Raises `Unreadable`."""
+        """Fetch a page of those who called this provider's 080 number. Raises `Unreadable`."""
         our_number = (self._settings.opt_out_number or "").replace("-", "")
         filters = {"unsubscribeNo": our_number, "pageSize": PAGE_SIZE}
         if since is not None:

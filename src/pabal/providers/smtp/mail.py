@@ -1,4 +1,4 @@
-"""From a delivery to the bytes of an email. No I/O.
+"""Builds the bytes of an email from a delivery. No I/O.
 
 The standard library's generator costs a millisecond a message. We need one fixed shape, in which
 all of a caller's text is base64: it cannot then hold a header, a boundary, a long line or a lone
@@ -30,12 +30,14 @@ _ALTERNATIVES = (
 
 
 class Mailbox(NamedTuple):
+    """An email address, and its form in a header, with any display name."""
+
     address: str
     header: str
 
 
 def read_mailbox(setting: str, text: str) -> Mailbox:
-    """Reads `name@example.com` or `Name <name@example.com>`, or raises `ValueError`."""
+    """Parse `name@example.com` or `Name <name@example.com>`, or raise `ValueError`."""
     named = _NAME_AND_ADDRESS.fullmatch(text)
     name = (named[1] or named[2] or "") if named else ""
     if not name.isprintable() or len(name) > LONGEST_NAME:
@@ -48,6 +50,7 @@ def read_mailbox(setting: str, text: str) -> Mailbox:
 
 
 def check(address: str, content: Content) -> None:
+    """Raise `InvalidField` unless the address and content make a valid email."""
     try:
         if email_address(address) != address:
             raise ValueError("is not an email address in its plain spelling")
@@ -65,8 +68,8 @@ def check(address: str, content: Content) -> None:
             raise InvalidField(field, f"U+{half:04X} is half of a character") from None
 
 
-class Letterhead:
-    """What all mail from one provider shares."""
+class MailComposer:
+    """Builds emails with one provider's From and Reply-To headers."""
 
     def __init__(self, sender: str, reply_to: str | None) -> None:
         self.address, header = read_mailbox("sender", sender)
@@ -76,11 +79,14 @@ class Letterhead:
             self._headers += f"Reply-To: {read_mailbox('reply_to', reply_to).header}\r\n"
 
     def message_id(self, delivery: Delivery) -> str:
-        """The same at every attempt, so that a mailbox can drop a repeat."""
+        """Return the Message-ID. Every attempt has the same, so a mailbox can drop a repeat."""
         return f"{delivery.message.id}.{delivery.id:x}@{self.domain}"
 
     def write(self, delivery: Delivery, now: float) -> bytes:
-        """Lines end in CRLF, and none starts with a dot. Raises `InvalidField` as `check` does."""
+        """Return the email as bytes, ready for DATA: lines end in CRLF, and none starts with a dot.
+
+        Raises `InvalidField` if the address or content is invalid.
+        """
         content = delivery.message.content
         check(delivery.address, content)
         headers = (

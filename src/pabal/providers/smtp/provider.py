@@ -10,29 +10,34 @@ from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers import credentials
 from pabal.providers.http import exchange
 from pabal.providers.smtp import mail
-from pabal.providers.smtp.session import FAULTS, Session
+from pabal.providers.smtp.session import SESSION_ERRORS, SmtpSession
 from pabal.providers.smtp.settings import SmtpSettings
 from pabal.providers.vendor import Vendor
 
 QUEUE_SHARE = 0.5
-"""Of the time limit. A send that began later could be cut off when its mail had already left."""
-QUIT_LIMIT = 1.0
+"""The share of its time limit that a send may wait for a connection.
+
+A send that began later could time out after its mail had already left.
+"""
+QUIT_TIMEOUT = 1.0
 
 
 class Smtp(Vendor[SmtpSettings]):
+    """The SMTP provider. It keeps a pool of connections, each sending one email at a time."""
+
     settings_type = SmtpSettings
 
     def __init__(self, name: str, settings: SmtpSettings, receipt_url: str | None) -> None:
         super().__init__(name, settings, receipt_url)
         credentials.check_ca_file(settings.ca_file)
         self._tls = settings.tls_context()
-        self._letterhead = mail.Letterhead(settings.sender, settings.reply_to)
+        self._composer = mail.MailComposer(settings.sender, settings.reply_to)
         self.capacity = 2 * settings.connections
-        self._turns = asyncio.Semaphore(settings.connections)
-        self._idle: list[Session] = []
-        self._proven = False
-        self._shut_out = (-inf, exchange.CLOSED)
-        """When the server last refused the account a session, and how."""
+        self._connection_slots = asyncio.Semaphore(settings.connections)
+        self._idle: list[SmtpSession] = []
+        self._has_accepted_mail = False
+        self._last_account_refusal = (-inf, exchange.CLOSED)
+        """When the server last refused to open a session for this account, and the outcome."""
         self._closed = False
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
@@ -42,70 +47,71 @@ class Smtp(Vendor[SmtpSettings]):
         began = monotonic()
         try:
             async with asyncio.timeout(time_limit * QUEUE_SHARE):
-                await self._turns.acquire()
+                await self._connection_slots.acquire()
         except TimeoutError:
             return exchange.QUEUE_TIMEOUT
         try:
-            return await self._take_turn(delivery, began, began + time_limit)
+            return await self._send_in_slot(delivery, began, began + time_limit)
         finally:
-            self._turns.release()
+            self._connection_slots.release()
 
     async def close(self) -> None:
-        """A send that has a connection finishes, and then closes it."""
+        """Close idle connections. A send in progress finishes, and then closes its own."""
         self._closed = True
         idle, self._idle = self._idle, []
-        await asyncio.gather(*map(_take_leave, idle))
+        await asyncio.gather(*map(_quit, idle))
 
-    async def _take_turn(self, delivery: Delivery, began: float, deadline: float) -> Outcome:
+    async def _send_in_slot(self, delivery: Delivery, began: float, deadline: float) -> Outcome:
+        """Send on an idle connection, or on a new one if there is none or the server closed it."""
         if self._closed:
             return exchange.CLOSED
         if time() >= delivery.message.expires_at:
             return exchange.EXPIRED
         try:
-            text = self._letterhead.write(delivery, time())
+            text = self._composer.write(delivery, time())
         except InvalidField as error:
             return Outcome(Verdict.PERMANENT, f"invalid_{error.field}")
-        session = self._reusable()
+        session = self._pop_idle()
         if session:
-            outcome = await self._use(session, delivery, text, deadline)
+            outcome = await self._send_on(session, delivery, text, deadline)
             if not session.hung_up:
                 return outcome
-        refused_at, refusal = self._shut_out
+        refused_at, refusal = self._last_account_refusal
         if refused_at > began:
             return refusal  # A whole queue trying a wrong password could get the account locked.
-        session = Session(self.settings, self._tls, self._letterhead.domain)
-        outcome = await self._use(session, delivery, text, deadline)
+        session = SmtpSession(self.settings, self._tls, self._composer.domain)
+        outcome = await self._send_on(session, delivery, text, deadline)
         if outcome.verdict is Verdict.ACCOUNT and not session.opened:
-            self._shut_out = (monotonic(), outcome)
+            self._last_account_refusal = (monotonic(), outcome)
         return outcome
 
-    async def _use(
-        self, session: Session, delivery: Delivery, text: bytes, deadline: float
+    async def _send_on(
+        self, session: SmtpSession, delivery: Delivery, text: bytes, deadline: float
     ) -> Outcome:
-        sender, expires_at = self._letterhead.address, delivery.message.expires_at
+        sender, expires_at = self._composer.address, delivery.message.expires_at
         try:
             async with asyncio.timeout(deadline - monotonic()):
                 sent = await session.send(sender, delivery.address, text, expires_at)
-        except FAULTS as fault:
-            return session.failed(fault, self._proven)
+        except SESSION_ERRORS as error:
+            return session.failed(error, self._has_accepted_mail)
         except asyncio.CancelledError:
             session.close()
             raise
         finally:
-            self._put_back(session)
+            self._release(session)
         if not sent:
             return exchange.EXPIRED
-        self._proven = True
-        return Outcome(Verdict.SENT, None, self._letterhead.message_id(delivery))
+        self._has_accepted_mail = True
+        return Outcome(Verdict.SENT, None, self._composer.message_id(delivery))
 
-    def _put_back(self, session: Session) -> None:
+    def _release(self, session: SmtpSession) -> None:
         if session.is_usable() and not self._closed:
             self._idle.append(session)
         else:
             session.close()
 
-    def _reusable(self) -> Session | None:
-        """The one used last, so that connections which the load does not need fall idle."""
+    def _pop_idle(self) -> SmtpSession | None:
+        """Take the most recently used connection, so that those the load does not need expire."""
         while self._idle:
             session = self._idle.pop()
             if session.is_usable():
@@ -114,10 +120,10 @@ class Smtp(Vendor[SmtpSettings]):
         return None
 
 
-async def _take_leave(session: Session) -> None:
+async def _quit(session: SmtpSession) -> None:
     try:
-        with suppress(*FAULTS):
-            async with asyncio.timeout(QUIT_LIMIT):
+        with suppress(*SESSION_ERRORS):
+            async with asyncio.timeout(QUIT_TIMEOUT):
                 await session.quit()
     finally:
         session.close()

@@ -1,4 +1,4 @@
-"""What an SMTP server's refusal means. No I/O.
+"""Classification of an SMTP server's refusals. No I/O.
 
 The reply code and the enhanced status (RFC 3463) are read. The text often quotes the address, so it
 is never kept; it is matched only for Amazon SES, which gives no enhanced status.
@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from pabal.domain.outcomes import Outcome, Verdict
 
 
-class Stage(StrEnum):
+class SmtpStage(StrEnum):
+    """How far an SMTP conversation has got. The same reply code means different things at each."""
+
     CONNECT = "connect"
     TLS = "tls"
     AUTH = "auth"
@@ -20,7 +22,7 @@ class Stage(StrEnum):
     RCPT = "rcpt"
     DATA = "data"
     MESSAGE = "message"
-    """From the writing of the message to the reply. Only now can the server have taken it."""
+    """From the writing of the message to the reply. Only now can the server have accepted it."""
 
 
 _ACCOUNT = Outcome(Verdict.ACCOUNT)
@@ -64,7 +66,7 @@ _RECIPIENT = _MAILBOX | _table(
 _CONTENT = _MAILBOX | _table(
     {"4.7.1": _MAILBOX_BUSY, "4": _RETRY, "5.2.3 5.3.4 552": _ELSEWHERE, "5 5.7": _PERMANENT}
 )
-_BY_STAGE = {Stage.RCPT: _RECIPIENT, Stage.DATA: _CONTENT, Stage.MESSAGE: _CONTENT}
+_BY_STAGE = {SmtpStage.RCPT: _RECIPIENT, SmtpStage.DATA: _CONTENT, SmtpStage.MESSAGE: _CONTENT}
 
 _SES_REPLIES = {
     # The quota is for a rolling 24 hours. Amazon advises a wait of up to ten minutes.
@@ -74,13 +76,16 @@ _SES_REPLIES = {
     "554 message rejected: sending paused": _ACCOUNT,
     "554 access denied": _ACCOUNT,
 }
-"""By how the reply begins. The first that matches counts."""
+"""Amazon SES's replies, by prefix. The first that matches counts."""
 
 
-def classify(stage: Stage, code: int, text: str, proven: bool) -> Outcome:
-    """For any reply but the one hoped for. `proven` is whether the server has taken our mail."""
+def classify(stage: SmtpStage, code: int, text: str, has_accepted_mail: bool) -> Outcome:
+    """Return the outcome of an SMTP reply that is not the expected success.
+
+    `has_accepted_mail` is whether this server has accepted any mail from us yet.
+    """
     if not 400 <= code < 600:
-        verdict = Verdict.UNKNOWN if stage is Stage.MESSAGE else Verdict.RETRY
+        verdict = Verdict.UNKNOWN if stage is SmtpStage.MESSAGE else Verdict.RETRY
         return Outcome(verdict, "unreadable_answer")
     basic = str(code)
     found = _ENHANCED.match(text)
@@ -90,7 +95,7 @@ def classify(stage: Stage, code: int, text: str, proven: bool) -> Outcome:
     outcome = next(table[key] for table in tables for key in keys if key in table)
     reply = f"{code} {text}".lower()
     outcome = next((o for start, o in _SES_REPLIES.items() if reply.startswith(start)), outcome)
-    if stage is Stage.RCPT and outcome is _ELSEWHERE and not proven:
+    if stage is SmtpStage.RCPT and outcome is _ELSEWHERE and not has_accepted_mail:
         # A policy against this recipient, or against us? Until one mail passes, suspect us.
         outcome = _ACCOUNT
     return replace(outcome, code="_".join([stage, basic, *enhanced[:1]]))

@@ -1,4 +1,4 @@
-"""One connection to an SMTP server, which always knows how far a message has got."""
+"""One connection to an SMTP server, which tracks its stage so that failures can be classified."""
 
 import socket
 import ssl
@@ -13,32 +13,32 @@ from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.http import exchange
 from pabal.providers.http.descriptors import is_out_of_descriptors
 from pabal.providers.smtp import replies
-from pabal.providers.smtp.replies import Stage
+from pabal.providers.smtp.replies import SmtpStage
 from pabal.providers.smtp.settings import SmtpSettings
 
 IDLE_LIMIT = 60.0
-"""A firewall may have silently forgotten a connection that has been quiet for longer."""
-FAULTS = (SMTPException, OSError, ValueError)
+"""Seconds after which an idle connection is dropped, since a firewall may have forgotten it."""
+SESSION_ERRORS = (SMTPException, OSError, ValueError)
 
 _CLOSING = 421
 _DISCONNECTED = Outcome(Verdict.RETRY, "disconnected")
 _NOT_OFFERED = {
-    Stage.TLS: Outcome(Verdict.ACCOUNT, "starttls_not_offered"),
-    Stage.AUTH: Outcome(Verdict.ACCOUNT, "auth_not_offered"),
+    SmtpStage.TLS: Outcome(Verdict.ACCOUNT, "starttls_not_offered"),
+    SmtpStage.AUTH: Outcome(Verdict.ACCOUNT, "auth_not_offered"),
 }
 
 
-class Session:
-    """Opens with its first message.
+class SmtpSession:
+    """An SMTP connection that opens when its first message is sent.
 
-    Its coroutines raise `FAULTS`, and have no time limit. `close` it after cancelling one.
+    Its coroutines raise `SESSION_ERRORS`, and have no time limit. `close` it after cancelling one.
     """
 
     def __init__(self, settings: SmtpSettings, tls: ssl.SSLContext, our_name: str) -> None:
         self.opened = False
         self.hung_up = False
-        """The last fault says only that the server was done with this connection."""
-        self._stage = Stage.CONNECT
+        """Whether the last error only means that the connection ended, so a new one may work."""
+        self._stage = SmtpStage.CONNECT
         self._settings = settings
         self._client = aiosmtplib.SMTP(
             hostname=settings.host,
@@ -57,18 +57,21 @@ class Session:
         return self._client.is_connected and monotonic() - self._used_at < IDLE_LIMIT
 
     async def send(self, sender: str, recipient: str, mail: bytes, expires_at: float) -> bool:
-        """False if it expired on the way. No line of `mail` may start with a dot."""
+        """Send one email, and return True, or False if it expired before it could be written.
+
+        No line of `mail` may start with a dot.
+        """
         if not self.opened:
             await self._open()
-        self._stage = Stage.MAIL
+        self._stage = SmtpStage.MAIL
         self._used_at = monotonic()
         if self._in_transaction:
             await self._command("RSET", 2)
         self._in_transaction = True
         await self._command(f"MAIL FROM:<{sender}>", 2)
-        self._stage = Stage.RCPT
+        self._stage = SmtpStage.RCPT
         await self._command(f"RCPT TO:<{recipient}>", 2)
-        self._stage = Stage.DATA
+        self._stage = SmtpStage.DATA
         await self._command("DATA", 3)
         if time() >= expires_at:
             self.close()
@@ -78,27 +81,30 @@ class Session:
         if protocol is None:
             raise SMTPServerDisconnected("closed before the message")
         protocol.write(mail + b".\r\n")
-        self._stage = Stage.MESSAGE
+        self._stage = SmtpStage.MESSAGE
         _expect(await protocol.read_response(), 2)
         self._in_transaction = False
         return True
 
-    def failed(self, fault: Exception, proven: bool) -> Outcome:
-        """What the fault means. Closes the connection, unless only this message was refused."""
-        if isinstance(fault, SMTPResponseException):
-            self.hung_up = fault.code == _CLOSING and self._stage is Stage.MAIL
-            if not self.opened or fault.code == _CLOSING or not 400 <= fault.code < 600:
+    def failed(self, error: Exception, has_accepted_mail: bool) -> Outcome:
+        """Return the outcome for an error that `send` raised.
+
+        This closes the connection, unless only this message was refused.
+        """
+        if isinstance(error, SMTPResponseException):
+            self.hung_up = error.code == _CLOSING and self._stage is SmtpStage.MAIL
+            if not self.opened or error.code == _CLOSING or not 400 <= error.code < 600:
                 self.close()
-            return replies.classify(self._stage, fault.code, fault.message, proven)
+            return replies.classify(self._stage, error.code, error.message, has_accepted_mail)
         self.close()
-        if self._stage is Stage.MESSAGE:
-            return exchange.TIMEOUT if isinstance(fault, TimeoutError) else exchange.CONNECTION_LOST
-        if isinstance(fault, TimeoutError):
+        if self._stage is SmtpStage.MESSAGE:
+            return exchange.TIMEOUT if isinstance(error, TimeoutError) else exchange.CONNECTION_LOST
+        if isinstance(error, TimeoutError):
             return Outcome(Verdict.RETRY, f"{self._stage}_timeout")
         self.hung_up = True
-        if type(fault) is SMTPException:
+        if type(error) is SMTPException:
             return _NOT_OFFERED.get(self._stage, _DISCONNECTED)
-        return _DISCONNECTED if self.opened else _never_opened(fault.__cause__ or fault)
+        return _DISCONNECTED if self.opened else _never_opened(error.__cause__ or error)
 
     async def quit(self) -> None:
         await self._client.quit()
@@ -116,11 +122,11 @@ class Session:
         self._transport = cast(Transport, client.transport)
         await client.ehlo()
         if settings.security == "starttls":
-            self._stage = Stage.TLS
+            self._stage = SmtpStage.TLS
             await client.starttls()
             await client.ehlo()
         if settings.username and settings.password:
-            self._stage = Stage.AUTH
+            self._stage = SmtpStage.AUTH
             await client.login(settings.username, settings.password)
         self.opened = True
 

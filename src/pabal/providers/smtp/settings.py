@@ -11,13 +11,15 @@ from msgspec import Meta
 
 from pabal.domain.messages import Channel
 from pabal.providers.http.origin import is_loopback
-from pabal.providers.smtp.mail import Letterhead
+from pabal.providers.smtp.mail import MailComposer
 from pabal.providers.vendor import VendorSettings
 
 _is_name = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII).fullmatch
 
 
 class SmtpSettings(VendorSettings, frozen=True, kw_only=True):
+    """An SMTP server's address and credentials, and the sender of its mail."""
+
     host: str
     port: Annotated[int, Meta(ge=1, le=65535)] = 587
     security: Literal["starttls", "tls", "none"] = "starttls"
@@ -27,7 +29,7 @@ class SmtpSettings(VendorSettings, frozen=True, kw_only=True):
     reply_to: str | None = None
     ca_file: Path | None = None
     connections: Annotated[int, Meta(ge=1, le=1000)] = 10
-    """For each lane, in each process."""
+    """The most connections that each lane opens, in each process."""
 
     def __post_init__(self) -> None:
         if not (_is_name(self.host) or _is_ip_address(self.host)):
@@ -42,7 +44,7 @@ class SmtpSettings(VendorSettings, frozen=True, kw_only=True):
             raise ValueError(
                 "security must be starttls or tls, or the password would travel in the clear"
             )
-        Letterhead(self.sender, self.reply_to)
+        MailComposer(self.sender, self.reply_to)
 
     def channels(self) -> tuple[Channel, ...]:
         return ("email",)

@@ -1,4 +1,4 @@
-"""What an answer from Solapi means. No I/O."""
+"""Classification of Solapi's responses to sends. No I/O."""
 
 from collections import defaultdict
 
@@ -14,15 +14,20 @@ _REFUSED_AMONG_OTHERS = Outcome(Verdict.RETRY, "refusal_not_matched", recipient_
 
 
 def classify(response: Response, numbers: dict[str, str]) -> Outcome | dict[str, Outcome]:
-    """One outcome for the whole request, or one for each ticket in `numbers` that it mentions."""
+    """Return one outcome for the whole request, or one for each ticket that the response covers.
+
+    `numbers` maps each ticket in the request to its recipient's national number.
+    """
     answer = reading.document(response.body)
-    taken, refused = (objects(dig(answer, name)) for name in ("messageList", "failedMessageList"))
-    if not (taken or refused):
+    accepted, refused = (
+        objects(dig(answer, name)) for name in ("messageList", "failedMessageList")
+    )
+    if not (accepted or refused):
         code = code_of(dig(answer, "errorCode"))
         return reading.refusal(response, code, codes.REQUEST_ERRORS.get(code or ""))
     group = dig(answer, "groupInfo", "groupId")
     outcomes: dict[str, Outcome] = {}
-    for row in taken + refused:
+    for row in accepted + refused:
         ticket = ticket_in(row)
         if isinstance(ticket, str):
             outcomes[ticket] = _outcome(row, group)
@@ -34,10 +39,12 @@ def classify(response: Response, numbers: dict[str, str]) -> Outcome | dict[str,
 
 
 def ticket_in(row: Json) -> object:
+    """Return the ticket that we sent in a message's custom fields, if Solapi echoed it."""
     return dig(row, "customFields", TICKET_FIELD)
 
 
 def vendor_id(group: object, row: Json) -> str:
+    """Return the id to store for a message: its own id and its group's, joined by a colon."""
     return f"{id_of(row.get('messageId'))}:{id_of(group)}"
 
 
@@ -53,7 +60,10 @@ def _outcome(row: Json, group: object) -> Outcome:
 
 
 def _match_by_number(refused: list[Json], numbers: dict[str, str]) -> dict[str, Outcome]:
-    """A refusal need not hand our ticket back, and several messages may be for one number."""
+    """Match refusals that lack a ticket to deliveries by phone number.
+
+    Several messages may be for one number, so they are matched only if all of them were refused.
+    """
     refusals: dict[str, list[Outcome]] = defaultdict(list)
     for row in refused:
         refusals[id_of(row.get("to"))].append(_outcome(row, None))

@@ -18,14 +18,18 @@ _RETRY_AFTER = re.compile(
 
 
 def call_limits(settings: SolapiSettings) -> dict[str, CallLimit]:
+    """Return the account's limits on send calls and on list calls, each per five seconds."""
     return {
         SEND: CallLimit(settings.send_calls, _WINDOW, _REALTIME_SHARE),
         LIST: CallLimit(settings.list_calls, _WINDOW),
     }
 
 
-def wait_demanded(answer: Response | Outcome) -> float | None:
-    """The seconds in a 429's `x-retry-after`. Other answers have the header too, and no demand."""
+def retry_after(answer: Response | Outcome) -> float | None:
+    """Return the seconds in a 429's `x-retry-after` header, or None.
+
+    Other responses carry the header too, but it does not ask for a wait there.
+    """
     if isinstance(answer, Outcome) or answer.status != 429:
         return None
     match = _RETRY_AFTER.search(answer.head)

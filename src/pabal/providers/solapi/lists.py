@@ -15,19 +15,21 @@ from pabal.providers.vendor import CallBudget, OptOutPage, Unreadable
 
 
 class ListReader:
+    """Fetches pages of Solapi's lists, waiting for the account's call budget before each."""
+
     def __init__(self, settings: SolapiSettings, transport: Transport, budget: CallBudget) -> None:
         self._settings = settings
         self._transport = transport
         self._budget = budget
 
     async def page(self, query: str, cursor: str | None, deadline: float) -> tuple[Any, str | None]:
-        """One page of a list, and the cursor of the next. Raises `Unreadable`."""
+        """Fetch one page of a list, and return it with the next cursor. Raises `Unreadable`."""
         max_wait = (deadline - monotonic()) / 2
         if refusal := await self._budget.acquire(limits.LIST, False, max_wait):
             raise Unreadable(refusal.code)
         path = f"{query}&{urlencode({'startKey': cursor})}" if cursor else query
         answer = await self._transport.get(path, deadline, signed_headers(self._settings))
-        if wait := limits.wait_demanded(answer):
+        if wait := limits.retry_after(answer):
             self._budget.pause(limits.LIST, wait)
         page = reading.page_of(answer)
         next_key = dig(page, "nextKey")
@@ -36,7 +38,7 @@ class ListReader:
     async def opt_outs(
         self, since: float | None, cursor: str | None, deadline: float
     ) -> OptOutPage:
-        """One page of the account's 080 refusals, whichever sender number they name."""
+        """Fetch one page of the account's 080 opt-outs, for all of its sender numbers."""
         filters = {"type": "DENIAL", "limit": polling.PAGE_SIZE}
         if since is not None:
             filters["dateCreated[gte]"] = iso_time(since)

@@ -14,8 +14,8 @@ from pabal.providers import credentials
 from pabal.providers.http import Transport
 from pabal.providers.korean import reading
 from pabal.providers.korean import text as korean_text
-from pabal.providers.korean.content import alimtalk_parts, national_number, unfit
-from pabal.providers.korean.polling import Poll
+from pabal.providers.korean.content import alimtalk_parts, national_number, unsupported_outcome
+from pabal.providers.korean.polling import ReceiptPoll
 from pabal.providers.korean.reading import Json
 from pabal.providers.korean.settings import sender_digits
 from pabal.providers.request_batcher import RequestBatch, RequestBatcher
@@ -30,6 +30,8 @@ _SEND = "/messages/v4/send-many/detail"
 
 
 class Solapi(Vendor[SolapiSettings]):
+    """The Solapi provider. It batches concurrent sends, within the account's limit on calls."""
+
     settings_type = SolapiSettings
     # Solapi states none. It uses the same carriers as NHN Cloud, which waits 80 hours for them.
     receipt_deadline = 81 * 3600.0
@@ -40,10 +42,10 @@ class Solapi(Vendor[SolapiSettings]):
         credentials.check_ca_file(settings.ca_file)
         self._sender = sender_digits(settings.sender)
         secret = settings.webhook_secret
-        self._webhook_proof = secret and sha1(secret.encode()).hexdigest()
+        self._webhook_secret_hash = secret and sha1(secret.encode()).hexdigest()
         self._transport = Transport(settings.url or ORIGIN, settings.ca_file)
         self._transport.headers = [b"content-type: application/json", b"expect:"]
-        self._gatherer = RequestBatcher(self._post, self._acquire_send)
+        self._batcher = RequestBatcher(self._post, self._acquire_send)
         self.call_limits = limits.call_limits(settings)
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
@@ -57,17 +59,17 @@ class Solapi(Vendor[SolapiSettings]):
             )
             entry = encode(fields | {"customFields": {answers.TICKET_FIELD: ticket}})
         except (InvalidField, UnicodeError) as error:
-            return unfit(error)
-        return await self._gatherer.send(_SEND, ticket, delivery, entry, time_limit)
+            return unsupported_outcome(error)
+        return await self._batcher.send(_SEND, ticket, delivery, entry, time_limit)
 
     def read_webhook(self, webhook: Webhook) -> list[Receipt]:
-        proof = webhook.headers.get("x-solapi-secret", "")
-        reading.authenticate(proof.lower(), self._webhook_proof)
+        credential = webhook.headers.get("x-solapi-secret", "")
+        reading.authenticate(credential.lower(), self._webhook_secret_hash)
         return reports.read_webhook(webhook.body)
 
     async def poll(self, awaited: Sequence[Awaited], time_limit: float) -> list[Receipt]:
         listings = reports.MessageList(self._lists())
-        return await Poll(listings, awaited, time_limit).run(self.name)
+        return await ReceiptPoll(listings, awaited, time_limit).run(self.name)
 
     async def poll_opt_outs(
         self, since: float | None, cursor: str | None, time_limit: float
@@ -76,7 +78,7 @@ class Solapi(Vendor[SolapiSettings]):
 
     async def close(self) -> None:
         self._transport.close()
-        await self._gatherer.close()
+        await self._batcher.close()
 
     def _lists(self) -> ListReader:
         return ListReader(self.settings, self._transport, self.call_budget)
@@ -85,6 +87,7 @@ class Solapi(Vendor[SolapiSettings]):
         return await self.call_budget.acquire(limits.SEND, urgent, max_wait)
 
     def _message(self, channel: Channel, address: str, content: Content) -> Json:
+        """Return one entry of a send request. Raises `InvalidField` if it cannot be sent."""
         to = national_number(channel, address)
         message: Json = {"to": to, "from": self._sender, "autoTypeDetect": False}
         if channel == "alimtalk":
@@ -107,6 +110,7 @@ class Solapi(Vendor[SolapiSettings]):
         }
 
     async def _post(self, path: str, batch: RequestBatch) -> Outcome | list[Outcome]:
+        """Send a batch, and return one outcome for the whole request, or one for each member."""
         # By default Solapi drops a request's second message to one number, and lists no ids.
         body = {"messages": batch.entries(), "allowDuplicates": True, "showMessageList": True}
         headers = signed_headers(self.settings)
@@ -116,7 +120,7 @@ class Solapi(Vendor[SolapiSettings]):
         numbers = {m.ticket: national_number("sms", m.delivery.address) for m in batch.members}
         outcomes = answers.classify(answer, numbers)
         if isinstance(outcomes, Outcome):
-            if wait := limits.wait_demanded(answer):
+            if wait := limits.retry_after(answer):
                 self.call_budget.pause(limits.SEND, wait)
                 return replace(outcomes, retry_after=wait)
             return outcomes

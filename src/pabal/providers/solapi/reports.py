@@ -1,4 +1,4 @@
-"""Solapi's reports, pushed and polled."""
+"""Solapi's delivery reports, from webhooks and from polling."""
 
 from urllib.parse import urlencode
 
@@ -12,18 +12,20 @@ from pabal.providers.vendor import Unreadable
 
 
 def read_webhook(body: bytes) -> list[Receipt]:
+    """Return the receipts in a webhook's body. Raises `Unreadable` if it is malformed."""
     items = reading.document(body)
     if not isinstance(items, list):
         raise Unreadable("the body is not a JSON array")
     reports = [item.get("data", item) for item in objects(items)]
     receipts = filter(None, map(_receipt, objects(reports)))
-    # A 1xxx was told in the answer to its request, and a later attempt may have gone through.
+    # A 1xxx code was already in the send's response, and a later attempt may have succeeded.
     return [receipt for receipt in receipts if not str(receipt.code).startswith("1")]
 
 
 def _receipt(report: Json) -> Receipt | None:
+    """Return a report's receipt, or None if it is not final or has no ticket of ours."""
     code = code_of(report.get("statusCode"))
-    if code is None or code in codes.ON_ITS_WAY or not code.isdigit():
+    if code is None or code in codes.IN_PROGRESS or not code.isdigit():
         return None
     ticket = Ticket.parse(answers.ticket_in(report))
     if ticket is None:
@@ -37,8 +39,8 @@ def _receipt(report: Json) -> Receipt | None:
     return Receipt(ticket, result, code, carrier, vendor_id=vendor_id, blocked=blocked)
 
 
-class MessageList(polling.Listings):
-    """Listed by time, or by group: Solapi makes a group of each request."""
+class MessageList(polling.MessageListings):
+    """Searches Solapi's sent messages by time, or by group: it makes a group of each request."""
 
     def __init__(self, reader: ListReader) -> None:
         self._reader = reader
@@ -55,18 +57,18 @@ class MessageList(polling.Listings):
         period = _between(awaited.sent_at - 900, awaited.sent_at + 900)
         return [_query(to=awaited.address.replace("+82", "0"), **period)]
 
-    async def read(self, query: str, cursor: str | None, deadline: float) -> polling.Page:
+    async def read(self, query: str, cursor: str | None, deadline: float) -> polling.ListingPage:
         page, next_key = await self._reader.page(query, cursor, deadline)
         messages = dig(page, "messageList")
         if not isinstance(messages, dict):
             raise Unreadable("no_message_list")
         rows = [
-            polling.Row(
+            polling.ListedMessage(
                 answers.ticket_in(row), answers.vendor_id(row.get("groupId"), row), _receipt(row)
             )
             for row in objects(list(messages.values()))
         ]
-        return polling.Page(rows, next_key)
+        return polling.ListingPage(rows, next_key)
 
 
 def _between(start: float, end: float) -> dict[str, str]:

@@ -9,6 +9,8 @@ from pabal.providers.korean.settings import KoreanSettings, sender_digits
 
 
 class SolapiSettings(KoreanSettings, frozen=True, kw_only=True):
+    """A Solapi account's keys, sender and call limits."""
+
     api_key: str
     api_secret: str
     sender: str
@@ -16,7 +18,7 @@ class SolapiSettings(KoreanSettings, frozen=True, kw_only=True):
     """The KakaoTalk channel's id at Solapi. It turns AlimTalk on."""
     send_calls: Annotated[int, Meta(ge=10, le=1_000_000)] = 100
     list_calls: Annotated[int, Meta(ge=5, le=1_000_000)] = 20
-    """These two are the calls that Solapi allows the account in five seconds."""
+    """This and `send_calls` are the calls that Solapi allows the account in five seconds."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,4 +1,4 @@
-"""Solapi's proof of who is calling."""
+"""HMAC authentication of requests to Solapi."""
 
 import hmac
 from secrets import token_hex
@@ -12,8 +12,8 @@ def iso_time(moment: float) -> str:
 
 
 def signed_headers(settings: SolapiSettings) -> list[bytes]:
-    """Good for one request: Solapi refuses a signature that it has seen."""
+    """Return the Authorization header for one request. Solapi refuses a reused signature."""
     date, salt = iso_time(time()), token_hex(16)
     signature = hmac.digest(settings.api_secret.encode(), (date + salt).encode(), "sha256").hex()
-    proof = f"apiKey={settings.api_key}, date={date}, salt={salt}, signature={signature}"
-    return [f"authorization: HMAC-SHA256 {proof}".encode()]
+    credential = f"apiKey={settings.api_key}, date={date}, salt={salt}, signature={signature}"
+    return [f"authorization: HMAC-SHA256 {credential}".encode()]

@@ -1,4 +1,4 @@
-"""What Twilio's answers and statuses mean. No I/O.
+"""Classification of Twilio's responses and message statuses. No I/O.
 
 Twilio adds and splits codes from time to time, so every table has a default.
 """
@@ -16,7 +16,7 @@ SID = "(?:SM|MM)[0-9a-fA-F]{32}"
 
 _CODES_BY_VERDICT = {
     Verdict.THROTTLE: (20429, 21611, 30001, 30022),
-    # Credentials and standing, our callback's address, the sender, the messaging service.
+    # Credentials and account status, our callback's address, the sender, the messaging service.
     Verdict.ACCOUNT: (
         *(20003, 20005, 20008, 20404, 21608, 30002, 21609),
         *(21212, 21603, 21606, 21659, 21660, 21661, 30032, 30034),
@@ -56,20 +56,23 @@ _Code = Annotated[int, Meta(ge=0, le=999_999)]
 
 
 class MessageState(Struct, gc=False):
+    """The fields that we read from Twilio's Message resource."""
+
     sid: Annotated[str, Meta(pattern=rf"\A{SID}\Z")]
     status: str = ""
     error_code: _Code | None = None
 
 
-class _Refusal(Struct, gc=False):
+class _TwilioError(Struct, gc=False):
     code: _Code | None = None
 
 
 decode_state = msgspec.json.Decoder(MessageState, strict=False).decode
-_decode_refusal = msgspec.json.Decoder(_Refusal, strict=False).decode
+_decode_refusal = msgspec.json.Decoder(_TwilioError, strict=False).decode
 
 
 def classify(response: Response, now: float) -> Outcome:
+    """Return the outcome of a send, from Twilio's error code or else the HTTP status."""
     status, code = response.status, None
     default = verdict_by_status(status)
     try:
@@ -91,7 +94,7 @@ def classify(response: Response, now: float) -> Outcome:
 
 
 def receipt(ticket: Ticket, sid: str | None, status: str, code: int | None) -> Receipt | None:
-    """None while the message is on its way."""
+    """Return the receipt for a Twilio message status, or None if the status is not final."""
     if status in _FAILURES:
         result = _RESULTS_BY_CODE.get(code or 0, Result.FAILED)
     elif status in _RESULTS_BY_STATUS:

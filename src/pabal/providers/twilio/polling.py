@@ -24,31 +24,34 @@ from pabal.providers.twilio.answers import MessageState
 
 logger = logging.getLogger(__name__)
 
-FEW = 20
-"""So few are fetched for less than a page of the list costs."""
+LIST_THRESHOLD = 20
+"""Up to this many messages are cheaper to fetch one by one than to find in the list."""
 PAGE_SIZE = 1000
-MOST_PAGES = 5
-MOST_FETCHES = 200
+MAX_PAGES = 5
+MAX_FETCHES = 200
 FETCHES_AT_ONCE = 5
 """Twilio limits an account's concurrent requests, and sending needs them more."""
 MARGIN = 5
-"""Seconds, for clocks and for Twilio's queue."""
+"""Seconds added to each end of a listing's period, for clock skew and Twilio's queue."""
 
 _is_sid = re.compile(answers.SID).fullmatch
 _is_query = re.compile(r"[!-~]+").fullmatch
 _Answer = TypeVar("_Answer")
 
 
-class _Page(Struct):
+class _MessagePage(Struct):
     messages: list[MessageState]
     next_page_uri: str | None = None
 
 
-_decode_page = msgspec.json.Decoder(_Page, strict=False).decode
+_decode_page = msgspec.json.Decoder(_MessagePage, strict=False).decode
 
 
-class Poll:
-    """One round. `path` is that of the account's messages, without `.json`."""
+class TwilioPoll:
+    """One round of polling Twilio for the receipts of pending deliveries.
+
+    `path` is that of the account's messages, without `.json`.
+    """
 
     def __init__(
         self, transport: Transport, path: str, awaited: Sequence[Awaited], deadline: float
@@ -61,11 +64,12 @@ class Poll:
         self._failure: str | None = None
 
     async def run(self) -> list[Receipt]:
-        if len(self._unseen) > FEW:
+        """Return the receipts found before the deadline. A failed call is logged, not raised."""
+        if len(self._unseen) > LIST_THRESHOLD:
             await self._read_list()
             self._failure = None  # A page can be too large or slow where one message is not.
-        # At random, so that those which never end cannot use up every round.
-        sids = iter(random.sample(list(self._unseen), min(len(self._unseen), MOST_FETCHES)))
+        # At random, so that messages that never become final cannot use up every round.
+        sids = iter(random.sample(list(self._unseen), min(len(self._unseen), MAX_FETCHES)))
         await asyncio.gather(*(self._fetch(sids) for _ in range(FETCHES_AT_ONCE)))
         if self._failure:
             logger.warning("could not poll Twilio for receipts", extra={"code": self._failure})
@@ -75,15 +79,15 @@ class Poll:
         times = [awaited.sent_at for awaited in self._unseen.values()]
         since, until = _timestamp(min(times) - MARGIN), _timestamp(max(times) + MARGIN)
         query = urlencode({"DateSent>": since, "DateSent<": until, "PageSize": PAGE_SIZE})
-        for _ in range(MOST_PAGES):
+        for _ in range(MAX_PAGES):
             page = await self._get(f".json?{query}", _decode_page)
             if page is None:
                 return
             for state in page.messages:
-                self._note(state)
+                self._record(state)
             # The query alone, so that an answer cannot lead our credentials elsewhere.
             query = (page.next_page_uri or "").partition("?")[2]
-            if len(self._unseen) <= FEW or not _is_query(query):
+            if len(self._unseen) <= LIST_THRESHOLD or not _is_query(query):
                 return
 
     async def _fetch(self, sids: Iterator[str]) -> None:
@@ -91,7 +95,7 @@ class Poll:
             if self._failure:
                 return
             if state := await self._get(f"/{sid}.json", answers.decode_state):
-                self._note(state)
+                self._record(state)
 
     async def _get(self, tail: str, decode: Callable[[bytes], _Answer]) -> _Answer | None:
         answer = await self._transport.get(self._path + tail, self._deadline)
@@ -109,10 +113,10 @@ class Poll:
         self._failure = code
         return None
 
-    def _note(self, state: MessageState) -> None:
+    def _record(self, state: MessageState) -> None:
         awaited = self._unseen.pop(state.sid, None)
-        news = state.sid, state.status, state.error_code
-        if awaited and (found := answers.receipt(awaited.ticket, *news)):
+        fields = state.sid, state.status, state.error_code
+        if awaited and (found := answers.receipt(awaited.ticket, *fields)):
             self._receipts.append(found)
 
 

@@ -1,4 +1,4 @@
-"""Sending to Twilio, and hearing back."""
+"""Sending text messages through Twilio, and reading their receipts."""
 
 from collections.abc import Sequence
 from time import monotonic, time
@@ -9,24 +9,26 @@ from pabal.domain.receipts import Awaited, Receipt
 from pabal.providers import credentials
 from pabal.providers.http import Transport
 from pabal.providers.twilio import answers
-from pabal.providers.twilio.polling import Poll
-from pabal.providers.twilio.request import Form
+from pabal.providers.twilio.polling import TwilioPoll
+from pabal.providers.twilio.request import MessageForm
 from pabal.providers.twilio.settings import TwilioSettings
-from pabal.providers.twilio.webhook import Callbacks
+from pabal.providers.twilio.webhook import StatusCallbacks
 from pabal.providers.vendor import NotAuthentic, Vendor, Webhook
 
 _FORM = [b"content-type: application/x-www-form-urlencoded"]
 
 
 class Twilio(Vendor[TwilioSettings]):
+    """The Twilio provider. It makes one request for each message."""
+
     settings_type = TwilioSettings
     receipt_deadline = 72 * 3600.0
 
     def __init__(self, name: str, settings: TwilioSettings, receipt_url: str | None) -> None:
         super().__init__(name, settings, receipt_url)
         credentials.check_ca_file(settings.ca_file)
-        self._callbacks = Callbacks(receipt_url, settings.auth_token) if receipt_url else None
-        self._form = Form(settings, self._callbacks.prefix if self._callbacks else None)
+        self._callbacks = StatusCallbacks(receipt_url, settings.auth_token) if receipt_url else None
+        self._form = MessageForm(settings, self._callbacks.prefix if self._callbacks else None)
         self._path = settings.messages_path
         self._transport = Transport(settings.origin, settings.ca_file)
         self._transport.headers = [settings.authorization_header(), b"accept: application/json"]
@@ -49,7 +51,9 @@ class Twilio(Vendor[TwilioSettings]):
         return self._callbacks.read(webhook)
 
     async def poll(self, awaited: Sequence[Awaited], time_limit: float) -> list[Receipt]:
-        return await Poll(self._transport, self._path, awaited, monotonic() + time_limit).run()
+        return await TwilioPoll(
+            self._transport, self._path, awaited, monotonic() + time_limit
+        ).run()
 
     async def close(self) -> None:
         self._transport.close()

@@ -1,4 +1,4 @@
-"""From a delivery to a Twilio request. No I/O."""
+"""Builds Twilio's request from a delivery. No I/O."""
 
 import re
 from urllib.parse import quote_plus, urlencode
@@ -18,8 +18,8 @@ _is_e164 = re.compile(r"\+[1-9][0-9]{6,14}").fullmatch
 _UNCARRIED = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Form:
-    """What all of one provider's requests share."""
+class MessageForm:
+    """Builds the form-encoded bodies of one provider's send requests."""
 
     def __init__(self, settings: TwilioSettings, callback_prefix: str | None) -> None:
         self._sender = settings.sender
@@ -29,7 +29,10 @@ class Form:
         self._callback = callback_prefix and f"&StatusCallback={quote_plus(callback_prefix)}"
 
     def text_for(self, number: str, content: Content) -> str:
-        """The title is the first line. Raises `InvalidField` unless it would all arrive intact."""
+        """Return the text to send, with any title as its first line.
+
+        Raises `InvalidField` unless all of it would reach this number intact.
+        """
         self._check_number(number)
         if not content.body or content.body.isspace():
             raise InvalidField("body", "is required in a text message")
@@ -48,7 +51,7 @@ class Form:
         return text
 
     def fill(self, delivery: Delivery, now: float) -> bytes:
-        """Raises `InvalidField` as `text_for` does."""
+        """Return the request body for a delivery. Raises `InvalidField` if it cannot be sent."""
         text = self.text_for(delivery.address, delivery.message.content)
         validity = min(max(1, int(delivery.message.expires_at - now)), LONGEST_VALIDITY)
         callback = f"{self._callback}{Ticket.of(delivery)}" if self._callback else ""

@@ -23,6 +23,8 @@ _SHAPES = {
 
 
 class TwilioSettings(VendorSettings, frozen=True, kw_only=True):
+    """A Twilio account's credentials, and the sender or messaging service to use."""
+
     account_sid: str
     auth_token: str
     """Needed beside an API key too, since Twilio signs its webhooks with it."""
@@ -53,7 +55,7 @@ class TwilioSettings(VendorSettings, frozen=True, kw_only=True):
 
     @property
     def messages_path(self) -> str:
-        """Without `.json`."""
+        """The path of the account's Messages resource, without `.json`."""
         return f"/2010-04-01/Accounts/{self.account_sid}/Messages"
 
     def authorization_header(self) -> bytes:

@@ -10,15 +10,17 @@ from pabal.providers.twilio import answers
 from pabal.providers.vendor import BadCredentials, NotAuthentic, Unreadable, Webhook
 
 MAX_CALLBACK_BYTES = 64 * 1024
-"""A form must be parsed before its signature can be checked."""
+"""Kept small, because a form must be parsed before its signature can be checked."""
 
-_MOST_FIELDS = 200
+_MAX_FIELDS = 200
 _TICKET_KEY = "ticket="
 _URL = re.compile(r"(https?)://([A-Za-z0-9.-]+)(:[0-9]+)?((?:/[!-~]*)?)")
 _is_code = re.compile("[0-9]{1,6}").fullmatch
 
 
-class Callbacks:
+class StatusCallbacks:
+    """Builds the callback URL for each message, and verifies and parses Twilio's calls to it."""
+
     def __init__(self, receipt_url: str, auth_token: str) -> None:
         parts = _URL.fullmatch(receipt_url)
         if parts is None or "?" in receipt_url or "#" in receipt_url:
@@ -30,11 +32,12 @@ class Callbacks:
         port = port or (":443" if scheme == "https" else ":80")
         self.prefix = f"{receipt_url}?{_TICKET_KEY}"
         """Followed by a ticket, it is one message's `StatusCallback`."""
-        # Twilio signs now with the port and now without.
+        # Twilio signs the URL sometimes with the port and sometimes without.
         self._signed_urls = (f"{scheme}://{host}{path}", f"{scheme}://{host}{port}{path}")
         self._key = auth_token.encode()
 
     def read(self, webhook: Webhook) -> list[Receipt]:
+        """Return a callback's receipt, if final. Raises `NotAuthentic` or `Unreadable`."""
         form = dict(self._authentic_fields(webhook))
         if "MessageStatus" not in form:
             raise Unreadable("the callback has no MessageStatus")
@@ -53,7 +56,7 @@ class Callbacks:
         try:
             claimed = webhook.headers.get("x-twilio-signature", "").encode()
             fields = parse_qsl(
-                webhook.body.decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS
+                webhook.body.decode(), keep_blank_values=True, max_num_fields=_MAX_FIELDS
             )
             query = f"?{webhook.query}" if webhook.query else ""
             rest = query + "".join(name + value for name, value in sorted(set(fields)))
