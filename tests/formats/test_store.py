@@ -125,8 +125,8 @@ async def test_a_callback_signs_as_before_and_repeats_no_news(store):
     assert callback.secrets(NOW) == ["new sample", "old sample"]
     assert (notice.message_id, notice.failures) == (ID, 1)
     story = await store.history.read(ID)
-    assert payload_for(*story, told=notice.acknowledged) is None
-    assert payload_for(*story, told=None).webhook_id == f"msg_{ID}_a07b122b"
+    assert payload_for(*story, acknowledged=notice.acknowledged) is None
+    assert payload_for(*story, acknowledged=None).webhook_id == f"msg_{ID}_a07b122b"
 
 
 async def test_what_operators_set_stays_set(store):
