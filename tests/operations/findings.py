@@ -1,7 +1,7 @@
 def troubles(findings):
-    """The check and level of all that is not well, each of which must say how to mend it."""
+    """The check and level of all that is not well, each of which must say how to fix it."""
     bad = [finding for finding in findings if finding.level != "ok"]
-    assert all(finding.mend for finding in bad)
+    assert all(finding.fix for finding in bad)
     return sorted((finding.check, finding.level) for finding in bad)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pabal.operations.checks import database
 from pabal.operations.checks.credentials import check_credentials
 from pabal.operations.checks.database import check_postgres
-from pabal.operations.checks.embedded import check_embedded, judge_space
+from pabal.operations.checks.embedded import check_embedded, evaluate_space
 from pabal.settings import Settings
 from pabal.simulator import Simulators, faults
 from tests.operations.findings import about, troubles
@@ -66,7 +66,7 @@ async def test_silent_services_are_each_a_fault_and_no_secret_is_printed(tmp_pat
     faulty = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("fault")]
     back_ends = [f"{name}.connection" for name in ("kafka", "redis", "database")]
     assert faulty == [*back_ends, *(f"providers.{name}" for name in providers)]
-    assert (done.returncode, done.stdout.count("Mend: "), done.stderr) == (1, 6, "")
+    assert (done.returncode, done.stdout.count("Fix: "), done.stderr) == (1, 6, "")
     assert "s3cret" not in done.stdout
 
 
@@ -111,4 +111,4 @@ async def test_damaged_embedded_files_are_faults(tmp_path):
 
 
 def test_little_free_space_is_a_warning_and_then_a_fault():
-    assert [judge_space(free).level for free in (1e10, 1e9, 1e8)] == ["ok", "warning", "fault"]
+    assert [evaluate_space(free).level for free in (1e10, 1e9, 1e8)] == ["ok", "warning", "fault"]

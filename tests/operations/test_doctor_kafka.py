@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pabal.framework.backends import open_backends
 from pabal.log import Produce, Topic
 from pabal.operations.checks.kafka import check_kafka
-from pabal.operations.checks.topics import TopicFacts, judge_topics
+from pabal.operations.checks.topics import TopicFacts, evaluate_topics
 from pabal.operations.doctor import examine
 from pabal.server.platform import migrate
 from pabal.settings import load_settings
@@ -29,7 +29,7 @@ def settings(request, tmp_path):
     return load_settings(tmp_path / "pabal.toml", {})
 
 
-async def test_missing_topics_and_schema_are_left_for_migrate_to_mend(settings):
+async def test_missing_topics_and_schema_are_left_for_migrate_to_fix(settings):
     for _ in range(2):
         found = troubles(await examine(settings))
         assert {("kafka.topics", "fault"), ("database.schema", "fault")} <= set(found)
@@ -108,4 +108,4 @@ def test_a_refused_password_is_explained_and_not_quoted(settings, kafka_sasl):
 def test_replication_among_three_brokers(replicas, in_sync, least, expected):
     config = {"min.insync.replicas": str(least), "retention.ms": "-1"}
     facts = TopicFacts(replicas, in_sync, in_sync < replicas, config)
-    assert troubles(judge_topics(["t"], {"t": facts}, brokers=3, longest_ttl=600)) == expected
+    assert troubles(evaluate_topics(["t"], {"t": facts}, brokers=3, longest_ttl=600)) == expected

@@ -5,7 +5,7 @@ import pytest
 
 from pabal.operations.checks import redis as redis_check
 from pabal.operations.checks.redis import check_redis
-from pabal.operations.checks.redis_rules import judge_primary
+from pabal.operations.checks.redis_rules import evaluate_primary
 from tests.operations.findings import about, troubles
 from tests.support.services import free_port, redis_server
 
@@ -78,5 +78,5 @@ async def test_a_refused_or_malformed_password_is_not_quoted(url):
 
 
 def test_an_old_version_and_a_failing_disk_are_faults():
-    findings = judge_primary({"redis_version": "6.2.14", "aof_last_write_status": "err"}, {})
+    findings = evaluate_primary({"redis_version": "6.2.14", "aof_last_write_status": "err"}, {})
     assert {("redis.version", "fault"), ("redis.persistence", "fault")} <= set(troubles(findings))

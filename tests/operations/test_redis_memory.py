@@ -59,7 +59,7 @@ async def test_what_a_failed_measurement_leaves_expires_soon(redis_url, shared_r
     async def lose_the_connection(*_):
         raise StateUnavailable
 
-    monkeypatch.setattr(redis_memory, "_take", lose_the_connection)
+    monkeypatch.setattr(redis_memory, "_measure_and_delete", lose_the_connection)
     with pytest.raises(StateUnavailable):
         await measure_costs(redis_url, BUSY)
     left = shared_redis.call("KEYS", "*")

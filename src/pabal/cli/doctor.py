@@ -12,6 +12,7 @@ from pabal.framework.cli.options import ConfigOption, JsonOption
 if TYPE_CHECKING:
     from pabal.operations.findings import Finding
 
+_JSON_FIELDS = "level", "check", "detail", "mend"
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 
 
@@ -23,7 +24,7 @@ def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     findings = _examine(config)
     counts = Counter(finding.level for finding in findings)
     if as_json:
-        listed = [finding._asdict() for finding in findings]
+        listed = [dict(zip(_JSON_FIELDS, finding, strict=True)) for finding in findings]
         typer.echo(json.dumps({"ok": not counts["fault"], "findings": listed}))
     else:
         _print(findings)
@@ -49,7 +50,7 @@ def _examine(config: Path | None) -> list["Finding"]:
 
 def _print(findings: list["Finding"]) -> None:
     width = max(len(finding.check) for finding in findings)
-    for level, check, detail, mend in findings:
+    for level, check, detail, fix in findings:
         typer.echo(f"{typer.style(f'{level:7}', fg=_COLOURS[level])}  {check:{width}}  {detail}")
-        if mend:
-            typer.echo(f"{'':7}  {'':{width}}  Mend: {mend}")
+        if fix:
+            typer.echo(f"{'':7}  {'':{width}}  Fix: {fix}")

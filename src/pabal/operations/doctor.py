@@ -13,7 +13,7 @@ from pabal.settings import Settings
 
 
 async def examine(settings: Settings) -> list[Finding]:
-    """The checks run at once, and each gives up on what does not answer within seconds."""
+    """Run all checks concurrently. Each gives up within seconds on what does not answer."""
     if settings.redis and settings.database:
         checks = [
             asyncio.to_thread(check_kafka, settings),

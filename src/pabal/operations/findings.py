@@ -1,4 +1,4 @@
-"""What a check found."""
+"""The results of the checks that `pabal doctor` runs."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -12,40 +12,44 @@ _NAMES_SHOWN = 3
 
 
 class Finding(NamedTuple):
-    """No field ever holds a secret."""
+    """The result of one check, with how to fix it unless it is `ok`. It never holds a secret."""
 
     level: Level
     check: str
     """A stable name, such as `redis.policy`."""
     detail: str
-    mend: str | None
+    fix: str | None
 
 
 def ok(check: str, detail: str) -> Finding:
     return Finding("ok", check, detail, None)
 
 
-def warning(check: str, detail: str, mend: str) -> Finding:
-    return Finding("warning", check, detail, mend)
+def warning(check: str, detail: str, fix: str) -> Finding:
+    return Finding("warning", check, detail, fix)
 
 
-def fault(check: str, detail: str, mend: str) -> Finding:
-    return Finding("fault", check, detail, mend)
+def fault(check: str, detail: str, fix: str) -> Finding:
+    return Finding("fault", check, detail, fix)
 
 
 def some_of(names: Sequence[str]) -> str:
+    """Join the first few names, and say how many more there are."""
     shown, more = ", ".join(names[:_NAMES_SHOWN]), len(names) - _NAMES_SHOWN
     return f"{shown} and {more} more" if more > 0 else shown
 
 
-def judge_clock(check: str, asked: float, theirs: float, answered: float) -> Finding:
-    """The server read its clock at some time between ours of `asked` and `answered`."""
+def evaluate_clock(check: str, asked: float, theirs: float, answered: float) -> Finding:
+    """Compare a server's clock with ours, allowing for the time that the request took.
+
+    The server read `theirs` at some moment between our `asked` and `answered`.
+    """
     skew = max(theirs - answered, asked - theirs)
     if skew < _NOTABLE_SKEW:
         return ok(check, f"within {_NOTABLE_SKEW} s of this machine's")
     return (warning if skew < _HARMFUL_SKEW else fault)(
         check,
         f"{skew:.0f} s {'ahead of' if theirs > asked else 'behind'} this machine's",
-        f"Run NTP on both. Expiry goes by the clock, and at {CLOCK_SKEW:g} s apart a mark can go"
-        " before its message does.",
+        f"Run NTP on both. Expiry goes by the clock, and at {CLOCK_SKEW:g} s apart a dedup marker"
+        " can expire before its message does.",
     )

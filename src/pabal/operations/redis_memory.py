@@ -1,8 +1,9 @@
-"""Measures what marks and idempotency keys add to a Redis's `used_memory`, while it is in use.
+"""Measures the Redis memory that dedup markers and idempotency keys take, on a live server.
 
-It writes a few buckets and shards with the platform's own scripts, as full as the load would make
-them, and weighs each inside a script. Nothing else runs during a script, so other writers do not
-show in the result. In a cluster the samples fall on all primaries, and their weights are summed.
+It writes a few sample buckets and shards with the platform's own scripts, as full as the load would
+make them, and measures the change in `used_memory` inside a script. Nothing else runs during a
+script, so other writers do not affect the result. In a cluster the samples fall on all primaries,
+and their sizes are summed.
 """
 
 import random
@@ -23,7 +24,7 @@ from pabal.settings.model import LANE_DEFAULTS
 
 PREFIX = "pabal-plan"
 LIFETIME = 60
-"""Seconds after which a sample goes by itself, should this process die."""
+"""Seconds after which a sample expires, in case this process dies before deleting it."""
 
 _BUCKETS = 12
 _MOST_SHARDS, _FEWEST_SHARDS = 300, 8
@@ -36,7 +37,7 @@ _SLOT_BYTES = 24
 _LONGER_NAME_BYTES = 16
 _FIELD_BYTES = 14
 
-_WEIGH = scripts.Script(
+_MEASURE_AND_DELETE = scripts.Script(
     """#!lua
 local function used_memory()
     return tonumber(string.match(redis.call('INFO', 'memory'), 'used_memory:(%d+)'))
@@ -70,44 +71,48 @@ for i, key in ipairs(KEYS) do answers[i] = tostring(take(key, tonumber(ARGV[i]))
 return answers
 """
 )
-"""Takes bytes to add for each Redis key. Deletes the key and its pages, and gives their weight."""
+"""Deletes each key and its overflow pages, and returns their bytes, plus ARGV for each key."""
 
 
 async def measure_costs(url: str, load: Load) -> Costs:
-    """Keeps under a megabyte in Redis at a time. Raises `StateUnavailable`, or `ValueError`."""
+    """Return the measured bytes for each dedup marker and idempotency key under this load.
+
+    It keeps under a megabyte in Redis at a time. Raises `StateUnavailable`, or `ValueError` for a
+    bad URL.
+    """
     redis, chance = ScriptRunner(url), random.Random(0)
     try:
-        mark = await _weigh_marks(redis, round(BUCKET * load.marks_a_message), chance)
-        key = await _weigh_keys(redis, load.stored_keys / SHARDS, chance)
+        mark = await _measure_markers(redis, round(BUCKET * load.marks_a_message), chance)
+        key = await _measure_keys(redis, load.stored_keys / SHARDS, chance)
     finally:
         await redis.close()
     return Costs(mark, key, measured=True)
 
 
-async def _weigh_marks(redis: ScriptRunner, in_a_bucket: int, chance: random.Random) -> float:
+async def _measure_markers(redis: ScriptRunner, in_a_bucket: int, chance: random.Random) -> float:
     weight = 0
     for _ in range(_BUCKETS):
         bucket = _sample_name()
         marks = [chance.getrandbits(DELIVERY_ID_BITS) * 10 + 1 for _ in range(in_a_bucket)]
         keep_until = int(time.time()) + LIFETIME
         await redis.run(scripts.WRITE_MARKERS, [bucket], [encode((keep_until, marks))])
-        weight += await _take(redis, [bucket], _SLOT_BYTES)
+        weight += await _measure_and_delete(redis, [bucket], _SLOT_BYTES)
     return weight / (_BUCKETS * in_a_bucket)
 
 
-async def _weigh_keys(redis: ScriptRunner, in_a_shard: float, chance: random.Random) -> float:
+async def _measure_keys(redis: ScriptRunner, in_a_shard: float, chance: random.Random) -> float:
     fills = _fills(in_a_shard, chance)
     at_once = _SHARDS_A_CALL if max(fills) <= _KEYS_A_CALL else 1
     weight = 0
     for first in range(0, len(fills), at_once):
         shards = {_sample_name(): fill for fill in fills[first : first + at_once]}
         await _reserve(redis, list(Counter(shards).elements()), chance)
-        weight += await _take(redis, list(shards), _SLOT_BYTES - _LONGER_NAME_BYTES)
+        weight += await _measure_and_delete(redis, list(shards), _SLOT_BYTES - _LONGER_NAME_BYTES)
     return weight / sum(fills)
 
 
 def _fills(mean: float, chance: random.Random) -> list[int]:
-    """How many keys each of some shards in use holds, when keys fall on shards at random."""
+    """Simulate keys falling on shards at random, and return each used shard's count."""
     mean = min(max(mean, 0.01), _MOST_IN_A_SHARD)
     shards = max(_FEWEST_SHARDS, round(min(_MOST_KEYS / mean, _MOST_SHARDS / min(mean, 1))))
     return list(Counter(chance.choices(range(shards), k=round(shards * mean))).values())
@@ -122,8 +127,8 @@ async def _reserve(redis: ScriptRunner, shards: list[str], chance: random.Random
         await redis.run(scripts.RESERVE, some, entries)
 
 
-async def _take(redis: ScriptRunner, keys: Sequence[str], extra: int) -> int:
-    return sum(map(int, await redis.run(_WEIGH, keys, [b"%d" % extra] * len(keys))))
+async def _measure_and_delete(redis: ScriptRunner, keys: Sequence[str], extra: int) -> int:
+    return sum(map(int, await redis.run(_MEASURE_AND_DELETE, keys, [b"%d" % extra] * len(keys))))
 
 
 def _sample_name() -> str:

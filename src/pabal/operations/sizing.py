@@ -1,4 +1,4 @@
-"""What a load needs: partitions, processes, memory and disk. Arithmetic alone, with no I/O."""
+"""Calculates the partitions, processes, memory and disk that a load needs. No I/O."""
 
 from dataclasses import dataclass
 from math import ceil, exp
@@ -7,11 +7,11 @@ from pabal.domain.ids import CLOCK_SKEW
 from pabal.settings.table import DAY
 
 BUCKET = 256
-"""Messages whose marks expire together."""
+"""How many messages share one bucket of dedup markers, which expires as a whole."""
 SHARDS = 65_536
 """Redis hashes that hold all idempotency keys."""
 MARK_MARGIN = CLOCK_SKEW
-"""Seconds by which a mark outlives its message."""
+"""Seconds by which a dedup marker outlives its message."""
 
 # Seconds of CPU, and bytes on disk. `python -m benchmarks.sizing` shows the bytes.
 SEND_CPU = 150e-6
@@ -21,7 +21,7 @@ KAFKA_MESSAGE, KAFKA_DELIVERY = 330, 690
 DATABASE_MESSAGE, DATABASE_DELIVERY = 770, 245
 
 BUSY_SHARE = 0.6
-"""Of a core. The rest is for catching up."""
+"""The share of a core that a process is planned to use. The rest is for catching up."""
 SLOWDOWN = 2
 """How many times slower a vendor may get before sends queue."""
 GROWTH = 2
@@ -53,6 +53,8 @@ class OutOfRange(ValueError):
 
 @dataclass(frozen=True)
 class Load:
+    """The traffic to size an installation for. Raises `OutOfRange` for an implausible value."""
+
     rate: float
     """Messages a second."""
     latency: float = 0.1
@@ -64,9 +66,9 @@ class Load:
     batch: float = 1
     """Messages a request."""
     keyed: float = 0
-    """The share of requests with a caller's own key. The rest are taken to have the client's."""
+    """The share of requests with a caller's own idempotency key. The rest have the client's."""
     client_key_life: float = 210
-    """As the Python client asks, with its default time limits."""
+    """Seconds for which the Python client's automatic idempotency keys are kept by default."""
     hours_a_day: float = 24
     content_bytes: int = 200
     retention: float = 7 * DAY
@@ -78,19 +80,19 @@ class Load:
                 raise OutOfRange(field, least, most)
 
     def messages_within(self, seconds: float) -> float:
-        """The most that a stretch of this length holds."""
+        """Return the most messages that a period of this length can contain."""
         days, rest = divmod(seconds, DAY)
         busy = self.hours_a_day * 3600
         return self.rate * (days * busy + min(rest, busy))
 
     @property
     def marks_a_message(self) -> float:
-        """One for each delivery, and one for looking up a user."""
+        """Dedup markers per message: one for each delivery, and one for looking up a user."""
         return self.devices + self.to_users
 
     @property
     def marks(self) -> float:
-        # A bucket waits for its newest mark, so the oldest bucket is whole until it goes.
+        # A bucket expires with its newest marker, so up to one extra bucket is always present.
         return (self.messages_within(self.ttl + MARK_MARGIN) + BUCKET) * self.marks_a_message
 
     @property
@@ -103,14 +105,16 @@ class Load:
 
     @property
     def stored_keys(self) -> float:
-        """Expired keys wait for a write to their shard, and are up to a fifth of a busy one."""
+        """Idempotency keys in Redis, including expired ones, which stay until their shard is
+        written.
+        """
         live = self.caller_keys + self.client_keys
         return live * (1 + min(0.25, live / SHARDS / 2))
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Bytes of Redis's `used_memory`. A key's includes its share of its shard."""
+    """Bytes of Redis memory for one dedup marker, and one idempotency key with its overhead."""
 
     mark: float
     key: float
@@ -119,6 +123,8 @@ class Costs:
 
 @dataclass(frozen=True)
 class Memory:
+    """How many dedup markers and idempotency keys Redis will hold, and the bytes that they need."""
+
     marks: int
     caller_keys: int
     client_keys: int
@@ -131,6 +137,8 @@ class Memory:
 
 @dataclass(frozen=True)
 class CapacityPlan:
+    """The resources that a load needs, as `pabal plan` prints them."""
+
     load: Load
     costs: Costs
     partitions: int
@@ -147,7 +155,7 @@ class CapacityPlan:
 
 
 def usual_costs(load: Load) -> Costs:
-    """Those of Redis 7.0 with its default settings."""
+    """Return typical memory costs, those of Redis 7.0 with default settings, without measuring."""
     keys = max(load.stored_keys, 1)
     shards_in_use = SHARDS * (1 - exp(-keys / SHARDS))
     # Redis keeps a small hash in one block, and a large one as a table.
@@ -157,6 +165,7 @@ def usual_costs(load: Load) -> Costs:
 
 
 def plan_for(load: Load, costs: Costs) -> CapacityPlan:
+    """Calculate the resources that this load needs, given Redis's memory costs."""
     sends = load.rate * load.devices
     in_flight = sends * load.latency
     senders = ceil(sends * SEND_CPU / BUSY_SHARE)
@@ -180,13 +189,13 @@ def plan_for(load: Load, costs: Costs) -> CapacityPlan:
 
 
 def kafka_bytes(load: Load) -> float:
-    """For one message in one replica: its events, a record to resolve and one a delivery."""
+    """Return one message's bytes in one Kafka replica, over all its records and events."""
     records = load.to_users + load.devices
     return KAFKA_MESSAGE + load.devices * KAFKA_DELIVERY + records * load.content_bytes
 
 
 def database_bytes(load: Load) -> float:
-    """For one message, with indexes."""
+    """Return one message's bytes in the database, including indexes."""
     return DATABASE_MESSAGE + load.devices * DATABASE_DELIVERY
 
 
@@ -205,5 +214,5 @@ def _memory(load: Load, costs: Costs) -> Memory:
 
 
 def _whole(number: float) -> int:
-    """Rounds up, but not for the error in a product such as 30 * 0.1."""
+    """Round up to at least 1, ignoring floating-point error in a product such as 30 * 0.1."""
     return max(1, ceil(round(number, 6)))

@@ -1,4 +1,4 @@
-"""A plan in words."""
+"""Formats a capacity plan for people to read."""
 
 from dataclasses import replace
 from textwrap import fill
@@ -9,6 +9,7 @@ from pabal.operations.units import size, span
 
 
 def describe(plan: CapacityPlan) -> str:
+    """Return the plan as a table, followed by its assumptions."""
     lines = [f"For {plan.load.rate:,.10g} messages a second:", ""]
     lines += [f"  {name:18}{value:>10}  {remark}".rstrip() for name, value, remark in _rows(plan)]
     lines += ["", "Assuming:"]
@@ -32,7 +33,7 @@ def _rows(plan: CapacityPlan) -> list[tuple[str, str, str]]:
         ("other processes", f"{plan.other_processes:,}", "for the API and the other stages"),
         ("concurrency", f"{plan.concurrency:,}", f"a process; {plan.in_flight:,} in flight in all"),
         ("Redis", size(redis.total_bytes), f"set maxmemory to {size(redis.maxmemory)} or more"),
-        ("  marks", size(redis.mark_bytes), f"{redis.marks:,} at {costs.mark:.1f} B"),
+        ("  dedup markers", size(redis.mark_bytes), f"{redis.marks:,} at {costs.mark:.1f} B"),
         ("  keys", size(redis.key_bytes), keys),
         ("Kafka disk", size(plan.kafka_bytes), kafka),
         ("PostgreSQL disk", size(plan.database_bytes), f"{load.history_days} days of history"),
@@ -40,6 +41,7 @@ def _rows(plan: CapacityPlan) -> list[tuple[str, str, str]]:
 
 
 def assumptions(plan: CapacityPlan) -> list[str]:
+    """Return the plan's assumptions as sentences, each naming any option that changes it."""
     load = plan.load
     all_keyed = replace(load, keyed=1)
     most = sizing.plan_for(all_keyed, sizing.usual_costs(all_keyed)).redis.total_bytes
@@ -53,9 +55,9 @@ def assumptions(plan: CapacityPlan) -> list[str]:
         f" {sizing.OTHER_CPU * 1e6:.0f} µs elsewhere, and a request {sizing.REQUEST_CPU * 1e6:.0f}"
         f" µs. Processes are at most {sizing.BUSY_SHARE:.0%} busy. Add one of each to survive a"
         " loss.",
-        f"Each delivery has a mark, as has each message to a user, which {load.to_users:.0%} are"
-        f" (--to-users). It lives for the TTL of {span(load.ttl)} (--ttl) plus"
-        f" {span(sizing.MARK_MARGIN)}.",
+        f"Each delivery has a dedup marker, as has each message to a user, which"
+        f" {load.to_users:.0%} are (--to-users). It lives for the TTL of {span(load.ttl)} (--ttl)"
+        f" plus {span(sizing.MARK_MARGIN)}.",
         f"{load.keyed:.0%} of requests have a caller's 24-hour key (--keyed), and the rest the"
         f" client's, of {span(load.client_key_life)}."
         + (f" If all had a caller's, Redis would hold {size(most)}." if load.keyed < 1 else ""),

@@ -1,4 +1,4 @@
-"""Amounts as people read them."""
+"""Formats byte counts and durations for people to read."""
 
 _SIZES = {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3}
 _SPANS = {"days": 86_400, "hours": 3600}

@@ -1,4 +1,4 @@
-"""Deliveries that nothing will send, because their provider was renamed or removed."""
+"""Finds queued deliveries that nothing will send, because their provider was renamed or removed."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -16,12 +16,12 @@ _CHECK = "topics.backlog"
 def check_backlog(
     settings: Settings, inspector: Inspector, names: Collection[str]
 ) -> list[Finding]:
-    """`names` are all the log's topics. Blocks."""
+    """Report send topics with a backlog and no provider. `names` are all the topics. It blocks."""
     try:
         return _orphaned(settings, inspector, names) or [ok(_CHECK, "no backlog lacks a provider")]
     except LogUnavailable as error:
-        mend = "Run the doctor again. Pabal's user must be allowed to describe its groups."
-        return [warning(_CHECK, f"not checked: {error}", mend)]
+        fix = "Run the doctor again. Pabal's user must be allowed to describe its groups."
+        return [warning(_CHECK, f"not checked: {error}", fix)]
 
 
 def _orphaned(settings: Settings, inspector: Inspector, names: Collection[str]) -> list[Finding]:

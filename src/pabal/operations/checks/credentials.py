@@ -1,4 +1,4 @@
-"""Loads every provider, and signs in where a vendor has a way that sends no message."""
+"""Checks that every provider loads, and tries its credentials where that sends no message."""
 
 import asyncio
 
@@ -13,8 +13,8 @@ from pabal.settings import BadSettings, Settings
 
 async def check_credentials(settings: Settings) -> list[Finding]:
     if not settings.providers:
-        mend = "Add a [providers.NAME] table. `pabal init` writes examples."
-        return [warning("providers", "none, so every message is refused", mend)]
+        fix = "Add a [providers.NAME] table. `pabal init` writes examples."
+        return [warning("providers", "none, so every message is refused", fix)]
     return await asyncio.gather(*(_check(settings, name) for name in settings.providers))
 
 
@@ -30,14 +30,12 @@ async def _check(settings: Settings, name: str) -> Finding:
     if not (sign_in := SIGN_INS.get(type(entry.settings))):
         return ok(check, "loaded, but not tried at the vendor; `pabal send` does that")
     if not (refusal := await sign_in(entry.settings)):
-        return ok(check, "the vendor takes its credentials")
+        return ok(check, "the vendor accepts its credentials")
     if refusal.verdict is Verdict.ACCOUNT:
-        mend = (
+        fix = (
             f"Compare [{check}] with the vendor's console: the key may be revoked, or limited to"
             " other addresses. A wrong clock spoils signatures too."
         )
-        return fault(check, f"the vendor refuses its credentials: {refusal.code}", mend)
-    mend = (
-        f"Check the way from this machine to the vendor, and any address or ca_file in [{check}]."
-    )
-    return fault(check, f"could not sign in: {refusal.code}", mend)
+        return fault(check, f"the vendor refuses its credentials: {refusal.code}", fix)
+    fix = f"Check the way from this machine to the vendor, and any address or ca_file in [{check}]."
+    return fault(check, f"could not sign in: {refusal.code}", fix)

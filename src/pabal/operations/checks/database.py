@@ -1,4 +1,4 @@
-"""The schema's version, and what PostgreSQL must be like."""
+"""Checks the database's schema version, and PostgreSQL's settings and clock."""
 
 import time
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from pabal.infra.sql import schema
 from pabal.infra.sql.backend import SqlBackend, StoreUnavailable
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.postgres import Postgres
-from pabal.operations.findings import Finding, fault, judge_clock, ok, warning
+from pabal.operations.findings import Finding, evaluate_clock, fault, ok, warning
 
 _CHECK = "database.connection"
 _SETTINGS = {
@@ -27,23 +27,25 @@ async def check_postgres(url: str) -> list[Finding]:
         backend = Postgres(url)
     except ValueError as error:
         return [fault(_CHECK, str(error), "Correct database.url.")]
-    mend = "Check that it runs, and the address, name and password in database.url."
-    return await ask(backend, _examine, mend)
+    fix = "Check that it runs, and the address, name and password in database.url."
+    return await examine_database(backend, _examine, fix)
 
 
-async def ask(
-    backend: SqlBackend, examine: Callable[[Connection], list[Finding]], mend: str
+async def examine_database(
+    backend: SqlBackend, examine: Callable[[Connection], list[Finding]], fix: str
 ) -> list[Finding]:
+    """Return the findings of `examine` on a new connection, or a fault if none can be made."""
     database = Database(backend)
     try:
         return await database.run(Workload.SETTINGS_READS, examine)
     except StoreUnavailable as error:
-        return [fault(_CHECK, str(error), mend)]
+        return [fault(_CHECK, str(error), fix)]
     finally:
         await database.close()
 
 
 def check_schema(connection: Connection) -> Finding:
+    """Compare the database's schema version with the one that this release expects."""
     check = "database.schema"
     context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
     current = context.get_current_revision()
@@ -61,8 +63,8 @@ def _examine(connection: Connection) -> list[Finding]:
         return str(connection.scalar(select(func.current_setting(name))))
 
     findings = [ok(_CHECK, f"PostgreSQL {setting('server_version')}"), check_schema(connection)]
-    for name, (level, wanted, mend) in _SETTINGS.items():
+    for name, (level, wanted, fix) in _SETTINGS.items():
         if (value := setting(name)) != wanted:
-            findings.append(level("database.settings", f"{name} is {value}", mend))
+            findings.append(level("database.settings", f"{name} is {value}", fix))
     asked, theirs = time.time(), connection.execute(select(func.clock_timestamp())).scalar_one()
-    return [*findings, judge_clock("database.clock", asked, theirs.timestamp(), time.time())]
+    return [*findings, evaluate_clock("database.clock", asked, theirs.timestamp(), time.time())]

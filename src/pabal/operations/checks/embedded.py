@@ -1,4 +1,4 @@
-"""The embedded default's folder and files."""
+"""Checks the data folder and files of an embedded installation."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pabal.framework.backends import inspector_of
 from pabal.infra.sql.sqlite import Sqlite
 from pabal.log.embedded import tables
 from pabal.operations.checks.backlog import check_backlog
-from pabal.operations.checks.database import ask, check_schema
+from pabal.operations.checks.database import check_schema, examine_database
 from pabal.operations.findings import Finding, fault, ok, warning
 from pabal.operations.units import size
 from pabal.settings import Settings
@@ -24,21 +24,21 @@ async def check_embedded(settings: Settings) -> list[Finding]:
     folder = settings.data_dir
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        mend = "Set data_dir to a folder that Pabal's user may write to."
-        return [fault("folder.access", f"{nearest} is not a folder that can be written to", mend)]
+        fix = "Set data_dir to a folder that Pabal's user may write to."
+        return [fault("folder.access", f"{nearest} is not a folder that can be written to", fix)]
     use = "can be written to" if nearest == folder else "will be made by `pabal serve`"
     findings = [
         ok("folder.access", f"{folder} {use}"),
-        judge_space(shutil.disk_usage(nearest).free),
+        evaluate_space(shutil.disk_usage(nearest).free),
     ]
     if (store := folder / STORE_FILE).exists():
-        findings += await ask(Sqlite(store), lambda sql: [check_schema(sql)], _RESTORE)
+        findings += await examine_database(Sqlite(store), lambda sql: [check_schema(sql)], _RESTORE)
     if (log := folder / LOG_FILE).exists():
         findings += _check_log(settings, log)
     return findings
 
 
-def judge_space(free: int) -> Finding:
+def evaluate_space(free: int) -> Finding:
     if free >= _LOW:
         return ok("folder.space", f"{size(free)} free")
     return (warning if free >= _TOO_LOW else fault)(

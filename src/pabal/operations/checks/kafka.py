@@ -1,4 +1,4 @@
-"""Reads from Kafka what the rules about topics need."""
+"""Checks the Kafka connection, and reads the topics' settings for `checks.topics` to evaluate."""
 
 from collections.abc import Callable
 from concurrent.futures import wait
@@ -15,26 +15,26 @@ from pabal.framework.backends import inspector_of
 from pabal.framework.topics import Topics
 from pabal.log.kafka import properties
 from pabal.operations.checks.backlog import check_backlog
-from pabal.operations.checks.topics import TopicFacts, judge_topics
+from pabal.operations.checks.topics import TopicFacts, evaluate_topics
 from pabal.operations.findings import Finding, fault, ok
 from pabal.settings import Settings
 
 TIME_LIMIT = 4.0
 
 _CHECK = "kafka.connection"
-_MEND = (
+_FIX = (
     "Check that the brokers run, that this machine reaches the addresses they advertise, the TLS"
     " and SASL properties in [kafka], and that the user may describe topics and their configs."
 )
 
 
 def check_kafka(settings: Settings) -> list[Finding]:
-    """Blocks."""
-    complaints: list[str] = []
+    """Return findings on the connection, the topics and their backlogs. It blocks."""
+    client_errors: list[str] = []
 
     def note(error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            complaints.append(error.str())
+            client_errors.append(error.str())
 
     try:
         return _examine(settings, _client(settings.kafka or {}, note))
@@ -42,7 +42,7 @@ def check_kafka(settings: Settings) -> list[Finding]:
         return [fault(_CHECK, str(error), "Correct it in [kafka].")]
     except KafkaException as error:
         # The request only times out. The client knows why.
-        return [fault(_CHECK, complaints[-1] if complaints else error.args[0].str(), _MEND)]
+        return [fault(_CHECK, client_errors[-1] if client_errors else error.args[0].str(), _FIX)]
 
 
 def _client(given: dict[str, Any], on_error: Callable[[KafkaError], None]) -> AdminClient:
@@ -63,7 +63,7 @@ def _examine(settings: Settings, client: AdminClient) -> list[Finding]:
     found = {name: _facts(cluster.topics[name], config) for name, config in configs.items()}
     return [
         ok(_CHECK, f"{brokers} broker{'s' * (brokers != 1)}"),
-        *judge_topics(wanted, found, brokers, retention),
+        *evaluate_topics(wanted, found, brokers, retention),
         *check_backlog(settings, inspector_of(settings), cluster.topics),
     ]
 

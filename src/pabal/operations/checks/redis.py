@@ -1,4 +1,4 @@
-"""Reads from every Redis primary what the rules about it need."""
+"""Checks the Redis connection, and reads each primary's settings for `redis_rules` to evaluate."""
 
 import asyncio
 import time
@@ -15,8 +15,8 @@ from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
 from pabal.infra.state.interface import StateUnavailable
 from pabal.infra.state.redis import RedisState
-from pabal.operations.checks.redis_rules import LEAST, judge_primary
-from pabal.operations.findings import Finding, fault, judge_clock, ok, some_of
+from pabal.operations.checks.redis_rules import MINIMUM_SETTINGS, evaluate_primary
+from pabal.operations.findings import Finding, evaluate_clock, fault, ok, some_of
 
 TIME_LIMIT = 2.0
 """Seconds for each answer."""
@@ -24,7 +24,7 @@ TIME_LIMIT = 2.0
 Call = Callable[..., Awaitable[Any]]
 
 _CHECK = "redis.connection"
-_MEND = "Check that it runs, the address and password in redis.url, and that INFO is allowed."
+_FIX = "Check that it runs, the address and password in redis.url, and that INFO is allowed."
 _FAILURES = (RedisError, RedisClusterException, OSError)
 _OPTIONS: dict[str, Any] = {
     "protocol": 2,
@@ -67,17 +67,17 @@ async def _examine_primary(url: str, call: Call) -> list[Finding]:
     try:
         info = await call("INFO")
         with suppress(ResponseError):  # Managed services rename or forbid it.
-            config = await call("CONFIG GET", *LEAST)
+            config = await call("CONFIG GET", *MINIMUM_SETTINGS)
         with suppress(ResponseError):  # The scripts need it too, and are checked by themselves.
             asked, (seconds, micro) = time.time(), await call("TIME")
-            clock = [judge_clock("redis.clock", asked, seconds + micro / 1e6, time.time())]
+            clock = [evaluate_clock("redis.clock", asked, seconds + micro / 1e6, time.time())]
     except _FAILURES as error:
         return [_unreachable(url, error)]
-    return [ok(_CHECK, "answers"), *judge_primary(info, config), *clock]
+    return [ok(_CHECK, "answers"), *evaluate_primary(info, config), *clock]
 
 
 def _merged(by_node: dict[str, list[Finding]]) -> list[Finding]:
-    """Each finding once, with the primaries that it holds for."""
+    """Combine the primaries' identical findings into one, naming the primaries it applies to."""
     nodes = defaultdict(list)
     for node, findings in by_node.items():
         for finding in findings:
@@ -93,12 +93,12 @@ async def _scripts(state: RedisState) -> Finding:
     try:
         await state.ping()
     except StateUnavailable as error:
-        mend = "Use a primary of Redis 7 or later, and let Pabal's user run scripts on its keys."
-        return fault("redis.scripts", str(error), mend)
+        fix = "Use a primary of Redis 7 or later, and let Pabal's user run scripts on its keys."
+        return fault("redis.scripts", str(error), fix)
     return ok("redis.scripts", "they run")
 
 
 def _unreachable(url: str, error: Exception) -> Finding:
     # A server that does not know AUTH quotes its arguments.
     password = parse_url(url).get("password")
-    return fault(_CHECK, str(error).replace(password, "***") if password else str(error), _MEND)
+    return fault(_CHECK, str(error).replace(password, "***") if password else str(error), _FIX)

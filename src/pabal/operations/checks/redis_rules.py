@@ -1,4 +1,4 @@
-"""Judges how one Redis primary is set up. No I/O."""
+"""Evaluates the settings and health of one Redis primary. No I/O."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,24 +8,24 @@ from pabal.operations.units import size
 
 Info = Mapping[str, Any]
 
-LEAST = {
-    "set-max-intset-entries": (511, 512, "a mark takes about 8 times the memory"),
+MINIMUM_SETTINGS = {
+    "set-max-intset-entries": (511, 512, "a dedup marker takes about 8 times the memory"),
     "hash-max-listpack-value": (56, 64, "an idempotency key takes about twice the memory"),
 }
 """For each setting: the least that will do, its default, and what happens below the least."""
 
 _FILLING, _FULL = 0.75, 0.9
-_FOR_GOOD = "in redis.conf or the service's parameter group"
+_WHERE_TO_SET = "in redis.conf or the service's parameter group"
 
 
-def judge_primary(info: Info, config: Mapping[str, str]) -> list[Finding]:
-    """`config` lacks whatever the server would not tell."""
+def evaluate_primary(info: Info, config: Mapping[str, str]) -> list[Finding]:
+    """Return findings from a primary's INFO and CONFIG. `config` lacks what it would not reveal."""
     return [
         _version(info),
         _role(info),
         _policy(info),
         _evictions(info),
-        *(_encoding(name, config.get(name)) for name in LEAST),
+        *(_encoding(name, config.get(name)) for name in MINIMUM_SETTINGS),
         _memory(info),
         _persistence(info),
     ]
@@ -46,12 +46,17 @@ def _role(info: Info) -> Finding:
 
 
 def _policy(info: Info) -> Finding:
-    policy, mend = info.get("maxmemory_policy"), f"Set maxmemory-policy to noeviction {_FOR_GOOD}."
+    policy, fix = (
+        info.get("maxmemory_policy"),
+        f"Set maxmemory-policy to noeviction {_WHERE_TO_SET}.",
+    )
     if policy == "noeviction":
         return ok("redis.policy", policy)
     if policy is None:
-        return warning("redis.policy", "the server does not tell its eviction policy", mend)
-    return fault("redis.policy", f"{policy} drops marks when full, so sends may repeat", mend)
+        return warning("redis.policy", "the server does not tell its eviction policy", fix)
+    return fault(
+        "redis.policy", f"{policy} drops dedup markers when full, so sends may repeat", fix
+    )
 
 
 def _evictions(info: Info) -> Finding:
@@ -59,19 +64,19 @@ def _evictions(info: Info) -> Finding:
         return ok("redis.evictions", "none")
     return warning(
         "redis.evictions",
-        f"{evicted:,} keys evicted since the server started, perhaps marks among them",
+        f"{evicted:,} keys evicted since the server started, perhaps dedup markers too them",
         "Use noeviction and the memory that `pabal plan` gives. CONFIG RESETSTAT clears the count.",
     )
 
 
 def _encoding(name: str, value: str | None) -> Finding:
-    least, default, harm = LEAST[name]
-    mend = f"Keep {name} at its default of {default} or above, {_FOR_GOOD}."
+    least, default, harm = MINIMUM_SETTINGS[name]
+    fix = f"Keep {name} at its default of {default} or above, {_WHERE_TO_SET}."
     if value is None:
         detail = f"CONFIG does not tell {name}"
-        return warning("redis.encoding", detail, f"{mend} `pabal plan` measures its effect.")
+        return warning("redis.encoding", detail, f"{fix} `pabal plan` measures its effect.")
     if int(value) < least:
-        return fault("redis.encoding", f"{name} is {value}, so {harm}", mend)
+        return fault("redis.encoding", f"{name} is {value}, so {harm}", fix)
     return ok("redis.encoding", f"{name} is {value}")
 
 
@@ -85,7 +90,7 @@ def _memory(info: Info) -> Finding:
         return ok("redis.memory", detail)
     return (warning if used < _FULL * limit else fault)(
         "redis.memory",
-        f"{detail}; a full server takes no marks and no idempotency keys",
+        f"{detail}; a full server refuses dedup markers and idempotency keys",
         "Raise maxmemory or add primaries. `pabal plan` gives the need.",
     )
 
@@ -94,10 +99,10 @@ def _persistence(info: Info) -> Finding:
     check = "redis.persistence"
     if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
         detail = "its last write to disk failed, after which it may refuse writes"
-        return fault(check, detail, "Free or mend its disk. Its log has the cause.")
+        return fault(check, detail, "Free or repair its disk. Its log has the cause.")
     if info.get("aof_enabled"):
         return ok(check, "an append-only file")
     if info.get("connected_slaves"):
         return ok(check, "a replica")
     detail = "no append-only file and no replica, so a restart forgets what was sent"
-    return warning(check, detail, f"Set appendonly to yes {_FOR_GOOD}, or add a replica.")
+    return warning(check, detail, f"Set appendonly to yes {_WHERE_TO_SET}, or add a replica.")

@@ -1,4 +1,4 @@
-"""Judges how Kafka's topics are set up. No I/O."""
+"""Evaluates the replication and retention of Kafka's topics. No I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -8,9 +8,12 @@ from pabal.operations.units import span
 
 
 class TopicFacts(NamedTuple):
+    """One topic's replication state and configuration, as Kafka reports them."""
+
     replicas: int
-    """Of the partition that has the fewest, as is `in_sync`. One with no leader has none."""
+    """The fewest replicas of any partition."""
     in_sync: int
+    """The fewest in-sync replicas of any partition. One with no leader counts as 0."""
     lagging: bool
     config: Mapping[str, str]
 
@@ -19,23 +22,24 @@ class TopicFacts(NamedTuple):
         return int(self.config.get("min.insync.replicas", 1))
 
 
-class _Rule(NamedTuple):
+class _TopicRule(NamedTuple):
     level: Level
     broken: Callable[[TopicFacts], bool]
     detail: str
-    mend: str
+    fix: str
 
 
 def _alter(setting: str) -> str:
     return f"kafka-configs.sh --alter --topic TOPIC --add-config {setting}"
 
 
-def judge_topics(
+def evaluate_topics(
     wanted: Sequence[str], found: Mapping[str, TopicFacts], brokers: int, longest_ttl: int
 ) -> list[Finding]:
+    """Return findings on missing topics, and on the replication and retention of the rest."""
     if missing := [name for name in wanted if name not in found]:
-        mend = "Run `pabal migrate`. If they do exist, let Pabal's Kafka user describe them."
-        findings = [fault("kafka.topics", f"missing: {some_of(missing)}", mend)]
+        fix = "Run `pabal migrate`. If they do exist, let Pabal's Kafka user describe them."
+        findings = [fault("kafka.topics", f"missing: {some_of(missing)}", fix)]
     else:
         findings = [ok("kafka.topics", f"all {len(wanted)} are there")]
     if found:
@@ -47,38 +51,38 @@ def judge_topics(
 
 
 def _apply(
-    check: str, rules: list[_Rule], topics: Mapping[str, TopicFacts], all_well: str
+    check: str, rules: list[_TopicRule], topics: Mapping[str, TopicFacts], ok_detail: str
 ) -> list[Finding]:
     findings = [
-        Finding(rule.level, check, f"{rule.detail}: {some_of(names)}", rule.mend)
+        Finding(rule.level, check, f"{rule.detail}: {some_of(names)}", rule.fix)
         for rule in rules
         if (names := [name for name, facts in topics.items() if rule.broken(facts)])
     ]
-    return findings or [ok(check, all_well)]
+    return findings or [ok(check, ok_detail)]
 
 
-def _replication(brokers: int) -> list[_Rule]:
+def _replication(brokers: int) -> list[_TopicRule]:
     reassign = "give each topic 3 replicas with kafka-reassign-partitions.sh."
     return [
-        _Rule(
+        _TopicRule(
             "fault" if brokers >= 3 else "warning",
             lambda topic: topic.replicas < 3,
             "fewer than 3 replicas, so one broker's loss can lose or stop messages",
             reassign.capitalize() if brokers >= 3 else f"Run three brokers, and {reassign}",
         ),
-        _Rule(
+        _TopicRule(
             "fault",
             lambda topic: topic.replicas >= 3 and topic.min_in_sync < 2,
             "min.insync.replicas is 1, so an accepted message may be on one broker alone",
             _alter("min.insync.replicas=2"),
         ),
-        _Rule(
+        _TopicRule(
             "warning",
             lambda topic: 3 <= topic.replicas <= topic.min_in_sync,
             "min.insync.replicas takes every replica, so restarting a broker stops intake",
             _alter("min.insync.replicas=2"),
         ),
-        _Rule(
+        _TopicRule(
             "fault",
             lambda topic: topic.config.get("unclean.leader.election.enable") == "true",
             "a replica that lacks accepted messages may become leader",
@@ -88,36 +92,36 @@ def _replication(brokers: int) -> list[_Rule]:
 
 
 _IN_SYNC = [
-    _Rule(
+    _TopicRule(
         "fault",
         lambda topic: topic.in_sync < topic.min_in_sync,
         "fewer replicas in sync than min.insync.replicas",
-        "Bring back the brokers that are away. If none is, add replicas or lower that setting.",
+        "Bring back the brokers that are down. If none is, add replicas or lower that setting.",
     ),
-    _Rule(
+    _TopicRule(
         "warning",
         lambda topic: topic.lagging and topic.in_sync >= topic.min_in_sync,
         "some replicas are behind",
-        "Bring back the broker that is away or slow, and restart no other until then.",
+        "Bring back the broker that is down or slow, and restart no other until then.",
     ),
 ]
 
 
-def _retention(longest_ttl: int) -> list[_Rule]:
+def _retention(longest_ttl: int) -> list[_TopicRule]:
     return [
-        _Rule(
+        _TopicRule(
             "fault",
             lambda topic: 0 <= int(topic.config.get("retention.ms", -1)) < longest_ttl * 1000,
             f"shorter than the longest TTL allowed, {span(longest_ttl)}",
             "Run `pabal migrate`, which raises it to topics.retention; or lower that setting.",
         ),
-        _Rule(
+        _TopicRule(
             "warning",
             lambda topic: int(topic.config.get("retention.bytes", -1)) >= 0,
             "retention.bytes would delete a large backlog unsent",
             _alter("retention.bytes=-1"),
         ),
-        _Rule(
+        _TopicRule(
             "fault",
             lambda topic: "compact" in topic.config.get("cleanup.policy", ""),
             "compaction would delete messages that share an ordering key",

@@ -1,4 +1,4 @@
-"""Each vendor's way to try credentials without sending. Each gives why it failed, or None."""
+"""Tries a vendor's credentials without sending. Each function returns the failure, or None."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
