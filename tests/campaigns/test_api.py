@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from pabal.campaigns.back_pressure import MOST_AHEAD
+from pabal.campaigns.back_pressure import MAX_QUEUED
 from tests.support.site import PABAL, open_site, phone, push
 from tests.support.store import open_store
 from tests.support.waiting import until
@@ -146,7 +146,7 @@ async def test_it_survives_a_kill_and_a_pause_and_a_cancel_catch_what_is_queued(
     async with open_site(tmp_path, providers={"android": {}}, lane="concurrency = 20") as site:
         crashing, stopping = await asyncio.gather(
             Campaign.of(site, devices("crash", 2500), rate=300),  # Still feeding at a late kill.
-            Campaign.of(site, devices("stop", MOST_AHEAD + 3000)),
+            Campaign.of(site, devices("stop", MAX_QUEUED + 3000)),
         )
         await crashing.do("start")
         await until(lambda: len(arrivals(site, "crash")) > 300)
@@ -163,9 +163,9 @@ async def test_it_survives_a_kill_and_a_pause_and_a_cancel_catch_what_is_queued(
         await site.start("--roles", "api,campaigns,history")
         await crashing.reaches(lambda now: now["queued"] == 2500)
         await stopping.do("start")
-        await stopping.reaches(lambda now: now["queued"] >= MOST_AHEAD - 4000)
+        await stopping.reaches(lambda now: now["queued"] >= MAX_QUEUED - 4000)
         paused = await stopping.do("pause")
-        assert (paused["state"], paused["queued"] <= MOST_AHEAD) == ("paused", True)
+        assert (paused["state"], paused["queued"] <= MAX_QUEUED) == ("paused", True)
         await site.stop()
 
         await site.start()
@@ -183,7 +183,7 @@ async def test_it_survives_a_kill_and_a_pause_and_a_cancel_catch_what_is_queued(
         assert ended["counts"]["sent"] == len(arrivals(site, "stop"))
         assert ended["counts"]["cancelled"] > 0
         statuses = Counter(line["status"] for line in await stopping.results())
-        assert statuses.total() == MOST_AHEAD + 3000
+        assert statuses.total() == MAX_QUEUED + 3000
         assert statuses.keys() == {"sent", "cancelled"}
         assert (await site.fate(push({"fcm": "after"}, lane="bulk")))["status"] == "sent"
 

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from pabal.campaigns import cli_remote, uploads
-from pabal.campaigns.dry_run_process import Job, checking
+from pabal.campaigns.dry_run_process import DryRunJob, start_dry_run
 from pabal.campaigns.files.table import BadFile
 from pabal.campaigns.views import CampaignRequest
 from pabal.settings import load_settings
@@ -48,10 +48,10 @@ async def test_an_upload_that_trickles_is_cut_off(monkeypatch):
 async def test_a_crashed_check_is_logged_without_the_text_of_its_error(tmp_path, caplog, capfd):
     (tmp_path / "pabal.toml").write_text("")
     request = CampaignRequest("sms", "bulk", body="Hello", encoding="private-text")
-    job = Job(load_settings(tmp_path / "pabal.toml", {}), request, {})
+    job = DryRunJob(load_settings(tmp_path / "pabal.toml", {}), request, {})
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(b"phone\n01023456789\n")
-        async with checking(file, job) as child:
+        async with start_dry_run(file, job) as child:
             with pytest.raises(BadFile, match="ended early"):
                 await child.next()
     [record] = caplog.records

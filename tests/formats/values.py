@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pabal.alerts.incidents import Incident
 from pabal.alerts.shared_state import IncidentList
 from pabal.callbacks.changes import ChangedMessages
-from pabal.campaigns.chunks import Entry, Outline
+from pabal.campaigns.chunks import RowOutcomes, RowToSend
 from pabal.campaigns.views import BadRow, CampaignRequest, Sample
 from pabal.campaigns.views import Report as DryRun
 from pabal.consent.rules import ConsentLevel, ConsentStatement
@@ -225,10 +225,10 @@ DRY_RUN = DryRun(
     source="Excel",
     columns={"user": "회원"},
 )
-OUTLINE = Outline(good=[2, 3], bad={4: "is empty"}, merged={5: 2})
+OUTLINE = RowOutcomes(good=[2, 3], bad={4: "is empty"}, merged={5: 2})
 ENTRIES = [
-    Entry(row=2, kind="user", to="u-17", variables={"name": "김"}),
-    Entry(row=3, kind="user", to="u-18", variables=None),
+    RowToSend(row=2, kind="user", to="u-17", variables={"name": "김"}),
+    RowToSend(row=3, kind="user", to="u-18", variables=None),
 ]
 
 _EVERY_FIELD = MessageRequest(

@@ -1,4 +1,4 @@
-"""/v1/campaigns: make one, give it a file, read the dry run, then start it."""
+"""/v1/campaigns: create a campaign, upload its file, read the dry run, then start it."""
 
 import asyncio
 import secrets
@@ -12,13 +12,13 @@ from msgspec.structs import asdict, replace
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
-from pabal.campaigns.control import CampaignConflict, Control
-from pabal.campaigns.dry_run_process import Job
+from pabal.campaigns.control import CampaignConflict, CampaignControl
+from pabal.campaigns.dry_run_process import DryRunJob
 from pabal.campaigns.export import export
 from pabal.campaigns.files.table import MAX_FILE_BYTES
-from pabal.campaigns.rules import CampaignPlan, count_done
-from pabal.campaigns.store import Campaign, CampaignStore
-from pabal.campaigns.uploads import KEEP_UNSTARTED, Busy, TooLarge, Uploads
+from pabal.campaigns.rules import Campaign, CampaignPlan, count_done
+from pabal.campaigns.store import CampaignStore
+from pabal.campaigns.uploads import KEEP_UNSTARTED, FileTooLarge, TooManyUploads, Uploads
 from pabal.campaigns.views import CampaignProgress, CampaignRequest, Campaigns
 from pabal.delivery.intake.validation import Validator
 from pabal.domain.messages import InvalidField
@@ -41,6 +41,8 @@ _WAIT_FOR_CHECK = 10
 
 
 class CampaignRoutes(RouteGroup):
+    """The routes of campaigns. A caller sees only its own, and an admin key sees all."""
+
     def __init__(
         self, wiring: Wiring, keyring: Keyring, validator: Validator, templates: TemplateCache
     ) -> None:
@@ -51,7 +53,7 @@ class CampaignRoutes(RouteGroup):
         self._template_store = TemplateStore(self.database)
         self._campaigns = CampaignStore(self.database)
         self._history = HistoryStore(self.database)
-        self._control = Control(self.settings, self.database)
+        self._control = CampaignControl(self.settings, self.database)
         self._uploads = Uploads(self.database)
         wiring.stack.push_async_callback(self._uploads.close)
 
@@ -77,7 +79,10 @@ class CampaignRoutes(RouteGroup):
         ]
 
     async def create_campaign(self, call: Call) -> CampaignProgress:
-        """Say what to send. A template's version is fixed now. Unstarted, it is kept for a day."""
+        """Create a campaign, which is kept for a day unless started.
+
+        A template's version is fixed now.
+        """
         request: CampaignRequest = call.body
         if request.lane == "realtime":
             raise InvalidField("lane", "must be bulk or ad, so that no login code waits behind it")
@@ -101,75 +106,77 @@ class CampaignRoutes(RouteGroup):
         return await self._progress(stored)
 
     async def upload_file(self, call: Call) -> CampaignProgress:
-        """Give it a CSV or xlsx file, or another one. Nothing is sent: `report` is the dry run.
+        """Upload or replace its CSV or xlsx file. Nothing is sent: `report` is the dry run.
 
-        A large file is still `checking` in the answer. Ask again until it is `ready` or `invalid`.
+        A large file is still `checking` in the response. Poll until it is `ready` or `invalid`.
         """
         campaign = await self._find(call)
         request = CampaignPlan(campaign).request
-        job = Job(self.settings, request, await self._templates.wordings([request.message_to([])]))
-        with _explained():
+        job = DryRunJob(
+            self.settings, request, await self._templates.wordings([request.message_to([])])
+        )
+        with _errors_as_problems():
             if declared_length(call.request) > MAX_FILE_BYTES:
-                raise TooLarge
-            check = await self._uploads.take(campaign, call.request.stream(), job)
+                raise FileTooLarge
+            check = await self._uploads.receive(campaign, call.request.stream(), job)
         if check:
             await asyncio.wait([check], timeout=_WAIT_FOR_CHECK)
         return await self.get_campaign(call)
 
     async def start_campaign(self, call: Call) -> CampaignProgress:
-        """Send it. Starting again changes nothing."""
+        """Start sending the campaign. Starting it again changes nothing."""
         campaign, limits = await self._find(call), call.key.limits
         skip = call.request.query_params.get("skip_bad_rows", "false")
         await self._permit(call, CampaignPlan(campaign).request)
-        with _explained():
+        with _errors_as_problems():
             top_rate = limits.rate if limits else None
             await self._control.start(campaign, parameter(skip, "skip_bad_rows", bool), top_rate)
         return await self.get_campaign(call)
 
     async def pause_campaign(self, call: Call) -> CampaignProgress:
-        """Stop its queued and retrying messages too, within two seconds. They still expire."""
-        with _explained():
+        """Pause it within 2 seconds, including queued and retrying messages. They still expire."""
+        with _errors_as_problems():
             await self._control.pause(await self._find(call), call.key.name)
         return await self.get_campaign(call)
 
     async def resume_campaign(self, call: Call) -> CampaignProgress:
-        """Go on after a pause. Only an admin key lifts another caller's."""
+        """Resume a paused campaign. Only an admin key can lift another caller's pause."""
         campaign = await self._find(call)
         await self._permit(call, CampaignPlan(campaign).request)
-        with _explained():
+        with _errors_as_problems():
             await self._control.resume(campaign, call.key.name, call.key.is_admin)
         return await self.get_campaign(call)
 
     async def cancel_campaign(self, call: Call) -> CampaignProgress:
-        """Stop it for good, its queued and retrying messages too, within two seconds."""
-        with _explained():
+        """Cancel it permanently within 2 seconds, including queued and retrying messages."""
+        with _errors_as_problems():
             await self._control.cancel(await self._find(call), call.key.name)
         return await self.get_campaign(call)
 
     async def delete_campaign(self, call: Call) -> None:
-        """Drop one that has not started, with its rows."""
+        """Delete a campaign that has not started, with its rows."""
         if not await self._campaigns.delete_unstarted((await self._find(call)).id):
             raise Problem(409, "already_started", "The campaign has started or been cancelled.")
 
     async def get_campaign(self, call: Call) -> CampaignProgress:
-        """Its dry run and its progress. Only an admin key reads other callers' campaigns."""
+        """Get a campaign's dry run and progress. Only an admin key reads other callers'."""
         return await self._progress(await self._find(call))
 
     async def list_campaigns(self, call: Call) -> Campaigns:
-        """Newest first."""
+        """List the caller's campaigns, or everyone's for an admin key, newest first."""
         cursor = call.request.query_params.get("cursor")
         below = await self._find(call, cursor) if cursor else None
         caller = None if call.key.is_admin else call.key.name
         found = await self._campaigns.newest(caller, below, _PAGE + 1)
-        stops, now = await self._control.stops(), time.time()
-        views = [CampaignPlan(campaign).view(stops, now) for campaign in found[:_PAGE]]
+        holds, now = await self._control.active_holds(), time.time()
+        views = [CampaignPlan(campaign).view(holds, now) for campaign in found[:_PAGE]]
         return Campaigns(views, views[-1].id if len(found) > _PAGE else None)
 
     async def export_campaign(self, call: Call) -> Response:
-        """Each row of the file, with its recipient, status, reason and message's id."""
+        """Export each row of the file as CSV, with its recipient, status, reason and message id."""
         campaign = await self._find(call)
         name = {"Content-Disposition": f'attachment; filename="campaign-{campaign.id}.csv"'}
-        lines = export(CampaignPlan(campaign), self.database)
+        lines = export(CampaignPlan(campaign), self._campaigns, self._history)
         return StreamingResponse(lines, headers=name, media_type=csv_export.MEDIA_TYPE)
 
     async def _find(self, call: Call, campaign_id: str | None = None) -> Campaign:
@@ -179,27 +186,30 @@ class CampaignRoutes(RouteGroup):
         raise Problem(404, "not_found", "There is no such campaign.", "id")
 
     async def _permit(self, call: Call, request: CampaignRequest) -> None:
-        """The key's rate is kept by pacing, so nothing is charged here."""
+        """Check that the key may use the campaign's channels and lane.
+
+        Nothing is charged to its rate limit, because the feeder paces the campaign to that rate.
+        """
         channels = request.channel, *request.fallback
         await self._keyring.permit(call.key, [(channel, request.lane, 0) for channel in channels])
 
     async def _progress(self, campaign: Campaign) -> CampaignProgress:
-        view = CampaignPlan(campaign).view(await self._control.stops(), time.time())
+        view = CampaignPlan(campaign).view(await self._control.active_holds(), time.time())
         counts = await self._history.campaign_counts(campaign.id) if view.started_at else {}
         by_name = {status.value: count for status, count in counts.items() if count}
         return CampaignProgress(**asdict(view), counts=by_name, done=count_done(counts))
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _errors_as_problems() -> Iterator[None]:
     try:
         yield
     except CampaignConflict as conflict:
         raise Problem(409, conflict.code, str(conflict)) from None
-    except TooLarge:
+    except FileTooLarge:
         detail = f"The file is over {MAX_FILE_BYTES:,} bytes."
         raise Problem(413, "body_too_large", detail) from None
-    except Busy:
+    except TooManyUploads:
         raise Problem.try_again("busy", "Too many files are being checked now.") from None
     except (ClientDisconnect, TimeoutError):
         raise Problem(400, "upload_cut_short", "The file did not arrive whole.") from None

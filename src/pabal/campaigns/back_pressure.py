@@ -1,4 +1,4 @@
-"""How many more messages the senders can be given, so that a campaign never runs far ahead."""
+"""Limits how far a campaign is queued ahead of the senders."""
 
 import asyncio
 import time
@@ -11,26 +11,28 @@ from pabal.framework.backends import inspector_of
 from pabal.framework.topics import Topics
 from pabal.settings import Settings
 
-MOST_AHEAD = 10_000
-"""Records waiting for the campaign's lane and vendors, whoever put them there."""
+MAX_QUEUED = 10_000
+"""The most records that may wait for a campaign's lane and vendors, whoever queued them."""
 
-_GOOD_FOR = 2.0
+_CACHE_SECONDS = 2.0
 _Queues = tuple[tuple[str, tuple[str, ...]], ...]
 """Stages, each with its topics."""
 
 
-class Headroom:
+class QueueHeadroom:
+    """Tracks how many more records fit in the topics that a campaign feeds, from their lag."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._topics = Topics(settings.topics.prefix)
         self._known: dict[_Queues, tuple[int, float]] = {}
 
-    async def take(self, plan: CampaignPlan, count: int) -> bool:
-        """Whether so many fit now. Raises `LogUnavailable`."""
+    async def reserve(self, plan: CampaignPlan, count: int) -> bool:
+        """Claim room for `count` messages, and return whether they fit. Raises `LogUnavailable`."""
         queues = self._queues(plan)
         room, read_at = self._known.get(queues, (0, 0.0))
-        if room < count or time.monotonic() > read_at + _GOOD_FOR:
-            room = MOST_AHEAD - await asyncio.to_thread(self._waiting, queues)
+        if room < count or time.monotonic() > read_at + _CACHE_SECONDS:
+            room = MAX_QUEUED - await asyncio.to_thread(self._waiting, queues)
             read_at = time.monotonic()
         self._known[queues] = room - count, read_at
         return room >= count

@@ -1,4 +1,4 @@
-"""`pabal campaign`."""
+"""`pabal campaign`: sends, follows and controls campaigns through the API."""
 
 import json
 import secrets
@@ -129,7 +129,7 @@ def show(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show how far a campaign has got."""
+    """Show a campaign's progress."""
     with _connect(url, key, config) as remote:
         _finish(remote, remote.on(campaign, "GET"), wait, as_json)
 
@@ -142,7 +142,7 @@ def export(
     url: UrlOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Write what became of each row, as CSV."""
+    """Write the outcome of each row, as CSV."""
     with _connect(url, key, config) as remote:
         remote.export(campaign, output)
 
@@ -172,7 +172,7 @@ def _connect(url: str | None, key: str, config: Path | None) -> "closing[Campaig
 
 
 def _review(campaign: dict[str, Any], skip_bad_rows: bool, as_json: bool, dry_run: bool) -> None:
-    """Shows the dry run, and ends the command if the campaign could not start."""
+    """Print the dry run, and exit if the campaign could not be started."""
     if as_json and dry_run:
         typer.echo(json.dumps(campaign, ensure_ascii=False))
     if campaign["state"] != "ready":
@@ -183,7 +183,7 @@ def _review(campaign: dict[str, Any], skip_bad_rows: bool, as_json: bool, dry_ru
     if not report["recipients"]:
         fail("no row can be sent")
     if report["bad"] and not skip_bad_rows:
-        fail("nothing was sent: mend the bad rows, or give --skip-bad-rows")
+        fail("nothing was sent: fix the bad rows, or give --skip-bad-rows")
 
 
 def _described(report: dict[str, Any]) -> list[str]:
@@ -214,6 +214,7 @@ def _ask(campaign: dict[str, Any]) -> None:
 
 
 def _finish(remote: "CampaignRemote", campaign: dict[str, Any], wait: bool, as_json: bool) -> None:
+    """Print a campaign's state. With `wait`, follow it first, and exit with 1 if it ends early."""
     if wait:
         campaign = remote.follow(campaign)
     if as_json:

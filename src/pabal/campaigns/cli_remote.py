@@ -1,4 +1,4 @@
-"""The line of `pabal campaign` to a running platform: streamed files, and waits with a bar."""
+"""The API client of `pabal campaign`, which streams files and shows progress bars."""
 
 import json
 import time
@@ -19,12 +19,15 @@ from pabal.framework.cli.failures import fail
 from pabal.framework.cli.remote import Remote
 
 Campaign = dict[str, Any]
-_LOOK_EVERY = 0.5
+_POLL_INTERVAL = 0.5
 _RETRY_START_FOR = 10
 
 
 class CampaignRemote(Remote):
+    """An API client with the campaign calls. Any error ends the command with a short message."""
+
     def on(self, campaign_id: str, method: str, suffix: str = "") -> Campaign:
+        """Call a route under one campaign's path, and return the campaign."""
         campaign: Campaign = self.call(method, _path(campaign_id) + suffix)
         return campaign
 
@@ -34,7 +37,7 @@ class CampaignRemote(Remote):
         return campaign
 
     def check(self, campaign: Campaign, file: Path) -> Campaign:
-        """Uploads the file, and waits for its dry run."""
+        """Upload the file, wait for its dry run, and return the campaign."""
         with _bar() as bar:
             task = bar.add_task("Checking rows", total=None)
             with file.open("rb") as source:
@@ -43,32 +46,39 @@ class CampaignRemote(Remote):
                     pass
             while (campaign := self.on(campaign["id"], "GET"))["state"] == "checking":
                 bar.update(task, completed=(campaign["report"] or {}).get("rows", 0))
-                time.sleep(_LOOK_EVERY)
+                time.sleep(_POLL_INTERVAL)
         return campaign
 
     def start(self, campaign_id: str, skip_bad_rows: bool) -> Campaign:
-        """Starting again changes nothing, so it is repeated, even after a timeout."""
+        """Start the campaign. Starting twice is harmless, so it retries even after a timeout."""
         api = replace(self._api, retry_for=self._api.timeout + _RETRY_START_FOR)
         path = f"{_path(campaign_id)}/start?skip_bad_rows={json.dumps(skip_bad_rows)}"
         try:
             campaign: Campaign = Client._run(self, api.call("POST", path))
         except PabalError as error:
-            doubt = f". It may be sending: see `pabal campaign show {campaign_id}` before you retry"
-            fail(f"{error}{doubt if error.in_doubt else ''}")
+            warning = (
+                f". It may be sending: see `pabal campaign show {campaign_id}` before you retry"
+            )
+            fail(f"{error}{warning if error.in_doubt else ''}")
         return campaign
 
     def drop_unstarted(self, campaign: Campaign) -> None:
-        """The server keeps one that has started after all, and drops a forgotten one itself."""
+        """Try to delete an unstarted campaign, ignoring any error.
+
+        The server refuses if it has started after all, and deletes a forgotten one after a day.
+        """
         with suppress(httpx.HTTPError):
             self._http.delete(self.url + _path(campaign["id"]))
 
     def follow(self, campaign: Campaign) -> Campaign:
-        """Until it ends, or turns out to be for later."""
+        """Show a progress bar until the campaign ends, or waits for a later time or quiet hours."""
         with _bar() as bar:
             task = bar.add_task("", total=(campaign["report"] or {}).get("recipients"))
-            while campaign["state"] in ("sending", "paused") and not _waits_for_morning(campaign):
+            while campaign["state"] in ("sending", "paused") and not _waits_for_quiet_hours(
+                campaign
+            ):
                 bar.update(task, description=campaign["state"], completed=campaign["done"])
-                time.sleep(_LOOK_EVERY)
+                time.sleep(_POLL_INTERVAL)
                 campaign = self.on(campaign["id"], "GET")
         return campaign
 
@@ -93,7 +103,8 @@ class CampaignRemote(Remote):
             fail(f"the transfer with {self.url} broke off: {error}")
 
 
-def _waits_for_morning(campaign: Campaign) -> bool:
+def _waits_for_quiet_hours(campaign: Campaign) -> bool:
+    """Return whether an advertisement can make no more progress until quiet hours end."""
     held_back: int = campaign["counts"].get("scheduled", 0)
     if (campaign["lane"], campaign["state"]) != ("ad", "sending"):
         return False

@@ -1,12 +1,12 @@
-"""Starting, pausing, resuming and cancelling. Each is safe to repeat, and to race with another."""
+"""Starts, pauses, resumes and cancels campaigns. Each action is safe to repeat or to race."""
 
 import secrets
 import time
 
 from msgspec.structs import replace
 
-from pabal.campaigns.rules import CampaignPlan
-from pabal.campaigns.store import UNSTARTED, Campaign, CampaignStore, Stage
+from pabal.campaigns.rules import UNSTARTED, Campaign, CampaignPlan, CampaignStage
+from pabal.campaigns.store import CampaignStore
 from pabal.domain import ids
 from pabal.domain.messages import InvalidField
 from pabal.holds.rules import Hold, HoldsAndCancellations, Selector
@@ -17,26 +17,34 @@ from pabal.settings.table import DAY
 
 
 class CampaignConflict(Exception):
-    """The campaign is in no state for what was asked."""
+    """The campaign's state does not allow the requested action."""
 
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(detail)
         self.code = code
 
 
-class Control:
+class CampaignControl:
+    """Changes a campaign's state. Pausing and cancelling work by placing holds on its messages."""
+
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings = settings
         self._holds = HoldStore(database)
         self._campaigns = CampaignStore(database)
 
-    async def stops(self) -> HoldsAndCancellations:
-        stops = HoldsAndCancellations()
-        stops.set_holds(await self._holds.in_force())
-        return stops
+    async def active_holds(self) -> HoldsAndCancellations:
+        """Read the holds that are in force from the database."""
+        holds = HoldsAndCancellations()
+        holds.set_holds(await self._holds.in_force())
+        return holds
 
     async def start(self, campaign: Campaign, skip_bad_rows: bool, top_rate: float | None) -> None:
-        """Fixes its ids, its expiry and its pace. One that has started is left as it is."""
+        """Start a campaign, fixing its message ids, expiry and rate. Does nothing if it has
+        started.
+
+        `top_rate` is the API key's rate limit. Raises `CampaignConflict` if the campaign is not
+        ready, and `InvalidField` if it could not finish before it expires.
+        """
         if campaign.started_ms and campaign.stage != "cancelled":
             return
         plan, now = CampaignPlan(campaign), time.time()
@@ -63,22 +71,27 @@ class Control:
                 )
 
     async def pause(self, campaign: Campaign, by: str, why: str = "paused") -> None:
+        """Place a hold on a running campaign in the name of `by`, unless they already have one."""
         _check_running(campaign)
         if not any(hold.placed_by == by for hold in await self._holds_on(campaign)):
             await self._holds.place(Selector(campaign=campaign.id), why, by, time.time())
 
     async def resume(self, campaign: Campaign, by: str, is_admin: bool) -> None:
-        """A sender cannot lift what an operator has stopped."""
+        """Release the pauses that `by` placed on the campaign, or all of them for an admin.
+
+        Raises `CampaignConflict` if another hold, such as an operator's, still stops it.
+        """
         _check_running(campaign)
         for hold in await self._holds_on(campaign):
             if is_admin or hold.placed_by == by:
                 await self._holds.end(hold.id, "released", by, time.time())
-        if other := CampaignPlan(campaign).hold(await self.stops()):
+        if other := CampaignPlan(campaign).hold(await self.active_holds()):
             raise CampaignConflict(
                 "held", f"The hold {other.id} of {other.placed_by} still stops it."
             )
 
     async def cancel(self, campaign: Campaign, by: str) -> None:
+        """End a campaign permanently, and discard its messages that have not been sent."""
         while campaign.stage in UNSTARTED and not await self.end(campaign, "cancelled"):
             if (latest := await self._campaigns.get(campaign.id)) is None:
                 return
@@ -87,21 +100,23 @@ class Control:
             return
         _check_running(campaign)
         holds = self._holds
-        # It catches only what was accepted before it, by whichever process's clock.
+        # A discard applies only to messages accepted before it, and clocks differ between
+        # processes.
         now = max(time.time(), CampaignPlan(campaign).started_ms / 1000 + 0.001)
         placed = await holds.place(Selector(campaign=campaign.id), "cancelled", by, now)
         for hold in (placed, *await self._holds_on(campaign)):
             await holds.end(hold.id, "discarded", by, now)
         await self.end(campaign, "cancelled")
 
-    async def end(self, campaign: Campaign, stage: Stage) -> bool:
-        ending = CampaignPlan(campaign).ending(
+    async def end(self, campaign: Campaign, stage: CampaignStage) -> bool:
+        """Move a campaign to a final stage. Return False if it has changed since it was read."""
+        values = CampaignPlan(campaign).end_values(
             stage, time.time(), self._settings.history.days * DAY
         )
-        return await self._campaigns.change(campaign, **ending)
+        return await self._campaigns.change(campaign, **values)
 
     async def release_all(self, campaign: Campaign) -> None:
-        """Lifts the pauses of a campaign that has nothing left to send."""
+        """Release every pause on a campaign that has nothing left to send."""
         for hold in await self._holds_on(campaign):
             await self._holds.end(hold.id, "released", hold.placed_by, time.time())
 
@@ -111,7 +126,10 @@ class Control:
         return [hold for hold in holds if hold.selector == ours and hold.state == "holding"]
 
     async def _check_not_running(self, campaign: Campaign) -> None:
-        """A command that is run again, after its terminal was lost, must not send again."""
+        """Raise `CampaignConflict` if the caller is already sending the same request and file.
+
+        This stops a command that is run again, after its terminal was lost, from sending twice.
+        """
         same = campaign.caller, campaign.asked, campaign.file
         for other in await self._campaigns.sending():
             if (other.caller, other.asked, other.file) == same and other.id != campaign.id:
@@ -140,7 +158,7 @@ def _check_sendable(plan: CampaignPlan, skip_bad_rows: bool, now: float) -> None
         raise CampaignConflict(
             "bad_rows",
             f"Bad rows: {report.bad:,}, the first being row {first.row} ({first.reason})."
-            " Mend the file, or start with `skip_bad_rows`.",
+            " Fix the file, or start with `skip_bad_rows`.",
         )
 
 

@@ -9,13 +9,12 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from pabal.campaigns.chunks import Entry, Outline, chunk_of
+from pabal.campaigns.chunks import Chunk, RowOutcomes, RowToSend, chunk_of
 from pabal.campaigns.files.cell_repair import is_ambiguous_phone, repair_cell, strip_amount_format
 from pabal.campaigns.files.csv_reader import may_have_too_many_rows
 from pabal.campaigns.files.file_types import open_tables
 from pabal.campaigns.files.header import FileLayout, find_layout
 from pabal.campaigns.files.table import BadFile, Row
-from pabal.campaigns.store import Chunk
 from pabal.campaigns.views import BadRow, CampaignRequest, Report, Sample
 from pabal.channels.registry import CHANNELS
 from pabal.delivery.intake.contents import variables_of
@@ -60,11 +59,11 @@ def check_file(
             except _RowRefused as reason:
                 builder.add_bad(row.number, str(reason))
             if builder.is_full():
-                yield builder.take()
+                yield builder.flush()
         if not builder.report.rows:
             raise BadFile(f"the file has no rows below its header, in row {layout.header.number}")
         if builder.waiting:
-            yield builder.take()
+            yield builder.flush()
 
 
 class _RowRefused(Exception):
@@ -88,7 +87,7 @@ class _RowChecker:
         self._templates = templates
         self._validator = validator
 
-    def entry(self, row: Row) -> tuple[Entry, ValidRequest]:
+    def entry(self, row: Row) -> tuple[RowToSend, ValidRequest]:
         if row.hidden:
             raise _RowRefused("is hidden or filtered out; show it, delete it, or skip bad rows")
         width = len(self._layout.header.cells)
@@ -97,7 +96,7 @@ class _RowChecker:
                 "has more cells than the header; put quotes around text with separators"
             )
         kind, to = self._recipient(row)
-        entry = Entry(row.number, kind, to, self._variables(row))
+        entry = RowToSend(row.number, kind, to, self._variables(row))
         try:
             if kind == "user":
                 parameter(to, "to")
@@ -150,7 +149,7 @@ class _ReportBuilder:
         scratch.execute("CREATE TABLE seen (recipient BLOB PRIMARY KEY, row) WITHOUT ROWID")
         self._begin_chunk()
 
-    def add_good(self, entry: Entry, valid: ValidRequest) -> None:
+    def add_good(self, entry: RowToSend, valid: ValidRequest) -> None:
         self._count(entry.row)
         to = entry.to
         if entry.kind != "user":
@@ -185,7 +184,7 @@ class _ReportBuilder:
     def is_full(self) -> bool:
         return self.waiting >= MAX_RECIPIENTS or self._bytes >= _CHUNK_BYTES
 
-    def take(self) -> tuple[Chunk, Report]:
+    def flush(self) -> tuple[Chunk, Report]:
         chunk = chunk_of(self._last_row, self._outline, self._entries)
         self._begin_chunk()
         return chunk, self.report
@@ -196,7 +195,7 @@ class _ReportBuilder:
         self.report.rows += 1
 
     def _begin_chunk(self) -> None:
-        self._outline = Outline()
-        self._entries: list[Entry] = []
+        self._outline = RowOutcomes()
+        self._entries: list[RowToSend] = []
         self._bytes = 0
         self.waiting = 0

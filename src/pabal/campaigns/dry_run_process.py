@@ -1,8 +1,8 @@
-"""Runs a check in a process of its own, so that it takes no time or memory from a login code.
+"""Runs a dry run in a child process, so that it takes no time or memory from live traffic.
 
-The process reads a `Job` from its standard input and writes its results to its output. It ends by
-itself if its parent dies, at its next write. Whatever else it prints is dropped, since that could
-quote a row.
+The child reads a `DryRunJob` from standard input and writes its results to standard output. If the
+parent dies, the child exits at its next write. Anything else that it prints is dropped, since that
+could quote a row.
 """
 
 import asyncio
@@ -17,8 +17,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import IO, NamedTuple
 
+from pabal.campaigns.chunks import Chunk
 from pabal.campaigns.files.table import BadFile
-from pabal.campaigns.store import Chunk
 from pabal.campaigns.views import CampaignRequest, Report
 from pabal.delivery.intake.validation import Templates, Validator
 from pabal.delivery.routing.slots import open_vendors
@@ -34,7 +34,7 @@ _COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
 
 
 class _Crash(NamedTuple):
-    """Without the error's text."""
+    """An unexpected error in the child. Its message is left out, since it could quote a row."""
 
     cause: str
     frames: list[str]
@@ -44,18 +44,22 @@ _Result = tuple[Chunk, Report] | BadFile | _Crash | None
 """None follows the last chunk."""
 
 
-class Job(NamedTuple):
+class DryRunJob(NamedTuple):
+    """Everything that the child process needs to validate a file's rows."""
+
     settings: Settings
     request: CampaignRequest
     templates: Templates
 
 
-class Child:
+class DryRunProcess:
+    """The parent's handle for reading the results of a running dry run."""
+
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         self._process = process
 
     async def next(self) -> tuple[Chunk, Report] | None:
-        """None once the whole file is checked. Raises `BadFile`."""
+        """Return the next chunk and the report so far, or None at the end. Raises `BadFile`."""
         assert self._process.stdout
         try:
             result: _Result = await asyncio.to_thread(pickle.load, self._process.stdout)
@@ -70,17 +74,18 @@ class Child:
 
 
 @asynccontextmanager
-async def checking(file: IO[bytes], job: Job) -> AsyncIterator[Child]:
+async def start_dry_run(file: IO[bytes], job: DryRunJob) -> AsyncIterator[DryRunProcess]:
+    """Start a child process that checks the file, and kill it when the block exits."""
     # Not asyncio's, which under uvloop forks the whole serving process on the event loop.
     process = await asyncio.to_thread(_spawn, file.fileno(), job)
     try:
-        yield Child(process)
+        yield DryRunProcess(process)
     finally:
         process.kill()
         await asyncio.to_thread(process.__exit__, None, None, None)
 
 
-def _spawn(descriptor: int, job: Job) -> "subprocess.Popen[bytes]":
+def _spawn(descriptor: int, job: DryRunJob) -> "subprocess.Popen[bytes]":
     pipe = subprocess.PIPE
     # A group of its own keeps Ctrl-C from it. A session would undo its low priority on Linux.
     process = subprocess.Popen(
@@ -98,6 +103,7 @@ def _spawn(descriptor: int, job: Job) -> "subprocess.Popen[bytes]":
 
 
 def main() -> None:
+    """Run the dry run, under a memory limit. This is the child process's entry point."""
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     descriptor, job = pickle.load(sys.stdin.buffer)
@@ -110,7 +116,7 @@ def main() -> None:
             pickle.dump(_Crash(type(error).__name__, frames), results)
 
 
-async def _report(descriptor: int, job: Job, results: IO[bytes]) -> None:
+async def _report(descriptor: int, job: DryRunJob, results: IO[bytes]) -> None:
     async with open_vendors(job.settings) as vendors:
         for done, result in enumerate(_results(descriptor, job, Validator(job.settings, vendors))):
             pickle.dump(result, results)
@@ -119,7 +125,7 @@ async def _report(descriptor: int, job: Job, results: IO[bytes]) -> None:
                 os.nice(10)
 
 
-def _results(descriptor: int, job: Job, validator: Validator) -> Iterator[_Result]:
+def _results(descriptor: int, job: DryRunJob, validator: Validator) -> Iterator[_Result]:
     from pabal.campaigns.dry_run import check_file
 
     try:

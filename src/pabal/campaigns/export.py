@@ -1,31 +1,33 @@
-"""What became of each row of a campaign's file, as CSV."""
+"""Exports the outcome of each row of a campaign's file as CSV."""
 
 from collections.abc import AsyncIterator
 
-from pabal.campaigns.chunks import entries_of, outline_of
-from pabal.campaigns.erased import erased_rows
+from pabal.campaigns.chunks import Chunk, entries_of, outline_of
 from pabal.campaigns.rules import CampaignPlan
-from pabal.campaigns.store import CampaignStore, Chunk
+from pabal.campaigns.store import CampaignStore
 from pabal.channels.registry import DEVICE_KINDS
 from pabal.domain.masking import masked
 from pabal.history.store import HistoryStore
 from pabal.infra.csv_export import csv_header, csv_rows
-from pabal.infra.sql.database import Database
 
 _READ_AT_ONCE = 250
 _Line = tuple[int, str | None, str, str | None, str | None]
 
 
-async def export(plan: CampaignPlan, database: Database) -> AsyncIterator[bytes]:
-    """In the file's order. An erased person is not named."""
+async def export(
+    plan: CampaignPlan, campaigns: CampaignStore, history: HistoryStore
+) -> AsyncIterator[bytes]:
+    """Yield the CSV piece by piece, in the file's row order. Erased people are not named."""
     yield csv_header(["row", "recipient", "status", "reason", "id"])
     row = 0
-    while chunk := await CampaignStore(database).chunk_after(plan.campaign.id, row):
-        yield csv_rows(sorted(await _lines(plan, chunk, database)))
+    while chunk := await campaigns.chunk_after(plan.campaign.id, row):
+        yield csv_rows(sorted(await _lines(plan, chunk, campaigns, history)))
         row = chunk.last_row
 
 
-async def _lines(plan: CampaignPlan, chunk: Chunk, database: Database) -> list[_Line]:
+async def _lines(
+    plan: CampaignPlan, chunk: Chunk, campaigns: CampaignStore, history: HistoryStore
+) -> list[_Line]:
     outline = outline_of(chunk)
     lines: dict[int, _Line] = {}
     for row, reason in outline.bad.items():
@@ -36,19 +38,19 @@ async def _lines(plan: CampaignPlan, chunk: Chunk, database: Database) -> list[_
     unsent = {e.row: masked(e.to) if e.kind in DEVICE_KINDS else e.to for e in entries}
     for row in outline.good:
         lines[row] = row, unsent.get(row), *_unrecorded(plan, row), None
-    for row in await erased_rows(plan, entries, database):
+    for row in await campaigns.erased_rows(plan, entries):
         lines[row] = row, None, "erased", None, None
     # Rows past the checkpoint too, since a crash or a cancel can come between the log and it.
     for start in range(0, len(outline.good) if plan.started_ms else 0, _READ_AT_ONCE):
         rows = {plan.message_id(row): row for row in outline.good[start : start + _READ_AT_ONCE]}
-        for message in await HistoryStore(database).timelines(min(rows), max(rows), len(rows)):
+        for message in await history.timelines(min(rows), max(rows), len(rows)):
             row, [to] = rows[message.id], message.to.values()
             lines[row] = row, to, message.status.value, message.reason, message.id
     return list(lines.values())
 
 
 def _unrecorded(plan: CampaignPlan, row: int) -> tuple[str, str | None]:
-    """The status and reason of a good row that history does not have."""
+    """Return the status and reason to show for a valid row that has no message in history."""
     if row <= plan.campaign.last_row:
         return "queued", "not in history: it is behind, or the message was erased or is too old"
     if plan.campaign.stage in ("cancelled", "expired"):

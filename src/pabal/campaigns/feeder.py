@@ -1,7 +1,8 @@
-"""Appends the rows of started campaigns to the log, from a checkpoint.
+"""Appends the rows of started campaigns to the log, resuming from a checkpoint.
 
-Rows are appended before the checkpoint moves, so a crash loses none. A row always gives the same
-id, so the marks absorb what is appended twice. The lease only spares that work.
+Rows are appended before the checkpoint moves, so a crash loses none. A row always gets the same
+message id, so de-duplication stops one that is appended twice from being sent twice. The lease only
+saves two processes from doing the same work.
 """
 
 import asyncio
@@ -10,17 +11,16 @@ import math
 import secrets
 import time
 
-from pabal.campaigns.back_pressure import Headroom
-from pabal.campaigns.chunks import Entry, entries_of
-from pabal.campaigns.control import Control
-from pabal.campaigns.erased import erased_rows
+from pabal.campaigns.back_pressure import QueueHeadroom
+from pabal.campaigns.chunks import RowToSend, entries_of
+from pabal.campaigns.control import CampaignControl
 from pabal.campaigns.quiet_hours import holds_too_many
-from pabal.campaigns.rules import CampaignPlan, count_done
-from pabal.campaigns.store import CampaignStore, Stage
-from pabal.delivery.intake.accepting import Intake
+from pabal.campaigns.rules import CampaignPlan, CampaignStage, count_done
+from pabal.campaigns.store import CampaignStore
+from pabal.delivery.intake.accepting import Intake, Origin
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.domain.events import Status
-from pabal.domain.messages import InvalidField
+from pabal.domain.messages import LANES, InvalidField
 from pabal.framework.wiring import Wiring
 from pabal.history.store import HistoryStore
 from pabal.holds.rules import HoldsAndCancellations
@@ -30,43 +30,46 @@ from pabal.templates.cache import TemplateCache
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY = 0.5
+POLL_INTERVAL = 0.5
 _LEASE = 5
 _PACE_STEP = 0.2
-"""Seconds' worth of a paced campaign that go at once."""
+"""A campaign with a rate is appended in batches of this many seconds' worth."""
 _WAIT_FOR_ROOM = 0.1
 _ROWS_BETWEEN_YIELDS = 50
 _NO_KEY = "paused, as its caller has no live key"
 
 
 class Feeder:
+    """Queues the messages of running campaigns at their rates, and ends those that are done."""
+
     def __init__(self, wiring: Wiring, validator: Validator) -> None:
         settings, backends = wiring.settings, wiring.backends
         self._name = secrets.token_hex(8)
-        self._database = backends.database
         self._campaigns = CampaignStore(backends.database)
         self._history = HistoryStore(backends.database)
         self._keys = KeyStore(backends.database)
         self._validator = validator
         self._templates = TemplateCache(backends.database)
         self._intake = Intake(settings, backends)
-        self._control = Control(settings, backends.database)
-        self._headroom = Headroom(settings)
+        self._control = CampaignControl(settings, backends.database)
+        self._headroom = QueueHeadroom(settings)
         self._callers: set[str] = set()
         self._callers_read_at = 0.0
 
     async def feed(self) -> None:
-        """Campaigns take turns, until none has anything due soon."""
+        """Give each running campaign a turn, repeatedly, until none has anything due soon."""
         while campaigns := await self._campaigns.sending():
-            stops = await self._control.stops()
-            due = min([await self._turn(CampaignPlan(campaign), stops) for campaign in campaigns])
-            if (pause := due - time.time()) > LOOK_EVERY:
+            holds = await self._control.active_holds()
+            due = min(
+                [await self._advance(CampaignPlan(campaign), holds) for campaign in campaigns]
+            )
+            if (pause := due - time.time()) > POLL_INTERVAL:
                 return
             await asyncio.sleep(max(pause, 0))
 
-    async def _turn(self, plan: CampaignPlan, stops: HoldsAndCancellations) -> float:
-        """When it wants another."""
-        campaign, hold, now = plan.campaign, plan.hold(stops), time.time()
+    async def _advance(self, plan: CampaignPlan, holds: HoldsAndCancellations) -> float:
+        """End, pause or feed one campaign, and return when it next needs a turn (or infinity)."""
+        campaign, hold, now = plan.campaign, plan.hold(holds), time.time()
         if hold and hold.state == "discarded":
             await self._end(plan, "cancelled")
         elif now >= plan.expires_at or (plan.is_queued and await self._is_settled(plan)):
@@ -76,15 +79,16 @@ class Feeder:
         elif not hold and not plan.is_queued:
             if now < campaign.due_at:
                 return campaign.due_at
-            if not await self._waits_for_morning(plan) and await self._hold_lease(plan, now):
-                return await self._feed_some(plan, now)
+            if not await self._waits_for_quiet_hours(plan) and await self._hold_lease(plan, now):
+                return await self._feed_batch(plan, now)
         return math.inf
 
-    async def _end(self, plan: CampaignPlan, stage: Stage) -> None:
+    async def _end(self, plan: CampaignPlan, stage: CampaignStage) -> None:
         await self._control.release_all(plan.campaign)
         await self._control.end(plan.campaign, stage)
 
     async def _is_settled(self, plan: CampaignPlan) -> bool:
+        """Return whether every queued message has been sent, has failed or has been erased."""
         campaign = plan.campaign
         counts = await self._history.campaign_counts(campaign.id)
         done = count_done(counts)
@@ -95,19 +99,20 @@ class Feeder:
         return missing <= 0
 
     async def _has_key(self, caller: str, now: float) -> bool:
-        if caller not in self._callers or now > self._callers_read_at + LOOK_EVERY:
+        if caller not in self._callers or now > self._callers_read_at + POLL_INTERVAL:
             live = [key for key in await self._keys.list() if key.is_live(now)]
             self._callers = {key.name for key in live if key.scopes & {"send", "admin"}}
             self._callers_read_at = now
         return caller in self._callers
 
-    async def _waits_for_morning(self, plan: CampaignPlan) -> bool:
+    async def _waits_for_quiet_hours(self, plan: CampaignPlan) -> bool:
         if plan.request.lane != "ad" or not (rate := plan.campaign.rate):
             return False
         counts = await self._history.campaign_counts(plan.campaign.id)
         return holds_too_many(rate, counts.get(Status.SCHEDULED, 0), count_done(counts))
 
     async def _hold_lease(self, plan: CampaignPlan, now: float) -> bool:
+        """Take or renew the lease to feed this campaign, and return whether this process has it."""
         campaign = plan.campaign
         left = campaign.lease_until - now
         if campaign.worker == self._name and left > _LEASE / 2:
@@ -116,20 +121,23 @@ class Feeder:
             return False
         return await self._campaigns.lease(campaign, self._name, now, now + _LEASE)
 
-    async def _feed_some(self, plan: CampaignPlan, now: float) -> float:
+    async def _feed_batch(self, plan: CampaignPlan, now: float) -> float:
+        """Append the campaign's next rows, move its checkpoint, and return when more are due."""
         campaign, rate = plan.campaign, plan.campaign.rate
         chunk = await self._campaigns.chunk_after(campaign.id, campaign.last_row)
         if chunk is None:  # It has been deleted since it was read.
             return math.inf
         waiting = [entry for entry in entries_of(chunk) if entry.row > campaign.last_row]
         entries = waiting[: math.ceil(rate * _PACE_STEP)] if rate else waiting
-        if entries and not await self._headroom.take(plan, len(entries)):
+        if entries and not await self._headroom.reserve(plan, len(entries)):
             return now + _WAIT_FOR_ROOM
-        erased = await erased_rows(plan, entries, self._database)
+        erased = await self._campaigns.erased_rows(plan, entries)
         try:
             await self._append(plan, [entry for entry in entries if entry.row not in erased])
         except (InvalidField, RecordRefused) as error:  # The settings have changed since the check.
-            logger.error("a campaign cannot go on", extra={"campaign": campaign.id})
+            logger.error(
+                "paused a campaign whose messages are now refused", extra={"campaign": campaign.id}
+            )
             why = f"paused at row {entries[0].row}, as Pabal now refuses its messages: {error}"
             await self._control.pause(campaign, campaign.caller, why)
             return math.inf
@@ -144,7 +152,7 @@ class Feeder:
         )
         return due_at
 
-    async def _append(self, plan: CampaignPlan, entries: list[Entry]) -> None:
+    async def _append(self, plan: CampaignPlan, entries: list[RowToSend]) -> None:
         requests: list[ValidRequest] = []
         for start in range(0, len(entries), _ROWS_BETWEEN_YIELDS):
             some = entries[start : start + _ROWS_BETWEEN_YIELDS]
@@ -154,4 +162,10 @@ class Feeder:
             await asyncio.sleep(0)
         if requests:
             serials = (plan.serial(entry.row) for entry in entries)
-            await self._intake.append(plan.origin, requests, serials)
+            await self._intake.append(_origin_of(plan), requests, serials)
+
+
+def _origin_of(plan: CampaignPlan) -> Origin:
+    """Return the caller, start time and TTL that all of a campaign's messages share."""
+    campaign = plan.campaign
+    return Origin(campaign.caller, plan.started_ms, (campaign.ttl or 0,) * len(LANES), campaign.id)

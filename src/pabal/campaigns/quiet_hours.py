@@ -1,10 +1,14 @@
-"""When a paced advertisement stops feeding, since all that quiet hours hold leaves at once."""
+"""Decides when a rate-limited advertisement stops being queued during quiet hours."""
 
-_FEW = 100
+_MIN_HELD = 100
 _SECONDS_OF_RATE = 10
-_SHARE_ABROAD = 0.05
-"""So many sleepers in other time zones do not hold up the rest."""
+_SHARE_OF_DONE = 0.05
+"""Allows for some recipients in other time zones, who must not hold up the rest."""
 
 
 def holds_too_many(rate: float, held: int, done: int) -> bool:
-    return held >= max(_FEW, rate * _SECONDS_OF_RATE, done * _SHARE_ABROAD)
+    """Return whether so many messages are waiting for quiet hours to end that feeding must stop.
+
+    All held messages are released together, so queueing more would defeat the campaign's rate.
+    """
+    return held >= max(_MIN_HELD, rate * _SECONDS_OF_RATE, done * _SHARE_OF_DONE)

@@ -1,18 +1,17 @@
-"""What follows from a stored campaign: its ids, its expiry and its state. No I/O."""
+"""A stored campaign, and the message ids, expiry and state that follow from it. No I/O."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import cast
+from typing import Literal, cast
 
+from msgspec import Struct
 from msgspec.json import decode, encode
 from msgspec.structs import replace
 
-from pabal.campaigns.store import Campaign, Stage
 from pabal.campaigns.views import CampaignRequest, CampaignState, CampaignView, Report
-from pabal.delivery.intake.accepting import Origin
 from pabal.domain import ids
 from pabal.domain.events import Status
-from pabal.domain.messages import LANES, Content, Message
+from pabal.domain.messages import Content, Message
 from pabal.history.timeline import UNDER_WAY
 from pabal.holds.rules import Hold, HoldsAndCancellations
 from pabal.infra.times import optional_utc_datetime
@@ -20,8 +19,53 @@ from pabal.infra.times import optional_utc_datetime
 _INTERRUPTED = "the check was interrupted; upload the file again"
 
 
+CampaignStage = Literal[
+    "draft", "checking", "invalid", "ready", "sending", "finished", "cancelled", "expired"
+]
+
+
+UNSTARTED: tuple[CampaignStage, ...] = ("draft", "checking", "invalid", "ready")
+
+
+class Campaign(Struct, frozen=True):
+    """A campaign as it is stored: one row of the `campaigns` table."""
+
+    id: str
+    caller: str
+    request: str
+    """The `CampaignRequest`, as JSON."""
+    asked: str
+    """A digest of the request as the caller sent it, to recognise a repeat."""
+    created_at: float
+    stage: CampaignStage = "draft"
+    file: str | None = None
+    """A digest of the uploaded file."""
+    report: str | None = None
+    """The dry run's `Report`, as JSON."""
+    problem: str | None = None
+    started_ms: int | None = None
+    first_serial: int | None = None
+    ttl: int | None = None
+    rate: float | None = None
+    last_row: int = 0
+    """The checkpoint: every row up to this one is in the log."""
+    queued: int = 0
+    left_out: int = 0
+    """How many of the rows counted in `queued` were skipped because their recipient was erased."""
+    due_at: float = 0.0
+    """When the next rows may go."""
+    worker: str | None = None
+    """The process that is checking or feeding the campaign, until `lease_until`."""
+    lease_until: float = 0.0
+    ended_at: float | None = None
+    keep_until: float | None = None
+
+
 class CampaignPlan:
-    """Its times and ids mean something only once the campaign has started."""
+    """A stored campaign with its JSON decoded, and the values derived from it.
+
+    Its times and message ids are meaningful only once the campaign has started.
+    """
 
     def __init__(self, campaign: Campaign) -> None:
         self.campaign = campaign
@@ -34,22 +78,19 @@ class CampaignPlan:
         self.expires_at = self.begins_at + (campaign.ttl or 0)
 
     @property
-    def origin(self) -> Origin:
-        ttls = (self.campaign.ttl or 0,) * len(LANES)
-        return Origin(self.campaign.caller, self.started_ms, ttls, self.campaign.id)
-
-    @property
     def is_queued(self) -> bool:
+        """Whether every recipient has been appended to the log."""
         return self.campaign.queued >= self.report.recipients
 
     def serial(self, row: int) -> int:
         return (self.campaign.first_serial or 0) + row
 
     def message_id(self, row: int) -> str:
+        """Return the id of a row's message, which is the same however often the row is queued."""
         return ids.message_id(self.started_ms, self.serial(row))
 
-    def hold(self, stops: HoldsAndCancellations) -> Hold | None:
-        """Any that catches its messages, be it on the campaign, its lane, caller or template."""
+    def hold(self, holds: HoldsAndCancellations) -> Hold | None:
+        """Return any hold on the campaign itself, or on its lane, caller or template."""
         campaign, request = self.campaign, self.request
         if campaign.stage != "sending":
             return None
@@ -59,19 +100,22 @@ class CampaignPlan:
             template=request.template,
             campaign=campaign.id,
         )
-        return stops.catching(typical)
+        return holds.catching(typical)
 
-    def ending(self, stage: Stage, now: float, keep_for: float) -> dict[str, object]:
-        """The values that end it. The samples go, since they name people."""
+    def end_values(self, stage: CampaignStage, now: float, keep_for: float) -> dict[str, object]:
+        """Return the column values that end the campaign.
+
+        Samples name people, so they are dropped.
+        """
         report = self.campaign.report and encode(replace(self.report, samples=[])).decode()
         return {"stage": stage, "report": report, "ended_at": now, "keep_until": now + keep_for}
 
-    def state(self, stops: HoldsAndCancellations, now: float) -> tuple[CampaignState, str | None]:
-        """With the problem, if there is one."""
+    def state(self, holds: HoldsAndCancellations, now: float) -> tuple[CampaignState, str | None]:
+        """Return the state that callers see, with the reason if it is `invalid` or `paused`."""
         campaign = self.campaign
         if campaign.stage == "checking" and now > campaign.lease_until:
             return "invalid", _INTERRUPTED
-        if hold := self.hold(stops):
+        if hold := self.hold(holds):
             if hold.state == "discarded":
                 return "cancelled", None
             return "paused", f"{hold.note or 'held'} (hold {hold.id}, by {hold.placed_by})"
@@ -79,9 +123,9 @@ class CampaignPlan:
             return "scheduled", None
         return cast(CampaignState, campaign.stage), campaign.problem
 
-    def view(self, stops: HoldsAndCancellations, now: float) -> CampaignView:
+    def view(self, holds: HoldsAndCancellations, now: float) -> CampaignView:
         campaign, request = self.campaign, self.request
-        state, problem = self.state(stops, now)
+        state, problem = self.state(holds, now)
         return CampaignView(
             id=campaign.id,
             name=request.name,
@@ -108,4 +152,5 @@ class _StoredRequest(CampaignRequest, frozen=True, forbid_unknown_fields=False):
 
 
 def count_done(counts: Mapping[Status, int]) -> int:
+    """Return how many of these messages have been sent or never will be."""
     return sum(count for status, count in counts.items() if status not in UNDER_WAY)

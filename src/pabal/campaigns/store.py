@@ -1,9 +1,8 @@
-"""Campaigns, and their rows in chunks."""
+"""Stores campaigns, and their checked rows in chunks."""
 
 from collections.abc import Collection
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import (
     BigInteger,
@@ -26,6 +25,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import IntegrityError
 
+from pabal.campaigns.chunks import Chunk, RowToSend
+from pabal.campaigns.rules import UNSTARTED, Campaign, CampaignPlan
 from pabal.history.erasure import ANY_APP, Recipient
 from pabal.history.tables import ERASED, statuses
 from pabal.infra.sql.columns import AnyText, digest, recipient_digest
@@ -33,10 +34,6 @@ from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.metadata import metadata
 from pabal.users.tables import erasures
 
-Stage = Literal[
-    "draft", "checking", "invalid", "ready", "sending", "finished", "cancelled", "expired"
-]
-UNSTARTED: tuple[Stage, ...] = ("draft", "checking", "invalid", "ready")
 _SENDING = text("stage = 'sending'")
 
 campaigns = Table(
@@ -83,54 +80,21 @@ outlines, entries = (
     for name in ("campaign_outlines", "campaign_entries")
 )
 
-_CHUNKS_A_DELETION = 200
-
-
-class Campaign(Struct, frozen=True):
-    id: str
-    caller: str
-    request: str
-    """JSON, as is `report`."""
-    asked: str
-    """A digest of the request as it came, as `file` is of the file."""
-    created_at: float
-    stage: Stage = "draft"
-    file: str | None = None
-    report: str | None = None
-    problem: str | None = None
-    started_ms: int | None = None
-    first_serial: int | None = None
-    ttl: int | None = None
-    rate: float | None = None
-    last_row: int = 0
-    """The checkpoint: every row up to this one is in the log."""
-    queued: int = 0
-    left_out: int = 0
-    """Of those counted as queued, the ones that were not, as their recipient had been erased."""
-    due_at: float = 0.0
-    """When the next rows may go."""
-    worker: str | None = None
-    """Who checks or feeds it, until `lease_until`."""
-    lease_until: float = 0.0
-    ended_at: float | None = None
-    keep_until: float | None = None
-
-
-class Chunk(NamedTuple):
-    last_row: int
-    outline: bytes
-    entries: bytes | None
-    """None once deleted."""
+_CHUNKS_PER_DELETION = 200
 
 
 class CampaignStore:
-    """A change names what it expects to find, and says whether it was made."""
+    """Reads and changes campaigns in the database.
+
+    Changes are compare-and-set: each applies only if the campaign is still as the caller expects,
+    and returns whether it did.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def add(self, campaign: Campaign) -> None:
-        """Does nothing if there is one with its id."""
+        """Insert a campaign, unless one with its id exists."""
         insert = self._database.backend.upsert(campaigns).values(asdict(campaign))
         await self._database.change(insert.on_conflict_do_nothing())
 
@@ -140,6 +104,7 @@ class CampaignStore:
     async def newest(
         self, caller: str | None, below: Campaign | None, limit: int
     ) -> list[Campaign]:
+        """Return a caller's campaigns (all for None) older than `below`, newest first."""
         conditions = [] if caller is None else [campaigns.c.caller == caller]
         if below:
             order = tuple_(campaigns.c.created_at, campaigns.c.id)
@@ -150,11 +115,14 @@ class CampaignStore:
         return await self._read(campaigns.c.stage == "sending")
 
     async def change(self, seen: Campaign, **values: object) -> bool:
-        """If it is still at the stage, and with the file, that were seen."""
-        return await self._together(_unchanged(seen).values(values))
+        """Set these columns, if the campaign still has the stage and the file that were seen."""
+        return await self._update_then(_unchanged(seen).values(values))
 
     async def start(self, seen: Campaign, **values: object) -> bool:
-        """As `change`, unless its caller is sending the same request to the same file."""
+        """Move the campaign to `sending`, if it has not changed since it was seen.
+
+        Also returns False if its caller is already sending the same request with the same file.
+        """
         try_start = _unchanged(seen).values(stage="sending", **values)
 
         def run(connection: Connection) -> bool:
@@ -167,20 +135,20 @@ class CampaignStore:
         return await self._database.run(Workload.FOLLOW_UP_WRITES, run)
 
     async def begin_check(self, campaign_id: str, **values: object) -> bool:
-        """Drops the rows of any earlier file, unless the campaign has started."""
+        """Move an unstarted campaign to `checking`, and delete the rows of any earlier file."""
         unstarted = campaigns.c.id == campaign_id, campaigns.c.stage.in_(UNSTARTED)
-        return await self._together(
+        return await self._update_then(
             campaigns.update().where(*unstarted).values(stage="checking", **values),
             *(part.delete().where(part.c.campaign == campaign_id) for part in (outlines, entries)),
         )
 
-    async def go_on_checking(
+    async def continue_check(
         self, campaign_id: str, worker: str, chunk: Chunk | None = None, **values: object
     ) -> bool:
-        """Unless another check has taken over."""
+        """Save a dry run's progress and its next chunk, unless another dry run has taken over."""
         ours = campaigns.c.id == campaign_id, campaigns.c.worker == worker
         parts = {outlines: chunk.outline, entries: chunk.entries} if chunk else {}
-        return await self._together(
+        return await self._update_then(
             campaigns.update().where(*ours, campaigns.c.stage == "checking").values(values),
             *(
                 part.insert().values((campaign_id, chunk and chunk.last_row, packed))
@@ -189,21 +157,24 @@ class CampaignStore:
         )
 
     async def lease(self, seen: Campaign, worker: str, now: float, until: float) -> bool:
-        """If nobody else has it, or has moved its checkpoint."""
+        """Take the feeding lease, unless another worker has it or has moved the checkpoint."""
         free = or_(campaigns.c.worker == worker, campaigns.c.lease_until < now)
         claim = _unchanged(seen).where(free, campaigns.c.last_row == seen.last_row)
-        return await self._together(claim.values(worker=worker, lease_until=until))
+        return await self._update_then(claim.values(worker=worker, lease_until=until))
 
     async def checkpoint(self, seen: Campaign, last_row: int, **values: object) -> bool:
-        """Also deletes the recipients that are now in the log. The campaign may have ended."""
+        """Record that rows up to `last_row` are in the log, and delete their stored recipients.
+
+        It applies even if the campaign has ended, but not if someone else has moved the checkpoint.
+        """
         unmoved = campaigns.c.id == seen.id, campaigns.c.last_row == seen.last_row
-        return await self._together(
+        return await self._update_then(
             campaigns.update().where(*unmoved).values(last_row=last_row, **values),
             entries.delete().where(entries.c.campaign == seen.id, entries.c.last_row <= last_row),
         )
 
     async def chunk_after(self, campaign_id: str, row: int) -> Chunk | None:
-        """The first that has later rows."""
+        """Return the first chunk that has rows after this row number."""
         same = (entries.c.campaign == outlines.c.campaign) & (
             entries.c.last_row == outlines.c.last_row
         )
@@ -219,10 +190,18 @@ class CampaignStore:
         )
         return Chunk(*found) if found else None
 
+    async def erased_rows(self, plan: CampaignPlan, rows: Collection[RowToSend]) -> set[int]:
+        """Return the row numbers whose recipient was erased after the campaign was made."""
+        numbers: dict[Recipient, int] = {(each.kind, each.to): each.row for each in rows}
+        if not numbers:
+            return set()
+        erased = await self.erased_since(plan.campaign.created_at, plan.request.app, numbers)
+        return {numbers[recipient] for recipient in erased}
+
     async def erased_since(
         self, since: float, app: str, recipients: Collection[Recipient]
     ) -> set[Recipient]:
-        """Those of them who were."""
+        """Return those of the recipients who were erased from this app at or after `since`."""
         wanted = {recipient_digest(*recipient): recipient for recipient in recipients}
         columns = list(erasures.c["recipient_digest", "app_digest", "at"])
         backend, apps = self._database.backend, (digest(app), ANY_APP)
@@ -233,7 +212,7 @@ class CampaignStore:
         return {wanted[row[0]] for row in found if row[1] in apps and row[2] >= since}
 
     async def count_erased(self, first_id: str, last_id: str) -> int:
-        """The messages in this range that history has erased."""
+        """Return how many messages in this range of ids have been erased from history."""
         query = select(func.count()).where(
             statuses.c.status == ERASED, statuses.c.id.between(first_id, last_id)
         )
@@ -242,23 +221,25 @@ class CampaignStore:
         )
 
     async def delete_unstarted(self, campaign_id: str) -> bool:
-        """Its rows go with the next `clear_rows`."""
+        """Delete a campaign unless it has started. The next `clear_rows` deletes its rows."""
         unstarted = campaigns.c.id == campaign_id, campaigns.c.stage.in_(UNSTARTED)
-        return await self._together(campaigns.delete().where(*unstarted))
+        return await self._update_then(campaigns.delete().where(*unstarted))
 
     async def clear_rows(self, ended_before: float) -> None:
-        """Those of no campaign or of an unusable file, and recipients that were never queued."""
+        """Delete the rows of deleted or invalid campaigns, and recipients of long-ended ones."""
         wanted = select(campaigns.c.id).where(campaigns.c.stage != "invalid")
         recent = or_(campaigns.c.ended_at.is_(None), campaigns.c.ended_at >= ended_before)
         for part, owners in ((outlines, wanted), (entries, wanted.where(recent))):
             some = select(*part.primary_key).where(part.c.campaign.not_in(owners))
             delete = part.delete().where(
-                tuple_(*part.primary_key).in_(some.limit(_CHUNKS_A_DELETION))
+                tuple_(*part.primary_key).in_(some.limit(_CHUNKS_PER_DELETION))
             )
-            while await self._database.change(delete) == _CHUNKS_A_DELETION:
+            while await self._database.change(delete) == _CHUNKS_PER_DELETION:
                 pass
 
-    async def _together(self, first: UpdateBase, *then: Executable) -> bool:
+    async def _update_then(self, first: UpdateBase, *then: Executable) -> bool:
+        """Run `first` and, if it changed a row, the other statements, all in one transaction."""
+
         def run(connection: Connection) -> bool:
             if changed := connection.execute(first).rowcount > 0:
                 for statement in then:

@@ -1,4 +1,4 @@
-"""Takes a campaign's file, has it checked, and stores its rows. The file itself is never kept."""
+"""Receives a campaign's file, runs its dry run, and stores its rows. The file is not kept."""
 
 import asyncio
 import logging
@@ -10,10 +10,12 @@ from contextlib import ExitStack, suppress
 from hashlib import sha256
 from typing import IO, Any
 
+from pabal.campaigns.chunks import Chunk
 from pabal.campaigns.control import CampaignConflict
-from pabal.campaigns.dry_run_process import Child, Job, checking
+from pabal.campaigns.dry_run_process import DryRunJob, DryRunProcess, start_dry_run
 from pabal.campaigns.files.table import MAX_FILE_BYTES, BadFile
-from pabal.campaigns.store import Campaign, CampaignStore, Chunk
+from pabal.campaigns.rules import Campaign
+from pabal.campaigns.store import CampaignStore
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.columns import as_json
 from pabal.infra.sql.database import Database
@@ -30,33 +32,35 @@ _LONGEST_UPLOAD = 900
 _LONGEST_CHECK = 3600
 
 
-class Busy(Exception):
+class TooManyUploads(Exception):
     """This process is checking as many files as it may."""
 
 
-class TooLarge(Exception):
-    pass
+class FileTooLarge(Exception):
+    """The uploaded file is over `MAX_FILE_BYTES`."""
 
 
 class Uploads:
+    """Runs this process's uploads and their dry runs, at most `MAX_AT_ONCE` at a time."""
+
     def __init__(self, database: Database) -> None:
         self._campaigns = CampaignStore(database)
         self._under_way = 0
         self._checks: set[asyncio.Task[None]] = set()
 
-    async def take(
-        self, campaign: Campaign, pieces: AsyncIterator[bytes], job: Job
+    async def receive(
+        self, campaign: Campaign, pieces: AsyncIterator[bytes], job: DryRunJob
     ) -> asyncio.Task[None] | None:
-        """The check, which goes on whatever becomes of the caller.
+        """Read a file, start its dry run, and return the task, which outlives the request.
 
-        None if the campaign has started with this very file. If this process dies, the campaign
-        shows as `invalid` once the check's lease has run out.
+        Returns None if the campaign has already started with this same file. If this process dies,
+        the campaign shows as `invalid` once the dry run's lease has run out.
         """
         if self._under_way >= MAX_AT_ONCE:
-            raise Busy
+            raise TooManyUploads
         with ExitStack() as held:
             self._under_way += 1
-            held.callback(self._leave)
+            held.callback(self._release_slot)
             file = held.enter_context(tempfile.TemporaryFile())
             digest, worker, now = await _spool(pieces, file), secrets.token_hex(8), time.time()
             if not await self._campaigns.begin_check(
@@ -83,34 +87,38 @@ class Uploads:
     async def close(self) -> None:
         await cancel_and_wait(self._checks)
 
-    def _leave(self) -> None:
+    def _release_slot(self) -> None:
         self._under_way -= 1
 
-    async def _check(self, campaign_id: str, worker: str, file: IO[bytes], job: Job) -> None:
-        def note(chunk: Chunk | None = None, **values: object) -> Coroutine[Any, Any, bool]:
+    async def _check(self, campaign_id: str, worker: str, file: IO[bytes], job: DryRunJob) -> None:
+        """Run the dry run and store its chunks, then mark the campaign `ready` or `invalid`."""
+
+        def save_progress(
+            chunk: Chunk | None = None, **values: object
+        ) -> Coroutine[Any, Any, bool]:
             until = time.time() + _LEASE
-            return self._campaigns.go_on_checking(
+            return self._campaigns.continue_check(
                 campaign_id, worker, chunk, lease_until=until, **values
             )
 
-        async def store_all(child: Child) -> None:
+        async def store_all(child: DryRunProcess) -> None:
             while True:
                 coming = asyncio.create_task(child.next())
                 try:
                     while not (await asyncio.wait([coming], timeout=_LEASE / 4))[0]:
-                        if not await note():
+                        if not await save_progress():
                             return
                 finally:
                     coming.cancel()
                 if (checked := coming.result()) is None:
-                    await note(stage="ready")
+                    await save_progress(stage="ready")
                     return
-                if not await note(checked[0], report=as_json(checked[1])):
+                if not await save_progress(checked[0], report=as_json(checked[1])):
                     return
 
         time_limit = asyncio.timeout(_LONGEST_CHECK)
         try:
-            async with time_limit, checking(file, job) as child:
+            async with time_limit, start_dry_run(file, job) as child:
                 await store_all(child)
             return
         except BadFile as fault:
@@ -122,11 +130,11 @@ class Uploads:
             else:
                 problem = "the server could not finish the check; upload the file again"
         with suppress(StoreUnavailable):  # The lease will run out, to the same effect.
-            await note(stage="invalid", problem=problem, report=None)
+            await save_progress(stage="invalid", problem=problem, report=None)
 
 
 async def _spool(pieces: AsyncIterator[bytes], file: IO[bytes]) -> str:
-    """Its digest. Raises `TimeoutError` if the sender falls silent, or takes too long."""
+    """Write an upload to `file` and return its digest. Raises `TimeoutError` if it is too slow."""
     digest, size = sha256(), 0
 
     def keep(piece: bytes) -> None:
@@ -137,6 +145,6 @@ async def _spool(pieces: AsyncIterator[bytes], file: IO[bytes]) -> str:
     async with asyncio.timeout(_LONGEST_UPLOAD):
         while piece := await asyncio.wait_for(anext(pieces, b""), _LONGEST_SILENCE):
             if (size := size + len(piece)) > MAX_FILE_BYTES:
-                raise TooLarge
+                raise FileTooLarge
             await asyncio.to_thread(keep, piece)
     return digest.hexdigest()

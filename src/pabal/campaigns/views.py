@@ -1,4 +1,4 @@
-"""What a sender asks of a campaign, and is told about it."""
+"""The request and response bodies of the campaign API."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -26,7 +26,7 @@ Encoding = Literal["utf-8", "utf-16", "utf-16-le", "cp949", "cp1252"]
 
 
 class CampaignRequest(RequestBody, frozen=True):
-    """`#{column}` in the text is filled from each row of the file."""
+    """What a campaign sends. `#{column}` in the text is filled from each row of the file."""
 
     channel: Channel
     lane: Annotated[Lane, Meta(description="`bulk` or `ad`.")]
@@ -55,6 +55,7 @@ class CampaignRequest(RequestBody, frozen=True):
     ] = {}
 
     def message_to(self, recipients: list[Recipient]) -> MessageRequest:
+        """Return the ordinary message request that sends this content to these recipients."""
         return MessageRequest(
             self.channel,
             recipients,
