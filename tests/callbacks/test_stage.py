@@ -52,7 +52,7 @@ def step(message, status="sent", final=True, **fields):
 class Rig:
     def __init__(self, store, settings):
         self.store = store
-        self.stage = CallbackStage(settings, store)
+        self.stage = CallbackStage(settings, store.database)
 
     async def call_back(self, url, caller="orders"):
         await self.store.callbacks.put(caller, url, new_secret(), "admin", time.time())
@@ -60,7 +60,9 @@ class Rig:
     async def record(self, messages, steps):
         """What the history stage does."""
         await self.store.history.write(messages, steps)
-        wiring = SimpleNamespace(topics=Topics("t"), backends=SimpleNamespace(store=self.store))
+        wiring = SimpleNamespace(
+            topics=Topics("t"), backends=SimpleNamespace(database=self.store.database)
+        )
         records = await ChangeNotifier(wiring)(steps)
         for record in records:
             await self.stage.handle(
@@ -89,12 +91,12 @@ class Rig:
 @asynccontextmanager
 async def open_rig(store, **settings):
     rig = Rig(store, CallbackSettings(first_delay=0.01, **settings))
-    chore = PeriodicTask("couriers", 0.02, rig.stage.poll)
-    polling = asyncio.create_task(chore.run())
+    poller = PeriodicTask("callbacks.poll", 0.02, rig.stage.poll)
+    polling = asyncio.create_task(poller.run())
     try:
         yield rig
     finally:
-        chore.stop()
+        poller.stop()
         await polling
         await rig.stage.close()
 

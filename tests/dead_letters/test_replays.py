@@ -52,7 +52,7 @@ class Office:
     def __init__(self, store, state):
         self.letters, self.state = store.dead_letters, state
         self.sent, self.fault = [], lambda record: None
-        self.replays = ReplayRunner(TOPICS, {SEND}, Backends(self, self, state, store))
+        self.replays = ReplayRunner(TOPICS, {SEND}, Backends(self, self, state, store.database))
 
     async def append(self, records):
         for record in records:

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pabal.delivery.routing.slots import report_adapter_error
 from pabal.domain.receipts import Receipt, ReceivedReceipt
+from pabal.providers.adapter_errors import report_adapter_error
 from pabal.providers.vendor import OptOut, OptOutPage, Unreadable, Vendor
 
 logger = logging.getLogger(__name__)

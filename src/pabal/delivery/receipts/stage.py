@@ -26,7 +26,6 @@ from pabal.delivery.routing import receipt_breaker
 from pabal.delivery.routing.call_budget import call_budgets
 from pabal.delivery.routing.slots import (
     open_vendors,
-    report_adapter_error,
 )
 from pabal.delivery.routing.store import RoutingStore
 from pabal.delivery.send.deadlines import GRACE, in_own_task
@@ -49,6 +48,7 @@ from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
 from pabal.log import LogUnavailable
+from pabal.providers.adapter_errors import report_adapter_error
 from pabal.providers.vendor import Vendor
 from pabal.users.store import UserStore
 

@@ -1,8 +1,6 @@
 """An outlet is one lane's way to one provider, with its own connections and its own cap."""
 
 import asyncio
-import logging
-import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
@@ -15,7 +13,6 @@ from pabal.delivery.routing.throttling import Throttling
 from pabal.providers.vendor import BadCredentials, PushAdapter, Vendor
 from pabal.settings import BadSettings, Settings
 
-logger = logging.getLogger(__name__)
 Adapter = TypeVar("Adapter", bound=Vendor[Any], covariant=True)
 
 
@@ -101,15 +98,6 @@ class ProviderSlot:
         self._outlet.in_flight -= 1
         self._outlet.queued -= self._is_queued
         self._on_room()
-
-
-def report_adapter_error(provider: str, error: Exception) -> str:
-    """Reports an adapter that raised, as a plug-in may, and gives a code for it."""
-    # Where it happened, but not its text, which may quote an address.
-    trace = "".join(traceback.format_tb(error.__traceback__))
-    code = f"adapter_{type(error).__name__}"
-    logger.error("an adapter raised", extra={"provider": provider, "code": code, "trace": trace})
-    return code
 
 
 @asynccontextmanager

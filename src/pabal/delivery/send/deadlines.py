@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pabal.delivery.routing.slots import ProviderSlot, report_adapter_error
+from pabal.delivery.routing.slots import ProviderSlot
 from pabal.domain.messages import Delivery
 from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
 from pabal.infra.tracing import traced_call
+from pabal.providers.adapter_errors import report_adapter_error
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
