@@ -40,6 +40,7 @@ class Guide:
         code = "".join(re.findall(r"```python\n(.*?)```", SECTIONS[heading], re.DOTALL))
         code = code.replace("localhost:9092", self.properties["bootstrap.servers"])
         code = code.replace("http://localhost:8081", "mock://").replace("billing", self.name)
+        code = code.replace("^audit-", f"^{self.name}.audit-")
         return re.sub(r'"(orders|orders\.dead|invoices)"', rf'"{self.name}.\1"', code)
 
     def load(self, *headings):
@@ -122,6 +123,28 @@ async def test_a_key_of_ones_own_replaces_kafkas(guide, capsys):
     orders = [{"customer": "a", "n": 1}, {"customer": "a", "n": 2}, {"customer": "b", "n": 1}]
     await guide.run("Ordering", *map(json.dumps, orders))
     assert capsys.readouterr().out.splitlines() == [f"handled {orders[n]}" for n in (0, 2, 1)]
+
+
+async def test_each_topic_has_its_handler(guide, capsys):
+    await guide.order('{"id": 7}', also=["audit-eu"])
+    log = KafkaLog(guide.properties)
+    await log.append([Produce(f"{guide.name}.audit-eu", "login")])
+    await log.close()
+    async with finishing(guide.load("Several topics")["consumer"], 2):
+        assert sorted(capsys.readouterr().out.splitlines()) == ["audit b'login'", "order 7"]
+
+
+async def test_a_script_computes_in_processes_and_commits_on_sigterm(guide, tmp_path):
+    await guide.order("a", "b")
+    path = tmp_path / "script.py"
+    path.write_text(guide.code(FIRST).partition("if __name__")[0] + guide.code("Processes"))
+    with subprocess.Popen([sys.executable, path], stdout=subprocess.PIPE, text=True) as script:
+        try:
+            lines = [script.stdout.readline(), script.stdout.readline()]
+        finally:
+            script.terminate()
+    assert [line.split()[0] for line in lines] == ["digest", "digest"]
+    assert (script.returncode, guide.committed()) == (0, 2)
 
 
 async def test_what_a_handler_returns_is_produced(guide):
