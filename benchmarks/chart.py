@@ -10,7 +10,7 @@ def draw(consumer_rows, push_rows):
     panels = {}
     for row in consumer_rows:
         name, handler = row["Consumer"], row["Work"].partition(", ")[0]
-        if not name.startswith(("Pabal,", "Bare")):
+        if not name.startswith(("Pabal,", "Bare", "Share")):
             bars = panels.setdefault(f"{handler}: records a CPU second, each at its best", {})
             bars[name] = max(bars.get(name, 0), row["At best"])
     panels["Pushes a CPU second"] = {r["Sender"]: 1e6 / r["CPU a push, µs"] for r in push_rows}

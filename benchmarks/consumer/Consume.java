@@ -65,6 +65,9 @@ public class Consume {
             .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
             .maxConcurrency(concurrency)
             .messageBufferSize(buffer)
+            // Its control thread can fall asleep with records buffered and none running, and then
+            // wakes only for the next commit: after 5 seconds, by default.
+            .commitInterval(Duration.ofMillis(Integer.getInteger("commit", 100)))
             .build();
     if (milliseconds == 0) {
       var processor = ParallelStreamProcessor.createEosStreamProcessor(options);

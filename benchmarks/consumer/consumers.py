@@ -111,6 +111,66 @@ async def faststream(job):
     await asyncio.Event().wait()
 
 
+async def share_group(job):
+    """Kafka's own queue semantics, with no order. A poll acknowledges the records of the last."""
+    from confluent_kafka import ShareConsumer
+    from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+
+    settings = {
+        "share.auto.offset.reset": "earliest",
+        "share.partition.max.record.locks": job.locks,
+    }
+    entries = [
+        ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+        for name, value in settings.items()
+    ]
+    admin = AdminClient({"bootstrap.servers": job.broker})
+    group = ConfigResource("group", job.group, incremental_configs=entries)
+    admin.incremental_alter_configs([group])[group].result(30)
+    del admin
+    most = min(job.concurrency, job.locks) if job.delay else job.locks
+    consumer = ShareConsumer(
+        {"bootstrap.servers": job.broker, "group.id": job.group, "max.poll.records": most}
+    )
+    consumer.subscribe([job.topic])
+    handle = async_handler(job.delay)
+    tune_gc(job)
+    while True:
+        messages = consumer.poll(1.0)
+        if job.delay:
+            await asyncio.gather(*map(handle, messages))
+        else:
+            for message in messages:
+                await handle(message)
+
+
+def compute(record):
+    """A few milliseconds of pure Python."""
+    total = 0
+    for number in range(100_000):
+        total += number * number
+
+
+async def pabal_processes(job):
+    """The handler's count would stay in its process, so this counts finished records."""
+    from pabal.consumer import Buffer, ParallelConsumer
+
+    global handled
+    consumer = ParallelConsumer(
+        {"bootstrap.servers": job.broker, "group.id": job.group},
+        [job.topic],
+        compute,
+        processes=job.processes,
+        time_limit=30,
+        buffer=Buffer(records=1000),  # a snapshot's cost grows with it
+    )
+    running = asyncio.create_task(consumer.run())
+    while not running.done():
+        await asyncio.sleep(0.02)
+        handled = consumer.snapshot().completed
+    await running
+
+
 def tune_gc(job):
     if job.tuned_gc:
         gc.freeze()
@@ -128,7 +188,10 @@ def report():
 
 if __name__ == "__main__":
     job = SimpleNamespace(**json.loads(sys.argv[1]))
-    consumers = {each.__name__: each for each in (pabal, bare_asyncio, pyrallel, faststream)}
+    consumers = {
+        each.__name__: each
+        for each in (pabal, pabal_processes, bare_asyncio, pyrallel, faststream, share_group)
+    }
     logging.disable(logging.WARNING)  # Pyrallel warns of every pause.
     threading.Thread(target=report, daemon=True).start()
     uvloop.run(consumers[job.consumer](job))

@@ -39,6 +39,7 @@ class Figures(NamedTuple):
     per_second: float
     per_cpu_second: float
     megabytes: float
+    broker_cpu: float  # microseconds a record
 
 
 def install_python_peers():
@@ -73,14 +74,14 @@ def started(command):
 def run_python(python, job, window):
     argument = json.dumps({**job, "group": uuid.uuid4().hex})
     with started([python, HERE / "consumers.py", argument]) as process:
-        return _measure(process, window)
+        return _measure(process, window, job["broker_pid"])
 
 
 def run_java(jvm, job, window):
     work = round(job["delay"] * 1000), job["concurrency"], job["buffer"]
     words = job["broker"], job["topic"], uuid.uuid4().hex, *work
     jvm.stdin.write(f"{' '.join(map(str, words))}\n".encode())
-    figures = _measure(jvm, window)
+    figures = _measure(jvm, window, job["broker_pid"])
     jvm.stdin.write(b"stop\n")
     deadline = time.monotonic() + PATIENCE
     while _read_line(jvm, deadline) != b"stopped\n":
@@ -88,7 +89,7 @@ def run_java(jvm, job, window):
     return figures
 
 
-def _measure(process, window):
+def _measure(process, window, broker_pid):
     """The window ends short of the topic's end, so that it pays for as much as it handles."""
     deadline = time.monotonic() + window.lead_in + window.seconds + PATIENCE
 
@@ -101,6 +102,7 @@ def _measure(process, window):
     first = sample_when(
         lambda now: now.time >= begun.time + window.lead_in or now.handled >= window.last_record / 4
     )
+    broker_before = _cpu_seconds(broker_pid)
     last = sample_when(
         lambda now: (
             now.handled > first.handled
@@ -108,9 +110,15 @@ def _measure(process, window):
         )
     )
     records = last.handled - first.handled
+    broker_cpu = (_cpu_seconds(broker_pid) - broker_before) / records * 1e6
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
     cpu = max(last.cpu - first.cpu, 0.001)
-    return Figures(records / (last.time - first.time), records / cpu, int(peak) / 1024)
+    return Figures(records / (last.time - first.time), records / cpu, int(peak) / 1024, broker_cpu)
+
+
+def _cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def _read_line(process, deadline):

@@ -11,17 +11,17 @@ KEYS = [b"user-%d" % number for number in range(100_000)]
 WEIGHTS = {"uniform": None, "skewed": list(accumulate(1 / n for n in range(1, len(KEYS) + 1)))}
 
 
-def fill(broker, records):
+def fill(broker, records, names=tuple(WEIGHTS)):
     admin = AdminClient({"bootstrap.servers": broker})
-    for created in admin.create_topics([NewTopic(topic, 1) for topic in WEIGHTS]).values():
+    for created in admin.create_topics([NewTopic(topic, 1) for topic in names]).values():
         created.result(60)
     producer = Producer(
         {"bootstrap.servers": broker, "enable.idempotence": True, "batch.size": 100_000}
     )
     chance = random.Random(1)
-    for topic, weights in WEIGHTS.items():
+    for topic in sorted(names):
         for _ in range(records // 50_000):
-            for key in chance.choices(KEYS, cum_weights=weights, k=50_000):
+            for key in chance.choices(KEYS, cum_weights=WEIGHTS[topic], k=50_000):
                 producer.produce(topic, b"v" * 100, key)
             if producer.flush(60):
                 raise TimeoutError("Kafka did not take the records")
