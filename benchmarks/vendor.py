@@ -18,12 +18,12 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from pabal.simulator import Fate, faults
-from pabal.simulator.apns import Apns
+from pabal.simulator.apns import ApnsRules
 from pabal.simulator.credentials import BUNDLE_ID, KEY_ID, TEAM_ID, Credentials
-from pabal.simulator.fcm import Fcm
-from pabal.simulator.messages import Request, Response
-from pabal.simulator.responder import Responder
-from pabal.simulator.vendor import Session
+from pabal.simulator.fcm import FcmRules
+from pabal.simulator.messages import HttpRequest, HttpResponse
+from pabal.simulator.responder import PushResponder
+from pabal.simulator.vendor import ConnectionState
 from tests.support.services import free_port
 from tests.support.services.server import Server
 
@@ -46,7 +46,7 @@ class Vendor(Server):
         port = free_port()
         self.url = f"https://127.0.0.1:{port}"
         self.credentials = credentials = Credentials(folder)
-        credentials.write_service_account(self.url + Fcm.token_path)
+        credentials.write_service_account(self.url + FcmRules.token_path)
         authority = trustme.CA.from_pem(
             credentials.ca_file.read_bytes(), (folder / "ca-key.pem").read_bytes()
         )
@@ -112,20 +112,22 @@ def application():
     arrivals = _Arrivals(float(os.environ["HANG"]))
     logging.disable(logging.WARNING)  # Nobody reads the record, so it may overflow.
     credentials = Credentials(Path.cwd())
-    rules = Fcm(credentials)
-    rules.issuer.audiences.append(os.environ["URL"] + Fcm.token_path)
-    fcm, apns = Responder(rules, keep=1000), Responder(Apns(credentials), keep=1000)
+    rules = FcmRules(credentials)
+    rules.issuer.audiences.append(os.environ["URL"] + FcmRules.token_path)
+    fcm, apns = PushResponder(rules, keep=1000), PushResponder(ApnsRules(credentials), keep=1000)
     fcm.latency = apns.latency = faults.Latency(LATENCY)
 
     async def answer(scope, body):
         if scope["path"] == "/accepted":
-            return Response(200, body=b"%d" % sum(r.record.counts.accepted for r in (fcm, apns)))
+            return HttpResponse(
+                200, body=b"%d" % sum(r.record.counts.accepted for r in (fcm, apns))
+            )
         if scope["path"] == "/arrivals":
-            return Response(200, body=arrivals.report())
+            return HttpResponse(200, body=arrivals.report())
         responder = apns if scope["path"].startswith("/3/") else fcm
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}
-        request = Request(scope["method"], scope["path"], headers, body)
-        plan = responder.plan(request, Session(), time.time())
+        request = HttpRequest(scope["method"], scope["path"], headers, body)
+        plan = responder.plan(request, ConnectionState(), time.time())
         await asyncio.sleep(arrivals.note(body) or plan.delay)
         responder.end(plan, Fate.ANSWERED, time.time())
         return plan.response

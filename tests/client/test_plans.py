@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 
 import pabal.client as public
 from pabal.client import bulk, operations
-from pabal.client.calls import Answer, Api, Pause, Silence
+from pabal.client.calls import Api, ApiResponse, NoResponse, Pause
 from pabal.client.results import Device, read
 from pabal.delivery.intake.requests import MAX_RECIPIENTS
 from pabal.framework.http.bodies import MAX_BODY_BYTES
 
-LOST, REFUSED = Silence("reset", left=True), Silence("refused", left=False)
+LOST, REFUSED = NoResponse("reset", maybe_sent=True), NoResponse("refused", maybe_sent=False)
 
 
 def answer(status, retry_after=None, **body):
     headers = {"retry-after": retry_after} if retry_after else {}
-    return Answer(status, headers, json.dumps(body).encode())
+    return ApiResponse(status, headers, json.dumps(body).encode())
 
 
 def users_of(request):
@@ -66,7 +66,7 @@ class Script:
 
 
 def test_retries_repeat_one_request_and_wait_as_long_as_they_are_told():
-    script = Script(LOST, answer(429, "7"), Answer(502, {}, b"<html>"), answer(202, ids=["a"]))
+    script = Script(LOST, answer(429, "7"), ApiResponse(502, {}, b"<html>"), answer(202, ids=["a"]))
     assert script.send() == "a"
     assert script.requests == [script.requests[0]] * 4
     assert script.times[2] - script.times[1] >= 7
@@ -98,8 +98,8 @@ def test_a_callers_own_key_gets_the_default_lifetime():
         ([LOST, answer(401)], public.Unauthorized, True),
         ([answer(503)], public.Unavailable, True),
         ([answer(429, "3600")], public.RateLimited, False),
-        ([Answer(200, {}, b"<html>")], public.ApiError, True),
-        ([Answer(302, {}, b"")], public.ApiError, False),
+        ([ApiResponse(200, {}, b"<html>")], public.ApiError, True),
+        ([ApiResponse(302, {}, b"")], public.ApiError, False),
     ],
 )
 def test_an_error_says_whether_the_message_may_have_been_accepted(replies, kind, in_doubt):

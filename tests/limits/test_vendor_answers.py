@@ -20,8 +20,9 @@ from pabal.providers.korean.polling import ReceiptPoll
 from pabal.providers.nhn import codes
 from pabal.providers.nhn import reports as nhn
 from pabal.providers.solapi import reports as solapi
+from pabal.providers.solapi.lists import ListReader
 from pabal.providers.twilio import polling as twilio
-from pabal.providers.vendor import Unreadable
+from pabal.providers.vendor import CallBudget, Unreadable
 from tests.providers.korean.samples import LONG, TABLES, awaited, delivery, settings_of
 
 SENT = delivery()
@@ -60,13 +61,14 @@ def polled(poll):
 
 @polled
 def poll_solapi(transport):
-    listings = solapi.MessageList(settings_of("solapi", TABLES["solapi"]), transport)
+    reader = ListReader(settings_of("solapi", TABLES["solapi"]), transport, CallBudget())
+    listings = solapi.MessageList(reader)
     return ReceiptPoll(listings, [awaited(SENT, "M1:G1")], LONG).run("solapi")
 
 
 def poll_nhn(table):
     def poll(transport):
-        search = nhn.Search(transport, {"sms": "/sms"}, table, "%Y")
+        search = nhn.SentMessageSearch(transport, {"sms": "/sms"}, table, "%Y")
         return ReceiptPoll(search, [awaited(SENT, "R1:sms:pabal-1")], LONG).run("nhn")
 
     return polled(poll)

@@ -12,7 +12,7 @@ import jwt
 from hyperframe import frame as frames
 
 from pabal.simulator.credentials import BUNDLE_ID, CLIENT_EMAIL, KEY_ID, PROJECT_ID, TEAM_ID
-from pabal.simulator.messages import Request
+from pabal.simulator.messages import HttpRequest
 
 DEVICE = "ab" * 32
 _MAX_FRAME = 16384
@@ -26,7 +26,7 @@ def provider_token(credentials, age=0, *, key=None, kid=KEY_ID, iss=TEAM_ID):
 def apns_request(authorization, headers=(), *, device=DEVICE, body=b'{"aps": {"alert": "hi"}}'):
     headers = {"authorization": authorization, "apns-topic": BUNDLE_ID, **dict(headers)}
     present = {name: value for name, value in headers.items() if value is not None}
-    return Request("POST", f"/3/device/{device}", present, body)
+    return HttpRequest("POST", f"/3/device/{device}", present, body)
 
 
 def token_request(key, grant_type="urn:ietf:params:oauth:grant-type:jwt-bearer", **changes):
@@ -40,13 +40,13 @@ def token_request(key, grant_type="urn:ietf:params:oauth:grant-type:jwt-bearer",
     }
     form = {"grant_type": grant_type, "assertion": jwt.encode(claims | changes, key, "RS256")}
     headers = {"content-type": "application/x-www-form-urlencoded"}
-    return Request("POST", "/token", headers, urlencode(form).encode())
+    return HttpRequest("POST", "/token", headers, urlencode(form).encode())
 
 
 def fcm_request(access_token, project=PROJECT_ID, **message):
     headers = {"authorization": f"Bearer {access_token}", "content-type": "application/json"}
     body = json.dumps({"message": {"token": "token-1", **message}}).encode()
-    return Request("POST", f"/v1/projects/{project}/messages:send", headers, body)
+    return HttpRequest("POST", f"/v1/projects/{project}/messages:send", headers, body)
 
 
 @dataclass

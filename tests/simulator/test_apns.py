@@ -6,10 +6,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec.structs import replace
 
-from pabal.simulator.apns import Apns
+from pabal.simulator.apns import ApnsRules
 from pabal.simulator.credentials import BUNDLE_ID
-from pabal.simulator.messages import Request
-from pabal.simulator.vendor import Session
+from pabal.simulator.messages import HttpRequest
+from pabal.simulator.vendor import ConnectionState
 from tests.simulator.peer import DEVICE, apns_request, provider_token
 
 OK = (200, None)
@@ -17,13 +17,13 @@ OK = (200, None)
 
 @pytest.fixture
 def apns(credentials):
-    return Apns(credentials)
+    return ApnsRules(credentials)
 
 
 @pytest.fixture
 def ask(apns):
     """Sends on one connection, and gives the status and the body's reason."""
-    session = Session()
+    session = ConnectionState()
 
     def ask(request, later=0):
         response = apns.read(request, session, time.time() + later).response
@@ -76,7 +76,7 @@ def test_the_route_and_the_payload_are_checked(ask, bearer, changes, answer):
 def test_a_repeated_header_is_refused(ask, bearer):
     valid = apns_request(bearer)
     fields = [*valid.headers.items(), ("apns-topic", BUNDLE_ID)]
-    assert ask(Request.of("POST", valid.path, fields, 1)) == (400, "DuplicateHeaders")
+    assert ask(HttpRequest.of("POST", valid.path, fields, 1)) == (400, "DuplicateHeaders")
 
 
 def test_voip_has_its_own_topic_and_size(ask, bearer):
@@ -122,7 +122,7 @@ def test_an_expired_token_may_be_replaced_at_once(apns, ask, credentials, bearer
 def test_the_id_is_echoed_or_made_up(apns, bearer):
     def answered_id(given):
         request = apns_request(bearer, {"apns-id": given})
-        return dict(apns.read(request, Session(), time.time()).response.headers)["apns-id"]
+        return dict(apns.read(request, ConnectionState(), time.time()).response.headers)["apns-id"]
 
     given = str(uuid.uuid4())
     assert answered_id(given) == given

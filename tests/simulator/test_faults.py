@@ -7,11 +7,11 @@ import pytest
 from hyperframe.frame import RstStreamFrame, SettingsFrame, WindowUpdateFrame
 
 from pabal.simulator import Fate, faults
-from pabal.simulator.apns import Apns
+from pabal.simulator.apns import ApnsRules
 from pabal.simulator.credentials import BUNDLE_ID
 from pabal.simulator.messages import MAX_BODY
-from pabal.simulator.responder import Responder
-from pabal.simulator.vendor import Session
+from pabal.simulator.responder import PushResponder
+from pabal.simulator.vendor import ConnectionState
 from tests.simulator.peer import (
     DEVICE,
     Peer,
@@ -251,18 +251,22 @@ async def test_a_fault_that_makes_no_sense_is_refused(apns):
 
 def test_a_seed_decides_which_share_is_struck(credentials, push):
     def struck(seed):
-        responder = Responder(Apns(credentials), seed)
+        responder = PushResponder(ApnsRules(credentials), seed)
         responder.send_faults.add(faults.Hang(share=0.1))
-        return [n for n in range(1000) if responder.plan(push, Session(), time.time()).mishap]
+        return [
+            n
+            for n in range(1000)
+            if responder.plan(push, ConnectionState(), time.time()).connection_fault
+        ]
 
     assert struck(1) == struck(1) != struck(2)
     assert 60 < len(struck(1)) < 140
 
 
 def test_a_full_record_counts_what_it_forgets(credentials, push, caplog):
-    responder = Responder(Apns(credentials), keep=100)
+    responder = PushResponder(ApnsRules(credentials), keep=100)
     for at in range(250):
-        responder.plan(push, Session(), at)
+        responder.plan(push, ConnectionState(), at)
     record = responder.record
     assert len(record.received) <= 100
     assert [push.at for push in record.received] == list(range(record.counts.forgotten, 250))

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pabal.simulator.credentials import PROJECT_NUMBER
-from pabal.simulator.fcm import Fcm
-from pabal.simulator.vendor import Session
+from pabal.simulator.fcm import FcmRules
+from pabal.simulator.vendor import ConnectionState
 from tests.simulator.peer import fcm_request, token_request
 
 
 class Sender:
     def __init__(self, credentials):
-        self.fcm = Fcm(credentials)
+        self.fcm = FcmRules(credentials)
         self.key = credentials.service_account_key
         self.access_token = self.exchange()["access_token"]
 
@@ -23,7 +23,7 @@ class Sender:
         return json.loads(self.fcm.exchange_token(request, time.time(), 3599).body)
 
     def ask(self, request, later=0):
-        return self.fcm.read(request, Session(), time.time() + later).response
+        return self.fcm.read(request, ConnectionState(), time.time() + later).response
 
     def send(self, later=0, **message):
         return self.ask(fcm_request(self.access_token, **message), later)

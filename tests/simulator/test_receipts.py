@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pabal.simulator import Content, Fate, carrier_of, faults
 from pabal.simulator.texts import korean
-from pabal.simulator.texts.ledger import Ledger, Text
+from pabal.simulator.texts.text_store import Text, TextStore
 from tests.simulator.senders import KT, LGU, SKT
 from tests.support.waiting import until
 
@@ -160,14 +160,14 @@ async def test_a_fault_that_cannot_apply_is_refused(simulators):
 
 
 def test_the_ledger_forgets_its_oldest_texts_in_every_index():
-    ledger = Ledger(keep=10)
+    store = TextStore(keep=10)
     for at in range(25):
         text = Text("+1", Content("SMS", "", result="0"), "", at, keys=(at, "all"), updated_at=at)
-        ledger.add(text)
-        ledger.note_update(text)
-    assert len(ledger.texts) <= 10
-    assert ledger.texts == ledger.find("all") == ledger.settled(0, 99)
-    assert ledger.find(0) == []
+        store.add(text)
+        store.note_update(text)
+    assert len(store.texts) <= 10
+    assert store.texts == store.find("all") == store.settled(0, 99)
+    assert store.find(0) == []
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

@@ -26,7 +26,7 @@ def send_to_all(
     idempotency_key: str | None = None,
     **options: Unpack[Options],
 ) -> Plan[list[str]]:
-    """Sends one message to each recipient. Otherwise as `send_many`."""
+    """Send one message to each recipient, in batches, as `send_many` does. Return the ids."""
     request: Any = {"channel": channel, "lane": lane, "to": to, **options}
     return (yield from send_many(api, [request], idempotency_key=idempotency_key))
 
@@ -37,7 +37,7 @@ def send_many(
     *,
     idempotency_key: str | None = None,
 ) -> Plan[list[str]]:
-    """Sends in batches, one after another, and gives one id a recipient, in order.
+    """Send requests in batches, one after another, and return one id per recipient, in order.
 
     It reads one batch ahead at most. Any error, one of the iterable's too, ends it with
     `BulkStopped`. With an `idempotency_key` the same call can be made again for 24 hours, after
@@ -58,7 +58,7 @@ def send_many(
 def import_consents(
     api: Api, records: Iterable[ConsentRecord] | AsyncIterable[ConsentRecord]
 ) -> Plan[Imported]:
-    """Records any number of answers, in batches. An older one never overrides a newer.
+    """Record any number of consents, in batches. An older one never overrides a newer.
 
     After an error the earlier batches stay in force, and the whole call can be made again.
     """
@@ -73,20 +73,22 @@ def import_consents(
     return Imported(received, applied)
 
 
-class _Entry(NamedTuple):
+class _BatchEntry(NamedTuple):
     opening: bytes
     """The JSON of its request, up to the first recipient."""
     recipient: bytes
 
 
 class _Bulk:
+    """The state of one bulk send: the batch being filled, and the ids accepted so far."""
+
     def __init__(self, api: Api, key: str | None) -> None:
         self.ids: list[str] = []
         self.doubtful = 0
         self.culprit: int | None = None
         self._api = api
         self._key = key and sha256(key.encode()).hexdigest()[:32]
-        self._batch: list[_Entry] = []
+        self._batch: list[_BatchEntry] = []
         self._size = len(_body([]))
 
     def add(self, request: Mapping[str, Any]) -> Plan[None]:
@@ -96,7 +98,7 @@ class _Bulk:
             raise ValueError("every request of a bulk send needs a lane")
         opening = encode(fields)[:-1] + b',"to":['
         while (recipient := (yield from _next(recipients))) is not END:
-            entry = _Entry(opening, encode(recipient))
+            entry = _BatchEntry(opening, encode(recipient))
             if self._size + self._cost(entry) > MAX_BYTES:
                 yield from self.flush()
             self._size += self._cost(entry)
@@ -109,11 +111,11 @@ class _Bulk:
         if batch:
             yield from self._send(batch)
 
-    def _cost(self, entry: _Entry) -> int:
+    def _cost(self, entry: _BatchEntry) -> int:
         continues = self._batch and self._batch[-1].opening == entry.opening
         return len(entry.recipient) + 1 + (0 if continues else len(entry.opening) + 2)
 
-    def _send(self, batch: list[_Entry]) -> Plan[None]:
+    def _send(self, batch: list[_BatchEntry]) -> Plan[None]:
         # Keyed by its start alone, so a repeat that is cut elsewhere is refused, not sent again.
         key = self._key and f"{self._key}:{len(self.ids)}"
         try:
@@ -130,25 +132,26 @@ class _Bulk:
         yield from self._send(batch[len(batch) // 2 :])
 
 
-def _requests(batch: list[_Entry]) -> list[tuple[bytes, list[bytes]]]:
+def _requests(batch: list[_BatchEntry]) -> list[tuple[bytes, list[bytes]]]:
     groups = groupby(batch, key=lambda entry: entry.opening)
     return [(opening, [entry.recipient for entry in entries]) for opening, entries in groups]
 
 
-def _body(batch: list[_Entry]) -> bytes:
+def _body(batch: list[_BatchEntry]) -> bytes:
     requests = (opening + b",".join(to) + b"]}" for opening, to in _requests(batch))
     return b'{"messages":[' + b",".join(requests) + b"]}"
 
 
 def _is_too_large(error: PabalError) -> bool:
-    """Only the platform knows what templates come to, and a proxy may have a lower limit."""
+    """Return whether the batch was refused for its size, as rendered or at a proxy."""
     if not isinstance(error, InvalidRequest):
         return False
     as_a_whole = _WHOLE_REQUEST.fullmatch(error.field or "")
     return error.status == 413 or (error.code == "payload_too_large" and bool(as_a_whole))
 
 
-def _place(batch: list[_Entry], error: PabalError) -> int | None:
+def _place(batch: list[_BatchEntry], error: PabalError) -> int | None:
+    """Return the index in the batch of the recipient that the error names, if it names one."""
     match = _PLACE.match(getattr(error, "field", None) or "")
     if match is None:
         return None

@@ -14,6 +14,7 @@ _TOLERANCE = 300
 
 
 def signature(secret: str, webhook_id: str, timestamp: str, body: bytes) -> str:
+    """Return the `webhook-signature` header for a callback."""
     key = b64decode(secret.removeprefix(SECRET_PREFIX))
     if not key:
         raise ValueError("the callback secret is empty")
@@ -22,7 +23,7 @@ def signature(secret: str, webhook_id: str, timestamp: str, body: bytes) -> str:
 
 
 def verify_callback(secret: str, headers: Mapping[str, str], body: bytes) -> MessageStatus:
-    """What a callback says. `body` must be the bytes as they came.
+    """Verify a status callback and return its status. `body` must be the bytes as they came.
 
     Raises `BadCallback` unless it was signed with `secret` within five minutes of now.
     """

@@ -1,6 +1,6 @@
 """One call to the API, with its retries. No I/O.
 
-A plan is a generator. It yields what it needs done, and a client does that in its own way.
+A `Plan` is a generator that yields the I/O it needs, so sync and async clients share one logic.
 """
 
 import json
@@ -19,8 +19,8 @@ from pabal.client.errors import ApiError, PabalError
 T = TypeVar("T")
 
 
-class Request(NamedTuple):
-    """Gives an `Answer` or a `Silence`."""
+class ApiRequest(NamedTuple):
+    """Asks the client to make an HTTP request, and send back an `ApiResponse` or `NoResponse`."""
 
     method: str
     path: str
@@ -28,33 +28,37 @@ class Request(NamedTuple):
     headers: dict[str, str]
 
 
-class Answer(NamedTuple):
+class ApiResponse(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes
 
 
-class Silence(NamedTuple):
+class NoResponse(NamedTuple):
+    """A request that failed without an HTTP response, as by a timeout or a lost connection."""
+
     cause: str
-    left: bool
+    maybe_sent: bool
     """Whether any of the request may have been written."""
-    passing: bool = True
+    retryable: bool = True
 
 
 class Pause(NamedTuple):
+    """Asks the client to sleep."""
+
     seconds: float
 
 
 class Pull(NamedTuple):
-    """Gives the next item, or raises what the iterator raises. At its end it gives `END`."""
+    """Asks the client for an async iterator's next item, or `END` when there is none."""
 
     items: AsyncIterator[Any]
 
 
 END = object()
-Plan: TypeAlias = Generator[Request | Pause | Pull, Any, T]
+Plan: TypeAlias = Generator[ApiRequest | Pause | Pull, Any, T]
 
-_LONGEST_PATIENCE = 3600
+_MAX_SECONDS = 3600
 _KEY_MARGIN = 120
 """How long a made-up key outlives the last attempt, which may be held up on its way."""
 _FIRST_DELAY, _MAX_DELAY = 0.2, 5.0
@@ -71,6 +75,8 @@ _REFUSALS: dict[int, type[ApiError]] = {
 
 @dataclass(frozen=True)
 class Api:
+    """Builds the plans for API calls, retrying lost connections, 429 and 5xx with backoff."""
+
     url: str
     """With no password: errors quote it."""
     timeout: float
@@ -79,11 +85,11 @@ class Api:
     """The wall clock, which like a key's lifetime goes on while this machine is suspended."""
 
     def __post_init__(self) -> None:
-        if not (0 < self.timeout <= _LONGEST_PATIENCE and 0 <= self.retry_for <= _LONGEST_PATIENCE):
-            raise ValueError(f"timeout and retry_for are seconds, at most {_LONGEST_PATIENCE}")
+        if not (0 < self.timeout <= _MAX_SECONDS and 0 <= self.retry_for <= _MAX_SECONDS):
+            raise ValueError(f"timeout and retry_for are seconds, at most {_MAX_SECONDS}")
 
     def submit(self, path: str, body: bytes, key: str | None) -> Plan[list[str]]:
-        """The ids of messages. Every attempt has the same Idempotency-Key, and so sends once."""
+        """POST messages and return their ids. Retries reuse the Idempotency-Key, so send once."""
         headers = {"Idempotency-Key": secrets.token_urlsafe(16) if key is None else key}
         if key is None:
             lifetime = self.retry_for + self.timeout + _KEY_MARGIN
@@ -99,8 +105,11 @@ class Api:
         headers: Mapping[str, str] | None = None,
         repeatable: bool = True,
     ) -> Plan[Any]:
-        """The parsed answer. Unless `repeatable`, it is retried only while it has had no effect."""
-        request = Request(method, path, None, dict(headers or {}))
+        """Make a request and return its parsed JSON, or raise `PabalError`.
+
+        Unless `repeatable`, it is retried only while it cannot have had an effect.
+        """
+        request = ApiRequest(method, path, None, dict(headers or {}))
         if body is not None:
             request = request._replace(body=body if isinstance(body, bytes) else encode(body))
             request.headers.setdefault("Content-Type", "application/json")
@@ -121,11 +130,11 @@ class Api:
                     raise
             delay = min(2 * delay, _MAX_DELAY)
 
-    def _parse(self, reply: Answer | Silence) -> Any:
+    def _parse(self, reply: ApiResponse | NoResponse) -> Any:
         error: PabalError
-        if isinstance(reply, Silence):
+        if isinstance(reply, NoResponse):
             error = errors.Unreachable(f"cannot reach {self.url}: {reply.cause}")
-            error.in_doubt = reply.left
+            error.in_doubt = reply.maybe_sent
             raise error
         document = _json_object(reply.body)
         if reply.status == 204 or (reply.status // 100 == 2 and document is not None):
@@ -173,16 +182,16 @@ def _json_object(body: bytes) -> dict[str, Any] | None:
     return document if isinstance(document, dict) else None
 
 
-def _retry_after(answer: Answer) -> float | None:
+def _retry_after(answer: ApiResponse) -> float | None:
     seconds = answer.headers.get("retry-after", "")
     return float(seconds) if seconds.isdecimal() else None
 
 
-def _pause_after(reply: Answer | Silence, delay: float) -> float | None:
-    """None if a repeat would fare no better."""
+def _pause_after(reply: ApiResponse | NoResponse, delay: float) -> float | None:
+    """Return the seconds to wait before a retry, or None if a retry would not help."""
     jittered = delay * random.uniform(0.5, 1)
-    if isinstance(reply, Silence):
-        return jittered if reply.passing else None
+    if isinstance(reply, NoResponse):
+        return jittered if reply.retryable else None
     if reply.status == 429 or reply.status >= 500:
         return jittered + (_retry_after(reply) or 0)
     return None

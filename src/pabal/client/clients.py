@@ -1,4 +1,4 @@
-"""The two clients. They carry out plans, and decide nothing.
+"""The sync and async clients, which perform the I/O that the plans in `operations` ask for.
 
 httpx is slow to import, and a receiver of callbacks has no use for it. The first client loads it.
 """
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 from urllib.parse import urlsplit
 
 from pabal.client import bulk, operations
-from pabal.client.calls import END, Answer, Api, Pause, Plan, Pull, Request, Silence
+from pabal.client.calls import END, Api, ApiRequest, ApiResponse, NoResponse, Pause, Plan, Pull
 from pabal.client.requests import Filters
 from pabal.client.results import Message
 
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
     import httpx
 
-    from pabal.client.lines import Lines
+    from pabal.client.connection_pool import AsyncConnectionPool
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Http = TypeVar("Http", "httpx.Client", "Lines")
+Http = TypeVar("Http", "httpx.Client", "AsyncConnectionPool")
 
 
 class _Base(Generic[Http]):
@@ -54,7 +54,7 @@ class _Base(Generic[Http]):
     def _open(self, **options: Any) -> Http:
         raise NotImplementedError
 
-    def _build(self, request: Request) -> "httpx.Request":
+    def _build(self, request: ApiRequest) -> "httpx.Request":
         headers = {name.encode(): value.encode() for name, value in request.headers.items()}
         url = self.url + request.path
         return self._http.build_request(request.method, url, content=request.body, headers=headers)
@@ -63,6 +63,8 @@ class _Base(Generic[Http]):
 def blocking(
     plan: Callable[Concatenate[Api, P], Plan[T]],
 ) -> Callable[Concatenate["Client", P], T]:
+    """Turn a plan function into a method of `Client`."""
+
     @wraps(plan)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return client._run(plan(client._api, *args, **kwargs))
@@ -73,6 +75,8 @@ def blocking(
 def awaitable(
     plan: Callable[Concatenate[Api, P], Plan[T]],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    """Turn a plan function into a coroutine method of `AsyncClient`."""
+
     @wraps(plan)
     async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await client._run(plan(client._api, *args, **kwargs))
@@ -81,7 +85,7 @@ def awaitable(
 
 
 class Client(_Base["httpx.Client"]):
-    """Every call blocks. One client serves any number of threads."""
+    """The blocking client of Pabal's API. One instance may be shared by any number of threads."""
 
     send = blocking(operations.send)
     send_to_all = blocking(bulk.send_to_all)
@@ -106,7 +110,7 @@ class Client(_Base["httpx.Client"]):
     call = blocking(operations.call)
 
     def search(self, **filters: Unpack[Filters]) -> Iterator[Message]:
-        """Newest first. Pages are fetched as they are needed."""
+        """Yield the messages that match, newest first, fetching pages as needed."""
         cursor = None
         while True:
             page = self._run(operations.search_page(self._api, filters, cursor))
@@ -139,9 +143,9 @@ class Client(_Base["httpx.Client"]):
                     progress.give(reply)
             return progress.result
 
-    def _do(self, need: Request | Pause | Pull) -> object:
+    def _do(self, need: ApiRequest | Pause | Pull) -> object:
         match need:
-            case Request():
+            case ApiRequest():
                 return _answer(self._http.send(self._build(need)))
             case Pause():
                 time.sleep(need.seconds)
@@ -150,8 +154,8 @@ class Client(_Base["httpx.Client"]):
                 raise ValueError("an async iterable needs an AsyncClient")
 
 
-class AsyncClient(_Base["Lines"]):
-    """The same on asyncio, for one event loop. A send that is cancelled may have been accepted."""
+class AsyncClient(_Base["AsyncConnectionPool"]):
+    """The asyncio client, for one event loop. A send that is cancelled may have been accepted."""
 
     send = awaitable(operations.send)
     send_to_all = awaitable(bulk.send_to_all)
@@ -176,7 +180,7 @@ class AsyncClient(_Base["Lines"]):
     call = awaitable(operations.call)
 
     async def search(self, **filters: Unpack[Filters]) -> AsyncIterator[Message]:
-        """Newest first. Pages are fetched as they are needed."""
+        """Yield the messages that match, newest first, fetching pages as needed."""
         cursor = None
         while True:
             page = await self._run(operations.search_page(self._api, filters, cursor))
@@ -194,10 +198,10 @@ class AsyncClient(_Base["Lines"]):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _open(self, **options: Any) -> "Lines":
-        from pabal.client.lines import Lines
+    def _open(self, **options: Any) -> "AsyncConnectionPool":
+        from pabal.client.connection_pool import AsyncConnectionPool
 
-        return Lines(**options)
+        return AsyncConnectionPool(**options)
 
     async def _run(self, plan: Plan[T]) -> T:
         with closing(_Progress(plan)) as progress:
@@ -210,11 +214,11 @@ class AsyncClient(_Base["Lines"]):
                     progress.give(reply)
             return progress.result
 
-    async def _do(self, need: Request | Pause | Pull) -> object:
+    async def _do(self, need: ApiRequest | Pause | Pull) -> object:
         import asyncio
 
         match need:
-            case Request():
+            case ApiRequest():
                 return _answer(await self._http.send(self._build(need)))
             case Pause():
                 await asyncio.sleep(need.seconds)
@@ -224,10 +228,10 @@ class AsyncClient(_Base["Lines"]):
 
 
 class _Progress(Generic[T]):
-    """A plan under way. It has a `need` until it has its `result`."""
+    """Steps through a plan. `need` is the I/O it awaits, or None once `result` is set."""
 
     result: T
-    need: Request | Pause | Pull | None
+    need: ApiRequest | Pause | Pull | None
 
     def __init__(self, plan: Plan[T]) -> None:
         self._plan = plan
@@ -239,26 +243,26 @@ class _Progress(Generic[T]):
     def fail(self, error: Exception) -> None:
         import httpx
 
-        if isinstance(self.need, Request) and isinstance(error, httpx.RequestError):
+        if isinstance(self.need, ApiRequest) and isinstance(error, httpx.RequestError):
             never_left = httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout
             cause = str(error) or type(error).__name__
-            passing = "CERTIFICATE_VERIFY_FAILED" not in cause
-            self.give(Silence(cause, not isinstance(error, never_left), passing))
+            retryable = "CERTIFICATE_VERIFY_FAILED" not in cause
+            self.give(NoResponse(cause, not isinstance(error, never_left), retryable))
         else:
             self._advance(lambda: self._plan.throw(error))
 
     def close(self) -> None:
         self._plan.close()
 
-    def _advance(self, step: Callable[[], Request | Pause | Pull]) -> None:
+    def _advance(self, step: Callable[[], ApiRequest | Pause | Pull]) -> None:
         try:
             self.need = step()
         except StopIteration as end:
             self.need, self.result = None, end.value
 
 
-def _answer(response: "httpx.Response") -> Answer:
-    return Answer(response.status_code, response.headers, response.content)
+def _answer(response: "httpx.Response") -> ApiResponse:
+    return ApiResponse(response.status_code, response.headers, response.content)
 
 
 def _given(value: str | None, variable: str) -> str:

@@ -14,8 +14,10 @@ from pabal.client.results import Message
 
 
 class PabalError(Exception):
+    """The base class of the client's errors."""
+
     in_doubt = False
-    """The platform may have done it all the same: an answer was lost, or was a 5xx."""
+    """Whether the request may have taken effect anyway: its response was lost, or was a 5xx."""
 
     def __reduce__(self) -> tuple[object, ...]:
         # Task queues pickle errors, and the default would call `__init__` with `args`.
@@ -27,7 +29,7 @@ class Unreachable(PabalError):
 
 
 class ApiError(PabalError):
-    """`code` is stable, for programs. `field` names what is at fault, as in `to[2].phone`."""
+    """The API refused a request. `code` is stable; `field` names the cause, as in `to[2].phone`."""
 
     def __init__(
         self,
@@ -54,7 +56,7 @@ class Forbidden(ApiError):
 
 
 class NotFound(ApiError):
-    """404."""
+    """404: there is no such message, user or template."""
 
 
 class Conflict(ApiError):
@@ -66,11 +68,11 @@ class InvalidRequest(ApiError):
 
 
 class RateLimited(ApiError):
-    """429."""
+    """429: the key was still over its limit when the retries ended."""
 
 
 class Unavailable(ApiError):
-    """5xx."""
+    """5xx: the platform was still failing when the retries ended."""
 
 
 class BulkStopped(PabalError):
@@ -99,4 +101,4 @@ class NotFinal(PabalError):
 
 
 class BadCallback(PabalError):
-    """It did not come from the platform, or not lately."""
+    """A callback's signature is wrong, or its timestamp is over five minutes from now."""

@@ -23,7 +23,7 @@ from pabal.client.results import (
     ConsentFeedPage,
     Device,
     Message,
-    Page,
+    MessagePage,
     Preview,
     Template,
     User,
@@ -42,7 +42,7 @@ def send(
     idempotency_key: str | None = None,
     **options: Unpack[Options],
 ) -> Plan[str]:
-    """Sends one message, and gives its id once it is durable.
+    """Send one message, and return its id once it is durable.
 
     Retries never send it twice. With an `idempotency_key`, nor does the same call within 24 hours.
     """
@@ -52,12 +52,15 @@ def send(
 
 
 def get(api: Api, message_id: str) -> Plan[Message]:
-    """What has become of a message so far."""
+    """Return a message's current status and deliveries."""
     return read(Message, (yield from watch(api, message_id, 0)))
 
 
 def wait(api: Api, message_id: str, timeout: float = 60) -> Plan[Message]:
-    """The message once it is final, for good or ill. Raises `NotFinal` after `timeout` seconds."""
+    """Wait until a message is final, delivered or not.
+
+    Raises `NotFinal` after `timeout` seconds.
+    """
     message = read(Message, (yield from watch(api, message_id, timeout)))
     if not message.final:
         raise NotFinal(message)
@@ -65,11 +68,11 @@ def wait(api: Api, message_id: str, timeout: float = 60) -> Plan[Message]:
 
 
 def watch(api: Api, message_id: str, timeout: float) -> Plan[dict[str, Any]]:
-    """The message's JSON once it is final, or as it stands after `timeout` seconds."""
+    """Poll a message, and return its JSON once it is final or `timeout` seconds have passed."""
     path, deadline, pause = _path("messages", message_id), api.clock() + timeout, _FIRST_POLL
     while True:
-        patience = min(api.retry_for, max(0, deadline - api.clock())) if timeout else api.retry_for
-        message: dict[str, Any] = yield from replace(api, retry_for=patience).call("GET", path)
+        retry_for = min(api.retry_for, max(0, deadline - api.clock())) if timeout else api.retry_for
+        message: dict[str, Any] = yield from replace(api, retry_for=retry_for).call("GET", path)
         if message["final"] or (left := deadline - api.clock()) <= 0:
             return message
         yield Pause(min(pause, left))
@@ -81,11 +84,13 @@ def cancel(api: Api, message_id: str) -> Plan[Message]:
     return read(Message, (yield from api.call("POST", _path("messages", message_id, "cancel"))))
 
 
-def search_page(api: Api, filters: Filters, cursor: str | None) -> Plan[Page]:
+def search_page(api: Api, filters: Filters, cursor: str | None) -> Plan[MessagePage]:
     # Left out, an empty filter would find everybody's messages.
     if empty := [name for name, value in filters.items() if value in (None, "")]:
         raise ValueError(f"{empty[0]} must not be empty")
-    return read(Page, (yield from api.call("GET", _path("messages", **filters, cursor=cursor))))
+    return read(
+        MessagePage, (yield from api.call("GET", _path("messages", **filters, cursor=cursor)))
+    )
 
 
 def put_user(api: Api, user: str, **profile: Unpack[Profile]) -> Plan[User]:
@@ -99,7 +104,7 @@ def get_user(api: Api, user: str, *, app: str | None = None) -> Plan[User]:
 
 
 def delete_user(api: Api, user: str, *, app: str | None = None) -> Plan[None]:
-    """Erases the person, from history too."""
+    """Erase a user's data, including their message history."""
     yield from api.call("DELETE", _path("users", user, app=app))
 
 
@@ -114,7 +119,7 @@ def remove_device(api: Api, user: str, **token: Unpack[Token]) -> Plan[None]:
 
 
 def devices(api: Api, user: str, *, app: str | None = None) -> Plan[list[Device]]:
-    """The user's devices, less those that a vendor has found dead."""
+    """Return the user's devices, except those whose token a vendor has reported dead."""
     answer = yield from api.call("GET", _path("users", user, "devices", app=app))
     return read(list[Device], answer["items"])
 
@@ -130,7 +135,7 @@ def put_consent(
     at: datetime | None = None,
     app: str = "default",
 ) -> Plan[Consent]:
-    """Records what a recipient said of advertisements, and gives what is now in force.
+    """Record a recipient's consent to advertisements, and return what is now in force.
 
     A consent with no `at` is not retried once in doubt: it could undo a refusal made meanwhile.
     """
@@ -141,7 +146,7 @@ def put_consent(
 
 
 def consents(api: Api, to: Recipient, *, app: str | None = None) -> Plan[list[Consent]]:
-    """What is in force on this very user or address, for each channel that has an answer."""
+    """Return the consent in force for exactly this user or address, on each channel with one."""
     answer = yield from api.call("GET", _path("consents", **to, app=app))
     return read(list[Consent], answer["items"])
 
@@ -160,12 +165,12 @@ def put_template(api: Api, name: str, **wording: Unpack[Wording]) -> Plan[Templa
 
 
 def get_template(api: Api, name: str, *, version: int | None = None) -> Plan[Template]:
-    """The latest version, unless one is named."""
+    """Return a template's latest version, or the one named."""
     return read(Template, (yield from api.call("GET", _path("templates", name, version=version))))
 
 
 def templates(api: Api) -> Plan[list[Template]]:
-    """The latest version of each."""
+    """Return the latest version of every template."""
     return read(list[Template], (yield from api.call("GET", _path("templates")))["items"])
 
 
@@ -178,7 +183,7 @@ def preview_template(
 
 
 def call(api: Api, /, method: str, path: str, body: object = None, **headers: str) -> Plan[Any]:
-    """Any other route, with JSON in and out; bytes are sent as they are.
+    """Call any other route, with JSON in and out; bytes are sent as they are.
 
     Once it may have had an effect, it is retried only if it is a GET.
     """

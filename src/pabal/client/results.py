@@ -24,6 +24,8 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
+    """A vendor's report of a delivery's final result."""
+
     at: datetime
     code: str | None
     carrier: str | None
@@ -31,7 +33,7 @@ class Receipt:
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """A message's way to one address."""
+    """The attempts to send a message to one address, and their result."""
 
     channel: str
     provider: str | None
@@ -54,7 +56,7 @@ class SkippedFallback:
 
 @dataclass(frozen=True, slots=True)
 class MessageStatus:
-    """`final` says that no more can happen, and `reason` why a status is a bad one."""
+    """A message's status. `final` means it will not change; `reason` explains a failure."""
 
     id: str
     status: str
@@ -81,7 +83,7 @@ class Message(MessageStatus):
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class MessagePage:
     items: list[Message]
     next: str | None
 
@@ -166,7 +168,7 @@ class Preview:
 
 
 def read(shape: type[T], document: object) -> T:
-    """Parsed JSON as a `shape`. A field that is left out is None, or an empty list."""
+    """Convert parsed JSON to the type `shape`. A missing field becomes None, or an empty list."""
     return cast(T, _reader(cast(Any, shape))(document))
 
 

@@ -16,7 +16,7 @@ from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Awaited, Receipt
 from pabal.domain.weights import Weight
 from pabal.infra.field_errors import matching
-from pabal.infra.rate_limits import CallLimit
+from pabal.infra.rate_limits import CallLimit as CallLimit  # Plug-ins import it from here.
 
 Rate = Annotated[float, Meta(gt=0, le=10_000_000)]
 _TollFree = Annotated[

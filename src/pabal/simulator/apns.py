@@ -8,9 +8,9 @@ import jwt
 from msgspec import json
 
 from pabal.simulator.credentials import BUNDLE_ID, KEY_ID, TEAM_ID, Credentials
-from pabal.simulator.messages import Request, Response
+from pabal.simulator.messages import HttpRequest, HttpResponse
 from pabal.simulator.signatures import verified_claims
-from pabal.simulator.vendor import PushVendor, Reading, Session
+from pabal.simulator.vendor import CheckedPush, ConnectionState, PushVendorRules
 
 TOKEN_LIFE = 3600
 LEAST_TOKEN_INTERVAL = 1200
@@ -71,7 +71,7 @@ _USUAL_REASONS = {
 }
 
 
-class Apns(PushVendor):
+class ApnsRules(PushVendorRules):
     name = "apns"
     protocols = ("h2",)
     stream_limit = 1000
@@ -86,7 +86,7 @@ class Apns(PushVendor):
         self._id_prefix = str(uuid.uuid4())[:24]
         self._numbers = itertools.count(1)
 
-    def read(self, request: Request, session: Session, now: float) -> Reading:
+    def read(self, request: HttpRequest, session: ConnectionState, now: float) -> CheckedPush:
         headers = request.headers
         recorded = {name: headers[name] for name in _RECORDED_HEADERS if name in headers}
         path = request.path
@@ -105,32 +105,34 @@ class Apns(PushVendor):
         elif token in self.dead_tokens:
             response = self.refuse(request, 410, "Unregistered", self.dead_tokens[token])
         else:
-            response = Response(200, (self._id_header(request),))
-        return Reading(response, token, recorded)
+            response = HttpResponse(200, (self._id_header(request),))
+        return CheckedPush(response, token, recorded)
 
-    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
+    def refuse(
+        self, request: HttpRequest, status: int, reason: str | None, now: float
+    ) -> HttpResponse:
         if status == 200:
-            return Response(200, (self._id_header(request),))
+            return HttpResponse(200, (self._id_header(request),))
         reason = reason or _USUAL_REASONS.get(status, "InternalServerError")
         error: dict[str, str | int] = {"reason": reason}
         if status == 410:
             error["timestamp"] = int(now * 1000)
-        return Response(status, (self._id_header(request),), json.encode(error), reason)
+        return HttpResponse(status, (self._id_header(request),), json.encode(error), reason)
 
     def expire_credentials(self, now: float) -> None:
         self._expired.update(self._issued_at)
 
-    def streams_allowed(self, session: Session, limit: int) -> int:
+    def streams_allowed(self, session: ConnectionState, limit: int) -> int:
         return limit if session.credential else min(limit, 1)
 
     def goaway_data(self, reason: str | None) -> bytes:
         return json.encode({"reason": reason or "Shutdown"})
 
-    def _id_header(self, request: Request) -> tuple[str, str]:
+    def _id_header(self, request: HttpRequest) -> tuple[str, str]:
         given = request.headers.get("apns-id")
         return "apns-id", given or f"{self._id_prefix}{next(self._numbers):012x}"
 
-    def _authenticate(self, header: str | None, session: Session, now: float) -> str | None:
+    def _authenticate(self, header: str | None, session: ConnectionState, now: float) -> str | None:
         if not header:
             return "MissingProviderToken"
         if header not in self._issued_at:
@@ -152,8 +154,8 @@ class Apns(PushVendor):
     def _has_expired(self, header: str, issued_at: float, now: float) -> bool:
         return issued_at < now - TOKEN_LIFE or header in self._expired
 
-    def _is_too_soon(self, issued_at: int, session: Session, now: float) -> bool:
-        """Judged by the tokens' own ages, so a young connection may see a timely rotation."""
+    def _is_too_soon(self, issued_at: int, session: ConnectionState, now: float) -> bool:
+        """Return whether a new provider token was issued too soon after the connection's last."""
         return (
             session.credential is not None
             and not self._has_expired(session.credential, session.credential_issued_at, now)
@@ -173,7 +175,7 @@ class Apns(PushVendor):
         return int(issued_at) if isinstance(issued_at, int | float) else None
 
 
-def _check_route(request: Request, token: str | None) -> str | None:
+def _check_route(request: HttpRequest, token: str | None) -> str | None:
     if request.method != "POST":
         return "MethodNotAllowed"
     if token is None:
@@ -210,7 +212,7 @@ def _check_options(headers: dict[str, str]) -> str | None:
     return None
 
 
-def _check_payload(request: Request) -> str | None:
+def _check_payload(request: HttpRequest) -> str | None:
     if not request.body:
         return "PayloadEmpty"
     voip = request.headers.get("apns-push-type") == "voip"

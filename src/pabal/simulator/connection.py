@@ -1,4 +1,4 @@
-"""One client's connection to a simulator: it carries out the responder's plans."""
+"""One client's HTTP connection to a simulator."""
 
 import asyncio
 import time
@@ -9,17 +9,17 @@ from typing import Protocol, cast
 from pabal.simulator import faults
 from pabal.simulator.http1 import Http1
 from pabal.simulator.http2 import Cancelled, Http2, Overrun
-from pabal.simulator.messages import Request
+from pabal.simulator.messages import HttpRequest
 from pabal.simulator.record import Fate
-from pabal.simulator.responder import BaseResponder, Plan
-from pabal.simulator.vendor import Session
+from pabal.simulator.responder import BaseResponder, ResponsePlan
+from pabal.simulator.vendor import ConnectionState
 
 _LINGER = 1.0
 """Closing at once after GOAWAY could destroy answers that the client has not yet read."""
 
 
 class Peer(Protocol):
-    """An open connection, as faults strike it."""
+    """An open HTTP or SMTP connection, with the operations that connection faults use."""
 
     def announce_stream_limit(self) -> None: ...
 
@@ -30,7 +30,9 @@ class Peer(Protocol):
     def drop(self) -> None: ...
 
 
-class Connection(asyncio.Protocol):
+class SimulatedConnection(asyncio.Protocol):
+    """Parses requests, asks the responder what to do with each, and answers or fails as told."""
+
     _transport: asyncio.Transport
     _http: Http1 | Http2
 
@@ -39,12 +41,12 @@ class Connection(asyncio.Protocol):
         self._vendor = responder.vendor
         self._peers = peers
         self._loop = asyncio.get_running_loop()
-        self._session = Session()
-        self._pending: dict[int, Plan] = {}
+        self._session = ConnectionState()
+        self._pending: dict[int, ResponsePlan] = {}
         self._highest_stream = 0
         self._last_stream: int | None = None
         """Set by GOAWAY."""
-        self._doom: Fate | None = None
+        self._forced_fate: Fate | None = None
         """Once the connection is silent or cut, the fate of every request on it."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -66,18 +68,18 @@ class Connection(asyncio.Protocol):
         self._end_streams_above(0, Fate.ABANDONED)
 
     def data_received(self, data: bytes) -> None:
-        if self._doom is Fate.DROPPED:
+        if self._forced_fate is Fate.DROPPED:
             return
         now = time.time()
         # Requests read together share a timer, and their answers share a write.
         due: defaultdict[float, list[int]] = defaultdict(list)
         for event in self._http.receive(data):
-            if isinstance(event, Request):
+            if isinstance(event, HttpRequest):
                 due[self._admit(event, now).delay].append(event.stream)
             elif isinstance(event, Cancelled):
                 self._end(event.stream, Fate.ABANDONED)
             else:
-                self._turn_away(event, now)
+                self._refuse_overrun(event, now)
         for delay, streams in due.items():
             if delay:
                 self._loop.call_later(delay, self._answer, streams)
@@ -89,32 +91,32 @@ class Connection(asyncio.Protocol):
 
     def go_away(self, last_stream: int | None = None, reason: str | None = None) -> None:
         last_stream = self._highest_stream if last_stream is None else last_stream
-        self._go_away(last_stream, self._vendor.goaway_data(reason), blame=False)
+        self._go_away(last_stream, self._vendor.goaway_data(reason), protocol_error=False)
         self._flush()
 
     def silence(self) -> None:
-        self._doom = self._doom or Fate.HUNG
+        self._forced_fate = self._forced_fate or Fate.HUNG
         self._end_streams_above(0, Fate.HUNG)
 
     def drop(self) -> None:
-        self._doom = Fate.DROPPED
+        self._forced_fate = Fate.DROPPED
         self._end_streams_above(0, Fate.DROPPED)
         self._transport.abort()
 
-    def _admit(self, request: Request, now: float) -> Plan:
+    def _admit(self, request: HttpRequest, now: float) -> ResponsePlan:
         stream = request.stream
-        turned_away = self._last_stream is not None and stream > self._last_stream
-        fate = self._doom or (Fate.UNPROCESSED if turned_away else None)
+        refused = self._last_stream is not None and stream > self._last_stream
+        fate = self._forced_fate or (Fate.UNPROCESSED if refused else None)
         plan = self._responder.plan(request, self._session, now, lost=fate)
         if fate is None:
             self._highest_stream = max(stream, self._highest_stream)
             self._pending[stream] = plan
-            if plan.mishap is not None:
-                self._suffer(plan.mishap, stream)
+            if plan.connection_fault is not None:
+                self._apply_connection_fault(plan.connection_fault, stream)
         return plan
 
-    def _suffer(self, mishap: faults.RequestFault, stream: int) -> None:
-        match mishap:
+    def _apply_connection_fault(self, connection_fault: faults.RequestFault, stream: int) -> None:
+        match connection_fault:
             case faults.Hang():
                 self._end(stream, Fate.HUNG)
             case faults.GoAwayAfterReading(processed=processed):
@@ -126,22 +128,24 @@ class Connection(asyncio.Protocol):
             case _:
                 self.drop()
 
-    def _turn_away(self, overrun: Overrun, now: float) -> None:
+    def _refuse_overrun(self, overrun: Overrun, now: float) -> None:
         request = overrun.request
         self._responder.record.counts.overruns += 1
-        self._responder.plan(request, self._session, now, lost=self._doom or Fate.UNPROCESSED)
+        self._responder.plan(
+            request, self._session, now, lost=self._forced_fate or Fate.UNPROCESSED
+        )
         if overrun.knowingly and self._vendor.overrun_goaway is not None:
-            self._go_away(self._highest_stream, self._vendor.overrun_goaway, blame=True)
+            self._go_away(self._highest_stream, self._vendor.overrun_goaway, protocol_error=True)
         else:
             cast(Http2, self._http).reset(request.stream, refused=True)
 
-    def _go_away(self, last_stream: int, data: bytes, *, blame: bool) -> None:
+    def _go_away(self, last_stream: int, data: bytes, *, protocol_error: bool) -> None:
         if self._last_stream is not None and last_stream >= self._last_stream:
             return
         self._last_stream = last_stream
         self._end_streams_above(last_stream, Fate.UNPROCESSED)
         if isinstance(self._http, Http2):
-            self._http.go_away(last_stream, data, blame=blame)
+            self._http.go_away(last_stream, data, protocol_error=protocol_error)
         else:
             self._http.go_away(min(last_stream, self._highest_stream))
 
@@ -181,7 +185,7 @@ class Connection(asyncio.Protocol):
 
     def _flush(self) -> None:
         data = self._http.data_to_send()
-        if self._doom is not None or self._transport.is_closing():
+        if self._forced_fate is not None or self._transport.is_closing():
             return
         if data:
             self._transport.write(data)
@@ -192,5 +196,5 @@ class Connection(asyncio.Protocol):
             self._loop.call_later(_LINGER, self._close)
 
     def _close(self) -> None:
-        if self._doom is None and not self._transport.is_closing():
+        if self._forced_fate is None and not self._transport.is_closing():
             self._transport.close()

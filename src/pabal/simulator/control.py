@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, json
 from pabal.simulator.credentials import HOST
 from pabal.simulator.faults import Fault
 from pabal.simulator.http1 import Http1
-from pabal.simulator.messages import JSON_TYPE, Request, Response
+from pabal.simulator.messages import JSON_TYPE, HttpRequest, HttpResponse
 from pabal.simulator.opsgenie import OpsgenieSimulator
 from pabal.simulator.server import Simulator
 
@@ -22,7 +22,7 @@ _ROUTES = (
 )
 
 
-class _Page(Struct, forbid_unknown_fields=True):
+class _RecordQuery(Struct, forbid_unknown_fields=True):
     last: Annotated[int, Meta(ge=1)] | None = None
 
 
@@ -54,7 +54,7 @@ class _ControlConnection(asyncio.Protocol):
             self._transport.close()
 
 
-def _answer(vendors: Mapping[str, Simulator], request: Request) -> Response:
+def _answer(vendors: Mapping[str, Simulator], request: HttpRequest) -> HttpResponse:
     host = request.headers.get("host", "").partition(":")[0]
     # A web page in the user's browser can reach loopback too.
     if "origin" in request.headers or host not in (HOST, "localhost"):
@@ -69,12 +69,12 @@ def _answer(vendors: Mapping[str, Simulator], request: Request) -> Response:
         return _json(400, {"error": str(error)})
 
 
-def _route(simulator: Simulator, request: Request, resource: str, query: str) -> Response:
+def _route(simulator: Simulator, request: HttpRequest, resource: str, query: str) -> HttpResponse:
     match request.method, resource:
         case "GET", "":
             return _json(200, simulator.counts)
         case "GET", "received":
-            last = msgspec.convert(dict(parse_qsl(query)), _Page, strict=False).last
+            last = msgspec.convert(dict(parse_qsl(query)), _RecordQuery, strict=False).last
             pushes = simulator.received[-last:] if last else simulator.received
             return _json(
                 200, [msgspec.structs.asdict(push) | {"payload": push.payload} for push in pushes]
@@ -90,5 +90,5 @@ def _route(simulator: Simulator, request: Request, resource: str, query: str) ->
     return _json(200, {})
 
 
-def _json(status: int, content: object) -> Response:
-    return Response(status, (JSON_TYPE,), json.encode(content) + b"\n")
+def _json(status: int, content: object) -> HttpResponse:
+    return HttpResponse(status, (JSON_TYPE,), json.encode(content) + b"\n")

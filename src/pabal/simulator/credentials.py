@@ -25,7 +25,7 @@ class ForeignFileError(ValueError):
 
 
 class Credentials:
-    """Reads the files in a folder, and makes those that are missing. It blocks."""
+    """The simulators' keys, read from a folder or created there. The constructor blocks."""
 
     def __init__(self, folder: Path) -> None:
         folder = folder.resolve()
@@ -38,7 +38,7 @@ class Credentials:
         self.apns_key = _apns_key(self.apns_key_file)
 
     def write_service_account(self, token_uri: str) -> None:
-        """Written at each start, since the file names the port."""
+        """Write FCM's service account file. Done at each start, since it names the port."""
         account = {
             "type": "service_account",
             "project_id": PROJECT_ID,
@@ -102,7 +102,7 @@ def _pem(key: rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey) -> str:
 
 
 def _write_secret(path: Path, text: str) -> None:
-    """A reader, or a restart after a crash, never finds half a file."""
+    """Write an owner-only file atomically, so that nobody finds half of it."""
     draft = path.with_name(f"{path.name}.draft")
     draft.touch(mode=0o600)
     draft.write_text(text)

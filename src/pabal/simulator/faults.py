@@ -26,16 +26,16 @@ class _Fault(Struct, frozen=True, forbid_unknown_fields=True, tag_field="fault",
 
 
 class RequestFault(_Fault, frozen=True, kw_only=True):
-    """Strikes the requests that meet every condition given: with none, all of them, until healed.
+    """Affects the requests that meet every condition given: with none, all of them, until healed.
 
-    Where several faults would strike one request, the one injected first does.
+    Where several faults match one request, the one injected first applies.
     """
 
     share: Annotated[float, Meta(ge=0, le=1)] = 1.0
     count: Annotated[int, Meta(ge=1)] | None = None
     """Stop after striking this many."""
     tokens: Set[str] | None = None
-    """Device tokens, numbers or email addresses. One recipient is enough to doom a batch."""
+    """Device tokens, numbers or email addresses. One matching recipient affects its whole batch."""
     carrier: Carrier | None = None
     taken: bool = False
     """A text or email is delivered all the same, so the sender cannot know what happened."""
@@ -137,7 +137,7 @@ class Silence(_Fault, frozen=True):
 
 
 class RecipientFault(RequestFault, frozen=True):
-    """Strikes the recipients of texts and emails one by one, so `count` and `share` are of them."""
+    """Affects the recipients of texts and emails one by one, so `count` and `share` are of them."""
 
 
 class Refuse(RecipientFault, frozen=True):
@@ -240,23 +240,23 @@ Fault = (
 
 
 class Schedule:
-    """The request faults in force, and how many requests each may still strike."""
+    """The request faults in force, and how many more requests each may affect."""
 
     def __init__(self, random: Random) -> None:
         self._random = random
-        self._entries: list[_Entry] = []
+        self._entries: list[_ActiveFault] = []
 
     def add(self, fault: RequestFault) -> None:
-        self._entries.append(_Entry(fault, fault.count))
+        self._entries.append(_ActiveFault(fault, fault.count))
 
     def clear(self) -> None:
         self._entries.clear()
 
-    def strike(self, *tokens: str | None) -> RequestFault | None:
-        """The fault that strikes the next request, which is for these recipients."""
+    def next_fault(self, *tokens: str | None) -> RequestFault | None:
+        """Return the fault for a request to these recipients, if any, using up one of its count."""
         for index, entry in enumerate(self._entries):
             fault = entry.fault
-            if not any(_singles_out(fault, token) for token in tokens):
+            if not any(_matches(fault, token) for token in tokens):
                 continue
             if fault.share < 1 and self._random.random() >= fault.share:
                 continue
@@ -268,7 +268,7 @@ class Schedule:
         return None
 
 
-def _singles_out(fault: RequestFault, token: str | None) -> bool:
+def _matches(fault: RequestFault, token: str | None) -> bool:
     if fault.tokens is not None and token not in fault.tokens:
         return False
     return fault.carrier is None or (
@@ -276,6 +276,6 @@ def _singles_out(fault: RequestFault, token: str | None) -> bool:
     )
 
 
-class _Entry(Struct):
+class _ActiveFault(Struct):
     fault: RequestFault
     left: int | None

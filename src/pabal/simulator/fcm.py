@@ -9,9 +9,9 @@ from msgspec import json
 
 from pabal.simulator.credentials import PROJECT_ID, PROJECT_NUMBER, Credentials
 from pabal.simulator.fcm_schema import ViolationError, read_send_request
-from pabal.simulator.messages import JSON_TYPE, MAX_BODY, Request, Response
+from pabal.simulator.messages import JSON_TYPE, MAX_BODY, HttpRequest, HttpResponse
 from pabal.simulator.oauth import TokenIssuer
-from pabal.simulator.vendor import PushVendor, Reading, Session
+from pabal.simulator.vendor import CheckedPush, ConnectionState, PushVendorRules
 
 MAX_TTL = 2_419_200
 MAX_SIZE = 4096
@@ -27,7 +27,7 @@ _WEBPUSH_HEADERS = {
 }
 """As RFC 8030 defines them."""
 _TARGETS = frozenset({"token", "fid", "topic", "condition"})
-_NOT_FOUND = Response(
+_NOT_FOUND = HttpResponse(
     404,
     (("content-type", "text/html; charset=UTF-8"),),
     b"<!DOCTYPE html><title>Error 404 (Not Found)!!1</title><p>The requested URL was not found.",
@@ -49,7 +49,7 @@ _STATUSES = {
 }
 
 
-class Fcm(PushVendor):
+class FcmRules(PushVendorRules):
     name = "fcm"
     protocols = ("h2", "http/1.1")
     stream_limit = 100
@@ -62,7 +62,7 @@ class Fcm(PushVendor):
         self.issuer = TokenIssuer(credentials.service_account_key)
         self._numbers = itertools.count(1)
 
-    def read(self, request: Request, session: Session, now: float) -> Reading:
+    def read(self, request: HttpRequest, session: ConnectionState, now: float) -> CheckedPush:
         try:
             document = json.decode(request.body)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -71,18 +71,20 @@ class Fcm(PushVendor):
         refusal = self._check_caller(request, now) or _check_body(request, document)
         if refusal is None and token in self.dead_tokens:
             refusal = _error(404, "UNREGISTERED")
-        return Reading(refusal or self._accept(now), token)
+        return CheckedPush(refusal or self._accept(now), token)
 
-    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
+    def refuse(
+        self, request: HttpRequest, status: int, reason: str | None, now: float
+    ) -> HttpResponse:
         return self._accept(now) if status == 200 else _error(status, reason)
 
-    def exchange_token(self, request: Request, now: float, life: int) -> Response:
+    def exchange_token(self, request: HttpRequest, now: float, life: int) -> HttpResponse:
         return self.issuer.exchange(request, now, life)
 
     def expire_credentials(self, now: float) -> None:
         self.issuer.expire_all(now)
 
-    def _check_caller(self, request: Request, now: float) -> Response | None:
+    def _check_caller(self, request: HttpRequest, now: float) -> HttpResponse | None:
         route = _SEND_PATH.fullmatch(request.path)
         if route is None or request.method != "POST":
             return _NOT_FOUND
@@ -98,9 +100,9 @@ class Fcm(PushVendor):
             return _error(403, None, message)
         return None
 
-    def _accept(self, now: float) -> Response:
+    def _accept(self, now: float) -> HttpResponse:
         name = f"projects/{PROJECT_ID}/messages/0:{int(now * 1e6)}%{next(self._numbers):016x}"
-        return Response(200, (JSON_TYPE,), json.encode({"name": name}))
+        return HttpResponse(200, (JSON_TYPE,), json.encode({"name": name}))
 
 
 def _device_token(document: Any) -> str | None:
@@ -111,7 +113,7 @@ def _device_token(document: Any) -> str | None:
     return token if isinstance(token, str) else None
 
 
-def _check_body(request: Request, document: Any) -> Response | None:
+def _check_body(request: HttpRequest, document: Any) -> HttpResponse | None:
     if len(request.body) >= MAX_BODY:
         return _error(400, "INVALID_ARGUMENT", "Message is too big")
     if not isinstance(document, dict) or "json" not in request.headers.get("content-type", ""):
@@ -179,7 +181,7 @@ def _check_content(message: dict[str, Any]) -> None:
 
 def _error(
     status: int, code: str | None, message: str | None = None, field: str | None = None
-) -> Response:
+) -> HttpResponse:
     name, usual_message = _STATUSES.get(status, ("UNKNOWN", "Unknown error."))
     error: dict[str, Any] = {"code": status, "message": message or usual_message, "status": name}
     details: list[dict[str, Any]] = []
@@ -193,4 +195,4 @@ def _error(
         )
     if details:
         error["details"] = details
-    return Response(status, (JSON_TYPE,), json.encode({"error": error}), code or name)
+    return HttpResponse(status, (JSON_TYPE,), json.encode({"error": error}), code or name)

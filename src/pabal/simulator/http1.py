@@ -4,7 +4,7 @@ from http.client import responses
 
 import httptools
 
-from pabal.simulator.messages import MAX_BODY, Request, Response
+from pabal.simulator.messages import MAX_BODY, HttpRequest, HttpResponse
 
 
 class Http1:
@@ -14,23 +14,23 @@ class Http1:
         """Close the connection once what is queued has been sent."""
         self._parser = httptools.HttpRequestParser(self)
         self._output = bytearray()
-        self._complete: list[Request] = []
+        self._complete: list[HttpRequest] = []
         self._streams = 0
         self._answered = 0
-        self._waiting: dict[int, Response] = {}
+        self._waiting: dict[int, HttpResponse] = {}
         self._last_stream: int | None = None
         self.on_message_begin()
 
-    def receive(self, data: bytes) -> list[Request]:
+    def receive(self, data: bytes) -> list[HttpRequest]:
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.go_away(self._streams + 1)
-            self.respond(self._streams + 1, Response(400))
+            self.respond(self._streams + 1, HttpResponse(400))
         complete, self._complete = self._complete, []
         return complete
 
-    def respond(self, stream: int, response: Response) -> None:
+    def respond(self, stream: int, response: HttpResponse) -> None:
         """Answers leave in the order of their requests."""
         self._waiting[stream] = response
         while not self.finished and self._answered + 1 in self._waiting:
@@ -47,7 +47,7 @@ class Http1:
         self._output.clear()
         return data
 
-    def _write(self, response: Response) -> None:
+    def _write(self, response: HttpResponse) -> None:
         lines = [f"HTTP/1.1 {response.status} {responses.get(response.status, '')}"]
         lines += [f"{name}: {value}" for name, value in response.headers]
         if self.finished:
@@ -77,7 +77,7 @@ class Http1:
     def on_message_complete(self) -> None:
         self._streams += 1
         method, path = self._parser.get_method().decode(), self._path.decode(errors="replace")
-        request = Request.of(method, path, self._fields, self._streams)
+        request = HttpRequest.of(method, path, self._fields, self._streams)
         request.body = self._body
         self._complete.append(request)
         if not self._parser.should_keep_alive():

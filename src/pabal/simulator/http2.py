@@ -18,7 +18,7 @@ from jh2.hyperframe.frame import GoAwayFrame
 from jh2.settings import SettingCodes, Settings  # type: ignore[import-untyped]
 from msgspec import Struct
 
-from pabal.simulator.messages import Request, Response
+from pabal.simulator.messages import HttpRequest, HttpResponse
 
 _WINDOW = 16 * 1024 * 1024
 _SWEEP_EVERY = 500
@@ -38,7 +38,7 @@ class Cancelled(Struct):
 class Overrun(Struct):
     """A request on a stream beyond the limit."""
 
-    request: Request
+    request: HttpRequest
     knowingly: bool
     """The client had acknowledged the limit."""
 
@@ -68,20 +68,20 @@ class Http2:
         self._limits = deque([stream_limit, stream_limit])
         """The one in force, then each that awaits its acknowledgement."""
         self._open: set[int] = set()
-        self._reading: dict[int, Request] = {}
+        self._reading: dict[int, HttpRequest] = {}
         self._overruns: dict[int, bool] = {}
         self._unsent: dict[int, bytes] = {}
         self._output = b""
         self._bytes_read = 0
         self._unswept = 0
 
-    def receive(self, data: bytes) -> Iterator[Request | Overrun | Cancelled]:
+    def receive(self, data: bytes) -> Iterator[HttpRequest | Overrun | Cancelled]:
         try:
-            happenings = self._h2.receive_data(data)
+            received = self._h2.receive_data(data)
         except ProtocolError:
             self.finished = True
             return
-        for event in happenings:
+        for event in received:
             kind = type(event)
             if kind is events.RequestReceived:
                 self._begin(event.stream_id, event.headers)
@@ -98,7 +98,7 @@ class Http2:
                 self._note(kind)
         self._tidy()
 
-    def respond(self, stream: int, response: Response) -> None:
+    def respond(self, stream: int, response: HttpResponse) -> None:
         headers = [(":status", str(response.status)), *response.headers]
         try:
             self._h2.send_headers(stream, headers, end_stream=not response.body)
@@ -112,8 +112,8 @@ class Http2:
             self._h2.reset_stream(stream, code)
         self._forget(stream)
 
-    def go_away(self, last_stream: int, data: bytes, *, blame: bool) -> None:
-        code = ErrorCodes.PROTOCOL_ERROR if blame else ErrorCodes.NO_ERROR
+    def go_away(self, last_stream: int, data: bytes, *, protocol_error: bool) -> None:
+        code = ErrorCodes.PROTOCOL_ERROR if protocol_error else ErrorCodes.NO_ERROR
         frame = GoAwayFrame(0, last_stream_id=last_stream, error_code=code, additional_data=data)
         self._output = self.data_to_send() + frame.serialize()
 
@@ -132,7 +132,7 @@ class Http2:
         fields = [
             (name.decode("latin-1"), value.decode(errors="replace")) for name, value in headers
         ]
-        request = self._reading[stream] = Request.of("", "", fields, stream)
+        request = self._reading[stream] = HttpRequest.of("", "", fields, stream)
         request.method = request.headers.get(":method", "")
         request.path = request.headers.get(":path", "")
         self._unswept += 1
@@ -151,7 +151,7 @@ class Http2:
         request.body += event.data
         return len(request.body) >= self._max_body
 
-    def _complete(self, stream: int) -> Request | Overrun:
+    def _complete(self, stream: int) -> HttpRequest | Overrun:
         request = self._reading.pop(stream)
         if stream in self._overruns:
             return Overrun(request, self._overruns.pop(stream))

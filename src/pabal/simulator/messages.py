@@ -8,7 +8,7 @@ MAX_BODY = 256 * 1024
 JSON_TYPE = ("content-type", "application/json; charset=UTF-8")
 
 
-class Request(Struct, gc=False):
+class HttpRequest(Struct, gc=False):
     method: str
     path: str
     headers: dict[str, str]
@@ -19,7 +19,9 @@ class Request(Struct, gc=False):
     stream: int = 0
 
     @classmethod
-    def of(cls, method: str, path: str, fields: list[tuple[str, str]], stream: int) -> "Request":
+    def of(
+        cls, method: str, path: str, fields: list[tuple[str, str]], stream: int
+    ) -> "HttpRequest":
         request = cls(method, path, dict(fields), stream=stream)
         if len(request.headers) != len(fields):
             names = [name for name, _ in fields]
@@ -27,7 +29,7 @@ class Request(Struct, gc=False):
         return request
 
 
-class Response(Struct, frozen=True, gc=False):
+class HttpResponse(Struct, frozen=True, gc=False):
     status: int
     headers: tuple[tuple[str, str], ...] = ()
     body: bytes = b""

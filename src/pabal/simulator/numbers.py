@@ -10,7 +10,7 @@ _E164 = re.compile(r"\+[1-9][0-9]{6,14}")
 
 
 def carrier_of(number: str) -> Carrier:
-    """By the last digit: 0 to 4, 5 to 7, or 8 and 9."""
+    """Return a number's simulated carrier by its last digit: 0-4 skt, 5-7 kt, 8-9 lgu."""
     last = number[-1:]
     return "skt" if last <= "4" else "kt" if last <= "7" else "lgu"
 
@@ -23,6 +23,6 @@ def is_korean(number: str) -> bool:
     return number.startswith("+82")
 
 
-def takes_texts(number: str) -> bool:
-    """Of a Korean number, whether it is a mobile's; of any other, whether it is well formed."""
+def can_receive_texts(number: str) -> bool:
+    """Return whether a Korean number is a mobile's, or any other is valid E.164."""
     return bool((_KOREAN_MOBILE if is_korean(number) else _E164).fullmatch(number))

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from msgspec import json
 
 from pabal.simulator.credentials import CLIENT_EMAIL
-from pabal.simulator.messages import JSON_TYPE, Request, Response
+from pabal.simulator.messages import JSON_TYPE, HttpRequest, HttpResponse
 from pabal.simulator.signatures import verified_claims
 
 GOOGLE_TOKEN_URI = "https://oauth2.googleapis.com/token"
@@ -24,9 +24,9 @@ CLOCK_SKEW = 300
 LONGEST_ASSERTION = 3600 + CLOCK_SKEW
 
 
-def oauth_error(status: int, error: str, description: str) -> Response:
+def oauth_error(status: int, error: str, description: str) -> HttpResponse:
     body = json.encode({"error": error, "error_description": description})
-    return Response(status, (JSON_TYPE,), body, error)
+    return HttpResponse(status, (JSON_TYPE,), body, error)
 
 
 class TokenIssuer:
@@ -39,7 +39,7 @@ class TokenIssuer:
         self._expired_until = 0.0
         self._last_seen = ("", 0.0)
 
-    def exchange(self, request: Request, now: float, life: int) -> Response:
+    def exchange(self, request: HttpRequest, now: float, life: int) -> HttpResponse:
         form_type = "application/x-www-form-urlencoded"
         if request.method != "POST" or form_type not in request.headers.get("content-type", ""):
             return oauth_error(400, "invalid_request", "Bad Request")
@@ -64,7 +64,7 @@ class TokenIssuer:
         self._expired_until = now
         self._last_seen = ("", 0.0)
 
-    def _refusal(self, claims: dict[str, Any], now: float) -> Response | None:
+    def _refusal(self, claims: dict[str, Any], now: float) -> HttpResponse | None:
         if claims.get("iss") != CLIENT_EMAIL:
             return oauth_error(400, "invalid_grant", "Invalid grant: account not found")
         if claims.get("aud") not in self.audiences:
@@ -82,14 +82,14 @@ class TokenIssuer:
             )
         return None
 
-    def _grant(self, now: float, life: int) -> Response:
+    def _grant(self, now: float, life: int) -> HttpResponse:
         times = f"ya29.{math.ceil(now * 1e6)}_{life}"
         grant = {
             "access_token": f"{times}_{self._mac(times)}",
             "expires_in": life,
             "token_type": "Bearer",
         }
-        return Response(200, (JSON_TYPE,), json.encode(grant))
+        return HttpResponse(200, (JSON_TYPE,), json.encode(grant))
 
     def _expiry(self, access_token: str) -> float:
         times, _, mac = access_token.rpartition("_")

@@ -8,17 +8,17 @@ from uuid import uuid4
 import msgspec
 from msgspec import Meta, Struct, json
 
-from pabal.simulator.messages import JSON_TYPE, Request, Response
+from pabal.simulator.messages import JSON_TYPE, HttpRequest, HttpResponse
 from pabal.simulator.record import Fate
-from pabal.simulator.responder import Plan, Responder
+from pabal.simulator.responder import PushResponder, ResponsePlan
 from pabal.simulator.server import Simulator
-from pabal.simulator.vendor import PushVendor, Reading, Session
+from pabal.simulator.vendor import CheckedPush, ConnectionState, PushVendorRules
 
 API_KEY = "00000000-0000-4000-8000-00000000a1e7"
 JSM_PREFIX = "/jsm/ops/integration"
 
 _PATH = re.compile(rf"({JSM_PREFIX})?/v2/alerts(/(?P<identifier>[^/]+)/close)?")
-_MOST_DETAILS = 8000
+_MAX_DETAILS = 8000
 _Label = Annotated[str, Meta(max_length=50)]
 
 
@@ -48,8 +48,8 @@ class Creation(_Action, kw_only=True):
     visible_to: list[_Responder] = []
 
     def __post_init__(self) -> None:
-        if sum(len(key) + len(value) for key, value in self.details.items()) > _MOST_DETAILS:
-            raise ValueError(f"details are over {_MOST_DETAILS} characters")
+        if sum(len(key) + len(value) for key, value in self.details.items()) > _MAX_DETAILS:
+            raise ValueError(f"details are over {_MAX_DETAILS} characters")
 
 
 class Alert(Struct):
@@ -62,7 +62,7 @@ class Alert(Struct):
     closed_at: float | None = None
 
 
-class Opsgenie(PushVendor):
+class OpsgenieRules(PushVendorRules):
     """In the record, a request's `token` is its alias or identifier."""
 
     name = "opsgenie"
@@ -75,25 +75,25 @@ class Opsgenie(PushVendor):
         self.alerts: list[Alert] = []
         self.revoked = False
 
-    def read(self, request: Request, session: Session, now: float) -> Reading:
+    def read(self, request: HttpRequest, session: ConnectionState, now: float) -> CheckedPush:
         path = _PATH.fullmatch(request.path.partition("?")[0])
         if self.revoked or request.headers.get("authorization") != f"GenieKey {API_KEY}":
-            return Reading(self.refuse(request, 401, "Could not authenticate", now))
+            return CheckedPush(self.refuse(request, 401, "Could not authenticate", now))
         if not path or request.method != "POST":
-            return Reading(self.refuse(request, 405 if path else 404, "No such operation", now))
+            return CheckedPush(self.refuse(request, 405 if path else 404, "No such operation", now))
         if not request.headers.get("content-type", "").startswith("application/json"):
-            return Reading(self.refuse(request, 415, "The body must be JSON", now))
+            return CheckedPush(self.refuse(request, 415, "The body must be JSON", now))
         try:
             body = json.decode(request.body, type=_Action if path["identifier"] else Creation)
             _identifier_type(request)
         except msgspec.ValidationError as error:
-            return Reading(self.refuse(request, 422, f"Not processable: {error}", now))
+            return CheckedPush(self.refuse(request, 422, f"Not processable: {error}", now))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            return Reading(self.refuse(request, 400, "The body is not valid JSON", now))
+            return CheckedPush(self.refuse(request, 400, "The body is not valid JSON", now))
         token = body.alias if isinstance(body, Creation) else unquote(path["identifier"])
-        return Reading(_answer(202, None, result="Request will be processed"), token)
+        return CheckedPush(_answer(202, None, result="Request will be processed"), token)
 
-    def process(self, request: Request, token: str | None, now: float) -> None:
+    def process(self, request: HttpRequest, token: str | None, now: float) -> None:
         """Carries out a request answered with 202. To close what is not open does nothing."""
         is_create = not request.path.partition("?")[0].endswith("/close")
         field = "alias" if is_create else _identifier_type(request)
@@ -107,43 +107,50 @@ class Opsgenie(PushVendor):
             alert_id, created = str(uuid4()), json.decode(request.body, type=Creation)
             self.alerts.append(Alert(alert_id, token or alert_id, created, now))
 
-    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
+    def refuse(
+        self, request: HttpRequest, status: int, reason: str | None, now: float
+    ) -> HttpResponse:
         return _answer(status, reason, message=reason or "Something went wrong")
 
     def expire_credentials(self, now: float) -> None:
         self.revoked = True
 
 
-def _identifier_type(request: Request) -> str:
+def _identifier_type(request: HttpRequest) -> str:
     given = parse_qs(request.path.partition("?")[2]).get("identifierType", ["id"])[0]
     kind: str = msgspec.convert(given, Literal["id", "alias"])
     return kind
 
 
-def _answer(status: int, reason: str | None, **fields: str) -> Response:
+def _answer(status: int, reason: str | None, **fields: str) -> HttpResponse:
     body = json.encode({**fields, "took": 0.001, "requestId": str(uuid4())})
-    return Response(status, (JSON_TYPE,), body, reason)
+    return HttpResponse(status, (JSON_TYPE,), body, reason)
 
 
-class _Processing(Responder):
-    vendor: Opsgenie
+class _Processing(PushResponder):
+    vendor: OpsgenieRules
 
     def plan(
-        self, request: Request, session: Session, now: float, lost: Fate | None = None
-    ) -> Plan:
+        self, request: HttpRequest, session: ConnectionState, now: float, lost: Fate | None = None
+    ) -> ResponsePlan:
         plan = super().plan(request, session, now, lost)
         [received] = plan.received
         received.headers["path"] = request.path
         # A fault may force a 202 on a request that was not read.
         is_valid = self.vendor.read(request, session, now).response.status == 202
-        if is_valid and lost is None and plan.mishap is None and plan.response.status == 202:
+        if (
+            is_valid
+            and lost is None
+            and plan.connection_fault is None
+            and plan.response.status == 202
+        ):
             self.vendor.process(request, received.token, now)
         return plan
 
 
 class OpsgenieSimulator(Simulator):
     def __init__(self, seed: int, keep: int) -> None:
-        self._rules = Opsgenie()
+        self._rules = OpsgenieRules()
         super().__init__(_Processing(self._rules, seed, keep))
 
     @property

@@ -13,6 +13,8 @@ DEFAULT_KEEP = 200_000
 
 
 class Fate(StrEnum):
+    """How a request ended. The values appear in the control API as `fate`."""
+
     PENDING = "pending"
     """Its answer is not due yet."""
     ANSWERED = "answered"
@@ -121,8 +123,8 @@ class Counts(Struct):
     failed_webhooks: int = 0
 
 
-class Record:
-    """The latest `keep` recipients at most, in the order read."""
+class RequestRecord:
+    """The latest `keep` recipients that a simulator received, in order, and running totals."""
 
     def __init__(self, keep: int) -> None:
         self.received: list[Received] = []

@@ -1,4 +1,4 @@
-"""One vendor on one loopback port, and the controls that tests hold it by."""
+"""One simulated vendor on a loopback port, with the controls that tests use."""
 
 import asyncio
 import ssl
@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from pabal.simulator import faults
-from pabal.simulator.connection import Connection, Peer
+from pabal.simulator.connection import Peer, SimulatedConnection
 from pabal.simulator.credentials import HOST
 from pabal.simulator.oauth import ACCESS_TOKEN_LIFE
 from pabal.simulator.record import Counts, Received
@@ -17,7 +17,10 @@ from pabal.simulator.responder import BaseResponder
 
 
 class Simulator:
-    """Use it on the event loop that serves it. Nothing here blocks."""
+    """Serves one vendor, exposes what it received, and accepts injected faults.
+
+    Use it on the event loop that serves it. Nothing here blocks.
+    """
 
     def __init__(self, responder: BaseResponder) -> None:
         self.name = responder.vendor.name
@@ -44,7 +47,7 @@ class Simulator:
         return len(self._connections)
 
     def inject(self, fault: faults.Fault) -> None:
-        """It takes effect before this returns. A bad value raises `ValueError`."""
+        """Apply a fault at once. Raises `ValueError` if it is invalid or does not apply."""
         # Constructors check nothing; converting does.
         self._apply(msgspec.convert(msgspec.to_builtins(fault), faults.Fault))
 
@@ -72,7 +75,7 @@ class Simulator:
             case faults.StreamLimit():
                 self._limit_streams(fault.streams)
             case _:
-                self._strike_connections(fault)
+                self._apply_to_connections(fault)
 
     def heal(self) -> None:
         """End every fault but latency. What has hung, gone silent or expired stays so."""
@@ -85,7 +88,7 @@ class Simulator:
 
     @asynccontextmanager
     async def serving(self, port: int, tls: ssl.SSLContext) -> AsyncIterator[None]:
-        """Leaving cuts the open connections."""
+        """Listen on the port while entered. Leaving cuts the open connections."""
         server = await self._listen(port, tls)
         self.port = server.sockets[0].getsockname()[1]
         try:
@@ -93,12 +96,12 @@ class Simulator:
         finally:
             server.close()
             while self._connections:
-                self._strike_connections(faults.DropConnections())
+                self._apply_to_connections(faults.DropConnections())
                 await asyncio.sleep(0)
 
     async def _listen(self, port: int, tls: ssl.SSLContext) -> asyncio.Server:
         return await asyncio.get_running_loop().create_server(
-            lambda: Connection(self._responder, self._connections),
+            lambda: SimulatedConnection(self._responder, self._connections),
             HOST,
             port,
             ssl=tls,
@@ -110,7 +113,7 @@ class Simulator:
         for connection in list(self._connections):
             connection.announce_stream_limit()
 
-    def _strike_connections(self, fault: faults.ConnectionFault) -> None:
+    def _apply_to_connections(self, fault: faults.ConnectionFault) -> None:
         for connection in list(self._connections):
             match fault:
                 case faults.GoAway():

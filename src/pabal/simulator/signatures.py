@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 def verified_claims(
     token: str, key: rsa.RSAPublicKey | ec.EllipticCurvePublicKey, algorithm: str
 ) -> dict[str, Any]:
-    """Raises `jwt.PyJWTError`. The claims are the caller's to judge, by its own clock."""
+    """Return a JWT's claims, unvalidated, or raise `jwt.PyJWTError` for a bad signature."""
     payload = jwt.PyJWS().decode(token, key, algorithms=[algorithm])
     try:
         return msgspec.json.decode(payload, type=dict[str, Any])

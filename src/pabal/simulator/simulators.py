@@ -5,16 +5,16 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pabal.simulator.apns import Apns
+from pabal.simulator.apns import ApnsRules
 from pabal.simulator.credentials import BUNDLE_ID, HOST, KEY_ID, TEAM_ID, Credentials
-from pabal.simulator.fcm import Fcm
+from pabal.simulator.fcm import FcmRules
 from pabal.simulator.opsgenie import API_KEY, OpsgenieSimulator
 from pabal.simulator.record import DEFAULT_KEEP
-from pabal.simulator.responder import Responder
+from pabal.simulator.responder import PushResponder
 from pabal.simulator.server import Simulator
 from pabal.simulator.texts import nhn, smtp, solapi, twilio
-from pabal.simulator.texts.nhn_alimtalk import AlimTalk
-from pabal.simulator.texts.nhn_sms import Sms
+from pabal.simulator.texts.nhn_alimtalk import NhnAlimTalkRules
+from pabal.simulator.texts.nhn_sms import NhnSmsRules
 from pabal.simulator.texts.responder import TextResponder
 from pabal.simulator.texts.server import TextSimulator
 
@@ -35,13 +35,15 @@ class Simulators:
         self, folder: Path, port: int = 0, *, seed: int = 0, keep: int = DEFAULT_KEEP
     ) -> None:
         self.credentials = Credentials(folder)
-        self._fcm_rules = Fcm(self.credentials)
-        self.fcm = Simulator(Responder(self._fcm_rules, seed, keep))
-        self.apns = Simulator(Responder(Apns(self.credentials), seed, keep))
-        self.solapi = TextSimulator(TextResponder(solapi.Solapi(keep), seed, keep))
-        self.nhn = TextSimulator(TextResponder(nhn.Nhn(Sms(keep), AlimTalk(keep)), seed, keep))
-        self.twilio = TextSimulator(TextResponder(twilio.Twilio(keep), seed, keep))
-        self.smtp = smtp.MailSimulator(TextResponder(smtp.Smtp(), seed, keep))
+        self._fcm_rules = FcmRules(self.credentials)
+        self.fcm = Simulator(PushResponder(self._fcm_rules, seed, keep))
+        self.apns = Simulator(PushResponder(ApnsRules(self.credentials), seed, keep))
+        self.solapi = TextSimulator(TextResponder(solapi.SolapiRules(keep), seed, keep))
+        self.nhn = TextSimulator(
+            TextResponder(nhn.NhnRules(NhnSmsRules(keep), NhnAlimTalkRules(keep)), seed, keep)
+        )
+        self.twilio = TextSimulator(TextResponder(twilio.TwilioRules(keep), seed, keep))
+        self.smtp = smtp.MailSimulator(TextResponder(smtp.SmtpRules(), seed, keep))
         self.vendors = {
             simulator.name: simulator
             for simulator in (self.fcm, self.apns, self.solapi, self.nhn, self.twilio, self.smtp)
@@ -58,7 +60,7 @@ class Simulators:
                 port = self._port + offset if self._port else 0
                 tls = self.credentials.server_context(simulator.protocols)
                 await servers.enter_async_context(simulator.serving(port, tls))
-            token_uri = f"{self.fcm.url}{Fcm.token_path}"
+            token_uri = f"{self.fcm.url}{FcmRules.token_path}"
             self._fcm_rules.issuer.audiences.append(token_uri)
             self.credentials.write_service_account(token_uri)
             self._servers = servers.pop_all()

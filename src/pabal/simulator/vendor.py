@@ -1,4 +1,4 @@
-"""What one vendor's rules must provide. Implementations do no I/O and are given the time."""
+"""The interface of a simulated vendor's rules. They do no I/O and are given the time."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from pabal.simulator.messages import MAX_BODY, Request, Response
+from pabal.simulator.messages import MAX_BODY, HttpRequest, HttpResponse
 
 
 @dataclass(slots=True)
-class Session:
+class ConnectionState:
     """What a vendor remembers of one connection."""
 
     number: int = 0
@@ -19,16 +19,18 @@ class Session:
     credential_issued_at: float = 0.0
 
 
-class Reading(Struct, gc=False):
-    """A healthy vendor's view of a push request."""
+class CheckedPush(Struct, gc=False):
+    """A checked push request: its response if no fault applies, and what to record."""
 
-    response: Response
+    response: HttpResponse
     token: str | None = None
     headers: dict[str, str] = {}
     """Those worth recording."""
 
 
-class Vendor(ABC):
+class VendorRules(ABC):
+    """A simulated vendor's protocol limits, credentials and error format."""
+
     name: ClassVar[str]
     protocols: ClassVar[tuple[str, ...]]
     """ALPN names, best first."""
@@ -45,24 +47,26 @@ class Vendor(ABC):
         """When each was unregistered."""
 
     @abstractmethod
-    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
-        """The vendor's way of saying this status and reason."""
+    def refuse(
+        self, request: HttpRequest, status: int, reason: str | None, now: float
+    ) -> HttpResponse:
+        """Return an error response in this vendor's format."""
 
     @abstractmethod
     def expire_credentials(self, now: float) -> None: ...
 
-    def exchange_token(self, request: Request, now: float, life: int) -> Response:
+    def exchange_token(self, request: HttpRequest, now: float, life: int) -> HttpResponse:
         """Answer a request to `token_path`, granting access for `life` seconds."""
         return self.refuse(request, 404, None, now)
 
-    def streams_allowed(self, session: Session, limit: int) -> int:
+    def streams_allowed(self, session: ConnectionState, limit: int) -> int:
         return limit
 
     def goaway_data(self, reason: str | None) -> bytes:
         return (reason or "").encode()
 
 
-class PushVendor(Vendor):
+class PushVendorRules(VendorRules):
     @abstractmethod
-    def read(self, request: Request, session: Session, now: float) -> Reading:
+    def read(self, request: HttpRequest, session: ConnectionState, now: float) -> CheckedPush:
         """Check a request as the vendor does. It never raises, whatever the request holds."""

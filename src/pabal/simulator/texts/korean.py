@@ -17,7 +17,7 @@ _COMPOSED = b"\xa4\xd4"
 
 
 def in_euc_kr(text: str) -> bytes:
-    """With a question mark for each character that the character set lacks."""
+    """Encode text as EUC-KR, with a question mark for each character that it lacks."""
     encoded = text.encode("euc_kr", "replace")
     if _COMPOSED not in encoded:
         return encoded
@@ -35,7 +35,7 @@ def on_handset(text: str, limit: int) -> str:
 
 
 def fill(template: str, values: Mapping[str, str], *, wrapped: bool) -> str | None:
-    """None if a value is missing. The keys are `#{name}` if `wrapped`, or else `name`."""
+    """Fill in a template, or return None if a value is missing. `wrapped` keys are `#{name}`."""
     try:
         return _VARIABLE.sub(lambda variable: values[variable[0 if wrapped else 1]], template)
     except KeyError:

@@ -13,15 +13,15 @@ from urllib.parse import parse_qsl
 from msgspec import Meta, Struct, json
 
 from pabal.simulator import faults
-from pabal.simulator.messages import Request, Response
+from pabal.simulator.messages import HttpRequest, HttpResponse
 from pabal.simulator.texts import korean
-from pabal.simulator.texts.ledger import Ledger, Text, created
+from pabal.simulator.texts.text_store import Text, TextStore, created
 from pabal.simulator.texts.vendor import (
     UNREADABLE,
-    Batch,
-    Codes,
-    Post,
-    TextVendor,
+    ResultCodes,
+    SendBatch,
+    TextVendorRules,
+    WebhookCall,
     as_number,
     in_hundreds,
     json_response,
@@ -55,77 +55,80 @@ class Shape(Struct, rename="camel", omit_defaults=True):
     pass
 
 
-class Product(ABC):
+class NhnProductRules(ABC):
     name: ClassVar[str]
     root: ClassVar[str]
     """Its paths' start, up to the app key."""
     app_key: ClassVar[str]
     secret_key: ClassVar[str]
-    codes: ClassVar[Codes]
+    codes: ClassVar[ResultCodes]
     send_routes: ClassVar[tuple[str, ...]]
     time_format: ClassVar[str]
     """Of the dates in a query."""
     longest_poll: ClassVar[int]
 
     def __init__(self, keep: int) -> None:
-        self.ledger = Ledger(keep)
+        self.store = TextStore(keep)
         self._numbers = itertools.count(1)
 
     @abstractmethod
     def read_send(
-        self, route: str, request: Request, templates: Mapping[str, str], now: float
-    ) -> Batch:
-        """May raise what is `UNREADABLE`."""
+        self, route: str, request: HttpRequest, templates: Mapping[str, str], now: float
+    ) -> SendBatch:
+        """Parse and check a send request. Raises one of `UNREADABLE` if it is malformed."""
 
     @abstractmethod
-    def look_up(self, route: str, query: Query) -> Response:
-        """May raise what is `UNREADABLE`."""
+    def look_up(self, route: str, query: Query) -> HttpResponse:
+        """Answer a search or poll. Raises one of `UNREADABLE` if the query is malformed."""
 
     def hook(self, text: Text) -> dict[str, Any]:
-        """What a result's webhook says beyond the text's facts, dates and code."""
+        """What a result's webhook says beyond the text's fields, dates and code."""
         return {}
 
     def identify(self, texts: list[Text], sender_grouping_key: str | None, now: float) -> None:
         request_id = f"{korean_time(now, '%Y%m%d%H%M%S')}{self.name[0]}{next(self._numbers):010x}"
         for sequence, text in enumerate(texts, 1):
             text.content.id = f"{request_id}/{sequence}"
-            text.facts |= {
+            text.vendor_fields |= {
                 "requestId": request_id,
                 "recipientSeq": sequence,
                 "senderGroupingKey": sender_grouping_key,
             }
-            keys = [(name, text.facts[name]) for name in _FILTERS if text.facts[name]]
+            keys = [
+                (name, text.vendor_fields[name]) for name in _FILTERS if text.vendor_fields[name]
+            ]
             text.keys = (text.content.id, *keys)
 
-    def take(self, texts: list[Text]) -> list[dict[str, Any]]:
-        """Gives each recipient's line of the answer."""
+    def accept(self, texts: list[Text]) -> list[dict[str, Any]]:
+        """Store the texts that were not refused, and return each recipient's result row."""
         for text in texts:
             if text.refusal is None:
-                self.ledger.add(text)
+                self.store.add(text)
         return [
-            {name: text.facts[name] for name in _ECHOED} | _verdict(text.refusal) for text in texts
+            {name: text.vendor_fields[name] for name in _ECHOED} | _verdict(text.refusal)
+            for text in texts
         ]
 
     def search(self, query: Query) -> Sequence[Text]:
         wanted = [(name, query[name]) for name in _FILTERS if name in query]
-        texts: Sequence[Text] = self.ledger.find(wanted[0]) if wanted else self.ledger.texts
+        texts: Sequence[Text] = self.store.find(wanted[0]) if wanted else self.store.texts
         dated = [kind for kind in ("Request", "Create") if f"start{kind}Date" in query]
         if not dated and "requestId" not in query:
             raise ValueError("Give requestId, or startRequestDate and endRequestDate")
         for kind in dated:
             texts = created(texts, *self.span(query, kind, 31 * DAY))
         for name, value in wanted[1:]:
-            texts = [text for text in texts if text.facts[name] == value]
+            texts = [text for text in texts if text.vendor_fields[name] == value]
         if "resultCode" in query:
             succeeded = query["resultCode"] in ("MTR1", "MRC01")
             texts = [text for text in texts if text.content.delivered is succeeded]
         return texts
 
     def updated(self, query: Query) -> Sequence[Text]:
-        return self.ledger.settled(*self.span(query, "Update", self.longest_poll))
+        return self.store.settled(*self.span(query, "Update", self.longest_poll))
 
     def span(self, query: Query, kind: str, longest: int) -> tuple[float, float]:
-        """The end takes in the whole of its second, or minute."""
+        """Return a query's date range as Unix times, including all of the last second or minute."""
         moments = (
             datetime.strptime(query.get(f"{edge}{kind}Date", ""), self.time_format)
             for edge in ("start", "end")
@@ -136,19 +139,19 @@ class Product(ABC):
         return start, end + (1 if "%S" in self.time_format else 60)
 
 
-class Nhn(TextVendor):
+class NhnRules(TextVendorRules):
     name = "nhn"
     throttle_reason = "429"
-    takes = (faults.Webhook, faults.AlimTalkTemplate, faults.OptOutCall)
+    supported_settings = (faults.Webhook, faults.AlimTalkTemplate, faults.OptOutCall)
     code_pattern = r"[-E]?[1-9][0-9]{0,8}"
 
-    def __init__(self, sms: Product, alimtalk: Product) -> None:
+    def __init__(self, sms: NhnProductRules, alimtalk: NhnProductRules) -> None:
         super().__init__()
         self._sms = sms
         self._alimtalk = alimtalk
         self._numbers = itertools.count(1)
 
-    def read(self, request: Request, now: float) -> Batch | Response:
+    def read(self, request: HttpRequest, now: float) -> SendBatch | HttpResponse:
         path, _, query = request.path.partition("?")
         product = self._sms if path.startswith(self._sms.root) else self._alimtalk
         if not path.startswith(product.root):
@@ -171,16 +174,18 @@ class Nhn(TextVendor):
         except UNREADABLE as error:
             return failure("4", str(error))
 
-    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
+    def refuse(
+        self, request: HttpRequest, status: int, reason: str | None, now: float
+    ) -> HttpResponse:
         return failure(reason or "-9999", status=status)
 
-    def codes(self, text: Text) -> Codes:
+    def codes(self, text: Text) -> ResultCodes:
         return self._product_of(text).codes
 
     def note_update(self, text: Text) -> None:
-        self._product_of(text).ledger.note_update(text)
+        self._product_of(text).store.note_update(text)
 
-    def posts(self, texts: list[Text], *, backwards: bool) -> list[list[Post]]:
+    def posts(self, texts: list[Text], *, backwards: bool) -> list[list[WebhookCall]]:
         url = self.webhook_url
         if url is None:
             return []
@@ -195,7 +200,7 @@ class Nhn(TextVendor):
             for product in (self._sms, self._alimtalk)
         ]
 
-    def _list_opt_outs(self, query: Query) -> Response:
+    def _list_opt_outs(self, query: Query) -> HttpResponse:
         our_number = SETTINGS["opt_out_number"].replace("-", "")
         if query.get("unsubscribeNo") != our_number:
             return failure("-6000", "Unregistered unsubscribeNo.")
@@ -207,25 +212,29 @@ class Nhn(TextVendor):
         ]
         return success(body=page(rows, query, dict, "data"))
 
-    def _product_of(self, text: Text) -> Product:
+    def _product_of(self, text: Text) -> NhnProductRules:
         return self._alimtalk if text.content.type == "ATA" else self._sms
 
-    def _authenticate(self, product: Product, app_key: str, request: Request) -> Response | None:
+    def _authenticate(
+        self, product: NhnProductRules, app_key: str, request: HttpRequest
+    ) -> HttpResponse | None:
         if app_key != product.app_key:
             return failure("-1000", "Invalid appKey.")
         if self.revoked or request.headers.get("x-secret-key") != product.secret_key:
             return failure("-1001", "Invalid secretKey.")
         return None
 
-    def _read_send(self, product: Product, route: str, request: Request, now: float) -> Batch:
+    def _read_send(
+        self, product: NhnProductRules, route: str, request: HttpRequest, now: float
+    ) -> SendBatch:
         if "application/json" not in request.headers.get("content-type", ""):
-            return Batch([], failure("-9996", "Only application/json is supported."))
+            return SendBatch([], failure("-9996", "Only application/json is supported."))
         try:
             return product.read_send(route, request, self.templates, now)
         except UNREADABLE as error:
-            return Batch([], failure("4", str(error)))
+            return SendBatch([], failure("4", str(error)))
 
-    def _post(self, url: str, product: Product, texts: list[Text]) -> Post:
+    def _post(self, url: str, product: NhnProductRules, texts: list[Text]) -> WebhookCall:
         event = {
             "hooksId": f"hooks{next(self._numbers):020d}",
             "webhookConfigId": "simulator",
@@ -235,7 +244,7 @@ class Nhn(TextVendor):
             "hooks": [
                 {
                     "hookId": f"hook{next(self._numbers):020d}",
-                    **text.facts,
+                    **text.vendor_fields,
                     "requestDate": korean_time(text.created_at, "%Y-%m-%dT%H:%M:%S"),
                     "receiveDate": korean_time(text.updated_at, "%Y-%m-%dT%H:%M:%S"),
                     "resultCode": text.content.result,
@@ -246,7 +255,7 @@ class Nhn(TextVendor):
         }
         signature = SETTINGS["webhook_secret"]
         headers = {"Content-Type": _JSON_TYPE, "X-Toast-Webhook-Signature": signature}
-        return Post(url, headers, json.encode(event))
+        return WebhookCall(url, headers, json.encode(event))
 
 
 def korean_time(at: float, layout: str = "%Y-%m-%d %H:%M:%S.0") -> str:
@@ -281,11 +290,11 @@ def has_word(words: str, text: str) -> bool:
     return re.search(words, text, re.IGNORECASE) is not None
 
 
-def success(**payload: object) -> Response:
+def success(**payload: object) -> HttpResponse:
     return json_response(200, {"header": {"isSuccessful": True, **_verdict(None)}, **payload})
 
 
-def failure(code: str, why: str = "Failed.", status: int = 200, **payload: object) -> Response:
+def failure(code: str, why: str = "Failed.", status: int = 200, **payload: object) -> HttpResponse:
     header = {"isSuccessful": False, "resultCode": as_number(code), "resultMessage": why}
     return json_response(status, {"header": header, **payload}, code)
 

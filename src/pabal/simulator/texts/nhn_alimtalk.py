@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, json
 
-from pabal.simulator.messages import Request, Response
-from pabal.simulator.numbers import e164, takes_texts
+from pabal.simulator.messages import HttpRequest, HttpResponse
+from pabal.simulator.numbers import can_receive_texts, e164
 from pabal.simulator.record import Content
 from pabal.simulator.texts import korean, nhn
-from pabal.simulator.texts.ledger import Text
-from pabal.simulator.texts.vendor import Batch, Codes
+from pabal.simulator.texts.text_store import Text
+from pabal.simulator.texts.vendor import ResultCodes, SendBatch
 
 MAX_CHARACTERS = 1300
 KEY_LIFE = 600
@@ -24,7 +24,7 @@ class _Resend(nhn.Shape):
     is_resend: bool = True
 
 
-class _Recipient(nhn.Shape):
+class _AlimTalkRecipient(nhn.Shape):
     recipient_no: str
     template_parameter: dict[str, str] | None = None
     content: str = ""
@@ -32,19 +32,21 @@ class _Recipient(nhn.Shape):
     recipient_grouping_key: nhn.GroupingKey | None = None
 
 
-class _Send(nhn.Shape):
+class _AlimTalkSend(nhn.Shape):
     sender_key: str
     template_code: Annotated[str, Meta(max_length=20)]
-    recipient_list: Annotated[list[_Recipient], Meta(min_length=1, max_length=nhn.MAX_RECIPIENTS)]
+    recipient_list: Annotated[
+        list[_AlimTalkRecipient], Meta(min_length=1, max_length=nhn.MAX_RECIPIENTS)
+    ]
     sender_grouping_key: nhn.GroupingKey | None = None
 
 
-class AlimTalk(nhn.Product):
+class NhnAlimTalkRules(nhn.NhnProductRules):
     name = "KakaoTalk Bizmessage"
     root = "/alimtalk/v2.3/appkeys/"
     app_key = nhn.SETTINGS["alimtalk_app_key"]
     secret_key = nhn.SETTINGS["alimtalk_secret_key"]
-    codes = Codes(delivered="1000", network_fault="3006", no_subscriber="3019")
+    codes = ResultCodes(delivered="1000", network_fault="3006", no_subscriber="3019")
     send_routes = ("messages", "raw-messages", "auth/messages", "auth/raw-messages")
     time_format = "%Y-%m-%d %H:%M"
     longest_poll = 31 * nhn.DAY
@@ -55,9 +57,9 @@ class AlimTalk(nhn.Product):
         """When each idempotency key was used."""
 
     def read_send(
-        self, route: str, request: Request, templates: Mapping[str, str], now: float
-    ) -> Batch:
-        send = json.decode(request.body, type=_Send)
+        self, route: str, request: HttpRequest, templates: Mapping[str, str], now: float
+    ) -> SendBatch:
+        send = json.decode(request.body, type=_AlimTalkSend)
         template = templates.get(send.template_code)
         texts = [_text(route, send, one, template or "", now) for one in send.recipient_list]
         self.identify(texts, send.sender_grouping_key, now)
@@ -67,9 +69,9 @@ class AlimTalk(nhn.Product):
             self._keys.popitem(last=False)
         code = "-1005" if key in self._keys else _check_request(route, send, template)
         answer = nhn.failure(code) if code else partial(self._answer, texts, key, now)
-        return Batch(texts, answer, headers)
+        return SendBatch(texts, answer, headers)
 
-    def look_up(self, route: str, query: nhn.Query) -> Response:
+    def look_up(self, route: str, query: nhn.Query) -> HttpResponse:
         match route.removeprefix("auth/").split("/"):
             case ["message-results"]:
                 texts = _of_kind(self.updated(query), query.get("alimtalkMessageType"))
@@ -82,21 +84,23 @@ class AlimTalk(nhn.Product):
                 rows = nhn.page(texts, query, _row, "messages")
                 return nhn.success(messageSearchResultResponse=rows)
             case ["messages", request_id, sequence]:
-                found = _of_kind(self.ledger.find(f"{request_id}/{sequence}"), _kind(route))
+                found = _of_kind(self.store.find(f"{request_id}/{sequence}"), _kind(route))
                 return nhn.success(message=_row(found[0])) if found else nhn.failure("-4101")
         return nhn.NOT_FOUND
 
-    def _answer(self, texts: list[Text], key: str | None, now: float) -> Response:
+    def _answer(self, texts: list[Text], key: str | None, now: float) -> HttpResponse:
         if key:
             self._keys[key] = now
-        message = {name: texts[0].facts[name] for name in ("requestId", "senderGroupingKey")}
-        message["sendResults"] = self.take(texts)
+        message = {
+            name: texts[0].vendor_fields[name] for name in ("requestId", "senderGroupingKey")
+        }
+        message["sendResults"] = self.accept(texts)
         if all(text.refusal for text in texts):
             return nhn.failure("-1031", "All of the recipients failed.", message=message)
         return nhn.success(message=message)
 
 
-def _check_request(route: str, send: _Send, template: str | None) -> str | None:
+def _check_request(route: str, send: _AlimTalkSend, template: str | None) -> str | None:
     if send.sender_key != nhn.SETTINGS["sender_key"]:
         return "-2017"
     if template is None:
@@ -106,7 +110,9 @@ def _check_request(route: str, send: _Send, template: str | None) -> str | None:
     return None
 
 
-def _text(route: str, send: _Send, recipient: _Recipient, template: str, now: float) -> Text:
+def _text(
+    route: str, send: _AlimTalkSend, recipient: _AlimTalkRecipient, template: str, now: float
+) -> Text:
     number = e164(recipient.recipient_no.replace("-", ""))
     is_raw = route.endswith("raw-messages")
     if is_raw:
@@ -116,18 +122,18 @@ def _text(route: str, send: _Send, recipient: _Recipient, template: str, now: fl
     content = Content("ATA", text or recipient.content, template=send.template_code)
     content.variables = recipient.template_parameter
     content.vendor_fallback = (recipient.resend_parameter or _Resend()).is_resend
-    if not takes_texts(number):
+    if not can_receive_texts(number):
         refusal: str | None = "-4019"
     elif text is None:
         refusal = "-3010" if is_raw else "-3004"
     else:
         refusal = "-3048" if len(text) > MAX_CHARACTERS else None
-    facts = {
+    vendor_fields = {
         "recipientNo": recipient.recipient_no,
         "recipientGroupingKey": recipient.recipient_grouping_key,
         "kakaoMessageType": f"ALIMTALK_{_kind(route)}",
     }
-    return Text(number, content, json.encode(recipient).decode(), now, refusal, facts)
+    return Text(number, content, json.encode(recipient).decode(), now, refusal, vendor_fields)
 
 
 def _kind(route: str) -> str:
@@ -137,7 +143,7 @@ def _kind(route: str) -> str:
 def _of_kind(texts: Sequence[Text], kind: str | None) -> Sequence[Text]:
     if kind is None:
         return texts
-    return [text for text in texts if text.facts["kakaoMessageType"] == f"ALIMTALK_{kind}"]
+    return [text for text in texts if text.vendor_fields["kakaoMessageType"] == f"ALIMTALK_{kind}"]
 
 
 def _status(text: Text) -> str:
@@ -146,8 +152,8 @@ def _status(text: Text) -> str:
 
 def _result(text: Text) -> dict[str, Any]:
     return {
-        "requestId": text.facts["requestId"],
-        "recipientSeq": text.facts["recipientSeq"],
+        "requestId": text.vendor_fields["requestId"],
+        "recipientSeq": text.vendor_fields["recipientSeq"],
         **nhn.dates(text),
         "messageStatus": _status(text),
         "resultCode": text.content.result,
@@ -159,4 +165,8 @@ def _result(text: Text) -> dict[str, Any]:
 
 def _row(text: Text) -> dict[str, Any]:
     content = text.content
-    return text.facts | _result(text) | {"templateCode": content.template, "content": content.text}
+    return (
+        text.vendor_fields
+        | _result(text)
+        | {"templateCode": content.template, "content": content.text}
+    )

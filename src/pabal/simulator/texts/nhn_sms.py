@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, json
 
-from pabal.simulator.messages import Request, Response
-from pabal.simulator.numbers import carrier_of, e164, is_korean, takes_texts
+from pabal.simulator.messages import HttpRequest, HttpResponse
+from pabal.simulator.numbers import can_receive_texts, carrier_of, e164, is_korean
 from pabal.simulator.record import Content
 from pabal.simulator.texts import korean, nhn
-from pabal.simulator.texts.ledger import Text
-from pabal.simulator.texts.vendor import Batch, Codes
+from pabal.simulator.texts.text_store import Text
+from pabal.simulator.texts.vendor import ResultCodes, SendBatch
 
 _KINDS = {
     "sender/sms": ("SMS", "NORMAL_SMS"),
@@ -30,7 +30,7 @@ _OUR_080 = nhn.SETTINGS["opt_out_number"].replace("-", "[ -]?")
 _ADVERTISEMENT = re.compile(rf"\(광고\).*무료 ?(수신)? ?거부\]?[\s:]*{_OUR_080}\s*", re.DOTALL)
 
 
-class _Recipient(nhn.Shape):
+class _SmsRecipient(nhn.Shape):
     recipient_no: str = ""
     country_code: str = "82"
     international_recipient_no: str | None = None
@@ -38,35 +38,35 @@ class _Recipient(nhn.Shape):
     recipient_grouping_key: nhn.GroupingKey | None = None
 
 
-class _Send(nhn.Shape):
+class _SmsSend(nhn.Shape):
     body: str
     send_no: str
-    recipient_list: Annotated[list[_Recipient], Meta(min_length=1)]
+    recipient_list: Annotated[list[_SmsRecipient], Meta(min_length=1)]
     title: str | None = None
     sender_grouping_key: nhn.GroupingKey | None = None
 
 
-class Sms(nhn.Product):
+class NhnSmsRules(nhn.NhnProductRules):
     name = "SMS"
     root = "/sms/v3.0/appKeys/"
     app_key = nhn.SETTINGS["app_key"]
     secret_key = nhn.SETTINGS["secret_key"]
-    codes = Codes(delivered="1000", network_fault="2001", no_subscriber="3001")
+    codes = ResultCodes(delivered="1000", network_fault="2001", no_subscriber="3001")
     send_routes = tuple(_KINDS)
     time_format = "%Y-%m-%d %H:%M:%S"
     longest_poll = nhn.DAY
 
     def read_send(
-        self, route: str, request: Request, templates: Mapping[str, str], now: float
-    ) -> Batch:
-        send = json.decode(request.body, type=_Send)
+        self, route: str, request: HttpRequest, templates: Mapping[str, str], now: float
+    ) -> SendBatch:
+        send = json.decode(request.body, type=_SmsSend)
         texts = [_text(route, send, recipient, now) for recipient in send.recipient_list]
         self.identify(texts, send.sender_grouping_key, now)
         code = _check_request(route, send) or _check_route(route, send.body)
         answer = nhn.failure(code) if code else partial(self._answer, texts)
-        return Batch(texts, answer, {"route": route})
+        return SendBatch(texts, answer, {"route": route})
 
-    def look_up(self, route: str, query: nhn.Query) -> Response:
+    def look_up(self, route: str, query: nhn.Query) -> HttpResponse:
         if route == "message-results":
             texts = self.updated(query)
             if kind := query.get("messageType"):
@@ -80,7 +80,7 @@ class Sms(nhn.Product):
         route, _, request_id = route.rpartition("/")
         if route not in _KINDS:
             return nhn.NOT_FOUND
-        found = self.ledger.find(f"{request_id}/{int(query.get('recipientSeq', ''))}")
+        found = self.store.find(f"{request_id}/{int(query.get('recipientSeq', ''))}")
         if not found or not _is_listed_at(route, found[0]):
             return nhn.failure("-2008", "Invalid requestId.")
         return nhn.success(body={"data": _row(found[0])})
@@ -89,14 +89,14 @@ class Sms(nhn.Product):
         status = "COMPLETED" if text.content.delivered else "FAILED"
         return {"messageStatus": status, "messageCount": 1}
 
-    def _answer(self, texts: list[Text]) -> Response:
-        data = {name: texts[0].facts[name] for name in ("requestId", "senderGroupingKey")}
+    def _answer(self, texts: list[Text]) -> HttpResponse:
+        data = {name: texts[0].vendor_fields[name] for name in ("requestId", "senderGroupingKey")}
         return nhn.success(
-            body={"data": data | {"statusCode": "2", "sendResultList": self.take(texts)}}
+            body={"data": data | {"statusCode": "2", "sendResultList": self.accept(texts)}}
         )
 
 
-def _text(route: str, send: _Send, recipient: _Recipient, now: float) -> Text:
+def _text(route: str, send: _SmsSend, recipient: _SmsRecipient, now: float) -> Text:
     kind, sender_type = _KINDS[route]
     given = recipient.international_recipient_no or recipient.recipient_no
     digits = given.replace("-", "")
@@ -106,16 +106,16 @@ def _text(route: str, send: _Send, recipient: _Recipient, now: float) -> Text:
     if is_korean(number):
         _force_to_fit(content)
     refusal = None if kind == "SMS" or is_korean(number) else "-2024"
-    if not takes_texts(number):
+    if not can_receive_texts(number):
         refusal = "-2019" if digits else "-2018"
-    facts = {
+    vendor_fields = {
         "recipientNo": given,
         "recipientGroupingKey": recipient.recipient_grouping_key,
         "sendNo": send.send_no,
         "senderType": sender_type,
     }
     body = json.encode(recipient).decode()
-    return Text(number, content, body, now, refusal, facts)
+    return Text(number, content, body, now, refusal, vendor_fields)
 
 
 def _force_to_fit(content: Content) -> None:
@@ -126,7 +126,7 @@ def _force_to_fit(content: Content) -> None:
     content.text, content.subject = text, subject
 
 
-def _check_request(route: str, send: _Send) -> str | None:
+def _check_request(route: str, send: _SmsSend) -> str | None:
     is_long = _KINDS[route][0] == "LMS"
     title = send.title or ""
     if not send.body or (is_long and not title):
@@ -147,7 +147,7 @@ def _check_route(route: str, body: str) -> str | None:
 
 
 def _message_type(text: Text) -> str:
-    return _MESSAGE_TYPES.get(text.facts["senderType"], "LMS")
+    return _MESSAGE_TYPES.get(text.vendor_fields["senderType"], "LMS")
 
 
 def _is_listed_at(route: str, text: Text) -> bool:
@@ -179,7 +179,7 @@ def _outcome(text: Text) -> dict[str, Any]:
 
 def _row(text: Text) -> dict[str, Any]:
     return {
-        **text.facts,
+        **text.vendor_fields,
         **_outcome(text),
         "title": text.content.subject,
         "body": text.content.text,
@@ -192,7 +192,7 @@ def _result(text: Text) -> dict[str, Any]:
     telecom = _telecom(text)[0]
     names = ("requestId", "recipientSeq", "senderGroupingKey", "recipientGroupingKey")
     return {
-        **{name: text.facts[name] for name in names},
+        **{name: text.vendor_fields[name] for name in names},
         **_outcome(text),
         "updateDate": nhn.korean_time(text.updated_at),
         "telecomCode": telecom and str(telecom),

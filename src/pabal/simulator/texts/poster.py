@@ -10,21 +10,21 @@ from urllib.parse import urlsplit
 import httptools
 
 from pabal.simulator.credentials import HOST
-from pabal.simulator.texts.vendor import Post
+from pabal.simulator.texts.vendor import WebhookCall
 
 _AT_ONCE = 64
 _TIME_LIMIT = 15
 _PRINTABLE = re.compile(r"[!-~]+")
 
 
-class Target(NamedTuple):
+class WebhookTarget(NamedTuple):
     host: str
     port: int
     authority: str
     path: str
 
 
-def loopback_target(url: str) -> Target:
+def loopback_target(url: str) -> WebhookTarget:
     """Raises `ValueError` for any other URL. No name is ever resolved."""
     try:
         parts = urlsplit(url)
@@ -32,7 +32,7 @@ def loopback_target(url: str) -> Target:
         plain = parts.scheme == "http" and "@" not in parts.netloc and _PRINTABLE.fullmatch(url)
         if plain and ip_address(host).is_loopback:
             path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-            return Target(host, parts.port or 80, parts.netloc, path)
+            return WebhookTarget(host, parts.port or 80, parts.netloc, path)
     except ValueError:
         pass
     raise ValueError(f"A simulator posts only to http:// on loopback, such as http://{HOST}:8080/")
@@ -40,42 +40,42 @@ def loopback_target(url: str) -> Target:
 
 class Poster:
     def __init__(self) -> None:
-        self._idle: defaultdict[tuple[str, int], list[_Line]] = defaultdict(list)
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._idle: defaultdict[tuple[str, int], list[_WebhookConnection]] = defaultdict(list)
+        self._slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def post(self, post: Post) -> bool:
+    async def post(self, post: WebhookCall) -> bool:
         """Whether it was answered with a 2xx in time. Redirects are not followed."""
         target = loopback_target(post.url)
         fields = {"Host": target.authority, **post.headers, "Content-Length": len(post.body)}
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
         request = f"POST {target.path} HTTP/1.1\r\n{head}\r\n".encode() + post.body
         try:
-            async with self._turns, asyncio.timeout(_TIME_LIMIT):
-                line = await self._line_to(target)
-                status = await line.exchange(request)
+            async with self._slots, asyncio.timeout(_TIME_LIMIT):
+                connection = await self._connect(target)
+                status = await connection.exchange(request)
         except OSError:
             return False
-        self._idle[target.host, target.port].append(line)
+        self._idle[target.host, target.port].append(connection)
         return 200 <= status < 300
 
     def close(self) -> None:
-        for lines in self._idle.values():
-            while lines:
-                lines.pop().transport.close()
+        for connections in self._idle.values():
+            while connections:
+                connections.pop().transport.close()
 
-    async def _line_to(self, target: Target) -> "_Line":
+    async def _connect(self, target: WebhookTarget) -> "_WebhookConnection":
         idle = self._idle[target.host, target.port]
         while idle:
-            line = idle.pop()
-            if not line.transport.is_closing():
-                return line
-        _, line = await asyncio.get_running_loop().create_connection(
-            _Line, target.host, target.port
+            connection = idle.pop()
+            if not connection.transport.is_closing():
+                return connection
+        _, connection = await asyncio.get_running_loop().create_connection(
+            _WebhookConnection, target.host, target.port
         )
-        return line
+        return connection
 
 
-class _Line(asyncio.Protocol):
+class _WebhookConnection(asyncio.Protocol):
     """One connection, kept open for as long as the other side does."""
 
     transport: asyncio.Transport

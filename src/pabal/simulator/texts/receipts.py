@@ -7,11 +7,11 @@ from typing import Any
 
 from pabal.simulator import faults
 from pabal.simulator.record import Counts
-from pabal.simulator.texts.ledger import Text
 from pabal.simulator.texts.poster import Poster
-from pabal.simulator.texts.vendor import Post, TextVendor
+from pabal.simulator.texts.text_store import Text
+from pabal.simulator.texts.vendor import TextVendorRules, WebhookCall
 
-Outcome = tuple[Text, str | None]
+PlannedResult = tuple[Text, str | None]
 """With the code that it is to end in; None if it never will."""
 
 DEFAULT_DELAY = 0.05
@@ -21,7 +21,7 @@ _RETRY_PAUSE = 0.5
 
 
 class Receipts:
-    def __init__(self, vendor: TextVendor, counts: Counts) -> None:
+    def __init__(self, vendor: TextVendorRules, counts: Counts) -> None:
         self.delay = DEFAULT_DELAY
         self.faults: set[type[faults.WebhookFault]] = set()
         self._vendor = vendor
@@ -30,8 +30,8 @@ class Receipts:
         self._unposted: list[Text] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def expect(self, outcomes: list[Outcome], latency: float) -> asyncio.Future[None] | None:
-        """Gives what the answer to the send must wait for, if anything."""
+    def expect(self, outcomes: list[PlannedResult], latency: float) -> asyncio.Future[None] | None:
+        """Schedule these texts' results. Return a future if the response must wait for them."""
         if faults.EarlyWebhooks in self.faults:
             return self._start(self._post(self._settle(outcomes)))
         if outcomes:
@@ -39,7 +39,7 @@ class Receipts:
         return None
 
     async def close(self) -> None:
-        """Results and posts that are still due never come."""
+        """Cancel the results and webhook calls that are still due."""
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
@@ -52,7 +52,7 @@ class Receipts:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _settle(self, outcomes: list[Outcome]) -> list[Text]:
+    def _settle(self, outcomes: list[PlannedResult]) -> list[Text]:
         now = time.time()
         for text, code in outcomes:
             content = text.content
@@ -67,7 +67,7 @@ class Receipts:
             self._vendor.note_update(text)
         return [text for text, _ in outcomes]
 
-    async def _settle_after(self, seconds: float, outcomes: list[Outcome]) -> None:
+    async def _settle_after(self, seconds: float, outcomes: list[PlannedResult]) -> None:
         await asyncio.sleep(seconds)
         texts = self._settle(outcomes)
         if faults.WithholdWebhooks in self.faults:
@@ -89,16 +89,16 @@ class Receipts:
             for posts in series:
                 group.create_task(self._post_in_order(posts * times))
 
-    async def _post_in_order(self, posts: list[Post]) -> None:
+    async def _post_in_order(self, posts: list[WebhookCall]) -> None:
         for post in posts:
             await self._call(post)
 
-    async def _call(self, post: Post, pause: float = 0.0) -> None:
+    async def _call(self, post: WebhookCall, pause: float = 0.0) -> None:
         if pause:
             await asyncio.sleep(pause)
         if await self._poster.post(post):
             self._counts.webhooks += 1
             return
         self._counts.failed_webhooks += 1
-        if retry := self._vendor.again(post):
+        if retry := self._vendor.retry_of(post):
             self._start(self._call(retry, _RETRY_PAUSE))

@@ -3,21 +3,21 @@
 from random import Random
 
 from pabal.simulator import faults
-from pabal.simulator.messages import Request, Response
+from pabal.simulator.messages import HttpRequest, HttpResponse
 from pabal.simulator.record import Fate, Received
-from pabal.simulator.responder import BaseResponder, Plan
-from pabal.simulator.texts.ledger import Text
-from pabal.simulator.texts.receipts import Outcome, Receipts
-from pabal.simulator.texts.vendor import Batch, TextVendor
-from pabal.simulator.vendor import Session
+from pabal.simulator.responder import BaseResponder, ResponsePlan
+from pabal.simulator.texts.receipts import PlannedResult, Receipts
+from pabal.simulator.texts.text_store import Text
+from pabal.simulator.texts.vendor import SendBatch, TextVendorRules
+from pabal.simulator.vendor import ConnectionState
 
-_UNANSWERED = Response(500)
+_UNANSWERED = HttpResponse(500)
 
 
 class TextResponder(BaseResponder):
-    vendor: TextVendor
+    vendor: TextVendorRules
 
-    def __init__(self, vendor: TextVendor, seed: int, keep: int) -> None:
+    def __init__(self, vendor: TextVendorRules, seed: int, keep: int) -> None:
         super().__init__(vendor, seed, keep)
         self.receipts = Receipts(vendor, self.record.counts)
         self.lookup_faults = faults.Schedule(Random(f"{seed} {vendor.name} lookups"))
@@ -25,33 +25,42 @@ class TextResponder(BaseResponder):
         self.delivery_faults = faults.Schedule(Random(f"{seed} {vendor.name} deliveries"))
 
     def plan(
-        self, request: Request, session: Session, now: float, lost: Fate | None = None
-    ) -> Plan:
+        self, request: HttpRequest, session: ConnectionState, now: float, lost: Fate | None = None
+    ) -> ResponsePlan:
         reading = self.vendor.read(request, now)
-        if isinstance(reading, Batch):
+        if isinstance(reading, SendBatch):
             return self.plan_batch(reading, request, session, now, lost)
         self.record.counts.lookups += 1
-        plan = Plan(reading, self._delay())
-        if lost is None and (fault := self.lookup_faults.strike(None)):
-            self._spoil(plan, fault, request, now)
+        plan = ResponsePlan(reading, self._delay())
+        if lost is None and (fault := self.lookup_faults.next_fault(None)):
+            self._apply_fault(plan, fault, request, now)
         return plan
 
     def plan_batch(
-        self, batch: Batch, request: Request, session: Session, now: float, lost: Fate | None
-    ) -> Plan:
-        plan = Plan(_UNANSWERED, self._delay(), received=self.note(batch, request, session, now))
+        self,
+        batch: SendBatch,
+        request: HttpRequest,
+        session: ConnectionState,
+        now: float,
+        lost: Fate | None,
+    ) -> ResponsePlan:
+        plan = ResponsePlan(
+            _UNANSWERED, self._delay(), received=self.note(batch, request, session, now)
+        )
         if lost is not None:
             self.end(plan, lost, now)
             return plan
-        fault = self.send_faults.strike(*(received.token for received in plan.received))
+        fault = self.send_faults.next_fault(*(received.token for received in plan.received))
         answered = isinstance(fault, faults.GoAwayAfterReading) and fault.processed
         if fault is None or fault.taken or answered:
             self._process(batch, plan)
         if fault is not None:
-            self._spoil(plan, fault, request, now)
+            self._apply_fault(plan, fault, request, now)
         return plan
 
-    def note(self, batch: Batch, request: Request, session: Session, now: float) -> list[Received]:
+    def note(
+        self, batch: SendBatch, request: HttpRequest, session: ConnectionState, now: float
+    ) -> list[Received]:
         """Put each recipient on record; or the request itself, if it names none."""
         counts = self.record.counts
         counts.requests += 1
@@ -66,11 +75,11 @@ class TextResponder(BaseResponder):
         return noted
 
     def refusal_for(self, token: str) -> str | None:
-        fault = self.refusals.strike(token)
+        fault = self.refusals.next_fault(token)
         return str(fault.code) if isinstance(fault, faults.Refuse) else None
 
-    def _process(self, batch: Batch, plan: Plan) -> None:
-        if isinstance(batch.answer, Response):
+    def _process(self, batch: SendBatch, plan: ResponsePlan) -> None:
+        if isinstance(batch.answer, HttpResponse):
             plan.response = batch.answer
             return
         outcomes = []
@@ -86,19 +95,21 @@ class TextResponder(BaseResponder):
         # A mail server has had its say on each recipient before it sees the message.
         return None if text.content.type == "EMAIL" else self.refusal_for(text.token)
 
-    def _outcome(self, text: Text) -> Outcome:
+    def _outcome(self, text: Text) -> PlannedResult:
         codes = self.vendor.codes(text)
         if text.token in self.vendor.dead_tokens:
             return text, codes.no_subscriber
-        match self.delivery_faults.strike(text.token):
+        match self.delivery_faults.next_fault(text.token):
             case faults.FailDelivery(code=code):
                 return text, str(code or codes.network_fault)
             case faults.NeverReport():
                 return text, None
         return text, codes.delivered
 
-    def _spoil(self, plan: Plan, fault: faults.RequestFault, request: Request, now: float) -> None:
+    def _apply_fault(
+        self, plan: ResponsePlan, fault: faults.RequestFault, request: HttpRequest, now: float
+    ) -> None:
         if isinstance(fault, faults.Throttle):
             vendor = self.vendor
             fault = faults.Answer(vendor.throttle_status, vendor.throttle_reason, fault.retry_after)
-        super()._spoil(plan, fault, request, now)
+        super()._apply_fault(plan, fault, request, now)

@@ -56,15 +56,15 @@ class TextSimulator(Simulator):
                 responder.receipts.faults.add(type(fault))
             case faults.ReceiptDelay():
                 responder.receipts.delay = fault.seconds
-            case faults.Webhook() if faults.Webhook in vendor.takes:
+            case faults.Webhook() if faults.Webhook in vendor.supported_settings:
                 if fault.url is not None:
                     loopback_target(fault.url)
                 vendor.webhook_url = fault.url
-            case faults.AlimTalkTemplate() if faults.AlimTalkTemplate in vendor.takes:
+            case faults.AlimTalkTemplate() if faults.AlimTalkTemplate in vendor.supported_settings:
                 vendor.templates[fault.id] = fault.text
-            case faults.CallLimits() if faults.CallLimits in vendor.takes:
+            case faults.CallLimits() if faults.CallLimits in vendor.supported_settings:
                 vendor.limit_calls(fault.sends, fault.lists)
-            case faults.OptOutCall() if faults.OptOutCall in vendor.takes:
+            case faults.OptOutCall() if faults.OptOutCall in vendor.supported_settings:
                 at = time.time() if fault.at is None else fault.at
                 vendor.opt_outs |= dict.fromkeys(_as_recorded(fault.tokens), at)
             case _:

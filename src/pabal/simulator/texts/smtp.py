@@ -16,14 +16,14 @@ from msgspec.structs import replace
 from pabal.simulator import faults
 from pabal.simulator.connection import Peer
 from pabal.simulator.credentials import HOST
-from pabal.simulator.messages import Request, Response
+from pabal.simulator.messages import HttpRequest, HttpResponse
 from pabal.simulator.record import Content, Fate
-from pabal.simulator.responder import Plan
-from pabal.simulator.texts.ledger import Text
+from pabal.simulator.responder import ResponsePlan
 from pabal.simulator.texts.responder import TextResponder
 from pabal.simulator.texts.server import TextSimulator
-from pabal.simulator.texts.vendor import Batch, Codes, TextVendor
-from pabal.simulator.vendor import Session
+from pabal.simulator.texts.text_store import Text
+from pabal.simulator.texts.vendor import ResultCodes, SendBatch, TextVendorRules
+from pabal.simulator.vendor import ConnectionState
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +35,11 @@ SETTINGS = {
 }
 
 _ADDRESS = re.compile(r"[^@]+@[^@.\s]+(\.[^@.\s]+)+")
-_CODES = Codes(delivered="2.0.0", network_fault="4.4.1", no_subscriber="5.1.1")
-_QUEUED = Response(250, body=b"2.0.0 Queued")
+_CODES = ResultCodes(delivered="2.0.0", network_fault="4.4.1", no_subscriber="5.1.1")
+_QUEUED = HttpResponse(250, body=b"2.0.0 Queued")
 
 
-class Smtp(TextVendor):
+class SmtpRules(TextVendorRules):
     """A request is one message: its `path` is the envelope's recipients, a line each."""
 
     name = "smtp"
@@ -48,7 +48,7 @@ class Smtp(TextVendor):
     throttle_reason = "4.7.1"
     code_pattern = r"[45][0-9]{2}( [45]\.[0-9]{1,3}\.[0-9]{1,3})?"
 
-    def read(self, request: Request, now: float) -> Batch:
+    def read(self, request: HttpRequest, now: float) -> SendBatch:
         body = request.body.decode(errors="replace")
         try:
             headers, content = _parse(request.body)
@@ -56,14 +56,16 @@ class Smtp(TextVendor):
             headers, content = {}, Content("EMAIL", "")
         texts = [Text(to, replace(content), body, now) for to in request.path.splitlines()]
         if parseaddr(headers.get("from", ""))[1] != SETTINGS["sender"]:
-            return Batch(texts, self.refuse(request, 550, "5.7.1", now), headers)
-        return Batch(texts, lambda: _QUEUED, headers)
+            return SendBatch(texts, self.refuse(request, 550, "5.7.1", now), headers)
+        return SendBatch(texts, lambda: _QUEUED, headers)
 
-    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
+    def refuse(
+        self, request: HttpRequest, status: int, reason: str | None, now: float
+    ) -> HttpResponse:
         reason = " ".join((reason or f"{status // 100}.0.0").split())
-        return Response(status, body=f"{reason} Refused".encode(), reason=reason)
+        return HttpResponse(status, body=f"{reason} Refused".encode(), reason=reason)
 
-    def codes(self, text: Text) -> Codes:
+    def codes(self, text: Text) -> ResultCodes:
         return _CODES
 
 
@@ -97,9 +99,9 @@ class _Conversation(smtp.SMTP):
         self._responder = responder
         self._peers = peers
         responder.record.counts.connections += 1
-        self._known_as = Session(responder.record.counts.connections)
+        self._known_as = ConnectionState(responder.record.counts.connections)
         self._messages = 0
-        self._doom: Fate | None = None
+        self._forced_fate: Fate | None = None
         self._socket: asyncio.Transport | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -113,7 +115,7 @@ class _Conversation(smtp.SMTP):
         super().connection_lost(error)
 
     async def push(self, status: AnyStr) -> None:
-        if self._doom is None:
+        if self._forced_fate is None:
             await super().push(status)
 
     async def handle_exception(self, error: Exception) -> str:
@@ -125,16 +127,16 @@ class _Conversation(smtp.SMTP):
         """SMTP has no streams."""
 
     def go_away(self, last_stream: int | None = None, reason: str | None = None) -> None:
-        if self._doom is None and self.transport is not None:
-            self._doom = Fate.DROPPED
+        if self._forced_fate is None and self.transport is not None:
+            self._forced_fate = Fate.DROPPED
             cast(asyncio.Transport, self.transport).write(b"421 4.3.2 Shutting down\r\n")
             self.transport.close()
 
     def silence(self) -> None:
-        self._doom = self._doom or Fate.HUNG
+        self._forced_fate = self._forced_fate or Fate.HUNG
 
     def drop(self) -> None:
-        self._doom = Fate.DROPPED
+        self._forced_fate = Fate.DROPPED
         if self._socket is not None:
             self._socket.abort()
 
@@ -162,34 +164,37 @@ class _Conversation(smtp.SMTP):
         if refusal is None:
             envelope.rcpt_tos.append(address)
             return "250 2.1.5 OK"
-        request = Request("RCPT", address, {}, stream=self._messages + 1)
+        request = HttpRequest("RCPT", address, {}, stream=self._messages + 1)
         response = responder.vendor.refuse(request, int(refusal[:3]), refusal[4:], now)
-        batch = Batch([Text(address, Content("EMAIL", ""), "", now)], response)
-        plan = Plan(response, received=responder.note(batch, request, self._known_as, now))
-        responder.end(plan, self._doom or Fate.ANSWERED, now)
+        batch = SendBatch([Text(address, Content("EMAIL", ""), "", now)], response)
+        plan = ResponsePlan(response, received=responder.note(batch, request, self._known_as, now))
+        responder.end(plan, self._forced_fate or Fate.ANSWERED, now)
         return _reply(response)
 
     async def handle_DATA(self, _: Any, __: Any, envelope: smtp.Envelope) -> str:
         self._messages += 1
         recipients, content = "\n".join(envelope.rcpt_tos), envelope.original_content or b""
-        request = Request("DATA", recipients, {}, content, stream=self._messages)
-        plan = self._responder.plan(request, self._known_as, time.time(), self._doom)
-        match plan.mishap:
+        request = HttpRequest("DATA", recipients, {}, content, stream=self._messages)
+        plan = self._responder.plan(request, self._known_as, time.time(), self._forced_fate)
+        match plan.connection_fault:
             case faults.Hang():
                 self.silence()
             case faults.GoAwayAfterReading(processed=False):
                 self.go_away()
-                self._doom = Fate.UNPROCESSED
+                self._forced_fate = Fate.UNPROCESSED
             case faults.DropAfterReading() | faults.ResetStream():
                 self.drop()
         fate = Fate.ABANDONED
         try:
-            if plan.delay and self._doom is None:
+            if plan.delay and self._forced_fate is None:
                 await asyncio.sleep(plan.delay)
             fate = Fate.ANSWERED
         finally:
-            self._responder.end(plan, self._doom or fate, time.time())
-        if isinstance(plan.mishap, faults.GoAwayAfterReading) or plan.response.status == 421:
+            self._responder.end(plan, self._forced_fate or fate, time.time())
+        if (
+            isinstance(plan.connection_fault, faults.GoAwayAfterReading)
+            or plan.response.status == 421
+        ):
             self.loop.call_soon(self.go_away)
         return _reply(plan.response)
 
@@ -200,7 +205,7 @@ class _Conversation(smtp.SMTP):
         return smtp.AuthResult(success=right and not self._responder.vendor.revoked, handled=False)
 
 
-def _reply(response: Response) -> str:
+def _reply(response: HttpResponse) -> str:
     return f"{response.status} {' '.join(response.body.decode().split())}"
 
 

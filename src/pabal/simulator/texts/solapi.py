@@ -15,19 +15,19 @@ from msgspec import Meta, Struct, field, json
 from msgspec.structs import replace
 
 from pabal.simulator import faults
-from pabal.simulator.messages import Request, Response
+from pabal.simulator.messages import HttpRequest, HttpResponse
 from pabal.simulator.numbers import carrier_of, is_korean
 from pabal.simulator.texts import korean
 from pabal.simulator.texts.call_window import CallWindow
-from pabal.simulator.texts.ledger import Ledger, Text, newest_first
 from pabal.simulator.texts.solapi_auth import API_KEY, API_SECRET, Authenticator, read_time
-from pabal.simulator.texts.solapi_messages import PF_ID, Message, SendRequest, judge
+from pabal.simulator.texts.solapi_messages import PF_ID, SendRequest, SolapiMessage, check_message
+from pabal.simulator.texts.text_store import Text, TextStore, newest_first
 from pabal.simulator.texts.vendor import (
     UNREADABLE,
-    Batch,
-    Codes,
-    Post,
-    TextVendor,
+    ResultCodes,
+    SendBatch,
+    TextVendorRules,
+    WebhookCall,
     in_hundreds,
     json_response,
 )
@@ -46,8 +46,8 @@ SETTINGS = {
 _ACCOUNT_ID = "20000000000001"
 _CALLS_OF_A_WEBHOOK = 5
 _SECONDS_OF_A_LIMIT = 5
-_CODES = Codes(delivered="4000", network_fault="3058", no_subscriber="3032")
-_ALIMTALK_CODES = Codes(delivered="4000", network_fault="3024", no_subscriber="3104")
+_CODES = ResultCodes(delivered="4000", network_fault="3058", no_subscriber="3032")
+_ALIMTALK_CODES = ResultCodes(delivered="4000", network_fault="3024", no_subscriber="3104")
 _NETWORKS = {"skt": ("45005", "SKT"), "kt": ("45008", "KT"), "lgu": ("45006", "LGU+")}
 _STATUS_MESSAGES = {"2000": "정상 접수", "3000": "이통사로 접수 완료", "4000": "수신 완료"}
 _USUAL_ERRORS = {
@@ -88,21 +88,26 @@ class _OptOutSearch(Struct, rename="camel", forbid_unknown_fields=True):
     limit: Annotated[int, Meta(ge=1, le=500)] = 20
 
 
-class Solapi(TextVendor):
+class SolapiRules(TextVendorRules):
     name = "solapi"
     throttle_reason = "TooManyRequests"
-    takes = (faults.Webhook, faults.AlimTalkTemplate, faults.CallLimits, faults.OptOutCall)
+    supported_settings = (
+        faults.Webhook,
+        faults.AlimTalkTemplate,
+        faults.CallLimits,
+        faults.OptOutCall,
+    )
 
     def __init__(self, keep: int) -> None:
         super().__init__()
         self._authenticator = Authenticator()
-        self._ledger = Ledger(keep)
+        self._store = TextStore(keep)
         self._numbers = itertools.count(1)
         limits = faults.CallLimits()
         self._sends = CallWindow(limits.sends, _SECONDS_OF_A_LIMIT)
         self._lists = CallWindow(limits.lists, _SECONDS_OF_A_LIMIT)
 
-    def read(self, request: Request, now: float) -> Batch | Response:
+    def read(self, request: HttpRequest, now: float) -> SendBatch | HttpResponse:
         path, _, query = request.path.partition("?")
         code = self._authenticator.refusal(request.headers.get("authorization", ""), now)
         refusal = _error(403, code) if code or self.revoked else None
@@ -123,52 +128,56 @@ class Solapi(TextVendor):
     def limit_calls(self, sends: int, lists: int) -> None:
         self._sends.limit, self._lists.limit = sends, lists
 
-    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
+    def refuse(
+        self, request: HttpRequest, status: int, reason: str | None, now: float
+    ) -> HttpResponse:
         return _error(status, reason)
 
-    def codes(self, text: Text) -> Codes:
+    def codes(self, text: Text) -> ResultCodes:
         return _ALIMTALK_CODES if text.content.type == "ATA" else _CODES
 
     def note_update(self, text: Text) -> None:
-        self._ledger.note_update(text)
+        self._store.note_update(text)
 
-    def posts(self, texts: list[Text], *, backwards: bool) -> list[list[Post]]:
+    def posts(self, texts: list[Text], *, backwards: bool) -> list[list[WebhookCall]]:
         if self.webhook_url is None:
             return []
         bodies = (
             json.encode([_report(text) for text in hundred])
             for hundred in in_hundreds(texts, backwards=backwards)
         )
-        return [[Post(self.webhook_url, _WEBHOOK_HEADERS, body) for body in bodies]]
+        return [[WebhookCall(self.webhook_url, _WEBHOOK_HEADERS, body) for body in bodies]]
 
-    def again(self, post: Post) -> Post | None:
+    def retry_of(self, post: WebhookCall) -> WebhookCall | None:
         reports = json.decode(post.body)
         retries = reports[0]["retryCount"] + 1
         if retries >= _CALLS_OF_A_WEBHOOK:
             return None
         body = json.encode([report | {"retryCount": retries} for report in reports])
-        return Post(post.url, post.headers, body)
+        return WebhookCall(post.url, post.headers, body)
 
-    def _read_send(self, request: Request, refusal: Response | None, now: float) -> Batch:
+    def _read_send(
+        self, request: HttpRequest, refusal: HttpResponse | None, now: float
+    ) -> SendBatch:
         try:
             if "application/json" not in request.headers.get("content-type", ""):
                 raise ValueError("The body must be application/json")
             send = json.decode(request.body, type=SendRequest)
         except UNREADABLE as error:
-            return Batch([], refusal or _error(400, None, str(error)))
+            return SendBatch([], refusal or _error(400, None, str(error)))
         stamp = f"4V{datetime.fromtimestamp(now, korean.KST):%Y%m%d%H%M%S}"
         group_id = f"G{stamp}{next(self._numbers):015X}"
         texts = [self._text(message, stamp, group_id, now) for message in send.messages]
         if not send.allow_duplicates:
             _refuse_duplicates(texts)
-        return Batch(texts, refusal or partial(self._take, send, texts))
+        return SendBatch(texts, refusal or partial(self._accept, send, texts))
 
-    def _text(self, message: Message, stamp: str, group_id: str, now: float) -> Text:
-        number, content, refusal = judge(message, self.templates)
+    def _text(self, message: SolapiMessage, stamp: str, group_id: str, now: float) -> Text:
+        number, content, refusal = check_message(message, self.templates)
         if number in self.opt_outs and content.text.startswith("(광고)"):
             refusal = refusal or "1061"
         content.id = f"M{stamp}{next(self._numbers):015X}"
-        facts = {
+        vendor_fields = {
             "messageId": content.id,
             "groupId": group_id,
             "accountId": _ACCOUNT_ID,
@@ -180,24 +189,29 @@ class Solapi(TextVendor):
             "kakaoOptions": message.kakao_options,
         }
         keys = (content.id, group_id, message.to)
-        return Text(number, content, json.encode(message).decode(), now, refusal, facts, keys)
+        return Text(
+            number, content, json.encode(message).decode(), now, refusal, vendor_fields, keys
+        )
 
-    def _take(self, send: SendRequest, texts: list[Text]) -> Response:
+    def _accept(self, send: SendRequest, texts: list[Text]) -> HttpResponse:
         for text in texts:
-            self._ledger.add(text)
-        taken = [text for text in texts if text.refusal is None]
+            self._store.add(text)
+        accepted = [text for text in texts if text.refusal is None]
         answer: dict[str, Any] = {
-            "groupInfo": _group_info(send, texts[0], len(taken)),
-            "failedMessageList": [text.facts | _status(text) for text in texts if text.refusal],
+            "groupInfo": _group_info(send, texts[0], len(accepted)),
+            "failedMessageList": [
+                text.vendor_fields | _status(text) for text in texts if text.refusal
+            ],
         }
         if send.show_message_list:
             answer["messageList"] = [
-                {name: text.facts[name] for name in ("messageId", "customFields")} | _status(text)
-                for text in taken
+                {name: text.vendor_fields[name] for name in ("messageId", "customFields")}
+                | _status(text)
+                for text in accepted
             ]
         return json_response(200, answer)
 
-    def _list(self, query: str) -> Response:
+    def _list(self, query: str) -> HttpResponse:
         pairs = parse_qsl(query)
         given = dict(pairs)
         if "messageIds" in given:
@@ -212,7 +226,7 @@ class Solapi(TextVendor):
         }
         return json_response(200, page)
 
-    def _list_opt_outs(self, query: str) -> Response:
+    def _list_opt_outs(self, query: str) -> HttpResponse:
         search = msgspec.convert(dict(parse_qsl(query)), _OptOutSearch, strict=False)
         since = read_time(search.since) if search.since else 0.0
         before = read_time(search.until) + 0.001 if search.until else math.inf
@@ -241,7 +255,7 @@ class Solapi(TextVendor):
         since = read_time(search.start_date) if search.start_date else 0.0
         before = read_time(search.end_date) + 0.001 if search.end_date else math.inf
         by_update = search.date_type == "UPDATED"
-        earliest = since - self._ledger.longest_wait if by_update else since
+        earliest = since - self._store.longest_wait if by_update else since
         wanted = {
             "messageId": search.message_id,
             "groupId": search.group_id,
@@ -253,16 +267,16 @@ class Solapi(TextVendor):
             if (
                 (not by_update or since <= (text.updated_at or text.created_at) < before)
                 and search.status_code in (None, _code(text))
-                and all(value in (None, text.facts[name]) for name, value in wanted)
+                and all(value in (None, text.vendor_fields[name]) for name, value in wanted)
             ):
                 yield text
 
     def _candidates(self, search: _Search) -> Sequence[Text]:
         if search.message_ids is not None:
             ids = sorted(set(re.findall(r"M4V\w+", search.message_ids)))
-            return [text for one in ids for text in self._ledger.find(one)]
+            return [text for one in ids for text in self._store.find(one)]
         key = search.message_id or search.group_id or search.to
-        return self._ledger.find(key) if key else self._ledger.texts
+        return self._store.find(key) if key else self._store.texts
 
 
 def _refuse_duplicates(texts: list[Text]) -> None:
@@ -273,12 +287,14 @@ def _refuse_duplicates(texts: list[Text]) -> None:
             seen.add(text.token)
 
 
-def _error(status: int, code: str | None, message: str = "요청을 처리할 수 없습니다.") -> Response:
+def _error(
+    status: int, code: str | None, message: str = "요청을 처리할 수 없습니다."
+) -> HttpResponse:
     code = code or _USUAL_ERRORS.get(status, "InternalError")
     return json_response(status, {"errorCode": code, "errorMessage": message}, code)
 
 
-def _throttle(window: CallWindow, now: float) -> Response | None:
+def _throttle(window: CallWindow, now: float) -> HttpResponse | None:
     if not (wait := window.admit(now)):
         return None
     response = _error(429, None)
@@ -307,7 +323,7 @@ def _network(text: Text) -> tuple[str | None, str | None]:
 def _progress(text: Text) -> dict[str, Any]:
     reported = _time(text.updated_at) if text.content.result else None
     return {
-        **text.facts,
+        **text.vendor_fields,
         **_status(text),
         "dateProcessed": _time(text.created_at),
         "dateReported": reported,
@@ -334,13 +350,13 @@ def _listed(text: Text) -> dict[str, Any]:
     }
 
 
-def _group_info(send: SendRequest, first: Text, taken: int) -> dict[str, Any]:
+def _group_info(send: SendRequest, first: Text, accepted: int) -> dict[str, Any]:
     free = dict.fromkeys(("requested", "replacement", "refund", "sum"), 0)
     unsent = ("sentTotal", "sentFailed", "sentSuccess", "sentPending", "sentReplacement", "refund")
     total = len(send.messages)
     return {
-        "groupId": first.facts["groupId"],
-        "status": "SENDING" if taken else "FAILED",
+        "groupId": first.vendor_fields["groupId"],
+        "status": "SENDING" if accepted else "FAILED",
         "accountId": _ACCOUNT_ID,
         "masterAccountId": None,
         "apiVersion": "4",
@@ -353,7 +369,7 @@ def _group_info(send: SendRequest, first: Text, taken: int) -> dict[str, Any]:
         "balance": free,
         "point": free,
         "count": dict.fromkeys(unsent, 0)
-        | {"total": total, "registeredSuccess": taken, "registeredFailed": total - taken},
+        | {"total": total, "registeredSuccess": accepted, "registeredFailed": total - accepted},
         "dateCreated": _time(first.created_at),
         "dateUpdated": _time(first.created_at),
     }

@@ -19,7 +19,7 @@ class Authenticator:
         """When each salt of the last 15 minutes came."""
 
     def refusal(self, header: str, now: float) -> str | None:
-        """Solapi's error code. A header that passes is used up."""
+        """Return the error code for an Authorization header, or None. A salt works only once."""
         method, _, rest = header.partition(" ")
         pairs = (part.strip().partition("=") for part in rest.split(","))
         fields = {name.lower(): value for name, _, value in pairs}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from pabal.simulator.numbers import e164, is_korean, takes_texts
+from pabal.simulator.numbers import can_receive_texts, e164, is_korean
 from pabal.simulator.record import Content
 from pabal.simulator.texts import korean
 
@@ -32,7 +32,7 @@ class KakaoOptions(_Shape):
     buttons: Annotated[list[dict[str, Any]], Meta(max_length=5)] = []
 
 
-class Message(_Shape):
+class SolapiMessage(_Shape):
     to: str
     sender: str | None = field(default=None, name="from")
     text: str | None = None
@@ -45,15 +45,17 @@ class Message(_Shape):
 
 
 class SendRequest(_Shape):
-    messages: Annotated[list[Message], Meta(min_length=1, max_length=10_000)]
+    messages: Annotated[list[SolapiMessage], Meta(min_length=1, max_length=10_000)]
     allow_duplicates: bool = False
     show_message_list: bool = False
     app_id: str | None = None
     agent: dict[str, str] = {}
 
 
-def judge(message: Message, templates: Mapping[str, str]) -> tuple[str, Content, str | None]:
-    """Its recipient in E.164, what they would see, and the status code if it is refused."""
+def check_message(
+    message: SolapiMessage, templates: Mapping[str, str]
+) -> tuple[str, Content, str | None]:
+    """Return the recipient in E.164, what they would see, and any code of refusal."""
     number = e164(message.to, message.country)
     content = Content(_type_of(message), message.text or "", message.subject, message.sender)
     if content.type == "ATA":
@@ -63,7 +65,7 @@ def judge(message: Message, templates: Mapping[str, str]) -> tuple[str, Content,
     return number, content, _check_numbers(message, content, number) or refusal
 
 
-def _type_of(message: Message) -> str:
+def _type_of(message: SolapiMessage) -> str:
     if message.type is not None:
         return message.type
     if not message.auto_type_detect:
@@ -74,12 +76,12 @@ def _type_of(message: Message) -> str:
     return "LMS" if long or message.subject else "SMS"
 
 
-def _check_numbers(message: Message, content: Content, number: str) -> str | None:
+def _check_numbers(message: SolapiMessage, content: Content, number: str) -> str | None:
     needs_sender = content.type != "ATA" or content.vendor_fallback
     if not message.to or (needs_sender and not message.sender):
         return "1010"
     national = message.to.startswith("0") or not is_korean(number)
-    if not (_DIGITS.fullmatch(message.to) and national and takes_texts(number)):
+    if not (_DIGITS.fullmatch(message.to) and national and can_receive_texts(number)):
         return "1011"
     return "1062" if message.sender not in (None, korean.SENDER) else None
 
@@ -103,7 +105,9 @@ def _check_text(content: Content, number: str) -> str | None:
     return "1031" if len(korean.in_euc_kr(content.text)) > limit else None
 
 
-def _read_alimtalk(message: Message, content: Content, templates: Mapping[str, str]) -> str | None:
+def _read_alimtalk(
+    message: SolapiMessage, content: Content, templates: Mapping[str, str]
+) -> str | None:
     options = message.kakao_options or KakaoOptions()
     content.template = options.template_id
     content.variables = options.variables

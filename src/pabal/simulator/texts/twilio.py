@@ -12,12 +12,19 @@ from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
-from pabal.simulator.messages import Request, Response
-from pabal.simulator.numbers import is_korean, takes_texts
+from pabal.simulator.messages import HttpRequest, HttpResponse
+from pabal.simulator.numbers import can_receive_texts, is_korean
 from pabal.simulator.record import Content
-from pabal.simulator.texts.ledger import Ledger, Text, newest_first
 from pabal.simulator.texts.poster import loopback_target
-from pabal.simulator.texts.vendor import Batch, Codes, Post, TextVendor, as_number, json_response
+from pabal.simulator.texts.text_store import Text, TextStore, newest_first
+from pabal.simulator.texts.vendor import (
+    ResultCodes,
+    SendBatch,
+    TextVendorRules,
+    WebhookCall,
+    as_number,
+    json_response,
+)
 
 ACCOUNT_SID = "AC" + "0" * 31 + "1"
 AUTH_TOKEN = "simulator-auth-token"
@@ -35,7 +42,7 @@ _MESSAGES = f"/2010-04-01/Accounts/{ACCOUNT_SID}/Messages"
 _ROUTE = re.compile(r"/2010-04-01/Accounts/(\w+)/Messages(?:/(\w+))?\.json")
 _BASIC = base64.b64encode(f"{ACCOUNT_SID}:{AUTH_TOKEN}".encode()).decode()
 _FORM_TYPE = "application/x-www-form-urlencoded"
-_CODES = Codes(delivered="0", network_fault="30008", no_subscriber="30005")
+_CODES = ResultCodes(delivered="0", network_fault="30008", no_subscriber="30005")
 _NEVER_SENT = ("30001", "30002", "21610")
 _GSM = re.compile(r"[\n\r -_a-~£¥èéùìòÇØøÅåΔΦΓΛΩΠΨΣΘΞÆæßÉ¤¡ÄÖÑÜ§¿äöñüà€]*")
 _USUAL_CODES = {400: "21211", 401: "20003", 404: "20404", 429: "20429", 503: "20503"}
@@ -54,16 +61,16 @@ _EXPLANATIONS = {
 }
 
 
-class Twilio(TextVendor):
+class TwilioRules(TextVendorRules):
     name = "twilio"
     throttle_reason = "20429"
 
     def __init__(self, keep: int) -> None:
         super().__init__()
-        self._ledger = Ledger(keep)
+        self._store = TextStore(keep)
         self._numbers = itertools.count(1)
 
-    def read(self, request: Request, now: float) -> Batch | Response:
+    def read(self, request: HttpRequest, now: float) -> SendBatch | HttpResponse:
         path, _, query = request.path.partition("?")
         route = _ROUTE.fullmatch(path)
         if route is None:
@@ -78,47 +85,51 @@ class Twilio(TextVendor):
             return refusal or _error(405, "20004")
         return refusal or (self._fetch(sid) if sid else self._list(dict(parse_qsl(query))))
 
-    def refuse(self, request: Request, status: int, reason: str | None, now: float) -> Response:
+    def refuse(
+        self, request: HttpRequest, status: int, reason: str | None, now: float
+    ) -> HttpResponse:
         return _error(status, reason)
 
-    def codes(self, text: Text) -> Codes:
+    def codes(self, text: Text) -> ResultCodes:
         return _CODES
 
-    def posts(self, texts: list[Text], *, backwards: bool) -> list[list[Post]]:
+    def posts(self, texts: list[Text], *, backwards: bool) -> list[list[WebhookCall]]:
         series = []
         for text in texts:
-            if text.facts.get("StatusCallback"):
+            if text.vendor_fields.get("StatusCallback"):
                 last = _status(text)
                 statuses = [last] if last in ("sent", "failed") else ["sent", last]
                 posts = [_callback(text, status) for status in statuses]
                 series.append(posts[::-1] if backwards else posts)
         return series
 
-    def _read_send(self, request: Request, refusal: Response | None, now: float) -> Batch:
+    def _read_send(
+        self, request: HttpRequest, refusal: HttpResponse | None, now: float
+    ) -> SendBatch:
         body = request.body.decode(errors="replace")
         is_form = _FORM_TYPE in request.headers.get("content-type", "")
         form = dict(parse_qsl(body)) if is_form else {}
         if "To" not in form:
-            return Batch([], refusal or _error(400, "21604"))
+            return SendBatch([], refusal or _error(400, "21604"))
         sid = f"SM{int(now):016x}{next(self._numbers):016x}"
         content = Content("SMS", form.get("Body", ""), sender=form.get("From"), id=sid)
         text = Text(form["To"], content, body, now, _check(form), form, (sid, form["To"]))
         options: dict[str, str] = {
             name: form[name] for name in ("StatusCallback", "ValidityPeriod") if name in form
         }
-        return Batch([text], refusal or partial(self._take, text), options)
+        return SendBatch([text], refusal or partial(self._accept, text), options)
 
-    def _take(self, text: Text) -> Response:
+    def _accept(self, text: Text) -> HttpResponse:
         if text.refusal is not None:
             return _error(400, text.refusal)
-        self._ledger.add(text)
+        self._store.add(text)
         return json_response(201, _resource(text) | {"status": "queued"})
 
-    def _fetch(self, sid: str) -> Response:
-        found = self._ledger.find(sid)
+    def _fetch(self, sid: str) -> HttpResponse:
+        found = self._store.find(sid)
         return json_response(200, _resource(found[0])) if found else _error(404, None)
 
-    def _list(self, query: dict[str, str]) -> Response:
+    def _list(self, query: dict[str, str]) -> HttpResponse:
         try:
             since, before = _span(query)
             size, page = int(query.get("PageSize", 50)), int(query.get("Page", 0))
@@ -126,7 +137,7 @@ class Twilio(TextVendor):
             return _error(400, "20001")
         if not 1 <= size <= 1000:
             return _error(400, "20007")
-        texts = self._ledger.find(query["To"]) if "To" in query else self._ledger.texts
+        texts = self._store.find(query["To"]) if "To" in query else self._store.texts
         if query.get("From", SENDER) != SENDER:
             texts = []
         newest = newest_first(texts, since, before, query.get("PageToken"))
@@ -150,7 +161,7 @@ def _check(form: Mapping[str, str]) -> str | None:
         return "21701" if "MessagingServiceSid" in form else "21603"
     if "Body" not in form:
         return "21602"
-    if not takes_texts(form["To"]):
+    if not can_receive_texts(form["To"]):
         landline = is_korean(form["To"]) and re.fullmatch(r"\+82[2-7][0-9]{7,9}", form["To"])
         return "21614" if landline else "21211"
     if form["From"] != SENDER:
@@ -181,7 +192,7 @@ def _span(query: Mapping[str, str]) -> tuple[float, float]:
     return since, before
 
 
-def _error(status: int, code: str | None) -> Response:
+def _error(status: int, code: str | None) -> HttpResponse:
     code = code or _USUAL_CODES.get(status, "20500")
     error = {
         "code": as_number(code),
@@ -243,7 +254,7 @@ def _resource(text: Text) -> dict[str, Any]:
     }
 
 
-def _callback(text: Text, status: str) -> Post:
+def _callback(text: Text, status: str) -> WebhookCall:
     form = {
         "MessageSid": text.content.id,
         "SmsSid": text.content.id,
@@ -256,8 +267,8 @@ def _callback(text: Text, status: str) -> Post:
     }
     if status in ("failed", "undelivered"):
         form["ErrorCode"] = text.content.result
-    url = text.facts["StatusCallback"].partition("#")[0]
+    url = text.vendor_fields["StatusCallback"].partition("#")[0]
     signed = url + "".join(f"{name}{form[name]}" for name in sorted(form))
     signature = base64.b64encode(hmac.digest(AUTH_TOKEN.encode(), signed.encode(), "sha1"))
     headers = {"Content-Type": _FORM_TYPE, "X-Twilio-Signature": signature.decode()}
-    return Post(url, headers, urlencode(form).encode())
+    return WebhookCall(url, headers, urlencode(form).encode())

@@ -7,25 +7,25 @@ from typing import ClassVar
 
 from msgspec import Struct, json
 
-from pabal.simulator.messages import JSON_TYPE, Request, Response
-from pabal.simulator.texts.ledger import Text
-from pabal.simulator.vendor import Vendor
+from pabal.simulator.messages import JSON_TYPE, HttpRequest, HttpResponse
+from pabal.simulator.texts.text_store import Text
+from pabal.simulator.vendor import VendorRules
 
 UNREADABLE = (ValueError, RecursionError)
 """What decoding and converting raise."""
 
 
-class Batch(Struct):
-    """A healthy vendor's view of a request to send. Nothing has been taken yet."""
+class SendBatch(Struct):
+    """A parsed send request, before any fault is applied or any text is accepted."""
 
     texts: list[Text]
-    answer: Response | Callable[[], Response]
-    """A refusal of it all; or what takes each text that has no refusal of its own, and answers."""
+    answer: HttpResponse | Callable[[], HttpResponse]
+    """A refusal of the whole request, or a function that accepts the valid texts and responds."""
     headers: dict[str, str] = {}
     """Those worth recording."""
 
 
-class Post(Struct, frozen=True):
+class WebhookCall(Struct, frozen=True):
     """A call of a webhook."""
 
     url: str
@@ -33,20 +33,22 @@ class Post(Struct, frozen=True):
     body: bytes
 
 
-class Codes(Struct, frozen=True):
-    """A vendor's results."""
+class ResultCodes(Struct, frozen=True):
+    """The codes with which a vendor reports delivery and the two usual failures."""
 
     delivered: str
     network_fault: str
     no_subscriber: str
 
 
-class TextVendor(Vendor):
+class TextVendorRules(VendorRules):
+    """The rules of an SMS, AlimTalk or email vendor, which reports results later."""
+
     protocols: ClassVar[tuple[str, ...]] = ("h2", "http/1.1")
     stream_limit = 128
     max_body = 16 * 1024 * 1024
     throttle_status: ClassVar[int] = 429
-    takes: ClassVar[tuple[type, ...]] = ()
+    supported_settings: ClassVar[tuple[type, ...]] = ()
     """Which of `Webhook`, `AlimTalkTemplate`, `CallLimits` and `OptOutCall` apply here."""
     code_pattern: ClassVar[str] = r"[1-9][0-9]{0,8}"
 
@@ -60,11 +62,11 @@ class TextVendor(Vendor):
         """Even the right credentials are refused."""
 
     @abstractmethod
-    def read(self, request: Request, now: float) -> Batch | Response:
+    def read(self, request: HttpRequest, now: float) -> SendBatch | HttpResponse:
         """Check a send, or answer anything else. It never raises, whatever the request holds."""
 
     @abstractmethod
-    def codes(self, text: Text) -> Codes: ...
+    def codes(self, text: Text) -> ResultCodes: ...
 
     def limit_calls(self, sends: int, lists: int) -> None:
         """Change the limits on calls, where the vendor has any."""
@@ -77,12 +79,12 @@ class TextVendor(Vendor):
     def note_update(self, text: Text) -> None:
         """The text has left the queue, with a result or never to have one."""
 
-    def posts(self, texts: list[Text], *, backwards: bool) -> list[list[Post]]:
+    def posts(self, texts: list[Text], *, backwards: bool) -> list[list[WebhookCall]]:
         """The webhook calls for these updates. Each inner list is made in order."""
         return []
 
-    def again(self, post: Post) -> Post | None:
-        """What follows a call that failed, if anything does."""
+    def retry_of(self, post: WebhookCall) -> WebhookCall | None:
+        """Return the call that retries a failed webhook, or None if the vendor gives up."""
         return None
 
     def expire_credentials(self, now: float) -> None:
@@ -94,8 +96,8 @@ def as_number(code: str) -> int | str:
     return int(code) if re.fullmatch(r"-?[0-9]{1,9}", code) else code
 
 
-def json_response(status: int, document: object, reason: str | None = None) -> Response:
-    return Response(status, (JSON_TYPE,), json.encode(document), reason)
+def json_response(status: int, document: object, reason: str | None = None) -> HttpResponse:
+    return HttpResponse(status, (JSON_TYPE,), json.encode(document), reason)
 
 
 def in_hundreds(texts: list[Text], *, backwards: bool) -> list[list[Text]]:

@@ -1,4 +1,4 @@
-"""The texts that a vendor has taken, indexed for its searches and polls."""
+"""The texts that a simulated vendor has accepted, indexed for its searches and polls."""
 
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
@@ -21,7 +21,7 @@ class Text(Struct, eq=False, gc=False):
     body: str
     created_at: float
     refusal: str | None = None
-    facts: dict[str, Any] = {}
+    vendor_fields: dict[str, Any] = {}
     """What the vendor says of it whenever asked, by the vendor's names."""
     keys: tuple[Hashable, ...] = ()
     """What it can be looked up by."""
@@ -29,8 +29,8 @@ class Text(Struct, eq=False, gc=False):
     """When it left the vendor's queue; 0 until then."""
 
 
-class Ledger:
-    """The latest `keep` texts at most. Every list is oldest first."""
+class TextStore:
+    """Holds the latest `keep` texts, by time and by key. Every list is oldest first."""
 
     def __init__(self, keep: int) -> None:
         self.texts: list[Text] = []
@@ -56,17 +56,17 @@ class Ledger:
         return self._by_key.get(key, [])
 
     def settled(self, since: float, before: float) -> list[Text]:
-        """Those whose result came in this time, in the order it did."""
+        """Return the texts whose result arrived in this period, in that order."""
         texts = self._settled
         start, end = (bisect_left(texts, at, key=_UPDATED) for at in (since, before))
         return texts[start:end]
 
     def _forget(self, oldest: int) -> None:
         gone = set(self.texts[:oldest])
-        horizon = self.texts[oldest - 1].created_at
+        cutoff = self.texts[oldest - 1].created_at
         del self.texts[:oldest]
         self._settled = [
-            text for text in self._settled if text.created_at >= horizon and text not in gone
+            text for text in self._settled if text.created_at >= cutoff and text not in gone
         ]
         for key in {key for text in gone for key in text.keys}:
             self._by_key[key] = [text for text in self._by_key[key] if text not in gone]
