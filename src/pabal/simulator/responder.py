@@ -16,7 +16,7 @@ from pabal.simulator import faults
 from pabal.simulator.messages import HttpRequest, HttpResponse
 from pabal.simulator.oauth import ACCESS_TOKEN_LIFE, oauth_error
 from pabal.simulator.record import DEFAULT_KEEP, Fate, Received, RequestRecord
-from pabal.simulator.vendor import ConnectionState, PushVendorRules, VendorRules
+from pabal.simulator.vendor import ConnectionState, PushVendorRules, SimulatedVendorRules
 
 
 class ResponsePlan(Struct, gc=False):
@@ -34,7 +34,9 @@ class ResponsePlan(Struct, gc=False):
 class BaseResponder(ABC):
     """Holds one vendor's faults and record, and plans the response to each request."""
 
-    def __init__(self, vendor: VendorRules, seed: int = 0, keep: int = DEFAULT_KEEP) -> None:
+    def __init__(
+        self, vendor: SimulatedVendorRules, seed: int = 0, keep: int = DEFAULT_KEEP
+    ) -> None:
         self.vendor = vendor
         self.record = RequestRecord(keep)
         self.latency = faults.Latency(0)

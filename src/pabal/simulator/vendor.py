@@ -28,7 +28,7 @@ class CheckedPush(Struct, gc=False):
     """Those worth recording."""
 
 
-class VendorRules(ABC):
+class SimulatedVendorRules(ABC):
     """A simulated vendor's protocol limits, credentials and error format."""
 
     name: ClassVar[str]
@@ -66,7 +66,7 @@ class VendorRules(ABC):
         return (reason or "").encode()
 
 
-class PushVendorRules(VendorRules):
+class PushVendorRules(SimulatedVendorRules):
     @abstractmethod
     def read(self, request: HttpRequest, session: ConnectionState, now: float) -> CheckedPush:
         """Check a request as the vendor does. It never raises, whatever the request holds."""

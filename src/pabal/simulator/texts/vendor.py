@@ -9,7 +9,7 @@ from msgspec import Struct, json
 
 from pabal.simulator.messages import JSON_TYPE, HttpRequest, HttpResponse
 from pabal.simulator.texts.text_store import Text
-from pabal.simulator.vendor import VendorRules
+from pabal.simulator.vendor import SimulatedVendorRules
 
 UNREADABLE = (ValueError, RecursionError)
 """What decoding and converting raise."""
@@ -41,7 +41,7 @@ class ResultCodes(Struct, frozen=True):
     no_subscriber: str
 
 
-class TextVendorRules(VendorRules):
+class TextVendorRules(SimulatedVendorRules):
     """The rules of an SMS, AlimTalk or email vendor, which reports results later."""
 
     protocols: ClassVar[tuple[str, ...]] = ("h2", "http/1.1")
