@@ -154,7 +154,7 @@ def test_only_a_known_consent_within_the_cap_lets_an_ad_go(standing, expected):
 
 
 def test_a_replay_restates_a_suppression_without_guessing_its_cause():
-    assert FinalOutcome.of_mark(FinalOutcome.DAILY_CAP.mark) is FinalOutcome.SUPPRESSED
+    assert FinalOutcome.of_marker(FinalOutcome.DAILY_CAP.marker) is FinalOutcome.SUPPRESSED
 
 
 READERS = st.builds(

@@ -63,7 +63,7 @@ class Office:
     async def bury(self, *deliveries, ending=FinalOutcome.OUT_OF_ATTEMPTS):
         await self.letters.add(list(map(letter, deliveries)), keep_for=600)
         await self.state.write_markers(
-            [(ids.marker_bucket(d.message.id), d.id, ending.mark, 2e9) for d in deliveries]
+            [(ids.marker_bucket(d.message.id), d.id, ending.marker, 2e9) for d in deliveries]
         )
 
     async def start(self, rate=1e6):

@@ -78,7 +78,7 @@ def test_a_message_that_died_on_two_channels_is_replayed_on_one_at_a_time():
     dead, replayed, again = [*NO_PUSH, step(SMS)], letter(PHONE, "replayed"), next_generation(PHONE)
     on_its_way = [*dead, step(again, Status.RETRYING, final=False)]
 
-    assert result_by_marker(SMS, FinalOutcome.NO_VENDOR.mark, [letter(SMS), replayed]) is None
+    assert result_by_marker(SMS, FinalOutcome.NO_VENDOR.marker, [letter(SMS), replayed]) is None
     assert fate(SMS, dead, replayed) == "under_way"
     assert fate(SMS, on_its_way, replayed) == "under_way"
     assert fate(SMS, [*dead, step(again, Status.SENT)], replayed) == "got_through"

@@ -12,4 +12,7 @@ async def test_answers_from_a_clusters_other_nodes_do_not_end_an_outage(caplog):
     marks = DedupMarkers(SimpleNamespace(read_markers=AsyncMock(side_effect=answers)), "realtime")
     read = [await marks.read_many([(0, 0)]) for _ in answers]
     assert read == [[0], [1], [1]] * 5 + [[1]] * 8
-    assert caplog.messages == ["marks are away; realtime goes on without them", "marks are back"]
+    assert caplog.messages == [
+        "dedup markers are unavailable; realtime continues without them",
+        "dedup markers are available again",
+    ]

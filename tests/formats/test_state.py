@@ -47,7 +47,7 @@ def state(request):
 
 
 async def test_each_mark_means_what_it_meant(state):
-    marks = [FinalOutcome[name].mark for name in FINAL_STATUSES.split()]
+    marks = [FinalOutcome[name].marker for name in FINAL_STATUSES.split()]
     keys = [(marker_bucket(ID), DELIVERY_ID + n) for n in range(len(marks) + 1)]
     assert await state.read_markers(keys) == [*marks, 0]
 

@@ -133,7 +133,7 @@ async def test_what_operators_set_stays_set(store):
     template = await store.templates.get("shipped")
     assert (template.version, template.wording, template.created_at) == (1, was.WORDING, was.TODAY)
     distrusted = {CarrierPath("sms", "nhn", "kt"): ReceiptBreakerState(trusted=False, since=NOW)}
-    assert await store.routes.steering() == ({"sms": was.WEIGHTS}, distrusted)
+    assert await store.routes.read_current() == ({"sms": was.WEIGHTS}, distrusted)
     assert await store.holds.in_force() == [was.HOLD]
     assert await store.holds.cancelled_since(0) == {ID: NOW + 900}
 

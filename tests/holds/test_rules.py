@@ -16,7 +16,7 @@ def hold(name, discarded_at=None, **conditions):
 def catching(message, *holds):
     stops = HoldsAndCancellations()
     stops.set_holds(holds)
-    return getattr(stops.catching(message), "id", None)
+    return getattr(stops.matching_hold(message), "id", None)
 
 
 def test_every_condition_must_hold():

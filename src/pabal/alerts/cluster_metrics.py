@@ -48,7 +48,7 @@ class ClusterMetrics:
         facts = self.facts
         weights = receipt_breakers = overdue = dead_letters = None
         try:
-            weights, receipt_breakers = await self._routes.steering()
+            weights, receipt_breakers = await self._routes.read_current()
             overdue = await self._schedule.overdue(time.time())
             dead_letters = await self._dead_letters.count_since(time.time() - self._window)
         finally:

@@ -100,7 +100,7 @@ class CampaignPlan:
             template=request.template,
             campaign=campaign.id,
         )
-        return holds.catching(typical)
+        return holds.matching_hold(typical)
 
     def end_values(self, stage: CampaignStage, now: float, keep_for: float) -> dict[str, object]:
         """Return the column values that end the campaign.

@@ -18,7 +18,7 @@ from pabal.domain.replays import next_generation
 from pabal.infra.sql.columns import digest
 
 _ORIGIN = "pabal.dead."
-_REPLAYABLE_REASONS = {outcome.reason for outcome in FinalOutcome if outcome.is_mendable}
+_REPLAYABLE_REASONS = {outcome.reason for outcome in FinalOutcome if outcome.is_replayable}
 _LONGEST_CAUSE = 200
 _decode = Decoder(Delivery).decode
 

@@ -20,7 +20,7 @@ Position = tuple[float, int]
 """A place in the list of dead letters, which is sorted by `died_at` and `id`."""
 
 _THROUGH = (Status.SENT, Status.DELIVERED)
-_SENT_MARKERS = (FinalOutcome.SENT.mark, FinalOutcome.HANDED_OVER.mark)
+_SENT_MARKERS = (FinalOutcome.SENT.marker, FinalOutcome.HANDED_OVER.marker)
 
 
 class DeadLetter(Struct, frozen=True):
@@ -111,7 +111,9 @@ def result_by_marker(
     message = delivery.message
     has_one_channel = not message.fallback and all(k.channel == message.channel for k in related)
     return (
-        "replayed" if has_one_channel and dedup_marker == FinalOutcome.DEAD_LETTERED.mark else None
+        "replayed"
+        if has_one_channel and dedup_marker == FinalOutcome.DEAD_LETTERED.marker
+        else None
     )
 
 

@@ -56,22 +56,22 @@ def complete(
 
 
 def complete_delivery(
-    delivery: Delivery, ending: FinalOutcome, now: float, call: ProviderCall | None = None
+    delivery: Delivery, final_outcome: FinalOutcome, now: float, call: ProviderCall | None = None
 ) -> Completion:
     """End a delivery, because of `call` or without one."""
     message = delivery.message
     dead_letter = None
-    if ending.is_mendable and ending is not FinalOutcome.DEAD_LETTERED:
+    if final_outcome.is_replayable and final_outcome is not FinalOutcome.DEAD_LETTERED:
         provider_and_code = f": {call.provider}: {call.outcome.code}" if call else ""
-        dead_letter = FailedDelivery(delivery, f"{ending.reason}{provider_and_code}")
-    event = delivery_event(delivery, ending, now, call)
+        dead_letter = FailedDelivery(delivery, f"{final_outcome.reason}{provider_and_code}")
+    event = delivery_event(delivery, final_outcome, now, call)
     # A receipt that could not be put on record in time may still come, and report a failure.
     may_fail_later = call is not None and call.gives_receipts and event.status is Status.SENT
     has_fallback = bool(message.fallback) and not may_fail_later
     return complete(event, message.expires_at, has_fallback, dead_letter)
 
 
-def complete_message(message: Message, ending: FinalOutcome, now: float) -> Completion:
+def complete_message(message: Message, final_outcome: FinalOutcome, now: float) -> Completion:
     """End a message's channel that has no delivery.
 
     Its fallback, if any, starts from a plan with no deliveries, so it needs no notice.
@@ -80,9 +80,9 @@ def complete_message(message: Message, ending: FinalOutcome, now: float) -> Comp
         message_id=message.id,
         delivery_id=0,
         at=now,
-        status=ending.status,
+        status=final_outcome.status,
         final=True,
-        reason=ending.reason,
+        reason=final_outcome.reason,
         channel=message.channel,
         lane=message.lane,
         caller=message.caller,

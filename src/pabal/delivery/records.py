@@ -34,6 +34,7 @@ class RecordBuilder:
         return Produce(topic, _encode(delivery), delivery.log_key())
 
     def to_retry(self, delivery: Delivery, now: float, hold: str | None = None) -> Produce:
+        """Return the record for a later attempt: in a retry topic, or parked if long or held."""
         lane, due = delivery.message.lane, delivery.not_before
         for tier, longest in RETRY_TIERS.items():
             if due - now <= longest and not hold:
@@ -48,6 +49,7 @@ class RecordBuilder:
         return Produce(self._topics.schedule(delivery.message.lane), _encode(parked))
 
     def to_schedule(self, message: Message, route: str, due: float) -> Produce:
+        """Return the record that keeps a whole message in the database until `due`."""
         parked = Parked(1, secrets.randbits(59), due, start=(message, route))
         return Produce(self._topics.schedule(message.lane), _encode(parked))
 
@@ -55,15 +57,16 @@ class RecordBuilder:
         message_id = note.message.id if isinstance(note, FallbackPlan) else note.message_id
         return Produce(self._topics.fallback(lane), _encode(note), message_id)
 
-    def to_receipts(self, news: Sequence[Awaited | ReceivedReceipt]) -> list[Produce]:
+    def to_receipts(self, batches: Sequence[Awaited | ReceivedReceipt]) -> list[Produce]:
+        """Return the records for pending and received receipts, batched by lane."""
         by_lane = defaultdict(list)
-        for item in news:
+        for item in batches:
             ticket = item.ticket if isinstance(item, Awaited) else item.receipt.ticket
             by_lane[ticket.lane].append(item)
         return [
             Produce(self._topics.receipts(lane), value)
             for lane, items in by_lane.items()
-            for value in encode_batches(items, _receipt_news)
+            for value in encode_batches(items, _receipt_batch)
         ]
 
     def to_dead_letters(self, failed: FailedDelivery, record: Record[Any] | None = None) -> Produce:
@@ -91,9 +94,9 @@ class RecordBuilder:
         )
 
 
-def _receipt_news(news: Sequence[Awaited | ReceivedReceipt]) -> ReceiptBatch:
+def _receipt_batch(batches: Sequence[Awaited | ReceivedReceipt]) -> ReceiptBatch:
     return ReceiptBatch(
         v=1,
-        awaited=[item for item in news if type(item) is Awaited],
-        reports=[item for item in news if type(item) is ReceivedReceipt],
+        awaited=[item for item in batches if type(item) is Awaited],
+        reports=[item for item in batches if type(item) is ReceivedReceipt],
     )

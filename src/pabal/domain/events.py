@@ -1,6 +1,6 @@
-"""What the stages tell history.
+"""The events that the stages write for history.
 
-These are stored as arrays, so a new field goes last and has a default.
+They are stored as arrays, so a new field goes last and has a default.
 """
 
 from enum import StrEnum
@@ -45,7 +45,7 @@ class SkippedFallback(Struct, frozen=True, gc=False):
 
 
 class AcceptedMessage(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
-    """The API took a message."""
+    """The API accepted a message."""
 
     id: MessageId
     caller: str
@@ -70,7 +70,7 @@ class AcceptedMessage(Struct, frozen=True, array_like=True, kw_only=True, gc=Fal
 
 
 class DeliveryEvent(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
-    """Something happened to a delivery. Steps may reach history twice, and in any order."""
+    """Something happened to a delivery. Events may reach history twice, and in any order."""
 
     message_id: MessageId
     delivery_id: DeliveryId
@@ -84,20 +84,20 @@ class DeliveryEvent(Struct, frozen=True, array_like=True, kw_only=True, gc=False
     """Masked."""
     siblings: Count = 1
     verdict: Verdict | None = None
-    """Set only when the step was a call to the vendor, which began at `at`."""
+    """Set only when the event is a call to the vendor, which began at `at`."""
     code: str | None = None
     vendor_id: str | None = None
     duration_ms: Count | None = None
     channel: Channel
     receipt: bool = False
-    """The vendor reported this after taking the message."""
+    """Whether the vendor reported this in a receipt, after accepting the message."""
     carrier: Carrier | None = None
     # The rest repeat the message, so that counting and callbacks need no look-up.
     lane: Lane
     caller: str | None
     campaign: str | None = None
     waited_ms: Count | None = None
-    """From intake, or `send_at`, to the call that the vendor took."""
+    """From intake, or `send_at`, to the call that the vendor accepted."""
 
 
 class TokenRetirement(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
@@ -109,7 +109,7 @@ class TokenRetirement(Struct, frozen=True, array_like=True, kw_only=True, gc=Fal
     dead_at: Time
     code: str | None = None
     scope: str | None = None
-    """If set, the token is dead only to providers of this scope: mending settings revives it."""
+    """If set, the token is dead only to providers of this scope, so fixing settings revives it."""
     found_at: Time = 0
     """When the call began."""
     doubted_since: Time | None = None
@@ -126,18 +126,18 @@ class EventBatch(Struct, frozen=True, omit_defaults=True):
     retirements: list[TokenRetirement] = []
 
 
-def allows_fallback(step: DeliveryEvent, expires_at: float) -> bool:
-    """Whether the step ends a delivery in a way that another channel may make up for."""
-    if step.at >= expires_at:
+def allows_fallback(event: DeliveryEvent, expires_at: float) -> bool:
+    """Return whether the event ends a delivery in a way that another channel may make up for."""
+    if event.at >= expires_at:
         return False
-    if step.status is Status.UNKNOWN:
-        return not step.receipt  # A vendor that cannot say may still deliver it, for days.
-    missed = step.status in (Status.FAILED, Status.EXPIRED, Status.SUPPRESSED)
-    return missed and step.reason != "opted_out"
+    if event.status is Status.UNKNOWN:
+        return not event.receipt  # A vendor that cannot say may still deliver it, for days.
+    missed = event.status in (Status.FAILED, Status.EXPIRED, Status.SUPPRESSED)
+    return missed and event.reason != "opted_out"
 
 
-def rules_out_fallback(step: DeliveryEvent) -> bool:
+def rules_out_fallback(event: DeliveryEvent) -> bool:
     """Whether the step ends a delivery so that no later receipt can make it a failure."""
-    if step.status is Status.SENT:
-        return step.final and not step.receipt
-    return step.status in (Status.DELIVERED, Status.CANCELLED) or step.reason == "opted_out"
+    if event.status is Status.SENT:
+        return event.final and not event.receipt
+    return event.status in (Status.DELIVERED, Status.CANCELLED) or event.reason == "opted_out"

@@ -6,7 +6,11 @@ from pabal.domain.events import Status
 
 
 class FinalOutcome(Enum):
-    """`mark` is stored, and has nine values; the lowest wins if a delivery has two marks."""
+    """How a delivery ended: its dedup marker's value, its status and its reason.
+
+    `marker` is stored and has only nine values, so several outcomes share one. If a delivery gets
+    two markers, the lower wins.
+    """
 
     SENT = 1, Status.SENT, None
     HANDED_OVER = 2, Status.SENT, None  # A receipt is to come.
@@ -30,13 +34,13 @@ class FinalOutcome(Enum):
     DISCARDED = 8, Status.CANCELLED, "discarded"
     TTL_ELAPSED = 9, Status.EXPIRED, "ttl_elapsed"
 
-    def __init__(self, mark: int, status: Status, reason: str | None) -> None:
-        self.mark = mark
+    def __init__(self, marker: int, status: Status, reason: str | None) -> None:
+        self.marker = marker
         self.status = status
         self.reason = reason
-        self.is_mendable = mark == 6  # An operator could mend the cause, and replay it.
+        self.is_replayable = marker == 6  # An operator could fix the cause, and replay it.
 
     @classmethod
-    def of_mark(cls, mark: int) -> "FinalOutcome":
-        """A mark of a later release still means that the delivery must not be sent."""
-        return next((ending for ending in cls if ending.mark == mark), cls.TTL_ELAPSED)
+    def of_marker(cls, marker: int) -> "FinalOutcome":
+        """Return the outcome for a stored marker. An unknown one still stops the send."""
+        return next((outcome for outcome in cls if outcome.marker == marker), cls.TTL_ELAPSED)

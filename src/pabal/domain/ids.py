@@ -2,7 +2,7 @@
 
 A message id is 32 hex digits: the time of intake in milliseconds (12), a serial number (16) and
 a checksum (4). Time comes first, so ids sort by age. Serial numbers are consecutive, so the
-marks of neighbouring messages share a bucket at any traffic rate.
+dedup markers of neighbouring messages share a bucket at any traffic rate.
 """
 
 import re
@@ -25,8 +25,8 @@ class Serials:
         self._next: dict[int, int] = {}
 
     def take(self, count: int, ttl: int) -> int:
-        """The first of `count` fresh numbers."""
-        # A bucket of marks lives as long as its longest-lived message, so like goes with like.
+        """Reserve `count` consecutive numbers for messages of this TTL, and return the first."""
+        # A marker bucket lives as long as its longest-lived message, so similar TTLs share one.
         lifespan = ttl.bit_length()
         first = self._next.get(lifespan) or self._random_bits(55) << 8
         self._next[lifespan] = first + count
@@ -47,11 +47,11 @@ def accepted_at(message_id: str) -> float:
 
 
 def marker_bucket(message_id: str) -> str:
-    """The name shared by 256 consecutive messages."""
+    """Return the name of the bucket that holds the dedup markers of 256 consecutive messages."""
     return message_id[12:26]
 
 
 def delivery_id(message_id: str, channel: str, address: str, generation: int) -> int:
-    """The same for every copy of one delivery, and never 0."""
+    """Return a delivery's id, which is the same for every copy of it, and never 0."""
     digest = blake2b(f"{message_id} {channel} {generation} {address}".encode(), digest_size=8)
     return int.from_bytes(digest.digest()) >> 64 - DELIVERY_ID_BITS or 1

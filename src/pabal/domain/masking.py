@@ -2,7 +2,7 @@
 
 
 def masked(address: str) -> str:
-    """Enough to tell addresses apart, and never enough to send to one."""
+    """Return enough of an address to tell it from others, but never enough to send to it."""
     if "@" in address:
         mailbox, _, domain = address.rpartition("@")
         return f"{mailbox[: min(2, len(mailbox) // 3)]}…@{domain}"

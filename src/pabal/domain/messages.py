@@ -48,7 +48,7 @@ class AlimTalk(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):
-    """With every variable already filled in."""
+    """What a message says, with every template variable already filled in."""
 
     title: str | None = None
     """Also the subject of an email or of a long text message."""
@@ -101,11 +101,12 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.leg_ends_at or self.expires_at
 
     def starting(self, now: float) -> "Message":
-        """A channel with another behind it gets half of the life that remains."""
+        """Return the message with a channel deadline: half its TTL, if a fallback follows."""
         halfway = (min(now, self.expires_at) + self.expires_at) / 2
         return replace(self, leg_ends_at=halfway if self.fallback else None)
 
     def fallen_back(self, now: float) -> "Message":
+        """Return the message on its next fallback channel."""
         leg, *rest = self.fallback
         return replace(
             self,
@@ -157,8 +158,9 @@ class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
     """When the address was read from its user's devices or profile. 0 once it has waited."""
 
     def waits_at(self, now: float) -> dict[str, float]:
+        """Return the providers that must not get this delivery yet, each with until when."""
         return {provider: until for provider, until in self.kept_from if until > now}
 
     def log_key(self) -> bytes:
-        """Copies of one delivery share a key, so they run one after the other with no lock."""
+        """Return the record key. Copies share it, so they run one after another with no lock."""
         return self.message.order_key() or b"%x" % self.id

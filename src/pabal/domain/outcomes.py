@@ -10,7 +10,7 @@ INVALID_RESULT = "adapter_invalid_result"
 
 class Verdict(StrEnum):
     SENT = "sent"
-    """The vendor took it."""
+    """The vendor accepted it."""
     PERMANENT = "permanent"
     """This message is wrong; the address is fine."""
     DEAD = "dead"
@@ -22,9 +22,9 @@ class Verdict(StrEnum):
     THROTTLE = "throttle"
     """Refused for rate, and not processed."""
     RETRY = "retry"
-    """A passing fault."""
+    """A transient fault."""
     ACCOUNT = "account"
-    """Credentials, registration or balance: only an operator can mend it."""
+    """Credentials, registration or balance: only an operator can fix it."""
     UNKNOWN = "unknown"
     """The request left and no answer came, so it may have been accepted."""
 

@@ -1,4 +1,4 @@
-"""What vendors report after they have taken a message."""
+"""What vendors report after they have accepted a message."""
 
 import re
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class Ticket(NamedTuple):
 
     @classmethod
     def parse(cls, text: object) -> Self | None:
-        """None for anything else, such as the receipt of another program on the same account."""
+        """Return the ticket in `text`, or None, as for another program's receipt on the account."""
         parts = _TICKET.fullmatch(text) if isinstance(text, str) else None
         if parts is None or not ids.is_message_id(parts[1]):
             return None
@@ -65,7 +65,7 @@ class Result(StrEnum):
 
 
 class Receipt(Struct, frozen=True, gc=False):
-    """A vendor's last word on a delivery. A report of progress is not a receipt."""
+    """A vendor's final report on a delivery. A report of progress is not a receipt."""
 
     ticket: Ticket
     result: Result
@@ -89,7 +89,7 @@ class Receipt(Struct, frozen=True, gc=False):
 
 
 class Awaited(Struct, frozen=True, gc=False):
-    """A delivery that a vendor took, and has yet to report on."""
+    """A delivery that a vendor has accepted, and has yet to report on."""
 
     ticket: Ticket
     provider: str
@@ -109,13 +109,13 @@ class Awaited(Struct, frozen=True, gc=False):
     """For a resend through another vendor. It travels in the log, and is stored apart."""
 
     def is_another(self, vendor_id: str | None) -> bool:
-        """Whether that is a different attempt. All of a delivery's attempts share a ticket."""
+        """Return whether `vendor_id` names another attempt, since all attempts share a ticket."""
         if not self.vendor_id or vendor_id is None:
             return False
         return self.vendor_id.partition(":")[0] != vendor_id.partition(":")[0]
 
     def is_closed_by(self, receipt: Receipt) -> bool:
-        """Any attempt's delivery will do, but another's failure says nothing of this one."""
+        """Return whether the receipt ends this send: its own, or any attempt's success."""
         is_its_own = not (self.unanswered or self.is_another(receipt.vendor_id))
         return is_its_own or receipt.result is Result.DELIVERED
 
@@ -123,7 +123,7 @@ class Awaited(Struct, frozen=True, gc=False):
 def past_deadline(
     too_old: float, awaited: Sequence[Awaited], receipts: Sequence[Receipt]
 ) -> list[Awaited]:
-    """Those sent before `too_old` which none of these receipts closes."""
+    """Return the sends from before `too_old` that none of these receipts ends."""
     old = {each.ticket: each for each in awaited if each.sent_at < too_old}
     for receipt in receipts:
         if receipt.ticket in old and old[receipt.ticket].is_closed_by(receipt):
@@ -140,7 +140,7 @@ class ReceivedReceipt(Struct, frozen=True, gc=False):
 
 
 class ReceiptBatch(Struct, frozen=True, omit_defaults=True):
-    """One log record. Either half of a pair may come first."""
+    """One log record of sends and receipts. A receipt may come before or after its send."""
 
     v: Literal[1]
     awaited: list[Awaited] = []
@@ -158,7 +158,7 @@ _STATUS_AND_REASON = {
 
 
 def receipt_event(awaited: Awaited, at: float, receipt: Receipt | None) -> DeliveryEvent:
-    """With no receipt, the wait for one is over and the delivery stays `sent`."""
+    """Return a delivery's final event for its receipt. With none, it stays `sent`."""
     status, reason = _STATUS_AND_REASON[receipt.result] if receipt else (Status.SENT, None)
     return DeliveryEvent(
         message_id=awaited.ticket.message_id,

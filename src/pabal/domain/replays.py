@@ -9,7 +9,7 @@ from pabal.domain.messages import Delivery
 
 
 def next_generation(delivery: Delivery) -> Delivery:
-    """It has the rest of the message's life, and no place in its order."""
+    """Return a copy with a new id, which no dedup marker stops, the whole TTL and no ordering."""
     message = replace(delivery.message, leg_ends_at=None, ordering_key=None)
     generation = delivery.generation + 1
     delivery_id = ids.delivery_id(message.id, message.channel, delivery.address, generation)
@@ -19,7 +19,7 @@ def next_generation(delivery: Delivery) -> Delivery:
 
 
 def replay_event(delivery: Delivery, now: float) -> DeliveryEvent:
-    """Shows in the timeline that the message is on its way again."""
+    """Return the event that shows in the timeline that a delivery is being sent again."""
     message = delivery.message
     return DeliveryEvent(
         message_id=message.id,

@@ -1,4 +1,4 @@
-"""Reads each stage's lag from its committed offsets, so it covers every process."""
+"""Measures each stage's backlog from committed offsets, so across all processes."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ class StageInputs(NamedTuple):
 
 
 def stages_of(settings: Settings) -> dict[str, StageInputs]:
-    """Return every stage's inputs, keyed by its consumer group's name without the prefix."""
+    """Return every stage, by the name of its consumer group without the prefix."""
     topics = Topics(settings.topics.prefix)
     stages = {
         "history": StageInputs([topics.events]),
@@ -42,7 +42,7 @@ def stages_of(settings: Settings) -> dict[str, StageInputs]:
 
 
 def by_lane(lags: Mapping[str, GroupLag]) -> dict[Lane, GroupLag]:
-    """Combine the lag of each lane's resolve and send stages."""
+    """Return each lane's lag: that of its resolve and send stages together."""
     return {
         lane: GroupLag(lane, lags[f"resolve.{lane}"].partitions + lags[f"send.{lane}"].partitions)
         for lane in LANES

@@ -1,3 +1,5 @@
+"""Helps the stages' handlers read their records."""
+
 from typing import TypeVar
 
 from pabal.consumer import Record, Reject
@@ -6,7 +8,7 @@ Value = TypeVar("Value")
 
 
 def value_of(record: Record[Value]) -> Value:
-    """The consumer passes a tombstone on undecoded. Here it is junk, like any unreadable record."""
+    """Return a record's value, or send a tombstone to the dead letters as unreadable."""
     if record.value is None:
         raise Reject("the record has no value")
     return record.value

@@ -1,4 +1,4 @@
-"""The platform's topics, and the records that go to each."""
+"""The names of the platform's topics, and the record that carries events to history."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,8 +11,10 @@ from pabal.domain.messages import LANES, Lane
 from pabal.log import Produce, Topic
 
 RETRY_TIERS = {"10s": 10, "2m": 120, "30m": 1800}
-"""Waits of a like length share a topic, so that a full buffer of long ones delays no short one.
-Still longer ones go to the store."""
+"""Each retry topic's longest wait in seconds. Longer waits go to the database.
+
+Similar waits share a topic, so that a buffer full of long ones delays no short one.
+"""
 
 _DEAD_LETTER_RETENTION = 14 * 86_400
 _MAX_RECORD_BYTES = 256 * 1024
@@ -55,7 +57,7 @@ class Topics:
         return f"{self.prefix}.dead-letters"
 
     def all(self, routes: Iterable[str], retention: int, *, follow_ups: bool) -> list[Topic]:
-        """Receipts and fallbacks are `follow_ups`, which push alone has no use for."""
+        """Return the topics to create. `follow_ups` adds those for receipts and fallbacks."""
         names = [self.events, *map(self.resolve, LANES)]
         names += [self.send(lane, route) for route in routes for lane in LANES]
         names += [self.retry(lane, tier) for lane in LANES for tier in RETRY_TIERS]
@@ -72,7 +74,7 @@ class Topics:
 
 
 def encode_batches(items: Sequence[Item], wrap: Callable[[Sequence[Item]], object]) -> list[bytes]:
-    """As few records as the log's size limit allows."""
+    """Encode `wrap(items)` as JSON, split into as many values as the record size limit needs."""
     if not items:
         return []
     value = _encode(wrap(items))

@@ -1,4 +1,4 @@
-"""What a role is given to set up its consumers and chores in a process."""
+"""What a role uses to add its consumers and periodic tasks to a process."""
 
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
@@ -18,19 +18,19 @@ T = TypeVar("T")
 REFRESH_INTERVAL = 0.5
 """Seconds between two readings of remote settings."""
 
-# A stage fails only when a back end is away, which no number of attempts should outlast.
+# A stage fails only when a back end is unavailable, so it retries without a limit.
 _UNTIL_IT_WORKS = Retry(attempts=None, first_delay=0.1, max_delay=3)
 
 
 class Part(Protocol):
     async def run(self) -> None:
-        """Until `stop`."""
+        """Work until `stop` is called. Ending earlier stops the whole process."""
 
     def stop(self) -> None: ...
 
 
 class Wiring:
-    """What is put on `stack` is closed once every part has stopped."""
+    """Collects a process's parts. What is put on `stack` is closed once they have all stopped."""
 
     def __init__(
         self, settings: Settings, backends: Backends, lanes: Collection[Lane], stack: AsyncExitStack
@@ -55,7 +55,7 @@ class Wiring:
         return [part for part in self.parts.values() if isinstance(part, ParallelConsumer)]
 
     def consume(self, stage: str, shape: Any, **options: Any) -> None:
-        """Records are JSON of this `shape`, or with None left as bytes."""
+        """Add a consumer in the group of `stage`, which decodes JSON as `shape` (None: bytes)."""
         defaults: dict[str, Any] = {
             "decode": shape and Decoder(shape).decode,
             "retry": _UNTIL_IT_WORKS,
@@ -67,4 +67,5 @@ class Wiring:
         self.parts[stage] = ParallelConsumer(group, **defaults | options)
 
     def repeat(self, name: str, interval: float, work: Callable[[], Awaitable[None]]) -> None:
+        """Add a task that calls `work` again and again, `interval` seconds apart."""
         self.parts[name] = PeriodicTask(name, interval, work)

@@ -46,7 +46,10 @@ class Hold(Struct, frozen=True):
 
 
 class HoldsAndCancellations:
-    """Those in force. A discarded hold stays so for the messages accepted before it ended."""
+    """The holds and cancellations in force.
+
+    A discarded hold stays in force for the messages that were accepted before it ended.
+    """
 
     def __init__(self) -> None:
         self.cancelled: dict[str, float] = {}
@@ -57,8 +60,8 @@ class HoldsAndCancellations:
         # Latest end first, so that a fresh message is past them all at the first that has ended.
         self.holds = sorted(holds, key=lambda hold: -(hold.ended_at or float("inf")))
 
-    def catching(self, message: Message) -> Hold | None:
-        """Discarding wins over holding."""
+    def matching_hold(self, message: Message) -> Hold | None:
+        """Return the hold that applies to a message, if any. A discarded one wins."""
         found, accepted_at = None, ids.accepted_at(message.id)
         for hold in self.holds:
             if hold.ended_at and hold.ended_at < accepted_at:
@@ -75,7 +78,7 @@ class HoldsAndCancellations:
         message = facts.message
         if message.id in self.cancelled:
             return FinalOutcome.CANCELLED
-        if not self.holds or not (hold := self.catching(message)):
+        if not self.holds or not (hold := self.matching_hold(message)):
             return None
         if hold.state == "discarded":
             return FinalOutcome.DISCARDED

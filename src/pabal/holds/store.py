@@ -1,4 +1,4 @@
-"""Holds and cancellations."""
+"""Stores holds and cancellations."""
 
 import secrets
 from collections.abc import Iterable
@@ -38,7 +38,7 @@ cancellations = Table(
 )
 
 _KEEP_ENDED_FOR = 90 * 86_400
-"""Past the furthest `send_at` and the longest TTL together."""
+"""Seconds to keep an ended hold: longer than the furthest `send_at` plus the longest TTL."""
 
 
 class HoldStore:
@@ -52,7 +52,7 @@ class HoldStore:
         return hold
 
     async def end(self, hold_id: str, state: HoldState, by: str, now: float) -> bool:
-        """Says whether it was holding. A hold ends once."""
+        """Release or discard a hold, and return False if it was missing or had already ended."""
         ending = holds.update().where(holds.c.id == hold_id, holds.c.state == "holding")
         values = {"ended_by": by, "ended_at": now, "keep_until": now + _KEEP_ENDED_FOR}
         return await self._database.change(ending.values(state=state, **values)) > 0
@@ -61,7 +61,7 @@ class HoldStore:
         return next(iter(await self._read(holds.c.id == hold_id)), None)
 
     async def all(self) -> list[Hold]:
-        """Newest first."""
+        """Return every stored hold, newest first."""
         return await self._read()
 
     async def in_force(self) -> list[Hold]:
@@ -74,7 +74,7 @@ class HoldStore:
         )
 
     async def cancelled_since(self, since: float) -> dict[str, float]:
-        """Each message's id, and when it can be forgotten."""
+        """Return the ids of messages cancelled since then, each with when it can be forgotten."""
         query = select(cancellations.c.message_id, cancellations.c.keep_until)
         query = query.where(cancellations.c.at >= since - CLOCK_SKEW)
         rows = await self._database.run(

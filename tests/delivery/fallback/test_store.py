@@ -22,7 +22,7 @@ async def test_a_fallback_does_not_queue_behind_receipts(postgres_url, monkeypat
     with psycopg.connect(postgres_url) as intruder:
         intruder.execute("LOCK TABLE awaited")
         calls = [store.receipts.pair([awaited(n)], [], 5, 9000) for n in (1, 2)]
-        calls += [store.receipts.tallies(0, 1) for _ in (1, 2)]
+        calls += [store.receipts.counts(0, 1) for _ in (1, 2)]
         stuck = [asyncio.create_task(call) for call in calls]
         await until(lambda: intruder.execute(WAITING, ["awaited"]).fetchone() == (4,))
         assert await store.fallbacks.note([PLAN], []) == [PLAN]

@@ -44,18 +44,18 @@ async def test_a_vendor_is_not_blamed_for_receipts_that_could_not_be_taken(tmp_p
         await store.migrate()
         await send_and_hear_nothing("before-the-start")
         stage = ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends, backlogs)
-        await stage.judge()
+        await stage.update_breakers()
         await send_and_hear_nothing("still-in-the-log")
-        await stage.judge()
+        await stage.update_breakers()
         lag.oldest_age = None
         await send_and_hear_nothing("before-the-outage")
         log.ping.side_effect = [LogUnavailable("the disk is full"), None]
         with pytest.raises(LogUnavailable):
-            await stage.judge()
+            await stage.update_breakers()
         clock.now += 1
         await send_and_hear_nothing("silent")
-        await stage.judge()
-        assert {path.provider for path in (await store.routes.steering()).trust} == {"silent"}
+        await stage.update_breakers()
+        assert {path.provider for path in (await store.routes.read_current()).trust} == {"silent"}
     finally:
         await store.close()
 
@@ -63,14 +63,14 @@ async def test_a_vendor_is_not_blamed_for_receipts_that_could_not_be_taken(tmp_p
 async def test_reported_failures_count_even_while_the_stage_is_behind():
     backlogs, store = AsyncMock(), AsyncMock()
     backlogs.read.return_value = {"receipts.ad": SimpleNamespace(oldest_age=3600)}
-    store.routes.steering.return_value.trust = {}
+    store.routes.read_current.return_value.trust = {}
     store.resends.held.return_value = []
-    store.receipts.tallies.return_value = [
+    store.receipts.counts.return_value = [
         ReceiptCount("sms", vendor, "kt", None, time.time() - WINDOW, result, 100)
         for vendor, result in [("failing", Result.FAILED), ("silent", None)]
     ]
     backends = SimpleNamespace(log=AsyncMock(), state=None, store=store)
-    await ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends, backlogs).judge()
+    await ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends, backlogs).update_breakers()
     assert [call.args[0].provider for call in store.routes.set_trust.await_args_list] == ["failing"]
 
 

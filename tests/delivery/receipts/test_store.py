@@ -47,9 +47,9 @@ async def test_one_phone_that_is_off_counts_once(store):
     delivered = awaited(9)
     await store.receipts.pair([*(awaited(n, "+821000") for n in range(5)), delivered], [], 5, 9000)
     await store.receipts.settle([(delivered, report(delivered))], 9000)
-    assert set(await store.receipts.tallies(since=0, slot=3)) == {
+    assert set(await store.receipts.counts(since=0, slot=3)) == {
         ReceiptCount("sms", "a", None, None, 1002, None, 1),
         ReceiptCount("sms", "a", None, "kt", 1008, Result.DELIVERED, 1),
     }
     await store.delete_expired(9001)
-    assert len(await store.receipts.tallies(since=0, slot=3)) == 1
+    assert len(await store.receipts.counts(since=0, slot=3)) == 1

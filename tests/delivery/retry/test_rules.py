@@ -99,7 +99,7 @@ def test_a_retry_obeys_the_vendor_and_comes_before_the_expiry(demanded, jitter, 
 
 
 def test_every_ending_fits_a_mark_and_every_bad_one_has_a_reason():
-    assert all(1 <= ending.mark <= 9 for ending in FinalOutcome)
+    assert all(1 <= ending.marker <= 9 for ending in FinalOutcome)
     assert [ending for ending in FinalOutcome if ending.reason is None] == [
         FinalOutcome.SENT,
         FinalOutcome.HANDED_OVER,

@@ -57,7 +57,7 @@ async def test_a_text_in_line_for_another_vendor_returns_to_the_one_whose_wait_i
     route, (a, b) = route_of(a=1, b=int(other == "paused"))
     throttled, now = Outcome(Verdict.THROTTLE, retry_after=900), time.time()
     for address in "12345":
-        b.pace.throttling.record(throttled, address, now)
+        b.limits.throttling.record(throttled, address, now)
     for _ in range(3):  # Opens its breaker, so only a probe can bring it back.
         with ProviderSlot(a, lambda: None) as slot:
             route.review(slot, text_kept_from(now), Outcome(Verdict.RETRY), now, time.time())
@@ -85,7 +85,7 @@ async def shares_of_a_backlog(lane, throttle=False):
                 sent[slot.provider] += 1
             for address in range(500 if throttle and n == 100 else 0):
                 throttled = Outcome(Verdict.THROTTLE, retry_after=0.3)
-                a.pace.throttling.record(throttled, str(address), time.time())
+                a.limits.throttling.record(throttled, str(address), time.time())
 
     await asyncio.gather(*(work() for _ in range(20)))
     return sent["a"] / 2000

@@ -17,15 +17,15 @@ def fed(script, caller="shop", start=10.0, answers=None, may_be_carrier=False):
     return answers
 
 
-def finding(answers, is_last_look=False, any_carrier=False, now=10.5):
+def finding(answers, is_last_check=False, any_carrier=False, now=10.5):
     """For the refusal of a call of the shop's that began at 10."""
-    return answers.evaluate("shop", 10, now, any_carrier=any_carrier, is_last_look=is_last_look)
+    return answers.evaluate("shop", 10, now, any_carrier=any_carrier, is_last_check=is_last_check)
 
 
 def test_the_first_refusal_after_a_healthy_past_waits_for_what_follows():
     answers = fed("-", answers=fed("+" * 500, start=5))
     assert finding(answers) is None
-    assert finding(answers, is_last_look=True) is RefusalFinding.UNCLEAR
+    assert finding(answers, is_last_check=True) is RefusalFinding.UNCLEAR
     fed("----", start=10.1, answers=answers)
     assert finding(answers) is None
     assert finding(answers, now=10.2 + LONGEST_WAIT) is RefusalFinding.PROVIDER_AT_FAULT
@@ -36,14 +36,14 @@ def test_refusals_that_only_came_back_sooner_than_the_acceptances_are_believed()
 
 
 def test_a_few_acceptances_do_not_clear_a_provider():
-    assert finding(fed("---------+" * 9), is_last_look=True) is RefusalFinding.PROVIDER_AT_FAULT
+    assert finding(fed("---------+" * 9), is_last_check=True) is RefusalFinding.PROVIDER_AT_FAULT
 
 
 def test_one_address_is_no_pattern_however_often_it_is_refused():
     answers = RecentAnswers(least=5)
     for _ in range(50):
         answers.refused("shop", "one", 10, 10, True)
-    assert finding(answers, is_last_look=True) is RefusalFinding.UNCLEAR
+    assert finding(answers, is_last_check=True) is RefusalFinding.UNCLEAR
 
 
 def test_a_bad_list_is_its_callers_fault_while_only_that_caller_is_refused():
@@ -51,7 +51,7 @@ def test_a_bad_list_is_its_callers_fault_while_only_that_caller_is_refused():
     fed("+", "bank", start=10.3, answers=answers)
     assert finding(answers) is RefusalFinding.MESSAGE_AT_FAULT
     fed("-", "bank", start=10.4, answers=answers)
-    assert finding(answers, is_last_look=True) is RefusalFinding.PROVIDER_AT_FAULT
+    assert finding(answers, is_last_check=True) is RefusalFinding.PROVIDER_AT_FAULT
 
 
 def test_refusals_that_another_provider_agrees_with_are_forgotten():

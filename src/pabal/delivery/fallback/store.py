@@ -24,9 +24,10 @@ class FallbackStore:
     async def note(
         self, plans: Sequence[FallbackPlan], misses: Sequence[FallbackNotice]
     ) -> list[FallbackPlan]:
-        """Stores these, and returns the plans they touch that are now due and not yet `finish`ed.
+        """Store plans and failures, and return those of their plans whose deliveries all failed.
 
-        Of two plans for a message and channel, the first stays.
+        A plan is returned each time until it is `finish`ed. Of two plans for a message and channel,
+        the first is kept.
         """
         if not (plans or misses):
             return []
@@ -37,6 +38,7 @@ class FallbackStore:
         return await self._database.run(reads, partial(self._due, keys))
 
     async def finish(self, plans: Sequence[FallbackPlan]) -> None:
+        """Delete the content of plans whose next channel has started, so that none starts again."""
         done = fallback_plans.c.id.in_(list(map(_plan_key, plans)))
         emptying = fallback_plans.update().where(done).values(record=None)
         await self._database.run(

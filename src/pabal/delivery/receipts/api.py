@@ -1,4 +1,4 @@
-"""/receipts/{provider}: where vendors report. Each proves itself in its own way."""
+"""/receipts/{provider}: the webhook for delivery receipts, authenticated by each adapter."""
 
 import time
 from collections.abc import Mapping
@@ -22,6 +22,7 @@ class Webhooks(RouteGroup):
     def __init__(self, wiring: Wiring, vendors: Mapping[str, Vendor[Any]]) -> None:
         super().__init__(wiring)
         self._vendors = vendors
+        self._records = RecordBuilder(self.topics)
 
     def open_routes(self) -> list[Route]:
         return [Route("/receipts/{provider}", self._receive, methods=["POST"])]
@@ -45,5 +46,5 @@ class Webhooks(RouteGroup):
             raise Problem(400, "unreadable", "This is not one of the vendor's reports.") from None
         now = time.time()
         reports = [ReceivedReceipt(vendor.name, now, receipt) for receipt in receipts]
-        await self.log.append(RecordBuilder(self.topics).to_receipts(reports))
+        await self.log.append(self._records.to_receipts(reports))
         return Response()

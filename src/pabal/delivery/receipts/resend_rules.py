@@ -33,7 +33,7 @@ def may_be_resent(delivery: Delivery) -> bool:
 
 
 def is_doubtful(receipt: Receipt) -> bool:
-    """An opt-out, or a recipient's block, is never doubted."""
+    """Return whether a refusal may be the vendor's fault. An opt-out or a block never is."""
     return receipt.result in (Result.REJECTED, Result.UNREACHABLE) and not receipt.blocked
 
 

@@ -54,12 +54,14 @@ from pabal.users.store import UserStore
 
 logger = logging.getLogger(__name__)
 
-_AT_ONCE = 1000
+_BATCH_SIZE = 1000
 _POLL_TIME_LIMIT = 10
 _TIME_TO_COMMIT = 2
 
 
 class ReceiptStage:
+    """Pairs receipts with their sends, ends those deliveries, and updates the receipt breakers."""
+
     def __init__(
         self,
         window: float,
@@ -82,23 +84,27 @@ class ReceiptStage:
         self._behind_at = 0.0
 
     async def handle(self, records: Sequence[Record[ReceiptBatch]]) -> None:
-        news = list(map(value_of, records))
-        awaited = [each for some in news for each in some.awaited]
-        reports = [each for some in news for each in some.reports]
-        await self._refuse([(r.receipt.opted_out, r) for r in reports if r.receipt.opted_out])
+        batches = list(map(value_of, records))
+        awaited = [each for some in batches for each in some.awaited]
+        reports = [each for some in batches for each in some.reports]
+        await self._record_opt_outs(
+            [(r.receipt.opted_out, r) for r in reports if r.receipt.opted_out]
+        )
         reports = [report for report in reports if not report.receipt.opted_out]
-        for start in range(0, max(len(awaited), len(reports)), _AT_ONCE):
-            await self._pair(awaited[start : start + _AT_ONCE], reports[start : start + _AT_ONCE])
+        for start in range(0, max(len(awaited), len(reports)), _BATCH_SIZE):
+            await self._pair(
+                awaited[start : start + _BATCH_SIZE], reports[start : start + _BATCH_SIZE]
+            )
 
     async def publish(self, reports: Sequence[ReceivedReceipt]) -> None:
         """Append polled receipts to the log, from where they are handled like any others."""
         await self._log.append(self._records.to_receipts(reports))
 
     async def poll(self, vendor: Vendor[Any]) -> None:
-        """Asks the vendor about all that is overdue."""
+        """Ask a vendor for its overdue receipts, and end the deliveries past its deadline."""
         pause, due = self._window * receipt_breaker.FIRST_POLL, None
-        while due is None or len(due) == _AT_ONCE:
-            due = await self._receipts.claim_due(vendor.name, time.time(), pause, _AT_ONCE)
+        while due is None or len(due) == _BATCH_SIZE:
+            due = await self._receipts.claim_due(vendor.name, time.time(), pause, _BATCH_SIZE)
             if not due:
                 return
             try:
@@ -113,21 +119,22 @@ class ReceiptStage:
             lost = past_deadline(now - (vendor.receipt_deadline or 0), due, receipts)
             await self._close([(each, None) for each in lost])
 
-    async def judge(self) -> None:
-        """Brings the trust in each vendor up to date with its receipts.
+    async def update_breakers(self) -> None:
+        """Open or close each receipt breaker, then decide on the refusals that are held back.
 
-        Sends from before an outage of our own are no evidence: their receipts could not be taken.
+        Sends from before an outage of our own are ignored, since their receipts could not be
+        received.
         """
         now, window = time.time(), self._window
         since = max(now - window * receipt_breaker.LOOK_BACK, self._listening_since)
         try:
             await self._log.ping()
-            tallies = await self._receipts.tallies(since, window * receipt_breaker.SLOT)
-            before = (await self._routes.steering()).trust
-            changes = receipt_breaker.evaluate(before, self._evidence(tallies), now, window)
+            counts = await self._receipts.counts(since, window * receipt_breaker.SLOT)
+            before = (await self._routes.read_current()).trust
+            changes = receipt_breaker.evaluate(before, self._evidence(counts), now, window)
             if not all(each.trusted for each in changes.values()) and await self._is_behind():
                 self._behind_at = now
-                changes = receipt_breaker.evaluate(before, self._evidence(tallies), now, window)
+                changes = receipt_breaker.evaluate(before, self._evidence(counts), now, window)
         except (LogUnavailable, StoreUnavailable):
             self._listening_since = time.time()
             raise
@@ -140,17 +147,23 @@ class ReceiptStage:
         await self._release_refusals(before | changes, now)
 
     def _evidence(
-        self, tallies: Sequence[receipt_breaker.ReceiptCount]
+        self, counts: Sequence[receipt_breaker.ReceiptCount]
     ) -> list[receipt_breaker.ReceiptCount]:
-        return [tally for tally in tallies if tally.result or tally.sent_at > self._behind_at]
+        """Leave out receipts that look missing only because this stage had a backlog."""
+        return [
+            receipt_count
+            for receipt_count in counts
+            if receipt_count.result or receipt_count.sent_at > self._behind_at
+        ]
 
     async def _is_behind(self) -> bool:
-        """In any process. What looks missing may then be waiting in the log."""
+        """Return whether any process has a backlog of receipts, which then only look missing."""
         lags = await self._backlogs.read(f"receipts.{lane}" for lane in LANES)
         oldest = max(lag.oldest_age or 0 for lag in lags.values())
         return oldest > self._window * receipt_breaker.FIRST_POLL + _TIME_TO_COMMIT
 
     async def _pair(self, awaited: list[Awaited], reports: list[ReceivedReceipt]) -> None:
+        """Store sends and receipts, and end each delivery that now has both."""
         now = time.time()
         users = self._users
         known = await users.carriers(
@@ -161,11 +174,11 @@ class ReceiptStage:
         copies = [each.copy for each in awaited if each.copy and not each.unanswered]
         await self._resends.keep(copies, now + self._window * resends.COPY_KEPT_FOR)
         pairs = await self._receipts.pair(awaited, reports, poll_after, now + KEEP_FOR)
-        await self._refuse(
+        await self._record_opt_outs(
             [(a.address, r) for a, r in pairs if r.receipt.result is Result.OPTED_OUT]
         )
         pairs = [(each, report) for each, report in pairs if each.is_closed_by(report.receipt)]
-        await self._spare_repeats([each for each, _ in pairs if each.unanswered], now)
+        await self._prevent_retries([each for each, _ in pairs if each.unanswered], now)
         await self._close(await self._hold_refusals(pairs, now))
         await users.learn_carriers(
             {
@@ -191,14 +204,14 @@ class ReceiptStage:
     ) -> None:
         """Resend what a distrusted vendor refused, and believe the refusals whose time is up."""
         after = None
-        while page := await self._resends.held(after, _AT_ONCE):
+        while page := await self._resends.held(after, _BATCH_SIZE):
             decided = [(held, held.resend(paths, now)) for held in page]
             ended = [(h.awaited, h.report) for h, again in decided if again or now >= h.until]
             await self._close(ended, [again for _, again in decided if again])
             after = page[-1].awaited.ticket
 
-    async def _refuse(self, opt_outs: list[tuple[str, ReceivedReceipt]]) -> None:
-        """All apps send through the same vendors, so an address that opts out has left them all."""
+    async def _record_opt_outs(self, opt_outs: list[tuple[str, ReceivedReceipt]]) -> None:
+        """Record each address's refusal of advertisements in every app, as apps share vendors."""
         refusals = [
             (
                 ConsentSubject.of_address(app, address),
@@ -207,35 +220,36 @@ class ReceiptStage:
             for address, report in opt_outs
             for app in self._apps
         ]
-        for start in range(0, len(refusals), _AT_ONCE):
-            await self._consents.record(refusals[start : start + _AT_ONCE], by=None)
+        for start in range(0, len(refusals), _BATCH_SIZE):
+            await self._consents.record(refusals[start : start + _BATCH_SIZE], by=None)
 
-    async def _spare_repeats(self, delivered: list[Awaited], now: float) -> None:
-        """A send that went unanswered has turned out to be delivered, so its retry must not go."""
-        marks = [
+    async def _prevent_retries(self, delivered: list[Awaited], now: float) -> None:
+        """Write dedup markers for unanswered sends that were delivered, to stop their retries."""
+        markers = [
             dedup_marker(message, delivery, FinalOutcome.HANDED_OVER, expiry, now)
             for message, delivery, expiry, _ in (each.ticket for each in delivered)
         ]
-        if marks:
+        if markers:
             with suppress(StateUnavailable):
-                await self._state.write_markers(marks)
+                await self._state.write_markers(markers)
 
     async def _close(
         self,
         ended: Sequence[tuple[Awaited, ReceivedReceipt | None]],
         resent: Sequence[Delivery] = (),
     ) -> None:
+        """Write the final events of `ended`, send `resent` again, and stop polling for them."""
         if not ended:
             return
         now = time.time()
         completions = [complete_by_receipt(awaited, report, now) for awaited, report in ended]
         # The resends' events come first, so that their messages never look final in between.
-        events = self._records.to_complete(completions, [replay_event(d, now) for d in resent])
-        await self._log.append([*map(self._records.to_send, resent), *events])
+        records = self._records.to_complete(completions, [replay_event(d, now) for d in resent])
+        await self._log.append([*map(self._records.to_send, resent), *records])
         await self._resends.forget([awaited.ticket for awaited, _ in ended])
-        steps = [completion.event for completion in completions]
+        events = [completion.event for completion in completions]
         await self._receipts.settle(ended, now + KEEP_FOR)
-        counts = Counter((s.provider, s.carrier or "unknown", s.reason or s.status) for s in steps)
+        counts = Counter((s.provider, s.carrier or "unknown", s.reason or s.status) for s in events)
         for labels, count in counts.items():
             metrics.RECEIPTS.labels(*labels).inc(count)
 
@@ -269,4 +283,4 @@ async def add_receipts(wiring: Wiring) -> None:
         if vendor.has_opt_out_list and "ad" in wiring.lanes:
             poller = OptOutPoller(vendor, stage.publish)
             wiring.repeat(f"opt-outs.{name}", window, poller.poll)
-    wiring.repeat("judge", window * receipt_breaker.SLOT, stage.judge)
+    wiring.repeat("receipt-breakers", window * receipt_breaker.SLOT, stage.update_breakers)

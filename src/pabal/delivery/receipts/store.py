@@ -29,7 +29,7 @@ _LONGEST_WAIT = 14 * 86_400  # Ends the rows of a provider that is no longer the
 
 
 class ReceiptStore:
-    """Every change is harmless when repeated."""
+    """Stores sends that await receipts, and receipts that await sends. Writes are idempotent."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -42,9 +42,9 @@ class ReceiptStore:
         poll_after: float,
         until: float,
     ) -> list[Pair]:
-        """Stores these halves, and returns every pair that one of them belongs to.
+        """Store sends and receipts, and return every complete pair that includes one of them.
 
-        A report, or a send that went unanswered, waits for its other half `until` then.
+        A receipt, or a send that went unanswered, waits for its other half until the time `until`.
         """
         await self._database.run(
             Workload.FOLLOW_UP_WRITES, partial(self._insert, awaited, reports, poll_after, until)
@@ -57,7 +57,7 @@ class ReceiptStore:
     async def settle(
         self, ended: Iterable[tuple[Awaited, ReceivedReceipt | None]], until: float
     ) -> None:
-        """Ends the polling for these, and keeps them `until` then to be counted."""
+        """Stop polling for these sends, and keep their results until `until` to be counted."""
         groups: defaultdict[tuple[Any, Any], list[int]] = defaultdict(list)
         for awaited, report in ended:
             receipt = (report.receipt.result, report.receipt.carrier) if report else (None, None)
@@ -83,7 +83,7 @@ class ReceiptStore:
             await self._database.run(Workload.FOLLOW_UP_WRITES, update)
 
     async def claim_due(self, provider: str, now: float, pause: float, limit: int) -> list[Awaited]:
-        """Those to poll for. Each is put off by half its age, or at least `pause`."""
+        """Return the sends to poll for, and postpone each by half its age, or at least `pause`."""
         due = select(_rows.id, _rows.record).where(_rows.provider == provider, _rows.poll_at <= now)
         due = due.order_by(_rows.poll_at).limit(limit)
         half_age = (now - _rows.sent_at) / 2
@@ -102,8 +102,11 @@ class ReceiptStore:
 
         return await self._database.run(Workload.FOLLOW_UP_WRITES, claim)
 
-    async def tallies(self, since: float, slot: float) -> list[ReceiptCount]:
-        """A recipient counts once for each result, so that one phone condemns no vendor."""
+    async def counts(self, since: float, slot: float) -> list[ReceiptCount]:
+        """Count the sends since `since` by provider, carrier, result and `slot` seconds.
+
+        A recipient counts once for each result, so that one phone cannot open a breaker.
+        """
         names = "channel", "provider", "known_carrier", "reported_carrier", "result"
         latest = select(*_rows[names], func.max(_rows.sent_at).label("sent_at"))
         once = (
@@ -161,13 +164,13 @@ def _key(ticket: Ticket, provider: str) -> int:
 
 
 def _finding(receipt: Receipt) -> str:
-    """One report is kept of each. Two attempts may fail alike, and only one of them is awaited."""
+    """Return what tells a delivery's receipts apart: their result, and their attempt."""
     result = receipt.result.value
     return f"{result} {digest(receipt.vendor_id)}" if receipt.vendor_id else result
 
 
 def _row_id(awaited: Awaited) -> int:
-    """A send that went unanswered may be followed by one that the same vendor took."""
+    """Return a send's key. The lowest bit tells an unanswered send from its accepted retry."""
     return _key(awaited.ticket, awaited.provider) | awaited.unanswered
 
 

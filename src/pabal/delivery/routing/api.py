@@ -102,15 +102,15 @@ class WeightRoutes(RouteGroup):
 
     async def _view(self, channel: Channel) -> RouteView:
         from_file = self.settings.channels[channel]
-        steering = await self._routes.steering()
-        weights = steering.weights.get(channel, Weights(from_file))
+        routing = await self._routes.read_current()
+        weights = routing.weights.get(channel, Weights(from_file))
         return RouteView(
             channel,
             {provider: weights.of(provider, None) for provider in from_file},
             weights.carriers,
             [
                 Avoided(path.provider, path.audience, datetime.fromtimestamp(trust.since, UTC))
-                for path, trust in sorted(steering.trust.items())
+                for path, trust in sorted(routing.trust.items())
                 if path.channel == channel and not trust.trusted
             ],
             await self._routes.changes(channel, _CHANGES_SHOWN),

@@ -1,4 +1,4 @@
-"""The fast breaker: judges a vendor by its answers to one lane of one process."""
+"""The circuit breaker: evaluates a provider by its answers to one lane of one process."""
 
 from collections import deque
 from math import inf
@@ -14,7 +14,7 @@ _RETURN_TIME = 10.0
 
 
 def ramp(elapsed: float, duration: float) -> float:
-    """The part of its traffic that a healed vendor has back."""
+    """Return the share of its traffic that a recovered provider has back, from 0.1 up to 1."""
     return min(1.0, 0.1 + 0.9 * max(elapsed, 0) / duration)
 
 
@@ -38,10 +38,11 @@ class Breaker:
         return self.is_open and now >= self._probe_at
 
     def chosen(self, now: float) -> None:
+        """Note that a call is starting, so that the next probe waits its interval."""
         self._probe_at = now + _PROBE_INTERVAL
 
     def record(self, outcome: Outcome, began: float, now: float) -> bool:
-        """Says whether this opened or closed it."""
+        """Count a call's outcome, and return whether that opened or closed the breaker."""
         if began < self._changed_at or outcome.verdict is Verdict.THROTTLE:
             return False
         is_fault = outcome.verdict in _FAULTS and not outcome.recipient_only

@@ -1,4 +1,4 @@
-"""The router: spreads a channel over its vendors, and moves traffic off a sick one."""
+"""Shares a channel among its providers by weight, and moves traffic off a failing one."""
 
 import logging
 import math
@@ -36,38 +36,40 @@ _LONGEST_PAUSE_WAITED_FOR = 10.0
 _WORKING_IF_ACCEPTED_WITHIN = 30.0
 
 
-class _Needs(NamedTuple):
+class _Requirements(NamedTuple):
     vendors: tuple[str, ...]
     carrier: Carrier | None
     avoid: str | None
 
 
-class ChannelRoute(Route[_Needs]):
+class ChannelRoute(Route[_Requirements]):
     def __init__(
         self,
         lane: Lane,
         channel: Channel,
-        outlets: Sequence[ProviderSlots[Vendor[Any]]],
-        steering: RoutingTable,
+        all_slots: Sequence[ProviderSlots[Vendor[Any]]],
+        routing: RoutingTable,
         wording: AdWording,
     ) -> None:
-        super().__init__(lane, len(outlets))
+        super().__init__(lane, len(all_slots))
         self._channel = channel
-        self._outlets = {outlet.name: outlet for outlet in outlets}
-        self._breakers = {name: Breaker() for name in self._outlets}
-        self._steering = steering
+        self._slots_by_provider = {
+            provider_slots.name: provider_slots for provider_slots in all_slots
+        }
+        self._breakers = {name: Breaker() for name in self._slots_by_provider}
+        self._routing = routing
         self._wording = wording
         self._probe_at: defaultdict[tuple[str, Carrier | None], float] = defaultdict(float)
-        """When a vendor that receipts have condemned may next be tried."""
-        self._draws: defaultdict[_Needs, float] = defaultdict(random.random)
+        """When a provider whose receipt breaker is open may next be probed."""
+        self._draws: defaultdict[_Requirements, float] = defaultdict(random.random)
         """Kept until it is used: drawing again would favour whichever vendor has room."""
-        self._accepted_at = dict.fromkeys(self._outlets, -math.inf)
-        self._waits = RefusalWaits(sum(outlet.capacity for outlet in outlets))
+        self._accepted_at = dict.fromkeys(self._slots_by_provider, -math.inf)
+        self._waits = RefusalWaits(sum(provider_slots.capacity for provider_slots in all_slots))
 
     async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
-        if not (vendors := self._able(delivery)):
+        if not (vendors := self._eligible_providers(delivery)):
             return FinalOutcome.NO_VENDOR
-        look_again_at = math.inf
+        recheck_at = math.inf
         if delivery.kept_from and (waits := delivery.waits_at(time.time())):
             if soonest := min(waits.get(name, 0.0) for name in vendors):
                 return (
@@ -76,16 +78,18 @@ class ChannelRoute(Route[_Needs]):
                     else FinalOutcome.TTL_ELAPSED
                 )
             vendors = tuple(name for name in vendors if name not in waits)
-            look_again_at = min(waits.values())
+            recheck_at = min(waits.values())
         carrier = delivery.message.carrier
-        if carrier is None and self._steering.depends_on_carrier(self._channel):
-            carrier = await self._steering.carrier_of(delivery.address)
-            if carrier is None and self._steering.is_blind:  # It may be any carrier's.
-                weights = self._steering.weights[self._channel]
+        if carrier is None and self._routing.depends_on_carrier(self._channel):
+            carrier = await self._routing.carrier_of(delivery.address)
+            if (
+                carrier is None and self._routing.cannot_look_up_carriers
+            ):  # It may be any carrier's.
+                weights = self._routing.weights[self._channel]
                 safe = [name for name in vendors if all(weights.of(name, c) for c in CARRIERS)]
                 vendors = tuple(safe) or vendors
-        needs = _Needs(vendors, carrier, delivery.last_provider)
-        return await self._admit(needs, record, delivery.message, recheck, look_again_at)
+        requirements = _Requirements(vendors, carrier, delivery.last_provider)
+        return await self._admit(requirements, record, delivery.message, recheck, recheck_at)
 
     def _review(
         self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
@@ -109,7 +113,7 @@ class ChannelRoute(Route[_Needs]):
     ) -> Outcome:
         if delivery.ruled_out or not _may_be_vendors_fault(outcome):
             return outcome  # Two vendors that agree are believed.
-        others, others_up, _ = self.prospects(delivery, provider, time.time())
+        others, others_up, _ = self.failover_options(delivery, provider, time.time())
         if others and outcome.verdict is Verdict.ELSEWHERE:
             return outcome
         if delivery.message.fallback and not others_up:
@@ -128,14 +132,16 @@ class ChannelRoute(Route[_Needs]):
             return to_be_retried(outcome, self._lane, provider)
         return outcome
 
-    def prospects(self, delivery: Delivery, failed: str, now: float) -> FailoverOptions:
-        weights, carrier = self._steering.weights[self._channel], delivery.message.carrier
-        others = [n for n in self._able(delivery) if n != failed and weights.of(n, carrier)]
+    def failover_options(self, delivery: Delivery, failed: str, now: float) -> FailoverOptions:
+        weights, carrier = self._routing.weights[self._channel], delivery.message.carrier
+        others = [
+            n for n in self._eligible_providers(delivery) if n != failed and weights.of(n, carrier)
+        ]
         up = [option.name for option in self._options(others, carrier, now) if option.up]
         return FailoverOptions(len(others), len(up), self._breakers[failed].is_open)
 
     def _answers(self, provider: str, delivery: Delivery) -> RecentAnswers:
-        return self._outlets[provider].pace.refusals.answers_for(delivery)
+        return self._slots_by_provider[provider].limits.refusals.answers_for(delivery)
 
     def _record_acceptance(
         self, provider: str, delivery: Delivery, began: float, now: float
@@ -143,71 +149,84 @@ class ChannelRoute(Route[_Needs]):
         self._accepted_at[provider] = now
         self._answers(provider, delivery).accepted(delivery.message.caller, began)
         if delivery.ruled_out and is_of_unknown_carrier(delivery):
-            for other in self._outlets.keys() & delivery.ruled_out:
+            for other in self._slots_by_provider.keys() & delivery.ruled_out:
                 self._answers(other, delivery).accepted_elsewhere(delivery.address, now)
 
     def _record_refusal(
         self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
     ) -> None:
-        """A delivery that two vendors have refused counts against neither."""
-        for other in self._outlets.keys() & delivery.ruled_out:
+        """Count a refusal against its provider, unless another provider refused it too."""
+        for other in self._slots_by_provider.keys() & delivery.ruled_out:
             self._answers(other, delivery).refused_elsewhere_too(delivery.address, now)
         if not delivery.ruled_out:
-            refusals = self._outlets[provider].pace.refusals
+            refusals = self._slots_by_provider[provider].limits.refusals
             refusals.record_refusal(provider, delivery, outcome, began, now)
 
-    def _able(self, delivery: Delivery) -> tuple[str, ...]:
-        able = []
-        for name, outlet in self._outlets.items():
+    def _eligible_providers(self, delivery: Delivery) -> tuple[str, ...]:
+        """Return the providers that can carry this delivery and have not already refused it."""
+        eligible = []
+        for name, provider_slots in self._slots_by_provider.items():
             content = delivery.message.content
             try:
                 if self._lane == "ad":
                     content = CHANNELS[self._channel].add_provider_opt_out(
                         content, self._wording, name
                     )
-                outlet.adapter.check(self._channel, delivery.address, content)
+                provider_slots.adapter.check(self._channel, delivery.address, content)
             except InvalidField:
                 continue
             if name not in delivery.ruled_out:
-                able.append(name)
-        return tuple(able)
+                eligible.append(name)
+        return tuple(eligible)
 
-    def _pick(self, needs: _Needs, now: float) -> ProviderSlots[Any] | Blocked:
-        options = {o.name: o for o in self._options(needs.vendors, needs.carrier, now)}
-        name = choose(list(options.values()), needs.avoid, self._draws[needs], self._urgent)
+    def _pick(self, requirements: _Requirements, now: float) -> ProviderSlots[Any] | Blocked:
+        options = {
+            o.name: o for o in self._options(requirements.vendors, requirements.carrier, now)
+        }
+        name = choose(
+            list(options.values()), requirements.avoid, self._draws[requirements], self._urgent
+        )
         if isinstance(name, Blocked):
             return name
-        del self._draws[needs]
+        del self._draws[requirements]
         self._breakers[name].chosen(now)
         if not options[name].trust:
-            self._probe_at[name, needs.carrier] = now + self._steering.window * SLOT
-        return self._outlets[name]
+            self._probe_at[name, requirements.carrier] = now + self._routing.window * SLOT
+        return self._slots_by_provider[name]
 
     def _is_any_working(self, now: float) -> bool:
-        return any(option.up for option in self._options(tuple(self._outlets), None, now))
+        return any(option.up for option in self._options(tuple(self._slots_by_provider), None, now))
 
-    def _fair_length(self, needs: _Needs, now: float) -> int | None:
+    def _queue_limit(self, requirements: _Requirements, now: float) -> int | None:
         # The other lanes keep their order, since a flood would go round the retry topics for hours.
         if not self._urgent:
             return None
-        usable = {option.name for option in self._options(needs.vendors, needs.carrier, now)}
-        others = self._options([name for name in self._outlets if name not in usable], None, now)
-        idle = [self._outlets[option.name] for option in others if option.up and option.has_room]
+        usable = {
+            option.name for option in self._options(requirements.vendors, requirements.carrier, now)
+        }
+        others = self._options(
+            [name for name in self._slots_by_provider if name not in usable], None, now
+        )
+        idle = [
+            self._slots_by_provider[option.name]
+            for option in others
+            if option.up and option.has_room
+        ]
         return max(1, idle[0].capacity // 4) if idle else None
 
     def _options(
         self, names: Sequence[str], carrier: Carrier | None, now: float
     ) -> list[ProviderOption]:
-        weights = self._steering.weights[self._channel]
+        weights = self._routing.weights[self._channel]
         options = []
         for name in names:
-            outlet, breaker = self._outlets[name], self._breakers[name]
+            provider_slots, breaker = self._slots_by_provider[name], self._breakers[name]
             weight = weights.of(name, carrier)
-            is_paused = outlet.pace.throttling.is_paused(now, self._urgent)
-            if not weight or (is_paused and not self._is_pause_waited_for(outlet, now)):
+            is_paused = provider_slots.limits.throttling.is_paused(now, self._urgent)
+            if not weight or (is_paused and not self._is_pause_waited_for(provider_slots, now)):
                 continue
-            has_room = outlet.has_room() and not is_paused
-            trust = self._steering.trust(self._channel, name, carrier, now)
+            has_room = provider_slots.has_room() and not is_paused
+            trust = self._routing.trust(self._channel, name, carrier, now)
             wants_probe = not breaker.is_open and not trust and now >= self._probe_at[name, carrier]
             wants_probe |= breaker.wants_probe(now)
             options.append(
@@ -215,15 +234,15 @@ class ChannelRoute(Route[_Needs]):
             )
         return options
 
-    def _is_pause_waited_for(self, outlet: ProviderSlots[Any], now: float) -> bool:
-        """A working vendor that throttles briefly is only busy, and keeps its share."""
+    def _is_pause_waited_for(self, provider_slots: ProviderSlots[Any], now: float) -> bool:
+        """Return whether a throttling provider keeps its share, as it works and pauses briefly."""
         return (
             not self._urgent
-            and outlet.pace.throttling.paused_until - now <= _LONGEST_PAUSE_WAITED_FOR
-            and now - self._accepted_at[outlet.name] <= _WORKING_IF_ACCEPTED_WITHIN
+            and provider_slots.limits.throttling.paused_until - now <= _LONGEST_PAUSE_WAITED_FOR
+            and now - self._accepted_at[provider_slots.name] <= _WORKING_IF_ACCEPTED_WITHIN
         )
 
 
 def _may_be_vendors_fault(outcome: Outcome) -> bool:
-    """An opt-out, or a recipient's block, is believed at once and never routed round."""
+    """Return whether a refusal can be doubted. An opt-out or a recipient's block cannot."""
     return outcome.verdict in _REFUSALS and not outcome.recipient_only

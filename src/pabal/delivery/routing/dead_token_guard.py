@@ -11,10 +11,10 @@ _SECONDS_TO_BE_SURE = 10.0
 
 
 class DeadTokenGuard:
-    """One process's view of one push provider.
+    """Stops one push provider's faults from retiring device tokens in bulk.
 
-    A lone dead token is believed at once. When many come with no success between, none of them is.
-    Doubt in error only costs a dead token one more call.
+    A single dead token is believed at once. When many come with no success between them, none is. A
+    wrong doubt costs only one more call to a dead token.
     """
 
     def __init__(self) -> None:
@@ -25,15 +25,18 @@ class DeadTokenGuard:
         self._run_began = self._doubted_at = 0.0
 
     def review(self, outcome: Outcome, address: str, began: float, now: float) -> Outcome:
+        """Return the outcome to act on: ACCOUNT in place of a dead token that is not believed."""
         if outcome.verdict is Verdict.SENT:
             if self._run:
                 self._run.clear()
                 self.doubted_since = None
         elif outcome.doubtful or outcome.verdict is Verdict.DEAD:
-            return self._blamed(outcome, address, began, now)
+            return self._review_dead_token(outcome, address, began, now)
         return outcome
 
-    def _blamed(self, outcome: Outcome, address: str, began: float, now: float) -> Outcome:
+    def _review_dead_token(
+        self, outcome: Outcome, address: str, began: float, now: float
+    ) -> Outcome:
         if not self._run:
             self._run_began = began
         if len(self._run) < _WIDESPREAD:

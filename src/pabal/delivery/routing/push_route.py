@@ -20,17 +20,17 @@ class PushRoute(Route[None]):
     """A device has one provider, so there is nothing to choose."""
 
     def __init__(
-        self, lane: Lane, kind: DeviceKind, outlet: ProviderSlots[PushAdapter[Any]]
+        self, lane: Lane, kind: DeviceKind, provider_slots: ProviderSlots[PushAdapter[Any]]
     ) -> None:
         super().__init__(lane, width=1)
         self._kind = kind
-        self._outlet = outlet
-        self._blame = outlet.pace.blame
-        self._refusals = outlet.pace.refusals
-        self._waits = RefusalWaits(outlet.capacity)
+        self._provider_slots = provider_slots
+        self._dead_token_guard = provider_slots.limits.dead_token_guard
+        self._refusals = provider_slots.limits.refusals
+        self._waits = RefusalWaits(provider_slots.capacity)
 
     def admit_at_once(self) -> ProviderSlot | None:
-        if self._lines or not isinstance(slot := self._take(None), ProviderSlot):
+        if self._queues or not isinstance(slot := self._take(None), ProviderSlot):
             return None
         if slot.take_rate_at_once(self._urgent):
             return slot
@@ -47,7 +47,7 @@ class PushRoute(Route[None]):
             self._refusals.answers_for(delivery).accepted(delivery.message.caller, began)
         elif _may_be_providers_fault(outcome):
             self._refusals.record_refusal(provider, delivery, outcome, began, now)
-        return self._blame.review(outcome, delivery.address, began, now)
+        return self._dead_token_guard.review(outcome, delivery.address, began, now)
 
     async def confirm(
         self, provider: str, delivery: Delivery, outcome: Outcome, began: float
@@ -60,13 +60,13 @@ class PushRoute(Route[None]):
             return outcome
         if not outcome.doubtful:
             return to_be_retried(outcome, self._lane, provider)
-        are_settings_blamed = self._blame.doubted_since is not None
+        are_settings_blamed = self._dead_token_guard.doubted_since is not None
         return replace(outcome, verdict=Verdict.ACCOUNT) if are_settings_blamed else outcome
 
     def retirements(
         self, delivery: Delivery, outcome: Outcome, began: float
     ) -> list[TokenRetirement]:
-        doubted_since = self._blame.doubted_since
+        doubted_since = self._dead_token_guard.doubted_since
         if outcome.verdict is not Verdict.DEAD and doubted_since is None:
             return []
         retirement = TokenRetirement(
@@ -75,20 +75,23 @@ class PushRoute(Route[None]):
             token=delivery.address,
             dead_at=began if outcome.dead_at is None else min(max(outcome.dead_at, 0), began),
             code=outcome.code,
-            scope=self._outlet.adapter.scope if outcome.doubtful else None,
+            scope=self._provider_slots.adapter.scope if outcome.doubtful else None,
             found_at=began,
             doubted_since=doubted_since,
         )
         return [retirement]
 
-    def _pick(self, needs: None, now: float) -> ProviderSlots[Any] | Blocked:
-        outlet = self._outlet
-        if outlet.pace.throttling.is_paused(now, self._urgent):
+    def _pick(self, requirements: None, now: float) -> ProviderSlots[Any] | Blocked:
+        provider_slots = self._provider_slots
+        if provider_slots.limits.throttling.is_paused(now, self._urgent):
             return Blocked.DOWN
-        return outlet if outlet.has_room() else Blocked.FULL
+        return provider_slots if provider_slots.has_room() else Blocked.FULL
 
 
 def _may_be_providers_fault(outcome: Outcome) -> bool:
-    """Uninstalled apps are too common to wait on, and are left to `Blame` alone."""
+    """Return whether to wait before believing a refusal.
+
+    Uninstalled apps are too common to wait for, so only `DeadTokenGuard` checks those.
+    """
     verdict = outcome.verdict
     return verdict is Verdict.PERMANENT or (verdict is Verdict.DEAD and outcome.doubtful)

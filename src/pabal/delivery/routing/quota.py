@@ -24,13 +24,13 @@ class Quota:
     While the state is unavailable, `realtime` keeps to the rate by itself and the other lanes wait.
     """
 
-    def __init__(self, name: str, allowance: RateLimit, state: SharedState) -> None:
-        self.longest_queue = ceil(allowance.rate * _SECONDS_OF_QUEUE)
+    def __init__(self, name: str, rate_limit: RateLimit, state: SharedState) -> None:
+        self.longest_queue = ceil(rate_limit.rate * _SECONDS_OF_QUEUE)
         """How many of one lane should wait here. More could not be routed elsewhere."""
         self._name = name
-        self._allowance = allowance
+        self._rate_limit = rate_limit
         self._state = state
-        block = floor(allowance.rate * _SECONDS_OF_BLOCK)
+        block = floor(rate_limit.rate * _SECONDS_OF_BLOCK)
         self._realtime = _TokenStock(block, self._draw_realtime)
         self._others = _TokenStock(block, self._draw_others)
         self._fail_fast = FailFast()
@@ -41,7 +41,7 @@ class Quota:
         return (self._realtime if urgent else self._others).take_at_once()
 
     def take(self, urgent: bool, deadline: float = inf) -> asyncio.Future[None]:
-        """Ends with a token, or with none after `deadline`, when nothing may be sent anyway."""
+        """Return a future that ends once a token is granted, or without one after `deadline`."""
         return (self._realtime if urgent else self._others).take(deadline)
 
     async def close(self) -> None:
@@ -50,17 +50,17 @@ class Quota:
         await self._fail_fast.close()
 
     async def _draw_realtime(self, count: int) -> int:
-        allowance, wanted = self._allowance, Tokens(count, 0)
+        rate_limit, wanted = self._rate_limit, Tokens(count, 0)
         granted = await self._fail_fast.call(
-            lambda: self._state.take(self._name, allowance, wanted)
+            lambda: self._state.take(self._name, rate_limit, wanted)
         )
         if granted is None:
-            granted = self._local_buckets.take(allowance, wanted, time.monotonic())
+            granted = self._local_buckets.take(rate_limit, wanted, time.monotonic())
         return granted.realtime
 
     async def _draw_others(self, count: int) -> int:
         try:
-            return (await self._state.take(self._name, self._allowance, Tokens(0, count))).others
+            return (await self._state.take(self._name, self._rate_limit, Tokens(0, count))).others
         except StateUnavailable:
             await asyncio.sleep(_PAUSE_WHEN_UNAVAILABLE)
             return 0

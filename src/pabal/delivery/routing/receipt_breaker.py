@@ -1,6 +1,7 @@
-"""The slow breaker: judges a vendor by its receipts, for each carrier, across all processes.
+"""The receipt breaker: evaluates a provider by its receipts, per carrier, across all processes.
 
-Everything is measured in receipt windows, and counted by when the message was sent.
+Durations are in receipt windows (`receipts.window`), and receipts are counted by when their message
+was sent.
 """
 
 from collections import Counter, defaultdict
@@ -14,13 +15,13 @@ from pabal.domain.receipts import Result
 
 FIRST_POLL = 0.25
 MISSING_AFTER = 0.6
-"""Leaves the rest of a window for judging, and for the verdict to reach the senders."""
+"""When a receipt counts as missing. The rest of the window is for senders to learn of it."""
 SLOT = 0.05
-"""The grain of the counts, and the pause between judgements and between probes."""
+"""The time resolution of the counts, and the pause between evaluations and between probes."""
 LOOK_BACK = 3
 _MOSTLY_REPORTED_AFTER = 0.15
 _LONGEST_DISTRUST = 10
-"""Probes may never happen to reach the carrier at fault."""
+"""When an open breaker closes regardless, since probes may never reach the carrier at fault."""
 
 Audience = Carrier | Literal["unknown"]
 
@@ -51,15 +52,15 @@ class ReceiptCount(NamedTuple):
     messages: int
 
 
-class _Rule(NamedTuple):
+class _Thresholds(NamedTuple):
     sample: int
     bad_share: float
     good_probes: int
 
 
-_ONE_CARRIER = _Rule(sample=10, bad_share=0.5, good_probes=5)
+_ONE_CARRIER = _Thresholds(sample=10, bad_share=0.5, good_probes=5)
 # The smallest carrier has a fifth of the numbers.
-_ANY_CARRIER = _Rule(sample=60, bad_share=0.15, good_probes=15)
+_ANY_CARRIER = _Thresholds(sample=60, bad_share=0.15, good_probes=15)
 _REFUSAL_SAMPLE = 20
 _NEARLY_ALL = 0.8
 _TIMES_WORSE_THAN_PEERS = 4
@@ -67,51 +68,58 @@ _TIMES_WORSE_THAN_PEERS = 4
 
 def evaluate(
     before: Mapping[CarrierPath, ReceiptBreakerState],
-    tallies: Iterable[ReceiptCount],
+    counts: Iterable[ReceiptCount],
     now: float,
     window: float,
 ) -> dict[CarrierPath, ReceiptBreakerState]:
-    """The paths whose trust changes."""
+    """Return the new state of each breaker that these counts open or close."""
     by_path: defaultdict[CarrierPath, list[ReceiptCount]] = defaultdict(
         list, {path: [] for path in before}
     )
-    for tally in sorted(tallies, key=lambda tally: -tally.sent_at):
-        if carrier := tally.reported_carrier or tally.known_carrier:
-            by_path[CarrierPath(tally.channel, tally.provider, carrier)].append(tally)
-        if tally.known_carrier is None:
-            by_path[CarrierPath(tally.channel, tally.provider, "unknown")].append(tally)
+    for receipt_count in sorted(counts, key=lambda receipt_count: -receipt_count.sent_at):
+        if carrier := receipt_count.reported_carrier or receipt_count.known_carrier:
+            by_path[CarrierPath(receipt_count.channel, receipt_count.provider, carrier)].append(
+                receipt_count
+            )
+        if receipt_count.known_carrier is None:
+            by_path[CarrierPath(receipt_count.channel, receipt_count.provider, "unknown")].append(
+                receipt_count
+            )
 
     changes = {}
     due_before = now - window * (SLOT + MISSING_AFTER)
     for path, evidence in by_path.items():
         trust = before.get(path, ReceiptBreakerState(True, 0))
         rule = _ANY_CARRIER if path.audience == "unknown" else _ONE_CARRIER
-        evidence = [tally for tally in evidence if tally.sent_at >= trust.since]
-        due = [tally for tally in evidence if tally.sent_at <= due_before]
+        evidence = [
+            receipt_count for receipt_count in evidence if receipt_count.sent_at >= trust.since
+        ]
+        due = [receipt_count for receipt_count in evidence if receipt_count.sent_at <= due_before]
         peers = [
-            tally
+            receipt_count
             for other, theirs in by_path.items()
             if other != path and other._replace(provider=path.provider) == path
-            for tally in theirs
+            for receipt_count in theirs
         ]
         if trust.trusted:
-            reported = [tally for tally in evidence if tally.result]
-            flips = _is_sick(reported, rule) or _is_sick(due, rule)
+            reported = [receipt_count for receipt_count in evidence if receipt_count.result]
+            flips = _is_failing(reported, rule) or _is_failing(due, rule)
             flips = flips or any(
                 _is_refusing(path, [t for t in evidence if t.sent_at <= before_time], peers)
                 for before_time in (now - window * _MOSTLY_REPORTED_AFTER, due_before)
             )
         else:
             good, bad = _latest(due, rule.good_probes)
-            is_healed = good >= rule.good_probes and not bad
-            is_healed = is_healed and not _is_refusing(path, due, peers, rule.good_probes)
-            flips = is_healed or now - trust.since > window * _LONGEST_DISTRUST
+            has_recovered = good >= rule.good_probes and not bad
+            has_recovered = has_recovered and not _is_refusing(path, due, peers, rule.good_probes)
+            flips = has_recovered or now - trust.since > window * _LONGEST_DISTRUST
         if flips:
             changes[path] = ReceiptBreakerState(not trust.trusted, now)
     return changes
 
 
-def _is_sick(newest_first: list[ReceiptCount], rule: _Rule) -> bool:
+def _is_failing(newest_first: list[ReceiptCount], rule: _Thresholds) -> bool:
+    """Return whether too many of the latest receipts are failed or missing."""
     good, bad = _latest(newest_first, rule.sample)
     return bad >= rule.bad_share * max(good + bad, rule.sample)
 
@@ -132,19 +140,19 @@ def _is_refusing(
     sample = sample or (_REFUSAL_SAMPLE if is_one_carrier else _ANY_CARRIER.sample)
     own: Counter[Result | None] = Counter()
     oldest = inf
-    for tally in newest_first:
-        if own.total() >= sample and tally.sent_at != oldest:
+    for receipt_count in newest_first:
+        if own.total() >= sample and receipt_count.sent_at != oldest:
             break
-        if tally.result is not Result.OPTED_OUT:
-            own[tally.result] += tally.messages
-            oldest = tally.sent_at
+        if receipt_count.result is not Result.OPTED_OUT:
+            own[receipt_count.result] += receipt_count.messages
+            oldest = receipt_count.sent_at
     share = (own[Result.REJECTED] + own[Result.UNREACHABLE]) / max(own.total(), sample)
     if share < (_NEARLY_ALL if is_one_carrier else _ANY_CARRIER.bad_share):
         return False
     theirs: Counter[Result | None] = Counter()
-    for tally in peers:
-        if oldest <= tally.sent_at <= newest_first[0].sent_at:
-            theirs[tally.result] += tally.messages
+    for receipt_count in peers:
+        if oldest <= receipt_count.sent_at <= newest_first[0].sent_at:
+            theirs[receipt_count.result] += receipt_count.messages
     undelivered = theirs.total() - theirs[Result.DELIVERED] - theirs[Result.OPTED_OUT]
     if theirs.total() >= sample / 2:
         return undelivered / theirs.total() * _TIMES_WORSE_THAN_PEERS <= share
@@ -152,15 +160,15 @@ def _is_refusing(
 
 
 def _latest(newest_first: list[ReceiptCount], enough: int) -> tuple[int, int]:
-    """Good and bad, over whole slots. A recipient's own fault is neither."""
+    """Count the latest good and bad receipts, in whole slots. A recipient's fault is neither."""
     good = bad = 0
     slot = None
-    for tally in newest_first:
-        if good + bad >= enough and tally.sent_at != slot:
+    for receipt_count in newest_first:
+        if good + bad >= enough and receipt_count.sent_at != slot:
             break
-        slot = tally.sent_at
-        if tally.result is Result.DELIVERED:
-            good += tally.messages
-        elif tally.result in (None, Result.FAILED):
-            bad += tally.messages
+        slot = receipt_count.sent_at
+        if receipt_count.result is Result.DELIVERED:
+            good += receipt_count.messages
+        elif receipt_count.result in (None, Result.FAILED):
+            bad += receipt_count.messages
     return good, bad

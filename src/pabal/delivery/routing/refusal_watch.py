@@ -13,7 +13,7 @@ from pabal.domain.messages import Carrier, Channel, Delivery, Lane
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.infra import metrics
 
-_LOOK_INTERVAL = 0.02
+_CHECK_INTERVAL = 0.02
 _REFUSALS_IN_A_PATTERN = 5
 _REFUSED_PUSHES_IN_A_PATTERN = 10
 
@@ -66,14 +66,14 @@ class RefusalWaits:
         message = delivery.message
         evaluate = partial(answers.evaluate, message.caller, began, any_carrier=any_carrier)
         if not self._places:
-            finding = evaluate(time.time(), is_last_look=delivery.attempts > 0)
+            finding = evaluate(time.time(), is_last_check=delivery.attempts > 0)
             return finding or RefusalFinding.PROVIDER_AT_FAULT
         now = time.time()
         until = now + min(LONGEST_WAIT, (message.deadline - now) / 4)
         self._places -= 1
         try:
-            while not (finding := evaluate(now, is_last_look=now >= until)):
-                await asyncio.sleep(_LOOK_INTERVAL)
+            while not (finding := evaluate(now, is_last_check=now >= until)):
+                await asyncio.sleep(_CHECK_INTERVAL)
                 now = time.time()
         finally:
             self._places += 1

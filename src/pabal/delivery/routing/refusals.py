@@ -30,15 +30,15 @@ class RefusalFinding(Enum):
     UNCLEAR = "there are too few answers to tell"
 
 
-class _Proof(NamedTuple):
+class _HealthThreshold(NamedTuple):
     """How many acceptances, and what share of the answers, show that a provider is healthy."""
 
     accepted: int
     share: float
 
 
-_OF_ONE_AUDIENCE = _Proof(accepted=5, share=0.5)
-_OF_EVERY_CARRIER = _Proof(accepted=40, share=0.95)
+_OF_ONE_AUDIENCE = _HealthThreshold(accepted=5, share=0.5)
+_OF_EVERY_CARRIER = _HealthThreshold(accepted=40, share=0.95)
 
 
 class _Answer(Struct, gc=False):
@@ -96,24 +96,24 @@ class RecentAnswers:
         return self._pattern_seen_at >= when
 
     def evaluate(
-        self, caller: str, began: float, now: float, *, any_carrier: bool, is_last_look: bool
+        self, caller: str, began: float, now: float, *, any_carrier: bool, is_last_check: bool
     ) -> RefusalFinding | None:
         """Say whose fault a recorded refusal is, or return None to wait for further answers.
 
         `any_carrier` is for a number of unknown carrier: a few acceptances prove nothing then,
-        since they may all be for other carriers. With `is_last_look` the result is never None.
+        since they may all be for other carriers. With `is_last_check` the result is never None.
         """
         if not any_carrier and self._is_only_caller_refused(caller, began, now):
             return RefusalFinding.MESSAGE_AT_FAULT
         if self._pattern_size:
-            is_sure = is_last_look or self._is_pattern_lasting(now)
+            is_sure = is_last_check or self._is_pattern_lasting(now)
             return RefusalFinding.PROVIDER_AT_FAULT if is_sure else None
         since = [answer.refused is None for answer in self._answers if answer.began >= began]
         proof = _OF_EVERY_CARRIER if any_carrier else _OF_ONE_AUDIENCE
-        enough = 1 if is_last_look and not any_carrier else proof.accepted
+        enough = 1 if is_last_check and not any_carrier else proof.accepted
         if sum(since) >= max(enough, proof.share * len(since)):
             return RefusalFinding.MESSAGE_AT_FAULT
-        return RefusalFinding.UNCLEAR if is_last_look else None
+        return RefusalFinding.UNCLEAR if is_last_check else None
 
     def _is_pattern_lasting(self, now: float) -> bool:
         return self._pattern_size > 0 and now - self._pattern_since >= LONGEST_WAIT

@@ -1,4 +1,4 @@
-"""What all routes share: the line in which deliveries wait for an outlet."""
+"""What all routes share: the queues in which deliveries wait for a provider slot."""
 
 import asyncio
 import math
@@ -19,7 +19,7 @@ from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.policy import Wait, short_wait
 from pabal.infra import metrics
 
-Needs = TypeVar("Needs", bound=Hashable)
+Requirements = TypeVar("Requirements", bound=Hashable)
 Admission = ProviderSlot | FinalOutcome | Wait
 Recheck = Callable[[float], FinalOutcome | Wait | None]
 """Given the time, returns what a waiting delivery must do instead, or None to keep waiting."""
@@ -31,42 +31,44 @@ class _Waiter(NamedTuple):
     record: Record[Any]
     message: Message
     recheck: Recheck
-    look_again_at: float
-    """When its needs change, as a vendor will have it again."""
+    recheck_at: float
+    """When a provider that asked for a pause will accept it again, which changes its queue."""
     admission: asyncio.Future[Admission]
 
 
-class Route(ABC, Generic[Needs]):
-    """`Needs` is all of a delivery that bears on the choice. Equal needs wait first in, first out.
+class Route(ABC, Generic[Requirements]):
+    """Hands out provider slots for one send topic, and learns from the providers' answers.
 
-    A waiter holds its worker, which leaves the backlog in the log and in order. It steps aside
-    only where it would hold up deliveries that a working vendor could take.
+    `Requirements` is everything about a delivery that affects the choice of provider. Deliveries
+    with equal requirements share a first-in, first-out queue. A waiting delivery keeps its worker,
+    which leaves the backlog in the log and in order. It goes to a retry topic only if it would
+    delay deliveries that a working provider could accept.
     """
 
     def __init__(self, lane: Lane, width: int) -> None:
         self.width = width
-        """How many outlets it has."""
+        """How many providers it has."""
         self._lane = lane
         self._urgent = lane == "realtime"
-        self._lines: dict[Needs, deque[_Waiter]] = {}
+        self._queues: dict[Requirements, deque[_Waiter]] = {}
         self._sweeper: asyncio.TimerHandle | None = None
 
     def admit_at_once(self) -> ProviderSlot | None:
-        """A short cut past `admit`, where there is nothing to choose and nothing to wait for."""
+        """Return a slot without the cost of `admit`, or None if there is a choice or a wait."""
         return None
 
     @abstractmethod
     async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
         """Wait for a provider slot, or return what to do instead of sending.
 
-        `recheck` is called about ten times a second while the delivery waits in line.
+        `recheck` is called about ten times a second while the delivery is queued.
         """
 
     def review(
         self, slot: ProviderSlot, delivery: Delivery, outcome: Outcome, began: float, now: float
     ) -> Outcome:
         """Learn from a provider's answer, and return the outcome to act on, which may differ."""
-        slot.pace.throttling.record(outcome, delivery.address, now)
+        slot.limits.throttling.record(outcome, delivery.address, now)
         if outcome.recipient_only and outcome.verdict is not Verdict.PERMANENT:
             metrics.RECIPIENT_FAULTS.labels(self._lane, slot.provider).inc()
         return self._review(slot.provider, delivery, outcome, began, now)
@@ -80,7 +82,7 @@ class Route(ABC, Generic[Needs]):
         May wait two seconds, to see whose fault a refusal is, so release the slot first.
         """
 
-    def prospects(self, delivery: Delivery, failed: str, now: float) -> FailoverOptions:
+    def failover_options(self, delivery: Delivery, failed: str, now: float) -> FailoverOptions:
         """Return the failover options of a delivery that the provider `failed` did not accept."""
         return NO_FAILOVER
 
@@ -96,41 +98,45 @@ class Route(ABC, Generic[Needs]):
     ) -> Outcome: ...
 
     @abstractmethod
-    def _pick(self, needs: Needs, now: float) -> ProviderSlots[Any] | Blocked: ...
+    def _pick(self, requirements: Requirements, now: float) -> ProviderSlots[Any] | Blocked: ...
 
     def _is_any_working(self, now: float) -> bool:
         return False
 
-    def _fair_length(self, needs: Needs, now: float) -> int | None:
-        """How long this line may be, if it is keeping workers from a vendor that it cannot use."""
+    def _queue_limit(self, requirements: Requirements, now: float) -> int | None:
+        """Return a limit for a queue that keeps workers from an idle provider, or else None."""
         return None
 
     async def _admit(
         self,
-        needs: Needs,
+        requirements: Requirements,
         record: Record[Any],
         message: Message,
         recheck: Recheck,
-        look_again_at: float = math.inf,
+        recheck_at: float = math.inf,
     ) -> Admission:
-        free = None if needs in self._lines else self._take(needs)
+        free = None if requirements in self._queues else self._take(requirements)
         admission: Admission
         if isinstance(free, ProviderSlot):
             admission = free
         else:
-            waiter = _Waiter(record, message, recheck, look_again_at, asyncio.Future())
-            admission = await self._wait(needs, waiter)
+            waiter = _Waiter(record, message, recheck, recheck_at, asyncio.Future())
+            admission = await self._wait(requirements, waiter)
         if isinstance(admission, ProviderSlot):
             await admission.wait_for_rate(self._urgent, message.deadline)
         return admission
 
-    def _take(self, needs: Needs) -> ProviderSlot | Blocked:
-        outlet = self._pick(needs, time.time())
-        return ProviderSlot(outlet, self._serve) if isinstance(outlet, ProviderSlots) else outlet
+    def _take(self, requirements: Requirements) -> ProviderSlot | Blocked:
+        provider_slots = self._pick(requirements, time.time())
+        return (
+            ProviderSlot(provider_slots, self._serve)
+            if isinstance(provider_slots, ProviderSlots)
+            else provider_slots
+        )
 
-    async def _wait(self, needs: Needs, waiter: _Waiter) -> Admission:
+    async def _wait(self, requirements: Requirements, waiter: _Waiter) -> Admission:
         loop, admission = asyncio.get_running_loop(), waiter.admission
-        self._lines.setdefault(needs, deque()).append(waiter)
+        self._queues.setdefault(requirements, deque()).append(waiter)
         self._sweeper = self._sweeper or loop.call_later(_SWEEP_INTERVAL, self._sweep)
         try:
             return await admission
@@ -140,44 +146,45 @@ class Route(ABC, Generic[Needs]):
             raise
 
     def _serve(self) -> None:
-        """Takes from each line in turn, until none can move."""
-        if not self._lines:
+        """Give slots to the head of each queue in turn, until no queue can move."""
+        if not self._queues:
             return
-        lines = deque(self._lines.items())
-        while lines:
-            needs, line = lines.popleft()
-            if not line[0].admission.done():
-                now, slot = time.time(), self._take(needs)
+        queues = deque(self._queues.items())
+        while queues:
+            requirements, queue = queues.popleft()
+            if not queue[0].admission.done():
+                now, slot = time.time(), self._take(requirements)
                 if isinstance(slot, ProviderSlot):
-                    line[0].admission.set_result(slot)
+                    queue[0].admission.set_result(slot)
                 elif slot is Blocked.DOWN and self._is_any_working(now):
-                    line[0].admission.set_result(short_wait(line[0].message, now))
+                    queue[0].admission.set_result(short_wait(queue[0].message, now))
                 else:
                     continue
-            line.popleft()
-            del self._lines[needs]
-            if line:
-                self._lines[needs] = line
-                lines.append((needs, line))
+            queue.popleft()
+            del self._queues[requirements]
+            if queue:
+                self._queues[requirements] = queue
+                queues.append((requirements, queue))
 
     def _sweep(self) -> None:
+        """Release waiters that should stop: expired, held, draining or over the limit."""
         now = time.time()
-        for needs, line in self._lines.items():
-            fair_length = self._fair_length(needs, now) or len(line)
-            for place, (record, message, recheck, look_again_at, admission) in enumerate(line):
+        for requirements, queue in self._queues.items():
+            queue_limit = self._queue_limit(requirements, now) or len(queue)
+            for place, (record, message, recheck, recheck_at, admission) in enumerate(queue):
                 if admission.done():
                     continue
                 if instead := recheck(now):
                     admission.set_result(instead)
-                elif record.draining or now >= look_again_at:
+                elif record.draining or now >= recheck_at:
                     admission.set_result(Wait(now))
-                elif place >= fair_length:
+                elif place >= queue_limit:
                     admission.set_result(short_wait(message, now))
         waiting = {
-            needs: deque(waiter for waiter in line if not waiter.admission.done())
-            for needs, line in self._lines.items()
+            requirements: deque(waiter for waiter in queue if not waiter.admission.done())
+            for requirements, queue in self._queues.items()
         }
-        self._lines = {needs: line for needs, line in waiting.items() if line}
+        self._queues = {requirements: queue for requirements, queue in waiting.items() if queue}
         self._serve()
         loop = asyncio.get_running_loop()
-        self._sweeper = loop.call_later(_SWEEP_INTERVAL, self._sweep) if self._lines else None
+        self._sweeper = loop.call_later(_SWEEP_INTERVAL, self._sweep) if self._queues else None

@@ -1,4 +1,4 @@
-"""This process's copy of what steers the router. It holds while the database is away."""
+"""This process's copy of the weights and receipt breakers, kept through a database outage."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ class RoutingTable:
         self._look_up_after = 0.0
 
     async def refresh(self) -> None:
-        weights, trust = await self._routes.steering()
+        weights, trust = await self._routes.read_current()
         now = time.time()
         self.weights = self._from_file | weights
         self._trust = {path: t for path, t in trust.items() if t.share(now, self.window) < 1}
@@ -45,7 +45,10 @@ class RoutingTable:
                 metrics.WEIGHT.labels(channel, provider).set(weight)
 
     def trust(self, channel: Channel, provider: str, carrier: Carrier | None, now: float) -> float:
-        """A number of unknown carrier may belong to any, so it gets the least."""
+        """Return the share of its traffic, from 0 to 1, that the receipt breaker allows a provider.
+
+        A number of unknown carrier may belong to any, so it gets the lowest share.
+        """
         if not self._trust:
             return 1.0
         audiences = (carrier,) if carrier else (*CARRIERS, "unknown")
@@ -56,19 +59,19 @@ class RoutingTable:
         return CHANNELS[channel].has_carriers and channel in self._by_carrier
 
     @property
-    def is_blind(self) -> bool:
-        """Carriers cannot be looked up just now."""
+    def cannot_look_up_carriers(self) -> bool:
+        """Whether look-ups are suspended, because one has just failed or timed out."""
         return time.monotonic() < self._look_up_after
 
     def carrier_of(self, phone: str) -> Awaitable[Carrier | None]:
-        """What a receipt last said. Sending does not wait long for this."""
+        """Return the carrier that a receipt last named, or None if unknown or slow to look up."""
         return self._look_ups.submit(phone)
 
     async def close(self) -> None:
         await self._look_ups.close()
 
     async def _look_up(self, phones: list[str]) -> Sequence[Carrier | None] | None:
-        if self.is_blind:
+        if self.cannot_look_up_carriers:
             return None
         try:
             known = await asyncio.wait_for(self._users.carriers(phones), _LONGEST_LOOK_UP)

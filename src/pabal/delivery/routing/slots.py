@@ -1,4 +1,4 @@
-"""An outlet is one lane's way to one provider, with its own connections and its own cap."""
+"""Limits on concurrent calls to a provider, and the opening of providers' adapters."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -18,21 +18,23 @@ Adapter = TypeVar("Adapter", bound=Vendor[Any], covariant=True)
 
 @dataclass(frozen=True, slots=True)
 class ProviderLimits:
-    """What the lanes of a process share of a provider."""
+    """A provider's rate limit and recent answers, which all lanes of a process share."""
 
     quota: Quota | None
     throttling: Throttling = field(default_factory=Throttling)
-    blame: DeadTokenGuard = field(default_factory=DeadTokenGuard)
+    dead_token_guard: DeadTokenGuard = field(default_factory=DeadTokenGuard)
     refusals: RefusalWatch = field(default_factory=RefusalWatch)
 
 
 class ProviderSlots(Generic[Adapter]):
-    __slots__ = ("adapter", "capacity", "gives_receipts", "in_flight", "name", "pace", "queued")
+    """One lane's adapter for one provider, with its own connections and concurrency limit."""
 
-    def __init__(self, name: str, adapter: Adapter, pace: ProviderLimits, capacity: int) -> None:
+    __slots__ = ("adapter", "capacity", "gives_receipts", "in_flight", "limits", "name", "queued")
+
+    def __init__(self, name: str, adapter: Adapter, limits: ProviderLimits, capacity: int) -> None:
         self.name = name
         self.adapter = adapter
-        self.pace = pace
+        self.limits = limits
         self.capacity = capacity
         self.gives_receipts = isinstance(adapter, Vendor) and adapter.receipt_deadline is not None
         self.in_flight = 0
@@ -40,27 +42,34 @@ class ProviderSlots(Generic[Adapter]):
         """Of those in flight, how many still wait for the rate to allow them."""
 
     def has_room(self) -> bool:
-        quota = self.pace.quota
+        quota = self.limits.quota
         return self.in_flight < self.capacity and (not quota or self.queued < quota.longest_queue)
 
 
 class ProviderSlot:
-    """The right to make one call through an outlet. Use it in a `with` block, which releases it.
+    """The right to make one call to a provider. Use it in a `with` block, which releases it.
 
-    `on_room` is called whenever the slot stops counting against one of the outlet's limits.
+    `on_room` is called whenever the slot stops counting against one of the provider's limits.
     """
 
-    __slots__ = ("_is_queued", "_on_room", "_outlet", "adapter", "gives_receipts", "provider")
+    __slots__ = (
+        "_is_queued",
+        "_on_room",
+        "_provider_slots",
+        "adapter",
+        "gives_receipts",
+        "provider",
+    )
 
-    def __init__(self, outlet: ProviderSlots[Any], on_room: Callable[[], None]) -> None:
-        self.provider = outlet.name
-        self.adapter: Vendor[Any] = outlet.adapter
-        self.gives_receipts = outlet.gives_receipts
-        self._outlet = outlet
+    def __init__(self, provider_slots: ProviderSlots[Any], on_room: Callable[[], None]) -> None:
+        self.provider = provider_slots.name
+        self.adapter: Vendor[Any] = provider_slots.adapter
+        self.gives_receipts = provider_slots.gives_receipts
+        self._provider_slots = provider_slots
         self._on_room = on_room
-        self._is_queued = outlet.pace.quota is not None
-        outlet.in_flight += 1
-        outlet.queued += self._is_queued
+        self._is_queued = provider_slots.limits.quota is not None
+        provider_slots.in_flight += 1
+        provider_slots.queued += self._is_queued
 
     def __enter__(self) -> Self:
         return self
@@ -69,20 +78,20 @@ class ProviderSlot:
         self.release()
 
     @property
-    def pace(self) -> ProviderLimits:
-        return self._outlet.pace
+    def limits(self) -> ProviderLimits:
+        return self._provider_slots.limits
 
     def take_rate_at_once(self, urgent: bool) -> bool:
         """Return whether the rate allows the call now. If so, `wait_for_rate` must be skipped."""
-        quota = self._outlet.pace.quota
+        quota = self._provider_slots.limits.quota
         if quota and quota.take_at_once(urgent):
             self._is_queued = False
-            self._outlet.queued -= 1
+            self._provider_slots.queued -= 1
         return not self._is_queued
 
     async def wait_for_rate(self, urgent: bool, deadline: float) -> None:
         """Wait until the provider's rate allows the call. If cancelled, the slot is released."""
-        if not (quota := self.pace.quota):
+        if not (quota := self.limits.quota):
             return
         try:
             await quota.take(urgent, deadline)
@@ -90,13 +99,13 @@ class ProviderSlot:
             self.release()
             raise
         self._is_queued = False
-        self._outlet.queued -= 1
+        self._provider_slots.queued -= 1
         self._on_room()
 
     def release(self) -> None:
         """Give the slot back, once. Only for a slot that never enters a `with` block."""
-        self._outlet.in_flight -= 1
-        self._outlet.queued -= self._is_queued
+        self._provider_slots.in_flight -= 1
+        self._provider_slots.queued -= self._is_queued
         self._on_room()
 
 

@@ -1,4 +1,4 @@
-"""What steers the router: operators' weights, with who set them, and trust from receipts."""
+"""Stores operators' weights, with who set them, and the state of the receipt breakers."""
 
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -40,15 +40,16 @@ class RoutingStore:
         )
 
     async def changes(self, channel: Channel, limit: int) -> list[RouteChange]:
-        """Newest first."""
+        """Return a channel's latest changes of weights, newest first."""
         query = select(route_changes).where(route_changes.c.channel == channel)
         query = query.order_by(route_changes.c.id.desc()).limit(limit)
         return await self._database.run(
             Workload.SETTINGS_READS, lambda connection: _changes(connection, query)
         )
 
-    async def steering(self) -> StoredRouting:
-        return await self._database.run(Workload.SETTINGS_READS, _steering)
+    async def read_current(self) -> StoredRouting:
+        """Return the weights that operators have set, and every receipt breaker's state."""
+        return await self._database.run(Workload.SETTINGS_READS, _read_current)
 
     async def set_trust(self, path: CarrierPath, verdict: ReceiptBreakerState) -> None:
         await self._database.change(
@@ -58,7 +59,7 @@ class RoutingStore:
         )
 
 
-def _steering(connection: Connection) -> StoredRouting:
+def _read_current(connection: Connection) -> StoredRouting:
     latest = select(func.max(route_changes.c.id)).group_by(route_changes.c.channel)
     in_force = _changes(connection, select(route_changes).where(route_changes.c.id.in_(latest)))
     return StoredRouting(

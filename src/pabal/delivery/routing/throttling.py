@@ -1,4 +1,4 @@
-"""How fast a provider may be called: its own rate, and the vendor's requests to slow down."""
+"""Follows a provider's requests to slow down."""
 
 from pabal.domain.outcomes import Outcome, Verdict
 
@@ -21,7 +21,7 @@ class Throttling:
         self._throttled: set[str] = set()
 
     def is_paused(self, now: float, urgent: bool) -> bool:
-        """Urgent messages try again after a second, since they would not outlive a long pause."""
+        """Return whether calls must wait. Short-lived urgent ones wait a second at most."""
         return now < self.paused_until and not (urgent and now >= self._paused_at + _SHORT_PAUSE)
 
     def record(self, outcome: Outcome, address: str, now: float) -> None:

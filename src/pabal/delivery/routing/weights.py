@@ -1,4 +1,4 @@
-"""Which vendor gets a message."""
+"""Chooses among a channel's providers by weight and health."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ class ProviderOption(NamedTuple):
     name: str
     weight: float
     up: float
-    """From the fast breaker."""
+    """The share of its traffic that the circuit breaker allows, from 0 to 1."""
     trust: float
-    """From receipts."""
+    """The share of its traffic that the receipt breaker allows, from 0 to 1."""
     has_room: bool
     wants_probe: bool
 

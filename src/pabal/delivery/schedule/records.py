@@ -1,4 +1,4 @@
-"""A wait that is too long for a retry topic: for `send_at`, for the morning, or for a hold."""
+"""The record of a wait too long for a retry topic: for `send_at`, the morning, or a hold."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ class Parked(Struct, frozen=True, omit_defaults=True):
     """Random, since one delivery may be parked again before its earlier row is gone."""
     due: Time
     start: tuple[Message, str] | None = None
-    """A message yet to set out, and its route."""
+    """A message that has not started on its channel yet, and its route."""
     delivery: Delivery | None = None
     hold: str | None = None
     """It is also due when this hold ends."""

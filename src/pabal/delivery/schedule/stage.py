@@ -14,7 +14,7 @@ from pabal.infra.sql.expiry import delete_expired
 from pabal.log import Produce
 from pabal.users.device_store import DeviceStore
 
-_AT_ONCE = 1000
+_BATCH_SIZE = 1000
 
 
 class ScheduleStage:
@@ -30,7 +30,7 @@ class ScheduleStage:
 
     async def release(self) -> None:
         """Resume all that is due. Dedup markers absorb any that a crash makes resume twice."""
-        while due := await self._waiting.claim_due(self._lane, time.time(), _AT_ONCE):
+        while due := await self._waiting.claim_due(self._lane, time.time(), _BATCH_SIZE):
             await self._log.append(await self._resume(due))
             await self._waiting.remove(due)
 

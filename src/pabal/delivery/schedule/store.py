@@ -67,14 +67,14 @@ class ScheduleStore:
 
         await self._database.run(Workload.FOLLOW_UP_WRITES, add)
         # Read after the commit, so that either this or a cancellation in progress sees the other.
-        look = partial(cancelled_among, message_ids=[p.message_id for p in parked])
-        if cancelled := await self._database.run(Workload.FOLLOW_UP_READS, look):
+        query = partial(cancelled_among, message_ids=[p.message_id for p in parked])
+        if cancelled := await self._database.run(Workload.FOLLOW_UP_READS, query):
             await self._database.run(
                 Workload.FOLLOW_UP_WRITES, lambda c: clear_cancelled(c, cancelled, time.time())
             )
 
     async def claim_due(self, lane: Lane, now: float, limit: int) -> list[Parked]:
-        """No other process gets these, unless they are not `remove`d within some seconds."""
+        """Lease and return rows that are due. They are due again unless `remove`d in time."""
         ended = select(holds.c.id).where(holds.c.ended_at < now - _TIME_TO_SPREAD)
         in_lane = select(waiting.c.id, waiting.c.record).where(waiting.c.lane == lane).limit(limit)
         queries = (
@@ -90,8 +90,8 @@ class ScheduleStore:
             return [_decode(record) for _, record in rows]
 
         # Looking first spares an idle platform the write transactions.
-        look = select(*map(exists, queries))
-        found = await self._database.run(Workload.FOLLOW_UP_READS, lambda c: c.execute(look).one())
+        query = select(*map(exists, queries))
+        found = await self._database.run(Workload.FOLLOW_UP_READS, lambda c: c.execute(query).one())
         if not any(found):
             return []
         first = list(map(bool, found)).index(True)
@@ -103,7 +103,7 @@ class ScheduleStore:
         )
 
     async def overdue(self, now: float) -> dict[Lane, float]:
-        """For each lane, the longest that a row has stayed past its time or its hold's end."""
+        """Return, by lane, the most seconds that a row has stayed past its time or hold's end."""
 
         def longest(lane: Lane, connection: Connection) -> float:
             in_lane = waiting.c.lane == lane
@@ -117,6 +117,7 @@ class ScheduleStore:
         )
 
     async def held_by(self, hold_id: str) -> int:
+        """Return how many deliveries are parked for this hold."""
         query = select(func.count()).where(waiting.c.hold == hold_id)
         return await self._database.run(
             Workload.SLOW_READS, lambda c: c.execute(query).scalar_one()

@@ -1,4 +1,4 @@
-"""All that one lane's sends write to the log, in shared appends."""
+"""Batches everything that one lane's sends write to the log into shared appends."""
 
 import logging
 from collections import Counter
@@ -20,6 +20,8 @@ Item = Completion | DeliveryEvent | TokenRetirement | Awaited | ReceivedReceipt 
 
 
 class LogWriter(Batcher[Item, None]):
+    """Appends what is submitted, retrying through an outage, and counts the calls in metrics."""
+
     def __init__(self, lane: Lane, topics: Topics, log: Log, spacing: float) -> None:
         super().__init__(self._append, spacing)
         self._lane = lane
@@ -28,11 +30,11 @@ class LogWriter(Batcher[Item, None]):
 
     async def _append(self, items: list[Item]) -> None:
         completions = [item for item in items if type(item) is Completion]
-        steps = [completion.event for completion in completions]
+        events = [completion.event for completion in completions]
         other_events: list[DeliveryEvent | TokenRetirement] = []
         records = []
         if len(completions) < len(items):
-            steps += [item for item in items if type(item) is DeliveryEvent]
+            events += [item for item in items if type(item) is DeliveryEvent]
             other_events += [
                 item for item in items if isinstance(item, DeliveryEvent | TokenRetirement)
             ]
@@ -42,11 +44,11 @@ class LogWriter(Batcher[Item, None]):
             )
         records += self._records.to_complete(completions, other_events)
         await append_until_written(self._log, records)
-        self._count(steps)
-        metrics.count_calls(steps)
+        self._count(events)
+        metrics.count_calls(events)
 
-    def _count(self, steps: list[DeliveryEvent]) -> None:
-        calls = Counter([(s.provider, s.verdict, s.code) for s in steps if s.verdict])
+    def _count(self, events: list[DeliveryEvent]) -> None:
+        calls = Counter([(s.provider, s.verdict, s.code) for s in events if s.verdict])
         for (provider, verdict, code), count in calls.items():
             metrics.ATTEMPTS.labels(self._lane, provider, verdict).inc(count)
             if verdict is Verdict.ACCOUNT:

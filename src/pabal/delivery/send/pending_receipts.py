@@ -1,4 +1,7 @@
-"""Puts on record that a receipt is awaited. A replay, stopped by the mark, could not."""
+"""Records that a delivery awaits a receipt.
+
+This comes before the dedup marker: a replay stops at the marker, and would never record it.
+"""
 
 import asyncio
 import time
@@ -17,17 +20,23 @@ _WAIT_FOR_STORE = 2.0
 
 
 class PendingReceiptWriter:
-    """The mark waits for this, so not for long: a lost receipt is better than a second text."""
+    """Writes a pending receipt to the log or, if that is slow, straight to the database.
 
-    def __init__(self, outbox: Batcher[Any, None], receipts: ReceiptStore, window: float) -> None:
-        self._outbox = outbox
+    The dedup marker waits for this, so both writes have short time limits. Losing a receipt is
+    better than sending a message twice.
+    """
+
+    def __init__(
+        self, log_writer: Batcher[Any, None], receipts: ReceiptStore, window: float
+    ) -> None:
+        self._log_writer = log_writer
         self._receipts = receipts
         self._poll_after = window * receipt_breaker.FIRST_POLL
         self._stored: Batcher[Awaited, None] = Batcher(self._store)
 
     async def record(self, awaited: Awaited) -> bool:
-        """Whether the receipts stage is sure to close the delivery, even if this process dies."""
-        if await _is_done_in(_WAIT_FOR_LOG, self._outbox.submit(awaited)):
+        """Return whether it was stored, so that the receipts stage is sure to end the delivery."""
+        if await _is_done_in(_WAIT_FOR_LOG, self._log_writer.submit(awaited)):
             return True
         return await _is_done_in(_WAIT_FOR_STORE, self._stored.submit(awaited))
 
@@ -35,12 +44,12 @@ class PendingReceiptWriter:
         await self._stored.close()
 
     async def _store(self, awaited: list[Awaited]) -> None:
-        """Where the receipts stage would have put them. Its polling finds them there."""
+        """Store these as the receipts stage would have, so that its polling finds them."""
         await self._receipts.pair(awaited, [], self._poll_after, time.time() + KEEP_FOR)
 
 
 async def _is_done_in(seconds: float, write: Awaitable[None]) -> bool:
-    """A batcher goes on with an item whose submitter has stopped waiting."""
+    """Return whether the write succeeded in time. A batched write continues after a time-out."""
     try:
         async with asyncio.timeout(seconds):
             await write

@@ -29,16 +29,16 @@ _TIME_TO_RECORD = 5
 async def add_send(wiring: Wiring, policy: Sequence[RuleFactory]) -> None:
     """Add a send consumer for each lane, under the rules that the `policy` factories make."""
     settings, backends = wiring.settings, wiring.backends
-    paces = {name: _pace(wiring, name) for name in settings.providers}
+    provider_limits = {name: _provider_limits(wiring, name) for name in settings.providers}
     budgets = wiring.shared(call_budgets)
-    steering = RoutingTable(settings, backends.database)
-    wiring.stack.push_async_callback(steering.close)
+    routing = RoutingTable(settings, backends.database)
+    wiring.stack.push_async_callback(routing.close)
     if settings.channels:
-        await steering.refresh()  # First, so that an operator's zero holds from the start.
-        wiring.repeat("steering", REFRESH_INTERVAL, steering.refresh)
+        await routing.refresh()  # First, so that an operator's zero holds from the start.
+        wiring.repeat("routing", REFRESH_INTERVAL, routing.refresh)
     for lane in wiring.lanes if settings.providers else ():
         limits = settings.lanes[lane]
-        routes = await _routes(wiring, lane, paces, budgets, steering)
+        routes = await _routes(wiring, lane, provider_limits, budgets, routing)
         by_topic = {wiring.topics.send(lane, name): route for name, route in routes.items()}
         rules = [rule for make_rule in policy if (rule := await make_rule(lane, wiring))]
         stage = SendStage(lane, by_topic, SendPolicy(rules), wiring)
@@ -56,7 +56,7 @@ async def add_send(wiring: Wiring, policy: Sequence[RuleFactory]) -> None:
         )
 
 
-def _pace(wiring: Wiring, name: str) -> ProviderLimits:
+def _provider_limits(wiring: Wiring, name: str) -> ProviderLimits:
     table = wiring.settings.providers[name].settings
     if table.rate is None:
         return ProviderLimits(quota=None)
@@ -68,9 +68,9 @@ def _pace(wiring: Wiring, name: str) -> ProviderLimits:
 async def _routes(
     wiring: Wiring,
     lane: Lane,
-    paces: dict[str, ProviderLimits],
+    provider_limits: dict[str, ProviderLimits],
     budgets: CallBudgets,
-    steering: RoutingTable,
+    routing: RoutingTable,
 ) -> dict[str, Route[Any]]:
     settings, cap = wiring.settings, wiring.settings.lanes[lane].concurrency
     providers = await wiring.stack.enter_async_context(open_push_providers(settings))
@@ -78,14 +78,18 @@ async def _routes(
     budgets.attach_to(vendors)
     routes: dict[str, Route[Any]] = {
         name: PushRoute(
-            lane, adapter.device_kind, ProviderSlots(name, providers[name], paces[name], cap)
+            lane,
+            adapter.device_kind,
+            ProviderSlots(name, providers[name], provider_limits[name], cap),
         )
         for name, adapter, _ in settings.push_providers
     }
     for channel, names in settings.channels.items():
-        outlets = [
-            ProviderSlots(name, vendors[name], paces[name], min(cap, vendors[name].capacity or cap))
+        all_slots = [
+            ProviderSlots(
+                name, vendors[name], provider_limits[name], min(cap, vendors[name].capacity or cap)
+            )
             for name in names
         ]
-        routes[channel] = ChannelRoute(lane, channel, outlets, steering, ad_wording(settings))
+        routes[channel] = ChannelRoute(lane, channel, all_slots, routing, ad_wording(settings))
     return routes

@@ -69,23 +69,25 @@ class SendStage:
             limits.attempts, limits.first_delay, limits.max_delay, random.random
         )
         self._replays = metrics.REPLAYS.labels(lane)
-        self._marks = DedupMarkers(backends.state, lane)
+        self._markers = DedupMarkers(backends.state, lane)
         spacing = BATCH_SPACING[lane]
-        self._outbox = LogWriter(lane, topics, backends.log, spacing)
-        self._mark_reads: Batcher[Delivery, int] = Batcher(self._read_markers, spacing)
+        self._log_writer = LogWriter(lane, topics, backends.log, spacing)
+        self._marker_reads: Batcher[Delivery, int] = Batcher(self._read_markers, spacing)
         self._completions: Batcher[tuple[DedupMarker, Completion], None] = Batcher(
-            self._write_markers, spacing, then=self._outbox
+            self._write_markers, spacing, then=self._log_writer
         )
         window = wiring.settings.receipts.window
-        self._handover = PendingReceiptWriter(self._outbox, ReceiptStore(backends.database), window)
+        self._pending_receipts = PendingReceiptWriter(
+            self._log_writer, ReceiptStore(backends.database), window
+        )
 
     async def handle(self, record: Record[Delivery]) -> None:
         delivery: Delivery = record.note.delivery if record.note else value_of(record)
-        if marker := await self._mark_reads.submit(delivery):
+        if marker := await self._marker_reads.submit(delivery):
             # It has ended, but a crash may have lost the records that say so.
             self._replays.inc()
-            ending = FinalOutcome.of_mark(marker)
-            await self._outbox.submit(complete_delivery(delivery, ending, time.time()))
+            final_outcome = FinalOutcome.of_marker(marker)
+            await self._log_writer.submit(complete_delivery(delivery, final_outcome, time.time()))
             return
 
         route, facts = self._routes[record.topic], self._policy.facts_about(delivery)
@@ -102,10 +104,10 @@ class SendStage:
             await self._complete(record, delivery, decision, call)
 
     async def close(self) -> None:
-        await self._mark_reads.close()
+        await self._marker_reads.close()
         await self._completions.close()
-        await self._handover.close()
-        await self._outbox.close()
+        await self._pending_receipts.close()
+        await self._log_writer.close()
         await self._policy.close()
 
     async def _call_provider(
@@ -157,19 +159,21 @@ class SendStage:
         """
         outcome = call.outcome
         may_be_reported = call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN)
-        is_awaited = may_be_reported and await self._handover.record(_awaited(call, route))
+        is_awaited = may_be_reported and await self._pending_receipts.record(_awaited(call, route))
         if outcome.verdict is Verdict.SENT:
             return FinalOutcome.HANDED_OVER if is_awaited else FinalOutcome.SENT
 
-        prospects = route.prospects(delivery, call.provider, call.ended)
+        failover_options = route.failover_options(delivery, call.provider, call.ended)
         attempt = delivery.attempts + 1
-        decision = self._retries.after(outcome, delivery.message, attempt, call.ended, prospects)
+        decision = self._retries.after(
+            outcome, delivery.message, attempt, call.ended, failover_options
+        )
         if decision is FinalOutcome.OPTED_OUT:
             opt_out = Receipt.opt_out(delivery.address, delivery.message.lane)
-            await self._outbox.submit(ReceivedReceipt(call.provider, call.ended, opt_out))
+            await self._log_writer.submit(ReceivedReceipt(call.provider, call.ended, opt_out))
         elif isinstance(decision, FinalOutcome):
             retirements = route.retirements(delivery, outcome, call.began)
-            await asyncio.gather(*map(self._outbox.submit, retirements))
+            await asyncio.gather(*map(self._log_writer.submit, retirements))
         return decision
 
     async def _retry_later(
@@ -178,12 +182,12 @@ class SendStage:
         """Pass the delivery to a retry topic, or keep it in place if it is ordered."""
         reported_wait = record.note.reported_wait if record.note else None
         if call or wait.reason not in (None, reported_wait):
-            await self._outbox.submit(delivery_event(delivery, wait, time.time(), call))
+            await self._log_writer.submit(delivery_event(delivery, wait, time.time(), call))
         if call:
             delivery = after_attempt(delivery, call.provider, call.outcome, call.ended)
         delivery, now = after_wait(delivery, wait), time.time()
         if delivery.message.ordering_key is None:
-            await self._outbox.submit(self._records.to_retry(delivery, now, wait.hold))
+            await self._log_writer.submit(self._records.to_retry(delivery, now, wait.hold))
             return
         record.note = _InPlaceRetry(delivery, wait.reason)
         raise RetryAfter(_HOLD_POLL_INTERVAL if wait.hold else max(wait.until - now, 0))
@@ -192,20 +196,20 @@ class SendStage:
         self,
         record: Record[Delivery],
         delivery: Delivery,
-        ending: FinalOutcome,
+        final_outcome: FinalOutcome,
         call: ProviderCall | None,
     ) -> None:
         """Write the dead letter if any, then the dedup marker, then the rest of the completion."""
         message, now = delivery.message, time.time()
-        completion = complete_delivery(delivery, ending, now, call)
+        completion = complete_delivery(delivery, final_outcome, now, call)
         if failed := completion.dead_letter:
-            await self._outbox.submit(self._records.to_dead_letters(failed, record))
+            await self._log_writer.submit(self._records.to_dead_letters(failed, record))
             completion = Completion(completion.event, completion.fallback_notice)
-        marker = dedup_marker(message.id, delivery.id, ending, message.expires_at, now)
+        marker = dedup_marker(message.id, delivery.id, final_outcome, message.expires_at, now)
         await self._completions.submit((marker, completion))
 
     async def _read_markers(self, deliveries: list[Delivery]) -> Sequence[int]:
-        return await self._marks.read_many(
+        return await self._markers.read_many(
             [(marker_bucket(d.message.id), d.id) for d in deliveries]
         )
 
@@ -214,7 +218,7 @@ class SendStage:
     ) -> Sequence[Completion]:
         """Write the dedup markers, and return the completions for the log writer."""
         markers, completions = zip(*ended, strict=True)
-        await self._marks.write_many(markers)
+        await self._markers.write_many(markers)
         return completions
 
 
