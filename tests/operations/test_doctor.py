@@ -31,7 +31,7 @@ async def test_a_sound_installation_passes_and_no_message_is_sent(tmp_path):
         assert received(site) == []
     report = json.loads(done.stdout)
     assert (done.returncode, report["ok"], done.stderr) == (0, True, "")
-    signed_in = [f["check"] for f in report["findings"] if "takes its credentials" in f["detail"]]
+    signed_in = [f["check"] for f in report["findings"] if "accepts its credentials" in f["detail"]]
     assert signed_in == [f"providers.{name}" for name in ("android", "solapi", "twilio", "mail")]
 
 
