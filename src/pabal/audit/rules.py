@@ -16,8 +16,11 @@ _RECORDED_FIELDS = frozenset(
         *("id", "name", "scopes", "channels", "lanes", "rate", "grace", "weights", "carriers"),
         *("app", "caller", "campaign", "channel", "lane", "template", "version", "provider"),
         *("cause", "topic", "since", "until", "dry_run"),
+        *("apps", "all_apps", "test", "budget", "countries", "share"),
     }
 )
+_FLAGS = frozenset({"all_apps", "test"})
+"""Fields that are recorded only when they are true."""
 _SECRET = re.compile(r"pabal_[\w-]{43}")
 _MAX_TEXT_LENGTH = 1000
 
@@ -47,7 +50,9 @@ def recordable_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     texts = {
         name: json.encode(value, order="deterministic").decode()
         for name, value in fields.items()
-        if value is not None and _is_recordable(name, value)
+        if value is not None
+        and not (value is False and name in _FLAGS)
+        and _is_recordable(name, value)
     }
     return {
         name: json.decode(text) if redact(text) == text else "…" for name, text in texts.items()

@@ -2,31 +2,19 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from pabal.domain.messages import Channel, Lane
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.request_fields import RequestBody
-from pabal.keys.rules import DEFAULT_GRACE, Grace, KeyName, KeyView, Limits, Rate, Scope
+from pabal.keys.requests import KeyRequest, limits_of
+from pabal.keys.rules import DEFAULT_GRACE, Grace, KeyView
 from pabal.keys.store import KeyLookupError, KeyStore
 
 _GRACE = {"grace": "Seconds for which the old key still works: a day if left out, 90 at most."}
-
-
-class KeyRequest(RequestBody, frozen=True):
-    """The key to create. A limit that is left out does not apply."""
-
-    name: KeyName
-    scopes: Annotated[frozenset[Scope], Meta(min_length=1)] = field(
-        default_factory=lambda: frozenset({"send"})
-    )
-    channels: Annotated[frozenset[Channel], Meta(min_length=1)] | None = None
-    lanes: Annotated[frozenset[Lane], Meta(min_length=1)] | None = None
-    rate: Rate | None = None
 
 
 class NewKey(KeyView):
@@ -62,7 +50,7 @@ class KeyRoutes(RouteGroup):
     async def create_key(self, call: Call) -> NewKey:
         """Create an API key. Keys with the same name are one caller, and share its messages."""
         given: KeyRequest = call.body
-        limits = Limits(given.channels, given.lanes, given.rate)
+        limits = limits_of(given, self.recipients)
         key, secret = await self._keys.create(given.name, given.scopes, limits)
         return NewKey(**asdict(key.view()), secret=secret)
 

@@ -138,6 +138,14 @@ class Keyring:
             await asyncio.sleep(_REFRESH_AFTER)
 
 
+def require_app(key: ApiKey, app: str) -> None:
+    """Raise a 403 `Problem` unless the key may use this app."""
+    if not key.may_use(app):
+        allowed = ", ".join(f"`{name}`" for name in sorted(key.apps or ()))
+        detail = f"This API key may not use the app `{app}`, only {allowed}."
+        raise Problem(403, "app_not_allowed", detail, "app")
+
+
 def _check_channel_and_lane(limits: Limits, channel: Channel, lane: Lane) -> None:
     if limits.channels is not None and channel not in limits.channels:
         detail = f"This API key may not use the channel `{channel}`."

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 app = typer.Typer(help="Manage API keys.", no_args_is_help=True)
 
+_OPTIONS = {"apps": "--app", "only_to": "--only-to", "countries": "--country"}
+
 
 class Scope(StrEnum):
     send = "send"
@@ -34,29 +36,62 @@ def create(
     channel: Annotated[list[str] | None, typer.Option(help="Only this one; repeatable.")] = None,
     lane: Annotated[list[str] | None, typer.Option(help="Only this one; repeatable.")] = None,
     rate: Annotated[float | None, typer.Option(help="Messages a second, at most.")] = None,
+    apps: Annotated[
+        list[str] | None,
+        typer.Option("--app", help="An app that it may use; repeatable.", show_default="default"),
+    ] = None,
+    all_apps: Annotated[bool, typer.Option("--all-apps", help="It may use every app.")] = False,
+    test: Annotated[bool, typer.Option("--test", help="Its messages reach no vendor.")] = False,
+    only_to: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ADDRESS", help="It may reach only this address; repeatable."),
+    ] = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="AMOUNT", help="The caller's spending ceiling for a calendar month."),
+    ] = None,
+    country: Annotated[
+        list[str] | None, typer.Option(help="Where its texts may go, such as KR; repeatable.")
+    ] = None,
+    share: Annotated[
+        int | None,
+        typer.Option(help="The caller's turns for each turn of another.", show_default="1"),
+    ] = None,
     config: ConfigOption = None,
 ) -> None:
     """Create a key and print it. Only its hash is stored, so it cannot be shown again."""
-    from pabal.domain.messages import Channel, Lane
-    from pabal.keys.rules import HIGHEST_RATE, LOWEST_RATE, KeyName, Limits, Rate
+    from msgspec.structs import asdict
 
-    _validated(name, KeyName, "NAME takes up to 64 letters, digits, spaces and . _ - @")
-    limits = Limits(
+    from pabal.channels.recipients import RecipientParser
+    from pabal.domain.messages import Channel, InvalidField, Lane
+    from pabal.keys.requests import MAX_APPS, MAX_ONLY_TO, KeyRequest, limits_of
+    from pabal.keys.rules import HIGHEST_RATE, LOWEST_RATE, Budget, KeyName, Rate, Share
+    from pabal.settings import load_settings
+
+    if len(apps or ()) > MAX_APPS or len(only_to or ()) > MAX_ONLY_TO:
+        fail(f"a key takes up to {MAX_APPS} of --app and {MAX_ONLY_TO} of --only-to")
+    request = KeyRequest(
+        _validated(name, KeyName, "NAME takes up to 64 letters, digits, spaces and . _ - @"),
+        frozenset(each.value for each in scope or [Scope.send]),
         _validated(channel, frozenset[Channel], "--channel takes push, sms, alimtalk or email"),
         _validated(lane, frozenset[Lane], "--lane takes realtime, bulk or ad"),
         _validated(rate, Rate, f"--rate takes {LOWEST_RATE} to {HIGHEST_RATE:,}"),
+        apps=frozenset(apps) if apps else None,
+        all_apps=all_apps,
+        test=test,
+        only_to=frozenset(only_to) if only_to else None,
+        budget=_validated(budget, Budget, "--budget takes an amount from 0 to 1e15"),
+        countries=frozenset(country) if country else None,
+        share=_validated(share, Share, "--share takes 1 to 100"),
     )
-    scopes = [str(scope) for scope in scope or [Scope.send]]
+    try:
+        limits = limits_of(request, RecipientParser(load_settings(config)))
+    except InvalidField as error:
+        fail(f"{_OPTIONS[error.field]}: {error}")
 
     async def act(keys: "KeyStore", details: dict[str, Any]) -> str:
-        details |= {
-            "name": name,
-            "scopes": scopes,
-            "channels": channel,
-            "lanes": lane,
-            "rate": rate,
-        }
-        key, secret = await keys.create(name, scopes, limits)
+        details |= asdict(request)
+        key, secret = await keys.create(name, request.scopes, limits)
         details["id"] = key.id
         return secret
 
@@ -77,6 +112,7 @@ def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         typer.echo(msgspec.json.encode(views))
     else:
         headings = "id name scopes channels lanes rate created expires revoked"
+        headings += " apps test only-to budget countries share"
         print_table(headings.split(), [row.values() for row in msgspec.to_builtins(views)])
 
 

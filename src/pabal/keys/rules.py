@@ -16,17 +16,36 @@ KeyName = Annotated[
 ]
 LOWEST_RATE, HIGHEST_RATE = 0.001, 1_000_000
 Rate = Annotated[float, Meta(ge=LOWEST_RATE, le=HIGHEST_RATE, description="Messages a second.")]
+Budget = Annotated[
+    float,
+    Meta(ge=0, le=1e15, description="The most that the caller may spend in a calendar month."),
+]
+Share = Annotated[
+    int, Meta(ge=1, le=100, description="The caller's turns for each turn of an ordinary caller.")
+]
 DEFAULT_GRACE, LONGEST_GRACE = 86_400, 90 * 86_400
 Grace = Annotated[int, Meta(ge=0, le=LONGEST_GRACE)]
 """Seconds for which a rotated key still works."""
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):
-    """The channels, lanes and rate that a key is restricted to. None means no restriction."""
+    """What a key is restricted to. None means no restriction."""
 
     channels: frozenset[Channel] | None = None
     lanes: frozenset[Lane] | None = None
     rate: Rate | None = None
+    apps: frozenset[str] | None = None
+    """The apps whose users, devices, consent, templates and push credentials it may touch."""
+    all_apps: bool = False
+    """Whether it was given every app on purpose. A key from 0.1 has neither this nor `apps`."""
+    test: bool = False
+    """Whether its messages are simulated, and reach no vendor."""
+    only_to: frozenset[str] | None = None
+    """The only addresses that it may reach, in their canonical spellings."""
+    budget: Budget | None = None
+    countries: frozenset[str] | None = None
+    """Where its texts may go, as upper-case ISO 3166 codes."""
+    share: Share | None = None
 
 
 class KeyView(Struct):
@@ -41,3 +60,9 @@ class KeyView(Struct):
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
+    apps: Annotated[list[str] | None, Meta(description="Null if it reaches every app.")]
+    test: bool
+    only_to: list[str] | None
+    budget: float | None
+    countries: list[str] | None
+    share: int | None

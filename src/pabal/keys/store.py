@@ -33,6 +33,18 @@ class ApiKey(msgspec.Struct, frozen=True):
     def is_admin(self) -> bool:
         return "admin" in self.scopes
 
+    @property
+    def apps(self) -> frozenset[str] | None:
+        """The apps that the key is limited to, or None if it reaches every app."""
+        return self.limits.apps if self.limits else None
+
+    @property
+    def is_test(self) -> bool:
+        return self.limits is not None and self.limits.test
+
+    def may_use(self, app: str) -> bool:
+        return self.apps is None or app in self.apps
+
     def is_live(self, now: float) -> bool:
         return self.revoked_at is None and (self.expires_at is None or now < self.expires_at)
 
@@ -48,6 +60,12 @@ class ApiKey(msgspec.Struct, frozen=True):
             created_at=_to_the_second(self.created_at),
             expires_at=_to_the_second(self.expires_at) if self.expires_at else None,
             revoked_at=_to_the_second(self.revoked_at) if self.revoked_at else None,
+            apps=sorted(limits.apps) if limits.apps else None,
+            test=limits.test,
+            only_to=sorted(limits.only_to) if limits.only_to else None,
+            budget=limits.budget,
+            countries=sorted(limits.countries) if limits.countries else None,
+            share=limits.share,
         )
 
 
