@@ -1,20 +1,18 @@
 """/v1/holds: stopping a kind of message, wherever it has got to."""
 
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from pabal.campaigns.store import CampaignStore
-from pabal.delivery.schedule.store import ScheduleStore
 from pabal.domain.messages import InvalidField, Lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.history.store import HistoryStore
 from pabal.holds.rules import Hold, HoldState, Selector
 from pabal.holds.store import HoldStore
 from pabal.infra.request_fields import Label, RequestBody
@@ -59,14 +57,23 @@ class Holds(Struct):
 
 
 class HoldRoutes(RouteGroup):
-    def __init__(self, wiring: Wiring) -> None:
+    """The holds endpoints. What they need of the features above holds is passed in."""
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        *,
+        count_sent: Callable[[Selector, float, float, float], Awaitable[tuple[int, int]]],
+        count_held: Callable[[str], Awaitable[int]],
+        find_campaign: Callable[[str], Awaitable[object]],
+    ) -> None:
         super().__init__(wiring)
         self._holds = HoldStore(self.database)
-        self._history = HistoryStore(self.database)
-        self._waiting = ScheduleStore(self.database)
+        self._count_sent = count_sent
+        self._count_held = count_held
         self._templates = TemplateStore(self.database)
         self._keys = KeyStore(self.database)
-        self._campaigns = CampaignStore(self.database)
+        self._find_campaign = find_campaign
 
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/holds", "/v1/holds/{id}"
@@ -95,10 +102,10 @@ class HoldRoutes(RouteGroup):
     async def get_hold(self, call: Call) -> HoldReport:
         """How many it has caught, and how many got out."""
         hold = await self._find(call)
-        before, since = await self._history.count_sent(
+        before, since = await self._count_sent(
             hold.selector, hold.placed_at - _LOOK_BACK, hold.placed_at, hold.ended_at or time.time()
         )
-        held = await self._waiting.held_by(hold.id)
+        held = await self._count_held(hold.id)
         return HoldReport(**asdict(_view(hold)), held=held, sent_before=before, sent_since=since)
 
     async def release_hold(self, call: Call) -> HoldView:
@@ -110,13 +117,13 @@ class HoldRoutes(RouteGroup):
         return await self._end(call, "discarded")
 
     async def _check_names(self, selector: Selector) -> None:
-        """A misspelt name would catch nothing. A revoked key's messages may still be queued."""
+        """Refuse an unknown name, which would hold nothing. A revoked key is still known."""
         template, caller = selector.template, selector.caller
         if template and template not in {each.name for each in await self._templates.latest()}:
             raise InvalidField("template", "there is no such template", "unknown_template")
         if caller and caller not in {key.name for key in await self._keys.list()}:
             raise InvalidField("caller", "no key has this name")
-        if selector.campaign and not await self._campaigns.get(selector.campaign):
+        if selector.campaign and not await self._find_campaign(selector.campaign):
             raise InvalidField("campaign", "no campaign has this id")
 
     async def _end(self, call: Call, state: HoldState) -> HoldView:

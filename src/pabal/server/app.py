@@ -11,6 +11,7 @@ from pabal.alerts.api import AlertRoutes
 from pabal.audit.api import AuditRoutes
 from pabal.callbacks.api import CallbackRoutes
 from pabal.campaigns.api import CampaignRoutes
+from pabal.campaigns.store import CampaignStore
 from pabal.consent.api import ConsentRoutes
 from pabal.consent.inherited_refusals import keep_refusals
 from pabal.dead_letters.api import DeadLetterRoutes
@@ -20,6 +21,7 @@ from pabal.delivery.intake.validation import Validator
 from pabal.delivery.receipts.api import Webhooks
 from pabal.delivery.routing.api import WeightRoutes
 from pabal.delivery.routing.slots import open_vendors
+from pabal.delivery.schedule.store import ScheduleStore
 from pabal.erasure.api import ErasureRoutes
 from pabal.erasure.messages import MessageEraser
 from pabal.framework.http.endpoints import Endpoint, json_response
@@ -29,6 +31,7 @@ from pabal.framework.http.routing import guarded
 from pabal.framework.wiring import Wiring
 from pabal.history.api import MessageSearchRoutes
 from pabal.history.stats_api import StatsRoutes
+from pabal.history.store import HistoryStore
 from pabal.holds.api import HoldRoutes
 from pabal.keys.api import KeyRoutes
 from pabal.keys.auth import Keyring
@@ -56,7 +59,12 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
         TemplateRoutes(wiring, templates),
         CampaignRoutes(wiring, keyring, validator, templates),
         WeightRoutes(wiring),
-        HoldRoutes(wiring),
+        HoldRoutes(
+            wiring,
+            count_sent=HistoryStore(wiring.backends.database).count_sent,
+            count_held=ScheduleStore(wiring.backends.database).held_by,
+            find_campaign=CampaignStore(wiring.backends.database).get,
+        ),
         DeadLetterRoutes(wiring),
         KeyRoutes(wiring),
         AuditRoutes(wiring),

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from pabal.channels.registry import CHANNELS
@@ -33,6 +34,7 @@ from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import LANES, Delivery
 from pabal.domain.receipts import (
     Awaited,
+    Receipt,
     ReceiptBatch,
     ReceivedReceipt,
     Result,
@@ -109,7 +111,9 @@ class ReceiptStage:
                 return
             try:
                 async with asyncio.timeout(_POLL_TIME_LIMIT + GRACE):
-                    receipts = list(await in_own_task(vendor.poll(due, _POLL_TIME_LIMIT)))
+                    polled = list(await in_own_task(vendor.poll(due, _POLL_TIME_LIMIT)))
+                # A plug-in may return anything, so every field is validated.
+                receipts = convert(to_builtins(polled), list[Receipt])
             except Exception as error:
                 report_adapter_error(vendor.name, error)
                 receipts = []
