@@ -107,9 +107,7 @@ async def test_a_fallback_that_comes_too_late_tells_its_caller(tmp_path):
 
     async with open_backends(settings) as backends:
         await Store(backends.database).migrate()
-        recording = SimpleNamespace(
-            log=SimpleNamespace(append=append), store=Store(backends.database)
-        )
+        recording = SimpleNamespace(log=SimpleNamespace(append=append), database=backends.database)
         wiring = SimpleNamespace(settings=settings, topics=Topics("pabal"), backends=recording)
         await FallbackStage("bulk", wiring).handle([record(failed.fallback_notice)])
     [[event]] = [decode(each.value, type=EventBatch).steps for each in appended]

@@ -1,10 +1,10 @@
 from msgspec.structs import replace
 from sqlalchemy import select
 
+from pabal.delivery.receipts import tables
 from pabal.delivery.receipts.resend_rules import HeldRefusal
 from pabal.domain.messages import Content, Message
 from pabal.domain.receipts import Awaited, Receipt, ReceivedReceipt, Result, Ticket
-from pabal.infra.sql import metadata as tables
 from tests.history.samples import NOW, accepted, message_id
 
 

@@ -1,6 +1,6 @@
 import time
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -20,7 +20,7 @@ async def test_a_vendor_is_not_blamed_for_receipts_that_could_not_be_taken(tmp_p
         "pabal.delivery.receipts.stage.time", SimpleNamespace(time=lambda: clock.now)
     )
     store, log = Store.embedded(tmp_path / "store.db"), SimpleNamespace(ping=AsyncMock())
-    backends = SimpleNamespace(log=log, state=None, store=store)
+    backends = SimpleNamespace(log=log, state=None, database=store.database)
     lag = SimpleNamespace(oldest_age=WINDOW / 2)
     backlogs = SimpleNamespace(read=AsyncMock(return_value={"receipts.bulk": lag}))
 
@@ -60,7 +60,7 @@ async def test_a_vendor_is_not_blamed_for_receipts_that_could_not_be_taken(tmp_p
         await store.close()
 
 
-async def test_reported_failures_count_even_while_the_stage_is_behind():
+async def test_reported_failures_count_even_while_the_stage_is_behind(monkeypatch):
     backlogs, store = AsyncMock(), AsyncMock()
     backlogs.read.return_value = {"receipts.ad": SimpleNamespace(oldest_age=3600)}
     store.routes.read_current.return_value.trust = {}
@@ -69,7 +69,13 @@ async def test_reported_failures_count_even_while_the_stage_is_behind():
         ReceiptCount("sms", vendor, "kt", None, time.time() - WINDOW, result, 100)
         for vendor, result in [("failing", Result.FAILED), ("silent", None)]
     ]
-    backends = SimpleNamespace(log=AsyncMock(), state=None, store=store)
+    for name, fake in [
+        ("ReceiptStore", store.receipts),
+        ("RoutingStore", store.routes),
+        ("ResendCopies", store.resends),
+    ]:
+        monkeypatch.setattr(f"pabal.delivery.receipts.stage.{name}", Mock(return_value=fake))
+    backends = SimpleNamespace(log=AsyncMock(), state=None, database=Mock())
     await ReceiptStage(WINDOW, ["default"], Topics("pabal"), backends, backlogs).update_breakers()
     assert [call.args[0].provider for call in store.routes.set_trust.await_args_list] == ["failing"]
 

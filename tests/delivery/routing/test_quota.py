@@ -13,7 +13,6 @@ from redis import Redis
 
 from pabal.delivery.routing.quota import Quota
 from pabal.infra.rate_limits import RateLimit
-from pabal.infra.state.embedded import EmbeddedState
 from pabal.infra.state.interface import Tokens
 from pabal.infra.state.rates import TokenBuckets
 from pabal.infra.state.redis import RedisState
@@ -33,16 +32,6 @@ def test_no_pattern_of_demand_passes_the_rate_or_takes_realtimes_share(demands):
         grants.append(buckets.take(ALLOWANCE, Tokens(*wanted), now))
     assert sum(map(sum, grants)) <= 1000 * now + ALLOWANCE.burst + 1e-6
     assert sum(grant.others for grant in grants) <= 800 * now + ALLOWANCE.burst + 1e-6
-
-
-@pytest.fixture(params=["embedded", "redis"])
-async def state(request, tmp_path):
-    if request.param == "redis":
-        state = RedisState(request.getfixturevalue("redis_url"), "test")
-    else:
-        state = EmbeddedState(tmp_path / "state.db")
-    yield state
-    await state.close()
 
 
 async def test_a_flood_leaves_realtime_tokens_at_every_moment(state):
