@@ -8,7 +8,16 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pabal.consumer.offset_map import METADATA_BUDGET, OffsetMap, UnreadableMap, decode, encode
+from pabal.consumer.backlog import MAX_BACKLOGS, digest_of
+from pabal.consumer.offset_map import (
+    METADATA_BUDGET,
+    BacklogKind,
+    OffsetMap,
+    StoredBacklog,
+    UnreadableMap,
+    decode,
+    encode,
+)
 
 SMALL = OffsetMap(100, ((101, 102), (104, 105)))
 TWO_BYTES = OffsetMap(1000, ((1001, 1003), (1004, 1008), (1010, 1016), (1017, 1018)))
@@ -142,3 +151,46 @@ def test_a_map_of_noise_is_cut_where_the_budget_ends():
 def test_what_no_form_can_reach_is_left_out():
     state = OffsetMap(0, ((1, 2), (2**31, 2**31 + 1)))
     assert decode(0, encode(state)).done == ((1, 2),)
+
+
+DEAD_KEY = StoredBacklog(
+    BacklogKind.KAFKA_KEY, digest_of(BacklogKind.KAFKA_KEY, b"a"), 13, 990, 200
+)
+WITH_A_BACKLOG = OffsetMap(13, ((13, 1000), (1001, 1002)), (DEAD_KEY,))
+
+
+def test_the_backlog_form_and_its_digests_do_not_change():
+    assert encode(WITH_A_BACKLOG) == "S9sHAQC5bQYH26wA0QfIAWwAAgIA"
+    assert decode(13, "S9sHAQC5bQYH26wA0QfIAWwAAgIA") == WITH_A_BACKLOG
+    assert digest_of(BacklogKind.KEY_OF_TENANT, ("팀", 7)).hex() == "d6b16202a003"
+
+
+def test_the_most_backlogs_fit_beside_thousands_of_offsets():
+    recent = coin_tosses(2500)
+    far = 10**8
+    backlogs = [
+        DEAD_KEY._replace(start=n * 10**5, end=far, records=10**6) for n in range(MAX_BACKLOGS)
+    ]
+    done = tuple((start + far, end + far) for start, end in recent.done)
+    state = OffsetMap(recent.base + far, done).with_backlogs(backlogs)
+    assert decode(0, encode(state)) == state
+
+
+@pytest.mark.parametrize("length", range(1, 15))
+def test_a_backlog_that_is_cut_off_is_unreadable(length):
+    payload = base64.b64decode(encode(WITH_A_BACKLOG))[:length]
+    with pytest.raises(UnreadableMap):
+        decode(13, base64.b64encode(payload).decode())
+
+
+def test_finishing_one_record_keeps_the_rest_of_the_map():
+    plain = OffsetMap(10, ((11, 13), (14, 15)))
+    assert plain.with_finished(10) == OffsetMap(13, ((14, 15),))
+    assert plain.with_finished(13) == OffsetMap(10, ((11, 15),))
+    assert plain.with_finished(20) == OffsetMap(10, ((11, 13), (14, 15), (20, 21)))
+    assert WITH_A_BACKLOG.with_finished(1000) == OffsetMap(13, ((13, 1002),), (DEAD_KEY,))
+    rest = DEAD_KEY._replace(start=14, records=199)
+    assert WITH_A_BACKLOG.with_finished(13) == OffsetMap(14, ((14, 1000), (1001, 1002)), (rest,))
+    for state, offset in ((plain, 9), (plain, 12), (WITH_A_BACKLOG, 500)):
+        with pytest.raises(ValueError, match=f"offset {offset} is finished"):
+            state.with_finished(offset)
