@@ -37,7 +37,7 @@ def run_all_but_the_slow_key(work):
             if (record := work.queues[None].take(0)).key == SLOW:
                 first = record
             else:
-                work.queues[None].finish(record)
+                work.queues[None].finish(record, False)
         work.widen_window(set())
     return first
 
@@ -61,7 +61,7 @@ def test_the_map_always_fits_and_the_work_that_shrinks_it_always_runs(start, sha
     while slow is not None:
         assert fits(work)
         for _ in range(4000):
-            work.queues[None].finish(slow)
+            work.queues[None].finish(slow, False)
             if (slow := work.queues[None].take(0) if work.ready else None) is None:
                 break
         slow = run_all_but_the_slow_key(work) or slow

@@ -31,7 +31,7 @@ from tests.consumer.harness import options_with
 PARTITIONS = [Partition("a", 0), Partition("b", 0)]
 CONCURRENCY, TOPIC_CONCURRENCY, TENANT_CONCURRENCY = 4, 3, 2
 BUFFER = 12
-SEEDS = 15
+SEEDS = 20
 HOLE = "hole"
 KEYS = [b"x", b"x", b"x", b"y", b"z", None, HOLE]
 TENANTS = [b"big", b"big", b"big", b"small"]
@@ -127,11 +127,15 @@ class Machine(RuleBasedStateMachine):
     @rule(partition=partitions)
     def manage_backlogs(self, partition):
         work = self.models[partition].work
+        running = {record for _, batch in self.attempts for record in batch}
         work.tidy()
         if work.should_defer():
             before = len(work.pending)
-            work.defer({record for _, batch in self.attempts for record in batch})
+            work.defer(running)
             self.seen["evicted"] += before - len(work.pending)
+        work.slide_window()
+        if work.should_widen_window(only_if_worthwhile=False):
+            work.widen_window(running)
         self.scheduler.mark_ready(work)
 
     @rule(partition=partitions, count=st.integers(1, 12), skip=st.booleans())
@@ -357,10 +361,18 @@ def walk(setup, seed, steps=400):
     return machine.seen
 
 
+def narrow_headroom(pending, running, window_end, budget):
+    """As if the map had room to list ten records."""
+    assert pending[0].offset < window_end
+    return max(0, 10 - len(pending))
+
+
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     monkeypatch.setattr("pabal.consumer.tenant_queue._MIN_READY", 2)
     monkeypatch.setattr("pabal.consumer.work._SHALLOW_KEY", 1)
+    monkeypatch.setattr("pabal.consumer.work.safe_span", lambda budget: 8)
+    monkeypatch.setattr("pabal.consumer.work.headroom", narrow_headroom)
 
 
 def test_no_record_is_skipped_no_key_overlaps_and_no_counter_leaks():
@@ -412,7 +424,7 @@ def let_new_records_overtake_a_backlog(monkeypatch):
 def cover_a_tenants_finished_records(monkeypatch):
     honest = TenantQueue.finish
 
-    def forgetful(queue, record, follower_ran=False):
+    def forgetful(queue, record, follower_ran):
         honest(queue, record, follower_ran)
         queue._highest_finished = -1
 

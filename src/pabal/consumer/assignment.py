@@ -10,6 +10,8 @@ class Assignment:
     Both flags change only once, and either the event loop or the poller thread may change them.
     """
 
+    __slots__ = ("lease", "lost", "open", "partition", "topic")
+
     def __init__(self, partition: Partition, lease: Lease) -> None:
         self.partition = partition
         self.topic = partition.topic

@@ -36,10 +36,10 @@ from pabal.consumer.tracked_record import TrackedRecord
 
 MAX_BACKLOGS = 128  # in one partition
 _BUFFER_SHARE = 0.4  # for the loaded records of all backlogs
-_MAP_SHARE = 0.7
-_ENTRY_SIZE = 16  # bytes of a typical backlog in the offset map
-_MAX_KAFKA_KEYS = 4096  # remembered for a backlog, so that unrelated tombstones need not wait
-_MAX_LOADED_FOR_A_KEY = 4096  # one key runs one attempt at a time, so more would only wait
+_MAP_SHARE = 0.8
+_ENTRY_SIZE = 18  # bytes in the offset map, for a backlog of up to two million records
+_MAX_KAFKA_KEYS = 2048  # remembered for a backlog, so that unrelated tombstones need not wait
+_MAX_LOADED_FOR_A_KEY = 2048  # one key runs one attempt at a time, so more would only wait
 
 
 def digest_of(kind: BacklogKind, key: Hashable) -> bytes:
@@ -134,7 +134,7 @@ class Backlog:
         return True
 
     def to_stored(self, loaded: Collection[int]) -> StoredBacklog | None:
-        """Describe the records in the log and the `loaded` offsets before them, if there are any."""
+        """Describe the records in the log and the `loaded` offsets before them, if any."""
         if not (loaded or self.in_log):
             return None
         start = min(self.start, min(loaded, default=self.start))

@@ -27,6 +27,7 @@ _TICK = 0.1
 _WINDOW_TICK = 0.01
 _PUBLISH_AFTER_RECORDS = 100
 _PUBLISH_AFTER_SECONDS = 1.0
+_FRUITLESS_DEFER_SHARE = 0.02  # of the time, for searches that find no key to leave behind
 _DRAIN_CHECK = 0.005
 _CANCEL_GRACE = 1.0
 _HELD_REPORT_INTERVAL = 60.0
@@ -70,6 +71,7 @@ class Controller:
             partial(self._advance_windows, only_if_worthwhile=True), self.fail
         )
         self._published: dict[PartitionWork, tuple[int, int | None, int]] = {}
+        self._next_defer: dict[PartitionWork, float] = {}
         self._published_at = 0.0
         self._done_when_published = 0
         self._next_full_map_warning = 0.0
@@ -145,6 +147,7 @@ class Controller:
         for work in works:
             self.scheduler.retire(work)
             self._published.pop(work, None)
+            self._next_defer.pop(work, None)
             self._barriers.pop(work, None)
         self.workers.interrupt(works)
         self.lease_changed()
@@ -204,13 +207,16 @@ class Controller:
 
     def _manage_backlogs(self, work: PartitionWork) -> None:
         """Leave records behind if they hold others up, and have the second reader follow."""
-        if work.should_defer():
+        if (now := monotonic()) >= self._next_defer.get(work, 0) and work.should_defer():
             before = len(work.backlogs)
             work.defer(set(self.workers.running_records()))
             self._schedule(work)
             if len(work.backlogs) > before:
                 message = "Leaving the waiting records of a key or tenant in the log for later"
                 self._log_about(work, logging.INFO, message, backlogs=len(work.backlogs))
+            else:
+                pause = (monotonic() - now) * len(self.scheduler.works) / _FRUITLESS_DEFER_SHARE
+                self._next_defer[work] = now + pause
         if work.backlogs:
             self._catch_up.start()
 
@@ -237,6 +243,7 @@ class Controller:
         for work in self.scheduler.works.values():
             if work.held and work.open:
                 work.slide_window()
+                self._manage_backlogs(work)
                 self._advance_window(work, only_if_worthwhile=only_if_worthwhile)
 
     def _advance_window(self, work: PartitionWork, *, only_if_worthwhile: bool) -> None:
@@ -247,7 +254,7 @@ class Controller:
                 message = "The offset map is full; newer records wait for older ones to finish"
                 oldest = work.pending[min(work.pending)]
                 self._logger.log(logging.WARNING, message, log_fields(oldest))
-        if work.held and work.highly_concurrent:
+        if work.held and (work.ready or work.highly_concurrent):
             self._window_timer.set(monotonic() + _WINDOW_TICK)
         self._schedule(work)
 

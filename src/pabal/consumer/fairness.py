@@ -135,7 +135,7 @@ class FairScheduler(Scheduler):
     ) -> PartitionWork:
         return FairWork(partition, lease, restored, self._options)
 
-    def claim(self, now: float, rotation: deque[WorkQueue] | None = None) -> WorkQueue | None:
+    def claim(self, now: float) -> WorkQueue | None:
         turns, passed = self._turns, 0
         while passed < len(turns) and self.running < self._options.concurrency:
             tenant = turns.popleft()
@@ -144,7 +144,7 @@ class FairScheduler(Scheduler):
                 self.wake_at(due)
             elif tenant.running >= self._cap:
                 tenant.has_turn = False  # until one of its attempts ends
-            elif queue := super().claim(now, tenant.queues):
+            elif queue := self._claim_from(tenant.queues, now):
                 turns.append(tenant)
                 tenant.running += 1
                 return queue

@@ -7,7 +7,7 @@ run. This module only does the arithmetic; `PartitionWork` keeps the window.
 """
 
 from collections.abc import Collection, Iterable
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
 from pabal.consumer import offset_map
 from pabal.consumer.offset_map import WIDEST_BITSET, OffsetMap
@@ -32,10 +32,10 @@ def headroom(
 ) -> int:
     """Return how many offsets past `window_end` can start without overfilling the map.
 
-    It assumes that the `running` records finish, as they would in a drain. `pending` is in offset
-    order, and its first record is below `window_end`.
+    `pending` are the records below `window_end` that the map lists, in offset order; there is at
+    least one. It assumes that the `running` ones finish, as they would in a drain.
     """
-    oldest, *others = takewhile(lambda record: record.offset < window_end, pending)
+    oldest, *others = pending
     left = [oldest, *(record for record in others if record not in running)]
     edges = pairwise([*(record.offset for record in left), window_end])
     done = tuple((low + 1, high) for low, high in edges if high - low > 1)

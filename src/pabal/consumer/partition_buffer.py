@@ -10,6 +10,8 @@ from pabal.log.interface import Partition
 class PartitionBuffer(Assignment):
     """Holds the pending records and counts them. Each counter is written by only one thread."""
 
+    __slots__ = ("__dict__", "freed_bytes", "freed_records", "pending", "running")  # the hot ones
+
     def __init__(self, partition: Partition, lease: Lease) -> None:
         super().__init__(partition, lease)
         # Written by the poller.

@@ -55,30 +55,19 @@ class Scheduler:
         for queue in work.queues.values():
             self._update(queue)
 
-    def claim(self, now: float, rotation: deque[WorkQueue] | None = None) -> WorkQueue | None:
+    def claim(self, now: float) -> WorkQueue | None:
         """Take a slot and return the next queue with a ready record, if any can start."""
         if self.running >= self._options.concurrency:
             return None
-        if rotation is None:
-            rotation = self._rotation
-        passed = 0
-        while passed < len(rotation):
+        rotation = self._rotation
+        if rotation and not (self._batch_wait or self._topic_slots):  # the usual case, for speed
             queue = rotation[0]
-            if not ((queue.arrivals or queue.unblocked) and queue.buffer.open):
-                rotation.popleft().in_rotation = False
-                continue
-            rotation.rotate(-1)
-            if self._batch_wait and not self._is_batch_due(queue, now):
-                passed += 1
-                continue
-            if self._topic_slots and queue.topic in self._topic_slots:
-                if not self._topic_slots[queue.topic]:
-                    passed += 1
-                    continue
-                self._topic_slots[queue.topic] -= 1
-            self.running += 1
-            return queue
-        return None
+            if (queue.arrivals or queue.unblocked) and queue.buffer.open:
+                if rotation[-1] is not queue:
+                    rotation.rotate(-1)
+                self.running += 1
+                return queue
+        return self._claim_from(rotation, now)
 
     def finish(self, queue: WorkQueue, record: TrackedRecord) -> None:
         """End a successful attempt on a single record. The assignment must not be lost."""
@@ -86,7 +75,7 @@ class Scheduler:
         self.done += 1
         if self._topic_slots and queue.topic in self._topic_slots:
             self._topic_slots[queue.topic] += 1
-        queue.finish(record)
+        queue.finish(record, False)
         if (queue.unblocked and not queue.in_rotation) or queue.key_limiter is not None:
             self._update(queue)
 
@@ -131,6 +120,26 @@ class Scheduler:
                 if queue.ready and (due := self._batch_due_at(queue)) > now:
                     soonest = min(soonest, due)
         return soonest
+
+    def _claim_from(self, rotation: deque[WorkQueue], now: float) -> WorkQueue | None:
+        passed = 0
+        while passed < len(rotation):
+            queue = rotation[0]
+            if not ((queue.arrivals or queue.unblocked) and queue.buffer.open):
+                rotation.popleft().in_rotation = False
+                continue
+            rotation.rotate(-1)
+            if self._batch_wait and not self._is_batch_due(queue, now):
+                passed += 1
+                continue
+            if queue.topic in self._topic_slots:
+                if not self._topic_slots[queue.topic]:
+                    passed += 1
+                    continue
+                self._topic_slots[queue.topic] -= 1
+            self.running += 1
+            return queue
+        return None
 
     def _update(self, queue: WorkQueue) -> None:
         """Take note of a queue's ready records and of its next due time."""

@@ -96,7 +96,7 @@ class TenantQueue(WorkQueue):
         self._started(len(batch), now)
         return batch
 
-    def finish(self, record: TrackedRecord, follower_ran: bool = False) -> None:
+    def finish(self, record: TrackedRecord, follower_ran: bool) -> None:
         super().finish(record, follower_ran)
         self.running -= 1
         self._highest_finished = max(self._highest_finished, record.offset)

@@ -43,7 +43,7 @@ a simple model.
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from itertools import pairwise, takewhile
+from itertools import filterfalse, pairwise, takewhile
 from operator import attrgetter
 
 from pabal.consumer.backlog import MAX_BACKLOGS, Backlog, Backlogs
@@ -71,7 +71,7 @@ def backlog_kinds(options: ConsumerOptions) -> tuple[BacklogKind, ...]:
 
 
 class PartitionWork(PartitionBuffer):
-    """The unfinished records of one assignment. Changed only on the event loop, except as marked."""
+    """The unfinished records of one assignment. Only the event loop changes it, unless marked."""
 
     defers_eagerly = False  # whether `should_defer` must be asked after every fetch
 
@@ -97,6 +97,7 @@ class PartitionWork(PartitionBuffer):
         self._restored = deque(restored.done if restored else ())  # ranges not yet read past
         self._restored_end = self._window_end = restored.end if restored else 0
         self._widened_at = self._deferred_at = self._progress()
+        self._received = 0  # of the fetched records, those that have reached the event loop
         self._out_of_order = False
         self._resize_backlogs()
         self._create_queues()
@@ -114,7 +115,8 @@ class PartitionWork(PartitionBuffer):
     @property
     def startable_soon(self) -> int:
         """Roughly how many records can start soon without another fetch."""
-        return self.ready + (len(self.held) if self.highly_concurrent else 0)
+        in_transit = self.fetched_records - self._received
+        return self.ready + in_transit + (len(self.held) if self.highly_concurrent else 0)
 
     def queue_of(self, record: TrackedRecord) -> WorkQueue:
         return self.queues[None]
@@ -129,6 +131,7 @@ class PartitionWork(PartitionBuffer):
 
     def without_finished(self, records: list[TrackedRecord]) -> list[TrackedRecord]:
         """Return `records` without those that the restored map accounts for. Call `admit` next."""
+        self._received += len(records)
         restored = self._restored
         if not restored:
             return records
@@ -197,8 +200,9 @@ class PartitionWork(PartitionBuffer):
         """Move the window up with the oldest record in the map, as far as any map would fit."""
         if not self.held:
             return
-        # Finding the oldest steps over every finished record that the dict still has a gap for.
-        if self.held[-1].offset >= self._window_end:
+        # Finding the oldest steps over what backlogs have loaded, and over gaps in the dict.
+        can_wait = bool(self.backlogs) and self.ready >= self._safe_span() // 4
+        if self.held[-1].offset >= self._window_end and not can_wait:
             self._window_end = max(self._window_end, self._oldest_listed() + self._safe_span())
         self._release_held()
 
@@ -227,8 +231,9 @@ class PartitionWork(PartitionBuffer):
         if not self.held:
             return True
         edge = self.held[0].offset
-        listed = map(self.pending.__getitem__, self._listed())
-        if room := headroom(listed, running, edge, self._budget_for_offsets()):
+        listed = [*map(self.pending.__getitem__, takewhile(edge.__gt__, self._listed()))]
+        budget = self._budget_for_offsets()
+        if room := headroom(listed, running, edge, budget) if listed else safe_span(budget):
             self._window_end = max(self._window_end, edge + room)
             self._release_held()
         return room > 0
@@ -247,8 +252,10 @@ class PartitionWork(PartitionBuffer):
         ordinary back-pressure applies. Takes time in proportion to the buffer.
         """
         self._resize_backlogs()
+        before = len(self.backlogs)
         self._create_backlogs(_DEEP_KEY)
-        if not self.ready and (self.load >= RESUME_AT or not self.widen_window(running)):
+        found_none = len(self.backlogs) == before
+        if found_none and (self.load >= RESUME_AT or not self.widen_window(running)):
             self._create_backlogs(2)
         self._resize_backlogs()
         for queue in self.queues.values():
@@ -359,7 +366,9 @@ class PartitionWork(PartitionBuffer):
         return sorted(set(self.pending).difference(*self._loaded_offsets().values()))
 
     def _oldest_listed(self) -> int:
-        return next(iter(self._listed()))
+        covered = set[int]().union(*self._loaded_offsets().values())
+        listed = filterfalse(covered.__contains__, self.pending)
+        return min(listed) if self._out_of_order else next(listed)
 
     def _budget_for_offsets(self) -> int:
         return self.budget - self.backlogs.map_size

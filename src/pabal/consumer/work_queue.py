@@ -113,7 +113,9 @@ class WorkQueue:
                 if record.batch_limit < size:
                     size = record.batch_limit
                 follower = record.next_in_key
-                if follower is None or len(batch) >= min(size, key_ends_at, follower.batch_limit):
+                if follower is None or len(batch) >= size:
+                    break
+                if len(batch) >= key_ends_at or len(batch) >= follower.batch_limit:
                     break
                 record = follower
                 record.attempt += 1
@@ -134,8 +136,11 @@ class WorkQueue:
                 return True
         return False
 
-    def finish(self, record: TrackedRecord, follower_ran: bool = False) -> None:
-        """Mark a running record as finished, and let the next record of its key go ahead."""
+    def finish(self, record: TrackedRecord, follower_ran: bool) -> None:
+        """Mark a running record as finished, and let the next record of its key go ahead.
+
+        `follower_ran` says that the next record was in the same batch, and so holds the key already.
+        """
         buffer = self.buffer
         del buffer.pending[record.offset]  # `buffer.free`, inlined for speed
         buffer.freed_records += 1
@@ -145,13 +150,13 @@ class WorkQueue:
             return
         if self.key_backlogs and key in self.key_backlogs:
             self.key_backlogs[key].loaded.remove(record)
-        if follower_ran:
+        if record.next_in_key is None and self.key_limiter is None:
+            del self._last_of_key[key]  # the usual case of `_advance_key`, inlined for speed
+        elif follower_ran:
             record.next_in_key = None
         elif self.key_limiter is not None and (placeholder := self.key_limiter.block(record)):
             if placeholder.next_in_key is None:
                 self._last_of_key[key] = placeholder
-        elif record.next_in_key is None and self.key_limiter is None:
-            del self._last_of_key[key]  # the usual case of `_advance_key`, inlined for speed
         else:
             self._advance_key(record)
 
