@@ -42,6 +42,12 @@ class ApiKey(msgspec.Struct, frozen=True):
     def is_test(self) -> bool:
         return self.limits is not None and self.limits.test
 
+    @property
+    def predates_apps(self) -> bool:
+        """Whether it reaches every app only because it was created before keys had apps."""
+        is_chosen = self.is_admin or (self.limits is not None and self.limits.all_apps)
+        return self.apps is None and not is_chosen
+
     def may_use(self, app: str) -> bool:
         return self.apps is None or app in self.apps
 

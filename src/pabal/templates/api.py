@@ -8,13 +8,14 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from pabal.channels.registry import CHANNELS
-from pabal.domain.messages import Channel, Content, InvalidField
+from pabal.domain.messages import DEFAULT_APP, Channel, Content, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.field_errors import matching
 from pabal.infra.request_fields import Label, RequestBody, parameter
+from pabal.keys.store import ApiKey
 from pabal.templates.cache import TemplateCache
 from pabal.templates.fields import TemplateName, Variables, Version
 from pabal.templates.rules import LONGEST_TEXT, TemplateContent, as_texts
@@ -24,7 +25,8 @@ Text = Annotated[str, Meta(min_length=1, max_length=LONGEST_TEXT)]
 VendorTemplateId = Annotated[
     str, matching(r"^[!-~]{1,100}$(?!\n)", "1 to 100 ASCII characters with no space")
 ]
-_VERSION_QUERY = {"version": "The latest if left out."}
+_APP_QUERY = {"app": "If left out, the key's only app, or else `default`, which every app shares."}
+_VERSION_QUERY = {"version": "The latest if left out.", **_APP_QUERY}
 
 
 class WordingRequest(RequestBody, frozen=True):
@@ -42,6 +44,7 @@ class WordingRequest(RequestBody, frozen=True):
         list[Label],
         Meta(max_length=100, description="Those that only the AlimTalk template's buttons use."),
     ] = []
+    app: Label | None = None
 
 
 class NamedWordingRequest(WordingRequest, frozen=True, kw_only=True):
@@ -49,6 +52,7 @@ class NamedWordingRequest(WordingRequest, frozen=True, kw_only=True):
 
 
 class TemplateView(Struct):
+    app: str
     name: str
     version: int
     title: str | None
@@ -79,7 +83,7 @@ class Preview(Struct):
 
 
 class TemplateRoutes(RouteGroup):
-    """Any key may read and preview templates. Only an admin key may change them."""
+    """A key writes its own apps' templates. Only an admin key changes the shared ones."""
 
     def __init__(self, wiring: Wiring, templates: TemplateCache) -> None:
         super().__init__(wiring)
@@ -91,9 +95,27 @@ class TemplateRoutes(RouteGroup):
         return [
             Endpoint("GET", every, self.list_templates, "send", 200, returns=TemplateViews),
             Endpoint(
-                "POST", every, self.add_template, "admin", 201, NamedWordingRequest, TemplateView
+                "POST",
+                every,
+                self.add_template,
+                "send",
+                201,
+                NamedWordingRequest,
+                TemplateView,
+                query=_APP_QUERY,
+                is_audited=True,
             ),
-            Endpoint("PUT", one, self.put_template, "admin", 200, WordingRequest, TemplateView),
+            Endpoint(
+                "PUT",
+                one,
+                self.put_template,
+                "send",
+                200,
+                WordingRequest,
+                TemplateView,
+                query=_APP_QUERY,
+                is_audited=True,
+            ),
             Endpoint(
                 "GET",
                 one,
@@ -115,9 +137,16 @@ class TemplateRoutes(RouteGroup):
             ),
         ]
 
-    async def list_templates(self, _: Call) -> TemplateViews:
-        """The latest version of each."""
-        return TemplateViews(list(map(_view, await self._template_store.latest())))
+    async def list_templates(self, call: Call) -> TemplateViews:
+        """The latest version of each shared template, and of each in the key's apps."""
+        latest = await self._template_store.latest()
+        return TemplateViews(
+            [
+                _view(each)
+                for each in latest
+                if each.app == DEFAULT_APP or call.key.may_use(each.app)
+            ]
+        )
 
     async def add_template(self, call: Call) -> TemplateView:
         """The same as PUT, with the name in the body."""
@@ -145,6 +174,8 @@ class TemplateRoutes(RouteGroup):
 
     async def _put(self, name: str, call: Call) -> TemplateView:
         given = call.body
+        app = self._app(call, given.app)
+        _check_may_write(call.key, app)
         wording = TemplateContent(
             **{field: getattr(given, field) for field in TemplateContent.__struct_fields__}
         )
@@ -156,16 +187,35 @@ class TemplateRoutes(RouteGroup):
             raise InvalidField("button_variables", "goes only with alimtalk")
         for provider in wording.alimtalk.keys() - self.settings.channels.get("alimtalk", {}).keys():
             raise InvalidField(f"alimtalk.{provider}", "is not an AlimTalk provider", "no_provider")
-        template = await self._template_store.put(name, wording, call.key.name, time.time())
+        template = await self._template_store.put(name, wording, call.key.name, time.time(), app)
         self._templates.forget(name)
         return _view(template)
+
+    def _app(self, call: Call, named: str | None = None) -> str:
+        """Return the app that a call names, or else the key's only app, or else `default`."""
+        named, apps = named or call.request.query_params.get("app"), call.key.apps or ()
+        if named is None and len(apps) == 1:
+            [named] = apps
+        return DEFAULT_APP if named in (None, DEFAULT_APP) else self.app_of(call, named)
 
     async def _find(self, call: Call) -> StoredTemplate:
         version = call.request.query_params.get("version")
         number = None if version is None else parameter(version, "version", Version)
-        if template := await self._template_store.get(_name(call), number):
+        if template := await self._template_store.get(_name(call), number, self._app(call)):
             return template
         raise Problem(404, "not_found", "There is no such template or version.", "name")
+
+
+def _check_may_write(key: ApiKey, app: str) -> None:
+    if key.is_admin and not key.is_test:
+        return
+    if key.is_test:
+        raise Problem(403, "test_key", "A test key cannot change templates, which are real.")
+    if app == DEFAULT_APP:
+        detail = "Every app shares the templates of `default`, so only an admin key changes them."
+        raise Problem(403, "forbidden", detail, "app")
+    if key.predates_apps:
+        raise Problem(403, "forbidden", "Only a key that was given this app changes its templates.")
 
 
 def _name(call: Call) -> str:

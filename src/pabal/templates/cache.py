@@ -10,8 +10,8 @@ from pabal.infra.sql.database import Database
 from pabal.templates.rules import TemplateContent
 from pabal.templates.store import TemplateStore
 
-TemplateRef = tuple[str, int | None]
-"""With a version, or None for the latest."""
+TemplateRef = tuple[str, int | None, str]
+"""A template's name, its version or None for the latest, and the app that uses it."""
 
 _FRESH_FOR = 1.0
 _LONGEST_WAIT = 0.5
@@ -20,6 +20,9 @@ _STALE_FOR = 5.0
 
 class NamesTemplate(Protocol):
     """A request that may name a template."""
+
+    @property
+    def app(self) -> str: ...
 
     @property
     def template(self) -> str | None: ...
@@ -39,13 +42,13 @@ class TemplateCache:
         self, requests: Iterable[NamesTemplate]
     ) -> dict[TemplateRef, TemplateContent]:
         """Return the texts of the templates that the requests name, less any that do not exist."""
-        if not (names := {(r.template, r.template_version) for r in requests if r.template}):
+        if not (names := {(r.template, r.template_version, r.app) for r in requests if r.template}):
             return {}
         return {name: wording for name in names if (wording := await self._get(name))}
 
     def forget(self, name: str) -> None:
         """Drop the cached latest version of a template that this process has just changed."""
-        self._known.pop((name, None), None)
+        self._known = {ref: known for ref, known in self._known.items() if ref[:2] != (name, None)}
 
     async def _get(self, name: TemplateRef) -> TemplateContent | None:
         wording, good_until = self._known.get(name, (None, 0.0))

@@ -1,4 +1,8 @@
-"""Every version of every template. A version never changes."""
+"""Every version of every template. A version never changes.
+
+The `default` app's templates are shared: every app can use them. Another app's own templates are
+stored as `APP/NAME`, which cannot clash, since a template's name has no slash.
+"""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -7,6 +11,7 @@ from msgspec import Struct
 from msgspec.json import decode
 from sqlalchemy import Connection, Select, func, select
 
+from pabal.domain.messages import DEFAULT_APP
 from pabal.infra.sql.columns import as_json
 from pabal.infra.sql.database import Database, Workload
 from pabal.templates.rules import TemplateContent
@@ -16,6 +21,7 @@ from pabal.templates.tables import templates
 class StoredTemplate(Struct, frozen=True):
     """One version of a template, with who stored it and when."""
 
+    app: str
     name: str
     version: int
     wording: TemplateContent
@@ -29,22 +35,31 @@ class TemplateStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def put(self, name: str, wording: TemplateContent, by: str, now: float) -> StoredTemplate:
-        """Store a new version unless the latest has the same texts, and return the latest."""
+    async def put(
+        self, name: str, wording: TemplateContent, by: str, now: float, app: str = DEFAULT_APP
+    ) -> StoredTemplate:
+        """Store a new version unless the latest has the same texts, and return the latest.
+
+        An app's own template continues the version numbers of a shared one that it replaces, so
+        that a campaign or a caller who named a version keeps getting the same texts.
+        """
         while True:
-            latest = await self.get(name)
-            if latest and latest.wording == wording:
+            latest = await self.get(name, app=app)
+            if latest and latest.app == app and latest.wording == wording:
                 return latest
             version = latest.version + 1 if latest else 1
             await self._database.change(
                 self._database.backend.upsert(templates)
-                .values((name, version, as_json(wording), by, now))
+                .values((_stored_name(app, name), version, as_json(wording), by, now))
                 .on_conflict_do_nothing()
             )
 
-    async def get(self, name: str, version: int | None = None) -> StoredTemplate | None:
-        """Return one version of a template, by default the latest, or None if there is none."""
-        query = select(templates).where(templates.c.name == name)
+    async def get(
+        self, name: str, version: int | None = None, app: str = DEFAULT_APP
+    ) -> StoredTemplate | None:
+        """Return a version (by default the latest): of the app's own template, or else shared."""
+        query = select(templates).where(templates.c.name.in_([_stored_name(app, name), name]))
+        query = query.order_by(templates.c.name == name)
         if version is not None:
             query = query.where(templates.c.version == version)
         found = await self._read(query.order_by(templates.c.version.desc()).limit(1))
@@ -61,7 +76,8 @@ class TemplateStore:
         def read(connection: Connection) -> list[StoredTemplate]:
             return [
                 StoredTemplate(
-                    name,
+                    name.rpartition("/")[0] or DEFAULT_APP,
+                    name.rpartition("/")[2],
                     version,
                     decode(text, type=TemplateContent),
                     by,
@@ -71,3 +87,7 @@ class TemplateStore:
             ]
 
         return await self._database.run(Workload.SETTINGS_READS, read)
+
+
+def _stored_name(app: str, name: str) -> str:
+    return name if app == DEFAULT_APP else f"{app}/{name}"

@@ -49,7 +49,7 @@ def texts_of(
     for field in _TEXTS:
         if getattr(request, field) is not None:
             raise InvalidField(field, "cannot be given with a template")
-    if texts := templates.get((request.template, request.template_version)):
+    if texts := templates.get((request.template, request.template_version, request.app)):
         return texts
     raise InvalidField("template", "there is no such template or version", "unknown_template")
 
