@@ -13,6 +13,7 @@ from pabal.delivery.intake.accepting import Intake
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.ids import marker_bucket
 from pabal.infra.state.redis import RedisState
+from pabal.keys.store import ApiKey
 from tests.formats.values import BATCH, DELIVERY_ID, ID, SAMPLES
 from tests.infra.state.support import closing
 
@@ -58,5 +59,6 @@ async def test_marks_are_found_on_every_page_of_a_crowded_bucket(redis):
 
 async def test_a_request_repeated_after_the_upgrade_gets_its_first_ids(state, settings, backends):
     intake = Intake(settings, replace(backends, intake_log=MemoryLog(), state=state))
-    given = await intake.accept("orders", BATCH, "주문-7", key_lifetime=600, trace=None)
+    key = ApiKey("id", "orders", frozenset({"send"}), b"", 0)
+    given = await intake.accept(key, BATCH, "주문-7", key_lifetime=600, trace=None)
     assert given == [ID, "03bb2cc3d800123456789abcde0120c4"]

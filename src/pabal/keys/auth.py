@@ -11,8 +11,7 @@ from pabal.framework.http.problems import Problem
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import SharedState
 from pabal.keys.rate_limiter import CallerRateLimiter
-from pabal.keys.rules import Limits
-from pabal.keys.store import ApiKey, KeyStore, digest_of
+from pabal.keys.store import ApiKey, KeyStore, digest_of, sending_keys
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +20,18 @@ _MAX_REFRESH_WAIT = 0.5
 _FAILURE_EXPIRES_AFTER = 1.5
 """Seconds after a failed refresh at which requests start waiting for the database again."""
 _SECONDS_BETWEEN_READS = 0.05
+
+_Handle = bytes | str | tuple[str]
+"""A key's digest, its id, or its caller's name in a tuple."""
+
+
+class RateLimited(Problem):
+    """The 429 for a caller who is over its rate, and may try again after `wait` seconds."""
+
+    def __init__(self, rate: float, wait: float) -> None:
+        detail = f"This API key is over its rate of {rate:g} messages a second."
+        super().__init__(429, "rate_limited", detail, headers={"Retry-After": str(ceil(wait))})
+        self.wait = wait
 
 
 class Keyring:
@@ -33,7 +44,7 @@ class Keyring:
     def __init__(self, store: KeyStore, state: SharedState) -> None:
         self._store = store
         self._rate_limiter = CallerRateLimiter(state)
-        self._keys: dict[bytes | str, ApiKey] = {}
+        self._keys: dict[_Handle, ApiKey] = {}
         self._read_at = 0.0
         self._reading: asyncio.Task[None] | None = None
         self._is_store_unavailable = False
@@ -46,6 +57,7 @@ class Keyring:
         self._keys = {
             handle: key for key in keys if key.revoked_at is None for handle in (key.digest, key.id)
         }
+        self._keys |= {(name,): key for name, key in sending_keys(keys, time.time()).items()}
         self._read_at, self._is_store_unavailable = began, False
 
     async def caller(self, authorization: str) -> ApiKey:
@@ -72,36 +84,44 @@ class Keyring:
         """
         return await self._find(key_id)
 
+    async def by_caller(self, name: str) -> ApiKey | None:
+        """Return the key that stands for a caller who has proved its name some other way.
+
+        See `sending_keys`. Raises `StoreUnavailable` as `by_secret` does.
+        """
+        return await self._find((name,))
+
     async def permit(self, key: ApiKey, traffic: Sequence[tuple[Channel, Lane, int]]) -> None:
         """Check that the key may send this traffic now, and charge it to the key's rate limit.
 
         Each item is a channel, a lane and a number of messages. Raises a 403 `Problem` for a
         channel or lane that the key may not use, and a 429 if it is over its rate.
         """
-        if (limits := key.limits) is None:
-            return
         for channel, lane, _ in traffic:
-            _check_channel_and_lane(limits, channel, lane)
-        rate, messages = limits.rate, sum(count for _, _, count in traffic)
+            require_traffic(key, channel, lane)
+        await self.charge(key, sum(count for _, _, count in traffic))
+
+    async def charge(self, key: ApiKey, messages: int) -> None:
+        """Charge messages to the key's rate limit, or raise `RateLimited`."""
+        rate = key.limits.rate if key.limits else None
         if (
             rate
             and messages
             and (wait := await self._rate_limiter.charge(key.name, rate, messages))
         ):
-            detail = f"This API key is over its rate of {rate:g} messages a second."
-            raise Problem(429, "rate_limited", detail, headers={"Retry-After": str(ceil(wait))})
+            raise RateLimited(rate, wait)
 
     async def close(self) -> None:
         if self._reading:
             self._reading.cancel()
 
-    async def _find(self, digest_or_id: bytes | str) -> ApiKey | None:
+    async def _find(self, handle: _Handle) -> ApiKey | None:
         """Look a key up in the cache, refreshing first if the key is missing or the cache is old.
 
         For a cached key it waits only briefly for the refresh, and not at all during an outage.
         """
         asked_at = time.monotonic()
-        if digest_or_id not in self._keys:
+        if handle not in self._keys:
             while self._read_at < asked_at:  # The key may have been created a moment ago.
                 await asyncio.shield(self._refresh())
                 if self._is_store_unavailable:
@@ -118,7 +138,7 @@ class Keyring:
             if not self._is_store_unavailable:
                 _, late = await asyncio.wait([reading], timeout=_MAX_REFRESH_WAIT)
                 self._is_store_unavailable |= bool(late)
-        key = self._keys.get(digest_or_id)
+        key = self._keys.get(handle)
         return key if key and (key.expires_at is None or key.is_live(time.time())) else None
 
     def _refresh(self) -> asyncio.Task[None]:
@@ -146,7 +166,10 @@ def require_app(key: ApiKey, app: str) -> None:
         raise Problem(403, "app_not_allowed", detail, "app")
 
 
-def _check_channel_and_lane(limits: Limits, channel: Channel, lane: Lane) -> None:
+def require_traffic(key: ApiKey, channel: Channel, lane: Lane) -> None:
+    """Raise a 403 `Problem` unless the key may use this channel and lane."""
+    if (limits := key.limits) is None:
+        return
     if limits.channels is not None and channel not in limits.channels:
         detail = f"This API key may not use the channel `{channel}`."
         raise Problem(403, "channel_not_allowed", detail, "channel")

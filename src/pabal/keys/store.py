@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 import msgspec
@@ -81,6 +81,12 @@ class KeyLookupError(Exception):
     def __init__(self, code: str, reason: str) -> None:
         super().__init__(reason)
         self.code = code
+
+
+def sending_keys(keys: Iterable[ApiKey], now: float) -> dict[str, ApiKey]:
+    """Return each caller's newest live key that may send. A test key counts only if it is alone."""
+    able = [key for key in keys if key.is_live(now) and ("send" in key.scopes or key.is_admin)]
+    return {key.name: key for key in sorted(able, key=lambda k: (not k.is_test, k.created_at))}
 
 
 def digest_of(secret: str) -> bytes:

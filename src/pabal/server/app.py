@@ -16,6 +16,7 @@ from pabal.consent.api import ConsentRoutes
 from pabal.consent.inherited_refusals import keep_refusals
 from pabal.dead_letters.api import DeadLetterRoutes
 from pabal.delivery.intake.accepting import Intake
+from pabal.delivery.intake.admission import Admission
 from pabal.delivery.intake.api import MessageRoutes
 from pabal.delivery.intake.validation import Validator
 from pabal.delivery.receipts.api import Webhooks
@@ -46,11 +47,11 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
     settings, backends = wiring.settings, wiring.backends
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
     validator, templates = Validator(settings, vendors), TemplateCache(backends.database)
-    intake = Intake(settings, backends)
+    admission, intake = Admission(wiring, keyring), Intake(settings, backends)
     erase_content = MessageEraser(backends.database).erase_cancelled
     return [
         MessageSearchRoutes(wiring),  # Before the path with an id, which matches `export` too.
-        MessageRoutes(wiring, keyring, validator, templates, intake, erase_content),
+        MessageRoutes(wiring, admission, validator, templates, intake, erase_content),
         StatsRoutes(wiring),
         DeviceRoutes(wiring, keep_refusals),  # Before the users, whose ids may hold slashes.
         UserRoutes(wiring, keep_refusals),

@@ -23,6 +23,7 @@ from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
 from pabal.infra import metrics
 from pabal.infra.sql.columns import recipient_digest
+from pabal.keys.store import ApiKey
 from pabal.log import Produce
 from pabal.settings import Settings
 
@@ -41,6 +42,11 @@ class Origin(msgspec.Struct, frozen=True):
     campaign: str | None = None
     trace: str | None = None
 
+    @classmethod
+    def of(cls, key: ApiKey, reserved: Reservation, trace: str | None) -> "Origin":
+        """Return the origin of a request made with this key, over HTTP or through a topic."""
+        return cls(key.name, reserved.accepted_ms, reserved.default_ttls, trace=trace)
+
 
 class Intake:
     """Turns valid requests into messages, and enqueues them durably."""
@@ -56,7 +62,7 @@ class Intake:
 
     async def accept(
         self,
-        caller: str,
+        key: ApiKey,
         requests: Sequence[ValidRequest],
         idempotency_key: str | None,
         key_lifetime: int,
@@ -68,15 +74,15 @@ class Intake:
         """
 
         def enqueue(reserved: Reservation) -> Awaitable[list[str]]:
-            origin = Origin(caller, reserved.accepted_ms, reserved.default_ttls, trace=trace)
+            origin = Origin.of(key, reserved, trace)
             return self.append(origin, requests, count(reserved.first_serial))
 
         if idempotency_key is None:
             return await enqueue(self._new_reservation(requests, b""))
-        ours = self._new_reservation(requests, _fingerprint(requests))
+        ours = self._new_reservation(requests, fingerprint_of(requests))
         is_realtime = all(valid.lane == "realtime" for valid in requests)
         first = await self._keys.enqueue_once(
-            KeyedRequest(caller, idempotency_key, key_lifetime, is_realtime, ours, enqueue)
+            KeyedRequest(key.name, idempotency_key, key_lifetime, is_realtime, ours, enqueue)
         )
         return [
             ids.message_id(first.accepted_ms, first.first_serial + place)
@@ -90,10 +96,16 @@ class Intake:
 
         The same arguments give the same messages, so a caller can safely try again.
         """
+        return await self.append_each([(origin, valid, serials) for valid in requests])
+
+    async def append_each(
+        self, entries: Sequence[tuple[Origin, ValidRequest, Iterator[int]]]
+    ) -> list[str]:
+        """Like `append`, for requests that each have their own origin and serial numbers."""
         records: list[Produce] = []
         events: list[AcceptedMessage] = []
         now = time.time()
-        for valid in requests:
+        for origin, valid, serials in entries:
             for target, message in _messages(origin, valid, serials):
                 events.append(_accepted_event(message, valid.request, target))
                 if message.send_at and message.send_at > now:
@@ -103,7 +115,7 @@ class Intake:
                 else:
                     records += self._dispatcher.start(message, target.route, now)
         await self._log.append(self._topics.to_history(events) + records)
-        for valid in requests:
+        for _, valid, _ in entries:
             _accepted_counter(valid.lane, valid.request.channel).inc(len(valid.targets))
         return [event.id for event in events]
 
@@ -121,7 +133,7 @@ def _recipient_count(requests: Sequence[ValidRequest]) -> int:
     return sum(len(valid.targets) for valid in requests)
 
 
-def _fingerprint(requests: Sequence[ValidRequest]) -> bytes:
+def fingerprint_of(requests: Sequence[ValidRequest]) -> bytes:
     """Return a digest of the requests that ignores spacing and the order of keys."""
     return blake2b(_canonical([valid.request for valid in requests]), digest_size=8).digest()
 

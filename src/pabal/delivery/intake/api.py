@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from pabal.delivery.completion import complete
 from pabal.delivery.intake.accepting import LONGEST_KEY_LIFETIME, Intake
+from pabal.delivery.intake.admission import Admission
 from pabal.delivery.intake.requests import BatchRequest, MessageRequest
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.delivery.records import RecordBuilder
 from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, SkippedFallback, Status
 from pabal.domain.ids import CLOCK_SKEW
-from pabal.domain.messages import Channel, Lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.memory_budget import RequestMemory
 from pabal.framework.http.problems import Problem
@@ -29,7 +29,6 @@ from pabal.history.timeline import Timeline, cancellations, timeline
 from pabal.holds.store import HoldStore
 from pabal.infra.request_fields import parameter
 from pabal.infra.tracing import intake_span
-from pabal.keys.auth import Keyring
 from pabal.templates.cache import TemplateCache
 
 _LIFETIME = "Idempotency-Key-Lifetime"
@@ -60,14 +59,14 @@ class MessageRoutes(RouteGroup):
     def __init__(
         self,
         wiring: Wiring,
-        keyring: Keyring,
+        admission: Admission,
         validator: Validator,
         templates: TemplateCache,
         intake: Intake,
         erase_content: Callable[[AcceptedMessage, Collection[int]], Awaitable[None]],
     ) -> None:
         super().__init__(wiring)
-        self._keyring = keyring
+        self._admission = admission
         self._validator = validator
         self._templates = templates
         self._intake = intake
@@ -165,10 +164,10 @@ class MessageRoutes(RouteGroup):
             key = parameter(headers["idempotency-key"], "Idempotency-Key")
             if _LIFETIME in headers:
                 lifetime = parameter(headers[_LIFETIME], _LIFETIME, KeyLifetime)
-        if call.key.limits is not None:
-            await self._keyring.permit(call.key, _traffic(requests))
+        requests = await self._admission.check(call.key, requests)
+        await self._admission.charge(call.key, requests)
         with intake_span(headers) as trace:
-            accepted = await self._intake.accept(call.key.name, requests, key, lifetime, trace)
+            accepted = await self._intake.accept(call.key, requests, key, lifetime, trace)
         return Ids(accepted, _skipped_fallbacks(accepted, requests))
 
 
@@ -180,16 +179,4 @@ def _skipped_fallbacks(
         SkippedFallbackOf(skipped.channel, skipped.field, skipped.detail, message_id)
         for message_id, target in zip(message_ids, targets, strict=True)
         for skipped in target.skipped_fallbacks
-    ]
-
-
-def _traffic(requests: Sequence[ValidRequest]) -> list[tuple[Channel, Lane, int]]:
-    """Return the channel, lane and count of messages to check against a key's limits.
-
-    A fallback channel must be allowed too, but counts as no further message.
-    """
-    return [
-        (channel, valid.lane, len(valid.targets) * (channel == valid.request.channel))
-        for valid in requests
-        for channel in (valid.request.channel, *valid.request.fallback)
     ]
