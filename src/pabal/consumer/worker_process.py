@@ -15,6 +15,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from inspect import isawaitable
@@ -80,7 +81,7 @@ def main(connection: socket.socket, shared: SharedState) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)  # the consumer drains first, and then ends it
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with connection, connection.makefile("rb") as incoming:
+    with suppress(ConnectionError), connection, connection.makefile("rb") as incoming:
         if (request := _receive(incoming)) is None:
             return
         handlers: ByTopic[Callable[[Any], Any]] = pickle.loads(request)

@@ -161,17 +161,6 @@ class WorkerPool:
         self._all.add(worker)
         self._waking += 1
 
-    def _may_start_late(self, worker: _Worker, now: float) -> bool:
-        """Whether a worker may start an attempt after the time slice has ended.
-
-        It may not do so twice in a row, so that handlers that never await still let the loop run.
-        """
-        if worker is self._last_late or now >= self._lease.valid_until:
-            return False
-        self._last_late = worker
-        self.dispatch_soon()
-        return True
-
     async def _serve(self, worker: _Worker) -> None:
         try:
             while True:
@@ -205,8 +194,14 @@ class WorkerPool:
         size = options.batch.size if options.batch else 0
         while not (options.paused or options.stopped):
             now = monotonic()
-            if now >= self._slice_ends and not self._may_start_late(worker, now):
-                break
+            if now >= self._slice_ends:
+                # No worker starts twice in a row after the time slice has ended, so that handlers
+                # that never await still let the loop run.
+                if worker is self._last_late or now >= self._lease.valid_until:
+                    break
+                if self._last_late is None:
+                    self.dispatch_soon()
+                self._last_late = worker
             if limiter is not None and now < limiter.next_start:
                 self._dispatch_timer.set(limiter.next_start)
                 break
