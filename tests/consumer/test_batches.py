@@ -6,9 +6,10 @@ from collections import defaultdict
 
 import pytest
 
-from pabal.consumer import Batch, BatchFailure, Produce, Reject
+from pabal.consumer import Batch, BatchFailure, Produce, Reject, Retry
 from pabal.consumer.testing import consume
 from tests.consumer.harness import QUICKLY, THRICE, log_with, numbered, running
+from tests.consumer.site import Site
 from tests.support.waiting import until
 
 
@@ -162,3 +163,31 @@ async def test_poison_records_are_isolated_even_if_every_batch_has_one(error, or
     log = await consume(handle, numbered(160), **options)
     assert sorted(map(int, values(log, "dead"))) == list(poison)
     assert sorted(handled) == [n for n in range(160) if n not in poison]
+
+
+async def test_each_record_of_a_batch_keeps_its_own_back_off():
+    class NotedRetry(Retry):
+        def delay(self, attempt, jitter):
+            asked.append(attempt)
+            return 0.0 if len(asked) == 1 else 3600.0
+
+    async def handle(records):
+        if len(records) == 1:
+            await log.append(numbered(1))
+            await until(lambda: consumer.snapshot().buffered == 2)
+        raise BatchFailure(records)
+
+    log, asked = await log_with([Produce("in", "first")]), []
+    async with running(log, handle, batch=Batch(2), concurrency=1, retry=NotedRetry()) as consumer:
+        await until(lambda: consumer.snapshot().failures == 3)
+    assert asked == [1, 2, 1]
+
+
+async def test_batches_from_kafka_are_whole_after_an_outage(kafka, unique_name):
+    store = Store(ConnectionError(), 240)
+    with Site(kafka, unique_name) as site:
+        await site.fill(numbered(20_000, topic=site.topic))
+        async with site.consumer(store, batch=Batch(500, wait=0.5), retry=QUICKLY):
+            await until(lambda: sum(store) == 20_000)
+    assert len(store) <= 70
+    assert statistics.median(store) == 500

@@ -112,9 +112,7 @@ class OutcomeResolver:
     async def _decide(self, batch: Records, failed: Failures) -> DueTimes:
         again: DueTimes = {}
         held: set[Hashable] = set()  # keys with an unfinished record earlier in the batch
-        # The failed records share one back-off, so that they are retried as one batch.
-        now, attempt = monotonic(), min(record.attempt for record in failed)
-        backoff = self._options.retry.delay(attempt, random.random())
+        now, jitter = monotonic(), random.random()  # shared, so that a batch stays together
         for record in batch:
             error = failed.get(record)
             if isinstance(error, RetryUncounted) or record.ordering_key in held:
@@ -124,7 +122,7 @@ class OutcomeResolver:
                 again[record] = now
             elif error is None:
                 continue
-            elif (delay := self._delay(record, error, backoff)) is not None:
+            elif (delay := self._delay(record, error, jitter)) is not None:
                 again[record] = now + delay
             elif not await self._dead_letter(record, _cause(error)):
                 again[record] = PARK
@@ -136,7 +134,7 @@ class OutcomeResolver:
     def _is_last(self, record: TrackedRecord) -> bool:
         return not self._options.retry.allows_after(record.attempt)
 
-    def _delay(self, record: TrackedRecord, error: BaseException, backoff: float) -> float | None:
+    def _delay(self, record: TrackedRecord, error: BaseException, jitter: float) -> float | None:
         """Return the seconds until the record's next attempt, or None to give it up."""
         permanent = isinstance(error, Reject | KeyFunctionFailed)
         if isinstance(error, DecodeFailed) and error.__cause__ is not None:
@@ -148,7 +146,9 @@ class OutcomeResolver:
         self.failures += 1
         if not isinstance(error, Reject):
             self._logger.log(logging.WARNING, "An attempt failed", log_fields(record), error)
-        return None if permanent or self._is_last(record) else backoff
+        if permanent or self._is_last(record):
+            return None
+        return self._options.retry.delay(record.attempt, jitter)
 
     async def _dead_letter(self, record: TrackedRecord, cause: str) -> bool:
         """Write a record to the dead-letter topic. Returns False if it must be parked instead."""
