@@ -65,7 +65,7 @@ public class Consume {
             .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
             .maxConcurrency(concurrency)
             .messageBufferSize(buffer)
-            // Its control thread can fall asleep with records buffered and none running, and then
+            // Its control thread can wait for finished work while none is running, and then
             // wakes only for the next commit: after 5 seconds, by default.
             .commitInterval(Duration.ofMillis(Integer.getInteger("commit", 100)))
             .build();
