@@ -172,13 +172,10 @@ async def test_each_record_of_a_batch_keeps_its_own_back_off():
             return 0.0 if len(asked) == 1 else 3600.0
 
     async def handle(records):
-        if len(records) == 1:
-            await log.append(numbered(1))
-            await until(lambda: consumer.snapshot().buffered == 2)
-        raise BatchFailure(records)
+        raise BatchFailure(records if asked else records[:1])
 
-    log, asked = await log_with([Produce("in", "first")]), []
-    async with running(log, handle, batch=Batch(2), concurrency=1, retry=NotedRetry()) as consumer:
+    log, asked = await log_with(numbered(3)), []
+    async with running(log, handle, batch=Batch(2, wait=3600), retry=NotedRetry()) as consumer:
         await until(lambda: consumer.snapshot().failures == 3)
     assert asked == [1, 2, 1]
 
