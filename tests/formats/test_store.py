@@ -12,6 +12,7 @@ from pabal.consent.tables import subject_of
 from pabal.dead_letters.parsing import delivery_in
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
 from pabal.domain.events import Status
+from pabal.domain.messages import Reach
 from pabal.history.search import MessageSearch
 from pabal.keys.store import digest_of
 from pabal.users.device_store import RegisteredDevice
@@ -112,7 +113,8 @@ async def test_a_dead_letter_keeps_its_record_and_can_be_erased(store):
 async def test_a_campaign_goes_on_from_its_last_row_with_the_same_ids(store):
     [campaign] = await store.campaigns.sending()
     plan = CampaignPlan(campaign)
-    assert (asdict(plan.request), plan.report) == (asdict(was.CAMPAIGN_REQUEST), was.DRY_RUN)
+    assert asdict(plan.request) == asdict(was.CAMPAIGN_REQUEST) | {"reach": Reach()}
+    assert plan.report == was.DRY_RUN
     assert (campaign.last_row, campaign.queued, plan.expires_at) == (2, 1, NOW + 900)
     chunk = await store.campaigns.chunk_after("c1", campaign.last_row)
     assert (outline_of(chunk), entries_of(chunk)) == (was.OUTLINE, was.ENTRIES)

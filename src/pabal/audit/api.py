@@ -7,7 +7,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from pabal.audit.rules import Via
-from pabal.audit.store import AuditRecord
+from pabal.audit.store import AuditRecord, user_target
+from pabal.domain.messages import DEFAULT_APP
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.route_group import RouteGroup
 from pabal.infra.request_fields import Label, RequestBody
@@ -15,6 +16,8 @@ from pabal.infra.request_fields import Label, RequestBody
 _AUDIT_QUERY = {
     "actor": "A key's name, or a user of the operating system.",
     "action": "An operation's id, such as `place_hold`.",
+    "user": "Changes of this user's phone number or email address.",
+    "app": "The app of `user`; `default` if left out.",
     "limit": "1 to 1,000; 100 if left out.",
     "cursor": "`next` of the page before.",
 }
@@ -23,6 +26,8 @@ _AUDIT_QUERY = {
 class _AuditQuery(RequestBody, frozen=True):
     actor: Label | None = None
     action: Label | None = None
+    user: Label | None = None
+    app: Label = DEFAULT_APP
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     cursor: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
 
@@ -55,6 +60,8 @@ class AuditRoutes(RouteGroup):
         """List the actions that admins have taken, newest first."""
         query = query_of(call, _AuditQuery)
         equal = {name: value for name in ("actor", "action") if (value := getattr(query, name))}
+        if query.user:
+            equal["target"] = user_target(query.app, query.user)
         entries = await self.audit.page(query.cursor, query.limit + 1, **equal)
         items = list(map(_audit_view, entries[: query.limit]))
         return AuditPage(items, str(items[-1].id) if len(entries) > query.limit else None)

@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
-from sqlalchemy import JSON, Column, Double, Index, Integer, Table, Text
+from sqlalchemy import JSON, Column, Connection, Double, Index, Insert, Integer, Table, Text
 
 from pabal.audit.rules import Actor, Via, recordable_fields, redact
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.infra.sql.columns import AnyText
+from pabal.infra.sql.columns import AnyText, digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.metadata import metadata
 
@@ -49,6 +49,33 @@ class AuditRecord(msgspec.Struct, frozen=True):
     details: dict[str, Any]
     outcome: str
     """`ok`, an error's code, or `unknown` until the action has ended."""
+
+
+def user_target(app: str, user: str) -> str:
+    """Return the target of an entry about a user. It can be searched for, but names nobody."""
+    return f"user {digest(app, user) % 2**64:016x}"
+
+
+def record_done(
+    connection: Connection, actor: Actor, action: str, target: str, details: dict[str, Any]
+) -> None:
+    """Record an action in the transaction that performs it. `details` is stored as it is."""
+    connection.execute(_entry(actor, action, target, details, "ok"))
+
+
+def _entry(actor: Actor, action: str, target: str, details: dict[str, Any], outcome: str) -> Insert:
+    now = time.time()
+    return audit.insert().values(
+        at=now,
+        actor=redact(actor.name),
+        via=actor.via,
+        key_id=actor.key_id,
+        action=action,
+        target=redact(target),
+        details=details,
+        outcome=outcome,
+        keep_until=now + _RETENTION,
+    )
 
 
 class AuditStore:
@@ -89,18 +116,7 @@ class AuditStore:
         return msgspec.convert(rows, list[AuditRecord], from_attributes=True)
 
     async def _begin(self, actor: Actor, action: str, target: str) -> int:
-        now = time.time()
-        insert = audit.insert().values(
-            at=now,
-            actor=redact(actor.name),
-            via=actor.via,
-            key_id=actor.key_id,
-            action=action,
-            target=redact(target),
-            details={},
-            outcome="unknown",
-            keep_until=now + _RETENTION,
-        )
+        insert = _entry(actor, action, target, {}, "unknown")
         return await self._database.run(
             Workload.CHANGES, lambda c: int(c.execute(insert.returning(audit.c.id)).scalar_one())
         )

@@ -16,7 +16,7 @@ from pabal.campaigns.control import CampaignConflict, CampaignControl
 from pabal.campaigns.dry_run_process import DryRunJob
 from pabal.campaigns.export import export
 from pabal.campaigns.files.table import MAX_FILE_BYTES
-from pabal.campaigns.rules import Campaign, CampaignPlan, count_done
+from pabal.campaigns.rules import Campaign, CampaignPlan, count_done, stored_request
 from pabal.campaigns.store import CampaignStore
 from pabal.campaigns.uploads import KEEP_UNSTARTED, FileTooLarge, TooManyUploads, Uploads
 from pabal.campaigns.views import CampaignProgress, CampaignRequest, Campaigns
@@ -30,8 +30,8 @@ from pabal.framework.wiring import Wiring
 from pabal.history.store import HistoryStore
 from pabal.infra import csv_export
 from pabal.infra.request_fields import parameter
-from pabal.infra.sql.columns import as_json
 from pabal.keys.auth import Keyring
+from pabal.keys.store import ApiKey
 from pabal.templates.cache import TemplateCache
 from pabal.templates.rules import as_texts
 from pabal.templates.store import TemplateStore
@@ -84,12 +84,13 @@ class CampaignRoutes(RouteGroup):
         A template's version is fixed now.
         """
         request: CampaignRequest = call.body
+        self.app_of(call, request.app)
         if request.lane == "realtime":
             raise InvalidField("lane", "must be bulk or ad, so that no login code waits behind it")
         request = replace(request, variables=as_texts(request.variables))
         await self._permit(call, request)
         if request.template and request.template_version is None:
-            latest = await self._template_store.get(request.template)
+            latest = await self._template_store.get(request.template, app=request.app)
             request = replace(request, template_version=latest.version if latest else None)
         message = request.message_to([])
         self._validator.message(message, await self._templates.wordings([message]))
@@ -97,7 +98,9 @@ class CampaignRoutes(RouteGroup):
         key = call.request.headers.get("idempotency-key")
         seed = secrets.token_hex() if key is None else parameter(key, "Idempotency-Key")
         caller, asked, now = call.key.name, _digest(replace(call.body, name=None)), time.time()
-        ours = Campaign(_digest([caller, seed]), caller, as_json(request), asked, now)
+        ours = Campaign(
+            _digest([caller, seed]), caller, stored_request(request, call.key.reach), asked, now
+        )
         await self._campaigns.add(replace(ours, keep_until=now + KEEP_UNSTARTED))
         stored = await self._find(call, ours.id)
         if stored.asked != asked:
@@ -166,8 +169,7 @@ class CampaignRoutes(RouteGroup):
         """List the caller's campaigns, or everyone's for an admin key, newest first."""
         cursor = call.request.query_params.get("cursor")
         below = await self._find(call, cursor) if cursor else None
-        caller = None if call.key.is_admin else call.key.name
-        found = await self._campaigns.newest(caller, below, _PAGE + 1)
+        found = await self._newest(call.key, below, _PAGE + 1)
         holds, now = await self._control.active_holds(), time.time()
         views = [CampaignPlan(campaign).view(holds, now) for campaign in found[:_PAGE]]
         return Campaigns(views, views[-1].id if len(found) > _PAGE else None)
@@ -181,9 +183,18 @@ class CampaignRoutes(RouteGroup):
 
     async def _find(self, call: Call, campaign_id: str | None = None) -> Campaign:
         campaign = await self._campaigns.get(campaign_id or call.request.path_params["id"])
-        if campaign and (call.key.is_admin or campaign.caller == call.key.name):
+        if campaign and _is_open_to(call.key, campaign):
             return campaign
         raise Problem(404, "not_found", "There is no such campaign.", "id")
+
+    async def _newest(self, key: ApiKey, below: Campaign | None, limit: int) -> list[Campaign]:
+        """Return up to `limit` of the campaigns that the key may use, newest first."""
+        caller = None if key.is_admin else key.name
+        found: list[Campaign] = []
+        while len(found) < limit and (page := await self._campaigns.newest(caller, below, limit)):
+            found += [campaign for campaign in page if _is_open_to(key, campaign)]
+            below = page[-1]
+        return found[:limit]
 
     async def _permit(self, call: Call, request: CampaignRequest) -> None:
         """Check that the key may use the campaign's channels and lane.
@@ -198,6 +209,13 @@ class CampaignRoutes(RouteGroup):
         counts = await self._history.campaign_counts(campaign.id) if view.started_at else {}
         by_name = {status.value: count for status, count in counts.items() if count}
         return CampaignProgress(**asdict(view), counts=by_name, done=count_done(counts))
+
+
+def _is_open_to(key: ApiKey, campaign: Campaign) -> bool:
+    """Return whether the key may read and control a campaign: one that it could have created."""
+    request = CampaignPlan(campaign).request
+    is_own = key.is_admin or campaign.caller == key.name
+    return is_own and key.may_use(request.app) and key.reach.covers(request.reach)
 
 
 @contextmanager

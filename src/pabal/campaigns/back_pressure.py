@@ -7,6 +7,7 @@ from functools import cached_property
 from pabal.campaigns.rules import CampaignPlan
 from pabal.channels.registry import CHANNELS
 from pabal.consumer.inspection import Inspector, measure
+from pabal.domain.messages import TEST_ROUTE
 from pabal.framework.backends import inspector_of
 from pabal.framework.topics import Topics
 from pabal.settings import Settings
@@ -40,7 +41,9 @@ class QueueHeadroom:
     def _queues(self, plan: CampaignPlan) -> _Queues:
         lane, kinds = plan.request.lane, plan.report.columns
         routes: list[str] = [plan.request.channel]
-        if CHANNELS[plan.request.channel].to_devices:
+        if plan.request.reach.test:
+            routes = [TEST_ROUTE]
+        elif CHANNELS[plan.request.channel].to_devices:
             routes = [
                 name
                 for (app, kind), name in self._settings.push_routes.items()

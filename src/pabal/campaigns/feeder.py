@@ -168,4 +168,10 @@ class Feeder:
 def _origin_of(plan: CampaignPlan) -> Origin:
     """Return the caller, start time and TTL that all of a campaign's messages share."""
     campaign = plan.campaign
-    return Origin(campaign.caller, plan.started_ms, (campaign.ttl or 0,) * len(LANES), campaign.id)
+    return Origin(
+        campaign.caller,
+        plan.started_ms,
+        (campaign.ttl or 0,) * len(LANES),
+        campaign.id,
+        reach=plan.request.reach,
+    )

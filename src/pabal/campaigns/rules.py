@@ -6,12 +6,12 @@ from typing import Literal, cast
 
 from msgspec import Struct
 from msgspec.json import decode, encode
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from pabal.campaigns.views import CampaignRequest, CampaignState, CampaignView, Report
 from pabal.domain import ids
 from pabal.domain.events import Status
-from pabal.domain.messages import Content, Message
+from pabal.domain.messages import UNRESTRICTED, Content, Message, Reach
 from pabal.history.timeline import UNDER_WAY
 from pabal.holds.rules import Hold, HoldsAndCancellations
 from pabal.infra.times import optional_utc_datetime
@@ -148,7 +148,13 @@ class CampaignPlan:
 
 
 class _StoredRequest(CampaignRequest, frozen=True, forbid_unknown_fields=False):
-    pass
+    reach: Reach = UNRESTRICTED
+    """That of the key that created the campaign, whichever key starts it."""
+
+
+def stored_request(request: CampaignRequest, reach: Reach) -> str:
+    """Return the JSON for `Campaign.request`."""
+    return encode(_StoredRequest(**asdict(request), reach=reach)).decode()
 
 
 def count_done(counts: Mapping[Status, int]) -> int:

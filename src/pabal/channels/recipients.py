@@ -55,7 +55,8 @@ class RecipientParser:
     def check_app(self, app: str) -> None:
         """Refuse an app that the settings do not know."""
         if app not in self._apps:
-            raise InvalidField("app", f"no push provider serves the app {app!r}", "unknown_app")
+            reason = f"no push provider serves the app {app!r}, and the setting `apps` lacks it"
+            raise InvalidField("app", reason, "unknown_app")
 
     def address(self, kind: RecipientKind, text: str) -> str:
         """Return an address in its canonical spelling. A user id is returned as it is."""

@@ -15,6 +15,7 @@ from pabal.cli.demo_traffic import trickle
 from pabal.framework.backends import open_database
 from pabal.framework.cli.output import print_timeline
 from pabal.framework.cli.remote import Remote
+from pabal.keys.rules import Limits
 from pabal.keys.store import KeyStore
 from pabal.server.platform import listen, open_platform
 from pabal.server.process import stop_on_signals
@@ -69,7 +70,9 @@ async def _serve(settings: Settings, listener: socket.socket, stop: asyncio.Even
     async with open_platform(settings, listener) as platform:
         async with open_database(settings) as database:
             _, key = await KeyStore(database).create("demo", ["admin"])
-            _, traffic_key = await KeyStore(database).create("simulated-traffic", ["send", "users"])
+            _, traffic_key = await KeyStore(database).create(
+                "simulated-traffic", ["send", "users"], Limits(all_apps=True)
+            )
         close = asyncio.Event()
         serving = asyncio.create_task(platform.run(close))
         serving.add_done_callback(lambda _: stop.set())

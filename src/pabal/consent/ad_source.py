@@ -80,6 +80,8 @@ class AdSource:
             return
         day = f"{len(message.app)} {message.app} {eligibility.person}"
         day += f" {local_date(eligibility.time_zone, now)}"
+        if message.test:  # Counted apart, so that it uses none of the person's real allowance.
+            day += " test"
         counted = before is not None and before.counted_in == day
         under_cap = counted or await self._reserve_slot(message, day, self._cap)
         eligibility = replace(

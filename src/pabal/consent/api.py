@@ -142,7 +142,7 @@ class ConsentRoutes(RouteGroup):
         """Record a consent or a refusal. The answer is what is now in force, which may be later."""
         given: ConsentRequest = call.body
         consents, by = self._consents, call.key.name
-        subject, statement = self._parse(given, "api")
+        subject, statement = self._parse(call, given, "api")
         if given.at is None:
             await consents.record_now(subject, statement.answer, statement.source, by)
         else:
@@ -157,7 +157,7 @@ class ConsentRoutes(RouteGroup):
             for item in call.body.items:
                 if item.at is None:
                     raise InvalidField("at", "is required in an import")
-                statements.append(self._parse(item, "import"))
+                statements.append(self._parse(call, item, "import"))
         except InvalidField as error:
             raise nested_under(error, f"items[{len(statements)}]") from None
         return Imported(len(statements), await self._consents.record(statements, call.key.name))
@@ -180,18 +180,18 @@ class ConsentRoutes(RouteGroup):
         return Changes(sorted(views, key=lambda view: view.at, reverse=True))
 
     async def get_feed(self, call: Call) -> FeedPage:
-        """Every change of consent, oldest first, with whose it is. Poll it to learn of refusals."""
+        """Every change of consent in the key's apps, oldest first. Poll it to learn of refusals."""
         query = query_of(call, FeedQuery)
         if not _is_cursor(query.cursor):
             raise InvalidField("cursor", "is not the `next` of an earlier page")
-        entries = await self._consents.feed(int(query.cursor), query.limit)
+        entries = await self._consents.feed(int(query.cursor), query.limit, call.key.apps)
         items = list(map(_feed_item, entries))
         return FeedPage(items, items[-1].cursor if items else query.cursor)
 
     def _parse(
-        self, given: ConsentRequest, usual_source: str
+        self, call: Call, given: ConsentRequest, usual_source: str
     ) -> tuple[ConsentSubject, ConsentStatement]:
-        self.recipients.check_app(given.app)
+        self.app_of(call, given.app)
         try:
             kind, to = self.recipients.party(given.to)
             if given.channel not in _channels_of(kind):
@@ -210,8 +210,7 @@ class ConsentRoutes(RouteGroup):
 
     def _queried_subjects(self, call: Call) -> dict[int, AdChannel]:
         query = call.request.query_params
-        app = query.get("app", DEFAULT_APP)
-        self.recipients.check_app(app)
+        app = self.app_of(call)
         named = {kind: query[kind] for kind in Party.__struct_fields__ if kind in query}
         if "user" in named:
             parameter(named["user"], "user")

@@ -69,8 +69,13 @@ def append(
         connection.execute(_head.update().values(position=entries[-1][1].position))
 
 
-def read(after: int, limit: int, connection: Connection) -> list[FeedEntry]:
+def read(
+    after: int, limit: int, apps: Collection[str] | None, connection: Connection
+) -> list[FeedEntry]:
+    """Return the entries past a position: of these apps only, unless `apps` is None."""
     query = select(feed).where(feed.c.position > after).order_by(feed.c.position).limit(limit)
+    if apps is not None:
+        query = query.where(feed.c.app.in_(sorted(apps)))
     return [
         FeedEntry(
             row.position,

@@ -85,10 +85,12 @@ class ConsentStore:
             Workload.RECIPIENT_LOOKUPS, partial(self._in_force, list(subjects))
         )
 
-    async def feed(self, after: int, limit: int) -> list[FeedEntry]:
+    async def feed(
+        self, after: int, limit: int, apps: Collection[str] | None = None
+    ) -> list[FeedEntry]:
         """Returns the changes past this position, oldest first. The first position is 1."""
         return await self._database.run(
-            Workload.HISTORY_READS, partial(consent_feed.read, after, limit)
+            Workload.HISTORY_READS, partial(consent_feed.read, after, limit, apps)
         )
 
     async def changes(self, subject: int) -> list[Change]:

@@ -20,6 +20,8 @@ RecipientKind = Literal["user", "fcm", "apns", "phone", "email"]
 LANES: tuple[Lane, ...] = get_args(Lane)
 CARRIERS: tuple[Carrier, ...] = get_args(Carrier)
 DEFAULT_APP = "default"
+TEST_ROUTE = "_test"
+"""The route and the provider of test keys' messages. No real provider can have this name."""
 AD_LABEL = "(광고)"
 """The label that Korean law requires at the start of an advertisement."""
 
@@ -72,8 +74,27 @@ class FallbackChannel(Struct, frozen=True, gc=False):
     content: Content
 
 
+class Reach(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Whom an API key's messages may reach: nobody, only some addresses, or anyone."""
+
+    test: bool = False
+    only_to: tuple[str, ...] | None = None
+
+    def covers(self, other: "Reach") -> bool:
+        """Return whether everyone whom `other` can reach is within this reach too."""
+        if other.test or self.test:
+            return other.test
+        if self.only_to is None:
+            return True
+        return other.only_to is not None and set(other.only_to) <= set(self.only_to)
+
+
+UNRESTRICTED = Reach()
+
+
 class Message(Struct, frozen=True, omit_defaults=True, gc=False):
-    v: Literal[1]
+    v: Literal[1, 2]
+    """2 with `test` or `only_to`, so that a reader that would ignore them refuses the record."""
     id: MessageId
     caller: str
     channel: Channel
@@ -94,6 +115,10 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     campaign: str | None = None
     trace: str | None = None
     """A W3C `traceparent`, if this message is being traced."""
+    test: bool = False
+    """Whether a test key sent it. Every delivery of such a message takes `TEST_ROUTE`."""
+    only_to: tuple[str, ...] | None = None
+    """The only addresses that its key may reach."""
 
     @property
     def deadline(self) -> float:
@@ -129,6 +154,8 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     def delivery_to(
         self, route: str, address: str, siblings: int = 1, resolved_at: float = 0.0
     ) -> "Delivery":
+        if self.test:
+            route = TEST_ROUTE
         delivery_id = ids.delivery_id(self.id, self.channel, address, generation=0)
         if not resolved_at:  # Passing it would write the default out in every record.
             return Delivery(1, delivery_id, self, route, address, siblings)

@@ -5,7 +5,7 @@ from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.settings.table import DAY
-from pabal.users.api import APP_QUERY, app_and_user
+from pabal.users.api import APP_QUERY, user_of
 
 
 class ErasureRoutes(RouteGroup):
@@ -31,6 +31,6 @@ class ErasureRoutes(RouteGroup):
         History loses the app's messages to the user, and to their phone number, email address and
         device tokens. With an admin key, it loses other apps' messages to those addresses too.
         """
-        app, user = app_and_user(call, self.recipients)
+        app, user = self.app_of(call), user_of(call)
         # Only for an admin: anyone who may write a profile can put a stranger's number in it.
         await self._eraser.erase(app, user, in_every_app=call.key.is_admin)

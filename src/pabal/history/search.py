@@ -37,6 +37,8 @@ class MessageSearch(Struct, frozen=True, kw_only=True):
     since: float | None = None
     until: float | None = None
     """Accepted at or after `since`, and before this."""
+    apps: frozenset[str] | None = None
+    """The only apps to search in, for a key that is limited to them."""
     through_profiles: bool = False
     """`phone` also finds the texts to users whose profile has that number now."""
 
@@ -53,6 +55,8 @@ def find(rows: HistoryRows, search: MessageSearch, before: str | None, limit: in
         for name in ("app", "campaign")
         if (value := getattr(search, name)) is not None
     ]
+    if search.apps is not None:
+        others.append(messages.c.app.in_(sorted(search.apps)))
     table = statuses if search.status and not narrow else messages
     conditions = _period(table.c.id, search, before, connection)
     if search.caller is not None:

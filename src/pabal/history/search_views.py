@@ -17,17 +17,18 @@ from pabal.framework.http.endpoints import Call
 from pabal.history.search import MessageSearch
 from pabal.history.timeline import Timeline
 from pabal.infra.request_fields import parameter
+from pabal.keys.auth import require_app
 from pabal.keys.store import ApiKey
 
 CONDITIONS = {
     "user": "Sent to this user, of any app unless `app` is given.",
     "app": "Only with `user`.",
-    "phone": "In any usual spelling. For an admin key, also texts to users who have it now.",
+    "phone": "In any usual spelling. For `admin` and `read`, also texts to users who have it now.",
     "email": "Sent to this address.",
     "reference": "As given when it was sent.",
     "status": "The message's status now.",
     "campaign": "A campaign's id.",
-    "caller": "The name of the key that sent it. Other keys than admin find only their own.",
+    "caller": "The name of the key that sent it. Only `admin` and `read` find others'.",
     "since": "Accepted at or after this time: RFC 3339, or seconds since the epoch.",
     "until": "Accepted before this time.",
 }
@@ -49,7 +50,7 @@ class Page(Struct):
 
 
 def search_of(call: Call, recipients: RecipientParser) -> MessageSearch:
-    """Parse a request's search conditions, and limit a non-admin key to its own messages.
+    """Parse a request's search conditions, and limit them to the messages that its key may read.
 
     An empty parameter is ignored. An unknown one is refused, since ignoring it would find too much.
     """
@@ -61,10 +62,12 @@ def search_of(call: Call, recipients: RecipientParser) -> MessageSearch:
     }
     if "app" in given and "user" not in given:
         raise InvalidField("app", "needs a `user`")
-    is_admin = call.key.is_admin
-    if not is_admin and given.setdefault("caller", call.key.name) != call.key.name:
-        raise InvalidField("caller", "only an admin key reads other callers' messages")
-    return MessageSearch(**given, through_profiles=is_admin)
+    key = call.key
+    if "app" in given:
+        require_app(key, given["app"])
+    if not key.reads_other_callers and given.setdefault("caller", call.key.name) != call.key.name:
+        raise InvalidField("caller", "only an `admin` or `read` key reads other callers' messages")
+    return MessageSearch(**given, apps=key.apps, through_profiles=key.reads_other_callers)
 
 
 def _condition(name: str, text: str, recipients: RecipientParser) -> object:
@@ -105,11 +108,14 @@ def id_of_cursor(cursor: str) -> str:
 
 
 def as_seen_by(key: ApiKey, message: Timeline) -> Timeline:
-    """Return the timeline, with phone numbers and emails masked unless the key is an admin's."""
+    """Return the timeline, with phone numbers and emails masked unless the key is an admin's.
+
+    Only an admin sees the content of another caller's message, which may hold a login code.
+    """
     if key.is_admin:
         return message
     to = {kind: masked(to) if kind in ("phone", "email") else to for kind, to in message.to.items()}
-    return replace(message, to=to)
+    return replace(message, to=to, content=message.content if message.caller == key.name else None)
 
 
 def export_row(message: Timeline) -> list[object]:

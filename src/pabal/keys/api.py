@@ -51,7 +51,10 @@ class KeyRoutes(RouteGroup):
         """Create an API key. Keys with the same name are one caller, and share its messages."""
         given: KeyRequest = call.body
         limits = limits_of(given, self.recipients)
-        key, secret = await self._keys.create(given.name, given.scopes, limits)
+        try:
+            key, secret = await self._keys.create(given.name, given.scopes, limits)
+        except KeyLookupError as error:
+            raise Problem(409, error.code, str(error), "name") from None
         return NewKey(**asdict(key.view()), secret=secret)
 
     async def list_keys(self, _: Call) -> KeyList:

@@ -55,7 +55,10 @@ class Keyring:
         began = time.monotonic()
         keys = await self._store.list()
         self._keys = {
-            handle: key for key in keys if key.revoked_at is None for handle in (key.digest, key.id)
+            handle: key
+            for key in keys
+            if key.revoked_at is None
+            for handle in (key.secret_digest, key.id)
         }
         self._keys |= {(name,): key for name, key in sending_keys(keys, time.time()).items()}
         self._read_at, self._is_store_unavailable = began, False

@@ -20,12 +20,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 app = typer.Typer(help="Manage API keys.", no_args_is_help=True)
 
-_OPTIONS = {"apps": "--app", "only_to": "--only-to", "countries": "--country"}
+_OPTIONS = {"apps": "--app", "test": "--test", "only_to": "--only-to", "countries": "--country"}
 
 
 class Scope(StrEnum):
     send = "send"
     users = "users"
+    read = "read"
     admin = "admin"
 
 

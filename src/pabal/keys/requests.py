@@ -58,6 +58,8 @@ class KeyRequest(RequestBody, frozen=True):
 
 def limits_of(request: KeyRequest, recipients: RecipientParser) -> Limits:
     """Return the limits to store for a new key. Raises `InvalidField`."""
+    if request.test and "admin" in request.scopes:
+        raise InvalidField("test", "an admin key controls real traffic, so it cannot be a test key")
     return Limits(
         channels=request.channels,
         lanes=request.lanes,

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from pabal.domain.messages import Channel, Lane
 from pabal.infra.field_errors import matching
 
-Scope = Literal["send", "users", "admin"]
+Scope = Literal["send", "users", "read", "admin"]
 KeyName = Annotated[
     str,
     matching(r"^\w[\w.@ -]{0,63}$(?!\n)", "a letter or digit, then up to 63 more or space . _ - @"),

@@ -7,11 +7,18 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 import msgspec
-from sqlalchemy import Connection, Insert, or_
+from sqlalchemy import ColumnElement, Connection, Insert, or_
 
+from pabal.domain.messages import UNRESTRICTED, Reach
 from pabal.infra.sql.database import Database, Workload
 from pabal.keys.rules import KeyView, Limits
 from pabal.keys.tables import api_keys
+
+_RESTRICTED = b"\x02"
+"""Starts the stored digest of a test or `only_to` key.
+
+Pabal 0.1 would ignore those limits and send for real. This way it does not know the key at all.
+"""
 
 
 class ApiKey(msgspec.Struct, frozen=True):
@@ -41,6 +48,24 @@ class ApiKey(msgspec.Struct, frozen=True):
     @property
     def is_test(self) -> bool:
         return self.limits is not None and self.limits.test
+
+    @property
+    def reach(self) -> Reach:
+        """Whom its messages may reach."""
+        limits = self.limits
+        if limits is None or not (limits.test or limits.only_to):
+            return UNRESTRICTED
+        return Reach(limits.test, tuple(sorted(limits.only_to)) if limits.only_to else None)
+
+    @property
+    def reads_other_callers(self) -> bool:
+        """Whether it may read every caller's messages, in the apps that it may use."""
+        return self.is_admin or "read" in self.scopes
+
+    @property
+    def secret_digest(self) -> bytes:
+        """What `digest_of` returns for its secret."""
+        return self.digest[-hashlib.sha256().digest_size :]
 
     @property
     def predates_apps(self) -> bool:
@@ -76,7 +101,7 @@ class ApiKey(msgspec.Struct, frozen=True):
 
 
 class KeyLookupError(Exception):
-    """A name or id matches no key that can be changed, or matches more than one."""
+    """A name or id matches no key that can be changed, or several, or a key that conflicts."""
 
     def __init__(self, code: str, reason: str) -> None:
         super().__init__(reason)
@@ -106,9 +131,22 @@ class KeyStore:
     async def create(
         self, name: str, scopes: Collection[str], limits: Limits | None = None
     ) -> tuple[ApiKey, str]:
-        """Create a key, and return it with its secret, which cannot be recovered later."""
+        """Create a key, and return it with its secret, which cannot be recovered later.
+
+        Raises `KeyLookupError` if the caller would have both test keys and real ones, which would
+        share their messages, idempotency keys and callbacks.
+        """
         key, secret = _new_key(name, scopes, None if limits == Limits() else limits)
-        await self._database.change(_insert(key))
+
+        def add(connection: Connection) -> None:
+            for other in read_keys(connection, api_keys.c.name == name):
+                if other.is_test != key.is_test and other.is_live(key.created_at):
+                    kind = "a test key" if other.is_test else "a real key"
+                    reason = f"This caller has {kind}. Test and real keys need different names."
+                    raise KeyLookupError("name_in_use", reason)
+            connection.execute(_insert(key))
+
+        await self._database.run(Workload.CHANGES, add)
         return key, secret
 
     async def rotate(self, name_or_id: str, grace: float) -> tuple[ApiKey, str]:
@@ -142,11 +180,7 @@ class KeyStore:
 
     async def list(self) -> list[ApiKey]:
         """Return every key, including revoked ones, oldest first."""
-        query = api_keys.select().order_by(api_keys.c.created_at, api_keys.c.id)
-        rows = await self._database.run(
-            Workload.SETTINGS_READS, lambda connection: connection.execute(query).all()
-        )
-        return msgspec.convert(rows, list[ApiKey], from_attributes=True)
+        return await self._database.run(Workload.SETTINGS_READS, read_keys)
 
     async def revoke(self, name_or_id: str) -> int:
         """Revoke the keys with this name or id, and return how many were newly revoked."""
@@ -158,9 +192,17 @@ class KeyStore:
         )
 
 
+def read_keys(connection: Connection, *conditions: ColumnElement[bool]) -> list[ApiKey]:
+    """Return the keys that meet the conditions, oldest first."""
+    query = api_keys.select().where(*conditions).order_by(api_keys.c.created_at, api_keys.c.id)
+    return msgspec.convert(connection.execute(query).all(), list[ApiKey], from_attributes=True)
+
+
 def _new_key(name: str, scopes: Collection[str], limits: Limits | None) -> tuple[ApiKey, str]:
     secret = f"pabal_{secrets.token_urlsafe(32)}"
     key_id, digest = secrets.token_hex(6), digest_of(secret)
+    if limits and (limits.test or limits.only_to):
+        digest = _RESTRICTED + digest
     return ApiKey(key_id, name, frozenset(scopes), digest, time.time(), limits=limits), secret
 
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from msgspec import Meta
+from msgspec import Meta, field
 
-from pabal.domain.messages import DEFAULT_APP, Channel, Lane
+from pabal.domain.messages import DEFAULT_APP, TEST_ROUTE, Channel, Lane
 from pabal.infra.field_errors import matching
 from pabal.providers.vendor import PushAdapter, PushSettings, Vendor, VendorSettings
 from pabal.settings.ads import AdSettings
@@ -90,6 +90,8 @@ class Settings(SettingsTable, frozen=True):
     listen: _HostAndPort = "127.0.0.1:8080"
     public_url: _PublicUrl | None = None
     region: _Region = "KR"
+    named_apps: list[Name] = field(default_factory=list, name="apps")
+    """Apps that need no push provider, such as one that only sends texts."""
     data_dir: Path = Path("pabal-data")
     kafka: dict[str, Any] | None = None
     redis: RedisSettings | None = None
@@ -117,8 +119,12 @@ class Settings(SettingsTable, frozen=True):
 
     @property
     def apps(self) -> set[str]:
-        """The default app, and every app that has a push provider."""
-        return {DEFAULT_APP, *(entry.settings.app for entry in self.push_providers)}
+        """The default app, those that `apps` names, and every app that has a push provider."""
+        return {
+            DEFAULT_APP,
+            *self.named_apps,
+            *(entry.settings.app for entry in self.push_providers),
+        }
 
     @property
     def vendors(self) -> list[VendorEntry]:
@@ -142,8 +148,9 @@ class Settings(SettingsTable, frozen=True):
 
     @property
     def routes(self) -> list[str]:
-        """The names that have send topics: each push provider, and each other channel in use."""
-        return [*(entry.name for entry in self.push_providers), *self.channels]
+        """The names that have send topics: push providers, other channels in use, test traffic."""
+        real = [*(entry.name for entry in self.push_providers), *self.channels]
+        return [*real, TEST_ROUTE] if real else []
 
     @property
     def host_and_port(self) -> tuple[str, int]:

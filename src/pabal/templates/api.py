@@ -207,7 +207,7 @@ class TemplateRoutes(RouteGroup):
 
 
 def _check_may_write(key: ApiKey, app: str) -> None:
-    if key.is_admin and not key.is_test:
+    if key.is_admin:
         return
     if key.is_test:
         raise Problem(403, "test_key", "A test key cannot change templates, which are real.")

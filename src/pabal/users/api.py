@@ -3,8 +3,7 @@
 from functools import cache
 from zoneinfo import available_timezones
 
-from pabal.channels.recipients import RecipientParser
-from pabal.domain.messages import DEFAULT_APP, Carrier, InvalidField
+from pabal.domain.messages import Carrier, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
@@ -53,7 +52,7 @@ class UserRoutes(RouteGroup):
     async def put_user(self, call: Call) -> UserProfile:
         """Set a user's phone number, email address and time zone."""
         given: ProfileRequest = call.body
-        app, user = app_and_user(call, self.recipients, given.app)
+        app, user = self.app_of(call, given.app), user_of(call)
         if given.time_zone is not None and given.time_zone not in _time_zones():
             raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
         profile = UserProfile(
@@ -62,12 +61,12 @@ class UserRoutes(RouteGroup):
             time_zone=given.time_zone,
             carrier=given.carrier,
         )
-        await self._users.put(app, user, profile)
+        await self._users.put(app, user, profile, call.actor)
         return profile
 
     async def get_user(self, call: Call) -> UserProfile:
         """A user's profile."""
-        user = app_and_user(call, self.recipients)
+        user = self.app_of(call), user_of(call)
         if profile := (await self._users.profiles([user])).get(user):
             return profile
         raise Problem(404, "not_found", "This user has no profile.", "user")
@@ -75,12 +74,3 @@ class UserRoutes(RouteGroup):
 
 def user_of(call: Call) -> str:
     return str(parameter(call.request.path_params["user"], "user"))
-
-
-def app_and_user(
-    call: Call, recipients: RecipientParser, app: str | None = None
-) -> tuple[str, str]:
-    """Return the app and user that a request names. An unknown app is refused."""
-    app = app or call.request.query_params.get("app", DEFAULT_APP)
-    recipients.check_app(app)
-    return app, user_of(call)

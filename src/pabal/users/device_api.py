@@ -13,7 +13,7 @@ from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.times import utc_datetime
-from pabal.users.api import APP_QUERY, app_and_user, user_of
+from pabal.users.api import APP_QUERY, user_of
 from pabal.users.registry import AddressesLost, DeviceRegistry
 
 
@@ -50,17 +50,19 @@ class DeviceRoutes(RouteGroup):
 
         A user keeps their 100 most recently registered devices.
         """
+        app = self.app_of(call, call.body.app)
         kind, token = self.recipients.device(call.body)
-        await self._devices.register(call.body.app, user_of(call), kind, token, time.time())
+        await self._devices.register(app, user_of(call), kind, token, time.time())
 
     async def remove_device(self, call: Call) -> None:
         """Stop sending to a token, as at sign-out. Harmless if the user does not have it."""
+        app = self.app_of(call, call.body.app)
         kind, token = self.recipients.device(call.body)
-        await self._devices.remove(call.body.app, user_of(call), kind, token)
+        await self._devices.remove(app, user_of(call), kind, token)
 
     async def list_devices(self, call: Call) -> Devices:
         """The user's devices, less those that a vendor has found dead."""
-        user = app_and_user(call, self.recipients)
+        user = self.app_of(call), user_of(call)
         devices = await self._devices.of_users([user])
         return Devices(
             [

@@ -9,10 +9,12 @@ from collections.abc import Callable, Collection, Iterable
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
+from pabal.audit.rules import Actor
 from pabal.domain.messages import Channel, DeviceKind
 from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import digest
 from pabal.infra.sql.database import Database, Workload
+from pabal.users.contact_audit import audit_contact_change
 from pabal.users.device_store import (
     IS_USABLE,
     MAX_DEVICES,
@@ -114,8 +116,11 @@ class UserRegistry(UserStore):
         super().__init__(database)
         self._on_addresses_lost = on_addresses_lost
 
-    async def put(self, app: str, user: str, profile: UserProfile) -> None:
-        """Replaces the profile. The user's refusal of ads stays on an address that it loses."""
+    async def put(self, app: str, user: str, profile: UserProfile, by: Actor | None = None) -> None:
+        """Replaces the profile. The user's refusal of ads stays on an address that it loses.
+
+        A change of phone number or email address is audited under the name of `by`.
+        """
         backend = self._database.backend
         upsert = (
             backend.upsert(users)
@@ -124,7 +129,10 @@ class UserRegistry(UserStore):
         )
 
         def put(connection: Connection) -> None:
-            lost = _locked_profile(app, user, connection).addresses() - profile.addresses()
+            old = _locked_profile(app, user, connection)
+            if by:
+                audit_contact_change(connection, by, app, user, old, profile)
+            lost = old.addresses() - profile.addresses()
             self._on_addresses_lost(backend, connection, app, user, lost)
             connection.execute(upsert)
 

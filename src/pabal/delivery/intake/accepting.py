@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b
 from itertools import count
+from typing import Literal
 
 import msgspec
 
@@ -18,7 +19,7 @@ from pabal.delivery.records import RecordBuilder
 from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage
 from pabal.domain.masking import masked
-from pabal.domain.messages import LANES, Message
+from pabal.domain.messages import LANES, UNRESTRICTED, Message, Reach
 from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
 from pabal.infra import metrics
@@ -41,11 +42,14 @@ class Origin(msgspec.Struct, frozen=True):
     default_ttls: tuple[int, ...]
     campaign: str | None = None
     trace: str | None = None
+    reach: Reach = UNRESTRICTED
 
     @classmethod
     def of(cls, key: ApiKey, reserved: Reservation, trace: str | None) -> "Origin":
         """Return the origin of a request made with this key, over HTTP or through a topic."""
-        return cls(key.name, reserved.accepted_ms, reserved.default_ttls, trace=trace)
+        return cls(
+            key.name, reserved.accepted_ms, reserved.default_ttls, trace=trace, reach=key.reach
+        )
 
 
 class Intake:
@@ -149,9 +153,11 @@ def _messages(
     send_at = request.send_at.timestamp() if request.send_at else None
     begins = send_at or origin.accepted_ms / 1000
     expires_at = begins + _ttl(valid, origin.default_ttls)
+    test, only_to = origin.reach.test, origin.reach.only_to
+    version: Literal[1, 2] = 2 if test or only_to else 1
     for target in valid.targets:
         message = Message(
-            v=1,
+            v=version,
             id=ids.message_id(origin.accepted_ms, next(serials)),
             caller=origin.caller,
             channel=request.channel,
@@ -169,6 +175,8 @@ def _messages(
             template=request.template,
             campaign=origin.campaign,
             trace=origin.trace,
+            test=test,
+            only_to=only_to,
         )
         yield target, message.starting(begins) if target.fallback else message
 

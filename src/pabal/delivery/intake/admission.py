@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pabal.delivery.intake.key_limits import check_reach
 from pabal.delivery.intake.validation import ValidRequest
 from pabal.framework.wiring import Wiring
 from pabal.keys.auth import Keyring, require_traffic
@@ -19,6 +20,7 @@ class Admission:
 
         It applies every limit but the rate, and uses nothing up, so it may be called again.
         """
+        check_reach(key, requests)
         for valid in requests:
             for channel in (valid.request.channel, *valid.request.fallback):
                 require_traffic(key, channel, valid.lane)

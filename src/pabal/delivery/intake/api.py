@@ -70,6 +70,7 @@ class MessageRoutes(RouteGroup):
         self._validator = validator
         self._templates = templates
         self._intake = intake
+        self._apps = self.settings.apps
         self._erase_content = erase_content
         self._history = HistoryStore(self.database)
         self._holds = HoldStore(self.database)
@@ -96,16 +97,19 @@ class MessageRoutes(RouteGroup):
 
     async def send(self, call: Call) -> Ids:
         """Send one message to each recipient. They are durable once this answers."""
+        self.app_of(call, call.body.app)
         wordings = await self._templates.wordings([call.body])
         return await self._accept(call, lambda: [self._validator.message(call.body, wordings)])
 
     async def send_batch(self, call: Call) -> Ids:
         """Send several different messages. All are accepted, or all are refused."""
+        for app in {each.app for each in call.body.messages} & self._apps:
+            self.app_of(call, app)  # Before its templates are read. Validation names unknown apps.
         wordings = await self._templates.wordings(call.body.messages)
         return await self._accept(call, lambda: self._validator.batch(call.body.messages, wordings))
 
     async def get_message(self, call: Call) -> Timeline:
-        """What became of a message. Only an admin key reads other callers' messages."""
+        """What became of a message. Only an `admin` or `read` key reads other callers'."""
         return search_views.as_seen_by(call.key, timeline(*await self._find(call)))
 
     async def cancel_message(self, call: Call) -> Timeline:
@@ -143,7 +147,9 @@ class MessageRoutes(RouteGroup):
             if (pause := next(pauses, None)) is None:
                 raise Problem.try_again("history_behind", "History has not reached it yet.")
             await asyncio.sleep(pause)
-        if not call.key.is_admin and found[0].caller != call.key.name:
+        key, is_read = call.key, call.request.method != "POST"
+        is_any_callers = key.reads_other_callers if is_read else key.is_admin
+        if not (key.may_use(found[0].app) and (is_any_callers or found[0].caller == key.name)):
             raise not_found
         return found
 

@@ -45,6 +45,9 @@ class Route(ABC, Generic[Requirements]):
     delay deliveries that a working provider could accept.
     """
 
+    records_opt_outs = True
+    """Whether an opt-out that a provider reports is recorded as the recipient's refusal."""
+
     def __init__(self, lane: Lane, width: int) -> None:
         self.width = width
         """How many providers it has."""

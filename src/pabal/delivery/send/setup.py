@@ -10,6 +10,7 @@ from pabal.delivery.routing.push_route import PushRoute
 from pabal.delivery.routing.quota import Quota
 from pabal.delivery.routing.route import Route
 from pabal.delivery.routing.routing_table import RoutingTable
+from pabal.delivery.routing.simulated_route import SimulatedRoute
 from pabal.delivery.routing.slots import (
     ProviderLimits,
     ProviderSlots,
@@ -18,7 +19,7 @@ from pabal.delivery.routing.slots import (
 )
 from pabal.delivery.send.policy import RuleFactory, SendPolicy
 from pabal.delivery.send.stage import SendStage
-from pabal.domain.messages import Delivery, Lane
+from pabal.domain.messages import TEST_ROUTE, Delivery, Lane
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
 from pabal.infra.rate_limits import RateLimit
 
@@ -92,4 +93,5 @@ async def _routes(
             for name in names
         ]
         routes[channel] = ChannelRoute(lane, channel, all_slots, routing, ad_wording(settings))
+    routes[TEST_ROUTE] = SimulatedRoute(lane, cap)
     return routes

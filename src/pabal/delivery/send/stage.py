@@ -168,7 +168,7 @@ class SendStage:
         decision = self._retries.after(
             outcome, delivery.message, attempt, call.ended, failover_options
         )
-        if decision is FinalOutcome.OPTED_OUT:
+        if decision is FinalOutcome.OPTED_OUT and route.records_opt_outs:
             opt_out = Receipt.opt_out(delivery.address, delivery.message.lane)
             await self._log_writer.submit(ReceivedReceipt(call.provider, call.ended, opt_out))
         elif isinstance(decision, FinalOutcome):

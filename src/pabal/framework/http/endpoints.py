@@ -29,6 +29,12 @@ class Call(msgspec.Struct, frozen=True):
     request: Request
     key: ApiKey
     body: Any
+    via: Via = "api"
+
+    @property
+    def actor(self) -> Actor:
+        """Who is calling, for the audit trail."""
+        return Actor(self.key.name, self.via, self.key.id)
 
 
 @runtime_checkable
@@ -79,18 +85,27 @@ class Endpoint:
 
         Errors are raised, and `problems.error_response` turns them into responses.
         """
-        if self.scope not in key.scopes and not key.is_admin:
-            raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
+        self._authorise(key)
         RequestMemory.of(request).caller = key.name
         if self.is_audited or self._is_operators_change(key, via):
             answer = await self._run_audited(request, key, via)
         else:
-            answer = await self.handler(await self._call(request, key))
+            answer = await self.handler(await self._call(request, key, via))
         if isinstance(answer, Response):
             return answer
         if self.returns is None:
             return Response(status_code=self.status)
         return json_response(answer, self.status)
+
+    def _authorise(self, key: ApiKey) -> None:
+        """Refuse a key that lacks the scope. `read` allows any GET that needs no admin."""
+        is_read = self.method == "GET"
+        may_read = is_read and "read" in key.scopes and self.scope != "admin"
+        if not (self.scope in key.scopes or key.is_admin or may_read):
+            raise Problem(403, "forbidden", f"This API key lacks the scope `{self.scope}`.")
+        if not is_read and self.scope != "send" and key.is_test:
+            detail = "A test key can send and read. It cannot change real users or settings."
+            raise Problem(403, "test_key", detail)
 
     def _is_operators_change(self, key: ApiKey, via: Via) -> bool:
         may_act_for_another_caller = "{id}" in self.path and key.is_admin
@@ -98,8 +113,9 @@ class Endpoint:
             self.scope == "admin" or via == "console" or may_act_for_another_caller
         )
 
-    async def _call(self, request: Request, key: ApiKey) -> Call:
-        return Call(request, key, self.takes and decode_body(await read_body(request), self.takes))
+    async def _call(self, request: Request, key: ApiKey, via: Via) -> Call:
+        body = self.takes and decode_body(await read_body(request), self.takes)
+        return Call(request, key, body, via)
 
     async def _run_audited(self, request: Request, key: ApiKey, via: Via) -> object:
         actor, action = Actor(key.name, via, key.id), self.handler.__name__
@@ -108,7 +124,7 @@ class Endpoint:
         target = f"{self.method} {self.path.replace(':path}', '}').format_map(named)}"
         async with self._audit.recording(actor, action, target, _code_of) as details:
             details |= {q: request.query_params.get(q) for q in self.query}
-            call = await self._call(request, key)
+            call = await self._call(request, key, via)
             details |= asdict(call.body) if isinstance(call.body, msgspec.Struct) else {}
             answer = await self.handler(call)
             if created_id := getattr(answer, "id", None):

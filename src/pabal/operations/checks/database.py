@@ -12,6 +12,7 @@ from pabal.infra.sql import schema
 from pabal.infra.sql.backend import SqlBackend, StoreUnavailable
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.postgres import Postgres
+from pabal.operations.checks.keys import check_keys
 from pabal.operations.findings import Finding, evaluate_clock, fault, ok, warning
 
 _CHECK = "database.connection"
@@ -63,6 +64,7 @@ def _examine(connection: Connection) -> list[Finding]:
         return str(connection.scalar(select(func.current_setting(name))))
 
     findings = [ok(_CHECK, f"PostgreSQL {setting('server_version')}"), check_schema(connection)]
+    findings += check_keys(connection)
     for name, (level, wanted, fix) in _SETTINGS.items():
         if (value := setting(name)) != wanted:
             findings.append(level("database.settings", f"{name} is {value}", fix))

@@ -11,6 +11,7 @@ from pabal.infra.sql.sqlite import Sqlite
 from pabal.log.embedded import tables
 from pabal.operations.checks.backlog import check_backlog
 from pabal.operations.checks.database import check_schema, examine_database
+from pabal.operations.checks.keys import check_keys
 from pabal.operations.findings import Finding, fault, ok, warning
 from pabal.operations.units import size
 from pabal.settings import Settings
@@ -32,7 +33,9 @@ async def check_embedded(settings: Settings) -> list[Finding]:
         evaluate_space(shutil.disk_usage(nearest).free),
     ]
     if (store := folder / STORE_FILE).exists():
-        findings += await examine_database(Sqlite(store), lambda sql: [check_schema(sql)], _RESTORE)
+        findings += await examine_database(
+            Sqlite(store), lambda sql: [check_schema(sql), *check_keys(sql)], _RESTORE
+        )
     if (log := folder / LOG_FILE).exists():
         findings += _check_log(settings, log)
     return findings
