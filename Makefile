@@ -17,9 +17,10 @@ test: services lint
 
 # The consumer's core on the oldest confluent-kafka allowed.
 test-oldest-kafka: services .venv/dev.stamp $(OLDEST_KAFKA)
-	PYTHONPATH=$(OLDEST_KAFKA) $(BIN)/pytest -n 2 --dist loadfile -k 'not hot_key and not wide' \
+	PYTHONPATH=$(OLDEST_KAFKA) $(BIN)/pytest -n 2 --dist loadfile -k 'not hot_key and not wide and not dies' \
 		tests/log/test_contract.py tests/log/test_kafka*.py \
-		tests/consumer/test_on_kafka.py tests/consumer/test_takeover.py
+		tests/consumer/test_on_kafka.py tests/consumer/test_kafka_faults.py \
+		tests/consumer/test_takeover.py tests/consumer/test_health.py
 
 # Every dependency at its lower bound, then each minor release of confluent-kafka.
 test-versions: services .venv/dev.stamp

@@ -3,6 +3,7 @@
 import re
 
 from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka.admin import AdminClient
 
 from pabal.log import Topic
 from pabal.log.kafka import KafkaLog
@@ -11,7 +12,7 @@ from tests.consumer.harness import running
 
 CLASSIC = {"heartbeat.interval.ms": 100, "session.timeout.ms": 6000}
 PROTOCOLS = {
-    "eager": CLASSIC,
+    "eager": {**CLASSIC, "partition.assignment.strategy": "range,roundrobin"},
     "cooperative": {**CLASSIC, "partition.assignment.strategy": "cooperative-sticky"},
 }
 if LIBRDKAFKA >= (2, 12):  # Before that it is refused.
@@ -24,7 +25,7 @@ class Site:
     def __init__(self, kafka, name):
         self.topic = name
         self.properties = {"bootstrap.servers": kafka, "group.id": name}
-        self.outsider = Consumer(self.properties)
+        self.outsider = Consumer(self.properties | {"enable.auto.commit": False})
 
     def __enter__(self):
         return self
@@ -38,12 +39,17 @@ class Site:
         await log.append(records)
         await log.close()
 
+    async def recreate(self, records, partitions=1):
+        admin = AdminClient({"bootstrap.servers": self.properties["bootstrap.servers"]})
+        admin.delete_topics([self.topic])[self.topic].result(30)
+        await self.fill(records, partitions)
+
     def consumer(self, handler, properties=None, **options):
         return running(self.properties | (properties or {}), handler, [self.topic], **options)
 
     def committed(self, partition=0):
         (found,) = self.outsider.committed([TopicPartition(self.topic, partition)], timeout=30)
-        return found.offset, found.metadata and re.sub("^pabal:[^:]*:", "", found.metadata)
+        return found.offset, re.sub("^pabal:[^:]*:", "", found.metadata or "") or None
 
     def commit(self, offset, metadata):
         where = TopicPartition(self.topic, 0, offset, *([metadata] if metadata else []))

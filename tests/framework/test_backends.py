@@ -12,6 +12,7 @@ from pabal.framework.wiring import Wiring
 from pabal.log import Produce, Topic
 from pabal.log.kafka import appender
 from pabal.settings import load_settings
+from tests.consumer.harness import Seen, running
 from tests.log.support import Member, values
 from tests.support.site import cluster_toml
 from tests.support.traffic import reading
@@ -58,7 +59,20 @@ async def test_both_producers_look_for_added_partitions_every_ten_seconds(backen
     monkeypatch.setattr(appender, "Producer", producer)
     for log in (backends.log, backends.intake_log):
         await log.create_topics([])
+    await until(lambda: len(intervals) == 2)
     assert intervals == [10_000, 10_000]
+
+
+async def test_each_topic_of_a_stage_is_spread_over_its_members(settings, kafka, unique_name):
+    topics = [f"{unique_name}.{name}" for name in ("busy", "idle")]
+    async with open_backends(settings) as backends:
+        await backends.log.create_topics([Topic(topic, 3600) for topic in topics])
+        group = backends.log.group(unique_name)
+        async with running(group, Seen(), topics) as first:
+            await until(lambda: first.snapshot().partitions)
+            async with running(group, Seen(), topics) as second:
+                partitions = await until(lambda: second.snapshot().partitions)
+    assert {each.topic for each in partitions} == set(topics)
 
 
 async def test_junk_too_large_to_copy_leaves_a_stub_and_is_not_parked(settings, backends, kafka):
@@ -72,12 +86,12 @@ async def test_junk_too_large_to_copy_leaves_a_stub_and_is_not_parked(settings, 
 
     wiring.consume("history", EventBatch, topics=[topic], handler=lambda record: None)
     [consumer] = wiring.consumers
-    running = asyncio.create_task(consumer.run())
+    run = asyncio.create_task(consumer.run())
     try:
         await until(lambda: consumer.snapshot().completed, timeout=90)
     finally:
         consumer.stop()
-        await running
+        await run
     async with reading(backends.log, dead_letters) as letters:
         [stub] = await until(lambda: letters, timeout=90)
     assert (stub.value, dict(stub.headers)["pabal.dead.offset"]) == (None, b"0")

@@ -7,7 +7,10 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicP
 
 from pabal.log import LogBroken
 from pabal.log.interface import Checkpoint, Partition
+from pabal.log.kafka import batches
 from pabal.log.kafka import reader as module
+from pabal.log.kafka.properties import for_consumer
+from pabal.log.kafka.topic_ids import TopicLookup
 
 BOTH = [TopicPartition("topic", 0), TopicPartition("topic", 1)]
 
@@ -23,12 +26,14 @@ class Rig:
         self.client, self.listener = Mock(), Mock()
         self.committed = {Partition("topic", n): Checkpoint(5) for n in (0, 1)}
         monkeypatch.setattr(module, "read_checkpoints", self._read_checkpoints)
-        monkeypatch.setattr(module, "_parse_headers", Mock())
+        monkeypatch.setattr(batches, "_parse_headers", Mock())
         monkeypatch.setattr(module, "Consumer", lambda properties: self.client)
-        self.reader = module.KafkaReader({}, ["topic"], self.listener)
+        metadata = Mock(**{"look_up.return_value": TopicLookup({"topic": "id"}, {})})
+        self.reader = module.KafkaReader(for_consumer({}, "g"), ["topic"], self.listener, metadata)
+        self.poll(None)
         self.call("on_assign", BOTH)
 
-    def _read_checkpoints(self, client, partitions, timeout):
+    def _read_checkpoints(self, client, partitions, timeout, topic_ids):
         return {each: self.committed[each] for each in partitions if each in self.committed}
 
     def call(self, callback, partitions):

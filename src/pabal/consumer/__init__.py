@@ -21,6 +21,7 @@ from pabal.consumer.options import Batch, Brake, Buffer, Fairness, Retry
 from pabal.consumer.record import Record, dead_letter
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
 from pabal.log import Produce
+from pabal.log.interface import ConsumerHealth
 
 __all__ = [
     "Batch",
@@ -28,6 +29,7 @@ __all__ = [
     "Brake",
     "BrakeTripped",
     "Buffer",
+    "ConsumerHealth",
     "Fairness",
     "ParallelConsumer",
     "PartitionSnapshot",

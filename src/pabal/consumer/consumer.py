@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import threading
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from time import monotonic
@@ -26,7 +27,9 @@ from pabal.consumer.snapshot import Snapshot, describe
 from pabal.consumer.subscription import ByTopic, Subscription, discover_topics
 from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.log import Group
+from pabal.log.interface import ConsumerHealth
 from pabal.log.kafka import KafkaGroup, KafkaLog
+from pabal.log.kafka.properties import ANY_RECORD_SIZE
 
 _DEFAULT_BRAKE = Brake()
 
@@ -61,6 +64,7 @@ class ParallelConsumer:
             its own outcome stands. A worker process is killed and replaced.
         retry: By default a failing record is retried for ever.
         dead_letters: The topic for records that are rejected, undecodable or out of attempts.
+            `run` raises ValueError if it does not exist.
             Without one such a record is parked, never skipped: it holds back its key and the
             commit, is logged, and runs again when the partition is next assigned. An undecodable
             one is first retried like any failure.
@@ -143,6 +147,7 @@ class ParallelConsumer:
         check_functions(self._options)
         self._owns_log = isinstance(source, Mapping)
         self._group = _kafka_group(source) if isinstance(source, Mapping) else source
+        self._created_at = time.time()
         self._running = False
         self._engine: tuple[Controller, Poller] | None = None
 
@@ -195,6 +200,21 @@ class ParallelConsumer:
         self._options.concurrency = concurrency
         self._post(lambda controller: controller.workers.dispatch_soon())
 
+    def health(self) -> ConsumerHealth:
+        """Return whether it is connected, in its group and fetching; if not, since when and why.
+
+        It does no I/O, and may be called from any thread. The result is true when all is well.
+        """
+        if self._engine is None:
+            return ConsumerHealth.failing("it has not been started", self._created_at)
+        controller, poller = self._engine
+        if (since := controller.stopped_at) is not None:
+            cause = "" if controller.failure is None else f": {controller.failure!r}"
+            return ConsumerHealth.failing(f"it has stopped{cause}", since)
+        if self._options.stopped:
+            return ConsumerHealth.failing("it has stopped", time.time())
+        return poller.health()
+
     def snapshot(self) -> Snapshot:
         """Return the current state, from any thread. Its cost grows with what is buffered."""
         options = self._options
@@ -209,6 +229,8 @@ class ParallelConsumer:
             failures=controller.outcomes.failures,
             dead_letters=controller.outcomes.dead_letters,
             unreadable_maps=poller.unreadable_maps,
+            removed=controller.removed,
+            healthy=self.health().ok,
             partitions=tuple(describe(work, monotonic()) for _, work in works),
         )
 
@@ -265,7 +287,8 @@ class ParallelConsumer:
 
 
 def _kafka_group(properties: Mapping[str, Any]) -> Group:
-    log = KafkaLog(properties)
+    # A record that could be read must also fit in a dead letter.
+    log = KafkaLog(properties, producer_defaults=ANY_RECORD_SIZE)
     if not (name := properties.get("group.id")):
         raise ValueError("the Kafka property group.id is missing")
     return log.group(name)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
@@ -42,7 +43,9 @@ class Controller:
         fairness = options.fairness
         self.scheduler = FairScheduler(options, fairness) if fairness else Scheduler(options)
         self.stopping = asyncio.Event()
+        self.stopped_at: float | None = None  # seconds since the epoch
         self.failure: BaseException | None = None
+        self.removed = 0
         self.on_publish: Callable[[], None] = lambda: None
         self._logger = ThrottledLogger(group.name)
         self._caller = HandlerCaller(options, self.fail)
@@ -82,6 +85,7 @@ class Controller:
 
     def stop(self) -> None:
         """Start no more attempts, and tell `ParallelConsumer.run` to shut down."""
+        self.stopped_at = self.stopped_at or time.time()
         self.stopping.set()
         for work in self.scheduler.works.values():
             work.open = False
@@ -151,6 +155,12 @@ class Controller:
             self._barriers.pop(work, None)
         self.workers.interrupt(works)
         self.lease_changed()
+
+    def note_removed(self, work: PartitionWork, count: int) -> None:
+        """Count and log records that were deleted from the log before they were handled."""
+        self.removed += count
+        message = "Retention or compaction removed records before they were handled"
+        self._log_about(work, logging.WARNING, message, records=count)
 
     def lease_changed(self) -> None:
         """Wake the handlers and workers that wait for the lease to be renewed or lost."""
@@ -224,8 +234,7 @@ class Controller:
         self._schedule(work)
         if deleted := work.deleted_from_backlogs:
             work.deleted_from_backlogs = 0
-            message = "Retention or compaction removed records that were left in the log"
-            self._log_about(work, logging.WARNING, message, records=deleted)
+            self.note_removed(work, deleted)
         if work.replay_from is not None:
             message = "The key or fairness function has changed its answers; reading again"
             self._log_about(work, logging.WARNING, message, offset=work.replay_from)

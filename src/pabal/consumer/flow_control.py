@@ -5,6 +5,7 @@ from time import monotonic
 
 from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.options import ConsumerOptions
+from pabal.consumer.removed_records import RemovalDetector
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import RESUME_AT, PartitionWork
 from pabal.log.interface import Fetched, Partition, Reader
@@ -23,6 +24,7 @@ class FetchState:
 
     work: PartitionWork
     position: int | None
+    removals: RemovalDetector
     paused: bool = False
     end_asked_at: float = 0.0
     unchecked: OffsetMap | None = None  # a restored map, until the log is known to be that long
@@ -35,10 +37,11 @@ class FetchState:
         """Return the state for a new assignment, which resumes from the map `restored`."""
         done = restored.done if restored else ()
         skippable = [(start, end) for start, end in reversed(done) if end - start >= _WORTH_A_SEEK]
-        return cls(work, work.position, unchecked=restored if done else None, skippable=skippable)
+        removals, unchecked = RemovalDetector(restored), restored if done else None
+        return cls(work, work.position, removals, unchecked=unchecked, skippable=skippable)
 
     def skip_finished(self) -> int | None:
-        """If reading is in a long range that the restored map accounts for, return where it ends."""
+        """If reading is in a long range that the restored map accounts for, return its end."""
         while self.skippable and self.position is not None:
             start, end = self.skippable[-1]
             if self.position < start:

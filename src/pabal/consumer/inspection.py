@@ -92,7 +92,7 @@ def inspect_group(inspector: Inspector, group: str, topics: Iterable[str] = ()) 
 
 def measure(partition: Partition, checkpoint: Checkpoint | None, extent: range) -> PartitionLag:
     """Compute a partition's lag from its commit and offset range, leaving `blocking_age` unset."""
-    state, remarks = _usable_state(checkpoint, extent)
+    state, remarks = starting_state(checkpoint, extent)
     gaps = zip(
         [state.base, *(stop for _, stop in state.done)],
         [*(start for start, _ in state.done), extent.stop],
@@ -124,7 +124,7 @@ def measure(partition: Partition, checkpoint: Checkpoint | None, extent: range) 
     )
 
 
-def _usable_state(checkpoint: Checkpoint | None, extent: range) -> tuple[OffsetMap, list[str]]:
+def starting_state(checkpoint: Checkpoint | None, extent: range) -> tuple[OffsetMap, list[str]]:
     """Return the state that a consumer would start from, with remarks if the commit is unusable."""
     if checkpoint is None:
         return OffsetMap(extent.start), []

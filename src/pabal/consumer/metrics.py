@@ -15,9 +15,11 @@ _COUNTERS = {
     "failures": "Failed attempts on a record, not counting RetryAfter",
     "dead_letters": "Records written to the dead letters",
     "unreadable_maps": "Assignments whose commit metadata could not be used",
+    "removed": "Records that retention or compaction deleted before they were handled",
 }
 _GAUGES = {
     "running": "1 while the consumer runs",
+    "healthy": "1 while it is connected, in its group and fetching",
     "paused": "1 while it is paused",
     "concurrency": "The most attempts at once",
 }

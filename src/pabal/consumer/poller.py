@@ -20,7 +20,15 @@ from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.options import ConsumerOptions
 from pabal.consumer.throttled_log import ThrottledLogger, logger
 from pabal.consumer.work import PartitionWork, backlog_kinds
-from pabal.log.interface import Checkpoint, CommitResult, Fetched, Group, Partition, Reader
+from pabal.log.interface import (
+    Checkpoint,
+    CommitResult,
+    ConsumerHealth,
+    Fetched,
+    Group,
+    Partition,
+    Reader,
+)
 
 _IDLE_POLL = 1.0
 _PAUSED_POLL = 0.02
@@ -56,6 +64,8 @@ class Poller:
         self._revoke_time = revoke_time
         self._logger = ThrottledLogger(group.name)
         self._notified_until = self._lease.valid_until
+        self._created_at = time.time()
+        self._unchecked_topic = options.dead_letters
         self._opened = False
         self._finishing = False
         self._ended = asyncio.Event()
@@ -63,6 +73,12 @@ class Poller:
     @property
     def unreadable_maps(self) -> int:
         return self._committer.unreadable_maps if self._opened else 0
+
+    def health(self) -> ConsumerHealth:
+        """From any thread."""
+        if not self._opened:
+            return ConsumerHealth.failing("it is starting", self._created_at)
+        return self._reader.health()
 
     def start(self) -> None:
         # A daemon, because the client's `close` can hang and takes no timeout.
@@ -174,10 +190,20 @@ class Poller:
         self._flow.measure_lag(now)
         if self._flow.apply_back_pressure():
             timeout = _PAUSED_POLL
-        for fetched in self._reader.poll(timeout, self._flow.poll_limit):
+        runs = self._reader.poll(timeout, self._flow.poll_limit)
+        self._check_dead_letter_topic()
+        for fetched in runs:
             self._pass_to_controller(fetched)
         for fetch in list(self._flow.values()):
             self._seek_if_needed(fetch)
+
+    def _check_dead_letter_topic(self) -> None:
+        """Raise ValueError if that topic is missing, as soon as the log can be asked."""
+        try:
+            if (topic := self._unchecked_topic) is not None and self._reader.check_topic(topic):
+                self._unchecked_topic = None
+        except ValueError as error:
+            raise ValueError(f"the dead-letter topic {topic!r} cannot be used: {error}") from None
 
     def _seek_if_needed(self, fetch: FetchState) -> None:
         """Go back when the work asks for a replay, or jump over a long finished range."""
@@ -206,6 +232,10 @@ class Poller:
                 logging.WARNING, "A partition went back to an earlier offset", [fetch.work]
             )
             fetch = self._rewind(fetch, first, None)
+        if fetch.position is not None and (
+            removed := fetch.removals.count(fetch.position, fetched, self._reader.start_offset)
+        ):
+            self._controller.post(self._controller.note_removed, fetch.work, removed)
         records = fetch.wrap(fetched)
         self._controller.post(self._controller.admit, fetch.work, records, fetched.position)
 

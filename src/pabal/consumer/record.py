@@ -11,7 +11,7 @@ from pabal.log.interface import Header, Message, Partition, Produce, StoredMessa
 
 Value = TypeVar("Value")
 
-_ORIGIN_PREFIX = "pabal.dead."
+ORIGIN_PREFIX = "pabal.dead."
 _LONGEST_CAUSE = 1000
 
 
@@ -132,27 +132,41 @@ def dead_letter(record: Record[Any], topic: str, cause: str) -> Produce:
     Text headers are added, and replace any from an earlier dead-lettering: `pabal.dead.cause`,
     `.topic`, `.partition`, `.offset`, `.timestamp` and `.attempts`.
     """
-    headers = [header for header in record.headers if not header[0].startswith(_ORIGIN_PREFIX)]
-    message = record._message
-    return Produce(topic, message.value(), message.key(), headers + _origin(record, cause))
+    origin = Partition(record.topic, record.partition)
+    return message_as_dead_letter(record._message, origin, topic, cause, record.attempt)
+
+
+def message_as_dead_letter(
+    message: Message, origin: Partition, topic: str, cause: str, attempts: int
+) -> Produce:
+    """Like `dead_letter`, for a message that no consumer has made into a record."""
+    headers = without_origin(message) + _origin_headers(message, origin, cause, attempts)
+    return Produce(topic, message.value(), message.key(), headers)
 
 
 def dead_letter_stub(record: Record[Any], topic: str, cause: str) -> Produce:
     """Return a dead letter with no content: the `pabal.dead.*` headers and `pabal.dead.stub`."""
-    return Produce(topic, None, None, [*_origin(record, cause), (_ORIGIN_PREFIX + "stub", b"1")])
+    origin = Partition(record.topic, record.partition)
+    headers = _origin_headers(record._message, origin, cause, record.attempt)
+    return Produce(topic, None, None, [*headers, (ORIGIN_PREFIX + "stub", b"1")])
 
 
-def _origin(record: Record[Any], cause: str) -> list[Header]:
+def without_origin(message: Message) -> list[Header]:
+    """Return a message's headers, less those that dead-lettering has added."""
+    return [each for each in message.headers() or () if not each[0].startswith(ORIGIN_PREFIX)]
+
+
+def _origin_headers(message: Message, origin: Partition, cause: str, attempts: int) -> list[Header]:
     fields = {
         "cause": cause[:_LONGEST_CAUSE],
-        "topic": record.topic,
-        "partition": record.partition,
-        "offset": record.offset,
-        "timestamp": record.timestamp,
-        "attempts": record.attempt,
+        "topic": origin.topic,
+        "partition": origin.number,
+        "offset": message.offset(),
+        "timestamp": message.timestamp()[1],
+        "attempts": attempts,
     }
     return [
-        (_ORIGIN_PREFIX + name, str(value).encode(errors="replace"))
+        (ORIGIN_PREFIX + name, str(value).encode(errors="replace"))
         for name, value in fields.items()
     ]
 

@@ -50,6 +50,10 @@ class Snapshot:
     dead_letters: int = 0
     unreadable_maps: int = 0
     partitions: tuple[PartitionSnapshot, ...] = ()
+    removed: int = 0
+    """Records that retention or compaction deleted before they were handled."""
+    healthy: bool = False
+    """Whether `ParallelConsumer.health` is."""
 
     @property
     def lag(self) -> int:

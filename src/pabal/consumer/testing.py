@@ -23,6 +23,7 @@ from pabal.consumer.tracked_record import TrackedRecord
 from pabal.log.interface import (
     Checkpoint,
     CommitResult,
+    ConsumerHealth,
     Fetched,
     Listener,
     Partition,
@@ -192,6 +193,12 @@ class MemoryReader:
             self._woken = True
             self._log.changed.notify_all()
 
+    def health(self) -> ConsumerHealth:
+        return ConsumerHealth()
+
+    def check_topic(self, topic: str) -> bool:
+        return True
+
     def pause(self, partition: Partition) -> None:
         self.paused.add(partition)
 
@@ -200,6 +207,9 @@ class MemoryReader:
 
     def seek(self, partition: Partition, offset: int) -> None:
         self.positions[partition] = offset
+
+    def start_offset(self, partition: Partition) -> int:
+        return 0
 
     def end_offset(self, partition: Partition, *, fresh: bool) -> int:
         return len(self._log.messages[partition])

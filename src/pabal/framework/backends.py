@@ -96,7 +96,7 @@ class _StageInspector(KafkaInspector):
         topics = [topic for topic in self._topics if f"{topic}.".startswith(f"{stem}.")]
         if not (written := [each for each, extent in self.extents(topics).items() if extent.stop]):
             return {}
-        with self._onlooker(group) as consumer:
+        with self._outside_consumer(group) as consumer:
             return read_checkpoints(consumer, written, _INSPECTION_TIMEOUT)
 
     @cached_property
@@ -125,6 +125,9 @@ def _kafka(settings: Settings, append_timeout: float | None) -> KafkaLog:
         # A dead process holds its partitions this long; the client's 45 s outlasts a login code.
         properties.setdefault("session.timeout.ms", 10_000)
         properties.setdefault("heartbeat.interval.ms", 1_000)
+        # A stage reads a busy topic beside idle ones. The consumer's default, cooperative-sticky,
+        # evens out only the total, and would give all of the busy one to a single process.
+        properties.setdefault("partition.assignment.strategy", "range,roundrobin")
     return KafkaLog(
         properties,
         partitions=settings.topics.partitions,

@@ -159,6 +159,33 @@ class CommitResult(Enum):
     FAILED = "failed"  # no answer, or any other refusal
 
 
+@dataclass(frozen=True, slots=True)
+class ConsumerHealth:
+    """Whether a consumer is connected, in its group and fetching. It is true if all three hold.
+
+    A member that has no partitions, or has paused them for back-pressure, counts as fetching.
+    """
+
+    connected: bool = True
+    in_group: bool = True
+    fetching: bool = True
+    since: float | None = None
+    """When it stopped being healthy, in seconds since the epoch."""
+    reason: str | None = None
+
+    @classmethod
+    def failing(cls, reason: str, since: float) -> "ConsumerHealth":
+        """Return the health of a consumer that is not even connected."""
+        return cls(False, False, False, since, reason)
+
+    @property
+    def ok(self) -> bool:
+        return self.connected and self.in_group and self.fetching
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
 class Listener(Protocol):
     """What a reader tells its owner, on the owner's thread, from inside a call on the reader.
 
@@ -183,7 +210,7 @@ class Listener(Protocol):
 
 
 class Reader(Protocol):
-    """One member of a group. Every method but `wake` is called by the thread that opened it.
+    """One member of a group. Only `wake` and `health` may be called from other threads.
 
     A log with no membership assigns every partition in the first `poll`, and never revokes or
     loses one. An exception from any method stops the consumer.
@@ -211,6 +238,15 @@ class Reader(Protocol):
     def wake(self) -> None:
         """Make the current `poll`, or else the next, return soon. Any thread, also after close."""
 
+    def health(self) -> ConsumerHealth:
+        """Return how reading is going. It does no I/O, and may be called from any thread."""
+
+    def check_topic(self, topic: str) -> bool:
+        """Raise ValueError, with the cause, if a topic does not exist or may not be used.
+
+        Returns False if the log cannot be asked now.
+        """
+
     def pause(self, partition: Partition) -> None:
         """Deliver nothing from this partition until `resume`."""
 
@@ -219,6 +255,9 @@ class Reader(Protocol):
 
     def seek(self, partition: Partition, offset: int) -> None:
         """Go on from `offset`, in a partition that has delivered messages. A pause stays."""
+
+    def start_offset(self, partition: Partition) -> int | None:
+        """Return the lowest offset that retention has left, as of the last fetch, if known."""
 
     def end_offset(self, partition: Partition, *, fresh: bool) -> int | None:
         """The offset that the next record appended will get, or None if that is not known.

@@ -39,6 +39,7 @@ _ONE_SMALL_NODE = {
     "transaction.state.log.min.isr": 1,
     "log.cleaner.dedupe.buffer.size": 4 << 20,
     "log.index.size.max.bytes": 1 << 20,
+    "log.cleaner.backoff.ms": 1000,
 }
 _NO_NEEDLESS_WAITS = {
     "group.initial.rebalance.delay.ms": 0,
@@ -169,7 +170,12 @@ def _secure_listener(folder, password):
     keystore.write_bytes(pkcs8 + certificate.cert_chain_pems[0].bytes())
     login = "org.apache.kafka.common.security.plain.PlainLoginModule"
     return {
-        "sasl.enabled.mechanisms": "PLAIN",
+        "sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",
+        # It accepts any unsigned token that has not expired.
+        "listener.name.secure.oauthbearer.sasl.jaas.config": (
+            "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
+            f' unsecuredLoginStringClaim_sub="{_USER}";'
+        ),
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": keystore,
         "listener.name.secure.plain.sasl.jaas.config": (

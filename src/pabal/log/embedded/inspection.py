@@ -25,8 +25,9 @@ class EmbeddedInspector:
         with self._connect() as connection:
             for topic, end in tables.end_offsets(connection).items():
                 if topic in topics:
-                    oldest = tables.read(connection, topic, position=0, count=1, size=1)
-                    extents[Partition(topic, 0)] = range(oldest[0].offset() if oldest else end, end)
+                    extents[Partition(topic, 0)] = range(
+                        tables.start_offset(connection, topic), end
+                    )
         return extents
 
     def timestamps(self, group: str, offsets: Mapping[Partition, int]) -> dict[Partition, int]:

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -11,6 +12,7 @@ from pabal.log.embedded import tables
 from pabal.log.interface import (
     Checkpoint,
     CommitResult,
+    ConsumerHealth,
     Fetched,
     Listener,
     LogBroken,
@@ -79,6 +81,7 @@ class EmbeddedReader:
         self._database = database
         self._tails = tails
         self._group = group
+        self._opened_at = time.time()
         self._listener = listener
         self._cursors: dict[str, _Cursor] = {}
         self._turns: deque[_Cursor] = deque()
@@ -113,6 +116,17 @@ class EmbeddedReader:
     def wake(self) -> None:
         self._news.set()
 
+    def health(self) -> ConsumerHealth:
+        if missing := [topic for topic in self._cursors if topic not in self._tails.ends]:
+            reason = f"there is no topic {', '.join(missing)}"
+            return ConsumerHealth(fetching=False, since=self._opened_at, reason=reason)
+        return ConsumerHealth()
+
+    def check_topic(self, topic: str) -> bool:
+        if topic not in self._tails.ends:
+            raise ValueError("there is no such topic")
+        return True
+
     def pause(self, partition: Partition) -> None:
         self._cursors[partition.topic].paused = True
 
@@ -122,6 +136,9 @@ class EmbeddedReader:
     def seek(self, partition: Partition, offset: int) -> None:
         cursor = self._cursors[partition.topic]
         cursor.position, cursor.read_ahead = offset, []
+
+    def start_offset(self, partition: Partition) -> int:
+        return tables.start_offset(self._connection, partition.topic)
 
     def end_offset(self, partition: Partition, *, fresh: bool) -> int | None:
         return self._tails.ends.get(partition.topic)

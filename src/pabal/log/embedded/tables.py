@@ -90,6 +90,12 @@ def end_offsets(connection: Connection) -> dict[str, int]:
     return dict(connection.execute("SELECT name, end_offset FROM topics"))
 
 
+def start_offset(connection: Connection, topic: str) -> int:
+    """Return the offset of a topic's oldest record, or its end if it has none."""
+    oldest = read(connection, topic, position=0, count=1, size=1)
+    return oldest[0].offset() if oldest else end_offsets(connection).get(topic, 0)
+
+
 def append(connection: Connection, topic: str, end: int, entries: list[Entry]) -> int:
     """Stores the entries from offset `end` on, and returns the new end."""
     now_ms = time.time_ns() // 1_000_000

@@ -1,7 +1,8 @@
 """Blocking administration of a cluster. Each function has a client of its own."""
 
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from pabal.log.interface import LogUnavailable, Topic
 from pabal.log.kafka.properties import Properties, connect
+from pabal.log.kafka.topic_ids import TopicLookup, look_up_topics
 
 _PROBE_TIMEOUT = 3.0
 _LIST_TIMEOUT = 5.0
@@ -36,28 +38,42 @@ _MISCONFIGURED = {
 }
 
 
-class TopicLister:
-    """Lists a cluster's topics. It is asked every few seconds, so it keeps its client."""
+class MetadataClient:
+    """Answers questions about topics, on one lasting connection. Safe from any thread.
+
+    Calls block, and raise `LogUnavailable`.
+    """
 
     def __init__(self, properties: Properties) -> None:
-        self._properties = properties
+        # Silent, because nothing polls it between calls and its log lines would pile up.
+        noisy = ("debug", "error_cb", "logger", "stats_cb", "statistics.interval.ms")
+        self._properties = {name: v for name, v in properties.items() if name not in noisy}
         self._client: AdminClient | None = None
+        self._lock = threading.Lock()
 
     def names(self) -> list[str]:
-        if (client := self._client) is None:
-            client = self._client = connect(AdminClient, self._properties)
-        client.poll(0)  # passes on the client's logs and renews OAuth tokens
+        """Return the names of all topics."""
         try:
-            return list(client.list_topics(timeout=_LIST_TIMEOUT).topics)
+            return list(self._connected().list_topics(timeout=_LIST_TIMEOUT).topics)
         except KafkaException as failure:
             raise LogUnavailable(f"Kafka is not available: {failure.args[0].str()}") from failure
+
+    def look_up(self, topics: Collection[str], timeout: float) -> TopicLookup:
+        return look_up_topics(self._connected(), topics, timeout)
 
     def close(self) -> None:
         self._client = None
 
+    def _connected(self) -> AdminClient:
+        with self._lock:
+            if (client := self._client) is None:
+                client = self._client = connect(AdminClient, self._properties | {"log_level": 0})
+        client.poll(0)  # renews OAuth tokens
+        return client
+
 
 def probe(properties: Properties) -> str | None:
-    """Why the cluster does not answer, or None if it does."""
+    """Return why the cluster does not answer, or None if it does."""
     try:
         with _client(properties) as client:
             _count_brokers(client, _PROBE_TIMEOUT)
@@ -69,6 +85,7 @@ def probe(properties: Properties) -> str | None:
 def create_topics(
     properties: Properties, topics: Sequence[Topic], partitions: int, replication: int | None
 ) -> None:
+    """Create the missing topics, raise short retentions, and wait until all can be written to."""
     if not topics:
         return None
     with _client(properties) as client:
@@ -76,7 +93,7 @@ def create_topics(
         deadline = time.monotonic() + _SETTLE_TIMEOUT
         while True:
             try:
-                return _provide(client, topics, partitions, replication or min(3, brokers))
+                return _ensure_topics(client, topics, partitions, replication or min(3, brokers))
             except KafkaException as failure:
                 # Until its leaders have settled, a new topic answers with all manner of errors.
                 if failure.args[0].code() in _MISCONFIGURED or time.monotonic() > deadline:
@@ -98,7 +115,7 @@ def _client(properties: Properties) -> Iterator[AdminClient]:
         client.poll(0)
 
 
-def _answer(client: AdminClient, request: Future[Any]) -> Any:
+def _wait_for(client: AdminClient, request: Future[Any]) -> Any:
     # Polling passes on the client's logs and renews OAuth tokens.
     while not wait([request], timeout=0.1).done:
         client.poll(0)
@@ -106,7 +123,7 @@ def _answer(client: AdminClient, request: Future[Any]) -> Any:
 
 
 def _count_brokers(client: AdminClient, timeout: float) -> int:
-    return len(_answer(client, client.describe_cluster(request_timeout=timeout)).nodes)
+    return len(_wait_for(client, client.describe_cluster(request_timeout=timeout)).nodes)
 
 
 def _milliseconds(topic: Topic) -> int:
@@ -126,13 +143,13 @@ def _create(client: AdminClient, topics: list[Topic], partitions: int, replicati
     ]
     for request in client.create_topics(wanted, request_timeout=_SETTLE_TIMEOUT).values():
         try:
-            _answer(client, request)
+            _wait_for(client, request)
         except KafkaException as failure:
             if failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise
 
 
-def _provide(
+def _ensure_topics(
     client: AdminClient, topics: Sequence[Topic], partitions: int, replication: int
 ) -> None:
     """Create what is missing, and raise KafkaException unless every partition's leader answers."""
@@ -148,7 +165,7 @@ def _provide(
         for number in known[topic.name].partitions
     }
     for request in client.list_offsets(ends, request_timeout=_REQUEST_TIMEOUT).values():
-        _answer(client, request)
+        _wait_for(client, request)
     _raise_retentions(client, topics)
 
 
@@ -157,7 +174,7 @@ def _raise_retentions(client: AdminClient, topics: Sequence[Topic]) -> None:
     resources = [ConfigResource(ResourceType.TOPIC, name) for name in wanted]
     described = client.describe_configs(resources, request_timeout=_REQUEST_TIMEOUT)
     for resource, request in described.items():
-        retention = int(_answer(client, request)["retention.ms"].value)
+        retention = int(_wait_for(client, request)["retention.ms"].value)
         if 0 <= retention < wanted[resource.name]:  # -1 keeps for ever
             entry = ConfigEntry(
                 "retention.ms",
@@ -166,4 +183,4 @@ def _raise_retentions(client: AdminClient, topics: Sequence[Topic]) -> None:
             )
             change = ConfigResource(ResourceType.TOPIC, resource.name, incremental_configs=[entry])
             altered = client.incremental_alter_configs([change], request_timeout=_REQUEST_TIMEOUT)
-            _answer(client, altered[change])
+            _wait_for(client, altered[change])

@@ -1,8 +1,8 @@
 """Converts between checkpoints and Kafka's committed offsets.
 
 A checkpoint's text is committed as `pabal:TOPIC_ID:TEXT`. The prefix tells Pabal's own metadata,
-which confluent-kafka reads correctly, from a Java client's, which it does not. The topic id ties an
-offset map to its topic, since a topic that is deleted and created again reuses the offsets.
+which confluent-kafka reads correctly, from a Java client's, which it does not. The id ties the
+commit to its topic, since a topic that is deleted and created again reuses the offsets.
 """
 
 from collections.abc import Collection, Mapping
@@ -16,15 +16,16 @@ _PREFIX = "pabal:"
 
 
 def to_offsets(
-    checkpoints: Mapping[Partition, Checkpoint], topic_ids: Mapping[str, str]
+    checkpoints: Mapping[Partition, Checkpoint],
+    topic_ids: Mapping[str, str],
+    bare: Collection[Partition] = (),
 ) -> list[TopicPartition]:
-    """Return the argument for `Consumer.commit` that stores these checkpoints."""
-    # Empty metadata is left out: it would be stored as one NUL byte, which other clients reject.
+    """Return the argument for `Consumer.commit`. Partitions in `bare` get no metadata at all."""
     return [
-        TopicPartition(topic, number, offset, f"{_PREFIX}{topic_ids.get(topic, '')}:{text}")
-        if text
-        else TopicPartition(topic, number, offset)
-        for (topic, number), (offset, text) in checkpoints.items()
+        TopicPartition(*each, offset)
+        if each in bare
+        else TopicPartition(*each, offset, f"{_PREFIX}{topic_ids.get(each.topic, '')}:{text}")
+        for each, (offset, text) in checkpoints.items()
     ]
 
 

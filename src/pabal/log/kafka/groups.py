@@ -1,4 +1,4 @@
-"""Reading a consumer group's commits, and looking at a group from outside."""
+"""Reads a consumer group's commits and its topics' offsets, without joining the group."""
 
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, wait
@@ -19,18 +19,18 @@ from pabal.log.interface import Checkpoint, LogUnavailable, Partition
 from pabal.log.kafka.checkpoints import read_checkpoints
 from pabal.log.kafka.properties import connect, for_admin
 
-_REQUEST_TIMEOUT = 4.0
+REQUEST_TIMEOUT = 4.0
 _RECORD_TIMEOUT = 3.0
 _ABSENT = {KafkaError.GROUP_ID_NOT_FOUND, KafkaError.UNKNOWN_TOPIC_OR_PART}
-_MOVING = {
+_LEADER_CHANGING = {
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.OFFSET_NOT_AVAILABLE,
 }
-_MOVING_TIME, _MOVING_PAUSE = 10.0, 0.25
+_ELECTION_TIME, _ELECTION_PAUSE = 10.0, 0.25
 
-# It is only ever assigned partitions, so it is no member; and it wants one record of each.
-_ONLOOKER = {
+# For a consumer that never joins the group, and reads one record of each partition.
+_OUTSIDE_CONSUMER = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
     "enable.partition.eof": True,
@@ -50,20 +50,20 @@ class KafkaInspector:
     """
 
     def __init__(self, properties: Mapping[str, Any]) -> None:
-        complaints: list[str] = []
+        client_errors: list[str] = []
 
         def note(error: KafkaError) -> None:
             if error.code() != KafkaError._ALL_BROKERS_DOWN:
-                complaints[:] = [error.str()]
+                client_errors[:] = [error.str()]
 
         # What the client would log goes into the error that is raised.
-        self._complaints = complaints
+        self._client_errors = client_errors
         self._properties = {"log_level": 0, **for_admin(properties), "error_cb": note}
         self._admin = connect(AdminClient, self._properties | {"allow.auto.create.topics": False})
 
     def checkpoints(self, group: str) -> dict[Partition, Checkpoint]:
         asked = [ConsumerGroupTopicPartitions(group)]
-        requests = self._admin.list_consumer_group_offsets(asked, request_timeout=_REQUEST_TIMEOUT)
+        requests = self._admin.list_consumer_group_offsets(asked, request_timeout=REQUEST_TIMEOUT)
         partitions = [
             Partition(each.topic, each.partition)
             for answer in self._answers(requests).values()
@@ -71,11 +71,14 @@ class KafkaInspector:
         ]
         if not partitions:
             return {}
-        with self._onlooker(group) as consumer:
-            return read_checkpoints(consumer, partitions, _REQUEST_TIMEOUT)
+        topic_ids = self._topic_ids({partition.topic for partition in partitions})
+        with self._outside_consumer(group) as consumer:
+            return read_checkpoints(consumer, partitions, REQUEST_TIMEOUT, topic_ids)
 
     def extents(self, topics: Collection[str]) -> dict[Partition, range]:
-        partitions = [Partition(name, number) for name in topics for number in self._numbers(name)]
+        partitions = [
+            Partition(name, number) for name in topics for number in self._partition_numbers(name)
+        ]
         starts = self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
         ends = self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
         return {each: range(starts[each], ends[each]) for each in starts.keys() & ends.keys()}
@@ -84,7 +87,7 @@ class KafkaInspector:
         found: dict[Partition, int] = {}
         if not (waiting := set(offsets)):
             return found
-        with self._onlooker(group) as consumer:
+        with self._outside_consumer(group) as consumer:
             consumer.assign([TopicPartition(*each, offset) for each, offset in offsets.items()])
             deadline = monotonic() + _RECORD_TIMEOUT
             while waiting and monotonic() < deadline:
@@ -98,9 +101,13 @@ class KafkaInspector:
                         found[partition] = timestamp
         return found
 
+    def _topic_ids(self, topics: Collection[str]) -> dict[str, str]:
+        """Return the ids to check commits against. None here: frequent look-ups would leak."""
+        return {}
+
     @contextmanager
-    def _onlooker(self, group: str) -> Iterator[Consumer]:
-        consumer = connect(Consumer, {**self._properties, **_ONLOOKER, "group.id": group})
+    def _outside_consumer(self, group: str) -> Iterator[Consumer]:
+        consumer = connect(Consumer, {**self._properties, **_OUTSIDE_CONSUMER, "group.id": group})
         try:
             yield consumer
         except KafkaException as failure:
@@ -108,11 +115,11 @@ class KafkaInspector:
         finally:
             consumer.close()
 
-    def _numbers(self, topic: str) -> list[int]:
-        """Not by `describe_topics`, which leaks an object for each topic at every call."""
+    def _partition_numbers(self, topic: str) -> list[int]:
+        """List a topic's partitions. `describe_topics` would leak an object at every call."""
         self._admin.poll(0)
         try:
-            found = self._admin.list_topics(topic, timeout=_REQUEST_TIMEOUT).topics[topic]
+            found = self._admin.list_topics(topic, timeout=REQUEST_TIMEOUT).topics[topic]
         except KafkaException as failure:
             raise LogUnavailable(self._explain(failure.args[0])) from failure
         if found.error and found.error.code() not in _ABSENT:
@@ -123,16 +130,16 @@ class KafkaInspector:
         if not partitions:
             return {}
         asked = {TopicPartition(*partition): which for partition in partitions}
-        deadline = monotonic() + _MOVING_TIME
+        deadline = monotonic() + _ELECTION_TIME
         while True:
-            requests = self._admin.list_offsets(asked, request_timeout=_REQUEST_TIMEOUT)
+            requests = self._admin.list_offsets(asked, request_timeout=REQUEST_TIMEOUT)
             self._wait_for(requests)
-            if monotonic() > deadline or not any(map(_met_a_moving_leader, requests.values())):
+            if monotonic() > deadline or not any(map(_leader_is_changing, requests.values())):
                 break
-            sleep(_MOVING_PAUSE)
+            sleep(_ELECTION_PAUSE)
             with suppress(LogUnavailable):
                 for topic in {partition.topic for partition in partitions}:
-                    self._numbers(topic)  # Renews what the client knows of its leaders.
+                    self._partition_numbers(topic)  # Renews what the client knows of its leaders.
         answers = self._answers(requests)
         return {Partition(at.topic, at.partition): found.offset for at, found in answers.items()}
 
@@ -142,7 +149,7 @@ class KafkaInspector:
             self._admin.poll(0)
 
     def _answers(self, requests: Mapping[Any, Future[Any]]) -> dict[Any, Any]:
-        """Without those about something that does not exist."""
+        """Wait for the results, and leave out those about a group or topic that does not exist."""
         self._wait_for(requests)
         answers = {}
         for subject, request in requests.items():
@@ -154,12 +161,12 @@ class KafkaInspector:
         return answers
 
     def _explain(self, error: KafkaError) -> str:
-        if error.code() == KafkaError._TIMED_OUT and self._complaints:
-            return f"Kafka is not available: {self._complaints.pop()}"
-        return f"Kafka did not give the offsets: {error.str()}"
+        if error.code() == KafkaError._TIMED_OUT and self._client_errors:
+            return f"Kafka is not available: {self._client_errors.pop()}"
+        return f"Kafka refused a request: {error.str()}"
 
 
-def _met_a_moving_leader(request: Future[Any]) -> bool:
-    """That is routine, when partitions are added or a broker goes or comes."""
+def _leader_is_changing(request: Future[Any]) -> bool:
+    """Whether a request failed on a leader election, as when a broker stops or starts."""
     failure = request.exception()
-    return isinstance(failure, KafkaException) and failure.args[0].code() in _MOVING
+    return isinstance(failure, KafkaException) and failure.args[0].code() in _LEADER_CHANGING

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, libversion
 
 from pabal.log.kafka.client_log import logger
+from pabal.log.kafka.oauth import OAuthTokens
 
 Properties = dict[str, Any]
 Client = TypeVar("Client")
@@ -54,7 +55,10 @@ _CONSUMER_ONLY = (
 LIBRDKAFKA = tuple(libversion()[1].to_bytes(4)[:2])
 """Its major and minor version, which confluent-kafka's own follow."""
 
-_LAST = "pabal.end.of.properties"
+ANY_RECORD_SIZE = {"message.max.bytes": 1_000_000_000}
+"""For a producer that leaves the limit to the broker. The client's own is below the broker's."""
+
+_UNKNOWN_PROPERTY = "pabal.end.of.properties"
 
 _ON, _OFF, _ALL = ("true", "t", "1"), ("false", "f", "0"), ("all", "-1")
 _SAFE_VALUES = {
@@ -80,15 +84,17 @@ def check(properties: Mapping[str, Any]) -> None:
         raise ValueError(
             "the Kafka property group.protocol=consumer needs confluent-kafka 2.12 or later"
         )
-    _parse(Producer, for_producer(properties, None))
-    _parse(Consumer, for_consumer(properties, "group"))
+    _validate(Producer, for_producer(properties, None))
+    _validate(Consumer, for_consumer(properties, "group"))
 
 
 def for_admin(given: Mapping[str, Any]) -> Properties:
+    """Return the properties that every kind of client takes."""
     return _without(given, _PRODUCER_ONLY + _CONSUMER_ONLY)
 
 
 def for_producer(given: Mapping[str, Any], append_timeout: float | None) -> Properties:
+    """Return the properties of a producer that loses and reorders nothing."""
     return {
         "partitioner": "murmur2_random",
         "linger.ms": 2,
@@ -100,6 +106,7 @@ def for_producer(given: Mapping[str, Any], append_timeout: float | None) -> Prop
 
 
 def for_consumer(given: Mapping[str, Any], group: str) -> Properties:
+    """Return the properties of a consumer that commits only when it is told to."""
     return {
         "auto.offset.reset": "earliest",
         # The engine has its own buffers, and a pause throws away whatever is prefetched.
@@ -119,20 +126,27 @@ def for_consumer(given: Mapping[str, Any], group: str) -> Properties:
     }
 
 
-def connect(client: Callable[[Properties], Client], properties: Properties) -> Client:
-    """Make a client, with librdkafka's complaint about a property as a ValueError."""
+def connect(
+    client: Callable[[Properties], Client], properties: Properties, token_timeout: float = 10.0
+) -> Client:
+    """Create a client. Blocks, and raises ValueError if librdkafka rejects a property.
+
+    Raises `LogUnavailable` if `oauth_cb` has given no token within `token_timeout` seconds.
+    """
+    if isinstance(tokens := properties.get("oauth_cb"), OAuthTokens):
+        tokens.wait_for_first(token_timeout)
     try:
         return client(properties)
     except KafkaException as error:
         raise ValueError(f"bad Kafka properties: {error.args[0].str()}") from error
 
 
-def _parse(client: Callable[[Properties], object], properties: Properties) -> None:
-    """A client stops at its first bad property. One added last keeps it from ever starting."""
+def _validate(client: Callable[[Properties], object], properties: Properties) -> None:
+    """Have librdkafka check properties. An unknown one, added last, stops the client starting."""
     try:
-        connect(client, {**properties, _LAST: ""})
+        connect(client, {**properties, _UNKNOWN_PROPERTY: ""})
     except ValueError as error:
-        if _LAST not in str(error):
+        if _UNKNOWN_PROPERTY not in str(error):
             raise
 
 

@@ -3,8 +3,8 @@
 from confluent_kafka import Consumer, TopicPartition
 
 from pabal.log.interface import Fetched, Message, Partition
+from pabal.log.kafka.batches import report_error, split_batch
 from pabal.log.kafka.properties import Properties, connect
-from pabal.log.kafka.reader import split_batch
 
 # These belong to the group's member. Its callbacks expect the poller's thread.
 _MEMBER_ONLY = ("group.instance.id", "group.protocol", "group.remote.", "on_commit", "stats_cb")
@@ -27,7 +27,7 @@ class KafkaRangeReader:
         # `consume` waits to fill its batch, so wait for one message and then take what is there.
         if (first := self._consumer.poll(timeout)) is None:
             return None
-        stretches = split_batch([first, *self._consumer.consume(limit - 1, 0)])
+        stretches = split_batch([first, *self._consumer.consume(limit - 1, 0)], report_error)
         messages: list[Message] = []
         position = offset
         for stretch in stretches:
