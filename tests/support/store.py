@@ -4,6 +4,7 @@ from pabal.alerts.store import AlertStore
 from pabal.audit.store import AuditStore
 from pabal.callbacks.store import CallbackStore
 from pabal.campaigns.store import CampaignStore
+from pabal.categories import tables  # noqa: F401
 from pabal.consent.inherited_refusals import keep_refusals
 from pabal.consent.store import ConsentStore
 from pabal.console.store import SessionStore

@@ -36,6 +36,10 @@ class Status(StrEnum):
     UNKNOWN = "unknown"
 
 
+_RECIPIENTS_REASONS = frozenset({"opted_out", "preference", "recipient_limit"})
+"""Reasons that protect the recipient, which another channel must not get round."""
+
+
 class SkippedFallback(Struct, frozen=True, gc=False):
     """A fallback channel that cannot carry the message, because of one field."""
 
@@ -67,6 +71,7 @@ class AcceptedMessage(Struct, frozen=True, array_like=True, kw_only=True, gc=Fal
     """Those that the caller asked for and that are not in `fallback`."""
     token_digest: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     """Of a device token, so that erasure finds the message. History does not read it back."""
+    category: str | None = None
 
 
 class DeliveryEvent(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
@@ -133,11 +138,13 @@ def allows_fallback(event: DeliveryEvent, expires_at: float) -> bool:
     if event.status is Status.UNKNOWN:
         return not event.receipt  # A vendor that cannot say may still deliver it, for days.
     missed = event.status in (Status.FAILED, Status.EXPIRED, Status.SUPPRESSED)
-    return missed and event.reason != "opted_out"
+    return missed and event.reason not in _RECIPIENTS_REASONS
 
 
 def rules_out_fallback(event: DeliveryEvent) -> bool:
     """Whether the step ends a delivery so that no later receipt can make it a failure."""
     if event.status is Status.SENT:
         return event.final and not event.receipt
-    return event.status in (Status.DELIVERED, Status.CANCELLED) or event.reason == "opted_out"
+    return (
+        event.status in (Status.DELIVERED, Status.CANCELLED) or event.reason in _RECIPIENTS_REASONS
+    )

@@ -34,8 +34,9 @@ from pabal.infra.sql.columns import (
 
 MessageWithEvents = tuple[AcceptedMessage, list[DeliveryEvent]]
 
-# The last field, `token_digest`, is stored as the recipient's digest.
-_MESSAGE_COLUMNS = tuple(messages.c[AcceptedMessage.__struct_fields__[:-1]])
+# The columns are in the fields' order, with the recipient's digest in place of `token_digest`.
+_MESSAGE_COLUMNS = tuple(messages.c)[: len(AcceptedMessage.__struct_fields__)]
+_DIGEST_PLACE = AcceptedMessage.__struct_fields__.index("token_digest")
 _STEP_COLUMNS = tuple(steps.c[DeliveryEvent.__struct_fields__])
 _STATUS_COLUMNS = tuple(statuses.c["id", "status"])
 _MEMBERS: dict[str, dict[Any, Any]] = {
@@ -96,9 +97,10 @@ class HistoryRows:
     ) -> None:
         """Insert messages that are not yet stored. `recipients` has each one's recipient digest."""
         if new:
+            fields = list(self._stored(_MESSAGE_COLUMNS, new))
+            fields[_DIGEST_PLACE] = recipients
             rows = zip(
-                *self._stored(_MESSAGE_COLUMNS, new),
-                recipients,
+                *fields,
                 [label_digest(message.reference) for message in new],
                 [label_digest(message.caller) for message in new],
                 map(is_long_lived, new),
@@ -175,6 +177,8 @@ def _as_loaded(column: Column[Any], values: Sequence[Any], dialect: Dialect) -> 
     kind = column.type
     if members := _MEMBERS.get(column.key):
         return map(members.__getitem__, values)
+    if column is messages.c.recipient_digest:
+        return [None] * len(values)
     if isinstance(kind, Boolean):
         return map(bool, values)
     if isinstance(kind, PackedContent):

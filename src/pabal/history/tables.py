@@ -37,8 +37,9 @@ messages = Table(
     Column("campaign", AnyText),
     Column("send_at", Double),
     Column("skipped_fallbacks", SkippedFallbacks),
-    # The rest follow from those above.
     Column("recipient_digest", BigInteger),
+    Column("category", AnyText),
+    # The rest follow from those above.
     Column("reference_digest", BigInteger),
     Column("caller_digest", BigInteger),
     Column("long_lived", Boolean, nullable=False),

@@ -86,6 +86,7 @@ class Timeline(Struct, frozen=True):
     to: dict[RecipientKind, str]
     reference: str | None
     template: str | None
+    category: str | None
     campaign: str | None
     accepted_at: datetime
     send_at: datetime | None
@@ -116,6 +117,7 @@ def timeline(message: AcceptedMessage, events: Iterable[DeliveryEvent]) -> Timel
         to={message.kind: message.to},
         reference=message.reference,
         template=message.template,
+        category=message.category,
         campaign=message.campaign,
         send_at=utc_datetime_ms(message.send_at) if message.send_at else None,
         accepted_at=utc_datetime_ms(ids.accepted_at(message.id)),

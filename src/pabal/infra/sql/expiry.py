@@ -13,6 +13,8 @@ async def delete_expired(database: Database, now: float) -> None:
     for table in metadata.tables.values():
         if "keep_until" in table.c:
             expired = select(*table.primary_key).where(table.c.keep_until < now)
-            some = tuple_(*table.primary_key).in_(expired.limit(_DELETIONS_AT_ONCE))
+            # Unlocked, a row whose life is being extended at this moment would be deleted too.
+            locked = expired.limit(_DELETIONS_AT_ONCE).with_for_update(skip_locked=True)
+            some = tuple_(*table.primary_key).in_(locked)
             while await database.change(table.delete().where(some)) == _DELETIONS_AT_ONCE:
                 pass
