@@ -103,7 +103,9 @@ async def test_a_fallback_and_a_schedule_are_simulated_and_change_nothing_real(s
         await ok(site, "PUT", "/v1/callbacks/staging", json={"url": receiver.url})
         requests = push(to, fallback=["sms"]), text(phone(), send_at=soon)
         fallen_back, scheduled = await fates(site, site.staging, *requests)
-        await until(lambda: receiver.statuses(scheduled["id"]) and receiver.statuses(fallen_back["id"]))
+        await until(
+            lambda: receiver.statuses(scheduled["id"]) and receiver.statuses(fallen_back["id"])
+        )
         await ok(site, "DELETE", "/v1/callbacks/staging")
 
     calls = [(call["provider"], call["code"]) for call in attempts(fallen_back)]
