@@ -123,6 +123,8 @@ async def test_a_replayed_dead_letter_is_still_simulated(site):
         return (await ok(site, "GET", "/v1/dead-letters", params=which))["items"]
 
     await until(is_listed)
+    async with open_store(site.settings) as store:
+        assert await store.dead_letters.count_since(0) == 0  # So it opens no alert.
     await ok(site, "POST", "/v1/dead-letters/replay", json=which)
     replayed = await site.timeline(dead["id"], when=lambda each: len(attempts(each)) == 2)
     assert {call["provider"] for call in attempts(replayed)} == {"_test"}

@@ -32,7 +32,7 @@ from pabal.dead_letters.rules import (
     Position,
     Selection,
 )
-from pabal.domain.messages import Delivery
+from pabal.domain.messages import TEST_ROUTE, Delivery
 from pabal.history.rows import HistoryRows
 from pabal.holds.store import cancelled_among
 from pabal.infra.sql.columns import AnyText, digest, escape
@@ -156,9 +156,12 @@ class DeadLetterStore:
         return int(count)
 
     async def count_since(self, since: float) -> int:
-        """Count the dead letters since this time, whatever was done with them."""
+        """Count the dead letters since this time, in any state, except test keys' own."""
         in_any_state = _columns.state.in_(get_args(DeadLetterState))  # So that the index serves.
-        query = select(func.count()).where(in_any_state, _columns.died_at >= since)
+        is_real = ~func.coalesce(_columns.topic, "", type_=Text).endswith(
+            f".{TEST_ROUTE}", autoescape=True
+        )
+        query = select(func.count()).where(in_any_state, _columns.died_at >= since, is_real)
         [[count]] = await self._read(query)
         return int(count)
 
