@@ -10,7 +10,17 @@ from pathlib import Path
 from benchmarks import chart, results
 from benchmarks.rig import arguments
 
-WITH_TARGETS = "consumer", "push", "intake", "posts", "lanes", "growth", "history", "story"
+WITH_TARGETS = (
+    "consumer",
+    "consumer.isolation",
+    "push",
+    "intake",
+    "posts",
+    "lanes",
+    "growth",
+    "history",
+    "story",
+)
 OTHERS = "width", "campaign", "marks"
 CHART = Path(__file__).parents[1] / "docs" / "images" / "speed.svg"
 

@@ -160,16 +160,19 @@ def main():
             target = f"{name}: 70% of the usual rate beside three dead keys"
             targets.append(verdict(target, f"{share:.0%}", share >= 0.7))
         first, waits, memory = in_new_process(probe_beside_a_backlog, kafka.address, "usual")
-    publish("isolation", rows)
+    publish("consumer.isolation", rows)
     fairness = {
         "Already behind the backlog, s": first,
         "New record, median s": median(waits),
         "New record, longest s": max(waits),
         "MB": memory,
     }
-    publish("isolation-fairness", [fairness])
+    publish("consumer.isolation-fairness", [fairness])
     target = "Another tenant's new record starts within a second"
-    publish("isolation-targets", [*targets, verdict(target, f"{max(waits):.2f} s", max(waits) < 1)])
+    publish(
+        "consumer.isolation-targets",
+        [*targets, verdict(target, f"{max(waits):.2f} s", max(waits) < 1)],
+    )
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from time import monotonic
 
 import pytest
 
-from pabal.consumer import Batch, Buffer, Fairness, Produce, Retry, offset_map
+from pabal.consumer import Batch, Buffer, Fairness, Produce, Retry, RetryAfter, offset_map
 from pabal.consumer.testing import consume
 from tests.consumer.harness import QUICKLY, checkpoint, forever, log_with, options_with, running
 from tests.support.waiting import until
@@ -84,6 +84,29 @@ async def test_a_tenant_whose_every_record_fails_holds_up_no_other(caplog, keys)
     assert handled == Counter(range(16_000))
 
 
+async def test_a_tenants_record_is_not_late_behind_thousands_that_wait_to_retry():
+    async def handle(record):
+        if record.offset < 5000:
+            raise RetryAfter(3600)
+
+    log = await log_with(records_of("a", 5001))
+    async with running(log, handle, fairness=Fairness(tenant_of)) as consumer:
+        await until(lambda: consumer.snapshot().completed)
+
+
+async def test_dozens_of_failing_tenants_hold_up_no_other(caplog):
+    caplog.set_level(logging.ERROR, "pabal.consumer")
+
+    async def handle(record):
+        if int(record.value) < 40:
+            raise ConnectionError
+
+    log = await log_with([Produce("in", str(n % 50), str(n)) for n in range(40_000)])
+    options = {"retry": Retry(first_delay=60), "buffer": Buffer(10_000)}
+    async with running(log, handle, fairness=Fairness(tenant_of), **options) as consumer:
+        await until(lambda: consumer.snapshot().completed == 8000)
+
+
 async def test_a_tenants_cap_spans_partitions_and_leaves_the_slots_to_others():
     started = Counter()
 
@@ -135,13 +158,13 @@ async def test_a_record_whose_tenant_cannot_be_found_is_given_up():
     assert [each.value for each in log.records("dead")] == [b"not a number"]
 
 
-async def test_tenants_that_are_gone_are_forgotten():
+async def test_tens_of_thousands_of_tenants_are_served_and_then_forgotten():
     async def handle(record):
         pass
 
-    log = await log_with([Produce("in", str(n), str(n)) for n in range(3000)])
+    log = await log_with([Produce("in", str(n), str(n)) for n in range(40_000)])
     async with running(log, handle, fairness=Fairness(tenant_of), key_rate=100) as consumer:
-        await until(lambda: consumer.snapshot().completed == 3000)
+        await until(lambda: consumer.snapshot().completed == 40_000)
         scheduler = consumer._engine[0].scheduler
         [work] = scheduler.works.values()
         await until(lambda: not work.queues and not scheduler._tenants)

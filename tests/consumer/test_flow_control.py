@@ -12,7 +12,8 @@ from tests.consumer.harness import options_with
 
 def feed(number, *, read, unread, key=None, paused=False):
     work = PartitionWork(Partition("in", number), Lease(), None, options_with())
-    made = FetchState(work, 0, paused=paused)
+    made = FetchState.starting(work, None)
+    made.paused = paused
     messages = [StoredMessage(offset, key, b"", None, 0) for offset in range(read)]
     work.admit(work.without_finished(made.wrap(Fetched(work.partition, messages, read))), read)
     work.end_offset = read + unread

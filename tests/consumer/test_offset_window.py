@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from pabal.consumer import Produce, offset_map
+from pabal.consumer import Produce, RetryAfter, offset_map
 from pabal.consumer.lease import Lease
 from pabal.consumer.testing import MemoryReader
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
 from pabal.log.interface import CommitResult, StoredMessage
-from tests.consumer.harness import FIRST, Seen, checkpoint, log_with, options_with, running
+from tests.consumer.harness import FIRST, checkpoint, log_with, options_with, running
 from tests.support.waiting import until
 
 SLOW = b"slow"
@@ -89,6 +89,11 @@ def test_a_stuck_record_does_not_limit_how_many_are_in_flight(start):
     assert len(running) + work.ready == 40_000
 
 
+async def put_off_the_slow(record):
+    if record.value == SLOW:
+        raise RetryAfter(3600)
+
+
 async def test_a_partition_that_holds_back_says_so_and_heeds_a_small_limit(monkeypatch, caplog):
     commit = MemoryReader.commit
 
@@ -97,9 +102,9 @@ async def test_a_partition_that_holds_back_says_so_and_heeds_a_small_limit(monke
         return CommitResult.TOO_LARGE if too_large else commit(reader, checkpoints)
 
     monkeypatch.setattr(MemoryReader, "commit", strict)
-    records = [Produce("in", b"", key) for key in [SLOW, *sprinkled(0.5, 30_000)]]
+    records = [Produce("in", value) for value in [SLOW, *sprinkled(0.5, 30_000)]]
     log = await log_with(records[:10_000])
-    async with running(log, Seen(stuck={0})) as consumer:
+    async with running(log, put_off_the_slow) as consumer:
         await until(lambda: "shortening offset maps" in caplog.text)
         await until(lambda: checkpoint(log) and checkpoint(log).metadata)
         await log.append(records[10_000:])

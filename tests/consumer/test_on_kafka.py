@@ -267,7 +267,7 @@ async def test_partitions_that_stay_are_committed_while_another_drains(site):
                 release.set()
 
 
-async def test_a_hot_key_stops_no_other_partition_and_a_restart_repeats_nothing(site):
+async def test_a_hot_key_stops_no_other_key_and_a_restart_repeats_nothing(site):
     chance, done, pace = random.Random(2), defaultdict(list), 0.05
     keys = ["hot" if chance.random() < 0.5 else str(n) for n in range(120_000)]
     await site.fill([Produce(site.topic, b"", key) for key in keys], partitions=3)
@@ -282,8 +282,9 @@ async def test_a_hot_key_stops_no_other_partition_and_a_restart_repeats_nothing(
 
     async with site.consumer(handle, drain_time=30) as consumer:
         await until(lambda: all(len(done[number]) == sizes[number] for number in others))
-        await until(lambda: consumer.snapshot().partitions[hot].held_back and len(done[hot]) > 5000)
-        assert consumer.snapshot().partitions[hot].buffered < 55_000
+        await until(lambda: len(done[hot]) > sizes[hot] - keys.count("hot"))
+        assert consumer.snapshot().partitions[hot].left_behind > 50_000
+        assert consumer.snapshot().partitions[hot].buffered < 25_000
     pace = 0
     async with site.consumer(handle):
         await until(lambda: site.committed(hot)[0] == sizes[hot])

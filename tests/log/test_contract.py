@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -17,6 +19,7 @@ from pabal.log.interface import (
 )
 from pabal.log.kafka import KafkaLog
 from tests.log.support import Member, offsets, values
+from tests.support.waiting import until_sync
 
 
 @pytest.fixture(params=["embedded", "kafka"])
@@ -179,3 +182,22 @@ async def test_closing_finishes_appends_under_way_and_takes_no_more(log, open_lo
     with Member(log.group(group.name), topic) as member:
         assert values(member.read(topic, 1)) == [b"1"]
     await log.close()
+
+
+async def test_a_range_reader_reads_from_any_offset_beside_the_groups_member(log, group, topic):
+    await log.append(numbered(topic, range(3000)))
+
+    def read_ranges():
+        with Member(group, topic) as member, closing(group.open_range_reader()) as reader:
+            partition = Partition(topic, 0)
+            for start in (2990, 5, 1500):
+                read, position = [], start
+                while position < start + 10:
+                    fetched = until_sync(partial(reader.read, partition, position, 4, 0.1))
+                    read, position = [*read, *offsets(fetched.messages)], fetched.position
+                assert read == list(range(start, position))
+            assert offsets(member.read(topic, 3000)) == list(range(3000))
+            member.reader.seek(partition, 2998)
+            assert offsets(member.read(topic, 3002))[3000:] == [2998, 2999]
+
+    await asyncio.to_thread(read_ranges)

@@ -35,7 +35,8 @@ from pabal.consumer.offset_map import DIGEST_SIZE, BacklogKind, StoredBacklog
 from pabal.consumer.tracked_record import TrackedRecord
 
 MAX_BACKLOGS = 128  # in one partition
-_BUFFER_SHARE = 0.4  # for the loaded records of all backlogs
+_BUFFER_SHARE = 0.35  # for the loaded records of all backlogs
+_REFILL_AT = 0.6
 _MAP_SHARE = 0.8
 _ENTRY_SIZE = 18  # bytes in the offset map, for a backlog of up to two million records
 _MAX_KAFKA_KEYS = 2048  # remembered for a backlog, so that unrelated tombstones need not wait
@@ -102,6 +103,10 @@ class Backlog:
         """Whether a record with this Kafka key and a lower offset may be among those in the log."""
         keys = self._kafka_keys
         return self.in_log and self.start < below and (keys is None or kafka_key in keys)
+
+    def needs_refill(self) -> bool:
+        """Whether the backlog has enough room to be worth a read of the log."""
+        return self.load() <= _REFILL_AT
 
     def offer(self, record: TrackedRecord) -> bool:
         """Take the key's newest record. Returns True to keep it in memory, False to drop it."""

@@ -25,7 +25,10 @@ from pabal.consumer.workers import WorkerPool
 from pabal.log import Group
 
 _TICK = 0.1
+_TICK_SHARE = 0.2  # of the time at most; a tick visits every tenant and every buffered record
+_LONGEST_TICK = 1.0
 _WINDOW_TICK = 0.01
+_FAST_TICK_RECORDS = 500  # at this pace, the offset window must also move between ticks
 _PUBLISH_AFTER_RECORDS = 100
 _PUBLISH_AFTER_SECONDS = 1.0
 _FRUITLESS_DEFER_SHARE = 0.02  # of the time, for searches that find no key to leave behind
@@ -75,6 +78,9 @@ class Controller:
         )
         self._published: dict[PartitionWork, tuple[int, int | None, int]] = {}
         self._next_defer: dict[PartitionWork, float] = {}
+        self._next_tick = 0.0
+        self._done_at_tick = 0
+        self._is_fast = False
         self._published_at = 0.0
         self._done_when_published = 0
         self._next_full_map_warning = 0.0
@@ -121,7 +127,7 @@ class Controller:
         if work.defers_eagerly:
             self._manage_backlogs(work)
         self._advance_window(work, only_if_worthwhile=True)
-        self._tick_timer.set(monotonic() + _TICK)
+        self._tick_timer.set(max(monotonic() + _TICK, self._next_tick))
 
     def rewind(self, old: PartitionWork, new: PartitionWork, offset: int) -> None:
         """Replace `old` with `new`, which reads again from `offset`.
@@ -200,10 +206,13 @@ class Controller:
 
     def _tick(self) -> None:
         now = monotonic()
+        self._is_fast = self.scheduler.done - self._done_at_tick >= _FAST_TICK_RECORDS
+        self._done_at_tick = self.scheduler.done
         for work in self.scheduler.works.values():
             if work.open:
                 work.tidy()
                 self._manage_backlogs(work)
+                self._schedule(work)
         self._advance_windows(only_if_worthwhile=False)
         changed = [work for work, seen in self._published.items() if seen != _progress(work)]
         if changed and (
@@ -213,7 +222,10 @@ class Controller:
             self._published_at, self._done_when_published = now, self.scheduler.done
             self._publish(changed)
         if changed or any(work.pending or work.backlogs for work in self._published):
-            self._tick_timer.set(now + _TICK)
+            self._next_tick = now + min(
+                max(_TICK, (monotonic() - now) / _TICK_SHARE), _LONGEST_TICK
+            )
+            self._tick_timer.set(self._next_tick)
 
     def _manage_backlogs(self, work: PartitionWork) -> None:
         """Leave records behind if they hold others up, and have the second reader follow."""
@@ -257,13 +269,12 @@ class Controller:
 
     def _advance_window(self, work: PartitionWork, *, only_if_worthwhile: bool) -> None:
         if work.should_widen_window(only_if_worthwhile=only_if_worthwhile):
-            has_room = work.widen_window(set(self.workers.running_records()))
-            if not (has_room or work.ready) and monotonic() >= self._next_full_map_warning:
-                self._next_full_map_warning = monotonic() + _HELD_REPORT_INTERVAL
-                message = "The offset map is full; newer records wait for older ones to finish"
-                oldest = work.pending[min(work.pending)]
-                self._logger.log(logging.WARNING, message, log_fields(oldest))
-        if work.held and (work.ready or work.highly_concurrent):
+            work.widen_window(set(self.workers.running_records()))
+        if work.is_blocked_by_map() and monotonic() >= self._next_full_map_warning:
+            self._next_full_map_warning = monotonic() + _HELD_REPORT_INTERVAL
+            message = "The offset map is full; newer records wait for older ones to finish"
+            self._logger.log(logging.WARNING, message, log_fields(work.pending[min(work.pending)]))
+        if work.held and (work.highly_concurrent or (self._is_fast and work.ready)):
             self._window_timer.set(monotonic() + _WINDOW_TICK)
         self._schedule(work)
 

@@ -25,6 +25,7 @@ from pabal.consumer.work_queue import WorkQueue
 from pabal.log.interface import Partition
 
 _KEYS_SHARE = 0.75  # of a partition's backlogs; the rest are kept for whole tenants
+_SAMPLE = 32  # tenants from which the startable attempts of all are estimated
 
 
 class FairWork(PartitionWork):
@@ -32,10 +33,12 @@ class FairWork(PartitionWork):
 
     queues: dict[Hashable, TenantQueue]  # type: ignore[assignment]
     defers_eagerly = True
+    _changed: dict[Hashable, TenantQueue]
 
     @property
     def ready(self) -> int:
-        return sum(queue.ready for queue in self.queues.values())
+        """Nonzero if any record is ready. It stops at the first tenant that has one."""
+        return next(filter(None, (queue.ready for queue in self.queues.values())), 0)
 
     @property
     def startable_soon(self) -> int:
@@ -46,7 +49,12 @@ class FairWork(PartitionWork):
         if (queue := self.queues.get(tenant)) is None:
             queue = TenantQueue(tenant, self, self.backlogs, self._options, self._restored_end)
             self.queues[tenant] = queue
+        self._changed[tenant] = queue
         return queue
+
+    def take_changed_queues(self) -> Iterable[WorkQueue]:
+        changed, self._changed = self._changed, {}
+        return changed.values()
 
     def should_widen_window(self, *, only_if_worthwhile: bool) -> bool:
         if not self.held or self._widened_at == self._progress():
@@ -58,16 +66,15 @@ class FairWork(PartitionWork):
     def should_defer(self) -> bool:
         if not self.may_defer or self._deferred_at == self._progress():
             return False
-        return self._has_too_many_values() or any(
-            queue.is_blocked for queue in self.queues.values()
-        )
+        return self._is_filling_up() or any(queue.is_blocked for queue in self.queues.values())
 
     def defer(self, running: Collection[TrackedRecord]) -> None:
         self._resize_backlogs()
-        if self._has_too_many_values():
+        if is_filling_up := self._is_filling_up():
             self._defer_large_tenants()
         for queue in self.queues.values():
-            if queue.is_blocked or (not queue.ready and self._has_too_many_values()):
+            if queue.is_blocked or (is_filling_up and not queue.ready and len(queue.records) > 1):
+                self._changed[queue.tenant] = queue
                 queue.defer_own_keys(int(self.backlogs.limit * _KEYS_SHARE) - len(self.backlogs))
         self._resize_backlogs()
         for queue in self.queues.values():
@@ -77,10 +84,14 @@ class FairWork(PartitionWork):
 
     def tidy(self) -> None:
         super().tidy()
-        for tenant in [tenant for tenant, queue in self.queues.items() if queue.is_idle]:
-            del self.queues[tenant]
+        for tenant, queue in list(self.queues.items()):
+            if queue.is_idle:
+                del self.queues[tenant]
+                self._changed.pop(tenant, None)
+            elif queue.line and not queue.ready:  # other tenants may have made room for it
+                self._changed[tenant] = queue
 
-    def _has_too_many_values(self) -> bool:
+    def _is_filling_up(self) -> bool:
         return bool(self.held) or self.load >= RESUME_AT
 
     def _defer_large_tenants(self) -> None:
@@ -99,11 +110,12 @@ class FairWork(PartitionWork):
 
     def _create_queues(self) -> None:
         """Queues are made as their tenants appear."""
+        self._changed = {}
 
     def _enqueue(self, records: list[TrackedRecord]) -> None:
-        queues = self.queues
+        changed = self._changed
         for record in records:
-            (queues.get(record.tenant) or self.queue_of(record)).join_line(record)
+            (changed.get(record.tenant) or self.queue_of(record)).join_line(record)
 
 
 class _Tenant:
@@ -170,8 +182,9 @@ class FairScheduler(Scheduler):
 
     def startable(self, now: float) -> int:
         free, wanted = self._options.concurrency - self.running, 0
-        for tenant in self._turns:
-            if wanted >= free:
+        for sampled, tenant in enumerate(self._turns):
+            if wanted >= free or (wanted and sampled >= _SAMPLE):
+                wanted = wanted * len(self._turns) // max(1, sampled)
                 break
             attempts = int(min(self._startable_in(tenant.queues, now), self._cap - tenant.running))
             if tenant.limiter is not None and attempts > (allowed := tenant.limiter.allowance(now)):

@@ -28,9 +28,8 @@ class FetchState:
     paused: bool = False
     end_asked_at: float = 0.0
     unchecked: OffsetMap | None = None  # a restored map, until the log is known to be that long
-    skippable: list[tuple[int, int]] = field(
-        default_factory=list
-    )  # long finished ranges, last first
+    # The restored map's long finished ranges, last first.
+    skippable: list[tuple[int, int]] = field(default_factory=list)
 
     @classmethod
     def starting(cls, work: PartitionWork, restored: OffsetMap | None) -> "FetchState":

@@ -52,7 +52,7 @@ class Scheduler:
 
     def mark_ready(self, work: PartitionWork) -> None:
         """Put a partition in the rotation. Call it after anything that may make a record ready."""
-        for queue in work.queues.values():
+        for queue in work.take_changed_queues():
             self._update(queue)
 
     def claim(self, now: float) -> WorkQueue | None:

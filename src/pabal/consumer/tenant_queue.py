@@ -18,7 +18,9 @@ from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work_queue import WorkQueue
 
 _MIN_READY = 16
-_MAX_STALLED = 1000  # records that retry or wait behind a key, before the line stops
+_MAX_STALLED = 1000  # scattered records that retry or wait behind a key, before the line stops
+_STALLED_SHARE = 0.14  # of the buffer, for such records of all tenants
+_COMPACT_SPAN = 8000  # offsets that take a third of the map at most, whichever are finished
 _MAX_LISTED = 500  # running records that the offset map lists one by one
 _DEEP_KEY_SHARE = 1 / 32
 
@@ -60,7 +62,7 @@ class TenantQueue(WorkQueue):
     def is_blocked(self) -> bool:
         """Whether the tenant's newer records wait because its older ones cannot start."""
         backlog = self.backlog
-        is_full = backlog is not None and backlog.in_log and backlog.load() > 0.5
+        is_full = backlog is not None and backlog.in_log and not backlog.needs_refill()
         return not self.ready and (bool(self.line) or is_full)
 
     def join_line(self, record: TrackedRecord) -> None:
@@ -78,10 +80,7 @@ class TenantQueue(WorkQueue):
     def top_up(self) -> None:
         """Move records from the line to their keys, until enough are ready."""
         line = self.line
-        while line and self.ready < self._min_ready:
-            stalled = len(self.records) - len(line) - self.running
-            if stalled >= max(self._min_ready, min(_MAX_STALLED, self.buffer.max_records // 8)):
-                return
+        while line and self.ready < self._min_ready and not self._is_stalled():
             self.add([line.popleft() for _ in range(min(len(line), self._min_ready))])
 
     def take(self, now: float) -> TrackedRecord:
@@ -117,6 +116,21 @@ class TenantQueue(WorkQueue):
         super().clear()
         self.line.clear()
         self.records.clear()
+
+    def _is_stalled(self) -> bool:
+        """Whether more records that cannot start would take other tenants' buffer or map."""
+        buffer = self.buffer
+        stalled = len(self.records) - len(self.line) - self.running
+        if stalled < max(self._min_ready, buffer.max_records // 800):
+            return False
+        unused = int(buffer.max_records * _STALLED_SHARE) - buffer.retrying - buffer.parked
+        if stalled < min(_MAX_STALLED, unused // 4):
+            return False
+        # Many retries are cheap to describe while they lie close together.
+        is_compact = self.line[0].offset - next(iter(self.records)) < _COMPACT_SPAN
+        return not (
+            is_compact and stalled <= min(buffer.retrying + 2 * self._min_ready, 4 * unused)
+        )
 
     def _started(self, records: int, now: float) -> None:
         self.running += records

@@ -98,6 +98,7 @@ class PartitionWork(PartitionBuffer):
         self._restored_end = self._window_end = restored.end if restored else 0
         self._widened_at = self._deferred_at = self._progress()
         self._received = 0  # of the fetched records, those that have reached the event loop
+        self._was_map_full = False
         self._out_of_order = False
         self._resize_backlogs()
         self._create_queues()
@@ -120,6 +121,10 @@ class PartitionWork(PartitionBuffer):
 
     def queue_of(self, record: TrackedRecord) -> WorkQueue:
         return self.queues[None]
+
+    def take_changed_queues(self) -> Iterable[WorkQueue]:
+        """Return the queues that may have gained ready records since the last call."""
+        return self.queues.values()
 
     def unread(self) -> int | None:
         """Count the offsets still to be read, less those that the restored map accounts for."""
@@ -206,6 +211,11 @@ class PartitionWork(PartitionBuffer):
             self._window_end = max(self._window_end, self._oldest_listed() + self._safe_span())
         self._release_held()
 
+    def is_blocked_by_map(self) -> bool:
+        """Whether nothing can start because the offset map has no room for more."""
+        is_current = self._was_map_full and self._widened_at == self._progress()
+        return is_current and bool(self.held) and not self.ready
+
     def should_widen_window(self, *, only_if_worthwhile: bool) -> bool:
         """Whether `widen_window` could release records and is worth its cost.
 
@@ -236,6 +246,7 @@ class PartitionWork(PartitionBuffer):
         if room := headroom(listed, running, edge, budget) if listed else safe_span(budget):
             self._window_end = max(self._window_end, edge + room)
             self._release_held()
+        self._was_map_full = not room
         return room > 0
 
     # Backlogs
@@ -277,7 +288,7 @@ class PartitionWork(PartitionBuffer):
 
     def next_catch_up(self, above: int) -> int | None:
         """Return the lowest offset over `above` from which a backlog needs reading, if any."""
-        cursors = (each.cursor for each in self._catching_up() if each.load() <= 0.5)
+        cursors = (each.cursor for each in self._catching_up() if each.needs_refill())
         return min((cursor for cursor in cursors if cursor > above), default=None)
 
     def wants_catch_up_at(self, offset: int) -> bool:
