@@ -125,6 +125,12 @@ async def test_a_key_of_ones_own_replaces_kafkas(guide, capsys):
     assert capsys.readouterr().out.splitlines() == [f"handled {orders[n]}" for n in (0, 2, 1)]
 
 
+@pytest.mark.parametrize("heading", ["Stuck and hot keys", "Fairness between tenants"])
+async def test_a_limited_consumer_handles_its_records(guide, capsys, heading):
+    await guide.run(heading, "a", "b")
+    assert capsys.readouterr().out.splitlines() == ["handled b'a'", "handled b'b'"]
+
+
 async def test_each_topic_has_its_handler(guide, capsys):
     await guide.order('{"id": 7}', also=["audit-eu"])
     log = KafkaLog(guide.properties)
