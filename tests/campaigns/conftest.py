@@ -34,7 +34,7 @@ async def check(tmp_path):
         request = CampaignRequest(channel, "bulk", body=body, **fields)
         with tempfile.TemporaryFile(buffering=0) as file:
             file.write(content.encode() if isinstance(content, str) else content)
-            results = list(check_file(file, request, {}, validator, settings.region))
+            results = list(check_file(file, request, {}, validator, settings))
         entries = [entry for chunk, _ in results for entry in entries_of(chunk)]
         return SimpleNamespace(
             report=results[-1][1],

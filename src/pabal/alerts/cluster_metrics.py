@@ -10,10 +10,12 @@ from pabal.delivery.routing.store import RoutingStore
 from pabal.delivery.schedule.store import ScheduleStore
 from pabal.framework.backlog import StageLagReader
 from pabal.framework.wiring import Wiring
+from pabal.usage.budget_store import BudgetStore
+from pabal.usage.store import billing_calendar
 
 
 class ClusterMetrics:
-    """Reads lag, overdue messages, dead letters and Redis evictions into `facts`.
+    """Reads lag, overdue messages, dead letters, budgets and Redis evictions into `facts`.
 
     Each `read_` method asks one back end, and sets its facts to None if that is unavailable.
     """
@@ -24,6 +26,8 @@ class ClusterMetrics:
         self._routes = RoutingStore(wiring.backends.database)
         self._schedule = ScheduleStore(wiring.backends.database)
         self._dead_letters = DeadLetterStore(wiring.backends.database)
+        self._budgets = BudgetStore(wiring.backends.database)
+        self._calendar = billing_calendar(wiring.settings)
         self._stage_lags = StageLagReader(wiring.settings)
         self._reporter = reporter
         self._evicted: dict[bytes, int] = {}
@@ -46,14 +50,15 @@ class ClusterMetrics:
 
     async def read_database(self) -> None:
         facts = self.facts
-        weights = receipt_breakers = overdue = dead_letters = None
+        weights = receipt_breakers = overdue = dead_letters = budgets = None
         try:
             weights, receipt_breakers = await self._routes.read_current()
             overdue = await self._schedule.overdue(time.time())
             dead_letters = await self._dead_letters.count_since(time.time() - self._window)
+            budgets = await self._budgets.balances(self._calendar.month_of(time.time()))
         finally:
             facts.weights, facts.receipt_breakers = weights, receipt_breakers
-            facts.overdue, facts.dead_letters = overdue, dead_letters
+            facts.overdue, facts.dead_letters, facts.budgets = overdue, dead_letters, budgets
 
     async def read_redis(self) -> None:
         facts, evictions = self.facts, None

@@ -25,6 +25,8 @@ class Condition(StrEnum):
     MESSAGES_OVERDUE = "messages-overdue"
     HISTORY_BEHIND = "history-behind"
     DEAD_LETTERS_GROWING = "dead-letters-growing"
+    BUDGET_SPENT = "budget-spent"
+    BUDGET_NEARLY_SPENT = "budget-nearly-spent"
     RECEIVER_REFUSING = "receiver-refusing"
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pabal.alerts.budget_rules import budget_readings
 from pabal.alerts.readings import (
     Condition,
     Healthy,
@@ -19,6 +20,8 @@ from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerSt
 from pabal.domain.messages import LANES, Channel, Lane
 from pabal.domain.weights import Weights
 from pabal.settings import Settings
+from pabal.usage.pricing import PriceList
+from pabal.usage.rules import BudgetBalance
 
 BACK_ENDS = {
     "kafka": (Condition.KAFKA_UNAVAILABLE, "Kafka is unavailable"),
@@ -50,6 +53,7 @@ class Facts:
     """Dead letters within the alert window."""
     evictions: int | None = None
     """Keys that Redis evicted within the alert window."""
+    budgets: Mapping[str, BudgetBalance | None] | None = None
     of_receivers: Sequence[Reading] = ()
     open_subjects: Collection[str] = field(default_factory=tuple)
 
@@ -74,6 +78,7 @@ class AlertRules:
         self._settings = settings
         self._limits = settings.alerts
         self._stage_lanes = stage_lanes
+        self._lowest_prices = PriceList(settings).lowest_price.values()
         self._vendors_of = {
             send_topic(lane, route): tuple(map(vendor_subject, providers))
             for route, providers in (
@@ -97,6 +102,7 @@ class AlertRules:
             *self._overdue(facts),
             *self._history(facts),
             *self._dead_letters(facts),
+            *budget_readings(facts.budgets or {}, self._lowest_prices),
             *self._receivers(facts),
         ]
         return [each for each in readings if isinstance(each, Unhealthy) or not facts.is_cut_off]

@@ -35,6 +35,7 @@ from pabal.keys.store import ApiKey
 from pabal.templates.cache import TemplateCache
 from pabal.templates.rules import as_texts
 from pabal.templates.store import TemplateStore
+from pabal.usage.budgets import BudgetFollower
 
 _PAGE = 50
 _WAIT_FOR_CHECK = 10
@@ -54,6 +55,7 @@ class CampaignRoutes(RouteGroup):
         self._campaigns = CampaignStore(self.database)
         self._history = HistoryStore(self.database)
         self._control = CampaignControl(self.settings, self.database)
+        self._budgets = wiring.shared(BudgetFollower)
         self._uploads = Uploads(self.database)
         wiring.stack.push_async_callback(self._uploads.close)
 
@@ -116,7 +118,10 @@ class CampaignRoutes(RouteGroup):
         campaign = await self._find(call)
         request = CampaignPlan(campaign).request
         job = DryRunJob(
-            self.settings, request, await self._templates.wordings([request.message_to([])])
+            self.settings,
+            request,
+            await self._templates.wordings([request.message_to([])]),
+            request.reach,
         )
         with _errors_as_problems():
             if declared_length(call.request) > MAX_FILE_BYTES:
@@ -131,6 +136,9 @@ class CampaignRoutes(RouteGroup):
         campaign, limits = await self._find(call), call.key.limits
         skip = call.request.query_params.get("skip_bad_rows", "false")
         await self._permit(call, CampaignPlan(campaign).request)
+        if not campaign.started_ms:
+            request = CampaignPlan(campaign).request
+            await self._budgets.require(call.key, request.channel, request.send_at)
         with _errors_as_problems():
             top_rate = limits.rate if limits else None
             await self._control.start(campaign, parameter(skip, "skip_bad_rows", bool), top_rate)

@@ -22,7 +22,7 @@ from pabal.framework.cli.options import (
     UrlOption,
     name_and_value,
 )
-from pabal.framework.cli.output import print_records
+from pabal.framework.cli.output import format_amount, print_records
 
 if TYPE_CHECKING:
     from pabal.campaigns.cli_remote import CampaignRemote
@@ -196,6 +196,10 @@ def _described(report: dict[str, Any]) -> list[str]:
     if skipped := report["skipped_fallbacks"]:
         lines.append(f"A fallback channel will be skipped for {skipped:,} of the recipients:")
         lines += ["  row {row}: {reason}".format_map(r) for r in report["skipped_fallback_rows"]]
+    if report["cost"]:
+        lines.append(f"It costs up to {format_amount(report['cost'])}.")
+    if fallback_cost := report["fallback_cost"]:
+        lines.append(f"If every message falls back, that adds {format_amount(fallback_cost)}.")
     for sample in report["samples"]:
         [to] = sample["to"].values()
         lines.append(f"Sample, row {sample['row']}, to {to}:")

@@ -2,8 +2,9 @@
 
 import sqlite3
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from hashlib import blake2b
 from typing import IO
 
@@ -16,13 +17,18 @@ from pabal.campaigns.files.file_types import open_tables
 from pabal.campaigns.files.header import FileLayout, find_layout
 from pabal.campaigns.files.table import BadFile, Row
 from pabal.campaigns.views import BadRow, CampaignRequest, Report, Sample
+from pabal.channels.destinations import TextDestinations
 from pabal.channels.registry import CHANNELS
 from pabal.delivery.intake.contents import variables_of
+from pabal.delivery.intake.key_limits import check_destinations
 from pabal.delivery.intake.requests import MAX_RECIPIENTS
 from pabal.delivery.intake.validation import Templates, Validator, ValidRequest
-from pabal.domain.messages import InvalidField, RecipientKind
+from pabal.domain.messages import UNRESTRICTED, InvalidField, Reach, RecipientKind
+from pabal.domain.money import to_number
 from pabal.infra.request_fields import parameter
 from pabal.infra.unicode import composed
+from pabal.settings import Settings
+from pabal.usage.pricing import PriceList
 
 _BAD_ROWS_LISTED = 100
 _SAMPLES = 3
@@ -36,7 +42,8 @@ def check_file(
     request: CampaignRequest,
     templates: Templates,
     validator: Validator,
-    region: str,
+    settings: Settings,
+    reach: Reach = UNRESTRICTED,
 ) -> Iterator[tuple[Chunk, Report]]:
     """Yield each chunk of checked rows, with the report so far. Raises `BadFile`."""
     names = variables_of(request.message_to([]), templates)
@@ -45,11 +52,14 @@ def check_file(
         names += [name for name in request.variables if name not in names]
     # An empty name gives a private temporary database, deleted when it is closed.
     with closing(sqlite3.connect("")) as scratch:
-        layout = find_layout(open_tables(file, request, region, scratch), request, names)
+        layout = find_layout(open_tables(file, request, settings.region, scratch), request, names)
         if not layout.table.is_sheet and may_have_too_many_rows(file):
             deque(layout.table.rows(), maxlen=0)  # Reading alone finds out in a tenth of the time.
-        checker = _RowChecker(layout, request, names, templates, validator)
-        builder = _ReportBuilder(layout, scratch)
+        check_number = partial(
+            check_destinations, TextDestinations(settings), countries=reach.countries
+        )
+        checker = _RowChecker(layout, request, names, templates, validator, check_number)
+        builder = _ReportBuilder(layout, scratch, None if reach.test else PriceList(settings))
         columns = {*layout.recipients.values(), *layout.variables.values()}
         for row in layout.table.data_rows(layout.header.number, columns):
             if not any(map(str.strip, row.cells)):
@@ -80,12 +90,14 @@ class _RowChecker:
         names: list[str],
         templates: Templates,
         validator: Validator,
+        check_number: Callable[[ValidRequest], None],
     ) -> None:
         self._layout = layout
         self._message = request.message_to([])
         self._defaults = {name: request.variables.get(name) for name in names}
         self._templates = templates
         self._validator = validator
+        self._check_number = check_number
 
     def entry(self, row: Row) -> tuple[RowToSend, ValidRequest]:
         if row.hidden:
@@ -104,6 +116,7 @@ class _RowChecker:
             valid = self._validator.message(message, self._templates)
             if kind == "phone" and is_ambiguous_phone(to, valid.targets[0].to):
                 raise InvalidField("to", _AMBIGUOUS_PHONE)
+            self._check_number(valid)
         except InvalidField as error:
             heading = self._layout.heading(self._layout.recipients[kind])
             raise _RowRefused(
@@ -142,10 +155,14 @@ class _RowChecker:
 class _ReportBuilder:
     """Merges repeated recipients, keeps the report, and fills a chunk."""
 
-    def __init__(self, layout: FileLayout, scratch: sqlite3.Connection) -> None:
+    def __init__(
+        self, layout: FileLayout, scratch: sqlite3.Connection, prices: PriceList | None
+    ) -> None:
         columns = {kind: layout.heading(column) for kind, column in layout.recipients.items()}
         self.report = Report(source=layout.table.source, columns=columns)
         self._seen = scratch
+        self._prices = prices
+        self._cost = self._fallback_cost = 0
         scratch.execute("CREATE TABLE seen (recipient BLOB PRIMARY KEY, row) WITHOUT ROWID")
         self._begin_chunk()
 
@@ -165,6 +182,7 @@ class _ReportBuilder:
         self._entries.append(entry)
         self._bytes += valid.size
         self.report.recipients += 1
+        self._add_cost(valid)
         if skipped := valid.targets[0].skipped_fallbacks:
             self.report.skipped_fallbacks += 1
             if len(self.report.skipped_fallback_rows) < _BAD_ROWS_LISTED:
@@ -186,8 +204,18 @@ class _ReportBuilder:
 
     def flush(self) -> tuple[Chunk, Report]:
         chunk = chunk_of(self._last_row, self._outline, self._entries)
+        self.report.cost = to_number(self._cost)
+        self.report.fallback_cost = to_number(self._fallback_cost)
         self._begin_chunk()
         return chunk, self.report
+
+    def _add_cost(self, valid: ValidRequest) -> None:
+        if self._prices is None:
+            return
+        cost_of, target = self._prices.highest_cost, valid.targets[0]
+        self._cost += cost_of(valid.request.channel, valid.lane, target.content)
+        for fallback in target.fallback:
+            self._fallback_cost += cost_of(fallback.channel, valid.lane, fallback.content)
 
     def _count(self, row: int) -> None:
         self._last_row = row

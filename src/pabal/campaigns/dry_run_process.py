@@ -22,6 +22,7 @@ from pabal.campaigns.files.table import BadFile
 from pabal.campaigns.views import CampaignRequest, Report
 from pabal.delivery.intake.validation import Templates, Validator
 from pabal.delivery.routing.slots import open_vendors
+from pabal.domain.messages import UNRESTRICTED, Reach
 from pabal.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class DryRunJob(NamedTuple):
     settings: Settings
     request: CampaignRequest
     templates: Templates
+    reach: Reach = UNRESTRICTED
 
 
 class DryRunProcess:
@@ -130,7 +132,9 @@ def _results(descriptor: int, job: DryRunJob, validator: Validator) -> Iterator[
 
     try:
         with os.fdopen(descriptor, "rb", buffering=0) as file:
-            yield from check_file(file, job.request, job.templates, validator, job.settings.region)
+            yield from check_file(
+                file, job.request, job.templates, validator, job.settings, job.reach
+            )
         yield None
     except BadFile as fault:
         yield fault

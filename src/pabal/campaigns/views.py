@@ -98,6 +98,10 @@ class Report(Struct):
         int, Meta(description="Recipients with a fallback channel that cannot carry their text.")
     ] = 0
     skipped_fallback_rows: Annotated[list[BadRow], Meta(description="The first 100.")] = []
+    cost: Annotated[float, Meta(description="The most that its own channel can cost.")] = 0
+    fallback_cost: Annotated[
+        float, Meta(description="The most that is added if every message falls back.")
+    ] = 0
     samples: Annotated[list[Sample], Meta(description="Dropped when the campaign ends.")] = []
     source: Annotated[str, Meta(description="How the file was read.")] = ""
     columns: Annotated[dict[RecipientKind, str], Meta(description="Where recipients are.")] = {}

@@ -14,6 +14,7 @@ from pabal.delivery.intake import cli as messages
 from pabal.delivery.routing import cli as routes
 from pabal.holds import cli as holds
 from pabal.keys import cli as keys
+from pabal.usage import cli as usage
 
 app = typer.Typer(
     help="A message platform on a parallel Kafka consumer.",
@@ -28,6 +29,8 @@ app.command()(serve.migrate)
 app.command()(messages.send)
 app.command()(messages.status)
 app.command()(routes.routes)
+app.command()(usage.usage)
+app.command()(usage.budget)
 app.command()(offsets.offsets)
 app.command()(simulator.simulator)
 app.command()(doctor.doctor)

@@ -28,10 +28,13 @@ from pabal.client.results import (
     Imported,
     Message,
     MessageStatus,
+    MonthlyBudget,
     Preview,
     Receipt,
     SkippedFallback,
     Template,
+    Usage,
+    UsageLine,
     User,
 )
 
@@ -55,6 +58,7 @@ __all__ = [
     "Message",
     "MessageRequest",
     "MessageStatus",
+    "MonthlyBudget",
     "NotFinal",
     "NotFound",
     "PabalError",
@@ -67,6 +71,8 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "Unreachable",
+    "Usage",
+    "UsageLine",
     "User",
     "verify_callback",
 ]

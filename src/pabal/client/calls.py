@@ -105,7 +105,7 @@ class Api:
         headers: Mapping[str, str] | None = None,
         repeatable: bool = True,
     ) -> Plan[Any]:
-        """Make a request and return its parsed JSON, or raise `PabalError`.
+        """Make a request and return its parsed JSON or its CSV text, or raise `PabalError`.
 
         Unless `repeatable`, it is retried only while it cannot have had an effect.
         """
@@ -136,6 +136,8 @@ class Api:
             error = errors.Unreachable(f"cannot reach {self.url}: {reply.cause}")
             error.in_doubt = reply.maybe_sent
             raise error
+        if reply.status == 200 and reply.headers.get("content-type", "").startswith("text/csv"):
+            return reply.body.decode()
         document = _json_object(reply.body)
         if reply.status == 204 or (reply.status // 100 == 2 and document is not None):
             return document

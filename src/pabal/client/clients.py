@@ -107,6 +107,10 @@ class Client(_Base["httpx.Client"]):
     get_template = blocking(operations.get_template)
     templates = blocking(operations.templates)
     preview_template = blocking(operations.preview_template)
+    usage = blocking(operations.usage)
+    usage_csv = blocking(operations.usage_csv)
+    put_budget = blocking(operations.put_budget)
+    delete_budget = blocking(operations.delete_budget)
     call = blocking(operations.call)
 
     def search(self, **filters: Unpack[Filters]) -> Iterator[Message]:
@@ -177,6 +181,10 @@ class AsyncClient(_Base["AsyncConnectionPool"]):
     get_template = awaitable(operations.get_template)
     templates = awaitable(operations.templates)
     preview_template = awaitable(operations.preview_template)
+    usage = awaitable(operations.usage)
+    usage_csv = awaitable(operations.usage_csv)
+    put_budget = awaitable(operations.put_budget)
+    delete_budget = awaitable(operations.delete_budget)
     call = awaitable(operations.call)
 
     async def search(self, **filters: Unpack[Filters]) -> AsyncIterator[Message]:

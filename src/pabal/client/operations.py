@@ -26,6 +26,7 @@ from pabal.client.results import (
     MessagePage,
     Preview,
     Template,
+    Usage,
     User,
     read,
 )
@@ -180,6 +181,26 @@ def preview_template(
     """Fills a template in, and sends nothing."""
     path = _path("templates", name, "preview", version=version)
     return read(Preview, (yield from api.call("POST", path, {"variables": variables})))
+
+
+def usage(api: Api, month: str | None = None, *, caller: str | None = None) -> Plan[Usage]:
+    """Return the counts and cost of a month, such as `2027-01`, or of this one."""
+    return read(Usage, (yield from api.call("GET", _path("usage", month=month, caller=caller))))
+
+
+def usage_csv(api: Api, month: str | None = None, *, caller: str | None = None) -> Plan[str]:
+    """Return a month's usage as CSV, beginning with the byte order mark that Excel needs."""
+    return str((yield from api.call("GET", _path("usage", "export", month=month, caller=caller))))
+
+
+def put_budget(api: Api, caller: str, amount: float) -> Plan[None]:
+    """Set the most that a caller may spend in a calendar month. It takes an admin key."""
+    yield from api.call("PUT", _path("budgets", caller), {"amount": amount})
+
+
+def delete_budget(api: Api, caller: str) -> Plan[None]:
+    """Remove a caller's budget. It takes an admin key."""
+    yield from api.call("DELETE", _path("budgets", caller))
 
 
 def call(api: Api, /, method: str, path: str, body: object = None, **headers: str) -> Plan[Any]:

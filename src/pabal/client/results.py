@@ -167,6 +167,41 @@ class Preview:
     channels: dict[str, dict[str, Any]]
 
 
+@dataclass(frozen=True, slots=True)
+class UsageLine:
+    """What one caller sent on one channel through one provider."""
+
+    caller: str
+    channel: str
+    provider: str
+    count: int
+    unanswered: int
+    lms: int
+    segments: int
+    cost: float
+
+
+@dataclass(frozen=True, slots=True)
+class MonthlyBudget:
+    """A caller's ceiling, and what it has spent this month."""
+
+    caller: str
+    budget: float
+    spent: float
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """A calendar month's usage, with the sums of `count` and `cost`."""
+
+    month: str
+    time_zone: str
+    count: int
+    cost: float
+    items: list[UsageLine]
+    budgets: list[MonthlyBudget]
+
+
 def read(shape: type[T], document: object) -> T:
     """Convert parsed JSON to the type `shape`. A missing field becomes None, or an empty list."""
     return cast(T, _reader(cast(Any, shape))(document))

@@ -11,7 +11,7 @@ from pabal.consumer import Record, dead_letter
 from pabal.delivery.completion import Completion, FailedDelivery
 from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
 from pabal.delivery.schedule.records import Parked
-from pabal.domain.events import DeliveryEvent, TokenRetirement
+from pabal.domain.events import Event
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.receipts import Awaited, ReceiptBatch, ReceivedReceipt
 from pabal.framework.topics import RETRY_TIERS, Topics, encode_batches
@@ -80,7 +80,7 @@ class RecordBuilder:
     def to_complete(
         self,
         completions: Sequence[Completion],
-        other_events: Sequence[DeliveryEvent | TokenRetirement] = (),
+        other_events: Sequence[Event] = (),
     ) -> list[Produce]:
         """Return the dead letters, fallback notices and events of these completions."""
         records = []

@@ -122,6 +122,25 @@ class TokenRetirement(Struct, frozen=True, array_like=True, kw_only=True, gc=Fal
     those that any process found meanwhile, in whichever order they come."""
 
 
+class BilledCall(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
+    """A call that a text or email vendor may bill. `delivery_id` and `at` identify it."""
+
+    delivery_id: DeliveryId
+    at: Time
+    caller: str
+    channel: Channel
+    provider: str
+    cost: Annotated[int, Meta(ge=0, le=10**15)]
+    """In millionths, at the price in force when the call was made."""
+    quantity: Count = 1
+    """How many times the price is due, as for the segments of a text."""
+    is_lms: bool = False
+    unanswered: bool = False
+
+
+Event = AcceptedMessage | DeliveryEvent | TokenRetirement | BilledCall
+
+
 class EventBatch(Struct, frozen=True, omit_defaults=True):
     """One log record. It holds many events, since a record costs more than an event."""
 
@@ -129,6 +148,7 @@ class EventBatch(Struct, frozen=True, omit_defaults=True):
     accepted: list[AcceptedMessage] = []
     steps: list[DeliveryEvent] = []
     retirements: list[TokenRetirement] = []
+    billed_calls: list[BilledCall] = []
 
 
 def allows_fallback(event: DeliveryEvent, expires_at: float) -> bool:

@@ -79,6 +79,8 @@ class Reach(Struct, frozen=True, omit_defaults=True, gc=False):
 
     test: bool = False
     only_to: tuple[str, ...] | None = None
+    countries: tuple[str, ...] | None = None
+    """Where its texts may go, in place of the countries in the settings."""
 
     def covers(self, other: "Reach") -> bool:
         """Return whether everyone whom `other` can reach is within this reach too."""
@@ -119,6 +121,8 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether a test key sent it. Every delivery of such a message takes `TEST_ROUTE`."""
     only_to: tuple[str, ...] | None = None
     """The only addresses that its key may reach."""
+    countries: tuple[str, ...] | None = None
+    """Where its key's texts may go, in place of the countries in the settings."""
 
     @property
     def deadline(self) -> float:

@@ -6,7 +6,14 @@ from typing import TypeVar
 
 import msgspec
 
-from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch, TokenRetirement
+from pabal.domain.events import (
+    AcceptedMessage,
+    BilledCall,
+    DeliveryEvent,
+    Event,
+    EventBatch,
+    TokenRetirement,
+)
 from pabal.domain.messages import LANES, Lane
 from pabal.log import Produce, Topic
 
@@ -67,9 +74,7 @@ class Topics:
         dead_letters = Topic(self.dead_letters, max(retention, _DEAD_LETTER_RETENTION))
         return [*(Topic(name, retention) for name in names), dead_letters]
 
-    def to_history(
-        self, events: Sequence[AcceptedMessage | DeliveryEvent | TokenRetirement]
-    ) -> list[Produce]:
+    def to_history(self, events: Sequence[Event]) -> list[Produce]:
         return [Produce(self.events, value) for value in encode_batches(events, _events)]
 
 
@@ -84,10 +89,11 @@ def encode_batches(items: Sequence[Item], wrap: Callable[[Sequence[Item]], objec
     return encode_batches(items[:half], wrap) + encode_batches(items[half:], wrap)
 
 
-def _events(events: Sequence[AcceptedMessage | DeliveryEvent | TokenRetirement]) -> EventBatch:
+def _events(events: Sequence[Event]) -> EventBatch:
     return EventBatch(
         v=1,
         accepted=[event for event in events if type(event) is AcceptedMessage],
         steps=[event for event in events if type(event) is DeliveryEvent],
         retirements=[event for event in events if type(event) is TokenRetirement],
+        billed_calls=[event for event in events if type(event) is BilledCall],
     )

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 
 from pabal.consumer import Batch, Record
-from pabal.domain.events import AcceptedMessage, DeliveryEvent, EventBatch
+from pabal.domain.events import AcceptedMessage, BilledCall, DeliveryEvent, EventBatch
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.history.erasure import EraseRelated
@@ -15,6 +15,7 @@ from pabal.history.store import HistoryWriter
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.log import Produce
+from pabal.usage.store import UsageStore
 from pabal.users.device_store import DeviceStore
 
 ChangeRecords = Callable[[Sequence[DeliveryEvent]], Awaitable[list[Produce]]]
@@ -33,9 +34,10 @@ async def add_history(
     wiring: Wiring, change_records: ChangeRecords, erase_related: EraseRelated
 ) -> None:
     database = wiring.backends.database
-    history = HistoryWriter(database, erase_related)
+    usage = UsageStore(database, wiring.settings)
+    history = HistoryWriter(database, erase_related, usage.calendar)
     stage = HistoryStage(
-        history, DeviceStore(database), wiring.settings.history.days, change_records
+        history, usage, DeviceStore(database), wiring.settings.history.days, change_records
     )
     # First, or today's rows could miss their period. Writing goes on either way.
     with suppress(StoreUnavailable):
@@ -53,13 +55,19 @@ async def add_history(
 
 
 class HistoryStage:
-    """Stores batches of events, and retires the dead tokens that they report."""
+    """Stores batches of events, counts their usage, and retires the dead tokens they report."""
 
     def __init__(
-        self, history: HistoryWriter, devices: DeviceStore, days: int, change_records: ChangeRecords
+        self,
+        history: HistoryWriter,
+        usage: UsageStore,
+        devices: DeviceStore,
+        days: int,
+        change_records: ChangeRecords,
     ) -> None:
         self._devices = devices
         self._history = history
+        self._usage = usage
         self._days = days
         self._change_records = change_records
 
@@ -69,7 +77,8 @@ class HistoryStage:
         if retirements := [retirement for events in batches for retirement in events.retirements]:
             await self._devices.retire(retirements)
         retention = RetentionCutoff.at(time.time(), self._days)
-        for accepted, steps in _in_chunks(batches):
+        for accepted, steps, billed_calls in _in_chunks(batches):
+            await self._usage.record(billed_calls, steps, time.time())
             await self._history.write(accepted, steps, retention)
             metrics.count_final_statuses(steps)
         await asyncio.sleep(pause_after(batches, time.time() - records[0].timestamp / 1000))
@@ -94,13 +103,15 @@ def pause_after(batches: Sequence[EventBatch], age: float) -> float:
 
 def _in_chunks(
     batches: Sequence[EventBatch],
-) -> Iterator[tuple[list[AcceptedMessage], list[DeliveryEvent]]]:
+) -> Iterator[tuple[list[AcceptedMessage], list[DeliveryEvent], list[BilledCall]]]:
     accepted: list[AcceptedMessage] = []
     steps: list[DeliveryEvent] = []
+    billed_calls: list[BilledCall] = []
     for events in batches:
         accepted += events.accepted
         steps += events.steps
-        if len(accepted) + len(steps) >= _EVENTS_AT_ONCE:
-            yield accepted, steps
-            accepted, steps = [], []
-    yield accepted, steps
+        billed_calls += events.billed_calls
+        if len(accepted) + len(steps) + len(billed_calls) >= _EVENTS_AT_ONCE:
+            yield accepted, steps, billed_calls
+            accepted, steps, billed_calls = [], [], []
+    yield accepted, steps, billed_calls

@@ -20,6 +20,7 @@ from pabal.history.writer import in_shards
 from pabal.holds.rules import Selector
 from pabal.infra.sql.columns import is_storable_id
 from pabal.infra.sql.database import TIME_LIMIT, Database, Workload
+from pabal.usage.rules import BillingCalendar
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ _SLOWEST_ROWS_PER_SECOND = 2000
 _UPKEEP_TIME_LIMIT = 60.0
 _MOST_IN_A_LOOK_UP = 500
 _PERIODS_AHEAD = 3
+_UTC = BillingCalendar("UTC")
 _SHARDS = 4
 """Processes that write together must agree on this."""
 
@@ -111,9 +113,15 @@ class HistoryStore:
 class HistoryWriter(HistoryStore):
     """A `HistoryStore` that can also add events, erase recipients and delete old messages."""
 
-    def __init__(self, database: Database, erase_related: erasure.EraseRelated) -> None:
+    def __init__(
+        self,
+        database: Database,
+        erase_related: erasure.EraseRelated,
+        calendar: BillingCalendar = _UTC,
+    ) -> None:
         super().__init__(database)
         self._erase_related = erase_related
+        self._calendar = calendar
 
     async def write(
         self,
@@ -130,7 +138,9 @@ class HistoryWriter(HistoryStore):
         batches = in_shards(accepted, steps, 1 if self._backend.has_one_writer else _SHARDS)
         writes = [
             self._run(
-                Workload.HISTORY_WRITES, partial(b.write, retention, self._erase_related), limit
+                Workload.HISTORY_WRITES,
+                partial(b.write, retention, self._erase_related, self._calendar),
+                limit,
             )
             for b in batches
         ]

@@ -18,6 +18,8 @@ from pabal.history.rows import HistoryRows, by_message, identity, searched_recip
 from pabal.history.tables import ERASED
 from pabal.history.timeline import status_of
 from pabal.infra.sql.columns import first_id_at, is_storable_id, label_digest
+from pabal.usage.rules import BillingCalendar, UsageChanges
+from pabal.usage.store import add_usage
 
 logger = logging.getLogger(__name__)
 
@@ -63,12 +65,17 @@ class HistoryWrite:
         self._steps = arrived
         self._recipients = {key: searched_recipient(message) for key, message in accepted.items()}
         self._rollup_changes = RollupChanges()
+        self._usage = UsageChanges()
         self._new_steps: list[DeliveryEvent] = []
         self._new_statuses: list[tuple[str, str, int | None]] = []
         self._moved: defaultdict[str, list[str]] = defaultdict(list)
 
     def write(
-        self, retention: RetentionCutoff, erase_related: EraseRelated, rows: HistoryRows
+        self,
+        retention: RetentionCutoff,
+        erase_related: EraseRelated,
+        calendar: BillingCalendar,
+        rows: HistoryRows,
     ) -> None:
         rows.backend.lock_history(rows.connection, self._shard)
         before = rows.statuses(self._ids())
@@ -85,6 +92,7 @@ class HistoryWrite:
             message = known.get(key) or self._messages.get(key)
             self._fold(message, before.get(key), earlier.get(key, []), self._steps.get(key, []))
         self._store(rows)
+        add_usage(rows.backend, rows.connection, self._usage, calendar)
 
     def _ids(self) -> list[str]:
         return list(self._messages | self._steps)
@@ -115,6 +123,7 @@ class HistoryWrite:
         if new:
             self._new_steps += new
             self._rollup_changes.count_steps(old, new)
+            self._usage.add_pushes(old, new)
         if message is None:  # Its steps came first.
             return
         every = old + new

@@ -6,6 +6,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable
 from datetime import datetime
+from decimal import Decimal
 
 MEDIA_TYPE = "text/csv"
 
@@ -30,7 +31,7 @@ def csv_header(names: Iterable[str]) -> bytes:
 
 
 def csv_rows(rows: Iterable[Iterable[object]]) -> bytes:
-    """Return rows as CSV lines. None is an empty cell, and a time is in ISO 8601."""
+    """Return rows as CSV lines. None is empty, a time is in ISO 8601, and a Decimal a number."""
     lines = io.StringIO()
     csv.writer(lines, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in rows)
     return lines.getvalue().encode()
@@ -39,4 +40,6 @@ def csv_rows(rows: Iterable[Iterable[object]]) -> bytes:
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return value.isoformat(timespec="milliseconds")
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     return "" if value is None else as_text(str(value))

@@ -53,9 +53,13 @@ class ApiKey(msgspec.Struct, frozen=True):
     def reach(self) -> Reach:
         """Whom its messages may reach."""
         limits = self.limits
-        if limits is None or not (limits.test or limits.only_to):
+        if limits is None or not (limits.test or limits.only_to or limits.countries):
             return UNRESTRICTED
-        return Reach(limits.test, tuple(sorted(limits.only_to)) if limits.only_to else None)
+        return Reach(
+            limits.test,
+            tuple(sorted(limits.only_to)) if limits.only_to else None,
+            tuple(sorted(limits.countries)) if limits.countries else None,
+        )
 
     @property
     def reads_other_callers(self) -> bool:
@@ -144,6 +148,8 @@ class KeyStore:
                     kind = "a test key" if other.is_test else "a real key"
                     reason = f"This caller has {kind}. Test and real keys need different names."
                     raise KeyLookupError("name_in_use", reason)
+            if limits and limits.budget is not None:
+                set_budget(connection, name, limits.budget)
             connection.execute(_insert(key))
 
         await self._database.run(Workload.CHANGES, add)
@@ -196,6 +202,20 @@ def read_keys(connection: Connection, *conditions: ColumnElement[bool]) -> list[
     """Return the keys that meet the conditions, oldest first."""
     query = api_keys.select().where(*conditions).order_by(api_keys.c.created_at, api_keys.c.id)
     return msgspec.convert(connection.execute(query).all(), list[ApiKey], from_attributes=True)
+
+
+def set_budget(connection: Connection, caller: str, amount: float | None) -> bool:
+    """Give every key of a caller this budget, or none. Return False if no key has that name."""
+    theirs = (
+        api_keys.select()
+        .where(api_keys.c.name == caller)
+        .order_by(api_keys.c.created_at, api_keys.c.id)
+    )
+    keys = connection.execute(theirs.with_for_update()).all()
+    for key in keys:
+        limits = (key.limits or {}) | {"budget": amount}
+        connection.execute(api_keys.update().where(api_keys.c.id == key.id).values(limits=limits))
+    return bool(keys)
 
 
 def _new_key(name: str, scopes: Collection[str], limits: Limits | None) -> tuple[ApiKey, str]:

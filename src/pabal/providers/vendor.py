@@ -17,6 +17,7 @@ from pabal.domain.receipts import Awaited, Receipt
 from pabal.domain.weights import Weight
 from pabal.infra.field_errors import matching
 from pabal.infra.rate_limits import CallLimit as CallLimit  # Plug-ins import it from here.
+from pabal.providers.prices import BillingUnits, Prices
 
 Rate = Annotated[float, Meta(gt=0, le=10_000_000)]
 _TollFree = Annotated[
@@ -55,6 +56,8 @@ class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
     """Its share of each of its channels, until an operator sets weights through the API."""
     opt_out_number: _TollFree | None = None
     """Its free number for refusing text advertisements. In Korea it sends none without it."""
+    prices: Prices = Prices()
+    """What it charges, for usage and budgets."""
 
     def channels(self) -> tuple[Channel, ...]:
         """Return the channels that these settings are enough to send on."""
@@ -170,6 +173,14 @@ class Vendor(ABC, Generic[Settings]):
         connecting. Many calls run at once, and may share a request. No request may be sent after
         the message has expired or the call has been cancelled.
         """
+
+    @classmethod
+    def billing_units(cls, channel: Channel, content: Content) -> BillingUnits:
+        """Return what the vendor bills for this content: by default, one of the channel's price.
+
+        It may raise `InvalidField` only for content that `check` refuses.
+        """
+        return BillingUnits(channel)
 
     def read_webhook(self, webhook: Webhook) -> list[Receipt]:
         """Authenticate a webhook and return its receipts.

@@ -38,6 +38,7 @@ from pabal.keys.api import KeyRoutes
 from pabal.keys.auth import Keyring
 from pabal.templates.api import TemplateRoutes
 from pabal.templates.cache import TemplateCache
+from pabal.usage.api import UsageRoutes
 from pabal.users.api import UserRoutes
 from pabal.users.device_api import DeviceRoutes
 
@@ -68,6 +69,7 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
         ),
         DeadLetterRoutes(wiring),
         KeyRoutes(wiring),
+        UsageRoutes(wiring),
         AuditRoutes(wiring),
         CallbackRoutes(wiring),
         AlertRoutes(wiring),

@@ -21,12 +21,14 @@ from pabal.framework.wiring import Wiring
 from pabal.history.stage import add_history
 from pabal.holds.follower import holds_rule
 from pabal.keys.only_to import only_to_rule
+from pabal.usage.budgets import budget_rule
 
 SEND_POLICY: tuple[RuleFactory, ...] = (
     holds_rule,
     expiry_rule,
     address_rule,
     only_to_rule,
+    budget_rule,
     advertising_rule,  # Last, since it counts a message against the daily cap if none objects.
 )
 """The rules that every delivery passes just before it is sent. The first objection wins."""

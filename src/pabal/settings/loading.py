@@ -15,6 +15,7 @@ from pabal.providers.registry import vendor_type, vendor_type_names
 from pabal.providers.vendor import PushAdapter
 from pabal.settings.environment import override, requires_data_dir
 from pabal.settings.model import LANE_DEFAULTS, LaneSettings, PushEntry, Settings, VendorEntry
+from pabal.settings.sms import SmsSettings
 from pabal.settings.table import Name
 
 DEFAULT_FILE = Path("pabal.toml")
@@ -63,9 +64,11 @@ class _Reader:
         lanes = self._lanes(self._read(document.pop("lanes", {}), Tables, "lanes"))
         providers = self._read(document.pop("providers", {}), Tables, "providers")
         settings = self._read(document, Settings, "")
+        countries = settings.sms.countries
         settings = replace(
             settings,
             region=settings.region.upper(),
+            sms=SmsSettings(countries and tuple(map(str.upper, countries))),
             data_dir=self._folder / settings.data_dir,
             kafka=settings.kafka and dict(_dotted(settings.kafka)),
             lanes=lanes,
@@ -122,6 +125,14 @@ def _dotted(table: Tables, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
+def _is_country(code: str) -> bool:
+    if code == "KR":  # Spares most installations the slow import.
+        return True
+    import phonenumbers
+
+    return code in phonenumbers.SUPPORTED_REGIONS
+
+
 def _check(settings: Settings) -> None:
     """Raise `InvalidField` for settings that are valid one by one, but not together."""
     cluster = {"kafka": settings.kafka, "redis": settings.redis, "database": settings.database}
@@ -136,11 +147,11 @@ def _check(settings: Settings) -> None:
     for lane, limits in settings.lanes.items():
         if limits.ttl > settings.topics.retention:
             raise InvalidField(f"lanes.{lane}.ttl", "is longer than topics.retention")
-    if settings.region != "KR":
-        import phonenumbers
-
-        if settings.region not in phonenumbers.SUPPORTED_REGIONS:
-            raise InvalidField("region", "is not a country's two-letter code")
+    if not _is_country(settings.region):
+        raise InvalidField("region", "is not a country's two-letter code")
+    for code in settings.sms.countries or ():
+        if not _is_country(code):
+            raise InvalidField("sms.countries", f"{code!r} is not a two-letter code such as KR")
     served: dict[tuple[str, str], str] = {}
     for name, adapter, provider in settings.push_providers:
         kind = adapter.device_kind

@@ -12,6 +12,7 @@ from pabal.settings.ads import AdSettings
 from pabal.settings.alerts import AlertSettings
 from pabal.settings.callbacks import CallbackSettings
 from pabal.settings.history import HistorySettings
+from pabal.settings.sms import SmsSettings
 from pabal.settings.table import DAY, Name, Positive, Seconds, SettingsTable
 
 LOG_FILE, STATE_FILE, STORE_FILE = "log.db", "state.db", "store.db"
@@ -99,6 +100,7 @@ class Settings(SettingsTable, frozen=True):
     topics: TopicSettings = TopicSettings()
     lanes: dict[Lane, LaneSettings] = {}
     receipts: ReceiptSettings = ReceiptSettings()
+    sms: SmsSettings = SmsSettings()
     ads: AdSettings = AdSettings()
     alerts: AlertSettings = AlertSettings()
     history: HistorySettings = HistorySettings()

@@ -177,6 +177,7 @@ def _messages(
             trace=origin.trace,
             test=test,
             only_to=only_to,
+            countries=origin.reach.countries,
         )
         yield target, message.starting(begins) if target.fallback else message
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from pabal.delivery.intake.key_limits import check_reach
+from pabal.channels.destinations import TextDestinations
+from pabal.delivery.intake.key_limits import check_destinations, check_reach
 from pabal.delivery.intake.validation import ValidRequest
 from pabal.framework.wiring import Wiring
 from pabal.keys.auth import Keyring, require_traffic
 from pabal.keys.store import ApiKey
+from pabal.usage.budgets import BudgetFollower
 
 
 class Admission:
@@ -14,6 +16,8 @@ class Admission:
 
     def __init__(self, wiring: Wiring, keyring: Keyring) -> None:
         self._keyring = keyring
+        self._destinations = TextDestinations(wiring.settings)
+        self._budgets = wiring.shared(BudgetFollower)
 
     async def check(self, key: ApiKey, requests: Sequence[ValidRequest]) -> Sequence[ValidRequest]:
         """Return the requests as they are to be enqueued, or raise `Problem` or `InvalidField`.
@@ -24,6 +28,9 @@ class Admission:
         for valid in requests:
             for channel in (valid.request.channel, *valid.request.fallback):
                 require_traffic(key, channel, valid.lane)
+            request = valid.request
+            check_destinations(self._destinations, valid, key.reach.countries)
+            await self._budgets.require(key, request.channel, request.send_at)
         return requests
 
     async def charge(self, key: ApiKey, requests: Sequence[ValidRequest]) -> None:

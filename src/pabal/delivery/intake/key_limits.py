@@ -1,9 +1,12 @@
-"""Checks valid requests against the apps and addresses that their API key is limited to."""
+"""Checks valid requests against the apps, addresses and countries that their key is limited to."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from pabal.channels.destinations import TextDestinations
 from pabal.delivery.intake.validation import ValidRequest
+from pabal.domain.messages import InvalidField
 from pabal.framework.http.problems import Problem
+from pabal.infra.field_errors import nested_under
 from pabal.keys.auth import require_app
 from pabal.keys.only_to import is_allowed
 from pabal.keys.store import ApiKey
@@ -23,3 +26,20 @@ def check_reach(key: ApiKey, requests: Sequence[ValidRequest]) -> None:
             if target.kind != "user" and not is_allowed(only_to, valid.request.channel, target.to):
                 detail = "This API key may reach only the addresses that it was created with."
                 raise Problem(403, "recipient_not_allowed", detail, f"to[{index}]")
+
+
+def check_destinations(
+    destinations: TextDestinations, valid: ValidRequest, countries: Collection[str] | None
+) -> None:
+    """Raise `InvalidField` if a request for texts names a number that may not get one.
+
+    `countries` are the key's own, if it has any. The send policy checks users' numbers.
+    """
+    if valid.request.channel != "sms":
+        return
+    for index, target in enumerate(valid.targets):
+        if target.kind == "phone":
+            try:
+                destinations.require(target.to, countries)
+            except InvalidField as error:
+                raise nested_under(error, f"to[{index}]") from None

@@ -6,6 +6,7 @@ import time
 
 from msgspec.structs import replace
 
+from pabal.channels.destinations import TextDestinations
 from pabal.channels.registry import CHANNELS
 from pabal.delivery.send.stage import BATCH_SPACING
 from pabal.domain.final_outcomes import FinalOutcome
@@ -96,6 +97,9 @@ def check_address(facts: DeliveryFacts, now: float) -> Decision | None:
 
 
 async def address_rule(lane: Lane, wiring: Wiring) -> PolicyRule:
-    """Return the send policy's rule that stops a send to an address that its user has left."""
+    """Return the send policy's rule for addresses: still its user's, and one that may be texted.
+
+    They are one rule so that a number is refused only after it has been brought up to date.
+    """
     source = AddressSource(lane, wiring.backends.database, BATCH_SPACING[lane])
-    return PolicyRule([check_address], source)
+    return PolicyRule([check_address, TextDestinations(wiring.settings).check], source)

@@ -5,7 +5,7 @@ from collections import Counter
 
 from pabal.delivery.completion import Completion
 from pabal.delivery.records import RecordBuilder
-from pabal.domain.events import DeliveryEvent, TokenRetirement
+from pabal.domain.events import DeliveryEvent, Event
 from pabal.domain.messages import Lane
 from pabal.domain.outcomes import Verdict
 from pabal.domain.receipts import Awaited, ReceivedReceipt
@@ -16,7 +16,7 @@ from pabal.infra.batching import Batcher
 from pabal.log import Log, Produce
 
 logger = logging.getLogger(__name__)
-Item = Completion | DeliveryEvent | TokenRetirement | Awaited | ReceivedReceipt | Produce
+Item = Completion | Event | Awaited | ReceivedReceipt | Produce
 
 
 class LogWriter(Batcher[Item, None]):
@@ -31,13 +31,11 @@ class LogWriter(Batcher[Item, None]):
     async def _append(self, items: list[Item]) -> None:
         completions = [item for item in items if type(item) is Completion]
         events = [completion.event for completion in completions]
-        other_events: list[DeliveryEvent | TokenRetirement] = []
+        other_events: list[Event] = []
         records = []
         if len(completions) < len(items):
             events += [item for item in items if type(item) is DeliveryEvent]
-            other_events += [
-                item for item in items if isinstance(item, DeliveryEvent | TokenRetirement)
-            ]
+            other_events += [item for item in items if isinstance(item, Event)]
             records += [item for item in items if type(item) is Produce]
             records += self._records.to_receipts(
                 [i for i in items if isinstance(i, Awaited | ReceivedReceipt)]

@@ -23,6 +23,7 @@ from pabal.delivery.routing.route import Route
 from pabal.delivery.routing.slots import ProviderSlot
 from pabal.delivery.send.deadlines import DeadlineCaller
 from pabal.delivery.send.log_writer import LogWriter
+from pabal.delivery.send.metering import UsageMeter
 from pabal.delivery.send.pending_receipts import PendingReceiptWriter
 from pabal.delivery.send.policy import SendPolicy
 from pabal.domain.final_outcomes import FinalOutcome
@@ -36,6 +37,7 @@ from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 from pabal.infra.batching import Batcher
 from pabal.infra.state.interface import DedupMarker
+from pabal.usage.pricing import PriceList
 
 BATCH_SPACING: dict[Lane, float] = {"realtime": 0.005, "bulk": 0.02, "ad": 0.02}
 """The longest that a busy lane gathers look-ups or writes for one round trip, in seconds."""
@@ -76,6 +78,7 @@ class SendStage:
         self._completions: Batcher[tuple[DedupMarker, Completion], None] = Batcher(
             self._write_markers, spacing, then=self._log_writer
         )
+        self._meter = UsageMeter(self._log_writer, PriceList(wiring.settings))
         window = wiring.settings.receipts.window
         self._pending_receipts = PendingReceiptWriter(
             self._log_writer, ReceiptStore(backends.database), window
@@ -152,14 +155,17 @@ class SendStage:
     async def _follow_up(
         self, delivery: Delivery, route: Route[Any], call: ProviderCall
     ) -> Decision:
-        """Decide what follows a call, and record what it revealed about receipts and addresses.
+        """Decide what follows a call, and record its cost, its pending receipt and dead addresses.
 
         These are written before the dedup marker: a replay stops at the marker, and would never
         write them.
         """
         outcome = call.outcome
+        metering = self._meter.start(call)
         may_be_reported = call.gives_receipts and outcome.verdict in (Verdict.SENT, Verdict.UNKNOWN)
         is_awaited = may_be_reported and await self._pending_receipts.record(_awaited(call, route))
+        if metering:
+            await self._meter.finish(metering)
         if outcome.verdict is Verdict.SENT:
             return FinalOutcome.HANDED_OVER if is_awaited else FinalOutcome.SENT
 

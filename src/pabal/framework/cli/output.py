@@ -1,6 +1,7 @@
 """Prints tables and message timelines for people to read."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 import typer
@@ -41,6 +42,11 @@ def print_timeline(message: dict[str, Any]) -> None:
         if receipt := delivery["receipt"]:
             answer = _words(receipt["code"], receipt["carrier"])
             typer.echo(f"    {receipt['at']}  {delivery['provider']}: receipt {answer}")
+
+
+def format_amount(amount: float) -> str:
+    """Return an amount of money with separators, and only the decimals that it needs."""
+    return f"{Decimal(str(amount)).normalize():,f}"
 
 
 def _words(*words: str | None) -> str:

@@ -4,6 +4,8 @@ import re
 
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.providers.korean.text import kind_of
+from pabal.providers.prices import BillingUnits
 
 _MOBILE = "1[016789][0-9]{7,8}"
 _is_mobile = re.compile(rf"\+82{_MOBILE}").fullmatch
@@ -41,6 +43,11 @@ def alimtalk_parts(provider: str, content: Content, limit: int) -> tuple[str, di
         if "#{" in value and any(f"#{{{other}}}" in value for other in variables):
             raise InvalidField("template", f"the value of {name} names a variable")
     return alimtalk.templates[provider], variables
+
+
+def korean_billing_units(channel: Channel, content: Content) -> BillingUnits:
+    """Return what a Korean vendor bills: one SMS, LMS or AlimTalk, whatever its length."""
+    return BillingUnits("lms" if channel == "sms" and kind_of(content) == "LMS" else channel)
 
 
 def unsupported_outcome(error: InvalidField | UnicodeError) -> Outcome:

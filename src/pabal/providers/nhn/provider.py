@@ -9,12 +9,14 @@ from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Awaited, Receipt
 from pabal.providers import credentials
 from pabal.providers.korean import reading
+from pabal.providers.korean.content import korean_billing_units
 from pabal.providers.korean.polling import ReceiptPoll
 from pabal.providers.nhn import reports
 from pabal.providers.nhn.alimtalk import AlimTalkProduct
 from pabal.providers.nhn.product import NhnProduct
 from pabal.providers.nhn.settings import NhnSettings
 from pabal.providers.nhn.sms import SmsProduct
+from pabal.providers.prices import BillingUnits
 from pabal.providers.vendor import OptOutPage, Vendor, Webhook
 
 _NOT_SET_UP = Outcome(Verdict.ELSEWHERE, "channel_not_set_up")
@@ -44,6 +46,10 @@ class Nhn(Vendor[NhnSettings]):
         if channel not in self._products:
             raise InvalidField("to", f"cannot be reached: provider {self.name} has no {channel}")
         self._products[channel].parts(address, content)
+
+    @classmethod
+    def billing_units(cls, channel: Channel, content: Content) -> BillingUnits:
+        return korean_billing_units(channel, content)
 
     async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
         product = self._products.get(delivery.message.channel)

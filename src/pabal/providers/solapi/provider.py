@@ -14,10 +14,16 @@ from pabal.providers import credentials
 from pabal.providers.http import Transport
 from pabal.providers.korean import reading
 from pabal.providers.korean import text as korean_text
-from pabal.providers.korean.content import alimtalk_parts, national_number, unsupported_outcome
+from pabal.providers.korean.content import (
+    alimtalk_parts,
+    korean_billing_units,
+    national_number,
+    unsupported_outcome,
+)
 from pabal.providers.korean.polling import ReceiptPoll
 from pabal.providers.korean.reading import Json
 from pabal.providers.korean.settings import sender_digits
+from pabal.providers.prices import BillingUnits
 from pabal.providers.request_batcher import RequestBatch, RequestBatcher
 from pabal.providers.solapi import answers, limits, reports
 from pabal.providers.solapi.lists import ListReader
@@ -50,6 +56,10 @@ class Solapi(Vendor[SolapiSettings]):
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
         self._message(channel, address, content)
+
+    @classmethod
+    def billing_units(cls, channel: Channel, content: Content) -> BillingUnits:
+        return korean_billing_units(channel, content)
 
     async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
         ticket = str(Ticket.of(delivery))

@@ -8,9 +8,11 @@ from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Awaited, Receipt
 from pabal.providers import credentials
 from pabal.providers.http import Transport
+from pabal.providers.prices import BillingUnits
 from pabal.providers.twilio import answers
 from pabal.providers.twilio.polling import TwilioPoll
-from pabal.providers.twilio.request import MessageForm
+from pabal.providers.twilio.request import MessageForm, whole_text
+from pabal.providers.twilio.segments import count_segments
 from pabal.providers.twilio.settings import TwilioSettings
 from pabal.providers.twilio.webhook import StatusCallbacks
 from pabal.providers.vendor import NotAuthentic, Vendor, Webhook
@@ -35,6 +37,10 @@ class Twilio(Vendor[TwilioSettings]):
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
         self._form.text_for(address, content)
+
+    @classmethod
+    def billing_units(cls, channel: Channel, content: Content) -> BillingUnits:
+        return BillingUnits("sms", count_segments(whole_text(content)))
 
     async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
         deadline, expires_at = monotonic() + time_limit, delivery.message.expires_at

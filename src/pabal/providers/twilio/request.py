@@ -40,11 +40,7 @@ class MessageForm:
         check_characters = korean_text.byte_length if number.startswith(_KOREA) else _check_unicode
         check_characters("title", title or "")
         check_characters("body", content.body)
-        text = content.body
-        if title:  # One label opens the whole text.
-            if title.startswith(AD_LABEL):
-                text = text.removeprefix(f"{AD_LABEL} ")
-            text = f"{title}\n{text}"
+        text = whole_text(content)
         if (length := len(text.encode("utf-16-le")) // 2) > LONGEST_TEXT:
             counted = "characters with the title" if title else "characters"
             raise InvalidField("body", f"is {length:,} {counted}; Twilio takes {LONGEST_TEXT:,}")
@@ -67,6 +63,16 @@ class MessageForm:
             raise InvalidField("to", "is the sender's own number, which Twilio refuses")
         if self._sender_is_a_name and number.startswith(_KOREA):
             raise InvalidField("to", "is in Korea, where a sender must be a number and not a name")
+
+
+def whole_text(content: Content) -> str:
+    """Return the body, after the title as its first line if there is one."""
+    body, title = content.body or "", korean_text.subject(content)
+    if not title:
+        return body
+    if title.startswith(AD_LABEL):  # One label opens the whole text.
+        body = body.removeprefix(f"{AD_LABEL} ")
+    return f"{title}\n{body}"
 
 
 def _check_unicode(field: str, text: str) -> None:

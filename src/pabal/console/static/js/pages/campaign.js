@@ -143,6 +143,9 @@ const dryRun = (report) =>
     ),
     rowsWithReasons("What is wrong", report.bad_rows),
     report.bad > report.bad_rows.length && h("p.muted", "The export has all the bad rows."),
+    report.cost > 0 && h("p", `It costs up to ${report.cost.toLocaleString("en")}.`),
+    report.fallback_cost > 0 &&
+      h("p", `If every message falls back, that adds ${report.fallback_cost.toLocaleString("en")}.`),
     report.skipped_fallbacks > 0 &&
       h(
         "p.muted",

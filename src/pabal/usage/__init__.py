@@ -1,0 +1,1 @@
+"""What each caller sends and what it costs: prices, monthly usage, and budgets."""
