@@ -112,7 +112,10 @@ async def test_what_no_vendor_can_carry_is_refused_with_its_cause(site):
 
 async def test_only_a_vendor_that_can_carry_a_text_gets_it(site):
     await put(site, "/v1/routes/sms", {"weights": {"solapi": 1000, "nhn": 1000, "twilio": 1}})
-    message = await site.fate(text("+1 201 555 0123", body="On its way 🛵"))
+    key = (await site.http.post("/v1/keys", json={"name": "abroad", "countries": ["US"]})).json()
+    request = text("+1 201 555 0123", body="On its way 🛵")
+    [message_id] = await site.send(request, Authorization=f"Bearer {key['secret']}")
+    message = await site.timeline(message_id)
     assert (message["status"], message["deliveries"][0]["provider"]) == ("delivered", "twilio")
 
 

@@ -95,7 +95,9 @@ class UsageRoutes(RouteGroup):
             time_zone=self._usage.calendar.time_zone,
             count=sum(measures["count"] for measures in totals.values()),
             cost=to_number(sum(measures["cost"] for measures in totals.values())),
-            items=[UsageItem(*key, *_counts(of), to_number(of["cost"])) for key, of in totals.items()],
+            items=[
+                UsageItem(*key, *_counts(of), to_number(of["cost"])) for key, of in totals.items()
+            ],
             budgets=[
                 CallerBudget(name, to_number(balance.budget), to_number(balance.spent))
                 for name, balance in sorted(balances.items())

@@ -145,7 +145,8 @@ async def test_a_zero_weight_holds_and_with_no_vendor_texts_wait_until_they_expi
 
 async def test_texts_that_only_a_busy_vendor_can_carry_step_aside(tmp_path):
     providers = {"solapi": {}, "twilio": {"rate": 0.2}}
-    async with open_site(tmp_path, providers=providers, lane="concurrency = 5") as site:
+    toml = '[sms]\ncountries = ["KR", "US"]'
+    async with open_site(tmp_path, toml, providers=providers, lane="concurrency = 5") as site:
         await site.send(*(text(f"+1201555{n:04}") for n in range(100, 140)))
         domestic = text(phone(), body="가" * 900)
         await site.http.put("/v1/routes/sms", json={"weights": {"solapi": 1_000_000, "twilio": 1}})
