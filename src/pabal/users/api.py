@@ -3,6 +3,9 @@
 from functools import cache
 from zoneinfo import available_timezones
 
+from msgspec import UNSET, UnsetType
+from msgspec.structs import asdict
+
 from pabal.domain.messages import Carrier, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
@@ -26,6 +29,16 @@ class ProfileRequest(RequestBody, frozen=True):
     app: Label | None = None
 
 
+class ProfileChanges(RequestBody, frozen=True):
+    """A field that is left out stays as it is, and null clears one."""
+
+    phone: str | UnsetType | None = UNSET
+    email: str | UnsetType | None = UNSET
+    time_zone: str | UnsetType | None = UNSET
+    carrier: Carrier | UnsetType | None = UNSET
+    app: Label | None = None
+
+
 class UserRoutes(RouteGroup):
     def __init__(self, wiring: Wiring, on_addresses_lost: AddressesLost) -> None:
         super().__init__(wiring)
@@ -45,24 +58,27 @@ class UserRoutes(RouteGroup):
                 query=APP_QUERY,
             ),
             Endpoint(
+                "PATCH",
+                path,
+                self.patch_user,
+                "users",
+                200,
+                ProfileChanges,
+                UserProfile,
+                query=APP_QUERY,
+            ),
+            Endpoint(
                 "GET", path, self.get_user, "users", 200, returns=UserProfile, query=APP_QUERY
             ),
         ]
 
     async def put_user(self, call: Call) -> UserProfile:
-        """Set a user's phone number, email address and time zone."""
-        given: ProfileRequest = call.body
-        app, user = self.app_of(call, given.app), user_of(call)
-        if given.time_zone is not None and given.time_zone not in _time_zones():
-            raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
-        profile = UserProfile(
-            phone=None if given.phone is None else self.recipients.address("phone", given.phone),
-            email=None if given.email is None else self.recipients.address("email", given.email),
-            time_zone=given.time_zone,
-            carrier=given.carrier,
-        )
-        await self._users.put(app, user, profile, call.actor)
-        return profile
+        """Replace a user's whole profile. A field that is left out is cleared."""
+        return await self._update(call)
+
+    async def patch_user(self, call: Call) -> UserProfile:
+        """Change only the fields given, and return the whole profile. Null clears a field."""
+        return await self._update(call)
 
     async def get_user(self, call: Call) -> UserProfile:
         """A user's profile."""
@@ -70,6 +86,16 @@ class UserRoutes(RouteGroup):
         if profile := (await self._users.profiles([user])).get(user):
             return profile
         raise Problem(404, "not_found", "This user has no profile.", "user")
+
+    async def _update(self, call: Call) -> UserProfile:
+        changes = {name: value for name, value in asdict(call.body).items() if value is not UNSET}
+        app, user = self.app_of(call, changes.pop("app")), user_of(call)
+        if (zone := changes.get("time_zone")) is not None and zone not in _time_zones():
+            raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
+        for kind in ("phone", "email"):
+            if changes.get(kind) is not None:
+                changes[kind] = self.recipients.address(kind, changes[kind])
+        return await self._users.update(app, user, changes, call.actor)
 
 
 def user_of(call: Call) -> str:

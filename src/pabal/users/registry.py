@@ -4,7 +4,8 @@ Any of these changes can take an address away from a user. Each reports that to 
 hook, inside its own transaction, so that the user's refusal of advertisements stays on the address.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, bindparam, select
@@ -110,33 +111,43 @@ class DeviceRegistry(DeviceStore):
 
 
 class UserRegistry(UserStore):
-    """A `UserStore` that can also replace and delete profiles."""
+    """A `UserStore` that can also change and delete profiles."""
 
     def __init__(self, database: Database, on_addresses_lost: AddressesLost) -> None:
         super().__init__(database)
         self._on_addresses_lost = on_addresses_lost
 
     async def put(self, app: str, user: str, profile: UserProfile, by: Actor | None = None) -> None:
-        """Replaces the profile. The user's refusal of ads stays on an address that it loses.
+        """Replace the whole profile, as `update` would with every field."""
+        await self.update(app, user, asdict(profile), by)
 
-        A change of phone number or email address is audited under the name of `by`.
+    async def update(
+        self, app: str, user: str, changes: Mapping[str, Any], by: Actor | None = None
+    ) -> UserProfile:
+        """Set these fields of a profile, creating it if need be, and return the whole profile.
+
+        The user's refusal of ads stays on an address that it loses. A change of phone number or
+        email address is audited under the name of `by`.
         """
         backend = self._database.backend
+        values = {"user_id": user, **changes}  # An upsert must set something.
         upsert = (
             backend.upsert(users)
-            .values(user_digest=digest(app, user), app=app, user_id=user, **asdict(profile))
-            .on_conflict_do_update(index_elements=users.primary_key, set_=asdict(profile))
+            .values(user_digest=digest(app, user), app=app, **values)
+            .on_conflict_do_update(index_elements=users.primary_key, set_=values)
+            .returning(*users.c[UserProfile.__struct_fields__])
         )
 
-        def put(connection: Connection) -> None:
+        def update(connection: Connection) -> UserProfile:
             old = _locked_profile(app, user, connection)
+            new = UserProfile(*connection.execute(upsert).one())
             if by:
-                audit_contact_change(connection, by, app, user, old, profile)
-            lost = old.addresses() - profile.addresses()
+                audit_contact_change(connection, by, app, user, old, new)
+            lost = old.addresses() - new.addresses()
             self._on_addresses_lost(backend, connection, app, user, lost)
-            connection.execute(upsert)
+            return new
 
-        await self._database.run(Workload.CHANGES, put)
+        return await self._database.run(Workload.CHANGES, update)
 
     async def delete(self, app: str, user: str) -> None:
         """Delete a user's profile, their devices and the carrier learned for their number."""

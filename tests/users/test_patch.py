@@ -1,0 +1,21 @@
+"""Changing part of a profile."""
+
+import asyncio
+
+from pabal.users.api import ProfileChanges, ProfileRequest
+from pabal.users.store import UserProfile
+
+FULL = UserProfile("+821020000000", "a@example.com", "Asia/Seoul", "kt")
+
+
+def test_patch_takes_every_field_that_put_does():
+    assert set(ProfileChanges.__struct_fields__) == set(ProfileRequest.__struct_fields__)
+
+
+async def test_concurrent_changes_to_different_fields_are_all_kept(store):
+    fields = {name: getattr(FULL, name) for name in ("phone", "email", "time_zone", "carrier")}
+    await asyncio.gather(*(store.users.update("shop", "u", {k: v}) for k, v in fields.items()))
+    assert await store.users.update("shop", "u", {}) == FULL
+    cleared = await store.users.update("shop", "u", {"email": None})
+    assert cleared == UserProfile(FULL.phone, None, FULL.time_zone, FULL.carrier)
+    assert await store.users.profiles([("shop", "u")]) == {("shop", "u"): cleared}
