@@ -88,7 +88,7 @@ def test_fields_of_a_later_release_are_ignored_but_a_later_version_is_not_misrea
         TokenRetirement(app="a", kind="fcm", token="t", dead_at=1)
     ]
     with pytest.raises(ValidationError):
-        decode(MESSAGE_V1.replace('"v":1', '"v":2'), type=Message)
+        decode(MESSAGE_V1.replace('"v":1', '"v":3'), type=Message)
 
 
 def test_an_ordered_message_keeps_one_key_in_every_topic_and_others_share_none():
