@@ -28,6 +28,13 @@ REFUSED = {
     "POST /v1/messages/{id}/cancel": {},
     "GET /v1/users/{user}": {"params": SHOP},
     "PUT /v1/users/{user}": {"json": {"phone": "+821099998888", **SHOP}},
+    "PATCH /v1/users/{user}": {"json": {"email": "other@example.com", **SHOP}},
+    "GET /v1/users/{user}/preferences": {"params": SHOP},
+    "PUT /v1/users/{user}/preferences": {"json": {"categories": {}, **SHOP}},
+    "GET /v1/categories": {"params": SHOP},
+    "GET /v1/categories/{name}": {"params": SHOP},
+    "PUT /v1/categories/{name}": {"json": SHOP},
+    "DELETE /v1/categories/{name}": {"params": SHOP},
     "GET /v1/users/{user}/devices": {"params": SHOP},
     "POST /v1/users/{user}/devices": {"json": {"fcm": "another", **SHOP}},
     "DELETE /v1/users/{user}/devices": {"json": {"fcm": TOKEN, **SHOP}},
@@ -94,6 +101,9 @@ async def fill_shop(site, team):
     await ok(site, "POST", f"/v1/users/{USER}/devices", team, json={"fcm": TOKEN, **SHOP})
     await ok(site, "PUT", "/v1/consents", team, json=CONSENT)
     await ok(site, "PUT", "/v1/templates/order", team, json={"body": "From the shop"})
+    await ok(site, "PUT", "/v1/categories/order", team, json={"optional": True, **SHOP})
+    choices = {"categories": {"order": {"push": False}}, **SHOP}
+    await ok(site, "PUT", f"/v1/users/{USER}/preferences", team, json=choices)
     [message] = await site.send(text({"user": USER}, send_at=TOMORROW, **SHOP), **team)
     await site.timeline(message, when=bool)
     campaign = await ok(site, "POST", "/v1/campaigns", team, json=CAMPAIGN | {"name": "shop"})
@@ -151,6 +161,8 @@ async def test_a_scope_allows_only_its_own_routes(site, held, is_test):
         allowed = needed == held or (held == "read" and is_read and needed != "admin")
         allowed &= is_read or needed == "send" or not is_test
         answer = await site.http.request(method, re.sub("{.*?}", "x", path), headers=headers)
+        if route == "DELETE /v1/categories/{name}":  # Those of `default` take an admin key.
+            allowed = False
         assert (answer.status_code != 403) == allowed, route
 
 

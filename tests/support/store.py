@@ -4,7 +4,9 @@ from pabal.alerts.store import AlertStore
 from pabal.audit.store import AuditStore
 from pabal.callbacks.store import CallbackStore
 from pabal.campaigns.store import CampaignStore
-from pabal.categories import tables  # noqa: F401
+from pabal.categories.count_store import RecipientCountStore
+from pabal.categories.preference_store import PreferenceStore
+from pabal.categories.store import CategoryStore
 from pabal.consent.inherited_refusals import keep_refusals
 from pabal.consent.store import ConsentStore
 from pabal.console.store import SessionStore
@@ -46,6 +48,9 @@ class Store:
         self.history = HistoryWriter(database, erase_related)
         self.eraser = MessageEraser(database)
         self.templates = TemplateStore(database)
+        self.categories = CategoryStore(database)
+        self.preferences = PreferenceStore(database)
+        self.recipient_counts = RecipientCountStore(database)
         self.routes = RoutingStore(database)
         self.receipts = ReceiptStore(database)
         self.resends = ResendCopies(database)

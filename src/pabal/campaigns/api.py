@@ -20,6 +20,7 @@ from pabal.campaigns.rules import Campaign, CampaignPlan, count_done, stored_req
 from pabal.campaigns.store import CampaignStore
 from pabal.campaigns.uploads import KEEP_UNSTARTED, FileTooLarge, TooManyUploads, Uploads
 from pabal.campaigns.views import CampaignProgress, CampaignRequest, Campaigns
+from pabal.categories.catalog import CategoryCatalog
 from pabal.delivery.intake.validation import Validator
 from pabal.domain.messages import InvalidField
 from pabal.framework.http.bodies import declared_length
@@ -51,6 +52,7 @@ class CampaignRoutes(RouteGroup):
         self._keyring = keyring
         self._validator = validator
         self._templates = templates
+        self._categories = wiring.shared(CategoryCatalog)
         self._template_store = TemplateStore(self.database)
         self._campaigns = CampaignStore(self.database)
         self._history = HistoryStore(self.database)
@@ -205,10 +207,12 @@ class CampaignRoutes(RouteGroup):
         return found[:limit]
 
     async def _permit(self, call: Call, request: CampaignRequest) -> None:
-        """Check that the key may use the campaign's channels and lane.
+        """Check that the key may use its channels and lane, and that its category exists.
 
         Nothing is charged to its rate limit, because the feeder paces the campaign to that rate.
         """
+        if request.category:
+            await self._categories.require(request.app, request.category)
         channels = request.channel, *request.fallback
         await self._keyring.permit(call.key, [(channel, request.lane, 0) for channel in channels])
 

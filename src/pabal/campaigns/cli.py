@@ -39,6 +39,7 @@ def send(
     body: Annotated[str | None, typer.Option(help="#{column} is filled from each row.")] = None,
     title: str | None = None,
     template: str | None = None,
+    category: str | None = None,
     variable: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="For empty cells.")
     ] = None,
@@ -71,6 +72,7 @@ def send(
         "title": title,
         "body": body,
         "template": template,
+        "category": category,
         "variables": dict(map(name_and_value, variable or [])),
         "data": data and dict(map(name_and_value, data)),
         "fallback": fallback or [],

@@ -136,6 +136,7 @@ class CampaignPlan:
             lane=request.lane,
             template=request.template,
             template_version=request.template_version,
+            category=request.category,
             rate=campaign.rate or request.rate,
             report=self.report if campaign.report and state != "invalid" else None,
             queued=campaign.queued,

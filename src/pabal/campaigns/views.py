@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from pabal.categories.fields import CategoryName
 from pabal.delivery.intake.requests import MessageRequest, Recipient
 from pabal.domain.messages import DEFAULT_APP, Channel, Content, Lane, RecipientKind
 from pabal.infra.request_fields import Label, RequestBody
@@ -53,6 +54,7 @@ class CampaignRequest(RequestBody, frozen=True):
         dict[RecipientKind, Label],
         Meta(description="The heading of the recipients' column, if it is not a usual one."),
     ] = {}
+    category: CategoryName | None = None
 
     def message_to(self, recipients: list[Recipient]) -> MessageRequest:
         """Return the ordinary message request that sends this content to these recipients."""
@@ -70,6 +72,7 @@ class CampaignRequest(RequestBody, frozen=True):
             ttl=self.ttl,
             send_at=self.send_at,
             fallback=self.fallback,
+            category=self.category,
         )
 
 
@@ -117,6 +120,7 @@ class CampaignView(Struct):
     lane: Lane
     template: str | None
     template_version: int | None
+    category: str | None
     rate: float | None
     report: Annotated[Report, Meta(description="It grows while `checking`.")] | None
     queued: Annotated[int, Meta(description="Recipients handed to the senders so far.")]

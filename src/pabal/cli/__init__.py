@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from pabal.campaigns import cli as campaigns
+from pabal.categories import cli as categories
 from pabal.cli import demo, doctor, init, offsets, plan, serve, simulator
 from pabal.cli.errors import exit_on_expected_errors
 from pabal.consent import cli as consents
@@ -37,6 +38,7 @@ app.command()(doctor.doctor)
 app.command()(plan.plan)
 app.add_typer(keys.app, name="keys")
 app.add_typer(campaigns.app, name="campaign")
+app.add_typer(categories.app, name="categories")
 app.add_typer(consents.app, name="consents")
 app.add_typer(holds.app, name="holds")
 app.add_typer(dead_letters.app, name="dead-letters")

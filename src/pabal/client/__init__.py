@@ -20,6 +20,8 @@ from pabal.client.errors import (
 from pabal.client.requests import ConsentRecord, MessageRequest, Recipient
 from pabal.client.results import (
     Attempt,
+    Category,
+    CategoryLimit,
     Consent,
     ConsentChange,
     ConsentFeedPage,
@@ -44,6 +46,8 @@ __all__ = [
     "Attempt",
     "BadCallback",
     "BulkStopped",
+    "Category",
+    "CategoryLimit",
     "Client",
     "Conflict",
     "Consent",

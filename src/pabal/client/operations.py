@@ -1,5 +1,6 @@
 """What both clients can do, each written once as a plan. No I/O."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Unpack
@@ -11,6 +12,7 @@ from pabal.client.requests import (
     Channel,
     Filters,
     Lane,
+    Limit,
     Options,
     Profile,
     Recipient,
@@ -19,6 +21,7 @@ from pabal.client.requests import (
     Wording,
 )
 from pabal.client.results import (
+    Category,
     Consent,
     ConsentFeedPage,
     Device,
@@ -99,6 +102,11 @@ def put_user(api: Api, user: str, **profile: Unpack[Profile]) -> Plan[User]:
     return read(User, (yield from api.call("PUT", _path("users", user), profile)))
 
 
+def patch_user(api: Api, user: str, **changes: Unpack[Profile]) -> Plan[User]:
+    """Change only the fields given, and return the whole profile. None clears a field."""
+    return read(User, (yield from api.call("PATCH", _path("users", user), changes)))
+
+
 def get_user(api: Api, user: str, *, app: str | None = None) -> Plan[User]:
     """Raises `NotFound` if the user has no profile."""
     return read(User, (yield from api.call("GET", _path("users", user, app=app))))
@@ -158,6 +166,50 @@ def consent_feed(
     """Returns the changes of consent after `cursor`, oldest first. Store its `next` to read on."""
     path = _path("consents", "feed", cursor=cursor, limit=limit)
     return read(ConsentFeedPage, (yield from api.call("GET", path)))
+
+
+def put_category(
+    api: Api,
+    name: str,
+    *,
+    optional: bool = False,
+    limit: Limit | None = None,
+    app: str | None = None,
+) -> Plan[Category]:
+    """Add a category, or replace it whole."""
+    body = {"optional": optional, "limit": limit}
+    return read(Category, (yield from api.call("PUT", _path("categories", name, app=app), body)))
+
+
+def get_category(api: Api, name: str, *, app: str | None = None) -> Plan[Category]:
+    """Return a category, or raise `NotFound`."""
+    return read(Category, (yield from api.call("GET", _path("categories", name, app=app))))
+
+
+def categories(api: Api, *, app: str | None = None) -> Plan[list[Category]]:
+    """Return an app's categories, by name."""
+    return read(list[Category], (yield from api.call("GET", _path("categories", app=app)))["items"])
+
+
+def delete_category(api: Api, name: str, *, app: str | None = None) -> Plan[None]:
+    """Delete a category. Messages that name it are then refused."""
+    yield from api.call("DELETE", _path("categories", name, app=app))
+
+
+def put_preferences(
+    api: Api, user: str, categories: Mapping[str, Mapping[Channel, bool]], *, app: str | None = None
+) -> Plan[dict[str, dict[str, bool]]]:
+    """Replace the user's preferences, such as `{"reviews": {"push": False}}`, and return them."""
+    path = _path("users", user, "preferences", app=app)
+    return dict((yield from api.call("PUT", path, {"categories": categories}))["categories"])
+
+
+def get_preferences(
+    api: Api, user: str, *, app: str | None = None
+) -> Plan[dict[str, dict[str, bool]]]:
+    """Return the user's preferences by category and channel. One that is left out is on."""
+    path = _path("users", user, "preferences", app=app)
+    return dict((yield from api.call("GET", path))["categories"])
 
 
 def put_template(api: Api, name: str, **wording: Unpack[Wording]) -> Plan[Template]:

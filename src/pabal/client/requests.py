@@ -45,6 +45,7 @@ class Options(TypedDict, total=False):
     fcm: Mapping[str, Any] | None
     apns: Mapping[str, Any] | None
     keep_content: bool
+    category: str | None
 
 
 class MessageRequest(Options):
@@ -82,6 +83,13 @@ class Profile(TypedDict, total=False):
     time_zone: str | None
     carrier: Carrier | None
     app: str
+
+
+class Limit(TypedDict):
+    """At most `count` messages to one recipient in any `per` seconds."""
+
+    count: int
+    per: int
 
 
 class Token(TypedDict, total=False):

@@ -73,6 +73,7 @@ class Message(MessageStatus):
     lane: str
     to: dict[str, str]
     template: str | None
+    category: str | None
     campaign: str | None
     accepted_at: datetime
     send_at: datetime | None
@@ -86,6 +87,24 @@ class Message(MessageStatus):
 class MessagePage:
     items: list[Message]
     next: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class CategoryLimit:
+    """At most `count` messages to one recipient in any `per` seconds."""
+
+    count: int
+    per: int
+
+
+@dataclass(frozen=True, slots=True)
+class Category:
+    """A kind of message in one app. Users can turn an `optional` one off."""
+
+    app: str
+    name: str
+    optional: bool
+    limit: CategoryLimit | None
 
 
 @dataclass(frozen=True, slots=True)

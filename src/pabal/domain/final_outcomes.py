@@ -34,6 +34,8 @@ class FinalOutcome(Enum):
     COUNTRY_NOT_ALLOWED = 7, Status.SUPPRESSED, "country_not_allowed"
     PREMIUM_NUMBER = 7, Status.SUPPRESSED, "premium_number"
     BUDGET_EXCEEDED = 7, Status.SUPPRESSED, "budget_exceeded"
+    PREFERENCE = 7, Status.SUPPRESSED, "preference"
+    RECIPIENT_LIMIT = 7, Status.SUPPRESSED, "recipient_limit"
     CANCELLED = 8, Status.CANCELLED, "cancelled"
     DISCARDED = 8, Status.CANCELLED, "discarded"
     TTL_ELAPSED = 9, Status.EXPIRED, "ttl_elapsed"

@@ -121,6 +121,9 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether a test key sent it. Every delivery of such a message takes `TEST_ROUTE`."""
     only_to: tuple[str, ...] | None = None
     """The only addresses that its key may reach."""
+    category: str | None = None
+    earlier_channels: tuple[Channel, ...] = ()
+    """The channels that it fell back from. Kept only with a category, for its preferences."""
     countries: tuple[str, ...] | None = None
     """Where its key's texts may go, in place of the countries in the settings."""
 
@@ -143,6 +146,7 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
             content=leg.content,
             fallback=tuple(rest),
             ordering_key=None,
+            earlier_channels=(*self.earlier_channels, self.channel) if self.category else (),
         ).starting(now)
 
     def order_key(self) -> bytes | None:

@@ -7,6 +7,8 @@ that stores data by message id adds a line to `messages.erase_related` instead.
 import time
 from collections.abc import Sequence
 
+from pabal.categories.count_store import RecipientCountStore
+from pabal.categories.preference_store import PreferenceStore
 from pabal.consent.inherited_refusals import keep_refusals
 from pabal.consent.store import ConsentStore
 from pabal.dead_letters.store import DeadLetterStore
@@ -26,6 +28,8 @@ class UserEraser:
         self._devices = DeviceRegistry(database, keep_refusals)
         self._messages = MessageEraser(database)
         self._consents = ConsentStore(database)
+        self._preferences = PreferenceStore(database)
+        self._recipient_counts = RecipientCountStore(database)
         self._dead_letters = DeadLetterStore(database)
 
     async def erase(self, app: str, user: str, *, in_every_app: bool) -> None:
@@ -45,6 +49,9 @@ class UserEraser:
             await self._erase_recipients(app, user, tokens, in_every_app)
             await self._devices.remove_many(app, user, tokens)
         await self._users.delete(app, user)
+        # Only now, or a queued message that the user has turned off could still reach them.
+        await self._preferences.erase(app, user)
+        await self._recipient_counts.erase(app, user)
 
     async def _erase_recipients(
         self, app: str, user: str, recipients: Sequence[Recipient], in_every_app: bool

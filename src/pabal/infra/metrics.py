@@ -75,6 +75,10 @@ MARKERS_SKIPPED = Counter(
     "Realtime deliveries handled although their dedup marker could not be read or written.",
     ["operation"],
 )
+LIMITS_COUNTED_IN_MEMORY = Counter(
+    "pabal_limits_counted_in_memory",
+    "Realtime deliveries whose recipient limit one process counted alone, without the database.",
+)
 RECEIPTS = Counter(
     "pabal_receipts", "Deliveries closed by a receipt.", ["provider", "carrier", "result"]
 )

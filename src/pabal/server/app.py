@@ -12,6 +12,8 @@ from pabal.audit.api import AuditRoutes
 from pabal.callbacks.api import CallbackRoutes
 from pabal.campaigns.api import CampaignRoutes
 from pabal.campaigns.store import CampaignStore
+from pabal.categories.api import CategoryRoutes
+from pabal.categories.preference_api import PreferenceRoutes
 from pabal.consent.api import ConsentRoutes
 from pabal.consent.inherited_refusals import keep_refusals
 from pabal.dead_letters.api import DeadLetterRoutes
@@ -55,9 +57,11 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
         MessageRoutes(wiring, admission, validator, templates, intake, erase_content),
         StatsRoutes(wiring),
         DeviceRoutes(wiring, keep_refusals),  # Before the users, whose ids may hold slashes.
+        PreferenceRoutes(wiring),  # Likewise.
         UserRoutes(wiring, keep_refusals),
         ErasureRoutes(wiring),
         ConsentRoutes(wiring),
+        CategoryRoutes(wiring),
         TemplateRoutes(wiring, templates),
         CampaignRoutes(wiring, keyring, validator, templates),
         WeightRoutes(wiring),

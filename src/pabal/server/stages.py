@@ -7,6 +7,8 @@ from pabal.alerts.stage import add_alerts
 from pabal.callbacks.changes import ChangeNotifier
 from pabal.callbacks.stage import add_callbacks
 from pabal.campaigns.stage import add_campaigns
+from pabal.categories.limit_check import recipient_limit_rule
+from pabal.categories.preference_check import preference_rule
 from pabal.consent.ad_source import advertising_rule
 from pabal.dead_letters.stage import add_dead_letters
 from pabal.delivery.fallback.stage import add_fallback
@@ -29,7 +31,10 @@ SEND_POLICY: tuple[RuleFactory, ...] = (
     address_rule,
     only_to_rule,
     budget_rule,
-    advertising_rule,  # Last, since it counts a message against the daily cap if none objects.
+    preference_rule,
+    # These come last, since each counts the message if no other check objects.
+    advertising_rule,
+    recipient_limit_rule,
 )
 """The rules that every delivery passes just before it is sent. The first objection wins."""
 

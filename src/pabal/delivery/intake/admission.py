@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pabal.categories.catalog import CategoryCatalog
 from pabal.channels.destinations import TextDestinations
 from pabal.delivery.intake.key_limits import check_destinations, check_reach
 from pabal.delivery.intake.validation import ValidRequest
@@ -16,6 +17,7 @@ class Admission:
 
     def __init__(self, wiring: Wiring, keyring: Keyring) -> None:
         self._keyring = keyring
+        self._categories = wiring.shared(CategoryCatalog)
         self._destinations = TextDestinations(wiring.settings)
         self._budgets = wiring.shared(BudgetFollower)
 
@@ -29,6 +31,8 @@ class Admission:
             for channel in (valid.request.channel, *valid.request.fallback):
                 require_traffic(key, channel, valid.lane)
             request = valid.request
+            if request.category:
+                await self._categories.require(request.app, request.category)
             check_destinations(self._destinations, valid, key.reach.countries)
             await self._budgets.require(key, request.channel, request.send_at)
         return requests

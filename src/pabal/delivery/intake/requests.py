@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from pabal.categories.fields import CategoryName
 from pabal.channels.recipients import Party
 from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, Lane
 from pabal.infra.request_fields import Label, RequestBody
@@ -46,6 +47,7 @@ class MessageRequest(RequestBody, frozen=True):
     fcm: dict[str, Any] | None = None
     apns: dict[str, Any] | None = None
     keep_content: bool = False
+    category: CategoryName | None = None
 
 
 class BatchRequest(RequestBody, frozen=True):

@@ -44,7 +44,7 @@ class Workload(Enum):
     FOLLOW_UP_WRITES = auto()
     """Writes by background work, such as receipts, schedules, callbacks and replays."""
     FALLBACKS = auto()
-    """Reads and writes of fallback plans. They are kept apart since a login code may be waiting."""
+    """Fallback plans and realtime's recipient limits, for which a login code may be waiting."""
     CHANGES = auto()
     """Small writes, mostly for an API call, such as registering a device."""
 

@@ -22,6 +22,7 @@ function details(found) {
       App: found.app,
       Reference: found.reference,
       Template: found.template,
+      Category: found.category,
       Campaign: found.campaign && h("a", { href: `#/campaigns/${found.campaign}` }, found.campaign),
       Accepted: time(found.accepted_at),
       "Scheduled for": time(found.send_at),
