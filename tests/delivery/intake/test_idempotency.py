@@ -37,7 +37,7 @@ class Cluster:
         self._serials = itertools.count()
 
     def process(self):
-        return IdempotencyKeys(self.redis, self.store)
+        return IdempotencyKeys(self.redis, self.store.database)
 
     async def post(self, process, key="k", body=b"body", is_realtime=True):
         """Returns the serial number that the request's ids start from."""
