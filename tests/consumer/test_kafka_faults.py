@@ -14,7 +14,7 @@ from pabal.consumer import Buffer, ParallelConsumer, Produce, Reject
 from pabal.log.interface import Checkpoint
 from pabal.log.kafka import KafkaLog
 from pabal.log.kafka.properties import LIBRDKAFKA
-from tests.consumer.harness import Seen, forever, numbered
+from tests.consumer.harness import Seen, forever, numbered, running
 from tests.consumer.site import CLASSIC, PROTOCOLS, Site
 from tests.log.support import Member
 from tests.support.waiting import until
@@ -55,6 +55,22 @@ async def test_a_recreated_topic_is_read_from_its_start(site, protocol, caplog):
         await until(lambda: site.committed() == (8, None))
     assert seen == values(old + new)
     assert f"Topic {site.topic} was deleted and created again" in caplog.text
+
+
+async def test_a_recreated_topic_makes_no_other_topic_repeat(site):
+    other, seen = f"{site.topic}.other", []
+    await site.fill([*named(site, "old", 5), *[Produce(other, "other")] * 3], also=[other])
+
+    async def handle(record):
+        seen.append(record.value)
+        if (record.topic, record.offset) == (other, 0) and len(seen) <= 8:
+            await forever()
+
+    async with running(site.properties, handle, [site.topic, other]) as consumer:
+        await until(lambda: consumer.snapshot().completed == 7)
+        await site.recreate(new := named(site, "new", 8))
+        await until(lambda: set(seen).issuperset(values(new)))
+    assert seen.count(b"other") <= 4  # the one that was running may start again
 
 
 async def test_a_topic_that_is_recreated_under_a_backlog_is_read_from_its_start(site):

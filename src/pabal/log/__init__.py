@@ -1,4 +1,4 @@
-"""What the consumer reads and the stages write: Kafka, or an embedded file."""
+"""The log of topics that the consumer reads and the platform writes: Kafka, or a local file."""
 
 from pabal.log.interface import (
     Group,

@@ -24,7 +24,7 @@ class LogUnavailable(AppendFailed):
 
 
 class RecordRefused(AppendFailed):
-    """The log will not take a record however often it is asked: too large, or no such topic."""
+    """The log will never accept this record: it is too large, or its topic does not exist."""
 
 
 class LogBroken(Exception):
@@ -82,6 +82,8 @@ def _as_bytes(field: str, content: object) -> bytes | None:
 
 
 class Partition(NamedTuple):
+    """One partition of a topic."""
+
     topic: str
     number: int
 
@@ -94,7 +96,7 @@ class Checkpoint(NamedTuple):
 
 
 class Message(Protocol):
-    """A stored record. The methods are those of `confluent_kafka.Message`, to spare a copy."""
+    """A stored record. It has the methods of `confluent_kafka.Message`, which avoids a copy."""
 
     def offset(self) -> int: ...
     def key(self) -> bytes | None: ...
@@ -102,7 +104,7 @@ class Message(Protocol):
     def headers(self) -> list[Header] | None: ...
 
     def timestamp(self) -> tuple[int, int]:
-        """Kafka's kind of timestamp (1 is "created at"), and milliseconds since the epoch."""
+        """Return Kafka's timestamp type (1 is "create time"), and ms since the epoch."""
 
 
 class StoredMessage:
@@ -153,6 +155,8 @@ class Fetched(NamedTuple):
 
 
 class CommitResult(Enum):
+    """How the log answered a commit."""
+
     STORED = "stored"  # which also proves that the reader still owned the partitions
     REBALANCING = "rebalancing"  # the group is changing; try again later
     TOO_LARGE = "too large"  # try again with shorter metadata
@@ -187,7 +191,7 @@ class ConsumerHealth:
 
 
 class Listener(Protocol):
-    """What a reader tells its owner, on the owner's thread, from inside a call on the reader.
+    """Receives a reader's rebalance and commit callbacks, from inside calls on that reader.
 
     Lists of partitions are changes, never the whole assignment. A listener may call the reader's
     `commit` and `end_offset`, and never raises.
@@ -206,7 +210,7 @@ class Listener(Protocol):
         """These partitions may belong to another member already."""
 
     def committed(self, result: CommitResult) -> None:
-        """The answer to `start_commit`."""
+        """Receive the outcome of `Reader.start_commit`."""
 
 
 class Reader(Protocol):
@@ -218,9 +222,9 @@ class Reader(Protocol):
 
     @property
     def lease(self) -> float:
-        """Seconds for which this process can stand still and be sure to keep its partitions.
+        """Seconds for which this process can be frozen and still be sure to own its partitions.
 
-        `math.inf` where nobody can take them.
+        It is `math.inf` on a log where no other member can take them.
         """
 
     def subscribe(self, topics: Sequence[str]) -> None:
@@ -251,18 +255,18 @@ class Reader(Protocol):
         """Deliver nothing from this partition until `resume`."""
 
     def resume(self, partition: Partition) -> None:
-        """Go on after the last message delivered."""
+        """Deliver from this partition again, after the last message that was delivered."""
 
     def seek(self, partition: Partition, offset: int) -> None:
-        """Go on from `offset`, in a partition that has delivered messages. A pause stays."""
+        """Read from `offset` next, in a partition that has delivered messages. A pause stays."""
 
     def start_offset(self, partition: Partition) -> int | None:
         """Return the lowest offset that retention has left, as of the last fetch, if known."""
 
     def end_offset(self, partition: Partition, *, fresh: bool) -> int | None:
-        """The offset that the next record appended will get, or None if that is not known.
+        """Return the offset that the next appended record will get, or None if unknown.
 
-        Without `fresh` it may be the last one heard of, and must be cheap.
+        Without `fresh` it may be the cached value from the last fetch, and must be cheap.
         """
 
     def commit(self, checkpoints: Mapping[Partition, Checkpoint]) -> CommitResult:
@@ -333,7 +337,7 @@ class Log(Protocol):
         """Return if the log answers within a few seconds; else `LogUnavailable` or `LogBroken`."""
 
     async def close(self) -> None:
-        """Give appends under way a few seconds to finish, and let go. Stop consumers first."""
+        """Wait a few seconds for appends under way, and disconnect. Stop consumers first."""
 
     def group(self, name: str) -> Group:
-        """The first argument of a `ParallelConsumer`. Does no I/O."""
+        """Return a consumer group of this log, to pass to `ParallelConsumer`. Does no I/O."""

@@ -1,7 +1,7 @@
-"""A SQLite file that is as durable as its disk, for the embedded log and state.
+"""Async access to a SQLite file that syncs every commit, for the embedded log and state.
 
-One thread owns the connection. Whatever was asked for while it was busy goes into its next
-transaction, so concurrent writers share one fsync.
+One thread owns the connection. Requests that arrive while it is busy all go into its next
+transaction, so concurrent writers share one fsync (group commit).
 
 SQLite gives up the GIL for each statement and each row, and a busy event loop is slow to give it
 back. So an operation takes all its waiting requests at once, and should use few of either.
@@ -24,14 +24,17 @@ from typing import Any, NamedTuple, TypeVar
 
 logger = logging.getLogger(__name__)
 
-PATIENCE = 5.0
+DISK_TIMEOUT = 5.0
 """Seconds after which a disk that has not answered counts as unavailable."""
 
 _SWEEP_INTERVAL = 1.0
 _IDLE_WAL_BYTES = 16 << 20
-_LEAST_ROOM = 1 << 20
+_MIN_FREE_BYTES = 1 << 20
 _FAILURE_COUNTS_FOR = 10.0
-"""Seconds. Not until a write succeeds, since a load balancer may have stopped sending any."""
+"""Seconds for which `ping` reports a failed write.
+
+It cannot wait for a write to succeed, since a load balancer may have stopped sending any.
+"""
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -55,7 +58,7 @@ class Closed(DiskUnavailable):
 
 
 class Format(NamedTuple):
-    """What a file holds. `tag` is four letters that tell one kind of file from another."""
+    """A kind of file, and its schema. `tag` is four letters, stored as the application id."""
 
     name: str
     tag: bytes
@@ -74,7 +77,9 @@ _Outcome = tuple[_Job, Any]  # a result, or an exception
 
 
 class Database:
-    """Opens or creates the file at once, or raises `UnusableFile`.
+    """Runs reads and writes on a SQLite file's own thread.
+
+    The constructor opens or creates the file, or raises `UnusableFile`.
 
     `sweep` runs every second in a transaction. It deletes some of what is out of date, and
     returns whether there may be more.
@@ -95,17 +100,17 @@ class Database:
         self._thread.start()
 
     async def read(self, operation: Read[T, R], request: T) -> R:
-        """Sees every write that has returned. Raises `DiskUnavailable`."""
-        result: R = await self._ask(False, operation, request)
+        """Run a read, which sees every write that has returned. Raises `DiskUnavailable`."""
+        result: R = await self._request(False, operation, request)
         return result
 
     async def write(self, operation: Write[T, R], request: T) -> R:
-        """Returns once the write is on disk, whole. Raises `DiskUnavailable`.
+        """Run a write atomically, and return once it is on disk. Raises `DiskUnavailable`.
 
         Requests to one operation are applied in the order of the calls. A cancelled write is made
         whole or not at all.
         """
-        result: R = await self._ask(True, operation, request)
+        result: R = await self._request(True, operation, request)
         return result
 
     async def write_without_timeout(self, operation: Write[T, R], request: T) -> R:
@@ -115,41 +120,41 @@ class Database:
         return await future
 
     async def ping(self) -> None:
-        """Raises `DiskUnavailable` while the disk is full or stalled, or has just failed a write.
+        """Check the disk. Raises `DiskUnavailable` if it is full, stalled or just failed a write.
 
-        A write of its own would prove nothing: a small one fits where real ones do not.
+        It makes no test write, because a small one can fit where real ones do not.
         """
         await self.read(self._check_disk, None)
 
     def start_write(self, operation: Write[T, R], request: T) -> concurrent.futures.Future[R]:
-        """`write` for other threads than the event loop's."""
+        """Queue a write from any thread, and return a future for its result."""
         future: concurrent.futures.Future[R] = concurrent.futures.Future()
         self._submit(_Job(True, operation, request, future))
         return future
 
     def after_commit(self, callback: Callable[[], None]) -> None:
-        """For use inside a write. Calls back once it is on disk, and not if it is rolled back."""
+        """From inside a write, register a callback to run if and when it is committed."""
         self._after_commit.append(callback)
 
     def connect_reader(self) -> sqlite3.Connection:
-        """A further connection, whose reads never wait for a write. The caller closes it."""
+        """Open a read-only connection, which never waits for a write. The caller closes it."""
         return sqlite3.connect(f"{self._path.as_uri()}?mode=ro", uri=True)
 
     async def close(self) -> bool:
-        """Finishes what was asked for. False if the disk is stalled and the file still open."""
+        """Finish queued requests and close. Returns False if a stalled disk keeps it open."""
         self._closed = True
         self._jobs.put(None)
-        await asyncio.to_thread(self._thread.join, PATIENCE)
+        await asyncio.to_thread(self._thread.join, DISK_TIMEOUT)
         return not self._thread.is_alive()
 
-    async def _ask(self, writes: bool, operation: Callable[..., Any], request: object) -> Any:
+    async def _request(self, writes: bool, operation: Callable[..., Any], request: object) -> Any:
         future = asyncio.get_running_loop().create_future()
         self._submit(_Job(writes, operation, request, future))
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(DISK_TIMEOUT):
                 return await future
         except TimeoutError:
-            raise DiskUnavailable(f"{self._path}: no answer in {PATIENCE:g} s") from None
+            raise DiskUnavailable(f"{self._path}: no answer in {DISK_TIMEOUT:g} s") from None
 
     def _submit(self, job: _Job) -> None:
         if self._closed:
@@ -176,7 +181,7 @@ class Database:
             total, _, free = shutil.disk_usage(self._path.parent)
         except OSError as error:
             raise DiskUnavailable(f"{self._path}: {error.strerror}") from None
-        if total and free < _LEAST_ROOM:  # Some file systems give no figures.
+        if total and free < _MIN_FREE_BYTES:  # Some file systems give no figures.
             raise DiskUnavailable(f"{self._path}: the disk is full")
 
     def _run_read(self, job: _Job) -> _Outcome:
@@ -244,7 +249,7 @@ def _apply(connection: sqlite3.Connection, jobs: list[_Job]) -> list[_Outcome]:
 
 
 def _answer(outcomes: list[_Outcome]) -> None:
-    """Settles each future on its own thread, and wakes an event loop only once."""
+    """Resolve each future on the thread that owns it, waking each event loop only once."""
     by_loop = defaultdict(list)
     for outcome in outcomes:
         future = outcome[0].future
@@ -266,7 +271,7 @@ def _settle(outcomes: list[_Outcome]) -> None:
 
 
 def create_private(path: Path) -> None:
-    """Makes a missing file, and its folder, for their owner alone."""
+    """Create the file and its folder if they are missing, accessible to their owner only."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():

@@ -67,7 +67,7 @@ async def test_a_slow_append_to_the_embedded_log_is_waited_for_and_not_repeated(
             return write(*given)
 
         monkeypatch.setattr(tables, "append", slow_write)
-        monkeypatch.setattr(sqlite, "PATIENCE", 0.01)
+        monkeypatch.setattr(sqlite, "DISK_TIMEOUT", 0.01)
         append = asyncio.create_task(append_until_written(backends.log, [Produce("t", b"once")]))
         await until(lambda: writes)
         await asyncio.sleep(0.2)

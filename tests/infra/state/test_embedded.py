@@ -88,8 +88,8 @@ async def test_a_faulty_write_does_not_fail_those_that_share_its_transaction(sta
 async def test_a_stalled_disk_is_unavailable_in_time(state, monkeypatch):
     disk_is_back = threading.Event()
     with monkeypatch.context() as patch:
-        patch.setattr(sqlite, "PATIENCE", 0.05)
-        patch.setattr(embedded, "_add_marks", lambda *_: [disk_is_back.wait()])
+        patch.setattr(sqlite, "DISK_TIMEOUT", 0.05)
+        patch.setattr(embedded, "_add_markers", lambda *_: [disk_is_back.wait()])
         with pytest.raises(StateUnavailable, match="no answer"):
             await state.write_markers(make_marks(1))
     disk_is_back.set()

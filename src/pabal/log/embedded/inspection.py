@@ -1,4 +1,4 @@
-"""Looking into the embedded log, also while another process has it open."""
+"""Reads the embedded log's commits and offsets, even while another process has it open."""
 
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Writing the embedded log."""
+"""The `Log` in one SQLite file, which lets a single process run without Kafka."""
 
 import copy
 import fcntl
@@ -12,7 +12,7 @@ from typing import BinaryIO, Self
 
 from pabal.log.embedded import tables
 from pabal.log.embedded.range_reader import EmbeddedRangeReader
-from pabal.log.embedded.reader import EmbeddedReader, LogInUse, Tails
+from pabal.log.embedded.reader import EmbeddedReader, LogInUse, TopicEnds
 from pabal.log.interface import (
     Group,
     Listener,
@@ -44,7 +44,7 @@ class EmbeddedLog:
         # two separate appends in it would both start from the same offset.
         self._append_operation = self._append
         with closing(self._database.connect_reader()) as connection:
-            self._tails = Tails(tables.end_offsets(connection))
+            self._topic_ends = TopicEnds(tables.end_offsets(connection))
 
     def with_append_timeout(self) -> Self:
         """Return a view of this log whose appends raise `LogUnavailable` after a few seconds.
@@ -56,36 +56,36 @@ class EmbeddedLog:
         return view
 
     async def create_topics(self, topics: Sequence[Topic]) -> None:
-        await _available(self._database.write(self._create_topics, topics))
+        await _translating_errors(self._database.write(self._create_topics, topics))
 
     async def append(self, records: Sequence[Produce]) -> None:
         by_topic: _Append = defaultdict(list)
         for record in records:
             by_topic[record.topic].append(tables.entry(record))
         for topic in by_topic:
-            if topic not in self._tails.ends:
+            if topic not in self._topic_ends.ends:
                 raise RecordRefused(f"there is no topic {topic}")
-        await _available(self._write(self._append_operation, by_topic))
+        await _translating_errors(self._write(self._append_operation, by_topic))
 
     async def topic_names(self) -> list[str]:
-        return list(self._tails.ends)
+        return list(self._topic_ends.ends)
 
     async def ping(self) -> None:
-        await _available(self._database.ping())
+        await _translating_errors(self._database.ping())
 
     async def close(self) -> None:
-        self._tails.closed = True
+        self._topic_ends.closed = True
         if await self._database.close():
             self._lock.close()
 
     def group(self, name: str) -> Group:
-        return _Group(name, self, self._database, self._tails)
+        return _Group(name, self, self._database, self._topic_ends)
 
     def _create_topics(self, connection: Connection, requests: list[Sequence[Topic]]) -> None:
         tables.create_topics(connection, requests)
         names = {topic.name for topics in requests for topic in topics}
-        created = dict.fromkeys(names - self._tails.ends.keys(), 0)
-        self._database.after_commit(lambda: self._tails.advance(created))
+        created = dict.fromkeys(names - self._topic_ends.ends.keys(), 0)
+        self._database.after_commit(lambda: self._topic_ends.advance(created))
 
     def _append(self, connection: Connection, appends: list[_Append]) -> None:
         merged: _Append = defaultdict(list)
@@ -93,10 +93,10 @@ class EmbeddedLog:
             for topic, entries in by_topic.items():
                 merged[topic] += entries
         ends = {
-            topic: tables.append(connection, topic, self._tails.ends[topic], entries)
+            topic: tables.append(connection, topic, self._topic_ends.ends[topic], entries)
             for topic, entries in merged.items()
         }
-        self._database.after_commit(lambda: self._tails.advance(ends))
+        self._database.after_commit(lambda: self._topic_ends.advance(ends))
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,16 +104,16 @@ class _Group:
     name: str
     log: EmbeddedLog
     database: Database
-    tails: Tails
+    topic_ends: TopicEnds
 
     def open(self, topics: Sequence[str], listener: Listener) -> Reader:
-        return EmbeddedReader(self.database, self.tails, self.name, topics, listener)
+        return EmbeddedReader(self.database, self.topic_ends, self.name, topics, listener)
 
     def open_range_reader(self) -> EmbeddedRangeReader:
-        return EmbeddedRangeReader(self.database.connect_reader(), self.tails)
+        return EmbeddedRangeReader(self.database.connect_reader(), self.topic_ends)
 
 
-async def _available(answer: Awaitable[None]) -> None:
+async def _translating_errors(answer: Awaitable[None]) -> None:
     try:
         await answer
     except Closed as error:
@@ -123,7 +123,7 @@ async def _available(answer: Awaitable[None]) -> None:
 
 
 def _lock(path: Path) -> BinaryIO:
-    """Held until it is closed or the process ends, however that happens."""
+    """Lock the log against other processes, until the result is closed or the process ends."""
     # A file of its own: closing any descriptor of a database would drop SQLite's locks on it.
     lock_path = Path(f"{path.resolve()}.lock")
     create_private(lock_path)

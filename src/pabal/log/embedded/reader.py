@@ -19,17 +19,17 @@ from pabal.log.interface import (
     Partition,
     StoredMessage,
 )
-from pabal.log.sqlite import PATIENCE, Closed, Database, DiskUnavailable
+from pabal.log.sqlite import DISK_TIMEOUT, Closed, Database, DiskUnavailable
 
 _POLL_BYTES = 4 << 20
 
 
 class LogInUse(Exception):
-    """Another process has the log open, or another reader has this group's place in it."""
+    """Another process has the log open, or this group already has a reader of the topic."""
 
 
-class Tails:
-    """Where each topic ends on disk, and who reads it. Shared by all threads."""
+class TopicEnds:
+    """Tracks each topic's end offset, and wakes its readers when that moves. Thread-safe."""
 
     def __init__(self, ends: dict[str, int]) -> None:
         self.ends = ends
@@ -37,24 +37,26 @@ class Tails:
         self._readers: dict[tuple[str, str], threading.Event] = {}
         self._lock = threading.Lock()
 
-    def follow(self, group: str, topics: Sequence[str], news: threading.Event) -> None:
+    def register(self, group: str, topics: Sequence[str], wake_up: threading.Event) -> None:
+        """Have `wake_up` set when these topics grow, in place of any earlier ones."""
         with self._lock:
             for topic in topics:
-                if self._readers.get((group, topic), news) is not news:
+                if self._readers.get((group, topic), wake_up) is not wake_up:
                     raise LogInUse(f"group {group} already has a reader of {topic}")
-            self._readers = {place: own for place, own in self._readers.items() if own is not news}
-            self._readers.update({(group, topic): news for topic in topics})
+            self._readers = {key: own for key, own in self._readers.items() if own is not wake_up}
+            self._readers.update({(group, topic): wake_up for topic in topics})
 
-    def unfollow(self, news: threading.Event) -> None:
+    def unregister(self, wake_up: threading.Event) -> None:
         with self._lock:
-            self._readers = {place: own for place, own in self._readers.items() if own is not news}
+            self._readers = {key: own for key, own in self._readers.items() if own is not wake_up}
 
     def advance(self, ends: Mapping[str, int]) -> None:
+        """Record new end offsets, which must already be on disk."""
         with self._lock:
             self.ends.update(ends)
-            for (_, topic), news in self._readers.items():
+            for (_, topic), wake_up in self._readers.items():
                 if topic in ends:
-                    news.set()
+                    wake_up.set()
 
 
 @dataclass(slots=True)
@@ -66,20 +68,20 @@ class _Cursor:
 
 
 class EmbeddedReader:
-    """A `Reader`. While there is nothing new it sleeps, and does not touch the file."""
+    """Reads the embedded log for one group. It sleeps until an append wakes it."""
 
     lease = math.inf
 
     def __init__(
         self,
         database: Database,
-        tails: Tails,
+        topic_ends: TopicEnds,
         group: str,
         topics: Sequence[str],
         listener: Listener,
     ) -> None:
         self._database = database
-        self._tails = tails
+        self._topic_ends = topic_ends
         self._group = group
         self._opened_at = time.time()
         self._listener = listener
@@ -87,7 +89,7 @@ class EmbeddedReader:
         self._turns: deque[_Cursor] = deque()
         self._new_topics: Sequence[str] | None = None  # until the next poll
         self._commit: Future[None] | None = None
-        self._news = threading.Event()
+        self._wake_up = threading.Event()
         self._check_open()
         self._connection = database.connect_reader()
         try:
@@ -97,7 +99,7 @@ class EmbeddedReader:
             raise
 
     def subscribe(self, topics: Sequence[str]) -> None:
-        self._tails.follow(self._group, topics, self._news)
+        self._topic_ends.register(self._group, topics, self._wake_up)
         self._new_topics = topics
 
     def poll(self, timeout: float, limit: int) -> Sequence[Fetched]:
@@ -106,24 +108,24 @@ class EmbeddedReader:
             self._new_topics = None
             self._assign(topics)
         if not any(map(self._has_more, self._turns)):
-            self._news.wait(timeout)
-        self._news.clear()
+            self._wake_up.wait(timeout)
+        self._wake_up.clear()
         if self._commit and self._commit.done():
             finished, self._commit = self._commit, None
             self._listener.committed(_result(finished))
         return self._fetch(limit)
 
     def wake(self) -> None:
-        self._news.set()
+        self._wake_up.set()
 
     def health(self) -> ConsumerHealth:
-        if missing := [topic for topic in self._cursors if topic not in self._tails.ends]:
+        if missing := [topic for topic in self._cursors if topic not in self._topic_ends.ends]:
             reason = f"there is no topic {', '.join(missing)}"
             return ConsumerHealth(fetching=False, since=self._opened_at, reason=reason)
         return ConsumerHealth()
 
     def check_topic(self, topic: str) -> bool:
-        if topic not in self._tails.ends:
+        if topic not in self._topic_ends.ends:
             raise ValueError("there is no such topic")
         return True
 
@@ -141,7 +143,7 @@ class EmbeddedReader:
         return tables.start_offset(self._connection, partition.topic)
 
     def end_offset(self, partition: Partition, *, fresh: bool) -> int | None:
-        return self._tails.ends.get(partition.topic)
+        return self._topic_ends.ends.get(partition.topic)
 
     def commit(self, checkpoints: Mapping[Partition, Checkpoint]) -> CommitResult:
         return _result(self._store(checkpoints))
@@ -151,11 +153,11 @@ class EmbeddedReader:
         self._commit.add_done_callback(lambda _: self.wake())
 
     def close(self) -> None:
-        self._tails.unfollow(self._news)
+        self._topic_ends.unregister(self._wake_up)
         self._connection.close()
 
     def _check_open(self) -> None:
-        if self._tails.closed:
+        if self._topic_ends.closed:
             raise LogBroken("the log is closed")
 
     def _assign(self, topics: Sequence[str]) -> None:
@@ -172,7 +174,7 @@ class EmbeddedReader:
             self._listener.assigned({Partition(topic, 0): stored.get(topic) for topic in added})
 
     def _end(self, cursor: _Cursor) -> int:
-        return self._tails.ends.get(cursor.partition.topic, 0)
+        return self._topic_ends.ends.get(cursor.partition.topic, 0)
 
     def _has_more(self, cursor: _Cursor) -> bool:
         return not cursor.paused and cursor.position < self._end(cursor)
@@ -203,7 +205,7 @@ class EmbeddedReader:
 
 def _result(commit: Future[None]) -> CommitResult:
     try:
-        commit.result(PATIENCE)
+        commit.result(DISK_TIMEOUT)
     except (DiskUnavailable, TimeoutError):
         return CommitResult.FAILED
     return CommitResult.STORED

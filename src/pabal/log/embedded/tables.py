@@ -56,16 +56,17 @@ FORMAT = Format(
 MAX_RECORD_BYTES = 1 << 20
 _RUN_BYTES = 256 << 10
 _RUN_RECORDS = 1000
-_RUNS_A_SWEEP = 200
+_RUNS_PER_SWEEP = 200
 
 Entry = tuple[bytes | None, bytes | None, list[tuple[bytes, bytes | None]] | None, int]
 """A record's key, value, headers and size, in built-in types alone."""
 
 Commit = tuple[str, Mapping[Partition, Checkpoint]]
+"""A group's name, and the checkpoints to store for it."""
 
 
 def entry(record: Produce) -> Entry:
-    """Raises `RecordRefused` if the record is too large."""
+    """Convert a record to its stored form. Raises `RecordRefused` if it is too large."""
     key, value, headers = record.key, record.value, None
     size = len(key or b"") + len(value or b"")
     if record.headers:
@@ -97,7 +98,7 @@ def start_offset(connection: Connection, topic: str) -> int:
 
 
 def append(connection: Connection, topic: str, end: int, entries: list[Entry]) -> int:
-    """Stores the entries from offset `end` on, and returns the new end."""
+    """Store the entries from offset `end` on, and return the topic's new end offset."""
     now_ms = time.time_ns() // 1_000_000
     for run in _runs(entries):
         end += len(run)
@@ -118,7 +119,7 @@ def _runs(entries: list[Entry]) -> Iterator[list[Entry]]:
 def read(
     connection: Connection, topic: str, position: int, count: int, size: int
 ) -> list[StoredMessage]:
-    """Messages from `position` on, up to the end of the run that reaches `count` or `size`."""
+    """Return messages from `position` on, in whole rows, up to about `count` or `size` bytes."""
     rows = connection.execute(
         "SELECT end_offset, appended_ms, records FROM runs"
         " WHERE topic = ? AND end_offset > ? ORDER BY end_offset",
@@ -126,7 +127,7 @@ def read(
     )
     messages: list[StoredMessage] = []
     for end, appended_ms, records in rows:
-        run = _PlainValues(io.BytesIO(records)).load()[position - end :]
+        run = _BuiltinsOnlyUnpickler(io.BytesIO(records)).load()[position - end :]
         messages += [
             StoredMessage(offset, key, value, headers and _named(headers), appended_ms)
             for offset, (key, value, headers, _) in enumerate(run, end - len(run))
@@ -142,7 +143,7 @@ def _named(headers: list[tuple[bytes, bytes | None]]) -> list[Header]:
     return [(name.decode(), content) for name, content in headers]
 
 
-class _PlainValues(pickle.Unpickler):
+class _BuiltinsOnlyUnpickler(pickle.Unpickler):
     """Loads built-in values and nothing else, so that a file cannot run code."""
 
     def find_class(self, module_name: str, global_name: str, /) -> NoReturn:
@@ -168,11 +169,12 @@ def checkpoints(connection: Connection, group: str) -> dict[str, Checkpoint]:
 
 
 def delete_old_runs(connection: Connection) -> bool:
+    """Delete some rows that are past their topic's retention. Returns whether more may be."""
     deleted = connection.execute(
         """DELETE FROM runs WHERE rowid IN (
             SELECT runs.rowid FROM topics CROSS JOIN runs
             WHERE topic = name AND appended_ms < (? - retention) * 1000 LIMIT ?
         )""",
-        (time.time(), _RUNS_A_SWEEP),
+        (time.time(), _RUNS_PER_SWEEP),
     )
-    return deleted.rowcount == _RUNS_A_SWEEP
+    return deleted.rowcount == _RUNS_PER_SWEEP

@@ -41,7 +41,7 @@ class CommitSender:
         self._committed(_classify(error, answers))
 
     def abandon(self) -> None:
-        """Report the commit in flight, if any, as failed, because its client has been closed."""
+        """Report the commit in flight, if any, as failed, because its client is closing."""
         if self.in_flight:
             self.in_flight = False
             self._committed(CommitResult.FAILED)

@@ -150,6 +150,7 @@ class KafkaReader:
     def close(self) -> None:
         if not self._is_open:
             return
+        self._commits.abandon()
         # Closed with no partitions, a cooperative member never tells its group, whose next
         # rebalance then waits out the session. A static member is meant to leave that way.
         if not self._positions and not self._properties.get("group.instance.id"):
@@ -177,13 +178,12 @@ class KafkaReader:
         for topic in self._watch.recreated:
             message = "Topic %s was deleted and created again; reading it from its start"
             logger.warning(message, topic, extra={"topic": topic})
+        self._await_commit()
         if stale := [each for each in self._positions if each.topic in self._watch.recreated]:
-            self._await_commit()
             self._release(self._listener.lost, stale)
             # In case a commit for the old topic has reached the new one.
             self._commits.commit(self._consumer, [TopicPartition(*each, 0) for each in stale])
         self.close()
-        self._commits.abandon()
         if self._positions:
             self._release(self._listener.lost, list(self._positions))
         self._watch.accept_recreated()
