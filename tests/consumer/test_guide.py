@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -220,9 +221,21 @@ async def test_the_lifespan_runs_the_consumer_and_commits_at_its_end(guide):
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://app") as http:
         async with app.router.lifespan_context(app):
             await until(lambda: app.state.consumer.snapshot().completed == 2)
+            await until(app.state.consumer.health)
             assert (await http.get("/healthz")).status_code == 200
         assert (await http.get("/healthz")).status_code == 503
     assert guide.committed() == 2
+
+
+async def test_long_calls(guide, capsys):
+    await guide.run("Long calls", "a meeting")
+    assert "transcribed b'a meeting'" in capsys.readouterr().out
+
+
+def test_the_token_of_a_managed_kafka_expires_in_seconds(monkeypatch):
+    signer = Mock(**{"MSKAuthTokenProvider.generate_auth_token.return_value": ("token", 9000)})
+    monkeypatch.setitem(sys.modules, "aws_msk_iam_sasl_signer", signer)
+    assert Guide("127.0.0.1:1", "unused").load("Managed Kafka")["msk_token"](None) == ("token", 9)
 
 
 async def test_the_unit_tests_pass_with_no_broker():
