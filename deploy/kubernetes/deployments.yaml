@@ -13,7 +13,7 @@ spec:
     spec:
       containers:
         - name: pabal
-          args: [serve, --roles=api]
+          args: [serve, "--roles=api,ingest"]
           lifecycle:
             preStop:  # Serves on until the load balancer has stopped sending requests here.
               exec: {command: [sleep, "5"]}

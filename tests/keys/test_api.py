@@ -155,7 +155,7 @@ async def test_admin_actions_are_audited_with_their_outcome_and_no_secret_or_con
     assert {(e["via"], e["key_id"]) for e in entries} == {("api", admin["id"])}
     assert made["secret"] not in json.dumps(entries)
     assert "private" not in json.dumps(entries)
-    for path in ("/v1/audit", "/v1/keys", "/v1/dead-letters"):
+    for path in ("/v1/audit", "/v1/keys", "/v1/dead-letters/jobs"):
         assert (await site.http.get(path, headers=bearer(made["secret"]))).status_code == 403
 
 

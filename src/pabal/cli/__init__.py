@@ -14,6 +14,7 @@ from pabal.dead_letters import cli as dead_letters
 from pabal.delivery.intake import cli as messages
 from pabal.delivery.routing import cli as routes
 from pabal.holds import cli as holds
+from pabal.ingest import cli as ingest
 from pabal.keys import cli as keys
 from pabal.usage import cli as usage
 
@@ -37,6 +38,7 @@ app.command()(simulator.simulator)
 app.command()(doctor.doctor)
 app.command()(plan.plan)
 app.add_typer(keys.app, name="keys")
+app.add_typer(ingest.app, name="ingest")
 app.add_typer(campaigns.app, name="campaign")
 app.add_typer(categories.app, name="categories")
 app.add_typer(consents.app, name="consents")

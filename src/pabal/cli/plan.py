@@ -28,6 +28,9 @@ def plan(
     keyed: Annotated[
         float, typer.Option(help="Share of requests with a caller's own 24-hour key: 0 to 1.")
     ] = 0,
+    from_topics: Annotated[
+        float, typer.Option(help="Share of requests from callers' Kafka topics: 0 to 1.")
+    ] = 0,
     hours_a_day: Annotated[float, typer.Option(help="Hours a day at this rate.")] = 24,
     content_bytes: Annotated[int, typer.Option(help="Of title, body and data, as JSON.")] = 200,
     redis: Annotated[
@@ -55,6 +58,7 @@ def plan(
             to_users=to_users,
             batch=batch,
             keyed=keyed,
+            from_topics=from_topics,
             hours_a_day=hours_a_day,
             content_bytes=content_bytes,
             retention=max(settings.topics.retention, ttl or 0),

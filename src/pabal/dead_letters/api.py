@@ -8,7 +8,6 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from pabal.dead_letters.parsing import delivery_in
 from pabal.dead_letters.rules import Action, DeadLetter, DeadLetterJob, DeadLetterState, Position
 from pabal.dead_letters.store import DeadLetterStore
 from pabal.dead_letters.views import (
@@ -60,7 +59,7 @@ class DeadLetterRoutes(RouteGroup):
         path = "/v1/dead-letters"
         job = f"{path}/jobs/{{id}}"
         return [
-            Endpoint("GET", path, self.list_letters, "admin", 200, None, LetterPage, query=_QUERY),
+            Endpoint("GET", path, self.list_letters, "send", 200, None, LetterPage, query=_QUERY),
             Endpoint(
                 "POST", f"{path}/replay", self.replay_letters, "admin", 202, ReplayRequest, JobView
             ),
@@ -79,17 +78,21 @@ class DeadLetterRoutes(RouteGroup):
         ]
 
     async def list_letters(self, call: Call) -> LetterPage:
-        """Dead letters, newest first, and their counts by cause."""
+        """Dead letters, newest first, and their counts by cause.
+
+        Any key but an admin's sees only the requests that were refused from its caller's own topic.
+        """
         query, store = query_of(call, _Query), self._dead_letters
         selection, after = query.selection(), _position(query.cursor) if query.cursor else None
+        if not call.key.is_admin:
+            selection = replace(selection, topic=self.topics.requests(call.key.name))
         found = await store.page(selection, query.state, after, query.limit + 1, newest_first=True)
         letters = found[: query.limit]
-        originals = await store.originals([letter for letter in letters if letter.message_id])
-        deliveries = {key: delivery_in(original) for key, original in originals.items()}
+        originals = await store.originals([letter for letter in letters if letter.caller])
         groups = [] if after else await store.groups(selection, query.state, time.time())
         return LetterPage(
             groups=list(map(cause_view, groups)),
-            items=[letter_view(letter, deliveries.get(letter.id)) for letter in letters],
+            items=[letter_view(letter, originals.get(letter.id)) for letter in letters],
             next=_cursor(letters[-1]) if len(found) > query.limit else None,
         )
 

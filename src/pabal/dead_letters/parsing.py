@@ -9,22 +9,25 @@ from msgspec.structs import replace
 
 from pabal.channels.registry import CHANNELS
 from pabal.consumer import Record
+from pabal.dead_letters.refusals import FIRST_POSITION, REFUSAL_HEADER, REQUEST_REFUSED, Refusal
 from pabal.dead_letters.rules import UNREADABLE, DeadLetter, OriginalRecord
 from pabal.dead_letters.store import NewDeadLetter
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.ids import is_message_id
 from pabal.domain.messages import LANES, Delivery
 from pabal.domain.replays import next_generation
+from pabal.framework.topics import Topics
 from pabal.infra.sql.columns import digest
 
 _ORIGIN = "pabal.dead."
 _REPLAYABLE_REASONS = {outcome.reason for outcome in FinalOutcome if outcome.is_replayable}
 _LONGEST_CAUSE = 200
 _decode = Decoder(Delivery).decode
+_decode_refusal = Decoder(Refusal).decode
 
 
 def parse_dead_letter(record: Record[bytes], prefix: str, now: float) -> NewDeadLetter:
-    """Parse a record of the dead-letter topic. What is not a failed delivery is `unreadable`."""
+    """Parse a record of the dead-letter topic. What none of our stages wrote is `unreadable`."""
     origin = {
         name.removeprefix(_ORIGIN): (value or b"").decode(errors="replace")
         for name, value in record.headers
@@ -33,6 +36,10 @@ def parse_dead_letter(record: Record[bytes], prefix: str, now: float) -> NewDead
     own_headers = [header for header in record.headers if not header[0].startswith(_ORIGIN)]
     original = OriginalRecord(record.value, record.key, own_headers)
     dead_letter = _unreadable(record, origin, prefix, now)
+    if (caller := Topics(prefix).caller_of(origin.get("topic", ""))) and (
+        refusal := _refusal_in(origin)
+    ):
+        return _refused(dead_letter, replace(original, refusal=refusal), origin, caller)
     # The text of any other cause is dropped: a decoder quotes what it could not read.
     cause = origin.get("cause", "")[:_LONGEST_CAUSE]
     delivery = delivery_in(original) if cause.partition(": ")[0] in _REPLAYABLE_REASONS else None
@@ -91,6 +98,27 @@ def _undelivered(dead_letter: DeadLetter, cause: str, delivery: Delivery) -> Dea
         expires_at=message.expires_at,
         successor=next_generation(delivery).id,
     )
+
+
+def _refusal_in(origin: dict[str, str]) -> Refusal | None:
+    with suppress(DecodeError, RecursionError):
+        return _decode_refusal(origin.get(REFUSAL_HEADER.removeprefix(_ORIGIN), ""))
+    return None
+
+
+def _refused(
+    dead_letter: DeadLetter, original: OriginalRecord, origin: dict[str, str], caller: str
+) -> NewDeadLetter:
+    """Describe a refused request. Its replay will name where and when it was first written."""
+    assert original.refusal
+    position = ":".join(origin.get(name, "") for name in ("partition", "offset", "timestamp"))
+    # The last header of a name counts, so one from an earlier replay stays in force.
+    headers = [(FIRST_POSITION, position.encode()), *original.headers]
+    cause = original.refusal.cause[:_LONGEST_CAUSE]
+    dead_letter = replace(
+        dead_letter, reason=REQUEST_REFUSED, cause=cause, topic=origin["topic"], caller=caller
+    )
+    return NewDeadLetter(replace(dead_letter, lane=None), replace(original, headers=headers), None)
 
 
 def _number(text: str | None) -> int | None:

@@ -19,6 +19,7 @@ from pabal.dead_letters.rules import (
     DeadLetterJob,
     DeadLetterState,
     MessageHistory,
+    OriginalRecord,
     ReplayResult,
     result_by_history,
     result_by_marker,
@@ -40,7 +41,7 @@ _SECONDS_A_STEP = 0.2
 
 class ReplayRunner:
     def __init__(self, topics: Topics, ours: Collection[str], backends: Backends) -> None:
-        """`ours` names the platform's own topics. A replay writes to no other."""
+        """`ours` names the platform's own topics. Besides, a replay writes to request topics."""
         self._topics = topics
         self._records = RecordBuilder(self._topics)
         self._ours = ours
@@ -106,7 +107,7 @@ class ReplayRunner:
                     topic, original.value, original.key, original.headers
                 )
         results: dict[int, ReplayResult] = {
-            key: "replayed" if record.topic in self._ours else "no_topic"
+            key: "replayed" if self._may_write(record, originals[key]) else "no_topic"
             for key, record in records.items()
         }
         results |= await self._evaluate(
@@ -120,6 +121,10 @@ class ReplayRunner:
             if steps := [replay_event(delivery, job.started_at) for delivery in sent]:
                 await self._log.append(self._topics.to_history(steps))
         return results
+
+    def _may_write(self, record: Produce, original: OriginalRecord) -> bool:
+        """A refused request goes back to its caller's topic, unless it has no value."""
+        return bool(original.value) if original.refusal else record.topic in self._ours
 
     async def _evaluate(self, deliveries: Mapping[int, Delivery]) -> dict[int, ReplayResult]:
         """Decide whether to replay each delivery, by its dedup marker or else by history."""

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from pabal.dead_letters.refusals import Refusal
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Channel, Delivery, Lane
@@ -24,7 +25,7 @@ _SENT_MARKERS = (FinalOutcome.SENT.marker, FinalOutcome.HANDED_OVER.marker)
 
 
 class DeadLetter(Struct, frozen=True):
-    """A delivery that was given up, or a record that could not be read."""
+    """A delivery that was given up, a request that was refused, or an unreadable record."""
 
     id: int
     """The same for every copy of one delivery, or of one unreadable record."""
@@ -38,7 +39,7 @@ class DeadLetter(Struct, frozen=True):
     offset: int | None
     lane: Lane | None
     state: DeadLetterState = "waiting"
-    # The rest are known only of a delivery.
+    # The rest are known only of a delivery, except that a request has a caller.
     message_id: str | None = None
     channel: Channel | None = None
     provider: str | None = None
@@ -57,6 +58,8 @@ class OriginalRecord(Struct, frozen=True, array_like=True):
     value: bytes | None
     key: bytes | None
     headers: list[tuple[str, bytes | None]]
+    refusal: Refusal | None = None
+    """Only of a request from a caller's topic. An error can quote it, so both are erased as one."""
 
 
 class Selection(Struct, frozen=True, omit_defaults=True):

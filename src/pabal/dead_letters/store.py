@@ -198,6 +198,8 @@ def _row(arrival: NewDeadLetter, keep_for: float) -> tuple[object, ...]:
         message = delivery.message
         user = digest(message.app, message.to) if message.kind == "user" else None
         address = digest(message.app, delivery.address)
+    elif original.refusal:
+        user, address = original.refusal.user_digest, original.refusal.address_digest
     fields = (escape(field) if isinstance(field, str) else field for field in astuple(letter))
     return *fields, user, address, letter.died_at + keep_for, msgspec.msgpack.encode(original)
 

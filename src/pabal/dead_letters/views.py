@@ -6,18 +6,21 @@ from typing import Annotated, get_args
 from msgspec import Meta, Struct
 
 from pabal.channels.registry import DEVICE_KINDS
+from pabal.dead_letters.parsing import delivery_in
 from pabal.dead_letters.rules import (
     Action,
     DeadLetter,
     DeadLetterJob,
     DeadLetterState,
     JobState,
+    OriginalRecord,
     ReplayResult,
     Selection,
 )
 from pabal.dead_letters.store import CauseGroup
 from pabal.domain.masking import masked
-from pabal.domain.messages import Channel, Content, Delivery, Lane, RecipientKind
+from pabal.domain.messages import Channel, Content, Lane, RecipientKind
+from pabal.infra.problem_body import ProblemBody
 from pabal.infra.request_fields import Label, RequestBody
 from pabal.infra.times import utc_datetime_ms
 from pabal.keys.rules import Rate
@@ -72,6 +75,9 @@ class LetterView(Struct):
     to: dict[RecipientKind, str] | None = None
     address: str | None = None
     content: Annotated[Content, Meta(description="Only with `keep_content`.")] | None = None
+    error: Annotated[ProblemBody, Meta(description="Of a request from a topic.")] | None = None
+    reference: str | None = None
+    idempotency_key: str | None = None
 
 
 class CauseView(Struct):
@@ -114,7 +120,7 @@ class JobList(Struct):
     items: list[JobView]
 
 
-def letter_view(letter: DeadLetter, delivery: Delivery | None) -> LetterView:
+def letter_view(letter: DeadLetter, original: OriginalRecord | None) -> LetterView:
     view = LetterView(
         id=letter.id.to_bytes(8, signed=True).hex(),
         state=letter.state,
@@ -130,7 +136,10 @@ def letter_view(letter: DeadLetter, delivery: Delivery | None) -> LetterView:
         caller=letter.caller,
         expires_at=utc_datetime_ms(letter.expires_at) if letter.expires_at else None,
     )
-    if delivery:
+    if original and (refusal := original.refusal):
+        view.error, view.reference = refusal.error, refusal.reference
+        view.idempotency_key = refusal.idempotency_key
+    elif original and (delivery := delivery_in(original)):
         message = delivery.message
         is_token = message.kind in DEVICE_KINDS
         view.to = {message.kind: masked(message.to) if is_token else message.to}

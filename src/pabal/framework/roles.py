@@ -2,6 +2,7 @@
 
 ROLES = (
     "api",
+    "ingest",
     "resolve",
     "send",
     "retry",

@@ -51,6 +51,18 @@ class Topics:
     def schedule(self, lane: Lane) -> str:
         return f"{self.prefix}.schedule.{lane}"
 
+    def requests(self, caller: str) -> str:
+        return f"{self.requests_group}.{caller}"
+
+    def caller_of(self, topic: str) -> str | None:
+        """Return the caller whose request topic this is, or None for any other topic."""
+        start = self.requests("")
+        return topic[len(start) :] or None if topic.startswith(start) else None
+
+    @property
+    def requests_group(self) -> str:
+        return f"{self.prefix}.requests"
+
     @property
     def callbacks(self) -> str:
         return f"{self.prefix}.callbacks"

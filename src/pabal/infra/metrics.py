@@ -47,6 +47,9 @@ class Timings:
 
 
 ACCEPTED = Counter("pabal_messages_accepted", "Messages answered with 202.", ["lane", "channel"])
+REQUEST_RECORDS = Counter(
+    "pabal_request_records", "Records handled from callers' topics.", ["caller", "result"]
+)
 ANSWERS = Counter(
     "pabal_api_answers", "HTTP answers, other than to probes and scrapes.", ["route", "status"]
 )

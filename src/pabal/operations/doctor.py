@@ -8,6 +8,7 @@ from pabal.operations.checks.database import check_postgres
 from pabal.operations.checks.embedded import check_embedded
 from pabal.operations.checks.kafka import check_kafka
 from pabal.operations.checks.redis import check_redis
+from pabal.operations.checks.request_topics import check_request_topics
 from pabal.operations.findings import Finding
 from pabal.settings import Settings
 
@@ -22,4 +23,8 @@ async def examine(settings: Settings) -> list[Finding]:
         ]
     else:
         checks = [check_embedded(settings)]
-    return list(chain(*await asyncio.gather(*checks, check_credentials(settings))))
+    findings = list(chain(*await asyncio.gather(*checks, check_credentials(settings))))
+    passed = {finding.check for finding in findings if finding.level == "ok"}
+    if passed >= {"kafka.connection", "redis.connection", "database.schema"}:
+        findings += await check_request_topics(settings)
+    return findings

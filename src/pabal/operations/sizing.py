@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import ceil, exp
 
 from pabal.domain.ids import CLOCK_SKEW
+from pabal.ingest.rules import MARKERS_A_RECORD, marker_lifetime
 from pabal.settings.table import DAY
 
 BUCKET = 256
@@ -18,6 +19,7 @@ SEND_CPU = 150e-6
 OTHER_CPU = 110e-6
 REQUEST_CPU = 450e-6
 KAFKA_MESSAGE, KAFKA_DELIVERY = 330, 690
+KAFKA_REQUEST = 200  # An estimate: callers write these records.
 DATABASE_MESSAGE, DATABASE_DELIVERY = 770, 245
 
 BUSY_SHARE = 0.6
@@ -40,6 +42,7 @@ _BOUNDS = {
     "to_users": (0, 1),
     "batch": (1, 1000),
     "keyed": (0, 1),
+    "from_topics": (0, 1),
     "hours_a_day": (0.001, 24),
     "content_bytes": (0, 1_000_000),
 }
@@ -67,6 +70,8 @@ class Load:
     """Messages a request."""
     keyed: float = 0
     """The share of requests with a caller's own idempotency key. The rest have the client's."""
+    from_topics: float = 0
+    """The share of requests that come from callers' Kafka topics rather than over HTTP."""
     client_key_life: float = 210
     """Seconds for which the Python client's automatic idempotency keys are kept by default."""
     hours_a_day: float = 24
@@ -93,7 +98,12 @@ class Load:
     @property
     def marks(self) -> float:
         # A bucket expires with its newest marker, so up to one extra bucket is always present.
-        return (self.messages_within(self.ttl + MARK_MARGIN) + BUCKET) * self.marks_a_message
+        sent = (self.messages_within(self.ttl + MARK_MARGIN) + BUCKET) * self.marks_a_message
+        return sent + self.records_within(marker_lifetime(int(self.retention))) * MARKERS_A_RECORD
+
+    def records_within(self, seconds: float) -> float:
+        """Return the most records that callers' topics get in a period of this length."""
+        return self.from_topics * self.messages_within(seconds) / self.batch
 
     @property
     def caller_keys(self) -> float:
@@ -101,7 +111,8 @@ class Load:
 
     @property
     def client_keys(self) -> float:
-        return (1 - self.keyed) * self.messages_within(self.client_key_life) / self.batch
+        share = (1 - self.keyed) * (1 - self.from_topics)
+        return share * self.messages_within(self.client_key_life) / self.batch
 
     @property
     def stored_keys(self) -> float:
@@ -190,8 +201,10 @@ def plan_for(load: Load, costs: Costs) -> CapacityPlan:
 
 def kafka_bytes(load: Load) -> float:
     """Return one message's bytes in one Kafka replica, over all its records and events."""
-    records = load.to_users + load.devices
-    return KAFKA_MESSAGE + load.devices * KAFKA_DELIVERY + records * load.content_bytes
+    requests = load.from_topics / load.batch
+    records = requests + load.to_users + load.devices
+    fixed = requests * KAFKA_REQUEST + KAFKA_MESSAGE + load.devices * KAFKA_DELIVERY
+    return fixed + records * load.content_bytes
 
 
 def database_bytes(load: Load) -> float:

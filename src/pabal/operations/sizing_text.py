@@ -61,6 +61,8 @@ def assumptions(plan: CapacityPlan) -> list[str]:
         f"{load.keyed:.0%} of requests have a caller's 24-hour key (--keyed), and the rest the"
         f" client's, of {span(load.client_key_life)}."
         + (f" If all had a caller's, Redis would hold {size(most)}." if load.keyed < 1 else ""),
+        f"{load.from_topics:.0%} of requests come from callers' Kafka topics (--from-topics). Each"
+        f" leaves two more markers, for {span(load.retention)}.",
         "Redis's costs were measured just now, from used_memory. Totals are over all primaries."
         if plan.costs.measured
         else "Redis's costs are those usual for Redis 7.0; --redis URL measures your own.",

@@ -22,6 +22,7 @@ from pabal.erasure.messages import erase_related
 from pabal.framework.wiring import Wiring
 from pabal.history.stage import add_history
 from pabal.holds.follower import holds_rule
+from pabal.ingest.stage import add_ingest
 from pabal.keys.only_to import only_to_rule
 from pabal.usage.budgets import budget_rule
 
@@ -39,6 +40,7 @@ SEND_POLICY: tuple[RuleFactory, ...] = (
 """The rules that every delivery passes just before it is sent. The first objection wins."""
 
 STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
+    "ingest": add_ingest,
     "resolve": add_resolve,
     "send": partial(add_send, policy=SEND_POLICY),
     "retry": add_retry,

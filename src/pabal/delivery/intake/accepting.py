@@ -9,6 +9,7 @@ from itertools import count
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from pabal.channels.registry import DEVICE_KINDS
 from pabal.delivery.dispatch import Dispatcher
@@ -27,8 +28,6 @@ from pabal.infra.sql.columns import recipient_digest
 from pabal.keys.store import ApiKey
 from pabal.log import Produce
 from pabal.settings import Settings
-
-LONGEST_KEY_LIFETIME = 86_400
 
 _accepted_counter = cache(metrics.ACCEPTED.labels)
 _canonical = msgspec.json.Encoder(order="sorted").encode
@@ -56,7 +55,7 @@ class Intake:
     """Turns valid requests into messages, and enqueues them durably."""
 
     def __init__(self, settings: Settings, backends: Backends) -> None:
-        self._default_ttls = tuple(settings.lanes[lane].ttl for lane in LANES)
+        self.default_ttls = tuple(settings.lanes[lane].ttl for lane in LANES)
         self._topics = Topics(settings.topics.prefix)
         self._records = RecordBuilder(self._topics)
         self._dispatcher = Dispatcher(settings)
@@ -83,7 +82,7 @@ class Intake:
 
         if idempotency_key is None:
             return await enqueue(self._new_reservation(requests, b""))
-        ours = self._new_reservation(requests, fingerprint_of(requests))
+        ours = self._new_reservation(requests, _fingerprint(requests))
         is_realtime = all(valid.lane == "realtime" for valid in requests)
         first = await self._keys.enqueue_once(
             KeyedRequest(key.name, idempotency_key, key_lifetime, is_realtime, ours, enqueue)
@@ -92,6 +91,33 @@ class Intake:
             ids.message_id(first.accepted_ms, first.first_serial + place)
             for place in range(_recipient_count(requests))
         ]
+
+    async def reserve(
+        self,
+        key: ApiKey,
+        valid: ValidRequest,
+        idempotency_key: str,
+        key_lifetime: int,
+        ours: Reservation,
+    ) -> Reservation | None:
+        """Look up the idempotency key of a request that its caller will retry until it is appended.
+
+        Return the reservation to append it with, which is `ours` if the key is new. Return None if
+        an earlier request has seen to it. Raises `InvalidField` as `accept` does.
+        """
+        is_needed = False
+
+        async def note(_: Reservation) -> None:
+            nonlocal is_needed
+            is_needed = True
+
+        ours = replace(ours, fingerprint=_fingerprint([valid]))
+        is_realtime = valid.lane == "realtime"
+        first = await self._keys.enqueue_once(
+            KeyedRequest(key.name, idempotency_key, key_lifetime, is_realtime, ours, note)
+        )
+        is_ours = (first.accepted_ms, first.first_serial) == (ours.accepted_ms, ours.first_serial)
+        return first if is_needed or is_ours else None
 
     async def append(
         self, origin: Origin, requests: Sequence[ValidRequest], serials: Iterator[int]
@@ -124,12 +150,12 @@ class Intake:
         return [event.id for event in events]
 
     def _new_reservation(self, requests: Sequence[ValidRequest], fingerprint: bytes) -> Reservation:
-        longest_ttl = max(_ttl(valid, self._default_ttls) for valid in requests)
+        longest_ttl = max(_ttl(valid, self.default_ttls) for valid in requests)
         return Reservation(
             fingerprint=fingerprint,
             accepted_ms=time.time_ns() // 1_000_000,
             first_serial=self._serials.take(_recipient_count(requests), longest_ttl),
-            default_ttls=self._default_ttls,
+            default_ttls=self.default_ttls,
         )
 
 
@@ -137,7 +163,7 @@ def _recipient_count(requests: Sequence[ValidRequest]) -> int:
     return sum(len(valid.targets) for valid in requests)
 
 
-def fingerprint_of(requests: Sequence[ValidRequest]) -> bytes:
+def _fingerprint(requests: Sequence[ValidRequest]) -> bytes:
     """Return a digest of the requests that ignores spacing and the order of keys."""
     return blake2b(_canonical([valid.request for valid in requests]), digest_size=8).digest()
 

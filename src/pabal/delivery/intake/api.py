@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pabal.delivery.completion import complete
-from pabal.delivery.intake.accepting import LONGEST_KEY_LIFETIME, Intake
+from pabal.delivery.intake.accepting import Intake
 from pabal.delivery.intake.admission import Admission
+from pabal.delivery.intake.idempotency_headers import IDEMPOTENCY_HEADERS, idempotency_of
 from pabal.delivery.intake.requests import BatchRequest, MessageRequest
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.delivery.records import RecordBuilder
@@ -27,16 +27,9 @@ from pabal.history.retention import RetentionCutoff
 from pabal.history.store import HistoryStore
 from pabal.history.timeline import Timeline, cancellations, timeline
 from pabal.holds.store import HoldStore
-from pabal.infra.request_fields import parameter
 from pabal.infra.tracing import intake_span
 from pabal.templates.cache import TemplateCache
 
-_LIFETIME = "Idempotency-Key-Lifetime"
-_IDEMPOTENCY_KEY = {
-    "Idempotency-Key": "A repeat gives the same ids and one send.",
-    _LIFETIME: "Seconds to remember the key: 60 to 86,400, which is the default.",
-}
-KeyLifetime = Annotated[int, Meta(ge=60, le=LONGEST_KEY_LIFETIME)]
 _HISTORY_POLL_DELAYS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.8)
 
 
@@ -78,7 +71,9 @@ class MessageRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/messages"
         return [
-            Endpoint("POST", path, self.send, "send", 202, MessageRequest, Ids, _IDEMPOTENCY_KEY),
+            Endpoint(
+                "POST", path, self.send, "send", 202, MessageRequest, Ids, IDEMPOTENCY_HEADERS
+            ),
             Endpoint(
                 "POST",
                 f"{path}/batch",
@@ -87,7 +82,7 @@ class MessageRoutes(RouteGroup):
                 202,
                 BatchRequest,
                 Ids,
-                _IDEMPOTENCY_KEY,
+                IDEMPOTENCY_HEADERS,
             ),
             Endpoint("GET", f"{path}/{{id}}", self.get_message, "send", 200, returns=Timeline),
             Endpoint(
@@ -165,11 +160,7 @@ class MessageRoutes(RouteGroup):
         """Validate the requests, charge them to the key's limits, and enqueue them."""
         requests = await RequestMemory.of(call.request).expand(validate)
         headers = call.request.headers
-        key, lifetime = None, LONGEST_KEY_LIFETIME
-        if "idempotency-key" in headers:
-            key = parameter(headers["idempotency-key"], "Idempotency-Key")
-            if _LIFETIME in headers:
-                lifetime = parameter(headers[_LIFETIME], _LIFETIME, KeyLifetime)
+        key, lifetime = idempotency_of(headers)
         requests = await self._admission.check(call.key, requests)
         await self._admission.charge(call.key, requests)
         with intake_span(headers) as trace:

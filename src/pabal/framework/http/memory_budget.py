@@ -148,6 +148,10 @@ class RequestMemory:
         return memory
 
     @property
+    def holds_any(self) -> bool:
+        return bool(self._amounts)
+
+    @property
     def body_budgets(self) -> BodyBudgets:
         return self._budgets.keyless if self.caller is None else self._budgets.keyed
 

@@ -10,7 +10,7 @@ import msgspec
 
 from pabal.framework.http import problems
 from pabal.framework.http.endpoints import Endpoint
-from pabal.framework.http.problems import ProblemBody
+from pabal.infra.problem_body import ProblemBody
 
 Json = dict[str, Any]
 

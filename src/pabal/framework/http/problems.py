@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from pabal.domain.messages import InvalidField
+from pabal.infra.problem_body import ProblemBody
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
 from pabal.log import LogBroken, LogUnavailable, RecordRefused
@@ -19,16 +18,6 @@ from pabal.log import LogBroken, LogUnavailable, RecordRefused
 logger = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
 _MAX_TEXT_LENGTH = 1000
-
-
-class ProblemBody(Struct, omit_defaults=True):
-    """An error, as in RFC 9457."""
-
-    title: str
-    status: int
-    code: Annotated[str, Meta(description="Stable, for programs.")]
-    detail: str
-    field: Annotated[str, Meta(description="The field at fault.")] | None = None
 
 
 class Problem(Exception):

@@ -59,6 +59,7 @@ def _examine(settings: Settings, client: AdminClient) -> list[Finding]:
         settings.routes, retention, follow_ups=bool(settings.channels)
     )
     wanted = [topic.name for topic in topics]
+    wanted += sorted(filter(Topics(settings.topics.prefix).caller_of, cluster.topics))
     configs = _configs(client, [name for name in wanted if name in cluster.topics])
     found = {name: _facts(cluster.topics[name], config) for name, config in configs.items()}
     return [

@@ -113,7 +113,8 @@ def _retention(longest_ttl: int) -> list[_TopicRule]:
             "fault",
             lambda topic: 0 <= int(topic.config.get("retention.ms", -1)) < longest_ttl * 1000,
             f"shorter than the longest TTL allowed, {span(longest_ttl)}",
-            "Run `pabal migrate`, which raises it to topics.retention; or lower that setting.",
+            "Run `pabal migrate`, which raises it to topics.retention; or lower that setting."
+            " For a request topic, run `pabal ingest add CALLER`.",
         ),
         _TopicRule(
             "warning",
