@@ -68,7 +68,7 @@ FILTERED = {
 }
 """Lists that any key may ask for. Only the shop's team finds the word `shop` in them."""
 
-WITHOUT_APP: set[str] = set()
+WITHOUT_APP = {"GET /v1/dead-letters"}
 """Routes whose data belongs to a caller, not to an app."""
 
 
