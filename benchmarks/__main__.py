@@ -17,6 +17,7 @@ WITH_TARGETS = (
     "intake",
     "posts",
     "lanes",
+    "callers",
     "growth",
     "history",
     "story",

@@ -37,6 +37,19 @@ async def test_tenants_take_turns_whatever_the_order_of_their_records():
     assert order == [b"a", b"b", b"c"] * 20 + [b"a"] * 180
 
 
+async def test_a_tenant_with_a_larger_share_starts_more_in_each_turn():
+    order = []
+
+    async def handle(record):
+        order.append(record.value)
+
+    fairness = Fairness(tenant_of, share={b"a": 3, b"b": 1}.get)
+    await consume(
+        handle, records_of("a", 30) + records_of("b", 20), concurrency=1, fairness=fairness
+    )
+    assert order == [b"a", b"a", b"a", b"b"] * 10 + [b"b"] * 10
+
+
 @pytest.mark.parametrize("batch", [None, Batch(10)], ids=["records", "batches"])
 async def test_a_tenant_is_reached_behind_anothers_backlog_which_resumes_in_order(batch):
     handled, gate = defaultdict(list), asyncio.Event()
@@ -56,6 +69,7 @@ async def test_a_tenant_is_reached_behind_anothers_backlog_which_resumes_in_orde
         state = consumer.snapshot()
         assert (state.lag, state.in_flight) == (20_000, 50 if batch else 5)
         assert state.buffered < 500
+        assert state.partitions[0].tenants[b"big"].records == 20_000
     gate.set()
     async with running(log, handle, **options):
         await until(lambda: checkpoint(log) == (20_001, ""))

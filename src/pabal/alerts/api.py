@@ -9,16 +9,14 @@ from msgspec import Meta, Struct
 
 from pabal.alerts.receivers import AlertView
 from pabal.alerts.reporter import reporter_of
-from pabal.alerts.shared_state import OUTAGES, Entry, SharedAlertState, incidents_in
+from pabal.alerts.shared_state import incidents_in
 from pabal.domain.messages import Lane
 from pabal.framework.backlog import StageLagReader, by_lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.infra.sql.backend import StoreUnavailable
 
 _FRESH_FOR = 1.0
-_TIME_TO_READ = 2.0
 
 
 class LaneView(Struct):
@@ -42,7 +40,7 @@ class AlertRoutes(RouteGroup):
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
         self._stage_lags = StageLagReader(self.settings)
-        self._copies = reporter_of(wiring).copies
+        self._reporter = reporter_of(wiring)
         self._measuring: asyncio.Task[Lanes] | None = None
         self._fresh_until = 0.0
 
@@ -60,10 +58,7 @@ class AlertRoutes(RouteGroup):
 
     async def list_alerts(self, _: Call) -> Alerts:
         """List the open incidents and then the last 50 closed ones, newest first."""
-        copies = await asyncio.gather(*map(_entries, self._copies.values()))
-        if all(copy is None for copy in copies):
-            raise StoreUnavailable("no copy of the alerts can be reached")
-        incidents = incidents_in(entry for copy in copies for entry in copy or ())
+        incidents = incidents_in(await self._reporter.read_entries())
         incidents.sort(key=lambda each: (each.closed_at is not None, -each.opened_at))
         return Alerts([AlertView.of(incident, self.settings) for incident in incidents])
 
@@ -74,11 +69,3 @@ class AlertRoutes(RouteGroup):
             self._fresh_until = time.monotonic() + _FRESH_FOR
         views = [LaneView(lane, g.true_lag, g.oldest_age) for lane, g in by_lane(lags).items()]
         return Lanes(views, datetime.now(UTC))
-
-
-async def _entries(copy: SharedAlertState) -> list[Entry] | None:
-    """Return the entries in one copy of the alert state, or None if it is unavailable or slow."""
-    try:
-        return await asyncio.wait_for(copy.read(), _TIME_TO_READ)
-    except (*OUTAGES, TimeoutError):
-        return None

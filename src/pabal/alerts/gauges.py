@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from pabal.alerts.caller_load import merge_loads
 from pabal.alerts.incidents import Incident, pending_for
 from pabal.alerts.rules import Facts
 from pabal.framework.backlog import by_lane
@@ -13,7 +14,7 @@ from pabal.settings import Settings
 def leader_gauges(
     settings: Settings, facts: Facts, incidents: Sequence[Incident], evaluated_at: float
 ) -> Iterator[Metric]:
-    """Yield gauges of the lanes' backlogs, recent dead letters and open alerts."""
+    """Yield gauges of the lanes' and callers' backlogs, recent dead letters and open alerts."""
     lanes = by_lane(facts.lags) if facts.lags else {}
     yield _gauge(
         "pabal_lane_backlog",
@@ -26,6 +27,19 @@ def leader_gauges(
         "How long the oldest of them has waited.",
         ["lane"],
         {(lane,): lag.oldest_age or 0 for lane, lag in lanes.items()},
+    )
+    loads = [load for load in merge_loads(facts.reports) if load.backlog]
+    yield _gauge(
+        "pabal_caller_backlog",
+        "A caller's records that wait to be resolved or sent.",
+        ["lane", "caller"],
+        {(load.lane, load.caller): load.backlog for load in loads},
+    )
+    yield _gauge(
+        "pabal_caller_oldest_age_seconds",
+        "How long the oldest of a caller's records has waited.",
+        ["lane", "caller"],
+        {(load.lane, load.caller): load.oldest_age for load in loads},
     )
     yield _gauge(
         "pabal_dead_letters_recent",

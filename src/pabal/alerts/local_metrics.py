@@ -154,7 +154,9 @@ def held_partitions(snapshots: dict[str, Snapshot], holds: Iterable[Hold]) -> li
         for stage in stages
         if stage and sum(each.in_flight for each in stage.partitions) < stage.concurrency
         for each in stage.partitions
-        if each.retrying and each.lag == each.buffered and not (each.held_back or each.parked)
+        if each.retrying
+        and each.lag == each.buffered + each.left_behind
+        and not (each.held_back or each.parked)
     ]
 
 

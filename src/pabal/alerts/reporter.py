@@ -1,21 +1,25 @@
 """Posts this process's health report for the alert leader. Every process does, in any role."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from pabal.alerts.caller_load import CallerSampler
 from pabal.alerts.local_metrics import StallDetector, TrafficSampler, held_partitions, open_breakers
 from pabal.alerts.reports import ProcessReport
-from pabal.alerts.shared_state import OUTAGES, RedisAlertStore, SharedAlertState
+from pabal.alerts.shared_state import OUTAGES, Entry, RedisAlertStore, SharedAlertState
 from pabal.alerts.store import AlertStore
 from pabal.consumer import ParallelConsumer
 from pabal.framework.wiring import Wiring
 from pabal.holds.follower import HoldFollower
 from pabal.infra.periodic import PeriodicTask
+from pabal.infra.sql.backend import StoreUnavailable
 
 _LONGEST_CAUSE = 300
+_TIME_TO_READ = 2.0
 
 
 async def add_reporter(wiring: Wiring) -> None:
@@ -51,6 +55,7 @@ class ProcessReporter(PeriodicTask):
             )
         self._wiring = wiring
         self._traffic, self._stalls = TrafficSampler(settings.alerts), StallDetector()
+        self._callers = CallerSampler()
         self._outages: dict[tuple[str, str], str] = {}
         wiring.repeat("watch.log", self._interval, self._ping_log)
         for name in self.copies:
@@ -71,6 +76,13 @@ class ProcessReporter(PeriodicTask):
         """Stop reporting the outages that were recorded for this purpose."""
         self._outages = {key: cause for key, cause in self._outages.items() if key[1] != purpose}
 
+    async def read_entries(self) -> list[Entry]:
+        """Return the entries of every copy that answers. Raises `StoreUnavailable` if none does."""
+        copies = await asyncio.gather(*map(_entries, self.copies.values()))
+        if all(copy is None for copy in copies):
+            raise StoreUnavailable("no copy of the alerts can be reached")
+        return [entry for copy in copies for entry in copy or ()]
+
     async def _build_report(self) -> None:
         now, parts = time.time(), self._wiring.parts.items()
         snapshots = {name: p.snapshot() for name, p in parts if isinstance(p, ParallelConsumer)}
@@ -88,6 +100,7 @@ class ProcessReporter(PeriodicTask):
             rejections=self._traffic.rejections,
             refusals=self._traffic.refusals,
             receipts=self._traffic.receipts,
+            callers=self._callers.observe(snapshots, now),
         )
 
     async def _ping_log(self) -> None:
@@ -102,3 +115,11 @@ class ProcessReporter(PeriodicTask):
         # A write also fails on a server that is full or read-only, which a ping would not.
         with self.recording_outage(name, "post"):
             await self.copies[name].post(self.report)
+
+
+async def _entries(copy: SharedAlertState) -> list[Entry] | None:
+    """Return the entries in one copy of the alert state, or None if it is unavailable or slow."""
+    try:
+        return await asyncio.wait_for(copy.read(), _TIME_TO_READ)
+    except (*OUTAGES, TimeoutError):
+        return None

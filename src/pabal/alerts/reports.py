@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
+from pabal.domain.messages import Lane
 from pabal.settings.alerts import AlertSettings
 
 REJECTIONS_IN_A_ROW = 50
@@ -43,6 +44,18 @@ class OpenBreaker(Struct, frozen=True, array_like=True):
     channel: str
 
 
+class CallerLoad(Struct, frozen=True, array_like=True):
+    """One caller's traffic in one lane."""
+
+    caller: str
+    lane: Lane
+    backlog: int = 0
+    """Records that wait to be resolved or sent."""
+    oldest_age: float = 0.0
+    latencies: list[int] = []
+    """The last minute's accepted deliveries, counted by their bucket of time to the vendor."""
+
+
 class ProcessReport(Struct, frozen=True, tag="report"):
     """What one process has seen of the back ends, its partitions and the vendors."""
 
@@ -63,11 +76,20 @@ class ProcessReport(Struct, frozen=True, tag="report"):
     """Calls again, but `bad` counts those that the vendor blamed on the recipient or message."""
     refusals: list[Count] = []
     """For each carrier or channel on which a vendor refused nearly everything, how many it did."""
+    callers: list[CallerLoad] = []
 
 
 def lifetime(settings: AlertSettings) -> float:
     """Return the seconds without a report after which a process is presumed dead."""
     return max(4 * settings.interval, 5)
+
+
+def live_reports(
+    entries: Iterable[object], now: float, settings: AlertSettings
+) -> list[ProcessReport]:
+    """Return the newest report of each live process, among entries of the shared alert state."""
+    reports = sorted((e for e in entries if isinstance(e, ProcessReport)), key=lambda e: e.at)
+    return list({r.process: r for r in reports if now - r.at < lifetime(settings)}.values())
 
 
 def latest(counts: Iterable[Count], enough: int, settings: AlertSettings) -> list[Count]:

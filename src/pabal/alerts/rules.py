@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pabal.alerts.budget_rules import budget_readings
+from pabal.alerts.caller_load import merge_loads
 from pabal.alerts.readings import (
     Condition,
     Healthy,
@@ -13,7 +14,7 @@ from pabal.alerts.readings import (
     receiver_subject,
     vendor_subject,
 )
-from pabal.alerts.reports import ProcessReport
+from pabal.alerts.reports import CallerLoad, ProcessReport
 from pabal.alerts.vendor_rules import OF_VENDORS, VendorRules
 from pabal.consumer.inspection import GroupLag
 from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerState
@@ -182,7 +183,7 @@ class AlertRules:
     def _late_lanes(self, facts: Facts) -> Iterator[Reading]:
         if facts.lags is None:
             return
-        running = facts.running
+        running, loads = facts.running, merge_loads(facts.reports)
         held = {partition for report in facts.reports for partition in report.held}
         for lane in LANES:
             subject, limit = _lane_subject(lane), getattr(self._limits.oldest_message, lane)
@@ -198,7 +199,7 @@ class AlertRules:
                     Condition.LANE_LATE,
                     f"The {lane} lane is late",
                     f"The oldest of {each.true_lag:,} in {each.topic}[{each.partition}]"
-                    f" has waited {_span(each.blocking_age)}.",
+                    f" has waited {_span(each.blocking_age)}.{_largest_backlogs(loads, lane)}",
                     _severity(lane),
                     causes if stage in running else (*causes, _STAGES),
                 )
@@ -251,6 +252,14 @@ class AlertRules:
             )
         elif facts.dead_letters < self._limits.dead_letters / 2:
             yield Healthy(subject, condition)
+
+
+def _largest_backlogs(loads: Sequence[CallerLoad], lane: Lane) -> str:
+    """Return a sentence that names the callers who have a tenth or more of a lane's backlog."""
+    waiting = [load for load in loads if load.lane == lane and load.backlog]
+    least = sum(load.backlog for load in waiting) / 10
+    named = [f"{load.caller} ({load.backlog:,})" for load in waiting if load.backlog >= least]
+    return f" Largest backlog in the lane: {_some(named)}." if named else ""
 
 
 def _lane_subject(lane: Lane) -> str:

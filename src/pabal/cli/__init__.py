@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from pabal.callers import cli as callers
 from pabal.campaigns import cli as campaigns
 from pabal.categories import cli as categories
 from pabal.cli import demo, doctor, init, offsets, plan, serve, simulator
@@ -42,6 +43,7 @@ app.add_typer(ingest.app, name="ingest")
 app.add_typer(campaigns.app, name="campaign")
 app.add_typer(categories.app, name="categories")
 app.add_typer(consents.app, name="consents")
+app.add_typer(callers.app, name="callers")
 app.add_typer(holds.app, name="holds")
 app.add_typer(dead_letters.app, name="dead-letters")
 

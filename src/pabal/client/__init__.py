@@ -20,6 +20,8 @@ from pabal.client.errors import (
 from pabal.client.requests import ConsentRecord, MessageRequest, Recipient
 from pabal.client.results import (
     Attempt,
+    Caller,
+    CallerLane,
     Category,
     CategoryLimit,
     Consent,
@@ -46,6 +48,8 @@ __all__ = [
     "Attempt",
     "BadCallback",
     "BulkStopped",
+    "Caller",
+    "CallerLane",
     "Category",
     "CategoryLimit",
     "Client",

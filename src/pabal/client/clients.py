@@ -118,6 +118,8 @@ class Client(_Base["httpx.Client"]):
     usage_csv = blocking(operations.usage_csv)
     put_budget = blocking(operations.put_budget)
     delete_budget = blocking(operations.delete_budget)
+    callers = blocking(operations.callers)
+    set_caller_share = blocking(operations.set_caller_share)
     call = blocking(operations.call)
 
     def search(self, **filters: Unpack[Filters]) -> Iterator[Message]:
@@ -199,6 +201,8 @@ class AsyncClient(_Base["AsyncConnectionPool"]):
     usage_csv = awaitable(operations.usage_csv)
     put_budget = awaitable(operations.put_budget)
     delete_budget = awaitable(operations.delete_budget)
+    callers = awaitable(operations.callers)
+    set_caller_share = awaitable(operations.set_caller_share)
     call = awaitable(operations.call)
 
     async def search(self, **filters: Unpack[Filters]) -> AsyncIterator[Message]:

@@ -21,6 +21,7 @@ from pabal.client.requests import (
     Wording,
 )
 from pabal.client.results import (
+    Caller,
     Category,
     Consent,
     ConsentFeedPage,
@@ -253,6 +254,16 @@ def put_budget(api: Api, caller: str, amount: float) -> Plan[None]:
 def delete_budget(api: Api, caller: str) -> Plan[None]:
     """Remove a caller's budget. It takes an admin key."""
     yield from api.call("DELETE", _path("budgets", caller))
+
+
+def callers(api: Api) -> Plan[list[Caller]]:
+    """List each caller's share, backlog and latency, largest backlog first. Needs an admin key."""
+    return read(list[Caller], (yield from api.call("GET", "/v1/callers"))["items"])
+
+
+def set_caller_share(api: Api, name: str, share: int) -> Plan[None]:
+    """Give a caller `share` turns for each turn of an ordinary caller. Needs an admin key."""
+    yield from api.call("PUT", _path("callers", name, "share"), {"share": share})
 
 
 def call(api: Api, /, method: str, path: str, body: object = None, **headers: str) -> Plan[Any]:

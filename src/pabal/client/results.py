@@ -221,6 +221,25 @@ class Usage:
     budgets: list[MonthlyBudget]
 
 
+@dataclass(frozen=True, slots=True)
+class CallerLane:
+    """A caller's traffic in one lane. Times are in seconds; `sent` covers the last minute."""
+
+    lane: str
+    backlog: int
+    oldest_age: float
+    sent: int
+    p50: float | None
+    p99: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str
+    share: int
+    lanes: list[CallerLane]
+
+
 def read(shape: type[T], document: object) -> T:
     """Convert parsed JSON to the type `shape`. A missing field becomes None, or an empty list."""
     return cast(T, _reader(cast(Any, shape))(document))

@@ -121,12 +121,13 @@ class FairWork(PartitionWork):
 class _Tenant:
     """What the scheduler knows of a tenant, across all partitions."""
 
-    __slots__ = ("has_turn", "key", "limiter", "queues", "running")
+    __slots__ = ("has_turn", "key", "limiter", "queues", "running", "started")
 
     def __init__(self, key: Hashable, rate: float | None) -> None:
         self.key = key
         self.queues: deque[WorkQueue] = deque()  # its rotation
         self.running = 0  # attempts
+        self.started = 0  # attempts in its present turn
         self.limiter = None if rate is None else StartRateLimiter(rate)
         self.has_turn = False  # it is in the rotation of tenants, or waits for its rate
 
@@ -138,6 +139,7 @@ class FairScheduler(Scheduler):
         super().__init__(options)
         self._cap = fairness.concurrency or math.inf
         self._rate = fairness.rate
+        self._share = fairness.share
         self._tenants: dict[Hashable, _Tenant] = {}
         self._turns: deque[_Tenant] = deque()  # includes every tenant that can start an attempt
         self._throttled: list[tuple[float, int, _Tenant]] = []  # a heap
@@ -157,7 +159,12 @@ class FairScheduler(Scheduler):
             elif tenant.running >= self._cap:
                 tenant.has_turn = False  # until one of its attempts ends
             elif queue := self._claim_from(tenant.queues, now):
-                turns.append(tenant)
+                tenant.started += 1
+                if turns and self._share and tenant.started < self._share(tenant.key):
+                    turns.appendleft(tenant)
+                else:
+                    tenant.started = 0
+                    turns.append(tenant)
                 tenant.running += 1
                 return queue
             elif tenant.queues:  # they wait for a topic's cap, or for a batch to fill

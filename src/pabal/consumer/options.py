@@ -114,13 +114,19 @@ class Fairness:
     Tenants take turns. Each may run `concurrency` attempts at once and start `rate` records a
     second in this consumer; None is no cap. Order holds among the records of one tenant and key,
     and a batch holds one tenant's records.
+
+    `share` maps a tenant to the attempts that it starts in one turn; by default, one. It is asked
+    at every turn, so its answers may change.
     """
 
     key: Callable[[Any], Hashable]
     concurrency: int | None = None
     rate: float | None = None
+    share: Callable[[Any], int] | None = None
 
     def __post_init__(self) -> None:
+        if not (self.share is None or callable(self.share)):
+            raise TypeError("share must be a function from a tenant to a whole number")
         if not callable(self.key) or inspect.iscoroutinefunction(self.key):
             raise TypeError("Fairness needs a plain function from a record to its tenant")
         require_count("concurrency", self.concurrency)

@@ -1,11 +1,22 @@
 """A consumer's state at one moment, for people and for metrics."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import NamedTuple
 
+from pabal.consumer.tenant_queue import TenantQueue
 from pabal.consumer.work import PartitionWork
+
+
+class TenantSnapshot(NamedTuple):
+    """One tenant's unfinished records in a partition, among those that have been read."""
+
+    records: int
+    """In memory or left behind."""
+    oldest_timestamp: int | None
+    """Of its first record in memory, in milliseconds since the epoch."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +46,8 @@ class PartitionSnapshot:
     """Records of stuck or hot keys and tenants that wait in the log, to be read again."""
     left_behind_keys: int = 0
     """How many keys and tenants those records belong to."""
+    tenants: Mapping[Hashable, TenantSnapshot] = field(default_factory=dict, repr=False, hash=False)
+    """With `Fairness`, each tenant that has unfinished records."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,4 +113,20 @@ def describe(work: PartitionWork, now: float) -> PartitionSnapshot:
         deepest_key_depth=depth,
         left_behind=left_behind,
         left_behind_keys=len(in_log),
+        tenants=_tenants(work),
     )
+
+
+def _tenants(work: PartitionWork) -> dict[Hashable, TenantSnapshot]:
+    tenants = {}
+    for tenant, queue in work.queues.copy().items():
+        if not isinstance(queue, TenantQueue):
+            continue
+        loaded, backlogs = queue.records.copy(), list(queue.key_backlogs.values())
+        for backlog in backlogs:
+            loaded.update(backlog.loaded)
+        left_behind = sum(each.count for each in [*backlogs, queue.backlog] if each is not None)
+        if loaded or left_behind:
+            oldest = loaded[min(loaded)].timestamp if loaded else None
+            tenants[tenant] = TenantSnapshot(len(loaded) + left_behind, oldest)
+    return tenants

@@ -16,6 +16,26 @@ from pabal.domain.outcomes import Verdict
 
 _MOST_CODES = 200
 _LONGEST_CODE = 64
+MOST_CALLERS = 200
+"""Callers that a process gives a label of their own. Later ones share `(other)`."""
+TIME_TO_VENDOR_BOUNDS = [
+    0.01,
+    0.025,
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1,
+    2.5,
+    5,
+    10,
+    30,
+    60,
+    300,
+    900,
+    3600,
+    14_400,
+]
 
 
 class Timings:
@@ -37,6 +57,10 @@ class Timings:
             row = self._rows[labels] = [0] * (len(self._bounds) + 1)
         row[bisect_left(self._bounds_ms, milliseconds)] += 1
         row[-1] += milliseconds
+
+    def counts(self) -> dict[tuple[str, ...], list[int]]:
+        """Return a copy of each label set's counts, one for each bucket."""
+        return {labels: row[:-1] for labels, row in self._rows.items()}
 
     def collect(self) -> Iterator[Metric]:
         family = HistogramMetricFamily(*self._description, labels=self._labels)
@@ -110,7 +134,13 @@ TIME_TO_VENDOR = Timings(
     "pabal_time_to_vendor_seconds",
     "From intake, or send_at, to the call that the vendor accepted.",
     ["lane", "channel"],
-    [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 14_400],
+    TIME_TO_VENDOR_BOUNDS,
+)
+CALLER_TIME_TO_VENDOR = Timings(
+    "pabal_caller_time_to_vendor_seconds",
+    "From intake, or send_at, to the call that the vendor accepted, by caller.",
+    ["lane", "caller"],
+    TIME_TO_VENDOR_BOUNDS,
 )
 CALL_TIME = Timings(
     "pabal_vendor_call_seconds",
@@ -120,6 +150,7 @@ CALL_TIME = Timings(
 )
 
 _codes: set[tuple[str, str]] = set()
+_callers: set[str] = set()
 
 
 def count_calls(events: Sequence[DeliveryEvent]) -> None:
@@ -133,6 +164,8 @@ def count_calls(events: Sequence[DeliveryEvent]) -> None:
         CALL_TIME.add((event.lane, event.provider), event.duration_ms)
         if event.waited_ms is not None:
             TIME_TO_VENDOR.add((event.lane, event.channel), event.waited_ms)
+            caller = event.caller if event.caller in _callers else _caller_label(event.caller)
+            CALLER_TIME_TO_VENDOR.add((event.lane, caller), event.waited_ms)
         if event.verdict is not Verdict.SENT:
             code = _code_label(event.provider, event.code)
             VENDOR_ERRORS.labels(event.provider, event.verdict, code).inc()
@@ -143,6 +176,14 @@ def count_final_statuses(events: Sequence[DeliveryEvent]) -> None:
     ended = Multiset([(e.lane, e.channel, e.status, e.reason or "") for e in events if e.final])
     for labels, count in ended.items():
         FINAL_STATUSES.labels(*labels).inc(count)
+
+
+def _caller_label(caller: str | None) -> str:
+    """Return the label of a caller that has none yet."""
+    if caller is None or len(_callers) >= MOST_CALLERS:
+        return "(other)"
+    _callers.add(caller)
+    return caller
 
 
 def _code_label(provider: str, code: str | None) -> str:

@@ -10,6 +10,7 @@ from starlette.routing import Route
 from pabal.alerts.api import AlertRoutes
 from pabal.audit.api import AuditRoutes
 from pabal.callbacks.api import CallbackRoutes
+from pabal.callers.api import CallerRoutes
 from pabal.campaigns.api import CampaignRoutes
 from pabal.campaigns.store import CampaignStore
 from pabal.categories.api import CategoryRoutes
@@ -77,6 +78,7 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
         AuditRoutes(wiring),
         CallbackRoutes(wiring),
         AlertRoutes(wiring),
+        CallerRoutes(wiring),
         Webhooks(wiring, vendors),
     ]
 

@@ -60,6 +60,7 @@ class MetricsPage:
     def _collect_own(self) -> Iterator[Metric]:
         yield from ConsumerCollector(*self._wiring.consumers).collect()
         yield from metrics.TIME_TO_VENDOR.collect()
+        yield from metrics.CALLER_TIME_TO_VENDOR.collect()
         yield from metrics.CALL_TIME.collect()
         if isinstance(evaluator := self._wiring.parts.get("alerts"), Evaluator):
             yield from evaluator.collect()

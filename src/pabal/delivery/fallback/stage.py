@@ -10,8 +10,10 @@ from pabal.delivery.fallback.rules import FallbackNotice, FallbackPlan
 from pabal.delivery.fallback.store import FallbackStore
 from pabal.delivery.records import RecordBuilder
 from pabal.domain.messages import Lane
+from pabal.domain.tenants import tenant_for
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
+from pabal.keys.shares import CallerShares
 
 
 class FallbackStage:
@@ -47,6 +49,13 @@ class FallbackStage:
             await self._fallbacks.finish(due)
 
 
+def _tenant(record: Record[FallbackPlan | FallbackNotice]) -> str:
+    """Return one tenant for a message's plan and all its notices, so that they keep their order."""
+    note = record.value
+    about = note.message if isinstance(note, FallbackPlan) else note
+    return tenant_for(about.caller or "", about.campaign)
+
+
 async def add_fallback(wiring: Wiring) -> None:
     """Add a fallback consumer for each lane, unless the platform sends only push."""
     for lane in wiring.lanes if wiring.settings.channels else ():
@@ -56,5 +65,6 @@ async def add_fallback(wiring: Wiring) -> None:
             topics=[wiring.topics.fallback(lane)],
             handler=FallbackStage(lane, wiring).handle,
             batch=Batch(size=500, wait=0),
-            concurrency=2,
+            fairness=wiring.shared(CallerShares).fairness(_tenant, 2),
+            concurrency=8,
         )

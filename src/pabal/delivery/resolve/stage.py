@@ -23,10 +23,12 @@ from pabal.domain.policy import (
     check_expired,
     decide,
 )
+from pabal.domain.tenants import tenant_of
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.holds.follower import HoldFollower
 from pabal.infra.backend_retry import append_until_written
+from pabal.keys.shares import CallerShares
 from pabal.log import Produce
 from pabal.providers.vendor import PushAdapter
 from pabal.users.device_store import DeviceStore, RegisteredDevice
@@ -154,5 +156,6 @@ async def add_resolve(wiring: Wiring) -> None:
             topics=[wiring.topics.resolve(lane)],
             handler=stage.handle,
             batch=Batch(size=500, wait=0),
-            concurrency=2,
+            fairness=wiring.shared(CallerShares).fairness(lambda r: tenant_of(r.value), 2),
+            concurrency=16,  # A batch holds one caller's messages, so many are small.
         )

@@ -7,9 +7,11 @@ from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.records import RecordBuilder
 from pabal.delivery.schedule.stage import add_schedule
 from pabal.domain.messages import Delivery
+from pabal.domain.tenants import tenant_of
 from pabal.framework.records import value_of
 from pabal.framework.topics import RETRY_TIERS
 from pabal.framework.wiring import Wiring
+from pabal.keys.shares import CallerShares
 from pabal.log import Produce
 
 
@@ -38,6 +40,7 @@ async def add_retry(wiring: Wiring) -> None:
             topics=[wiring.topics.retry(lane, tier) for tier in RETRY_TIERS],
             handler=RetryStage(wiring).handle,
             ordering="unordered",
+            fairness=wiring.shared(CallerShares).fairness(lambda r: tenant_of(r.value.message)),
             concurrency=1000,
         )
     add_schedule(wiring)

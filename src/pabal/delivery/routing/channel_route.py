@@ -26,6 +26,7 @@ from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import CARRIERS, Carrier, Channel, Delivery, InvalidField, Lane
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.policy import Wait
+from pabal.domain.tenants import ShareOf, equal_shares
 from pabal.infra import metrics
 from pabal.providers.vendor import Vendor
 
@@ -50,8 +51,9 @@ class ChannelRoute(Route[_Requirements]):
         all_slots: Sequence[ProviderSlots[Vendor[Any]]],
         routing: RoutingTable,
         wording: AdWording,
+        share_of: ShareOf = equal_shares,
     ) -> None:
-        super().__init__(lane, len(all_slots))
+        super().__init__(lane, len(all_slots), share_of)
         self._channel = channel
         self._slots_by_provider = {
             provider_slots.name: provider_slots for provider_slots in all_slots

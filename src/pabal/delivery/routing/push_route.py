@@ -13,6 +13,7 @@ from pabal.delivery.routing.weights import Blocked
 from pabal.domain.events import TokenRetirement
 from pabal.domain.messages import Delivery, DeviceKind, Lane
 from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.tenants import ShareOf, equal_shares
 from pabal.providers.vendor import PushAdapter
 
 
@@ -20,9 +21,13 @@ class PushRoute(Route[None]):
     """A device has one provider, so there is nothing to choose."""
 
     def __init__(
-        self, lane: Lane, kind: DeviceKind, provider_slots: ProviderSlots[PushAdapter[Any]]
+        self,
+        lane: Lane,
+        kind: DeviceKind,
+        provider_slots: ProviderSlots[PushAdapter[Any]],
+        share_of: ShareOf = equal_shares,
     ) -> None:
-        super().__init__(lane, width=1)
+        super().__init__(lane, width=1, share_of=share_of)
         self._kind = kind
         self._provider_slots = provider_slots
         self._dead_token_guard = provider_slots.limits.dead_token_guard

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from math import ceil, floor, inf
 
+from pabal.delivery.routing.fair_queue import FairQueue
+from pabal.domain.tenants import ShareOf, equal_shares
 from pabal.infra.rate_limits import RateLimit
 from pabal.infra.state.fail_fast import FailFast
 from pabal.infra.state.interface import SharedState, StateUnavailable, Tokens
@@ -21,18 +22,21 @@ _SECONDS_OF_BLOCK = 0.02
 class Quota:
     """Hands out one token for each message, from blocks that it draws ahead of need.
 
+    When tokens are short, the callers that wait take turns.
     While the state is unavailable, `realtime` keeps to the rate by itself and the other lanes wait.
     """
 
-    def __init__(self, name: str, rate_limit: RateLimit, state: SharedState) -> None:
+    def __init__(
+        self, name: str, rate_limit: RateLimit, state: SharedState, share_of: ShareOf = equal_shares
+    ) -> None:
         self.longest_queue = ceil(rate_limit.rate * _SECONDS_OF_QUEUE)
         """How many of one lane should wait here. More could not be routed elsewhere."""
         self._name = name
         self._rate_limit = rate_limit
         self._state = state
         block = floor(rate_limit.rate * _SECONDS_OF_BLOCK)
-        self._realtime = _TokenStock(block, self._draw_realtime)
-        self._others = _TokenStock(block, self._draw_others)
+        self._realtime = _TokenStock(block, self._draw_realtime, share_of)
+        self._others = _TokenStock(block, self._draw_others, share_of)
         self._fail_fast = FailFast()
         self._local_buckets = TokenBuckets()
 
@@ -40,9 +44,9 @@ class Quota:
         """Takes a token if this process has one in stock and nobody is waiting for it."""
         return (self._realtime if urgent else self._others).take_at_once()
 
-    def take(self, urgent: bool, deadline: float = inf) -> asyncio.Future[None]:
+    def take(self, urgent: bool, deadline: float = inf, tenant: str = "") -> asyncio.Future[None]:
         """Return a future that ends once a token is granted, or without one after `deadline`."""
-        return (self._realtime if urgent else self._others).take(deadline)
+        return (self._realtime if urgent else self._others).take(deadline, tenant)
 
     async def close(self) -> None:
         await self._realtime.close()
@@ -69,11 +73,13 @@ class Quota:
 class _TokenStock:
     """Up to `block` tokens drawn ahead, topped up at half, and the queue that forms without any."""
 
-    def __init__(self, block: int, draw: Callable[[int], Awaitable[int]]) -> None:
+    def __init__(
+        self, block: int, draw: Callable[[int], Awaitable[int]], share_of: ShareOf
+    ) -> None:
         self._block = block
         self._draw = draw
         self._tokens = 0
-        self._queue: deque[tuple[float, asyncio.Future[None]]] = deque()
+        self._queue: FairQueue[tuple[float, asyncio.Future[None]]] = FairQueue(share_of)
         self._refilling: asyncio.Task[None] | None = None
 
     def take_at_once(self) -> bool:
@@ -84,12 +90,12 @@ class _TokenStock:
             self._start_refill()
         return True
 
-    def take(self, deadline: float) -> asyncio.Future[None]:
+    def take(self, deadline: float, tenant: str) -> asyncio.Future[None]:
         token = asyncio.get_running_loop().create_future()
         if self.take_at_once():
             token.set_result(None)
         else:
-            self._queue.append((deadline, token))
+            self._queue.append(tenant, (deadline, token))
             self._start_refill()
         return token
 
@@ -119,14 +125,14 @@ class _TokenStock:
             self._refilling = None
 
     def _hand_out(self) -> None:
-        """Serves the queue in order. Waiters that expired or were cancelled cost no token."""
+        """Serve the queue in turns. Waiters that expired or were cancelled cost no token."""
         now, queue = time.time(), self._queue
         while queue:
-            deadline, token = queue[0]
-            if deadline > now and not token.done():
+            deadline, token = queue.peek()
+            if is_wanted := deadline > now and not token.done():
                 if not self._tokens:
                     return
                 self._tokens -= 1
-            queue.popleft()
+            queue.pop(served=is_wanted)
             if not token.done():
                 token.set_result(None)

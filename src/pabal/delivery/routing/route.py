@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from pabal.consumer import Record
 from pabal.delivery.retry.rules import NO_FAILOVER, FailoverOptions
+from pabal.delivery.routing.fair_queue import FairQueue
 from pabal.delivery.routing.slots import ProviderSlot, ProviderSlots
 from pabal.delivery.routing.weights import Blocked
 from pabal.domain.events import TokenRetirement
@@ -17,6 +18,7 @@ from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.policy import Wait, short_wait
+from pabal.domain.tenants import ShareOf, tenant_of
 from pabal.infra import metrics
 
 Requirements = TypeVar("Requirements", bound=Hashable)
@@ -40,20 +42,21 @@ class Route(ABC, Generic[Requirements]):
     """Hands out provider slots for one send topic, and learns from the providers' answers.
 
     `Requirements` is everything about a delivery that affects the choice of provider. Deliveries
-    with equal requirements share a first-in, first-out queue. A waiting delivery keeps its worker,
-    which leaves the backlog in the log and in order. It goes to a retry topic only if it would
-    delay deliveries that a working provider could accept.
+    with equal requirements share a queue, in which callers take turns. A waiting delivery keeps its
+    worker, which leaves the backlog in the log and in order. It goes to a retry topic only if it
+    would delay deliveries that a working provider could accept.
     """
 
     records_opt_outs = True
     """Whether an opt-out that a provider reports is recorded as the recipient's refusal."""
 
-    def __init__(self, lane: Lane, width: int) -> None:
+    def __init__(self, lane: Lane, width: int, share_of: ShareOf) -> None:
         self.width = width
         """How many providers it has."""
         self._lane = lane
         self._urgent = lane == "realtime"
-        self._queues: dict[Requirements, deque[_Waiter]] = {}
+        self._share_of = share_of
+        self._queues: dict[Requirements, FairQueue[_Waiter]] = {}
         self._sweeper: asyncio.TimerHandle | None = None
 
     def admit_at_once(self) -> ProviderSlot | None:
@@ -126,7 +129,7 @@ class Route(ABC, Generic[Requirements]):
             waiter = _Waiter(record, message, recheck, recheck_at, asyncio.Future())
             admission = await self._wait(requirements, waiter)
         if isinstance(admission, ProviderSlot):
-            await admission.wait_for_rate(self._urgent, message.deadline)
+            await admission.wait_for_rate(self._urgent, message)
         return admission
 
     def _take(self, requirements: Requirements) -> ProviderSlot | Blocked:
@@ -139,7 +142,9 @@ class Route(ABC, Generic[Requirements]):
 
     async def _wait(self, requirements: Requirements, waiter: _Waiter) -> Admission:
         loop, admission = asyncio.get_running_loop(), waiter.admission
-        self._queues.setdefault(requirements, deque()).append(waiter)
+        if requirements not in self._queues:
+            self._queues[requirements] = FairQueue(self._share_of)
+        self._queues[requirements].append(tenant_of(waiter.message), waiter)
         self._sweeper = self._sweeper or loop.call_later(_SWEEP_INTERVAL, self._sweep)
         try:
             return await admission
@@ -155,15 +160,16 @@ class Route(ABC, Generic[Requirements]):
         queues = deque(self._queues.items())
         while queues:
             requirements, queue = queues.popleft()
-            if not queue[0].admission.done():
+            waiter, slot = queue.peek(), None
+            if not waiter.admission.done():
                 now, slot = time.time(), self._take(requirements)
                 if isinstance(slot, ProviderSlot):
-                    queue[0].admission.set_result(slot)
+                    waiter.admission.set_result(slot)
                 elif slot is Blocked.DOWN and self._is_any_working(now):
-                    queue[0].admission.set_result(short_wait(queue[0].message, now))
+                    waiter.admission.set_result(short_wait(waiter.message, now))
                 else:
                     continue
-            queue.popleft()
+            queue.pop(served=slot is not None)
             del self._queues[requirements]
             if queue:
                 self._queues[requirements] = queue
@@ -183,11 +189,8 @@ class Route(ABC, Generic[Requirements]):
                     admission.set_result(Wait(now))
                 elif place >= queue_limit:
                     admission.set_result(short_wait(message, now))
-        waiting = {
-            requirements: deque(waiter for waiter in queue if not waiter.admission.done())
-            for requirements, queue in self._queues.items()
-        }
-        self._queues = {requirements: queue for requirements, queue in waiting.items() if queue}
+            queue.remove_if(lambda waiter: waiter.admission.done())
+        self._queues = {needs: queue for needs, queue in self._queues.items() if queue}
         self._serve()
         loop = asyncio.get_running_loop()
         self._sweeper = loop.call_later(_SWEEP_INTERVAL, self._sweep) if self._queues else None

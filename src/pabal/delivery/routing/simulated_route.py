@@ -12,6 +12,7 @@ from pabal.delivery.routing.slots import ProviderLimits, ProviderSlots
 from pabal.delivery.routing.weights import Blocked
 from pabal.domain.messages import TEST_ROUTE, Delivery, Lane
 from pabal.domain.outcomes import Outcome
+from pabal.domain.tenants import equal_shares
 from pabal.providers.simulated import SimulatedProvider
 
 
@@ -21,7 +22,7 @@ class SimulatedRoute(Route[None]):
     records_opt_outs = False
 
     def __init__(self, lane: Lane, capacity: int) -> None:
-        super().__init__(lane, width=1)
+        super().__init__(lane, width=1, share_of=equal_shares)
         provider = SimulatedProvider(TEST_ROUTE)
         self._slots = ProviderSlots(TEST_ROUTE, provider, ProviderLimits(quota=None), capacity)
 

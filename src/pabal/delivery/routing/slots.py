@@ -10,6 +10,8 @@ from pabal.delivery.routing.dead_token_guard import DeadTokenGuard
 from pabal.delivery.routing.quota import Quota
 from pabal.delivery.routing.refusal_watch import RefusalWatch
 from pabal.delivery.routing.throttling import Throttling
+from pabal.domain.messages import Message
+from pabal.domain.tenants import tenant_of
 from pabal.providers.vendor import BadCredentials, PushAdapter, Vendor
 from pabal.settings import BadSettings, Settings
 
@@ -89,12 +91,12 @@ class ProviderSlot:
             self._provider_slots.queued -= 1
         return not self._is_queued
 
-    async def wait_for_rate(self, urgent: bool, deadline: float) -> None:
+    async def wait_for_rate(self, urgent: bool, message: Message) -> None:
         """Wait until the provider's rate allows the call. If cancelled, the slot is released."""
         if not (quota := self.limits.quota):
             return
         try:
-            await quota.take(urgent, deadline)
+            await quota.take(urgent, message.deadline, tenant_of(message))
         except asyncio.CancelledError:
             self.release()
             raise

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from pabal.domain.messages import Delivery, DeliveryId, Message, Time
+from pabal.domain.tenants import tenant_of
 
 
 class Parked(Struct, frozen=True, omit_defaults=True):
@@ -23,3 +24,9 @@ class Parked(Struct, frozen=True, omit_defaults=True):
         if self.start:
             return self.start[0].id
         return self.delivery.message.id if self.delivery else None
+
+    @property
+    def tenant(self) -> str:
+        if self.start:
+            return tenant_of(self.start[0])
+        return tenant_of(self.delivery.message) if self.delivery else ""

@@ -11,6 +11,7 @@ from pabal.domain.messages import Lane
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.infra.sql.expiry import delete_expired
+from pabal.keys.shares import CallerShares
 from pabal.log import Produce
 from pabal.users.device_store import DeviceStore
 
@@ -23,6 +24,7 @@ class ScheduleStage:
         self._log = wiring.backends.log
         self._waiting = ScheduleStore(wiring.backends.database)
         self._devices = DeviceStore(wiring.backends.database)
+        self._share_of = wiring.shared(CallerShares).share_of
         self._dispatcher = Dispatcher(wiring.settings)
 
     async def handle(self, records: Sequence[Record[Parked]]) -> None:
@@ -30,7 +32,9 @@ class ScheduleStage:
 
     async def release(self) -> None:
         """Resume all that is due. Dedup markers absorb any that a crash makes resume twice."""
-        while due := await self._waiting.claim_due(self._lane, time.time(), _BATCH_SIZE):
+        while due := await self._waiting.claim_due(
+            self._lane, time.time(), _BATCH_SIZE, self._share_of
+        ):
             await self._log.append(await self._resume(due))
             await self._waiting.remove(due)
 
@@ -62,7 +66,8 @@ def add_schedule(wiring: Wiring) -> None:
             handler=schedule.handle,
             ordering="unordered",
             batch=Batch(size=1000, wait=0),
-            concurrency=1,
+            fairness=wiring.shared(CallerShares).fairness(lambda r: r.value.tenant, 1),
+            concurrency=4,
         )
         wiring.repeat(f"release.{lane}", 0.5, schedule.release)
     wiring.repeat("clear", 60, lambda: delete_expired(wiring.backends.database, time.time()))

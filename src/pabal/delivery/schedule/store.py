@@ -3,23 +3,28 @@
 import time
 from collections.abc import Collection, Sequence
 from functools import partial
+from typing import Any
 
 from msgspec.json import Decoder
 from sqlalchemy import (
     BigInteger,
     Column,
+    ColumnElement,
     Connection,
     Double,
     Index,
+    Select,
     Table,
     Text,
     exists,
     func,
     select,
+    true,
 )
 
 from pabal.delivery.schedule.records import Parked
 from pabal.domain.messages import LANES, Lane, Message
+from pabal.domain.tenants import ShareOf, equal_shares
 from pabal.history.rows import HistoryRows
 from pabal.holds.store import cancelled_among, holds
 from pabal.infra.sql.columns import as_json, escape
@@ -35,8 +40,10 @@ waiting = Table(
     Column("hold", Text),
     Column("message_id", Text),
     Column("record", Text, nullable=False),
+    Column("tenant", Text, nullable=False, server_default=""),
+    Index("waiting_by_tenant", "lane", "tenant", "due"),
     Index("waiting_by_time", "lane", "due"),
-    Index("waiting_by_hold", "hold", "lane"),
+    Index("waiting_by_hold", "hold", "lane", "tenant"),
     Index("waiting_by_message", "message_id"),
 )
 
@@ -59,7 +66,15 @@ class ScheduleStore:
         def add(connection: Connection) -> None:
             erased = HistoryRows(backend, connection).erased(p.message_id for p in parked)
             rows = [
-                (p.id, lane, p.due, p.hold and escape(p.hold), p.message_id, as_json(p))
+                (
+                    p.id,
+                    lane,
+                    p.due,
+                    p.hold and escape(p.hold),
+                    p.message_id,
+                    as_json(p),
+                    escape(p.tenant),
+                )
                 for p in parked
                 if p.message_id not in erased
             ]
@@ -73,29 +88,31 @@ class ScheduleStore:
                 Workload.FOLLOW_UP_WRITES, lambda c: clear_cancelled(c, cancelled, time.time())
             )
 
-    async def claim_due(self, lane: Lane, now: float, limit: int) -> list[Parked]:
-        """Lease and return rows that are due. They are due again unless `remove`d in time."""
-        ended = select(holds.c.id).where(holds.c.ended_at < now - _TIME_TO_SPREAD)
-        in_lane = select(waiting.c.id, waiting.c.record).where(waiting.c.lane == lane).limit(limit)
-        queries = (
-            in_lane.where(waiting.c.due <= now).order_by(waiting.c.due),
-            in_lane.where(waiting.c.hold.in_(ended)),
-        )
+    async def claim_due(
+        self, lane: Lane, now: float, limit: int, share_of: ShareOf = equal_shares
+    ) -> list[Parked]:
+        """Lease and return rows that are due. They are due again unless `remove`d in time.
 
-        def claim(index: int, connection: Connection) -> list[Parked]:
-            locked = queries[index].with_for_update(skip_locked=True)
-            rows = self._database.backend.select_all(connection, locked)
-            claimed = waiting.update().where(waiting.c.id.in_([row[0] for row in rows]))
-            connection.execute(claimed.values(due=now + _LEASE, hold=None))
-            return [_decode(record) for _, record in rows]
-
+        The tenants that have any divide `limit` by their shares, and each gets at least one row.
+        """
         # Looking first spares an idle platform the write transactions.
-        query = select(*map(exists, queries))
-        found = await self._database.run(Workload.FOLLOW_UP_READS, lambda c: c.execute(query).one())
-        if not any(found):
+        groups = await self._database.run(Workload.FOLLOW_UP_READS, partial(_due_groups, lane, now))
+        if not groups:
             return []
-        first = list(map(bool, found)).index(True)
-        return await self._database.run(Workload.FOLLOW_UP_WRITES, partial(claim, first))
+        shares = [share_of(tenant) for tenant, _ in groups]
+
+        def claim(connection: Connection) -> list[Parked]:
+            parked = []
+            for (_, query), share in zip(groups, shares, strict=True):
+                portion = query.limit(max(1, limit * share // sum(shares)))
+                locked = portion.with_for_update(skip_locked=True)
+                rows = self._database.backend.select_all(connection, locked)
+                claimed = waiting.update().where(waiting.c.id.in_([row[0] for row in rows]))
+                connection.execute(claimed.values(due=now + _LEASE, hold=None))
+                parked += [_decode(record) for _, record in rows]
+            return parked
+
+        return await self._database.run(Workload.FOLLOW_UP_WRITES, claim)
 
     async def remove(self, parked: Sequence[Parked]) -> None:
         await self._database.change(
@@ -122,6 +139,40 @@ class ScheduleStore:
         return await self._database.run(
             Workload.SLOW_READS, lambda c: c.execute(query).scalar_one()
         )
+
+
+def _due_groups(
+    lane: Lane, now: float, connection: Connection
+) -> list[tuple[str, Select[Any, Any]]]:
+    """Return a query for each tenant's rows that are due, and for those whose hold has ended."""
+    in_lane, is_due = waiting.c.lane == lane, waiting.c.due <= now
+    ended = select(holds.c.id).where(
+        holds.c.ended_at < now - _TIME_TO_SPREAD,
+        exists().where(waiting.c.hold == holds.c.id, in_lane),
+    )
+    rows, groups = select(waiting.c.id, waiting.c.record).where(in_lane), []
+    if connection.scalar(select(exists().where(in_lane, is_due))):
+        for tenant in _tenants(connection, in_lane, having=is_due):
+            theirs = rows.where(waiting.c.tenant == tenant, is_due)
+            groups.append((tenant, theirs.order_by(waiting.c.due)))
+    for hold in connection.scalars(ended).all():
+        is_released = waiting.c.hold == hold
+        for tenant in _tenants(connection, in_lane & is_released, having=true()):
+            groups.append((tenant, rows.where(waiting.c.tenant == tenant, is_released)))
+    return groups
+
+
+def _tenants(
+    connection: Connection, among: ColumnElement[bool], having: ColumnElement[bool]
+) -> Sequence[str]:
+    """Return the tenants of some rows by a loose index scan: `DISTINCT` would read every row."""
+    lowest = select(waiting.c.tenant).where(among).order_by(waiting.c.tenant).limit(1)
+    found = select(lowest.scalar_subquery().label("name")).cte(recursive=True)
+    following = lowest.where(waiting.c.tenant > found.c.name).correlate(found).scalar_subquery()
+    found = found.union_all(select(following).where(found.c.name.is_not(None)))
+    earliest = select(waiting.c.id).where(among, having, waiting.c.tenant == found.c.name).limit(1)
+    query = select(found.c.name).where(earliest.scalar_subquery().is_not(None))
+    return connection.scalars(query).all()
 
 
 def erase_parked(connection: Connection, message_ids: Collection[str]) -> None:

@@ -20,8 +20,10 @@ from pabal.delivery.routing.slots import (
 from pabal.delivery.send.policy import RuleFactory, SendPolicy
 from pabal.delivery.send.stage import SendStage
 from pabal.domain.messages import TEST_ROUTE, Delivery, Lane
+from pabal.domain.tenants import tenant_of
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
 from pabal.infra.rate_limits import RateLimit
+from pabal.keys.shares import CallerShares
 
 _TIME_TO_RECORD = 5
 """Seconds that a stopping consumer allows, after a call's time limit, for recording its result."""
@@ -51,6 +53,7 @@ async def add_send(wiring: Wiring, policy: Sequence[RuleFactory]) -> None:
             Delivery,
             topics=list(by_topic),
             handler=stage.handle,
+            fairness=wiring.shared(CallerShares).fairness(lambda r: tenant_of(r.value.message)),
             concurrency=sum(workers.values()),
             topic_concurrency=workers,
             drain_time=limits.time_limit + _TIME_TO_RECORD,
@@ -61,7 +64,8 @@ def _provider_limits(wiring: Wiring, name: str) -> ProviderLimits:
     table = wiring.settings.providers[name].settings
     if table.rate is None:
         return ProviderLimits(quota=None)
-    quota = Quota(name, RateLimit(table.rate, table.realtime_share), wiring.backends.state)
+    rate_limit = RateLimit(table.rate, table.realtime_share)
+    quota = Quota(name, rate_limit, wiring.backends.state, wiring.shared(CallerShares).share_of)
     wiring.stack.push_async_callback(quota.close)
     return ProviderLimits(quota)
 
@@ -77,11 +81,13 @@ async def _routes(
     providers = await wiring.stack.enter_async_context(open_push_providers(settings))
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
     budgets.attach_to(vendors)
+    share_of = wiring.shared(CallerShares).share_of
     routes: dict[str, Route[Any]] = {
         name: PushRoute(
             lane,
             adapter.device_kind,
             ProviderSlots(name, providers[name], provider_limits[name], cap),
+            share_of,
         )
         for name, adapter, _ in settings.push_providers
     }
@@ -92,6 +98,8 @@ async def _routes(
             )
             for name in names
         ]
-        routes[channel] = ChannelRoute(lane, channel, all_slots, routing, ad_wording(settings))
+        routes[channel] = ChannelRoute(
+            lane, channel, all_slots, routing, ad_wording(settings), share_of
+        )
     routes[TEST_ROUTE] = SimulatedRoute(lane, cap)
     return routes
