@@ -214,13 +214,17 @@ def get_preferences(
 
 
 def put_template(api: Api, name: str, **wording: Unpack[Wording]) -> Plan[Template]:
-    """Stores a new version, unless the latest says the same. It takes an admin key."""
+    """Stores a new version, unless the latest says the same. A shared one needs an admin key."""
     return read(Template, (yield from api.call("PUT", _path("templates", name), wording)))
 
 
-def get_template(api: Api, name: str, *, version: int | None = None) -> Plan[Template]:
+def get_template(
+    api: Api, name: str, *, version: int | None = None, app: str | None = None
+) -> Plan[Template]:
     """Return a template's latest version, or the one named."""
-    return read(Template, (yield from api.call("GET", _path("templates", name, version=version))))
+    return read(
+        Template, (yield from api.call("GET", _path("templates", name, version=version, app=app)))
+    )
 
 
 def templates(api: Api) -> Plan[list[Template]]:
@@ -229,10 +233,10 @@ def templates(api: Api) -> Plan[list[Template]]:
 
 
 def preview_template(
-    api: Api, name: str, variables: Variables, *, version: int | None = None
+    api: Api, name: str, variables: Variables, *, version: int | None = None, app: str | None = None
 ) -> Plan[Preview]:
     """Fills a template in, and sends nothing."""
-    path = _path("templates", name, "preview", version=version)
+    path = _path("templates", name, "preview", version=version, app=app)
     return read(Preview, (yield from api.call("POST", path, {"variables": variables})))
 
 

@@ -109,3 +109,4 @@ class Wording(TypedDict, total=False):
     sms: str | None
     alimtalk: Mapping[str, str]
     button_variables: Sequence[str]
+    app: str

@@ -177,6 +177,7 @@ class Template:
     created_by: str
     created_at: datetime
     button_variables: list[str] = field(default_factory=list)
+    app: str = "default"
 
 
 @dataclass(frozen=True, slots=True)
