@@ -68,7 +68,7 @@ FILTERED = {
 }
 """Lists that any key may ask for. Only the shop's team finds the word `shop` in them."""
 
-WITHOUT_APP = {"GET /v1/dead-letters"}
+WITHOUT_APP = {"GET /v1/usage", "GET /v1/usage/export", "GET /v1/dead-letters"}
 """Routes whose data belongs to a caller, not to an app."""
 
 

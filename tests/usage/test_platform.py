@@ -12,6 +12,7 @@ import pytest_asyncio
 
 from pabal.client import AsyncClient, Forbidden
 from pabal.simulator import faults
+from tests.holds.test_api import hold_caller, is_held
 from tests.support.site import BACK_ENDS, apns_token, open_site_on, phone, push, text
 from tests.support.traffic import log_of, rewind
 from tests.support.waiting import until
@@ -19,6 +20,7 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 PROVIDERS = {
+    "android": {},
     "ios": {},
     "nhn": {"prices.sms": 8.4, "prices.lms": 27.3},
     "twilio": {"prices.sms": 0.0079, "weight": 1},
@@ -62,7 +64,8 @@ async def refusal(site, request, key=None):
 
 
 async def reasons(site, ids):
-    return Counter([(await site.timeline(each))["reason"] for each in ids])
+    """How each message ended on its last channel."""
+    return Counter([(await site.timeline(each))["deliveries"][-1]["reason"] for each in ids])
 
 
 async def usage(site, key, count):
@@ -106,6 +109,16 @@ async def test_texts_reach_only_allowed_countries_however_the_number_is_named(si
     [line] = (await usage(site, abroad, 1))["items"]
     assert (line["provider"], line["segments"], line["cost"]) == ("twilio", 2, 0.0158)
     await route_texts(site, nhn=100, twilio=0)
+
+
+async def test_a_number_that_changes_while_its_text_waits_is_checked_again(site):
+    key, user = await new_key(site, "waiting"), await new_user(site, "moving", phone())
+    hold = await hold_caller(site, "waiting", key)
+    [message_id] = await site.send(text(user), **key)
+    await site.timeline(message_id, is_held)
+    await new_user(site, "moving", NIGERIAN)
+    await site.http.post(f"{hold}/release")
+    assert (await site.timeline(message_id))["reason"] == "country_not_allowed"
 
 
 async def test_a_dry_run_shows_its_cost_and_the_numbers_that_cannot_be_texted(site):
@@ -187,7 +200,7 @@ async def test_usage_agrees_with_the_vendors_after_a_kill_and_replays(site):
     await until(lambda: all(len(set(received(name))) == each for name in names), timeout=90)
     for message_id in ids[-30:]:
         await site.timeline(message_id, lambda message: message["status"] in ("sent", "delivered"))
-    report = await usage(site, key, len(ids))
+    await usage(site, key, len(ids))
     assert await site.stop() == 0
 
     prefix = site.settings.topics.prefix
@@ -196,6 +209,7 @@ async def test_usage_agrees_with_the_vendors_after_a_kill_and_replays(site):
         topics = [f"{send}.{route}" for route in ("sms", "email", "ios")]
         await asyncio.to_thread(rewind, log.group(send), topics)
         await asyncio.to_thread(rewind, log.group(f"{prefix}.history"), [f"{prefix}.events"])
+    site.config.write_text(site.config.read_text().replace("= 8.4", "= 99"))  # Only from now on.
     await site.start()
     await until(lambda: site.reaches("pabal_replays_absorbed_total", len(ids)), timeout=90)
     await site.fate(push({"apns": apns_token()}))  # History has now read all that came before.
@@ -208,4 +222,3 @@ async def test_usage_agrees_with_the_vendors_after_a_kill_and_replays(site):
         calls = len(received(line["provider"])) - (line["provider"] == "ios")
         assert each <= line["count"] <= calls <= each + 2 * IN_FLIGHT
         assert line["cost"] == line["count"] * names[line["provider"]]
-    print({name: len(received(name)) for name in names}, report["items"], lines)

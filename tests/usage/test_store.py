@@ -2,6 +2,7 @@ import asyncio
 import itertools
 from collections import Counter
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -9,14 +10,18 @@ from msgspec.structs import replace
 from pabal.alerts.budget_rules import budget_readings
 from pabal.alerts.readings import Unhealthy
 from pabal.domain.events import BilledCall, Status
+from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import Verdict
+from pabal.domain.policy import DeliveryFacts, Wait
 from pabal.history.retention import RetentionCutoff
 from pabal.keys.rules import Limits
 from pabal.settings import Settings
 from pabal.usage.budget_store import BudgetReservation, BudgetStore
-from pabal.usage.rules import BudgetAnswer, BudgetBalance
+from pabal.usage.budgets import BudgetSource
+from pabal.usage.rules import BillingCalendar, BudgetAnswer, BudgetBalance, check_budget
 from pabal.usage.store import UsageStore
 from tests.history.samples import NOW, accepted, step
+from tests.support.store import Store
 
 MONTH = "2027-01"
 UNIT = 1_000_000
@@ -117,3 +122,26 @@ async def test_a_budget_is_the_callers_through_new_rotated_and_revoked_keys(stor
 def test_alerts_begin_at_80_percent(spent, alerts):
     readings = budget_readings({"shop": BudgetBalance(100, spent), "free": None}, [9])
     assert [each.condition for each in readings if isinstance(each, Unhealthy)] == alerts
+
+
+@pytest.mark.parametrize(("lane", "granted"), [("realtime", 3), ("bulk", 0)])
+async def test_without_the_database_only_realtime_goes_and_only_one_percent(
+    tmp_path, lane, granted
+):
+    store = Store.embedded(tmp_path / "store.db")
+    await store.close()
+    follower = SimpleNamespace(
+        prices=SimpleNamespace(lowest_price={"sms": UNIT}, highest_cost=lambda *_: UNIT),
+        calendar=BillingCalendar("UTC"),
+        balances={"shop": BudgetBalance(300 * UNIT, spent=0)},
+    )
+    source = BudgetSource(lane, follower, BudgetStore(store.database))
+    message = Message(1, accepted(0).id, "shop", "sms", lane, "phone", "+82", Content(), NOW)
+    decisions = []
+    for _ in range(5):
+        facts = DeliveryFacts(message, message.delivery_to("sms", message.to))
+        assert source.is_stale(facts, NOW)
+        await source.refresh(facts)
+        decisions.append(check_budget(facts, NOW))
+    assert decisions[:granted] == [None] * granted
+    assert all(isinstance(decision, Wait) for decision in decisions[granted:])
