@@ -22,7 +22,7 @@ WITH_TARGETS = (
     "history",
     "story",
 )
-OTHERS = "width", "campaign", "marks"
+OTHERS = "ingest", "width", "campaign", "marks"
 CHART = Path(__file__).parents[1] / "docs" / "images" / "speed.svg"
 
 
