@@ -14,6 +14,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from redis.asyncio import Redis
 
+from pabal.client import AsyncClient
 from pabal.framework.backends import open_backends
 from pabal.framework.topics import Topics
 from pabal.keys.rules import Limits
@@ -161,6 +162,9 @@ async def test_junk_gets_the_apis_own_errors_and_only_its_caller_sees_them(site)
     assert invalid[3]["reference"] == "r-1"
     assert tombstone["cause"] == "request_refused: malformed_json"
     assert early["cause"] == "request_refused: record_from_the_future"
+    async with AsyncClient(site.url, junk.headers["Authorization"].split()[1]) as client:
+        listed = (await client.refused_requests()).items
+    assert [each.error.field for each in listed if each.reference == "r-1"] == ["colour"]
     other = site.callers["slow"]
     assert await other.get("/v1/dead-letters", caller="junk", topic=junk.topic) == []
     await junk.settle()

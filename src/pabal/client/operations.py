@@ -29,6 +29,7 @@ from pabal.client.results import (
     Message,
     MessagePage,
     Preview,
+    RefusedRequestPage,
     Template,
     Usage,
     User,
@@ -211,6 +212,14 @@ def get_preferences(
     """Return the user's preferences by category and channel. One that is left out is on."""
     path = _path("users", user, "preferences", app=app)
     return dict((yield from api.call("GET", path))["categories"])
+
+
+def refused_requests(
+    api: Api, cursor: str | None = None, *, limit: int | None = None
+) -> Plan[RefusedRequestPage]:
+    """Return the requests that were refused from the caller's Kafka topic, newest first."""
+    path = _path("dead-letters", cause="request_refused", cursor=cursor, limit=limit)
+    return read(RefusedRequestPage, (yield from api.call("GET", path)))
 
 
 def put_template(api: Api, name: str, **wording: Unpack[Wording]) -> Plan[Template]:

@@ -241,6 +241,35 @@ class Caller:
     lanes: list[CallerLane]
 
 
+@dataclass(frozen=True, slots=True)
+class RequestError:
+    """The error that the API would have answered with."""
+
+    status: int
+    code: str
+    detail: str
+    field: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RefusedRequest:
+    """A record of a caller's Kafka topic that became a dead letter."""
+
+    error: RequestError
+    reference: str | None
+    idempotency_key: str | None
+    topic: str
+    partition: int
+    offset: int
+    died_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class RefusedRequestPage:
+    items: list[RefusedRequest]
+    next: str | None
+
+
 def read(shape: type[T], document: object) -> T:
     """Convert parsed JSON to the type `shape`. A missing field becomes None, or an empty list."""
     return cast(T, _reader(cast(Any, shape))(document))
