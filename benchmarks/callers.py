@@ -3,12 +3,14 @@
     python -m benchmarks.callers [--quick] [--only bulk realtime]
 
 One caller has a million pushes queued, one has a hot ordering key, and one is held with ordered
-pushes waiting. One process has every role, on real Kafka with one partition a topic. The API alone
-takes the backlogs in. The senders then start twice: with the vendor rate-limited, and without.
+pushes waiting. One process accepts, resolves and sends, on real Kafka with one partition a topic.
+History is not run, since it belongs in a process and on a core of its own. The API alone takes the
+backlogs in. The senders then start twice: with the vendor rate-limited, and without.
 """
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from benchmarks import results
@@ -24,9 +26,10 @@ from benchmarks.rig import (
     to_token,
 )
 from benchmarks.vendor import NO_RATE_LIMIT
+from pabal.client import AsyncClient
 
 QUIET_CALLERS = 37
-INTERVAL = 0.01
+INTERVAL = 0.02
 """Seconds between two pushes of the quiet callers, who send in rotation."""
 AIMS = {"bulk": 1000, "realtime": 250}
 RATES = {"500 a second": 500, "unlimited": NO_RATE_LIMIT}
@@ -38,7 +41,7 @@ class Size(NamedTuple):
     seconds: int
 
 
-FULL, QUICK = Size(1_000_000, 45_000, 10), Size(100_000, 5000, 3)
+FULL, QUICK = Size(1_000_000, 45_000, 8), Size(100_000, 5000, 3)
 
 
 class Probes:
@@ -49,10 +52,10 @@ class Probes:
         self.users = [f"{name} {n}" for n in range(count)]
         self.accepted = [{} for _ in range(QUIET_CALLERS)]
 
-    async def run(self, site, lane, keys):
+    async def run(self, lane, clients):
         async def send(n, _):
             to = {"user": self.users[n]} if n % 2 else {"fcm": self.tokens[n]}
-            await site.send(pushes([to], lane), **keys[n % QUIET_CALLERS])
+            await clients[n % QUIET_CALLERS].call("POST", "/v1/messages", pushes([to], lane))
             self.accepted[n % QUIET_CALLERS][self.tokens[n]] = time.time()
 
         await pace(send, INTERVAL, lambda n: n < len(self.tokens))
@@ -76,8 +79,11 @@ async def queue_backlogs(site, lane, size):
 
 async def measure(rig, lane, size):
     arrivals, rows = Arrivals(rig.vendor), []
-    async with rig.site() as site:
-        keys = [await site.create_key(f"team {n}", "send") for n in range(QUIET_CALLERS)]
+    async with rig.site() as site, AsyncExitStack() as stack:
+        clients = []
+        for n in range(QUIET_CALLERS):
+            key = (await site.create_key(f"team {n}", "send"))["Authorization"].split()[1]
+            clients.append(await stack.enter_async_context(AsyncClient(site.url, key)))
         await queue_backlogs(site, lane, size)
         settings = site.config.read_text()
         for vendor, rate in RATES.items():
@@ -86,12 +92,12 @@ async def measure(rig, lane, size):
             probes = Probes(f"{lane}{rate}", round(size.seconds / INTERVAL))
             for each in first, probes:
                 await fill_tokens(site, zip(each.users, each.tokens, strict=True))
-            await site.start()
+            await site.start("--roles", "api,resolve,send,retry")
             started = time.time()
-            await first.run(site, lane, keys)
+            await first.run(lane, clients)
             await arrivals.wait_for(first.tokens, timeout=60)
             began, before = time.time(), rig.vendor.accepted()
-            await probes.run(site, lane, keys)
+            await probes.run(lane, clients)
             speed = (rig.vendor.accepted() - before) / (time.time() - began)
             await arrivals.wait_for(probes.tokens, timeout=5)
             everyone = {token: at for own in probes.accepted for token, at in own.items()}
