@@ -29,7 +29,7 @@ def test_a_callers_backlog_includes_its_campaigns_and_its_latency_is_the_last_mi
     stages = {"send.bulk": Snapshot("g", True, False, 1, partitions=(partition,))}
     metrics.count_calls([*[sent("b", 20)] * 98, *[sent("b", 2000)] * 2])
     a, b = sampler.observe(stages, 1000)
-    assert a == CallerLoad("a", "bulk", 75, 100)
+    assert a == CallerLoad("a", "bulk", 75, 100, partition="t[0]")
     assert (percentile(b.latencies, 50), percentile(b.latencies, 99)) == (0.025, 2.5)
     assert sampler.observe({}, 1061) == []
 
@@ -39,6 +39,20 @@ def test_callers_beyond_the_limit_share_one_label(monkeypatch):
     monkeypatch.setattr(metrics.CALLER_TIME_TO_VENDOR, "_rows", {})
     metrics.count_calls([sent(f"team {n}", 1) for n in range(10 * metrics.MOST_CALLERS)])
     assert len(metrics.CALLER_TIME_TO_VENDOR.counts()) == metrics.MOST_CALLERS + 1
+
+
+def test_a_partition_that_has_moved_is_counted_once():
+    def report(process, at, backlog, partition):
+        return ProcessReport(
+            process, at, callers=[CallerLoad("a", "bulk", backlog, 0, [], partition)]
+        )
+
+    reports = [
+        report("new", 2, 900, "t[0]"),
+        report("old", 1, 1000, "t[0]"),
+        report("x", 1, 5, "t[1]"),
+    ]
+    assert merge_loads(reports) == [CallerLoad("a", "bulk", 905)]
 
 
 def test_a_late_lane_names_who_is_flooding_it(tmp_path):

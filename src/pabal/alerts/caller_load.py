@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, zip_longest
 
+from msgspec.structs import replace
+
 from pabal.alerts.reports import CallerLoad, ProcessReport
 from pabal.consumer.snapshot import Snapshot
 from pabal.domain.messages import LANES, Lane
@@ -22,7 +24,8 @@ class CallerSampler:
         self._history = deque([(0.0, metrics.CALLER_TIME_TO_VENDOR.counts())])
 
     def observe(self, snapshots: Mapping[str, Snapshot], now: float) -> list[CallerLoad]:
-        return _added_up([*_backlogs(snapshots, now), *self._latencies(now)])
+        backlogs = _added_up(_backlogs(snapshots, now))
+        return [*backlogs, *self._latencies(now)]
 
     def _latencies(self, now: float) -> Iterator[CallerLoad]:
         history, totals = self._history, metrics.CALLER_TIME_TO_VENDOR.counts()
@@ -39,7 +42,12 @@ class CallerSampler:
 
 def merge_loads(reports: Iterable[ProcessReport]) -> list[CallerLoad]:
     """Return each caller's load in each lane over all processes, largest backlog first."""
-    return _added_up(load for report in reports for load in report.callers)
+    newest = {
+        (load.caller, load.lane, load.partition or report.process): load
+        for report in sorted(reports, key=lambda report: report.at)
+        for load in report.callers
+    }
+    return _added_up(replace(load, partition=None) for load in newest.values())
 
 
 def percentile(latencies: list[int], percent: int) -> float | None:
@@ -58,18 +66,21 @@ def _backlogs(snapshots: Mapping[str, Snapshot], now: float) -> Iterator[CallerL
             for tenant, (records, oldest) in partition.tenants.items():
                 if isinstance(tenant, str):  # An unreadable record has no caller.
                     age = 0.0 if oldest is None else max(0.0, round(now - oldest / 1000, 1))
-                    yield CallerLoad(caller_of(tenant), lane, records, age)
+                    where = f"{partition.topic}[{partition.partition}]"
+                    yield CallerLoad(caller_of(tenant), lane, records, age, partition=where)
 
 
 def _added_up(loads: Iterable[CallerLoad]) -> list[CallerLoad]:
-    totals: dict[tuple[str, Lane], CallerLoad] = {}
+    totals: dict[tuple[str, Lane, str | None], CallerLoad] = {}
     for load in loads:
-        other = totals.get((load.caller, load.lane)) or CallerLoad(load.caller, load.lane)
-        totals[load.caller, load.lane] = CallerLoad(
+        key = load.caller, load.lane, load.partition
+        other = totals.get(key) or CallerLoad(load.caller, load.lane)
+        totals[key] = CallerLoad(
             load.caller,
             load.lane,
             load.backlog + other.backlog,
             max(load.oldest_age, other.oldest_age),
             list(map(sum, zip_longest(load.latencies, other.latencies, fillvalue=0))),
+            load.partition,
         )
     return sorted(totals.values(), key=lambda load: -load.backlog)[:_MOST_LOADS]

@@ -54,6 +54,8 @@ class CallerLoad(Struct, frozen=True, array_like=True):
     oldest_age: float = 0.0
     latencies: list[int] = []
     """The last minute's accepted deliveries, counted by their bucket of time to the vendor."""
+    partition: str | None = None
+    """Where the backlog is. Two reports may name one partition for a while after it has moved."""
 
 
 class ProcessReport(Struct, frozen=True, tag="report"):

@@ -18,7 +18,7 @@ _MOST_CODES = 200
 _LONGEST_CODE = 64
 MOST_CALLERS = 200
 """Callers that a process gives a label of their own. Later ones share `(other)`."""
-TIME_TO_VENDOR_BOUNDS = [
+TIME_TO_VENDOR_BOUNDS: list[float] = [
     0.01,
     0.025,
     0.05,
