@@ -125,3 +125,7 @@ async def test_the_page_on_callbacks_sets_one_and_receives_it(site, monkeypatch,
     assert [page["receive"](heard.headers, body) for body in (heard.body, b"{}")] == [204, 401]
     assert capsys.readouterr().out == "r-1 suppressed\n"
     assert heard.data.keys() == json.loads(examples("guides/callbacks.md", "json"))["data"].keys()
+
+
+async def test_the_categories_guide_limits_codes_and_honours_a_preference(site):
+    await run_python(site, "guides/categories.md", site.key)
