@@ -153,6 +153,7 @@ def rewind(group, topics):
         assigned=lambda checkpoints: starts.update(dict.fromkeys(checkpoints, Checkpoint(0))),
         revoked=lambda partitions: None,
         lost=lambda partitions: None,
+        committed=lambda *result: None,
     )
     with closing(group.open(topics, listener)) as reader:
         until_sync(lambda: (reader.poll(0.1, 1), starts)[1])

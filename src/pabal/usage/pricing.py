@@ -25,7 +25,10 @@ class PriceList:
             for channel in self._by_channel
             if (price := min(filter(None, self._prices_on(channel)), default=0))
         }
-        """For each channel that can cost anything, the least that a paid message costs."""
+        """For each paid channel, the least that `highest_cost` gives for a paid message.
+
+        A budget with less than this left lets none through.
+        """
 
     def billed_call(
         self, sent: Delivery, provider: str, at: float, *, unanswered: bool
@@ -63,6 +66,7 @@ class PriceList:
         return self._prices[provider].get(units.product, 0) * units.quantity
 
     def _prices_on(self, channel: Channel) -> list[int]:
+        """Return the dearest provider's price for each of the channel's products."""
         products = ("sms", "lms") if channel == "sms" else (channel,)
-        providers = self._by_channel[channel]
-        return [self._prices[name].get(product, 0) for name in providers for product in products]
+        tables = [self._prices[name] for name in self._by_channel[channel]]
+        return [max(prices.get(product, 0) for prices in tables) for product in products]
