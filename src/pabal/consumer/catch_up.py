@@ -79,7 +79,7 @@ class _ReaderThread:
                     request.answer.set_exception(error)
 
 
-class _Chunk(NamedTuple):
+class _FetchedRange(NamedTuple):
     """The last read, kept because backlogs often use only part of it at a time."""
 
     work: PartitionWork
@@ -110,7 +110,7 @@ class CatchUp:
         self._fail = fail
         self._thread: _ReaderThread | None = None
         self._task: asyncio.Task[None] | None = None
-        self._chunk: _Chunk | None = None
+        self._chunk: _FetchedRange | None = None
 
     def start(self) -> None:
         """Run until no partition has a backlog. Does nothing if already running."""
@@ -172,14 +172,14 @@ class CatchUp:
         self._reloaded(work)
         return searched.stop
 
-    async def _chunk_at(self, work: PartitionWork, offset: int) -> _Chunk | None:
+    async def _chunk_at(self, work: PartitionWork, offset: int) -> _FetchedRange | None:
         if self._chunk is None or self._chunk.work is not work or offset not in self._chunk.offsets:
             self._thread = self._thread or _ReaderThread(self._group)
             fetched = await self._thread.read(work.partition, offset)
             if fetched is None or fetched.position <= offset:
                 self._warn(work, "A backlog waits: the log does not deliver its records", None)
                 return None
-            self._chunk = _Chunk(work, range(offset, fetched.position), fetched.messages)
+            self._chunk = _FetchedRange(work, range(offset, fetched.position), fetched.messages)
         return self._chunk
 
     def _warn(self, work: PartitionWork, message: str, error: BaseException | None) -> None:

@@ -15,7 +15,7 @@ from pabal.consumer import worker_process
 from pabal.consumer.errors import RetryUncounted, TimeLimitExceeded, WorkerDied
 from pabal.consumer.subscription import ByTopic
 from pabal.consumer.tracked_record import TrackedRecord
-from pabal.consumer.worker_process import LENGTH, Reply, SharedState, frame
+from pabal.consumer.worker_process import LENGTH, Reply, SharedAttemptState, frame
 
 Job = TrackedRecord | list[TrackedRecord]
 
@@ -41,7 +41,7 @@ class _Child:
     """One worker process, which runs one attempt at a time."""
 
     def __init__(self) -> None:
-        self.shared = _SPAWN.RawValue(SharedState)
+        self.shared = _SPAWN.RawValue(SharedAttemptState)
         self.record: TrackedRecord | None = None  # the running record, or its batch's first
         self.reply: asyncio.Future[bytes | None] | None = None  # None if the process has ended
         self.is_ready = False

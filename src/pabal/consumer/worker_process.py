@@ -30,7 +30,7 @@ from pabal.log.interface import Partition, Produce
 LENGTH = struct.Struct("!Q")
 
 
-class SharedState(ctypes.Structure):
+class SharedAttemptState(ctypes.Structure):
     """Shared memory: the state of the running attempt's assignment, and its `see_through` flag."""
 
     _fields_ = (
@@ -75,7 +75,7 @@ def frame(content: bytes) -> bytes:
     return LENGTH.pack(len(content)) + content
 
 
-def main(connection: socket.socket, shared: SharedState) -> None:
+def main(connection: socket.socket, shared: SharedAttemptState) -> None:
     """Run attempts until the consumer closes the connection."""
     os.setsid()  # a group of its own, so that killing it also ends what a handler has started
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -107,13 +107,13 @@ def _receive(incoming: BinaryIO) -> bytes | None:
 class _SharedAssignment:
     """Stands in for a record's `Assignment` and its `Lease`, and reads their state from memory."""
 
-    def __init__(self, partition: Partition, shared: SharedState) -> None:
+    def __init__(self, partition: Partition, shared: SharedAttemptState) -> None:
         self.partition = partition
         self.topic = partition.topic
         self.shared = shared
 
     @property
-    def lease(self) -> SharedState:
+    def lease(self) -> SharedAttemptState:
         return self.shared
 
     @property
@@ -132,7 +132,9 @@ class _WorkerRecord(Record[Any]):
         cast(_SharedAssignment, self._assignment).shared.shielded = True
 
 
-def _attempt(handlers: ByTopic[Callable[[Any], Any]], request: bytes, shared: SharedState) -> bytes:
+def _attempt(
+    handlers: ByTopic[Callable[[Any], Any]], request: bytes, shared: SharedAttemptState
+) -> bytes:
     records: list[Record[Any]] = []
     try:
         job = pickle.loads(request)

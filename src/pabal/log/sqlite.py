@@ -76,7 +76,7 @@ class _Job(NamedTuple):
 _Outcome = tuple[_Job, Any]  # a result, or an exception
 
 
-class Database:
+class SqliteFile:
     """Runs reads and writes on a SQLite file's own thread.
 
     The constructor opens or creates the file, or raises `UnusableFile`.

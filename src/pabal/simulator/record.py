@@ -123,7 +123,7 @@ class Counts(Struct):
     failed_webhooks: int = 0
 
 
-class RequestRecord:
+class ReceivedRequests:
     """The latest `keep` recipients that a simulator received, in order, and running totals."""
 
     def __init__(self, keep: int) -> None:

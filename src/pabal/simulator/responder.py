@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from pabal.simulator import faults
 from pabal.simulator.messages import HttpRequest, HttpResponse
 from pabal.simulator.oauth import ACCESS_TOKEN_LIFE, oauth_error
-from pabal.simulator.record import DEFAULT_KEEP, Fate, Received, RequestRecord
+from pabal.simulator.record import DEFAULT_KEEP, Fate, Received, ReceivedRequests
 from pabal.simulator.vendor import ConnectionState, PushVendorRules, SimulatedVendorRules
 
 
@@ -38,7 +38,7 @@ class BaseResponder(ABC):
         self, vendor: SimulatedVendorRules, seed: int = 0, keep: int = DEFAULT_KEEP
     ) -> None:
         self.vendor = vendor
-        self.record = RequestRecord(keep)
+        self.record = ReceivedRequests(keep)
         self.latency = faults.Latency(0)
         self.stream_limit = vendor.stream_limit
         self.access_token_life = ACCESS_TOKEN_LIFE

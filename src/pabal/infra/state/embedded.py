@@ -15,7 +15,7 @@ from pabal.infra.state.dedup_markers import ids_by_bucket, outcomes, stored_by_b
 from pabal.infra.state.idempotency_keys import key_digest
 from pabal.infra.state.interface import DedupMarker, MarkerKey, StateUnavailable, Tokens
 from pabal.infra.state.rates import RateAccounts, TokenBuckets
-from pabal.log.sqlite import Database, DiskUnavailable, Format
+from pabal.log.sqlite import DiskUnavailable, Format, SqliteFile
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class EmbeddedState:
     """
 
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, _FORMAT, sweep=_delete_expired)
+        self._database = SqliteFile(path, _FORMAT, sweep=_delete_expired)
         self._rates: defaultdict[str, TokenBuckets] = defaultdict(TokenBuckets)
         self._accounts = RateAccounts()
         self._budgets = RateAccounts()

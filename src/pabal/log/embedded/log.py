@@ -23,7 +23,7 @@ from pabal.log.interface import (
     RecordRefused,
     Topic,
 )
-from pabal.log.sqlite import Closed, Database, DiskUnavailable, create_private
+from pabal.log.sqlite import Closed, DiskUnavailable, SqliteFile, create_private
 
 _Append = dict[str, list[tables.Entry]]
 
@@ -37,7 +37,7 @@ class EmbeddedLog:
     def __init__(self, path: Path) -> None:
         with ExitStack() as on_failure:
             self._lock = on_failure.enter_context(_lock(path))
-            self._database = Database(path, tables.FORMAT, sweep=tables.delete_old_runs)
+            self._database = SqliteFile(path, tables.FORMAT, sweep=tables.delete_old_runs)
             on_failure.pop_all()
         self._write = self._database.write_without_timeout
         # Bound once and shared with every view. A transaction merges only equal operations, and
@@ -103,7 +103,7 @@ class EmbeddedLog:
 class _Group:
     name: str
     log: EmbeddedLog
-    database: Database
+    database: SqliteFile
     topic_ends: TopicEnds
 
     def open(self, topics: Sequence[str], listener: Listener) -> Reader:

@@ -19,7 +19,7 @@ from pabal.log.interface import (
     Partition,
     StoredMessage,
 )
-from pabal.log.sqlite import DISK_TIMEOUT, Closed, Database, DiskUnavailable
+from pabal.log.sqlite import DISK_TIMEOUT, Closed, DiskUnavailable, SqliteFile
 
 _POLL_BYTES = 4 << 20
 
@@ -74,7 +74,7 @@ class EmbeddedReader:
 
     def __init__(
         self,
-        database: Database,
+        database: SqliteFile,
         topic_ends: TopicEnds,
         group: str,
         topics: Sequence[str],

@@ -42,12 +42,12 @@ _REASONS = {
 _VERDICTS = {reason: verdict for verdict, reasons in _REASONS.items() for reason in reasons}
 
 
-class _Refusal(Struct):
+class _ApnsErrorBody(Struct):
     reason: str = ""
     timestamp: object = None
 
 
-_decode = msgspec.json.Decoder(_Refusal).decode
+_decode = msgspec.json.Decoder(_ApnsErrorBody).decode
 
 
 def classify(response: Response, now: float) -> Outcome:
@@ -55,7 +55,7 @@ def classify(response: Response, now: float) -> Outcome:
     try:
         refusal = _decode(response.body)
     except (ValueError, RecursionError):
-        refusal = _Refusal()
+        refusal = _ApnsErrorBody()
     reason, retry_after = refusal.reason, response.retry_after(now)
     verdict = _VERDICTS.get(reason)
     if verdict is None:

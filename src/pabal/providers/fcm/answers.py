@@ -54,12 +54,12 @@ class _Error(Struct):
     details: list[_Detail] = []
 
 
-class _Refusal(Struct):
+class _FcmErrorBody(Struct):
     error: _Error
 
 
 _decode_accepted = msgspec.json.Decoder(_Accepted).decode
-_decode_refusal = msgspec.json.Decoder(_Refusal).decode
+_decode_refusal = msgspec.json.Decoder(_FcmErrorBody).decode
 
 
 def classify(response: Response, now: float) -> Outcome:
