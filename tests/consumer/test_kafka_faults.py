@@ -234,7 +234,8 @@ async def test_a_rolling_upgrade_stays_eager_and_a_full_restart_makes_it_coopera
         assert assignor() == "cooperative-sticky"
 
 
-async def test_a_revoke_waits_for_the_routine_commit_in_flight(site):
+async def test_a_revoke_does_not_poll_for_the_routine_commit_in_flight(site):
+    """A poll from within the client's callback can abort the process."""
     await site.fill(numbered(1, topic=site.topic))
     log, answered_first = KafkaLog(site.properties | PROTOCOLS["eager"]), []
     with Member(log.group(site.topic), site.topic) as member:
@@ -242,6 +243,6 @@ async def test_a_revoke_waits_for_the_routine_commit_in_flight(site):
         member.reader.subscribe([])
         await asyncio.sleep(0.2)  # for the revoke to be queued ahead of the commit's answer
         member.reader.start_commit(dict.fromkeys(member.checkpoints, Checkpoint(1)))
-        member.poll_until(lambda: answered_first)
+        member.poll_until(lambda: answered_first and member.results)
     await log.close()
-    assert answered_first == [True]
+    assert answered_first == [False]

@@ -294,12 +294,14 @@ class KafkaReader:
 
     def _revoke(self, partitions: list[Partition]) -> None:
         self._watch.check_soon()  # The topic may have been deleted.
-        if not self._positions.keys().isdisjoint(partitions):
-            self._await_commit()
         self._release(self._listener.revoked, partitions)
 
     def _await_commit(self) -> None:
-        """Wait for the commit in flight. The client retries it, perhaps on top of a later one."""
+        """Wait for the commit in flight. The client retries it, perhaps on top of a later one.
+
+        Never call it from a callback. A poll within a poll clears the client's state for this
+        thread, and the outer poll's next callback then aborts the process.
+        """
         deadline = monotonic() + _COMMIT_ANSWER_TIMEOUT
         while self._commits.in_flight and monotonic() < deadline:
             message: Any = self._consumer.poll(0.005)  # which alone delivers the answer
