@@ -156,20 +156,22 @@ async def test_waiting_records_hold_no_worker():
 
 
 @pytest.mark.parametrize("buffer", [Buffer(records=100), Buffer(records=400, bytes=500)])
-async def test_a_blocked_key_fills_and_pauses_only_its_own_partition(buffer):
+async def test_a_blocked_partition_fills_and_pauses_only_itself(buffer):
     log, release = await log_with(numbered(2000, keys=1)), asyncio.Event()
 
     async def handle(record):
         if record.topic == "in":
             await release.wait()
 
-    async with running(log, handle, ["in", "other"], buffer=buffer) as consumer:
+    async with running(
+        log, handle, ["in", "other"], buffer=buffer, ordering="partition"
+    ) as consumer:
         await until(lambda: (reader := log.group("group").reader) and FIRST in reader.paused)
         await log.append(numbered(1000, topic="other"))
         await until(lambda: consumer.snapshot().completed == 1000)
         blocked = consumer.snapshot().partitions[0]
         assert blocked.buffered == blocked.deepest_key_depth <= 250
-        assert (blocked.deepest_key, blocked.lag, blocked.blocking_offset) == (b"0", 2000, 0)
+        assert (blocked.lag, blocked.blocking_offset) == (2000, 0)
         release.set()
         await until(lambda: consumer.snapshot().completed == 3000)
 
@@ -179,7 +181,10 @@ async def test_a_stuck_record_keeps_nothing_behind_it_in_memory():
     async with running(log, Seen(stuck={0}), buffer=Buffer(records=2000)) as consumer:
         await until(lambda: consumer.snapshot().completed == 49_999)
         gc.collect()
-        assert sum(type(each) is Record and each.offset > 40_000 for each in gc.get_objects()) < 100
+        assert (
+            sum(isinstance(each, Record) and each.offset > 40_000 for each in gc.get_objects())
+            < 100
+        )
     async with running(log, again := Seen()) as consumer:
         await until(lambda: checkpoint(log) == (50_000, ""))
     assert again == [0]

@@ -27,7 +27,7 @@ This module does no I/O and reads no clock.
 """
 
 import pickle
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from hashlib import blake2b
 
 from pabal.consumer import offset_map
@@ -119,15 +119,19 @@ class Backlog:
             self.end, self.count, self.gaps = offset + 1, int(not keep), 0
             self._kafka_keys = {record.key}
             return keep
-        self.end = offset + 1
-        self._count_left(record)
+        self.extend((record,))
         return False
+
+    def extend(self, records: Sequence[TrackedRecord]) -> None:
+        """Note that the key's newest records join those in the log, which must not be none."""
+        self.end = records[-1].offset + 1
+        self._count_left(records)
 
     def evicted(self, record: TrackedRecord) -> None:
         """Note that the last loaded record has been dropped from memory."""
         self.start = self.cursor = record.offset
         self.origin = min(self.origin, record.offset)
-        self._count_left(record)
+        self._count_left((record,))
 
     def found(self, record: TrackedRecord) -> bool:
         """Take the next record that the second reader found. False if there is no room for it."""
@@ -146,10 +150,10 @@ class Backlog:
         records = min(self.count + len(loaded), self.end - start)
         return StoredBacklog(self.kind, self.digest, start, self.end, records)
 
-    def _count_left(self, record: TrackedRecord) -> None:
-        self.count += 1
+    def _count_left(self, records: Sequence[TrackedRecord]) -> None:
+        self.count += len(records)
         if (keys := self._kafka_keys) is not None:
-            keys.add(record.key)
+            keys.update([record.key for record in records])
             if len(keys) > _MAX_KAFKA_KEYS:
                 self._kafka_keys = None
 

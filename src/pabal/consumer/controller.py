@@ -124,8 +124,7 @@ class Controller:
         work.admit(records, position)
         if work.published is None:
             self._publish([work])  # a doubted lease needs something to commit
-        if work.defers_eagerly:
-            self._manage_backlogs(work)
+        self._manage_backlogs(work)  # now, before the buffer fills and fetching pauses
         self._advance_window(work, only_if_worthwhile=True)
         self._tick_timer.set(max(monotonic() + _TICK, self._next_tick))
 

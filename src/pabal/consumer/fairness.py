@@ -32,7 +32,6 @@ class FairWork(PartitionWork):
     """A partition's work, with a queue for each tenant."""
 
     queues: dict[Hashable, TenantQueue]  # type: ignore[assignment]
-    defers_eagerly = True
     _changed: dict[Hashable, TenantQueue]
 
     @property

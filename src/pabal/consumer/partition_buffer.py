@@ -41,8 +41,11 @@ class PartitionBuffer(Assignment):
         self.reloaded_records += 1
         self.reloaded_bytes += record.size
 
-    def free(self, record: TrackedRecord) -> None:
-        """Remove a pending record from memory."""
-        del self.pending[record.offset]
-        self.freed_records += 1
-        self.freed_bytes += record.size
+    def free(self, *records: TrackedRecord) -> None:
+        """Remove pending records from memory."""
+        pending, size = self.pending, 0
+        for record in records:
+            del pending[record.offset]
+            size += record.size
+        self.freed_records += len(records)
+        self.freed_bytes += size

@@ -201,6 +201,7 @@ class TenantQueue(WorkQueue):
         self.records.remove(record)
         super()._move_to_backlog(record, backlog)
 
-    def _leave_behind(self, record: TrackedRecord) -> None:
-        self.records.remove(record)
-        super()._leave_behind(record)
+    def _leave_behind(self, *records: TrackedRecord) -> None:
+        for record in records:
+            self.records.remove(record)
+        super()._leave_behind(*records)

@@ -73,8 +73,6 @@ def backlog_kinds(options: ConsumerOptions) -> tuple[BacklogKind, ...]:
 class PartitionWork(PartitionBuffer):
     """The unfinished records of one assignment. Only the event loop changes it, unless marked."""
 
-    defers_eagerly = False  # whether `should_defer` must be asked after every fetch
-
     def __init__(
         self,
         partition: Partition,

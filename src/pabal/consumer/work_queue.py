@@ -287,21 +287,29 @@ class WorkQueue:
     def _offer_to_backlogs(self, records: Iterable[TrackedRecord]) -> list[TrackedRecord]:
         find = self._key_backlog if self._backlogs.unmatched else self.key_backlogs.get
         kept = []
+        left: dict[Backlog, list[TrackedRecord]] = {}  # dropped together, for speed
         for record in records:
             if (backlog := find(record.ordering_key)) is None:
                 kept.append(record)
+            elif backlog in left:
+                left[backlog].append(record)
             elif backlog.offer(record):
                 self._move_to_backlog(record, backlog)
                 kept.append(record)
             else:
                 self._leave_behind(record)
+                left[backlog] = []
+        for backlog, rest in left.items():
+            if rest:
+                backlog.extend(rest)
+                self._leave_behind(*rest)
         return kept
 
     def _move_to_backlog(self, record: TrackedRecord, backlog: Backlog) -> None:
         backlog.loaded.add(record)
 
-    def _leave_behind(self, record: TrackedRecord) -> None:
-        self.buffer.free(record)
+    def _leave_behind(self, *records: TrackedRecord) -> None:
+        self.buffer.free(*records)
 
     def _link(self, records: Iterable[TrackedRecord]) -> None:
         last_of_key, make_ready = self._last_of_key, self.arrivals.append
