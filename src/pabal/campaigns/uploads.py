@@ -33,7 +33,7 @@ _LONGEST_CHECK = 3600
 
 
 class TooManyUploads(Exception):
-    """This process is checking as many files as it may."""
+    """Raised when this process is already checking its limit of uploaded files."""
 
 
 class FileTooLarge(Exception):

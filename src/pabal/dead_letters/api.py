@@ -1,4 +1,4 @@
-"""/v1/dead-letters: what could not be sent, and sending it after all."""
+"""/v1/dead-letters: lists what could not be sent, and replays or discards it."""
 
 import asyncio
 import secrets
@@ -78,7 +78,7 @@ class DeadLetterRoutes(RouteGroup):
         ]
 
     async def list_letters(self, call: Call) -> LetterPage:
-        """Dead letters, newest first, and their counts by cause.
+        """List dead letters, newest first, with their counts by cause.
 
         Any key but an admin's sees only the requests that were refused from its caller's own topic.
         """
@@ -97,23 +97,26 @@ class DeadLetterRoutes(RouteGroup):
         )
 
     async def replay_letters(self, call: Call) -> JobView:
-        """Send them again, unless expired or through by now. A long job goes on by itself."""
+        """Replay the selected dead letters, except those that have expired or been sent since.
+
+        A long job continues in the background.
+        """
         return await self._start(call, "replay", call.body.rate)
 
     async def discard_letters(self, call: Call) -> JobView:
-        """Give them up for good. A long job goes on by itself."""
+        """Discard the selected dead letters for good. A long job continues in the background."""
         return await self._start(call, "discard", HIGHEST_RATE)
 
     async def list_jobs(self, _: Call) -> JobList:
-        """Replays and discardings: those running, then the newest, 100 in all."""
+        """List up to 100 replay and discard jobs: the running ones first, then the newest."""
         return JobList(list(map(job_view, await self._dead_letters.jobs.latest())))
 
     async def get_job(self, call: Call) -> JobView:
-        """How far it has got."""
+        """Get the progress of a replay or discard job."""
         return job_view(await self._find(call.request.path_params["id"]))
 
     async def cancel_job(self, call: Call) -> JobView:
-        """Stop it. The letters that it has not reached stay waiting."""
+        """Cancel a job. The dead letters that it has not reached stay waiting."""
         job_id = call.request.path_params["id"]
         await self._dead_letters.jobs.cancel(job_id, time.time())
         job = await self._find(job_id)

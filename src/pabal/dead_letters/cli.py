@@ -94,7 +94,7 @@ def replay(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Send the letters that meet every condition given, unless expired or through by now."""
+    """Replay the dead letters that meet every condition, unless expired or sent since."""
     _run(context, "replay", _given(context, *_FILTERS, "dry_run", "rate"), wait)
 
 
@@ -118,7 +118,7 @@ def discard(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Give up, for good, the letters that meet every condition given."""
+    """Discard, for good, the dead letters that meet every condition given."""
     if not (everything or dry_run or _given(context, *_FILTERS)):
         fail("give a condition, or --all to discard every letter")
     _run(context, "discard", _given(context, *_FILTERS, "dry_run"), wait)
@@ -132,7 +132,7 @@ def jobs(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List replays and discardings, with how far each has got."""
+    """List replay and discard jobs, with their progress."""
     with connected(context) as remote:
         found = remote.call("GET", f"{_PATH}/jobs")
     columns = "id action dry_run state started_by started_at total done replayed"
@@ -148,7 +148,7 @@ def cancel(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Stop a job. The letters that it has not reached stay waiting."""
+    """Stop a job. The dead letters that it has not reached stay waiting."""
     with connected(context) as remote:
         _show_job(context, remote.call("POST", f"{_PATH}/jobs/{quote(job, safe='')}/cancel"))
 

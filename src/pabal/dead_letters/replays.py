@@ -41,7 +41,7 @@ _SECONDS_A_STEP = 0.2
 
 class ReplayRunner:
     def __init__(self, topics: Topics, ours: Collection[str], backends: Backends) -> None:
-        """`ours` names the platform's own topics. Besides, a replay writes to request topics."""
+        """Set up replays, which may write only to request topics and to the topics in `ours`."""
         self._topics = topics
         self._records = RecordBuilder(self._topics)
         self._ours = ours
@@ -123,7 +123,10 @@ class ReplayRunner:
         return results
 
     def _may_write(self, record: Produce, original: OriginalRecord) -> bool:
-        """A refused request goes back to its caller's topic, unless it has no value."""
+        """Return whether a replay may write this record to its topic.
+
+        A refused request needs a value. Any other record must be for one of Pabal's own topics.
+        """
         return bool(original.value) if original.refusal else record.topic in self._ours
 
     async def _evaluate(self, deliveries: Mapping[int, Delivery]) -> dict[int, ReplayResult]:

@@ -47,13 +47,13 @@ class Filter(RequestBody, frozen=True):
 
 
 class DiscardRequest(Filter, frozen=True):
-    """Takes the waiting letters that meet every condition given. With none, it takes all."""
+    """Selects the waiting dead letters that meet every condition given, or all if none is."""
 
     dry_run: Annotated[bool, Meta(description="Only count what would happen.")] = False
 
 
 class ReplayRequest(DiscardRequest, frozen=True):
-    """Takes the waiting letters that meet every condition given. With none, it takes all."""
+    """Selects the waiting dead letters that meet every condition given, or all if none is."""
 
     rate: Rate = 100.0
 
@@ -95,7 +95,7 @@ class LetterPage(Struct):
 
 
 class JobView(Struct):
-    """In a dry run, the counts say what would happen."""
+    """A replay or discard job and its progress. In a dry run, the counts say what would happen."""
 
     id: str
     action: Action

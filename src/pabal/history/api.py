@@ -51,7 +51,7 @@ class MessageSearchRoutes(RouteGroup):
         ]
 
     async def search_messages(self, call: Call) -> search_views.Page:
-        """The messages that meet every condition given, newest first."""
+        """List the messages that meet every condition given, newest first."""
         query, wanted = call.request.query_params, search_views.search_of(call, self.recipients)
         limit = parameter(query.get("limit") or "50", "limit", search_views.PageSize)
         before = search_views.id_of_cursor(query["cursor"]) if query.get("cursor") else None
@@ -62,7 +62,7 @@ class MessageSearchRoutes(RouteGroup):
         )
 
     async def export_messages(self, call: Call) -> StreamingResponse:
-        """A search as CSV, without content. One of over 100,000 messages is refused."""
+        """Export a search as CSV, without content. One of over 100,000 messages is refused."""
         wanted = search_views.search_of(call, self.recipients)
         found = await self._history.search(wanted, _MOST_EXPORTED + 1)
         if len(found) > _MOST_EXPORTED:

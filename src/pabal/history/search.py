@@ -24,7 +24,7 @@ _TEXTS = channels_for("phone")
 
 
 class MessageSearch(Struct, frozen=True, kw_only=True):
-    """Every condition given must hold. Addresses are in their canonical spelling."""
+    """The conditions of a search, all of which must hold. Addresses are in canonical spelling."""
 
     user: str | None = None
     app: str | None = None

@@ -43,7 +43,7 @@ HEADINGS = (*COLUMNS, "to_kind", "to", "attempts", "provider", "vendor_code", "v
 
 
 class Page(Struct):
-    """Newest first. There is more as long as there is a `next`."""
+    """A page of messages, newest first. There are more as long as there is a `next`."""
 
     items: list[Timeline]
     next: str | None

@@ -28,7 +28,10 @@ Fact = tuple[int, str, str, str | None, str | None, str, str | int]
 
 
 class Figures(Struct):
-    """A dimension is null if it was not asked for, or is not known."""
+    """Counts and latencies for one group of traffic.
+
+    A dimension is null if it was not asked for, or is not known.
+    """
 
     lane: Lane | None = None
     channel: Channel | None = None
@@ -47,7 +50,10 @@ class Point(Figures, kw_only=True):
 
 
 class Stats(Struct):
-    """The range is widened to whole steps. A step in which nothing happened has no point."""
+    """Traffic statistics for a range of time, in total and for each step.
+
+    The range is widened to whole steps. A step in which nothing happened has no point.
+    """
 
     since: datetime
     until: datetime

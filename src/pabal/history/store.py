@@ -66,7 +66,7 @@ class HistoryStore:
     async def search(
         self, search: MessageSearch, limit: int, before: str | None = None
     ) -> list[str]:
-        """The ids that match, newest first, from below the id `before`."""
+        """Return the ids of matching messages, newest first, from below the id `before`."""
         return await self._run(
             _reads_of(limit), lambda rows: find(rows, search, before, limit), _time_for(limit // 10)
         )
@@ -82,7 +82,7 @@ class HistoryStore:
         by: Sequence[Dimension] = ("lane",),
         only: Mapping[Dimension, str] | None = None,
     ) -> Stats:
-        """Figures for each group of `by`. `step` is one of `STEPS`, or follows the range."""
+        """Return statistics grouped by `by`. `step` is one of `STEPS`, or follows the range."""
         step = step or usual_step(since, until, KEEP_ALL)
         span = range(int(since // step) * step, math.ceil(until / step) * step, step)
         return await self._database.run(

@@ -60,7 +60,7 @@ class ReceiptView(Struct, frozen=True):
 
 
 class DeliveryTimeline(Struct, frozen=True):
-    """The message's way to one address."""
+    """One delivery of a message: its attempts and result for one address."""
 
     channel: Channel
     provider: str | None
@@ -73,7 +73,10 @@ class DeliveryTimeline(Struct, frozen=True):
 
 
 class Timeline(Struct, frozen=True):
-    """A message has the best status of its deliveries, and is final when no more can happen."""
+    """A message's status, and what happened to each of its deliveries.
+
+    It has the best status of its deliveries, and is final when no more can happen.
+    """
 
     id: str
     status: Status

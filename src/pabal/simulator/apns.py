@@ -1,4 +1,4 @@
-"""The Apple Push Notification service, with token authentication."""
+"""Simulates the Apple Push Notification service (APNs), with token authentication."""
 
 import itertools
 import re

@@ -47,7 +47,7 @@ class SimulatedConnection(asyncio.Protocol):
         self._last_stream: int | None = None
         """Set by GOAWAY."""
         self._forced_fate: Fate | None = None
-        """Once the connection is silent or cut, the fate of every request on it."""
+        """Once the connection is silent or cut, how every request on it ends."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

@@ -28,7 +28,7 @@ class _RecordQuery(Struct, forbid_unknown_fields=True):
 
 @asynccontextmanager
 async def control_api(vendors: Mapping[str, Simulator], port: int) -> AsyncIterator[str]:
-    """Serves while entered, and gives its URL."""
+    """Serve the control API for the length of an `async with` block, and yield its URL."""
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: _ControlConnection(vendors), HOST, port)
     try:

@@ -26,7 +26,9 @@ class _Fault(Struct, frozen=True, forbid_unknown_fields=True, tag_field="fault",
 
 
 class RequestFault(_Fault, frozen=True, kw_only=True):
-    """Affects the requests that meet every condition given: with none, all of them, until healed.
+    """A fault that affects the requests which meet every condition given, until it is healed.
+
+    With no condition, it affects them all.
 
     Where several faults match one request, the one injected first applies.
     """
@@ -40,7 +42,7 @@ class RequestFault(_Fault, frozen=True, kw_only=True):
     taken: bool = False
     """A text or email is delivered all the same, so the sender cannot know what happened."""
     lookups: bool = False
-    """Strike a text vendor's searches and polls in place of its sends."""
+    """Affect a text vendor's searches and polls in place of its sends."""
 
 
 class Hang(RequestFault, frozen=True):
@@ -97,7 +99,7 @@ class Latency(_Fault, frozen=True):
 
 
 class DeadTokens(_Fault, frozen=True):
-    """These devices are unregistered."""
+    """Answer pushes to these device tokens as unregistered."""
 
     tokens: Set[str]
     at: Seconds | None = None
@@ -105,11 +107,11 @@ class DeadTokens(_Fault, frozen=True):
 
 
 class ExpireCredentials(_Fault, frozen=True):
-    """Every access token issued, or provider token seen, until now has expired."""
+    """Expire every access token issued, and every provider token seen, until now."""
 
 
 class AccessTokenLife(_Fault, frozen=True):
-    """Access tokens issued from now on last this long."""
+    """Set the lifetime of the access tokens that are issued from now on."""
 
     seconds: Annotated[int, Meta(ge=0)]
 
@@ -133,11 +135,14 @@ class DropConnections(_Fault, frozen=True):
 
 
 class Silence(_Fault, frozen=True):
-    """Every open connection stays open, and never sends another byte. New ones work."""
+    """Keep every open connection open, but never send on it again. New connections work."""
 
 
 class RecipientFault(RequestFault, frozen=True):
-    """Affects the recipients of texts and emails one by one, so `count` and `share` are of them."""
+    """A fault that affects single recipients of texts and emails, not whole requests.
+
+    So `count` and `share` are of recipients.
+    """
 
 
 class Refuse(RecipientFault, frozen=True):
@@ -157,15 +162,15 @@ class NeverReport(RecipientFault, frozen=True):
 
 
 class WebhookFault(_Fault, frozen=True):
-    """Changes how results are posted, until healed. Polling is not affected."""
+    """A fault in how delivery results are posted to the webhook, until healed. Polls work."""
 
 
 class WithholdWebhooks(WebhookFault, frozen=True):
-    """Post nothing. What is withheld is never posted."""
+    """Post no delivery results to the webhook. What is withheld is never posted."""
 
 
 class RepeatWebhooks(WebhookFault, frozen=True):
-    """Post everything twice."""
+    """Post every delivery result to the webhook twice."""
 
 
 class ReorderWebhooks(WebhookFault, frozen=True):
@@ -177,33 +182,36 @@ class EarlyWebhooks(WebhookFault, frozen=True):
 
 
 class Webhook(_Fault, frozen=True):
-    """Where Solapi or NHN Cloud posts results: a loopback URL, or None. It outlasts healing."""
+    """Set where Solapi or NHN Cloud posts results: a loopback URL, or None. Healing keeps it."""
 
     url: str | None
 
 
 class ReceiptDelay(_Fault, frozen=True):
-    """How long after its answer a text gets its result. It outlasts healing."""
+    """Set the delay between a send's response and its delivery result. Healing keeps it."""
 
     seconds: Seconds
 
 
 class AlimTalkTemplate(_Fault, frozen=True, tag="alimtalk_template"):
-    """An approved template, with `#{name}` variables. It outlasts healing."""
+    """Register an approved AlimTalk template, with `#{name}` variables. Healing keeps it."""
 
     id: str
     text: str
 
 
 class CallLimits(_Fault, frozen=True):
-    """The sends and the list calls that Solapi allows in any five seconds. It outlasts healing."""
+    """Set how many sends and list calls Solapi allows in any five seconds. Healing keeps it."""
 
     sends: Annotated[int, Meta(ge=1)] = 100
     lists: Annotated[int, Meta(ge=1)] = 20
 
 
 class OptOutCall(_Fault, frozen=True):
-    """These numbers call Solapi's or NHN Cloud's 080 number. They stay on its opt-out list."""
+    """Put these numbers on Solapi's or NHN Cloud's opt-out list, as a call to its 080 line does.
+
+    They stay on the list.
+    """
 
     tokens: Set[str]
     at: Annotated[float, Meta(ge=0, le=2**32)] | None = None

@@ -1,4 +1,4 @@
-"""Firebase Cloud Messaging, HTTP v1."""
+"""Simulates the HTTP v1 API of Firebase Cloud Messaging (FCM)."""
 
 import itertools
 import re

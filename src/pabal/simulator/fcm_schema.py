@@ -13,7 +13,7 @@ _DURATION = re.compile(r"-?[0-9]{1,12}(\.[0-9]{1,9})?s")
 
 
 class ViolationError(Exception):
-    """What a `google.rpc.BadRequest` says."""
+    """An invalid field of a request, as a `google.rpc.BadRequest` reports it."""
 
     def __init__(self, field: str, description: str) -> None:
         self.field = field
@@ -166,6 +166,9 @@ _SEND_REQUEST = _message(
 
 
 def read_send_request(document: Any) -> dict[str, Any]:
-    """With names in snake case, durations in seconds and nulls left out; or `ViolationError`."""
+    """Parse an FCM send request, or raise `ViolationError`.
+
+    The result has names in snake case and durations in seconds, and leaves out nulls.
+    """
     request: dict[str, Any] = _SEND_REQUEST(document, "")
     return request

@@ -31,7 +31,7 @@ class Http1:
         return complete
 
     def respond(self, stream: int, response: HttpResponse) -> None:
-        """Answers leave in the order of their requests."""
+        """Queue a response, which is written once all earlier requests have been answered."""
         self._waiting[stream] = response
         while not self.finished and self._answered + 1 in self._waiting:
             self._answered += 1

@@ -36,7 +36,7 @@ class Cancelled(Struct):
 
 
 class Overrun(Struct):
-    """A request on a stream beyond the limit."""
+    """A request that the client sent beyond the limit of concurrent streams."""
 
     request: HttpRequest
     knowingly: bool
@@ -44,7 +44,10 @@ class Overrun(Struct):
 
 
 class _Unlimited(H2Connection):  # type: ignore[misc]
-    """The library counts the streams, one by one, at each request. Here it always finds room."""
+    """An HTTP/2 connection without the library's own check of the stream limit.
+
+    That check counts the streams, one by one, at each request.
+    """
 
     open_inbound_streams = -1
 
@@ -143,7 +146,7 @@ class Http2:
             self._open.add(stream)
 
     def _read_body(self, event: Any) -> bool:
-        """Whether the request has now reached the size at which reading stops."""
+        """Add data to a request's body, and return whether the body has reached its size limit."""
         self._bytes_read += event.flow_controlled_length
         request = self._reading.get(event.stream_id)
         if request is None:

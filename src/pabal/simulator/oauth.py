@@ -1,4 +1,4 @@
-"""Google's token endpoint, for one service account."""
+"""Simulates Google's OAuth token endpoint, for one service account."""
 
 import hmac
 import math
@@ -30,7 +30,10 @@ def oauth_error(status: int, error: str, description: str) -> HttpResponse:
 
 
 class TokenIssuer:
-    """Access tokens carry their own times under a MAC, so they outlive a restart."""
+    """Issues OAuth access tokens, and checks those that requests present.
+
+    A token carries its own times under a MAC, so it stays valid across a restart.
+    """
 
     def __init__(self, key: rsa.RSAPrivateKey) -> None:
         self.audiences = [GOOGLE_TOKEN_URI]

@@ -1,4 +1,4 @@
-"""The Alert API of Opsgenie, and of Jira Service Management under its prefix: create and close."""
+"""Simulates creating and closing alerts in Opsgenie, and in Jira Service Management."""
 
 import re
 from typing import Annotated, Literal
@@ -63,7 +63,10 @@ class Alert(Struct):
 
 
 class OpsgenieRules(PushVendorRules):
-    """In the record, a request's `token` is its alias or identifier."""
+    """Checks requests to the Alert API, and keeps the alerts that they create.
+
+    In the record of requests, `token` is the alert's alias or identifier.
+    """
 
     name = "opsgenie"
     protocols = ("h2", "http/1.1")
@@ -94,7 +97,7 @@ class OpsgenieRules(PushVendorRules):
         return CheckedPush(_answer(202, None, result="Request will be processed"), token)
 
     def process(self, request: HttpRequest, token: str | None, now: float) -> None:
-        """Carries out a request answered with 202. To close what is not open does nothing."""
+        """Create or close an alert for an accepted request. Closing one twice does nothing."""
         is_create = not request.path.partition("?")[0].endswith("/close")
         field = "alias" if is_create else _identifier_type(request)
         live = (alert for alert in self.alerts if alert.closed_at is None)
@@ -155,7 +158,7 @@ class OpsgenieSimulator(Simulator):
 
     @property
     def alerts(self) -> list[Alert]:
-        """Open and closed, oldest first."""
+        """Return every alert, open or closed, oldest first."""
         return self._rules.alerts
 
     def heal(self) -> None:

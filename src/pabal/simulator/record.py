@@ -85,7 +85,7 @@ class Received(Struct, gc=False):
 
     @property
     def accepted(self) -> bool:
-        """The vendor's answer said that it took this one."""
+        """Return whether the simulator's response accepted this recipient."""
         return self.status is not None and self.status < 300 and self.reason is None
 
     @property

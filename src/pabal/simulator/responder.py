@@ -42,7 +42,7 @@ class BaseResponder(ABC):
         self.latency = faults.Latency(0)
         self.stream_limit = vendor.stream_limit
         self.access_token_life = ACCESS_TOKEN_LIFE
-        # Apart, so that jitter does not change which requests a seed strikes.
+        # Apart, so that jitter does not change which requests a seed selects.
         self._jitter = Random(f"{seed} {vendor.name} jitter")
         self.send_faults = faults.Schedule(Random(f"{seed} {vendor.name} pushes"))
         self.token_faults = faults.Schedule(Random(f"{seed} {vendor.name} tokens"))

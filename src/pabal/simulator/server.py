@@ -35,7 +35,7 @@ class Simulator:
 
     @property
     def received(self) -> list[Received]:
-        """The live record, in the order read."""
+        """Return the live record of the latest recipients received, oldest first."""
         return self._responder.record.received
 
     @property

@@ -20,7 +20,7 @@ from pabal.simulator.texts.server import TextSimulator
 
 
 class Simulators:
-    """Serves on loopback while entered, on the running event loop.
+    """Runs every vendor's simulator on loopback, for the length of an `async with` block.
 
     The certificate authority and the keys are kept in `folder` and reused. FCM listens on `port`,
     and APNs, Solapi, NHN Cloud, Twilio, SMTP and Opsgenie on the next ones; with 0, each takes a
@@ -70,7 +70,10 @@ class Simulators:
         await self._servers.aclose()
 
     def providers(self, *names: str) -> dict[str, dict[str, Any]]:
-        """These `[providers.NAME]` tables, out of `ALL`; by default, the two for push."""
+        """Return the `[providers.NAME]` settings that point Pabal at these simulators.
+
+        The names are from `ALL`. By default they are the two for push.
+        """
         tables = self._tables()
         if unknown := [name for name in names if name not in tables]:
             raise ValueError(f"No simulator is named {unknown[0]}: choose from {', '.join(tables)}")
@@ -103,7 +106,7 @@ class Simulators:
         return as_toml(self.providers(*names))
 
     def receiver_toml(self, prefix: str = "") -> str:
-        """The table that sends alerts to the Opsgenie simulator, under this path prefix."""
+        """Return the TOML that sends alerts to the Opsgenie simulator, under this path prefix."""
         table = {
             "type": "opsgenie",
             "api_key": API_KEY,

@@ -13,7 +13,10 @@ from pabal.simulator.simulators import Simulators
 async def serve_until_signalled(
     folder: Path, port: int, *, latency: float, seed: int, keep: int, say: Callable[[str], None]
 ) -> None:
-    """The control API takes `port` and the vendors the next ones; with 0, any that are free."""
+    """Run the simulators and their control API until SIGINT or SIGTERM.
+
+    The control API takes `port` and the vendors the next ones; with 0, any that are free.
+    """
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)

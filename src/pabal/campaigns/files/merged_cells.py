@@ -18,7 +18,7 @@ _MERGE_TAG = re.compile(
 
 
 class MergedRange(NamedTuple):
-    """Rows count from 1, like `Row.number`, and columns from 0, like `Row.cells`."""
+    """A rectangle of merged cells. Rows count from 1, and columns from 0."""
 
     top: int
     bottom: int

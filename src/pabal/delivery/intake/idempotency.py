@@ -66,7 +66,10 @@ class _Remembered(Struct, gc=False):
 
 
 class IdempotencyKeys:
-    """Finds or stores each key's reservation: in memory, the database or Redis."""
+    """Enqueues a request once for each idempotency key, and gives a repeat the same ids.
+
+    The keys are kept in memory, the database or Redis.
+    """
 
     def __init__(self, state: SharedState, database: Database) -> None:
         self._state = state

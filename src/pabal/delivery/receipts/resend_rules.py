@@ -22,7 +22,7 @@ REFUSAL_HELD_FOR = 0.5
 
 
 def may_be_resent(delivery: Delivery) -> bool:
-    """Whether to keep a copy of a delivery that one of several vendors has accepted.
+    """Return whether to keep a copy of an accepted delivery, for another vendor to resend.
 
     A fallback is a better second try, a resend would break an order or count twice against the
     daily cap on advertisements, and two vendors that refuse a text are believed.

@@ -32,7 +32,10 @@ _LONGEST_OUTAGE = 14 * 86_400
 
 
 class ResendCopies:
-    """Every change is harmless when repeated. Writers take their row locks in key order."""
+    """Stores copies of accepted texts, so that another vendor can resend a refused one.
+
+    Every change is harmless when repeated. Writers take their row locks in key order.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -206,7 +206,7 @@ class ReceiptStage:
         paths: Mapping[receipt_breaker.CarrierPath, receipt_breaker.ReceiptBreakerState],
         now: float,
     ) -> None:
-        """Resend what a distrusted vendor refused, and believe the refusals whose time is up."""
+        """Resend what a faulty vendor refused, and make final the refusals held long enough."""
         after = None
         while page := await self._resends.held(after, _BATCH_SIZE):
             decided = [(held, held.resend(paths, now)) for held in page]

@@ -21,14 +21,17 @@ _CHANGES_SHOWN = 20
 
 
 class WeightsRequest(RequestBody, frozen=True):
-    """A provider that is left out gets no traffic. A zero in `weights` holds for every carrier."""
+    """New weights for a channel's providers, overall and for each carrier.
+
+    A provider that is left out gets no traffic. A zero in `weights` holds for every carrier.
+    """
 
     weights: dict[str, Weight]
     carriers: dict[Carrier, dict[str, Weight]] = {}
 
 
 class Avoided(Struct):
-    """Failed, refused or missing receipts keep these numbers off this provider, but for probes."""
+    """A provider that gets only probes for a carrier, after failed, refused or missing receipts."""
 
     provider: str
     carrier: Audience
@@ -62,11 +65,11 @@ class WeightRoutes(RouteGroup):
         ]
 
     async def list_routes(self, _: Call) -> RouteViews:
-        """Every channel that has a choice of vendors to make."""
+        """List the channels that have a choice of vendors, with their weights."""
         return RouteViews([await self._view(channel) for channel in self.settings.channels])
 
     async def get_route(self, call: Call) -> RouteView:
-        """The weights in force, what receipts have moved, and who changed what."""
+        """Get a channel's weights, the providers avoided for bad receipts, and who changed what."""
         return await self._view(self._channel(call))
 
     async def put_route(self, call: Call) -> RouteView:

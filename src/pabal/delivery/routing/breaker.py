@@ -19,7 +19,7 @@ def ramp(elapsed: float, duration: float) -> float:
 
 
 class Breaker:
-    """Opens on three faults in a row, or on half of the last twenty calls.
+    """A circuit breaker, which opens on three faults in a row or half of the last twenty calls.
 
     While open it lets one message a second through. Three good answers in a row close it.
     """

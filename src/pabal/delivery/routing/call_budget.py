@@ -64,7 +64,10 @@ class SharedCallBudget(CallBudget):
         return backlog
 
     def _refusal_if_paused(self, kind: str) -> Outcome | None:
-        """A paused call is refused rather than kept, since another vendor may be free."""
+        """Return a throttled outcome if calls of this kind are paused, or else None.
+
+        A paused call is refused rather than kept waiting, since another vendor may be free.
+        """
         left = self._paused_until[kind] - monotonic()
         return _throttled(left) if left > 0 else None
 

@@ -246,5 +246,5 @@ class ChannelRoute(Route[_Requirements]):
 
 
 def _may_be_vendors_fault(outcome: Outcome) -> bool:
-    """Return whether a refusal can be doubted. An opt-out or a recipient's block cannot."""
+    """Return whether a refusal may be the vendor's fault. An opt-out or a block never is."""
     return outcome.verdict in _REFUSALS and not outcome.recipient_only

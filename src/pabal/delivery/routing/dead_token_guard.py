@@ -1,4 +1,4 @@
-"""Tells dead devices from a vendor, or settings, that call every token dead."""
+"""Detects when a vendor's fault, or wrong settings, make valid device tokens look dead."""
 
 from msgspec.structs import replace
 

@@ -18,7 +18,7 @@ from pabal.providers.vendor import PushAdapter
 
 
 class PushRoute(Route[None]):
-    """A device has one provider, so there is nothing to choose."""
+    """Routes pushes to the one provider that their device tokens belong to, with no failover."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""One process's draw on a provider's message rate, which all processes share."""
+"""Keeps this process within a provider's rate limit, which all processes share."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ _SECONDS_OF_BLOCK = 0.02
 
 
 class Quota:
-    """Hands out one token for each message, from blocks that it draws ahead of need.
+    """Hands out one rate-limit token for each message, from blocks that it fetches in advance.
 
     When tokens are short, the callers that wait take turns.
     While the state is unavailable, `realtime` keeps to the rate by itself and the other lanes wait.
@@ -71,7 +71,10 @@ class Quota:
 
 
 class _TokenStock:
-    """Up to `block` tokens drawn ahead, topped up at half, and the queue that forms without any."""
+    """A local stock of rate-limit tokens, with a fair queue for callers when it is empty.
+
+    It holds up to `block` tokens, and is refilled in the background once half are used.
+    """
 
     def __init__(
         self, block: int, draw: Callable[[int], Awaitable[int]], share_of: ShareOf

@@ -51,7 +51,10 @@ class RefusalWatch:
 
 
 class RefusalWaits:
-    """One route's deliveries that wait for a finding. Each holds a worker, so they are limited."""
+    """Lets a route's refused deliveries wait to learn whether the provider is at fault.
+
+    Each holds a worker while it waits, so only half of the workers may.
+    """
 
     def __init__(self, workers: int) -> None:
         self._places = max(1, workers // 2)
@@ -85,7 +88,7 @@ def is_of_unknown_carrier(delivery: Delivery) -> bool:
 
 
 def to_be_retried(outcome: Outcome, lane: Lane, provider: str) -> Outcome:
-    """Turn a doubted refusal into a retry, which alerts still count as a refusal."""
+    """Turn a refusal that may be the provider's fault into a retry. Alerts still count it."""
     metrics.RECIPIENT_FAULTS.labels(lane, provider).inc()
     return replace(outcome, verdict=Verdict.RETRY, recipient_only=True)
 

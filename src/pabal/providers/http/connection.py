@@ -36,7 +36,7 @@ _SOCKET_DENIED = f"Error {pycurl.E_ABORTED_BY_CALLBACK} resolving"
 
 
 class Stream:
-    """A handle that carries one request at a time, and is used again and again.
+    """A reusable libcurl handle, which carries one request at a time.
 
     Not a subclass of `Curl`, whose attributes are many times slower to read.
     """
@@ -97,7 +97,10 @@ class Stream:
 
 
 class Connection:
-    """Opens with its first request. Once `retired` it takes no more, and is closed when empty."""
+    """One HTTP connection to a server, and the requests in flight on it.
+
+    It opens with its first request. Once `retired` it takes no more, and is closed when empty.
+    """
 
     def __init__(self, options: dict[int, Any]) -> None:
         self.window = Window()
@@ -143,7 +146,7 @@ class Connection:
         return [stream for stream in self.streams if stream.request.deadline <= horizon]
 
     def cork(self, corked: bool) -> None:
-        """libcurl writes each request by itself. Corked, a burst of them goes in full packets."""
+        """Set TCP_CORK, so that a burst of requests leaves in full packets and not one by one."""
         if self._socket and _CORK:
             self._socket.setsockopt(socket.IPPROTO_TCP, _CORK, corked)
 
@@ -158,7 +161,10 @@ class Connection:
         self.release(stream)
 
     def failed(self, stream: Stream, error: int, text: str) -> Outcome | None:
-        """What became of the request; None if it only found no room here and can go elsewhere."""
+        """Release a failed stream, and return its request's outcome.
+
+        None means that this connection had no room for the request, so another may carry it.
+        """
         self.release(stream)
         if not self.window.answers:
             self.retired = True

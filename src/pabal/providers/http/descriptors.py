@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LOGS = 10
 
 
 def is_out_of_descriptors() -> bool:
-    """Whether too few are left to open a connection. If so, it logs an error.
+    """Return whether too few file descriptors are left to connect, and if so log an error.
 
     Ask after a failure to connect. Libraries report the lack as whichever step met it: a failed
     look-up, a refused connection or an unreadable CA file.

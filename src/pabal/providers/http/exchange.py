@@ -1,4 +1,4 @@
-"""A request on its way, and the ways it can end."""
+"""The transport's requests and responses, and the outcomes of a call that got no response."""
 
 import re
 from asyncio import Future
@@ -40,7 +40,7 @@ class Response(Struct, frozen=True, gc=False):
     """The header lines, unparsed: few answers need them."""
 
     def retry_after(self, now: float) -> float | None:
-        """The wait that the server asks for, in seconds, if it says so readably."""
+        """Return the seconds that the Retry-After header asks for, or None if it is not valid."""
         match = _RETRY_AFTER.search(self.head)
         value = match[1].strip() if match else b""
         if value.isdigit():

@@ -46,7 +46,7 @@ class Multi:
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
 
     def finished(self) -> tuple[list[pycurl.Curl], list[tuple[pycurl.Curl, int, str]]]:
-        """Those answered, and those failed with libcurl's code and text."""
+        """Return the completed transfers, and the failed ones with libcurl's code and text."""
         return self._multi.info_read()[1:]
 
     def has_work(self) -> bool:
@@ -77,7 +77,10 @@ class Multi:
         self._on_progress()
 
     def _rest(self, fd: int) -> None:
-        """Each reading has libcurl visit every transfer on the socket, so let answers gather."""
+        """Stop reading a busy socket for a moment, so that its responses are read together.
+
+        Each read makes libcurl visit every transfer on the socket.
+        """
         loop = asyncio.get_running_loop()
         loop.remove_reader(fd)
         loop.call_later(min(len(self._streams) * _REST_A_TRANSFER, _LONGEST_REST), self._resume, fd)

@@ -8,7 +8,7 @@ _ORIGIN = re.compile(r"https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\])(:(?P<port>[0
 
 
 def check_origin(setting: str, url: str) -> None:
-    """Raises `ValueError` unless `url` is a scheme, a host and perhaps a port."""
+    """Raise `ValueError` unless `url` is only a scheme, host and port, and is https or loopback."""
     match = _ORIGIN.fullmatch(url)
     if not match or not 0 < int(match["port"] or 443) < 65536:
         raise ValueError(f"{setting} must be a scheme, host and port, as in https://host:8443")

@@ -1,4 +1,4 @@
-"""What an answer means when nothing but its status can be understood."""
+"""Classifies a vendor's response by its HTTP status, when its body cannot be understood."""
 
 from pabal.domain.outcomes import Verdict
 
@@ -20,5 +20,8 @@ _BY_CLASS = {3: Verdict.ACCOUNT, 4: Verdict.PERMANENT}
 
 
 def verdict_by_status(status: int) -> Verdict:
-    """A gateway's 5xx, or a 2xx that is not the vendor's, leaves the message's fate unknown."""
+    """Return the verdict for a response of which only the HTTP status is understood.
+
+    A gateway's 5xx, or a 2xx that is not the vendor's, is UNKNOWN: the message may have been sent.
+    """
     return _VERDICTS.get(status) or _BY_CLASS.get(status // 100, Verdict.UNKNOWN)

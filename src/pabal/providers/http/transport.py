@@ -1,4 +1,4 @@
-"""A pool of connections to one server, and the queue before it."""
+"""A pool of HTTP connections to one server, and the queue of requests that wait for one."""
 
 import asyncio
 from collections import deque
@@ -64,7 +64,9 @@ class Transport:
         headers: list[bytes] | None = None,
         wanted: Callable[[], bool] | None = None,
     ) -> asyncio.Future[Response | Outcome]:
-        """The answer, or else RETRY if the server cannot have acted and UNKNOWN if it may have.
+        """Queue a POST, and return a future of its response, or of an `Outcome` if none comes.
+
+        The outcome is RETRY if the server cannot have acted, and UNKNOWN if it may have.
 
         Ends by `deadline` (monotonic clock), and does not leave after `expires_at` (wall clock)
         or once cancelled. Nor does it leave the queue with half of its time gone, only to be cut
@@ -86,17 +88,20 @@ class Transport:
     def get(
         self, path: str, deadline: float, headers: list[bytes] | None = None
     ) -> asyncio.Future[Response | Outcome]:
-        """As `post`, with no body and no expiry. `path` includes the query, already encoded."""
+        """Queue a GET, which ends as `post` does. `path` includes the query, already encoded."""
         return self.post(path, None, deadline, headers=headers)
 
     def reconnect(self, younger_than: float = inf) -> None:
-        """Later requests use new connections. Those in flight finish where they are."""
+        """Retire the open connections, so that later requests use new ones.
+
+        Requests in flight finish where they are.
+        """
         now = monotonic()
         for connection in self._connections:
             connection.retired |= now - connection.opened_at < younger_than
 
     def close(self) -> None:
-        """Ends every request at once. Safe to call twice."""
+        """End every request at once, and close the connections. It is safe to call twice."""
         self._closed = True
         for handle in (self._dispatch_soon, self._sweeper):
             if handle:
@@ -203,7 +208,7 @@ class Transport:
         self._sweeper = self._loop.call_later(delay, self._sweep)
 
     def _sweep(self) -> None:
-        """Ends what would be overdue by the next sweep, and closes what is not needed."""
+        """Time out the requests that are due before the next sweep, and close idle connections."""
         now = monotonic()
         self._sweep_waiting(now)
         for connection in self._connections:
@@ -240,7 +245,9 @@ class Transport:
 
 
 def connections_wanted(requests: int, widths: list[int]) -> int:
-    """How many new connections `requests` call for, when the full ones carry `widths` each.
+    """Return how many connections to open for this many waiting requests.
+
+    `widths` has the number of requests in flight on each connection that is already full.
 
     We count on wide connections. Where they turn out narrow, the pool doubles at each step.
     """

@@ -1,4 +1,7 @@
-"""How many requests one connection may have in flight. No I/O; time is counted in sweeps."""
+"""Decides how many requests one connection may have in flight. No I/O.
+
+Time is counted in sweeps, which are the ticks of the transport's timer.
+"""
 
 MAX_STREAMS = 100
 SILENT_SWEEPS = 20
@@ -6,7 +9,10 @@ SILENT_SWEEPS = 20
 
 
 class Window:
-    """One at first, then all that the server allows, and none while the connection is suspect."""
+    """The limit on one connection's concurrent requests.
+
+    It is 1 until the first response, then all that the server allows, and 0 if it stops answering.
+    """
 
     __slots__ = ("_ceiling", "_hit_ceiling", "_quiet", "_unanswered", "answers", "size")
 
@@ -30,7 +36,7 @@ class Window:
         self._unanswered = None
 
     def full_at(self, in_flight: int) -> None:
-        """The server takes no more streams than these, for now."""
+        """Lower the limit to `in_flight`, since the server has refused a further stream."""
         self._ceiling = in_flight
         self._hit_ceiling = True
         self.size = min(self.size, in_flight)
@@ -47,7 +53,7 @@ class Window:
                 self.size = 0
 
     def timed_out(self, answers_at_start: int, in_flight: int) -> None:
-        """A request was cut off. A connection that still answers others is not to blame."""
+        """Note a timed-out request, and stop using the connection unless it answered others."""
         if self.answers == answers_at_start:
             self.size = 0
         elif self._quiet >= SILENT_SWEEPS:

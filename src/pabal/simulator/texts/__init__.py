@@ -1,1 +1,1 @@
-"""The vendors of SMS, AlimTalk and email, which take a message now and deliver it later."""
+"""Simulators of SMS, AlimTalk and email vendors, which accept now and deliver later."""

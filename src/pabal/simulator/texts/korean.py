@@ -30,7 +30,7 @@ def fits_euc_kr(text: str) -> bool:
 
 
 def on_handset(text: str, limit: int) -> str:
-    """What is left of a text that is forced into `limit` bytes of EUC-KR."""
+    """Return a text as a phone shows it once it is cut to `limit` bytes of EUC-KR."""
     return in_euc_kr(text)[:limit].decode("cp949", "ignore")
 
 
@@ -43,7 +43,7 @@ def fill(template: str, values: Mapping[str, str], *, wrapped: bool) -> str | No
 
 
 def follows(template: str, text: str) -> bool:
-    """Whether some values would make this text of the template."""
+    """Return whether the text matches the template, for some values of its variables."""
     first, *others = _VARIABLE.split(template)[::2]
     if not others:
         return text == first

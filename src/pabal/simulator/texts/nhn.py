@@ -1,4 +1,4 @@
-"""NHN Cloud: what its SMS and AlimTalk products share. Here one port serves both."""
+"""What the simulators of NHN Cloud's SMS and AlimTalk share. One port serves both."""
 
 import itertools
 import math
@@ -82,7 +82,7 @@ class NhnProductRules(ABC):
         """Answer a search or poll. Raises one of `UNREADABLE` if the query is malformed."""
 
     def hook(self, text: Text) -> dict[str, Any]:
-        """What a result's webhook says beyond the text's fields, dates and code."""
+        """Return this product's extra fields for the webhook that reports a text's result."""
         return {}
 
     def identify(self, texts: list[Text], sender_grouping_key: str | None, now: float) -> None:
@@ -278,7 +278,7 @@ def dates(text: Text) -> dict[str, str | None]:
 def page(
     items: Sequence[Item], query: Query, row: Callable[[Item], dict[str, Any]], name: str
 ) -> dict[str, Any]:
-    """The page that the query asks for, with its rows under `name`."""
+    """Return the page of `items` that the query asks for, with its rows under `name`."""
     number, size = int(query.get("pageNum", 1)), int(query.get("pageSize", 15))
     if number < 1 or not 1 <= size <= 1000:
         raise ValueError("pageNum starts at 1, and pageSize is from 1 to 1000")

@@ -1,4 +1,4 @@
-"""NHN Cloud AlimTalk v2.3."""
+"""Simulates NHN Cloud's AlimTalk API, v2.3."""
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence

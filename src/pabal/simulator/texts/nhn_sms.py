@@ -1,4 +1,4 @@
-"""NHN Cloud SMS v3.0."""
+"""Simulates NHN Cloud's SMS API, v3.0."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,7 @@
-"""Calls webhooks, on loopback only. A general client would cost more than all the rest."""
+"""A minimal HTTP client that posts the simulators' webhooks, to loopback only.
+
+A general client would take more CPU than the rest of the simulator.
+"""
 
 import asyncio
 import re
@@ -25,7 +28,7 @@ class WebhookTarget(NamedTuple):
 
 
 def loopback_target(url: str) -> WebhookTarget:
-    """Raises `ValueError` for any other URL. No name is ever resolved."""
+    """Parse an http:// URL on loopback, or raise `ValueError`. No host name is ever resolved."""
     try:
         parts = urlsplit(url)
         host = HOST if parts.hostname == "localhost" else parts.hostname or ""
@@ -44,7 +47,7 @@ class Poster:
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def post(self, post: WebhookCall) -> bool:
-        """Whether it was answered with a 2xx in time. Redirects are not followed."""
+        """Post a webhook, and return whether it got a 2xx in time. Redirects are not followed."""
         target = loopback_target(post.url)
         fields = {"Host": target.authority, **post.headers, "Content-Length": len(post.body)}
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
@@ -85,7 +88,7 @@ class _WebhookConnection(asyncio.Protocol):
         self._status: asyncio.Future[int] | None = None
 
     async def exchange(self, request: bytes) -> int:
-        """The answer's status; 0 if there was none."""
+        """Send a request, and return the response's status, or 0 if there was none."""
         self._status = asyncio.get_running_loop().create_future()
         self.transport.write(request)
         try:

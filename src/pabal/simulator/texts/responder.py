@@ -1,4 +1,4 @@
-"""From a request to a text vendor to what should happen to it, recipient by recipient."""
+"""Plans a simulated text vendor's response to a request, recipient by recipient."""
 
 from random import Random
 
@@ -61,7 +61,7 @@ class TextResponder(BaseResponder):
     def note(
         self, batch: SendBatch, request: HttpRequest, session: ConnectionState, now: float
     ) -> list[Received]:
-        """Put each recipient on record; or the request itself, if it names none."""
+        """Record each recipient of a request, or the request itself if it names none."""
         counts = self.record.counts
         counts.requests += 1
         name, place = self.vendor.name, (session.number, request.stream)

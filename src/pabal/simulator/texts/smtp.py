@@ -40,7 +40,10 @@ _QUEUED = HttpResponse(250, body=b"2.0.0 Queued")
 
 
 class SmtpRules(TextVendorRules):
-    """A request is one message: its `path` is the envelope's recipients, a line each."""
+    """Checks each submitted email, as the simulated mail server's rules.
+
+    An email is passed as a request whose `path` has the envelope's recipients, one on each line.
+    """
 
     name = "smtp"
     protocols = ("smtp",)
@@ -83,7 +86,7 @@ class MailSimulator(TextSimulator):
 
 
 class _Conversation(smtp.SMTP):
-    """One connection. It is its own handler: aiosmtpd calls the `handle_` methods."""
+    """One SMTP connection. It is its own handler: aiosmtpd calls the `handle_` methods."""
 
     def __init__(self, responder: TextResponder, peers: set[Peer], tls: ssl.SSLContext) -> None:
         super().__init__(
@@ -124,7 +127,7 @@ class _Conversation(smtp.SMTP):
         return "451 4.3.0 Local error"
 
     def announce_stream_limit(self) -> None:
-        """SMTP has no streams."""
+        """Do nothing, since SMTP has no streams."""
 
     def go_away(self, last_stream: int | None = None, reason: str | None = None) -> None:
         if self._forced_fate is None and self.transport is not None:

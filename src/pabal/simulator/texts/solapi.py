@@ -1,4 +1,4 @@
-"""Solapi: SMS, LMS and AlimTalk."""
+"""Simulates Solapi's API for SMS, LMS and AlimTalk."""
 
 import hashlib
 import itertools

@@ -47,6 +47,6 @@ class Authenticator:
 
 
 def read_time(text: str) -> float:
-    """ISO 8601, in Korean time unless it says otherwise; or `ValueError`."""
+    """Parse an ISO 8601 time, as Korean time if it has no offset. Raises `ValueError`."""
     moment = datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or KST).timestamp()

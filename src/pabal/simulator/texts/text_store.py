@@ -82,7 +82,10 @@ def created(texts: Sequence[Text], since: float, before: float) -> Sequence[Text
 def newest_first(
     texts: Sequence[Text], since: float, before: float, from_id: str | None
 ) -> Iterator[Text]:
-    """Those created in this time, from `from_id` back. It needs ids that sort by age."""
+    """Return the texts created in this period, newest first, starting at `from_id`.
+
+    The ids must sort by age.
+    """
     start, end = (bisect_left(texts, at, key=_CREATED) for at in (since, before))
     if from_id:
         end = min(end, bisect_left(texts, f"{from_id}~", key=attrgetter("content.id")))

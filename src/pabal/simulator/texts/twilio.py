@@ -1,4 +1,4 @@
-"""Twilio's Messages API."""
+"""Simulates Twilio's Messages API."""
 
 import base64
 import hmac
@@ -180,7 +180,7 @@ def _check(form: Mapping[str, str]) -> str | None:
 
 
 def _span(query: Mapping[str, str]) -> tuple[float, float]:
-    """Each bound is a day or a second, and takes in the whole of it."""
+    """Return a query's `DateSent` range as Unix times, covering each day or second named."""
     since, before = 0.0, math.inf
     for name in query.keys() & {"DateSent", "DateSent>", "DateSent<"}:
         moment = datetime.fromisoformat(query[name])

@@ -63,7 +63,7 @@ class TextVendorRules(SimulatedVendorRules):
 
     @abstractmethod
     def read(self, request: HttpRequest, now: float) -> SendBatch | HttpResponse:
-        """Check a send, or answer anything else. It never raises, whatever the request holds."""
+        """Validate a send request, or answer any other. It never raises, whatever it is given."""
 
     @abstractmethod
     def codes(self, text: Text) -> ResultCodes: ...
@@ -72,15 +72,15 @@ class TextVendorRules(SimulatedVendorRules):
         """Change the limits on calls, where the vendor has any."""
 
     def opt_outs_between(self, start: float, end: float) -> list[tuple[str, float]]:
-        """Each national number and the time of its call, newest first."""
+        """Return the numbers that opted out in this period, each with its time, newest first."""
         calls = sorted(self.opt_outs.items(), key=lambda call: (call[1], call[0]), reverse=True)
         return [(number.replace("+82", "0"), at) for number, at in calls if start <= at < end]
 
     def note_update(self, text: Text) -> None:
-        """The text has left the queue, with a result or never to have one."""
+        """Note that a text has left the vendor's queue, with a result or never to have one."""
 
     def posts(self, texts: list[Text], *, backwards: bool) -> list[list[WebhookCall]]:
-        """The webhook calls for these updates. Each inner list is made in order."""
+        """Return the webhook calls that report these texts. Each inner list is posted in order."""
         return []
 
     def retry_of(self, post: WebhookCall) -> WebhookCall | None:
@@ -92,7 +92,7 @@ class TextVendorRules(SimulatedVendorRules):
 
 
 def as_number(code: str) -> int | str:
-    """For vendors whose codes are JSON numbers. An injected code may be any text."""
+    """Return a result code as an integer if it is numeric. An injected code may be any text."""
     return int(code) if re.fullmatch(r"-?[0-9]{1,9}", code) else code
 
 
@@ -101,7 +101,7 @@ def json_response(status: int, document: object, reason: str | None = None) -> H
 
 
 def in_hundreds(texts: list[Text], *, backwards: bool) -> list[list[Text]]:
-    """The texts that have a result, as many to a list as one webhook call carries."""
+    """Split the texts that have a result into lists of 100, one for each webhook call."""
     settled = [text for text in texts if text.content.result is not None]
     if backwards:
         settled.reverse()

@@ -14,7 +14,7 @@ const ENCODINGS = {
   cp1252: "CP1252",
 };
 
-// Someone who comes back with a mended file need not write the text again.
+// Someone who comes back with a corrected file need not write the text again.
 let lastDraft = {};
 
 export function campaigns({ session }) {

@@ -1,4 +1,4 @@
-// The story of one message, kept fresh until no more can happen.
+// The timeline of one message, refreshed until its status is final.
 
 import { call, get, path } from "../api.js";
 import { h } from "../dom.js";
