@@ -99,7 +99,7 @@ class CallbackRoutes(RouteGroup):
         return CallbackWithSecret(**asdict(await self._view(stored)), secret=stored.secret)
 
     async def get_callback(self, call: Call) -> CallbackView:
-        """A caller's address, its backlog and its last failure."""
+        """Get a caller's callback address, its backlog and its last failure."""
         caller = _caller(call)
         for callback in await self._callbacks.all():
             if callback.caller == caller:
@@ -107,7 +107,7 @@ class CallbackRoutes(RouteGroup):
         raise _not_found()
 
     async def list_callbacks(self, _: Call) -> CallbackViews:
-        """Every caller's, by name."""
+        """List every caller's callback, by the caller's name."""
         return CallbackViews([await self._view(one) for one in await self._callbacks.all()])
 
     async def delete_callback(self, call: Call) -> None:

@@ -110,7 +110,7 @@ def patch_user(api: Api, user: str, **changes: Unpack[Profile]) -> Plan[User]:
 
 
 def get_user(api: Api, user: str, *, app: str | None = None) -> Plan[User]:
-    """Raises `NotFound` if the user has no profile."""
+    """Return a user's profile. Raises `NotFound` if they have none."""
     return read(User, (yield from api.call("GET", _path("users", user, app=app))))
 
 

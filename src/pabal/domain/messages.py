@@ -129,7 +129,7 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def deadline(self) -> float:
-        """No send on this channel starts after it."""
+        """Return the latest time to start a send: this channel's time limit, or else the expiry."""
         return self.leg_ends_at or self.expires_at
 
     def starting(self, now: float) -> "Message":

@@ -81,7 +81,7 @@ class Receipt(Struct, frozen=True, gc=False):
 
     @classmethod
     def opt_out(cls, address: str, lane: Lane = "ad") -> Self:
-        """A vendor's word that a phone number (in E.164) or an email address wants no more.
+        """Return a receipt which says that a phone number (E.164) or email address opted out.
 
         It closes no delivery. `lane` is the one whose receipts it travels with.
         """

@@ -96,7 +96,7 @@ class HoldRoutes(RouteGroup):
         return _view(await self._holds.place(selector, note, call.key.name, time.time()))
 
     async def list_holds(self, _: Call) -> Holds:
-        """Those holding, and those that ended in the last 90 days. Newest first."""
+        """List the holds in force, and those that ended in the last 90 days, newest first."""
         return Holds(list(map(_view, await self._holds.all())))
 
     async def get_hold(self, call: Call) -> HoldReport:

@@ -43,4 +43,4 @@ class SimulatedProvider(Vendor[ProviderSettings]):
         return Outcome(_FAILURES[failure], f"test_{failure.replace('-', '_')}")
 
     async def close(self) -> None:
-        """It holds no connection."""
+        """Do nothing, since this provider holds no connection."""

@@ -40,7 +40,9 @@ MAX_APPEND_BYTES = 4 << 20
 
 
 class ResolveStage:
-    """Resolves each message once, under a dedup marker of its own.
+    """Turns each message into deliveries, one for each device or address of its recipient.
+
+    It does so once, under a dedup marker of the message's own.
 
     Without the marker, a replayed copy might find another device and send to that too.
     """

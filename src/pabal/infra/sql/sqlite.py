@@ -84,10 +84,10 @@ class Sqlite:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     def prepare_migration(self, connection: Connection) -> None:
-        """A writing transaction already has the file to itself."""
+        """Do nothing, since a writing transaction already has the file to itself."""
 
     def lock_history(self, connection: Connection, shard: int | None = None) -> None:
-        """A writing transaction already has the file to itself."""
+        """Do nothing, since a writing transaction already has the file to itself."""
 
     def as_hex(self, column: Column[Any]) -> ColumnElement[str]:
         return _as_hex(column)

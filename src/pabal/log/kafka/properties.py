@@ -142,7 +142,10 @@ def connect(
 
 
 def _validate(client: Callable[[Properties], object], properties: Properties) -> None:
-    """Have librdkafka check properties. An unknown one, added last, stops the client starting."""
+    """Have librdkafka check properties, raising `ValueError` for a bad one.
+
+    An unknown property is added last on purpose, so that the client never starts.
+    """
     try:
         connect(client, {**properties, _UNKNOWN_PROPERTY: ""})
     except ValueError as error:
