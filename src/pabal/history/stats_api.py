@@ -35,7 +35,7 @@ class StatsRoutes(RouteGroup):
         ]
 
     async def get_stats(self, call: Call) -> Stats:
-        """Get latency and counts of messages, attempts, results and receipts, in all and by step."""
+        """Get latency and counts of messages, attempts, results and receipts, over time."""
         query = call.request.query_params
         start, end = query.get("since"), query.get("until")
         until = time_parameter(end, "until") if end else time.time()
