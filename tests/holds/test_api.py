@@ -144,22 +144,43 @@ async def test_a_message_for_next_week_is_scheduled_and_cancelled_at_once(site):
         assert (cancelled["status"], cancelled["final"]) == ("cancelled", True)
 
 
-async def test_cancelling_deletes_the_content_of_a_scheduled_or_long_retrying_message(site):
-    async def is_parked(count):
-        async with open_store(site.settings) as store:
-            query = select(waiting.c.id).where(waiting.c.message_id.in_(message_ids))
-            read = store.database.run(Workload.SLOW_READS, lambda c: c.execute(query).all())
-            return len(await read) == count
+async def are_parked(site, message_ids, count):
+    async with open_store(site.settings) as store:
+        query = select(waiting.c.id).where(waiting.c.message_id.in_(message_ids))
+        read = store.database.run(Workload.SLOW_READS, lambda c: c.execute(query).all())
+        return len(await read) == count
 
+
+async def test_discarding_deletes_the_content_of_a_scheduled_or_long_retrying_message(site):
+    key = await site.create_key("discarded-later", "send")
+    site.vendors.fcm.inject(faults.Throttle(retry_after=3000, tokens={token := fcm_token()}))
+    later = push({"fcm": fcm_token()}, send_at=in_seconds(86_400))
+    message_ids = await site.send(later, push({"fcm": token}, ttl=7200), **key)
+    kept = await site.send(later)
+    await until(lambda: are_parked(site, message_ids + kept, 3))
+
+    hold = await post(site, "/v1/holds", {"caller": "discarded-later"})
+    await post(site, f"/v1/holds/{hold['id']}/discard")
+    kept += await site.send(later, **key)
+
+    await until(lambda: are_parked(site, message_ids, 0), timeout=20)
+    for message_id in message_ids:
+        message = await site.timeline(message_id)
+        assert (message["status"], message["reason"]) == ("cancelled", "discarded")
+    await until(lambda: are_parked(site, kept, 2))
+    assert len(site.received(token)) == 1
+
+
+async def test_cancelling_deletes_the_content_of_a_scheduled_or_long_retrying_message(site):
     site.vendors.fcm.inject(faults.Throttle(retry_after=3000, tokens={token := fcm_token()}))
     later = push({"fcm": fcm_token()}, send_at=in_seconds(86_400), keep_content=True)
     message_ids = await site.send(later, push({"fcm": token}, ttl=7200))
-    await until(lambda: is_parked(2))
+    await until(lambda: are_parked(site, message_ids, 2))
 
     for message_id in message_ids:
         await post(site, f"/v1/messages/{message_id}/cancel")
 
-    await until(lambda: is_parked(0))
+    await until(lambda: are_parked(site, message_ids, 0))
     for message_id in message_ids:
         message = await site.timeline(message_id)
         assert (message["status"], message.get("content")) == ("cancelled", None)

@@ -43,4 +43,4 @@ async def add_retry(wiring: Wiring) -> None:
             fairness=wiring.shared(CallerShares).fairness(lambda r: tenant_of(r.value.message)),
             concurrency=1000,
         )
-    add_schedule(wiring)
+    await add_schedule(wiring)

@@ -20,10 +20,14 @@ class Parked(Struct, frozen=True, omit_defaults=True):
     """It is also due when this hold ends."""
 
     @property
-    def message_id(self) -> str | None:
+    def message(self) -> Message | None:
         if self.start:
-            return self.start[0].id
-        return self.delivery.message.id if self.delivery else None
+            return self.start[0]
+        return self.delivery.message if self.delivery else None
+
+    @property
+    def message_id(self) -> str | None:
+        return self.message.id if self.message else None
 
     @property
     def tenant(self) -> str:

@@ -114,6 +114,21 @@ class ScheduleStore:
 
         return await self._database.run(Workload.FOLLOW_UP_WRITES, claim)
 
+    async def page(self, lane: Lane, after: int, limit: int) -> list[Parked]:
+        """Return a lane's rows in order of id, from the first past `after`."""
+        query = select(waiting.c.record).where(waiting.c.lane == lane, waiting.c.id > after)
+        query = query.order_by(waiting.c.id).limit(limit)
+        return await self._database.run(
+            Workload.SLOW_READS, lambda c: list(map(_decode, c.scalars(query)))
+        )
+
+    async def bring_forward(self, parked: Sequence[Parked], now: float) -> None:
+        """Make these rows due as soon as every sender can know that they were discarded."""
+        if parked:
+            soon, theirs = now + _TIME_TO_LEARN, waiting.c.id.in_([p.id for p in parked])
+            not_leased = waiting.c.due > now + _LEASE
+            await self._database.change(waiting.update().where(theirs, not_leased).values(due=soon))
+
     async def remove(self, parked: Sequence[Parked]) -> None:
         await self._database.change(
             waiting.delete().where(waiting.c.id.in_([p.id for p in parked]))
