@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from tests.support.guarantees import Permission
+from tests.support.right_recipient import Ownership
 from tests.support.site import apns_token, fcm_token, phone
 
 _CHANNELS = ("push", "sms", "email")
@@ -57,6 +58,12 @@ class People(list):
             for token in person.tokens(channel)
             if person.stance.ads
         }
+        self.ownerships = [
+            Ownership(person.name, token)
+            for person in self + self.without_devices
+            for channel in _CHANNELS
+            for token in person.tokens(channel)
+        ]
 
     async def register(self):
         everyone = self + self.without_devices

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from pabal.simulator import Content, Fate, Received
 from tests.support.guarantees import (
@@ -362,6 +363,22 @@ def test_a_refusal_for_good_excuses_no_repeat_to_that_vendor():
         check_bounded_repeats(arrivals)
     assert check_bounded_repeats(arrivals, [1.2]) == {Cause.CRASH: 1}
     assert check_bounded_repeats(arrivals_of([refused, text("nhn", 10)])) == {Cause.REFUSED: 1}
+
+
+def test_only_five_addresses_refused_by_one_vendor_within_three_seconds_excuse_a_retry():
+    def causes(numbers="abcd", at=3.9, vendor="solapi"):
+        refusal = text(vendor, at, reason="3032")
+        others = [
+            structs.replace(refusal, token=number, content=Content("SMS", f"[n=other{index}]"))
+            for index, number in enumerate(numbers)
+        ]
+        records = [text("solapi", 1, reason="3032"), *others, text("solapi", 10)]
+        return check_bounded_repeats(arrivals_of(records))
+
+    assert causes() == {Cause.REFUSED: 1}
+    for too_little in {"numbers": "abc"}, {"numbers": "abcc"}, {"at": 4.1}, {"vendor": "nhn"}:
+        with broken("refused by solapi"):
+            causes(**too_little)
 
 
 def test_a_text_delivered_without_an_answer_is_not_lost():

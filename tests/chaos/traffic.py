@@ -79,8 +79,9 @@ _MIX = {
 class Traffic:
     """Four callers repeat a request with its `Idempotency-Key` until it is accepted.
 
-    A fifth sends urgent pushes with no key, as only those are taken while Redis is away. It never
-    repeats, so what it is refused may arrive all the same, and is not in `submitted`.
+    Their requests mix lanes, and so get 503 while Redis is unavailable. A fifth sends only realtime
+    pushes, with no key, and is accepted even then. It never repeats, so what it is refused may
+    arrive all the same, and is not in `submitted`.
     """
 
     def __init__(self, http, fleet, people, seed):
@@ -208,12 +209,10 @@ class Traffic:
 
 
 def _noted(draft, message_id, now):
-    _, kind, send_at, (n, tokens, group, position, barred, fallback) = draft
+    request, kind, send_at, (n, tokens, group, position, barred, fallback) = draft
     expires_at = (send_at or ids.accepted_at(message_id)) + kind.ttl
-    where = kind.channel, kind.to
-    return Submitted(
-        n, message_id, tokens, kind.lane, group, position, now, expires_at, *where, barred, fallback
-    )
+    facts = kind.channel, kind.to, barred, fallback, request["to"][0].get("user")
+    return Submitted(n, message_id, tokens, kind.lane, group, position, now, expires_at, *facts)
 
 
 def _content(channel, n):

@@ -6,10 +6,12 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 
+from pabal.delivery.send.address_source import FRESH_FOR
 from pabal.domain import ids
 from tests.chaos.rig import TIME_LIMIT
 from tests.chaos.traffic import SHORT_TTL
 from tests.support import guarantees as checks
+from tests.support.right_recipient import check_right_recipient
 
 _CONSENT_IS_FRESH_FOR = 1
 _QUEUEING = TIME_LIMIT / 2
@@ -57,12 +59,14 @@ async def judge(rig, strikes=(), bounds=Bounds()):
         received, {m.tokens[0]: m.n for m in submitted if m.kind == "email"}
     )
     arrivals = checks.with_time_outs(arrivals, time_outs, settle=bounds.settle)
+    verdict = Verdict(len(submitted))
+    _check_recipients(verdict, submitted, arrivals, rig.people.ownerships, bounds)
     submitted = _without_retired(submitted, received, arrivals, bounds.bystander)
     submitted, arrivals = checks.with_fallbacks(submitted, arrivals)
     for strike in strikes:
         submitted = [_unordered_if_excused(m, strike, bounds) for m in submitted]
     alerts, status_of = await rig.alerts(), rig.ledger.status_of
-    verdict = Verdict(len(submitted), alerts=[subject for subject, *_ in alerts])
+    verdict.alerts = [subject for subject, *_ in alerts]
     verdict.statuses.update((status_of(m.id) or {"status": "missing"})["status"] for m in submitted)
     verdict.violations += rig.fleet.deaths() + _faults_in_logs(rig.fleet.logs())
     _judge_messages(verdict, rig, submitted, arrivals, bounds)
@@ -82,6 +86,14 @@ async def judge(rig, strikes=(), bounds=Bounds()):
         lag = rig.settings.alerts.open_after + 2 * rig.settings.alerts.interval
         checks.check_alerts(alerts, expected, and_no_other=not bounds.is_crowded, lag=lag)
     return verdict
+
+
+def _check_recipients(verdict, submitted, arrivals, ownerships, bounds):
+    """It needs the arrivals' own addresses, so it comes before `with_fallbacks` renames some."""
+    if user_by_n := {m.n: m.user for m in submitted if m.user}:
+        with verdict.noting():
+            slack = FRESH_FOR + _QUEUEING + bounds.travel
+            check_right_recipient(user_by_n, arrivals, ownerships, slack=slack)
 
 
 def _judge_messages(verdict, rig, submitted, arrivals, bounds):

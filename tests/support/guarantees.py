@@ -68,6 +68,8 @@ class Submitted:
     """An advertisement to someone who has not agreed to it, or soon withdraws."""
     fallback: str | None = None
     """The number that is to get a text if its push or AlimTalk fails."""
+    user: str | None = None
+    """Who it is for, if it is addressed to a user."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +153,10 @@ def arrivals_of(received, n_by_mailbox=None):
 
 
 def _doubting_mass_refusals(arrivals, least=5, within=3.0):
-    """A text or mail vendor that calls many recipients unknown at once is not taken at its word."""
+    """Let a text or email be retried if its vendor called many recipients unknown at once.
+
+    The guarantee of bounded repeats allows this for a vendor that refuses nearly everything.
+    """
     refusals = [a for a in arrivals if a.refused_for_good and a.vendor not in ("fcm", "apns")]
     times = [refusal.at for refusal in refusals]
 
