@@ -90,7 +90,7 @@ async def work_off(broker, topic, healthy, dead, delay):
 
 
 async def probe_beside_a_backlog(broker, topic):
-    """Time another tenant's records: one that was behind the backlog at the start, then new ones."""
+    """Time another tenant's records: one behind the backlog at the start, then new ones."""
     producer, waits, started = Producer({"bootstrap.servers": broker, "linger.ms": 0}), [], []
 
     def send_probe():

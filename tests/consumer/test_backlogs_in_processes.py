@@ -74,7 +74,7 @@ class DeadKeysFleet(Fleet):
 
 
 class EmbeddedFleet(DeadKeysFleet):
-    """One member at a time, on a log file. It never uses its Kafka clients, which have no broker."""
+    """One member at a time, on a log file. Its Kafka clients have no broker, and go unused."""
 
     def __init__(self, folder):
         super().__init__("", "in", folder, {})

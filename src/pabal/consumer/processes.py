@@ -59,7 +59,7 @@ class _Child:
         atexit.register(self.kill)  # or else `multiprocessing` would wait for it for ever
 
     @property
-    def fate(self) -> str:
+    def how_it_ended(self) -> str:
         """How the process ended."""
         code = self._process.exitcode or 0
         if code >= 0:
@@ -187,7 +187,7 @@ class HandlerProcesses:
             timer.cancel()
         if (content := reply.result()) is not None:
             return Reply.load(content).apply_to(records)
-        raise child.cause_of_death or WorkerDied(f"the handler's process {child.fate}")
+        raise child.cause_of_death or WorkerDied(f"the handler's process {child.how_it_ended}")
 
     def close(self) -> list[asyncio.Task[None]]:
         """End every process, and return the tasks to wait for."""
@@ -218,7 +218,8 @@ class HandlerProcesses:
                 self._children.remove(child)
                 failed_starts = 0 if child.was_started else failed_starts + 1
             raise WorkerDied(
-                f"a worker process {child.fate} while starting; its error is on stderr. It must be"
+                f"a worker process {child.how_it_ended} while starting; its error is on stderr."
+                " It must be"
                 " able to import the handler, and a script must start the consumer under"
                 ' `if __name__ == "__main__":`'
             )

@@ -139,7 +139,7 @@ class WorkQueue:
     def finish(self, record: TrackedRecord, follower_ran: bool) -> None:
         """Mark a running record as finished, and let the next record of its key go ahead.
 
-        `follower_ran` says that the next record was in the same batch, and so holds the key already.
+        `follower_ran` says that the next record was in the same batch, and so holds the key.
         """
         buffer = self.buffer
         del buffer.pending[record.offset]  # `buffer.free`, inlined for speed
