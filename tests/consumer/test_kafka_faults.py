@@ -12,7 +12,8 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from pabal.consumer import Buffer, ParallelConsumer, Produce, Reject
 from pabal.log.interface import Checkpoint
-from pabal.log.kafka import KafkaLog
+from pabal.log.kafka import KafkaLog, reader
+from pabal.log.kafka.commits import CommitSender
 from pabal.log.kafka.properties import LIBRDKAFKA
 from tests.consumer.harness import Seen, forever, numbered, running
 from tests.consumer.site import CLASSIC, PROTOCOLS, Site
@@ -246,3 +247,31 @@ async def test_a_revoke_does_not_poll_for_the_routine_commit_in_flight(site):
         member.poll_until(lambda: answered_first and member.results)
     await log.close()
     assert answered_first == [False]
+
+
+async def test_a_revoke_waits_until_a_retried_routine_commit_is_stored(site, monkeypatch):
+    await site.fill(numbered(1, topic=site.topic))
+    log, held_back, reads, seen = KafkaLog(site.properties | PROTOCOLS["eager"]), [], [], []
+    start, read = CommitSender.start, reader.read_checkpoints
+
+    def hold_back(sender, *given):
+        sender.in_flight = True
+        held_back.append((sender, *given))
+
+    def retry_after_two_reads(*given):
+        if len(reads) == 2:
+            start(*held_back.pop())
+        reads.append(read(*given))
+        return reads[-1]
+
+    with Member(log.group(site.topic), site.topic) as member:
+        monkeypatch.setattr(reader, "_COMMIT_RETRY_TIME", 60)
+        monkeypatch.setattr(CommitSender, "start", hold_back)
+        monkeypatch.setattr(reader, "read_checkpoints", retry_after_two_reads)
+        routine = dict.fromkeys(member.checkpoints, Checkpoint(1))
+        member.revoked = lambda partitions: seen.append(reads[-1:])
+        member.reader.start_commit(routine)
+        member.reader.subscribe([])
+        member.poll_until(lambda: seen and member.results)
+    await log.close()
+    assert seen[0] == [routine]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pabal.domain.receipts import Receipt, ReceivedReceipt
+from pabal.infra.tasks import in_own_task
 from pabal.providers.adapter_errors import report_adapter_error
 from pabal.providers.vendor import OptOut, OptOutPage, Unreadable, Vendor
 
@@ -73,7 +74,7 @@ class OptOutPoller:
             if read.pages >= MAX_PAGES:
                 raise Unreadable("too_many_pages")
             async with asyncio.timeout(TIME_LIMIT + 1):
-                page = await vendor.poll_opt_outs(read.since, read.cursor, TIME_LIMIT)
+                page = await in_own_task(vendor.poll_opt_outs(read.since, read.cursor, TIME_LIMIT))
             if page.next_cursor is not None and page.next_cursor == read.cursor:
                 raise Unreadable("page_repeated")
         except Unreadable as error:

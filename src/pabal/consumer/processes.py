@@ -219,9 +219,8 @@ class HandlerProcesses:
                 failed_starts = 0 if child.was_started else failed_starts + 1
             raise WorkerDied(
                 f"a worker process {child.how_it_ended} while starting; its error is on stderr."
-                " It must be"
-                " able to import the handler, and a script must start the consumer under"
-                ' `if __name__ == "__main__":`'
+                " It must be able to import the handler, and a script must start the consumer"
+                ' under `if __name__ == "__main__":`'
             )
         except Exception as error:
             self._fail(error)

@@ -29,7 +29,7 @@ from pabal.delivery.routing.slots import (
     open_vendors,
 )
 from pabal.delivery.routing.store import RoutingStore
-from pabal.delivery.send.deadlines import GRACE, in_own_task
+from pabal.delivery.send.deadlines import GRACE
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import LANES, Delivery
 from pabal.domain.receipts import (
@@ -49,6 +49,7 @@ from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
+from pabal.infra.tasks import in_own_task
 from pabal.log import LogUnavailable
 from pabal.providers.adapter_errors import report_adapter_error
 from pabal.providers.vendor import Vendor

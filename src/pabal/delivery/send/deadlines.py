@@ -8,18 +8,18 @@ import asyncio
 import logging
 from collections.abc import Awaitable
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from pabal.delivery.routing.slots import ProviderSlot
 from pabal.domain.messages import Delivery
 from pabal.domain.outcomes import INVALID_RESULT, Outcome, Verdict
+from pabal.infra.tasks import in_own_task
 from pabal.infra.tracing import traced_call
 from pabal.providers.adapter_errors import report_adapter_error
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 GRACE = 1.0
 """Seconds past its time limit that an adapter has to report its own, more exact, time-out."""
@@ -73,18 +73,6 @@ class DeadlineCaller:
         self._sweeper = None
         if self._deadlines:
             self._schedule_sweep()
-
-
-async def in_own_task(call: Awaitable[T]) -> T:
-    """Await a plug-in's call so that cancelling returns at once, even if the plug-in ignores it."""
-    task = asyncio.ensure_future(call)
-    try:
-        await asyncio.wait([task])
-    finally:
-        task.cancel()
-    if task.cancelled():
-        raise RuntimeError("the adapter cancelled its own call")
-    return task.result()
 
 
 async def _validated(provider: str, call: Awaitable[Any]) -> Outcome:

@@ -40,6 +40,7 @@ _LONGEST_POLL = 0.1  # a poll cannot be interrupted, so this is how late a `wake
 _CHECKPOINT_TIMEOUT = 15.0
 _END_OFFSET_TIMEOUT = 1.0  # nothing else is polled meanwhile, and a leader may be down for long
 _COMMIT_ANSWER_TIMEOUT = 5.0
+_COMMIT_RETRY_TIME = 2.0  # longer than the client's two retries, with their back-off
 
 
 class KafkaReader:
@@ -74,6 +75,7 @@ class KafkaReader:
         self._paused: set[Partition] = set()
         self._rebalanced: set[Partition] = set()  # during the current `consume`
         self._failure: BaseException | None = None
+        self._routine_commit: Mapping[Partition, Checkpoint] = {}
 
     def subscribe(self, topics: Sequence[str]) -> None:
         self._topics = list(topics)
@@ -145,6 +147,7 @@ class KafkaReader:
         return self._commits.commit(self._consumer, offsets)
 
     def start_commit(self, checkpoints: Mapping[Partition, Checkpoint]) -> None:
+        self._routine_commit = checkpoints
         self._commits.start(self._consumer, self._to_offsets(checkpoints, self._watch.ids))
 
     def close(self) -> None:
@@ -294,7 +297,23 @@ class KafkaReader:
 
     def _revoke(self, partitions: list[Partition]) -> None:
         self._watch.check_soon()  # The topic may have been deleted.
+        if self._commits.in_flight:
+            self._await_stored([each for each in partitions if each in self._routine_commit])
         self._release(self._listener.revoked, partitions)
+
+    def _await_stored(self, partitions: list[Partition]) -> None:
+        """Wait until the group holds the routine commit, so that it cannot overwrite the last one.
+
+        It reads the offsets back, because a callback cannot receive the commit's answer. A commit
+        that was refused never shows, so the wait is limited.
+        """
+        expected = {partition: self._routine_commit[partition] for partition in partitions}
+        deadline = monotonic() + _COMMIT_RETRY_TIME
+        while expected and (left := deadline - monotonic()) > 0:
+            with suppress(KafkaException):
+                if read_checkpoints(self._consumer, partitions, left, self._watch.ids) == expected:
+                    return
+            time.sleep(0.02)
 
     def _await_commit(self) -> None:
         """Wait for the commit in flight. The client retries it, perhaps on top of a later one.
