@@ -44,7 +44,8 @@ def test_importing_the_consumer_loads_no_library_but_the_kafka_client():
         "import sys; before = set(sys.modules); import pabal.consumer;"
         "print(*{n.partition('.')[0] for n in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
-    assert set(loaded.split()) == {"pabal", "confluent_kafka"}
+    main_module = "__mp_main__"  # The standard multiprocessing gives __main__ this second name.
+    assert set(loaded.split()) - {main_module} == {"pabal", "confluent_kafka"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
