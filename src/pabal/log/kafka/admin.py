@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -59,7 +59,12 @@ class MetadataClient:
             raise LogUnavailable(f"Kafka is not available: {failure.args[0].str()}") from failure
 
     def look_up(self, topics: Collection[str], timeout: float) -> TopicLookup:
-        return look_up_topics(self._connected(), topics, timeout)
+        """Return these topics' ids, or why they cannot be used. Safe in a client's callback."""
+        # On this thread, an admin call would clear the state that the callback's client relies on.
+        with ThreadPoolExecutor(1, "pabal-metadata") as thread:
+            return thread.submit(
+                lambda: look_up_topics(self._connected(), topics, timeout)
+            ).result()
 
     def close(self) -> None:
         self._client = None
