@@ -13,8 +13,9 @@ from tests.consumer.harness import running
 CLASSIC = {"heartbeat.interval.ms": 100, "session.timeout.ms": 6000}
 PROTOCOLS = {
     "eager": {**CLASSIC, "partition.assignment.strategy": "range,roundrobin"},
-    "cooperative": {**CLASSIC, "partition.assignment.strategy": "cooperative-sticky"},
 }
+if LIBRDKAFKA >= (2, 10):  # Before that a commit in a rebalance can lose the member its partitions.
+    PROTOCOLS["cooperative"] = {**CLASSIC, "partition.assignment.strategy": "cooperative-sticky"}
 if LIBRDKAFKA >= (2, 12):  # Before that it is refused.
     PROTOCOLS["kip-848"] = {"group.protocol": "consumer"}
 

@@ -246,6 +246,7 @@ async def test_a_commit_refused_in_a_rebalance_costs_neither_partition_nor_work(
     assert "Partitions lost" not in caplog.text
 
 
+@pytest.mark.skipif(LIBRDKAFKA < (2, 10), reason="confluentinc/librdkafka#4059")
 async def test_partitions_that_stay_are_committed_while_another_drains(site):
     await site.fill([Produce(site.topic, b"", str(n)) for n in range(20)], partitions=2)
     protocol, records, release = PROTOCOLS["cooperative"], [], asyncio.Event()
