@@ -168,6 +168,28 @@ async def test_a_bad_push_key_cannot_spend_more_on_fallbacks_than_the_budget(sit
     assert "shop has spent 92.4 of 100." in (await site.pabal("usage", "--key", admin)).stdout
 
 
+async def test_a_spent_budget_refuses_new_requests_but_not_a_repeat(site):
+    key, request = await new_key(site, "repeats", budget=10), text(phone())
+    first, second = key | {"Idempotency-Key": "first"}, key | {"Idempotency-Key": "second"}
+    campaign = await dry_run(site, key, [f"{phone()},Hello"])
+    ids = await site.send(request, **first)
+
+    async def is_spent():
+        return await refusal(site, text(phone()), key) == (403, "budget_exceeded")
+
+    await site.timeline(ids[0])
+    await until(is_spent)
+    assert await site.send(request, **first) == ids
+    await site.stop()
+    await site.start()  # So that only the shared state knows the key.
+    assert await site.send(request, **first) == ids
+    assert await refusal(site, text(phone()), first) == (422, "idempotency_key_reused")
+    for _ in range(2):
+        assert await refusal(site, request, second) == (403, "budget_exceeded")
+    by_admin = await site.http.post(f"/v1/campaigns/{campaign['id']}/start")
+    assert by_admin.json().get("code") == "budget_exceeded"
+
+
 async def test_a_test_key_costs_nothing(site):
     key = await new_key(site, "staging", test=True, budget=0)
     ids = await site.send(text(phone()), push({"apns": apns_token()}), **key)

@@ -137,10 +137,10 @@ class CampaignRoutes(RouteGroup):
         """Start sending the campaign. Starting it again changes nothing."""
         campaign, limits = await self._find(call), call.key.limits
         skip = call.request.query_params.get("skip_bad_rows", "false")
-        await self._permit(call, CampaignPlan(campaign).request)
-        if not campaign.started_ms:
-            request = CampaignPlan(campaign).request
-            await self._budgets.require(call.key, request.channel, request.send_at)
+        request = CampaignPlan(campaign).request
+        await self._permit(call, request)
+        if not (campaign.started_ms or request.reach.test):
+            await self._budgets.require(campaign.caller, request.channel, request.send_at)
         with _errors_as_problems():
             top_rate = limits.rate if limits else None
             await self._control.start(campaign, parameter(skip, "skip_bad_rows", bool), top_rate)

@@ -70,7 +70,7 @@ class RequestHandler:
         self._keyring = keyring
         self._validator = validator
         self._intake = intake
-        self._admission = Admission(wiring, keyring)
+        self._admission = Admission(wiring, keyring, intake)
         self._templates = TemplateCache(wiring.backends.database)
         self._handled = HandledRecords(wiring.backends.state, self._retention)
         self._refusals = RefusalWriter(wiring.settings, wiring.backends.log)
@@ -129,7 +129,7 @@ class RequestHandler:
         wordings = await self._templates.wordings([request])
         requests = await memory.expand(lambda: [self._validator.message(request, wordings)])
         idempotency_key, lifetime = idempotency_of(source.headers)
-        [valid] = await self._admission.check(key, requests)
+        [valid] = await self._admission.check(key, requests, idempotency_key)
         return _Admitted(source, valid, idempotency_key, lifetime)
 
     async def _accept(self, caller: str, key: ApiKey | None, chunk: _Chunk) -> None:

@@ -51,7 +51,8 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
     settings, backends = wiring.settings, wiring.backends
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
     validator, templates = Validator(settings, vendors), TemplateCache(backends.database)
-    admission, intake = Admission(wiring, keyring), Intake(settings, backends)
+    intake = Intake(settings, backends)
+    admission = Admission(wiring, keyring, intake)
     erase_content = MessageEraser(backends.database).erase_cancelled
     return [
         MessageSearchRoutes(wiring),  # Before the path with an id, which matches `export` too.

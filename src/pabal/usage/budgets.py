@@ -13,7 +13,6 @@ from pabal.framework.http.problems import Problem
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.keys.store import ApiKey
 from pabal.settings.table import DAY
 from pabal.usage.budget_store import BudgetReservation, BudgetStore
 from pabal.usage.pricing import PriceList
@@ -52,23 +51,23 @@ class BudgetFollower:
             with suppress(StoreUnavailable):
                 await self._reads.submit(None)
 
-    async def require(self, key: ApiKey, channel: Channel, send_at: datetime | None) -> None:
+    async def require(self, caller: str, channel: Channel, send_at: datetime | None) -> None:
         """Raise a 403 `Problem` if the caller cannot pay for any more messages on this channel.
 
         A message that is scheduled for a later month is left to that month's budget.
         """
         price = self.prices.lowest_price.get(channel)
-        if not price or key.is_test:
+        if not price:
             return
-        if key.name in self.balances and not self._exhausted(key.name, price):
+        if caller in self.balances and not self._exhausted(caller, price):
             return
         month = self.calendar.month_of(time.time())
         if send_at and self.calendar.month_of(send_at.timestamp()) > month:
             return
         await self.read_now()  # The budget may have been raised a moment ago.
-        if balance := self._exhausted(key.name, price):
+        if balance := self._exhausted(caller, price):
             detail = (
-                f"The caller `{key.name}` has spent {to_decimal(balance.spent):,} of its budget of"
+                f"The caller `{caller}` has spent {to_decimal(balance.spent):,} of its budget of"
                 f" {to_decimal(balance.budget):,} for {month}, so it cannot send {channel}."
             )
             raise Problem(403, "budget_exceeded", detail)

@@ -87,6 +87,13 @@ async def test_a_key_keeps_its_first_value(state):
     assert await state.reserve("shop", "order-1", b"other", 600) == value
 
 
+async def test_asking_about_a_key_does_not_reserve_it(state):
+    assert not await state.is_reserved("shop", "order-1")
+    assert await state.reserve("shop", "order-1", b"first", 60) == b"first"
+    assert await state.is_reserved("shop", "order-1")
+    assert not await state.is_reserved("bank", "order-1")
+
+
 async def test_callers_and_keys_are_never_confused(state):
     pairs = [("a", "bc"), ("ab", "c"), ("b", "bc"), ("a", "{x}"), ("a", "주문"), ("a", "\ud800")]
     pairs += [("a", "k" * 254 + "1"), ("a", "k" * 254 + "2"), ("a", "'; --")]

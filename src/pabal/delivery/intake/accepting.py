@@ -92,6 +92,10 @@ class Intake:
             for place in range(_recipient_count(requests))
         ]
 
+    async def is_repeat(self, key: ApiKey, idempotency_key: str | None) -> bool:
+        """Return whether the caller has already used this idempotency key."""
+        return idempotency_key is not None and await self._keys.is_in_use(key.name, idempotency_key)
+
     async def reserve(
         self,
         key: ApiKey,

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from pabal.categories.catalog import CategoryCatalog
 from pabal.channels.destinations import TextDestinations
+from pabal.delivery.intake.accepting import Intake
 from pabal.delivery.intake.key_limits import check_destinations, check_reach
 from pabal.delivery.intake.validation import ValidRequest
+from pabal.framework.http.problems import Problem
 from pabal.framework.wiring import Wiring
 from pabal.keys.auth import Keyring, require_traffic
 from pabal.keys.store import ApiKey
@@ -15,13 +17,16 @@ from pabal.usage.budgets import BudgetFollower
 class Admission:
     """The one place where a key's limits meet its requests. Every new limit belongs in `check`."""
 
-    def __init__(self, wiring: Wiring, keyring: Keyring) -> None:
+    def __init__(self, wiring: Wiring, keyring: Keyring, intake: Intake) -> None:
+        self._intake = intake
         self._keyring = keyring
         self._categories = wiring.shared(CategoryCatalog)
         self._destinations = TextDestinations(wiring.settings)
         self._budgets = wiring.shared(BudgetFollower)
 
-    async def check(self, key: ApiKey, requests: Sequence[ValidRequest]) -> Sequence[ValidRequest]:
+    async def check(
+        self, key: ApiKey, requests: Sequence[ValidRequest], idempotency_key: str | None
+    ) -> Sequence[ValidRequest]:
         """Return the requests as they are to be enqueued, or raise `Problem` or `InvalidField`.
 
         It applies every limit but the rate, and uses nothing up, so it may be called again.
@@ -34,7 +39,13 @@ class Admission:
             if request.category:
                 await self._categories.require(request.app, request.category)
             check_destinations(self._destinations, valid, key.reach.countries)
-            await self._budgets.require(key, request.channel, request.send_at)
+        try:
+            for valid in () if key.is_test else requests:
+                await self._budgets.require(key.name, valid.request.channel, valid.request.send_at)
+        except Problem:
+            # A repeat gets its ids, since its first copy may be what spent the budget.
+            if not await self._intake.is_repeat(key, idempotency_key):
+                raise
         return requests
 
     async def charge(self, key: ApiKey, requests: Sequence[ValidRequest]) -> None:

@@ -161,7 +161,7 @@ class MessageRoutes(RouteGroup):
         requests = await RequestMemory.of(call.request).expand(validate)
         headers = call.request.headers
         key, lifetime = idempotency_of(headers)
-        requests = await self._admission.check(call.key, requests)
+        requests = await self._admission.check(call.key, requests, key)
         await self._admission.charge(call.key, requests)
         with intake_span(headers) as trace:
             accepted = await self._intake.accept(call.key, requests, key, lifetime, trace)

@@ -16,6 +16,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from msgspec import Struct, msgpack
 
@@ -92,6 +93,17 @@ class IdempotencyKeys:
             return await self._enqueue_once(digest, request)
         finally:
             self._in_progress.pop(digest).set()
+
+    async def is_in_use(self, caller: str, key: str) -> bool:
+        """Return whether an earlier request had this key, as far as can be told in an outage."""
+        digest = key_digest(caller, key)
+        ours = self._remembered.get(digest)
+        if (ours and ours.keep_until > time.time()) or await self._standby.has(digest):
+            return True
+        with suppress(StateUnavailable, TimeoutError):
+            async with asyncio.timeout(self._time_limit()):
+                return await self._state.is_reserved(caller, key)
+        return False
 
     async def _enqueue_once(self, digest: bytes, request: KeyedRequest) -> Reservation:
         ours = self._remembered.get(digest)

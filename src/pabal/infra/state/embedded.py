@@ -80,6 +80,9 @@ class EmbeddedState:
         reservation = key_digest(caller, key), value, lifetime
         return await _available(self._database.write(_reserve, reservation))
 
+    async def is_reserved(self, caller: str, key: str) -> bool:
+        return await _available(self._database.read(_is_reserved, key_digest(caller, key)))
+
     async def take(self, name: str, limit: RateLimit, wanted: Tokens) -> Tokens:
         return self._rates[name].take(limit, wanted, time.monotonic())
 
@@ -168,6 +171,11 @@ def _reserve_some(connection: Connection, reservations: list[_Reservation]) -> l
             list(chain.from_iterable(fresh)),
         )
     return [held[digest] for digest in digests]
+
+
+def _is_reserved(connection: Connection, digest: bytes) -> bool:
+    query = "SELECT 1 FROM reservations WHERE digest = ? AND keep_until > ?"
+    return connection.execute(query, (digest, time.time())).fetchone() is not None
 
 
 def _listed(placeholder: str, count: int) -> str:

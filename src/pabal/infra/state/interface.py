@@ -41,6 +41,9 @@ class SharedState(Protocol):
         A new value is kept for `lifetime` seconds.
         """
 
+    async def is_reserved(self, caller: str, key: str) -> bool:
+        """Return whether the caller's key holds a value. It stores nothing."""
+
     async def take(self, name: str, limit: RateLimit, wanted: Tokens) -> Tokens:
         """Take as many of the wanted tokens as the named rate limit allows now, without waiting."""
 

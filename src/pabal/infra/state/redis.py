@@ -49,14 +49,18 @@ class RedisState:
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
         """Reserve a key as `SharedState.reserve` says. Concurrent calls share a round trip."""
-        digest = key_digest(caller, key)
-        shard = f"{self._prefix}:k:{digest[:2].hex()}"
+        shard, field = self._shard_and_field(caller, key)
         answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        argument = lifetime.to_bytes(4) + digest[2:] + value
+        argument = lifetime.to_bytes(4) + field + value
         self._waiting.append(_Reservation(shard, argument, answer))
         if not self._reserving:
             self._reserving = asyncio.create_task(self._reserve_waiting())
         return await answer
+
+    async def is_reserved(self, caller: str, key: str) -> bool:
+        shard, field = self._shard_and_field(caller, key)
+        [answer] = await self._redis.run(scripts.IS_RESERVED, [shard], [field])
+        return bool(answer)
 
     async def take(self, name: str, limit: RateLimit, wanted: Tokens) -> Tokens:
         limits = limit.rate, limit.others_rate, limit.burst, limit.reserve
@@ -80,6 +84,10 @@ class RedisState:
         if self._reserving:
             await self._reserving
         await self._redis.close()
+
+    def _shard_and_field(self, caller: str, key: str) -> tuple[str, bytes]:
+        digest = key_digest(caller, key)
+        return f"{self._prefix}:k:{digest[:2].hex()}", digest[2:]
 
     async def _book(self, key: str, charge: Charge) -> float:
         [debt] = await self._redis.run(scripts.BOOK, [key], [encode(charge)])

@@ -166,6 +166,15 @@ return answers
 )
 """Takes a lifetime in seconds (4 bytes), a field (14) and a value. Answers with the value held."""
 
+IS_RESERVED = Script(
+    """#!lua flags=allow-oom
+local entry = redis.call('HGET', KEYS[1], ARGV[1])
+local is_live = entry and struct.unpack('>I4', entry) > tonumber(redis.call('TIME')[1])
+return {is_live and '1' or ''}
+"""
+)
+"""Takes a field, for one key. Answers with an empty string unless it holds a value."""
+
 TAKE = Script(
     """#!lua flags=allow-oom
 local rate, others_rate, burst, reserve, ramp_floor, ramp_slope, ramp_seconds, realtime, others =
