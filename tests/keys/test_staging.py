@@ -1,11 +1,13 @@
 """Test keys and `--only-to`: staging cannot reach a customer."""
 
 import asyncio
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import pytest_asyncio
 
+from pabal.campaigns.rules import CampaignPlan
 from pabal.keys.store import digest_of
 from tests.callbacks.receiver import open_receiver
 from tests.holds.test_api import hold_caller
@@ -32,7 +34,9 @@ FAILURES = {
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    async with open_site(folder, providers=PROVIDERS, lane="attempts = 2") as site:
+    async with open_site(folder, providers=PROVIDERS, lane="attempts = 2", start=False) as site:
+        site.config.write_text(f'apps = ["shop"]\n{site.config.read_text()}')
+        await site.start()
         site.secret = (await site.pabal("keys", "create", "staging", "--test")).stdout.strip()
         site.staging = bearer(site.secret)
         yield site
@@ -145,6 +149,37 @@ async def test_a_release_that_would_ignore_the_limits_knows_neither_key_nor_reco
         await until(lambda: records)
     await site.start()
     assert all(b'"message":{"v":2,' in record.value for record in records)
+
+
+@pytest.mark.parametrize("limit", [{"test": True}, {"only_to": ["010-2345-6789"]}])
+async def test_a_release_that_would_ignore_the_limits_cannot_feed_the_campaign(site, limit):
+    headers = await key(site, f"upgrade-{next(iter(limit))}", "send", **limit)
+    request = {"channel": "sms", "lane": "bulk", "body": "Hello"}
+    created = await ok(site, "POST", "/v1/campaigns", headers, json=request)
+    async with open_store(site.settings) as store:
+        stored = await store.campaigns.get(created["id"])
+    # 0.1.1 ignores new fields, but pauses a campaign whose app it does not know.
+    assert json.loads(stored.request).get("app", "default") not in site.settings.apps
+    assert CampaignPlan(stored).request.app == "default"
+
+
+async def test_test_messages_are_left_out_of_the_statistics(site):
+    async def totals():
+        return (await ok(site, "GET", "/v1/stats?by=channel&lane=bulk&channel=email"))["totals"]
+
+    email = text({"email": "someone@example.com"}, channel="email", title="Hi", lane="bulk")
+    rejected = email | {"to": [{"email": "rejected@example.com"}]}
+    await fates(site, site.staging, email, rejected)
+    assert await totals() == []
+    await fates(site, {}, email)
+    [real] = await totals()
+    assert (real["accepted"], real["endings"]) == (1, {"sent": 1})
+
+
+async def test_only_to_cannot_reword_what_real_keys_send(site):
+    qa = await key(site, "wording", "send", only_to=[phone()], apps=["shop"])
+    answer = await site.http.put("/v1/templates/welcome", json={"body": "Testing"}, headers=qa)
+    assert (answer.status_code, answer.json().get("code")) == (403, "forbidden")
 
 
 async def test_only_to_refuses_any_other_address_at_once(site):

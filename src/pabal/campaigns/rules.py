@@ -17,6 +17,11 @@ from pabal.holds.rules import Hold, HoldsAndCancellations
 from pabal.infra.times import optional_utc_datetime
 
 _INTERRUPTED = "the check was interrupted; upload the file again"
+_UNKNOWN_APP = "(restricted key: upgrade every process, then resume)"
+"""Stored as the app of a test or `only_to` key's campaign.
+
+Pabal 0.1 would ignore those limits and send for real. This way it pauses the campaign instead.
+"""
 
 
 CampaignStage = Literal[
@@ -70,7 +75,8 @@ class CampaignPlan:
     def __init__(self, campaign: Campaign) -> None:
         self.campaign = campaign
         # A later release may have stored fields that this one would refuse from a caller.
-        self.request = decode(campaign.request, type=_StoredRequest)
+        stored = decode(campaign.request, type=_StoredRequest)
+        self.request = replace(stored, app=stored.real_app or stored.app)
         self.report = decode(campaign.report, type=Report) if campaign.report else Report()
         self.started_ms = campaign.started_ms or 0
         send_at = self.request.send_at
@@ -151,11 +157,16 @@ class CampaignPlan:
 class _StoredRequest(CampaignRequest, frozen=True, forbid_unknown_fields=False):
     reach: Reach = UNRESTRICTED
     """That of the key that created the campaign, whichever key starts it."""
+    real_app: str | None = None
+    """The campaign's app, where `app` is `_UNKNOWN_APP`."""
 
 
 def stored_request(request: CampaignRequest, reach: Reach) -> str:
     """Return the JSON for `Campaign.request`."""
-    return encode(_StoredRequest(**asdict(request), reach=reach)).decode()
+    stored = _StoredRequest(**asdict(request), reach=reach)
+    if reach.test or reach.only_to:
+        stored = replace(stored, app=_UNKNOWN_APP, real_app=request.app)
+    return encode(stored).decode()
 
 
 def count_done(counts: Mapping[Status, int]) -> int:

@@ -1,7 +1,7 @@
 """Pre-aggregated counts, kept by the history writer so that statistics never scan messages."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -22,9 +22,10 @@ _MICROSECONDS = 1_000_000
 
 
 class RollupChanges:
-    """What one transaction changes in the counts."""
+    """What one transaction changes in the counts. Statistics leave out `test_callers`."""
 
-    def __init__(self) -> None:
+    def __init__(self, test_callers: Collection[str] = ()) -> None:
+        self._test_callers = test_callers
         self._accepted: list[Fact] = []
         self._steps: list[DeliveryEvent] = []
         self._concluding: list[DeliveryEvent] = []
@@ -37,6 +38,8 @@ class RollupChanges:
 
         A new event can undo a count, as when `sent` replaces an `expired` that a replay reported.
         """
+        if new and new[0].caller in self._test_callers:
+            return
         self._steps += new
         self._concluding += conclusions(old + new)
         if old:
@@ -54,7 +57,7 @@ class RollupChanges:
 
         `before` is None for a new message. `old` are the events that it was last counted with.
         """
-        if before is None:
+        if before is None and message.caller not in self._test_callers:
             slot = int(ids.accepted_at(message.id)) // STEPS[0]
             self._accepted.append((slot, message.lane, message.channel, None, None, "accepted", ""))
         if message.campaign and status != before:

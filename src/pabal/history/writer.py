@@ -18,6 +18,7 @@ from pabal.history.rows import HistoryRows, by_message, identity, searched_recip
 from pabal.history.tables import ERASED
 from pabal.history.timeline import status_of
 from pabal.infra.sql.columns import first_id_at, is_storable_id, label_digest
+from pabal.keys.store import callers_in_test_mode
 from pabal.usage.rules import BillingCalendar, UsageChanges
 from pabal.usage.store import add_usage
 
@@ -78,6 +79,7 @@ class HistoryWrite:
         rows: HistoryRows,
     ) -> None:
         rows.backend.lock_history(rows.connection, self._shard)
+        self._rollup_changes = RollupChanges(callers_in_test_mode(rows.connection, self._callers()))
         before = rows.statuses(self._ids())
         self._drop_known_and_old(rows, before, retention)
         self._leave_out(
@@ -96,6 +98,10 @@ class HistoryWrite:
 
     def _ids(self) -> list[str]:
         return list(self._messages | self._steps)
+
+    def _callers(self) -> set[str]:
+        of_steps = {caller for steps in self._steps.values() if (caller := steps[0].caller)}
+        return of_steps | {message.caller for message in self._messages.values()}
 
     def _leave_out(self, keys: Collection[str]) -> None:
         for key in keys:

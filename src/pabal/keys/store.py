@@ -204,6 +204,12 @@ def read_keys(connection: Connection, *conditions: ColumnElement[bool]) -> list[
     return msgspec.convert(connection.execute(query).all(), list[ApiKey], from_attributes=True)
 
 
+def callers_in_test_mode(connection: Connection, callers: Collection[str]) -> set[str]:
+    """Return those of the callers whose newest key is a test key."""
+    newest = {key.name: key for key in read_keys(connection, api_keys.c.name.in_(callers))}
+    return {name for name, key in newest.items() if key.is_test}
+
+
 def set_budget(connection: Connection, caller: str, amount: float | None) -> bool:
     """Give every key of a caller this budget, or none. Return False if no key has that name."""
     theirs = (

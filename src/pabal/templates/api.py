@@ -211,6 +211,9 @@ def _check_may_write(key: ApiKey, app: str) -> None:
         return
     if key.is_test:
         raise Problem(403, "test_key", "A test key cannot change templates, which are real.")
+    if key.reach.only_to:
+        detail = "A key with `only_to` cannot change templates, which other keys send to anyone."
+        raise Problem(403, "forbidden", detail)
     if app == DEFAULT_APP:
         detail = "Every app shares the templates of `default`, so only an admin key changes them."
         raise Problem(403, "forbidden", detail, "app")
