@@ -107,6 +107,8 @@ class WorkerPool:
         self._dispatch_timer.soon()
 
     def running_records(self) -> list[TrackedRecord]:
+        if self._options.batch is None:
+            return [worker.record for worker in self._all if worker.record is not None]
         return [record for worker in self._all for record in worker.records]
 
     def interrupt(self, works: list[PartitionWork]) -> None:
@@ -162,83 +164,97 @@ class WorkerPool:
         self._waking += 1
 
     async def _serve(self, worker: _Worker) -> None:
+        """Run attempts, and idle while none can start. This is the hot path.
+
+        With thousands of workers, whatever belongs to one has left the CPU's cache by the time its
+        handler returns. So this is a single coroutine, and it keeps no bound methods of its own.
+        """
+        scheduler, barriers, limiter = self._scheduler, self._barriers, self._rate_limiter
+        options, attempt = self._options, self._attempt
+        size = options.batch.size if options.batch else 0
+        record: TrackedRecord | None
+        batch: list[TrackedRecord]
+        self._waking -= 1
         try:
             while True:
-                self._waking -= 1
-                is_clean = await self._work(worker)
-                if self._closed:
-                    return None
-                if not is_clean:
-                    return self._add_worker()
-                wake_up = self._loop.create_future()
-                self._idle.append(wake_up)
+                now = monotonic()
+                if (
+                    options.paused
+                    or options.stopped
+                    or (now >= self._slice_ends and not self._may_start_late(worker, now))
+                    or (limiter is not None and self._must_wait_for_rate(limiter, now))
+                    or (queue := scheduler.claim(now)) is None
+                ):
+                    if self._closed:
+                        return
+                    queue, record, batch, result = None, None, [], None  # free them while idle
+                    await self._idle_until_woken()
+                    continue
+                if size or barriers:
+                    batch = queue.take_batch(size, now) if size else [queue.take(now)]
+                    if not (batch := barriers.filter(queue, batch, now)):
+                        scheduler.settle(queue, (), {})
+                        continue
+                    worker.batch = batch
+                    worker.record = record = batch[0]
+                else:
+                    worker.record = record = queue.take(now)
+                if limiter is not None:
+                    limiter.spend(len(worker.records), now)
+                worker.started = now
                 try:
-                    await wake_up
-                except asyncio.CancelledError:
-                    self._waking -= not wake_up.cancelled()
-                    self.dispatch_soon()
-                    raise
+                    result = await attempt(batch.copy() if size else record)
+                except BaseException as error:
+                    if self._closed or isinstance(error, KeyboardInterrupt):
+                        raise
+                    await self._end_attempt(worker, queue, now, None, error)
+                else:
+                    if result is None and not (
+                        size or barriers or worker.interrupted or queue.buffer.lost
+                    ):
+                        worker.record = worker.batch = None
+                        scheduler.finish(queue, record)
+                    else:
+                        await self._end_attempt(worker, queue, now, result, None)
+                try:
+                    if worker.context != self._context:  # at once, while they share their variables
+                        break
+                except Exception:  # a variable's new value cannot be compared
+                    break
+            if not self._closed:
+                self._add_worker()  # in place of this one, whose context a handler has changed
         except Exception as error:
             self._fail(error)
         finally:
             self._all.remove(worker)
 
-    async def _work(self, worker: _Worker) -> bool:
-        """Run attempts until none can start. This is the hot path.
+    def _may_start_late(self, worker: _Worker, now: float) -> bool:
+        """Whether a worker may start an attempt after the time slice has ended.
 
-        Returns False, and sooner, if a handler has changed the worker's context.
+        None does so twice in a row, so that handlers that never await still let the loop run.
         """
-        options, limiter, attempt = self._options, self._rate_limiter, self._attempt
-        claim, finish = self._scheduler.claim, self._scheduler.finish
-        barriers, context, clean = self._barriers, worker.context, self._context
-        size = options.batch.size if options.batch else 0
-        while not (options.paused or options.stopped):
-            now = monotonic()
-            if now >= self._slice_ends:
-                # No worker starts twice in a row after the time slice has ended, so that handlers
-                # that never await still let the loop run.
-                if worker is self._last_late or now >= self._lease.valid_until:
-                    break
-                if self._last_late is None:
-                    self.dispatch_soon()
-                self._last_late = worker
-            if limiter is not None and now < limiter.next_start:
-                self._dispatch_timer.set(limiter.next_start)
-                break
-            if (queue := claim(now)) is None:
-                break
-            if size or barriers:
-                batch = queue.take_batch(size, now) if size else [queue.take(now)]
-                if not (batch := barriers.filter(queue, batch, now)):
-                    self._scheduler.settle(queue, (), {})
-                    continue
-                worker.batch = batch
-                worker.record = record = batch[0]
-            else:
-                worker.record = record = queue.take(now)
-            if limiter is not None:
-                limiter.spend(len(worker.records), now)
-            worker.started = now
-            try:
-                result = await attempt(batch.copy() if size else record)
-            except BaseException as error:
-                if self._closed or isinstance(error, KeyboardInterrupt):
-                    raise
-                await self._end_attempt(worker, queue, now, None, error)
-            else:
-                if result is None and not (
-                    size or barriers or worker.interrupted or queue.buffer.lost
-                ):
-                    worker.record = worker.batch = None
-                    finish(queue, record)
-                else:
-                    await self._end_attempt(worker, queue, now, result, None)
-            try:
-                if context != clean:  # at once, while they share their variables or differ in size
-                    return False
-            except Exception:  # a variable's new value cannot be compared
-                return False
+        if worker is self._last_late or now >= self._lease.valid_until:
+            return False
+        if self._last_late is None:
+            self.dispatch_soon()
+        self._last_late = worker
         return True
+
+    def _must_wait_for_rate(self, limiter: StartRateLimiter, now: float) -> bool:
+        if too_soon := now < limiter.next_start:
+            self._dispatch_timer.set(limiter.next_start)
+        return too_soon
+
+    async def _idle_until_woken(self) -> None:
+        wake_up = self._loop.create_future()
+        self._idle.append(wake_up)
+        try:
+            await wake_up
+        except asyncio.CancelledError:
+            self._waking -= not wake_up.cancelled()
+            self.dispatch_soon()
+            raise
+        self._waking -= 1
 
     async def _end_attempt(
         self,
