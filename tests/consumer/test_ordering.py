@@ -176,15 +176,16 @@ async def test_a_blocked_partition_fills_and_pauses_only_itself(buffer):
         await until(lambda: consumer.snapshot().completed == 3000)
 
 
+def records_in_memory(above):
+    return sum(isinstance(each, Record) and each.offset > above for each in gc.get_objects())
+
+
 async def test_a_stuck_record_keeps_nothing_behind_it_in_memory():
     log = await log_with(numbered(50_000))
     async with running(log, Seen(stuck={0}), buffer=Buffer(records=2000)) as consumer:
         await until(lambda: consumer.snapshot().completed == 49_999)
         gc.collect()
-        assert (
-            sum(isinstance(each, Record) and each.offset > 40_000 for each in gc.get_objects())
-            < 100
-        )
+        await until(lambda: records_in_memory(above=40_000) < 100)
     async with running(log, again := Seen()) as consumer:
         await until(lambda: checkpoint(log) == (50_000, ""))
     assert again == [0]

@@ -7,7 +7,7 @@ run. This module only does the arithmetic; `PartitionWork` keeps the window.
 """
 
 from collections.abc import Collection, Iterable
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 from pabal.consumer import offset_map
 from pabal.consumer.offset_map import WIDEST_BITSET, OffsetMap
@@ -35,10 +35,11 @@ def headroom(
     `pending` are the records below `window_end` that the map lists, in offset order; there is at
     least one. It assumes that the `running` ones finish, as they would in a drain.
     """
-    oldest, *others = pending
-    left = [oldest, *(record for record in others if record not in running)]
-    edges = pairwise([*(record.offset for record in left), window_end])
-    done = tuple((low + 1, high) for low, high in edges if high - low > 1)
+    records = iter(pending)
+    oldest = next(records)
+    left = [oldest, *filterfalse(running.__contains__, records)]
+    edges = pairwise([record.offset for record in left] + [window_end])
+    done = tuple([(low + 1, high) for low, high in edges if high - low > 1])
     # Neighbours of one key finish in order. Any other record may yet break a run in two.
     loose = sum(
         record.next_in_key is None or record.next_in_key.offset != record.offset + 1

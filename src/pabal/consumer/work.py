@@ -52,6 +52,7 @@ from pabal.consumer.offset_map import METADATA_BUDGET, BacklogKind, OffsetMap
 from pabal.consumer.offset_window import headroom, safe_span
 from pabal.consumer.options import ConsumerOptions
 from pabal.consumer.partition_buffer import PartitionBuffer
+from pabal.consumer.recent_fetches import RecentFetches
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work_queue import WorkQueue
 from pabal.log.interface import Partition
@@ -59,6 +60,7 @@ from pabal.log.interface import Partition
 RESUME_AT = 0.5  # of the buffer. Far below full, because a pause discards prefetched records
 _DEEP_KEY = 256  # records of one key that are worth a backlog even before the map is full
 _SHALLOW_KEY = 16  # records of one key that no longer need a backlog
+_RECENT_SHARE = 1 / 16  # of the buffer's bytes, for the fetches that are freed as a whole
 
 
 def backlog_kinds(options: ConsumerOptions) -> tuple[BacklogKind, ...]:
@@ -92,6 +94,8 @@ class PartitionWork(PartitionBuffer):
         self.deleted_from_backlogs = 0  # records that retention or compaction took from them
         self.queues: dict[Hashable, WorkQueue] = {}  # by tenant
         self._options = options
+        self._recent = RecentFetches()
+        self._is_decoded = options.decode.get(self.topic) is not None
         self._restored = deque(restored.done if restored else ())  # ranges not yet read past
         self._restored_end = self._window_end = restored.end if restored else 0
         self._widened_at = self._deferred_at = self._progress()
@@ -159,6 +163,9 @@ class PartitionWork(PartitionBuffer):
         while self._restored and self._restored[0][1] <= position:
             self._restored.popleft()
         self.slide_window()
+        if not self._is_decoded:  # a decoded value may be far larger than its record's size
+            self._recent.add(records)
+            self._trim_recent()
 
     def block_keys_of(self, still_running: Iterable[TrackedRecord]) -> None:
         """Make new records wait for same-key attempts that still run for an earlier assignment."""
@@ -196,6 +203,7 @@ class PartitionWork(PartitionBuffer):
             queue.clear()
         for part in (self.pending, self.held, self.backlogs, self.backlogs.unmatched):
             part.clear()
+        self._recent.clear()
 
     # The offset window
 
@@ -274,6 +282,7 @@ class PartitionWork(PartitionBuffer):
 
     def tidy(self) -> None:
         """End the backlogs that have caught up, and adapt the rest to the buffer's limits."""
+        self._trim_recent()
         if self.backlogs:
             for queue in self.queues.values():
                 queue.end_backlogs(0 if self.held else _SHALLOW_KEY)
@@ -337,6 +346,10 @@ class PartitionWork(PartitionBuffer):
         earlier = offset if self.replay_from is None else self.replay_from
         self.open = False
         self.replay_from = min(offset, position, earlier, *self.pending, *starts)
+
+    def _trim_recent(self) -> None:
+        # Twice those that will finish soon, since they lie among finished ones.
+        self._recent.trim(2 * (self.running + self.ready), int(self.max_bytes * _RECENT_SHARE))
 
     def _check_all_found(self, backlog: Backlog) -> None:
         if backlog.count > backlog.gaps and backlog.kind is not BacklogKind.KAFKA_KEY:
