@@ -91,10 +91,11 @@ async def test_skip_frees_a_key_that_was_left_behind(site, command):
     async with site.consumer(handle, buffer=Buffer(records=200)):
         await until(lambda: len(handled) == 2000)
     assert " of 1 key " in command("offsets", site.topic)
-    command("skip", site.topic, site.topic, 0, 0)
+    assert command("skip", site.topic, site.topic, 0, 0).endswith("The committed offset is 2.")
+    command("skip", site.topic, site.topic, 0, 2)
     async with site.consumer(handle):
         await until(lambda: site.committed() == (4000, None))
-    assert handled == [*range(1, 4000, 2), *range(2, 4000, 2)]
+    assert handled == [*range(1, 4000, 2), *range(4, 4000, 2)]
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
@@ -178,6 +179,18 @@ async def test_redrive_sends_each_dead_letter_back_once(site, command, kafka):
         await until(lambda: len(handled) == 6)
     by_partition = sorted(handled, key=lambda each: each[0])
     assert by_partition == [(n % 2, n, b"key", [("trace", b"abc")]) for n in (0, 2, 4, 1, 3, 5)]
+
+
+async def test_redrive_with_a_limit_passes_over_no_dead_letter(site, command, monkeypatch):
+    monkeypatch.setattr("pabal.log.kafka.group_editor._READ_LIMIT", 4)
+    dead = f"{site.topic}.dead"
+    origin = {"topic": site.topic, "partition": "0", "offset": "0"}
+    headers = {f"pabal.dead.{name}": value for name, value in origin.items()}
+    letters = [Produce(dead, str(n), headers=headers) for n in range(9)]
+    await site.fill([Produce(dead, "not a dead letter"), *letters], also=[dead])
+    assert command("redrive", dead, "--limit", 2).startswith("Sent 2 to t.")
+    assert command("redrive", dead) == "Sent 7 to t."
+    assert [int(each.value()) for each in site.read(site.topic, 9)] == list(range(9))
 
 
 async def test_redrive_fetches_a_stubs_record_and_stops_at_one_it_cannot_write(site, command):

@@ -99,7 +99,7 @@ class OffsetMap(NamedTuple):
         base = min([self.base, *(backlog.start for backlog in backlogs)])
         if base == self.base:
             return OffsetMap(base, self.done, backlogs)
-        listed = self._without_backlogs()
+        listed = self.without_backlogs()
         return OffsetMap(base, ((base, listed.base), *listed.done), backlogs)
 
     def with_finished(self, offset: int) -> "OffsetMap":
@@ -125,9 +125,9 @@ class OffsetMap(NamedTuple):
             raise ValueError(f"offset {offset} is finished, or waits behind an earlier record")
         else:
             raise ValueError(f"offset {offset} is finished already")
-        return OffsetMap(self.base, tuple(done))._without_backlogs().with_backlogs(backlogs)
+        return OffsetMap(self.base, tuple(done)).without_backlogs().with_backlogs(backlogs)
 
-    def _without_backlogs(self) -> "OffsetMap":
+    def without_backlogs(self) -> "OffsetMap":
         """Return the ranges alone, based at the lowest offset that they leave unfinished."""
         if self.done and self.done[0][0] == self.base:
             return OffsetMap(self.done[0][1], self.done[1:])
@@ -208,7 +208,7 @@ def _write_ranges(offsets: OffsetMap, room: int) -> bytes:
 
 
 def _write_with_backlogs(offsets: OffsetMap, room: int) -> bytes:
-    listed = offsets._without_backlogs()
+    listed = offsets.without_backlogs()
 
     def header(backlogs: Iterable[StoredBacklog]) -> bytes:
         entries = [
@@ -245,7 +245,7 @@ def _read_with_backlogs(offset: int, payload: bytes) -> OffsetMap:
             raise UnreadableMap("one of its backlogs makes no sense")
         backlogs.append(StoredBacklog(BacklogKind(kind), digest, start, end, records))
     if ranges := stream.read():
-        listed = _read_ranges(listed.base, ranges)._without_backlogs()
+        listed = _read_ranges(listed.base, ranges).without_backlogs()
     first = ((offset, listed.base),) if listed.base > offset else ()
     return OffsetMap(offset, first + listed.done, tuple(backlogs))
 

@@ -61,10 +61,11 @@ class Redrive:
         offsets = range(max(state.base, extent.start), extent.stop)
         for batch in self.kafka.read(self.group, partition, offsets):
             unsent = [each for each in batch if not _is_done(state, each.offset())]
-            if self.limit is not None:
-                unsent = unsent[: self.limit - self._sent.total()]
-            if unsent:
-                self._redrive_batch(partition, state, unsent)
+            # Those that cannot be sent back do not count, so a limit may take several rounds.
+            while unsent and self._sent.total() != self.limit:
+                count = len(unsent) if self.limit is None else self.limit - self._sent.total()
+                self._redrive_batch(partition, state, unsent[:count])
+                del unsent[:count]
             if self._sent.total() == self.limit:
                 return
 

@@ -3,9 +3,11 @@
 from datetime import UTC, datetime
 
 from pabal.consumer import offset_map
+from pabal.consumer.backlog import digest_of
 from pabal.consumer.commands import CommandRefused
 from pabal.consumer.commands.offsets import no_such_group
 from pabal.consumer.inspection import starting_state
+from pabal.consumer.offset_map import BacklogKind, OffsetMap
 from pabal.consumer.record import message_as_dead_letter
 from pabal.log.interface import Checkpoint, Message, Partition
 from pabal.log.kafka.group_editor import KafkaGroupEditor
@@ -38,6 +40,7 @@ def skip(
         after = before.with_finished(offset)
     except ValueError as error:
         raise CommandRefused(f"{name}: {error}") from None
+    after = _with_next_of_key(kafka, group, partition, after, message)
     text = offset_map.encode(after)
     if offset_map.decode(after.base, text).end < after.end:
         raise CommandRefused(
@@ -55,6 +58,24 @@ def skip(
         f"{f', with a copy in {dead_letters}' if dead_letters else ''}."
         f" The committed offset {'would be' if dry_run else 'is'} {after.base}."
     )
+
+
+def _with_next_of_key(
+    kafka: KafkaGroupEditor, group: str, partition: Partition, state: OffsetMap, skipped: Message
+) -> OffsetMap:
+    """Move the start of the skipped key's backlog to its next record, so that it can be skipped.
+
+    Only Kafka keys can be followed: other kinds of backlog need the consumer's own functions.
+    """
+    key, backlogs = skipped.key(), list(state.backlogs)
+    for place, backlog in enumerate(backlogs):
+        if backlog.digest == digest_of(BacklogKind.KAFKA_KEY, key):
+            batches = kafka.read(group, partition, range(backlog.start, backlog.end))
+            own = (each.offset() for batch in batches for each in batch if each.key() == key)
+            start = next(own, backlog.start)
+            records = min(backlog.records, backlog.end - start)
+            backlogs[place] = backlog._replace(start=start, records=records)
+    return state.without_backlogs().with_backlogs(backlogs)
 
 
 def _copy(kafka: KafkaGroupEditor, partition: Partition, message: Message, topic: str) -> None:
