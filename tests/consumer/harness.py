@@ -4,8 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from pabal.consumer import ParallelConsumer, Produce, Retry
-from pabal.consumer.testing import MemoryLog
-from pabal.log.interface import Partition
+from pabal.consumer.testing import MemoryLog, MemoryRangeReader
+from pabal.log.interface import Fetched, Partition
 
 FIRST = Partition("in", 0)
 QUICKLY = Retry(first_delay=0.001, max_delay=0.005)
@@ -39,6 +39,17 @@ async def running(source, handler, topics=("in",), **options):
 
 def checkpoint(log, partition=FIRST):
     return log.group("group").checkpoints.get(partition)
+
+
+def hide(monkeypatch, is_gap):
+    """Make the second reader find no record at some offsets."""
+    read = MemoryRangeReader.read
+
+    def with_gaps(*arguments):
+        partition, messages, position = read(*arguments)
+        return Fetched(partition, [m for m in messages if not is_gap(m)], position)
+
+    monkeypatch.setattr(MemoryRangeReader, "read", with_gaps)
 
 
 async def forever():

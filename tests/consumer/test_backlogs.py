@@ -9,13 +9,22 @@ from collections import defaultdict
 
 import pytest
 
-from pabal.consumer import Batch, BatchFailure, Buffer, Fairness, Produce, Reject, offset_map
+from pabal.consumer import (
+    Batch,
+    BatchFailure,
+    Buffer,
+    Fairness,
+    Produce,
+    Reject,
+    RetryAfter,
+    offset_map,
+)
 from pabal.consumer.inspection import measure
 from pabal.consumer.testing import MemoryRangeReader, MemoryReader
 from pabal.log import LogBroken, Topic
 from pabal.log.embedded import EmbeddedLog
-from pabal.log.interface import Checkpoint, Fetched
-from tests.consumer.harness import FIRST, QUICKLY, checkpoint, log_with, running
+from pabal.log.interface import Checkpoint
+from tests.consumer.harness import FIRST, QUICKLY, checkpoint, hide, log_with, running
 from tests.support.waiting import until
 
 SMALL = {"buffer": Buffer(records=400), "retry": QUICKLY}
@@ -254,6 +263,31 @@ async def test_options_that_change_while_records_are_left_behind_lose_nothing(be
     assert_nothing_lost(service)
 
 
+@pytest.mark.parametrize(
+    ("gap", "key"),
+    [
+        (1, lambda record: record.value + "!" * (record.offset > 4000)),
+        (200, lambda record: ("renamed", record.key)),
+    ],
+    ids=["markers and a key split", "aborted records and other keys"],
+)
+async def test_transactions_do_not_hide_a_changed_key_function(monkeypatch, gap, key):
+    log, service = await left_behind(traffic(5000, dead_keys=1), **BY_VALUE)
+    hide(monkeypatch, lambda m: m.offset() // gap % 2 and (gap > 1 or m.key() != b"dead-0"))
+    async with running(log, service.one, **SMALL, **BY_VALUE | {"key": key}):
+        await until(lambda: checkpoint(log) == (5000, ""))
+    assert set(service.handled[b"dead-0"]) == set(service.expected[b"dead-0"])
+
+
+async def test_a_backlog_that_retention_deleted_whole_repeats_nothing(monkeypatch):
+    log, service = await left_behind(traffic(5000), **BY_VALUE)
+    hide(monkeypatch, lambda message: True)
+    async with running(log, service.one, **SMALL, **BY_VALUE) as consumer:
+        await until(lambda: checkpoint(log) == (5000, ""))
+        assert consumer.snapshot().removed == service.dead
+    assert service.count == service.total - service.dead
+
+
 async def test_a_key_function_that_changes_its_mind_loses_nothing_and_does_not_loop():
     records, calls = traffic(5000), defaultdict(itertools.count)
     log, service = await log_with(records), Service(records)
@@ -271,13 +305,7 @@ async def test_a_key_function_that_changes_its_mind_loses_nothing_and_does_not_l
 @pytest.mark.parametrize("options", [{}, BY_VALUE], ids=["kafka keys", "custom keys"])
 async def test_records_deleted_while_left_behind_are_reported(monkeypatch, caplog, options):
     log, service = await left_behind(traffic(5000), **options)
-    read, deleted = MemoryRangeReader.read, range(1000, 3000)
-
-    def compacted(*arguments):
-        partition, messages, position = read(*arguments)
-        return Fetched(partition, [m for m in messages if m.offset() not in deleted], position)
-
-    monkeypatch.setattr(MemoryRangeReader, "read", compacted)
+    hide(monkeypatch, lambda message: 1000 <= message.offset() < 3000)
     caplog.set_level(logging.WARNING, "pabal.consumer")
     async with running(log, service.one, **SMALL, **options):
         await until(lambda: checkpoint(log) == (5000, ""))
@@ -292,11 +320,39 @@ async def test_a_backlog_waits_while_the_decoder_cannot_reach_its_registry(monke
     calls = itertools.count()
 
     def decode(raw):
-        if 300 < next(calls) < 1500:
+        if 300 < next(calls) < 310:
             raise ConnectionError
         return raw.decode()
 
     async with running(log, service.one, **SMALL, **BY_VALUE | {"decode": decode}):
+        await service.recover()
+
+
+@pytest.mark.parametrize("error", [ConnectionError(), RetryAfter(0.01)], ids=repr)
+@pytest.mark.parametrize(
+    "options", [BY_VALUE, {"fairness": Fairness(lambda record: 1)}], ids=["key", "fairness"]
+)
+async def test_new_records_wait_while_the_decoder_cannot_give_them_keys(
+    monkeypatch, options, error
+):
+    monkeypatch.setattr("pabal.consumer.controller._OUTAGE_WAIT", 0.01)
+    records, failures = traffic(3000, share=0), []
+    log, service = await log_with(records), Service(records)
+    is_down = True
+
+    def decode(raw):
+        if is_down and raw == b"key-250":
+            failures.append(raw)
+            raise error
+        return raw.decode()
+
+    options = SMALL | options | {"decode": decode, "dead_letters": "dead"}
+    async with running(log, service.one, **options):
+        await until(lambda: len(failures) >= 2)
+    assert log.records("dead") == []
+    async with running(log, service.one, **options):
+        await until(lambda: len(failures) >= 4)
+        is_down = False
         await service.recover()
 
 

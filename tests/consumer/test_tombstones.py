@@ -9,7 +9,7 @@ import pytest
 
 from pabal.consumer import Batch, Buffer, Fairness, Produce
 from pabal.consumer.testing import consume
-from tests.consumer.harness import QUICKLY, log_with, running
+from tests.consumer.harness import QUICKLY, hide, log_with, running
 from tests.consumer.site import Site
 from tests.support.waiting import until
 
@@ -85,6 +85,37 @@ async def test_a_tombstone_waits_for_a_record_that_was_left_in_the_log(placement
     async with running(log, handle, **options):
         await until(lambda: len(handled) == 1005)
     assert handled.index(900) < handled.index(1000) < handled.index(1001)
+
+
+async def test_a_tombstone_stops_waiting_for_a_record_that_was_compacted_away(monkeypatch):
+    first = [order(f"s{n}", "stuck") for n in range(40)]
+    log, handled, is_stuck = await log_with([*first, delete("s39"), order("x", "x")]), [], True
+    hide(monkeypatch, lambda message: message.offset() == 39)
+
+    async def handle(record):
+        if is_stuck and record.offset < 40:
+            raise OSError
+        handled.append(record.offset)
+
+    async with running(log, handle, **BY_CUSTOMER, buffer=Buffer(100)) as consumer:
+        await until(lambda: handled == [41])
+        await log.append([order("more", "stuck")] * 200)
+        await until(lambda: consumer.snapshot().left_behind > 200)
+        is_stuck = False
+        await until(lambda: 40 in handled)
+    assert 39 not in handled
+
+
+async def test_a_tombstone_keeps_its_place_if_the_key_function_returns_none_for_it():
+    handled = []
+
+    async def handle(record):
+        await asyncio.sleep(0.02 if record.offset == 0 else 0)
+        handled.append(record.offset)
+
+    options = BY_CUSTOMER | {"key": lambda record: record.value and customer(record)}
+    await consume(handle, [order("k", "a"), delete("k"), order("k", "b")], **options)
+    assert handled == [0, 1, 2]
 
 
 async def test_a_tombstone_with_no_key_is_handled_too():

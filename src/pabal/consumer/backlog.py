@@ -84,7 +84,7 @@ class Backlog:
         self.kind, self.digest, self.start, self.end, self.count = stored
         self.cursor = self.start  # the second reader has searched up to here
         self.origin = self.start  # where the range began, the last time that it was empty
-        self.gaps = 0  # offsets without a record, among those searched since `origin`
+        self.gaps = 0  # offsets searched since `origin` whose records may have been deleted
         self.loaded = RecordSet()
         self.max_records = self.max_bytes = 1
         # Of the records in the log. None if they are too many, or were left by an earlier owner.

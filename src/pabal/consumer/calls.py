@@ -10,7 +10,7 @@ from typing import Any
 
 from confluent_kafka.serialization import Deserializer, MessageField, SerializationContext
 
-from pabal.consumer.errors import RetryUncounted
+from pabal.consumer.errors import RetryAfter, RetryUncounted
 from pabal.consumer.options import ConsumerOptions
 from pabal.consumer.processes import HandlerProcesses, require_picklable
 from pabal.consumer.subscription import ByTopic
@@ -28,6 +28,10 @@ class DecodeFailed(Exception):
 
 class KeyFunctionFailed(Exception):
     """A record's ordering key could not be computed. The reason is this exception's `__cause__`."""
+
+
+class KeysUnavailable(Exception):
+    """Ordering keys cannot be computed for now. The reason is this exception's `__cause__`."""
 
 
 def is_outage(error: BaseException) -> bool:
@@ -93,7 +97,8 @@ class HandlerCaller:
     def set_ordering_keys(self, records: list[TrackedRecord]) -> list[TrackedRecord]:
         """Set the ordering keys and tenants of one partition's records.
 
-        Returns the tombstones that the key functions cannot place; see `tombstones`.
+        Returns the tombstones that the key functions cannot place; see `tombstones`. Raises
+        `KeysUnavailable` in an outage, and may then be called again with the same records.
         """
         return self._caller_for(records[0].topic).set_ordering_keys(records) if records else []
 
@@ -142,6 +147,8 @@ class _TopicCaller:
                 if key is not None:
                     record.ordering_key = key(record)
                     hash(record.ordering_key)
+                    if record.ordering_key is None and record.message.value() is None:
+                        raise LookupError("a tombstone with no ordering key keeps its Kafka key's")
                 if fairness is not None:
                     record.tenant = fairness.key(record)
                     hash(record.tenant)
@@ -150,9 +157,12 @@ class _TopicCaller:
                     record.tenant, record.ordering_key = UNKNOWN_TENANT, None
                     tombstones.append(record)
                     continue
+                cause = error.__cause__ if type(error) is DecodeFailed else error
+                if is_outage(error) or isinstance(cause, RetryAfter):
+                    raise KeysUnavailable from cause
                 record.tenant = None
                 record.ordering_key = failure = KeyFunctionFailed()
-                failure.__cause__ = error.__cause__ if type(error) is DecodeFailed else error
+                failure.__cause__ = cause
         return tombstones if ordering == "key" else []
 
     def _decode(self, record: TrackedRecord) -> None:

@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import NamedTuple
 
-from pabal.consumer.calls import KeyFunctionFailed, is_outage
+from pabal.consumer.calls import KeysUnavailable
 from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
@@ -161,13 +161,12 @@ class CatchUp:
         if (wanted := work.wanted_kafka_keys()) is not None:
             messages = [message for message in messages if message.key() in wanted]
         records = TrackedRecord.from_messages(messages, work, monotonic())
-        self._set_keys(records)
-        for record in records:
-            failure = record.ordering_key
-            if type(failure) is KeyFunctionFailed and is_outage(failure):
-                self._warn(work, "A backlog waits: its records cannot be decoded now", failure)
-                await asyncio.sleep(_OUTAGE_WAIT)
-                return None
+        try:
+            self._set_keys(records)
+        except KeysUnavailable as error:
+            self._warn(work, "A backlog waits: its records cannot be decoded now", error)
+            await asyncio.sleep(_OUTAGE_WAIT)
+            return None
         work.reload(records, searched, gaps)
         self._reloaded(work)
         return searched.stop

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from pabal.consumer.calls import HandlerCaller
+from pabal.consumer.calls import HandlerCaller, KeysUnavailable
 from pabal.consumer.catch_up import CatchUp
 from pabal.consumer.fairness import FairScheduler
 from pabal.consumer.lease import Lease
@@ -32,6 +33,7 @@ _FAST_TICK_RECORDS = 500  # at this pace, the offset window must also move betwe
 _PUBLISH_AFTER_RECORDS = 100
 _PUBLISH_AFTER_SECONDS = 1.0
 _FRUITLESS_DEFER_SHARE = 0.02  # of the time, for searches that find no key to leave behind
+_OUTAGE_WAIT = 1.0
 _DRAIN_CHECK = 0.005
 _CANCEL_GRACE = 1.0
 _HELD_REPORT_INTERVAL = 60.0
@@ -76,6 +78,9 @@ class Controller:
         self._window_timer = LoopTimer(
             partial(self._advance_windows, only_if_worthwhile=True), self.fail
         )
+        self._outage_timer = LoopTimer(self._retry_unkeyed, self.fail)
+        # Fetches, each with its end position, that wait for the decoder to recover.
+        self._unkeyed: dict[PartitionWork, deque[tuple[list[TrackedRecord], int]]] = {}
         self._published: dict[PartitionWork, tuple[int, int | None, int]] = {}
         self._next_defer: dict[PartitionWork, float] = {}
         self._next_tick = 0.0
@@ -119,14 +124,36 @@ class Controller:
         """Add fetched records to a partition's work. `position` is the next offset to be read."""
         if not work.open:
             return
-        records = work.without_finished(records)
-        self._barriers.add(work, self._caller.set_ordering_keys(records))
+        fetch = work.without_finished(records), position
+        if work in self._unkeyed:
+            self._unkeyed[work].append(fetch)
+        elif not self._try_admit(work, *fetch):
+            self._unkeyed[work] = deque([fetch])
+
+    def _try_admit(self, work: PartitionWork, records: list[TrackedRecord], position: int) -> bool:
+        """Admit records, unless their keys are unavailable: no later record may start then."""
+        try:
+            self._barriers.add(work, self._caller.set_ordering_keys(records))
+        except KeysUnavailable as error:
+            fields = {"topic": work.topic, "partition": work.partition.number}
+            message = "A partition waits: its records cannot be decoded now"
+            self._logger.log(logging.WARNING, message, fields, error)
+            self._outage_timer.set(monotonic() + _OUTAGE_WAIT)
+            return False
         work.admit(records, position)
         if work.published is None:
             self._publish([work])  # a doubted lease needs something to commit
         self._manage_backlogs(work)  # now, before the buffer fills and fetching pauses
         self._advance_window(work, only_if_worthwhile=True)
         self._tick_timer.set(max(monotonic() + _TICK, self._next_tick))
+        return True
+
+    def _retry_unkeyed(self) -> None:
+        for work, fetches in list(self._unkeyed.items()):
+            while fetches and work.open and self._try_admit(work, *fetches[0]):
+                fetches.popleft()
+            if not fetches:
+                del self._unkeyed[work]
 
     def rewind(self, old: PartitionWork, new: PartitionWork, offset: int) -> None:
         """Replace `old` with `new`, which reads again from `offset`.
@@ -136,7 +163,8 @@ class Controller:
         """
         left_behind = old.oldest_left_behind()
         replay_from = old.replay_from if old.replay_from is not None else left_behind
-        kept = [record for record in old.pending.values() if record.offset < offset]
+        unkeyed = [record for records, _ in self._unkeyed.get(old, ()) for record in records]
+        kept = [record for record in (*old.pending.values(), *unkeyed) if record.offset < offset]
         copies = [
             copy
             for r in kept
@@ -158,6 +186,7 @@ class Controller:
             self._published.pop(work, None)
             self._next_defer.pop(work, None)
             self._barriers.pop(work, None)
+            self._unkeyed.pop(work, None)
         self.workers.interrupt(works)
         self.lease_changed()
 
@@ -192,6 +221,7 @@ class Controller:
     async def close(self) -> None:
         self._tick_timer.close()
         self._window_timer.close()
+        self._outage_timer.close()
         tasks = [*self._caller.close(), *self.workers.close()]
         await self._catch_up.close()
         if tasks:
@@ -210,6 +240,7 @@ class Controller:
         for work in self.scheduler.works.values():
             if work.open:
                 work.tidy()
+                self._barriers.recheck_left_behind(work)
                 self._manage_backlogs(work)
                 self._schedule(work)
         self._advance_windows(only_if_worthwhile=False)
@@ -247,7 +278,9 @@ class Controller:
             work.deleted_from_backlogs = 0
             self.note_removed(work, deleted)
         if work.replay_from is not None:
-            message = "The key or fairness function has changed its answers; reading again"
+            message = (
+                "Records that were left behind are missing; reading again, in case keys changed"
+            )
             self._log_about(work, logging.WARNING, message, offset=work.replay_from)
             self._publish([work])
 

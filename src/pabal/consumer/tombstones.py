@@ -116,6 +116,13 @@ class TombstoneBarriers(dict[Assignment, _PartitionBarriers]):
         queue.put_back(blocked, due)
         return free
 
+    def recheck_left_behind(self, work: PartitionWork) -> None:
+        """Wake what waits for a record that has since been left in the log, and may be deleted."""
+        if (barriers := self.get(work)) is not None:
+            for offset in [each for each in barriers.waiting if each not in work.pending]:
+                for waiting in barriers.waiting.pop(offset):
+                    self._scheduler.wake(work.queue_of(waiting), waiting)
+
     def release(self, queue: WorkQueue, finished: Sequence[TrackedRecord]) -> None:
         """Wake the records that waited for these."""
         if (barriers := self.get(queue.buffer)) is None:

@@ -61,6 +61,7 @@ RESUME_AT = 0.5  # of the buffer. Far below full, because a pause discards prefe
 _DEEP_KEY = 256  # records of one key that are worth a backlog even before the map is full
 _SHALLOW_KEY = 16  # records of one key that no longer need a backlog
 _RECENT_SHARE = 1 / 16  # of the buffer's bytes, for the fetches that are freed as a whole
+_LONG_GAP = 32  # offsets in a row with no record, which is more than transaction markers leave
 
 
 def backlog_kinds(options: ConsumerOptions) -> tuple[BacklogKind, ...]:
@@ -70,6 +71,12 @@ def backlog_kinds(options: ConsumerOptions) -> tuple[BacklogKind, ...]:
     if options.ordering != "key":
         return ()
     return (BacklogKind.KAFKA_KEY if options.key is None else BacklogKind.CUSTOM_KEY,)
+
+
+def _long_gaps(records: Sequence[TrackedRecord], searched: range) -> int:
+    """Count the searched offsets that lie in long runs with no record."""
+    offsets = [searched.start - 1, *(record.offset for record in records), searched.stop]
+    return sum(high - low - 1 for low, high in pairwise(offsets) if high - low > _LONG_GAP)
 
 
 class PartitionWork(PartitionBuffer):
@@ -137,11 +144,11 @@ class PartitionWork(PartitionBuffer):
         return max(0, end - position - finished)
 
     def without_finished(self, records: list[TrackedRecord]) -> list[TrackedRecord]:
-        """Return `records` without those that the restored map accounts for. Call `admit` next."""
+        """Return `records` without those that the restored map accounts for, for `admit`."""
         self._received += len(records)
-        restored = self._restored
-        if not restored:
+        if not self._restored:
             return records
+        restored = self._restored.copy()  # the map needs them until `admit` moves past them
         unfinished = []
         for record in records:
             while restored and restored[0][1] <= record.offset:
@@ -309,16 +316,18 @@ class PartitionWork(PartitionBuffer):
             self.queues[None].key_backlogs if by_kafka_key and not self.backlogs.unmatched else None
         )
 
-    def reload(self, records: Iterable[TrackedRecord], searched: range, gaps: int) -> None:
+    def reload(self, records: Sequence[TrackedRecord], searched: range, gaps: int) -> None:
         """Load the records that belong to backlogs, out of those that the second reader read.
 
         They are from the offsets `searched`, of which `gaps` held no record. One pass serves every
         backlog that has room and whose cursor is among those offsets.
         """
+        long_gaps = _long_gaps(records, searched) if gaps >= _LONG_GAP else 0
         searched = range(searched.start, min(searched.stop, self.position or 0))
         served = {backlog for backlog in self._catching_up() if backlog.cursor in searched}
         for backlog in served:
-            backlog.gaps += gaps
+            # An earlier owner may have had another key function, which markers must not hide.
+            backlog.gaps += long_gaps if backlog.origin < self._restored_end else gaps
         for record in takewhile(lambda record: record.offset < searched.stop, records):
             queue = self.queue_of(record)
             owner = queue.backlog_of(record)
@@ -352,7 +361,10 @@ class PartitionWork(PartitionBuffer):
         self._recent.trim(2 * (self.running + self.ready), int(self.max_bytes * _RECENT_SHARE))
 
     def _check_all_found(self, backlog: Backlog) -> None:
-        if backlog.count > backlog.gaps and backlog.kind is not BacklogKind.KAFKA_KEY:
+        # If the key was never seen, only the loss of the whole range explains that.
+        is_unseen = backlog.digest in self.backlogs.unmatched and backlog.count > 0
+        missing = backlog.end - backlog.origin if is_unseen else backlog.count
+        if missing > backlog.gaps and backlog.kind is not BacklogKind.KAFKA_KEY:
             # Keys that change within one assignment would only go missing again.
             self.may_defer &= backlog.origin < self._restored_end
             self.request_replay(backlog.origin)
