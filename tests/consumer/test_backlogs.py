@@ -268,8 +268,9 @@ async def test_options_that_change_while_records_are_left_behind_lose_nothing(be
     [
         (1, lambda record: record.value + "!" * (record.offset > 4000)),
         (200, lambda record: ("renamed", record.key)),
+        (200, lambda record: record.value + "!" * (record.offset > 4000)),
     ],
-    ids=["markers and a key split", "aborted records and other keys"],
+    ids=["markers and a key split", "aborted records and other keys", "aborted and a key split"],
 )
 async def test_transactions_do_not_hide_a_changed_key_function(monkeypatch, gap, key):
     log, service = await left_behind(traffic(5000, dead_keys=1), **BY_VALUE)

@@ -61,7 +61,6 @@ RESUME_AT = 0.5  # of the buffer. Far below full, because a pause discards prefe
 _DEEP_KEY = 256  # records of one key that are worth a backlog even before the map is full
 _SHALLOW_KEY = 16  # records of one key that no longer need a backlog
 _RECENT_SHARE = 1 / 16  # of the buffer's bytes, for the fetches that are freed as a whole
-_LONG_GAP = 32  # offsets in a row with no record, which is more than transaction markers leave
 
 
 def backlog_kinds(options: ConsumerOptions) -> tuple[BacklogKind, ...]:
@@ -71,12 +70,6 @@ def backlog_kinds(options: ConsumerOptions) -> tuple[BacklogKind, ...]:
     if options.ordering != "key":
         return ()
     return (BacklogKind.KAFKA_KEY if options.key is None else BacklogKind.CUSTOM_KEY,)
-
-
-def _long_gaps(records: Sequence[TrackedRecord], searched: range) -> int:
-    """Count the searched offsets that lie in long runs with no record."""
-    offsets = [searched.start - 1, *(record.offset for record in records), searched.stop]
-    return sum(high - low - 1 for low, high in pairwise(offsets) if high - low > _LONG_GAP)
 
 
 class PartitionWork(PartitionBuffer):
@@ -322,12 +315,16 @@ class PartitionWork(PartitionBuffer):
         They are from the offsets `searched`, of which `gaps` held no record. One pass serves every
         backlog that has room and whose cursor is among those offsets.
         """
-        long_gaps = _long_gaps(records, searched) if gaps >= _LONG_GAP else 0
         searched = range(searched.start, min(searched.stop, self.position or 0))
         served = {backlog for backlog in self._catching_up() if backlog.cursor in searched}
         for backlog in served:
-            # An earlier owner may have had another key function, which markers must not hide.
-            backlog.gaps += long_gaps if backlog.origin < self._restored_end else gaps
+            if backlog.origin >= self._restored_end:
+                backlog.gaps += gaps
+            elif backlog.gaps == backlog.cursor - backlog.origin:
+                # An earlier owner may have had another key function, which other gaps must not
+                # hide. Only an empty start of the range, as retention leaves, counts as deleted.
+                offsets = (each.offset for each in records if each.offset >= backlog.cursor)
+                backlog.gaps += next(offsets, searched.stop) - backlog.cursor
         for record in takewhile(lambda record: record.offset < searched.stop, records):
             queue = self.queue_of(record)
             owner = queue.backlog_of(record)
