@@ -88,12 +88,15 @@ def read(
     ]
 
 
-def name_of(connection: Connection, subject: int) -> ConsentSubject | None:
-    """Return the recipient that an earlier entry gives for this digest, if any does."""
-    names = select(*feed.c["app", "channel", "kind", "recipient"])
-    named = names.where(feed.c.subject == subject, feed.c.kind.is_not(None))
-    row = connection.execute(named.limit(1)).first()
-    return ConsentSubject(*row) if row else None
+def names_of(
+    backend: SqlBackend, connection: Connection, subjects: list[int]
+) -> dict[int, ConsentSubject]:
+    """Return the recipients that earlier entries give for these digests, where any does."""
+    if not subjects:
+        return {}
+    names = select(*feed.c["subject", "app", "channel", "kind", "recipient"])
+    named = names.where(backend.one_of(feed.c.subject, subjects), feed.c.kind.is_not(None))
+    return {subject: ConsentSubject(*name) for subject, *name in connection.execute(named)}
 
 
 def erase(connection: Connection, subjects: Collection[int]) -> None:

@@ -158,10 +158,11 @@ class ConsentStore:
             for subject, consent in applied.items()
             if belongs_in_feed(before.get(subject), consent)
         )
+        unnamed = [subject for _, subject, _ in for_feed if subject not in names]
+        names |= consent_feed.names_of(self._backend, connection, unnamed)
         entries = [
-            (subject, FeedEntry(position, whose, consent, by, now))
+            (subject, FeedEntry(position, names.get(subject), consent, by, now))
             for position, (_, subject, consent) in enumerate(for_feed, last_position + 1)
-            for whose in [names.get(subject) or consent_feed.name_of(connection, subject)]
         ]
         consent_feed.append(self._backend, connection, entries)
         return len(applied)
