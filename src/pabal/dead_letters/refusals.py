@@ -21,8 +21,10 @@ class Refusal(Struct, omit_defaults=True):
     error: ProblemBody
     reference: str | None = None
     idempotency_key: str | None = None
-    user_digest: int | None = None
-    address_digest: int | None = None
+    app_digest: int = 0
+    recipient_digests: tuple[int, ...] = ()
+    written_at: float = 0
+    """The request's first timestamp, in seconds. An erasure applies to those written before it."""
 
     @property
     def cause(self) -> str:

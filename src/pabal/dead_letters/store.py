@@ -1,7 +1,9 @@
 """Stores dead letters. A handled one keeps its row, so reading it again cannot bring it back."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import msgspec
@@ -25,6 +27,7 @@ from sqlalchemy import (
 )
 
 from pabal.dead_letters.job_store import DeadLetterJobStore
+from pabal.dead_letters.refusals import Refusal
 from pabal.dead_letters.rules import (
     DeadLetter,
     DeadLetterState,
@@ -33,9 +36,10 @@ from pabal.dead_letters.rules import (
     Selection,
 )
 from pabal.domain.messages import TEST_ROUTE, Delivery
+from pabal.history.erasure import ANY_APP, Recipient, erased_at, erasure_times
 from pabal.history.rows import HistoryRows
 from pabal.holds.store import cancelled_among
-from pabal.infra.sql.columns import AnyText, digest, escape
+from pabal.infra.sql.columns import AnyText, digest, escape, recipient_digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.metadata import metadata
 
@@ -71,6 +75,9 @@ dead_letters = Table(
 _columns = dead_letters.c
 _SELECT = select(*_columns[DeadLetter.__struct_fields__])
 _ERASED = "erased"
+_SEVERAL_RECIPIENTS = 0
+"""The `address_digest` of a refused request with several recipients. Its `Refusal` lists them."""
+_ORIGINALS_AT_ONCE = 100
 _MOST_GROUPS = 100
 _TIME_TO_COUNT = 25.0
 
@@ -95,7 +102,10 @@ class DeadLetterStore:
         self.jobs = DeadLetterJobStore(database, _set_states)
 
     async def add(self, arrivals: Sequence[NewDeadLetter], keep_for: float) -> None:
-        """Store dead letters, skipping repeats and those of erased or cancelled messages."""
+        """Store dead letters, skipping repeats and those of erased or cancelled messages.
+
+        A refused request is erased at once if it was written before a recipient's erasure.
+        """
         backend = self._database.backend
 
         def add(connection: Connection) -> None:
@@ -106,6 +116,9 @@ class DeadLetterStore:
             backend.insert_new(connection, dead_letters, rows)
 
         await self._database.run(Workload.HISTORY_WRITES, add)
+        # After the commit, so that a concurrent erasure either finds the rows or is found here.
+        if refusals := {a.letter.id: a.original.refusal for a in arrivals if a.original.refusal}:
+            await self._database.run(Workload.HISTORY_WRITES, partial(self._erase_late, refusals))
 
     async def page(
         self,
@@ -129,11 +142,7 @@ class DeadLetterStore:
 
     async def originals(self, letters: Collection[DeadLetter]) -> dict[int, OriginalRecord]:
         """Return their original records by id, leaving out any erased or expired meanwhile."""
-        query = select(_columns.id, _columns.original)
-        rows = await self._read(query.where(_columns.id.in_([letter.id for letter in letters])))
-        return {
-            key: msgspec.msgpack.decode(value, type=OriginalRecord) for key, value in rows if value
-        }
+        return await self._originals([letter.id for letter in letters])
 
     async def groups(
         self, selection: Selection, state: DeadLetterState, now: float
@@ -172,6 +181,33 @@ class DeadLetterStore:
         )
         await self._database.change(_erasing(theirs))
 
+    async def erase_refused(self, apps: Mapping[Recipient, str | None]) -> None:
+        """Erase the refused requests that name a recipient in its app. None means every app."""
+        times = {
+            (recipient_digest(*to), ANY_APP if app is None else digest(app)): math.inf
+            for to, app in apps.items()
+        }
+        wanted = [_SEVERAL_RECIPIENTS, *(recipient for recipient, _ in times)]
+        found = await self._read(select(_columns.id).where(_columns.address_digest.in_(wanted)))
+        for start in range(0, len(found), _ORIGINALS_AT_ONCE):
+            page = found[start : start + _ORIGINALS_AT_ONCE]
+            originals = await self._originals([row.id for row in page])
+            refusals = {key: each.refusal for key, each in originals.items() if each.refusal}
+            if erased := _naming_erased(refusals, times):
+                await self._database.change(_erasing(_columns.id.in_(erased)))
+
+    def _erase_late(self, refusals: Mapping[int, Refusal], connection: Connection) -> None:
+        named = {each for refusal in refusals.values() for each in refusal.recipient_digests}
+        times = erasure_times(HistoryRows(self._database.backend, connection), list(named))
+        if erased := _naming_erased(refusals, times):
+            connection.execute(_erasing(_columns.id.in_(erased)))
+
+    async def _originals(self, keys: Collection[int]) -> dict[int, OriginalRecord]:
+        rows = await self._read(select(_columns.id, _columns.original).where(_columns.id.in_(keys)))
+        return {
+            key: msgspec.msgpack.decode(value, type=OriginalRecord) for key, value in rows if value
+        }
+
     async def _read(self, query: Select[*tuple[Any, ...]]) -> Sequence[Row[*tuple[Any, ...]]]:
         return await self._database.run(Workload.HISTORY_READS, lambda c: c.execute(query).all())
 
@@ -186,6 +222,21 @@ def erase_dead_letters(connection: Connection, message_ids: Collection[str]) -> 
     connection.execute(_erasing(_columns.message_id.in_(message_ids)))
 
 
+def _naming_erased(
+    refusals: Mapping[int, Refusal], times: Mapping[tuple[int, int], float]
+) -> list[int]:
+    """Return the ids of the requests that were written before one of their recipients' erasure."""
+    erased = {recipient for recipient, _ in times}
+    return [
+        key
+        for key, refusal in refusals.items()
+        if any(
+            refusal.written_at <= erased_at(times, recipient, refusal.app_digest)
+            for recipient in erased.intersection(refusal.recipient_digests)
+        )
+    ]
+
+
 def _erasing(which: ColumnElement[bool]) -> Update:
     blanks = dict.fromkeys(("message_id", "user_digest", "address_digest", "original"))
     return dead_letters.update().where(which).values(state=_ERASED, **blanks)
@@ -198,8 +249,8 @@ def _row(arrival: NewDeadLetter, keep_for: float) -> tuple[object, ...]:
         message = delivery.message
         user = digest(message.app, message.to) if message.kind == "user" else None
         address = digest(message.app, delivery.address)
-    elif original.refusal:
-        user, address = original.refusal.user_digest, original.refusal.address_digest
+    elif original.refusal and (named := original.refusal.recipient_digests):
+        address = named[0] if len(named) == 1 else _SEVERAL_RECIPIENTS
     fields = (escape(field) if isinstance(field, str) else field for field in astuple(letter))
     return *fields, user, address, letter.died_at + keep_for, msgspec.msgpack.encode(original)
 

@@ -13,7 +13,7 @@ from pabal.consent.inherited_refusals import keep_refusals
 from pabal.consent.store import ConsentStore
 from pabal.dead_letters.store import DeadLetterStore
 from pabal.erasure.messages import MessageEraser
-from pabal.history.erasure import Recipient
+from pabal.history.erasure import Recipient, scopes_of
 from pabal.infra.sql.database import Database
 from pabal.users.registry import DeviceRegistry, UserRegistry
 from pabal.users.store import UserProfile
@@ -63,3 +63,4 @@ class UserEraser:
         await self._messages.erase(app, recipients, now, until, in_every_app=in_every_app)
         await self._consents.erase(app, user, addresses)
         await self._dead_letters.erase(app, user, addresses)
+        await self._dead_letters.erase_refused(scopes_of(app, recipients, in_every_app))

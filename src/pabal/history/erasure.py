@@ -4,6 +4,7 @@ Two traces stay for a time: a digest of each user id and address, and the bare i
 `pabal.erasure` drives this, and knows the other features that hold the person's data.
 """
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sqlalchemy import ColumnElement, select
@@ -39,6 +40,18 @@ def record_erasures(
                 index_elements=erasures.primary_key, set_={"at": now, "keep_until": until}
             )
         )
+
+
+def erasure_times(rows: HistoryRows, digests: list[int]) -> dict[tuple[int, int], float]:
+    """Return when any of these recipients was erased, by the digests of recipient and app."""
+    columns = list(erasures.c["recipient_digest", "app_digest", "at"])
+    found = digests and rows.backend.select_among(rows.connection, columns, columns[0], digests)
+    return {(row[0], row[1]): row[2] for row in found or ()}
+
+
+def erased_at(times: Mapping[tuple[int, int], float], recipient: int, app: int) -> float:
+    """Return the recipient's last erasure among `times` that applies to this app, or -inf."""
+    return max(times.get((recipient, each), -math.inf) for each in (app, ANY_APP))
 
 
 def erase_batch(
@@ -77,17 +90,13 @@ def reject_erased(
     Returns their ids. `digests` has the digest of each message's recipient, by message id.
     """
     wanted = [key for message in new if (key := digests[message.id]) is not None]
-    c = erasures.c
-    columns = list(c["recipient_digest", "app_digest", "at"])
-    found = wanted and rows.backend.select_among(rows.connection, columns, columns[0], wanted)
-    if not found:
+    if not (times := erasure_times(rows, wanted)):
         return []
-    erased_at = {(row[0], row[1]): row[2] for row in found}
     refused = [
         message
         for message in new
-        if ids.accepted_at(message.id)
-        <= max(erased_at.get((digests[message.id], a), -1) for a in (digest(message.app), ANY_APP))
+        if (key := digests[message.id]) is not None
+        and ids.accepted_at(message.id) <= erased_at(times, key, digest(message.app))
     ]
     _cancel(rows, [message for message in refused if (message.send_at or 0) > now], now)
     _leave_only_ids(rows, refused, erase_related)

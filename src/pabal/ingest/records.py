@@ -9,7 +9,13 @@ from pabal.consumer import Record
 from pabal.dead_letters.refusals import FIRST_POSITION, first_position
 from pabal.delivery.dedup import DedupMarkers
 from pabal.infra.state.interface import SharedState
-from pabal.ingest.rules import ACCEPTED, REFUSED, RecordIdentity, marker_lifetime
+from pabal.ingest.rules import (
+    ACCEPTED,
+    REFUSED,
+    REFUSED_AT_USED_POSITION,
+    RecordIdentity,
+    marker_lifetime,
+)
 
 
 class RequestRecord(Struct):
@@ -54,8 +60,9 @@ class HandledRecords:
         codes = await self._markers.read_many([key for each in parsed for key in _keys(each)])
         new = []
         for each, code, position_code in zip(parsed, codes[::2], codes[1::2], strict=True):
-            if not code or (code == REFUSED and each.is_replay):
-                each.owns_position = not (position_code or each.is_replay)
+            if not code or (code != ACCEPTED and each.is_replay):
+                # A refused record may have been accepted before a crash, so it keeps its ids.
+                each.owns_position = code == REFUSED if code else not position_code
                 new.append(each)
         return new
 
@@ -67,13 +74,12 @@ class HandledRecords:
         A record's two markers share a bucket, so either both are stored or neither is.
         """
         keep_until = time.time() + self._lifetime
+        coded = [(each, ACCEPTED) for each in accepted]
+        coded += [
+            (each, REFUSED if each.owns_position else REFUSED_AT_USED_POSITION) for each in refused
+        ]
         await self._markers.write_many(
-            [
-                (*key, code, keep_until)
-                for code, records in ((ACCEPTED, accepted), (REFUSED, refused))
-                for each in records
-                for key in _keys(each)
-            ]
+            [(*key, code, keep_until) for each, code in coded for key in _keys(each)]
         )
 
 

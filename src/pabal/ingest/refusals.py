@@ -1,18 +1,21 @@
 """Writes the dead letters of refused records, each with the error that the API would give."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import get_args
 
 from msgspec import DecodeError, Struct, json
 
-from pabal.channels.recipients import Party, RecipientParser
+from pabal.channels.recipients import RecipientParser
 from pabal.consumer.record import dead_letter, dead_letter_stub
 from pabal.dead_letters.refusals import REFUSAL_HEADER, Refusal
-from pabal.domain.messages import DEFAULT_APP, InvalidField
+from pabal.delivery.intake.requests import MAX_RECIPIENTS
+from pabal.domain.messages import DEFAULT_APP, InvalidField, RecipientKind
 from pabal.framework.topics import Topics
 from pabal.infra.json_documents import has_too_many_values
 from pabal.infra.problem_body import ProblemBody
-from pabal.infra.sql.columns import digest
+from pabal.infra.sql.columns import digest, recipient_digest
 from pabal.ingest.records import RequestRecord
 from pabal.log import Log, Produce, RecordRefused
 from pabal.settings import Settings
@@ -21,7 +24,7 @@ _LONGEST_LABEL = 255
 
 
 class _Outline(Struct):
-    """The parts of a request that name it and its recipient, whatever else is wrong with it."""
+    """The parts of a request that name it and its recipients, whatever else is wrong with it."""
 
     reference: object = None
     app: object = DEFAULT_APP
@@ -37,9 +40,16 @@ class RefusalWriter:
         self._log = log
 
     async def write(self, refused: Sequence[tuple[RequestRecord, ProblemBody]]) -> None:
-        """Return once all are durable. A record too large to copy keeps only its error."""
+        """Return once all are durable.
+
+        A record keeps only its error if it is too large to copy, or if its recipients cannot all be
+        read, since no erasure could find it.
+        """
         pairs = [(each.record, self._refusal(each, error)) for each, error in refused]
-        copies = [_with(dead_letter(r, self._topic, why.cause), why) for r, why in pairs]
+        copies = []
+        for record, why in pairs:
+            make = dead_letter if why.recipient_digests else dead_letter_stub
+            copies.append(_with(make(record, self._topic, why.cause), why))
         with suppress(RecordRefused):
             await self._log.append(copies)
             return
@@ -53,20 +63,32 @@ class RefusalWriter:
     def _refusal(self, record: RequestRecord, error: ProblemBody) -> Refusal:
         outline = _outline(record.record.value or b"")
         reference, key = outline.reference, record.headers.get("idempotency-key")
-        refusal = Refusal(
+        return Refusal(
             error,
             reference[:_LONGEST_LABEL] if isinstance(reference, str) else None,
             key and key.encode("latin-1").decode(errors="replace")[:_LONGEST_LABEL],
+            app_digest=digest(outline.app),
+            recipient_digests=self._recipient_digests(outline),
+            written_at=min(record.timestamp / 1000, time.time()),
         )
-        # So that erasing the first recipient erases the dead letter too.
-        with suppress(InvalidField):
-            if isinstance(outline.to, list) and outline.to and isinstance(outline.app, str):
-                kind, name = self._recipients.party(_party(outline.to[0]))
-                if kind == "user":
-                    refusal.user_digest = digest(outline.app, name)
-                else:
-                    refusal.address_digest = digest(outline.app, name)
-        return refusal
+
+    def _recipient_digests(self, outline: _Outline) -> tuple[int, ...]:
+        """Return a digest of each user and address in `to`, or none unless all can be read."""
+        to = outline.to
+        if not (isinstance(outline.app, str) and isinstance(to, list)) or len(to) > MAX_RECIPIENTS:
+            return ()
+        digests = set()
+        for recipient in to:
+            given = recipient if isinstance(recipient, dict) else {}
+            named = [(k, given[k]) for k in get_args(RecipientKind) if given.get(k) is not None]
+            if len(named) != 1 or not isinstance(named[0][1], str):
+                return ()
+            kind, text = named[0]
+            try:
+                digests.add(recipient_digest(kind, self._recipients.address(kind, text)))
+            except InvalidField:
+                return ()
+        return tuple(sorted(digests))
 
 
 def _outline(value: bytes) -> _Outline:
@@ -74,12 +96,6 @@ def _outline(value: bytes) -> _Outline:
         if not has_too_many_values(value):
             return json.decode(value, type=_Outline)
     return _Outline()
-
-
-def _party(recipient: object) -> Party:
-    given = recipient if isinstance(recipient, dict) else {}
-    fields = {name: given.get(name) for name in Party.__struct_fields__}
-    return Party(**{name: text for name, text in fields.items() if isinstance(text, str)})
 
 
 def _with(letter: Produce, refusal: Refusal) -> Produce:

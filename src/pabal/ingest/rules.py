@@ -15,8 +15,11 @@ from msgspec import Struct
 from pabal.domain.ids import CLOCK_SKEW, DELIVERY_ID_BITS
 from pabal.domain.messages import InvalidField
 
-ACCEPTED, REFUSED = 1, 2
-"""The codes of a record's marker. The shared state answers with the lower if it has both."""
+ACCEPTED, REFUSED, REFUSED_AT_USED_POSITION = 1, 2, 3
+"""The codes of a record's marker. The shared state answers with the lowest that it has.
+
+A refusal's code says whether the record owned its position, so that a replay gets the same ids.
+"""
 MARKERS_A_RECORD = 2
 
 _RECORDS_A_BUCKET = 256 // MARKERS_A_RECORD
