@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import time
 from collections import Counter
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from pabal.alerts.budget_rules import budget_readings
 from pabal.alerts.readings import Unhealthy
+from pabal.delivery.attempts import delivery_event
 from pabal.domain.events import BilledCall, Status
 from pabal.domain.messages import Content, Message
 from pabal.domain.outcomes import Verdict
@@ -22,6 +24,7 @@ from pabal.usage.rules import BillingCalendar, BudgetAnswer, BudgetBalance, chec
 from pabal.usage.store import UsageStore
 from tests.history.samples import NOW, accepted, step
 from tests.support.store import Store
+from tests.usage.test_pricing import price_list
 
 MONTH = "2027-01"
 UNIT = 1_000_000
@@ -79,7 +82,7 @@ async def test_a_reservation_is_released_by_a_failure_and_spent_by_a_call(store)
     usage = UsageStore(store.database, Settings())
     await store.keys.create("shop", ["send"], Limits(budget=1))
     assert await reserve(store, 7, 8) == [GRANTED, UNDECIDED]
-    assert await reserve(store, 7, at=NOW + 5) == [GRANTED]  # A retry does not pay twice.
+    assert await reserve(store, 7, at=NOW + 5) == [GRANTED]  # The same attempt, after a wait.
     failure = step(0, channel="sms", status=Status.RETRYING, verdict=Verdict.RETRY)
     await usage.record([], [failure], NOW)  # That of the earlier try.
     assert await reserve(store, 8) == [UNDECIDED]
@@ -89,6 +92,36 @@ async def test_a_reservation_is_released_by_a_failure_and_spent_by_a_call(store)
     assert await reserve(store, 9) == [EXCEEDED]
     await BudgetStore(store.database).set("shop", 2)
     assert await reserve(store, 9, 10) == [GRANTED, UNDECIDED]
+
+
+async def test_each_attempt_has_its_own_reservation(store, tmp_path):
+    await store.keys.create("shop", ["send"], Limits(budget=2))
+    prices, usage = price_list(tmp_path, "sms = 1"), UsageStore(store.database, Settings())
+    follower = SimpleNamespace(prices=prices, calendar=usage.calendar)
+    source = BudgetSource("bulk", follower, BudgetStore(store.database))
+    message = Message(1, accepted(0).id, "shop", "sms", "bulk", "phone", "+82", Content(), NOW)
+    message = replace(message, content=Content(body="Hello"))
+    attempts = [replace(message.delivery_to("sms", message.to), attempts=n) for n in range(4)]
+
+    async def answer(attempt):
+        facts = DeliveryFacts(message, attempts[attempt])
+        await source.refresh(facts)
+        return facts.get(BudgetAnswer)
+
+    async def count_unanswered(attempt):
+        billed = prices.billed_call(attempts[attempt], "solapi", time.time(), unanswered=True)
+        await usage.record([billed], [], NOW)
+
+    assert [await answer(n) for n in range(3)] == [GRANTED, GRANTED, UNDECIDED]
+    # The second cost nothing, which history learns before it learns of the first.
+    await usage.record([], [delivery_event(attempts[1], Wait(NOW), time.time())], NOW)
+    assert [await answer(n) for n in (2, 3)] == [GRANTED, UNDECIDED]
+    await count_unanswered(2)
+    assert await answer(3) == UNDECIDED
+    await count_unanswered(0)
+    assert await answer(3) == EXCEEDED
+    await BudgetStore(store.database).set("shop", 3)
+    assert await answer(3) == GRANTED  # No reservation is left over.
 
 
 async def test_a_budget_is_the_callers_through_new_rotated_and_revoked_keys(store):

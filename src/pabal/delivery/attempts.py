@@ -87,4 +87,5 @@ def delivery_event(
         caller=message.caller,
         campaign=message.campaign,
         waited_ms=waited_ms,
+        earlier_attempts=delivery.attempts,
     )

@@ -103,6 +103,8 @@ class DeliveryEvent(Struct, frozen=True, array_like=True, kw_only=True, gc=False
     campaign: str | None = None
     waited_ms: Count | None = None
     """From intake, or `send_at`, to the call that the vendor accepted."""
+    earlier_attempts: Count = 0
+    """Tells which budget reservation the event ends. History does not store it."""
 
 
 class TokenRetirement(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
@@ -136,6 +138,8 @@ class BilledCall(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     """How many times the price is due, as for the segments of a text."""
     is_lms: bool = False
     unanswered: bool = False
+    earlier_attempts: Count = 0
+    """Tells which budget reservation the call ends."""
 
 
 Event = AcceptedMessage | DeliveryEvent | TokenRetirement | BilledCall

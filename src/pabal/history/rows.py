@@ -37,7 +37,8 @@ MessageWithEvents = tuple[AcceptedMessage, list[DeliveryEvent]]
 # The columns are in the fields' order, with the recipient's digest in place of `token_digest`.
 _MESSAGE_COLUMNS = tuple(messages.c)[: len(AcceptedMessage.__struct_fields__)]
 _DIGEST_PLACE = AcceptedMessage.__struct_fields__.index("token_digest")
-_STEP_COLUMNS = tuple(steps.c[DeliveryEvent.__struct_fields__])
+_STEP_FIELDS = DeliveryEvent.__struct_fields__
+_STEP_COLUMNS = tuple(steps.c[_STEP_FIELDS[: _STEP_FIELDS.index("earlier_attempts")]])
 _STATUS_COLUMNS = tuple(statuses.c["id", "status"])
 _MEMBERS: dict[str, dict[Any, Any]] = {
     "status": {status.value: status for status in Status},

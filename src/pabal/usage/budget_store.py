@@ -21,9 +21,10 @@ _KEYS = select(api_keys.c.name, api_keys.c.limits).order_by(api_keys.c.created_a
 
 
 class BudgetReservation(NamedTuple):
-    """The most that one delivery can cost, in millionths."""
+    """The most that one attempt at a delivery can cost, in millionths."""
 
     delivery_id: int
+    """The attempt's `reservation_id`, which for the first is the delivery's own id."""
     caller: str
     amount: int
     reserved_at: float
@@ -61,7 +62,7 @@ class BudgetStore:
     ) -> list[BudgetAnswer]:
         """Store each reservation that its caller's budget covers, and answer for each.
 
-        Reserving for a delivery again replaces its earlier reservation.
+        Reserving for the same attempt again replaces its earlier reservation.
         """
         workload = Workload.FALLBACKS if is_urgent else Workload.FOLLOW_UP_WRITES
         return await self._database.run(workload, partial(self._reserve, wanted, month))

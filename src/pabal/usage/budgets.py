@@ -16,7 +16,7 @@ from pabal.infra.sql.backend import StoreUnavailable
 from pabal.settings.table import DAY
 from pabal.usage.budget_store import BudgetReservation, BudgetStore
 from pabal.usage.pricing import PriceList
-from pabal.usage.rules import BudgetAnswer, BudgetBalance, check_budget
+from pabal.usage.rules import BudgetAnswer, BudgetBalance, check_budget, reservation_id
 from pabal.usage.store import billing_calendar
 
 logger = logging.getLogger(__name__)
@@ -116,9 +116,8 @@ class BudgetSource:
         if not cost:
             facts.put(BudgetAnswer.GRANTED)
             return
-        wanted = BudgetReservation(
-            facts.delivery.id, message.caller, cost, now, message.expires_at + DAY
-        )
+        key = reservation_id(facts.delivery.id, facts.delivery.attempts)
+        wanted = BudgetReservation(key, message.caller, cost, now, message.expires_at + DAY)
         facts.put(await self._reservations.submit(wanted))
 
     def as_sent(

@@ -46,6 +46,7 @@ class PriceList:
             quantity=units.quantity,
             is_lms=units.product == "lms",
             unanswered=unanswered,
+            earlier_attempts=sent.attempts,
         )
 
     def highest_cost(self, channel: Channel, lane: Lane, content: Content) -> int:

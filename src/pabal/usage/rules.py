@@ -90,6 +90,14 @@ def _stands_for_lost_call(event: DeliveryEvent, events: Iterable[DeliveryEvent])
     )
 
 
+def reservation_id(delivery_id: int, earlier_attempts: int) -> int:
+    """Return the id of one attempt's reservation. Each has its own, since each may be billed.
+
+    Delivery ids are random, so the numbers that follow one are no other delivery's.
+    """
+    return delivery_id + earlier_attempts
+
+
 def ends_reservation(event: DeliveryEvent) -> bool:
     """Return whether an event shows that a try at sending cost nothing."""
     return event.channel != "push" and not event.receipt and event.verdict not in BILLED_VERDICTS

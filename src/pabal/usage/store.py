@@ -12,7 +12,13 @@ from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import digest, escape
 from pabal.infra.sql.database import Database, Workload
 from pabal.settings import Settings
-from pabal.usage.rules import BillingCalendar, Measure, UsageChanges, ends_reservation
+from pabal.usage.rules import (
+    BillingCalendar,
+    Measure,
+    UsageChanges,
+    ends_reservation,
+    reservation_id,
+)
 from pabal.usage.tables import budget_reservations, counted_calls, usage
 
 UsageTotals = dict[tuple[str, str, str], Counter[Measure]]
@@ -53,7 +59,8 @@ class UsageStore:
         ended: dict[int, float] = {}
         tries: list[BilledCall | DeliveryEvent] = [*calls, *filter(ends_reservation, events)]
         for each in tries:
-            ended[each.delivery_id] = max(each.at, ended.get(each.delivery_id, 0))
+            key = reservation_id(each.delivery_id, each.earlier_attempts)
+            ended[key] = max(each.at, ended.get(key, 0))
         if ended:
             work = partial(self._record, calls, ended, now)
             await self._database.run(Workload.HISTORY_WRITES, work, _WRITE_TIME_LIMIT)
@@ -97,7 +104,7 @@ class UsageStore:
         return [by_id[key] for key in inserted]
 
     def _release(self, ended: dict[int, float], connection: Connection) -> None:
-        """Delete each delivery's reservation, unless a later try has made it anew."""
+        """Delete each attempt's reservation, unless it was made again after a wait."""
         c = budget_reservations.c
         found = self._backend.select_among(connection, [c.delivery_id], c.delivery_id, list(ended))
         if tries := [{"key": key, "at": ended[key]} for key in sorted(row[0] for row in found)]:

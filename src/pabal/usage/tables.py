@@ -28,7 +28,8 @@ counted_calls = Table(
     sqlite_with_rowid=False,
 )
 
-# Money set aside for deliveries that may be sent, until `usage` has their cost.
+# Money set aside for each attempt at a delivery, until `usage` has its cost.
+# `delivery_id` holds the attempt's `reservation_id`.
 budget_reservations = Table(
     "budget_reservations",
     metadata,
