@@ -234,3 +234,21 @@ async def test_the_command_shows_a_dry_run_and_never_sends_unasked(site, tmp_pat
     listed, exported = await asyncio.gather(campaign("list"), campaign("export", ended["id"]))
     assert listed.stdout.count("명단.csv") == 1
     assert f'"2","\'{number}"' in exported.stdout
+
+
+@shared
+async def test_a_campaign_is_closed_to_its_callers_keys_with_fewer_countries(site):
+    async def key(*countries):
+        limits = {"countries": countries} if countries else {}
+        answer = await site.http.post("/v1/keys", json={"name": "abroad", **limits})
+        return {"Authorization": f"Bearer {answer.json()['secret']}"}
+
+    keys = {"both": await key("KR", "JP"), "kr": await key("KR"), "jp": await key("JP")}
+    keys |= {"default": await key(), "admin": {}}
+    request = {"channel": "sms", "lane": "bulk", "body": "Hello"}
+    for creator, open_to in [("both", {"both"}), ("default", {"both", "kr", "default"})]:
+        created = await site.http.post("/v1/campaigns", json=request, headers=keys[creator])
+        path = f"/v1/campaigns/{created.json()['id']}"
+        answers = {name: await site.http.get(path, headers=each) for name, each in keys.items()}
+        assert {name for name in keys if answers[name].is_success} == open_to | {"admin"}
+        assert (await site.http.post(f"{path}/start", headers=keys["jp"])).status_code == 404

@@ -21,8 +21,9 @@ from pabal.campaigns.store import CampaignStore
 from pabal.campaigns.uploads import KEEP_UNSTARTED, FileTooLarge, TooManyUploads, Uploads
 from pabal.campaigns.views import CampaignProgress, CampaignRequest, Campaigns
 from pabal.categories.catalog import CategoryCatalog
+from pabal.channels.destinations import TextDestinations
 from pabal.delivery.intake.validation import Validator
-from pabal.domain.messages import InvalidField
+from pabal.domain.messages import UNRESTRICTED, InvalidField
 from pabal.framework.http.bodies import declared_length
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
@@ -58,6 +59,7 @@ class CampaignRoutes(RouteGroup):
         self._history = HistoryStore(self.database)
         self._control = CampaignControl(self.settings, self.database)
         self._budgets = wiring.shared(BudgetFollower)
+        self._default_countries = TextDestinations(self.settings).default_countries
         self._uploads = Uploads(self.database)
         wiring.stack.push_async_callback(self._uploads.close)
 
@@ -193,7 +195,7 @@ class CampaignRoutes(RouteGroup):
 
     async def _find(self, call: Call, campaign_id: str | None = None) -> Campaign:
         campaign = await self._campaigns.get(campaign_id or call.request.path_params["id"])
-        if campaign and _is_open_to(call.key, campaign):
+        if campaign and self._is_open_to(call.key, campaign):
             return campaign
         raise Problem(404, "not_found", "There is no such campaign.", "id")
 
@@ -202,7 +204,7 @@ class CampaignRoutes(RouteGroup):
         caller = None if key.is_admin else key.name
         found: list[Campaign] = []
         while len(found) < limit and (page := await self._campaigns.newest(caller, below, limit)):
-            found += [campaign for campaign in page if _is_open_to(key, campaign)]
+            found += [campaign for campaign in page if self._is_open_to(key, campaign)]
             below = page[-1]
         return found[:limit]
 
@@ -222,12 +224,17 @@ class CampaignRoutes(RouteGroup):
         by_name = {status.value: count for status, count in counts.items() if count}
         return CampaignProgress(**asdict(view), counts=by_name, done=count_done(counts))
 
+    def _is_open_to(self, key: ApiKey, campaign: Campaign) -> bool:
+        """Return whether the key may read and control a campaign: one that it could have created.
 
-def _is_open_to(key: ApiKey, campaign: Campaign) -> bool:
-    """Return whether the key may read and control a campaign: one that it could have created."""
-    request = CampaignPlan(campaign).request
-    is_own = key.is_admin or campaign.caller == key.name
-    return is_own and key.may_use(request.app) and key.reach.covers(request.reach)
+        An admin key with no limit on its reach also controls campaigns to other countries.
+        """
+        request = CampaignPlan(campaign).request
+        is_own = key.is_admin or campaign.caller == key.name
+        reaches = key.reach.covers(request.reach, self._default_countries) or (
+            key.is_admin and key.reach == UNRESTRICTED
+        )
+        return is_own and key.may_use(request.app) and reaches
 
 
 @contextmanager

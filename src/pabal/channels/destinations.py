@@ -27,14 +27,14 @@ class TextDestinations:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._countries = frozenset(settings.sms.countries or [settings.region])
+        self.default_countries = frozenset(settings.sms.countries or [settings.region])
 
     def refusal(self, number: str, countries: Collection[str] | None) -> FinalOutcome | None:
         """Return why no text may go to this E.164 number, or None if one may."""
         country, is_premium = _range_of(number)
         if is_premium:
             return FinalOutcome.PREMIUM_NUMBER
-        if country not in (countries or self._countries):
+        if country not in (countries or self.default_countries):
             return FinalOutcome.COUNTRY_NOT_ALLOWED
         return None
 
@@ -44,7 +44,7 @@ class TextDestinations:
             return
         reason = "is a premium-rate, satellite or other global number, which never gets a text"
         if refusal is FinalOutcome.COUNTRY_NOT_ALLOWED:
-            allowed = ", ".join(sorted(countries or self._countries))
+            allowed = ", ".join(sorted(countries or self.default_countries))
             whose = "this API key's countries" if countries else "the setting sms.countries"
             reason = f"is in {_range_of(number).country}, and texts go only to {allowed} ({whose})"
         raise InvalidField("phone", reason, refusal.name.lower())

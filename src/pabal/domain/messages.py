@@ -4,6 +4,7 @@ These are stored formats. A new field needs a default, since older records lack 
 readers ignore it. `v` changes only when an older reader would misread the record.
 """
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -82,10 +83,12 @@ class Reach(Struct, frozen=True, omit_defaults=True, gc=False):
     countries: tuple[str, ...] | None = None
     """Where its texts may go, in place of the countries in the settings."""
 
-    def covers(self, other: "Reach") -> bool:
+    def covers(self, other: "Reach", default_countries: Collection[str]) -> bool:
         """Return whether everyone whom `other` can reach is within this reach too."""
         if other.test or self.test:
             return other.test
+        if set(other.countries or default_countries) - set(self.countries or default_countries):
+            return False
         if self.only_to is None:
             return True
         return other.only_to is not None and set(other.only_to) <= set(self.only_to)
