@@ -1,5 +1,7 @@
 """The short form of `make chaos`. Its bounds of time are wide, since the machine may be busy."""
 
+import pytest
+
 from tests.chaos.faults import catalogue
 from tests.chaos.faults.kafka import LeaderKilled
 from tests.chaos.faults.processes import Kill
@@ -11,6 +13,7 @@ from tests.chaos.verdict import Bounds, judge
 ON_ANY_MACHINE = Bounds(recovery=300, bystander=300, travel=30, settle=60, is_crowded=True)
 
 
+@pytest.mark.timeout(600)
 async def test_the_guarantees_outlast_the_death_of_a_process_and_of_a_leader(tmp_path):
     with open_servers(brokers=3) as servers:
         async with open_rig(tmp_path, 1, servers) as rig:

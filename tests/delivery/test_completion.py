@@ -8,6 +8,7 @@ from msgspec.json import decode
 from sqlalchemy import select
 
 from pabal.consumer.testing import record
+from pabal.delivery.attempts import ProviderCall
 from pabal.delivery.completion import complete_delivery
 from pabal.delivery.fallback.stage import FallbackStage
 from pabal.delivery.fallback.tables import fallback_plans
@@ -15,6 +16,7 @@ from pabal.domain import ids
 from pabal.domain.events import EventBatch
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Content, FallbackChannel, Message
+from pabal.domain.outcomes import Outcome, Verdict
 from pabal.framework.backends import open_backends
 from pabal.framework.topics import Topics
 from pabal.infra.sql.database import Workload
@@ -117,3 +119,23 @@ async def test_a_fallback_that_comes_too_late_tells_its_caller(tmp_path):
         "shop",
         "bulk",
     )
+
+
+def test_a_text_is_not_final_while_its_pending_receipt_is_still_being_written():
+    legs = (FallbackChannel("sms", Content(body="b")),)
+    message = Message(
+        1,
+        ids.message_id(1, 1),
+        "shop",
+        "alimtalk",
+        "bulk",
+        "user",
+        "u",
+        Content(),
+        9,
+        fallback=legs,
+    )
+    delivery = message.delivery_to("alimtalk", "+821020000000")
+    call = ProviderCall("solapi", True, Outcome(Verdict.SENT), 1, 2, delivery)
+    completion = complete_delivery(delivery, FinalOutcome.SENT, 2, call)
+    assert (completion.event.final, completion.fallback_notice) == (False, None)

@@ -20,9 +20,10 @@ from tests.support.waiting import until
 
 
 @pytest.fixture
-def settings(kafka, redis_url, postgres_url, tmp_path):
+def settings(request, kafka, redis_url, postgres_url, tmp_path):
+    """Its parameter, if any, is the number of partitions in each topic."""
     config = tmp_path / "pabal.toml"
-    config.write_text(cluster_toml(kafka, redis_url, postgres_url))
+    config.write_text(cluster_toml(kafka, redis_url, postgres_url, getattr(request, "param", 1)))
     return load_settings(config, {})
 
 
@@ -63,6 +64,7 @@ async def test_both_producers_look_for_added_partitions_every_ten_seconds(backen
     assert intervals == [10_000, 10_000]
 
 
+@pytest.mark.parametrize("settings", [2], indirect=True)
 async def test_each_topic_of_a_stage_is_spread_over_its_members(settings, kafka, unique_name):
     topics = [f"{unique_name}.{name}" for name in ("busy", "idle")]
     async with open_backends(settings) as backends:

@@ -59,11 +59,10 @@ def delivery_event(
             delivery.route if CHANNELS[message.channel].to_devices else delivery.last_provider
         )
     if isinstance(decision, FinalOutcome):
-        status, final, reason = (
-            decision.status,
-            decision is not FinalOutcome.HANDED_OVER,
-            decision.reason,
-        )
+        # Also when the pending receipt is still being written, which is before this event.
+        is_reported = call is not None and call.gives_receipts and decision is FinalOutcome.SENT
+        awaits_receipt = is_reported or decision is FinalOutcome.HANDED_OVER
+        status, final, reason = decision.status, not awaits_receipt, decision.reason
     else:
         status = Status.SCHEDULED if decision.reason else Status.RETRYING
         final, reason = False, decision.reason or code

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from pabal.delivery.attempts import ProviderCall, delivery_event
 from pabal.delivery.fallback.rules import FallbackNotice
-from pabal.domain.events import DeliveryEvent, Status, allows_fallback, rules_out_fallback
+from pabal.domain.events import DeliveryEvent, allows_fallback, rules_out_fallback
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Message
 from pabal.domain.receipts import Awaited, ReceivedReceipt, receipt_event
@@ -65,10 +65,7 @@ def complete_delivery(
         provider_and_code = f": {call.provider}: {call.outcome.code}" if call else ""
         dead_letter = FailedDelivery(delivery, f"{final_outcome.reason}{provider_and_code}")
     event = delivery_event(delivery, final_outcome, now, call)
-    # A receipt that could not be put on record in time may still come, and report a failure.
-    may_fail_later = call is not None and call.gives_receipts and event.status is Status.SENT
-    has_fallback = bool(message.fallback) and not may_fail_later
-    return complete(event, message.expires_at, has_fallback, dead_letter)
+    return complete(event, message.expires_at, bool(message.fallback), dead_letter)
 
 
 def complete_message(message: Message, final_outcome: FinalOutcome, now: float) -> Completion:
