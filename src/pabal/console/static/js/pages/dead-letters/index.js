@@ -21,7 +21,7 @@ export function deadLetters({ query }) {
   return [
     pageHead(
       "Dead letters",
-      "What could not be sent. Mend the cause, then replay; replaying twice sends once.",
+      "What could not be sent. Fix the cause, then replay; replaying twice sends once.",
     ),
     card(
       null,
