@@ -21,7 +21,7 @@ from pabal.consumer.throttled_log import ThrottledLogger
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.consumer.work import PartitionWork
 from pabal.log.backoff import exponential_backoff
-from pabal.log.interface import Fetched, Group, Message, Partition
+from pabal.log.interface import Fetched, Group, LogMessage, Partition
 
 _READ_LIMIT = 5000
 _READ_TIMEOUT = 5.0
@@ -84,7 +84,7 @@ class _FetchedRange(NamedTuple):
 
     work: PartitionWork
     offsets: range
-    messages: Sequence[Message]
+    messages: Sequence[LogMessage]
 
 
 class CatchUp:

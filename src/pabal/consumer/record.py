@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from pabal.consumer.assignment import Assignment
 from pabal.consumer.lease import Lease
-from pabal.log.interface import Header, Message, Partition, Produce, StoredMessage
+from pabal.log.interface import Header, LogMessage, Partition, Produce, StoredMessage
 
 Value = TypeVar("Value")
 
@@ -42,7 +42,7 @@ class Record(Generic[Value]):
     value: Value
     attempt: int
     note: Any
-    _message: Message
+    _message: LogMessage
     _assignment: Assignment
     _shielded: bool
 
@@ -137,7 +137,7 @@ def dead_letter(record: Record[Any], topic: str, cause: str) -> Produce:
 
 
 def message_as_dead_letter(
-    message: Message, origin: Partition, topic: str, cause: str, attempts: int
+    message: LogMessage, origin: Partition, topic: str, cause: str, attempts: int
 ) -> Produce:
     """Like `dead_letter`, for a message that no consumer has made into a record."""
     headers = without_origin(message) + _origin_headers(message, origin, cause, attempts)
@@ -151,12 +151,14 @@ def dead_letter_stub(record: Record[Any], topic: str, cause: str) -> Produce:
     return Produce(topic, None, None, [*headers, (ORIGIN_PREFIX + "stub", b"1")])
 
 
-def without_origin(message: Message) -> list[Header]:
+def without_origin(message: LogMessage) -> list[Header]:
     """Return a message's headers, less those that dead-lettering has added."""
     return [each for each in message.headers() or () if not each[0].startswith(ORIGIN_PREFIX)]
 
 
-def _origin_headers(message: Message, origin: Partition, cause: str, attempts: int) -> list[Header]:
+def _origin_headers(
+    message: LogMessage, origin: Partition, cause: str, attempts: int
+) -> list[Header]:
     fields = {
         "cause": cause[:_LONGEST_CAUSE],
         "topic": origin.topic,

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 
 from pabal.consumer.offset_map import OffsetMap
-from pabal.log.interface import Fetched, Message, Partition
+from pabal.log.interface import Fetched, LogMessage, Partition
 
 
 class RemovalDetector:
@@ -44,5 +44,5 @@ class RemovalDetector:
         return removed
 
 
-def _offset(message: Message) -> int:
+def _offset(message: LogMessage) -> int:
     return message.offset()

@@ -5,7 +5,7 @@ from typing import Any
 
 from pabal.consumer.assignment import Assignment
 from pabal.consumer.record import Record
-from pabal.log.interface import Message
+from pabal.log.interface import LogMessage
 
 # Of a tombstone that the key functions cannot place. It stays in memory; see `tombstones`.
 UNKNOWN_TENANT = object()
@@ -43,7 +43,7 @@ class TrackedRecord(Record[Any]):
         return self._assignment
 
     @property
-    def message(self) -> Message:
+    def message(self) -> LogMessage:
         """The record as the log delivered it, not decoded."""
         return self._message
 
@@ -58,7 +58,7 @@ class TrackedRecord(Record[Any]):
 
     @staticmethod
     def from_messages(
-        messages: Iterable[Message], assignment: Assignment, arrived_at: float
+        messages: Iterable[LogMessage], assignment: Assignment, arrived_at: float
     ) -> list["TrackedRecord"]:
         """Make a record of each message. An `__init__` call for each would take 50% longer."""
         records = []

@@ -95,7 +95,7 @@ class Checkpoint(NamedTuple):
     metadata: str = ""
 
 
-class Message(Protocol):
+class LogMessage(Protocol):
     """A stored record. It has the methods of `confluent_kafka.Message`, which avoids a copy."""
 
     def offset(self) -> int: ...
@@ -108,7 +108,7 @@ class Message(Protocol):
 
 
 class StoredMessage:
-    """A `Message` for logs that have no class of their own. `timestamp` is in milliseconds."""
+    """A `LogMessage` for logs that have no class of their own. `timestamp` is in milliseconds."""
 
     __slots__ = ("_headers", "_key", "_offset", "_timestamp", "_value")
 
@@ -150,7 +150,7 @@ class Fetched(NamedTuple):
     """
 
     partition: Partition
-    messages: Sequence[Message]
+    messages: Sequence[LogMessage]
     position: int
 
 

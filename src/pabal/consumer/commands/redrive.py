@@ -13,7 +13,7 @@ from pabal.consumer.commands import CommandRefused
 from pabal.consumer.inspection import starting_state
 from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.record import ORIGIN_PREFIX, without_origin
-from pabal.log.interface import Checkpoint, Message, Partition, Produce
+from pabal.log.interface import Checkpoint, LogMessage, Partition, Produce
 from pabal.log.kafka.group_editor import KafkaGroupEditor
 
 _REMARKS_SHOWN = 10
@@ -70,7 +70,7 @@ class Redrive:
                 return
 
     def _redrive_batch(
-        self, partition: Partition, state: OffsetMap, messages: Sequence[Message]
+        self, partition: Partition, state: OffsetMap, messages: Sequence[LogMessage]
     ) -> None:
         name = f"{partition.topic}[{partition.number}]"
         offsets, records = [], []
@@ -90,7 +90,7 @@ class Redrive:
                 f" written to {records[first][0].topic}: {failures[first]}"
             )
 
-    def _original(self, message: Message) -> tuple[Produce, int | None]:
+    def _original(self, message: LogMessage) -> tuple[Produce, int | None]:
         """Return the record to write for a dead letter, and its partition."""
         added = dict(message.headers() or ())
         try:

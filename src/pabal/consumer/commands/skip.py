@@ -9,7 +9,7 @@ from pabal.consumer.commands.offsets import no_such_group
 from pabal.consumer.inspection import starting_state
 from pabal.consumer.offset_map import BacklogKind, OffsetMap
 from pabal.consumer.record import message_as_dead_letter
-from pabal.log.interface import Checkpoint, Message, Partition
+from pabal.log.interface import Checkpoint, LogMessage, Partition
 from pabal.log.kafka.group_editor import KafkaGroupEditor
 
 _KEY_SHOWN = 100
@@ -61,7 +61,7 @@ def skip(
 
 
 def _with_next_of_key(
-    kafka: KafkaGroupEditor, group: str, partition: Partition, state: OffsetMap, skipped: Message
+    kafka: KafkaGroupEditor, group: str, partition: Partition, state: OffsetMap, skipped: LogMessage
 ) -> OffsetMap:
     """Move the start of the skipped key's backlog to its next record, so that it can be skipped.
 
@@ -78,7 +78,7 @@ def _with_next_of_key(
     return state.without_backlogs().with_backlogs(backlogs)
 
 
-def _copy(kafka: KafkaGroupEditor, partition: Partition, message: Message, topic: str) -> None:
+def _copy(kafka: KafkaGroupEditor, partition: Partition, message: LogMessage, topic: str) -> None:
     copy = message_as_dead_letter(message, partition, topic, "skipped by an operator", attempts=0)
     if failures := kafka.produce([(copy, None)]):
         raise CommandRefused(f"the record could not be copied to {topic}: {failures[0]}")

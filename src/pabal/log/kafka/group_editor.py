@@ -9,7 +9,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
-from pabal.log.interface import Checkpoint, LogUnavailable, Message, Partition, Produce
+from pabal.log.interface import Checkpoint, LogMessage, LogUnavailable, Partition, Produce
 from pabal.log.kafka.checkpoints import to_offsets
 from pabal.log.kafka.groups import REQUEST_TIMEOUT, KafkaInspector
 from pabal.log.kafka.properties import ANY_RECORD_SIZE, connect, for_consumer, for_producer
@@ -72,7 +72,9 @@ class KafkaGroupEditor(KafkaInspector):
         spec = OffsetSpec.for_timestamp(timestamp)
         return {each: at for each, at in self._offsets(partitions, spec).items() if at >= 0}
 
-    def read(self, group: str, partition: Partition, offsets: range) -> Iterator[Sequence[Message]]:
+    def read(
+        self, group: str, partition: Partition, offsets: range
+    ) -> Iterator[Sequence[LogMessage]]:
         """Yield the partition's records at these offsets, a batch at a time."""
         position, deadline = offsets.start, monotonic() + _TRANSFER_TIMEOUT
         with closing(KafkaRangeReader(for_consumer(self._given, group))) as reader:
@@ -85,7 +87,7 @@ class KafkaGroupEditor(KafkaInspector):
                     where = f"{partition.topic}[{partition.number}]@{position}"
                     raise LogUnavailable(f"Kafka did not deliver {where}")
 
-    def read_one(self, group: str, partition: Partition, offset: int) -> Message | None:
+    def read_one(self, group: str, partition: Partition, offset: int) -> LogMessage | None:
         """Return the record at an offset below the partition's end, if there is one."""
         batches = list(self.read(group, partition, range(offset, offset + 1)))
         return next((message for batch in batches for message in batch), None)

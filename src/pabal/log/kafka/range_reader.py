@@ -2,7 +2,7 @@
 
 from confluent_kafka import Consumer, TopicPartition
 
-from pabal.log.interface import Fetched, Message, Partition
+from pabal.log.interface import Fetched, LogMessage, Partition
 from pabal.log.kafka.batches import report_error, split_batch
 from pabal.log.kafka.properties import Properties, connect
 
@@ -28,7 +28,7 @@ class KafkaRangeReader:
         if (first := self._consumer.poll(timeout)) is None:
             return None
         stretches = split_batch([first, *self._consumer.consume(limit - 1, 0)], report_error)
-        messages: list[Message] = []
+        messages: list[LogMessage] = []
         position = offset
         for stretch in stretches:
             start = stretch.messages[0].offset() if stretch.messages else stretch.position
