@@ -303,10 +303,24 @@ async def test_a_key_function_that_changes_its_mind_loses_nothing_and_does_not_l
     assert all(set(service.handled[key]) == set(own) for key, own in service.expected.items())
 
 
-@pytest.mark.parametrize("options", [{}, BY_VALUE], ids=["kafka keys", "custom keys"])
-async def test_records_deleted_while_left_behind_are_reported(monkeypatch, caplog, options):
-    log, service = await left_behind(traffic(5000), **options)
+async def test_compaction_of_a_custom_keys_backlog_repeats_work_and_loses_none(monkeypatch):
+    """The next owner cannot tell this from a deploy that changed the key function."""
+    log, service = await left_behind(traffic(5000), **BY_VALUE)
     hide(monkeypatch, lambda message: 1000 <= message.offset() < 3000)
+    async with running(log, service.one, **SMALL, **BY_VALUE):
+        await until(lambda: checkpoint(log) == (5000, ""))
+    for key, offsets in service.expected.items():
+        assert {n for n in offsets if not 1000 <= n < 3000} <= set(service.handled[key])
+
+
+@pytest.mark.parametrize(
+    ("options", "first"),
+    [({}, 1000), ({}, 0), (BY_VALUE, 0)],
+    ids=["kafka keys, compaction", "kafka keys, retention", "custom keys, retention"],
+)
+async def test_records_deleted_while_left_behind_are_reported(monkeypatch, caplog, options, first):
+    log, service = await left_behind(traffic(5000), **options)
+    hide(monkeypatch, lambda message: first <= message.offset() < 3000)
     caplog.set_level(logging.WARNING, "pabal.consumer")
     async with running(log, service.one, **SMALL, **options):
         await until(lambda: checkpoint(log) == (5000, ""))
