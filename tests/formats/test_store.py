@@ -113,7 +113,8 @@ async def test_a_dead_letter_keeps_its_record_and_can_be_erased(store):
 async def test_a_campaign_goes_on_from_its_last_row_with_the_same_ids(store):
     [campaign] = await store.campaigns.sending()
     plan = CampaignPlan(campaign)
-    assert asdict(plan.request) == asdict(was.CAMPAIGN_REQUEST) | {"reach": Reach()}
+    new_fields = {"reach": Reach(), "real_app": None}
+    assert asdict(plan.request) == asdict(was.CAMPAIGN_REQUEST) | new_fields
     assert plan.report == was.DRY_RUN
     assert (campaign.last_row, campaign.queued, plan.expires_at) == (2, 1, NOW + 900)
     chunk = await store.campaigns.chunk_after("c1", campaign.last_row)
