@@ -1,6 +1,8 @@
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
 OLDEST_KAFKA := .cache/confluent-kafka-2.6.0
+# It fills two cores by itself, and would starve the tests beside it.
+SHORT_CHAOS := tests/chaos/test_short.py
 
 .PHONY: run test test-oldest-kafka test-versions lint cluster chaos soak bench services
 .NOTPARALLEL:
@@ -12,7 +14,8 @@ run: .venv/runtime.stamp
 # Everything, against real Kafka, Redis and PostgreSQL.
 test: services lint
 	$(BIN)/python -m compileall -q src tests
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --ignore $(SHORT_CHAOS)
+	$(BIN)/pytest $(SHORT_CHAOS)
 	$(MAKE) test-oldest-kafka
 
 # The consumer's core on the oldest confluent-kafka allowed.
