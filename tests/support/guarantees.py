@@ -467,7 +467,8 @@ def check_consent(submitted, arrivals, permissions, *, slack=2.0):
 def check_statuses(submitted, arrivals, status_of, now, *, crashes=(), cuts=(), settle=2.0):
     """Every message has a final status, and it is the one that the vendors' records bear out.
 
-    The one exception is a send cut off by a crash, which expired before it could be repeated.
+    The one exception is a send cut off by a crash, which expired or lost its consent before it
+    could be repeated.
     A send in flight at a freeze or a cut may be `unknown`, which claims nothing.
     """
     by_n, offenders = _by_n(arrivals), []
@@ -545,6 +546,8 @@ def _disagreement(message, status, seen, now, crashes, cuts, settle):
     for token in tokens:
         sends = [one for one in taken if one.token == token]
         fitting = _fitting_statuses(sends, crashes, cuts, is_expired, settle)
+        if message.barred and all(_in_flight_at_any(send, crashes, settle) for send in sends):
+            fitting.append("suppressed")
         if not (match := next((each for each in fitting if unaccounted[each]), None)):
             return f"should be {' or '.join(fitting)}"
         unaccounted[match] -= 1
@@ -573,7 +576,7 @@ def _fitting_statuses(sends, crashes, cuts, is_expired, settle):
     fitting = sorted({"sent" if s.vendor == "smtp" else results[s.delivered] for s in sends})
 
     def was_in_flight(send, moments):
-        return any(_in_flight(send, at, settle) for at in moments)
+        return _in_flight_at_any(send, moments, settle)
 
     heard = [send for send in sends if send.answered is Answered.ACCEPTED]
     if not heard or all(was_in_flight(s, [*crashes, *_cuts_of(s, cuts)]) for s in sends):
@@ -669,6 +672,10 @@ def _failed_by(arrival, at):
 def _in_flight(arrival, at, settle):
     # The simulator may read a request a little after its sender has died.
     return arrival.at - settle <= at <= arrival.at + arrival.took + settle
+
+
+def _in_flight_at_any(send, moments, settle):
+    return any(_in_flight(send, at, settle) for at in moments)
 
 
 def _cuts_of(arrival, cuts):
