@@ -53,7 +53,7 @@ class DeadlineCaller:
             return await (traced_call(message, slot.provider, call) if message.trace else call)
         except asyncio.CancelledError:
             if task in self._deadlines or task.cancelling() > 1:
-                raise  # The consumer cancelled it, not or not only the sweep.
+                raise  # The consumer cancelled it, whether or not the sweep did too.
             logger.error("an adapter outlasted its time limit", extra={"provider": slot.provider})
             return Outcome(Verdict.UNKNOWN, "adapter_timeout")
         except Exception as error:
