@@ -66,6 +66,10 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     alimtalk: AlimTalk | None = None
     unsubscribe_url: str | None = None
     """Of an email advertisement, for one-click unsubscribe (RFC 8058). Set just before sending."""
+    image: str | None = None
+    """The HTTPS URL of a picture to show."""
+    link: str | None = None
+    """The URL that a tap opens: a web address, or an app's own scheme."""
 
 
 class FallbackChannel(Struct, frozen=True, gc=False):
