@@ -64,6 +64,8 @@ class Campaign(Struct, frozen=True):
     lease_until: float = 0.0
     ended_at: float | None = None
     keep_until: float | None = None
+    audience_cursor: int | None = None
+    """The digest of the last user of the audience who has been given a row."""
 
 
 class CampaignPlan:

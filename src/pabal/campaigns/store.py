@@ -60,6 +60,7 @@ campaigns = Table(
     Column("lease_until", Double, nullable=False),
     Column("ended_at", Double),
     Column("keep_until", Double),
+    Column("audience_cursor", BigInteger),
     Index("campaigns_by_stage", "stage"),
     Index(
         "campaigns_running_once",

@@ -82,6 +82,8 @@ class Profile(TypedDict, total=False):
     email: str | None
     time_zone: str | None
     carrier: Carrier | None
+    locale: str | None
+    attributes: Mapping[str, str | float | bool | None] | None
     app: str
 
 

@@ -113,6 +113,8 @@ class User:
     email: str | None
     time_zone: str | None
     carrier: str | None
+    locale: str | None
+    attributes: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,22 +1,26 @@
-"""/v1/users/{user}: how to reach a person by text or email."""
+"""/v1/users/{user}: a person's addresses, language and attributes."""
 
-from functools import cache
-from zoneinfo import available_timezones
+from typing import Any
 
 from msgspec import UNSET, UnsetType
-from msgspec.structs import asdict
 
-from pabal.domain.messages import Carrier, InvalidField
+from pabal.channels.recipients import RecipientParser
+from pabal.domain.messages import Carrier
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.request_fields import Label, RequestBody, parameter
 from pabal.users.registry import AddressesLost, UserRegistry
-from pabal.users.store import UserProfile
+from pabal.users.rules import (
+    AttributeChanges,
+    Locale,
+    UserProfile,
+    canonical_locale,
+    check_time_zone,
+)
 
 APP_QUERY = {"app": "The app; `default` if left out."}
-_time_zones = cache(available_timezones)
 
 
 class ProfileRequest(RequestBody, frozen=True):
@@ -26,16 +30,20 @@ class ProfileRequest(RequestBody, frozen=True):
     email: str | None = None
     time_zone: str | None = None
     carrier: Carrier | None = None
+    locale: Locale | None = None
+    attributes: AttributeChanges | None = None
     app: Label | None = None
 
 
 class ProfileChanges(RequestBody, frozen=True):
-    """A field that is left out stays as it is, and null clears one."""
+    """A field that is left out stays as it is, and null clears one. So does each attribute."""
 
     phone: str | UnsetType | None = UNSET
     email: str | UnsetType | None = UNSET
     time_zone: str | UnsetType | None = UNSET
     carrier: Carrier | UnsetType | None = UNSET
+    locale: Locale | UnsetType | None = UNSET
+    attributes: AttributeChanges | UnsetType | None = UNSET
     app: Label | None = None
 
 
@@ -74,11 +82,14 @@ class UserRoutes(RouteGroup):
 
     async def put_user(self, call: Call) -> UserProfile:
         """Replace a user's whole profile. A field that is left out is cleared."""
-        return await self._update(call)
+        app = self.app_of(call, call.body.app)
+        profile = UserProfile().changed(checked_changes(call.body, self.recipients))
+        return await self._users.put(app, user_of(call), profile, call.actor)
 
     async def patch_user(self, call: Call) -> UserProfile:
         """Change only the fields given, and return the whole profile. Null clears a field."""
-        return await self._update(call)
+        app, changes = self.app_of(call, call.body.app), checked_changes(call.body, self.recipients)
+        return await self._users.update(app, user_of(call), changes, call.actor)
 
     async def get_user(self, call: Call) -> UserProfile:
         """A user's profile."""
@@ -87,15 +98,24 @@ class UserRoutes(RouteGroup):
             return profile
         raise Problem(404, "not_found", "This user has no profile.", "user")
 
-    async def _update(self, call: Call) -> UserProfile:
-        changes = {name: value for name, value in asdict(call.body).items() if value is not UNSET}
-        app, user = self.app_of(call, changes.pop("app")), user_of(call)
-        if (zone := changes.get("time_zone")) is not None and zone not in _time_zones():
-            raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
-        for kind in ("phone", "email"):
-            if changes.get(kind) is not None:
-                changes[kind] = self.recipients.address(kind, changes[kind])
-        return await self._users.update(app, user, changes, call.actor)
+
+def checked_changes(
+    body: ProfileRequest | ProfileChanges, recipients: RecipientParser
+) -> dict[str, Any]:
+    """Return the profile fields that a request sets, normalised, or raise `InvalidField`."""
+    changes = {
+        name: value
+        for name in UserProfile.__struct_fields__
+        if (value := getattr(body, name)) is not UNSET
+    }
+    if (zone := changes.get("time_zone")) is not None:
+        check_time_zone(zone)
+    if locale := changes.get("locale"):
+        changes["locale"] = canonical_locale(locale)
+    for kind in ("phone", "email"):
+        if changes.get(kind) is not None:
+            changes[kind] = recipients.address(kind, changes[kind])
+    return changes
 
 
 def user_of(call: Call) -> str:

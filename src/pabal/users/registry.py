@@ -7,7 +7,6 @@ hook, inside its own transaction, so that the user's refusal of advertisements s
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from pabal.audit.rules import Actor
@@ -25,7 +24,8 @@ from pabal.users.device_store import (
     DeviceToken,
     device_id,
 )
-from pabal.users.store import UserProfile, UserStore
+from pabal.users.rules import UserProfile, stored_profile
+from pabal.users.store import UserStore
 from pabal.users.tables import carriers, devices, users
 
 AddressesLost = Callable[[SqlBackend, Connection, str, str, Iterable[tuple[Channel, str]]], None]
@@ -117,37 +117,47 @@ class UserRegistry(UserStore):
         super().__init__(database)
         self._on_addresses_lost = on_addresses_lost
 
-    async def put(self, app: str, user: str, profile: UserProfile, by: Actor | None = None) -> None:
-        """Replace the whole profile, as `update` would with every field."""
-        await self.update(app, user, asdict(profile), by)
+    async def put(
+        self, app: str, user: str, profile: UserProfile, by: Actor | None = None
+    ) -> UserProfile:
+        """Replace the whole profile, creating it if need be."""
+        return await self._write(app, user, lambda _: profile, by)
 
     async def update(
         self, app: str, user: str, changes: Mapping[str, Any], by: Actor | None = None
     ) -> UserProfile:
-        """Set these fields of a profile, creating it if need be, and return the whole profile.
+        """Set these fields of a profile, creating it if need be, and return the whole profile."""
+        return await self._write(app, user, lambda old: old.changed(changes), by)
+
+    async def _write(
+        self, app: str, user: str, change: Callable[[UserProfile], UserProfile], by: Actor | None
+    ) -> UserProfile:
+        """Apply a change to the locked profile.
 
         The user's refusal of ads stays on an address that it loses. A change of phone number or
         email address is audited under the name of `by`.
         """
         backend = self._database.backend
-        values = {"user_id": user, **changes}  # An upsert must set something.
-        upsert = (
+        # The upsert changes nothing, but locks the row whether or not it existed.
+        lock = (
             backend.upsert(users)
-            .values(user_digest=digest(app, user), app=app, **values)
-            .on_conflict_do_update(index_elements=users.primary_key, set_=values)
+            .values(user_digest=digest(app, user), app=app, user_id=user)
+            .on_conflict_do_update(index_elements=users.primary_key, set_={"user_id": user})
             .returning(*users.c[UserProfile.__struct_fields__])
         )
 
-        def update(connection: Connection) -> UserProfile:
-            old = _locked_profile(app, user, connection)
-            new = UserProfile(*connection.execute(upsert).one())
+        def write(connection: Connection) -> UserProfile:
+            old = stored_profile(*connection.execute(lock).one())
+            new = change(old)
+            values = dict(zip(UserProfile.__struct_fields__, new.stored(), strict=True))
+            connection.execute(users.update().where(*_theirs(app, user)).values(values))
             if by:
                 audit_contact_change(connection, by, app, user, old, new)
             lost = old.addresses() - new.addresses()
             self._on_addresses_lost(backend, connection, app, user, lost)
             return new
 
-        return await self._database.run(Workload.CHANGES, update)
+        return await self._database.run(Workload.CHANGES, write)
 
     async def delete(self, app: str, user: str) -> None:
         """Delete a user's profile, their devices and the carrier learned for their number."""

@@ -2,25 +2,15 @@
 
 from collections.abc import Collection, Mapping
 
-from msgspec import Struct
 from sqlalchemy import Connection
 
-from pabal.domain.messages import Carrier, Channel
+from pabal.domain.messages import Carrier
 from pabal.infra.sql.columns import digest, recipient_digest, unescape
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.device_store import AppUser
+from pabal.users.rules import UserProfile as UserProfile
+from pabal.users.rules import stored_profile
 from pabal.users.tables import carriers, erasures, users
-
-
-class UserProfile(Struct, frozen=True, gc=False):
-    phone: str | None = None
-    email: str | None = None
-    time_zone: str | None = None
-    carrier: Carrier | None = None
-
-    def addresses(self) -> set[tuple[Channel, str]]:
-        by_channel: dict[Channel, str | None] = {"sms": self.phone, "email": self.email}
-        return {(channel, address) for channel, address in by_channel.items() if address}
 
 
 class UserStore:
@@ -33,7 +23,7 @@ class UserStore:
         """Return the profiles of those users who have one."""
         digests = [digest(app, user) for app, user in wanted]
         rows = await self._database.look_up(users.c.user_digest, digests, list(users.c)[1:])
-        return {(unescape(app), unescape(user)): UserProfile(*rest) for app, user, *rest in rows}
+        return {(unescape(app), unescape(user)): stored_profile(*rest) for app, user, *rest in rows}
 
     async def carriers(self, phones: Collection[str]) -> dict[str, Carrier]:
         """Return the carrier of each number for which a receipt has named one."""

@@ -34,6 +34,16 @@ devices = Table(
 )
 
 
+# One row: when devices began to age, and when the stale ones were last removed.
+device_expiry = Table(
+    "device_expiry",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("counted_from", Double, nullable=False),
+    Column("swept_at", Double, nullable=False),
+)
+
+
 # Spans in which a vendor called every token dead.
 provider_faults = Table(
     "doubts",
@@ -56,6 +66,8 @@ users = Table(
     Column("email", Text),
     Column("time_zone", Text),
     Column("carrier", Text),
+    Column("locale", Text),
+    Column("attributes", Text),  # A JSON object, or NULL for none.
 )
 Index("users_by_phone", users.c.phone)
 Index("users_by_email", func.lower(users.c.email))
