@@ -3,6 +3,7 @@
 They are stored as arrays, so a new field goes last and has a default.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -21,6 +22,8 @@ from pabal.domain.messages import (
     Time,
 )
 from pabal.domain.outcomes import Verdict
+
+Digest = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class Status(StrEnum):
@@ -69,8 +72,34 @@ class AcceptedMessage(Struct, frozen=True, array_like=True, kw_only=True, gc=Fal
     send_at: Time | None = None
     skipped_fallbacks: tuple[SkippedFallback, ...] = ()
     """Those that the caller asked for and that are not in `fallback`."""
-    token_digest: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    token_digest: Digest | None = None
     """Of a device token, so that erasure finds the message. History does not read it back."""
+    category: str | None = None
+
+
+class AcceptedRun(Struct, frozen=True, kw_only=True, gc=False):
+    """The API accepted messages that differ only in their ids and recipients.
+
+    It stands for one `AcceptedMessage` for each recipient, and is never stored as it is.
+    """
+
+    ids: Sequence[str]
+    to: Sequence[str]
+    """One for each id. Device tokens are whole here, and are masked on the way to history."""
+    caller: str
+    app: str
+    channel: Channel
+    lane: Lane
+    kind: RecipientKind
+    expires_at: float
+    reference: str | None = None
+    content: Content | None = None
+    """Only if the caller asked to keep it."""
+    fallback: tuple[Channel, ...] = ()
+    template: str | None = None
+    campaign: str | None = None
+    send_at: float | None = None
+    skipped_fallbacks: tuple[SkippedFallback, ...] = ()
     category: str | None = None
 
 
@@ -142,7 +171,7 @@ class BilledCall(Struct, frozen=True, array_like=True, kw_only=True, gc=False):
     """Tells which budget reservation the call ends."""
 
 
-Event = AcceptedMessage | DeliveryEvent | TokenRetirement | BilledCall
+Event = AcceptedMessage | AcceptedRun | DeliveryEvent | TokenRetirement | BilledCall
 
 
 class EventBatch(Struct, frozen=True, omit_defaults=True):

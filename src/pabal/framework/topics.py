@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import msgspec
 
 from pabal.domain.events import (
     AcceptedMessage,
+    AcceptedRun,
     BilledCall,
     DeliveryEvent,
     Event,
     EventBatch,
     TokenRetirement,
 )
-from pabal.domain.messages import LANES, Lane
+from pabal.domain.masking import masked
+from pabal.domain.messages import LANES, DeviceKind, Lane
+from pabal.infra.sql.columns import recipient_digest
 from pabal.log import Produce, Topic
 
 RETRY_TIERS = {"10s": 10, "2m": 120, "30m": 1800}
@@ -87,6 +90,7 @@ class Topics:
         return [*(Topic(name, retention) for name in names), dead_letters]
 
     def to_history(self, events: Sequence[Event]) -> list[Produce]:
+        events = [one for event in events for one in _expanded(event)]
         return [Produce(self.events, value) for value in encode_batches(events, _events)]
 
 
@@ -109,3 +113,19 @@ def _events(events: Sequence[Event]) -> EventBatch:
         retirements=[event for event in events if type(event) is TokenRetirement],
         billed_calls=[event for event in events if type(event) is BilledCall],
     )
+
+
+def _expanded(event: Event) -> Sequence[Event]:
+    if not isinstance(event, AcceptedRun):
+        return [event]
+    shared = msgspec.structs.asdict(event)
+    is_device = event.kind in get_args(DeviceKind)
+    return [
+        AcceptedMessage(
+            id=key,
+            to=masked(to) if is_device else to,
+            token_digest=recipient_digest(event.kind, to) if is_device else None,
+            **shared,
+        )
+        for key, to in zip(shared.pop("ids"), shared.pop("to"), strict=True)
+    ]
