@@ -46,8 +46,9 @@ class QueueHeadroom:
         elif CHANNELS[plan.request.channel].to_devices:
             routes = [
                 name
-                for (app, kind), name in self._settings.push_routes.items()
-                if app == plan.request.app and (kind in kinds or "user" in kinds)
+                for name, adapter, table in self._settings.push_providers
+                if table.app == plan.request.app
+                and (adapter.device_kind in kinds or "user" in kinds)
             ]
         sending = f"send.{lane}", tuple(self._topics.send(lane, route) for route in routes)
         resolving = f"resolve.{lane}", (self._topics.resolve(lane),)

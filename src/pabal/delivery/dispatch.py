@@ -33,7 +33,7 @@ class Dispatcher:
         """Return the records that start a message on its channel. A user is resolved first."""
         if message.kind == "user":
             return [self._records.to_resolve(message)]
-        route = self._push_routes.get((message.app, message.kind), route)
+        route = self._push_routes.choose(message.app, message.kind, route) or route
         return self.deliver(message, [message.delivery_to(route, message.to)], now)
 
     def deliver(
@@ -56,6 +56,6 @@ class Dispatcher:
         if delivery.route in self._routes:
             return [self._records.to_send(delivery)]
         message = delivery.message
-        if successor := self._push_routes.get((message.app, kind or message.kind)):
+        if successor := self._push_routes.choose(message.app, kind or message.kind):
             return [self._records.to_send(replace(delivery, route=successor))]
         return self._records.to_complete([complete_delivery(delivery, FinalOutcome.NO_VENDOR, now)])

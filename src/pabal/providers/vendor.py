@@ -47,6 +47,8 @@ class PushSettings(ProviderSettings, frozen=True, kw_only=True):
     """The settings of a provider that sends to one kind of device for one app."""
 
     app: str = DEFAULT_APP
+    default: bool = False
+    """Whether tokens that name no provider go here. Without it, they go to the first listed."""
 
 
 class VendorSettings(ProviderSettings, frozen=True, kw_only=True):
@@ -223,6 +225,13 @@ class PushAdapter(Vendor[AppSettings]):
         """Raise `InvalidField` for content that the vendor would refuse.
 
         It is static because the API validates requests without loading push credentials.
+        """
+
+    @staticmethod
+    def check_token(settings: AppSettings, token: str) -> None:
+        """Raise `InvalidField` for a well-formed token that these settings do not allow.
+
+        It is called when a device is registered, and at intake.
         """
 
     def check(self, channel: Channel, address: str, content: Content) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta, field
 
 from pabal.domain.messages import DEFAULT_APP, TEST_ROUTE, Channel, Lane
+from pabal.domain.push_routes import PushRoutes
 from pabal.infra.field_errors import matching
 from pabal.providers.vendor import PushAdapter, PushSettings, Vendor, VendorSettings
 from pabal.settings.ads import AdSettings
@@ -113,11 +114,12 @@ class Settings(SettingsTable, frozen=True):
         return [entry for entry in self.providers.values() if isinstance(entry, PushEntry)]
 
     @property
-    def push_routes(self) -> dict[tuple[str, str], str]:
-        """The name of the push provider for each app and kind of device."""
-        return {
-            (table.app, adapter.device_kind): name for name, adapter, table in self.push_providers
-        }
+    def push_routes(self) -> PushRoutes:
+        """The push providers for each app and kind of device."""
+        entries = sorted(self.push_providers, key=lambda entry: not entry.settings.default)
+        return PushRoutes(
+            (table.app, adapter.device_kind, name) for name, adapter, table in entries
+        )
 
     @property
     def apps(self) -> set[str]:

@@ -63,6 +63,8 @@ class RegisteredDevice(Struct, frozen=True, gc=False):
     registered_at: float
     retired_scope: str | None = None
     """If set, providers of this scope found the token dead."""
+    provider: str | None = None
+    """The provider that it was registered for. None means the app's default."""
 
 
 class DeviceStore:

@@ -50,10 +50,8 @@ class ResolveStage:
     def __init__(
         self, lane: Lane, providers: Mapping[str, PushAdapter[Any]], wiring: Wiring
     ) -> None:
-        self._routes = {
-            device: (name, providers[name].scope)
-            for device, name in wiring.settings.push_routes.items()
-        }
+        self._routes = wiring.settings.push_routes
+        self._scopes = {name: provider.scope for name, provider in providers.items()}
         self._records = RecordBuilder(wiring.topics)
         self._checks = (wiring.shared(HoldFollower).in_force.check, check_expired)
         self._dispatcher = Dispatcher(wiring.settings)
@@ -123,10 +121,10 @@ class ResolveStage:
     ) -> list[Delivery]:
         """Return a delivery for each device that has a provider which has not retired it."""
         reachable = [
-            (route[0], device.token)
+            (route, device.token)
             for device in devices
-            if (route := self._routes.get((message.app, device.kind)))
-            and device.retired_scope != route[1]
+            if (route := self._routes.choose(message.app, device.kind, device.provider))
+            and device.retired_scope != self._scopes[route]
         ]
         return [
             message.delivery_to(route, token, len(reachable), resolved_at=now)
