@@ -106,7 +106,7 @@ def test_a_few_korean_letters_among_tokens_are_not_taken_for_western_ones(check)
 
 def test_western_excel_text_is_read_once_its_encoding_is_named(check):
     file = "email,name\na@example.com,José\n".encode("cp1252")
-    with pytest.raises(BadFile, match="--encoding"):
+    with pytest.raises(BadFile, match=r"or name its encoding$"):
         check(file, "email", title="Hi")
     assert check(file, "email", title="Hi", encoding="cp1252").sent[2][1] == "José"
 

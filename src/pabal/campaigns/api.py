@@ -201,7 +201,7 @@ class CampaignRoutes(RouteGroup):
 
     async def _newest(self, key: ApiKey, below: Campaign | None, limit: int) -> list[Campaign]:
         """Return up to `limit` of the campaigns that the key may use, newest first."""
-        caller = None if key.is_admin else key.name
+        caller = None if key.manages_apps else key.name
         found: list[Campaign] = []
         while len(found) < limit and (page := await self._campaigns.newest(caller, below, limit)):
             found += [campaign for campaign in page if self._is_open_to(key, campaign)]
@@ -230,7 +230,7 @@ class CampaignRoutes(RouteGroup):
         An admin key with no limit on its reach also controls campaigns to other countries.
         """
         request = CampaignPlan(campaign).request
-        is_own = key.is_admin or campaign.caller == key.name
+        is_own = key.manages_apps or campaign.caller == key.name
         reaches = key.reach.covers(request.reach, self._default_countries) or (
             key.is_admin and key.reach == UNRESTRICTED
         )

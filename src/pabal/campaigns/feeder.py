@@ -24,6 +24,7 @@ from pabal.domain.messages import LANES, InvalidField
 from pabal.framework.wiring import Wiring
 from pabal.history.store import HistoryStore
 from pabal.holds.rules import HoldsAndCancellations
+from pabal.keys.rules import is_person
 from pabal.keys.store import KeyStore
 from pabal.log import RecordRefused
 from pabal.templates.cache import TemplateCache
@@ -74,7 +75,7 @@ class Feeder:
             await self._end(plan, "cancelled")
         elif now >= plan.expires_at or (plan.is_queued and await self._is_settled(plan)):
             await self._end(plan, "finished" if plan.is_queued else "expired")
-        elif not await self._has_key(campaign.caller, now):
+        elif not (is_person(campaign.caller) or await self._has_key(campaign.caller, now)):
             await self._control.pause(campaign, campaign.caller, _NO_KEY)
         elif not hold and not plan.is_queued:
             if now < campaign.due_at:

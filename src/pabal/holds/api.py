@@ -16,6 +16,7 @@ from pabal.framework.wiring import Wiring
 from pabal.holds.rules import Hold, HoldState, Selector
 from pabal.holds.store import HoldStore
 from pabal.infra.request_fields import Label, RequestBody
+from pabal.keys.rules import is_person
 from pabal.keys.store import KeyStore
 from pabal.templates.store import TemplateStore
 
@@ -121,7 +122,8 @@ class HoldRoutes(RouteGroup):
         template, caller = selector.template, selector.caller
         if template and template not in {each.name for each in await self._templates.latest()}:
             raise InvalidField("template", "there is no such template", "unknown_template")
-        if caller and caller not in {key.name for key in await self._keys.list()}:
+        needs_key = caller and not is_person(caller)
+        if needs_key and caller not in {key.name for key in await self._keys.list()}:
             raise InvalidField("caller", "no key has this name")
         if selector.campaign and not await self._find_campaign(selector.campaign):
             raise InvalidField("campaign", "no campaign has this id")

@@ -9,6 +9,10 @@ from pabal.domain.messages import Channel, Lane
 from pabal.infra.field_errors import matching
 
 Scope = Literal["send", "users", "read", "admin"]
+APP_MANAGER = "manage_apps"
+"""The scope of a marketer in the console. No stored key can have it."""
+PERSON_PREFIX = "oidc:"
+"""Starts the name of a person in the console. A key's name has no colon, so the two never clash."""
 KeyName = Annotated[
     str,
     matching(r"^\w[\w.@ -]{0,63}$(?!\n)", "a letter or digit, then up to 63 more or space . _ - @"),
@@ -26,6 +30,11 @@ Share = Annotated[
 DEFAULT_GRACE, LONGEST_GRACE = 86_400, 90 * 86_400
 Grace = Annotated[int, Meta(ge=0, le=LONGEST_GRACE)]
 """Seconds for which a rotated key still works."""
+
+
+def is_person(caller: str) -> bool:
+    """Return whether a caller is a person who signed in to the console, and so has no key."""
+    return caller.startswith(PERSON_PREFIX)
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Insert, or_
 
 from pabal.domain.messages import UNRESTRICTED, Reach
 from pabal.infra.sql.database import Database, Workload
-from pabal.keys.rules import KeyView, Limits
+from pabal.keys.rules import APP_MANAGER, KeyView, Limits
 from pabal.keys.tables import api_keys
 
 _RESTRICTED = b"\x02"
@@ -65,6 +65,11 @@ class ApiKey(msgspec.Struct, frozen=True):
     def reads_other_callers(self) -> bool:
         """Whether it may read every caller's messages, in the apps that it may use."""
         return self.is_admin or "read" in self.scopes
+
+    @property
+    def manages_apps(self) -> bool:
+        """Whether it controls every caller's campaigns, and the templates, of its apps."""
+        return self.is_admin or APP_MANAGER in self.scopes
 
     @property
     def secret_digest(self) -> bytes:

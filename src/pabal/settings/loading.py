@@ -152,6 +152,11 @@ def _check(settings: Settings) -> None:
     for code in settings.sms.countries or ():
         if not _is_country(code):
             raise InvalidField("sms.countries", f"{code!r} is not a two-letter code such as KR")
+    if oidc := settings.console.oidc:
+        if not (oidc.redirect_url or settings.public_url):
+            raise InvalidField("console.oidc.redirect_url", "is required, unless public_url is set")
+        for app in sorted(oidc.roles.marketed_apps - settings.apps):
+            raise InvalidField("console.oidc.roles.marketer", f"{app!r} is not a known app")
     served: dict[tuple[str, str], str] = {}
     for name, adapter, provider in settings.push_providers:
         kind = adapter.device_kind

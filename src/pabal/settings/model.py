@@ -12,6 +12,7 @@ from pabal.providers.vendor import PushAdapter, PushSettings, Vendor, VendorSett
 from pabal.settings.ads import AdSettings
 from pabal.settings.alerts import AlertSettings
 from pabal.settings.callbacks import CallbackSettings
+from pabal.settings.console import ConsoleSettings
 from pabal.settings.history import HistorySettings
 from pabal.settings.sms import SmsSettings
 from pabal.settings.table import DAY, Name, Positive, Seconds, SettingsTable
@@ -106,6 +107,7 @@ class Settings(SettingsTable, frozen=True):
     alerts: AlertSettings = AlertSettings()
     history: HistorySettings = HistorySettings()
     callbacks: CallbackSettings = CallbackSettings()
+    console: ConsoleSettings = ConsoleSettings()
     providers: dict[str, Any] = {}
     """A `PushEntry` or a `VendorEntry` by name. The reader cannot take a union of the two."""
 

@@ -214,7 +214,7 @@ def _check_may_write(key: ApiKey, app: str) -> None:
     if key.reach.only_to:
         detail = "A key with `only_to` cannot change templates, which other keys send to anyone."
         raise Problem(403, "forbidden", detail)
-    if app == DEFAULT_APP:
+    if app == DEFAULT_APP and not (key.manages_apps and key.may_use(app)):
         detail = "Every app shares the templates of `default`, so only an admin key changes them."
         raise Problem(403, "forbidden", detail, "app")
     if key.predates_apps:

@@ -20,7 +20,7 @@ _BLOCK_BYTES = 1 << 16
 _SAMPLE_BLOCKS = 3
 _SEPARATOR_HINT = re.compile(r'"?sep=."?\s*', re.IGNORECASE)
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-_SAVE_AGAIN = "save it as CSV UTF-8 or as xlsx, or name its `encoding` (--encoding)"
+_SAVE_AGAIN = "save it as CSV UTF-8 or as xlsx, or name its encoding"
 
 
 def csv_tables(file: IO[bytes], encoding: str | None) -> list["CsvTable"]:

@@ -68,7 +68,7 @@ def find_layout(
         raise faults[0] if faults else _no_header_error(request)
     if len(candidates) > 1 and tables[0].is_sheet:
         sheets = " and ".join(candidate.table.source for candidate in candidates)
-        raise BadFile(f"{sheets} each have recipients; choose one with `sheet` (--sheet)")
+        raise BadFile(f"{sheets} each have recipients; name the sheet to use")
     return _unambiguous_layout(max(candidates, key=_score), request)
 
 
@@ -153,7 +153,7 @@ def _unambiguous_layout(candidate: _HeaderCandidate, request: CampaignRequest) -
 
     for kind, columns in recipients.items():
         if len(columns) > 1:
-            remedy = f"choose one with `columns` (--column {kind}=HEADING), or rename the others"
+            remedy = "name the recipients' column, or rename the others"
             raise BadFile(f"{where} has several {kind} columns: {listed(columns)}; {remedy}")
     for name, columns in variables.items():
         if len(columns) > 1:
@@ -174,5 +174,5 @@ def _no_header_error(request: CampaignRequest) -> BadFile:
     wanted = " and ".join(map(repr, request.columns.values())) or " or ".join(map(repr, kinds))
     return BadFile(
         f"none of the first {HEADER_WITHIN} rows is a header with the column {wanted}; add one,"
-        f" or name the recipients' column with `columns` (--column {kinds[0]}=HEADING)"
+        " or name the recipients' column"
     )

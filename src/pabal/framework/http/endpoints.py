@@ -85,7 +85,7 @@ class Endpoint:
 
         Errors are raised, and `problems.error_response` turns them into responses.
         """
-        self._authorise(key)
+        self.authorise(key)
         RequestMemory.of(request).caller = key.name
         if self.is_audited or self._is_operators_change(key, via):
             answer = await self._run_audited(request, key, via)
@@ -97,7 +97,7 @@ class Endpoint:
             return Response(status_code=self.status)
         return json_response(answer, self.status)
 
-    def _authorise(self, key: ApiKey) -> None:
+    def authorise(self, key: ApiKey) -> None:
         """Refuse a key that lacks the scope. `read` allows any GET that needs no admin."""
         is_read = self.method == "GET"
         may_read = is_read and "read" in key.scopes and self.scope != "admin"
