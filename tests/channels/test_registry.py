@@ -40,7 +40,7 @@ def routes_choices():
         (
             "pabal.channels.recipients.DeviceRequest",
             DeviceRequest.__struct_fields__,
-            ["app", *DEVICE_KINDS],
+            ["app", "provider", *DEVICE_KINDS],
         ),
     ],
 )
@@ -61,6 +61,7 @@ def test_the_usual_channel_for_a_recipient_comes_first():
         "user": "push",
         "fcm": "push",
         "apns": "push",
+        "webpush": "push",
         "phone": "sms",
         "email": "email",
     }

@@ -233,7 +233,11 @@ ENTRIES = [
 
 _EVERY_FIELD = MessageRequest(
     **ASKED,
-    to=[Recipient("u-17", "t1", "ab12", PHONE, "kim@example.com", "kt", {"name": "김"})],
+    to=[
+        Recipient(
+            "u-17", "t1", "ab12", PHONE, "kim@example.com", carrier="kt", variables={"name": "김"}
+        )
+    ],
     ordering_key="order-7",
     reference="ref-7",
     collapse_key="orders",

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from pabal.channels.ads import AdWording, require_settings, without_label
 from pabal.channels.base import AddressKind, ChannelSpec, Draft
+from pabal.channels.webpush import subscription_token
 from pabal.domain.messages import AD_LABEL, Content, InvalidField
+from pabal.domain.subscriptions import device_identity
 
 _is_fcm_token = re.compile(r"[\w:.-]{1,1024}", re.ASCII).fullmatch
 _is_apns_token = re.compile("(?:[0-9a-f]{2}){1,256}").fullmatch
@@ -33,11 +35,15 @@ def _apns_token(text: str, _region: str) -> str:
 
 
 class PushChannel(ChannelSpec):
-    """A notification on a device. Each app has one provider for each kind of device."""
+    """A notification on a device. An app has providers for each kind of device."""
 
     name = "push"
     label = "push"
-    address_kinds = (AddressKind("fcm", _fcm_token), AddressKind("apns", _apns_token))
+    address_kinds = (
+        AddressKind("fcm", _fcm_token),
+        AddressKind("apns", _apns_token),
+        AddressKind("webpush", subscription_token),
+    )
     to_devices = True
     options = ("data", "collapse_key", "fcm", "apns")
     fallbacks = ("alimtalk", "sms")
@@ -46,6 +52,9 @@ class PushChannel(ChannelSpec):
 
     def render(self, draft: Draft) -> Content:
         return Content(draft.text("title"), draft.text("body"))
+
+    def comparable(self, address: str) -> str:
+        return device_identity(address)
 
     def label_ad(self, content: Content, wording: AdWording) -> Content:
         """Open the first text with the label and phone number, and end with how to opt out."""

@@ -11,11 +11,13 @@ Variables: TypeAlias = Mapping[str, str | int | float]
 
 
 class Recipient(TypedDict, total=False):
-    """One of `user`, `fcm`, `apns`, `phone` and `email`."""
+    """One of `user`, `fcm`, `apns`, `webpush`, `phone` and `email`."""
 
     user: str
     fcm: str
     apns: str
+    webpush: Mapping[str, Any]
+    provider: str
     phone: str
     email: str
     carrier: Carrier
@@ -95,10 +97,12 @@ class Limit(TypedDict):
 
 
 class Token(TypedDict, total=False):
-    """One of `fcm` and `apns`."""
+    """One of `fcm`, `apns` and `webpush`."""
 
     fcm: str
     apns: str
+    webpush: Mapping[str, Any]
+    provider: str
     app: str
 
 

@@ -124,6 +124,7 @@ class Device:
     """Masked."""
     registered_at: datetime
     suspended_for: str | None
+    provider: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from pabal.channels.registry import CHANNELS, DEVICE_KINDS
 from pabal.consent.rules import Addressee, spelling_of
+from pabal.domain.subscriptions import device_identity
 from pabal.infra.sql.backend import SqlBackend, StoredRow
 from pabal.infra.sql.columns import digest, unescape
 from pabal.users.device_store import AppUser, device_id
@@ -24,7 +25,7 @@ def owners_of(
     """
     owners = defaultdict(list)
     for app, address, user in sorted(map(tuple, _rows(backend, connection, addressees))):
-        owners[unescape(app), address].append(unescape(user))
+        owners[unescape(app), device_identity(address)].append(unescape(user))
     return owners
 
 

@@ -151,6 +151,11 @@ class TokenRetirement(Struct, frozen=True, array_like=True, kw_only=True, gc=Fal
     doubted_since: Time | None = None
     """If set, the vendor has called every token dead since then. That voids this retirement, and
     those that any process found meanwhile, in whichever order they come."""
+    provider: str | None = None
+    """The provider that refused the token, which may belong to another of the app's."""
+    provider_scope: str = ""
+    is_only_provider: bool = True
+    """Whether the app has no other provider for this kind of device."""
 
 
 class BilledCall(Struct, frozen=True, array_like=True, kw_only=True, gc=False):

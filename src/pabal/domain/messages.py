@@ -14,9 +14,9 @@ from pabal.domain import ids
 
 Channel = Literal["push", "sms", "alimtalk", "email"]
 Lane = Literal["realtime", "bulk", "ad"]
-DeviceKind = Literal["fcm", "apns"]
+DeviceKind = Literal["fcm", "apns", "webpush"]
 Carrier = Literal["skt", "kt", "lgu"]
-RecipientKind = Literal["user", "fcm", "apns", "phone", "email"]
+RecipientKind = Literal["user", "fcm", "apns", "webpush", "phone", "email"]
 
 LANES: tuple[Lane, ...] = get_args(Lane)
 CARRIERS: tuple[Carrier, ...] = get_args(Carrier)

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import Carrier, Delivery
+from pabal.domain.subscriptions import device_identity
 from pabal.infra.sql.columns import digest, unescape
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.store import UserProfile
@@ -29,7 +30,8 @@ class AddressStore:
         """Return each delivery's address as its user has it now, or None if they have none.
 
         A push keeps its token for as long as the token is registered to that user, even if a
-        provider has since called it dead. Other channels get the address in the user's profile.
+        provider has since called it dead, and a subscription gets its latest keys. Other channels
+        get the address in the user's profile.
         """
         workload = Workload.RECIPIENT_LOOKUPS if is_urgent else Workload.FOLLOW_UP_READS
         return await self._database.run(workload, partial(self._current, deliveries))
@@ -41,12 +43,12 @@ class AddressStore:
         messages = [delivery.message for delivery in deliveries]
         pushed = list({digest(m.app, m.to) for m in messages if CHANNELS[m.channel].to_devices})
         others = list({digest(m.app, m.to) for m in messages if not CHANNELS[m.channel].to_devices})
-        registered: set[tuple[str, ...]] = set()
+        registered: dict[tuple[str, str, str], str] = {}
         if pushed:
             columns = list(devices.c["app", "user_id", "token"])
-            registered = {
-                tuple(map(unescape, row)) for row in among(columns, devices.c.user_digest, pushed)
-            }
+            for row in among(columns, devices.c.user_digest, pushed):
+                app, user, token = map(unescape, row)
+                registered[app, user, device_identity(token)] = token
         columns = list(users.c["app", "user_id", "phone", "email", "carrier"])
         rows = among(columns, users.c.user_digest, others) if others else ()
         profiles = {
@@ -57,8 +59,8 @@ class AddressStore:
         def current(delivery: Delivery) -> CurrentAddress | None:
             message = delivery.message
             if CHANNELS[message.channel].to_devices:
-                is_theirs = (message.app, message.to, delivery.address) in registered
-                return CurrentAddress(delivery.address) if is_theirs else None
+                token = registered.get((message.app, message.to, device_identity(delivery.address)))
+                return CurrentAddress(token) if token else None
             profile = profiles.get((message.app, message.to))
             address = CHANNELS[message.channel].user_address(message.to, profile)
             carrier = profile.carrier if profile else None

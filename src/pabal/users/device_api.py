@@ -24,6 +24,7 @@ class DeviceView(Struct):
     suspended_for: Annotated[
         str | None, Meta(description="The project, or environment and bundle, that refused it.")
     ]
+    provider: Annotated[str | None, Meta(description="The one it was registered for, if any.")]
 
 
 class Devices(Struct):
@@ -51,13 +52,13 @@ class DeviceRoutes(RouteGroup):
         A user keeps their 100 most recently registered devices.
         """
         app = self.app_of(call, call.body.app)
-        kind, token = self.recipients.device(call.body)
-        await self._devices.register(app, user_of(call), kind, token, time.time())
+        kind, token, provider = self.recipients.device(app, call.body)
+        await self._devices.register(app, user_of(call), kind, token, time.time(), provider)
 
     async def remove_device(self, call: Call) -> None:
         """Stop sending to a token, as at sign-out. Harmless if the user does not have it."""
         app = self.app_of(call, call.body.app)
-        kind, token = self.recipients.device(call.body)
+        kind, token = self.recipients.device_token(app, call.body)
         await self._devices.remove(app, user_of(call), kind, token)
 
     async def list_devices(self, call: Call) -> Devices:
@@ -71,6 +72,7 @@ class DeviceRoutes(RouteGroup):
                     masked(device.token),
                     utc_datetime(device.registered_at),
                     device.retired_scope,
+                    device.provider,
                 )
                 for device in devices.get(user, [])
             ]

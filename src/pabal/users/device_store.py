@@ -7,11 +7,12 @@ from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Boolean, Connection, and_, bindparam, func, or_, select
+from sqlalchemy import Boolean, Connection, Text, and_, bindparam, case, func, or_, select
 
 from pabal.domain.events import TokenRetirement
 from pabal.domain.messages import DeviceKind
-from pabal.infra.sql.columns import digest, unescape
+from pabal.domain.subscriptions import device_identity
+from pabal.infra.sql.columns import AnyText, digest, unescape
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.tables import devices, provider_faults
 
@@ -25,7 +26,7 @@ _RETIREMENTS_PER_TRANSACTION = 100
 IS_USABLE = devices.c.retired_at.is_(None) | devices.c.retired_scope.is_not(None)
 NEWEST_FIRST = devices.c.registered_at.desc(), devices.c.id
 _RANKED = select(
-    *devices.c["app", "user_id", "kind", "token", "registered_at", "retired_scope"],
+    *devices.c["app", "user_id", "kind", "token", "registered_at", "retired_scope", "provider"],
     func.row_number()
     .over(partition_by=devices.c.user_digest, order_by=NEWEST_FIRST)
     .label("recency"),
@@ -34,6 +35,12 @@ _FAULT_MARGIN_BEFORE, _FAULT_MARGIN_AFTER = 30.0, 5.0
 """Seconds by which other processes may have met a vendor's fault sooner, or later."""
 _KEEP_FAULTS_FOR = 30 * 86_400
 NOT_RETIRED = dict.fromkeys(("retired_at", "retired_code", "retired_scope", "retirement_found_at"))
+_IS_OWN_PROVIDER = or_(
+    bindparam("found_by", type_=Text).is_(None),
+    devices.c.provider == bindparam("found_by", type_=Text),
+    devices.c.provider.is_(None) & bindparam("is_only_provider", type_=Boolean),
+)
+"""Whether the provider that refused a token is known to be the token's own."""
 _RETIRE = (
     devices.update()
     .where(devices.c.id == bindparam("device"), devices.c.registered_at <= bindparam("dead_at"))
@@ -43,7 +50,7 @@ _RETIRE = (
             # Only a scoped retirement gives way: to an outright one, or to a later one.
             and_(
                 devices.c.retired_scope.is_not(None),
-                bindparam("outright", type_=Boolean)
+                (bindparam("outright", type_=Boolean) & _IS_OWN_PROVIDER)
                 | (devices.c.retired_at < bindparam("dead_at")),
             ),
         )
@@ -51,7 +58,10 @@ _RETIRE = (
     .values(
         retired_at=bindparam("dead_at"),
         retired_code=bindparam("code"),
-        retired_scope=bindparam("scope"),
+        retired_scope=case(
+            (_IS_OWN_PROVIDER, bindparam("scope", type_=AnyText)),
+            else_=bindparam("provider_scope", type_=AnyText),
+        ),
         retirement_found_at=bindparam("found_at"),
     )
 )
@@ -88,19 +98,23 @@ class DeviceStore:
         rows = await self._database.run(
             Workload.RECIPIENT_LOOKUPS, lambda connection: backend.select_all(connection, query)
         )
-        for app, user, kind, token, registered_at, scope in sorted(rows, key=itemgetter(2, 3)):
+        for app, user, kind, token, registered_at, scope, provider in sorted(
+            rows, key=itemgetter(2, 3)
+        ):
             # The row's own user decides, since two users can share a digest.
             theirs = found.get((unescape(app), unescape(user)))
             if theirs is not None:
                 theirs.append(
                     RegisteredDevice(
-                        kind, unescape(token), registered_at, scope and unescape(scope)
+                        kind, unescape(token), registered_at, scope and unescape(scope), provider
                     )
                 )
         return found
 
     async def retire(self, retirements: Sequence[TokenRetirement]) -> None:
         """Mark tokens as dead, unless registered again since. After a failure, repeat the call.
+
+        A provider that may not be a token's own suspends it for that provider's scope alone.
 
         A retirement with `doubted_since` says that a provider is calling every token dead. It
         retires nothing, and the tokens retired in that span are restored.
@@ -165,9 +179,13 @@ def _parameters_of(retirement: TokenRetirement) -> dict[str, Any]:
         "code": retirement.code,
         "scope": retirement.scope,
         "outright": retirement.scope is None,
+        "found_by": retirement.provider,
+        "provider_scope": retirement.provider_scope,
+        "is_only_provider": retirement.is_only_provider,
     }
 
 
 def device_id(app: str, kind: str, token: str) -> bytes:
     """Return a device's primary key. It is stored, so changing this needs a migration."""
-    return blake2b(f"{len(app)} {app} {kind} {token}".encode(), digest_size=20).digest()
+    identity = device_identity(token)
+    return blake2b(f"{len(app)} {app} {kind} {identity}".encode(), digest_size=20).digest()

@@ -54,21 +54,32 @@ class DeviceRegistry(DeviceStore):
         super().__init__(database)
         self._on_addresses_lost = on_addresses_lost
 
-    async def register(self, app: str, user: str, kind: DeviceKind, token: str, now: float) -> None:
+    async def register(
+        self,
+        app: str,
+        user: str,
+        kind: DeviceKind,
+        token: str,
+        now: float,
+        provider: str | None = None,
+    ) -> None:
         """Gives the token to this user, taking it from any other of the app, and revives it.
 
         Past `MAX_DEVICES`, the user loses dead tokens first, then the least recently registered.
+        Without `provider`, a known device keeps the one that it had.
         """
         backend, key = self._database.backend, device_id(app, kind, token)
         registration = {
             "user_digest": digest(app, user),
             "user_id": user,
             "registered_at": now,
+            "token": token,  # A subscription's keys may have changed.
+            **({"provider": provider} if provider else {}),
             **NOT_RETIRED,
         }
         upsert = (
             backend.upsert(devices)
-            .values(id=key, app=app, kind=kind, token=token)
+            .values(id=key, app=app, kind=kind)
             .values(registration)
             .on_conflict_do_update(index_elements=[devices.c.id], set_=registration)
         )

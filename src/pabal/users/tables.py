@@ -29,6 +29,7 @@ devices = Table(
     Column("retired_code", AnyText),
     Column("retired_scope", AnyText),
     Column("retirement_found_at", Double),
+    Column("provider", Text),
     Index("devices_by_user", "user_digest"),
     Index("devices_by_retirement", "retirement_found_at"),
 )

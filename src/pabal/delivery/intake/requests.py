@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from pabal.categories.fields import CategoryName
-from pabal.channels.recipients import Party
+from pabal.channels.recipients import Party, ProviderName
 from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, Lane
 from pabal.infra.request_fields import Label, RequestBody
 from pabal.templates.fields import TemplateName, Variables, Version
@@ -15,10 +15,11 @@ MAX_RECIPIENTS = 1000
 
 
 class Recipient(Party, frozen=True):
-    """Exactly one of `user`, `fcm`, `apns`, `phone` and `email`."""
+    """Exactly one of `user`, `fcm`, `apns`, `webpush`, `phone` and `email`."""
 
     carrier: Annotated[Carrier, Meta(description="Of `phone`, if you know it.")] | None = None
     variables: Variables | None = None
+    provider: ProviderName | None = None
 
 
 class MessageRequest(RequestBody, frozen=True):

@@ -78,7 +78,7 @@ class Validator:
         self._recipients = RecipientParser(settings)
         self._ads = ad_wording(settings)
         self._push_providers: dict[str, dict[str, PushEntry]] = {app: {} for app in settings.apps}
-        """By app, then by kind of device."""
+        """By app, one for each kind of device. Those of one kind take the same content."""
         for entry in settings.push_providers:
             self._push_providers[entry.settings.app][entry.adapter.device_kind] = entry
         self._vendors = {
@@ -165,17 +165,17 @@ class Validator:
         kind, text = named_recipient(to)
         if to.carrier and kind != "phone":
             raise InvalidField("carrier", "goes only with phone")
+        if to.provider and kind not in DEVICE_KINDS:
+            raise InvalidField("provider", f"goes only with {', '.join(DEVICE_KINDS)}")
         if kind == "user":
             return kind, text, request.channel
         for channel in (request.channel, *request.fallback):
             if channel not in _REACHED_BY[kind]:
                 raise InvalidField(kind, f"cannot be reached by {channel}")
-        route: str = request.channel
-        if kind in DEVICE_KINDS:
-            if (provider := self._push_providers[request.app].get(kind)) is None:
-                raise InvalidField(kind, f"the app has no {kind} provider", "no_provider")
-            route = provider.name
-        return kind, self._recipients.address(kind, text), route
+        address = self._recipients.address(kind, text)
+        if kind not in DEVICE_KINDS:
+            return kind, address, request.channel
+        return kind, address, self._recipients.push_route(request.app, kind, address, to.provider)
 
     def _render(
         self,

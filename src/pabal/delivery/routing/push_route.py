@@ -26,9 +26,11 @@ class PushRoute(Route[None]):
         kind: DeviceKind,
         provider_slots: ProviderSlots[PushAdapter[Any]],
         share_of: ShareOf = equal_shares,
+        is_only_provider: bool = True,
     ) -> None:
         super().__init__(lane, width=1, share_of=share_of)
         self._kind = kind
+        self._is_only_provider = is_only_provider
         self._provider_slots = provider_slots
         self._dead_token_guard = provider_slots.limits.dead_token_guard
         self._refusals = provider_slots.limits.refusals
@@ -83,6 +85,9 @@ class PushRoute(Route[None]):
             scope=self._provider_slots.adapter.scope if outcome.doubtful else None,
             found_at=began,
             doubted_since=doubted_since,
+            provider=self._provider_slots.adapter.name,
+            provider_scope=self._provider_slots.adapter.scope,
+            is_only_provider=self._is_only_provider,
         )
         return [retirement]
 

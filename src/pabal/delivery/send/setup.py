@@ -88,8 +88,9 @@ async def _routes(
             adapter.device_kind,
             ProviderSlots(name, providers[name], provider_limits[name], cap),
             share_of,
+            len(settings.push_routes.providers(table.app, adapter.device_kind)) == 1,
         )
-        for name, adapter, _ in settings.push_providers
+        for name, adapter, table in settings.push_providers
     }
     for channel, names in settings.channels.items():
         all_slots = [

@@ -13,6 +13,7 @@ from sqlalchemy.types import TypeEngine
 
 from pabal.domain.events import SkippedFallback
 from pabal.domain.messages import Content
+from pabal.domain.subscriptions import device_identity
 
 _ESCAPE = "\x10"
 
@@ -56,7 +57,7 @@ def label_digest(label: str | None) -> int | None:
 
 
 def recipient_digest(kind: str, to: str) -> int:
-    return digest(kind, to)
+    return digest(kind, device_identity(to) if kind == "webpush" else to)
 
 
 def as_json(value: object) -> str:
