@@ -17,7 +17,7 @@ from pabal.consumer.errors import (
     TimeLimitExceeded,
     WorkerDied,
 )
-from pabal.consumer.options import Batch, Brake, Buffer, Fairness, Retry
+from pabal.consumer.options import Batch, Brake, Buffer, Fairness, Parts, Retry
 from pabal.consumer.record import Record, dead_letter
 from pabal.consumer.snapshot import PartitionSnapshot, Snapshot
 from pabal.log import Produce
@@ -33,6 +33,7 @@ __all__ = [
     "Fairness",
     "ParallelConsumer",
     "PartitionSnapshot",
+    "Parts",
     "Produce",
     "Record",
     "Reject",

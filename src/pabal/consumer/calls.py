@@ -15,7 +15,7 @@ from pabal.consumer.options import ConsumerOptions
 from pabal.consumer.processes import HandlerProcesses, require_picklable
 from pabal.consumer.subscription import ByTopic
 from pabal.consumer.threads import HandlerThreads
-from pabal.consumer.tracked_record import UNKNOWN_TENANT, TrackedRecord
+from pabal.consumer.tracked_record import UNKNOWN_TENANT, Part, TrackedRecord
 
 Call = Callable[[Any], Awaitable[Any]]
 
@@ -186,7 +186,7 @@ class _TopicCaller:
         if type(record.ordering_key) is KeyFunctionFailed:
             raise record.ordering_key
         # A retry decodes again, since the last attempt may have changed the value.
-        if record.attempt > 1:
+        if record.attempt > 1 and type(record) is not Part:
             self._decode(record)
 
     def _attempt_one(self, record: TrackedRecord) -> Awaitable[Any]:

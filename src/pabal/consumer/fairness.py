@@ -16,6 +16,7 @@ from pabal.consumer.backlog import MAX_BACKLOGS
 from pabal.consumer.lease import Lease
 from pabal.consumer.offset_map import OffsetMap
 from pabal.consumer.options import ConsumerOptions, Fairness
+from pabal.consumer.parts import SplittingQueue
 from pabal.consumer.scheduler import Scheduler
 from pabal.consumer.tenant_queue import TenantQueue
 from pabal.consumer.timers import StartRateLimiter
@@ -46,7 +47,9 @@ class FairWork(PartitionWork):
     def queue_of(self, record: TrackedRecord) -> TenantQueue:
         tenant = record.tenant
         if (queue := self.queues.get(tenant)) is None:
-            queue = TenantQueue(tenant, self, self.backlogs, self._options, self._restored_end)
+            arguments = tenant, self, self.backlogs, self._options, self._restored_end
+            split = self.parts and self.parts.split
+            queue = SplittingQueue(*arguments, split) if split else TenantQueue(*arguments)
             self.queues[tenant] = queue
         self._changed[tenant] = queue
         return queue

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -107,6 +107,20 @@ class Brake:
 
 
 @dataclass(frozen=True, slots=True)
+class Parts:
+    """Describes records that each hold several jobs, such as one text for many recipients.
+
+    `count` maps a decoded record to its number of jobs, for the snapshot. `split` maps a record
+    with no ordering key to its jobs' values, or to None to leave it whole. The handler is then
+    called for each value, and turns and concurrency limits count those calls. After a crash, every
+    part of an unfinished record runs again. A part's dead letter is the whole record.
+    """
+
+    count: Callable[[Any], int]
+    split: Callable[[Any], Sequence[Any] | None] | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Fairness:
     """Share the consumer between tenants, so that one tenant's backlog does not delay another.
 
@@ -116,13 +130,14 @@ class Fairness:
     and a batch holds one tenant's records.
 
     `share` maps a tenant to the attempts that it starts in one turn; by default, one. It is asked
-    at every turn, so its answers may change.
+    at every turn, so its answers may change. See `Parts` for `parts`.
     """
 
     key: Callable[[Any], Hashable]
     concurrency: int | None = None
     rate: float | None = None
     share: Callable[[Any], int] | None = None
+    parts: Parts | None = None
 
     def __post_init__(self) -> None:
         if not (self.share is None or callable(self.share)):
@@ -168,6 +183,8 @@ class ConsumerOptions:
             raise ValueError('key_rate= needs ordering keys, and ordering="unordered" has none')
         if self.fairness is not None and self.ordering == "partition":
             raise ValueError('fairness= lets tenants overtake, which ordering="partition" forbids')
+        if self.batch and self.fairness and self.fairness.parts and self.fairness.parts.split:
+            raise ValueError("batch= cannot be combined with records that are split into parts")
         if self.dead_letters == "":
             raise ValueError("dead_letters must be the name of a topic")
         require_count("processes", self.processes)

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from pabal.consumer.tenant_queue import TenantQueue
+from pabal.consumer.tracked_record import UNKNOWN_TENANT
 from pabal.consumer.work import PartitionWork
 
 
@@ -14,7 +15,7 @@ class TenantSnapshot(NamedTuple):
     """One tenant's unfinished records in a partition, among those that have been read."""
 
     records: int
-    """In memory or left behind."""
+    """In memory or left behind. With `Parts` it counts jobs, and estimates those left behind."""
     oldest_timestamp: int | None
     """Of its first record in memory, in milliseconds since the epoch."""
 
@@ -128,5 +129,8 @@ def _tenants(work: PartitionWork) -> dict[Hashable, TenantSnapshot]:
         left_behind = sum(each.count for each in [*backlogs, queue.backlog] if each is not None)
         if loaded or left_behind:
             oldest = loaded[min(loaded)].timestamp if loaded else None
-            tenants[tenant] = TenantSnapshot(len(loaded) + left_behind, oldest)
+            records = len(loaded) + left_behind
+            if work.parts and loaded and tenant not in (None, UNKNOWN_TENANT):
+                records = records * sum(map(work.parts.count, loaded.values())) // len(loaded)
+            tenants[tenant] = TenantSnapshot(records, oldest)
     return tenants

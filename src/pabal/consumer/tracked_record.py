@@ -80,3 +80,20 @@ class TrackedRecord(Record[Any]):
                     record.size += len(name) + len(content or b"")
             records.append(record)
         return records
+
+
+class Part(TrackedRecord):
+    """One of the jobs in a record, as its handler sees it: with a value of its own, and no key."""
+
+    __slots__ = ("whole",)
+
+    def __init__(self, whole: TrackedRecord, value: Any) -> None:
+        self.whole = whole
+        self.value = value
+        self.offset = whole.offset
+        self.tenant = whole.tenant
+        self.attempt = whole.attempt + 1
+        self.key = self.ordering_key = self.note = None
+        self._message = whole._message
+        self._assignment = whole._assignment
+        self._shielded = False

@@ -93,6 +93,7 @@ class PartitionWork(PartitionBuffer):
         self.replay_from: int | None = None  # asks the poller to read again from this offset
         self.deleted_from_backlogs = 0  # records that retention or compaction took from them
         self.queues: dict[Hashable, WorkQueue] = {}  # by tenant
+        self.parts = options.fairness.parts if options.fairness else None
         self._options = options
         self._recent = RecentFetches()
         self._is_decoded = options.decode.get(self.topic) is not None
