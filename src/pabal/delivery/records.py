@@ -14,6 +14,7 @@ from pabal.delivery.schedule.records import Parked
 from pabal.domain.events import Event
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.receipts import Awaited, ReceiptBatch, ReceivedReceipt
+from pabal.domain.shared_records import SharedRecordPacker
 from pabal.framework.topics import RETRY_TIERS, Topics, encode_batches
 from pabal.log import Produce
 
@@ -32,6 +33,18 @@ class RecordBuilder:
     def to_send(self, delivery: Delivery) -> Produce:
         topic = self._topics.send(delivery.message.lane, delivery.route)
         return Produce(topic, _encode(delivery), delivery.log_key())
+
+    def to_shared(self, packer: SharedRecordPacker, resolved_at: float = 0.0) -> list[Produce]:
+        """Return the shared records of all that was packed, for the send or resolve topics."""
+        topics = self._topics
+        return [
+            Produce(
+                topics.send(common.lane, route) if route else topics.resolve(common.lane),
+                value,
+                common.log_key(),
+            )
+            for common, route, value in packer.pack(resolved_at)
+        ]
 
     def to_retry(self, delivery: Delivery, now: float, hold: str | None = None) -> Produce:
         """Return the record for a later attempt: in a retry topic, or parked if long or held."""
@@ -72,7 +85,10 @@ class RecordBuilder:
     def to_dead_letters(self, failed: FailedDelivery, record: Record[Any] | None = None) -> Produce:
         """Return a delivery's dead letter. With its `record`, it names the partition and offset."""
         if record:
-            return dead_letter(record, self._topics.dead_letters, failed.cause)
+            copy = dead_letter(record, self._topics.dead_letters, failed.cause)
+            if failed.delivery.message.shared:  # The record's bytes may hold other recipients.
+                copy.value = _encode(record.value)
+            return copy
         send = self.to_send(failed.delivery)
         headers = {"pabal.dead.cause": failed.cause, "pabal.dead.topic": send.topic}
         return Produce(self._topics.dead_letters, send.value, send.key, headers)

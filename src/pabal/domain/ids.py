@@ -7,13 +7,16 @@ dedup markers of neighbouring messages share a bucket at any traffic rate.
 
 import re
 from binascii import crc_hqx
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from hashlib import blake2b
 
 CLOCK_SKEW = 300
 """Seconds by which two machines' clocks, and so the times in their ids, may disagree."""
 
 DELIVERY_ID_BITS = 59
+NEIGHBOUR_DIGITS = 26
+"""How many leading digits the ids in one shared record have in common."""
+_BYTES = [bytes([each]) for each in range(256)]
 _WELL_FORMED = re.compile("[0-9a-f]{32}")
 
 
@@ -36,6 +39,18 @@ class Serials:
 def message_id(accepted_ms: int, serial: int) -> str:
     raw = (accepted_ms << 64 | serial).to_bytes(14)
     return (raw + crc_hqx(raw, 0xFFFF).to_bytes(2)).hex()
+
+
+def last_serial_bytes(message_ids: Iterable[str]) -> bytes:
+    """Return the byte of each id that tells it from its neighbours."""
+    return bytes.fromhex("".join([each[NEIGHBOUR_DIGITS:-4] for each in message_ids]))
+
+
+def neighbours(message_id: str, last_bytes: bytes) -> list[str]:
+    """Return the ids that are like this one, but whose serial numbers end in these bytes."""
+    start = message_id[:NEIGHBOUR_DIGITS]
+    checksum = crc_hqx(bytes.fromhex(start), 0xFFFF)
+    return [start + "%06x" % (last << 16 | crc_hqx(_BYTES[last], checksum)) for last in last_bytes]
 
 
 def is_message_id(text: str) -> bool:

@@ -133,6 +133,8 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     """The channels that it fell back from. Kept only with a category, for its preferences."""
     countries: tuple[str, ...] | None = None
     """Where its key's texts may go, in place of the countries in the settings."""
+    shared: bool = False
+    """Whether it may travel in a shared record, which decides the log key of all its copies."""
 
     @property
     def deadline(self) -> float:
@@ -164,7 +166,7 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
         return "\0".join(parts).encode()
 
     def log_key(self) -> bytes:
-        return self.order_key() or self.id.encode()
+        return self.order_key() or (ids.marker_bucket(self.id) if self.shared else self.id).encode()
 
     def delivery_to(
         self, route: str, address: str, siblings: int = 1, resolved_at: float = 0.0
@@ -204,5 +206,6 @@ class Delivery(Struct, frozen=True, omit_defaults=True, gc=False):
         return {provider: until for provider, until in self.kept_from if until > now}
 
     def log_key(self) -> bytes:
-        """Return the record key. Copies share it, so they run one after another with no lock."""
-        return self.message.order_key() or b"%x" % self.id
+        """Return the record key. Copies share it, so they all reach the same process."""
+        message = self.message
+        return message.log_key() if message.shared else message.order_key() or b"%x" % self.id

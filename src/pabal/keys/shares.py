@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from pabal.consumer import Fairness
+from pabal.consumer import Fairness, Parts
 from pabal.domain.tenants import tenants_of
 from pabal.framework.wiring import Wiring
 from pabal.infra.sql.database import Database, Workload
@@ -56,9 +56,14 @@ class CallerShares:
     def share_of(self, tenant: object) -> int:
         return self._by_tenant.get(tenant, 1)
 
-    def fairness(self, tenant: Callable[[Any], str], concurrency: int | None = None) -> Fairness:
+    def fairness(
+        self,
+        tenant: Callable[[Any], str],
+        concurrency: int | None = None,
+        parts: Parts | None = None,
+    ) -> Fairness:
         """Return the consumer option under which callers take turns, by their shares."""
-        return Fairness(tenant, concurrency, share=self.share_of)
+        return Fairness(tenant, concurrency, share=self.share_of, parts=parts)
 
     async def _refresh(self) -> None:
         shares = shares_by_caller(await self._keys.list(), time.time())

@@ -5,32 +5,32 @@ import time
 from collections.abc import Awaitable, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b
-from itertools import count
+from itertools import count, groupby
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from pabal.channels.registry import DEVICE_KINDS
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.intake.idempotency import IdempotencyKeys, KeyedRequest, Reservation
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.delivery.intake.validation import Target, ValidRequest
 from pabal.delivery.records import RecordBuilder
 from pabal.domain import ids
-from pabal.domain.events import AcceptedMessage
-from pabal.domain.masking import masked
-from pabal.domain.messages import LANES, UNRESTRICTED, Message, Reach
+from pabal.domain.events import AcceptedRun
+from pabal.domain.messages import LANES, TEST_ROUTE, UNRESTRICTED, Message, Reach
+from pabal.domain.shared_records import SharedRecordPacker
 from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
 from pabal.infra import metrics
-from pabal.infra.sql.columns import recipient_digest
 from pabal.keys.store import ApiKey
 from pabal.log import Produce
 from pabal.settings import Settings
 
 _accepted_counter = cache(metrics.ACCEPTED.labels)
 _canonical = msgspec.json.Encoder(order="sorted").encode
+_ALIKE = attrgetter(*(name for name in Target.__struct_fields__ if name not in ("to", "content")))
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -130,28 +130,50 @@ class Intake:
 
         The same arguments give the same messages, so a caller can safely try again.
         """
-        return await self.append_each([(origin, valid, serials) for valid in requests])
+        is_many = origin.campaign is not None or _recipient_count(requests) > 1
+        return await self._append([(origin, valid, serials, is_many) for valid in requests])
 
     async def append_each(
         self, entries: Sequence[tuple[Origin, ValidRequest, Iterator[int]]]
     ) -> list[str]:
         """Like `append`, for requests that each have their own origin and serial numbers."""
+        return await self._append([(*entry, len(entry[1].targets) > 1) for entry in entries])
+
+    async def _append(
+        self, entries: Sequence[tuple[Origin, ValidRequest, Iterator[int], bool]]
+    ) -> list[str]:
+        """Append requests, each with whether its messages have neighbours to share a record with.
+
+        That must be the same when a request is repeated, since it decides the messages' log keys.
+        """
         records: list[Produce] = []
-        events: list[AcceptedMessage] = []
-        now = time.time()
-        for origin, valid, serials in entries:
-            for target, message in _messages(origin, valid, serials):
-                events.append(_accepted_event(message, valid.request, target))
-                if message.send_at and message.send_at > now:
-                    records.append(
-                        self._records.to_schedule(message, target.route, message.send_at)
-                    )
-                else:
-                    records += self._dispatcher.start(message, target.route, now)
+        events: list[AcceptedRun] = []
+        message_ids: list[str] = []
+        packer, now = SharedRecordPacker(), time.time()
+        for origin, valid, serials, is_many in entries:
+            for targets, messages in _messages(origin, valid, serials, is_many):
+                events += _accepted_events(messages, valid.request, targets[0])
+                message_ids += [message.id for message in messages]
+                records += self._start(messages, targets[0].route, packer, now)
+        records += self._records.to_shared(packer)
         await self._log.append(self._topics.to_history(events) + records)
-        for _, valid, _ in entries:
+        for _, valid, _, _ in entries:
             _accepted_counter(valid.lane, valid.request.channel).inc(len(valid.targets))
-        return [event.id for event in events]
+        return message_ids
+
+    def _start(
+        self, messages: list[Message], route: str, packer: SharedRecordPacker, now: float
+    ) -> list[Produce]:
+        """Return the records of messages that are alike, or give them to `packer` to share one."""
+        first = messages[0]
+        if first.send_at and first.send_at > now:
+            return [self._records.to_schedule(each, route, first.send_at) for each in messages]
+        if not first.shared:
+            return [each for one in messages for each in self._dispatcher.start(one, route, now)]
+        packer.add_all(
+            messages, "" if first.kind == "user" else TEST_ROUTE if first.test else route
+        )
+        return []
 
     def _new_reservation(self, requests: Sequence[ValidRequest], fingerprint: bytes) -> Reservation:
         longest_ttl = max(_ttl(valid, self.default_ttls) for valid in requests)
@@ -177,30 +199,34 @@ def _ttl(valid: ValidRequest, default_ttls: Sequence[int]) -> int:
 
 
 def _messages(
-    origin: Origin, valid: ValidRequest, serials: Iterator[int]
-) -> Iterator[tuple[Target, Message]]:
+    origin: Origin, valid: ValidRequest, serials: Iterator[int], is_many: bool
+) -> Iterator[tuple[list[Target], list[Message]]]:
+    """Yield each run of recipients that differ only in address and content, with its messages."""
     request = valid.request
     send_at = request.send_at.timestamp() if request.send_at else None
     begins = send_at or origin.accepted_ms / 1000
     expires_at = begins + _ttl(valid, origin.default_ttls)
     test, only_to = origin.reach.test, origin.reach.only_to
     version: Literal[1, 2] = 2 if test or only_to else 1
-    for target in valid.targets:
+    # A realtime message keeps a record to itself, which spreads a burst over the partitions.
+    may_share = is_many and valid.lane != "realtime" and request.ordering_key is None
+    for _, run in groupby(valid.targets, _ALIKE):
+        first, *others = targets = list(run)
         message = Message(
             v=version,
             id=ids.message_id(origin.accepted_ms, next(serials)),
             caller=origin.caller,
             channel=request.channel,
             lane=valid.lane,
-            kind=target.kind,
-            to=target.to,
-            content=target.content,
+            kind=first.kind,
+            to=first.to,
+            content=first.content,
             expires_at=expires_at,
             app=request.app,
             ordering_key=request.ordering_key,
             keep_content=request.keep_content,
-            carrier=target.carrier,
-            fallback=target.fallback,
+            carrier=first.carrier,
+            fallback=first.fallback,
             send_at=send_at,
             template=request.template,
             category=request.category,
@@ -209,29 +235,43 @@ def _messages(
             test=test,
             only_to=only_to,
             countries=origin.reach.countries,
+            shared=may_share and not first.fallback,
         )
-        yield target, message.starting(begins) if target.fallback else message
+        messages = [message.starting(begins) if first.fallback else message]
+        for target in others:
+            message_id = ids.message_id(origin.accepted_ms, next(serials))
+            messages.append(
+                replace(messages[0], id=message_id, to=target.to, content=target.content)
+            )
+        yield targets, messages
 
 
-def _accepted_event(message: Message, request: MessageRequest, target: Target) -> AcceptedMessage:
-    """Return the first event of a message's history. A device token is masked in it."""
-    is_device = message.kind in DEVICE_KINDS
-    return AcceptedMessage(
-        id=message.id,
-        caller=message.caller,
-        app=message.app,
-        channel=message.channel,
-        lane=message.lane,
-        kind=message.kind,
-        to=masked(message.to) if is_device else message.to,
-        expires_at=message.expires_at,
-        reference=request.reference,
-        content=message.content if message.keep_content else None,
-        fallback=tuple([fallback.channel for fallback in message.fallback]),
-        template=message.template,
-        category=message.category,
-        campaign=message.campaign,
-        send_at=message.send_at,
-        skipped_fallbacks=target.skipped_fallbacks,
-        token_digest=recipient_digest(message.kind, message.to) if is_device else None,
-    )
+def _accepted_events(
+    messages: list[Message], request: MessageRequest, target: Target
+) -> list[AcceptedRun]:
+    """Return the first event in the history of messages that are alike."""
+    first = messages[0]
+    runs = [messages]
+    if first.keep_content:
+        runs = [list(run) for _, run in groupby(messages, attrgetter("content"))]
+    return [
+        AcceptedRun(
+            ids=[message.id for message in run],
+            to=[message.to for message in run],
+            caller=first.caller,
+            app=first.app,
+            channel=first.channel,
+            lane=first.lane,
+            kind=first.kind,
+            expires_at=first.expires_at,
+            reference=request.reference,
+            content=run[0].content if first.keep_content else None,
+            fallback=tuple([fallback.channel for fallback in first.fallback]),
+            template=first.template,
+            category=first.category,
+            campaign=first.campaign,
+            send_at=first.send_at,
+            skipped_fallbacks=target.skipped_fallbacks,
+        )
+        for run in runs
+    ]

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pabal.channels.registry import CHANNELS
-from pabal.consumer import Batch, Record
+from pabal.consumer import Batch, Parts, Record, Reject
 from pabal.delivery.completion import Completion, complete_message
 from pabal.delivery.dedup import DedupMarkers, dedup_marker
 from pabal.delivery.dispatch import Dispatcher
@@ -23,6 +23,12 @@ from pabal.domain.policy import (
     check_expired,
     decide,
 )
+from pabal.domain.shared_records import (
+    SharedRecord,
+    SharedRecordPacker,
+    decode_messages,
+    recipient_count,
+)
 from pabal.domain.tenants import tenant_of
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
@@ -31,12 +37,13 @@ from pabal.infra.backend_retry import append_until_written
 from pabal.keys.shares import CallerShares
 from pabal.log import Produce
 from pabal.providers.vendor import PushAdapter
-from pabal.users.device_store import DeviceStore, RegisteredDevice
+from pabal.users.device_store import AppUser, DeviceStore, RegisteredDevice
 from pabal.users.store import UserProfile, UserStore
 
 MAX_APPEND_RECORDS = 1000
 MAX_APPEND_BYTES = 4 << 20
-"""An append is made once it reaches either size. One message's deliveries are never split."""
+"""An append is made once it reaches either size. One record's deliveries are never split."""
+_MESSAGES_PER_LOOKUP = 500
 
 
 class ResolveStage:
@@ -60,16 +67,31 @@ class ResolveStage:
         self._users = UserStore(wiring.backends.database)
         self._markers = DedupMarkers(wiring.backends.state, lane)
 
-    async def handle(self, records: Sequence[Record[Message]]) -> None:
-        """Resolve the messages in a batch that have not been resolved before."""
-        copies = {_marker_id(message): message for message in map(value_of, records)}
-        done = await self._markers.read_many(
-            [(marker_bucket(m.id), key) for key, m in copies.items()]
-        )
-        if messages := [m for m, marker in zip(copies.values(), done, strict=True) if not marker]:
-            await self._resolve(messages)
+    async def handle(self, records: Sequence[Record[Message | SharedRecord]]) -> None:
+        """Resolve a batch, a few hundred messages at a time, so that other work goes on."""
+        runs: list[list[Message]] = []
+        count = 0
+        for record in records:
+            runs.append(_messages_in(value_of(record)))
+            count += len(runs[-1])
+            if count >= _MESSAGES_PER_LOOKUP or record is records[-1]:
+                await self._resolve(await self._without_resolved(runs))
+                runs, count = [], 0
 
-    async def _resolve(self, messages: list[Message]) -> None:
+    async def _without_resolved(self, runs: list[list[Message]]) -> list[dict[int, Message]]:
+        """Return each record's messages that are still to be resolved, by their markers' ids."""
+        by_id = [{_marker_id(message): message for message in run} for run in runs]
+        keys = {key: marker_bucket(m.id) for run in by_id for key, m in run.items()}
+        markers = await self._markers.read_many([(bucket, key) for key, bucket in keys.items()])
+        seen = {key for key, marker in zip(keys, markers, strict=True) if marker}
+        for run in by_id:
+            for key in seen.intersection(run):
+                del run[key]
+            seen.update(run)
+        return [run for run in by_id if run]
+
+    async def _resolve(self, runs: list[dict[int, Message]]) -> None:
+        messages = [message for run in runs for message in run.values()]
         devices = await self._devices.of_users(
             {(m.app, m.to) for m in messages if CHANNELS[m.channel].to_devices}
         )
@@ -79,40 +101,52 @@ class ResolveStage:
         now = time.time()
         sends: list[Produce] = []
         completions: list[Completion] = []
-        size = written = 0
-        for count, message in enumerate(messages, start=1):
-            user = message.app, message.to
-            decision = decide(self._checks, MessageFacts(message), now)
-            if isinstance(decision, FinalOutcome):  # A wait is left to the send stage.
-                deliveries, outcome = [], decision
-            elif CHANNELS[message.channel].to_devices:
-                deliveries, outcome = (
-                    self._to_devices(message, devices[user], now),
-                    FinalOutcome.NO_DEVICE,
-                )
-            else:
-                deliveries = _to_profile(message, profiles.get(user), now)
-                outcome = FinalOutcome.NO_ADDRESS
-            if not deliveries:
-                completions.append(complete_message(message, outcome, now))
-            for record in self._dispatcher.deliver(message, deliveries, now):
-                sends.append(record)
-                size += len(record.value or b"")
-            is_full = len(sends) >= MAX_APPEND_RECORDS or size >= MAX_APPEND_BYTES
-            if is_full or count == len(messages):
-                await self._write(
-                    messages[written:count], sends + self._records.to_complete(completions)
-                )
-                sends, completions, size, written = [], [], 0, count
+        resolved: dict[int, Message] = {}
+        size = 0
+        for run in runs:
+            records, packer, shared = [], SharedRecordPacker(), []
+            for message in run.values():
+                deliveries, outcome = self._deliveries_of(message, devices, profiles, now)
+                if not deliveries:
+                    completions.append(complete_message(message, outcome, now))
+                if message.shared and all(map(self._dispatcher.has_route, deliveries)):
+                    shared += deliveries
+                else:
+                    records += self._dispatcher.deliver(message, deliveries, now)
+            if shared:
+                packer.add_deliveries(shared)
+                records += self._records.to_shared(packer, resolved_at=now)
+            sends += records
+            size += sum(len(record.value or b"") for record in records)
+            resolved |= run
+            if len(sends) >= MAX_APPEND_RECORDS or size >= MAX_APPEND_BYTES or run is runs[-1]:
+                await self._write(resolved, sends + self._records.to_complete(completions))
+                sends, completions, resolved, size = [], [], {}, 0
 
-    async def _write(self, resolved: Sequence[Message], records: list[Produce]) -> None:
+    def _deliveries_of(
+        self,
+        message: Message,
+        devices: Mapping[AppUser, list[RegisteredDevice]],
+        profiles: Mapping[AppUser, UserProfile],
+        now: float,
+    ) -> tuple[list[Delivery], FinalOutcome]:
+        """Return a message's deliveries, and how it ends if there are none."""
+        decision = decide(self._checks, MessageFacts(message), now)
+        if isinstance(decision, FinalOutcome):  # A wait is left to the send stage.
+            return [], decision
+        user = message.app, message.to
+        if CHANNELS[message.channel].to_devices:
+            return self._to_devices(message, devices[user], now), FinalOutcome.NO_DEVICE
+        return _to_profile(message, profiles.get(user), now), FinalOutcome.NO_ADDRESS
+
+    async def _write(self, resolved: Mapping[int, Message], records: list[Produce]) -> None:
         """Append the records, and only then mark their messages as resolved."""
         await append_until_written(self._log, records)
         now = time.time()
         await self._markers.write_many(
             [
-                dedup_marker(m.id, _marker_id(m), FinalOutcome.SENT, m.expires_at, now)
-                for m in resolved
+                dedup_marker(m.id, key, FinalOutcome.SENT, m.expires_at, now)
+                for key, m in resolved.items()
             ]
         )
 
@@ -132,6 +166,13 @@ class ResolveStage:
         ]
 
 
+def _messages_in(value: Message | SharedRecord) -> list[Message]:
+    try:
+        return value.messages() if isinstance(value, SharedRecord) else [value]
+    except ValueError:
+        raise Reject("the shared record's recipients cannot be read") from None
+
+
 def _marker_id(message: Message) -> int:
     """Return the id of a message's own dedup marker: that of a delivery with no address."""
     return delivery_id(message.id, message.channel, "", 0)
@@ -144,6 +185,11 @@ def _to_profile(message: Message, profile: UserProfile | None, now: float) -> li
     return [message.delivery_to(message.channel, address, resolved_at=now)] if address else []
 
 
+def _tenant(record: Record[Message | SharedRecord]) -> str:
+    value = record.value
+    return tenant_of(value.message if isinstance(value, SharedRecord) else value)
+
+
 async def add_resolve(wiring: Wiring) -> None:
     """Add a resolve consumer for each of the process's lanes."""
     async with open_push_providers(wiring.settings) as providers:
@@ -152,10 +198,13 @@ async def add_resolve(wiring: Wiring) -> None:
     for lane, stage in stages.items():
         wiring.consume(
             f"resolve.{lane}",
-            Message,
+            None,
+            decode=decode_messages,
             topics=[wiring.topics.resolve(lane)],
             handler=stage.handle,
             batch=Batch(size=500, wait=0),
-            fairness=wiring.shared(CallerShares).fairness(lambda r: tenant_of(r.value), 2),
+            fairness=wiring.shared(CallerShares).fairness(
+                _tenant, 2, Parts(lambda record: recipient_count(record.value))
+            ),
             concurrency=16,  # A batch holds one caller's messages, so many are small.
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pabal.consent.ad_settings import ad_wording
+from pabal.consumer import Parts
 from pabal.delivery.routing.call_budget import CallBudgets, call_budgets
 from pabal.delivery.routing.channel_route import ChannelRoute
 from pabal.delivery.routing.push_route import PushRoute
@@ -19,7 +20,8 @@ from pabal.delivery.routing.slots import (
 )
 from pabal.delivery.send.policy import RuleFactory, SendPolicy
 from pabal.delivery.send.stage import SendStage
-from pabal.domain.messages import TEST_ROUTE, Delivery, Lane
+from pabal.domain.messages import TEST_ROUTE, Lane
+from pabal.domain.shared_records import SharedRecord, decode_deliveries, recipient_count
 from pabal.domain.tenants import tenant_of
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
 from pabal.infra.rate_limits import RateLimit
@@ -27,6 +29,10 @@ from pabal.keys.shares import CallerShares
 
 _TIME_TO_RECORD = 5
 """Seconds that a stopping consumer allows, after a call's time limit, for recording its result."""
+_DELIVERIES = Parts(
+    count=lambda record: recipient_count(record.value),
+    split=lambda record: record.value.deliveries() if type(record.value) is SharedRecord else None,
+)
 
 
 async def add_send(wiring: Wiring, policy: Sequence[RuleFactory]) -> None:
@@ -50,10 +56,14 @@ async def add_send(wiring: Wiring, policy: Sequence[RuleFactory]) -> None:
         workers = {topic: limits.concurrency * route.width for topic, route in by_topic.items()}
         wiring.consume(
             f"send.{lane}",
-            Delivery,
+            None,
+            decode=decode_deliveries,
             topics=list(by_topic),
             handler=stage.handle,
-            fairness=wiring.shared(CallerShares).fairness(lambda r: tenant_of(r.value.message)),
+            key=lambda record: None if record.value.message.shared else record.key,
+            fairness=wiring.shared(CallerShares).fairness(
+                lambda record: tenant_of(record.value.message), parts=_DELIVERIES
+            ),
             concurrency=sum(workers.values()),
             topic_concurrency=workers,
             drain_time=limits.time_limit + _TIME_TO_RECORD,

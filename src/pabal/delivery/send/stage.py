@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from pabal.consumer import Record, RetryAfter
+from pabal.consumer import Record, Reject, RetryAfter
 from pabal.delivery.attempts import ProviderCall, after_wait, delivery_event
 from pabal.delivery.completion import Completion, complete_delivery
 from pabal.delivery.dedup import DedupMarkers, dedup_marker
@@ -42,6 +42,7 @@ from pabal.usage.pricing import PriceList
 BATCH_SPACING: dict[Lane, float] = {"realtime": 0.005, "bulk": 0.02, "ad": 0.02}
 """The longest that a busy lane gathers look-ups or writes for one round trip, in seconds."""
 _HOLD_POLL_INTERVAL = 1.0
+_COPY_POLL_INTERVAL = 0.25
 
 
 class _InPlaceRetry(NamedTuple):
@@ -65,6 +66,7 @@ class SendStage:
         limits, topics, backends = wiring.settings.lanes[lane], wiring.topics, wiring.backends
         self._routes = routes
         self._policy = policy
+        self._in_flight: set[int] = set()
         self._records = RecordBuilder(topics)
         self._caller = DeadlineCaller(limits.time_limit)
         self._retries = RetryPolicy(
@@ -86,25 +88,29 @@ class SendStage:
 
     async def handle(self, record: Record[Delivery]) -> None:
         delivery: Delivery = record.note.delivery if record.note else value_of(record)
-        if marker := await self._marker_reads.submit(delivery):
-            # It has ended, but a crash may have lost the records that say so.
-            self._replays.inc()
-            final_outcome = FinalOutcome.of_marker(marker)
-            await self._log_writer.submit(complete_delivery(delivery, final_outcome, time.time()))
-            return
+        if type(delivery) is not Delivery:
+            raise Reject("the shared record's recipients cannot be read")
+        if delivery.id in self._in_flight:  # A copy of it, from a shared record or a retry.
+            raise RetryAfter(_COPY_POLL_INTERVAL)
+        self._in_flight.add(delivery.id)
+        try:
+            if marker := await self._marker_reads.submit(delivery):
+                return await self._complete_again(delivery, FinalOutcome.of_marker(marker))
 
-        route, facts = self._routes[record.topic], self._policy.facts_about(delivery)
-        result = await self._call_provider(record, route, facts)
-        delivery = facts.delivery  # It may now have the user's new address.
-        if isinstance(result, ProviderCall):
-            call, decision = result, await self._follow_up(delivery, route, result)
-        else:
-            call, decision = None, result
+            route, facts = self._routes[record.topic], self._policy.facts_about(delivery)
+            result = await self._call_provider(record, route, facts)
+            delivery = facts.delivery  # It may now have the user's new address.
+            if isinstance(result, ProviderCall):
+                call, decision = result, await self._follow_up(delivery, route, result)
+            else:
+                call, decision = None, result
 
-        if isinstance(decision, Wait):
-            await self._retry_later(record, delivery, decision, call)
-        else:
-            await self._complete(record, delivery, decision, call)
+            if isinstance(decision, Wait):
+                await self._retry_later(record, delivery, decision, call)
+            else:
+                await self._complete(record, delivery, decision, call)
+        finally:
+            self._in_flight.remove(delivery.id)
 
     async def close(self) -> None:
         await self._marker_reads.close()
@@ -213,6 +219,11 @@ class SendStage:
             completion = Completion(completion.event, completion.fallback_notice)
         marker = dedup_marker(message.id, delivery.id, final_outcome, message.expires_at, now)
         await self._completions.submit((marker, completion))
+
+    async def _complete_again(self, delivery: Delivery, final_outcome: FinalOutcome) -> None:
+        """Write the completion of a delivery that has ended, since a crash may have lost it."""
+        self._replays.inc()
+        await self._log_writer.submit(complete_delivery(delivery, final_outcome, time.time()))
 
     async def _read_markers(self, deliveries: list[Delivery]) -> Sequence[int]:
         return await self._markers.read_many(
