@@ -14,6 +14,7 @@ WITH_TARGETS = (
     "consumer",
     "consumer.isolation",
     "push",
+    "delivery",
     "intake",
     "posts",
     "lanes",

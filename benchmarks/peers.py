@@ -7,6 +7,8 @@ import os
 import ssl
 import sys
 import warnings
+from base64 import urlsafe_b64encode
+from hashlib import shake_128
 from pathlib import Path
 
 import uvloop
@@ -16,11 +18,18 @@ IN_FLIGHT = 2000
 
 
 def fcm_token(n):
-    return f"{n:022}:APA91b{'x' * 134}"
+    """As long and as random as a real one, and always the same for one `n`."""
+    noise = urlsafe_b64encode(shake_128(b"fcm %d" % n).digest(117)).decode()
+    return f"{noise[:22]}:APA91b{noise[22:]}"
 
 
 def apns_token(n):
-    return f"{n:064x}"
+    return shake_128(b"apns %d" % n).hexdigest(32)
+
+
+def own_text(n):
+    order = shake_128(b"order %d" % n).hexdigest(5).upper()
+    return f"주문 {order}, {n % 89 * 500 + 9000:,}원: 라이더가 {n % 37 + 5}분 뒤에 도착해요"
 
 
 def _firebase_app(table):

@@ -58,7 +58,7 @@ async def peer(vendor, name, count):
 
 async def send_stage(bench, recipient, lane, count):
     """One process with the send role alone, working off a backlog on one partition."""
-    toml = f'[ads]\ntime_zone = "{_where_it_is_noon()}"\n'
+    toml = f'[ads]\ntime_zone = "{where_it_is_noon()}"\n'
     toml += f"[lanes.{lane}]\nconcurrency = {peers.IN_FLIGHT}\n"
     async with bench.site(toml) as site:
         if lane == "ad":
@@ -72,7 +72,7 @@ async def send_stage(bench, recipient, lane, count):
         return await sample(bench.vendor, site.process.pid, first, count)
 
 
-def _where_it_is_noon():
+def where_it_is_noon():
     return f"Etc/GMT{time.gmtime().tm_hour - 12:+}"
 
 

@@ -152,10 +152,10 @@ async def fill_devices(site, users, second=0):
     return users + len(twice)
 
 
-async def fill_tokens(site, users_and_tokens):
+async def fill_tokens(site, users_and_tokens, kind="fcm"):
     def row(user, token):
-        ids = device_id(DEFAULT_APP, "fcm", token), digest(DEFAULT_APP, user)
-        given = *ids, DEFAULT_APP, user, "fcm", token, now
+        ids = device_id(DEFAULT_APP, kind, token), digest(DEFAULT_APP, user)
+        given = *ids, DEFAULT_APP, user, kind, token, now
         return given + (None,) * (len(devices.columns) - len(given))
 
     now = time.time()

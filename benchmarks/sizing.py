@@ -61,9 +61,9 @@ async def used(site: Site, redis: Any, kafka: Any, case: Case) -> Usage:
     nodes = getattr(redis, "nodes", [redis])
     await _send(site, users, Case(1, _WARM_UP, case.devices))
     _empty(nodes)
-    log, tables = _kafka_bytes(site, kafka), _database_bytes(site)
+    log, tables = kafka_bytes(site, kafka), database_bytes(site)
     await _send(site, users, case)
-    return Usage(_empty(nodes), _kafka_bytes(site, kafka) - log, _database_bytes(site) - tables)
+    return Usage(_empty(nodes), kafka_bytes(site, kafka) - log, database_bytes(site) - tables)
 
 
 async def _send(site: Site, users: list[str], case: Case) -> None:
@@ -106,12 +106,12 @@ def _empty(nodes: list[Any]) -> int:
     return freed
 
 
-def _kafka_bytes(site: Site, kafka: Any) -> int:
+def kafka_bytes(site: Site, kafka: Any) -> int:
     segments = kafka.folder.glob(f"data/{site.settings.topics.prefix}.*/*.log")
     return sum(segment.stat().st_size for segment in segments)
 
 
-def _database_bytes(site: Site) -> int:
+def database_bytes(site: Site) -> int:
     with psycopg.connect(site.settings.database.url) as connection:
         return connection.execute(_TABLE_BYTES).fetchall()[0][0]
 
