@@ -11,7 +11,7 @@ from pabal.client import requests as client
 from pabal.consent.rules import AdChannel
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.delivery.routing.cli import routes
-from pabal.domain.messages import Channel, Content, DeviceKind, RecipientKind
+from pabal.domain.messages import BUILT_IN_CHANNELS, Channel, Content, DeviceKind, RecipientKind
 
 
 def routes_choices():
@@ -32,7 +32,11 @@ def routes_choices():
         (
             "the channels in pabal.delivery.routing.cli",
             routes_choices(),
-            [name for name, channel in CHANNELS.items() if not channel.to_devices],
+            [
+                name
+                for name, channel in CHANNELS.items()
+                if not channel.to_devices and name not in BUILT_IN_CHANNELS
+            ],
         ),
         ("pabal.domain.messages.RecipientKind", get_args(RecipientKind), ["user", *ADDRESS_KINDS]),
         ("pabal.domain.messages.DeviceKind", get_args(DeviceKind), DEVICE_KINDS),

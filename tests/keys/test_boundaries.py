@@ -31,6 +31,13 @@ REFUSED = {
     "PATCH /v1/users/{user}": {"json": {"email": "other@example.com", **SHOP}},
     "GET /v1/users/{user}/preferences": {"params": SHOP},
     "PUT /v1/users/{user}/preferences": {"json": {"categories": {}, **SHOP}},
+    "GET /v1/users/{user}/inbox": {"params": SHOP},
+    "GET /v1/users/{user}/inbox/count": {"params": SHOP},
+    **{
+        f"POST /v1/users/{{user}}/inbox/{action}": {"json": {"all": True, **SHOP}}
+        for action in ("read", "unread", "archive", "unarchive")
+    },
+    "POST /v1/users/{user}/tokens": {"json": SHOP},
     "GET /v1/categories": {"params": SHOP},
     "GET /v1/categories/{name}": {"params": SHOP},
     "PUT /v1/categories/{name}": {"json": SHOP},

@@ -21,6 +21,7 @@ from pabal.erasure.messages import MessageEraser, erase_related
 from pabal.framework.backends import open_database
 from pabal.history.store import HistoryWriter
 from pabal.holds.store import HoldStore
+from pabal.inbox.store import InboxStore
 from pabal.infra.sql import schema
 from pabal.infra.sql.database import Database
 from pabal.infra.sql.expiry import delete_expired
@@ -28,6 +29,7 @@ from pabal.infra.sql.postgres import Postgres
 from pabal.infra.sql.sqlite import Sqlite
 from pabal.keys.store import KeyStore
 from pabal.templates.store import TemplateStore
+from pabal.user_tokens.store import UserTokenStore
 from pabal.users.address_store import AddressStore
 from pabal.users.registry import DeviceRegistry, UserRegistry
 
@@ -51,6 +53,8 @@ class Store:
         self.categories = CategoryStore(database)
         self.preferences = PreferenceStore(database)
         self.recipient_counts = RecipientCountStore(database)
+        self.inboxes = InboxStore(database)
+        self.user_tokens = UserTokenStore(database)
         self.routes = RoutingStore(database)
         self.receipts = ReceiptStore(database)
         self.resends = ResendCopies(database)

@@ -82,7 +82,9 @@ class QueueHeadroom:
             done = self._inspector.checkpoints(f"{self._topics.prefix}.{stage}")
             extents = self._inspector.extents(topics)
             lag = sum(measure(p, done.get(p), extent).true_lag for p, extent in extents.items())
-            waiting += lag * self._sizes[topics].observe(sum(each.stop for each in extents.values()))
+            waiting += lag * self._sizes[topics].observe(
+                sum(each.stop for each in extents.values())
+            )
         return round(waiting)
 
     @cached_property

@@ -69,6 +69,8 @@ class ChannelSpec(ABC):
     """Whether it carries only templates that the vendor has approved beforehand."""
     fallbacks: tuple[Channel, ...] = ()
     """The channels that a message may fall back on. A request lists any of them, in this order."""
+    is_last_fallback = False
+    """Whether every other channel may fall back on it, after its own `fallbacks`."""
     allows_ads = False
     quiet_hours_margin: int | None = 600
     """Seconds before quiet hours at which advertisements stop. None if any hour will do.
@@ -81,6 +83,10 @@ class ChannelSpec(ABC):
     @abstractmethod
     def render(self, draft: Draft) -> Content:
         """Return the content that this channel carries. Raises `InvalidField`."""
+
+    def check_content(self, content: Content) -> None:
+        """Raise `InvalidField` for content over the limits of a channel that has no provider."""
+        return
 
     def user_address(self, user: str, profile: Contacts | None) -> str | None:
         """Return a user's one address, or None if there is none. Unused with `to_devices`."""

@@ -3,6 +3,7 @@
 from pabal.channels.alimtalk import AlimTalkChannel
 from pabal.channels.base import AddressKind, ChannelSpec
 from pabal.channels.email import EmailChannel
+from pabal.channels.inbox import InboxChannel
 from pabal.channels.push import PushChannel
 from pabal.channels.sms import SmsChannel
 from pabal.domain.messages import Channel, RecipientKind
@@ -14,8 +15,16 @@ CHANNELS: dict[Channel, ChannelSpec] = {
         SmsChannel(),
         AlimTalkChannel(),
         EmailChannel(),
+        InboxChannel(),
     )
 }
+
+FALLBACKS: dict[Channel, tuple[Channel, ...]] = {
+    name: channel.fallbacks
+    + tuple(last for last in CHANNELS if CHANNELS[last].is_last_fallback and last != name)
+    for name, channel in CHANNELS.items()
+}
+"""The channels that each may fall back on, in the order in which a request must list them."""
 
 ADDRESS_KINDS: dict[RecipientKind, AddressKind] = {
     kind.name: kind for channel in CHANNELS.values() for kind in channel.address_kinds

@@ -30,6 +30,8 @@ from pabal.client.results import (
     Delivery,
     Device,
     Imported,
+    InboxEntry,
+    InboxPage,
     Message,
     MessageStatus,
     MonthlyBudget,
@@ -43,6 +45,7 @@ from pabal.client.results import (
     Usage,
     UsageLine,
     User,
+    UserToken,
 )
 
 __all__ = [
@@ -65,6 +68,8 @@ __all__ = [
     "Device",
     "Forbidden",
     "Imported",
+    "InboxEntry",
+    "InboxPage",
     "InvalidRequest",
     "Message",
     "MessageRequest",
@@ -88,5 +93,6 @@ __all__ = [
     "Usage",
     "UsageLine",
     "User",
+    "UserToken",
     "verify_callback",
 ]

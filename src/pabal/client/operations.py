@@ -1,9 +1,9 @@
 """What both clients can do, each written once as a plan. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 from urllib.parse import quote, urlencode
 
 from pabal.client.calls import Api, Pause, Plan, checked_key, encode
@@ -26,6 +26,7 @@ from pabal.client.results import (
     Consent,
     ConsentFeedPage,
     Device,
+    InboxPage,
     Message,
     MessagePage,
     Preview,
@@ -33,6 +34,7 @@ from pabal.client.results import (
     Template,
     Usage,
     User,
+    UserToken,
     read,
 )
 
@@ -212,6 +214,49 @@ def get_preferences(
     """Return the user's preferences by category and channel. One that is left out is on."""
     path = _path("users", user, "preferences", app=app)
     return dict((yield from api.call("GET", path))["categories"])
+
+
+def inbox(
+    api: Api,
+    user: str,
+    cursor: str | None = None,
+    *,
+    status: Literal["active", "unread", "archived"] | None = None,
+    limit: int | None = None,
+    app: str | None = None,
+) -> Plan[InboxPage]:
+    """Return a page of the user's inbox, newest first. Pass its `next` to read on."""
+    path = _path("users", user, "inbox", cursor=cursor, status=status, limit=limit, app=app)
+    return read(InboxPage, (yield from api.call("GET", path)))
+
+
+def unread_count(api: Api, user: str, *, app: str | None = None) -> Plan[int]:
+    """Return how many of the user's inbox entries are neither read nor archived."""
+    return int(
+        (yield from api.call("GET", _path("users", user, "inbox", "count", app=app)))["unread"]
+    )
+
+
+def mark_inbox(
+    api: Api,
+    user: str,
+    action: Literal["read", "unread", "archive", "unarchive"],
+    ids: Sequence[str] | Literal["all"],
+    *,
+    app: str | None = None,
+) -> Plan[int]:
+    """Change up to 1,000 inbox entries, or `"all"`, and return the unread count."""
+    body = {"all": True} if ids == "all" else {"ids": ids}
+    path = _path("users", user, "inbox", action, app=app)
+    return int((yield from api.call("POST", path, body))["unread"])
+
+
+def create_user_token(
+    api: Api, user: str, *, ttl: int = 3600, app: str | None = None
+) -> Plan[UserToken]:
+    """Return a token with which the user's app reaches their own inbox and preferences."""
+    path = _path("users", user, "tokens", app=app)
+    return read(UserToken, (yield from api.call("POST", path, {"ttl": ttl})))
 
 
 def refused_requests(

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
-Channel = Literal["push", "sms", "alimtalk", "email"]
+Channel = Literal["push", "sms", "alimtalk", "email", "inbox"]
 Lane = Literal["realtime", "bulk", "ad"]
 Carrier = Literal["skt", "kt", "lgu"]
 Variables: TypeAlias = Mapping[str, str | int | float]

@@ -273,6 +273,36 @@ class RefusedRequestPage:
     next: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class InboxEntry:
+    """One message in a user's inbox. Its `id` is the message's."""
+
+    id: str
+    title: str | None
+    body: str | None
+    image: str | None
+    link: str | None
+    data: dict[str, str]
+    category: str | None
+    created_at: datetime
+    read: bool
+    read_at: datetime | None
+    archived: bool
+
+
+@dataclass(frozen=True, slots=True)
+class InboxPage:
+    items: list[InboxEntry]
+    unread: int
+    next: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class UserToken:
+    token: str = field(repr=False)
+    expires_at: datetime
+
+
 def read(shape: type[T], document: object) -> T:
     """Convert parsed JSON to the type `shape`. A missing field becomes None, or an empty list."""
     return cast(T, _reader(cast(Any, shape))(document))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import Channel, RecipientKind
 
-AdChannel = Literal["push", "sms", "email"]
+AdChannel = Literal["push", "sms", "email", "inbox"]
 AD_CHANNELS: tuple[AdChannel, ...] = get_args(AdChannel)
 
 INHERITED = "inherited"

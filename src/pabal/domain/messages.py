@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from pabal.domain import ids
 
-Channel = Literal["push", "sms", "alimtalk", "email"]
+Channel = Literal["push", "sms", "alimtalk", "email", "inbox"]
 Lane = Literal["realtime", "bulk", "ad"]
 DeviceKind = Literal["fcm", "apns", "webpush"]
 Carrier = Literal["skt", "kt", "lgu"]
@@ -20,6 +20,8 @@ RecipientKind = Literal["user", "fcm", "apns", "webpush", "phone", "email"]
 
 LANES: tuple[Lane, ...] = get_args(Lane)
 CARRIERS: tuple[Carrier, ...] = get_args(Carrier)
+BUILT_IN_CHANNELS: tuple[Channel, ...] = ("inbox",)
+"""Those that Pabal delivers itself. They need no provider, and are always available."""
 DEFAULT_APP = "default"
 TEST_ROUTE = "_test"
 """The route and the provider of test keys' messages. No real provider can have this name."""

@@ -14,6 +14,7 @@ from pabal.consent.store import ConsentStore
 from pabal.dead_letters.store import DeadLetterStore
 from pabal.erasure.messages import MessageEraser
 from pabal.history.erasure import Recipient, scopes_of
+from pabal.inbox.store import InboxStore
 from pabal.infra.sql.database import Database
 from pabal.users.registry import DeviceRegistry, UserRegistry
 from pabal.users.store import UserProfile
@@ -30,6 +31,7 @@ class UserEraser:
         self._consents = ConsentStore(database)
         self._preferences = PreferenceStore(database)
         self._recipient_counts = RecipientCountStore(database)
+        self._inboxes = InboxStore(database)
         self._dead_letters = DeadLetterStore(database)
 
     async def erase(self, app: str, user: str, *, in_every_app: bool) -> None:
@@ -45,6 +47,7 @@ class UserEraser:
         if profile.email:
             recipients.append(("email", profile.email))
         await self._erase_recipients(app, user, recipients, in_every_app)
+        await self._inboxes.erase(app, user)
         while tokens := await self._devices.tokens(app, user):
             await self._erase_recipients(app, user, tokens, in_every_app)
             await self._devices.remove_many(app, user, tokens)

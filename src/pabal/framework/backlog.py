@@ -37,7 +37,7 @@ def stages_of(settings: Settings) -> dict[str, StageInputs]:
         stages[f"schedule.{lane}"] = StageInputs([topics.schedule(lane)])
         if settings.channels:
             stages[f"receipts.{lane}"] = StageInputs([topics.receipts(lane)])
-            stages[f"fallback.{lane}"] = StageInputs([topics.fallback(lane)])
+        stages[f"fallback.{lane}"] = StageInputs([topics.fallback(lane)])
     return stages
 
 

@@ -79,13 +79,13 @@ class Topics:
         return f"{self.prefix}.dead-letters"
 
     def all(self, routes: Iterable[str], retention: int, *, follow_ups: bool) -> list[Topic]:
-        """Return the topics to create. `follow_ups` adds those for receipts and fallbacks."""
+        """Return the topics to create. `follow_ups` adds those for vendors' receipts."""
         names = [self.events, *map(self.resolve, LANES)]
         names += [self.send(lane, route) for route in routes for lane in LANES]
         names += [self.retry(lane, tier) for lane in LANES for tier in RETRY_TIERS]
-        names += [*map(self.schedule, LANES), self.callbacks]
+        names += [*map(self.schedule, LANES), *map(self.fallback, LANES), self.callbacks]
         if follow_ups:
-            names += [*map(self.receipts, LANES), *map(self.fallback, LANES)]
+            names += map(self.receipts, LANES)
         dead_letters = Topic(self.dead_letters, max(retention, _DEAD_LETTER_RETENTION))
         return [*(Topic(name, retention) for name in names), dead_letters]
 

@@ -37,11 +37,13 @@ from pabal.history.api import MessageSearchRoutes
 from pabal.history.stats_api import StatsRoutes
 from pabal.history.store import HistoryStore
 from pabal.holds.api import HoldRoutes
+from pabal.inbox.api import InboxRoutes
 from pabal.keys.api import KeyRoutes
 from pabal.keys.auth import Keyring
 from pabal.templates.api import TemplateRoutes
 from pabal.templates.cache import TemplateCache
 from pabal.usage.api import UsageRoutes
+from pabal.user_tokens.api import UserTokenRoutes
 from pabal.users.api import UserRoutes
 from pabal.users.device_api import DeviceRoutes
 
@@ -54,12 +56,14 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
     intake = Intake(settings, backends)
     admission = Admission(wiring, keyring, intake)
     erase_content = MessageEraser(backends.database).erase_cancelled
+    open_to_users = [PreferenceRoutes(wiring), InboxRoutes(wiring)]
     return [
         MessageSearchRoutes(wiring),  # Before the path with an id, which matches `export` too.
         MessageRoutes(wiring, admission, validator, templates, intake, erase_content),
         StatsRoutes(wiring),
         DeviceRoutes(wiring, keep_refusals),  # Before the users, whose ids may hold slashes.
-        PreferenceRoutes(wiring),  # Likewise.
+        *open_to_users,  # Likewise.
+        UserTokenRoutes(wiring, keyring, open_to_users),  # Likewise.
         UserRoutes(wiring, keep_refusals),
         ErasureRoutes(wiring),
         ConsentRoutes(wiring),

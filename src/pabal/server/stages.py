@@ -22,6 +22,7 @@ from pabal.erasure.messages import erase_related
 from pabal.framework.wiring import Wiring
 from pabal.history.stage import add_history
 from pabal.holds.follower import holds_rule
+from pabal.inbox.provider import InboxProvider
 from pabal.ingest.stage import add_ingest
 from pabal.keys.only_to import only_to_rule
 from pabal.usage.budgets import budget_rule
@@ -42,7 +43,7 @@ SEND_POLICY: tuple[RuleFactory, ...] = (
 STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
     "ingest": add_ingest,
     "resolve": add_resolve,
-    "send": partial(add_send, policy=SEND_POLICY),
+    "send": partial(add_send, policy=SEND_POLICY, built_in={"inbox": InboxProvider}),
     "retry": add_retry,
     "receipts": add_receipts,
     "fallback": add_fallback,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, field
 
-from pabal.domain.messages import DEFAULT_APP, TEST_ROUTE, Channel, Lane
+from pabal.domain.messages import BUILT_IN_CHANNELS, DEFAULT_APP, TEST_ROUTE, Channel, Lane
 from pabal.domain.push_routes import PushRoutes
 from pabal.infra.field_errors import matching
 from pabal.providers.vendor import PushAdapter, PushSettings, Vendor, VendorSettings
@@ -14,6 +14,7 @@ from pabal.settings.alerts import AlertSettings
 from pabal.settings.callbacks import CallbackSettings
 from pabal.settings.console import ConsoleSettings
 from pabal.settings.history import HistorySettings
+from pabal.settings.inbox import InboxSettings
 from pabal.settings.sms import SmsSettings
 from pabal.settings.table import DAY, Name, Positive, Seconds, SettingsTable
 
@@ -106,6 +107,7 @@ class Settings(SettingsTable, frozen=True):
     ads: AdSettings = AdSettings()
     alerts: AlertSettings = AlertSettings()
     history: HistorySettings = HistorySettings()
+    inbox: InboxSettings = InboxSettings()
     callbacks: CallbackSettings = CallbackSettings()
     console: ConsoleSettings = ConsoleSettings()
     providers: dict[str, Any] = {}
@@ -156,7 +158,7 @@ class Settings(SettingsTable, frozen=True):
     def routes(self) -> list[str]:
         """The names that have send topics: push providers, other channels in use, test traffic."""
         real = [*(entry.name for entry in self.push_providers), *self.channels]
-        return [*real, TEST_ROUTE] if real else []
+        return [*real, *BUILT_IN_CHANNELS, TEST_ROUTE]
 
     @property
     def host_and_port(self) -> tuple[str, int]:

@@ -57,8 +57,8 @@ def _tenant(record: Record[FallbackPlan | FallbackNotice]) -> str:
 
 
 async def add_fallback(wiring: Wiring) -> None:
-    """Add a fallback consumer for each lane, unless the platform sends only push."""
-    for lane in wiring.lanes if wiring.settings.channels else ():
+    """Add a fallback consumer for each lane."""
+    for lane in wiring.lanes:
         wiring.consume(
             f"fallback.{lane}",
             FallbackPlan | FallbackNotice,

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from pabal.categories.fields import CategoryName
 from pabal.channels.recipients import Party, ProviderName
+from pabal.channels.registry import FALLBACKS
 from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, Lane
 from pabal.infra.request_fields import Label, RequestBody
 from pabal.templates.fields import TemplateName, Variables, Version
@@ -41,7 +42,7 @@ class MessageRequest(RequestBody, frozen=True):
     data: dict[str, str] | None = None
     ttl: Annotated[int, Meta(ge=1, description="Seconds until no send may start.")] | None = None
     send_at: Annotated[datetime, Meta(tz=True, description="Up to 30 days ahead.")] | None = None
-    fallback: Annotated[list[Channel], Meta(max_length=2)] = []
+    fallback: Annotated[list[Channel], Meta(max_length=max(map(len, FALLBACKS.values())))] = []
     ordering_key: Label | None = None
     reference: Label | None = None
     collapse_key: str | None = None

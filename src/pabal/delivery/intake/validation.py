@@ -11,12 +11,13 @@ from pabal.channels.recipients import (
     RecipientParser,
     named_recipient,
 )
-from pabal.channels.registry import ADDRESS_KINDS, CHANNELS, DEVICE_KINDS, channels_for
+from pabal.channels.registry import ADDRESS_KINDS, CHANNELS, DEVICE_KINDS, FALLBACKS, channels_for
 from pabal.consent.ad_settings import ad_wording
 from pabal.delivery.intake.contents import content_of, texts_of
 from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest, Recipient
 from pabal.domain.events import SkippedFallback
 from pabal.domain.messages import (
+    BUILT_IN_CHANNELS,
     Carrier,
     Channel,
     Content,
@@ -81,10 +82,10 @@ class Validator:
         """By app, one for each kind of device. Those of one kind take the same content."""
         for entry in settings.push_providers:
             self._push_providers[entry.settings.app][entry.adapter.device_kind] = entry
-        self._vendors = {
+        self._vendors: dict[Channel, list[Vendor[Any]]] = {
             channel: [vendors[name] for name in names]
             for channel, names in settings.channels.items()
-        }
+        } | {channel: [] for channel in BUILT_IN_CHANNELS}
         self._examples = {name: CHANNELS[name].example_address(self._region) for name in CHANNELS}
 
     def batch(self, requests: Sequence[MessageRequest], templates: Templates) -> list[ValidRequest]:
@@ -153,8 +154,8 @@ class Validator:
         channel, spec = request.channel, CHANNELS[request.channel]
         if not (self._push_providers[request.app] if spec.to_devices else channel in self._vendors):
             raise InvalidField("channel", f"no provider sends {channel}", "no_provider")
-        if request.fallback != [later for later in spec.fallbacks if later in request.fallback]:
-            longest = max(((name, *each.fallbacks) for name, each in CHANNELS.items()), key=len)
+        if request.fallback != [later for later in FALLBACKS[channel] if later in request.fallback]:
+            longest = max(((name, *later) for name, later in FALLBACKS.items()), key=len)
             raise InvalidField("fallback", f"may go from {' to '.join(longest)}, in that order")
         for channel in request.fallback:
             if channel not in self._vendors:
@@ -218,6 +219,9 @@ class Validator:
         self, channel: Channel, kind: RecipientKind, to: str, content: Content, is_ad: bool
     ) -> None:
         """Raise the most useful refusal unless one of the channel's providers can carry it."""
+        if channel in BUILT_IN_CHANNELS:
+            CHANNELS[channel].check_content(content)
+            return None
         address = self._examples[channel] if kind == "user" else to
         add_opt_out = CHANNELS[channel].add_provider_opt_out
         refusals = []

@@ -1,17 +1,17 @@
 """Builds each lane's routes and send stage, and puts the stage on a consumer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pabal.consent.ad_settings import ad_wording
 from pabal.consumer import Parts
 from pabal.delivery.routing.call_budget import CallBudgets, call_budgets
 from pabal.delivery.routing.channel_route import ChannelRoute
+from pabal.delivery.routing.direct_route import DirectRoute
 from pabal.delivery.routing.push_route import PushRoute
 from pabal.delivery.routing.quota import Quota
 from pabal.delivery.routing.route import Route
 from pabal.delivery.routing.routing_table import RoutingTable
-from pabal.delivery.routing.simulated_route import SimulatedRoute
 from pabal.delivery.routing.slots import (
     ProviderLimits,
     ProviderSlots,
@@ -20,12 +20,17 @@ from pabal.delivery.routing.slots import (
 )
 from pabal.delivery.send.policy import RuleFactory, SendPolicy
 from pabal.delivery.send.stage import SendStage
-from pabal.domain.messages import TEST_ROUTE, Lane
+from pabal.domain.messages import TEST_ROUTE, Channel, Lane
 from pabal.domain.shared_records import SharedRecord, decode_deliveries, recipient_count
 from pabal.domain.tenants import tenant_of
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
 from pabal.infra.rate_limits import RateLimit
 from pabal.keys.shares import CallerShares
+from pabal.providers.simulated import SimulatedProvider
+from pabal.providers.vendor import Vendor
+
+BuiltInProviders = Mapping[Channel, Callable[[Lane, Wiring], Vendor[Any]]]
+"""For each channel that Pabal delivers itself, what makes a lane's provider."""
 
 _TIME_TO_RECORD = 5
 """Seconds that a stopping consumer allows, after a call's time limit, for recording its result."""
@@ -35,7 +40,9 @@ _DELIVERIES = Parts(
 )
 
 
-async def add_send(wiring: Wiring, policy: Sequence[RuleFactory]) -> None:
+async def add_send(
+    wiring: Wiring, policy: Sequence[RuleFactory], built_in: BuiltInProviders
+) -> None:
     """Add a send consumer for each lane, under the rules that the `policy` factories make."""
     settings, backends = wiring.settings, wiring.backends
     provider_limits = {name: _provider_limits(wiring, name) for name in settings.providers}
@@ -45,9 +52,13 @@ async def add_send(wiring: Wiring, policy: Sequence[RuleFactory]) -> None:
     if settings.channels:
         await routing.refresh()  # First, so that an operator's zero holds from the start.
         wiring.repeat("routing", REFRESH_INTERVAL, routing.refresh)
-    for lane in wiring.lanes if settings.providers else ():
+    for lane in wiring.lanes:
         limits = settings.lanes[lane]
         routes = await _routes(wiring, lane, provider_limits, budgets, routing)
+        for channel, make_provider in built_in.items():
+            provider = make_provider(lane, wiring)
+            wiring.stack.push_async_callback(provider.close)
+            routes[channel] = DirectRoute(lane, provider, limits.concurrency)
         by_topic = {wiring.topics.send(lane, name): route for name, route in routes.items()}
         rules = [rule for make_rule in policy if (rule := await make_rule(lane, wiring))]
         stage = SendStage(lane, by_topic, SendPolicy(rules), wiring)
@@ -112,5 +123,6 @@ async def _routes(
         routes[channel] = ChannelRoute(
             lane, channel, all_slots, routing, ad_wording(settings), share_of
         )
-    routes[TEST_ROUTE] = SimulatedRoute(lane, cap)
+    # It shares nothing with the real routes, so it uses no vendor's rate and moves no breaker.
+    routes[TEST_ROUTE] = DirectRoute(lane, SimulatedProvider(TEST_ROUTE), cap)
     return routes

@@ -14,7 +14,9 @@ from pabal.settings import BadSettings, Settings
 async def check_credentials(settings: Settings) -> list[Finding]:
     if not settings.providers:
         fix = "Add a [providers.NAME] table. `pabal init` writes examples."
-        return [warning("providers", "none, so every message is refused", fix)]
+        return [
+            warning("providers", "none, so every message is refused but those to the inbox", fix)
+        ]
     return await asyncio.gather(*(_check(settings, name) for name in settings.providers))
 
 

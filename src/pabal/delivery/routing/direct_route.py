@@ -1,30 +1,26 @@
-"""The route of test keys' messages, whose only provider answers in place of a vendor.
-
-It has its own topics and shares nothing with the real routes, so test traffic uses no vendor's
-rate, moves no breaker and retires no device.
-"""
+"""The route of a provider inside Pabal, which has no weight, rate limit or breaker."""
 
 from typing import Any
 
 from pabal.consumer import Record
+from pabal.delivery.retry.rules import FailoverOptions
 from pabal.delivery.routing.route import Admission, Recheck, Route
 from pabal.delivery.routing.slots import ProviderLimits, ProviderSlots
 from pabal.delivery.routing.weights import Blocked
-from pabal.domain.messages import TEST_ROUTE, Delivery, Lane
+from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Outcome
 from pabal.domain.tenants import equal_shares
-from pabal.providers.simulated import SimulatedProvider
+from pabal.providers.vendor import Vendor
 
 
-class SimulatedRoute(Route[None]):
-    """Gives every delivery to `SimulatedProvider`, and learns nothing from its answers."""
+class DirectRoute(Route[None]):
+    """Gives every delivery to one provider, and learns nothing from its answers."""
 
     records_opt_outs = False
 
-    def __init__(self, lane: Lane, capacity: int) -> None:
+    def __init__(self, lane: Lane, provider: Vendor[Any], capacity: int) -> None:
         super().__init__(lane, width=1, share_of=equal_shares)
-        provider = SimulatedProvider(TEST_ROUTE)
-        self._slots = ProviderSlots(TEST_ROUTE, provider, ProviderLimits(quota=None), capacity)
+        self._slots = ProviderSlots(provider.name, provider, ProviderLimits(quota=None), capacity)
 
     async def admit(self, record: Record[Any], delivery: Delivery, recheck: Recheck) -> Admission:
         return await self._admit(None, record, delivery.message, recheck)
@@ -33,6 +29,10 @@ class SimulatedRoute(Route[None]):
         self, provider: str, delivery: Delivery, outcome: Outcome, began: float
     ) -> Outcome:
         return outcome
+
+    def failover_options(self, delivery: Delivery, failed: str, now: float) -> FailoverOptions:
+        """Outlast an outage: a real provider here fails only while a back end is unavailable."""
+        return FailoverOptions(others=0, others_up=0, in_outage=not delivery.message.test)
 
     def _review(
         self, provider: str, delivery: Delivery, outcome: Outcome, began: float, now: float
