@@ -15,7 +15,7 @@ from pabal.delivery.records import RecordBuilder
 from pabal.domain.receipts import ReceiptBatch, ReceivedReceipt, Ticket
 from pabal.framework.topics import Topics
 from pabal.providers.http import Response, Transport, exchange
-from pabal.providers.http.transport import MAX_ANSWER_BYTES
+from pabal.providers.http.exchange import MAX_ANSWER_BYTES
 from pabal.providers.korean.polling import ReceiptPoll
 from pabal.providers.nhn import codes
 from pabal.providers.nhn import reports as nhn

@@ -15,7 +15,7 @@ ACCOUNT, UNKNOWN = Verdict.ACCOUNT, Verdict.UNKNOWN
 NOW = 1_800_000_000
 
 
-def from_fcm(status, name, code=None, fields=(), head=b""):
+def from_fcm(status, name, code=None, fields=(), headers=()):
     details = []
     if code:
         kind = "type.googleapis.com/google.firebase.fcm.v1.FcmError"
@@ -25,7 +25,7 @@ def from_fcm(status, name, code=None, fields=(), head=b""):
         details.append({"@type": kind, "fieldViolations": [{"field": field} for field in fields]})
     message = "The registration token is not a valid FCM registration token"
     error = {"code": status, "message": message, "status": name, "details": details}
-    return fcm.classify(Response(status, json.dumps({"error": error}).encode(), head), NOW)
+    return fcm.classify(Response(status, json.dumps({"error": error}).encode(), headers), NOW)
 
 
 def from_apns(status, reason, **more):
@@ -68,7 +68,7 @@ def test_fcm_names_what_it_accepted():
 @pytest.mark.parametrize("status", [429, 503])
 @pytest.mark.parametrize("seconds", [0, 7])
 def test_fcms_retry_after_is_obeyed(status, seconds):
-    assert from_fcm(status, "", head=b"retry-after: %d\r\n" % seconds).retry_after == seconds
+    assert from_fcm(status, "", headers=((b"retry-after", b"%d" % seconds),)).retry_after == seconds
 
 
 @pytest.mark.parametrize(("subject", "alone"), [("device:abc", True), ("project:1", False)])
@@ -174,5 +174,5 @@ _JSON = st.recursive(
 )
 def test_junk_never_counts_as_sent_or_retires_a_token(status, body, retry_after):
     for vendor in (fcm, apns):
-        outcome = vendor.classify(Response(status, body, b"retry-after: " + retry_after), NOW)
+        outcome = vendor.classify(Response(status, body, ((b"retry-after", retry_after),)), NOW)
         assert outcome.verdict not in (SENT, DEAD)

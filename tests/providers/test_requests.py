@@ -2,6 +2,8 @@
 
 import copy
 import json
+import time
+from unittest.mock import ANY
 
 import pytest
 from msgspec.structs import replace
@@ -53,7 +55,7 @@ async def test_an_fcm_notification(received):
         "token": sent.address,
         "webpush": {"headers": {"Urgency": "high"}},
         "notification": {"title": "주문", "body": "On the way"},
-        "data": {"order": "1"},
+        "data": {"order": "1", "pabal_id": sent.message.id},
         "android": {"priority": "high", "notification": {"tag": sent.message.id}},
         "apns": {
             "headers": apple_headers(sent, "alert", "10") | {"apns-collapse-id": sent.message.id}
@@ -65,7 +67,7 @@ async def test_an_fcm_notification(received):
 def test_an_fcm_data_message(lane, priority):
     assert fcm_message(Content(data={"sync": "1"}), lane=lane, address="t") == {
         "token": "t",
-        "data": {"sync": "1"},
+        "data": {"sync": "1", "pabal_id": ANY},
         "android": {"ttl": "600s", "priority": priority},
         "webpush": {"headers": {"TTL": "600", "Urgency": priority}},
         "apns": {
@@ -133,7 +135,7 @@ async def test_fcm_overrides_are_merged_in_either_spelling(received):
     }
     sent = delivery(Content(data={"a": "1"}, collapse_key="ours", fcm=overrides))
     message = (await received(sent)).payload["message"]
-    assert message["data"] == {"a": "1", "camelKey": "2"}
+    assert message["data"] == {"a": "1", "camelKey": "2", "pabal_id": sent.message.id}
     assert message["android"]["collapse_key"] == "theirs"
     assert message["android"]["notification"] == {"tag": "ours", "channel_id": "orders"}
     assert message["apns"] == {
@@ -148,7 +150,10 @@ async def test_an_apns_alert(received, lane, priority):
     sent = delivery(Content("주문", "On the way", {"order": "1"}), lane=lane)
     push = await received(sent)
     assert push.token == sent.address
-    assert push.body == '{"aps":{"alert":{"title":"주문","body":"On the way"}},"order":"1"}'
+    assert push.body == (
+        '{"aps":{"alert":{"title":"주문","body":"On the way"}},"order":"1",'
+        f'"pabal_id":"{sent.message.id}"}}'
+    )
     assert push.headers == apple_headers(sent, "alert", priority) | {
         "apns-topic": "com.example.app",
         "apns-collapse-id": sent.message.id,
@@ -160,7 +165,7 @@ async def test_an_apns_alert(received, lane, priority):
 async def test_an_apns_background_push(received):
     sent = delivery(Content(data={"sync": "1"}))
     push = await received(sent)
-    assert push.payload == {"aps": {"content-available": 1}, "sync": "1"}
+    assert push.payload == {"aps": {"content-available": 1}, "sync": "1", "pabal_id": ANY}
     assert push.headers.items() >= apple_headers(sent, "background", "5").items()
     assert "apns-collapse-id" not in push.headers
 
@@ -179,7 +184,7 @@ async def test_apns_overrides_are_merged_and_never_lengthen_a_life(received, ask
     overrides = {"headers": {"apns-expiration": str(asked)}, "payload": {"aps": {"sound": "a"}}}
     sent = delivery(Content(body="x", collapse_key="주문 1", apns=overrides))
     push = await received(sent)
-    assert push.payload == {"aps": {"alert": {"body": "x"}, "sound": "a"}}
+    assert push.payload == {"aps": {"alert": {"body": "x"}, "sound": "a"}, "pabal_id": ANY}
     assert push.headers["apns-expiration"] == str(min(asked, int(sent.message.expires_at)))
     assert push.headers["apns-collapse-id"] == "주문 1"
 
@@ -201,6 +206,42 @@ async def test_the_largest_payload_is_the_vendors_own(received, provider, room):
     assert (refusal.value.field, refusal.value.code) == ("body", "payload_too_large")
     outcome = await provider.send(delivery(Content(body=body + "x")), LONG)
     assert outcome.verdict is Verdict.PERMANENT
+
+
+def app_data(push):
+    return push.payload["message"].get("data", {}) if "message" in push.payload else push.payload
+
+
+@pytest.mark.parametrize(("kind", "room"), [("fcm", 4096 - 39 - 40), ("apns", 4096 - 29 - 46)])
+async def test_the_message_id_is_left_out_only_when_it_does_not_fit(received, room):
+    fits, too_long = (delivery(Content(body="x" * size)) for size in (room, room + 1))
+    assert app_data(await received(fits))["pabal_id"] == fits.message.id
+    assert "pabal_id" not in app_data(await received(too_long))
+
+
+async def test_a_callers_own_pabal_id_is_kept(received):
+    push = await received(delivery(Content(data={"pabal_id": "theirs"})))
+    assert app_data(push)["pabal_id"] == "theirs"
+    assert push.body.count("pabal_id") == 1
+
+
+def test_the_message_id_is_also_in_data_that_replaces_the_common_data():
+    message = fcm_message(Content(fcm={"android": {"data": {"a": "1"}}}))
+    assert message["android"]["data"] == {"a": "1", "pabal_id": message["data"]["pabal_id"]}
+    assert "data" not in message["webpush"]
+
+
+async def test_pushes_that_share_content_keep_their_own_ids_lanes_and_expiries(received, kind):
+    content, soon = Content(body="100% %b {id}"), time.time() + 600
+    cases = [("realtime", soon), ("realtime", soon), ("bulk", soon), ("bulk", soon + 60)]
+    for lane, expires_at in cases:
+        sent = delivery(content, lane=lane, expires_at=expires_at)
+        push = await received(sent)
+        headers = push.payload["message"]["apns"]["headers"] if kind == "fcm" else push.headers
+        expected = apple_headers(sent, "alert", "10" if lane == "realtime" else "5")
+        assert headers.items() >= (expected | {"apns-collapse-id": sent.message.id}).items()
+        assert (push.token, app_data(push)["pabal_id"]) == (sent.address, sent.message.id)
+        assert content.body in push.body
 
 
 def refused_field(kind, content):

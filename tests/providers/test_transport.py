@@ -7,7 +7,8 @@ from time import monotonic
 import pytest
 
 from pabal.providers.http import Response, Transport, connection, exchange
-from pabal.providers.http.transport import MAX_ANSWER_BYTES, connections_wanted
+from pabal.providers.http.exchange import MAX_ANSWER_BYTES
+from pabal.providers.http.transport import connections_wanted
 from pabal.providers.http.window import MAX_STREAMS, SILENT_SWEEPS, Window
 from tests.providers.deliveries import LONG
 from tests.support.waiting import until
@@ -70,7 +71,7 @@ def post(transport):
     return lambda path, **options: transport.post(path, b"body", monotonic() + LONG, **options)
 
 
-async def test_gets_and_posts_take_turns_on_one_handle(transport, post, paths):
+async def test_gets_and_posts_take_turns_on_one_connection(transport, post, paths):
     for _ in range(2):
         assert (await transport.get("/list?page=2", monotonic() + LONG)).body == b"ok"
         assert (await post("/ok")).body == b"ok"
@@ -135,8 +136,8 @@ async def test_an_endless_answer_is_not_read(post):
     ],
 )
 def test_retry_after_is_seconds_or_a_date(value, seconds):
-    head = f"HTTP/2 429\r\nx-retry-after: 7\r\nRetry-After: {value}\r\n\r\n".encode()
-    assert Response(429, head=head).retry_after(now=60) == seconds
+    headers = ((b"x-retry-after", b"7"), (b"retry-after", value.encode()))
+    assert Response(429, headers=headers).retry_after(now=60) == seconds
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from pabal.providers.solapi import answers as solapi
 NUMBER = "01012345678"
 
 
-def answer(document, status=200, head=b""):
+def answer(document, status=200, headers=()):
     body = document if isinstance(document, bytes) else json.dumps(document).encode()
-    return Response(status, body, head)
+    return Response(status, body, headers)
 
 
 def cases(**listed):
@@ -175,7 +175,7 @@ def test_a_success_inside_a_failure_is_in_doubt(failure):
     [(200, "unknown"), (403, "account"), (429, "throttle"), (502, "unknown"), (503, "retry")],
 )
 def test_an_answer_that_is_not_the_vendors_is_judged_by_its_status(body, status, verdict):
-    response = answer(body, status, b"retry-after: 7\r\n")
+    response = answer(body, status, ((b"retry-after", b"7"),))
     expected = Outcome(Verdict(verdict), f"http_{status}", retry_after=7)
     assert solapi.classify(response, {"a": NUMBER}) == expected
     assert nhn.classify(response, SMS, ["a"], str) == expected

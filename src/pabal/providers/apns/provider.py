@@ -13,6 +13,7 @@ from pabal.providers.apns.settings import ApnsSettings, read_key
 from pabal.providers.http import Transport
 from pabal.providers.push import apple
 from pabal.providers.push.content import BUILD_ERRORS, unsendable
+from pabal.providers.push.prebuilt import PrebuiltRequests
 from pabal.providers.single_flight import SingleFlightRefresh
 from pabal.providers.vendor import PushAdapter
 
@@ -22,6 +23,7 @@ LEAST_TOKEN_LIFE = 20 * 60
 """Apple refuses a connection that changes its token sooner."""
 RECONNECT_INTERVAL = 30
 
+_SENT = Verdict.SENT
 _BAD_TOKEN = Outcome(Verdict.PERMANENT, "invalid_address")
 _ABOUT_THE_CONNECTION = ("IdleTimeout", "Shutdown", "TooManyProviderTokenUpdates")
 _ABOUT_THE_TOPIC = ("BadDeviceToken", "BadTopic", "DeviceTokenNotForTopic", "TopicDisallowed")
@@ -40,6 +42,9 @@ class Apns(PushAdapter[ApnsSettings]):
         self._key = read_key(settings.key_file)
         credentials.check_ca_file(settings.ca_file)
         self._transport = Transport(settings.origin, settings.ca_file)
+        self._requests = PrebuiltRequests(
+            lambda like, _: request.prebuild(like, settings.bundle_id)
+        )
         self._signed_at = -inf
         self._reconnected_at = -inf
         self._new_token = SingleFlightRefresh(self._reconnect_and_sign, cooldown=LEAST_TOKEN_LIFE)
@@ -56,10 +61,10 @@ class Apns(PushAdapter[ApnsSettings]):
         if not (request.is_token(delivery.address) and message.id.isalnum()):
             return _BAD_TOKEN
         try:
-            body, kind, overrides = request.build_body(message.content)
+            shared = self._requests.get(message)
         except BUILD_ERRORS as error:
             return unsendable(error)
-        headers = request.build_headers(delivery, kind, overrides, self.settings.bundle_id)
+        body, fields, apns_id = shared.for_delivery(delivery)
         # Apple checks a token's age against the wall clock, which can be set back.
         if not -60 < time() - self._signed_at < TOKEN_LIFE:
             self._sign()
@@ -69,17 +74,17 @@ class Apns(PushAdapter[ApnsSettings]):
             body,
             monotonic() + time_limit,
             message.expires_at,
-            [f"{name}: {value}".encode() for name, value in headers.items()],
+            fields=fields,
         )
         if isinstance(answer, Outcome):
             return answer
         if answer.status != 200 or answer.body:
             return self._handle_refusal(
-                answers.classify(answer, time()), kind, token_round, connection_round
+                answers.classify(answer, time()), shared.kind, token_round, connection_round
             )
         self._new_token.accepted(token_round)
         self._new_connection.accepted(connection_round)
-        return Outcome(Verdict.SENT, None, headers["apns-id"])
+        return Outcome(_SENT, None, apns_id)
 
     async def close(self) -> None:
         self._transport.close()

@@ -2,14 +2,63 @@
 
 import re
 
-from pabal.domain.messages import Content, Delivery, InvalidField
+from msgspec import Struct
+
+from pabal.domain.messages import Content, Delivery, InvalidField, Message
+from pabal.providers.http.exchange import Fields
 from pabal.providers.push import apple
 from pabal.providers.push import content as push
 from pabal.providers.push import overrides as rule
 from pabal.providers.push.overrides import Json
+from pabal.providers.push.prebuilt import ID_KEY, ID_PLACEHOLDER
 
 is_token = re.compile("[0-9a-f]{2,512}").fullmatch
 _OVERRIDES = rule.fields({"headers": apple.HEADERS, "payload": apple.PAYLOAD})
+_ID_MEMBER = f',"{ID_KEY}":"'.encode()
+_ID_BYTES = len(_ID_MEMBER) + len(ID_PLACEHOLDER) + 1
+
+
+class ApnsRequest(Struct, gc=False):
+    """The part of a request that all messages with one content, lane and expiry share."""
+
+    kind: str
+    """The push type."""
+    headers: Fields
+    body: bytes
+    """With `carries_id`, it stops where the message's id belongs."""
+    carries_id: bool
+    collapses_by_id: bool
+    apns_id: str | None
+    """The caller's own, if any."""
+
+    def for_delivery(self, delivery: Delivery) -> tuple[bytes, Fields, str]:
+        """Return the body, the headers and the `apns-id`, which is the same for every attempt."""
+        ours, apns_id = delivery.message.id, self.apns_id
+        if apns_id is None:
+            tail = delivery.id.to_bytes(8).hex()
+            apns_id = f"{ours[:8]}-{ours[8:12]}-{ours[24:28]}-{tail[:4]}-{tail[4:]}"
+        message_id = ours.encode()
+        own: Fields = ((b"apns-id", apns_id.encode()),)
+        if self.collapses_by_id:
+            own += ((b"apns-collapse-id", message_id),)
+        body = self.body + message_id + b'"}' if self.carries_id else self.body
+        return body, self.headers + own, apns_id
+
+
+def prebuild(message: Message, bundle_id: str) -> ApnsRequest:
+    """Build the request for a message whose id is `ID_PLACEHOLDER`. Raises `InvalidField`."""
+    content = message.content
+    body, kind, overrides = build_body(content)
+    headers = apple.headers(message, kind, overrides)
+    headers["apns-topic"] = bundle_id + apple.TOPIC_SUFFIXES[kind]
+    apns_id = headers.pop("apns-id", None)
+    if collapses_by_id := headers.get("apns-collapse-id") == ID_PLACEHOLDER:
+        del headers["apns-collapse-id"]
+    has_own_id = ID_KEY in (content.data or ()) or ID_KEY in overrides.get("payload", ())
+    if carries_id := not has_own_id and len(body) + _ID_BYTES <= push.MAX_PAYLOAD_BYTES:
+        body = body[:-1] + _ID_MEMBER
+    fields = tuple([(name.encode(), value.encode()) for name, value in headers.items()])
+    return ApnsRequest(kind, fields, body, carries_id, collapses_by_id, apns_id)
 
 
 def build_body(content: Content) -> tuple[bytes, str, Json]:
@@ -27,16 +76,6 @@ def build_body(content: Content) -> tuple[bytes, str, Json]:
     if len(body) > push.MAX_PAYLOAD_BYTES:
         raise push.too_large(content, len(body), "apns")
     return body, kind, overrides
-
-
-def build_headers(delivery: Delivery, kind: str, overrides: Json, bundle_id: str) -> dict[str, str]:
-    """Return the headers for push type `kind`. Every attempt has the same `apns-id`."""
-    headers = apple.headers(delivery.message, kind, overrides)
-    headers["apns-topic"] = bundle_id + apple.TOPIC_SUFFIXES[kind]
-    if "apns-id" not in headers:
-        ours, tail = delivery.message.id, f"{delivery.id:016x}"
-        headers["apns-id"] = f"{ours[:8]}-{ours[8:12]}-{ours[24:28]}-{tail[:4]}-{tail[4:]}"
-    return headers
 
 
 def _payload(content: Content, alert: dict[str, str], kind: str, overrides: Json | None) -> Json:

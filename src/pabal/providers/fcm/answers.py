@@ -8,6 +8,8 @@ from msgspec import Meta, Struct, field
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.http import Response, verdict_by_status
 
+SENT = Verdict.SENT
+"""Looked up once, since an enum's attributes are slow to read."""
 DEFAULT_THROTTLE = 60.0
 UNAUTHENTICATED = "UNAUTHENTICATED"
 """The code of any 401 that is about our own access token."""
@@ -67,7 +69,7 @@ def classify(response: Response, now: float) -> Outcome:
     try:
         if response.status == 200:
             name = _decode_accepted(response.body).name
-            return Outcome(Verdict.SENT, None, name[:200] if name.isprintable() else None)
+            return Outcome(SENT, None, name[:200] if name.isprintable() else None)
         error = _decode_refusal(response.body).error
     except (ValueError, RecursionError):
         error = _Error()

@@ -3,7 +3,7 @@
 from time import monotonic, time
 
 from pabal.domain.messages import Content, Delivery
-from pabal.domain.outcomes import Outcome, Verdict
+from pabal.domain.outcomes import Outcome
 from pabal.providers import credentials
 from pabal.providers.fcm import answers, request
 from pabal.providers.fcm.settings import FcmSettings, read_service_account
@@ -37,8 +37,8 @@ class Fcm(PushAdapter[FcmSettings]):
 
     async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
         began = monotonic()
-        deadline, halfway = began + time_limit, began + time_limit / 2
-        if began >= self._sign_in.renew_at and (failure := await self._sign_in.ensure(halfway)):
+        deadline, sign_in = began + time_limit, self._sign_in
+        if began >= sign_in.renew_at and (failure := await sign_in.ensure(began + time_limit / 2)):
             return failure
         try:
             body = request.build_body(delivery, time())
@@ -49,7 +49,7 @@ class Fcm(PushAdapter[FcmSettings]):
         if isinstance(answer, Outcome):
             return answer
         outcome = answers.classify(answer, time())
-        if outcome.verdict is Verdict.SENT:
+        if outcome.verdict is answers.SENT:
             self._new_token.accepted(token_round)
         elif outcome.code == answers.UNAUTHENTICATED:
             return self._new_token.refused(token_round, outcome.code, monotonic())

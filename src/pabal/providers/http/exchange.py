@@ -1,6 +1,5 @@
 """The transport's requests and responses, and the outcomes of a call that got no response."""
 
-import re
 from asyncio import Future
 from calendar import timegm
 from collections.abc import Callable
@@ -30,19 +29,24 @@ STREAM_RESET = Outcome(Verdict.UNKNOWN, "stream_reset")
 UNREADABLE = Outcome(Verdict.UNKNOWN, "unreadable_answer")
 ABANDONED = Outcome(Verdict.UNKNOWN, "closed")
 
-_RETRY_AFTER = re.compile(rb"^retry-after:(.*)$", re.IGNORECASE | re.MULTILINE)
+MAX_ANSWER_BYTES = 4 << 20
+
+Fields = tuple[tuple[bytes, bytes], ...]
+"""Headers, as pairs of a lower-case name and a value."""
 
 
 class Response(Struct, frozen=True, gc=False):
     status: int
     body: bytes = b""
-    head: bytes = b""
-    """The header lines, unparsed: few answers need them."""
+    headers: Fields = ()
+
+    def header(self, name: bytes) -> bytes:
+        """Return the value of the first header with this lower-case name, or else `b""`."""
+        return next((value.strip() for key, value in self.headers if key == name), b"")
 
     def retry_after(self, now: float) -> float | None:
         """Return the seconds that the Retry-After header asks for, or None if it is not valid."""
-        match = _RETRY_AFTER.search(self.head)
-        value = match[1].strip() if match else b""
+        value = self.header(b"retry-after")
         if value.isdigit():
             return float(value[:10])
         date = parsedate_tz(value.decode("latin-1"))
@@ -55,8 +59,9 @@ class Response(Struct, frozen=True, gc=False):
 
 
 class Request(Struct, gc=False):
-    url: str
+    path: str
     headers: list[bytes] | None
+    fields: Fields
     body: bytes | None
     """None for a GET."""
     leave_by: float
@@ -66,6 +71,11 @@ class Request(Struct, gc=False):
     """On the wall clock."""
     result: Future[Response | Outcome]
     wanted: Callable[[], bool] | None = None
+    answers_at_start: int = 0
+    """How many responses its connection had received when it left."""
+    head: Fields = ()
+    received: bytes | bytearray = b""
+    """These two are as much of an HTTP/2 response as has arrived."""
 
     def end(self, result: Response | Outcome) -> None:
         if not self.result.done():

@@ -7,24 +7,22 @@ from functools import cached_property
 from math import ceil, inf
 from pathlib import Path
 from time import monotonic, time
-from typing import Any
-
-import certifi
-import pycurl
 
 from pabal.domain.outcomes import Outcome
 from pabal.providers.http import exchange
-from pabal.providers.http.connection import Connection, Stream
-from pabal.providers.http.exchange import Request, Response
-from pabal.providers.http.multi import Multi
-from pabal.providers.http.origin import is_loopback
-from pabal.providers.http.window import MAX_STREAMS
+from pabal.providers.http.connection import Connection
+from pabal.providers.http.dialer import Dialer
+from pabal.providers.http.exchange import Fields, Request, Response
+from pabal.providers.http.headers import CommonHeaders
+from pabal.providers.http.window import MAX_STREAMS, SILENT_SWEEPS
 
 SWEEP_INTERVAL = 0.05
 IDLE_LIMIT = 600.0
 MAX_CONNECTIONS = 256
-MAX_ANSWER_BYTES = 4 << 20
 
+_BUSY = 200
+_WRITE_INTERVAL = 0.002
+"""With `_BUSY` requests in flight, new ones gather for this long, since each write is costly."""
 _SHORTAGE_LASTS = 2.0
 """For so many seconds after a lack of descriptors, a queue time-out is put down to that lack."""
 
@@ -32,21 +30,23 @@ _SHORTAGE_LASTS = 2.0
 class Transport:
     """Calls one origin, over HTTP/2 where the server has it. No request is written twice.
 
-    All connections share one multi handle, since libcurl parses the CA bundle once for each.
     Making a transport opens nothing; use it on one event loop.
     """
 
     def __init__(self, origin: str, ca_file: Path | None) -> None:
         self.headers: list[bytes] = []
         """Sent with every request, as they stand when it leaves. Replace the list to change it."""
-        self._origin = origin.rstrip("/")
-        self._options = _options(origin, ca_file)
-        self._multi = Multi(self._collect)
+        self._parsed_lines: list[bytes] | None = None
+        self._parsed = CommonHeaders([])
+        self._dialer = Dialer(origin, ca_file)
+        self._dialing: dict[asyncio.Task[None], tuple[Request, float]] = {}
+        """For each connection being opened, its first request and when it was begun."""
         self._connections: list[Connection] = []
         self._waiting: deque[Request] = deque()
         self._dispatch_soon: asyncio.Handle | None = None
         self._sweeper: asyncio.TimerHandle | None = None
         self._sweeping = False
+        self._write_at = -inf
         self._may_connect = True
         self._lacked_descriptors_at = -inf
         self._closed = False
@@ -63,6 +63,7 @@ class Transport:
         expires_at: float = inf,
         headers: list[bytes] | None = None,
         wanted: Callable[[], bool] | None = None,
+        fields: Fields = (),
     ) -> asyncio.Future[Response | Outcome]:
         """Queue a POST, and return a future of its response, or of an `Outcome` if none comes.
 
@@ -72,14 +73,15 @@ class Transport:
         or once cancelled. Nor does it leave the queue with half of its time gone, only to be cut
         off after the server has taken it. The caller vouches for `path` and the header lines.
         `wanted` is asked just before the first byte is written; a no counts as expiry.
+        `fields` are further headers, which cost less than lines since they are sent as they are.
         """
         result = self._loop.create_future()
         if self._closed:
             result.set_result(exchange.CLOSED)
             return result
-        url, halfway = self._origin + path, (monotonic() + deadline) / 2
+        path, halfway = self._dialer.path_prefix + path, (monotonic() + deadline) / 2
         self._waiting.append(
-            Request(url, headers, body, halfway, deadline, expires_at, result, wanted)
+            Request(path, headers, fields, body, halfway, deadline, expires_at, result, wanted)
         )
         if self._dispatch_soon is None:
             self._wake()
@@ -107,85 +109,84 @@ class Transport:
             if handle:
                 handle.cancel()
         self._fail_waiting(len(self._waiting), exchange.CLOSED)
+        for task in list(self._dialing):
+            self._stop_dialing(task, exchange.CLOSED)
         for connection in self._connections:
-            for stream in list(connection.streams):
-                self._cut(stream, exchange.ABANDONED if stream.left else exchange.CLOSED)
-            connection.close()
+            connection.close(exchange.ABANDONED)
         self._connections.clear()
-        self._multi.close()
 
     def _wake(self) -> None:
-        if self._dispatch_soon is None:
+        if self._dispatch_soon is not None or not self._waiting:
+            return
+        if (delay := self._write_at - monotonic()) > 0:
+            self._dispatch_soon = self._loop.call_later(min(delay, _WRITE_INTERVAL), self._dispatch)
+        else:
             self._dispatch_soon = self._loop.call_soon(self._dispatch)
 
     def _dispatch(self) -> None:
         self._dispatch_soon = None
         if not self._sweeping:
             self._sweep_later(busy=True)
-        corked = []
+        headers, late, in_flight = self._common_headers(), self._queue_timeout(), 0
         # Always in the same order, so that connections which the load does not need fall idle.
         for connection in self._connections:
-            if not self._waiting:
-                break
-            if self._fill(connection) > 1:
-                connection.cork(True)
-                corked.append(connection)
+            if self._waiting:
+                connection.fill(self._waiting, headers, late)
+            in_flight += len(connection.streams)
+        if in_flight >= _BUSY:
+            self._write_at = monotonic() + _WRITE_INTERVAL
         if self._waiting and self._may_connect:
             self._grow()
-        self._multi.run()
-        for connection in corked:
-            connection.cork(False)
-        self._collect()
 
-    def _fill(self, connection: Connection) -> int:
-        waiting, common, add = self._waiting, self.headers, self._multi.add
-        count = min(connection.room(), len(waiting))
-        if count <= 0:
-            return 0
-        connection.window.asked()
-        connection.used_at = monotonic()
-        for _ in range(count):
-            request = waiting.popleft()
-            add(connection.start(request, common + request.headers if request.headers else common))
-        return count
+    def _common_headers(self) -> CommonHeaders:
+        if self.headers != self._parsed_lines:
+            self._parsed_lines = self.headers.copy()
+            self._parsed = CommonHeaders(self._dialer.headers + self.headers)
+        return self._parsed
 
     def _grow(self) -> None:
         self._close_spent()
-        usable = [c for c in self._connections if c.window.size and not c.retired]
+        now = monotonic()
+        usable = [c for c in self._connections if c.capacity()]
         widths = [len(c.streams) for c in usable if c.window.answers]
-        opening = len(usable) - len(widths)
+        stalled = now - SILENT_SWEEPS * SWEEP_INTERVAL
+        opening = len(usable) - len(widths) + sum(at > stalled for _, at in self._dialing.values())
         wanted = connections_wanted(len(self._waiting) + opening, widths) - opening
-        for _ in range(min(wanted, len(self._waiting), MAX_CONNECTIONS - len(self._connections))):
-            self._connections.append(Connection(self._options))
-            self._fill(self._connections[-1])
+        allowed = MAX_CONNECTIONS - len(self._connections) - len(self._dialing)
+        for _ in range(min(wanted, len(self._waiting), allowed)):
+            request = self._waiting.popleft()
+            self._dialing[self._loop.create_task(self._connect(request))] = (request, now)
 
-    def _collect(self) -> None:
-        answered, failed = self._multi.finished()
-        for handle in answered:
-            stream = self._multi.remove(handle)
-            stream.request.end(stream.response())
-            stream.connection.answered(stream)
-        for handle, error, text in reversed(failed):
-            stream = self._multi.remove(handle)
-            self._fail(stream, stream.connection.failed(stream, error, text))
-        if (self._waiting and (answered or failed)) or self._multi.has_work():
-            self._wake()
-
-    def _fail(self, stream: Stream, outcome: Outcome | None) -> None:
-        if outcome is exchange.OUT_OF_DESCRIPTORS:
-            # It waits for room on an open connection, or for the next sweep to try again.
-            self._may_connect, self._lacked_descriptors_at, outcome = False, monotonic(), None
-        if outcome is None:
-            self._waiting.appendleft(stream.request)
+    async def _connect(self, request: Request) -> None:
+        """Open a connection, and send `request` as its first."""
+        dialed = await self._dialer.dial()
+        self._dialing = {task: its for task, its in self._dialing.items() if its[0] is not request}
+        if isinstance(dialed, Outcome):
+            self._connect_failed(request, dialed)
             return
-        if outcome is exchange.QUEUE_TIMEOUT:
-            outcome = self._queue_timeout()
-        stream.request.end(outcome)
-        if not stream.connection.established:
-            self._may_connect = False
-            # Those that waited for this connection would only knock on the same door.
-            if not any(c.established and not c.retired for c in self._connections):
-                self._fail_waiting(MAX_STREAMS, outcome)
+        connection = Connection(dialed, self._dialer.authority, self._wake)
+        self._connections.append(connection)
+        if not connection.capacity():
+            self._connect_failed(request, exchange.CONNECT_FAILED)
+            return
+        request.leave_by = request.deadline  # Or with slow connecting, none would ever leave.
+        connection.fill(deque([request]), self._common_headers(), exchange.CONNECT_TIMEOUT)
+        self._wake()
+
+    def _connect_failed(self, request: Request, outcome: Outcome) -> None:
+        self._may_connect = False  # Until the next sweep.
+        if outcome is exchange.OUT_OF_DESCRIPTORS:
+            self._lacked_descriptors_at = monotonic()
+            self._waiting.appendleft(request)
+            return
+        request.end(outcome)
+        # Those that waited for this connection would fail in the same way.
+        if all(connection.retired for connection in self._connections):
+            self._fail_waiting(MAX_STREAMS, outcome)
+
+    def _stop_dialing(self, task: asyncio.Task[None], outcome: Outcome) -> None:
+        task.cancel()
+        self._dialing.pop(task)[0].end(outcome)
 
     def _queue_timeout(self) -> Outcome:
         is_our_fault = monotonic() - self._lacked_descriptors_at < _SHORTAGE_LASTS
@@ -194,11 +195,6 @@ class Transport:
     def _fail_waiting(self, count: int, outcome: Outcome) -> None:
         for _ in range(min(count, len(self._waiting))):
             self._waiting.popleft().end(outcome)
-
-    def _cut(self, stream: Stream, outcome: Outcome) -> None:
-        self._multi.remove(stream.handle)
-        stream.connection.release(stream)
-        stream.request.end(outcome)
 
     def _sweep_later(self, busy: bool) -> None:
         if self._sweeper:
@@ -211,19 +207,20 @@ class Transport:
         """Time out the requests that are due before the next sweep, and close idle connections."""
         now = monotonic()
         self._sweep_waiting(now)
+        for task, (request, _) in list(self._dialing.items()):
+            if request.deadline <= now + SWEEP_INTERVAL:
+                self._stop_dialing(task, exchange.CONNECT_TIMEOUT)
         for connection in self._connections:
-            self._sweep_streams(connection, now + SWEEP_INTERVAL)
+            connection.window.swept()
+            connection.time_out(now + SWEEP_INTERVAL)
             connection.retired |= now - connection.used_at > IDLE_LIMIT
         self._close_spent()
         self._may_connect = True
-        busy = bool(self._waiting) or any(c.streams for c in self._connections)
+        busy = bool(self._waiting or self._dialing) or any(c.streams for c in self._connections)
         self._sweeping = False
         if busy or self._connections:
             self._sweep_later(busy)
-        if busy:
-            self._wake()
-        else:
-            self._multi.run()
+        self._wake()
 
     def _sweep_waiting(self, now: float) -> None:
         clock = time()
@@ -232,14 +229,8 @@ class Transport:
             request.end(exchange.EXPIRED if request.expires_at <= clock else late)
         self._waiting = deque([r for r in self._waiting if not r.result.done()])
 
-    def _sweep_streams(self, connection: Connection, horizon: float) -> None:
-        connection.window.swept()
-        for stream in connection.overdue(horizon):
-            self._cut(stream, exchange.TIMEOUT if stream.left else exchange.CONNECT_TIMEOUT)
-            connection.window.timed_out(stream.answers_at_start, len(connection.streams))
-
     def _close_spent(self) -> None:
-        for connection in [c for c in self._connections if c.is_spent()]:
+        for connection in [c for c in self._connections if not (c.streams or c.capacity())]:
             self._connections.remove(connection)
             connection.close()
 
@@ -254,20 +245,3 @@ def connections_wanted(requests: int, widths: list[int]) -> int:
     if_wide = ceil(requests / MAX_STREAMS)
     if_like_the_rest = ceil(requests * len(widths) / max(1, sum(widths)))
     return max(if_wide, min(if_like_the_rest, len(widths)))
-
-
-def _options(origin: str, ca_file: Path | None) -> dict[int, Any]:
-    options = {
-        pycurl.CAINFO: bytes(ca_file or Path(certifi.where())),
-        pycurl.CAPATH: None,  # Trust nothing else. A folder would also stop the bundle's caching.
-        pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_2TLS,
-        pycurl.NOSIGNAL: 1,
-        pycurl.TCP_KEEPALIVE: 1,
-        pycurl.MAXAGE_CONN: int(2 * IDLE_LIMIT),
-        pycurl.MAXFILESIZE: MAX_ANSWER_BYTES,
-        pycurl.USERAGENT: "pabal",
-        pycurl.UPLOAD_BUFFERSIZE: 16 << 10,  # The least; each request in flight has one.
-    }
-    if is_loopback(origin):
-        options[pycurl.PROXY] = ""  # Whatever `https_proxy` says.
-    return options

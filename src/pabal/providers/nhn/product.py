@@ -52,7 +52,6 @@ class NhnProduct(ABC):
         self._transport.headers = [
             f"x-secret-key: {secret_key}".encode(),
             b"content-type: application/json;charset=UTF-8",
-            b"expect:",
         ]
         self._batcher = RequestBatcher(self._post_batch)
         self.search = reports.SentMessageSearch(

@@ -12,9 +12,7 @@ LIST = "list"
 
 _WINDOW = 5.0
 _REALTIME_SHARE = 0.6
-_RETRY_AFTER = re.compile(
-    rb"^x-retry-after:[ \t]*([0-9]{1,9}(?:\.[0-9]+)?)\s*$", re.IGNORECASE | re.MULTILINE
-)
+_SECONDS = re.compile(rb"[0-9]{1,9}(\.[0-9]+)?")
 
 
 def call_limits(settings: SolapiSettings) -> dict[str, CallLimit]:
@@ -32,5 +30,5 @@ def retry_after(answer: Response | Outcome) -> float | None:
     """
     if isinstance(answer, Outcome) or answer.status != 429:
         return None
-    match = _RETRY_AFTER.search(answer.head)
-    return float(match[1]) if match else None
+    match = _SECONDS.fullmatch(answer.header(b"x-retry-after"))
+    return float(match[0]) if match else None

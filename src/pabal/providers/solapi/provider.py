@@ -50,7 +50,7 @@ class Solapi(Vendor[SolapiSettings]):
         secret = settings.webhook_secret
         self._webhook_secret_hash = secret and sha1(secret.encode()).hexdigest()
         self._transport = Transport(settings.url or ORIGIN, settings.ca_file)
-        self._transport.headers = [b"content-type: application/json", b"expect:"]
+        self._transport.headers = [b"content-type: application/json"]
         self._batcher = RequestBatcher(self._post, self._acquire_send)
         self.call_limits = limits.call_limits(settings)
 
