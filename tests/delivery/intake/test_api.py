@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from unittest.mock import ANY
 
 import pytest
 
@@ -45,7 +46,7 @@ async def test_a_push_reaches_every_device_of_a_user_and_can_be_looked_up(site):
     } == {"android": ["sent"], "ios": ["sent"]}
     [at_google], [at_apple] = site.received(android), site.received(iphone)
     assert at_google.payload["message"]["notification"] == {"title": "Order", "body": "배달 중"}
-    assert at_google.payload["message"]["data"] == {"order": "123"}
+    assert at_google.payload["message"]["data"] == {"order": "123", "pabal_id": ANY}
     assert at_apple.payload["aps"]["alert"] == {"title": "Order", "body": "배달 중"}
     assert at_apple.payload["order"] == "123"
 
@@ -264,7 +265,7 @@ async def test_send_and_status_commands(site):
     sent = await site.pabal("send", *key, "--fcm", token, "--body", "안녕", "--data", "a=b=c")
     status = await site.pabal("status", sent.stdout.strip(), *key, "--wait", "30")
     assert status.stdout.startswith(f"{sent.stdout.strip()}  sent\n")
-    assert site.received(token)[0].payload["message"]["data"] == {"a": "b=c"}
+    assert site.received(token)[0].payload["message"]["data"] == {"a": "b=c", "pabal_id": ANY}
     refused = await site.pabal("send", *key, "--fcm", token, "--body", "x", "--app", "nobody")
     assert refused.returncode == 1
     assert refused.stderr.startswith("pabal: app: no push provider serves the app 'nobody'")

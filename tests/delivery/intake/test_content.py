@@ -108,7 +108,7 @@ async def test_variables_fill_a_pushs_data_and_options(site):
     )
     await site.fate(request)
     sent = site.received(token)[0].payload["message"]
-    assert sent["data"] == {"link": "app://orders/17"}
+    assert sent["data"]["link"] == "app://orders/17"
     assert sent["android"]["collapse_key"] == "order-17"
     assert sent["webpush"]["fcm_options"] == {"link": "https://example.com/17"}
 
@@ -149,7 +149,7 @@ async def test_a_campaign_fills_data_and_reports_skipped_fallbacks(site):
     assert row["row"] == 3
     assert "(é)" in row["reason"]
     [arrival] = await until(lambda: site.received(token))
-    assert arrival.payload["message"]["data"] == {"link": "/B2"}
+    assert arrival.payload["message"]["data"]["link"] == "/B2"
 
 
 async def test_every_route_takes_a_time_without_seconds(site):

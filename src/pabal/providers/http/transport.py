@@ -79,6 +79,8 @@ class Transport:
         if self._closed:
             result.set_result(exchange.CLOSED)
             return result
+        if path[:1] != "/":
+            path = "/" + path
         path, halfway = self._dialer.path_prefix + path, (monotonic() + deadline) / 2
         self._waiting.append(
             Request(path, headers, fields, body, halfway, deadline, expires_at, result, wanted)
