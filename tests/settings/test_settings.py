@@ -105,7 +105,10 @@ def test_variables_of_kubernetes_and_of_the_commands_are_ignored(load):
         ('[providers.a]\ntype = "fcm"', "providers.a.credentials_file: is required"),
         (FCM + "colour = 1", "providers.my-android.colour:"),
         (FCM.replace("my-android", '"a b"'), "providers.a b:"),
-        (FCM + FCM.replace("my-android", "second"), "providers.second.app:"),
+        (
+            f"{FCM}default = true\n{FCM.replace('my-android', 'second')}default = true",
+            "providers.second.default:",
+        ),
         ("listen = ", "is not valid TOML"),
         ("# 설정".encode("cp949"), "is not UTF-8"),
     ],

@@ -57,6 +57,7 @@ def test_every_table_is_printed_and_push_alone_is_the_default(process):
         "alimtalk_secret_key sender_key webhook_secret url ca_file",
         "twilio": "type account_sid auth_token sender url ca_file",
         "mail": "type username password sender host port ca_file",
+        "web": "type key_file subject allowed_hosts ca_file",
     }
 
 

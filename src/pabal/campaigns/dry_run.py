@@ -23,6 +23,7 @@ from pabal.delivery.intake.contents import variables_of
 from pabal.delivery.intake.key_limits import check_destinations
 from pabal.delivery.intake.requests import MAX_RECIPIENTS
 from pabal.delivery.intake.validation import Templates, Validator, ValidRequest
+from pabal.domain.masking import masked
 from pabal.domain.messages import UNRESTRICTED, InvalidField, Reach, RecipientKind
 from pabal.domain.money import to_number
 from pabal.infra.request_fields import parameter
@@ -189,7 +190,8 @@ class _ReportBuilder:
                 reason = "; ".join(f"{each.field}: {each.detail}" for each in skipped)
                 self.report.skipped_fallback_rows.append(BadRow(entry.row, reason))
         if len(self.report.samples) < _SAMPLES:
-            sample = Sample(entry.row, {entry.kind: entry.to}, valid.targets[0].content)
+            shown = masked(entry.to) if entry.kind == "webpush" else entry.to
+            sample = Sample(entry.row, {entry.kind: shown}, valid.targets[0].content)
             self.report.samples.append(sample)
 
     def add_bad(self, row: int, reason: str) -> None:

@@ -7,17 +7,12 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec import Meta, Struct
 
-from pabal.domain.subscriptions import Subscription, from_base64url
+from pabal.domain.subscriptions import Subscription, from_base64url, split_endpoint
 
 MAX_ENDPOINT = 2048
 _MAX_TEXT = 2 * MAX_ENDPOINT
 _AUTH_SECRET_BYTES, _PUBLIC_KEY_BYTES = 16, 65
 
-# Stricter than a URL parser, so that no two parsers can disagree about the host.
-_split_endpoint = re.compile(
-    r"(https://[a-z0-9.-]{1,253}(?::[0-9]{1,5})?)(/[\w.~!$&'()*+,;=:%/?-]*)",
-    re.ASCII | re.IGNORECASE,
-).fullmatch
 _is_base64 = re.compile(r"[\w+/-]{1,100}={0,2}", re.ASCII).fullmatch
 
 
@@ -46,7 +41,7 @@ def subscription_token(text: str, _region: str) -> str:
     if len(text) > _MAX_TEXT:
         raise ValueError(f"a subscription is at most {_MAX_TEXT:,} characters")
     given = _read(text.strip())
-    parts = _split_endpoint(given.endpoint)
+    parts = split_endpoint(given.endpoint)
     if not parts or len(given.endpoint) > MAX_ENDPOINT:
         raise ValueError(f"endpoint must be an https URL of at most {MAX_ENDPOINT:,} characters")
     public_key = _key("p256dh", given.keys.p256dh, _PUBLIC_KEY_BYTES)

@@ -8,7 +8,7 @@ import typer
 from pabal.callers import cli as callers
 from pabal.campaigns import cli as campaigns
 from pabal.categories import cli as categories
-from pabal.cli import demo, doctor, init, offsets, plan, serve, simulator
+from pabal.cli import demo, doctor, init, offsets, plan, serve, simulator, vapid_keys
 from pabal.cli.errors import exit_on_expected_errors
 from pabal.consent import cli as consents
 from pabal.dead_letters import cli as dead_letters
@@ -38,6 +38,7 @@ app.command()(offsets.offsets)
 app.command()(simulator.simulator)
 app.command()(doctor.doctor)
 app.command()(plan.plan)
+app.command()(vapid_keys.vapid_keys)
 app.add_typer(keys.app, name="keys")
 app.add_typer(ingest.app, name="ingest")
 app.add_typer(campaigns.app, name="campaign")

@@ -22,6 +22,7 @@ from pabal.server.process import stop_on_signals
 from pabal.settings import BadSettings, Settings, load_settings
 from pabal.simulator import Simulators, faults
 from pabal.simulator.simulators import as_toml
+from pabal.simulator.webpush import SimulatedBrowser
 
 _USER = "u-17"
 _PUSH = {"channel": "push", "title": "Order update", "body": "Your rider is on the way"}
@@ -30,7 +31,7 @@ _REFUSED_NUMBER = "+821020000001"
 _DEAD_TOKEN = secrets.token_hex(32)
 _CODE = {"channel": "sms", "body": "[Pabal] 인증번호는 481516입니다."}
 _TOUR = {
-    "A user with an Android phone and an iPhone": _PUSH | {"to": [{"user": _USER}]},
+    "A user with an Android phone, an iPhone and a browser": _PUSH | {"to": [{"user": _USER}]},
     "FCM fails once, and the push is retried": _PUSH | {"to": [{"fcm": _BUSY_TOKEN}]},
     "The app was uninstalled": _PUSH | {"to": [{"apns": _DEAD_TOKEN}]},
     "A user with no device gets a text instead": (
@@ -57,15 +58,18 @@ async def run_demo(address: str | None) -> None:
         async with Simulators(Path(scratch, "simulators"), keep=10_000) as vendors:
             _inject_faults(vendors)
             config = Path(scratch, "pabal.toml")
-            providers = vendors.providers("android", "ios", "solapi", "nhn", "mail")
+            providers = vendors.providers("android", "ios", "solapi", "nhn", "mail", "web")
             providers["solapi"]["weight"], providers["nhn"]["weight"] = 1_000_000, 1
             config.write_text(_SETTINGS + as_toml(providers))
             settings, listener = _listening(config, address)
             with listener:
-                await _serve(settings, listener, stop)
+                browser = SimulatedBrowser().subscription(vendors.webpush.url)
+                await _serve(settings, listener, stop, browser)
 
 
-async def _serve(settings: Settings, listener: socket.socket, stop: asyncio.Event) -> None:
+async def _serve(
+    settings: Settings, listener: socket.socket, stop: asyncio.Event, browser: object
+) -> None:
     url = f"http://{settings.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
     async with open_platform(settings, listener) as platform:
         async with open_database(settings) as database:
@@ -77,7 +81,7 @@ async def _serve(settings: Settings, listener: socket.socket, stop: asyncio.Even
         serving = asyncio.create_task(platform.run(close))
         serving.add_done_callback(lambda _: stop.set())
         try:
-            await asyncio.to_thread(_tour, url, key)
+            await asyncio.to_thread(_tour, url, key, browser)
             await _trickle_until(stop, url, traffic_key)
         finally:
             close.set()
@@ -115,11 +119,15 @@ def _listening(config: Path, address: str | None) -> tuple[Settings, socket.sock
         return _listening(config, "127.0.0.1:0")
 
 
-def _tour(url: str, key: str) -> None:
+def _tour(url: str, key: str, browser: object) -> None:
     """Send the example messages, and print their timelines and how to go on from there."""
     typer.secho("Pabal is running against simulated vendors.", bold=True)
     with closing(Remote(url, key)) as remote:
-        for device in ({"fcm": secrets.token_urlsafe(48)}, {"apns": secrets.token_hex(32)}):
+        for device in (
+            {"fcm": secrets.token_urlsafe(48)},
+            {"apns": secrets.token_hex(32)},
+            {"webpush": browser},
+        ):
             remote.call("POST", f"/v1/users/{_USER}/devices", device)
         remote.call("PUT", "/v1/users/u-18", {"phone": "010-2000-0000"})
         requests = list(_TOUR.values())

@@ -36,6 +36,7 @@ from pabal.dead_letters.rules import (
     Selection,
 )
 from pabal.domain.messages import TEST_ROUTE, Delivery
+from pabal.domain.subscriptions import device_identity
 from pabal.history.erasure import ANY_APP, Recipient, erased_at, erasure_times
 from pabal.history.rows import HistoryRows
 from pabal.holds.store import cancelled_among
@@ -177,7 +178,7 @@ class DeadLetterStore:
     async def erase(self, app: str, user: str, addresses: Collection[str]) -> None:
         """Erase an app's dead letters to a user or these addresses. None can be replayed."""
         theirs = (_columns.user_digest == digest(app, user)) | _columns.address_digest.in_(
-            [digest(app, address) for address in addresses]
+            [digest(app, device_identity(address)) for address in addresses]
         )
         await self._database.change(_erasing(theirs))
 
@@ -248,7 +249,7 @@ def _row(arrival: NewDeadLetter, keep_for: float) -> tuple[object, ...]:
     if delivery:
         message = delivery.message
         user = digest(message.app, message.to) if message.kind == "user" else None
-        address = digest(message.app, delivery.address)
+        address = digest(message.app, device_identity(delivery.address))
     elif original.refusal and (named := original.refusal.recipient_digests):
         address = named[0] if len(named) == 1 else _SEVERAL_RECIPIENTS
     fields = (escape(field) if isinstance(field, str) else field for field in astuple(letter))

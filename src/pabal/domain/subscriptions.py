@@ -1,7 +1,15 @@
 """A browser's Web Push subscription, and the one string that holds it as a device token."""
 
+import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import NamedTuple, Self
+
+# Stricter than a URL parser, so that no two parsers can disagree about the host.
+split_endpoint = re.compile(
+    r"(https://[a-z0-9.-]{1,253}(?::[0-9]{1,5})?)(/[\w.~!$&'()*+,;=:%/?-]*)",
+    re.ASCII | re.IGNORECASE,
+).fullmatch
+"""Matches a valid endpoint. The groups are its origin, and its path with any query."""
 
 
 class Subscription(NamedTuple):
@@ -22,6 +30,8 @@ class Subscription(NamedTuple):
     def from_token(cls, token: str) -> Self:
         """Read the stored form. Raises `ValueError`."""
         public_key, auth_secret, endpoint = token.split(" ")
+        if not split_endpoint(endpoint):
+            raise ValueError("the endpoint is not an https URL")
         return cls(from_base64url(public_key), from_base64url(auth_secret), endpoint)
 
 

@@ -15,7 +15,7 @@ from pabal.domain.messages import DEFAULT_APP, InvalidField, RecipientKind
 from pabal.framework.topics import Topics
 from pabal.infra.json_documents import has_too_many_values
 from pabal.infra.problem_body import ProblemBody
-from pabal.infra.sql.columns import digest, recipient_digest
+from pabal.infra.sql.columns import as_json, digest, recipient_digest
 from pabal.ingest.records import RequestRecord
 from pabal.log import Log, Produce, RecordRefused
 from pabal.settings import Settings
@@ -81,9 +81,13 @@ class RefusalWriter:
         for recipient in to:
             given = recipient if isinstance(recipient, dict) else {}
             named = [(k, given[k]) for k in get_args(RecipientKind) if given.get(k) is not None]
-            if len(named) != 1 or not isinstance(named[0][1], str):
+            if len(named) != 1:
                 return ()
             kind, text = named[0]
+            if kind == "webpush" and isinstance(text, dict):
+                text = as_json(text)
+            if not isinstance(text, str):
+                return ()
             try:
                 digests.add(recipient_digest(kind, self._recipients.address(kind, text)))
             except InvalidField:

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 
 from pabal.channels.recipients import RecipientParser
 from pabal.domain.messages import DEFAULT_APP, Channel, InvalidField, Lane, RecipientKind
+from pabal.domain.subscriptions import split_endpoint
 from pabal.infra.request_fields import Label, RequestBody
 from pabal.keys.rules import Budget, KeyName, Limits, Rate, Scope, Share
 
@@ -91,6 +92,8 @@ def _apps(request: KeyRequest, recipients: RecipientParser) -> frozenset[str] | 
 
 def _address(text: str, recipients: RecipientParser) -> str:
     """Return the canonical spelling of an address, whose kind is told from its form."""
+    if split_endpoint(text):  # A Web Push subscription is known by its endpoint.
+        return text
     kind: RecipientKind = "fcm"
     if "@" in text:
         kind = "email"

@@ -13,6 +13,7 @@ GROUP = "pabal.providers"
 _BUILT_IN = {
     "fcm": "pabal.providers.fcm:Fcm",
     "apns": "pabal.providers.apns:Apns",
+    "webpush": "pabal.providers.webpush:WebPush",
     "solapi": "pabal.providers.solapi:Solapi",
     "nhn": "pabal.providers.nhn:Nhn",
     "twilio": "pabal.providers.twilio:Twilio",

@@ -157,13 +157,13 @@ def _check(settings: Settings) -> None:
             raise InvalidField("console.oidc.redirect_url", "is required, unless public_url is set")
         for app in sorted(oidc.roles.marketed_apps - settings.apps):
             raise InvalidField("console.oidc.roles.marketer", f"{app!r} is not a known app")
-    served: dict[tuple[str, str], str] = {}
+    defaults: dict[tuple[str, str], str] = {}
     for name, adapter, provider in settings.push_providers:
         kind = adapter.device_kind
         if name in get_args(Channel):
             raise InvalidField(
                 f"providers.{name}", "is a channel's name, and would share its topics"
             )
-        if (other := served.setdefault((provider.app, kind), name)) != name:
-            reason = f"app {provider.app!r} already has the {kind} provider {other!r}"
-            raise InvalidField(f"providers.{name}.app", reason)
+        if provider.default and (other := defaults.setdefault((provider.app, kind), name)) != name:
+            reason = f"app {provider.app!r} already has the default {kind} provider {other!r}"
+            raise InvalidField(f"providers.{name}.default", reason)

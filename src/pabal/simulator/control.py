@@ -15,10 +15,11 @@ from pabal.simulator.http1 import Http1
 from pabal.simulator.messages import JSON_TYPE, HttpRequest, HttpResponse
 from pabal.simulator.opsgenie import OpsgenieSimulator
 from pabal.simulator.server import Simulator
+from pabal.simulator.webpush import SimulatedBrowser, WebPushRules
 
 _ROUTES = (
-    "GET /VENDOR, GET /VENDOR/received, POST /VENDOR/faults, DELETE /VENDOR/faults"
-    " and GET /opsgenie/alerts"
+    "GET /VENDOR, GET /VENDOR/received, POST /VENDOR/faults, DELETE /VENDOR/faults,"
+    " GET /opsgenie/alerts and GET /webpush/subscription"
 )
 
 
@@ -81,6 +82,8 @@ def _route(simulator: Simulator, request: HttpRequest, resource: str, query: str
             )
         case "GET", "alerts" if isinstance(simulator, OpsgenieSimulator):
             return _json(200, simulator.alerts)
+        case "GET", "subscription" if simulator.name == WebPushRules.name:
+            return _json(200, SimulatedBrowser().subscription(simulator.url))
         case "POST", "faults":
             simulator.inject(json.decode(request.body, type=Fault))
         case "DELETE", "faults":

@@ -33,9 +33,11 @@ class Credentials:
         self.ca_file = folder / "ca.pem"
         self.service_account_file = folder / "service-account.json"
         self.apns_key_file = folder / "AuthKey.p8"
+        self.vapid_key_file = folder / "vapid.pem"
         self._authority = _authority(self.ca_file, folder / "ca-key.pem")
         self.service_account_key = _service_account_key(self.service_account_file)
-        self.apns_key = _apns_key(self.apns_key_file)
+        self.apns_key = _p256_key(self.apns_key_file)
+        self.vapid_key = _p256_key(self.vapid_key_file)
 
     def write_service_account(self, token_uri: str) -> None:
         """Write FCM's service account file. Done at each start, since it names the port."""
@@ -83,7 +85,7 @@ def _service_account_key(path: Path) -> rsa.RSAPrivateKey:
     return key
 
 
-def _apns_key(path: Path) -> ec.EllipticCurvePrivateKey:
+def _p256_key(path: Path) -> ec.EllipticCurvePrivateKey:
     if not path.exists():
         _write_secret(path, _pem(ec.generate_private_key(ec.SECP256R1())))
     try:

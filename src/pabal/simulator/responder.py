@@ -103,7 +103,7 @@ class PushResponder(BaseResponder):
         if request.path == self.vendor.token_path:
             return self._plan_exchange(request, now)
         reading = self.vendor.read(request, session, now)
-        body = request.body.decode(errors="replace")
+        body = reading.body or request.body.decode(errors="replace")
         self.record.counts.requests += 1
         push = Received(
             self.vendor.name,

@@ -17,17 +17,18 @@ from pabal.simulator.texts.nhn_alimtalk import NhnAlimTalkRules
 from pabal.simulator.texts.nhn_sms import NhnSmsRules
 from pabal.simulator.texts.responder import TextResponder
 from pabal.simulator.texts.server import TextSimulator
+from pabal.simulator.webpush import SUBJECT, WebPushRules
 
 
 class Simulators:
     """Runs every vendor's simulator on loopback, for the length of an `async with` block.
 
     The certificate authority and the keys are kept in `folder` and reused. FCM listens on `port`,
-    and APNs, Solapi, NHN Cloud, Twilio, SMTP and Opsgenie on the next ones; with 0, each takes a
-    free port. `keep` caps each vendor's record.
+    and APNs, Solapi, NHN Cloud, Twilio, SMTP, Opsgenie and Web Push on the next ones; with 0, each
+    takes a free port. `keep` caps each vendor's record.
     """
 
-    ALL: ClassVar = ("android", "ios", "solapi", "nhn", "twilio", "mail")
+    ALL: ClassVar = ("android", "ios", "solapi", "nhn", "twilio", "mail", "web")
     """The name of every provider's table."""
     DEFAULT: ClassVar = ("android", "ios")
 
@@ -51,6 +52,10 @@ class Simulators:
         """Those that take messages."""
         self.opsgenie = OpsgenieSimulator(seed, keep)
         self.served = {**self.vendors, self.opsgenie.name: self.opsgenie}
+        # Last, so that the others keep their ports.
+        self._webpush_rules = WebPushRules(self.credentials)
+        self.webpush = Simulator(PushResponder(self._webpush_rules, seed, keep))
+        self.vendors[self.webpush.name] = self.served[self.webpush.name] = self.webpush
         self._port = port
         self._servers = AsyncExitStack()
 
@@ -60,6 +65,7 @@ class Simulators:
                 port = self._port + offset if self._port else 0
                 tls = self.credentials.server_context(simulator.protocols)
                 await servers.enter_async_context(simulator.serving(port, tls))
+            self._webpush_rules.origin = self.webpush.url
             token_uri = f"{self.fcm.url}{FcmRules.token_path}"
             self._fcm_rules.issuer.audiences.append(token_uri)
             self.credentials.write_service_account(token_uri)
@@ -100,6 +106,12 @@ class Simulators:
             "nhn": {**nhn.SETTINGS, "url": self.nhn.url},
             "twilio": {**twilio.SETTINGS, "url": self.twilio.url},
             "mail": {**smtp.SETTINGS, "host": HOST, "port": self.smtp.port},
+            "web": {
+                "type": "webpush",
+                "key_file": str(credentials.vapid_key_file),
+                "subject": SUBJECT,
+                "allowed_hosts": [f"{HOST}:{self.webpush.port}"],
+            },
         }
 
     def providers_toml(self, *names: str) -> str:

@@ -26,6 +26,8 @@ class CheckedPush(Struct, gc=False):
     token: str | None = None
     headers: dict[str, str] = {}
     """Those worth recording."""
+    body: str | None = None
+    """What to record in place of the request's body, if that is encrypted."""
 
 
 class SimulatedVendorRules(ABC):

@@ -19,6 +19,7 @@ _HEADINGS: dict[RecipientKind, str] = {
     "user": "user userid 사용자 사용자id 사용자아이디 회원id 회원아이디 회원번호 아이디",
     "fcm": "fcm fcmtoken fcm토큰",
     "apns": "apns apnstoken apns토큰",
+    "webpush": "webpush subscription",
 }
 """Known headings, normalized. Google Contacts exports "Phone 1 - Value"."""
 _ANY_RECIPIENT = {"to", "recipient"}

@@ -31,6 +31,8 @@ def send(
     user: Annotated[str | None, typer.Option(help="Send to all of this user's devices.")] = None,
     fcm: Annotated[str | None, typer.Option(help="Send to this FCM token.")] = None,
     apns: Annotated[str | None, typer.Option(help="Send to this APNs token.")] = None,
+    webpush: Annotated[str | None, typer.Option(help="Send to this subscription, in JSON.")] = None,
+    provider: Annotated[str | None, typer.Option(help="The token's, if not the default.")] = None,
     phone: Annotated[str | None, typer.Option(help="Send to this number.")] = None,
     email: Annotated[str | None, typer.Option(help="Send to this address.")] = None,
     title: str | None = None,
@@ -58,14 +60,14 @@ def send(
     from pabal.domain.messages import RecipientKind
     from pabal.framework.cli.remote import Remote
 
-    recipient = _given(user=user, fcm=fcm, apns=apns, phone=phone, email=email)
+    recipient = _given(user=user, fcm=fcm, apns=apns, webpush=webpush, phone=phone, email=email)
     if len(recipient) != 1:
-        fail("give one of --user, --fcm, --apns, --phone and --email")
+        fail("give one of --user, --fcm, --apns, --webpush, --phone and --email")
     request = _given(
         channel=channel or channels_for(cast(RecipientKind, next(iter(recipient))))[0],
         lane=lane,
         app=app,
-        to=recipient,
+        to=recipient | _given(provider=provider),
         title=title,
         body=body,
         template=template,

@@ -1,10 +1,8 @@
 """Builds FCM requests. No I/O."""
 
-from hashlib import blake2b
-
 from pabal.domain.messages import Content, Delivery, Message
 from pabal.providers.fcm import schema
-from pabal.providers.push import apple
+from pabal.providers.push import apple, web
 from pabal.providers.push import content as push
 from pabal.providers.push.overrides import Json, merged
 from pabal.providers.push.prebuilt import ID_KEY, ID_PLACEHOLDER, PrebuiltRequests
@@ -92,22 +90,13 @@ def _default_message(message: Message, ttl: int, alert: Json, tagged: bool, apns
     if tagged:
         # A resend then replaces the first copy.
         android["notification"] = {"tag": content.collapse_key or message.id}
-    webpush = _webpush(message, ttl)
+    webpush: Json = {"headers": web.headers(message, ttl)}  # In case the token is a browser's.
     built: Json = {"android": android, "apns": apns, "webpush": webpush}
     if alert:
         built["notification"] = alert
     if content.data:
         built["data"] = content.data
     return built
-
-
-def _webpush(message: Message, ttl: int) -> Json:
-    """Return the Web Push headers (RFC 8030), in case the token is a browser's."""
-    headers = {"TTL": str(ttl), "Urgency": "high" if message.lane == "realtime" else "normal"}
-    if key := message.content.collapse_key:
-        # A topic has at most 32 URL-safe characters, and a collapse key may have any.
-        headers["Topic"] = blake2b(key.encode(), digest_size=16).hexdigest()
-    return {"headers": headers}
 
 
 def _apns(message: Message, kind: str, overrides: Json) -> Json:
