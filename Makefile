@@ -1,10 +1,11 @@
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
 OLDEST_KAFKA := .cache/confluent-kafka-2.6.0
+BIOME := .cache/node/node_modules/.bin/biome
 # It fills two cores by itself, and would starve the tests beside it.
 SHORT_CHAOS := tests/chaos/test_short.py
 
-.PHONY: run test test-oldest-kafka test-versions lint cluster chaos soak bench services
+.PHONY: run test test-oldest-kafka test-versions lint lint-js format-js cluster chaos soak bench services
 .NOTPARALLEL:
 
 # The embedded platform with simulated vendors. Needs only Python 3.11 or later.
@@ -29,11 +30,20 @@ test-oldest-kafka: services .venv/dev.stamp $(OLDEST_KAFKA)
 test-versions: services .venv/dev.stamp
 	scripts/test-versions
 
-lint: .venv/dev.stamp
+lint: .venv/dev.stamp lint-js
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The console's JavaScript. Needs Node.js, which `make run` does not.
+lint-js:
+	@scripts/install-node-tools
+	$(BIOME) ci --error-on-warnings
+
+format-js:
+	@scripts/install-node-tools
+	$(BIOME) check --write --error-on-warnings
 
 # Pabal on local Kafka, Redis, PostgreSQL and the simulators, until Ctrl-C.
 cluster: services .venv/dev.stamp

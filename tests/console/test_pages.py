@@ -1,13 +1,14 @@
 """Each page's main action in Chromium. Whatever comes from outside holds markup."""
 
-import csv
 import re
+from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
 import pytest
 from playwright.async_api import expect
 
 from pabal.simulator import faults
+from tests.console.browser import agree, downloaded, figure, fill_in, press, shows, sign_in_as
 from tests.support.site import fcm_token, phone, push, text
 from tests.support.store import open_store
 from tests.support.waiting import until
@@ -16,51 +17,19 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 MARKUP = "<blink>안녕</blink>"
 
 
-async def press(scope, name):
-    await scope.get_by_role("button", name=name, exact=True).first.click()
-
-
-async def agree(page, name, verb):
-    await press(page, name)
-    await press(page.get_by_role("dialog"), verb)
-
-
-async def fill_in(page, **values):
-    for label, value in values.items():
-        control = page.get_by_label(label.replace("_", " "), exact=True)
-        is_menu = await control.evaluate("control => control.tagName == 'SELECT'")
-        await (control.select_option(label=value) if is_menu else control.fill(value))
-
-
-async def shows(page, *texts):
-    for expected in texts:
-        await expect(page.get_by_role("main")).to_contain_text(expected)
-
-
-def figure(page, name):
-    return page.locator(".figures div", has=page.get_by_text(name, exact=True)).locator("dd")
-
-
-async def downloaded(page, name):
-    async with page.expect_download() as waiting:
-        await page.get_by_role("link", name=name).click()
-    file = await (await waiting.value).path()
-    return list(csv.DictReader(file.read_text("utf-8-sig").splitlines()))
-
-
 async def test_signing_in_by_keyboard_keeps_the_page_asked_for(visitor, site):
     visitor.expected_errors = ["401"]
     await visitor.goto("/#/holds")
-    await expect(visitor.get_by_label("Admin API key")).to_be_focused()
+    await expect(visitor.get_by_label("API key")).to_be_focused()
     await visitor.keyboard.type("wrong\n")
     await expect(visitor.get_by_role("alert")).to_have_text("This API key is unknown or revoked.")
-    await fill_in(visitor, Admin_API_key=site.key)
+    await fill_in(visitor, API_key=site.key)
     await visitor.keyboard.press("Enter")
     await shows(visitor, "Nothing is held")
     assert await visitor.evaluate("document.cookie + JSON.stringify(localStorage)") == "{}"
 
     await press(visitor, "Sign out")
-    await expect(visitor.get_by_label("Admin API key")).to_be_visible()
+    await expect(visitor.get_by_label("API key")).to_be_visible()
     assert await visitor.context.cookies() == []
 
 
@@ -106,7 +75,7 @@ async def test_a_test_send_shows_its_fate_with_the_vendors_words_as_text(page, s
     await fill_in(page, Send_to="FCM token", Recipient=fcm_token(), Body=MARKUP)
     await page.get_by_label("Keep the content").check()
     await press(page, "Send")
-    await shows(page, "android failed for now", MARKUP, "android took it")
+    await shows(page, "android failed for now", MARKUP, "android accepted it")
     await page.get_by_role("link", name="Open this message").click()
     await expect(page.locator(".bubble")).to_have_text(MARKUP)
 
@@ -152,7 +121,7 @@ async def test_a_dry_run_says_which_rows_skip_a_fallback(page, site):
     await shows(page, "will be skipped for 1 of the recipients", "U+00E9 (é)")
 
 
-async def test_search_goes_on_page_by_page(page, site):
+async def test_search_goes_on_page_by_page_and_back_keeps_the_pages(page, site):
     request = push({"fcm": fcm_token()}, reference="many", lane="bulk")
     for message_id in await site.send(*[request] * 5):
         await site.timeline(message_id)
@@ -160,6 +129,11 @@ async def test_search_goes_on_page_by_page(page, site):
     await press(page, "Show more")
     await expect(page.locator("tbody tr")).to_have_count(5)
     await expect(page.get_by_role("button", name="Show more")).to_have_count(0)
+
+    await page.locator("tbody").get_by_role("link").last.click()
+    await shows(page, "Timeline")
+    await page.go_back()
+    await expect(page.locator("tbody tr")).to_have_count(5)
 
 
 async def test_a_hold_counts_what_it_catches_and_asks_before_it_ends(page, site):
@@ -218,6 +192,10 @@ async def test_dead_letters_are_replayed_after_a_dry_run(page, site):
         await site.timeline(message_id)
     site.vendors.fcm.heal()
 
+    await page.goto("/console/#/dead-letters?limit=1")
+    await press(page, "Show more")
+    await expect(page.get_by_role("row", name="Order ·")).to_have_count(2)
+
     await page.goto("/console/#/dead-letters")
     cause = page.get_by_role("row", name="Replay")
     await expect(cause.get_by_role("cell").nth(1)).to_have_text("2")
@@ -225,6 +203,10 @@ async def test_dead_letters_are_replayed_after_a_dry_run(page, site):
     await press(cause, "Replay…")
     await expect(page.get_by_role("dialog")).to_contain_text("To be sent again2")
     assert [len(site.received(token)) for token in tokens] == [2, 2]
+    await fill_in(page, Messages_a_second="")
+    await press(page, "Replay them")
+    await expect(page.locator("dialog[open] input:invalid")).to_be_focused()
+    await fill_in(page, Messages_a_second="50")
     await press(page, "Replay them")
     await shows(page, "No dead letters", "2 sent again")
     for message_id in ids:
@@ -266,17 +248,121 @@ async def test_a_campaign_is_paused_resumed_and_cancelled(page):
     await expect(page.locator(".page-head .badge")).to_have_text("cancelled")
 
 
-async def test_every_page_fits_a_phone_and_labels_its_controls(page):
+@pytest.mark.parametrize("locale", ["en-US", "ko-KR"])
+async def test_every_page_fits_a_phone_and_labels_its_controls(page, locale):
     await page.set_viewport_size({"width": 375, "height": 700})
     await page.goto("/console/")
-    await shows(page, "Overview")
-    for link in await page.get_by_role("navigation", name="Pages").get_by_role("link").all():
+    await expect(page.locator(".sidebar nav a").first).to_be_visible()
+    await expect(page.locator("html")).to_have_attribute("lang", locale[:2])
+    for link in await page.locator(".sidebar nav a").all():
         await link.click()
         await expect(page.get_by_role("heading", level=1)).to_have_text(await link.inner_text())
         await expect(page.locator(".loading")).to_have_count(0)
         assert await page.evaluate("document.documentElement.scrollWidth") == 375
         controls = page.locator("input, select, textarea")
         assert await controls.evaluate_all("all => all.every(one => one.labels.length)")
+
+
+@pytest.mark.parametrize("locale", ["ko-KR"])
+async def test_a_korean_browser_gets_korean_until_english_is_chosen(page, site, locale):
+    page.expected_errors = ["422"]
+    message = await site.fate(push({"user": "nobody"}))
+    await page.goto("/console/#/messages?phone=12")
+    await shows(page, "입력값이 올바르지 않습니다. (phone")
+    await page.goto(f"/console/#/messages/{message['id']}")
+    await shows(page, "타임라인", "발송 제외", "등록된 기기 없음")
+    await expect(page.locator("time").first).to_have_text(re.compile(r"^\d{4}\. \d+\. \d+\. "))
+
+    await press(page, "English")
+    await shows(page, "Timeline", "no device")
+    await page.reload()
+    await expect(page.locator("html")).to_have_attribute("lang", "en")
+    await expect(page.locator("time").first).to_have_text(re.compile(r"^\w{3} \d+, \d{4} "))
+
+
+async def test_an_operator_signs_in_at_the_provider_and_is_named_in_the_audit_log(visitor):
+    await sign_in_as(visitor, "kim+ops", "#/holds")
+    await fill_in(visitor, Lane="Ad")
+    await agree(visitor, "Place hold", "Hold them")
+    await agree(visitor, "Release", "Send them")
+    await shows(visitor, "Nothing is held")
+    await visitor.get_by_role("link", name="Audit log").click()
+    await expect(visitor.locator("tbody tr").first).to_contain_text("kim@example.com console")
+    await visitor.get_by_role("link", name="Campaigns").click()
+    await shows(visitor, "Recent campaigns")
+    await expect(visitor.get_by_text("New campaign")).to_have_count(0)
+    await press(visitor, "Sign out")
+    await expect(visitor.get_by_label("API key")).to_be_visible()
+    assert await visitor.context.cookies(visitor.url) == []
+
+
+async def test_support_gets_only_its_pages_and_no_content_or_buttons(visitor, site):
+    tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
+    [waiting] = await site.send(text(phone(), keep_content=True, send_at=tomorrow))
+    await site.timeline(waiting, when=bool)
+    await sign_in_as(visitor, "lee+help")
+    await expect(visitor.get_by_role("heading", level=1)).to_have_text("Messages")
+    await expect(visitor.get_by_role("link", name="Holds")).to_have_count(0)
+    await visitor.goto(f"/console/#/messages/{waiting}")
+    await shows(visitor, "More may happen.", "Hidden. Only operators and admins")
+    await expect(visitor.get_by_role("main").get_by_role("button")).to_have_count(0)
+    await visitor.goto("/console/#/holds")
+    await shows(visitor, "This page is not open to you")
+
+
+async def test_someone_who_is_not_let_in_is_told_why(visitor):
+    await visitor.goto("/console/oidc-sign-in")
+    await press(visitor, "Deny")
+    await expect(visitor.get_by_role("alert")).to_contain_text("did not let you in")
+    await sign_in_as(visitor, "park+accounting")
+    await expect(visitor.get_by_role("alert")).to_contain_text("in no group that may use")
+    assert await visitor.context.cookies(visitor.url) == []
+
+
+async def test_the_campaign_list_refreshes_and_a_file_error_names_no_flag(page, site):
+    await page.goto("/console/#/campaigns")
+    await expect(page.locator(".loading")).to_have_count(0)
+    await shows(page, "Recent campaigns")
+    request = {"channel": "sms", "lane": "bulk", "body": "Hi", "name": "by a colleague"}
+    campaign = (await site.http.post("/v1/campaigns", json=request)).json()["id"]
+    await site.http.put(f"/v1/campaigns/{campaign}/file", content="name\nKim\n")
+    await page.get_by_role("link", name="by a colleague").click()
+    await expect(page.locator(".notice")).to_have_text(re.compile("the recipients' column$"))
+
+
+async def test_an_invalid_filter_is_asked_for_once(page):
+    page.expected_errors, asked = ["422"], []
+    page.on("request", lambda request: "/v1/messages?" in request.url and asked.append(request))
+    await page.clock.install()
+    await page.goto("/console/#/messages?phone=12")
+    await shows(page, "This could not be loaded")
+    await page.clock.run_for(60_000)
+    await page.evaluate("fetch('session')")  # Any repeat has been seen by the time this answers.
+    assert len(asked) == 1
+
+
+async def test_nothing_typed_is_left_for_the_next_person_to_sign_in(page, site):
+    await upload_campaign(page, [f"{fcm_token()},김"])
+    await shows(page, "Dry run")
+    await page.get_by_role("link", name="Campaigns").click()
+    await expect(page.get_by_label("Title")).to_have_value("News")
+    await page.goto("/console/#/messages?user=a-customer")
+    await press(page, "Sign out")
+    await fill_in(page, API_key=site.key)
+    assert "a-customer" not in page.url
+    await press(page, "Sign in")
+    await page.get_by_role("link", name="Campaigns").click()
+    await expect(page.get_by_label("Title")).to_have_value("")
+
+
+async def test_a_holds_caller_is_chosen_from_a_menu_or_typed_if_that_cannot_load(page):
+    page.expected_errors = ["503"]
+    await page.goto("/console/#/holds")
+    await page.get_by_role("combobox", name="Caller").select_option("tests")
+    busy = {"status": 503, "json": {"code": "store_unavailable", "detail": "Try again."}}
+    await page.route("**/v1/keys", lambda route: route.fulfill(**busy))
+    await page.reload()
+    await expect(page.get_by_role("textbox", name="Caller")).to_be_editable()
 
 
 async def test_the_chosen_theme_outlasts_a_reload(page):

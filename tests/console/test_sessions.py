@@ -4,22 +4,27 @@ import asyncio
 import hashlib
 import hmac
 import os
+import re
 import signal
 import time
 from contextlib import asynccontextmanager
 
 import httpx
+import jwt
 import pytest
 import pytest_asyncio
 
+from pabal.console.access import ROLES_BY_ROUTE
+from pabal.console.people import People
 from pabal.console.sessions import Sessions
 from pabal.framework.backends import open_backends
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import StateUnavailable
 from pabal.keys.auth import Keyring
 from pabal.settings import Settings
+from tests.console.identity_provider import GROUP_OF_ROLE, callback_url, signed_in_as
 from tests.support.services import postgres_server, redis_server
-from tests.support.site import cluster_toml, open_site
+from tests.support.site import cluster_toml, open_site, phone, text
 from tests.support.store import Store, open_store
 from tests.support.waiting import until
 
@@ -59,11 +64,10 @@ async def test_the_root_leads_to_pages_under_a_strict_policy(site):
             assert "unsafe" not in policy
 
 
-async def test_only_an_admin_key_signs_in(site):
+async def test_only_a_valid_key_signs_in(site):
     async with stranger(site) as client:
         for body, expected in (
             ({"key": "pabal_wrong"}, (401, "unauthorized")),
-            ({"key": await new_key(site, "orders", "send")}, (403, "forbidden")),
             ({"key": 7}, (422, "invalid_field")),
         ):
             assert refusal(await client.post("/session", json=body)) == expected
@@ -89,7 +93,7 @@ async def test_no_endpoint_answers_without_a_session(site):
             for path, methods in paths.items()
             for method in methods
         }
-    assert statuses - {404, 405} == {401}
+    assert statuses == {401}
 
 
 async def test_the_api_takes_no_cookie_and_the_console_no_bearer_key(site):
@@ -103,7 +107,7 @@ async def test_the_api_takes_no_cookie_and_the_console_no_bearer_key(site):
 async def test_a_session_cannot_make_a_key(site):
     async with signed_in(site) as client:
         answer = await client.post("/v1/keys", json={"name": "spare", "scopes": ["admin"]})
-    assert answer.status_code == 405
+    assert refusal(answer) == (403, "forbidden")
 
 
 async def test_a_change_needs_its_own_sessions_token_and_origin(site):
@@ -149,6 +153,144 @@ async def test_revoking_a_key_ends_its_sessions(site):
         await until(refused)
 
 
+MAY_CALL = {
+    "admin": r".*",
+    "operator": r"GET .*|POST /v1/(messages|holds|dead-letters).*|(PUT|DELETE) /v1/routes/.*"
+    r"|POST /v1/campaigns/.*/(pause|resume|cancel)|POST /v1/templates/.*/preview",
+    "marketer": r"\w+ /v1/(campaigns|templates).*|GET /v1/categories",
+    "support": r"GET /v1/(messages|users|consents|categories).*",
+}
+"""The documented roles, written apart from the server's table. Each applies to listed routes."""
+NEVER = r"(POST|DELETE) /v1/keys.*|\w+ /v1/callbacks.*"
+
+
+async def every_route(site):
+    paths = (await site.http.get("/openapi.json")).json()["paths"]
+    return {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+
+
+async def routes_open_to(client, routes, prefix=""):
+    """Call each route with no body and a made-up id, and return those that were not forbidden."""
+    allowed = set()
+    for route in routes:
+        method, path = re.sub(r"\{\w+\}", "x", route).split()
+        answer = await client.request(method, prefix + path)
+        assert answer.status_code not in (401, 405, 500), route
+        if answer.status_code != 403:
+            allowed.add(route)
+    return allowed
+
+
+@pytest.mark.parametrize("role", GROUP_OF_ROLE)
+async def test_a_role_may_call_its_own_routes_and_is_refused_every_other(site, role):
+    routes = await every_route(site)
+    assert ROLES_BY_ROUTE.keys() <= routes
+    assert not [route for route in ROLES_BY_ROUTE if re.fullmatch(NEVER, route)]
+    expected = {route for route in ROLES_BY_ROUTE if re.fullmatch(MAY_CALL[role], route)}
+    async with signed_in_as(site, f"kim+{GROUP_OF_ROLE[role]}") as client:
+        assert set(client.session["routes"]) == expected
+        if role == "marketer":
+            client.params = {"app": "shop"}
+        assert await routes_open_to(client, routes) == expected
+
+
+@pytest.mark.parametrize("scope", ["send", "read", "users"])
+async def test_a_key_may_call_in_the_console_only_what_it_may_in_the_api(site, scope):
+    key = await new_key(site, f"only-{scope}", scope)
+    async with signed_in(site, key) as client:
+        in_console = await routes_open_to(client, await every_route(site))
+        client.headers["Authorization"] = f"Bearer {key}"
+        assert in_console == await routes_open_to(client, ROLES_BY_ROUTE, site.url)
+    assert in_console
+    assert "GET /v1/holds" not in in_console
+
+
+async def test_support_reads_messages_without_content_or_whole_numbers(site):
+    number = phone()
+    message = await site.fate(text(number, keep_content=True))
+    paths = f"/v1/messages/{message['id']}", "/v1/messages", "/v1/messages/export"
+    async with signed_in_as(site, "lee+help") as support, signed_in_as(site, "kim+ops") as operator:
+        for path in paths:
+            seen = (await support.get(path)).text
+            assert message["id"] in seen
+            assert "인증번호" not in seen
+            assert number not in seen
+        assert "인증번호" in (await operator.get(paths[0])).text
+
+
+async def test_a_marketer_runs_the_campaigns_of_their_apps_and_no_others(site):
+    request = {"channel": "sms", "lane": "bulk", "body": "Sale"}
+    ours, theirs = [
+        (await site.http.post("/v1/campaigns", json=request | {"app": app})).json()["id"]
+        for app in ("shop", "default")
+    ]
+    # Another role must not widen the marketer's own.
+    async with signed_in_as(site, "choi+shop-ads+help") as client:
+        assert client.session["apps"] == ["shop"]
+        assert [each["id"] for each in (await client.get("/v1/campaigns")).json()["items"]] == [
+            ours
+        ]
+        assert refusal(await client.delete(f"/v1/campaigns/{theirs}")) == (404, "not_found")
+        assert refusal(await client.post("/v1/campaigns", json=request)) == (403, "app_not_allowed")
+
+        created = await client.post("/v1/campaigns", json=request | {"app": "shop"})
+        path = f"/v1/campaigns/{created.json()['id']}"
+        await client.put(f"{path}/file", content=f"phone\n{phone()}\n")
+        await client.post(f"{path}/start")
+
+        async def ended():
+            campaign = (await client.get(path)).json()
+            return campaign["state"] in ("finished", "paused") and campaign
+
+        campaign = await until(ended, timeout=60)
+    assert (campaign["state"], campaign["caller"]) == ("finished", "oidc:choi@example.com")
+    entry = (await site.http.get("/v1/audit?action=start_campaign")).json()["items"][0]
+    assert (entry["actor"], entry["key_id"]) == ("oidc:choi@example.com", "choi+shop-ads+help")
+
+
+@pytest.mark.parametrize(("group", "own"), [("shop-ads", "shop"), ("main-ads", "default")])
+async def test_a_marketer_changes_only_the_templates_of_their_apps(site, group, own):
+    async with signed_in_as(site, f"choi+{group}") as client:
+        for app in ("shop", "default"):
+            answer = await client.put("/v1/templates/sale", json={"body": "Sale", "app": app})
+            assert answer.status_code == (200 if app == own else 403)
+
+
+def resigned(site, flow_cookie, **changes):
+    """The sign-in cookie with some of its values changed, signed as the server would."""
+    key = hmac.digest(site.settings.console.oidc.client_secret.encode(), b"sign-in", "sha256")
+    return jwt.encode(jwt.decode(flow_cookie, key, ["HS256"]) | changes, key)
+
+
+@pytest.mark.parametrize(
+    ("changes", "outcome"),
+    [
+        ({}, "./"),
+        ({"state": "another"}, "./?refused=sign_in_expired"),
+        ({"exp": 1}, "./?refused=sign_in_expired"),
+        ({"nonce": "another"}, "./?refused=provider_failed"),
+        ({"code_verifier": "x" * 48}, "./?refused=provider_failed"),
+    ],
+)
+async def test_a_sign_in_needs_its_own_state_nonce_and_verifier(site, changes, outcome):
+    async with stranger(site) as client:
+        address = await callback_url(client, "kim+ops")
+        cookie = resigned(site, client.cookies["pabal_sign_in"], **changes)
+        answer = await client.get(address, headers={"Cookie": f"pabal_sign_in={cookie}"})
+    assert answer.headers["location"] == outcome
+    assert ("pabal_session" in answer.cookies) == (not changes)
+
+
+async def test_the_providers_answer_signs_in_one_browser_once(site):
+    async with stranger(site) as client, stranger(site) as other:
+        address = await callback_url(client, "kim+ops")
+        copy = {"Cookie": f"pabal_sign_in={client.cookies['pabal_sign_in']}"}
+        assert (await other.get(address)).headers["location"] == "./?refused=sign_in_expired"
+        assert "pabal_session" in (await client.get(address)).cookies
+        again = await other.get(address, headers=copy)
+        assert again.headers["location"] == "./?refused=provider_failed"
+
+
 class Unreliable:
     """Stands in front of a back end, and raises `error` in its place while `is_down`."""
 
@@ -170,9 +312,9 @@ class Installation:
         self.database = Unreliable(Store(backends.database).sessions, StoreUnavailable)
         self.redis = Unreliable(backends.state, StateUnavailable)
 
-    def process(self):
+    def process(self, people=None):
         """`Sessions` that share the back ends and nothing else."""
-        return Sessions(Keyring(self._store.keys, self.redis), self.database, self.redis)
+        return Sessions(Keyring(self._store.keys, self.redis), self.database, self.redis, people)
 
     def fail(self, *names):
         """These back ends are down from now on, and the others up."""
@@ -197,6 +339,20 @@ async def test_any_process_knows_a_session_until_it_expires(installation, monkey
         assert await installation.process().verify(altered) is None
     monkeypatch.setattr(time, "time", lambda: session.expires_at)
     assert await installation.process().find(session.cookie) is None
+
+
+async def test_a_persons_session_keeps_its_roles_and_ends(installation, site, monkeypatch):
+    people = People(site.settings.console.oidc)
+    support, admin = (people.from_claims({"sub": "1", "groups": [g]}) for g in ("help", "admins"))
+    sessions = installation.process(people)
+    session, signed_out = [await sessions.open(support, 3600) for _ in range(2)]
+    await sessions.close(signed_out)
+    assert (await installation.process(people).find(session.cookie)).who == support
+    assert await installation.process(people).find(signed_out.cookie) is None
+    assert await installation.process(people=None).find(session.cookie) is None
+    assert await sessions.verify(session.cookie.replace(support.id, admin.id)) is None
+    monkeypatch.setattr(time, "time", lambda: session.expires_at)
+    assert await sessions.find(session.cookie) is None
 
 
 @pytest.mark.parametrize("down", ["nothing", "redis", "database"])

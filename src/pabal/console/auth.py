@@ -1,30 +1,33 @@
-"""Signs admins in and out of the console, and checks the session of each console request."""
+"""Signs keys in and everyone out of the console, and checks the session of each request."""
 
 import hmac
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pabal.console.sessions import REFRESH_INTERVAL, ConsoleSession, Sessions
-from pabal.console.store import SessionStore
+from pabal.console.access import acting_key, allowed_routes
+from pabal.console.cookies import SESSION_COOKIE, set_session_cookie
+from pabal.console.people import ROLES, Person
+from pabal.console.sessions import ConsoleSession, Sessions
 from pabal.framework.http.bodies import read_body
 from pabal.framework.http.endpoints import Endpoint, json_response
 from pabal.framework.http.problems import Problem, error_response
-from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.keys.auth import Keyring
+from pabal.keys.store import ApiKey
+from pabal.settings import Settings
 from pabal.settings.table import DAY
 
 MAX_SIGN_IN_BYTES = 4096
 
-_COOKIE = "pabal_session"
 _SESSION_LIFETIME, _REMEMBERED_LIFETIME = DAY // 2, 30 * DAY
 _SIGN_OUT_NOT_RECORDED = (
     "This browser is signed out, but the database cannot record that yet. "
-    "If the cookie may have been copied, revoke the key."
+    "If a key's cookie may have been copied, revoke the key."
 )
 
 
@@ -36,30 +39,38 @@ class SignInRequest(msgspec.Struct, frozen=True):
 class ConsoleAuth:
     """Authenticates console requests by session cookie, and protects them against CSRF."""
 
-    def __init__(self, wiring: Wiring, keyring: Keyring) -> None:
-        settings, backends = wiring.settings, wiring.backends
+    def __init__(
+        self,
+        settings: Settings,
+        keyring: Keyring,
+        sessions: Sessions,
+        endpoints: Sequence[Endpoint],
+    ) -> None:
+        self._settings = settings
         self._keyring = keyring
-        self._sessions = Sessions(keyring, SessionStore(backends.database), backends.state)
-        wiring.repeat("sessions", REFRESH_INTERVAL, self._sessions.refresh)
-        wiring.repeat("sign-outs", REFRESH_INTERVAL, self._sessions.retry_sign_outs)
-        self._channels = settings.channels_in_use
+        self._sessions = sessions
+        self._endpoints = endpoints
 
     async def serve(self, endpoint: Endpoint, request: Request) -> Response:
-        """Serve an API endpoint with the session's key.
+        """Serve an API endpoint with the session's rights.
 
-        Raises a 401 `Problem` without a session.
+        Raises a 401 `Problem` without a session, and a 403 if it may not call the endpoint.
         """
         session = _require_session(request, await self._sessions.find(_cookie_of(request)))
         metrics.CONSOLE_REQUESTS.inc()
-        return await endpoint.serve(request, session.key)
+        return await endpoint.serve(request, acting_key(session.who, endpoint))
 
     async def describe(self, request: Request) -> Response:
         """Answer with the current session, or with null if the browser is not signed in."""
         session = await self._sessions.find(_cookie_of(request))
         return json_response(session and self._view(session))
 
+    async def describe_options(self, _: Request) -> Response:
+        """Answer with whether people can sign in through OpenID Connect."""
+        return json_response({"oidc": self._settings.console.oidc is not None})
+
     async def sign_in(self, request: Request) -> Response:
-        """Exchange an admin API key for a session cookie."""
+        """Exchange an API key for a session cookie."""
         _refuse_other_origins(request)
         # No page of another origin can send this type, so none can sign a browser in as itself.
         if request.headers.get("content-type") != "application/json":
@@ -69,12 +80,10 @@ class ConsoleAuth:
                 await read_body(request, MAX_SIGN_IN_BYTES), type=SignInRequest
             )
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise Problem(422, "invalid_field", "Give an admin API key.", "key") from None
+            raise Problem(422, "invalid_field", "Give an API key.", "key") from None
         key = await self._keyring.by_secret(given.key)
         if key is None:
             raise Problem(401, "unauthorized", "This API key is unknown or revoked.", "key")
-        if not key.is_admin:
-            raise Problem(403, "forbidden", "This API key lacks the scope `admin`.", "key")
         lifetime = _REMEMBERED_LIFETIME if given.remember else _SESSION_LIFETIME
         session = await self._sessions.open(key, lifetime)
         answer = json_response(self._view(session))
@@ -96,16 +105,28 @@ class ConsoleAuth:
         return answer
 
     def _view(self, session: ConsoleSession) -> dict[str, Any]:
+        who = session.who
+        # A marketer who also has another role still starts campaigns only in their own apps.
+        is_limited = who.apps and not (isinstance(who, Person) and "admin" in who.roles)
         return {
-            "name": session.key.name,
+            "name": who.name,
+            "roles": who.roles if isinstance(who, Person) else [],
+            "routes": allowed_routes(who, self._endpoints),
+            "apps": sorted(who.apps or () if is_limited else self._settings.apps),
+            "reads_all_content": _reads_all_content(who),
             "csrf_token": session.csrf_token,
-            "channels": self._channels,
+            "channels": self._settings.channels_in_use,
         }
+
+
+def _reads_all_content(who: ApiKey | Person) -> bool:
+    key = who.key_for(ROLES) if isinstance(who, Person) else who
+    return key is not None and key.is_admin
 
 
 def _cookie_of(request: Request) -> str:
     _refuse_other_origins(request)
-    return request.cookies.get(_COOKIE, "")
+    return request.cookies.get(SESSION_COOKIE, "")
 
 
 def _require_session(request: Request, session: ConsoleSession | None) -> ConsoleSession:
@@ -135,7 +156,4 @@ def _csrf_error() -> Problem:
 def _set_cookie(request: Request, answer: Response, value: str, max_age: int | None) -> None:
     # Behind a proxy that ends TLS, it is the browser's Origin that tells the scheme.
     is_https = request.headers.get("origin", str(request.base_url)).startswith("https:")
-    # With no path, the browser takes the console's own, under whatever prefix a proxy gives it.
-    answer.set_cookie(
-        _COOKIE, value, max_age, path=None, secure=is_https, httponly=True, samesite="strict"
-    )
+    set_session_cookie(answer, value, max_age, is_https)

@@ -1,4 +1,4 @@
-"""Assembles /console: the static pages, the session routes and part of the API."""
+"""Assembles /console: the static pages, the sign-in routes and the API."""
 
 from collections.abc import Sequence
 
@@ -6,47 +6,37 @@ from starlette.responses import RedirectResponse
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from pabal.alerts.api import AlertRoutes
-from pabal.audit.api import AuditRoutes
-from pabal.campaigns.api import CampaignRoutes
 from pabal.console.auth import ConsoleAuth
 from pabal.console.headers import with_security_headers
-from pabal.dead_letters.api import DeadLetterRoutes
-from pabal.delivery.intake.api import MessageRoutes
-from pabal.delivery.routing.api import WeightRoutes
+from pabal.console.people import People
+from pabal.console.sessions import REFRESH_INTERVAL, Sessions
+from pabal.console.store import SessionStore
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.http.routing import application, guarded
 from pabal.framework.wiring import Wiring
-from pabal.history.api import MessageSearchRoutes
-from pabal.history.stats_api import StatsRoutes
-from pabal.holds.api import HoldRoutes
 from pabal.keys.auth import Keyring
-
-# Not `KeyRoutes`: a session must not create a key, which would outlive it.
-_GROUPS = (
-    AlertRoutes,
-    AuditRoutes,
-    CampaignRoutes,
-    DeadLetterRoutes,
-    StatsRoutes,
-    HoldRoutes,
-    MessageSearchRoutes,
-    MessageRoutes,
-    WeightRoutes,
-)
+from pabal.settings import Settings
+from pabal.settings.console import CALLBACK_PATH
 
 
 def console_routes(
     wiring: Wiring, keyring: Keyring, groups: Sequence[RouteGroup]
 ) -> list[BaseRoute]:
-    """Return the console's routes. The API groups that it uses are served again under /console."""
-    auth = ConsoleAuth(wiring, keyring)
-    endpoints = [e for group in groups if isinstance(group, _GROUPS) for e in group.endpoints()]
+    """Return the console's routes. The API is served again under /console, as `access` allows."""
+    settings, backends = wiring.settings, wiring.backends
+    people = People(settings.console.oidc) if settings.console.oidc else None
+    sessions = Sessions(keyring, SessionStore(backends.database), backends.state, people)
+    wiring.repeat("sessions", REFRESH_INTERVAL, sessions.refresh)
+    wiring.repeat("sign-outs", REFRESH_INTERVAL, sessions.retry_sign_outs)
+    endpoints = [endpoint for group in groups for endpoint in group.endpoints()]
+    auth = ConsoleAuth(settings, keyring, sessions, endpoints)
     console = application(
         [
             Route("/session", auth.describe, methods=["GET"]),
             Route("/session", auth.sign_in, methods=["POST"]),
             Route("/session", auth.sign_out, methods=["DELETE"]),
+            Route("/sign-in-options", auth.describe_options, methods=["GET"]),
+            *_oidc_routes(settings, people, sessions),
             *guarded(endpoints, auth.serve),
             Mount("/", StaticFiles(packages=[("pabal.console", "static")], html=True)),
         ]
@@ -56,4 +46,16 @@ def console_routes(
         Route("/", to_console, methods=["GET"]),
         Route("/console", to_console, methods=["GET"]),
         Mount("/console", with_security_headers(console)),
+    ]
+
+
+def _oidc_routes(settings: Settings, people: People | None, sessions: Sessions) -> list[Route]:
+    if not (settings.console.oidc and people):
+        return []
+    from pabal.console.oidc import OidcSignIn  # Authlib is slow to import.
+
+    sign_in = OidcSignIn(settings.console.oidc, settings.public_url, people, sessions)
+    return [
+        Route("/oidc-sign-in", sign_in.start, methods=["GET"]),
+        Route(CALLBACK_PATH, sign_in.finish, methods=["GET"]),
     ]

@@ -1,8 +1,8 @@
 """Who is signed in to the console.
 
-A cookie is signed with its key's digest, but the signature alone is never enough: a session must
-be on record as open, and nowhere as closed. It is recorded in both the database and the shared
-state, so that the console works during an outage of either.
+A cookie names a key or a person, and is signed. The signature alone is never enough: a session
+must be on record as open, and nowhere as closed. It is recorded in both the database and the
+shared state, so that the console works during an outage of either.
 
 The database decides. A sign-out succeeds only once it is written there. Each process keeps a copy
 of those records, to use while the database is unavailable. The shared state adds the sign-ins and
@@ -18,6 +18,7 @@ import time
 from collections.abc import Awaitable
 from typing import NamedTuple, TypeVar
 
+from pabal.console.people import People, Person
 from pabal.console.store import SessionStore
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.interface import SharedState, StateUnavailable
@@ -36,15 +37,15 @@ _LONGEST_LOOK_UP = 0.5
 
 
 class ConsoleSession(NamedTuple):
-    """A signed-in browser: its cookie, and the admin key that it acts as."""
+    """A signed-in browser: its cookie, and the key or person that it acts as."""
 
-    key: ApiKey
+    who: ApiKey | Person
     cookie: str
     expires_at: int
 
     @property
     def csrf_token(self) -> str:
-        return _signature(self.key, f"csrf {self.cookie}")
+        return _signature(self.who, f"csrf {self.cookie}")
 
     @property
     def digest(self) -> str:
@@ -63,43 +64,51 @@ class Sessions:
     Its owner must call `refresh` and `retry_sign_outs` every `REFRESH_INTERVAL` seconds.
     """
 
-    def __init__(self, keyring: Keyring, store: SessionStore, state: SharedState) -> None:
+    def __init__(
+        self,
+        keyring: Keyring,
+        store: SessionStore,
+        state: SharedState,
+        people: People | None = None,
+    ) -> None:
         self._keyring = keyring
+        self._people = people
         self._store = store
         self._state = state
         self._last_known: dict[str, bool] = {}
         self._closing: set[ConsoleSession] = set()
         """Signed out through this process, and not yet recorded in both back ends."""
 
-    async def open(self, key: ApiKey, lifetime: int) -> ConsoleSession:
+    async def open(self, who: ApiKey | Person, lifetime: int) -> ConsoleSession:
         """Start a session of `lifetime` seconds.
 
         Raises `StoreUnavailable` if nothing can record it.
         """
         expires_at = int(time.time()) + lifetime
-        claim = f"{key.id}.{expires_at}.{secrets.token_urlsafe(18)}"
-        session = ConsoleSession(key, f"{claim}.{_signature(key, claim)}", expires_at)
+        claim = f"{who.id}.{expires_at}.{secrets.token_urlsafe(18)}"
+        session = ConsoleSession(who, f"{claim}.{_signature(who, claim)}", expires_at)
         recording = self._store.open(session.digest, expires_at)
         if not any(await _succeeded(recording, self._write_marker(session, _OPEN))):
             raise StoreUnavailable("neither the database nor the shared state can record a session")
         return session
 
     async def verify(self, cookie: str) -> ConsoleSession | None:
-        """Return the session of a correctly signed, unexpired cookie whose admin key is live.
+        """Return the session of a correctly signed, unexpired cookie whose key, if any, is live.
 
         This does not check whether the session has been signed out; `find` does.
         """
         if not (parts := _COOKIE.fullmatch(cookie)):
             return None
-        claim, key_id, expires_at, signature = parts.groups()
+        claim, who_id, expires_at, signature = parts.groups()
         if int(expires_at) <= time.time():
             return None
-        key = await self._keyring.by_id(key_id)
-        if key is None or not key.is_admin:
+        person = self._people.by_id(who_id) if self._people else None
+        who = person or await self._keyring.by_id(who_id)
+        if who is None:
             return None
-        if not hmac.compare_digest(signature, _signature(key, claim)):
+        if not hmac.compare_digest(signature, _signature(who, claim)):
             return None
-        return ConsoleSession(key, cookie, int(expires_at))
+        return ConsoleSession(who, cookie, int(expires_at))
 
     async def find(self, cookie: str) -> ConsoleSession | None:
         """Return the cookie's session if it is valid and has not been signed out.
@@ -192,5 +201,5 @@ async def _succeeded(*writes: Awaitable[None]) -> list[bool]:
     return list(map(bool, await asyncio.gather(*(_or_none(attempt(each)) for each in writes))))
 
 
-def _signature(key: ApiKey, text: str) -> str:
-    return hmac.new(key.digest, text.encode(), hashlib.sha256).hexdigest()
+def _signature(who: ApiKey | Person, text: str) -> str:
+    return hmac.new(who.digest, text.encode(), hashlib.sha256).hexdigest()

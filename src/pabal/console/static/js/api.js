@@ -1,7 +1,14 @@
 // The line to the server. Addresses are relative, so that a proxy may add a prefix.
 
+import { language } from "./i18n.js";
+import { ERRORS } from "./ko/codes.js";
+import { t } from "./ko/shell.js";
+
 const PATIENCE_MS = 10_000;
+// With these statuses the English detail names the field, limit or state at fault.
+const SPECIFIC_STATUSES = [400, 403, 409, 413, 422, 429];
 let csrfToken = "";
+let allowedRoutes = new Set();
 let clockSkew = 0;
 
 /** The server's time, to within a second. A wall screen's own clock may be far out. */
@@ -11,10 +18,20 @@ export const now = () => Date.now() + clockSkew;
 export const connection = new EventTarget();
 
 export class Problem extends Error {
-  constructor({ code, detail, field }) {
-    super(detail);
-    Object.assign(this, { code, field });
+  constructor({ code, detail, field }, status) {
+    super(inWords(code, detail, status));
+    Object.assign(this, { code, field, status });
   }
+
+  /** Whether the request itself is at fault, so that repeating it cannot help. */
+  get isPermanent() {
+    return this.status >= 400 && this.status < 500 && ![408, 429].includes(this.status);
+  }
+}
+
+function inWords(code, detail, status) {
+  if (language !== "ko" || !Object.hasOwn(ERRORS, code)) return detail;
+  return SPECIFIC_STATUSES.includes(status) ? `${ERRORS[code]} (${detail})` : ERRORS[code];
 }
 
 /** A template tag that keeps each value within its own segment of the path. */
@@ -45,17 +62,21 @@ export async function call(method, address, body, headers = {}) {
   connection.dispatchEvent(new Event("reached"));
   if (response.ok) return answer;
   if (answer.code === "signed_out") connection.dispatchEvent(new Event("signed-out"));
-  throw new Problem(answer);
+  throw new Problem(answer, response.status);
 }
 
 /** Reads, opens or closes the session. Gives null when nobody is signed in. */
 export async function session(method, body) {
   const current = await call(method, "session", body);
   csrfToken = current?.csrf_token ?? "";
+  allowedRoutes = new Set(current?.routes);
   return current;
 }
 
+/** Whether the session may call a route, named as in console/access.py. The server enforces it. */
+export const may = (route) => allowedRoutes.has(route);
+
 function unreachable() {
   connection.dispatchEvent(new Event("unreachable"));
-  throw new Problem({ code: "unreachable", detail: "Pabal is not answering." });
+  throw new Problem({ code: "unreachable", detail: t("Pabal is not answering.") });
 }

@@ -1,16 +1,27 @@
 // The platform's vocabulary: what each word is called on screen, and its colour.
 
-export const LANES = { realtime: "Realtime", bulk: "Bulk", ad: "Ad" };
-export const CHANNELS = { push: "Push", sms: "SMS", alimtalk: "AlimTalk", email: "Email" };
+import { language } from "./i18n.js";
+import { t } from "./ko/shell.js";
+
+export const LANES = { realtime: t("Realtime"), bulk: t("Bulk"), ad: t("Ad") };
+export const CHANNELS = {
+  push: t("Push"),
+  sms: t("SMS"),
+  alimtalk: t("AlimTalk"),
+  email: t("Email"),
+};
 export const CARRIERS = { skt: "SKT", kt: "KT", lgu: "LG U+" };
 
 export const RECIPIENT_KINDS = {
-  user: "User id",
-  phone: "Phone number",
-  email: "Email address",
-  fcm: "FCM token",
-  apns: "APNs token",
+  user: t("User id"),
+  phone: t("Phone number"),
+  email: t("Email address"),
+  fcm: t("FCM token"),
+  apns: t("APNs token"),
 };
+
+/** What the API calls a kind of recipient, or in Korean its name. */
+export const kindName = (kind) => (language === "ko" && RECIPIENT_KINDS[kind]) || kind;
 
 export const STATUS_TONES = {
   accepted: "busy",
@@ -41,3 +52,9 @@ export const CAMPAIGN_TONES = {
 /** Those that this installation has a vendor for. */
 export const channelsOf = (session) =>
   Object.fromEntries(session.channels.map((name) => [name, CHANNELS[name]]));
+
+/** The apps that the session may send for, with `default` first. */
+export const appsOf = ({ apps }) => ({
+  ...(apps.includes("default") && { default: "default" }),
+  ...Object.fromEntries(apps.map((name) => [name, name])),
+});

@@ -1,8 +1,9 @@
 // The frame around the pages, and the choice of page by the address's fragment.
 
-import { connection } from "./api.js";
+import { connection, may } from "./api.js";
 import { fill, h } from "./dom.js";
-import { clock } from "./format.js";
+import { clock, words } from "./format.js";
+import { t } from "./ko/shell.js";
 import { audit } from "./pages/audit.js";
 import { campaign } from "./pages/campaign.js";
 import { campaigns } from "./pages/campaigns.js";
@@ -14,34 +15,54 @@ import { search } from "./pages/search.js";
 import { testSend } from "./pages/test-send.js";
 import { weights } from "./pages/weights.js";
 import { switchTheme } from "./theme.js";
-import { button } from "./ui/actions.js";
+import { button, languageButton } from "./ui/actions.js";
 import { icon } from "./ui/icons.js";
-import { brand } from "./ui/parts.js";
+import { brand, card, empty } from "./ui/parts.js";
 import { fitToWall } from "./wall.js";
 
-// A page takes { id, query, session } and gives its elements.
+// A page takes { id, query, session } and gives its elements. Its section is offered only to a
+// session that may call the route that it `needs`.
 const SECTIONS = [
-  { name: "overview", title: "Overview", page: overview },
-  { name: "messages", title: "Messages", page: search, pageOfOne: message },
-  { name: "campaigns", title: "Campaigns", page: campaigns, pageOfOne: campaign },
-  { name: "weights", title: "Weights", page: weights },
-  { name: "holds", title: "Holds", page: holds },
-  { name: "dead-letters", title: "Dead letters", page: deadLetters },
-  { name: "send", title: "Test send", page: testSend },
-  { name: "audit", title: "Audit log", page: audit },
+  { name: "overview", title: t("Overview"), needs: "GET /v1/stats", page: overview },
+  {
+    name: "messages",
+    title: t("Messages"),
+    needs: "GET /v1/messages",
+    page: search,
+    pageOfOne: message,
+  },
+  {
+    name: "campaigns",
+    title: t("Campaigns"),
+    needs: "GET /v1/campaigns",
+    page: campaigns,
+    pageOfOne: campaign,
+  },
+  { name: "weights", title: t("Weights"), needs: "GET /v1/routes", page: weights },
+  { name: "holds", title: t("Holds"), needs: "GET /v1/holds", page: holds },
+  {
+    name: "dead-letters",
+    title: t("Dead letters"),
+    needs: "GET /v1/dead-letters",
+    page: deadLetters,
+  },
+  { name: "send", title: t("Test send"), needs: "POST /v1/messages", page: testSend },
+  { name: "audit", title: t("Audit log"), needs: "GET /v1/audit", page: audit },
 ];
 
 export function shell(session, signedIn, signOut) {
   const main = h("main.stack", { tabindex: -1 });
-  const links = SECTIONS.map(({ name, title }) => h("a", { href: `#/${name}` }, icon(name), title));
+  const offered = SECTIONS.filter(({ needs }) => may(needs));
+  const links = offered.map(({ name, title }) => h("a", { href: `#/${name}` }, icon(name), title));
 
   function navigate() {
-    const { section, id, query } = destination();
-    links.forEach((link, at) => (link.ariaCurrent = SECTIONS[at] === section ? "page" : null));
+    const { section, id, query } = destination(offered[0]);
+    for (const [at, link] of links.entries())
+      link.ariaCurrent = offered[at] === section ? "page" : null;
     document.title = `${section.title} · Pabal`;
     fitToWall("wall" in query && main);
     for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-    const page = (id && section.pageOfOne) || section.page;
+    const page = offered.includes(section) ? (id && section.pageOfOne) || section.page : notAllowed;
     fill(main, page({ id, query, session }));
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
@@ -51,26 +72,41 @@ export function shell(session, signedIn, signOut) {
   navigate();
   return h(
     "div.shell",
-    h("button.skip", { onclick: () => main.focus() }, "Skip to content"),
+    h("button.skip", { onclick: () => main.focus() }, t("Skip to content")),
     h(
       "aside.sidebar",
       brand(),
-      h("nav", { "aria-label": "Pages" }, links),
+      h("nav", { "aria-label": t("Pages") }, links),
       h(
         "footer",
-        h("p.muted", "Signed in as ", h("strong", session.name)),
-        button([icon("theme"), "Theme"], switchTheme, "quiet"),
-        button([icon("leave"), "Sign out"], signOut, "quiet"),
+        h(
+          "p.muted",
+          t("Signed in as {name}", { name: h("strong", session.name.replace(/^oidc:/, "")) }),
+        ),
+        session.roles.length > 0 && h("p.muted.roles", session.roles.map(words).join(", ")),
+        languageButton(),
+        button([icon("theme"), t("Theme")], switchTheme, "quiet"),
+        button([icon("leave"), t("Sign out")], signOut, "quiet"),
       ),
     ),
     h("div.content", offlineBanner(signedIn), main),
   );
 }
 
-function destination() {
+const notAllowed = () =>
+  card(
+    null,
+    empty(
+      "alert",
+      t("This page is not open to you"),
+      t("Ask an administrator for a role or a key that allows it."),
+    ),
+  );
+
+function destination(home) {
   const [, name, id, query] = location.hash.match(/^#\/([\w-]+)(?:\/([\w-]+))?(?:\?(.*))?$/) ?? [];
   return {
-    section: SECTIONS.find((section) => section.name === name) ?? SECTIONS[0],
+    section: SECTIONS.find((section) => section.name === name) ?? home ?? SECTIONS[0],
     id,
     query: Object.fromEntries(new URLSearchParams(query)),
   };
@@ -85,7 +121,9 @@ function offlineBanner(signal) {
       if (!banner.hidden) return;
       fill(
         banner,
-        `Pabal has not answered since ${clock(Date.now())}. What you see is out of date.`,
+        t("Pabal has not answered since {time}. What you see is out of date.", {
+          time: clock(Date.now()),
+        }),
       );
       banner.hidden = false;
     },

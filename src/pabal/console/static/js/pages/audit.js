@@ -1,6 +1,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { words } from "../format.js";
+import { t } from "../ko/audit.js";
 import { filters } from "../ui/filters.js";
 import { field } from "../ui/form.js";
 import { paged } from "../ui/live.js";
@@ -9,15 +10,18 @@ import { badge, card, empty, pageHead, table, time } from "../ui/parts.js";
 const TONES = { ok: "good", unknown: "warn" };
 
 export const audit = ({ query }) => [
-  pageHead("Audit log", "What admins did, from the console, the API and the command line."),
+  pageHead(
+    t("Audit log"),
+    t("What people and admin keys did, from the console, the API and the command line."),
+  ),
   card(
     null,
     filters(
       "audit",
       query,
-      "Filter",
-      field("Who", "actor"),
-      field("Action", "action", { placeholder: "place_hold" }),
+      t("Filter"),
+      field(t("Who"), "actor"),
+      field(t("Action"), "action", { placeholder: "place_hold" }),
     ),
   ),
   card(null, paged({ load: (cursor) => get("v1/audit", { ...query, cursor }), draw })),
@@ -29,11 +33,11 @@ const draw = (entries) =>
   entries.length
     ? table(
         [
-          ["When", ({ at }) => time(at)],
-          ["Who", ({ actor, via }) => [actor, h("span.muted.small", ` ${via}`)]],
-          ["Action", ({ action }) => h("code", action)],
+          [t("When"), ({ at }) => time(at)],
+          [t("Who"), ({ actor, via }) => [actor, h("span.muted.small", ` ${words(via)}`)]],
+          [t("Action"), ({ action }) => h("code", action)],
           [
-            "On",
+            t("On"),
             ({ target, details }) => [
               target,
               h(
@@ -45,12 +49,12 @@ const draw = (entries) =>
             ],
             "prose",
           ],
-          ["Outcome", ({ outcome }) => badge(TONES[outcome] ?? "bad", outcome)],
+          [t("Outcome"), ({ outcome }) => badge(TONES[outcome] ?? "bad", outcome)],
         ],
         entries,
       )
     : empty(
         "audit",
-        "Nothing on record",
-        "Changes of weights, holds, replays and keys appear here.",
+        t("Nothing on record"),
+        t("Changes of weights, holds, replays and keys appear here."),
       );

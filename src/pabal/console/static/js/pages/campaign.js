@@ -1,9 +1,10 @@
 // One campaign: its dry run before it starts, and its progress afterwards.
 
-import { call, get, path, withQuery } from "../api.js";
+import { call, get, may, path, withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { capital, count, counted, dateAndTime, joined, percent } from "../format.js";
-import { CAMPAIGN_TONES, CHANNELS, LANES, STATUS_TONES } from "../names.js";
+import { capital, count, dateAndTime, joined, percent, words } from "../format.js";
+import { t } from "../ko/campaign.js";
+import { CAMPAIGN_TONES, CHANNELS, kindName, LANES, STATUS_TONES } from "../names.js";
 import { askingButton, button } from "../ui/actions.js";
 import { live } from "../ui/live.js";
 import {
@@ -19,6 +20,7 @@ import {
   pageHead,
   table,
   time,
+  timeBy,
 } from "../ui/parts.js";
 
 const UNDER_WAY = ["scheduled", "sending", "paused"];
@@ -41,10 +43,10 @@ export function campaign({ id }) {
     load: () => get(address),
     draw: (found) => [
       pageHead(
-        found.name ?? "Campaign",
+        found.name ?? t("Campaign"),
         badge(CAMPAIGN_TONES[found.state], found.state),
         found.started_at ? controls(found, act) : decision(found, act, remove),
-        found.report && found.state !== "checking" && download("Export", `${address}/export`),
+        found.report && found.state !== "checking" && download(t("Export"), `${address}/export`),
       ),
       found.problem && notice(CAMPAIGN_TONES[found.state], found.problem),
       found.started_at && progress(found),
@@ -57,50 +59,63 @@ export function campaign({ id }) {
 }
 
 function decision({ state, report, channel, lane, send_at }, act, remove) {
+  const how = { channel: CHANNELS[channel], lane: LANES[lane] };
   const start = state === "ready" &&
+    may("POST /v1/campaigns/{id}/start") &&
     report.recipients > 0 && {
-      question: `Send to ${counted(report.recipients, "recipient")}?`,
+      question: t("Send to {n|recipient|recipients}?", { n: report.recipients }),
       detail: [
         h(
           "p",
-          `By ${CHANNELS[channel]} in the ${LANES[lane]} lane, ${send_at ? `at ${dateAndTime(send_at)}` : "starting now"}.`,
+          send_at
+            ? t("By {channel} in the {lane} lane, at {time}.", {
+                ...how,
+                time: dateAndTime(send_at),
+              })
+            : t("By {channel} in the {lane} lane, starting now.", how),
         ),
-        report.bad > 0 && notice("warn", `${counted(report.bad, "bad row")} will be skipped.`),
+        report.bad > 0 &&
+          notice("warn", t("{n|bad row|bad rows} will be skipped.", { n: report.bad })),
       ],
-      verb: "Start sending",
+      verb: t("Start sending"),
     };
   const deletion = {
-    question: "Delete this campaign?",
-    detail: "Nothing has been sent.",
-    verb: "Delete it",
+    question: t("Delete this campaign?"),
+    detail: t("Nothing has been sent."),
+    verb: t("Delete it"),
     danger: true,
   };
   return [
     start &&
       askingButton(
-        report.bad ? "Skip bad rows and start" : "Start",
+        report.bad ? t("Skip bad rows and start") : t("Start"),
         start,
         act("start", { skip_bad_rows: report.bad > 0 }),
         "primary",
       ),
-    state === "invalid" && h("a.button.primary", { href: "#/campaigns" }, "Upload another file"),
-    state !== "cancelled" && askingButton("Delete", deletion, remove),
+    state === "invalid" &&
+      may("POST /v1/campaigns") &&
+      h("a.button.primary", { href: "#/campaigns" }, t("Upload another file")),
+    state !== "cancelled" &&
+      may("DELETE /v1/campaigns/{id}") &&
+      askingButton(t("Delete"), deletion, remove),
   ];
 }
 
 function controls({ state }, act) {
   const cancel = {
-    question: "Cancel this campaign?",
-    detail: "Whatever has not been sent never will be. This cannot be undone.",
-    verb: "Cancel the campaign",
+    question: t("Cancel this campaign?"),
+    detail: t("Whatever has not been sent never will be. This cannot be undone."),
+    verb: t("Cancel the campaign"),
     danger: true,
   };
   return (
-    UNDER_WAY.includes(state) && [
+    UNDER_WAY.includes(state) &&
+    may("POST /v1/campaigns/{id}/pause") && [
       state === "paused"
-        ? button("Resume", act("resume"), "primary")
-        : button("Pause", act("pause")),
-      askingButton("Cancel", cancel, act("cancel")),
+        ? button(t("Resume"), act("resume"), "primary")
+        : button(t("Pause"), act("pause")),
+      askingButton(t("Cancel"), cancel, act("cancel")),
     ]
   );
 }
@@ -109,16 +124,21 @@ function progress({ id, report: { recipients }, queued, done, counts }) {
   const statuses = Object.entries(STATUS_TONES).filter(([status]) => counts[status]);
   const ended = statuses.filter(([status]) => !WAITING.includes(status));
   return card(
-    ["Progress", h("a", { href: `#/messages?campaign=${id}` }, "See its messages")],
+    [
+      t("Progress"),
+      may("GET /v1/messages") &&
+        h("a", { href: `#/messages?campaign=${id}` }, t("See its messages")),
+    ],
     h(
       "p.reading",
       h("strong", percent(done / (recipients || 1))),
-      ` ${count(done)} of ${count(recipients)} done`,
+      " ",
+      t("{done} of {recipients} done", { done, recipients }),
     ),
-    bar("Progress", recipients, ...ended.map(([status, tone]) => [counts[status], tone])),
+    bar(t("Progress"), recipients, ...ended.map(([status, tone]) => [counts[status], tone])),
     figures(
-      ["Queued so far", queued],
-      ...statuses.map(([status, tone]) => [capital(status), counts[status], tone]),
+      [t("Queued so far"), queued],
+      ...statuses.map(([status, tone]) => [capital(words(status)), counts[status], tone]),
     ),
   );
 }
@@ -126,32 +146,36 @@ function progress({ id, report: { recipients }, queued, done, counts }) {
 const dryRun = (report) =>
   card(
     [
-      "Dry run",
+      t("Dry run"),
       h(
         "p.muted.small",
         joined(
           report.source,
-          ...Object.entries(report.columns).map(([kind, heading]) => `${kind} from “${heading}”`),
+          ...Object.entries(report.columns).map(([kind, heading]) =>
+            t("{kind} from “{heading}”", { kind: kindName(kind), heading }),
+          ),
         ),
       ),
     ],
     figures(
-      ["Rows", report.rows],
-      ["Recipients", report.recipients],
-      ["Listed twice", report.merged],
-      ["Bad rows", report.bad, "bad"],
+      [t("Rows"), report.rows],
+      [t("Recipients"), report.recipients],
+      [t("Listed twice"), report.merged],
+      [t("Bad rows"), report.bad, "bad"],
     ),
-    rowsWithReasons("What is wrong", report.bad_rows),
-    report.bad > report.bad_rows.length && h("p.muted", "The export has all the bad rows."),
-    report.cost > 0 && h("p", `It costs up to ${report.cost.toLocaleString("en")}.`),
+    rowsWithReasons(t("What is wrong"), report.bad_rows),
+    report.bad > report.bad_rows.length && h("p.muted", t("The export has all the bad rows.")),
+    report.cost > 0 && h("p", t("It costs up to {cost}.", { cost: report.cost })),
     report.fallback_cost > 0 &&
-      h("p", `If every message falls back, that adds ${report.fallback_cost.toLocaleString("en")}.`),
+      h("p", t("If every message falls back, that adds {cost}.", { cost: report.fallback_cost })),
     report.skipped_fallbacks > 0 &&
       h(
         "p.muted",
-        `A fallback channel will be skipped for ${count(report.skipped_fallbacks)} of the recipients.`,
+        t("A fallback channel will be skipped for {n} of the recipients.", {
+          n: report.skipped_fallbacks,
+        }),
       ),
-    rowsWithReasons("Why it is skipped", report.skipped_fallback_rows),
+    rowsWithReasons(t("Why it is skipped"), report.skipped_fallback_rows),
   );
 
 const rowsWithReasons = (heading, rows) =>
@@ -160,7 +184,7 @@ const rowsWithReasons = (heading, rows) =>
     "div.limited",
     table(
       [
-        ["Row", (each) => count(each.row), "number"],
+        [t("Row"), (each) => count(each.row), "number"],
         [heading, (each) => each.reason, "prose"],
       ],
       rows,
@@ -169,25 +193,29 @@ const rowsWithReasons = (heading, rows) =>
 
 const samples = (report) =>
   card(
-    "Sample",
+    t("Sample"),
     report.samples.map(({ row, to, content }) =>
-      h("div", h("p.muted.small.one-line", `Row ${row}, to ${Object.values(to)}`), bubble(content)),
+      h(
+        "div",
+        h("p.muted.small.one-line", t("Row {row}, to {to}", { row, to: Object.values(to).join() })),
+        bubble(content),
+      ),
     ),
   );
 
 const details = (found) =>
   card(
-    "Details",
+    t("Details"),
     facts({
-      Id: h("code", found.id),
-      Channel: CHANNELS[found.channel],
-      Lane: laneName(found.lane),
-      Template: found.template,
-      Pace: found.rate && `${count(found.rate)} a second`,
-      Created: [time(found.created_at), " by ", found.caller],
-      Started: time(found.started_at),
-      "Scheduled for": time(found.send_at),
-      Expires: time(found.expires_at),
-      Ended: time(found.ended_at),
+      [t("Id")]: h("code", found.id),
+      [t("Channel")]: CHANNELS[found.channel],
+      [t("Lane")]: laneName(found.lane),
+      [t("Template")]: found.template,
+      [t("Pace")]: found.rate && t("{rate} a second", { rate: found.rate }),
+      [t("Created")]: timeBy(found.created_at, found.caller),
+      [t("Started")]: time(found.started_at),
+      [t("Scheduled for")]: time(found.send_at),
+      [t("Expires")]: time(found.expires_at),
+      [t("Ended")]: time(found.ended_at),
     }),
   );

@@ -1,84 +1,90 @@
-import { call, get, path } from "../api.js";
+import { call, get, may, path } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
-import { CAMPAIGN_TONES, CHANNELS, channelsOf, LANES, RECIPIENT_KINDS } from "../names.js";
+import { t } from "../ko/campaigns.js";
+import { appsOf, CAMPAIGN_TONES, CHANNELS, channelsOf, RECIPIENT_KINDS } from "../names.js";
 import { field, fields, form, more, prefilled, submit } from "../ui/form.js";
 import { paged } from "../ui/live.js";
-import { badge, bar, card, empty, laneName, pageHead, table, time } from "../ui/parts.js";
+import { badge, bar, card, empty, laneName, pageHead, table, timeBy } from "../ui/parts.js";
 
 const ENCODINGS = {
-  "": "Detect",
+  "": t("Detect"),
   "utf-8": "UTF-8",
   "utf-16": "UTF-16",
   cp949: "CP949",
   cp1252: "CP1252",
 };
 
-// Someone who comes back with a corrected file need not write the text again.
-let lastDraft = {};
+// Someone who comes back with a corrected file need not write the text again. Drafts are kept
+// by session, so that the next person to sign in does not see one.
+const drafts = new WeakMap();
 
 export function campaigns({ session }) {
-  const list = paged({ load: (cursor) => get("v1/campaigns", { cursor }), draw });
+  const list = paged({ load: (cursor) => get("v1/campaigns", { cursor }), draw, seconds: 3 });
   return [
     pageHead(
-      "Campaigns",
-      "Bulk sends from a CSV or Excel file. Nothing goes out before you have seen the dry run.",
+      t("Campaigns"),
+      t("Bulk sends from a CSV or Excel file. Nothing goes out before you have seen the dry run."),
     ),
-    card("New campaign", prefilled(composer(session), lastDraft)),
-    card("Recent campaigns", list),
+    may("POST /v1/campaigns") &&
+      card(t("New campaign"), prefilled(composer(session), drafts.get(session) ?? {})),
+    card(t("Recent campaigns"), list),
   ];
 }
 
 const composer = (session) =>
   form(
-    upload,
+    (values) => upload(values, session),
     h(
       "div.split",
       h(
         "div.stack",
-        field("Recipients", "file", {
+        field(t("Recipients"), "file", {
           type: "file",
           required: true,
-          hint: "One row each, with a column such as user, phone or email.",
+          hint: t("One row each, with a column such as user, phone or email."),
         }),
         fields(
-          field("Channel", "channel", { options: channelsOf(session) }),
-          field("Lane", "lane", {
+          field(t("Channel"), "channel", { options: channelsOf(session) }),
+          field(t("Lane"), "lane", {
             options: {
-              "": "Choose",
-              bulk: `${LANES.bulk}: notices`,
-              ad: `${LANES.ad}: promotions`,
+              "": t("Choose"),
+              bulk: t("Bulk: notices"),
+              ad: t("Ad: promotions"),
             },
             required: true,
           }),
+          field(t("App"), "app", { options: appsOf(session) }),
         ),
       ),
       h(
         "div.stack",
-        field("Title", "title"),
-        field("Body", "body", { rows: 3, hint: "#{column} is filled from each row." }),
+        field(t("Title"), "title"),
+        field(t("Body"), "body", {
+          rows: 3,
+          hint: t("{variable} is filled from each row.", { variable: `#{${t("column")}}` }),
+        }),
       ),
     ),
     more(
-      "Template, pace and time",
-      field("Template", "template"),
-      field("Messages a second", "rate", { type: "number", min: 0.01, step: "any" }),
-      field("Send at", "send_at", { type: "datetime-local" }),
-      field("Life in seconds", "ttl", { type: "number", min: 1 }),
-      field("App", "app", { placeholder: "default" }),
+      t("Template, pace and time"),
+      field(t("Template"), "template"),
+      field(t("Messages a second"), "rate", { type: "number", min: 0.01, step: "any" }),
+      field(t("Send at"), "send_at", { type: "datetime-local" }),
+      field(t("Life in seconds"), "ttl", { type: "number", min: 1 }),
     ),
     more(
-      "How to read the file",
-      field("Heading of the recipients' column", "heading"),
-      field("That column holds", "kind", { options: RECIPIENT_KINDS }),
-      field("Sheet", "sheet"),
-      field("Encoding", "encoding", { options: ENCODINGS }),
+      t("How to read the file"),
+      field(t("Heading of the recipients' column"), "heading"),
+      field(t("That column holds"), "kind", { options: RECIPIENT_KINDS }),
+      field(t("Sheet"), "sheet"),
+      field(t("Encoding"), "encoding", { options: ENCODINGS }),
     ),
-    submit("Upload for a dry run"),
+    submit(t("Upload for a dry run")),
   );
 
-async function upload({ file, kind, heading, ...request }) {
-  lastDraft = { ...request, ...(heading && { kind, heading }) };
+async function upload({ file, kind, heading, ...request }, session) {
+  drafts.set(session, { ...request, ...(heading && { kind, heading }) });
   const columns = heading && { [kind]: heading };
   const { id } = await call("POST", "v1/campaigns", { ...request, columns, name: file.name });
   try {
@@ -95,17 +101,24 @@ const draw = (items) =>
     ? table(
         [
           [
-            "Campaign",
+            t("Campaign"),
             ({ id, name }) => h("a", { href: `#/campaigns/${id}` }, name ?? id),
             "prose",
           ],
-          ["State", ({ state }) => badge(CAMPAIGN_TONES[state], state)],
-          ["Channel", ({ channel }) => CHANNELS[channel]],
-          ["Lane", ({ lane }) => laneName(lane)],
-          ["Queued", ({ queued, report }) => bar("Queued", report?.recipients, [queued, "busy"])],
-          ["Recipients", ({ report }) => count(report?.recipients), "number"],
-          ["Created", ({ created_at, caller }) => [time(created_at), " by ", caller]],
+          [t("State"), ({ state }) => badge(CAMPAIGN_TONES[state], state)],
+          [t("Channel"), ({ channel }) => CHANNELS[channel]],
+          [t("Lane"), ({ lane }) => laneName(lane)],
+          [
+            t("Queued"),
+            ({ queued, report }) => bar(t("Queued"), report?.recipients, [queued, "busy"]),
+          ],
+          [t("Recipients"), ({ report }) => count(report?.recipients), "number"],
+          [t("Created"), ({ created_at, caller }) => timeBy(created_at, caller)],
         ],
         items,
       )
-    : empty("campaigns", "No campaigns yet", "Upload a file above to begin one.");
+    : empty(
+        "campaigns",
+        t("No campaigns yet"),
+        may("POST /v1/campaigns") && t("Upload a file above to begin one."),
+      );

@@ -1,54 +1,77 @@
 import { call, get, path } from "../api.js";
 import { h } from "../dom.js";
+import { t } from "../ko/holds.js";
 import { LANES } from "../names.js";
 import { ask, askingButton, toast } from "../ui/actions.js";
 import { field, fields, form, submit } from "../ui/form.js";
 import { live } from "../ui/live.js";
-import { badge, card, empty, figures, pageHead, table, time } from "../ui/parts.js";
-
-const CONDITIONS = ["template", "caller", "campaign", "lane"];
+import { badge, card, empty, figures, pageHead, table, time, timeBy } from "../ui/parts.js";
 
 export function holds() {
   const list = live({ load, draw: (all) => draw(all, list.refresh), seconds: 5 });
 
   async function place(values, element) {
-    if (!scope(values)) throw new Error("Give a template, caller, campaign or lane.");
-    const detail = `Messages with ${scope(values)} will wait until you release or discard them.`;
-    if (!(await ask({ question: "Place this hold?", detail, verb: "Hold them", danger: true })))
+    if (!scope(values)) throw new Error(t("Give a template, caller, campaign or lane."));
+    const detail = t("Messages with {scope} will wait until you release or discard them.", {
+      scope: scope(values),
+    });
+    if (
+      !(await ask({ question: t("Place this hold?"), detail, verb: t("Hold them"), danger: true }))
+    )
       return;
     await call("POST", "v1/holds", values);
     element.reset();
-    toast("The hold is in place.");
+    toast(t("The hold is in place."));
     await list.refresh();
   }
 
   return [
     pageHead(
-      "Holds",
-      "Stop new, queued and retrying messages within two seconds. Held messages still expire.",
+      t("Holds"),
+      t("Stop new, queued and retrying messages within two seconds. Held messages still expire."),
     ),
     card(
-      "Hold messages that meet every condition",
+      t("Hold messages that meet every condition"),
       form(
         place,
         fields(
-          field("Template", "template"),
-          field("Caller", "caller"),
-          field("Campaign", "campaign"),
-          field("Lane", "lane", { options: { "": "Any", ...LANES } }),
-          field("Note", "note", { placeholder: "Why, for the next person" }),
+          field(t("Template"), "template"),
+          callerField(),
+          field(t("Campaign"), "campaign"),
+          field(t("Lane"), "lane", { options: { "": t("Any"), ...LANES } }),
+          field(t("Note"), "note", { placeholder: t("Why, for the next person") }),
         ),
-        submit("Place hold"),
+        submit(t("Place hold")),
       ),
     ),
     list,
   ];
 }
 
-export const scope = (hold) =>
-  CONDITIONS.filter((name) => hold[name])
-    .map((name) => `${name} ${hold[name]}`)
-    .join(" and ");
+/** A menu of the callers. If they cannot be listed, a name can be typed: a hold must not wait. */
+function callerField() {
+  const menu = field(t("Caller"), "caller", { options: { "": t("Any") } });
+  // Keys include revoked ones, whose scheduled messages still go out. Callers include people.
+  Promise.all([get("v1/keys"), get("v1/callers")]).then(
+    (lists) => {
+      const names = new Set(lists.flatMap(({ items }) => items.map(({ name }) => name)));
+      const options = [...names].sort().map((name) => h("option", { value: name }, name));
+      menu.querySelector("select").append(...options);
+    },
+    () => menu.replaceWith(field(t("Caller"), "caller")),
+  );
+  return menu;
+}
+
+export const scope = ({ template, caller, campaign, lane }) =>
+  [
+    template && t("template {template}", { template }),
+    caller && t("caller {caller}", { caller }),
+    campaign && t("campaign {campaign}", { campaign }),
+    lane && t("lane {lane}", { lane: LANES[lane].toLowerCase() }),
+  ]
+    .filter(Boolean)
+    .join(t(" and "));
 
 async function load() {
   const { items } = await get("v1/holds");
@@ -62,17 +85,17 @@ async function load() {
 const draw = ({ holding, ended }, refresh) => [
   holding.map((hold) => report(hold, refresh)),
   !holding.length &&
-    card(null, empty("holds", "Nothing is held", "Every message goes out as it comes.")),
+    card(null, empty("holds", t("Nothing is held"), t("Every message goes out as it comes."))),
   ended.length > 0 &&
     card(
-      "Ended",
+      t("Ended"),
       table(
         [
-          ["Messages with", scope, "prose"],
-          ["End", (hold) => badge("calm", hold.state)],
-          ["Note", (hold) => hold.note, "prose"],
-          ["Placed", (hold) => [time(hold.placed_at), " by ", hold.placed_by]],
-          ["Ended", (hold) => [time(hold.ended_at), " by ", hold.ended_by]],
+          [t("Messages with"), scope, "prose"],
+          [t("End"), (hold) => badge("calm", hold.state)],
+          [t("Note"), (hold) => hold.note, "prose"],
+          [t("Placed"), (hold) => timeBy(hold.placed_at, hold.placed_by)],
+          [t("Ended"), (hold) => timeBy(hold.ended_at, hold.ended_by)],
         ],
         ended,
       ),
@@ -86,37 +109,39 @@ function report(hold, refresh) {
     await refresh();
   };
   const release = {
-    question: "Release this hold?",
-    detail: `Held messages with ${scope(hold)} go out, unless they have expired.`,
-    verb: "Send them",
+    question: t("Release this hold?"),
+    detail: t("Held messages with {scope} go out, unless they have expired.", {
+      scope: scope(hold),
+    }),
+    verb: t("Send them"),
   };
   const discard = {
-    question: "Discard what this hold caught?",
-    detail: `Unsent messages with ${scope(hold)} are cancelled for good. Later ones go out again.`,
-    verb: "Discard them",
+    question: t("Discard what this hold caught?"),
+    detail: t("Unsent messages with {scope} are cancelled for good. Later ones go out again.", {
+      scope: scope(hold),
+    }),
+    verb: t("Discard them"),
     danger: true,
   };
   return card(
-    [`Messages with ${scope(hold)}`, badge("warn", hold.state)],
+    [t("Messages with {scope}", { scope: scope(hold) }), badge("warn", hold.state)],
     h(
       "p.muted.text",
-      "Placed ",
-      time(hold.placed_at),
-      ` by ${hold.placed_by}`,
+      t("Placed {time} by {name}", { time: time(hold.placed_at), name: hold.placed_by }),
       hold.note && `: ${hold.note}`,
     ),
-    hold.held === undefined && h("p.muted.text", "Its figures cannot be counted just now."),
+    hold.held === undefined && h("p.muted.text", t("Its figures cannot be counted just now.")),
     h(
       "div.row.spread",
       figures(
-        ["Held now", hold.held, "warn"],
-        ["Got out in the hour before", hold.sent_before],
-        ["Got out since", hold.sent_since, "bad"],
+        [t("Held now"), hold.held, "warn"],
+        [t("Got out in the hour before"), hold.sent_before],
+        [t("Got out since"), hold.sent_since, "bad"],
       ),
       h(
         "div.row",
-        askingButton("Release", release, end("release", "The hold is released.")),
-        askingButton("Discard", discard, end("discard", "The held messages are discarded.")),
+        askingButton(t("Release"), release, end("release", t("The hold is released."))),
+        askingButton(t("Discard"), discard, end("discard", t("The held messages are discarded."))),
       ),
     ),
   );

@@ -1,45 +1,48 @@
+import { may } from "../api.js";
 import { h } from "../dom.js";
-import { CHANNELS } from "../names.js";
+import { t } from "../ko/message.js";
+import { CHANNELS, kindName } from "../names.js";
 import { bubble, card, facts, laneName, pageHead, time } from "../ui/parts.js";
 import { liveTimeline } from "./timeline.js";
 
-export const message = ({ id }) => [
-  pageHead("Message", h("code.text", id)),
+export const message = ({ id, session }) => [
+  pageHead(t("Message"), h("code.text", id)),
   liveTimeline(id, (found, timeline) =>
-    h("div.split", timeline, h("div.stack", details(found), content(found))),
+    h("div.split", timeline, h("div.stack", details(found), content(found, session))),
   ),
 ];
 
 function details(found) {
   const [[kind, address]] = Object.entries(found.to);
   return card(
-    "Details",
+    t("Details"),
     facts({
-      To: `${kind} ${address}`,
-      Channel: CHANNELS[found.channel],
-      Lane: laneName(found.lane),
-      Caller: found.caller,
-      App: found.app,
-      Reference: found.reference,
-      Template: found.template,
-      Category: found.category,
-      Campaign: found.campaign && h("a", { href: `#/campaigns/${found.campaign}` }, found.campaign),
-      Accepted: time(found.accepted_at),
-      "Scheduled for": time(found.send_at),
-      Expires: time(found.expires_at),
+      [t("To")]: `${kindName(kind)} ${address}`,
+      [t("Channel")]: CHANNELS[found.channel],
+      [t("Lane")]: laneName(found.lane),
+      [t("Caller")]: found.caller,
+      [t("App")]: found.app,
+      [t("Reference")]: found.reference,
+      [t("Template")]: found.template,
+      [t("Category")]: found.category,
+      [t("Campaign")]: found.campaign && campaignLink(found.campaign),
+      [t("Accepted")]: time(found.accepted_at),
+      [t("Scheduled for")]: time(found.send_at),
+      [t("Expires")]: time(found.expires_at),
     }),
   );
 }
 
-const content = ({ content: kept }) =>
-  card(
-    "Content",
-    kept
-      ? [bubble(kept), kept.data && facts(kept.data)]
-      : h(
-          "p.muted",
-          "Not kept. History keeps it only if the request says ",
-          h("code", "keep_content"),
-          ".",
-        ),
-  );
+const campaignLink = (id) =>
+  may("GET /v1/campaigns/{id}") ? h("a", { href: `#/campaigns/${id}` }, id) : id;
+
+function content({ content: kept, caller }, session) {
+  if (kept) return card(t("Content"), bubble(kept), kept.data && facts(kept.data));
+  const why =
+    session.reads_all_content || caller === session.name
+      ? t("Not kept. History keeps it only if the request says {field}.", {
+          field: h("code", "keep_content"),
+        })
+      : t("Hidden. Only operators and admins see the content of other callers' messages.");
+  return card(t("Content"), h("p.muted", why));
+}

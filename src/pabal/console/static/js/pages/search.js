@@ -1,7 +1,8 @@
 import { get, path, withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { capital } from "../format.js";
-import { CHANNELS, STATUS_TONES } from "../names.js";
+import { capital, words } from "../format.js";
+import { t } from "../ko/search.js";
+import { CHANNELS, kindName, STATUS_TONES } from "../names.js";
 import { filters } from "../ui/filters.js";
 import { field, MOMENT } from "../ui/form.js";
 import { paged } from "../ui/live.js";
@@ -9,7 +10,7 @@ import { card, download, empty, laneName, pageHead, table, time } from "../ui/pa
 import { fate } from "./timeline.js";
 
 const STATUSES = Object.fromEntries(
-  Object.keys(STATUS_TONES).map((status) => [status, capital(status)]),
+  Object.keys(STATUS_TONES).map((status) => [status, capital(words(status))]),
 );
 
 export function search({ query }) {
@@ -19,27 +20,27 @@ export function search({ query }) {
       : get("v1/messages", { ...query, cursor });
   return [
     pageHead(
-      "Messages",
-      "Find out what became of a message, newest first.",
-      !query.id && download("Export CSV", withQuery("v1/messages/export", query)),
+      t("Messages"),
+      t("Find out what became of a message, newest first."),
+      !query.id && download(t("Export CSV"), withQuery("v1/messages/export", query)),
     ),
     card(
       null,
       filters(
         "messages",
         query,
-        "Search",
-        field("User", "user"),
-        field("Phone", "phone", { type: "tel" }),
-        field("Reference", "reference"),
-        field("Status", "status", { options: { "": "Any", ...STATUSES } }),
-        field("Message id", "id"),
-        field("Email", "email"),
-        field("Campaign", "campaign"),
-        field("Caller", "caller"),
-        field("App of the user", "app"),
-        field("Since", "since", MOMENT),
-        field("Until", "until", MOMENT),
+        t("Search"),
+        field(t("User"), "user"),
+        field(t("Phone"), "phone", { type: "tel" }),
+        field(t("Reference"), "reference"),
+        field(t("Status"), "status", { options: { "": t("Any"), ...STATUSES } }),
+        field(t("Message id"), "id"),
+        field(t("Email"), "email"),
+        field(t("Campaign"), "campaign"),
+        field(t("Caller"), "caller"),
+        field(t("App of the user"), "app"),
+        field(t("Since"), "since", MOMENT),
+        field(t("Until"), "until", MOMENT),
       ),
     ),
     card(null, paged({ load, draw })),
@@ -51,28 +52,28 @@ const draw = (messages) =>
     ? table(
         [
           [
-            "Accepted",
+            t("Accepted"),
             ({ id, accepted_at }) => h("a", { href: `#/messages/${id}` }, time(accepted_at)),
           ],
           [
-            "To",
+            t("To"),
             ({ to }) =>
               Object.entries(to).map(([kind, address]) => [
                 address,
-                h("span.muted.small", ` ${kind}`),
+                h("span.muted.small", ` ${kindName(kind)}`),
               ]),
             "prose",
           ],
-          ["Status", fate],
-          ["Channel", ({ channel }) => CHANNELS[channel]],
-          ["Lane", ({ lane }) => laneName(lane)],
-          ["Caller", ({ caller }) => caller],
-          ["Reference", ({ reference }) => reference, "prose"],
+          [t("Status"), fate],
+          [t("Channel"), ({ channel }) => CHANNELS[channel]],
+          [t("Lane"), ({ lane }) => laneName(lane)],
+          [t("Caller"), ({ caller }) => caller],
+          [t("Reference"), ({ reference }) => reference, "prose"],
         ],
         messages,
       )
     : empty(
         "messages",
-        "No messages found",
-        "Filters match whole values. Try fewer of them, or a wider time range.",
+        t("No messages found"),
+        t("Filters match whole values. Try fewer of them, or a wider time range."),
       );

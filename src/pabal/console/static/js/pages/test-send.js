@@ -1,6 +1,7 @@
 import { call } from "../api.js";
 import { fill, h } from "../dom.js";
-import { channelsOf, LANES, RECIPIENT_KINDS } from "../names.js";
+import { t } from "../ko/test-send.js";
+import { appsOf, channelsOf, LANES, RECIPIENT_KINDS } from "../names.js";
 import { checkbox, field, fields, form, submit } from "../ui/form.js";
 import { card, empty, pageHead } from "../ui/parts.js";
 import { liveTimeline } from "./timeline.js";
@@ -8,7 +9,7 @@ import { liveTimeline } from "./timeline.js";
 export function testSend({ session }) {
   const result = h(
     "div",
-    card(null, empty("send", "Nothing sent yet", "The message's fate will unfold here.")),
+    card(null, empty("send", t("Nothing sent yet"), t("The message's timeline will appear here."))),
   );
   const channels = channelsOf(session);
 
@@ -21,7 +22,7 @@ export function testSend({ session }) {
       variables: variables && byName(variables),
       fallback: fallback && [fallback],
     });
-    const link = h("a", { href: `#/messages/${id}` }, "Open this message");
+    const link = h("a", { href: `#/messages/${id}` }, t("Open this message"));
     fill(
       result,
       liveTimeline(id, (_, timeline) => [timeline, link]),
@@ -29,7 +30,7 @@ export function testSend({ session }) {
   }
 
   return [
-    pageHead("Test send", "One real message, through the same path as any other."),
+    pageHead(t("Test send"), t("One real message, through the same path as any other.")),
     h(
       "div.split",
       card(
@@ -37,22 +38,23 @@ export function testSend({ session }) {
         form(
           send,
           fields(
-            field("Channel", "channel", { options: channels }),
-            field("Lane", "lane", { options: LANES }),
+            field(t("Channel"), "channel", { options: channels }),
+            field(t("Lane"), "lane", { options: LANES }),
+            field(t("App"), "app", { options: appsOf(session) }),
           ),
           fields(
-            field("Send to", "kind", { options: RECIPIENT_KINDS }),
-            field("Recipient", "to", { required: true }),
+            field(t("Send to"), "kind", { options: RECIPIENT_KINDS }),
+            field(t("Recipient"), "to", { required: true }),
           ),
-          field("Title", "title"),
-          field("Body", "body", { rows: 3 }),
+          field(t("Title"), "title"),
+          field(t("Body"), "body", { rows: 3 }),
           fields(
-            field("Template", "template", { hint: "In place of a title and body." }),
-            field("Fallback", "fallback", { options: { "": "None", ...channels } }),
+            field(t("Template"), "template", { hint: t("In place of a title and body.") }),
+            field(t("Fallback"), "fallback", { options: { "": t("None"), ...channels } }),
           ),
-          field("Variables", "variables", { rows: 2, hint: "One name=value on each line." }),
-          checkbox("Keep the content in history", "keep_content"),
-          submit("Send"),
+          field(t("Variables"), "variables", { rows: 2, hint: t("One name=value on each line.") }),
+          checkbox(t("Keep the content in history"), "keep_content"),
+          submit(t("Send")),
         ),
       ),
       result,
@@ -67,7 +69,9 @@ function byName(lines) {
     .map((line) => {
       const [, name, value] = line.match(/^([^=]+)=(.*)$/) ?? [];
       if (!name)
-        throw Object.assign(new Error(`“${line}” is not name=value.`), { field: "variables" });
+        throw Object.assign(new Error(t("“{line}” is not name=value.", { line })), {
+          field: "variables",
+        });
       return [name.trim(), value];
     });
   return Object.fromEntries(pairs);

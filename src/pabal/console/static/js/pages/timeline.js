@@ -1,24 +1,38 @@
 // The timeline of one message, refreshed until its status is final.
 
-import { call, get, path } from "../api.js";
+import { call, get, may, path } from "../api.js";
 import { h } from "../dom.js";
 import { capital, clock, duration, joined, words } from "../format.js";
+import { t } from "../ko/timeline.js";
 import { CARRIERS, CHANNELS, STATUS_TONES } from "../names.js";
 import { askingButton, toast } from "../ui/actions.js";
 import { live } from "../ui/live.js";
 import { card, statusBadge } from "../ui/parts.js";
 
-const OUTCOMES = {
-  sent: ["good", "took it"],
-  retry: ["warn", "failed for now"],
-  throttle: ["warn", "asked to slow down"],
-  elsewhere: ["warn", "cannot carry it"],
-  unknown: ["warn", "gave no answer"],
-  permanent: ["bad", "rejected it"],
-  dead: ["bad", "says that the address is gone"],
-  opt_out: ["bad", "says that the recipient opted out"],
-  account: ["bad", "refused the account"],
+const OUTCOME_TONES = {
+  sent: "good",
+  retry: "warn",
+  throttle: "warn",
+  elsewhere: "warn",
+  unknown: "warn",
+  permanent: "bad",
+  dead: "bad",
+  opt_out: "bad",
+  account: "bad",
 };
+
+const answerOf = (vendor, outcome) =>
+  ({
+    sent: t("{vendor} accepted it", { vendor }),
+    retry: t("{vendor} failed for now", { vendor }),
+    throttle: t("{vendor} asked to slow down", { vendor }),
+    elsewhere: t("{vendor} cannot carry it", { vendor }),
+    unknown: t("{vendor} gave no answer", { vendor }),
+    permanent: t("{vendor} rejected it", { vendor }),
+    dead: t("{vendor} says that the address is gone", { vendor }),
+    opt_out: t("{vendor} says that the recipient opted out", { vendor }),
+    account: t("{vendor} refused the account", { vendor }),
+  })[outcome] ?? `${vendor} ${outcome}`;
 
 /** `frame` gets the message and its timeline's card, and gives what to show. */
 export function liveTimeline(id, frame) {
@@ -32,9 +46,14 @@ export function liveTimeline(id, frame) {
 }
 
 function timeline(message, refresh) {
-  const accepted = step("busy", "Accepted", `from ${message.caller}`, clock(message.accepted_at));
+  const accepted = step(
+    "busy",
+    t("Accepted"),
+    t("from {caller}", { caller: message.caller }),
+    clock(message.accepted_at),
+  );
   return card(
-    ["Timeline", fate(message)],
+    [t("Timeline"), fate(message)],
     h(
       "ol.steps",
       accepted,
@@ -43,7 +62,7 @@ function timeline(message, refresh) {
       message.deliveries.map((delivery) => stepsOf(delivery, message)),
     ),
     !message.final &&
-      h("div.row.spread", h("p.muted", "More may happen."), cancel(message, refresh)),
+      h("div.row.spread", h("p.muted", t("More may happen.")), cancel(message, refresh)),
   );
 }
 
@@ -51,29 +70,43 @@ export const fate = ({ status, reason }) =>
   h("span", statusBadge(status), reason && h("span.muted.small", ` ${words(reason)}`));
 
 const skipped = ({ channel, field, detail }) =>
-  step("warn", `Fallback to ${CHANNELS[channel]} skipped`, `${field}: ${detail}`);
+  step(
+    "warn",
+    t("Fallback to {channel} skipped", { channel: CHANNELS[channel] }),
+    `${field}: ${detail}`,
+  );
 
 /** What happened on the message's own channel, if it never led to an address. */
 function withoutDelivery({ channel, deliveries, status, reason }) {
   if (deliveries.some((delivery) => delivery.channel === channel)) return null;
-  if (deliveries.length) return step("calm", `Nothing went by ${CHANNELS[channel]}`);
-  return status !== "accepted" && step(STATUS_TONES[status], capital(status), words(reason));
+  if (deliveries.length)
+    return step("calm", t("Nothing went by {channel}", { channel: CHANNELS[channel] }));
+  return status !== "accepted" && step(STATUS_TONES[status], capital(words(status)), words(reason));
 }
 
 function stepsOf(delivery, message) {
   const { attempts, receipt, status } = delivery;
   const after = (at) =>
     `+${duration(Math.max(0, new Date(at) - new Date(message.accepted_at)) / 1000)}`;
-  const way = delivery.channel === message.channel ? "By" : "Fallback to";
-  const ending = [STATUS_TONES[status], capital(status)];
+  const channel = CHANNELS[delivery.channel];
+  const way =
+    delivery.channel === message.channel
+      ? t("By {channel}", { channel })
+      : t("Fallback to {channel}", { channel });
+  const ending = [STATUS_TONES[status], capital(words(status))];
   const reported =
-    receipt && joined(`receipt from ${delivery.provider}`, receipt.code, CARRIERS[receipt.carrier]);
+    receipt &&
+    joined(
+      t("receipt from {vendor}", { vendor: delivery.provider }),
+      receipt.code,
+      CARRIERS[receipt.carrier],
+    );
   return [
-    step("calm", `${way} ${CHANNELS[delivery.channel]}`, delivery.address),
+    step("calm", way, delivery.address),
     attempts.map(({ at, provider, outcome, code, vendor_id, duration_ms }) => {
-      const [tone, answer] = OUTCOMES[outcome] ?? ["calm", outcome];
-      const took = duration_ms != null && `in ${duration(duration_ms / 1000)}`;
-      return step(tone, `${provider} ${answer}`, joined(code, took, vendor_id), after(at));
+      const tone = OUTCOME_TONES[outcome] ?? "calm";
+      const took = duration_ms != null && t("in {time}", { time: duration(duration_ms / 1000) });
+      return step(tone, answerOf(provider, outcome), joined(code, took, vendor_id), after(at));
     }),
     status !== "sent" &&
       step(...ending, joined(words(delivery.reason), reported), receipt && after(receipt.at)),
@@ -89,16 +122,17 @@ const step = (tone, title, detail, when) =>
 
 function cancel(message, refresh) {
   const question = {
-    question: "Cancel this message?",
-    detail: "A call to a vendor that has already begun is not taken back.",
-    verb: "Cancel the message",
+    question: t("Cancel this message?"),
+    detail: t("A call to a vendor that has already begun is not taken back."),
+    verb: t("Cancel the message"),
     danger: true,
   };
   return (
     message.status !== "sent" &&
-    askingButton("Cancel message", question, async () => {
+    may("POST /v1/messages/{id}/cancel") &&
+    askingButton(t("Cancel message"), question, async () => {
       await call("POST", path`v1/messages/${message.id}/cancel`);
-      toast("Senders will know within two seconds.");
+      toast(t("Senders will know within two seconds."));
       await refresh();
     })
   );

@@ -1,6 +1,7 @@
 import { call, get, path } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, percent, sum } from "../format.js";
+import { t } from "../ko/weights.js";
 import { CARRIERS, CHANNELS } from "../names.js";
 import { ask, askingButton, button, toast } from "../ui/actions.js";
 import { field, fields, form, submit } from "../ui/form.js";
@@ -10,7 +11,9 @@ import { bar, card, empty, notice, pageHead, table, time } from "../ui/parts.js"
 export function weights() {
   // Editors stand outside the live part, so that a refresh never takes away what was typed.
   const editing = h("div", { hidden: true });
-  const close = () => (fill(editing).hidden = true);
+  const close = () => {
+    fill(editing).hidden = true;
+  };
   const edit = (route) => {
     fill(editing, editor(route, change, close)).hidden = false;
     editing.querySelector("input").focus();
@@ -19,7 +22,7 @@ export function weights() {
   async function change(method, { channel }, body) {
     await call(method, path`v1/routes/${channel}`, body);
     close();
-    toast("Every process follows within two seconds.");
+    toast(t("Every process follows within two seconds."));
     await routes.refresh();
   }
 
@@ -35,20 +38,29 @@ export function weights() {
             null,
             empty(
               "weights",
-              "No vendors to choose between",
-              "Weights apply to SMS, AlimTalk and email.",
+              t("No vendors to choose between"),
+              t("Weights apply to SMS, AlimTalk and email."),
             ),
           ),
   });
   return [
-    pageHead("Weights", "How each channel's traffic is shared among its vendors."),
+    pageHead(t("Weights"), t("How each channel's traffic is shared among its vendors.")),
     editing,
     routes,
   ];
 }
 
-const avoidance = ({ provider, carrier }) =>
-  `Receipts moved ${CARRIERS[carrier] ? `${CARRIERS[carrier]} numbers` : "numbers of unknown carrier"} off ${provider}`;
+const avoidance = ({ provider: vendor, carrier, since }) =>
+  CARRIERS[carrier]
+    ? t("Receipts moved {carrier} numbers off {vendor} at {time}.", {
+        carrier: CARRIERS[carrier],
+        vendor,
+        time: time(since),
+      })
+    : t("Receipts moved numbers of unknown carrier off {vendor} at {time}.", {
+        vendor,
+        time: time(since),
+      });
 
 const total = (weights) => sum(Object.values(weights));
 const listed = (weights) =>
@@ -66,30 +78,28 @@ function routeCard(route, edit, change) {
   const whole = total(route.weights),
     name = CHANNELS[route.channel];
   const reset = {
-    question: `Reset ${name}?`,
-    detail: "The weights in the settings file take over.",
-    verb: "Reset them",
+    question: t("Reset {name}?", { name }),
+    detail: t("The weights in the settings file take over."),
+    verb: t("Reset them"),
   };
   const actions = h(
     "div.row",
-    route.changes[0]?.weights && askingButton("Reset", reset, () => change("DELETE", route)),
-    button(`Change ${name}`, () => edit(route)),
+    route.changes[0]?.weights && askingButton(t("Reset"), reset, () => change("DELETE", route)),
+    button(t("Change {name}", { name }), () => edit(route)),
   );
   return card(
     [name, actions],
-    route.avoided.map((avoided) =>
-      notice("warn", avoidance(avoided), " at ", time(avoided.since), "."),
-    ),
+    route.avoided.map((avoided) => notice("warn", avoidance(avoided))),
     table(
       [
-        ["Vendor", ([provider]) => h("strong", provider)],
+        [t("Vendor"), ([provider]) => h("strong", provider)],
         [
-          "Share",
-          ([provider, weight]) => bar(`Share of ${provider}`, whole, [weight, "busy"]),
-          "prose",
+          t("Share"),
+          ([provider, weight]) =>
+            bar(t("Share of {provider}", { provider }), whole, [weight, "busy"]),
         ],
         ["", ([, weight]) => percent(weight / (whole || 1)), "number"],
-        ["Weight", ([, weight]) => count(weight), "number"],
+        [t("Weight"), ([, weight]) => count(weight), "number"],
         ...Object.entries(route.carriers).map(([carrier, own]) => [
           CARRIERS[carrier],
           ([provider]) => count(own[provider] ?? 0),
@@ -101,17 +111,17 @@ function routeCard(route, edit, change) {
     route.changes.length
       ? table(
           [
-            ["Changed", (made) => time(made.changed_at)],
-            ["By", (made) => made.changed_by],
+            [t("Changed"), (made) => time(made.changed_at)],
+            [t("By"), (made) => made.changed_by],
             [
-              "To",
-              (made) => (made.weights ? described(made.weights) : "the settings file"),
+              t("To"),
+              (made) => (made.weights ? described(made.weights) : t("the settings file")),
               "prose",
             ],
           ],
           route.changes,
         )
-      : h("p.muted.small", "As in the settings file."),
+      : h("p.muted.small", t("As in the settings file.")),
   );
 }
 
@@ -128,11 +138,15 @@ function editor(route, change, close) {
         value: route.weights[provider],
       }),
       carriers.map((carrier) =>
-        field(`${provider} for ${CARRIERS[carrier]}`, `${carrier}:${provider}`, {
-          ...number,
-          value: route.carriers[carrier] && (route.carriers[carrier][provider] ?? 0),
-          placeholder: "The same",
-        }),
+        field(
+          t("{provider} for {carrier}", { provider, carrier: CARRIERS[carrier] }),
+          `${carrier}:${provider}`,
+          {
+            ...number,
+            value: route.carriers[carrier] && (route.carriers[carrier][provider] ?? 0),
+            placeholder: t("The same"),
+          },
+        ),
       ),
     );
 
@@ -154,19 +168,19 @@ function editor(route, change, close) {
     const danger = [body.weights, ...Object.values(body.carriers)].some((table) => !total(table));
     const detail = [
       h("p", described(body)),
-      danger && notice("bad", "Where every weight is zero, nothing is sent."),
+      danger && notice("bad", t("Where every weight is zero, nothing is sent.")),
     ];
     const question = {
-      question: `Change the weights of ${name}?`,
+      question: t("Change the weights of {name}?", { name }),
       detail,
-      verb: "Change them",
+      verb: t("Change them"),
       danger,
     };
     if (await ask(question)) await change("PUT", route, body);
   }
 
   return card(
-    `Change ${name}`,
-    form(save, providers.map(inputs), submit("Save", button("Close", close))),
+    t("Change {name}", { name }),
+    form(save, providers.map(inputs), submit(t("Save"), button(t("Close"), close))),
   );
 }

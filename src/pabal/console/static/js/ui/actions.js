@@ -1,6 +1,9 @@
 // Buttons that do something, the questions they ask first, and what they say afterwards.
 
 import { h } from "../dom.js";
+import { language, switchLanguage } from "../i18n.js";
+import { t } from "../ko/shell.js";
+import { icon } from "./icons.js";
 
 const TOAST_MS = 8000;
 
@@ -29,8 +32,22 @@ export function button(label, work, kind = "") {
   return control;
 }
 
-/** Resolves to whether the person agreed. Enter and Escape both decline. */
+/** Names the other language in that language, so that someone who cannot read this one finds it. */
+export function languageButton() {
+  const [lang, name] = language === "ko" ? ["en", "English"] : ["ko", "한국어"];
+  return button([icon("language"), h("span", { lang }, name)], switchLanguage, "quiet");
+}
+
+/**
+ * Resolves to whether the person agreed. Enter and Escape both decline.
+ * They can agree only once every input in `detail` is valid.
+ */
 export function ask({ question, detail, verb, danger = false }) {
+  function agree() {
+    if ([...dialog.querySelectorAll("input")].every((input) => input.reportValidity()))
+      dialog.close("yes");
+  }
+
   const dialog = h(
     "dialog",
     { "aria-label": question },
@@ -40,8 +57,8 @@ export function ask({ question, detail, verb, danger = false }) {
       h("div.stack.muted", [detail]),
       h(
         "footer.row",
-        h("button", { autofocus: true, onclick: () => dialog.close() }, "Go back"),
-        h(`button.primary.${danger ? "danger" : ""}`, { onclick: () => dialog.close("yes") }, verb),
+        h("button", { autofocus: true, onclick: () => dialog.close() }, t("Go back")),
+        h(`button.primary.${danger ? "danger" : ""}`, { onclick: agree }, verb),
       ),
     ),
   );

@@ -1,5 +1,6 @@
 import { withQuery } from "../api.js";
 import { h } from "../dom.js";
+import { t } from "../ko/shell.js";
 import { form, more, prefilled, submit } from "./form.js";
 
 const ALWAYS_SHOWN = 4;
@@ -12,12 +13,12 @@ export function filters(page, query, verb, ...inputs) {
     else location.hash = address;
   }
 
-  const clear = Object.keys(query).length > 0 && h("a.button", { href: `#/${page}` }, "Clear");
+  const clear = Object.keys(query).length > 0 && h("a.button", { href: `#/${page}` }, t("Clear"));
   const rest = inputs.splice(ALWAYS_SHOWN);
   const element = form(
     apply,
     h("div.fields", inputs, submit(verb, clear)),
-    rest.length > 0 && more("More filters", rest),
+    rest.length > 0 && more(t("More filters"), rest),
   );
   element.classList.add("filters");
   return prefilled(element, query);

@@ -1,5 +1,5 @@
 import { fill, h } from "../dom.js";
-import { dateAndTime } from "../format.js";
+import { inputTime } from "../format.js";
 import { whileBusy } from "./actions.js";
 
 export const MOMENT = { type: "datetime-local", step: 1 };
@@ -35,11 +35,11 @@ export function form(onSubmit, ...children) {
 
 function valuesOf(element) {
   const named = [...element.elements].filter((control) => control.name);
-  const values = named.map((control) => [control.name, valueOf(control)]);
+  const values = named.map((control) => [control.name, readValue(control)]);
   return Object.fromEntries(values.filter(([, value]) => value !== ""));
 }
 
-function valueOf(control) {
+function readValue(control) {
   if (control.type === "checkbox") return control.checked;
   if (control.type === "file") return control.files[0];
   if (control.value === "" || control.type === "textarea") return control.value;
@@ -81,7 +81,7 @@ export function prefilled(element, values) {
   for (const control of element.elements) {
     const value = values[control.name];
     if (!value) continue;
-    control.value = control.type === MOMENT.type ? dateAndTime(value).replace(" ", "T") : value;
+    control.value = control.type === MOMENT.type ? inputTime(value) : value;
     control.closest("details")?.setAttribute("open", "");
   }
   return element;

@@ -11,6 +11,7 @@ const OUTLINES = {
   send: "M21 3L3 10l7.5 3.5L14 21zM21 3L10.5 13.5",
   audit: "M5 3h14v18H5zM9 8h6M9 12h6M9 16h3",
   theme: `${CIRCLE}M12 3v18M12 9l5-4M12 14l8-6M12 19l9-7`,
+  language: `${CIRCLE}M3 12h18M12 3c-5 5-5 13 0 18 5-5 5-13 0-18`,
   leave: "M10 4H5v16h5M10 12h11M17 8l4 4-4 4",
   wall: "M4 9V4h5M15 4h5v5M20 15v5h-5M9 20H4v-5",
   download: "M12 4v11M8 11l4 4 4-4M5 20h14",

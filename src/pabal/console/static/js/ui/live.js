@@ -2,6 +2,7 @@
 
 import { fill, h } from "../dom.js";
 import { clock } from "../format.js";
+import { t } from "../ko/shell.js";
 import { button } from "./actions.js";
 import { empty, notice } from "./parts.js";
 
@@ -9,10 +10,11 @@ const CONTROLS = "a, button, input, select, summary";
 
 /**
  * Draws what `load` gives, and again every few seconds until it leaves the page or `until` holds.
- * After a failure it keeps the last answer, greyed, and goes on trying. `.refresh()` loads now.
+ * After a failure it keeps the last answer, greyed, and goes on trying unless the request itself
+ * was refused. `.refresh()` loads now.
  */
 export function live({ load, draw, seconds = 3, until = () => false }) {
-  const region = h("div.stack", h("div.loading", { role: "status", "aria-label": "Loading" }));
+  const region = h("div.stack", h("div.loading", { role: "status", "aria-label": t("Loading") }));
   const warning = notice("warn");
   let timer,
     drawn,
@@ -30,10 +32,15 @@ export function live({ load, draw, seconds = 3, until = () => false }) {
 
   function showFailure(error) {
     if (!drawn)
-      return fill(region, h("div.bad", empty("alert", "This could not be loaded", error.message)));
+      return fill(
+        region,
+        h("div.bad", empty("alert", t("This could not be loaded"), error.message)),
+      );
     region.classList.add("stale");
     if (error.code === "unreachable") return warning.remove(); // The banner says so.
-    region.prepend(fill(warning, `${error.message} This is from ${clock(loadedAt)}.`));
+    region.prepend(
+      fill(warning, `${error.message} ${t("This is from {time}.", { time: clock(loadedAt) })}`),
+    );
   }
 
   async function refresh() {
@@ -46,7 +53,7 @@ export function live({ load, draw, seconds = 3, until = () => false }) {
       if (until(data)) return;
     } catch (error) {
       if (isCurrent()) showFailure(error);
-      if (error.code === "not_found") return;
+      if (error.isPermanent) return;
     }
     if (isCurrent()) timer = setTimeout(tick, seconds * 1000);
   }
@@ -61,19 +68,46 @@ export function live({ load, draw, seconds = 3, until = () => false }) {
   return Object.assign(region, { refresh });
 }
 
-/** A list that the server gives a page at a time, as { items, next }. */
-export function paged({ load, draw }) {
-  let items = [],
-    cursor;
-  const list = live({
-    async load() {
-      const page = await load(cursor);
-      [items, cursor] = [[...items, ...page.items], page.next];
-      return { items, cursor };
-    },
-    draw: () => [draw(items), cursor && h("div.row", button("Show more", list.refresh))],
-    until: () => true,
-  });
+/**
+ * A list that the server gives a page at a time, as { items, next }.
+ *
+ * `draw` gets all the items so far, and the first page's whole answer. With `seconds`, the pages
+ * are loaded again that often. The browser's history remembers how many there were, for Back.
+ */
+export function paged({ load, draw, seconds }) {
+  let { pageCount = 1, scrolledTo } = history.state ?? {};
+  let loaded = [];
+  const remember = () => history.replaceState({ pageCount, scrolledTo: scrollY }, "");
+
+  async function loadPages() {
+    const pages = seconds ? [] : [...loaded];
+    while (!pages.length || (pages.length < pageCount && pages.at(-1).next))
+      pages.push(await load(pages.at(-1)?.next));
+    loaded = pages;
+    return pages;
+  }
+
+  function showMore() {
+    pageCount = loaded.length + 1;
+    remember();
+    return list.refresh();
+  }
+
+  function drawPages(pages) {
+    const top = scrolledTo;
+    scrolledTo = undefined;
+    if (top) requestAnimationFrame(() => scrollTo(0, top));
+    return [
+      draw(
+        pages.flatMap((page) => page.items),
+        pages[0],
+      ),
+      pages.at(-1).next && h("div.row", button(t("Show more"), showMore)),
+    ];
+  }
+
+  const list = live({ load: loadPages, draw: drawPages, seconds, until: () => !seconds });
+  list.addEventListener("click", remember);
   return list;
 }
 
@@ -90,5 +124,5 @@ function keepingPlace(region, redraw) {
   const after = controls();
   // With other controls than before, the same place might hold another row's button.
   if (after.length === before.length) after[focused]?.focus({ preventScroll: true });
-  tables().forEach((table, at) => (table.scrollLeft = scrolled[at] ?? 0));
+  for (const [at, table] of tables().entries()) table.scrollLeft = scrolled[at] ?? 0;
 }

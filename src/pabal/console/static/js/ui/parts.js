@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import { count, dateAndTime, NOTHING, percent, sum, words } from "../format.js";
+import { t } from "../ko/shell.js";
 import { LANES, STATUS_TONES } from "../names.js";
 import { icon } from "./icons.js";
 
@@ -25,6 +26,8 @@ export const statusBadge = (status) => badge(STATUS_TONES[status] ?? "calm", sta
 export const laneName = (lane) => lane && h(`span.lane-name.${lane}`, LANES[lane]);
 export const notice = (tone, ...text) => h(`p.notice.${tone}`, text);
 export const time = (moment) => moment && h("time", { datetime: moment }, dateAndTime(moment));
+
+export const timeBy = (moment, name) => t("{time} by {name}", { time: time(moment), name });
 
 export const empty = (picture, title, advice) =>
   h("div.empty", icon(picture), h("strong", title), h("p", advice));

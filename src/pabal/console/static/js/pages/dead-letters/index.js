@@ -1,42 +1,53 @@
-import { get, withQuery } from "../../api.js";
+import { get, may, withQuery } from "../../api.js";
 import { h } from "../../dom.js";
 import { count, joined } from "../../format.js";
+import { t } from "../../ko/dead-letters.js";
 import { CHANNELS, LANES } from "../../names.js";
 import { button } from "../../ui/actions.js";
 import { filters } from "../../ui/filters.js";
 import { field, MOMENT } from "../../ui/form.js";
-import { live } from "../../ui/live.js";
+import { paged } from "../../ui/live.js";
 import { card, empty, laneName, pageHead, table, time } from "../../ui/parts.js";
 import { discard, jobsCard, replay } from "./jobs.js";
 
 export function deadLetters({ query }) {
-  const region = live({
-    load: () => Promise.all([get("v1/dead-letters", query), get("v1/dead-letters/jobs")]),
-    draw: ([{ groups, items }, jobs]) => [
+  async function load(cursor) {
+    const withJobs = !cursor && may("GET /v1/dead-letters/jobs");
+    const [page, jobs] = await Promise.all([
+      get("v1/dead-letters", { ...query, cursor }),
+      withJobs ? get("v1/dead-letters/jobs") : { items: [] },
+    ]);
+    return { ...page, jobs: jobs.items };
+  }
+
+  const region = paged({
+    load,
+    draw: (items, { groups, jobs }) => [
       causes(groups, query, region.refresh),
-      jobsCard(jobs.items, region.refresh),
+      jobsCard(jobs, region.refresh),
       items.length > 0 && newest(items),
     ],
+    seconds: 3,
   });
   return [
     pageHead(
-      "Dead letters",
-      "What could not be sent. Fix the cause, then replay; replaying twice sends once.",
+      t("Dead letters"),
+      t("What could not be sent. Fix the cause, then replay; replaying twice sends once."),
     ),
     card(
       null,
       filters(
         "dead-letters",
         query,
-        "Filter",
-        field("Cause", "cause"),
-        field("Lane", "lane", { options: { "": "Any", ...LANES } }),
-        field("Channel", "channel", { options: { "": "Any", ...CHANNELS } }),
-        field("Vendor", "provider"),
-        field("Caller", "caller"),
-        field("Message id", "message"),
-        field("Since", "since", MOMENT),
-        field("Until", "until", MOMENT),
+        t("Filter"),
+        field(t("Cause"), "cause"),
+        field(t("Lane"), "lane", { options: { "": t("Any"), ...LANES } }),
+        field(t("Channel"), "channel", { options: { "": t("Any"), ...CHANNELS } }),
+        field(t("Vendor"), "provider"),
+        field(t("Caller"), "caller"),
+        field(t("Message id"), "message"),
+        field(t("Since"), "since", MOMENT),
+        field(t("Until"), "until", MOMENT),
       ),
     ),
     region,
@@ -45,27 +56,31 @@ export function deadLetters({ query }) {
 
 function causes(groups, query, refresh) {
   if (!groups.length)
-    return card(null, empty("check", "No dead letters", "Nothing here is waiting to be replayed."));
-  const actions = (filter, which = "") =>
+    return card(
+      null,
+      empty("check", t("No dead letters"), t("Nothing here is waiting to be replayed.")),
+    );
+  const actions = (filter, replayLabel, discardLabel) =>
+    may("POST /v1/dead-letters/replay") &&
     h(
       "div.row",
-      button(`Replay${which}…`, () => replay(filter).then(refresh)),
-      button(`Discard${which}…`, () => discard(filter).then(refresh), "danger"),
+      button(replayLabel, () => replay(filter).then(refresh)),
+      button(discardLabel, () => discard(filter).then(refresh), "danger"),
     );
   return card(
-    ["By cause", groups.length > 1 && actions(query, " all")],
+    [t("By cause"), groups.length > 1 && actions(query, t("Replay all…"), t("Discard all…"))],
     table(
       [
         [
-          "Cause",
+          t("Cause"),
           ({ cause }) => h("a", { href: withQuery("#/dead-letters", { ...query, cause }) }, cause),
           "prose",
         ],
-        ["Letters", (group) => h("strong", count(group.count)), "number"],
-        ["Expired", (group) => count(group.expired), "number"],
-        ["Oldest", (group) => time(group.oldest)],
-        ["Newest", (group) => time(group.newest)],
-        ["", ({ cause }) => actions({ ...query, cause }), "number"],
+        [t("Count"), (group) => h("strong", count(group.count)), "number"],
+        [t("Expired"), (group) => count(group.expired), "number"],
+        [t("Oldest"), (group) => time(group.oldest)],
+        [t("Newest"), (group) => time(group.newest)],
+        ["", ({ cause }) => actions({ ...query, cause }, t("Replay…"), t("Discard…")), "number"],
       ],
       groups,
     ),
@@ -74,24 +89,26 @@ function causes(groups, query, refresh) {
 
 const newest = (letters) =>
   card(
-    "Newest letters",
+    t("Newest dead letters"),
     table(
       [
         [
-          "Died",
+          t("Failed"),
           ({ message, died_at }) =>
             message ? h("a", { href: `#/messages/${message}` }, time(died_at)) : time(died_at),
         ],
-        ["Cause", ({ cause }) => cause, "prose"],
+        [t("Cause"), ({ cause }) => cause, "prose"],
         [
-          "To",
+          t("To"),
           ({ to, topic, partition, offset }) =>
-            to ? Object.values(to) : `${topic} [${partition}] at ${offset}`,
+            to
+              ? Object.values(to)
+              : t("{topic} [{partition}] at {offset}", { topic, partition, offset: `${offset}` }),
           "prose",
         ],
-        ["Lane", ({ lane }) => laneName(lane)],
-        ["Caller", ({ caller }) => caller],
-        ["Content", ({ content }) => content && joined(content.title, content.body), "prose"],
+        [t("Lane"), ({ lane }) => laneName(lane)],
+        [t("Caller"), ({ caller }) => caller],
+        [t("Content"), ({ content }) => content && joined(content.title, content.body), "prose"],
       ],
       letters,
     ),

@@ -2,29 +2,37 @@
 
 import { call, get, path } from "../../api.js";
 import { h } from "../../dom.js";
-import { capital, count, counted, joined } from "../../format.js";
+import { capital, count, joined, words } from "../../format.js";
+import { t } from "../../ko/dead-letters.js";
 import { ask, button, toast } from "../../ui/actions.js";
 import { field } from "../../ui/form.js";
-import { badge, bar, card, facts, table, time } from "../../ui/parts.js";
+import { badge, bar, card, facts, table, timeBy } from "../../ui/parts.js";
 
 const JOBS_SHOWN = 8;
 const TONES = { running: "busy", done: "good", cancelled: "calm" };
-const FATES = {
-  replayed: "sent again",
-  discarded: "discarded",
-  expired: "expired",
-  got_through: "through already",
-  under_way: "still under way",
-  no_topic: "without a route",
+const RESULTS = {
+  replayed: t("sent again"),
+  discarded: t("discarded"),
+  expired: t("expired"),
+  got_through: t("through already"),
+  under_way: t("still under way"),
+  no_topic: t("without a route"),
 };
 
 export async function replay(filter) {
   const plan = await dryRun("replay", filter);
-  const rate = field("Messages a second", "rate", { type: "number", min: 1, value: plan.rate });
+  const rate = field(t("Messages a second"), "rate", {
+    type: "number",
+    required: true,
+    min: 0.001,
+    max: 1_000_000,
+    step: "any",
+    value: plan.rate,
+  });
   const question = {
-    question: `Replay ${counted(plan.total, "letter")}?`,
+    question: t("Replay {n|dead letter|dead letters}?", { n: plan.total }),
     detail: [findings(plan), rate],
-    verb: "Replay them",
+    verb: t("Replay them"),
   };
   if (await ask(question)) await start(plan, { rate: rate.querySelector("input").valueAsNumber });
 }
@@ -32,9 +40,9 @@ export async function replay(filter) {
 export async function discard(filter) {
   const plan = await dryRun("discard", filter);
   const question = {
-    question: `Discard ${counted(plan.total, "letter")}?`,
-    detail: "They can never be replayed afterwards.",
-    verb: "Discard them",
+    question: t("Discard {n|dead letter|dead letters}?", { n: plan.total }),
+    detail: t("They can never be replayed afterwards."),
+    verb: t("Discard them"),
     danger: true,
   };
   if (await ask(question)) await start(plan);
@@ -44,34 +52,38 @@ async function dryRun(action, filter) {
   let job = await call("POST", `v1/dead-letters/${action}`, { ...filter, dry_run: true });
   const page = location.hash;
   if (job.state === "running")
-    toast(`The dry run is looking at ${counted(job.total, "letter")}.`, "busy");
+    toast(t("The dry run is looking at {n|dead letter|dead letters}.", { n: job.total }), "busy");
   while (job.state === "running") {
     await new Promise((resolve) => setTimeout(resolve, 1000));
     job = await get(path`v1/dead-letters/jobs/${job.id}`);
   }
   if (job.state !== "done" || location.hash !== page)
-    throw new Error("The dry run was given up. Nothing has changed.");
+    throw new Error(t("The dry run was given up. Nothing has changed."));
   return job;
 }
 
 async function start({ action, filter }, options) {
   const job = await call("POST", `v1/dead-letters/${action}`, { ...filter, ...options });
-  toast(job.state === "running" ? "Started. It goes on if you leave." : `Done: ${outcome(job)}.`);
+  toast(
+    job.state === "running"
+      ? t("Started. It goes on if you leave.")
+      : t("Done: {outcome}.", { outcome: outcome(job) }),
+  );
 }
 
-const fatesOf = (job) => Object.entries(FATES).filter(([fate]) => job[fate]);
+const resultsOf = (job) => Object.entries(RESULTS).filter(([result]) => job[result]);
 const outcome = (job) =>
-  fatesOf(job)
-    .map(([fate, text]) => `${count(job[fate])} ${text}`)
-    .join(", ") || "none";
+  resultsOf(job)
+    .map(([result, text]) => t("{n} {result}", { n: job[result], result: text }))
+    .join(", ") || t("none");
 
 const findings = (plan) => [
-  h("p", "What the dry run found:"),
+  h("p", t("What the dry run found:")),
   facts(
     Object.fromEntries(
-      fatesOf(plan).map(([fate, text]) => [
-        fate === "replayed" ? "To be sent again" : capital(text),
-        h("strong", count(plan[fate])),
+      resultsOf(plan).map(([result, text]) => [
+        result === "replayed" ? t("To be sent again") : capital(text),
+        h("strong", count(plan[result])),
       ]),
     ),
   ),
@@ -80,19 +92,25 @@ const findings = (plan) => [
 export function jobsCard(all, refresh) {
   const jobs = all.filter((job) => !job.dry_run).slice(0, JOBS_SHOWN);
   const stop = (job) =>
-    button("Stop", () => call("POST", path`v1/dead-letters/jobs/${job.id}/cancel`).then(refresh));
+    button(t("Stop"), () =>
+      call("POST", path`v1/dead-letters/jobs/${job.id}/cancel`).then(refresh),
+    );
   return (
     jobs.length > 0 &&
     card(
-      "Replays and discardings",
+      t("Replay and discard jobs"),
       table(
         [
-          ["Started", (job) => [time(job.started_at), " by ", job.started_by]],
-          ["What", ({ action, filter }) => joined(capital(action), filter.cause), "prose"],
-          ["Progress", (job) => bar("Progress", job.total, [job.done, TONES[job.state]])],
-          ["Outcome", outcome, "prose"],
+          [t("Started"), (job) => timeBy(job.started_at, job.started_by)],
           [
-            "State",
+            t("What"),
+            ({ action, filter }) => joined(capital(words(action)), filter.cause),
+            "prose",
+          ],
+          [t("Progress"), (job) => bar(t("Progress"), job.total, [job.done, TONES[job.state]])],
+          [t("Outcome"), outcome, "prose"],
+          [
+            t("State"),
             (job) =>
               h(
                 "div.row",

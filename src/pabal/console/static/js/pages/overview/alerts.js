@@ -1,6 +1,7 @@
 import { get } from "../../api.js";
 import { h } from "../../dom.js";
-import { capital, clock, dateAndTime } from "../../format.js";
+import { capital, clock, dateAndTime, words } from "../../format.js";
+import { t } from "../../ko/overview.js";
 import { icon } from "../../ui/icons.js";
 import { live } from "../../ui/live.js";
 import { scope } from "../holds.js";
@@ -14,7 +15,7 @@ function draw([{ items }, holds]) {
   const open = items.filter((alert) => !alert.closed_at);
   return h(
     "section.alerts",
-    { "aria-label": "Alerts" },
+    { "aria-label": t("Alerts") },
     open.length ? open.map(raised) : calm(items[0]),
     holds.items.filter((hold) => !hold.ended_at).map(holding),
   );
@@ -27,9 +28,15 @@ const raised = ({ severity, title, details, runbook, opened_at }) =>
     h("div", h("h2", title), h("p.small", details.join(" "))),
     h(
       "p.aside",
-      h("span", `${capital(severity)} since ${clock(opened_at)}`),
+      h(
+        "span",
+        t("{severity} since {time}", {
+          severity: capital(words(severity)),
+          time: clock(opened_at),
+        }),
+      ),
       /^https?:/.test(runbook)
-        ? h("a", { href: runbook, target: "_blank" }, "Open the runbook")
+        ? h("a", { href: runbook, target: "_blank" }, t("Open the runbook"))
         : h("code", runbook),
     ),
   );
@@ -38,14 +45,18 @@ const holding = (hold) =>
   h(
     "div.alert.warn",
     icon("holds"),
-    h("strong", `Holding messages with ${scope(hold)}`),
-    h("p.aside", h("a", { href: "#/holds" }, "See the holds")),
+    h("strong", t("Holding messages with {scope}", { scope: scope(hold) })),
+    h("p.aside", h("a", { href: "#/holds" }, t("See the holds"))),
   );
 
 const calm = (last) =>
   h(
     "div.alert.good",
     icon("check"),
-    h("h2", "No open alerts"),
-    last && h("p.muted.small", `Closed ${dateAndTime(last.closed_at)}: ${last.title}`),
+    h("h2", t("No open alerts")),
+    last &&
+      h(
+        "p.muted.small",
+        t("Closed {time}: {title}", { time: dateAndTime(last.closed_at), title: last.title }),
+      ),
   );

@@ -1,17 +1,19 @@
+import { withQuery } from "../../api.js";
 import { h } from "../../dom.js";
+import { duration } from "../../format.js";
+import { t } from "../../ko/overview.js";
 import { icon } from "../../ui/icons.js";
 import { pageHead } from "../../ui/parts.js";
-import { withQuery } from "../../api.js";
 import { alerts } from "./alerts.js";
 import { lanes } from "./lanes.js";
 import { vendors } from "./vendors.js";
 
 // `step` is the seconds that a point covers, and `pause` those between loads.
 const RANGES = {
-  "5m": { label: "5 min", seconds: 300, step: 10, pause: 3 },
-  "15m": { label: "15 min", seconds: 900, step: 10, pause: 3 },
-  "2h": { label: "2 h", seconds: 7200, step: 60, pause: 5 },
-  "24h": { label: "24 h", seconds: 86_400, step: 600, pause: 10 },
+  "5m": { seconds: 300, step: 10, pause: 3 },
+  "15m": { seconds: 900, step: 10, pause: 3 },
+  "2h": { seconds: 7200, step: 60, pause: 5 },
+  "24h": { seconds: 86_400, step: 600, pause: 10 },
 };
 
 export function overview({ query }) {
@@ -19,18 +21,22 @@ export function overview({ query }) {
   const link = (change) => withQuery("#/overview", { ...query, ...change });
   const isWall = "wall" in query;
   const ranges = Object.entries(RANGES).map(([name, choice]) =>
-    h("a", { href: link({ range: name }), "aria-current": choice === range }, choice.label),
+    h(
+      "a",
+      { href: link({ range: name }), "aria-current": choice === range },
+      duration(choice.seconds),
+    ),
   );
   return [
     pageHead(
-      isWall ? "Pabal" : "Overview",
+      isWall ? "Pabal" : t("Overview"),
       null,
-      h("nav.ranges", { "aria-label": "Time range" }, ranges),
+      h("nav.ranges", { "aria-label": t("Time range") }, ranges),
       h(
         "a.button",
         { href: link({ wall: isWall ? null : "on" }) },
         icon("wall"),
-        isWall ? "Leave" : "Wall screen",
+        isWall ? t("Leave") : t("Wall screen"),
       ),
     ),
     alerts(),

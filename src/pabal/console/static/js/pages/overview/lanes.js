@@ -1,6 +1,7 @@
 import { get } from "../../api.js";
 import { h } from "../../dom.js";
-import { compact, count, duration, sum } from "../../format.js";
+import { compact, duration, sum } from "../../format.js";
+import { t } from "../../ko/overview.js";
 import { LANES } from "../../names.js";
 import { lineChart } from "../../ui/charts.js";
 import { live } from "../../ui/live.js";
@@ -55,22 +56,27 @@ function laneCard(lane, { past, recent, waiting }) {
   );
   return h(
     `section.card.lane.${lane}`,
-    h("header", h("h2", laneName(lane)), lost > 0 && badge("bad", `${count(lost)} not sent`)),
-    reading(compact(rates(recent).at(-1)?.[1]), "sent a second"),
-    lineChart(`${LANES[lane]}: sent a second`, rates(past), (rate) => `${compact(rate)}/s`, {
-      axis: true,
-    }),
+    h("header", h("h2", laneName(lane)), lost > 0 && badge("bad", t("{n} not sent", { n: lost }))),
+    reading(compact(rates(recent).at(-1)?.[1]), t("sent a second")),
+    lineChart(
+      t("{lane}: sent a second", { lane: LANES[lane] }),
+      rates(past),
+      (rate) => t("{rate}/s", { rate: compact(rate) }),
+      {
+        axis: true,
+      },
+    ),
     h(
       "div.pair",
       h(
         "div",
-        h("h3", "Backlog"),
+        h("h3", t("Backlog")),
         reading(
           compact(queue?.backlog),
-          queue?.oldest_age >= 1 && `oldest ${duration(queue.oldest_age)}`,
+          queue?.oldest_age >= 1 && t("oldest {age}", { age: duration(queue.oldest_age) }),
         ),
         lineChart(
-          `${LANES[lane]}: backlog`,
+          t("{lane}: backlog", { lane: LANES[lane] }),
           backlogs.map(([at, all]) => [at, all.find(ours).backlog]),
           compact,
           { least: 10 },
@@ -78,12 +84,14 @@ function laneCard(lane, { past, recent, waiting }) {
       ),
       h(
         "div",
-        h("h3", "Latency, p99"),
+        h("h3", t("Latency, p99")),
         reading(
           milliseconds(lately?.p99_ms),
           lately?.p50_ms && `p50 ${milliseconds(lately.p50_ms)}`,
         ),
-        lineChart(`${LANES[lane]}: latency`, latencies, milliseconds, { least: 100 }),
+        lineChart(t("{lane}: latency", { lane: LANES[lane] }), latencies, milliseconds, {
+          least: 100,
+        }),
       ),
     ),
   );

@@ -1,5 +1,6 @@
 import { h } from "../../dom.js";
 import { count, NOTHING, percent, sum } from "../../format.js";
+import { t } from "../../ko/overview.js";
 import { CARRIERS, CHANNELS } from "../../names.js";
 import { columnChart } from "../../ui/charts.js";
 import { live } from "../../ui/live.js";
@@ -37,29 +38,33 @@ function draw([byVendor, byCarrier]) {
   rows.sort((one, other) => ORDER.indexOf(one.channel) - ORDER.indexOf(other.channel));
   if (!rows.length)
     return card(
-      "Vendors",
-      empty("overview", "No calls to vendors", "Nothing was sent in this time range."),
+      t("Vendors"),
+      empty("overview", t("No calls to vendors"), t("Nothing was sent in this time range.")),
     );
   const onCarrier = (vendor, carrier) =>
     byCarrier.totals.find((all) => isOf(vendor)(all) && all.carrier === carrier);
-  const legend = h("p.muted.small", h("span.key.calm", "taken"), h("span.key.bad", "failed"));
+  const legend = h(
+    "p.muted.small",
+    h("span.key.calm", t("accepted")),
+    h("span.key.bad", t("failed")),
+  );
   return h(
     "div.vendors",
     card(
-      ["Vendors", legend],
+      [t("Vendors"), legend],
       table(
         [
           [
-            "Vendor",
+            t("Vendor"),
             (vendor) => [
               h("strong", vendor.provider),
               h("span.muted.small", ` ${CHANNELS[vendor.channel]}`),
             ],
           ],
-          ["Calls over time", (vendor) => traffic(vendor, byVendor), "traffic"],
-          ["Calls", (vendor) => count(sum(calls(vendor))), "number"],
-          ["Taken", (vendor) => success(calls(vendor)), "number"],
-          ["Delivered", (vendor) => success(receipts(vendor)), "number"],
+          [t("Calls over time"), (vendor) => traffic(vendor, byVendor), "traffic"],
+          [t("Calls"), (vendor) => count(sum(calls(vendor))), "number"],
+          [t("Accepted"), (vendor) => success(calls(vendor)), "number"],
+          [t("Delivered"), (vendor) => success(receipts(vendor)), "number"],
           ...Object.entries(CARRIERS).map(([carrier, name]) => [
             name,
             (vendor) => success(receipts(onCarrier(vendor, carrier))),
@@ -81,7 +86,7 @@ function traffic(vendor, all) {
       .map((point) => sum(calls(point))),
   );
   return columnChart(
-    `Calls to ${vendor.provider}`,
+    t("Calls to {vendor}", { vendor: vendor.provider }),
     series(all, isOf(vendor)).map(([, point]) => calls(point)),
     top,
   );
@@ -91,5 +96,9 @@ function success([good, bad]) {
   if (!good && !bad) return h("span.muted", NOTHING);
   const share = good / (good + bad);
   const tone = share >= HEALTHY ? "" : share >= AILING ? "toned.warn" : "toned.bad";
-  return h(`span.${tone}`, { title: `${count(good)} of ${count(good + bad)}` }, percent(share));
+  return h(
+    `span.${tone}`,
+    { title: t("{good} of {all}", { good, all: good + bad }) },
+    percent(share),
+  );
 }
