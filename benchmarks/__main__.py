@@ -21,6 +21,7 @@ WITH_TARGETS = (
     "callers",
     "growth",
     "history",
+    "inbox",
     "story",
 )
 OTHERS = "ingest", "width", "campaign", "marks"

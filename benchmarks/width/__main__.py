@@ -13,13 +13,14 @@ import time
 
 from benchmarks import results
 from benchmarks.rig import arguments, cpu_seconds, open_rig, progress
-from benchmarks.width import calls, commands, work
+from benchmarks.width import calls, commands, inbox, work
 from benchmarks.width.platform import open_platform
 from tests.support.simulators import simulator_process
 
 SETTINGS = '[ads]\nsender_name = "가게"\n'
 RUNS, CALLS = 3, 9
 QUICK_SHARE = 10
+CASES = work.CASES | {"inbox": inbox.CASES}
 
 
 async def timed(platform, act):
@@ -80,7 +81,7 @@ async def measure(rig, simulators, options):
         open_platform(rig, site, simulators) as platform,
     ):
         early = await time_calls(platform, times) if "calls" in options.only else []
-        cases = [case for part, some in work.CASES.items() if part in options.only for case in some]
+        cases = [case for part, some in CASES.items() if part in options.only for case in some]
         if cases:
             rows = [progress(await work_row(platform, case, options.quick)) for case in cases]
             results.publish("width", rows)
@@ -92,7 +93,7 @@ async def measure(rig, simulators, options):
 
 
 def main():
-    options = arguments(__doc__, *work.CASES, "calls", "commands")
+    options = arguments(__doc__, *CASES, "calls", "commands")
     with (
         open_rig() as rig,
         tempfile.TemporaryDirectory() as folder,

@@ -31,6 +31,7 @@ class Platform:
         self.sent = 0
         self.callbacks = 0
         self._awaited = {}
+        self._is_settled = True
         self._numbers = itertools.count(USERS)
 
     def numbers(self, count):
@@ -40,11 +41,13 @@ class Platform:
     def expect(self, count, vendor="push"):
         """`settle` then waits until this vendor, if any, has so many more, and history too."""
         self.sent += count
+        self._is_settled = False
         if vendor:
             self._awaited[vendor] = self._awaited.get(vendor, self._taken(vendor)) + count
 
     async def settle(self):
-        if self._awaited:
+        if not self._is_settled:
+            self._is_settled = True
             awaited, self._awaited = self._awaited.items(), {}
             await slowly_until(lambda: all(self._taken(v) >= n for v, n in awaited), 120, 0.02)
             await ended(self.site, self.sent, 120)
