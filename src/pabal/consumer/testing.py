@@ -18,6 +18,7 @@ from pabal.consumer.assignment import Assignment
 from pabal.consumer.consumer import ParallelConsumer
 from pabal.consumer.lease import Lease
 from pabal.consumer.record import Record, Value
+from pabal.consumer.snapshot import Snapshot
 from pabal.consumer.subscription import Subscription
 from pabal.consumer.tracked_record import TrackedRecord
 from pabal.log.interface import (
@@ -79,7 +80,7 @@ async def consume(
     run = asyncio.create_task(consumer.run())
     deadline = time.monotonic() + timeout
     try:
-        while not run.done() and (left := len(records) - consumer.snapshot().completed):
+        while not run.done() and (left := _unfinished(consumer.snapshot(), len(records))):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{left} records are unfinished: {consumer.snapshot()}")
             await asyncio.sleep(0.005)
@@ -87,6 +88,11 @@ async def consume(
         consumer.stop()
         await run
     return log
+
+
+def _unfinished(snapshot: Snapshot, records: int) -> int:
+    """Count unfinished records. `completed` alone would not do, since it counts `Parts`."""
+    return max(records - snapshot.completed, snapshot.buffered + snapshot.left_behind)
 
 
 class MemoryLog:

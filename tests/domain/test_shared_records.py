@@ -1,0 +1,95 @@
+"""What is packed into shared records comes out of them unchanged."""
+
+import random
+from collections import Counter
+
+import pytest
+from msgspec import Raw
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from pabal.domain import ids
+from pabal.domain.messages import Content, Message
+from pabal.domain.shared_records import (
+    MAX_BYTES,
+    SharedRecordPacker,
+    decode_deliveries,
+    decode_messages,
+)
+
+TEXTS = [Content(body="주문"), Content(title='"\\', data={"k": "v"}), Content(body="x" * 9000)]
+
+
+def request(rng, serials):
+    """Messages that differ only in id, recipient and content."""
+    first = Message(1, "", rng.choice("ab"), "push", "bulk", "user", "", TEXTS[0], 9.5, shared=True)
+    texts = rng.sample(TEXTS, rng.randint(1, 3))
+    return [
+        replace(first, id=ids.message_id(7, serial), to=f"ü{serial}", content=rng.choice(texts))
+        for serial in serials
+    ]
+
+
+def requests(rng):
+    start = rng.getrandbits(60)
+    for _ in range(rng.randint(1, 20)):
+        serials = range(start, start := start + rng.choice([1, 1, 30, 600]))
+        yield request(rng, serials[:: rng.choice([1, 3])])
+
+
+def unpacked(packer, decode, expand, **options):
+    found = Counter()
+    for common, _, value in packer.pack(**options):
+        record = decode(value)
+        members = expand(record)
+        assert len(value) <= MAX_BYTES
+        assert len(members) == record.count
+        assert {member.log_key() for member in members} == {common.log_key()}
+        found.update(map(encode, members))
+    return found
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_messages_come_back_as_they_were(seed):
+    packer, given = SharedRecordPacker(), Counter()
+    for messages in requests(random.Random(seed)):
+        packer.add_all(messages, "")
+        given.update(map(encode, messages))
+    assert unpacked(packer, decode_messages, lambda record: record.messages()) == given
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_deliveries_come_back_as_they_were(seed):
+    rng, packer, given = random.Random(seed), SharedRecordPacker(), Counter()
+    for messages in requests(rng):
+        deliveries = [
+            replace(message, carrier=rng.choice([None, "kt"])).delivery_to(
+                rng.choice(["android", "ios"]), f"token {n} {message.to}", count, resolved_at=3.0
+            )
+            for message in messages
+            for count in [rng.choice([1, 1, 3])]
+            for n in range(count)
+        ]
+        packer.add_deliveries(deliveries)
+        given.update(map(encode, deliveries))
+    assert unpacked(packer, decode_deliveries, lambda r: r.deliveries(), resolved_at=3.0) == given
+
+
+def test_a_damaged_record_raises_value_error_or_gives_well_formed_messages():
+    rng, packer = random.Random(1), SharedRecordPacker()
+    packer.add_all([replace(m, content=rng.choice(TEXTS[:2])) for m in request(rng, range(5))], "x")
+    [(_, _, value)] = packer.pack()
+    refused = 0
+    for _ in range(3000):
+        at = rng.randrange(len(value))
+        noise = bytes(rng.choices(b'0129,"[]A=', k=rng.randrange(3)))
+        try:
+            record = decode_deliveries(value[:at] + noise + value[at + rng.randrange(9) :])
+            messages = [delivery.message for delivery in record.deliveries()]
+        except ValueError:
+            refused += 1
+        else:
+            assert all(ids.is_message_id(message.id) for message in messages)
+    assert 1500 < refused < 3000
+    with pytest.raises(ValueError, match="missing"):
+        replace(record, recipients=Raw(b'{"serials":"","to":[],"contents":[]}')).deliveries()
