@@ -31,7 +31,9 @@ _FILL_TIME_LIMIT = 600
 
 _owners = Table("owners", MetaData(), Column("n", Integer), Column("owner", LargeBinary))
 _FILL = f"""
-    WITH RECURSIVE rounds (r) AS (SELECT 0 UNION ALL SELECT r + 1 FROM rounds WHERE r < {PER_USER - 1})
+    WITH RECURSIVE rounds (r) AS (
+        SELECT 0 UNION ALL SELECT r + 1 FROM rounds WHERE r < {PER_USER - 1}
+    )
     INSERT INTO inbox_entries
     SELECT owner, '{"0" * 29}' || CAST(100 + r AS TEXT), 1800000000000 + r, NULL,
         '{{"title":"Order","body":"On its way"}}',
