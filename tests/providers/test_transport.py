@@ -17,12 +17,18 @@ ANSWERS = {
     b"/ok": b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok",
     b"/last": b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok",
     b"/moved": b"HTTP/1.1 307 Moved\r\nLocation: /ok\r\nContent-Length: 0\r\n\r\n",
+    b"/hints": b"HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok",
+    b"/chunks": b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+    b"/twice": b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nokHTTP/1.1 408 Late\r\n\r\n",
+    b"/no-length/close": b"HTTP/1.0 200 OK\r\n\r\nok",
+    b"/short/close": b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nok",
+    b"/garbage": b"220 mail server\r\n",
     b"/huge": b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (MAX_ANSWER_BYTES + 1),
 }
 
 
 class OldServer(asyncio.Protocol):
-    """Closes the connection on any other path."""
+    """Closes the connection on a path that ends in /close."""
 
     def __init__(self, paths):
         self.paths = paths
@@ -40,9 +46,8 @@ class OldServer(asyncio.Protocol):
         elif request := re.fullmatch(rb"POST (\S+) .*\r\n\r\nbody", self.unread, re.DOTALL):
             self.unread = b""
             self.paths.append(request[1].decode())
-            if request[1] in ANSWERS:
-                self.transport.write(ANSWERS[request[1]])
-            else:
+            self.transport.write(ANSWERS.get(request[1], b""))
+            if request[1].endswith(b"/close"):
                 self.transport.close()
 
 
@@ -109,6 +114,22 @@ async def test_with_half_its_time_gone_a_request_leaves_only_if_it_opened_the_co
         assert await post("/last") == exchange.QUEUE_TIMEOUT
     assert (await post("/ok")).status == 200
     assert paths == ["/ok", "/ok"]
+
+
+@pytest.mark.parametrize("path", ["/hints", "/chunks", "/twice", "/no-length/close"])
+async def test_every_form_of_answer_is_read_and_leaves_nothing_for_the_next(post, path):
+    answers = [await post(path), await post("/ok")]
+    assert [(answer.status, answer.body) for answer in answers] == [(200, b"ok")] * 2
+
+
+async def test_a_broken_answer_is_unknown(post):
+    assert await post("/short/close") == exchange.CONNECTION_LOST
+    assert await post("/garbage") == exchange.UNREADABLE
+
+
+async def test_a_path_cannot_add_a_line_to_the_request(transport, paths):
+    await transport.get("/a b\r\nx: 한", monotonic() + LONG)
+    assert paths == ["GET /a%20b%0D%0Ax:%20%ED%95%9C"]
 
 
 async def test_a_redirect_is_not_followed(post, paths):

@@ -15,14 +15,19 @@ from pabal.providers.http.http2 import Http2
 from pabal.providers.http.window import Window
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """Speaks whichever of HTTP/2 and HTTP/1.1 the TLS handshake chose.
 
     Once `retired` it takes no more requests. `on_room` is called when it may have room for more.
+    Reads go into `buffer`, which connections can share. Without one, the event loop would allocate
+    256 KiB for each TLS record.
     """
 
-    def __init__(self, dialed: Dialed, authority: bytes, on_room: Callable[[], None]) -> None:
+    def __init__(
+        self, dialed: Dialed, authority: bytes, buffer: memoryview, on_room: Callable[[], None]
+    ) -> None:
         self._transport = dialed.transport
+        self._buffer = buffer
         self._on_room = on_room
         tls = self._transport.get_extra_info("ssl_object")
         multiplexed = tls is not None and tls.selected_alpn_protocol() == "h2"
@@ -33,7 +38,7 @@ class Connection(asyncio.Protocol):
         self.opened_at = self.used_at = monotonic()
         self._transport.set_protocol(self)
         if dialed.received:
-            self.data_received(dialed.received)
+            self._receive(dialed.received)
 
     def capacity(self) -> int:
         """Return how many requests it may have in flight."""
@@ -84,11 +89,11 @@ class Connection(asyncio.Protocol):
         self.retired = True
         self._transport.abort()
 
-    def data_received(self, data: bytes) -> None:
-        if answers := self._http.receive(data):
-            self.window.answered(answers)
-        self._flush()
-        self._on_room()
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._receive(self._buffer[:nbytes])
 
     def eof_received(self) -> None:
         self.connection_lost(None)
@@ -97,6 +102,12 @@ class Connection(asyncio.Protocol):
         if exc is None:
             self._http.end_of_input()
         self.close()
+        self._on_room()
+
+    def _receive(self, data: bytes | memoryview) -> None:
+        if answers := self._http.receive(data):
+            self.window.answered(answers)
+        self._flush()
         self._on_room()
 
     def _flush(self) -> None:

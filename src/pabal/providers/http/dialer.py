@@ -66,7 +66,7 @@ class Dialer:
     def __init__(self, origin: str, ca_file: Path | None) -> None:
         self._url = url = urlsplit(origin.rstrip("/"))
         self._ca_file = ca_file
-        self._proxy = proxy = _proxy_for(url)
+        self._proxy = proxy = proxy_for(url)
         self.authority = url.netloc.rpartition("@")[2].encode()
         self.path_prefix = url.path
         self.headers = _basic_auth("authorization", url)
@@ -155,7 +155,7 @@ def _public_tls_context() -> ssl.SSLContext:
     return _tls_context(Path(certifi.where()))
 
 
-def _proxy_for(url: SplitResult) -> SplitResult | None:
+def proxy_for(url: SplitResult) -> SplitResult | None:
     """Return the proxy that `https_proxy`, `http_proxy`, `all_proxy` and `no_proxy` choose."""
     proxies, host = urllib.getproxies_environment(), url.hostname or ""
     proxy = proxies.get(url.scheme) or proxies.get("all")

@@ -44,7 +44,7 @@ class Http1:
         del self.streams[stream]
         self.finished = True
 
-    def receive(self, data: bytes) -> int:
+    def receive(self, data: bytes | memoryview) -> int:
         """Process bytes from the server, and return how many responses they completed."""
         awaited = len(self.streams)
         self._bytes_read += len(data)

@@ -60,7 +60,7 @@ class Http2:
         del self.streams[stream]
         self._session.reset_stream(stream)
 
-    def receive(self, data: bytes) -> int:
+    def receive(self, data: bytes | memoryview) -> int:
         """Process bytes from the server, and return how many responses they completed."""
         try:
             self._session.receive_data(data)

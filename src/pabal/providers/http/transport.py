@@ -55,6 +55,10 @@ class Transport:
     def _loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.get_running_loop()
 
+    @cached_property
+    def _read_buffer(self) -> memoryview:
+        return memoryview(bytearray(64 << 10))
+
     def post(
         self,
         path: str,
@@ -166,7 +170,7 @@ class Transport:
         if isinstance(dialed, Outcome):
             self._connect_failed(request, dialed)
             return
-        connection = Connection(dialed, self._dialer.authority, self._wake)
+        connection = Connection(dialed, self._dialer.authority, self._read_buffer, self._wake)
         self._connections.append(connection)
         if not connection.capacity():
             self._connect_failed(request, exchange.CONNECT_FAILED)

@@ -17,8 +17,6 @@ from pabal.providers.twilio.settings import TwilioSettings
 from pabal.providers.twilio.webhook import StatusCallbacks
 from pabal.providers.vendor import NotAuthentic, Vendor, Webhook
 
-_FORM = [b"content-type: application/x-www-form-urlencoded"]
-
 
 class Twilio(Vendor[TwilioSettings]):
     """The Twilio provider. It makes one request for each message."""
@@ -48,7 +46,7 @@ class Twilio(Vendor[TwilioSettings]):
             body = self._form.fill(delivery, time())
         except InvalidField as error:
             return Outcome(Verdict.ELSEWHERE, f"invalid_{error.field}")
-        answer = await self._transport.post(f"{self._path}.json", body, deadline, expires_at, _FORM)
+        answer = await self._transport.post(f"{self._path}.json", body, deadline, expires_at)
         return answer if isinstance(answer, Outcome) else answers.classify(answer, time())
 
     def read_webhook(self, webhook: Webhook) -> list[Receipt]:
