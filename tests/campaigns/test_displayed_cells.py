@@ -9,9 +9,9 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pabal.campaigns.files import merged_cells
-from pabal.campaigns.files.number_formats import NumberFormat, builtin_format_codes
-from pabal.campaigns.files.table import BadFile
+from pabal.infra.spreadsheets import merged_cells
+from pabal.infra.spreadsheets.number_formats import NumberFormat, builtin_format_codes
+from pabal.infra.spreadsheets.table import BadFile
 
 KIM, LEE, PARK = "+821020000001", "+821020000002", "+821020000003"
 MONDAY, AFTERNOON = 46447, 46447.6  # 2027-03-01, and 14:24 on that day.

@@ -9,8 +9,8 @@ import pytest
 
 from pabal.campaigns import cli_remote, uploads
 from pabal.campaigns.dry_run_process import DryRunJob, start_dry_run
-from pabal.campaigns.files.table import BadFile
 from pabal.campaigns.views import CampaignRequest
+from pabal.infra.spreadsheets.table import BadFile
 from pabal.settings import load_settings
 
 

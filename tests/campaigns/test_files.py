@@ -10,9 +10,9 @@ import xlsxwriter
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pabal.campaigns.files import table
-from pabal.campaigns.files.cell_repair import is_ambiguous_phone
-from pabal.campaigns.files.table import BadFile
+from pabal.infra.spreadsheets import table
+from pabal.infra.spreadsheets.cell_repair import is_ambiguous_phone
+from pabal.infra.spreadsheets.table import BadFile
 
 CLEAN = "phone,name\n010-2345-6789,김민준\n010-3456-7890,이서연\n"
 PEOPLE = [("+821023456789", "김민준"), ("+821034567890", "이서연")]

@@ -26,6 +26,8 @@ REFUSED = {
     "POST /v1/messages/batch": {"json": {"messages": [text({"user": USER}, **SHOP)]}},
     "GET /v1/messages/{id}": {},
     "POST /v1/messages/{id}/cancel": {},
+    "GET /v1/users": {"params": SHOP},
+    "POST /v1/users/import": {"json": {"items": [{"user": USER, "locale": "en", **SHOP}]}},
     "GET /v1/users/{user}": {"params": SHOP},
     "PUT /v1/users/{user}": {"json": {"phone": "+821099998888", **SHOP}},
     "PATCH /v1/users/{user}": {"json": {"email": "other@example.com", **SHOP}},

@@ -11,7 +11,7 @@ import pytest_asyncio
 import xlsxwriter
 
 from pabal.campaigns import uploads
-from pabal.campaigns.files.table import MAX_FILE_BYTES, MAX_ROWS
+from pabal.infra.spreadsheets.table import MAX_FILE_BYTES, MAX_ROWS
 from pabal.server.platform import listen, open_platform
 from tests.limits.watching import MIB, MOST_GROWTH, watched
 from tests.limits.wire import answer_to, opening_of

@@ -15,7 +15,6 @@ from starlette.responses import Response, StreamingResponse
 from pabal.campaigns.control import CampaignConflict, CampaignControl
 from pabal.campaigns.dry_run_process import DryRunJob
 from pabal.campaigns.export import export
-from pabal.campaigns.files.table import MAX_FILE_BYTES
 from pabal.campaigns.rules import Campaign, CampaignPlan, count_done, stored_request
 from pabal.campaigns.store import CampaignStore
 from pabal.campaigns.uploads import KEEP_UNSTARTED, FileTooLarge, TooManyUploads, Uploads
@@ -32,6 +31,7 @@ from pabal.framework.wiring import Wiring
 from pabal.history.store import HistoryStore
 from pabal.infra import csv_export
 from pabal.infra.request_fields import parameter
+from pabal.infra.spreadsheets.table import MAX_FILE_BYTES
 from pabal.keys.auth import Keyring
 from pabal.keys.store import ApiKey
 from pabal.templates.cache import TemplateCache

@@ -11,11 +11,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from pabal.campaigns.chunks import Chunk, RowOutcomes, RowToSend, chunk_of
-from pabal.campaigns.files.cell_repair import is_ambiguous_phone, repair_cell, strip_amount_format
-from pabal.campaigns.files.csv_reader import may_have_too_many_rows
-from pabal.campaigns.files.file_types import open_tables
-from pabal.campaigns.files.header import FileLayout, find_layout
-from pabal.campaigns.files.table import BadFile, Row
+from pabal.campaigns.header import FileLayout, find_layout
 from pabal.campaigns.views import BadRow, CampaignRequest, Report, Sample
 from pabal.channels.destinations import TextDestinations
 from pabal.channels.registry import CHANNELS
@@ -27,6 +23,14 @@ from pabal.domain.masking import masked
 from pabal.domain.messages import UNRESTRICTED, InvalidField, Reach, RecipientKind
 from pabal.domain.money import to_number
 from pabal.infra.request_fields import parameter
+from pabal.infra.spreadsheets.cell_repair import (
+    is_ambiguous_phone,
+    repair_cell,
+    strip_amount_format,
+)
+from pabal.infra.spreadsheets.csv_reader import may_have_too_many_rows
+from pabal.infra.spreadsheets.file_types import open_tables
+from pabal.infra.spreadsheets.table import BadFile, Row
 from pabal.infra.unicode import composed
 from pabal.settings import Settings
 from pabal.usage.pricing import PriceList
@@ -53,7 +57,8 @@ def check_file(
         names += [name for name in request.variables if name not in names]
     # An empty name gives a private temporary database, deleted when it is closed.
     with closing(sqlite3.connect("")) as scratch:
-        layout = find_layout(open_tables(file, request, settings.region, scratch), request, names)
+        tables = open_tables(file, request.encoding, request.sheet, settings.region, scratch)
+        layout = find_layout(tables, request, names)
         if not layout.table.is_sheet and may_have_too_many_rows(file):
             deque(layout.table.rows(), maxlen=0)  # Reading alone finds out in a tenth of the time.
         check_number = partial(

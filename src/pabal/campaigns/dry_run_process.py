@@ -18,11 +18,11 @@ from contextlib import asynccontextmanager, suppress
 from typing import IO, NamedTuple
 
 from pabal.campaigns.chunks import Chunk
-from pabal.campaigns.files.table import BadFile
 from pabal.campaigns.views import CampaignRequest, Report
 from pabal.delivery.intake.validation import Templates, Validator
 from pabal.delivery.routing.slots import open_vendors
 from pabal.domain.messages import UNRESTRICTED, Reach
+from pabal.infra.spreadsheets.table import BadFile
 from pabal.settings import Settings
 
 logger = logging.getLogger(__name__)

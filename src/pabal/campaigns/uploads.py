@@ -13,9 +13,9 @@ from typing import IO, Any
 from pabal.campaigns.chunks import Chunk
 from pabal.campaigns.control import CampaignConflict
 from pabal.campaigns.dry_run_process import DryRunJob, DryRunProcess, start_dry_run
-from pabal.campaigns.files.table import MAX_FILE_BYTES, BadFile
 from pabal.campaigns.rules import Campaign
 from pabal.campaigns.store import CampaignStore
+from pabal.infra.spreadsheets.table import MAX_FILE_BYTES, BadFile
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.columns import as_json
 from pabal.infra.sql.database import Database

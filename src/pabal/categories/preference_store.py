@@ -28,10 +28,13 @@ class PreferenceStore:
         )
 
     async def get(self, app: str, user: str) -> Choices:
-        found = await self._database.run(
-            Workload.RECIPIENT_LOOKUPS, lambda connection: self._read([(app, user)], connection)
+        return (await self.of_users([(app, user)])).get((app, user), {})
+
+    async def of_users(self, users: Collection[AppUser]) -> dict[AppUser, Choices]:
+        """Return the preferences of those users who have any."""
+        return await self._database.run(
+            Workload.RECIPIENT_LOOKUPS, lambda connection: self._read(users, connection)
         )
-        return found.get((app, user), {})
 
     async def of_recipients(
         self, deliveries: Sequence[Delivery], *, is_urgent: bool

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from pabal.bulk_users import cli as users
 from pabal.callers import cli as callers
 from pabal.campaigns import cli as campaigns
 from pabal.categories import cli as categories
@@ -42,6 +43,7 @@ app.command()(vapid_keys.vapid_keys)
 app.add_typer(keys.app, name="keys")
 app.add_typer(ingest.app, name="ingest")
 app.add_typer(campaigns.app, name="campaign")
+app.add_typer(users.app, name="users")
 app.add_typer(categories.app, name="categories")
 app.add_typer(consents.app, name="consents")
 app.add_typer(callers.app, name="callers")

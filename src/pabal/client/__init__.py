@@ -47,6 +47,7 @@ from pabal.client.results import (
     User,
     UserToken,
 )
+from pabal.client.users import ExportedUsers, ImportedUsers, NamedUser, RejectedUser, UserPage
 
 __all__ = [
     "ApiError",
@@ -66,8 +67,10 @@ __all__ = [
     "ConsentRecord",
     "Delivery",
     "Device",
+    "ExportedUsers",
     "Forbidden",
     "Imported",
+    "ImportedUsers",
     "InboxEntry",
     "InboxPage",
     "InvalidRequest",
@@ -75,6 +78,7 @@ __all__ = [
     "MessageRequest",
     "MessageStatus",
     "MonthlyBudget",
+    "NamedUser",
     "NotFinal",
     "NotFound",
     "PabalError",
@@ -84,6 +88,7 @@ __all__ = [
     "Recipient",
     "RefusedRequest",
     "RefusedRequestPage",
+    "RejectedUser",
     "RequestError",
     "SkippedFallback",
     "Template",
@@ -93,6 +98,7 @@ __all__ = [
     "Usage",
     "UsageLine",
     "User",
+    "UserPage",
     "UserToken",
     "verify_callback",
 ]

@@ -45,7 +45,7 @@ def send_many(
     """
     bulk = _Bulk(api, checked_key(idempotency_key))
     try:
-        remaining = _iterator(requests, "requests")
+        remaining = iterator_of(requests, "requests")
         while (request := (yield from _next(remaining))) is not END:
             yield from bulk.add(request)
         yield from bulk.flush()
@@ -62,8 +62,8 @@ def import_consents(
 
     After an error the earlier batches stay in force, and the whole call can be made again.
     """
-    remaining, received, applied = _iterator(records, "records"), 0, 0
-    while items := (yield from _some(remaining)):
+    remaining, received, applied = iterator_of(records, "records"), 0, 0
+    while items := (yield from next_batch(remaining)):
         try:
             answer = yield from api.call("POST", "/v1/consents/import", {"items": items})
         except PabalError as error:
@@ -93,7 +93,7 @@ class _Bulk:
 
     def add(self, request: Mapping[str, Any]) -> Plan[None]:
         fields = dict(request)
-        recipients = _iterator(fields.pop("to"), "to")
+        recipients = iterator_of(fields.pop("to"), "to")
         if not fields.get("lane"):  # The API would take a lone recipient for realtime.
             raise ValueError("every request of a bulk send needs a lane")
         opening = encode(fields)[:-1] + b',"to":['
@@ -158,7 +158,7 @@ def _place(batch: list[_BatchEntry], error: PabalError) -> int | None:
     return sum(len(to) for _, to in _requests(batch)[: int(match[1])]) + int(match[2] or 0)
 
 
-def _iterator(
+def iterator_of(
     items: Iterable[Any] | AsyncIterable[Any], name: str
 ) -> Iterator[Any] | AsyncIterator[Any]:
     if isinstance(items, str | Mapping):
@@ -166,7 +166,7 @@ def _iterator(
     return iter(items) if isinstance(items, Iterable) else aiter(items)
 
 
-def _some(items: Iterator[Any] | AsyncIterator[Any]) -> Plan[list[Any]]:
+def next_batch(items: Iterator[Any] | AsyncIterator[Any]) -> Plan[list[Any]]:
     batch: list[Any] = []
     while len(batch) < MAX_RECIPIENTS and (item := (yield from _next(items))) is not END:
         batch.append(item)

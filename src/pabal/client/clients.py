@@ -11,7 +11,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 from urllib.parse import urlsplit
 
-from pabal.client import bulk, operations
+from pabal.client import bulk, operations, users
 from pabal.client.calls import END, Api, ApiRequest, ApiResponse, NoResponse, Pause, Plan, Pull
 from pabal.client.requests import Filters
 from pabal.client.results import Message
@@ -100,6 +100,9 @@ class Client(_Base["httpx.Client"]):
     register_device = blocking(operations.register_device)
     remove_device = blocking(operations.remove_device)
     devices = blocking(operations.devices)
+    import_users = blocking(users.import_users)
+    list_users = blocking(users.list_users)
+    export_users = blocking(users.export_users)
     put_consent = blocking(operations.put_consent)
     import_consents = blocking(bulk.import_consents)
     consents = blocking(operations.consents)
@@ -188,6 +191,9 @@ class AsyncClient(_Base["AsyncConnectionPool"]):
     register_device = awaitable(operations.register_device)
     remove_device = awaitable(operations.remove_device)
     devices = awaitable(operations.devices)
+    import_users = awaitable(users.import_users)
+    list_users = awaitable(users.list_users)
+    export_users = awaitable(users.export_users)
     put_consent = awaitable(operations.put_consent)
     import_consents = awaitable(bulk.import_consents)
     consents = awaitable(operations.consents)

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from starlette.routing import Route
 
-from pabal.channels.recipients import Party
+from pabal.channels.recipients import Party, RecipientParser
 from pabal.channels.registry import CHANNELS
 from pabal.consent.feed import FeedEntry
 from pabal.consent.rules import (
@@ -192,21 +192,11 @@ class ConsentRoutes(RouteGroup):
         self, call: Call, given: ConsentRequest, usual_source: str
     ) -> tuple[ConsentSubject, ConsentStatement]:
         self.app_of(call, given.app)
-        try:
-            kind, to = self.recipients.party(given.to)
-            if given.channel not in _channels_of(kind):
-                raise InvalidField(kind, f"cannot be reached by {given.channel}")
-        except InvalidField as error:
-            raise nested_under(error, "to") from None
+        subject = addressed_subject(self.recipients, given.app, given.channel, given.to)
         now = time.time()
-        at = given.at.timestamp() if given.at else now
-        if not 0 <= at <= now + CLOCK_SKEW:
-            raise InvalidField("at", "must be in the past, and not before 1970")
-        # Dated ahead, it would outrank a refusal that comes after it.
-        statement = ConsentStatement(
-            ConsentLevel.of(given.ads, given.night), min(at, now), given.source or usual_source
-        )
-        return ConsentSubject(given.app, given.channel, kind, to), statement
+        at = past_time(given.at, now) if given.at else now
+        answer = ConsentLevel.of(given.ads, given.night)
+        return subject, ConsentStatement(answer, at, given.source or usual_source)
 
     def _queried_subjects(self, call: Call) -> dict[int, AdChannel]:
         query = call.request.query_params
@@ -216,6 +206,26 @@ class ConsentRoutes(RouteGroup):
             parameter(named["user"], "user")
         kind, to = self.recipients.party(Party(**named))
         return {subject_of(app, c, to, is_user=kind == "user"): c for c in _channels_of(kind)}
+
+
+def addressed_subject(
+    recipients: RecipientParser, app: str, channel: AdChannel, given: Party
+) -> ConsentSubject:
+    """Return whose consent a request's `to` names, or raise `InvalidField`."""
+    try:
+        kind, to = recipients.party(given)
+        if channel not in _channels_of(kind):
+            raise InvalidField(kind, f"cannot be reached by {channel}")
+    except InvalidField as error:
+        raise nested_under(error, "to") from None
+    return ConsentSubject(app, channel, kind, to)
+
+
+def past_time(given: datetime, now: float, field: str = "at") -> float:
+    """Return a time that must have passed, as a Unix time, or raise `InvalidField`."""
+    if not 0 <= (at := given.timestamp()) <= now + CLOCK_SKEW:
+        raise InvalidField(field, "must be in the past, and not before 1970")
+    return min(at, now)  # Dated ahead, it would outrank a change that comes after it.
 
 
 def _channels_of(kind: RecipientKind) -> list[AdChannel]:

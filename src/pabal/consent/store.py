@@ -1,6 +1,7 @@
 """Consent to advertisements: what is in force, and every change."""
 
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -61,7 +62,7 @@ class ConsentStore:
         The latest is in force, in whatever order they come. Repeating a call changes nothing.
         An answer that takes force is added to the feed, unless it only repeats a refusal.
         """
-        return await self._database.run(Workload.CHANGES, partial(self._record, said, by))
+        return await self._database.run(Workload.CHANGES, partial(self.record_within, said, by))
 
     async def record_now(
         self, subject: Subject, answer: ConsentLevel, source: str, by: str | None
@@ -137,12 +138,13 @@ class ConsentStore:
             self._unsubscribe_key = bytes.fromhex(secret)
         return self._unsubscribe_key
 
-    def _record(
+    def record_within(
         self,
         said: Sequence[tuple[Subject, ConsentStatement]],
         by: str | None,
         connection: Connection,
     ) -> int:
+        """Do what `record` does in the caller's transaction, which then holds the feed's lock."""
         subjects = [digest_of(subject) for subject, _ in said]
         names = {k: s for k, (s, _) in zip(subjects, said, strict=True) if not isinstance(s, int)}
         last_position, now = consent_feed.lock(connection), time.time()
@@ -151,8 +153,23 @@ class ConsentStore:
             (subject, int(c.answer), c.at, escape(c.source), by and escape(by), now)
             for subject, (_, c) in zip(subjects, said, strict=True)
         ]
-        self._backend.insert_new(connection, changes, rows)
-        applied = self._apply_latest(subjects, connection)
+        # A user's first and only answer needs no comparing, so an import can copy those in bulk.
+        # That is not so for an address, which may have inherited a refusal.
+        mentions = Counter(subjects)
+        applied = {
+            key: consent
+            for key, (_, consent) in zip(subjects, said, strict=True)
+            if key not in before
+            and mentions[key] == 1
+            and key in names
+            and names[key].kind == "user"
+        }
+        if first := sorted(row for row in rows if row[0] in applied):
+            self._backend.insert(connection, changes, first)
+            self._backend.insert(connection, consents, [row[:4] for row in first])
+        if others := [row for row in rows if row[0] not in applied]:
+            self._backend.insert_new(connection, changes, others)
+            applied |= self._apply_latest([row[0] for row in others], connection)
         for_feed = sorted(
             (consent.at, subject, consent)
             for subject, consent in applied.items()

@@ -58,17 +58,17 @@ def _with_full_times(value: object, shape: inspect.Type) -> object:
     return value
 
 
-def has_too_many_values(document: bytes) -> bool:
-    """Return whether the JSON holds over `MAX_VALUES` values, without decoding it.
+def has_too_many_values(document: bytes, limit: int = MAX_VALUES) -> bool:
+    """Return whether the JSON holds over `limit` values, without decoding it.
 
     An empty list or object counts twice.
     """
-    if len(document) <= MAX_VALUES or _values_in(document) <= MAX_VALUES:
+    if len(document) <= limit or _values_in(document) <= limit:
         return False
     unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > _QUOTES_PER_VALUE * MAX_VALUES:
+    if unescaped.count(b'"') > _QUOTES_PER_VALUE * limit:
         return True
-    return sum(map(_values_in, unescaped.split(b'"')[::2])) > MAX_VALUES
+    return sum(map(_values_in, unescaped.split(b'"')[::2])) > limit
 
 
 def _values_in(text: bytes) -> int:

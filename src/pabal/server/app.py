@@ -9,6 +9,7 @@ from starlette.routing import Route
 
 from pabal.alerts.api import AlertRoutes
 from pabal.audit.api import AuditRoutes
+from pabal.bulk_users.api import BulkUserRoutes
 from pabal.callbacks.api import CallbackRoutes
 from pabal.callers.api import CallerRoutes
 from pabal.campaigns.api import CampaignRoutes
@@ -64,6 +65,7 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
         DeviceRoutes(wiring, keep_refusals),  # Before the users, whose ids may hold slashes.
         *open_to_users,  # Likewise.
         UserTokenRoutes(wiring, keyring, open_to_users),  # Likewise.
+        BulkUserRoutes(wiring),
         UserRoutes(wiring, keep_refusals),
         ErasureRoutes(wiring),
         ConsentRoutes(wiring),

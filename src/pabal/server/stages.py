@@ -10,6 +10,7 @@ from pabal.campaigns.stage import add_campaigns
 from pabal.categories.limit_check import recipient_limit_rule
 from pabal.categories.preference_check import preference_rule
 from pabal.consent.ad_source import advertising_rule
+from pabal.consent.inherited_refusals import keep_refusals
 from pabal.dead_letters.stage import add_dead_letters
 from pabal.delivery.fallback.stage import add_fallback
 from pabal.delivery.receipts.stage import add_receipts
@@ -26,6 +27,7 @@ from pabal.inbox.provider import InboxProvider
 from pabal.ingest.stage import add_ingest
 from pabal.keys.only_to import only_to_rule
 from pabal.usage.budgets import budget_rule
+from pabal.users.device_expiry import add_device_expiry
 
 SEND_POLICY: tuple[RuleFactory, ...] = (
     holds_rule,
@@ -40,6 +42,12 @@ SEND_POLICY: tuple[RuleFactory, ...] = (
 )
 """The rules that every delivery passes just before it is sent. The first objection wins."""
 
+
+async def _add_campaigns_and_device_expiry(wiring: Wiring) -> None:
+    await add_campaigns(wiring)
+    add_device_expiry(wiring, keep_refusals)
+
+
 STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
     "ingest": add_ingest,
     "resolve": add_resolve,
@@ -49,7 +57,7 @@ STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
     "fallback": add_fallback,
     "history": lambda wiring: add_history(wiring, ChangeNotifier(wiring), erase_related),
     "dead-letters": add_dead_letters,
-    "campaigns": add_campaigns,
+    "campaigns": _add_campaigns_and_device_expiry,
     "callbacks": add_callbacks,
     "alerts": add_alerts,
 }

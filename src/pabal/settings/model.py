@@ -13,6 +13,7 @@ from pabal.settings.ads import AdSettings
 from pabal.settings.alerts import AlertSettings
 from pabal.settings.callbacks import CallbackSettings
 from pabal.settings.console import ConsoleSettings
+from pabal.settings.devices import DeviceSettings
 from pabal.settings.history import HistorySettings
 from pabal.settings.inbox import InboxSettings
 from pabal.settings.sms import SmsSettings
@@ -106,6 +107,7 @@ class Settings(SettingsTable, frozen=True):
     sms: SmsSettings = SmsSettings()
     ads: AdSettings = AdSettings()
     alerts: AlertSettings = AlertSettings()
+    devices: DeviceSettings = DeviceSettings()
     history: HistorySettings = HistorySettings()
     inbox: InboxSettings = InboxSettings()
     callbacks: CallbackSettings = CallbackSettings()

@@ -83,18 +83,13 @@ class DeviceRegistry(DeviceStore):
             .values(registration)
             .on_conflict_do_update(index_elements=[devices.c.id], set_=registration)
         )
-        whose = {"digest": digest(app, user), "in_app": app, "user": user}
 
         def register(connection: Connection) -> None:
             previous = connection.scalar(_OWNER, {"device": key})
             if previous not in (None, user):
                 self._on_addresses_lost(backend, connection, app, previous, [("push", token)])
             connection.execute(upsert)
-            if surplus := connection.scalars(_SURPLUS, whose).all():
-                # Skipping those that are being registered again also rules out a deadlock.
-                free = select(devices.c.id).where(devices.c.id.in_(surplus))
-                which = devices.c.id.in_(free.with_for_update(skip_locked=True))
-                _delete_devices(backend, connection, app, user, which, self._on_addresses_lost)
+            evict_surplus(backend, connection, app, user, self._on_addresses_lost)
 
         await self._database.run(Workload.CHANGES, register)
 
@@ -184,6 +179,18 @@ class UserRegistry(UserStore):
             _delete_devices(backend, connection, app, user, theirs, self._on_addresses_lost)
 
         await self._database.run(Workload.CHANGES, delete)
+
+
+def evict_surplus(
+    backend: SqlBackend, connection: Connection, app: str, user: str, on_lost: AddressesLost
+) -> None:
+    """Delete a user's devices past `MAX_DEVICES`: dead ones first, then the oldest."""
+    whose = {"digest": digest(app, user), "in_app": app, "user": user}
+    if surplus := connection.scalars(_SURPLUS, whose).all():
+        # Skipping those that are being registered again also rules out a deadlock.
+        free = select(devices.c.id).where(devices.c.id.in_(surplus))
+        which = devices.c.id.in_(free.with_for_update(skip_locked=True))
+        _delete_devices(backend, connection, app, user, which, on_lost)
 
 
 def _delete_devices(

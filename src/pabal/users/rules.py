@@ -1,7 +1,7 @@
 """What a user's profile may hold, and how a change applies to it. No I/O."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any
 from zoneinfo import available_timezones
 
@@ -28,12 +28,14 @@ AttributeName = Annotated[
         "a name of at most 64 letters, digits and _, with any space, - or . between them",
     ),
 ]
-AttributeValue = (
-    bool
-    | Annotated[int, Meta(ge=-_MAX_EXACT_INTEGER, le=_MAX_EXACT_INTEGER)]
+AttributeNumber = (
+    Annotated[int, Meta(ge=-_MAX_EXACT_INTEGER, le=_MAX_EXACT_INTEGER)]
     | Annotated[float, Meta(ge=-1e15, le=1e15)]
-    | Annotated[str, Meta(max_length=255), matching(r"^[^\x00]*$", "text with no NUL character")]
 )
+AttributeText = Annotated[
+    str, Meta(max_length=255), matching(r"^[^\x00]*$", "text with no NUL character")
+]
+AttributeValue = bool | AttributeNumber | AttributeText
 Attributes = dict[str, bool | int | float | str]
 AttributeChanges = Annotated[
     dict[AttributeName, AttributeValue | None], Meta(max_length=2 * MAX_ATTRIBUTES)
@@ -90,6 +92,7 @@ def check_time_zone(zone: str) -> None:
         raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
 
 
+@lru_cache(maxsize=1024)
 def canonical_locale(tag: str) -> str:
     """Return a language tag in its usual form: `zh_hant_tw` becomes `zh-Hant-TW`."""
     language, *rest = tag.lower().replace("_", "-").split("-")

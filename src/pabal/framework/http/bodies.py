@@ -112,10 +112,10 @@ def _parsed_size(body: bytes) -> int:
     return 2 * len(body) + _BYTES_PER_VALUE * values
 
 
-def decode_body(body: bytes, shape: type) -> object:
+def decode_body(body: bytes, shape: type, max_values: int = MAX_VALUES) -> object:
     """Decode a JSON body into the type `shape`. Raises `Problem` or `InvalidField`."""
-    if has_too_many_values(body):
-        raise _too_large(f"has over {MAX_VALUES:,} values")
+    if has_too_many_values(body, max_values):
+        raise _too_large(f"has over {max_values:,} values")
     try:
         return decode(body.removeprefix(BOM_UTF8), shape)
     except msgspec.ValidationError as error:

@@ -66,6 +66,8 @@ class Endpoint:
     """The media type of a body of any size, which the handler streams from the request."""
     is_audited: bool = False
     """Audit every call. By default only changes made by an admin or in the console are audited."""
+    decode: Callable[[bytes], object] | None = None
+    """Decodes the body in its own way, in which case `takes` only documents it."""
     _audit: AuditStore = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -114,6 +116,8 @@ class Endpoint:
         )
 
     async def _call(self, request: Request, key: ApiKey, via: Via) -> Call:
+        if self.decode:
+            return Call(request, key, self.decode(await read_body(request)), via)
         body = self.takes and decode_body(await read_body(request), self.takes)
         return Call(request, key, body, via)
 

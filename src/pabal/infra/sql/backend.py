@@ -21,6 +21,13 @@ def adding_totals(table: Table) -> str:
     return f"({key}) DO UPDATE SET total = {table.name}.total + excluded.total"
 
 
+def overwriting(table: Table) -> str:
+    """Return the ON CONFLICT clause that replaces the stored row with the new one."""
+    key = ", ".join(f'"{column.name}"' for column in table.primary_key)
+    others = (f'"{c.name}" = excluded."{c.name}"' for c in table.columns if not c.primary_key)
+    return f"({key}) DO UPDATE SET {', '.join(others)}"
+
+
 class StoreUnavailable(Exception):
     """The database failed or did not answer in time. The text is safe to log.
 
@@ -59,6 +66,15 @@ class SqlBackend(Protocol):
     def one_of(self, key: Column[int], values: list[int]) -> ColumnElement[bool]:
         """Build the condition that `key` is one of these integers, however many they are."""
 
+    def one_of_binary(self, key: Column[bytes], values: list[bytes]) -> ColumnElement[bool]:
+        """Build the condition that `key` is one of these values, which all have one length."""
+
+    def json_member(self, document: Column[str], name: str, kind: type) -> ColumnElement[Any]:
+        """Select a member of a JSON object if it is a `bool`, `float` or `str`, or else NULL.
+
+        Every number counts as a `float`. Texts compare by code point. `name` must have no quote.
+        """
+
     def select_by_ids(
         self, connection: Connection, columns: Columns, message_ids: Collection[str]
     ) -> Sequence[StoredRow]:
@@ -72,6 +88,9 @@ class SqlBackend(Protocol):
 
     def insert(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
         """Insert whole rows in bulk, the quickest way. It fails if a key already exists."""
+
+    def overwrite(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        """Add whole rows in bulk, each replacing any row with its key. No two may share a key."""
 
     def add_counts(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
         """Adds each row's `total` to that of the row with its key. No two may share a key."""

@@ -12,15 +12,18 @@ import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from sqlalchemy import (
+    Boolean,
     Column,
     ColumnElement,
     Connection,
     CursorResult,
+    Double,
     Select,
     Table,
     Text,
     any_,
     bindparam,
+    case,
     cast,
     func,
     select,
@@ -32,7 +35,14 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import NullType, UserDefinedType
 
 from pabal.domain.ids import accepted_at
-from pabal.infra.sql.backend import Among, Columns, StoredRow, StoreUnavailable, adding_totals
+from pabal.infra.sql.backend import (
+    Among,
+    Columns,
+    StoredRow,
+    StoreUnavailable,
+    adding_totals,
+    overwriting,
+)
 from pabal.infra.sql.columns import MessageKey, as_json, is_binary
 
 # With a bare @ or / in a password, libpq takes part of it for the host, and quotes that in errors.
@@ -129,6 +139,21 @@ class Postgres:
     def one_of(self, key: Column[int], values: list[int]) -> ColumnElement[bool]:
         return key == any_(cast(_array_text(values), _ArrayText("bigint")))
 
+    def one_of_binary(self, key: Column[bytes], values: list[bytes]) -> ColumnElement[bool]:
+        listed = func.unnest(func.string_to_array(",".join(map(bytes.hex, values)), ","))
+        return key == any_(func.array(select(func.decode(listed, "hex")).scalar_subquery()))
+
+    def json_member(self, document: Column[str], name: str, kind: type) -> ColumnElement[Any]:
+        member = cast(document, postgresql.JSONB).op("->")(cast(name, Text))
+        text = cast(document, postgresql.JSONB).op("->>", return_type=Text)(cast(name, Text))
+        by_kind: dict[type, tuple[str, ColumnElement[Any]]] = {
+            bool: ("boolean", cast(text, Boolean)),
+            float: ("number", cast(text, Double)),
+            str: ("string", cast(text, Text).collate("C")),
+        }
+        json_type, value = by_kind[kind]
+        return case((func.jsonb_typeof(member) == json_type, value))
+
     def select_by_ids(
         self, connection: Connection, columns: Columns, message_ids: Collection[str]
     ) -> Sequence[StoredRow]:
@@ -152,6 +177,9 @@ class Postgres:
                     copy.write_row(row)
         except psycopg.Error as error:
             raise DBAPIError.instance(None, None, error, psycopg.Error) from None
+
+    def overwrite(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        _insert_as_json(connection, table, rows, overwriting(table))
 
     def add_counts(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
         _insert_as_json(connection, table, rows, adding_totals(table))

@@ -30,12 +30,13 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import sqlite
 
-from pabal.infra.sql.backend import Among, Columns, StoredRow, adding_totals
+from pabal.infra.sql.backend import Among, Columns, StoredRow, adding_totals, overwriting
 from pabal.infra.sql.columns import as_json, is_binary
 
 _ROWS_PER_STATEMENT = 500
 _SECONDS_TO_CONNECT = 4
 _WAL_BYTES_KEPT = 64 << 20
+_JSON_TYPES = {bool: ("true", "false"), float: ("integer", "real"), str: ("text",)}
 _decode = msgspec.json.Decoder(list[list[Any]]).decode
 
 
@@ -99,6 +100,16 @@ class Sqlite:
     def one_of(self, key: Column[int], values: list[int]) -> ColumnElement[bool]:
         return key.in_(select(func.json_each(as_json(values)).table_valued("value")))
 
+    def one_of_binary(self, key: Column[bytes], values: list[bytes]) -> ColumnElement[bool]:
+        packed, length = b"".join(values), max(map(len, values), default=1)
+        places = func.json_each(as_json(list(range(1, len(packed) + 1, length))))
+        return key.in_(select(func.substr(packed, places.table_valued("value").c.value, length)))
+
+    def json_member(self, document: Column[str], name: str, kind: type) -> ColumnElement[Any]:
+        path = f'$."{name}"'
+        is_of_kind = func.json_type(document, path).in_(_JSON_TYPES[kind])
+        return case((is_of_kind, func.json_extract(document, path)))
+
     def select_by_ids(
         self, connection: Connection, columns: Columns, message_ids: Collection[str]
     ) -> Sequence[StoredRow]:
@@ -113,6 +124,9 @@ class Sqlite:
 
     def insert(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
         _insert(connection, table, rows, "")
+
+    def overwrite(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
+        _insert(connection, table, rows, f"ON CONFLICT {overwriting(table)}")
 
     def add_counts(self, connection: Connection, table: Table, rows: Iterable[StoredRow]) -> None:
         _insert(connection, table, rows, f"ON CONFLICT {adding_totals(table)}")

@@ -5,9 +5,8 @@ import sqlite3
 from collections.abc import Sequence
 from typing import IO
 
-from pabal.campaigns.files.csv_reader import csv_tables
-from pabal.campaigns.files.table import BadFile, Table
-from pabal.campaigns.views import CampaignRequest
+from pabal.infra.spreadsheets.csv_reader import csv_tables
+from pabal.infra.spreadsheets.table import MAX_ROWS, BadFile, Table
 
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _REFUSALS_BY_SIGNATURE = {
@@ -22,7 +21,12 @@ _REFUSALS_BY_SIGNATURE = {
 
 
 def open_tables(
-    file: IO[bytes], request: CampaignRequest, region: str, scratch: sqlite3.Connection
+    file: IO[bytes],
+    encoding: str | None,
+    sheet: str | None,
+    region: str,
+    scratch: sqlite3.Connection,
+    max_csv_rows: int = MAX_ROWS,
 ) -> Sequence[Table]:
     """Return the ways to read the file, going by its content. Raises `BadFile`."""
     file.seek(0)
@@ -31,7 +35,7 @@ def open_tables(
         if re.match(signature, start):
             raise BadFile(f"the file {refusal}")
     if not start.startswith(_ZIP_SIGNATURE):
-        return csv_tables(file, request.encoding)
-    from pabal.campaigns.files.xlsx_reader import xlsx_tables  # Slow to import.
+        return csv_tables(file, encoding, max_csv_rows)
+    from pabal.infra.spreadsheets.xlsx_reader import xlsx_tables  # Slow to import.
 
-    return xlsx_tables(file, request.sheet, region, scratch)
+    return xlsx_tables(file, sheet, region, scratch)

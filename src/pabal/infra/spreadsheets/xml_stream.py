@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import IO
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser
 
-from pabal.campaigns.files.table import BadFile
+from pabal.infra.spreadsheets.table import BadFile
 
 MAX_ELEMENT_BYTES = 4 << 20
 """The most XML in one row or shared string, since it is held whole while it is parsed."""

@@ -9,7 +9,7 @@ from typing import IO
 
 import chardet
 
-from pabal.campaigns.files.table import MAX_ROWS, BadFile, Row, check_size
+from pabal.infra.spreadsheets.table import MAX_ROWS, BadFile, Row, check_size
 
 MAX_ROW_CHARACTERS = 1 << 20
 
@@ -23,10 +23,10 @@ _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _SAVE_AGAIN = "save it as CSV UTF-8 or as xlsx, or name its encoding"
 
 
-def csv_tables(file: IO[bytes], encoding: str | None) -> list["CsvTable"]:
+def csv_tables(file: IO[bytes], encoding: str | None, max_rows: int) -> list["CsvTable"]:
     """Return one table for each separator. The header search then picks the right one."""
     encoding = encoding or _detect_encoding(file)
-    return [CsvTable(file, encoding, separator) for separator in _SEPARATORS]
+    return [CsvTable(file, encoding, separator, max_rows) for separator in _SEPARATORS]
 
 
 def may_have_too_many_rows(file: IO[bytes]) -> bool:
@@ -56,7 +56,8 @@ class CsvTable:
 
     is_sheet = False
 
-    def __init__(self, file: IO[bytes], encoding: str, separator: str) -> None:
+    def __init__(self, file: IO[bytes], encoding: str, separator: str, max_rows: int) -> None:
+        self._max_rows = max_rows
         self._file = file
         self._encoding = encoding
         self._encoding_name = encoding.upper().removesuffix("-SIG")
@@ -99,7 +100,7 @@ class CsvTable:
                     lines(), delimiter=self._separator, skipinitialspace=True, strict=True
                 ):
                     number, row_length = number + 1, 0
-                    check_size(number, len(cells), max(map(len, cells), default=0))
+                    check_size(number, len(cells), max(map(len, cells), default=0), self._max_rows)
                     yield Row(number, cells)
             except csv.Error:
                 cause = "a quotation mark that is never closed or has text after it, or a huge cell"

@@ -12,7 +12,7 @@ from functools import lru_cache
 from openpyxl.styles.numbers import BUILTIN_FORMATS
 from xlfmt import format_value  # type: ignore[import-untyped]
 
-from pabal.campaigns.files.table import BadFile
+from pabal.infra.spreadsheets.table import BadFile
 
 MAX_FORMAT_LENGTH = 255
 """The most characters in a format code, as in Excel."""

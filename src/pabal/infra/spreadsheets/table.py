@@ -41,10 +41,10 @@ class Table(Protocol):
         """Yield the rows below the header, with `columns` as a spreadsheet displays them."""
 
 
-def check_size(row: int, columns: int, longest_cell: int) -> None:
+def check_size(row: int, columns: int, longest_cell: int, max_rows: int = MAX_ROWS) -> None:
     """Raise `BadFile` if the row's number, width or longest cell is over its limit."""
-    if row > MAX_ROWS:
-        raise BadFile(f"the file has more than {MAX_ROWS:,} rows; split it")
+    if row > max_rows:
+        raise BadFile(f"the file has more than {max_rows:,} rows; split it")
     if columns > MAX_COLUMNS:
         raise BadFile(f"row {row:,} has more than {MAX_COLUMNS} columns")
     if longest_cell > MAX_CELL:

@@ -1,30 +1,18 @@
 """Finds the header among a file's first rows, and in it the columns that a campaign needs."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from pabal.campaigns.files.table import HEADER_WITHIN, BadFile, Row, Table
 from pabal.campaigns.views import CampaignRequest
 from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import RecipientKind
+from pabal.infra.spreadsheets.headings import RECIPIENT_HEADINGS, normalize_heading
+from pabal.infra.spreadsheets.table import HEADER_WITHIN, BadFile, Row, Table
 
-_HEADINGS: dict[RecipientKind, str] = {
-    "phone": "phone phonenumber phoneno mobile mobilenumber mobilephone cellphone tel telephone hp"
-    " 전화번호 전화 휴대폰 휴대폰번호 휴대전화 휴대전화번호 핸드폰 핸드폰번호 연락처"
-    " 수신번호 수신자번호 받는번호 phone1value",
-    "email": "email emailaddress mail 이메일 이메일주소 메일 메일주소 전자우편 email1value",
-    "user": "user userid 사용자 사용자id 사용자아이디 회원id 회원아이디 회원번호 아이디",
-    "fcm": "fcm fcmtoken fcm토큰",
-    "apns": "apns apnstoken apns토큰",
-    "webpush": "webpush subscription",
-}
-"""Known headings, normalized. Google Contacts exports "Phone 1 - Value"."""
 _ANY_RECIPIENT = {"to", "recipient"}
 _LONGEST_HEADING = 255
-_IGNORED_IN_HEADINGS = re.compile(r"[\s_.*:\-\u200b-\u200f\ufeff]")
 _PHONE_OR_EMAIL = re.compile(r"[\s+('=\"]*(\d[\s().,-]{0,3}){9,15}\"?|[^\s@]+@[^\s@.]+\.[^\s@]+")
 
 
@@ -121,7 +109,9 @@ def _recipient_columns(
         named = {kind: _columns_named(name, cells) for kind, name in request.columns.items()}
         return named if all(named.values()) else {}
     kinds = _recipient_kinds(request)
-    found = {kind: list(_matching_columns(_HEADINGS[kind].split(), cells)) for kind in kinds}
+    found = {
+        kind: list(_matching_columns(RECIPIENT_HEADINGS[kind].split(), cells)) for kind in kinds
+    }
     if not any(found.values()):
         found[kinds[0]] = list(_matching_columns(_ANY_RECIPIENT, cells))
     if not CHANNELS[request.channel].to_devices and found[kinds[0]]:
@@ -131,17 +121,13 @@ def _recipient_columns(
 
 def _columns_named(name: str, cells: Sequence[str]) -> list[int]:
     exact = [column for column, cell in enumerate(cells) if cell.strip() == name]
-    return exact or list(_matching_columns([_normalize_heading(name)], cells))
+    return exact or list(_matching_columns([normalize_heading(name)], cells))
 
 
 def _matching_columns(names: Iterable[str], cells: Sequence[str]) -> Iterator[int]:
     # Long cells are skipped, since Unicode normalization can take quadratic time.
     short = ((n, cell) for n, cell in enumerate(cells) if 0 < len(cell) <= _LONGEST_HEADING)
-    return (column for column, cell in short if _normalize_heading(cell) in names)
-
-
-def _normalize_heading(heading: str) -> str:
-    return _IGNORED_IN_HEADINGS.sub("", unicodedata.normalize("NFKC", heading).casefold())
+    return (column for column, cell in short if normalize_heading(cell) in names)
 
 
 def _unambiguous_layout(candidate: _HeaderCandidate, request: CampaignRequest) -> FileLayout:

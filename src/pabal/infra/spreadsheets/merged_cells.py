@@ -6,7 +6,7 @@ from typing import IO, NamedTuple
 
 from openpyxl.utils.cell import column_index_from_string
 
-from pabal.campaigns.files.table import BadFile, Row
+from pabal.infra.spreadsheets.table import BadFile, Row
 
 MAX_MERGED_RANGES = 200_000
 

@@ -26,9 +26,9 @@ from openpyxl.xml.constants import (
     SHEET_MAIN_NS,
 )
 
-from pabal.campaigns.files.merged_cells import MergedRange, fill_merged_cells, read_merged_ranges
-from pabal.campaigns.files.number_formats import NumberFormat, builtin_format_codes
-from pabal.campaigns.files.table import (
+from pabal.infra.spreadsheets.merged_cells import MergedRange, fill_merged_cells, read_merged_ranges
+from pabal.infra.spreadsheets.number_formats import NumberFormat, builtin_format_codes
+from pabal.infra.spreadsheets.table import (
     HEADER_WITHIN,
     MAX_COLUMNS,
     MAX_FILE_BYTES,
@@ -36,7 +36,7 @@ from pabal.campaigns.files.table import (
     Row,
     check_size,
 )
-from pabal.campaigns.files.xml_stream import stream_children
+from pabal.infra.spreadsheets.xml_stream import stream_children
 
 MAX_SHEETS = 100
 MAX_COMPRESSION = 100

@@ -1,0 +1,1 @@
+"""Selects the users of an app by their attributes, locale or platform."""

@@ -1,0 +1,1 @@
+"""Imports, lists and exports users in bulk."""

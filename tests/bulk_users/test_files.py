@@ -1,0 +1,76 @@
+"""Reading files of users, and sending them in batches."""
+
+import json
+import threading
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from pabal.bulk_users.uploader import upload
+from pabal.bulk_users.user_files import FileItem, ReadOptions, read_items
+from pabal.infra.spreadsheets.table import BadFile
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content, **options):
+        (path := tmp_path / "users").write_bytes(content)
+        with path.open("rb") as file:
+            items = read_items(file, ReadOptions(**options), [])
+            return {item.row: json.loads(item.json) if item.json else item.fault for item in items}
+
+    return run
+
+
+def test_a_list_as_korean_excel_saves_it(read):
+    text = (
+        "3월 회원 명단\r\n\r\n회원번호;휴대폰;도시;나이;우편번호;FCM 토큰;ads_push;consent_at\r\n"
+        "007;1020000001;서울;31;04524;t1;동의;2026.3.1 9:05\r\n;;;;;;;\r\n"
+        "1.23E+15;;;;;;;\r\nu3;;;;;;maybe;2026-03-01\r\nu4;;;;;;yes;\r\nu5;;;;;;yes;01/02/2026\r\n"
+    )
+    rows = read(text.encode("cp949"), time_zone=ZoneInfo("Asia/Seoul"))
+    item = rows.pop(4)
+    assert (item["user"], item["phone"], item["devices"][0]["fcm"]) == ("007", "1020000001", "t1")
+    assert item["attributes"] == {"도시": "서울", "나이": 31, "우편번호": "04524"}
+    assert [(c["ads"], c["at"]) for c in item["consents"]] == [(True, "2026-03-01T09:05:00+09:00")]
+    columns = {row: reason.split(":")[0] for row, reason in rows.items()}
+    assert columns == {6: "회원번호", 7: "ads_push", 8: "consent_at", 9: "consent_at"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_lines_as_windows_saves_them(read, encoding):
+    text = '{"user": "김"}\r\n\r\n{"user": "이"}'
+    assert read(text.encode(encoding)) == {1: {"user": "김"}, 3: {"user": "이"}}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"name,phone\nKim,010\n", "the column 'user'"),
+        (b"user,phone,mobile\n", "several columns for 'phone'"),
+        (b"user,ads_push\nu,yes\n", "consent_at"),
+        (b'[{"user": "u"}]', "JSON array"),
+    ],
+)
+def test_a_file_that_cannot_be_used_says_why(read, content, cause):
+    with pytest.raises(BadFile, match=cause):
+        read(content)
+
+
+def test_batches_overlap_unless_they_share_a_device():
+    items = [
+        FileItem(n, b'{"user":"u%d","devices":[{"fcm":"t%d"}]}' % (n, n % 5000))
+        for n in range(5001)
+    ]
+    both_began, ended = threading.Barrier(2, timeout=30), []
+
+    def post(body):
+        batch = json.loads(body)["items"]
+        if batch[0]["user"] == "u5000":
+            assert "u0" in ended
+        else:
+            both_began.wait()
+        ended.append(batch[0]["user"])
+        return {"imported": len(batch), "rejected": []}
+
+    assert [outcome.imported for outcome in upload(items, {}, post)] == [2500, 2500, 1]
