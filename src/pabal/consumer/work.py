@@ -164,7 +164,9 @@ class PartitionWork(PartitionBuffer):
         while self._restored and self._restored[0][1] <= position:
             self._restored.popleft()
         self.slide_window()
-        if not self._is_decoded:  # a decoded value may be far larger than its record's size
+        may_scatter = self.running > 1 or self.retrying or self.backlogs
+        # A decoded value may be far larger than its record's size.
+        if may_scatter and not self._is_decoded:
             self._recent.add(records)
             self._trim_recent()
 
