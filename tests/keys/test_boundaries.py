@@ -53,6 +53,8 @@ REFUSED = {
     "POST /v1/consents/import": {"json": {"items": [CONSENT | {"at": "2020-01-01T00:00:00Z"}]}},
     "GET /v1/templates/{name}": {"params": SHOP},
     "POST /v1/templates/{name}/preview": {"params": SHOP, "json": {}},
+    "POST /v1/templates/{name}/archive": {"params": SHOP},
+    "POST /v1/templates/{name}/restore": {"params": SHOP},
     "PUT /v1/templates/{name}": {"params": SHOP, "json": {"body": "Changed"}},
     "POST /v1/templates": {"json": {"name": "added", "body": "Added", **SHOP}},
     "POST /v1/campaigns": {"json": CAMPAIGN},

@@ -6,14 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pabal.domain.messages import InvalidField
-from pabal.templates.rules import TemplateContent, as_texts, filled_json
+from pabal.templates.placeholders import as_texts, filled_json
+from pabal.templates.rendering import render_template
+from pabal.templates.rules import TemplateContent
 
 MAIL = TemplateContent("Hi #{이름}", "Hi #{이름}", "<p title='#{이름}'>")
 
 
 @given(st.text() | st.text("<>&'\"\r\n#{}이름\\1"))
 def test_a_value_stays_text(value):
-    content = MAIL.render("email", {"이름": value})
+    content = render_template(MAIL, "email", {"이름": value})
     assert content.body == f"Hi {value}"
     assert len(content.title.splitlines()) == 1
     inside = content.html.removeprefix("<p title='").removesuffix("'>")
@@ -21,27 +23,30 @@ def test_a_value_stays_text(value):
 
 
 def test_without_variables_the_marker_is_plain_text():
-    assert MAIL.render("push", None).body == "Hi #{이름}"
+    assert render_template(MAIL, "push", None).body == "Hi #{이름}"
 
 
 def test_hangul_from_a_mac_is_composed_for_a_text():
-    assert MAIL.render("sms", {"이름": unicodedata.normalize("NFD", "민수")}).body == "Hi 민수"
+    assert (
+        render_template(MAIL, "sms", {"이름": unicodedata.normalize("NFD", "민수")}).body
+        == "Hi 민수"
+    )
 
 
 def test_a_text_of_nothing_but_variables_is_refused():
     with pytest.raises(InvalidField, match="at most 500"):
-        TemplateContent(body="#{a}" * 501).render("email", {"a": ""})
+        render_template(TemplateContent(body="#{a}" * 501), "email", {"a": ""})
 
 
 def test_a_value_used_many_times_cannot_fill_the_memory():
     with pytest.raises(InvalidField, match="too long"):
-        TemplateContent(body="#{a}" * 500).render("email", {"a": "x" * 1_000_000})
+        render_template(TemplateContent(body="#{a}" * 500), "email", {"a": "x" * 1_000_000})
 
 
 def test_an_alimtalk_gets_the_variables_that_only_its_buttons_use():
     wording = TemplateContent(body="#{name}님", alimtalk={"solapi": "T1"})
     values = {"name": "민지", "order": "17"}
-    assert wording.render("alimtalk", values).alimtalk.variables == values
+    assert render_template(wording, "alimtalk", values).alimtalk.variables == values
 
 
 def test_a_declared_button_variable_is_required():
@@ -50,7 +55,7 @@ def test_a_declared_button_variable_is_required():
     )
     assert wording.variables() == ["name", "order"]
     with pytest.raises(InvalidField) as refusal:
-        wording.render("alimtalk", {"name": "민지"})
+        render_template(wording, "alimtalk", {"name": "민지"})
     assert (refusal.value.field, refusal.value.code) == ("variables.order", "missing_variable")
 
 

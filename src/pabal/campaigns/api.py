@@ -35,7 +35,7 @@ from pabal.infra.spreadsheets.table import MAX_FILE_BYTES
 from pabal.keys.auth import Keyring
 from pabal.keys.store import ApiKey
 from pabal.templates.cache import TemplateCache
-from pabal.templates.rules import as_texts
+from pabal.templates.placeholders import as_texts
 from pabal.templates.store import TemplateStore
 from pabal.usage.budgets import BudgetFollower
 

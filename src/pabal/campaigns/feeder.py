@@ -18,6 +18,7 @@ from pabal.campaigns.quiet_hours import holds_too_many
 from pabal.campaigns.rules import CampaignPlan, CampaignStage, count_done
 from pabal.campaigns.store import CampaignStore
 from pabal.delivery.intake.accepting import Intake, Origin
+from pabal.delivery.intake.preparing import RequestPreparer
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.domain.events import Status
 from pabal.domain.messages import LANES, InvalidField
@@ -49,8 +50,8 @@ class Feeder:
         self._campaigns = CampaignStore(backends.database)
         self._history = HistoryStore(backends.database)
         self._keys = KeyStore(backends.database)
-        self._validator = validator
-        self._templates = TemplateCache(backends.database)
+        templates = TemplateCache(backends.database, with_archived=True)
+        self._preparer = RequestPreparer(validator, templates, backends.database)
         self._intake = Intake(settings, backends)
         self._control = CampaignControl(settings, backends.database)
         self._headroom = QueueHeadroom(settings)
@@ -158,8 +159,7 @@ class Feeder:
         for start in range(0, len(entries), _ROWS_BETWEEN_YIELDS):
             some = entries[start : start + _ROWS_BETWEEN_YIELDS]
             message = plan.request.message_to([entry.recipient() for entry in some])
-            wordings = await self._templates.wordings([message])
-            requests.append(self._validator.message(message, wordings))
+            requests += await self._preparer.prepare([message])
             await asyncio.sleep(0)
         if requests:
             serials = (plan.serial(entry.row) for entry in entries)

@@ -15,5 +15,6 @@ class AlimTalkChannel(PhoneChannel):
     fallbacks = ("sms",)
 
     def render(self, draft: Draft) -> Content:
-        template, body = draft.approved_template(), draft.text("body")
+        template = draft.approved_template()
+        body = draft.text("alimtalk_body") or draft.text("body")
         return Content(body=body and composed(body), alimtalk=template)

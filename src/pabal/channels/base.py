@@ -8,7 +8,8 @@ from typing import Literal, Protocol
 from pabal.channels.ads import AdWording
 from pabal.domain.messages import AlimTalk, Channel, Content, RecipientKind
 
-TextField = Literal["title", "body", "html", "sms"]
+TextField = Literal["title", "body", "html", "sms", "alimtalk_body"]
+UrlField = Literal["image", "link"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,9 @@ class Draft(Protocol):
 
     def text(self, field: TextField, escape: Callable[[str], str] = str) -> str | None:
         """Return a text with its variables filled in, each value passed through `escape`."""
+
+    def url(self, field: UrlField) -> str | None:
+        """Return a valid URL with its variables filled in, or None if there is none."""
 
     def approved_template(self) -> AlimTalk | None:
         """Return the vendors' ids for the pre-approved template, and its variables."""

@@ -16,12 +16,14 @@ class InboxChannel(ChannelSpec):
     name = "inbox"
     label = "inbox"
     is_last_fallback = True
+    own_texts = ("image", "link")
     options = ("data",)
     allows_ads = True
     quiet_hours_margin = 60  # Nothing queues after Pabal, so little margin is needed.
 
     def render(self, draft: Draft) -> Content:
-        return Content(draft.text("title"), draft.text("body"))
+        title, body = draft.text("title"), draft.text("body")
+        return Content(title, body, image=draft.url("image"), link=draft.url("link"))
 
     def check_content(self, content: Content) -> None:
         if not (content.title or content.body):

@@ -45,13 +45,17 @@ class PushChannel(ChannelSpec):
         AddressKind("webpush", subscription_token),
     )
     to_devices = True
+    own_texts = ("image", "link")
     options = ("data", "collapse_key", "fcm", "apns")
     fallbacks = ("alimtalk", "sms")
     allows_ads = True
     quiet_hours_margin = 60  # Push vendors honour a TTL, so little margin is needed.
 
     def render(self, draft: Draft) -> Content:
-        return Content(draft.text("title"), draft.text("body"))
+        title, body, image = draft.text("title"), draft.text("body"), draft.url("image")
+        if image and not (title or body):
+            raise InvalidField("image", "is shown only with a title or a body")
+        return Content(title, body, image=image, link=draft.url("link"))
 
     def comparable(self, address: str) -> str:
         return device_identity(address)

@@ -281,17 +281,41 @@ def get_template(
     )
 
 
-def templates(api: Api) -> Plan[list[Template]]:
-    """Return the latest version of every template."""
-    return read(list[Template], (yield from api.call("GET", _path("templates")))["items"])
+def templates(api: Api, *, archived: bool = False) -> Plan[list[Template]]:
+    """Return the latest version of every template in use, or of every archived one."""
+    path = _path("templates", archived="true" if archived else None)
+    return read(list[Template], (yield from api.call("GET", path))["items"])
 
 
 def preview_template(
-    api: Api, name: str, variables: Variables, *, version: int | None = None, app: str | None = None
+    api: Api,
+    name: str,
+    variables: Variables,
+    *,
+    version: int | None = None,
+    app: str | None = None,
+    locale: str | None = None,
+    time_zone: str | None = None,
+    channel: Channel | None = None,
+    draft: Wording | None = None,
 ) -> Plan[Preview]:
-    """Fills a template in, and sends nothing."""
+    """Render a template, or an unsaved `draft` of it, and send nothing."""
     path = _path("templates", name, "preview", version=version, app=app)
-    return read(Preview, (yield from api.call("POST", path, {"variables": variables})))
+    given = {"locale": locale, "time_zone": time_zone, "channel": channel, "draft": draft}
+    body = {"variables": variables} | {key: value for key, value in given.items() if value}
+    return read(Preview, (yield from api.call("POST", path, body)))
+
+
+def archive_template(api: Api, name: str, *, app: str | None = None) -> Plan[Template]:
+    """Hide a template, and refuse new requests that name it."""
+    path = _path("templates", name, "archive", app=app)
+    return read(Template, (yield from api.call("POST", path)))
+
+
+def restore_template(api: Api, name: str, *, app: str | None = None) -> Plan[Template]:
+    """Bring an archived template back."""
+    path = _path("templates", name, "restore", app=app)
+    return read(Template, (yield from api.call("POST", path)))
 
 
 def usage(api: Api, month: str | None = None, *, caller: str | None = None) -> Plan[Usage]:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 Channel = Literal["push", "sms", "alimtalk", "email", "inbox"]
 Lane = Literal["realtime", "bulk", "ad"]
 Carrier = Literal["skt", "kt", "lgu"]
-Variables: TypeAlias = Mapping[str, str | int | float]
+Variables: TypeAlias = Mapping[str, Any]
 
 
 class Recipient(TypedDict, total=False):
@@ -22,6 +22,8 @@ class Recipient(TypedDict, total=False):
     email: str
     carrier: Carrier
     variables: Variables
+    locale: str
+    time_zone: str
 
 
 Recipients: TypeAlias = Iterable[Recipient] | AsyncIterable[Recipient]
@@ -33,6 +35,8 @@ class Options(TypedDict, total=False):
     title: str | None
     body: str | None
     html: str | None
+    image: str | None
+    link: str | None
     template: str | None
     template_version: int | None
     variables: Variables | None
@@ -106,13 +110,37 @@ class Token(TypedDict, total=False):
     app: str
 
 
-class Wording(TypedDict, total=False):
-    """`#{name}` stands for a variable."""
+class Button(TypedDict, total=False):
+    """A button of an approved AlimTalk template. It needs a `name`."""
+
+    name: str
+    type: Literal["WL", "AL", "DS", "BK", "MD", "AC"]
+    link: str
+    pc_link: str
+    ios_link: str
+    android_link: str
+
+
+class Texts(TypedDict, total=False):
+    """A template's texts in one language."""
 
     title: str | None
     body: str | None
     html: str | None
     sms: str | None
+    image: str | None
+    link: str | None
     alimtalk: Mapping[str, str]
+    alimtalk_body: str | None
+    buttons: Sequence[Button]
     button_variables: Sequence[str]
+
+
+class Wording(Texts, total=False):
+    """`#{name}` stands for a variable, unless `syntax` is `liquid`."""
+
+    syntax: Literal["liquid"] | None
+    locales: Mapping[str, Texts]
+    default_locale: str | None
+    layout: str | None
     app: str

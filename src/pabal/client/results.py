@@ -181,6 +181,15 @@ class Template:
     created_at: datetime
     button_variables: list[str] = field(default_factory=list)
     app: str = "default"
+    syntax: str | None = None
+    image: str | None = None
+    link: str | None = None
+    alimtalk_body: str | None = None
+    buttons: list[dict[str, str]] = field(default_factory=list)
+    locales: dict[str, dict[str, Any]] = field(default_factory=dict)
+    default_locale: str | None = None
+    layout: str | None = None
+    archived_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ from pabal.infra.backend_retry import retry_until_available
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.settings import Settings
+from pabal.settings.time_zone import default_time_zone
 
 logger = logging.getLogger(__name__)
 
@@ -38,17 +39,6 @@ _SLOT_LIFETIME = 26 * 3600
 """Seconds for which a slot of the daily cap is held: the longest day at a change of clocks."""
 _SLOT_OWNER = "\0ads"
 """No API key has this name, so no caller's idempotency key can take a slot."""
-
-
-def default_time_zone(settings: Settings) -> str:
-    """Return the zone of recipients who have none: the setting, or else one of the region's."""
-    if settings.ads.time_zone or settings.region == "KR":  # Spares most the slow import.
-        return settings.ads.time_zone or "Asia/Seoul"
-    from phonenumbers import example_number, timezone
-
-    number = example_number(settings.region)
-    zone = timezone.time_zones_for_number(number)[0] if number else timezone.UNKNOWN_TIMEZONE
-    return "UTC" if zone == timezone.UNKNOWN_TIMEZONE else zone
 
 
 class AdSource:

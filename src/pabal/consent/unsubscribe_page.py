@@ -11,12 +11,12 @@ from starlette.routing import Route
 
 from pabal.consent import unsubscribe_token
 from pabal.consent.ad_settings import ad_wording
-from pabal.consent.ad_source import default_time_zone
 from pabal.consent.rules import ConsentLevel
 from pabal.consent.store import ConsentStore
 from pabal.consent.unsubscribe_token import UnsubscribeLink
 from pabal.infra.sql.database import Database
 from pabal.settings import Settings
+from pabal.settings.time_zone import default_time_zone
 
 _PAGE = """<!doctype html>
 <html lang="ko"><meta charset="utf-8">

@@ -46,6 +46,8 @@ ROLES_BY_ROUTE: dict[str, frozenset[Role]] = {
     "GET /v1/templates/{name}": _OPERATOR | _MARKETER,
     "POST /v1/templates/{name}/preview": _OPERATOR | _MARKETER,
     "PUT /v1/templates/{name}": _MARKETER,
+    "POST /v1/templates/{name}/archive": _MARKETER,
+    "POST /v1/templates/{name}/restore": _MARKETER,
     "GET /v1/categories": _OPERATOR | _MARKETER | _SUPPORT,
     # Weights
     "GET /v1/routes": _OPERATOR,

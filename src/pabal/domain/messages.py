@@ -17,6 +17,8 @@ Lane = Literal["realtime", "bulk", "ad"]
 DeviceKind = Literal["fcm", "apns", "webpush"]
 Carrier = Literal["skt", "kt", "lgu"]
 RecipientKind = Literal["user", "fcm", "apns", "webpush", "phone", "email"]
+AlimTalkButtonType = Literal["WL", "AL", "DS", "BK", "MD", "AC"]
+"""Kakao's codes: web link, app link, delivery tracking, bot keyword, forward, add channel."""
 
 LANES: tuple[Lane, ...] = get_args(Lane)
 CARRIERS: tuple[Carrier, ...] = get_args(Carrier)
@@ -45,11 +47,26 @@ class InvalidField(ValueError):
         self.code = code
 
 
+class AlimTalkButton(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A button under an AlimTalk. It must be the same as in the approved template."""
+
+    name: str
+    type: AlimTalkButtonType = "WL"
+    link: str | None = None
+    """The web page that it opens on a phone."""
+    pc_link: str | None = None
+    ios_link: str | None = None
+    android_link: str | None = None
+
+
 class AlimTalk(Struct, frozen=True, omit_defaults=True, gc=False):
     templates: dict[str, str]
     """Each provider's id for the approved template, by the provider's name."""
     variables: dict[str, str] = {}
     """By their bare names, without `#{}`."""
+    is_finished: bool = False
+    """Whether the vendor gets the content's body and `buttons`, in place of `variables`."""
+    buttons: tuple[AlimTalkButton, ...] = ()
 
 
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -13,6 +13,12 @@ Label = Annotated[
     matching(r"^[^\x00-\x1f\x7f]*$(?!\n)", "text with no line break or control character"),
 ]
 
+Locale = Annotated[
+    str,
+    Meta(max_length=35),
+    matching(r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8})*$(?!\n)", "a language tag such as ko or en-GB"),
+]
+
 
 def parameter(text: str, field: str, shape: Any = Label) -> Any:
     """Convert text from a path, query or header to `shape`, or raise `InvalidField`."""

@@ -2,6 +2,10 @@
 
 import re
 from datetime import UTC, datetime
+from functools import cache
+from zoneinfo import available_timezones
+
+from pabal.domain.messages import InvalidField
 
 # Java leaves out zero seconds, and its ZonedDateTime adds the zone's name after the offset.
 _TIME = re.compile(
@@ -9,6 +13,13 @@ _TIME = re.compile(
     r"(?P<offset>[Zz]|[+-]\d\d:?\d\d)(?:\[[\w/+:-]+\])?",
     re.ASCII,
 )
+_time_zones = cache(available_timezones)
+
+
+def check_time_zone(zone: str) -> None:
+    """Raise `InvalidField` unless this is the name of a time zone."""
+    if zone not in _time_zones():
+        raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
 
 
 def with_seconds(text: str) -> str:

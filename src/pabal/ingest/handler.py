@@ -19,6 +19,7 @@ from pabal.delivery.intake.accepting import Intake, Origin
 from pabal.delivery.intake.admission import Admission
 from pabal.delivery.intake.idempotency import Reservation
 from pabal.delivery.intake.idempotency_headers import idempotency_of
+from pabal.delivery.intake.preparing import RequestPreparer
 from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.domain.messages import InvalidField
@@ -68,10 +69,10 @@ class RequestHandler:
         self._retention = wiring.settings.topics.retention
         self._apps = wiring.settings.apps
         self._keyring = keyring
-        self._validator = validator
         self._intake = intake
         self._admission = Admission(wiring, keyring, intake)
-        self._templates = TemplateCache(wiring.backends.database)
+        database = wiring.backends.database
+        self._preparer = RequestPreparer(validator, TemplateCache(database), database)
         self._handled = HandledRecords(wiring.backends.state, self._retention)
         self._refusals = RefusalWriter(wiring.settings, wiring.backends.log)
         self._budgets = ProcessBudgets()
@@ -126,8 +127,7 @@ class RequestHandler:
         request = cast(MessageRequest, decode_body(source.record.value or b"", MessageRequest))
         if request.app in self._apps:  # Before its templates are read, as over HTTP.
             require_app(key, request.app)
-        wordings = await self._templates.wordings([request])
-        requests = await memory.expand(lambda: [self._validator.message(request, wordings)])
+        requests = await memory.expand_async(lambda: self._preparer.prepare([request]))
         idempotency_key, lifetime = idempotency_of(source.headers)
         [valid] = await self._admission.check(key, requests, idempotency_key)
         return _Admitted(source, valid, idempotency_key, lifetime)

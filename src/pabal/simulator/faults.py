@@ -198,6 +198,8 @@ class AlimTalkTemplate(_Fault, frozen=True, tag="alimtalk_template"):
 
     id: str
     text: str
+    buttons: list[dict[str, str]] | None = None
+    """In the form that a record shows them. If left out, any buttons are accepted."""
 
 
 class CallLimits(_Fault, frozen=True):

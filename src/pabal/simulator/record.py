@@ -55,6 +55,8 @@ class Content(Struct, gc=False):
     delivered: bool | None = None
     """None while there is no result."""
     delivered_at: float | None = None
+    buttons: list[dict[str, str]] | None = None
+    """Of an AlimTalk: `name`, `type`, and any of `link`, `pc_link`, `ios_link`, `android_link`."""
 
 
 class Received(Struct, gc=False):

@@ -1,85 +1,39 @@
-"""/v1/templates: storing templates, reading their versions, and previewing them."""
+"""/v1/templates: storing, reading, previewing and archiving templates."""
 
+import asyncio
 import time
-from datetime import datetime
-from typing import Annotated
 
-from msgspec import Meta, Struct
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
 from pabal.channels.registry import CHANNELS
-from pabal.domain.messages import DEFAULT_APP, Channel, Content, InvalidField
+from pabal.domain.messages import DEFAULT_APP, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.infra.field_errors import matching
-from pabal.infra.request_fields import Label, RequestBody, parameter
+from pabal.infra.request_fields import parameter
 from pabal.keys.store import ApiKey
+from pabal.templates.budget import RenderBudget
 from pabal.templates.cache import TemplateCache
-from pabal.templates.fields import TemplateName, Variables, Version
-from pabal.templates.rules import LONGEST_TEXT, TemplateContent, as_texts
+from pabal.templates.checks import check_template, is_layout, not_a_layout
+from pabal.templates.fields import TemplateName, Version
+from pabal.templates.locales import LocaleSettings
+from pabal.templates.rendering import draft_of
+from pabal.templates.rules import TemplateContent
 from pabal.templates.store import StoredTemplate, TemplateStore
+from pabal.templates.views import (
+    NamedWordingRequest,
+    Preview,
+    PreviewRequest,
+    TemplateView,
+    TemplateViews,
+    WordingRequest,
+    view_of,
+)
 
-Text = Annotated[str, Meta(min_length=1, max_length=LONGEST_TEXT)]
-VendorTemplateId = Annotated[
-    str, matching(r"^[!-~]{1,100}$(?!\n)", "1 to 100 ASCII characters with no space")
-]
+_LIST_QUERY = {"archived": "With `true`, the archived templates in place of the others."}
 _APP_QUERY = {"app": "If left out, the key's only app, or else `default`, which every app shares."}
 _VERSION_QUERY = {"version": "The latest if left out.", **_APP_QUERY}
-
-
-class WordingRequest(RequestBody, frozen=True):
-    """`#{name}` stands for a variable."""
-
-    title: Text | None = None
-    body: Text | None = None
-    html: Annotated[Text, Meta(description="For email. Values are escaped.")] | None = None
-    sms: Annotated[Text, Meta(description="The text for SMS, if not `body`.")] | None = None
-    alimtalk: Annotated[
-        dict[str, VendorTemplateId],
-        Meta(description="By provider, its id for the approved template that `body` repeats."),
-    ] = {}
-    button_variables: Annotated[
-        list[Label],
-        Meta(max_length=100, description="Those that only the AlimTalk template's buttons use."),
-    ] = []
-    app: Label | None = None
-
-
-class NamedWordingRequest(WordingRequest, frozen=True, kw_only=True):
-    name: TemplateName
-
-
-class TemplateView(Struct):
-    app: str
-    name: str
-    version: int
-    title: str | None
-    body: str | None
-    html: str | None
-    sms: str | None
-    alimtalk: dict[str, str]
-    button_variables: list[str]
-    variables: list[str]
-    created_by: str
-    created_at: datetime
-
-
-class TemplateViews(Struct):
-    items: list[TemplateView]
-
-
-class PreviewRequest(RequestBody, frozen=True):
-    variables: Variables = {}
-
-
-class Preview(Struct):
-    """The template filled in, and what each channel would send of it."""
-
-    title: str | None
-    body: str | None
-    channels: dict[Channel, Content]
 
 
 class TemplateRoutes(RouteGroup):
@@ -93,7 +47,16 @@ class TemplateRoutes(RouteGroup):
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/templates", "/v1/templates/{name}"
         return [
-            Endpoint("GET", every, self.list_templates, "send", 200, returns=TemplateViews),
+            Endpoint(
+                "GET",
+                every,
+                self.list_templates,
+                "send",
+                200,
+                None,
+                TemplateViews,
+                query=_LIST_QUERY,
+            ),
             Endpoint(
                 "POST",
                 every,
@@ -135,18 +98,34 @@ class TemplateRoutes(RouteGroup):
                 Preview,
                 query=_VERSION_QUERY,
             ),
+            *(
+                Endpoint(
+                    "POST",
+                    f"{one}/{action}",
+                    handler,
+                    "send",
+                    200,
+                    returns=TemplateView,
+                    query=_APP_QUERY,
+                    is_audited=True,
+                )
+                for action, handler in (
+                    ("archive", self.archive_template),
+                    ("restore", self.restore_template),
+                )
+            ),
         ]
 
     async def list_templates(self, call: Call) -> TemplateViews:
         """The latest version of each shared template, and of each in the key's apps."""
-        latest = await self._template_store.latest()
-        return TemplateViews(
-            [
-                _view(each)
-                for each in latest
-                if each.app == DEFAULT_APP or call.key.may_use(each.app)
-            ]
-        )
+        archived = parameter(call.request.query_params.get("archived", "false"), "archived", bool)
+        shown = [
+            each
+            for each in await self._template_store.latest()
+            if (each.app == DEFAULT_APP or call.key.may_use(each.app))
+            and bool(each.archived_at) == archived
+        ]
+        return TemplateViews(await asyncio.to_thread(lambda: list(map(view_of, shown))))
 
     async def add_template(self, call: Call) -> TemplateView:
         """The same as PUT, with the name in the body."""
@@ -158,38 +137,71 @@ class TemplateRoutes(RouteGroup):
 
     async def get_template(self, call: Call) -> TemplateView:
         """One version of a template."""
-        return _view(await self._find(call))
+        return await self._view(await self._find(call))
 
     async def preview_template(self, call: Call) -> Preview:
-        """Fill a template in, and send nothing."""
-        wording = (await self._find(call)).wording
-        channels = [
-            name
-            for name, channel in CHANNELS.items()
-            if wording.alimtalk or not channel.needs_approved_template
-        ]
-        values = as_texts(call.body.variables)
-        filled = {channel: wording.render(channel, values) for channel in channels}
-        return Preview(filled["push"].title, filled["push"].body, filled)
+        """Render a template, or a `draft` of it, for one locale. Nothing is sent or stored."""
+        given: PreviewRequest = call.body
+        app = self._app(call)
+        if given.draft:
+            wording = await self._checked(given.draft, app)
+        else:
+            wording = await self._with_layout((await self._find(call)).wording, app)
+        reader = LocaleSettings.default(self.settings).with_reader(given.locale, given.time_zone)
+        return await asyncio.to_thread(_preview, wording, given, reader)
+
+    async def archive_template(self, call: Call) -> TemplateView:
+        """Hide a template and refuse new requests that name it. Running campaigns go on."""
+        return await self._set_archived(call, time.time())
+
+    async def restore_template(self, call: Call) -> TemplateView:
+        """Bring an archived template back. Storing it again does so too."""
+        return await self._set_archived(call, None)
 
     async def _put(self, name: str, call: Call) -> TemplateView:
-        given = call.body
-        app = self._app(call, given.app)
+        app = self._app(call, call.body.app)
         _check_may_write(call.key, app)
-        wording = TemplateContent(
-            **{field: getattr(given, field) for field in TemplateContent.__struct_fields__}
-        )
-        if not (wording.body or wording.html or wording.sms) or (
-            wording.alimtalk and not wording.body
-        ):
-            raise InvalidField("body", "is required")
-        if wording.button_variables and not wording.alimtalk:
-            raise InvalidField("button_variables", "goes only with alimtalk")
-        for provider in wording.alimtalk.keys() - self.settings.channels.get("alimtalk", {}).keys():
-            raise InvalidField(f"alimtalk.{provider}", "is not an AlimTalk provider", "no_provider")
-        template = await self._template_store.put(name, wording, call.key.name, time.time(), app)
+        wording = await self._checked(call.body, app)
+        if wording.layout == name:
+            raise not_a_layout("layout")
+        if not is_layout(wording) and await self._is_used_as_layout(name, app):
+            raise not_a_layout("html")
+        stored = replace(wording, layout_content=None)
+        template = await self._template_store.put(name, stored, call.key.name, time.time(), app)
         self._templates.forget(name)
-        return _view(template)
+        return await self._view(template)
+
+    async def _set_archived(self, call: Call, at: float | None) -> TemplateView:
+        template = await self._find(call)
+        _check_may_write(call.key, template.app)
+        if at and await self._is_used_as_layout(template.name, template.app):
+            raise Problem(409, "layout_in_use", "Other templates have this one as their layout.")
+        await self._template_store.set_archived(template.name, template.app, at)
+        self._templates.forget(template.name)
+        return await self._view(await self._find(call))
+
+    async def _checked(self, given: WordingRequest, app: str) -> TemplateContent:
+        """Return a request's template with its layout, or raise `InvalidField`."""
+        wording = given.content()
+        await asyncio.to_thread(check_template, wording, self.settings.channels.get("alimtalk", {}))
+        return await self._with_layout(wording, app)
+
+    async def _with_layout(self, wording: TemplateContent, app: str) -> TemplateContent:
+        wording = await self._template_store.with_layout(wording, app)
+        if wording.layout and not wording.layout_content:
+            raise not_a_layout("layout")
+        return wording
+
+    async def _is_used_as_layout(self, name: str, app: str) -> bool:
+        return any(
+            each.wording.layout == name and (app == each.app or DEFAULT_APP in (app, each.app))
+            for each in await self._template_store.latest()
+            if not each.archived_at
+        )
+
+    async def _view(self, template: StoredTemplate) -> TemplateView:
+        wording = await self._template_store.with_layout(template.wording, template.app)
+        return await asyncio.to_thread(view_of, replace(template, wording=wording))
 
     def _app(self, call: Call, named: str | None = None) -> str:
         """Return the app that a call names, or else the key's only app, or else `default`."""
@@ -225,7 +237,15 @@ def _name(call: Call) -> str:
     return str(parameter(call.request.path_params["name"], "name", TemplateName))
 
 
-def _view(template: StoredTemplate) -> TemplateView:
-    fields = asdict(template)
-    wording = fields.pop("wording")
-    return TemplateView(**fields, **asdict(wording), variables=wording.variables())
+def _preview(wording: TemplateContent, given: PreviewRequest, reader: LocaleSettings) -> Preview:
+    draft = draft_of(wording, given.variables, reader, RenderBudget())
+    is_approved = bool(wording.texts_for(reader.locale)[0].alimtalk)
+    contents = {
+        name: channel.render(draft)
+        for name, channel in CHANNELS.items()
+        if given.channel in (None, name) and (is_approved or not channel.needs_approved_template)
+    }
+    if not contents:
+        raise InvalidField("channel", "needs a template with `alimtalk` ids")
+    first = next(iter(contents.values()))
+    return Preview(first.title, first.body, contents)

@@ -32,9 +32,14 @@ class NamesTemplate(Protocol):
 
 
 class TemplateCache:
-    """Serves templates up to a second old, or the last known if the database is unavailable."""
+    """Serves templates up to a second old, or the last known if the database is unavailable.
 
-    def __init__(self, database: Database) -> None:
+    Each comes with its layout, and parsed. Archived ones are left out unless `with_archived`, which
+    is for work that was accepted before, such as a running campaign.
+    """
+
+    def __init__(self, database: Database, with_archived: bool = False) -> None:
+        self._with_archived = with_archived
         self._templates = TemplateStore(database)
         self._known: dict[TemplateRef, tuple[TemplateContent, float]] = {}
 
@@ -47,8 +52,12 @@ class TemplateCache:
         return {name: wording for name in names if (wording := await self._get(name))}
 
     def forget(self, name: str) -> None:
-        """Drop the cached latest version of a template that this process has just changed."""
-        self._known = {ref: known for ref, known in self._known.items() if ref[:2] != (name, None)}
+        """Drop what is cached of a template or layout that this process has just changed."""
+        self._known = {
+            ref: known
+            for ref, known in self._known.items()
+            if name not in (ref[0], known[0].layout)
+        }
 
     async def _get(self, name: TemplateRef) -> TemplateContent | None:
         wording, good_until = self._known.get(name, (None, 0.0))
@@ -59,12 +68,23 @@ class TemplateCache:
             self._known[name] = wording, now + _STALE_FOR
         try:
             async with asyncio.timeout(_LONGEST_WAIT if wording else None):
-                template = await self._templates.get(*name)
+                latest = await self._read(name)
         except (StoreUnavailable, TimeoutError):
             if wording is None:
                 raise
             return wording
-        if template is None:
+        if latest is None:
+            self._known.pop(name, None)
             return None
-        self._known[name] = template.wording, now + _FRESH_FOR
-        return template.wording
+        if latest == wording:
+            latest = wording  # It has what was worked out about it.
+        elif latest.is_liquid:
+            await asyncio.to_thread(latest.variables)  # Parses it, off the event loop.
+        self._known[name] = latest, now + _FRESH_FOR
+        return latest
+
+    async def _read(self, name: TemplateRef) -> TemplateContent | None:
+        template = await self._templates.get(*name)
+        if template is None or (template.archived_at and not self._with_archived):
+            return None
+        return await self._templates.with_layout(template.wording, name[2])

@@ -14,7 +14,4 @@ TemplateName = Annotated[
 
 Version = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 
-# Checked after decoding, since the decoder's errors do not name a key of a map.
-Value = Annotated[Any, Meta(extra_json_schema={"type": ["string", "number"]})]
-
-Variables = Annotated[dict[str, Value], Meta(max_length=1000)]
+Variables = Annotated[dict[str, Any], Meta(max_length=1000)]

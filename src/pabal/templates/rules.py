@@ -1,24 +1,27 @@
-"""Fills in `#{name}` variables. A value is always plain text, never itself a template."""
+"""A template's texts, and which of them a reader of each language gets."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from decimal import Decimal
-from typing import Any
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from pabal.channels.base import TextField
-from pabal.channels.registry import CHANNELS
-from pabal.domain.messages import AlimTalk, Channel, Content, InvalidField
-from pabal.infra.unicode import composed
+from pabal.domain.messages import AlimTalkButton
+from pabal.templates.locales import comparable_tag, fallback_tags
+from pabal.templates.placeholders import variables_in
 
-LONGEST_TEXT = 200_000
-_MOST_VARIABLES = 500
-_VARIABLE = re.compile(r"#\{([^{}]+)\}")
+LAYOUT_SLOT = "content"
+"""The variable that holds a mail's own HTML while its layout is rendered."""
+BUTTON_LINKS = "link", "pc_link", "ios_link", "android_link"
+
+_TEXT_FIELDS = "title", "body", "html", "sms", "alimtalk_body", "image", "link"
+_USES_LOCALE = re.compile(r"\|\s*(?:number|money|date|time|datetime)\b")
 
 
-class TemplateContent(Struct, frozen=True, omit_defaults=True):
-    """A message's texts for every channel, before their variables are filled in."""
+class TemplateTexts(Struct, frozen=True, omit_defaults=True):
+    """A message's texts for every channel in one language, before their variables are filled in."""
 
     title: str | None = None
     """A push's title, an email's subject."""
@@ -28,99 +31,101 @@ class TemplateContent(Struct, frozen=True, omit_defaults=True):
     sms: str | None = None
     """The text for SMS, if not `body`."""
     alimtalk: dict[str, str] = {}
-    """Each provider's id for the approved template, whose text `body` must be."""
+    """Each provider's id for the approved template."""
     button_variables: list[str] = []
     """Variables that the approved AlimTalk template uses outside its text, as in a button."""
+    alimtalk_body: str | None = None
+    """The approved AlimTalk text, if not `body`."""
+    buttons: list[AlimTalkButton] = []
+    """The approved AlimTalk template's buttons."""
+    image: str | None = None
+    link: str | None = None
+
+    def sources(self) -> Iterator[tuple[str, str]]:
+        """Yield the name and the source of each text that may hold variables."""
+        for field in _TEXT_FIELDS:
+            if (source := getattr(self, field)) is not None:
+                yield field, source
+        for index, button in enumerate(self.buttons):
+            for field in BUTTON_LINKS:
+                if (source := getattr(button, field)) is not None:
+                    yield f"buttons[{index}].{field}", source
+
+    def translated(self, translation: "TemplateTexts") -> "TemplateTexts":
+        """Return these texts with those that a translation gives in their place.
+
+        `sms` and `html` are other forms of `body`, so a translated body replaces them too. An
+        AlimTalk is approved as a whole, so its text and buttons always stay with their ids.
+        """
+        changes = {name: text for name, text in asdict(translation).items() if text}
+        if translation.body:
+            changes = {"sms": None, "html": None} | changes
+        approved = translation if translation.alimtalk else self
+        changes["alimtalk_body"] = approved.alimtalk_body or approved.body
+        changes |= {"buttons": approved.buttons, "button_variables": approved.button_variables}
+        return replace(self, **changes)
+
+
+class TemplateContent(TemplateTexts, frozen=True, dict=True):
+    """A whole template: its top-level texts, their translations and the syntax of them all."""
+
+    syntax: Literal["liquid"] | None = None
+    """None for `#{name}`."""
+    locales: dict[str, TemplateTexts] = {}
+    default_locale: str | None = None
+    """The language of the top-level texts."""
+    layout: str | None = None
+    """The name of the template whose `html` goes around this one's."""
+    layout_content: "TemplateContent | None" = None
+    """That template, once it has been looked up. It is never stored."""
+
+    @property
+    def is_liquid(self) -> bool:
+        return self.syntax == "liquid"
+
+    @cached_property
+    def depends_on_reader(self) -> bool:
+        """Whether the reader's locale or time zone can change the result."""
+        if self.locales or (self.layout_content and self.layout_content.depends_on_reader):
+            return True
+        return self.is_liquid and any(_USES_LOCALE.search(text) for _, text in self.sources())
+
+    def texts_for(self, locale: str | None) -> tuple[TemplateTexts, str | None]:
+        """Return the texts for a reader, and the locale in which to format numbers and dates.
+
+        That is the reader's own, unless they get top-level texts known to be in another language.
+        """
+        if self.locales or self.default_locale:
+            for tag in fallback_tags(locale):
+                if texts := self._texts_by_tag.get(tag):
+                    return texts, locale
+        return self, self.default_locale or locale
+
+    def all_sources(self) -> Iterator[tuple[str, str]]:
+        """Yield the name and the source of each text, in every language."""
+        yield from self.sources()
+        for tag, texts in self.locales.items():
+            yield from ((f"locales.{tag}.{field}", source) for field, source in texts.sources())
 
     def variables(self) -> list[str]:
-        """Return the names of the variables that the template uses, each once."""
-        in_texts = variables_in([self.title, self.body, self.html, self.sms])
-        return list(dict.fromkeys([*in_texts, *self.button_variables]))
+        """Return the names of the variables that the template uses in any language, each once."""
+        if self.is_liquid:
+            from pabal.templates.liquid.parsing import parse
 
-    def render(self, channel: Channel, values: Mapping[str, str] | None) -> Content:
-        """Return what a channel sends, with the variables filled in. Raises `InvalidField`.
+            names = [name for _, source in self.all_sources() for name in parse(source).variables]
+        else:
+            names = list(variables_in([source for _, source in self.all_sources()]))
+        names += [name for t in (self, *self.locales.values()) for name in t.button_variables]
+        if self.layout_content:
+            names += [name for name in self.layout_content.variables() if name != LAYOUT_SLOT]
+        return list(dict.fromkeys(names))
 
-        If `values` is None the message uses no variables, and `#{` is ordinary text.
-        """
-        return CHANNELS[channel].render(_TemplateDraft(self, values))
-
-
-class _TemplateDraft(Struct, frozen=True, gc=False):
-    """A channel's view (its `Draft`) of a template and one recipient's values."""
-
-    template: TemplateContent
-    values: Mapping[str, str] | None
-
-    def text(self, field: TextField, escape: Callable[[str], str] = str) -> str | None:
-        text: str | None = getattr(self.template, field)
-        return text if text is None or self.values is None else _filled(text, self.values, escape)
-
-    def approved_template(self) -> AlimTalk | None:
-        template, values = self.template, self.values or {}
-        if not template.alimtalk:
-            return None
-        required = [*variables_in(template.body), *template.button_variables]
-        # The vendor gets every value, since only it knows all that its template uses.
-        given = {name: _value(values, name) for name in required} | dict(values)
-        return AlimTalk(template.alimtalk, {name: composed(text) for name, text in given.items()})
-
-
-def as_texts(values: Mapping[str, object]) -> dict[str, str]:
-    """Return the variables as strings. Raises `InvalidField` for any but a string or number."""
-    return {
-        name: value if type(value) is str else _as_number(name, value)
-        for name, value in values.items()
-    }
-
-
-def variables_in(document: object) -> Iterator[str]:
-    """Yield the name of each `#{name}` in a string or in JSON's values, repeats included."""
-    if isinstance(document, str):
-        yield from _VARIABLE.findall(document)
-    elif isinstance(document, dict | list):
-        for item in document.values() if isinstance(document, dict) else document:
-            yield from variables_in(item)
-
-
-def filled_json(document: Any, values: Mapping[str, str]) -> Any:
-    """Return JSON with the variables in its values filled in. Raises `InvalidField`."""
-    # The limits hold for the document as a whole, or many short strings could fill the memory.
-    found = _values_of(list(variables_in(document)), values)
-    return _filled_throughout(document, values) if found else document
-
-
-def _filled_throughout(document: object, values: Mapping[str, str]) -> object:
-    if isinstance(document, dict):
-        return {key: _filled_throughout(item, values) for key, item in document.items()}
-    if isinstance(document, list):
-        return [_filled_throughout(item, values) for item in document]
-    return _filled(document, values, str) if isinstance(document, str) else document
-
-
-def _filled(text: str, values: Mapping[str, str], escape: Callable[[str], str]) -> str:
-    parts = _VARIABLE.split(text)
-    parts[1::2] = map(escape, _values_of(parts[1::2], values))
-    return "".join(parts)
-
-
-def _values_of(names: list[str], values: Mapping[str, str]) -> list[str]:
-    if len(names) > _MOST_VARIABLES:
-        raise InvalidField("variables", f"a text may use at most {_MOST_VARIABLES}")
-    found = [_value(values, name) for name in names]
-    # Checked before it is built, since a long value used many times could fill the memory.
-    if sum(map(len, found)) > LONGEST_TEXT:
-        raise InvalidField("variables", "make the text too long", "payload_too_large")
-    return found
-
-
-def _value(values: Mapping[str, str], name: str) -> str:
-    if name not in values:
-        raise InvalidField(f"variables.{name}", "is missing", "missing_variable")
-    return values[name]
-
-
-def _as_number(name: str, value: object) -> str:
-    """Format a number in plain digits: no exponent, and no `.0` on a whole number."""
-    if type(value) not in (int, float):
-        raise InvalidField(f"variables.{name}", "must be a string or a number")
-    return f"{Decimal(repr(value)):f}".removesuffix(".0")
+    @cached_property
+    def _texts_by_tag(self) -> dict[str, TemplateTexts]:
+        """The complete texts of each locale, with what it leaves out taken from a shorter tag."""
+        top_level = TemplateTexts(*(getattr(self, f) for f in TemplateTexts.__struct_fields__))
+        complete = dict.fromkeys(fallback_tags(self.default_locale), top_level)
+        for tag in sorted(self.locales, key=len):
+            base = next((complete[t] for t in fallback_tags(tag) if t in complete), top_level)
+            complete[comparable_tag(tag)] = base.translated(self.locales[tag])
+        return complete

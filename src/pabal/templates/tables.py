@@ -19,4 +19,5 @@ templates = Table(
     Column("wording", Text, nullable=False),
     Column("created_by", AnyText, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("archived_at", Double),
 )

@@ -6,12 +6,12 @@ from functools import partial
 
 from sqlalchemy import Connection, bindparam, select
 
-from pabal.consent.ad_source import default_time_zone
 from pabal.domain.events import BilledCall, DeliveryEvent
 from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import digest, escape
 from pabal.infra.sql.database import Database, Workload
 from pabal.settings import Settings
+from pabal.settings.time_zone import default_time_zone
 from pabal.usage.rules import (
     BillingCalendar,
     Measure,

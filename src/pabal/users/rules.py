@@ -1,9 +1,8 @@
 """What a user's profile may hold, and how a change applies to it. No I/O."""
 
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Annotated, Any
-from zoneinfo import available_timezones
 
 from msgspec import Meta, Struct
 from msgspec.json import Decoder, encode
@@ -11,16 +10,13 @@ from msgspec.structs import replace
 
 from pabal.domain.messages import Carrier, Channel, InvalidField
 from pabal.infra.field_errors import matching
+from pabal.infra.request_fields import Locale as Locale
+from pabal.infra.times import check_time_zone as check_time_zone
 
 MAX_ATTRIBUTES = 50
 _MAX_EXACT_INTEGER = 2**53
 """Larger numbers would be rounded when a filter compares them."""
 
-Locale = Annotated[
-    str,
-    Meta(max_length=35),
-    matching(r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8})*$(?!\n)", "a language tag such as ko or en-GB"),
-]
 AttributeName = Annotated[
     str,
     matching(
@@ -42,7 +38,6 @@ AttributeChanges = Annotated[
 ]
 """New values by name. Null removes an attribute."""
 
-_time_zones = cache(available_timezones)
 _decode_attributes = Decoder(Attributes).decode
 
 
@@ -85,11 +80,6 @@ def stored_profile(*columns: Any) -> UserProfile:
 
 def stored_attributes(column: str | None) -> Attributes:
     return _decode_attributes(column) if column else {}
-
-
-def check_time_zone(zone: str) -> None:
-    if zone not in _time_zones():
-        raise InvalidField("time_zone", "is not a name such as Asia/Seoul")
 
 
 @lru_cache(maxsize=1024)

@@ -87,7 +87,7 @@ async def test_a_send_with_no_answer_is_found_by_its_ticket(adapter, vendor, con
     never_arrived = [awaited(delivery(content), None) for _ in range(count - 1)]
     found = await adapter.poll(waiting + never_arrived, LONG)
     assert {one.ticket for one in found} == {one.ticket for one in waiting}
-    assert vendor.counts.lookups <= 2
+    assert vendor.counts.lookups <= 3  # NHN Cloud lists SMS, LMS and login codes apart.
 
 
 @only("solapi-sms", "nhn-sms")

@@ -11,6 +11,7 @@ from pabal.delivery.completion import complete
 from pabal.delivery.intake.accepting import Intake
 from pabal.delivery.intake.admission import Admission
 from pabal.delivery.intake.idempotency_headers import IDEMPOTENCY_HEADERS, idempotency_of
+from pabal.delivery.intake.preparing import RequestPreparer
 from pabal.delivery.intake.requests import BatchRequest, MessageRequest
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.delivery.records import RecordBuilder
@@ -60,8 +61,7 @@ class MessageRoutes(RouteGroup):
     ) -> None:
         super().__init__(wiring)
         self._admission = admission
-        self._validator = validator
-        self._templates = templates
+        self._preparer = RequestPreparer(validator, templates, self.database)
         self._intake = intake
         self._apps = self.settings.apps
         self._erase_content = erase_content
@@ -93,15 +93,13 @@ class MessageRoutes(RouteGroup):
     async def send(self, call: Call) -> Ids:
         """Send one message to each recipient. They are durable once this answers."""
         self.app_of(call, call.body.app)
-        wordings = await self._templates.wordings([call.body])
-        return await self._accept(call, lambda: [self._validator.message(call.body, wordings)])
+        return await self._accept(call, [call.body], is_batch=False)
 
     async def send_batch(self, call: Call) -> Ids:
         """Send several different messages. All are accepted, or all are refused."""
         for app in {each.app for each in call.body.messages} & self._apps:
             self.app_of(call, app)  # Before its templates are read. Validation names unknown apps.
-        wordings = await self._templates.wordings(call.body.messages)
-        return await self._accept(call, lambda: self._validator.batch(call.body.messages, wordings))
+        return await self._accept(call, call.body.messages, is_batch=True)
 
     async def get_message(self, call: Call) -> Timeline:
         """What became of a message. Only an `admin` or `read` key reads other callers'."""
@@ -156,9 +154,10 @@ class MessageRoutes(RouteGroup):
         is_recent = oldest <= ids.accepted_at(message_id) <= now + CLOCK_SKEW
         return is_recent and not await self._history.is_erased(message_id)
 
-    async def _accept(self, call: Call, validate: Callable[[], Sequence[ValidRequest]]) -> Ids:
+    async def _accept(self, call: Call, given: Sequence[MessageRequest], is_batch: bool) -> Ids:
         """Validate the requests, charge them to the key's limits, and enqueue them."""
-        requests = await RequestMemory.of(call.request).expand(validate)
+        memory = RequestMemory.of(call.request)
+        requests = await memory.expand_async(lambda: self._preparer.prepare(given, is_batch))
         headers = call.request.headers
         key, lifetime = idempotency_of(headers)
         requests = await self._admission.check(call.key, requests, key)

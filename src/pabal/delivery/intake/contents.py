@@ -10,12 +10,16 @@ from pabal.channels.registry import CHANNELS
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.templates.cache import TemplateRef
-from pabal.templates.rules import LONGEST_TEXT, TemplateContent, filled_json, variables_in
+from pabal.templates.checks import not_a_layout
+from pabal.templates.placeholders import LONGEST_TEXT, filled_json, variables_in
+from pabal.templates.rendering import TemplateDraft
+from pabal.templates.rules import TemplateContent
 
 MAX_CONTENT_BYTES = 256 * 1024
 MAX_OVERRIDE_DEPTH = 16
 
 _TEXTS = "title", "body", "html"
+_URLS = "image", "link"
 _FIELDS = {name: (*each.options, *each.own_texts) for name, each in CHANNELS.items()}
 _ONLY_FOR = {
     field: [name for name in CHANNELS if field in _FIELDS[name]]
@@ -33,7 +37,9 @@ def texts_of(
     Raises `InvalidField`, also for a field that the channel would silently drop.
     """
     for field, channels in _ONLY_FOR.items():
-        if request.channel not in channels and getattr(request, field) is not None:
+        if getattr(request, field) is not None and {request.channel, *request.fallback}.isdisjoint(
+            channels
+        ):
             raise InvalidField(field, f"is only for {' and '.join(channels)}")
     for field, override in (("fcm", request.fcm), ("apns", request.apns)):
         if override and _nests_deeper(override, MAX_OVERRIDE_DEPTH):
@@ -50,8 +56,16 @@ def texts_of(
         if getattr(request, field) is not None:
             raise InvalidField(field, "cannot be given with a template")
     if texts := templates.get((request.template, request.template_version, request.app)):
+        if texts.layout and not texts.layout_content:
+            raise not_a_layout("template")
         return texts
-    raise InvalidField("template", "there is no such template or version", "unknown_template")
+    reason = "there is no such template or version, or it is archived"
+    raise InvalidField("template", reason, "unknown_template")
+
+
+def urls_of(request: MessageRequest) -> dict[str, str]:
+    """Return the request's own `image` and `link`, which take the place of a template's."""
+    return {field: url for field in _URLS if (url := getattr(request, field)) is not None}
 
 
 def variables_of(
@@ -59,18 +73,18 @@ def variables_of(
 ) -> list[str]:
     """Return the names of the variables that a request uses, each once."""
     in_texts = texts_of(request, templates).variables()
-    return list(dict.fromkeys([*in_texts, *variables_in(_options(request, request.channel))]))
+    elsewhere = variables_in([_options(request, request.channel), urls_of(request)])
+    return list(dict.fromkeys([*in_texts, *elsewhere]))
 
 
 def content_of(
     request: MessageRequest,
-    texts: TemplateContent,
+    draft: TemplateDraft,
     channel: Channel,
-    values: Mapping[str, str] | None,
     ads: AdWording,
 ) -> tuple[Content, int]:
     """Return one channel's content, labelled if it is an advertisement, and its size in bytes."""
-    content = texts.render(channel, values)
+    content, values = CHANNELS[channel].render(draft), draft.variables
     if options := _options(request, channel):
         content = replace(content, **(options if values is None else filled_json(options, values)))
     if request.lane == "ad":

@@ -9,7 +9,7 @@ from pabal.categories.fields import CategoryName
 from pabal.channels.recipients import Party, ProviderName
 from pabal.channels.registry import FALLBACKS
 from pabal.domain.messages import DEFAULT_APP, Carrier, Channel, Lane
-from pabal.infra.request_fields import Label, RequestBody
+from pabal.infra.request_fields import Label, Locale, RequestBody
 from pabal.templates.fields import TemplateName, Variables, Version
 
 MAX_RECIPIENTS = 1000
@@ -20,6 +20,8 @@ class Recipient(Party, frozen=True):
 
     carrier: Annotated[Carrier, Meta(description="Of `phone`, if you know it.")] | None = None
     variables: Variables | None = None
+    locale: Annotated[Locale, Meta(description="For a template; else the user's.")] | None = None
+    time_zone: Annotated[Label, Meta(description="For a template; else the user's.")] | None = None
     provider: ProviderName | None = None
 
 
@@ -50,6 +52,8 @@ class MessageRequest(RequestBody, frozen=True):
     apns: dict[str, Any] | None = None
     keep_content: bool = False
     category: CategoryName | None = None
+    image: Annotated[str, Meta(description="The HTTPS URL of a picture.")] | None = None
+    link: Annotated[str, Meta(description="The URL that a tap opens.")] | None = None
 
 
 class BatchRequest(RequestBody, frozen=True):

@@ -1,6 +1,6 @@
 """Validates a whole request and renders its content, before anything is enqueued. No I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -13,7 +13,7 @@ from pabal.channels.recipients import (
 )
 from pabal.channels.registry import ADDRESS_KINDS, CHANNELS, DEVICE_KINDS, FALLBACKS, channels_for
 from pabal.consent.ad_settings import ad_wording
-from pabal.delivery.intake.contents import content_of, texts_of
+from pabal.delivery.intake.contents import content_of, texts_of, urls_of
 from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest, Recipient
 from pabal.domain.events import SkippedFallback
 from pabal.domain.messages import (
@@ -30,12 +30,18 @@ from pabal.infra.field_errors import nested_under
 from pabal.providers.vendor import Vendor
 from pabal.settings import Settings
 from pabal.settings.model import PushEntry
+from pabal.templates.budget import RenderBudget
 from pabal.templates.cache import TemplateRef
-from pabal.templates.rules import TemplateContent, as_texts
+from pabal.templates.locales import LocaleSettings
+from pabal.templates.rendering import TemplateDraft, draft_of
+from pabal.templates.rules import TemplateContent
+from pabal.users.rules import UserProfile
 
 MAX_FILLED_BYTES = 32 * 1024 * 1024
 FURTHEST_AHEAD = timedelta(days=30)
 Templates = Mapping[TemplateRef, TemplateContent]
+Profiles = Mapping[tuple[str, str], UserProfile]
+"""By app and user."""
 
 _REACHED_BY = {kind: channels_for(kind) for kind in ADDRESS_KINDS}
 
@@ -70,6 +76,24 @@ class _Rendered(Struct, frozen=True, gc=False):
     size: int
 
 
+class _RenderedCache:
+    """What one request has rendered, so that recipients with equal content share one object."""
+
+    __slots__ = ("_by_text", "common")
+
+    def __init__(self) -> None:
+        self.common: dict[tuple[RecipientKind, LocaleSettings], _Rendered] = {}
+        """For recipients who have no variables of their own."""
+        self._by_text: dict[tuple[str | None, ...], _Rendered] = {}
+
+    def deduplicated(self, rendered: _Rendered) -> _Rendered:
+        """Return an earlier rendering that equals this one, or else this one."""
+        content = rendered.content
+        key = content.title, content.body, content.html, content.link
+        earlier = self._by_text.setdefault(key, rendered)
+        return earlier if earlier is rendered or earlier == rendered else rendered
+
+
 class Validator:
     """Checks requests against the settings and the providers' limits. Raises `InvalidField`."""
 
@@ -77,6 +101,7 @@ class Validator:
         self._max_ttl = settings.topics.retention
         self._region = settings.region
         self._recipients = RecipientParser(settings)
+        self._unknown_reader = LocaleSettings.default(settings)
         self._ads = ad_wording(settings)
         self._push_providers: dict[str, dict[str, PushEntry]] = {app: {} for app in settings.apps}
         """By app, one for each kind of device. Those of one kind take the same content."""
@@ -88,25 +113,46 @@ class Validator:
         } | {channel: [] for channel in BUILT_IN_CHANNELS}
         self._examples = {name: CHANNELS[name].example_address(self._region) for name in CHANNELS}
 
-    def batch(self, requests: Sequence[MessageRequest], templates: Templates) -> list[ValidRequest]:
-        """Validate several requests, which share the limits on recipients and content."""
-        if (count := sum(len(request.to) for request in requests)) > MAX_RECIPIENTS:
+    def message(self, request: MessageRequest, templates: Templates) -> ValidRequest:
+        """Validate one request at once, with no user's profile. See also `RequestPreparer`."""
+        valid: list[ValidRequest] = []
+        for _ in self.steps([request], templates, {}, valid):
+            pass
+        return valid[0]
+
+    def steps(
+        self,
+        requests: Sequence[MessageRequest],
+        templates: Templates,
+        profiles: Profiles,
+        valid: list[ValidRequest],
+        is_batch: bool = False,
+    ) -> Iterator[int]:
+        """Validate requests that share the limits on recipients and content, and add to `valid`.
+
+        Before each rendering of Liquid it yields the bytes of content so far, so that the caller
+        can pause.
+        """
+        if is_batch and (count := sum(len(request.to) for request in requests)) > MAX_RECIPIENTS:
             reason = f"has {count:,} recipients in all; the limit is {MAX_RECIPIENTS:,}"
             raise InvalidField("messages", reason, "too_many_recipients")
-        valid: list[ValidRequest] = []
-        room = MAX_FILLED_BYTES
+        size, budget = 0, RenderBudget()
         try:
             for request in requests:
-                valid.append(self.message(request, templates, room))
-                room -= valid[-1].size
+                one = yield from self._validate(request, templates, profiles, budget, size)
+                valid.append(one)
+                size += one.size
         except InvalidField as error:
-            raise nested_under(error, f"messages[{len(valid)}]") from None
-        return valid
+            raise (nested_under(error, f"messages[{len(valid)}]") if is_batch else error) from None
 
-    def message(
-        self, request: MessageRequest, templates: Templates, room: int = MAX_FILLED_BYTES
-    ) -> ValidRequest:
-        """Validate one request. Its content may take `room` bytes over all recipients."""
+    def _validate(
+        self,
+        request: MessageRequest,
+        templates: Templates,
+        profiles: Profiles,
+        budget: RenderBudget,
+        earlier_size: int,
+    ) -> Generator[int, None, ValidRequest]:
         self._check_channels(request)
         lane = _lane(request)
         if request.ttl and request.ttl > self._max_ttl:
@@ -114,24 +160,32 @@ class Validator:
         _check_schedule(request)
         texts = texts_of(request, templates)
         to_devices = CHANNELS[request.channel].to_devices
-        shared = None
-        if request.template or request.variables is not None:
-            shared = as_texts(request.variables or {})
+        shared = request.variables
+        if request.template and shared is None:
+            shared = {}
+        is_localized = request.template is not None and texts.depends_on_reader
+        urls, reader = urls_of(request), self._unknown_reader
         targets: list[Target] = []
-        rendered_by_kind: dict[RecipientKind, _Rendered] = {}
+        cache = _RenderedCache()
         rendered: _Rendered | None
-        size = 0
+        size, room = 0, MAX_FILLED_BYTES - earlier_size
         for index, recipient in enumerate(request.to):
             try:
                 kind, to, route = self._recipient(request, recipient)
+                if is_localized:
+                    reader = self._reader(request, recipient, profiles)
             except InvalidField as error:
                 raise nested_under(error, f"to[{index}]") from None
             try:
-                if recipient.variables is not None:
-                    values = (shared or {}) | as_texts(recipient.variables)
-                    rendered = self._render(request, texts, kind, values)
-                elif not (rendered := rendered_by_kind.get(kind)):
-                    rendered = rendered_by_kind[kind] = self._render(request, texts, kind, shared)
+                own = recipient.variables
+                if own is not None or not (rendered := cache.common.get((kind, reader))):
+                    if texts.syntax:
+                        yield earlier_size + size
+                    values = shared if own is None else (shared or {}) | own
+                    draft = draft_of(texts, values, reader, budget, urls)
+                    rendered = cache.deduplicated(self._render(request, draft, kind))
+                    if own is None:
+                        cache.common[kind, reader] = rendered
                 if not to_devices:
                     self._check_any_vendor(
                         request.channel, kind, to, rendered.content, lane == "ad"
@@ -178,21 +232,24 @@ class Validator:
             return kind, address, request.channel
         return kind, address, self._recipients.push_route(request.app, kind, address, to.provider)
 
+    def _reader(self, request: MessageRequest, to: Recipient, profiles: Profiles) -> LocaleSettings:
+        """Return the locale and time zone given with a recipient, or else the user's own."""
+        reader = self._unknown_reader
+        if to.user and (profile := profiles.get((request.app, to.user))):
+            reader = reader.with_reader(profile.locale, profile.time_zone)
+        return reader.with_reader(to.locale, to.time_zone)
+
     def _render(
-        self,
-        request: MessageRequest,
-        texts: TemplateContent,
-        kind: RecipientKind,
-        values: Mapping[str, str] | None,
+        self, request: MessageRequest, draft: TemplateDraft, kind: RecipientKind
     ) -> _Rendered:
-        content, size = content_of(request, texts, request.channel, values, self._ads)
+        content, size = content_of(request, draft, request.channel, self._ads)
         if CHANNELS[request.channel].to_devices:
             for device, provider in self._push_providers[request.app].items():
                 if kind in (device, "user"):
                     provider.adapter.check_content(content)
         fallbacks = []
         for channel in request.fallback:
-            later, more = content_of(request, texts, channel, values, self._ads)
+            later, more = content_of(request, draft, channel, self._ads)
             fallbacks.append(FallbackChannel(channel, later))
             size += more
         return _Rendered(content, tuple(fallbacks), size)

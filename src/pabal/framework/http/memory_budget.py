@@ -8,7 +8,7 @@ budgets of their own, and small requests reserve nothing and never wait.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -175,7 +175,17 @@ class RequestMemory:
         request must wait for memory, the messages are dropped meanwhile and `build` is called
         again.
         """
-        built, budget = build(), self._budgets.content
+
+        async def build_now() -> Sequence[Expanded]:
+            return build()
+
+        return await self.expand_async(build_now)
+
+    async def expand_async(
+        self, build: Callable[[], Awaitable[Sequence[Expanded]]]
+    ) -> Sequence[Expanded]:
+        """Like `expand`, for a `build` that looks things up or pauses."""
+        built, budget = await build(), self._budgets.content
         size = sum(each.size for each in built)
         if size <= SMALL_BYTES:
             return built
@@ -184,7 +194,7 @@ class RequestMemory:
             return built
         del built
         await self.reserve(budget, size)
-        return build()
+        return await build()
 
 
 class ReserveMemory:

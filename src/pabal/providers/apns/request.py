@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from pabal.domain.messages import Content, Delivery, InvalidField, Message
 from pabal.providers.http.exchange import Fields
-from pabal.providers.push import apple
+from pabal.providers.push import apple, rich
 from pabal.providers.push import content as push
 from pabal.providers.push import overrides as rule
 from pabal.providers.push.overrides import Json
@@ -79,7 +79,7 @@ def build_body(content: Content) -> tuple[bytes, str, Json]:
 
 
 def _payload(content: Content, alert: dict[str, str], kind: str, overrides: Json | None) -> Json:
-    if not (alert or content.data or overrides):
+    if not (alert or content.data or content.link or overrides):
         raise push.empty_push()
     aps: Json = {"alert": alert} if alert else {}
     if kind == "background":
@@ -89,4 +89,6 @@ def _payload(content: Content, alert: dict[str, str], kind: str, overrides: Json
         if "aps" in content.data:
             raise InvalidField("data.aps", "is reserved by APNs; use apns.payload.aps")
         payload |= content.data
+    if content.image or content.link:
+        payload = rich.rich_apns_payload(payload, content)
     return rule.merged(payload, overrides) if overrides else payload

@@ -2,7 +2,7 @@
 
 from pabal.domain.messages import Content, Delivery, Message
 from pabal.providers.fcm import schema
-from pabal.providers.push import apple, web
+from pabal.providers.push import apple, rich, web
 from pabal.providers.push import content as push
 from pabal.providers.push.overrides import Json, merged
 from pabal.providers.push.prebuilt import ID_KEY, ID_PLACEHOLDER, PrebuiltRequests
@@ -96,7 +96,7 @@ def _default_message(message: Message, ttl: int, alert: Json, tagged: bool, apns
         built["notification"] = alert
     if content.data:
         built["data"] = content.data
-    return built
+    return rich.rich_fcm_message(built, content) if content.image or content.link else built
 
 
 def _apns(message: Message, kind: str, overrides: Json) -> Json:

@@ -1,6 +1,7 @@
 """Validation of recipients and AlimTalk content for the Korean vendors. No I/O."""
 
 import re
+from collections.abc import Mapping
 
 from pabal.domain.messages import Channel, Content, InvalidField
 from pabal.domain.outcomes import Outcome, Verdict
@@ -37,12 +38,27 @@ def alimtalk_parts(provider: str, content: Content, limit: int) -> tuple[str, di
         raise InvalidField("template", f"has no AlimTalk template id for provider {provider}")
     if (length := len(content.body or "")) > limit:
         raise InvalidField("body", f"is {length:,} characters; an AlimTalk holds {limit:,}")
+    if alimtalk.is_finished and not content.body:
+        raise InvalidField("body", "is required in an AlimTalk")
     variables = alimtalk.variables
     for name, value in variables.items():
         # The vendor fills in the template, and might fill in such a value as well.
         if "#{" in value and any(f"#{{{other}}}" in value for other in variables):
             raise InvalidField("template", f"the value of {name} names a variable")
     return alimtalk.templates[provider], variables
+
+
+def alimtalk_buttons(content: Content, keys: Mapping[str, str]) -> list[dict[str, str]]:
+    """Return an AlimTalk's buttons, each field under the vendor's name for it in `keys`."""
+    return [
+        {key: value for field, key in keys.items() if (value := getattr(button, field))}
+        for button in (content.alimtalk.buttons if content.alimtalk else ())
+    ]
+
+
+def is_finished_alimtalk(content: Content) -> bool:
+    """Return whether the vendor gets the whole text and buttons, and fills in nothing itself."""
+    return content.alimtalk is not None and content.alimtalk.is_finished
 
 
 def korean_billing_units(channel: Channel, content: Content) -> BillingUnits:

@@ -14,9 +14,15 @@ from pabal.domain import ids
 from pabal.domain.messages import Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Ticket
-from pabal.providers.korean.content import alimtalk_parts, national_number
+from pabal.providers.korean.content import (
+    alimtalk_buttons,
+    alimtalk_parts,
+    is_finished_alimtalk,
+    national_number,
+)
 from pabal.providers.korean.reading import Json
 from pabal.providers.nhn import codes
+from pabal.providers.nhn.login_codes import AUTH, is_login_code
 from pabal.providers.nhn.product import NhnProduct, SharedFields
 from pabal.providers.nhn.settings import NhnSettings
 from pabal.providers.request_batcher import RequestBatch
@@ -27,6 +33,14 @@ ATTEMPTS_PER_KEY = 3
 """The key changes this often, in case a refused request uses it up and so blocks every retry."""
 MAX_TRACKED_DELIVERIES = 50_000
 
+_BUTTON_KEYS = {
+    "name": "name",
+    "type": "type",
+    "link": "linkMo",
+    "pc_link": "linkPc",
+    "ios_link": "schemeIos",
+    "android_link": "schemeAndroid",
+}
 _MAX_SEARCH_AGE = 29 * 24 * 3600
 _SEEN_BUT_NOT_FOUND = Outcome(Verdict.UNKNOWN, codes.KEY_SEEN, recipient_only=True)
 
@@ -42,7 +56,14 @@ class AlimTalkProduct(NhnProduct):
     """Sends AlimTalk through NHN Cloud's KakaoTalk Bizmessage, without repeating a message."""
 
     origin = "https://kakaotalk-bizmessage.api.nhncloudservice.com"
-    paths: ClassVar = {"ATA": "/alimtalk/v2.3/appkeys/{}/messages"}
+    paths: ClassVar = {
+        "ATA": "/alimtalk/v2.3/appkeys/{}/messages",
+        AUTH: "/alimtalk/v2.3/appkeys/{}/auth/messages",
+    }
+    other_paths: ClassVar = {
+        ("ATA", "raw"): "/alimtalk/v2.3/appkeys/{}/raw-messages",
+        (AUTH, "raw"): "/alimtalk/v2.3/appkeys/{}/auth/raw-messages",
+    }
     codes = codes.ALIMTALK
     time_format = "%Y-%m-%d %H:%M"
 
@@ -57,11 +78,14 @@ class AlimTalkProduct(NhnProduct):
             reason = f"has an id of over {MAX_TEMPLATE_ID} characters for provider {self._name}"
             raise InvalidField("template", reason)
         fields = ("senderKey", self._settings.sender_key), ("templateCode", template)
-        return SharedFields("ATA", fields), {
-            "recipientNo": number,
-            "templateParameter": variables,
-            "resendParameter": {"isResend": False},  # Or NHN would fall back, as well as we do.
-        }
+        # Without `isResend`, NHN would fall back to a text message, as well as we do.
+        recipient: Json = {"recipientNo": number, "resendParameter": {"isResend": False}}
+        if not is_finished_alimtalk(content):
+            return SharedFields("ATA", fields), recipient | {"templateParameter": variables}
+        recipient["content"] = content.body
+        if buttons := alimtalk_buttons(content, _BUTTON_KEYS):
+            recipient["buttons"] = [{"ordering": n} | each for n, each in enumerate(buttons, 1)]
+        return SharedFields("ATA", fields, variant="raw"), recipient
 
     async def send(self, delivery: Delivery, time_limit: float) -> Outcome:
         deadline = monotonic() + time_limit
@@ -112,7 +136,8 @@ class AlimTalkProduct(NhnProduct):
         """
         ticket, now = str(Ticket.of(delivery)), time()
         since = min(max(ids.accepted_at(delivery.message.id), now - _MAX_SEARCH_AGE), now)
-        (query,) = self.search.by_ticket(ticket, since, now)
+        kind = AUTH if is_login_code(delivery.message) else "ATA"
+        query = self.search.by_ticket(kind, ticket, since, now)
         try:
             page = await self.search.read(query, None, deadline)
         except Unreadable:

@@ -15,6 +15,7 @@ from pabal.providers.korean.content import unsupported_outcome
 from pabal.providers.korean.reading import Json
 from pabal.providers.nhn import answers, reports
 from pabal.providers.nhn.codes import CodeTables
+from pabal.providers.nhn.login_codes import AUTH, is_login_code
 from pabal.providers.nhn.settings import NhnSettings
 from pabal.providers.request_batcher import RequestBatch, RequestBatcher
 
@@ -26,7 +27,8 @@ class SharedFields(NamedTuple):
     fields: tuple[tuple[str, str | None], ...]
     alone: str | None = None
     """The ticket of a delivery that must not share its request."""
-    advertises: bool = False
+    variant: str | None = None
+    """Selects one of the product's `other_paths`."""
 
 
 class NhnProduct(ABC):
@@ -35,8 +37,8 @@ class NhnProduct(ABC):
     origin: ClassVar[str]
     paths: ClassVar[dict[str, str]]
     """For each kind of message, with `{}` for the app key. It serves to send and to search."""
-    ad_paths: ClassVar[dict[str, str]] = {}
-    """Where advertisements are sent instead. They are listed with the others."""
+    other_paths: ClassVar[dict[tuple[str, str], str]] = {}
+    """By kind and variant, where some are sent instead. They are listed with their kind."""
     codes: ClassVar[CodeTables]
     time_format: ClassVar[str]
 
@@ -44,10 +46,10 @@ class NhnProduct(ABC):
         self._name = name
         self._settings = settings
         self._app_key = quote(app_key, "")
-        self._paths, self._ad_paths = (
-            {kind: path.format(self._app_key) for kind, path in paths.items()}
-            for paths in (self.paths, self.paths | self.ad_paths)
-        )
+        self._paths = {kind: path.format(self._app_key) for kind, path in self.paths.items()}
+        self._other_paths = {
+            key: path.format(self._app_key) for key, path in self.other_paths.items()
+        }
         self._transport = Transport(settings.url or self.origin, settings.ca_file)
         self._transport.headers = [
             f"x-secret-key: {secret_key}".encode(),
@@ -83,7 +85,9 @@ class NhnProduct(ABC):
         if alone:
             shared = shared._replace(alone=ticket)
         if message.lane == "ad" and (message.content.body or "").startswith(AD_LABEL):
-            shared = shared._replace(advertises=True)
+            shared = shared._replace(variant="ad")
+        elif shared.kind != "LMS" and is_login_code(message):  # There is no auth route for LMS.
+            shared = shared._replace(kind=AUTH)
         return await self._batcher.send(shared, ticket, delivery, entry, time_limit)
 
     def _headers(self, batch: RequestBatch) -> list[bytes]:
@@ -95,7 +99,7 @@ class NhnProduct(ABC):
     ) -> Outcome | list[Outcome]:
         slot = reports.slot_at(time())
         body = {**dict(shared.fields), "senderGroupingKey": slot, "recipientList": batch.entries()}
-        path = (self._ad_paths if shared.advertises else self._paths)[shared.kind]
+        path = self._other_paths.get((shared.kind, shared.variant or ""), self._paths[shared.kind])
         answer = await batch.post(self._transport, path, encode(body), self._headers(batch))
         if isinstance(answer, Outcome):
             return answer

@@ -116,12 +116,13 @@ class SentMessageSearch(polling.MessageListings):
     def narrow(self, awaited: Awaited) -> list[str]:
         if locator := self._locator(awaited):
             return [self._query(locator.kind, requestId=locator.request_id)]
-        return self.by_ticket(str(awaited.ticket), awaited.sent_at, awaited.sent_at)
+        ticket, sent_at = str(awaited.ticket), awaited.sent_at
+        return [self.by_ticket(kind, ticket, sent_at, sent_at) for kind in self._paths]
 
-    def by_ticket(self, ticket: str, earliest: float, latest: float) -> list[str]:
-        """Return the queries that find a delivery sent between two Unix times."""
+    def by_ticket(self, kind: str, ticket: str, earliest: float, latest: float) -> str:
+        """Return the query that finds a delivery of one kind, sent between two Unix times."""
         period = self._between(earliest - _CLOCK_SLACK, latest + _CLOCK_SLACK)
-        return [self._query(kind, recipientGroupingKey=ticket, **period) for kind in self._paths]
+        return self._query(kind, recipientGroupingKey=ticket, **period)
 
     async def read(self, query: str, cursor: str | None, deadline: float) -> polling.ListingPage:
         number = int(cursor or 1)

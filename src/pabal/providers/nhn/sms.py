@@ -14,6 +14,7 @@ from pabal.providers.korean.polling import PAGE_SIZE
 from pabal.providers.korean.reading import Json, dig, objects
 from pabal.providers.korean.settings import sender_digits
 from pabal.providers.nhn import codes, reports
+from pabal.providers.nhn.login_codes import AUTH
 from pabal.providers.nhn.product import NhnProduct, SharedFields
 from pabal.providers.vendor import OptOutPage
 
@@ -31,10 +32,11 @@ class SmsProduct(NhnProduct):
     paths: ClassVar = {
         "SMS": "/sms/v3.0/appKeys/{}/sender/sms",
         "LMS": "/sms/v3.0/appKeys/{}/sender/mms",
+        AUTH: "/sms/v3.0/appKeys/{}/sender/auth/sms",
     }
-    ad_paths: ClassVar = {
-        "SMS": "/sms/v3.0/appKeys/{}/sender/ad-sms",
-        "LMS": "/sms/v3.0/appKeys/{}/sender/ad-mms",
+    other_paths: ClassVar = {
+        ("SMS", "ad"): "/sms/v3.0/appKeys/{}/sender/ad-sms",
+        ("LMS", "ad"): "/sms/v3.0/appKeys/{}/sender/ad-mms",
     }
     codes = codes.SMS
     time_format = "%Y-%m-%d %H:%M:%S"

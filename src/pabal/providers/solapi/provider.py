@@ -15,7 +15,9 @@ from pabal.providers.http import Transport
 from pabal.providers.korean import reading
 from pabal.providers.korean import text as korean_text
 from pabal.providers.korean.content import (
+    alimtalk_buttons,
     alimtalk_parts,
+    is_finished_alimtalk,
     korean_billing_units,
     national_number,
     unsupported_outcome,
@@ -33,6 +35,14 @@ from pabal.providers.vendor import OptOutPage, Vendor, Webhook
 
 ORIGIN = "https://api.solapi.com"
 _SEND = "/messages/v4/send-many/detail"
+_BUTTON_KEYS = {
+    "name": "buttonName",
+    "type": "buttonType",
+    "link": "linkMo",
+    "pc_link": "linkPc",
+    "ios_link": "linkIos",
+    "android_link": "linkAnd",
+}
 
 
 class Solapi(Vendor[SolapiSettings]):
@@ -101,6 +111,8 @@ class Solapi(Vendor[SolapiSettings]):
         to = national_number(channel, address)
         message: Json = {"to": to, "from": self._sender, "autoTypeDetect": False}
         if channel == "alimtalk":
+            if is_finished_alimtalk(content):
+                message["text"] = content.body
             return message | {"type": "ATA", "kakaoOptions": self._kakao_options(content)}
         message["type"] = korean_text.kind_of(content)
         message["text"] = content.body
@@ -112,12 +124,13 @@ class Solapi(Vendor[SolapiSettings]):
         if self.settings.pf_id is None:
             raise InvalidField("template", f"needs a pf_id in provider {self.name}'s settings")
         template, variables = alimtalk_parts(self.name, content, self.settings.alimtalk_limit)
-        return {
-            "pfId": self.settings.pf_id,
-            "templateId": template,
-            "variables": {f"#{{{name}}}": value for name, value in variables.items()},
-            "disableSms": True,  # Or Solapi would fall back to a text message, as well as we do.
-        }
+        # Without `disableSms`, Solapi would fall back to a text message, as well as we do.
+        options: Json = {"pfId": self.settings.pf_id, "templateId": template, "disableSms": True}
+        if not is_finished_alimtalk(content):
+            options["variables"] = {f"#{{{name}}}": value for name, value in variables.items()}
+        elif buttons := alimtalk_buttons(content, _BUTTON_KEYS):
+            options["buttons"] = buttons
+        return options
 
     async def _post(self, path: str, batch: RequestBatch) -> Outcome | list[Outcome]:
         """Send a batch, and return one outcome for the whole request, or one for each member."""

@@ -1,8 +1,14 @@
 """What Korean vendors have in common: EUC-KR, AlimTalk's templates and Korean time."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta, timezone
+from typing import Any
+
+from pabal.simulator.faults import AlimTalkTemplate
+
+ApprovedTemplates = Mapping[str, AlimTalkTemplate]
+Button = dict[str, str]
 
 KST = timezone(timedelta(hours=9))
 SMS_BYTES = 90
@@ -40,6 +46,35 @@ def fill(template: str, values: Mapping[str, str], *, wrapped: bool) -> str | No
         return _VARIABLE.sub(lambda variable: values[variable[0 if wrapped else 1]], template)
     except KeyError:
         return None
+
+
+def fill_buttons(
+    template: AlimTalkTemplate, values: Mapping[str, str], *, wrapped: bool
+) -> list[Button] | None:
+    """Fill in a template's own buttons, or return None if a value is missing."""
+    buttons: list[Any] = [
+        {"type": "WL"} | {key: fill(text, values, wrapped=wrapped) for key, text in button.items()}
+        for button in template.buttons or ()
+    ]
+    return None if any(None in button.values() for button in buttons) else buttons
+
+
+def read_buttons(
+    template: AlimTalkTemplate, sent: Sequence[Mapping[str, Any]], names: Mapping[str, str]
+) -> list[Button] | None:
+    """Return the buttons of a request, or None unless they are those of the template.
+
+    `names` gives, for each of the vendor's keys, that in the record.
+    """
+    buttons = [{ours: each[key] for key, ours in names.items() if key in each} for each in sent]
+    if template.buttons is None:
+        return buttons
+    approved = [{"type": "WL"} | button for button in template.buttons]
+    is_same = len(buttons) == len(approved) and all(
+        button.keys() == model.keys() and all(follows(model[key], button[key]) for key in model)
+        for button, model in zip(buttons, approved, strict=True)
+    )
+    return buttons if is_same else None
 
 
 def follows(template: str, text: str) -> bool:

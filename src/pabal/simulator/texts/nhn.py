@@ -73,7 +73,7 @@ class NhnProductRules(ABC):
 
     @abstractmethod
     def read_send(
-        self, route: str, request: HttpRequest, templates: Mapping[str, str], now: float
+        self, route: str, request: HttpRequest, templates: korean.ApprovedTemplates, now: float
     ) -> SendBatch:
         """Parse and check a send request. Raises one of `UNREADABLE` if it is malformed."""
 

@@ -1,12 +1,13 @@
 """Simulates NHN Cloud's AlimTalk API, v2.3."""
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta, json
 
+from pabal.simulator.faults import AlimTalkTemplate
 from pabal.simulator.messages import HttpRequest, HttpResponse
 from pabal.simulator.numbers import can_receive_texts, e164
 from pabal.simulator.record import Content
@@ -18,6 +19,15 @@ MAX_CHARACTERS = 1300
 KEY_LIFE = 600
 
 _KEY_HEADER = "x-nc-api-idempotency-key"
+_BUTTON_NAMES = {
+    "name": "name",
+    "type": "type",
+    "linkMo": "link",
+    "linkPc": "pc_link",
+    "schemeIos": "ios_link",
+    "schemeAndroid": "android_link",
+}
+_NO_TEMPLATE = AlimTalkTemplate("", "")
 
 
 class _Resend(nhn.Shape):
@@ -28,6 +38,7 @@ class _AlimTalkRecipient(nhn.Shape):
     recipient_no: str
     template_parameter: dict[str, str] | None = None
     content: str = ""
+    buttons: Annotated[list[dict[str, Any]], Meta(max_length=5)] = []
     resend_parameter: _Resend | None = None
     recipient_grouping_key: nhn.GroupingKey | None = None
 
@@ -57,17 +68,18 @@ class NhnAlimTalkRules(nhn.NhnProductRules):
         """When each idempotency key was used."""
 
     def read_send(
-        self, route: str, request: HttpRequest, templates: Mapping[str, str], now: float
+        self, route: str, request: HttpRequest, templates: korean.ApprovedTemplates, now: float
     ) -> SendBatch:
         send = json.decode(request.body, type=_AlimTalkSend)
         template = templates.get(send.template_code)
-        texts = [_text(route, send, one, template or "", now) for one in send.recipient_list]
+        approved = template or _NO_TEMPLATE
+        texts = [_text(route, send, one, approved, now) for one in send.recipient_list]
         self.identify(texts, send.sender_grouping_key, now)
         key = request.headers.get(_KEY_HEADER)
         headers = {"route": route} | ({_KEY_HEADER: key} if key else {})
         while self._keys and next(iter(self._keys.values())) <= now - KEY_LIFE:
             self._keys.popitem(last=False)
-        code = "-1005" if key in self._keys else _check_request(route, send, template)
+        code = "-1005" if key in self._keys else _check_request(route, send, template, texts)
         answer = nhn.failure(code) if code else partial(self._answer, texts, key, now)
         return SendBatch(texts, answer, headers)
 
@@ -100,32 +112,47 @@ class NhnAlimTalkRules(nhn.NhnProductRules):
         return nhn.success(message=message)
 
 
-def _check_request(route: str, send: _AlimTalkSend, template: str | None) -> str | None:
+def _check_request(
+    route: str, send: _AlimTalkSend, template: AlimTalkTemplate | None, texts: list[Text]
+) -> str | None:
     if send.sender_key != nhn.SETTINGS["sender_key"]:
         return "-2017"
     if template is None:
         return "-3003"
-    if route.startswith("auth/") and not nhn.has_word(f"{nhn.AUTH_WORDS}|verif", template):
+    shown = (template.text + text.content.text for text in texts)
+    if route.startswith("auth/") and not all(
+        nhn.has_word(f"{nhn.AUTH_WORDS}|verif", each) for each in shown
+    ):
         return "-8006"
     return None
 
 
 def _text(
-    route: str, send: _AlimTalkSend, recipient: _AlimTalkRecipient, template: str, now: float
+    route: str,
+    send: _AlimTalkSend,
+    recipient: _AlimTalkRecipient,
+    template: AlimTalkTemplate,
+    now: float,
 ) -> Text:
     number = e164(recipient.recipient_no.replace("-", ""))
     is_raw = route.endswith("raw-messages")
     if is_raw:
-        text = recipient.content if korean.follows(template, recipient.content) else None
+        text = recipient.content if korean.follows(template.text, recipient.content) else None
+        ordered = sorted(recipient.buttons, key=lambda button: button.get("ordering", 0))
+        buttons = korean.read_buttons(template, ordered, _BUTTON_NAMES)
     else:
-        text = korean.fill(template, recipient.template_parameter or {}, wrapped=False)
+        text = korean.fill(template.text, recipient.template_parameter or {}, wrapped=False)
+        buttons = korean.fill_buttons(template, recipient.template_parameter or {}, wrapped=False)
     content = Content("ATA", text or recipient.content, template=send.template_code)
     content.variables = recipient.template_parameter
+    content.buttons = buttons or None
     content.vendor_fallback = (recipient.resend_parameter or _Resend()).is_resend
     if not can_receive_texts(number):
         refusal: str | None = "-4019"
     elif text is None:
         refusal = "-3010" if is_raw else "-3004"
+    elif buttons is None:
+        refusal = "-3011" if is_raw else "-3004"
     else:
         refusal = "-3048" if len(text) > MAX_CHARACTERS else None
     vendor_fields = {

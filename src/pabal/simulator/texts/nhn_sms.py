@@ -1,7 +1,6 @@
 """Simulates NHN Cloud's SMS API, v3.0."""
 
 import re
-from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
@@ -57,7 +56,7 @@ class NhnSmsRules(nhn.NhnProductRules):
     longest_poll = nhn.DAY
 
     def read_send(
-        self, route: str, request: HttpRequest, templates: Mapping[str, str], now: float
+        self, route: str, request: HttpRequest, templates: korean.ApprovedTemplates, now: float
     ) -> SendBatch:
         send = json.decode(request.body, type=_SmsSend)
         texts = [_text(route, send, recipient, now) for recipient in send.recipient_list]
@@ -141,7 +140,7 @@ def _check_request(route: str, send: _SmsSend) -> str | None:
 
 
 def _check_route(route: str, body: str) -> str | None:
-    if "/auth/" in route and not nhn.has_word(f"{nhn.AUTH_WORDS}|verify", body):
+    if "/auth/" in route and not nhn.has_word(f"{nhn.AUTH_WORDS}|verif", body):
         return "-8000"
     return "-6003" if "/ad-" in route and not _ADVERTISEMENT.fullmatch(body) else None
 

@@ -61,7 +61,7 @@ class TextSimulator(Simulator):
                     loopback_target(fault.url)
                 vendor.webhook_url = fault.url
             case faults.AlimTalkTemplate() if faults.AlimTalkTemplate in vendor.supported_settings:
-                vendor.templates[fault.id] = fault.text
+                vendor.templates[fault.id] = fault
             case faults.CallLimits() if faults.CallLimits in vendor.supported_settings:
                 vendor.limit_calls(fault.sends, fault.lists)
             case faults.OptOutCall() if faults.OptOutCall in vendor.supported_settings:

@@ -1,7 +1,6 @@
 """The shape of Solapi's send request, and its rules for one message."""
 
 import re
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -13,6 +12,14 @@ from pabal.simulator.texts import korean
 PF_ID = "KA01PF000000000000000SIMULATOR01"
 ALIMTALK_CHARACTERS = 1000
 
+_BUTTON_NAMES = {
+    "buttonName": "name",
+    "buttonType": "type",
+    "linkMo": "link",
+    "linkPc": "pc_link",
+    "linkIos": "ios_link",
+    "linkAnd": "android_link",
+}
 _DIGITS = re.compile(r"[0-9]+")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _FieldName = Annotated[str, Meta(max_length=30)]
@@ -53,7 +60,7 @@ class SendRequest(_Shape):
 
 
 def check_message(
-    message: SolapiMessage, templates: Mapping[str, str]
+    message: SolapiMessage, templates: korean.ApprovedTemplates
 ) -> tuple[str, Content, str | None]:
     """Return the recipient in E.164, what they would see, and any code of refusal."""
     number = e164(message.to, message.country)
@@ -106,7 +113,7 @@ def _check_text(content: Content, number: str) -> str | None:
 
 
 def _read_alimtalk(
-    message: SolapiMessage, content: Content, templates: Mapping[str, str]
+    message: SolapiMessage, content: Content, templates: korean.ApprovedTemplates
 ) -> str | None:
     options = message.kakao_options or KakaoOptions()
     content.template = options.template_id
@@ -117,8 +124,14 @@ def _read_alimtalk(
     template = templates.get(options.template_id or "")
     if template is None:
         return "1042"
-    text = message.text or korean.fill(template, options.variables, wrapped=True)
-    if text is None or not korean.follows(template, text):
+    text = message.text or korean.fill(template.text, options.variables, wrapped=True)
+    if text is None or not korean.follows(template.text, text):
         return "1043"
-    content.text = text
+    if message.text:
+        buttons = korean.read_buttons(template, options.buttons, _BUTTON_NAMES)
+    else:
+        buttons = korean.fill_buttons(template, options.variables, wrapped=True)
+    if buttons is None:
+        return "1043"
+    content.text, content.buttons = text, buttons or None
     return "1031" if len(text) > ALIMTALK_CHARACTERS else None

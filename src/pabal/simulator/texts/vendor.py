@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from msgspec import Struct, json
 
+from pabal.simulator.faults import AlimTalkTemplate
 from pabal.simulator.messages import JSON_TYPE, HttpRequest, HttpResponse
 from pabal.simulator.texts.text_store import Text
 from pabal.simulator.vendor import SimulatedVendorRules
@@ -54,7 +55,7 @@ class TextVendorRules(SimulatedVendorRules):
 
     def __init__(self) -> None:
         super().__init__()
-        self.templates: dict[str, str] = {}
+        self.templates: dict[str, AlimTalkTemplate] = {}
         self.webhook_url: str | None = None
         self.opt_outs: dict[str, float] = {}
         """When each number, in E.164, called the 080 number."""

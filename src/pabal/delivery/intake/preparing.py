@@ -1,0 +1,69 @@
+"""Looks up what requests need, templates and their readers' locales, and then validates them.
+
+HTTP, request topics and campaigns all come through here. Rendering Liquid for a thousand
+recipients takes too long to do at once, so it pauses for the process's other work.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterator, Sequence
+
+from pabal.delivery.intake.requests import MessageRequest
+from pabal.delivery.intake.validation import Profiles, Templates, Validator, ValidRequest
+from pabal.infra.sql.database import Database
+from pabal.templates.cache import TemplateCache
+from pabal.users.store import UserStore
+
+_TIME_SLICE = 0.002
+_LARGE_BYTES = 1024 * 1024
+_LARGE_AT_ONCE = 2
+"""Content has no memory reserved until it is complete, so few may pause while holding much."""
+
+
+class RequestPreparer:
+    """Turns requests into valid ones. Raises `InvalidField`, or `StoreUnavailable`."""
+
+    def __init__(self, validator: Validator, templates: TemplateCache, database: Database) -> None:
+        self._validator = validator
+        self._templates = templates
+        self._users = UserStore(database)
+        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+
+    async def prepare(
+        self, requests: Sequence[MessageRequest], is_batch: bool = False
+    ) -> list[ValidRequest]:
+        """Validate one request, or a batch, whose errors name the request at fault."""
+        templates = await self._templates.wordings(requests)
+        profiles = await self._profiles(requests, templates) if templates else {}
+        valid: list[ValidRequest] = []
+        steps = self._validator.steps(requests, templates, profiles, valid, is_batch)
+        if not await _run_gradually(steps, until_size=_LARGE_BYTES):
+            async with self._large:
+                await _run_gradually(steps, until_size=math.inf)
+        return valid
+
+    async def _profiles(self, requests: Sequence[MessageRequest], templates: Templates) -> Profiles:
+        """Read, in one query, the profiles of those users whose text depends on theirs."""
+        wanted = {
+            (request.app, recipient.user)
+            for request in requests
+            if request.template
+            and (texts := templates.get((request.template, request.template_version, request.app)))
+            and texts.depends_on_reader
+            for recipient in request.to
+            if recipient.user and not (recipient.locale and recipient.time_zone)
+        }
+        return await self._users.profiles(wanted) if wanted else {}
+
+
+async def _run_gradually(steps: Iterator[int], until_size: float) -> bool:
+    """Run steps, pausing between time slices. Return False if the content passes `until_size`."""
+    pause_at = time.monotonic() + _TIME_SLICE
+    for size in steps:
+        if size > until_size:
+            return False
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + _TIME_SLICE
+    return True

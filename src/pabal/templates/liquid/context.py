@@ -1,0 +1,134 @@
+"""The state of one rendering: how variables are looked up, and how values are printed."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn, TextIO
+
+from liquid import BoundTemplate, RenderContext
+from liquid.builtin.output import OutputNode
+from liquid.stringify import to_liquid_string
+
+from pabal.domain.messages import InvalidField
+from pabal.templates.budget import RenderBudget, limit_exceeded
+from pabal.templates.locales import LocaleSettings
+from pabal.templates.placeholders import missing_variable, plain_digits
+
+LARGEST_VALUE = 1_000_000
+"""In characters, where each item of a list or an object counts as `_ITEM_SIZE` more."""
+_ITEM_SIZE = 50
+_LONG_TEXT = 1000
+
+
+class UndefinedVariable(Exception):  # Not a `ValueError`, which the library would swallow.
+    """A variable that was not given has been used for more than a condition."""
+
+    def __init__(self, name: str) -> None:
+        self.error = missing_variable(name)
+
+
+class Missing(Mapping[object, object]):
+    """A variable that was not given. It is nil in a condition, and any other use is an error."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __liquid__(self) -> None:
+        return None
+
+    def refuse(self) -> NoReturn:
+        raise UndefinedVariable(self.name)
+
+    def __getitem__(self, key: object) -> object:
+        self.refuse()
+
+    def __iter__(self) -> Iterator[object]:
+        self.refuse()
+
+    def __len__(self) -> int:
+        self.refuse()
+
+    def __int__(self) -> int:
+        self.refuse()
+
+    def __str__(self) -> str:
+        self.refuse()
+
+
+class MessageContext(RenderContext):
+    """The library's context, with the reader's locale settings and the request's time budget."""
+
+    __slots__ = ("budget", "escape", "formats")
+
+    def __init__(
+        self,
+        template: BoundTemplate,
+        variables: Mapping[str, object],
+        formats: LocaleSettings,
+        budget: RenderBudget,
+        escape: Callable[[str], str],
+    ) -> None:
+        super().__init__(template, globals=variables)
+        self.formats = formats
+        self.budget = budget
+        self.escape = escape
+
+    def get(self, path: list[Any], **_: object) -> object:
+        """Return the value at a path such as `item.name`, or else `Missing`."""
+        reached = 1
+        try:
+            value = self.scope[path[0]]
+            for key in path[1:]:
+                if type(value) is Missing:
+                    return value
+                reached += 1
+                value = self.get_item(value, key)
+        except (LookupError, TypeError):
+            return Missing(_spelled(path[:reached]))
+        if type(value) in (list, dict) or (isinstance(value, str) and len(value) > _LONG_TEXT):
+            self.budget.tick()  # Comparing or searching it can take a while.
+        return value
+
+
+class PrintNode(OutputNode):
+    """`{{ value }}`, which prints numbers in plain digits and refuses to print an object."""
+
+    __slots__ = ()
+
+    def render_to_output(self, context: RenderContext, buffer: TextIO) -> int:
+        assert isinstance(context, MessageContext)
+        value = self.expression.evaluate(context)
+        if type(value) is float:
+            value = plain_digits(value)
+        elif type(value) is dict:
+            reason = f"prints the object `{self.expression}`; name one of its fields"
+            raise InvalidField("template", reason, "template_error")
+        elif type(value) is list:
+            check_size(value)
+        return buffer.write(context.escape(to_liquid_string(value, context.autoescape)))
+
+
+def check_size(value: object) -> None:
+    """Raise `InvalidField` if a value is over `LARGEST_VALUE`, without reading much more of it."""
+    size, pending = 0, [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            size += len(value)
+        elif isinstance(value, list | tuple | dict | range):
+            size += _ITEM_SIZE * len(value)
+            if size <= LARGEST_VALUE:
+                pending.extend(value.values() if isinstance(value, dict) else value)
+        if size > LARGEST_VALUE:
+            raise value_too_large()
+
+
+def value_too_large() -> InvalidField:
+    return limit_exceeded(f"works on a value of over {LARGEST_VALUE:,} characters")
+
+
+def _spelled(path: list[object]) -> str:
+    parts = (f".{key[:100]}" if isinstance(key, str) else _index(key) for key in path)
+    return "".join(parts).removeprefix(".")
+
+
+def _index(key: object) -> str:
+    return f"[{key.name if isinstance(key, Missing) else key if isinstance(key, int) else '…'}]"
