@@ -51,7 +51,7 @@ class Rig:
         """
         tables = self.vendor.providers()
         if simulators:
-            tables |= simulators.providers("solapi", "nhn", "twilio", "mail")
+            tables |= simulators.providers("solapi", "nhn", "twilio", "mail", "web")
         with nullcontext() if embedded else self.postgres.database() as database:
             if database:
                 toml += cluster_toml(self.kafka.address, self.redis.url, database, partitions)

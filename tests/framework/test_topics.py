@@ -83,7 +83,7 @@ def test_version_1_of_events():
 
 def test_fields_of_a_later_release_are_ignored_but_a_later_version_is_not_misread():
     assert decode(MESSAGE_V1.replace('"v":1', '"v":1,"new":[]'), type=Message) == MESSAGE
-    later = '{"v":1,"new":1,"retirements":[["a","fcm","t",1,null,null,0,null,"new"]]}'
+    later = '{"v":1,"new":1,"retirements":[["a","fcm","t",1,null,null,0,null,null,"",true,"new"]]}'
     assert decode(later, type=EventBatch).retirements == [
         TokenRetirement(app="a", kind="fcm", token="t", dead_at=1)
     ]

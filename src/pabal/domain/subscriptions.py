@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 # Stricter than a URL parser, so that no two parsers can disagree about the host.
 split_endpoint = re.compile(
-    r"(https://[a-z0-9.-]{1,253}(?::[0-9]{1,5})?)(/[\w.~!$&'()*+,;=:%/?-]*)",
+    r"(https://[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63}){0,9}(?::[0-9]{1,5})?)"
+    r"(/[\w.~!$&'()*+,;=:%/?-]*)",
     re.ASCII | re.IGNORECASE,
 ).fullmatch
 """Matches a valid endpoint. The groups are its origin, and its path with any query."""
