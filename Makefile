@@ -49,11 +49,12 @@ format-js:
 cluster: services .venv/dev.stamp
 	$(BIN)/python -m tests.support.cluster
 
-# The guarantees under faults: 20 seeds on three brokers, then the embedded files, then overload.
+# The guarantees under faults: 20 seeds on three brokers, the embedded files, overload, an upgrade.
 chaos: services .venv/dev.stamp
 	$(BIN)/python -m tests.chaos
 	$(BIN)/python -m tests.chaos.embedded
 	$(BIN)/python -m tests.chaos.overload
+	$(BIN)/python -m tests.chaos.upgrade
 
 soak: services .venv/dev.stamp
 	$(BIN)/python -m tests.chaos.soak

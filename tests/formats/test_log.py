@@ -38,7 +38,7 @@ def read(log, group, topic, count):
 
 def test_each_record_is_read_whole_by_the_stage_of_its_topic(stages):
     decoders = {topic: decode for topic, (_, decode) in stages.items()}
-    assert {each.name: decoders[each.topic](each.value) for each in RECORDS} == {
+    assert {each.name: decoders[each.topic](bytes(each.value)) for each in RECORDS} == {
         "message": was.MESSAGE,
         "unordered message": was.UNORDERED.message,
         "delivery": was.DELIVERY,

@@ -87,6 +87,7 @@ class Site:
         self.url = f"http://127.0.0.1:{free_port()}"
         self.http = httpx.AsyncClient(base_url=self.url, timeout=60, trust_env=False)
         self.process = None
+        self.command = PABAL
         tables = vendors.providers(*providers)
         tables = as_toml({name: tables[name] | keys for name, keys in providers.items()})
         addresses = f'listen = "{self.url[7:]}"\npublic_url = "{self.url}"'
@@ -106,7 +107,7 @@ class Site:
 
     async def start(self, *options):
         with self.log_file.open("ab") as log:
-            command = [*PABAL, "serve", "--config", self.config, *options]
+            command = [*self.command, "serve", "--config", self.config, *options]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         await until(self._serving, timeout=90)
 
@@ -120,7 +121,7 @@ class Site:
 
     async def pabal(self, *arguments):
         """Runs a command to its end, without stopping the simulators on this loop."""
-        command = [*PABAL, *arguments, "--config", self.config]
+        command = [*self.command, *arguments, "--config", self.config]
         return await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
 
     async def send(self, *requests, **headers):
