@@ -8,6 +8,7 @@ import re
 import signal
 import time
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import jwt
@@ -246,6 +247,17 @@ async def test_a_marketer_runs_the_campaigns_of_their_apps_and_no_others(site):
     assert (campaign["state"], campaign["caller"]) == ("finished", "oidc:choi@example.com")
     entry = (await site.http.get("/v1/audit?action=start_campaign")).json()["items"][0]
     assert (entry["actor"], entry["key_id"]) == ("oidc:choi@example.com", "choi+shop-ads+help")
+
+
+async def test_a_marketer_cannot_lift_an_operators_pause(site):
+    request = {"channel": "sms", "lane": "bulk", "body": "Sale", "app": "shop"}
+    request["send_at"] = (datetime.now(UTC) + timedelta(days=1)).isoformat()
+    async with signed_in_as(site, "choi+shop-ads") as owner, signed_in_as(site, "kim+ops") as other:
+        path = f"/v1/campaigns/{(await owner.post('/v1/campaigns', json=request)).json()['id']}"
+        await owner.put(f"{path}/file", content=f"phone\n{phone()}\n")
+        await owner.post(f"{path}/start")
+        assert (await other.post(f"{path}/pause")).json()["state"] == "paused"
+        assert refusal(await owner.post(f"{path}/resume")) == (409, "held")
 
 
 @pytest.mark.parametrize(("group", "own"), [("shop-ads", "shop"), ("main-ads", "default")])

@@ -12,6 +12,7 @@ from pabal.console.people import ROLES
 from pabal.dead_letters.rules import JobState
 from pabal.domain.events import Status
 from pabal.domain.final_outcomes import FinalOutcome
+from pabal.domain.messages import Channel
 from pabal.holds.rules import HoldState
 
 SCRIPTS = Path(pabal.console.__file__).parent / "static/js"
@@ -71,6 +72,11 @@ def test_every_korean_text_is_in_use_and_keeps_its_placeholders():
         for english, korean in entries(file.read_text()).items():
             assert english in texts, f"{file.name} has a text that nothing uses"
             assert placeholders(english) == placeholders(korean), english
+
+
+def test_every_channel_has_a_name():
+    names = re.search(r"CHANNELS = \{(.*?)\}", (SCRIPTS / "names.js").read_text(), re.S)[1]
+    assert set(re.findall(r"(\w+): ", names)) == set(get_args(Channel))
 
 
 def test_every_status_reason_and_error_code_has_korean():

@@ -12,6 +12,7 @@ from pabal.console.access import acting_key, allowed_routes
 from pabal.console.cookies import SESSION_COOKIE, set_session_cookie
 from pabal.console.people import ROLES, Person
 from pabal.console.sessions import ConsoleSession, Sessions
+from pabal.domain.messages import BUILT_IN_CHANNELS
 from pabal.framework.http.bodies import read_body
 from pabal.framework.http.endpoints import Endpoint, json_response
 from pabal.framework.http.problems import Problem, error_response
@@ -115,7 +116,7 @@ class ConsoleAuth:
             "apps": sorted(who.apps or () if is_limited else self._settings.apps),
             "reads_all_content": _reads_all_content(who),
             "csrf_token": session.csrf_token,
-            "channels": self._settings.channels_in_use,
+            "channels": [*self._settings.channels_in_use, *BUILT_IN_CHANNELS],
         }
 
 

@@ -9,6 +9,7 @@ export const CHANNELS = {
   sms: t("SMS"),
   alimtalk: t("AlimTalk"),
   email: t("Email"),
+  inbox: t("Inbox"),
 };
 export const CARRIERS = { skt: "SKT", kt: "KT", lgu: "LG U+" };
 
@@ -49,7 +50,7 @@ export const CAMPAIGN_TONES = {
   expired: "bad",
 };
 
-/** Those that this installation has a vendor for. */
+/** The channels that this installation can send on. */
 export const channelsOf = (session) =>
   Object.fromEntries(session.channels.map((name) => [name, CHANNELS[name]]));
 

@@ -42,6 +42,7 @@ export const t = translator({
   "Push": "푸시",
   "SMS": "문자",
   "AlimTalk": "알림톡",
+  "Inbox": "알림함",
   "User id": "사용자 ID",
   "Phone number": "전화번호",
   "Email address": "이메일 주소",

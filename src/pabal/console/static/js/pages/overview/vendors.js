@@ -9,7 +9,7 @@ import { series, stats } from "./stats.js";
 
 // A dead token or a wrong message says nothing of the vendor, and so counts neither way.
 const VENDORS_FAULTS = ["retry", "throttle", "unknown", "account"];
-const ORDER = ["sms", "alimtalk", "push", "email"]; // Those with receipts and failover first.
+const ORDER = ["sms", "alimtalk", "push", "email", "inbox"]; // Those with receipts and failover first.
 const HEALTHY = 0.98,
   AILING = 0.9;
 
