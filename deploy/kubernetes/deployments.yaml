@@ -67,4 +67,4 @@ spec:
     spec:
       containers:
         - name: pabal
-          args: [serve, "--roles=history,dead-letters,campaigns,callbacks,alerts"]
+          args: [serve, "--roles=history,dead-letters,campaigns,digests,callbacks,alerts"]

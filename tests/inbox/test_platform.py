@@ -71,15 +71,17 @@ async def test_it_works_on_a_cluster_with_no_provider_at_all(request, tmp_path):
 
 async def test_the_client_pages_reads_and_archives(site):
     user = "a/inbox/read"
+    rich = {"data": {"n": "1"}, "image": "https://example.com/a.png", "link": "shop://orders/1"}
     async with AsyncClient(site.url, site.key) as client:
         ids = []
         for n in range(3):
-            ids.insert(0, await client.send("inbox", {"user": user}, body=f"{n}", data={"n": "1"}))
+            ids.insert(0, await client.send("inbox", {"user": user}, body=f"{n}", **rich))
             assert (await client.wait(ids[0])).status == "sent"
         first = await client.inbox(user, limit=2)
         second = await client.inbox(user, first.next, limit=2)
         assert [each.id for each in first.items + second.items] == ids
-        assert (first.unread, first.items[0].data, second.next) == (3, {"n": "1"}, None)
+        assert (first.unread, second.next) == (3, None)
+        assert {field: getattr(first.items[0], field) for field in rich} == rich
 
         assert await client.mark_inbox(user, "read", ids[:1]) == 2
         assert await client.mark_inbox(user, "archive", ids[1:2]) == 1

@@ -17,6 +17,7 @@ from pabal.delivery.receipts.resend_store import ResendCopies
 from pabal.delivery.receipts.store import ReceiptStore
 from pabal.delivery.routing.store import RoutingStore
 from pabal.delivery.schedule.store import ScheduleStore
+from pabal.digests.store import DigestStore
 from pabal.erasure.messages import MessageEraser, erase_related
 from pabal.framework.backends import open_database
 from pabal.history.store import HistoryWriter
@@ -53,6 +54,7 @@ class Store:
         self.categories = CategoryStore(database)
         self.preferences = PreferenceStore(database)
         self.recipient_counts = RecipientCountStore(database)
+        self.digests = DigestStore(database)
         self.inboxes = InboxStore(database)
         self.user_tokens = UserTokenStore(database)
         self.routes = RoutingStore(database)

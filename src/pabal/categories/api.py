@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from pabal.categories.catalog import CategoryCatalog
 from pabal.categories.fields import CategoryName
-from pabal.categories.rules import MAX_CATEGORIES, CategoryDefinition, RecipientLimit
+from pabal.categories.rules import MAX_CATEGORIES, CategoryDefinition, DigestWindow, RecipientLimit
 from pabal.categories.store import CategoryStore
 from pabal.domain.messages import DEFAULT_APP, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
@@ -22,6 +22,7 @@ class CategoryRequest(RequestBody, frozen=True):
 
     optional: Annotated[bool, Meta(description="Whether users may turn it off.")] = False
     limit: RecipientLimit | None = None
+    digest: DigestWindow | None = None
     app: Label | None = None
 
 
@@ -84,7 +85,7 @@ class CategoryRoutes(RouteGroup):
         """Add or replace a category. It applies to queued messages too, within a second."""
         given: CategoryRequest = call.body
         app = self._app_to_change(call, given.app)
-        category = CategoryDefinition(app, _name(call), given.optional, given.limit)
+        category = CategoryDefinition(app, _name(call), given.optional, given.limit, given.digest)
         if not await self._categories.put(category):
             reason = f"the app already has {MAX_CATEGORIES} categories, which is the limit"
             raise InvalidField("name", reason, "too_many_categories")

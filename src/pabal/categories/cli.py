@@ -38,6 +38,9 @@ def put(
     optional: Annotated[bool, typer.Option("--optional", help="Users may turn it off.")] = False,
     count: Annotated[int | None, typer.Option(help="The most messages to one recipient.")] = None,
     per: Annotated[int | None, typer.Option(metavar="SECONDS", help="The window.")] = None,
+    digest: Annotated[
+        int | None, typer.Option(metavar="SECONDS", help="Send one digest for each such window.")
+    ] = None,
     app: AppOption = None,
     url: UrlOption = None,
     key: AdminKeyOption = None,
@@ -48,7 +51,11 @@ def put(
     if (count is None) != (per is None):
         fail("give --count and --per together")
     limit = None if count is None else {"count": count, "per": per}
-    _show(context, _call(context, "PUT", name, {"optional": optional, "limit": limit}))
+    window = None if digest is None else {"window": digest}
+    _show(
+        context,
+        _call(context, "PUT", name, {"optional": optional, "limit": limit, "digest": window}),
+    )
 
 
 @app.command()
@@ -75,11 +82,18 @@ def _show(context: typer.Context, answer: dict[str, Any]) -> None:
     if inherited_option(context, "as_json"):
         typer.echo(json.dumps(answer))
     elif categories := answer.get("items", [answer]):
-        print_table(["app", "name", "optional", "limit"], map(_cells, categories))
+        print_table(["app", "name", "optional", "limit", "digest"], map(_cells, categories))
     else:
         typer.echo("There are none.")
 
 
 def _cells(category: dict[str, Any]) -> list[str | None]:
     limit = category["limit"] and "{count} per {per} s".format_map(category["limit"])
-    return [category["app"], category["name"], "yes" if category["optional"] else "no", limit]
+    digest = category["digest"] and "{window} s".format_map(category["digest"])
+    return [
+        category["app"],
+        category["name"],
+        "yes" if category["optional"] else "no",
+        limit,
+        digest,
+    ]

@@ -11,6 +11,7 @@ MAX_CATEGORIES = 200
 """In one app."""
 MAX_COUNT = 1000
 LONGEST_WINDOW = 31 * 86_400
+LONGEST_DIGEST_WINDOW = 7 * 86_400
 _REMEMBERED_PAST_THE_WINDOW = 100
 
 Choices = dict[str, dict[Channel, bool]]
@@ -24,6 +25,12 @@ class RecipientLimit(Struct, frozen=True, forbid_unknown_fields=True):
     per: Annotated[int, Meta(ge=1, le=LONGEST_WINDOW)]
 
 
+class DigestWindow(Struct, frozen=True, forbid_unknown_fields=True):
+    """The messages that one user gets within `window` seconds of the first become one."""
+
+    window: Annotated[int, Meta(ge=1, le=LONGEST_DIGEST_WINDOW)]
+
+
 class CategoryDefinition(Struct, frozen=True):
     """A kind of message in one app, such as login codes or review requests."""
 
@@ -31,6 +38,7 @@ class CategoryDefinition(Struct, frozen=True):
     name: str
     optional: Annotated[bool, Meta(description="Whether users may turn it off.")] = False
     limit: RecipientLimit | None = None
+    digest: DigestWindow | None = None
 
 
 class CountedMessage(Struct, frozen=True, array_like=True, gc=False):

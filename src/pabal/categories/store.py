@@ -4,7 +4,7 @@ import secrets
 
 from sqlalchemy import Connection, func, select
 
-from pabal.categories.rules import MAX_CATEGORIES, CategoryDefinition, RecipientLimit
+from pabal.categories.rules import MAX_CATEGORIES, CategoryDefinition, DigestWindow, RecipientLimit
 from pabal.categories.tables import categories
 from pabal.infra.sql.database import Database, Workload
 
@@ -12,7 +12,7 @@ Revision = tuple[int, ...]
 """Stands for the contents of the whole table: any change gives another value."""
 
 _REVISION = select(func.count(), func.coalesce(func.sum(categories.c.revision), 0))
-_ALL = select(*categories.c["app", "name", "optional", "limit_count", "limit_per"])
+_ALL = select(*categories.c["app", "name", "optional", "limit_count", "limit_per", "digest_window"])
 
 
 class CategoryStore:
@@ -26,6 +26,7 @@ class CategoryStore:
             "optional": category.optional,
             "limit_count": limit and limit.count,
             "limit_per": limit and limit.per,
+            "digest_window": category.digest and category.digest.window,
             "revision": secrets.randbits(31),
         }
         upsert = (
@@ -57,9 +58,13 @@ class CategoryStore:
                 return None
             return revision, [
                 CategoryDefinition(
-                    app, name, optional, RecipientLimit(count, per) if count else None
+                    app,
+                    name,
+                    optional,
+                    RecipientLimit(count, per) if count else None,
+                    DigestWindow(window) if window else None,
                 )
-                for app, name, optional, count, per in connection.execute(_ALL)
+                for app, name, optional, count, per, window in connection.execute(_ALL)
             ]
 
         return await self._database.run(Workload.SETTINGS_READS, read)

@@ -13,6 +13,7 @@ categories = Table(
     Column("optional", Boolean, nullable=False),
     Column("limit_count", Integer),
     Column("limit_per", Integer),
+    Column("digest_window", Integer),
     # Random, and new with every write, so that a poll can see a change without reading the rows.
     Column("revision", Integer, nullable=False),
 )

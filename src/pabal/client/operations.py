@@ -10,6 +10,7 @@ from pabal.client.calls import Api, Pause, Plan, checked_key, encode
 from pabal.client.errors import NotFinal
 from pabal.client.requests import (
     Channel,
+    Digest,
     Filters,
     Lane,
     Limit,
@@ -178,10 +179,11 @@ def put_category(
     *,
     optional: bool = False,
     limit: Limit | None = None,
+    digest: Digest | None = None,
     app: str | None = None,
 ) -> Plan[Category]:
     """Add a category, or replace it whole."""
-    body = {"optional": optional, "limit": limit}
+    body = {"optional": optional, "limit": limit, "digest": digest}
     return read(Category, (yield from api.call("PUT", _path("categories", name, app=app), body)))
 
 

@@ -93,6 +93,12 @@ class Profile(TypedDict, total=False):
     app: str
 
 
+class Digest(TypedDict):
+    """A user's messages within `window` seconds become one."""
+
+    window: int
+
+
 class Limit(TypedDict):
     """At most `count` messages to one recipient in any `per` seconds."""
 

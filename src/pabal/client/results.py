@@ -81,6 +81,8 @@ class Message(MessageStatus):
     content: dict[str, Any] | None
     deliveries: list[Delivery]
     skipped_fallbacks: list[SkippedFallback] = field(default_factory=list)
+    digest: str | None = None
+    """The id of the digest that was sent in its place."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +100,11 @@ class CategoryLimit:
 
 
 @dataclass(frozen=True, slots=True)
+class CategoryDigest:
+    window: int
+
+
+@dataclass(frozen=True, slots=True)
 class Category:
     """A kind of message in one app. Users can turn an `optional` one off."""
 
@@ -105,6 +112,7 @@ class Category:
     name: str
     optional: bool
     limit: CategoryLimit | None
+    digest: CategoryDigest | None = None
 
 
 @dataclass(frozen=True, slots=True)

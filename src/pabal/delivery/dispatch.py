@@ -31,6 +31,8 @@ class Dispatcher:
 
     def start(self, message: Message, route: str, now: float) -> list[Produce]:
         """Return the records that start a message on its channel. A user is resolved first."""
+        if message.digest:
+            return [self._records.to_digests(message)]
         if message.kind == "user":
             return [self._records.to_resolve(message)]
         route = self._push_routes.choose(message.app, message.kind, route) or route

@@ -30,6 +30,10 @@ class RecordBuilder:
     def to_resolve(self, message: Message) -> Produce:
         return Produce(self._topics.resolve(message.lane), _encode(message), message.log_key())
 
+    def to_digests(self, message: Message) -> Produce:
+        """Return the record of a message that waits for a digest. A user's arrive together."""
+        return Produce(self._topics.digests, _encode(message), message.to.encode())
+
     def to_send(self, delivery: Delivery) -> Produce:
         topic = self._topics.send(delivery.message.lane, delivery.route)
         return Produce(topic, _encode(delivery), delivery.log_key())

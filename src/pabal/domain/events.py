@@ -39,8 +39,10 @@ class Status(StrEnum):
     UNKNOWN = "unknown"
 
 
-_RECIPIENTS_REASONS = frozenset({"opted_out", "preference", "recipient_limit"})
-"""Reasons that protect the recipient, which another channel must not get round."""
+_RECIPIENTS_REASONS = frozenset(
+    {"opted_out", "preference", "recipient_limit", "digested", "digest_failed"}
+)
+"""Reasons that rule a fallback out: they protect the recipient, or a digest has taken over."""
 
 
 class SkippedFallback(Struct, frozen=True, gc=False):

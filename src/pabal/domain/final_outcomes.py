@@ -17,6 +17,7 @@ class FinalOutcome(Enum):
     UNANSWERED = 3, Status.UNKNOWN, "unanswered"
     REJECTED = 4, Status.FAILED, "rejected"
     DEAD_ADDRESS = 4, Status.FAILED, "dead_address"
+    DIGEST_FAILED = 4, Status.FAILED, "digest_failed"
     OPTED_OUT = 5, Status.FAILED, "opted_out"
     DEAD_LETTERED = 6, Status.FAILED, "dead_lettered"  # Stands for the next three in a replay.
     ACCOUNT_REFUSED = 6, Status.FAILED, "account_refused"
@@ -36,6 +37,7 @@ class FinalOutcome(Enum):
     BUDGET_EXCEEDED = 7, Status.SUPPRESSED, "budget_exceeded"
     PREFERENCE = 7, Status.SUPPRESSED, "preference"
     RECIPIENT_LIMIT = 7, Status.SUPPRESSED, "recipient_limit"
+    DIGESTED = 7, Status.SUPPRESSED, "digested"  # Its event's `vendor_id` is the digest's id.
     CANCELLED = 8, Status.CANCELLED, "cancelled"
     DISCARDED = 8, Status.CANCELLED, "discarded"
     TTL_ELAPSED = 9, Status.EXPIRED, "ttl_elapsed"

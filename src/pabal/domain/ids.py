@@ -57,6 +57,11 @@ def is_message_id(text: str) -> bool:
     return bool(_WELL_FORMED.fullmatch(text)) and crc_hqx(bytes.fromhex(text), 0xFFFF) == 0
 
 
+def parts_of(message_id: str) -> tuple[int, int]:
+    """Return the milliseconds and the serial number that an id was made from."""
+    return int(message_id[:12], 16), int(message_id[12:28], 16)
+
+
 def accepted_at(message_id: str) -> float:
     return int(message_id[:12], 16) / 1000
 

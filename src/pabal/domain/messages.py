@@ -98,6 +98,14 @@ class FallbackChannel(Struct, frozen=True, gc=False):
     content: Content
 
 
+class DigestPart(Struct, frozen=True, gc=False):
+    """What a message contributes to a digest, which is sent in its place."""
+
+    window: Count
+    request: str
+    """The JSON of its request, for its recipient alone."""
+
+
 class Reach(Struct, frozen=True, omit_defaults=True, gc=False):
     """Whom an API key's messages may reach: nobody, only some addresses, or anyone."""
 
@@ -154,6 +162,8 @@ class Message(Struct, frozen=True, omit_defaults=True, gc=False):
     """Where its key's texts may go, in place of the countries in the settings."""
     shared: bool = False
     """Whether it may travel in a shared record, which decides the log key of all its copies."""
+    digest: DigestPart | None = None
+    """Set if it is to wait for a digest."""
 
     @property
     def deadline(self) -> float:

@@ -15,6 +15,7 @@ from pabal.dead_letters.store import erase_dead_letters
 from pabal.delivery.fallback.tables import fallback_plans
 from pabal.delivery.receipts.resend_store import erase_copies
 from pabal.delivery.schedule.store import clear_cancelled, erase_parked
+from pabal.digests.store import cancel_digest_item, erase_digest_items
 from pabal.domain.events import AcceptedMessage
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import DeviceKind
@@ -77,6 +78,7 @@ def erase_related(rows: HistoryRows, erased: Collection[AcceptedMessage]) -> Non
     erase_parked(connection, message_ids)
     erase_dead_letters(connection, message_ids)
     erase_copies(connection, message_ids)
+    erase_digest_items(connection, message_ids)
     _empty_fallback_plans(rows.backend, connection, erased)
 
 
@@ -85,6 +87,8 @@ def _erase_content(
 ) -> None:
     clear_cancelled(connection, [message.id], time.time(), ended)
     erase_dead_letters(connection, [message.id])
+    if message.category:
+        cancel_digest_item(connection, message.id)
     _empty_fallback_plans(backend, connection, [message])
     if message.content:
         connection.execute(

@@ -26,6 +26,7 @@ def stages_of(settings: Settings) -> dict[str, StageInputs]:
     stages = {
         "history": StageInputs([topics.events]),
         "dead-letters": StageInputs([topics.dead_letters]),
+        "digests": StageInputs([topics.digests]),
         "callbacks": StageInputs([topics.callbacks]),
     }
     for lane in LANES:

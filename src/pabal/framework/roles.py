@@ -11,6 +11,7 @@ ROLES = (
     "history",
     "dead-letters",
     "campaigns",
+    "digests",
     "callbacks",
     "alerts",
 )

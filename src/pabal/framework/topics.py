@@ -71,6 +71,10 @@ class Topics:
         return f"{self.prefix}.callbacks"
 
     @property
+    def digests(self) -> str:
+        return f"{self.prefix}.digests"
+
+    @property
     def events(self) -> str:
         return f"{self.prefix}.events"
 
@@ -83,7 +87,12 @@ class Topics:
         names = [self.events, *map(self.resolve, LANES)]
         names += [self.send(lane, route) for route in routes for lane in LANES]
         names += [self.retry(lane, tier) for lane in LANES for tier in RETRY_TIERS]
-        names += [*map(self.schedule, LANES), *map(self.fallback, LANES), self.callbacks]
+        names += [
+            *map(self.schedule, LANES),
+            *map(self.fallback, LANES),
+            self.callbacks,
+            self.digests,
+        ]
         if follow_ups:
             names += map(self.receipts, LANES)
         dead_letters = Topic(self.dead_letters, max(retention, _DEAD_LETTER_RETENTION))

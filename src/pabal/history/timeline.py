@@ -97,6 +97,8 @@ class Timeline(Struct, frozen=True):
     content: Content | None
     deliveries: list[DeliveryTimeline]
     skipped_fallbacks: tuple[SkippedFallback, ...]
+    digest: str | None = None
+    """The id of the digest that was sent in its place."""
 
 
 class _Result(NamedTuple):
@@ -132,6 +134,9 @@ def timeline(message: AcceptedMessage, events: Iterable[DeliveryEvent]) -> Timel
             if delivery_events[0].delivery_id
         ],
         skipped_fallbacks=message.skipped_fallbacks,
+        digest=_furthest(deliveries[0]).vendor_id
+        if best.reason == FinalOutcome.DIGESTED.reason
+        else None,
     )
 
 

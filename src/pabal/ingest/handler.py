@@ -19,7 +19,7 @@ from pabal.delivery.intake.accepting import Intake, Origin
 from pabal.delivery.intake.admission import Admission
 from pabal.delivery.intake.idempotency import Reservation
 from pabal.delivery.intake.idempotency_headers import idempotency_of
-from pabal.delivery.intake.preparing import RequestPreparer
+from pabal.delivery.intake.preparing import CallerRequestPreparer
 from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.domain.messages import InvalidField
@@ -72,7 +72,7 @@ class RequestHandler:
         self._intake = intake
         self._admission = Admission(wiring, keyring, intake)
         database = wiring.backends.database
-        self._preparer = RequestPreparer(validator, TemplateCache(database), database)
+        self._preparer = CallerRequestPreparer(validator, TemplateCache(database), wiring)
         self._handled = HandledRecords(wiring.backends.state, self._retention)
         self._refusals = RefusalWriter(wiring.settings, wiring.backends.log)
         self._budgets = ProcessBudgets()

@@ -19,6 +19,7 @@ from pabal.delivery.retry.stage import add_retry
 from pabal.delivery.send.address_source import address_rule
 from pabal.delivery.send.policy import RuleFactory, expiry_rule
 from pabal.delivery.send.setup import add_send
+from pabal.digests.stage import add_digests
 from pabal.erasure.messages import erase_related
 from pabal.framework.wiring import Wiring
 from pabal.history.stage import add_history
@@ -58,6 +59,7 @@ STAGES: dict[str, Callable[[Wiring], Awaitable[None]]] = {
     "history": lambda wiring: add_history(wiring, ChangeNotifier(wiring), erase_related),
     "dead-letters": add_dead_letters,
     "campaigns": _add_campaigns_and_device_expiry,
+    "digests": add_digests,
     "callbacks": add_callbacks,
     "alerts": add_alerts,
 }

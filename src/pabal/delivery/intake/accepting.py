@@ -221,7 +221,7 @@ def _messages(
             kind=first.kind,
             to=first.to,
             content=first.content,
-            expires_at=expires_at,
+            expires_at=expires_at + (first.digest.window if first.digest else 0),
             app=request.app,
             ordering_key=request.ordering_key,
             keep_content=request.keep_content,
@@ -235,7 +235,8 @@ def _messages(
             test=test,
             only_to=only_to,
             countries=origin.reach.countries,
-            shared=may_share and not first.fallback,
+            shared=may_share and not (first.fallback or first.digest),
+            digest=first.digest,
         )
         messages = [message.starting(begins) if first.fallback else message]
         for target in others:

@@ -11,7 +11,7 @@ from pabal.delivery.completion import complete
 from pabal.delivery.intake.accepting import Intake
 from pabal.delivery.intake.admission import Admission
 from pabal.delivery.intake.idempotency_headers import IDEMPOTENCY_HEADERS, idempotency_of
-from pabal.delivery.intake.preparing import RequestPreparer
+from pabal.delivery.intake.preparing import CallerRequestPreparer
 from pabal.delivery.intake.requests import BatchRequest, MessageRequest
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.delivery.records import RecordBuilder
@@ -61,7 +61,7 @@ class MessageRoutes(RouteGroup):
     ) -> None:
         super().__init__(wiring)
         self._admission = admission
-        self._preparer = RequestPreparer(validator, templates, self.database)
+        self._preparer = CallerRequestPreparer(validator, templates, wiring)
         self._intake = intake
         self._apps = self.settings.apps
         self._erase_content = erase_content

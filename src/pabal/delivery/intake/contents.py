@@ -41,9 +41,7 @@ def texts_of(
             channels
         ):
             raise InvalidField(field, f"is only for {' and '.join(channels)}")
-    for field, override in (("fcm", request.fcm), ("apns", request.apns)):
-        if override and _nests_deeper(override, MAX_OVERRIDE_DEPTH):
-            raise InvalidField(field, f"is nested more than {MAX_OVERRIDE_DEPTH} deep")
+    check_overrides(request)
     if request.template is None:
         if request.template_version is not None:
             raise InvalidField("template", "is required with template_version")
@@ -103,8 +101,16 @@ def _options(request: MessageRequest, channel: Channel) -> dict[str, object]:
     return {name: value for name in names if (value := getattr(request, name)) is not None}
 
 
-def _nests_deeper(value: object, depth: int) -> bool:
+def check_overrides(request: MessageRequest) -> None:
+    """Raise `InvalidField` for a vendor override that is nested too deeply to encode safely."""
+    for field, override in (("fcm", request.fcm), ("apns", request.apns)):
+        if override and nests_deeper(override, MAX_OVERRIDE_DEPTH):
+            raise InvalidField(field, f"is nested more than {MAX_OVERRIDE_DEPTH} deep")
+
+
+def nests_deeper(value: object, depth: int) -> bool:
+    """Return whether JSON has lists or objects more than `depth` levels deep."""
     if not isinstance(value, dict | list):
         return False
     inner = value.values() if isinstance(value, dict) else value
-    return depth == 0 or any(_nests_deeper(item, depth - 1) for item in inner)
+    return depth == 0 or any(nests_deeper(item, depth - 1) for item in inner)

@@ -9,8 +9,13 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-from pabal.delivery.intake.requests import MessageRequest
+from pabal.categories.catalog import CategoryCatalog
+from pabal.delivery.intake.digest_parts import as_digests_of_one, digest_parts, with_parts
+from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest
 from pabal.delivery.intake.validation import Profiles, Templates, Validator, ValidRequest
+from pabal.domain.messages import DigestPart, InvalidField
+from pabal.framework.wiring import Wiring
+from pabal.infra.field_errors import nested_under
 from pabal.infra.sql.database import Database
 from pabal.templates.cache import TemplateCache
 from pabal.users.store import UserStore
@@ -55,6 +60,39 @@ class RequestPreparer:
             if recipient.user and not (recipient.locale and recipient.time_zone)
         }
         return await self._users.profiles(wanted) if wanted else {}
+
+
+class CallerRequestPreparer(RequestPreparer):
+    """Prepares what callers send, which waits for a digest if its category has one."""
+
+    def __init__(self, validator: Validator, templates: TemplateCache, wiring: Wiring) -> None:
+        super().__init__(validator, templates, wiring.backends.database)
+        self._categories = wiring.shared(CategoryCatalog)
+
+    async def prepare(
+        self, requests: Sequence[MessageRequest], is_batch: bool = False
+    ) -> list[ValidRequest]:
+        parts: dict[int, list[DigestPart]] = {}
+        recipients = 0
+        for index, request in enumerate(requests):
+            if (recipients := recipients + len(request.to)) > MAX_RECIPIENTS:
+                break  # Validation refuses the batch.
+            if request.category is None:
+                continue
+            if not (category := await self._categories.find(request.app, request.category)):
+                break  # Admission refuses it.
+            try:
+                if category.digest:
+                    parts[index] = digest_parts(request, category.digest.window)
+            except InvalidField as error:
+                raise (nested_under(error, f"messages[{index}]") if is_batch else error) from None
+        if not parts:
+            return await super().prepare(requests, is_batch)
+        given = [as_digests_of_one(r) if n in parts else r for n, r in enumerate(requests)]
+        valid = await super().prepare(given, is_batch)
+        return [
+            with_parts(v, requests[n], parts[n]) if n in parts else v for n, v in enumerate(valid)
+        ]
 
 
 async def _run_gradually(steps: Iterator[int], until_size: float) -> bool:

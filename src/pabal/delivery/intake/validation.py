@@ -21,6 +21,7 @@ from pabal.domain.messages import (
     Carrier,
     Channel,
     Content,
+    DigestPart,
     FallbackChannel,
     InvalidField,
     Lane,
@@ -57,6 +58,7 @@ class Target(Struct, frozen=True, gc=False):
     content: Content
     fallback: tuple[FallbackChannel, ...]
     skipped_fallbacks: tuple[SkippedFallback, ...] = ()
+    digest: DigestPart | None = None
 
 
 class ValidRequest(Struct, frozen=True):
