@@ -161,7 +161,8 @@ def put_consent(
 
 def consents(api: Api, to: Recipient, *, app: str | None = None) -> Plan[list[Consent]]:
     """Return the consent in force for exactly this user or address, on each channel with one."""
-    answer = yield from api.call("GET", _path("consents", **to, app=app))
+    query = {"webpush": to["webpush"]["endpoint"]} if "webpush" in to else to
+    answer = yield from api.call("GET", _path("consents", **query, app=app))
     return read(list[Consent], answer["items"])
 
 

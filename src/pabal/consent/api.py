@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from starlette.routing import Route
 
-from pabal.channels.recipients import Party, RecipientParser
+from pabal.channels.recipients import Party, RecipientParser, named_recipient
 from pabal.channels.registry import CHANNELS
 from pabal.consent.feed import FeedEntry
 from pabal.consent.rules import (
@@ -24,6 +24,7 @@ from pabal.consent.tables import subject_of
 from pabal.consent.unsubscribe_page import UnsubscribePage
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import DEFAULT_APP, InvalidField, RecipientKind
+from pabal.domain.subscriptions import split_endpoint
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
@@ -204,7 +205,9 @@ class ConsentRoutes(RouteGroup):
         named = {kind: query[kind] for kind in Party.__struct_fields__ if kind in query}
         if "user" in named:
             parameter(named["user"], "user")
-        kind, to = self.recipients.party(Party(**named))
+        kind, to = named_recipient(Party(**named))
+        if not (kind == "webpush" and split_endpoint(to)):  # A URL should not hold its keys.
+            to = self.recipients.address(kind, to)
         return {subject_of(app, c, to, is_user=kind == "user"): c for c in _channels_of(kind)}
 
 

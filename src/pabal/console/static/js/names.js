@@ -19,6 +19,7 @@ export const RECIPIENT_KINDS = {
   email: t("Email address"),
   fcm: t("FCM token"),
   apns: t("APNs token"),
+  webpush: t("Web Push subscription"),
 };
 
 /** What the API calls a kind of recipient, or in Korean its name. */

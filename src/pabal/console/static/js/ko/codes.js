@@ -104,6 +104,7 @@ export const ERRORS = {
   "too_many_recipients": "수신자가 너무 많습니다.",
   "too_many_messages": "메시지가 너무 많습니다.",
   "unknown_app": "등록되지 않은 앱입니다.",
+  "host_not_allowed": "허용되지 않은 푸시 서비스의 구독입니다.",
   "no_provider": "보낼 수 있는 벤더가 설정되어 있지 않습니다.",
   "unknown_template": "등록되지 않은 템플릿입니다.",
   "unknown_category": "등록되지 않은 카테고리입니다.",

@@ -48,6 +48,7 @@ export const t = translator({
   "Email address": "이메일 주소",
   "FCM token": "FCM 토큰",
   "APNs token": "APNs 토큰",
+  "Web Push subscription": "웹 푸시 구독",
   "Go back": "돌아가기",
   "Clear": "초기화",
   "More filters": "상세 필터",
