@@ -47,6 +47,8 @@ REFUSED = {
     "GET /v1/users/{user}/devices": {"params": SHOP},
     "POST /v1/users/{user}/devices": {"json": {"fcm": "another", **SHOP}},
     "DELETE /v1/users/{user}/devices": {"json": {"fcm": TOKEN, **SHOP}},
+    "POST /v1/attachments": {"params": SHOP, "content": "A file"},
+    "POST /v1/bounces": {"json": {"type": "bounce", "email": "gone@example.com", **SHOP}},
     "GET /v1/consents": {"params": {"user": USER, **SHOP}},
     "GET /v1/consents/changes": {"params": {"user": USER, **SHOP}},
     "PUT /v1/consents": {"json": CONSENT | {"ads": False}},

@@ -8,6 +8,7 @@ import ssl
 import time
 from contextlib import AsyncExitStack
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 import trustme
@@ -17,7 +18,7 @@ from hypothesis import strategies as st
 from rich.pretty import pretty_repr
 
 from pabal.domain import ids
-from pabal.domain.messages import Content, InvalidField, Message
+from pabal.domain.messages import Attachment, Content, InvalidField, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.smtp import Smtp, SmtpSettings, session
 from pabal.providers.smtp.mail import MailComposer
@@ -52,7 +53,9 @@ def parse(raw):
 class MailServer:
     """`script` holds, for each stage, what to do the next times in place of accepting."""
 
-    def __init__(self):
+    def __init__(self, pipelines=False):
+        self.pipelines = pipelines
+        self.takes_data_for_nobody = False
         self.script = {"MAIL": [], "RCPT": [], "DATA": []}
         self.envelopes = []
         self.connections = []
@@ -80,14 +83,20 @@ class MailServer:
             await asyncio.Future()
         return step
 
+    async def handle_EHLO(self, server, session, envelope, hostname, responses):
+        session.host_name = hostname
+        return [responses[0], *["250-PIPELINING"] * self.pipelines, *responses[1:]]
+
     async def handle_MAIL(self, server, session, envelope, address, options):
         reply = await self.answer("MAIL", server)
         envelope.mail_from = address if reply.startswith("2") else None
         return reply
 
     async def handle_RCPT(self, server, session, envelope, address, options):
-        envelope.rcpt_tos.append(address)
-        return await self.answer("RCPT", server)
+        reply = await self.answer("RCPT", server)
+        if reply.startswith("2") or self.takes_data_for_nobody:
+            envelope.rcpt_tos.append(address)
+        return reply
 
     async def handle_DATA(self, server, session, envelope):
         self.envelopes.append(envelope)
@@ -99,9 +108,9 @@ def authority():
     return trustme.CA()
 
 
-@pytest.fixture
-def server():
-    return MailServer()
+@pytest.fixture(params=["in_turn", "pipelined"])
+def server(request):
+    return MailServer(request.param == "pipelined")
 
 
 @pytest.fixture
@@ -189,9 +198,10 @@ def test_any_text_stays_text(title, text, field):
     mail = parse(raw)
     subject = re.sub("[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", content.title).strip()
     assert mail.get("Subject", "") == subject
-    assert len(mail.keys()) == 8 + bool(subject)
-    assert mail.get_content_subtype() == {"body": "plain", "html": "html"}[field]
-    assert mail.get_content() == re.sub("\r\n|\r|\n", "\r\n", text)
+    assert len(mail.keys()) == 9 - mail.is_multipart() + bool(subject)
+    part = mail.get_body()
+    assert part.get_content_subtype() == {"body": "plain", "html": "html"}[field]
+    assert part.get_content() == re.sub("\r\n|\r|\n", "\r\n", text)
 
 
 def test_a_message_id_belongs_to_one_delivery():
@@ -473,3 +483,21 @@ def test_a_relay_without_credentials_may_be_plain():
 def test_settings_never_show_the_password():
     settings = SmtpSettings(**SETTINGS)
     assert "hunter2" not in f"{settings} {settings!r} {pretty_repr(settings)}"
+
+
+async def test_a_server_that_awaits_data_after_refusing_the_recipient_gets_none(connect, server):
+    provider = await connect()
+    server.takes_data_for_nobody, server.script["RCPT"] = True, ["550 5.1.1 No such user"]
+    assert (await provider.send(delivery(), LONG)).code == "rcpt_550_5.1.1"
+    assert (await provider.send(delivery(to="lee@example.org"), LONG)).verdict is Verdict.SENT
+    assert [envelope.rcpt_tos for envelope in server.envelopes] == [["lee@example.org"]]
+
+
+async def test_no_mail_leaves_without_its_attachment_and_a_file_is_read_once(connect, server):
+    provider, reads = await connect(), [ConnectionError(), FileNotFoundError(), b"%PDF"]
+    provider.read_attachment = AsyncMock(side_effect=reads)
+    content = Content(body="Hi", attachments=(Attachment("1", "a.pdf", "application/pdf"),))
+    verdicts = [(await provider.send(delivery(content), LONG)).verdict for _ in range(4)]
+    assert verdicts == [Verdict.RETRY, Verdict.PERMANENT, Verdict.SENT, Verdict.SENT]
+    files = [next(parse(each.content).iter_attachments()) for each in server.envelopes]
+    assert [file.get_content() for file in files] == [b"%PDF"] * 2

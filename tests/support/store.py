@@ -1,6 +1,7 @@
 from contextlib import asynccontextmanager
 
 from pabal.alerts.store import AlertStore
+from pabal.attachments.store import AttachmentStore
 from pabal.audit.store import AuditStore
 from pabal.callbacks.store import CallbackStore
 from pabal.campaigns.store import CampaignStore
@@ -29,6 +30,7 @@ from pabal.infra.sql.expiry import delete_expired
 from pabal.infra.sql.postgres import Postgres
 from pabal.infra.sql.sqlite import Sqlite
 from pabal.keys.store import KeyStore
+from pabal.suppressions.store import SuppressionStore
 from pabal.templates.store import TemplateStore
 from pabal.user_tokens.store import UserTokenStore
 from pabal.users.address_store import AddressStore
@@ -57,6 +59,8 @@ class Store:
         self.digests = DigestStore(database)
         self.inboxes = InboxStore(database)
         self.user_tokens = UserTokenStore(database)
+        self.attachments = AttachmentStore(database)
+        self.suppressions = SuppressionStore(database)
         self.routes = RoutingStore(database)
         self.receipts = ReceiptStore(database)
         self.resends = ResendCopies(database)

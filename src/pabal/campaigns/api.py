@@ -12,6 +12,8 @@ from msgspec.structs import asdict, replace
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
+from pabal.attachments.store import AttachmentStore
+from pabal.campaigns.attachments import keep_attachments
 from pabal.campaigns.control import CampaignConflict, CampaignControl
 from pabal.campaigns.dry_run_process import DryRunJob
 from pabal.campaigns.export import export
@@ -60,6 +62,7 @@ class CampaignRoutes(RouteGroup):
         self._control = CampaignControl(self.settings, self.database)
         self._budgets = wiring.shared(BudgetFollower)
         self._default_countries = TextDestinations(self.settings).default_countries
+        self._attachments = AttachmentStore(self.database)
         self._uploads = Uploads(self.database)
         wiring.stack.push_async_callback(self._uploads.close)
 
@@ -100,6 +103,7 @@ class CampaignRoutes(RouteGroup):
             request = replace(request, template_version=latest.version if latest else None)
         message = request.message_to([])
         self._validator.message(message, await self._templates.wordings([message]))
+        request = await keep_attachments(self._attachments, self.settings, request)
 
         key = call.request.headers.get("idempotency-key")
         seed = secrets.token_hex() if key is None else parameter(key, "Idempotency-Key")
@@ -121,6 +125,7 @@ class CampaignRoutes(RouteGroup):
         """
         campaign = await self._find(call)
         request = CampaignPlan(campaign).request
+        await keep_attachments(self._attachments, self.settings, request)
         job = DryRunJob(
             self.settings,
             request,
@@ -142,6 +147,7 @@ class CampaignRoutes(RouteGroup):
         request = CampaignPlan(campaign).request
         await self._permit(call, request)
         if not (campaign.started_ms or request.reach.test):
+            await keep_attachments(self._attachments, self.settings, request)
             await self._budgets.require(campaign.caller, request.channel, request.send_at)
         with _errors_as_problems():
             top_rate = limits.rate if limits else None

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from pabal.attachments.rules import AttachmentRequests
 from pabal.categories.fields import CategoryName
 from pabal.delivery.intake.requests import MessageRequest, Recipient
 from pabal.domain.messages import DEFAULT_APP, Channel, Content, Lane, RecipientKind
@@ -55,6 +56,8 @@ class CampaignRequest(RequestBody, frozen=True):
         Meta(description="The heading of the recipients' column, if it is not a usual one."),
     ] = {}
     category: CategoryName | None = None
+    reply_to: str | None = None
+    attachments: AttachmentRequests | None = None
 
     def message_to(self, recipients: list[Recipient]) -> MessageRequest:
         """Return the ordinary message request that sends this content to these recipients."""
@@ -73,6 +76,8 @@ class CampaignRequest(RequestBody, frozen=True):
             send_at=self.send_at,
             fallback=self.fallback,
             category=self.category,
+            reply_to=self.reply_to,
+            attachments=self.attachments,
         )
 
 

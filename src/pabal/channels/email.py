@@ -20,7 +20,7 @@ class EmailChannel(ChannelSpec):
     name = "email"
     label = "email"
     address_kinds = (AddressKind("email", lambda text, _region: email_address(text)),)
-    own_texts = ("html",)
+    own_texts = ("html", "reply_to", "attachments")
     allows_ads = True
     quiet_hours_margin = None  # The law exempts email.
     has_unsubscribe_link = True

@@ -18,6 +18,7 @@ from pabal.delivery.routing import cli as routes
 from pabal.holds import cli as holds
 from pabal.ingest import cli as ingest
 from pabal.keys import cli as keys
+from pabal.suppressions import cli as suppressions
 from pabal.usage import cli as usage
 
 app = typer.Typer(
@@ -46,6 +47,7 @@ app.add_typer(campaigns.app, name="campaign")
 app.add_typer(users.app, name="users")
 app.add_typer(categories.app, name="categories")
 app.add_typer(consents.app, name="consents")
+app.add_typer(suppressions.app, name="suppressions")
 app.add_typer(callers.app, name="callers")
 app.add_typer(holds.app, name="holds")
 app.add_typer(dead_letters.app, name="dead-letters")

@@ -2,6 +2,7 @@
 
 from pabal.client.callbacks import verify_callback
 from pabal.client.clients import AsyncClient, Client
+from pabal.client.email import SuppressedAddress, SuppressionPage
 from pabal.client.errors import (
     ApiError,
     BadCallback,
@@ -93,6 +94,8 @@ __all__ = [
     "RejectedUser",
     "RequestError",
     "SkippedFallback",
+    "SuppressedAddress",
+    "SuppressionPage",
     "Template",
     "Unauthorized",
     "Unavailable",

@@ -8,6 +8,7 @@ import math
 import random
 import secrets
 import time
+from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Generator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -166,6 +167,8 @@ def checked_key(key: str | None) -> str | None:
 def _as_json(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat()
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")

@@ -11,7 +11,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 from urllib.parse import urlsplit
 
-from pabal.client import bulk, operations, users
+from pabal.client import bulk, email, operations, users
 from pabal.client.calls import END, Api, ApiRequest, ApiResponse, NoResponse, Pause, Plan, Pull
 from pabal.client.requests import Filters
 from pabal.client.results import Message
@@ -118,6 +118,11 @@ class Client(_Base["httpx.Client"]):
     unread_count = blocking(operations.unread_count)
     mark_inbox = blocking(operations.mark_inbox)
     create_user_token = blocking(operations.create_user_token)
+    upload_attachment = blocking(email.upload_attachment)
+    report_bounce = blocking(email.report_bounce)
+    suppressions = blocking(email.suppressions)
+    add_suppression = blocking(email.add_suppression)
+    delete_suppression = blocking(email.delete_suppression)
     put_template = blocking(operations.put_template)
     get_template = blocking(operations.get_template)
     templates = blocking(operations.templates)
@@ -211,6 +216,11 @@ class AsyncClient(_Base["AsyncConnectionPool"]):
     unread_count = awaitable(operations.unread_count)
     mark_inbox = awaitable(operations.mark_inbox)
     create_user_token = awaitable(operations.create_user_token)
+    upload_attachment = awaitable(email.upload_attachment)
+    report_bounce = awaitable(email.report_bounce)
+    suppressions = awaitable(email.suppressions)
+    add_suppression = awaitable(email.add_suppression)
+    delete_suppression = awaitable(email.delete_suppression)
     put_template = awaitable(operations.put_template)
     get_template = awaitable(operations.get_template)
     templates = awaitable(operations.templates)

@@ -29,6 +29,16 @@ class Recipient(TypedDict, total=False):
 Recipients: TypeAlias = Iterable[Recipient] | AsyncIterable[Recipient]
 
 
+class AttachedFile(TypedDict, total=False):
+    """An email's attachment: a `filename`, and its `content` or the `id` of an upload."""
+
+    filename: str
+    content: bytes
+    id: str
+    content_type: str
+    content_id: str
+
+
 class Options(TypedDict, total=False):
     """What a message says, and how it is to be sent."""
 
@@ -52,6 +62,8 @@ class Options(TypedDict, total=False):
     apns: Mapping[str, Any] | None
     keep_content: bool
     category: str | None
+    reply_to: str | None
+    attachments: Sequence[AttachedFile] | None
 
 
 class MessageRequest(Options):
@@ -149,4 +161,6 @@ class Wording(Texts, total=False):
     locales: Mapping[str, Texts]
     default_locale: str | None
     layout: str | None
+    reply_to: str | None
+    attachments: Sequence[AttachedFile]
     app: str

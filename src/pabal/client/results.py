@@ -198,6 +198,8 @@ class Template:
     default_locale: str | None = None
     layout: str | None = None
     archived_at: datetime | None = None
+    reply_to: str | None = None
+    attachments: list[dict[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ class FinalOutcome(Enum):
     NO_ADDRESS = 7, Status.SUPPRESSED, "no_address"
     DEVICE_REMOVED = 7, Status.SUPPRESSED, "device_removed"
     RECIPIENT_NOT_ALLOWED = 7, Status.SUPPRESSED, "recipient_not_allowed"
+    ADDRESS_SUPPRESSED = 7, Status.SUPPRESSED, "address_suppressed"
     NO_CONSENT = 7, Status.SUPPRESSED, "no_consent"
     CONSENT_REFUSED = 7, Status.SUPPRESSED, "consent_refused"
     QUIET_HOURS = 7, Status.SUPPRESSED, "quiet_hours"

@@ -69,6 +69,16 @@ class AlimTalk(Struct, frozen=True, omit_defaults=True, gc=False):
     buttons: tuple[AlimTalkButton, ...] = ()
 
 
+class Attachment(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A file that goes with an email. Its bytes are in the database, under `id`."""
+
+    id: str
+    filename: str
+    content_type: str
+    content_id: str | None = None
+    """Of an inline image."""
+
+
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a message says, with every template variable already filled in."""
 
@@ -89,6 +99,8 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     """The HTTPS URL of a picture to show."""
     link: str | None = None
     """The URL that a tap opens: a web address, or an app's own scheme."""
+    reply_to: str | None = None
+    attachments: tuple[Attachment, ...] = ()
 
 
 class FallbackChannel(Struct, frozen=True, gc=False):

@@ -16,6 +16,7 @@ from pabal.erasure.messages import MessageEraser
 from pabal.history.erasure import Recipient, scopes_of
 from pabal.inbox.store import InboxStore
 from pabal.infra.sql.database import Database
+from pabal.suppressions.store import SuppressionStore
 from pabal.users.registry import DeviceRegistry, UserRegistry
 from pabal.users.store import UserProfile
 
@@ -33,6 +34,7 @@ class UserEraser:
         self._recipient_counts = RecipientCountStore(database)
         self._inboxes = InboxStore(database)
         self._dead_letters = DeadLetterStore(database)
+        self._suppressions = SuppressionStore(database)
 
     async def erase(self, app: str, user: str, *, in_every_app: bool) -> None:
         """Erase what is stored about a user and their addresses, then their devices and profile.
@@ -46,6 +48,7 @@ class UserEraser:
             recipients.append(("phone", profile.phone))
         if profile.email:
             recipients.append(("email", profile.email))
+            await self._suppressions.erase(None if in_every_app else app, profile.email)
         await self._erase_recipients(app, user, recipients, in_every_app)
         await self._inboxes.erase(app, user)
         while tokens := await self._devices.tokens(app, user):

@@ -5,13 +5,13 @@ account with a vendor. An adapter is the class, a `Vendor`, that speaks the vend
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
-from pabal.domain.messages import DEFAULT_APP, Channel, Content, Delivery, DeviceKind
+from pabal.domain.messages import DEFAULT_APP, Attachment, Channel, Content, Delivery, DeviceKind
 from pabal.domain.outcomes import Outcome
 from pabal.domain.receipts import Awaited, Receipt
 from pabal.domain.weights import Weight
@@ -148,6 +148,10 @@ class Vendor(ABC, Generic[Settings]):
     """Before any call, the platform sets one that all lanes and processes share."""
     has_opt_out_list: bool = False
     """Whether the platform should call `poll_opt_outs`."""
+    carries_attachments: ClassVar[bool] = False
+    """Whether it sends an email's `attachments`. If not, it is given no email that has any."""
+    read_attachment: Callable[[Attachment], Awaitable[bytes]]
+    """Set by the platform for `send`. Raises `FileNotFoundError`, or `OSError` in an outage."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

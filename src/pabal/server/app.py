@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pabal.alerts.api import AlertRoutes
+from pabal.attachments.api import AttachmentRoutes
 from pabal.audit.api import AuditRoutes
 from pabal.bulk_users.api import BulkUserRoutes
 from pabal.callbacks.api import CallbackRoutes
@@ -41,6 +42,8 @@ from pabal.holds.api import HoldRoutes
 from pabal.inbox.api import InboxRoutes
 from pabal.keys.api import KeyRoutes
 from pabal.keys.auth import Keyring
+from pabal.suppressions.api import SuppressionRoutes
+from pabal.suppressions.bounce_api import BounceRoutes
 from pabal.templates.api import TemplateRoutes
 from pabal.templates.cache import TemplateCache
 from pabal.usage.api import UsageRoutes
@@ -72,6 +75,9 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
         CategoryRoutes(wiring),
         TemplateRoutes(wiring, templates),
         CampaignRoutes(wiring, keyring, validator, templates),
+        AttachmentRoutes(wiring, keyring),
+        BounceRoutes(wiring),
+        SuppressionRoutes(wiring),
         WeightRoutes(wiring),
         HoldRoutes(
             wiring,

@@ -27,6 +27,7 @@ from pabal.holds.follower import holds_rule
 from pabal.inbox.provider import InboxProvider
 from pabal.ingest.stage import add_ingest
 from pabal.keys.only_to import only_to_rule
+from pabal.suppressions.check import suppression_rule
 from pabal.usage.budgets import budget_rule
 from pabal.users.device_expiry import add_device_expiry
 
@@ -35,6 +36,7 @@ SEND_POLICY: tuple[RuleFactory, ...] = (
     expiry_rule,
     address_rule,
     only_to_rule,
+    suppression_rule,
     budget_rule,
     preference_rule,
     # These come last, since each counts the message if no other check objects.

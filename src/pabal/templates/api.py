@@ -5,6 +5,7 @@ import time
 
 from msgspec.structs import replace
 
+from pabal.attachments.store import FOREVER, AttachmentStore, files_of
 from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import DEFAULT_APP, InvalidField
 from pabal.framework.http.endpoints import Call, Endpoint
@@ -166,6 +167,8 @@ class TemplateRoutes(RouteGroup):
             raise not_a_layout("layout")
         if not is_layout(wording) and await self._is_used_as_layout(name, app):
             raise not_a_layout("html")
+        files = files_of(call.body.attachments, wording.attachments)
+        await AttachmentStore(self.database).keep(app, files, FOREVER)
         stored = replace(wording, layout_content=None)
         template = await self._template_store.put(name, stored, call.key.name, time.time(), app)
         self._templates.forget(name)
@@ -182,7 +185,7 @@ class TemplateRoutes(RouteGroup):
 
     async def _checked(self, given: WordingRequest, app: str) -> TemplateContent:
         """Return a request's template with its layout, or raise `InvalidField`."""
-        wording = given.content()
+        wording = given.content(app)
         await asyncio.to_thread(check_template, wording, self.settings.channels.get("alimtalk", {}))
         return await self._with_layout(wording, app)
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from pabal.domain.messages import AlimTalkButton, InvalidField
 from pabal.infra.field_errors import nested_under
+from pabal.providers.smtp.mail import reply_to_header
 from pabal.templates.locales import comparable_tag
 from pabal.templates.rules import BUTTON_LINKS, LAYOUT_SLOT, TemplateContent, TemplateTexts
 from pabal.templates.urls import valid_url
@@ -30,6 +31,8 @@ def check_template(template: TemplateContent, alimtalk_providers: Collection[str
             _check_texts(texts, template.is_liquid, alimtalk_providers)
         except InvalidField as error:
             raise nested_under(error, f"locales.{tag}") from None
+    if template.reply_to is not None:
+        reply_to_header(template.reply_to)
     if template.layout and not (template.is_liquid and template.html):
         raise InvalidField("layout", 'goes only with html and "syntax": "liquid"')
     if template.is_liquid:

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from pabal.domain.messages import AlimTalkButton
+from pabal.domain.messages import AlimTalkButton, Attachment
 from pabal.templates.locales import comparable_tag, fallback_tags
 from pabal.templates.placeholders import variables_in
 
@@ -78,6 +78,8 @@ class TemplateContent(TemplateTexts, frozen=True, dict=True):
     """The name of the template whose `html` goes around this one's."""
     layout_content: "TemplateContent | None" = None
     """That template, once it has been looked up. It is never stored."""
+    reply_to: str | None = None
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def is_liquid(self) -> bool:

@@ -4,9 +4,17 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, convert
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from pabal.domain.messages import AlimTalkButton, AlimTalkButtonType, Channel, Content
+from pabal.attachments.rules import AttachmentRequests, attachments_of
+from pabal.domain.messages import (
+    DEFAULT_APP,
+    AlimTalkButton,
+    AlimTalkButtonType,
+    Attachment,
+    Channel,
+    Content,
+)
 from pabal.infra.field_errors import matching
 from pabal.infra.request_fields import Label, Locale, RequestBody
 from pabal.templates.fields import TemplateName, Variables
@@ -68,9 +76,13 @@ class WordingRequest(TextsRequest, frozen=True):
     default_locale: Annotated[Locale, Meta(description="Of the top-level texts.")] | None = None
     layout: Annotated[TemplateName, Meta(description="Goes around `html`.")] | None = None
     app: Label | None = None
+    reply_to: str | None = None
+    attachments: AttachmentRequests = []
 
-    def content(self) -> TemplateContent:
-        return convert(self, TemplateContent, from_attributes=True)
+    def content(self, app: str = DEFAULT_APP) -> TemplateContent:
+        """Return what to store for this app. Raises `InvalidField`."""
+        texts = convert(replace(self, attachments=[]), TemplateContent, from_attributes=True)
+        return replace(texts, attachments=attachments_of(app, self.attachments))
 
 
 class NamedWordingRequest(WordingRequest, frozen=True, kw_only=True):
@@ -95,6 +107,8 @@ class TemplateView(Struct):
     locales: dict[str, TemplateTexts]
     default_locale: str | None
     layout: str | None
+    reply_to: str | None
+    attachments: tuple[Attachment, ...]
     variables: list[str]
     created_by: str
     created_at: datetime

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from pabal.attachments.store import AttachmentStore
 from pabal.categories.catalog import CategoryCatalog
 from pabal.channels.destinations import TextDestinations
 from pabal.delivery.intake.accepting import Intake
+from pabal.delivery.intake.email_fields import keep_files
 from pabal.delivery.intake.key_limits import check_destinations, check_reach
 from pabal.delivery.intake.validation import ValidRequest
 from pabal.framework.http.problems import Problem
@@ -23,6 +25,8 @@ class Admission:
         self._categories = wiring.shared(CategoryCatalog)
         self._destinations = TextDestinations(wiring.settings)
         self._budgets = wiring.shared(BudgetFollower)
+        self._attachments = AttachmentStore(wiring.backends.database)
+        self._lanes = wiring.settings.lanes
 
     async def check(
         self, key: ApiKey, requests: Sequence[ValidRequest], idempotency_key: str | None
@@ -39,6 +43,8 @@ class Admission:
             if request.category:
                 await self._categories.require(request.app, request.category)
             check_destinations(self._destinations, valid, key.reach.countries)
+            if request.attachments:
+                await self._keep_files(valid, uploaded=True)
         try:
             for valid in () if key.is_test else requests:
                 await self._budgets.require(key.name, valid.request.channel, valid.request.send_at)
@@ -49,5 +55,13 @@ class Admission:
         return requests
 
     async def charge(self, key: ApiKey, requests: Sequence[ValidRequest]) -> None:
-        """Charge the messages to the caller's rate, or raise `RateLimited`."""
+        """Charge the messages to the caller's rate, or raise `RateLimited`. Store their files."""
         await self._keyring.charge(key, sum(len(valid.targets) for valid in requests))
+        for valid in requests:
+            if valid.request.attachments and not key.is_test:
+                await self._keep_files(valid, uploaded=False)
+
+    async def _keep_files(self, valid: ValidRequest, *, uploaded: bool) -> None:
+        request, checked = valid.request, valid.targets[0].content.attachments
+        ttl = request.ttl or self._lanes[valid.lane].ttl
+        await keep_files(self._attachments, request, checked, ttl, uploaded=uploaded)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from pabal.attachments.rules import AttachmentRequests
 from pabal.categories.fields import CategoryName
 from pabal.channels.recipients import Party, ProviderName
 from pabal.channels.registry import FALLBACKS
@@ -52,6 +53,8 @@ class MessageRequest(RequestBody, frozen=True):
     apns: dict[str, Any] | None = None
     keep_content: bool = False
     category: CategoryName | None = None
+    reply_to: str | None = None
+    attachments: AttachmentRequests | None = None
     image: Annotated[str, Meta(description="The HTTPS URL of a picture.")] | None = None
     link: Annotated[str, Meta(description="The URL that a tap opens.")] | None = None
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pabal.channels.ads import NOT_SET_UP
 from pabal.channels.recipients import (
@@ -14,6 +15,7 @@ from pabal.channels.recipients import (
 from pabal.channels.registry import ADDRESS_KINDS, CHANNELS, DEVICE_KINDS, FALLBACKS, channels_for
 from pabal.consent.ad_settings import ad_wording
 from pabal.delivery.intake.contents import content_of, texts_of, urls_of
+from pabal.delivery.intake.email_fields import email_fields_of
 from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest, Recipient
 from pabal.domain.events import SkippedFallback
 from pabal.domain.messages import (
@@ -161,6 +163,7 @@ class Validator:
             raise InvalidField("ttl", f"is over {self._max_ttl:,} s, the retention of the log")
         _check_schedule(request)
         texts = texts_of(request, templates)
+        email_fields = email_fields_of(request, texts)
         to_devices = CHANNELS[request.channel].to_devices
         shared = request.variables
         if request.template and shared is None:
@@ -185,7 +188,7 @@ class Validator:
                         yield earlier_size + size
                     values = shared if own is None else (shared or {}) | own
                     draft = draft_of(texts, values, reader, budget, urls)
-                    rendered = cache.deduplicated(self._render(request, draft, kind))
+                    rendered = cache.deduplicated(self._render(request, draft, kind, email_fields))
                     if own is None:
                         cache.common[kind, reader] = rendered
                 if not to_devices:
@@ -242,9 +245,15 @@ class Validator:
         return reader.with_reader(to.locale, to.time_zone)
 
     def _render(
-        self, request: MessageRequest, draft: TemplateDraft, kind: RecipientKind
+        self,
+        request: MessageRequest,
+        draft: TemplateDraft,
+        kind: RecipientKind,
+        email_fields: Mapping[str, Any],
     ) -> _Rendered:
         content, size = content_of(request, draft, request.channel, self._ads)
+        if email_fields:
+            content = replace(content, **email_fields)
         if CHANNELS[request.channel].to_devices:
             for device, provider in self._push_providers[request.app].items():
                 if kind in (device, "user"):
@@ -286,6 +295,8 @@ class Validator:
         refusals = []
         for vendor in self._vendors[channel]:
             try:
+                if content.attachments and not vendor.carries_attachments:
+                    raise InvalidField("attachments", "it sends no attachments")
                 sent = add_opt_out(content, self._ads, vendor.name) if is_ad else content
                 return vendor.check(channel, address, sent)
             except InvalidField as refusal:

@@ -5,7 +5,7 @@ import math
 import random
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -37,6 +37,10 @@ _LONGEST_PAUSE_WAITED_FOR = 10.0
 _WORKING_IF_ACCEPTED_WITHIN = 30.0
 
 
+OnDeadAddress = Callable[[str, Delivery, Outcome], Awaitable[None]]
+"""Told the provider, delivery and outcome when a provider is believed that an address is dead."""
+
+
 class _Requirements(NamedTuple):
     vendors: tuple[str, ...]
     carrier: Carrier | None
@@ -52,6 +56,7 @@ class ChannelRoute(Route[_Requirements]):
         routing: RoutingTable,
         wording: AdWording,
         share_of: ShareOf = equal_shares,
+        on_dead_address: OnDeadAddress | None = None,
     ) -> None:
         super().__init__(lane, len(all_slots), share_of)
         self._channel = channel
@@ -61,6 +66,7 @@ class ChannelRoute(Route[_Requirements]):
         self._breakers = {name: Breaker() for name in self._slots_by_provider}
         self._routing = routing
         self._wording = wording
+        self._on_dead_address = on_dead_address
         self._probe_at: defaultdict[tuple[str, Carrier | None], float] = defaultdict(float)
         """When a provider whose receipt breaker is open may next be probed."""
         self._draws: defaultdict[_Requirements, float] = defaultdict(random.random)
@@ -111,6 +117,14 @@ class ChannelRoute(Route[_Requirements]):
         return outcome
 
     async def confirm(
+        self, provider: str, delivery: Delivery, outcome: Outcome, began: float
+    ) -> Outcome:
+        outcome = await self._confirmed(provider, delivery, outcome, began)
+        if outcome.verdict is Verdict.DEAD and self._on_dead_address:
+            await self._on_dead_address(provider, delivery, outcome)
+        return outcome
+
+    async def _confirmed(
         self, provider: str, delivery: Delivery, outcome: Outcome, began: float
     ) -> Outcome:
         if delivery.ruled_out or not _may_be_vendors_fault(outcome):
@@ -169,6 +183,8 @@ class ChannelRoute(Route[_Requirements]):
         eligible = []
         for name, provider_slots in self._slots_by_provider.items():
             content = delivery.message.content
+            if content.attachments and not provider_slots.adapter.carries_attachments:
+                continue
             try:
                 if self._lane == "ad":
                     content = CHANNELS[self._channel].add_provider_opt_out(

@@ -1,8 +1,10 @@
 """Builds each lane's routes and send stage, and puts the stage on a consumer."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from pabal.attachments.store import AttachmentStore
 from pabal.consent.ad_settings import ad_wording
 from pabal.consumer import Parts
 from pabal.delivery.routing.call_budget import CallBudgets, call_budgets
@@ -28,6 +30,8 @@ from pabal.infra.rate_limits import RateLimit
 from pabal.keys.shares import CallerShares
 from pabal.providers.simulated import SimulatedProvider
 from pabal.providers.vendor import Vendor
+from pabal.suppressions.check import suppress_dead_address
+from pabal.suppressions.store import SuppressionStore
 
 BuiltInProviders = Mapping[Channel, Callable[[Lane, Wiring], Vendor[Any]]]
 """For each channel that Pabal delivers itself, what makes a lane's provider."""
@@ -102,6 +106,9 @@ async def _routes(
     providers = await wiring.stack.enter_async_context(open_push_providers(settings))
     vendors = await wiring.stack.enter_async_context(open_vendors(settings))
     budgets.attach_to(vendors)
+    for vendor in vendors.values():
+        vendor.read_attachment = AttachmentStore(wiring.backends.database).read
+    on_dead_address = partial(suppress_dead_address, SuppressionStore(wiring.backends.database))
     share_of = wiring.shared(CallerShares).share_of
     routes: dict[str, Route[Any]] = {
         name: PushRoute(
@@ -121,7 +128,7 @@ async def _routes(
             for name in names
         ]
         routes[channel] = ChannelRoute(
-            lane, channel, all_slots, routing, ad_wording(settings), share_of
+            lane, channel, all_slots, routing, ad_wording(settings), share_of, on_dead_address
         )
     # It shares nothing with the real routes, so it uses no vendor's rate and moves no breaker.
     routes[TEST_ROUTE] = DirectRoute(lane, SimulatedProvider(TEST_ROUTE), cap)

@@ -1,32 +1,30 @@
 """Builds the bytes of an email from a delivery. No I/O.
 
-The standard library's generator costs a millisecond a message. We need one fixed shape, in which
-all of a caller's text is base64: it cannot then hold a header, a boundary, a long line or a lone
-dot, and it passes through servers that know only ASCII.
+The standard library's generator costs a millisecond a message, and we need only a few shapes.
 """
 
 import re
-from base64 import b64encode, encodebytes
+from base64 import b64encode
+from collections.abc import Sequence
 from email.utils import formataddr, formatdate
+from functools import lru_cache
 from typing import NamedTuple
 
-from pabal.domain.messages import Content, Delivery, InvalidField
+from pabal.domain.messages import Attachment, Content, Delivery, InvalidField
 from pabal.infra.addresses import email_address
+from pabal.providers.smtp.mime import mime_body
 
 LONGEST_SUBJECT = 998
 LONGEST_NAME = 100
+MESSAGE_ID_HEADER = "X-Pabal-Message-Id"
+"""Names the message in a bounce, even where the vendor replaces the Message-ID."""
+_LONGEST_MAILBOX = 400
 
 _NAME_AND_ADDRESS = re.compile(r'\s*(?:"(.*)"|([^<>]*?))\s*<([^<>]*)>\s*')
 _BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]+")
 _is_plain_subject = re.compile(r"(?!.*=\?)[ -~]{1,69}").fullmatch
 # Whole characters, few enough that "Subject: " and one encoded word fit in 76 columns.
 _SUBJECT_PIECES = re.compile(rb".{1,39}(?![\x80-\xbf])")
-
-_PART = b"Content-Type: text/%s; charset=utf-8\r\nContent-Transfer-Encoding: base64\r\n\r\n%s"
-_ALTERNATIVES = (
-    b'Content-Type: multipart/alternative; boundary="=_part"\r\n\r\n'
-    b"--=_part\r\n%s\r\n--=_part\r\n%s\r\n--=_part--\r\n"
-)
 
 
 class Mailbox(NamedTuple):
@@ -38,6 +36,8 @@ class Mailbox(NamedTuple):
 
 def read_mailbox(setting: str, text: str) -> Mailbox:
     """Parse `name@example.com` or `Name <name@example.com>`, or raise `ValueError`."""
+    if len(text) > _LONGEST_MAILBOX:
+        raise ValueError(f"{setting}: is over {_LONGEST_MAILBOX} characters")
     named = _NAME_AND_ADDRESS.fullmatch(text)
     name = (named[1] or named[2] or "") if named else ""
     if not name.isprintable() or len(name) > LONGEST_NAME:
@@ -60,6 +60,8 @@ def check(address: str, content: Content) -> None:
         raise InvalidField("body", "an email needs a body, or html")
     if len(content.title or "") > LONGEST_SUBJECT:
         raise InvalidField("title", f"a subject has at most {LONGEST_SUBJECT} characters")
+    if content.reply_to is not None:
+        reply_to_header(content.reply_to)
     for field, text in (("title", content.title), ("body", content.body), ("html", content.html)):
         try:
             (text or "").encode()
@@ -68,39 +70,60 @@ def check(address: str, content: Content) -> None:
             raise InvalidField(field, f"U+{half:04X} is half of a character") from None
 
 
+@lru_cache(maxsize=16)
+def reply_to_header(text: str) -> str:
+    """Return a message's `reply_to` as a header's value. Raises `InvalidField`."""
+    try:
+        return read_mailbox("reply_to", text).header
+    except ValueError as error:
+        raise InvalidField("reply_to", str(error).removeprefix("reply_to: ")) from None
+
+
 class MailComposer:
-    """Builds emails with one provider's From and Reply-To headers."""
+    """Builds emails with one provider's From header, and by default its Reply-To."""
 
     def __init__(self, sender: str, reply_to: str | None) -> None:
         self.address, header = read_mailbox("sender", sender)
         self.domain = self.address.partition("@")[2]
         self._headers = f"From: {header}\r\nMIME-Version: 1.0\r\nAuto-Submitted: auto-generated\r\n"
-        if reply_to is not None:
-            self._headers += f"Reply-To: {read_mailbox('reply_to', reply_to).header}\r\n"
+        self._reply_to = None if reply_to is None else read_mailbox("reply_to", reply_to).header
 
     def message_id(self, delivery: Delivery) -> str:
         """Return the Message-ID. Every attempt has the same, so a mailbox can drop a repeat."""
         return f"{delivery.message.id}.{delivery.id:x}@{self.domain}"
 
-    def write(self, delivery: Delivery, now: float) -> bytes:
+    def write(
+        self, delivery: Delivery, now: float, files: Sequence[tuple[Attachment, bytes]] = ()
+    ) -> bytes:
         """Return the email as bytes, ready for DATA: lines end in CRLF, and none starts with a dot.
 
-        Raises `InvalidField` if the address or content is invalid.
+        `files` has each attachment with its `base64_lines`. Raises `InvalidField` if the address
+        or content is invalid.
         """
         content = delivery.message.content
         check(delivery.address, content)
         headers = (
-            f"{self._headers}To: {delivery.address}\r\nDate: {formatdate(now, usegmt=True)}\r\n"
+            f"{self._headers}To: {delivery.address}\r\nDate: {_date(int(now))}\r\n"
             f"Message-ID: <{self.message_id(delivery)}>\r\n"
+            f"{MESSAGE_ID_HEADER}: {delivery.message.id}\r\n"
         )
+        if reply_to := reply_to_header(content.reply_to) if content.reply_to else self._reply_to:
+            headers += f"Reply-To: {reply_to}\r\n"
         if content.unsubscribe_url:
             headers += (
                 f"List-Unsubscribe: <{content.unsubscribe_url}>\r\n"
                 "List-Unsubscribe-Post: List-Unsubscribe=One-Click\r\n"
             )
-        return headers.encode() + _subject(content.title or "") + _body(content)
+        body = mime_body(content.body, content.html, files)
+        return b"".join((headers.encode(), _subject(content.title or ""), *body))
 
 
+@lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return formatdate(second, usegmt=True)
+
+
+@lru_cache(maxsize=16)
 def _subject(title: str) -> bytes:
     line = _BREAKS.sub(" ", title).strip()
     if not line:
@@ -109,14 +132,3 @@ def _subject(title: str) -> bytes:
         return b"Subject: %s\r\n" % line.encode()
     words = [b"=?utf-8?b?%s?=" % b64encode(p) for p in _SUBJECT_PIECES.findall(line.encode())]
     return b"Subject: %s\r\n" % b"\r\n ".join(words)
-
-
-def _body(content: Content) -> bytes:
-    texts = ((b"plain", content.body), (b"html", content.html))
-    parts = tuple(_PART % (subtype, _encoded(text)) for subtype, text in texts if text)
-    return parts[0] if len(parts) == 1 else _ALTERNATIVES % parts
-
-
-def _encoded(text: str) -> bytes:
-    lines = text.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\n", b"\r\n")
-    return encodebytes(lines).replace(b"\n", b"\r\n")

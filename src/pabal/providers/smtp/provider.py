@@ -5,11 +5,12 @@ from contextlib import suppress
 from math import inf
 from time import monotonic, time
 
-from pabal.domain.messages import Channel, Content, Delivery, InvalidField
+from pabal.domain.messages import Attachment, Channel, Content, Delivery, InvalidField
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers import credentials
 from pabal.providers.http import exchange
 from pabal.providers.smtp import mail
+from pabal.providers.smtp.attachment_cache import AttachmentCache
 from pabal.providers.smtp.session import SESSION_ERRORS, SmtpSession
 from pabal.providers.smtp.settings import SmtpSettings
 from pabal.providers.vendor import Vendor
@@ -20,18 +21,25 @@ QUEUE_SHARE = 0.5
 A send that began later could time out after its mail had already left.
 """
 QUIT_TIMEOUT = 1.0
+# Neither says anything about the server, so neither may count against it.
+_ATTACHMENT_MISSING = Outcome(Verdict.PERMANENT, "attachment_missing", recipient_only=True)
+_ATTACHMENT_UNAVAILABLE = Outcome(Verdict.RETRY, "attachment_unavailable", recipient_only=True)
 
 
 class Smtp(Vendor[SmtpSettings]):
     """The SMTP provider. It keeps a pool of connections, each sending one email at a time."""
 
     settings_type = SmtpSettings
+    runs_inline = True
+    carries_attachments = True
 
     def __init__(self, name: str, settings: SmtpSettings, receipt_url: str | None) -> None:
         super().__init__(name, settings, receipt_url)
         credentials.check_ca_file(settings.ca_file)
         self._tls = settings.tls_context()
         self._composer = mail.MailComposer(settings.sender, settings.reply_to)
+        # The platform sets `read_attachment` later, so it is looked up at each call.
+        self._attachments = AttachmentCache(lambda file: self.read_attachment(file))
         self.capacity = 2 * settings.connections
         self._connection_slots = asyncio.Semaphore(settings.connections)
         self._idle: list[SmtpSession] = []
@@ -68,7 +76,12 @@ class Smtp(Vendor[SmtpSettings]):
         if time() >= delivery.message.expires_at:
             return exchange.EXPIRED
         try:
-            text = self._composer.write(delivery, time())
+            files = await self._files(delivery.message.content, deadline)
+            text = self._composer.write(delivery, time(), files)
+        except FileNotFoundError:
+            return _ATTACHMENT_MISSING
+        except OSError:
+            return _ATTACHMENT_UNAVAILABLE
         except InvalidField as error:
             return Outcome(Verdict.PERMANENT, f"invalid_{error.field}")
         session = self._pop_idle()
@@ -84,6 +97,13 @@ class Smtp(Vendor[SmtpSettings]):
         if outcome.verdict is Verdict.ACCOUNT and not session.opened:
             self._last_account_refusal = (monotonic(), outcome)
         return outcome
+
+    async def _files(self, content: Content, deadline: float) -> list[tuple[Attachment, bytes]]:
+        """Load the attachments. Only a send that has a connection does, which bounds memory."""
+        if not content.attachments:
+            return []
+        async with asyncio.timeout((deadline - monotonic()) * QUEUE_SHARE):
+            return [(each, await self._attachments.lines_of(each)) for each in content.attachments]
 
     async def _send_on(
         self, session: SmtpSession, delivery: Delivery, text: bytes, deadline: float

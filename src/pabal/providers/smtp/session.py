@@ -12,8 +12,8 @@ from aiosmtplib import SMTPException, SMTPResponseException, SMTPServerDisconnec
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.providers.http import exchange
 from pabal.providers.http.descriptors import is_out_of_descriptors
-from pabal.providers.smtp import replies
-from pabal.providers.smtp.replies import SmtpStage
+from pabal.providers.smtp.pipeline import SmtpPipeline, SmtpReply
+from pabal.providers.smtp.replies import SmtpStage, classify
 from pabal.providers.smtp.settings import SmtpSettings
 
 IDLE_LIMIT = 60.0
@@ -50,39 +50,39 @@ class SmtpSession:
             timeout=None,
         )
         self._transport: Transport | None = None
+        self._pipeline: SmtpPipeline | None = None
+        self._can_pipeline = False
         self._in_transaction = False
         self._used_at = monotonic()
 
     def is_usable(self) -> bool:
-        return self._client.is_connected and monotonic() - self._used_at < IDLE_LIMIT
+        is_open = self._pipeline is not None and self._pipeline.is_open()
+        return is_open and monotonic() - self._used_at < IDLE_LIMIT
 
     async def send(self, sender: str, recipient: str, mail: bytes, expires_at: float) -> bool:
         """Send one email, and return True, or False if it expired before it could be written.
 
         No line of `mail` may start with a dot.
         """
-        if not self.opened:
-            await self._open()
-        self._stage = SmtpStage.MAIL
+        pipeline = self._pipeline or await self._open()
         self._used_at = monotonic()
+        commands = [
+            (SmtpStage.MAIL, f"MAIL FROM:<{sender}>\r\n"),
+            (SmtpStage.RCPT, f"RCPT TO:<{recipient}>\r\n"),
+            (SmtpStage.DATA, "DATA\r\n"),
+        ]
         if self._in_transaction:
-            await self._command("RSET", 2)
+            commands.insert(0, (SmtpStage.MAIL, "RSET\r\n"))
         self._in_transaction = True
-        await self._command(f"MAIL FROM:<{sender}>", 2)
-        self._stage = SmtpStage.RCPT
-        await self._command(f"RCPT TO:<{recipient}>", 2)
-        self._stage = SmtpStage.DATA
-        await self._command("DATA", 3)
+        for group in [commands] if self._can_pipeline else [[each] for each in commands]:
+            await self._run(pipeline, group)
         if time() >= expires_at:
             self.close()
             return False
-        # The library's own call would hide whether a failure came before the message or after.
-        protocol = self._client.protocol
-        if protocol is None:
-            raise SMTPServerDisconnected("closed before the message")
-        protocol.write(mail + b".\r\n")
+        answered = pipeline.exchange(mail + b".\r\n", 1)
         self._stage = SmtpStage.MESSAGE
-        _expect(await protocol.read_response(), 2)
+        await answered
+        self._check(pipeline.replies, [SmtpStage.MESSAGE])
         self._in_transaction = False
         return True
 
@@ -95,7 +95,7 @@ class SmtpSession:
             self.hung_up = error.code == _CLOSING and self._stage is SmtpStage.MAIL
             if not self.opened or error.code == _CLOSING or not 400 <= error.code < 600:
                 self.close()
-            return replies.classify(self._stage, error.code, error.message, has_accepted_mail)
+            return classify(self._stage, error.code, error.message, has_accepted_mail)
         self.close()
         if self._stage is SmtpStage.MESSAGE:
             return exchange.TIMEOUT if isinstance(error, TimeoutError) else exchange.CONNECTION_LOST
@@ -107,16 +107,18 @@ class SmtpSession:
         return _DISCONNECTED if self.opened else _never_opened(error.__cause__ or error)
 
     async def quit(self) -> None:
-        await self._client.quit()
+        if self._pipeline:
+            await self._pipeline.exchange(b"QUIT\r\n", 1)
 
     def close(self) -> None:
         # A plain close would go on to write what is buffered, and wait for the server's TLS.
         if self._transport:
             self._transport.abort()
             self._transport = None
+        self._pipeline = None
         self._client.close()
 
-    async def _open(self) -> None:
+    async def _open(self) -> SmtpPipeline:
         client, settings = self._client, self._settings
         await client.connect()
         self._transport = cast(Transport, client.transport)
@@ -128,15 +130,32 @@ class SmtpSession:
         if settings.username and settings.password:
             self._stage = SmtpStage.AUTH
             await client.login(settings.username, settings.password)
+        if client.transport is None:
+            raise SMTPServerDisconnected("closed after signing in")
+        self._can_pipeline = client.supports_extension("pipelining")
+        self._pipeline = SmtpPipeline(cast(Transport, client.transport))
         self.opened = True
+        return self._pipeline
 
-    async def _command(self, line: str, first_digit: int) -> None:
-        _expect(await self._client.execute_command(line.encode()), first_digit)
+    async def _run(self, pipeline: SmtpPipeline, commands: list[tuple[SmtpStage, str]]) -> None:
+        """Send commands in one write, and raise for the first that is not accepted."""
+        stages = [stage for stage, _ in commands]
+        try:
+            await pipeline.exchange("".join([line for _, line in commands]).encode(), len(stages))
+        finally:  # A time-out is blamed on the first command that has no reply.
+            self._stage = stages[min(len(pipeline.replies), len(stages) - 1)]
+        self._check(pipeline.replies, stages)
 
-
-def _expect(reply: aiosmtplib.SMTPResponse, first_digit: int) -> None:
-    if reply.code // 100 != first_digit:
-        raise SMTPResponseException(reply.code, reply.message)
+    def _check(self, replies: list[SmtpReply], stages: list[SmtpStage]) -> None:
+        for index, stage in enumerate(stages):
+            self._stage = stage
+            if index == len(replies):
+                raise SMTPServerDisconnected("closed before its reply")
+            code, text = replies[index]
+            if code // 100 != (3 if stage is SmtpStage.DATA else 2):
+                if replies[-1].code // 100 == 3:  # It awaits a message all the same.
+                    self.close()
+                raise SMTPResponseException(code, text)
 
 
 def _never_opened(cause: BaseException) -> Outcome:

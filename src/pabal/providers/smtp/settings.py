@@ -10,11 +10,19 @@ import certifi
 from msgspec import Meta
 
 from pabal.domain.messages import Channel
-from pabal.providers.http.origin import is_loopback
+from pabal.infra.field_errors import matching
+from pabal.providers.http.origin import check_origin, is_loopback
 from pabal.providers.smtp.mail import MailComposer
 from pabal.providers.vendor import VendorSettings
 
 _is_name = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII).fullmatch
+_SnsTopic = Annotated[
+    str,
+    matching(
+        r"^arn:aws(-cn|-us-gov)?:sns:[a-z]{2}(-[a-z]+)+-[0-9]:[0-9]{12}:[A-Za-z0-9_-]{1,256}\Z",
+        "a topic's ARN, such as arn:aws:sns:ap-northeast-2:123456789012:bounces",
+    ),
+]
 
 
 class SmtpSettings(VendorSettings, frozen=True, kw_only=True):
@@ -30,6 +38,10 @@ class SmtpSettings(VendorSettings, frozen=True, kw_only=True):
     ca_file: Path | None = None
     connections: Annotated[int, Meta(ge=1, le=1000)] = 10
     """The most connections that each lane opens, in each process."""
+    sns_topics: tuple[_SnsTopic, ...] = ()
+    """The Amazon SNS topics that may post SES's bounces and complaints to /bounces/NAME."""
+    sns_endpoint: str | None = None
+    """The origin of a stand-in for Amazon SNS, for tests."""
 
     def __post_init__(self) -> None:
         if not (_is_name(self.host) or _is_ip_address(self.host)):
@@ -44,6 +56,8 @@ class SmtpSettings(VendorSettings, frozen=True, kw_only=True):
             raise ValueError(
                 "security must be starttls or tls, or the password would travel in the clear"
             )
+        if self.sns_endpoint is not None:
+            check_origin("sns_endpoint", self.sns_endpoint)
         MailComposer(self.sender, self.reply_to)
 
     def channels(self) -> tuple[Channel, ...]:

@@ -143,6 +143,12 @@ class _Conversation(smtp.SMTP):
         if self._socket is not None:
             self._socket.abort()
 
+    async def handle_EHLO(
+        self, _: Any, session: smtp.Session, __: Any, hostname: str, responses: list[str]
+    ) -> list[str]:
+        session.host_name = hostname
+        return [responses[0], "250-PIPELINING", *responses[1:]]
+
     async def handle_MAIL(
         self, _: Any, __: Any, envelope: smtp.Envelope, address: str, options: list[str]
     ) -> str:

@@ -1,0 +1,1 @@
+"""Files that go with emails: stored once in the database, and named by id in the log."""

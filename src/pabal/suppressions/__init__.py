@@ -1,0 +1,1 @@
+"""Bounces and complaints about email, and the list of addresses that get no more."""

@@ -1,0 +1,106 @@
+"""The send policy's rule that stops email to suppressed addresses, and its feed from senders."""
+
+import logging
+import time
+
+from msgspec import Struct
+
+from pabal.domain.final_outcomes import FinalOutcome
+from pabal.domain.messages import Delivery, Lane
+from pabal.domain.outcomes import Outcome
+from pabal.domain.policy import Decision, DeliveryFacts, PolicyRule
+from pabal.framework.wiring import Wiring
+from pabal.infra.batching import Batcher
+from pabal.infra.sql.backend import StoreUnavailable
+from pabal.suppressions.store import SuppressionStore
+
+logger = logging.getLogger(__name__)
+
+_FRESH_FOR = 30.0
+"""Long enough that an email which waits for a connection is seldom looked up twice."""
+_PAUSE_IN_AN_OUTAGE = 15.0
+
+
+class SuppressionFacts(Struct, frozen=True, gc=False):
+    """What `SuppressionSource` last read about an address."""
+
+    address: str
+    is_suppressed: bool
+    read_at: float
+
+
+class SuppressionSource:
+    """The `FactSource` of `check_suppression`. Emails in flight together share one query.
+
+    While the database is unavailable no address counts as suppressed: a login code that never
+    comes does more harm than one more bounce.
+    """
+
+    def __init__(self, lane: Lane, store: SuppressionStore) -> None:
+        self._store = store
+        self._is_urgent = lane == "realtime"
+        self._paused_until = 0.0
+        self._reads: Batcher[Delivery, bool] = Batcher(
+            self._read, 0.005 if self._is_urgent else 0.02
+        )
+
+    def is_stale(self, facts: DeliveryFacts, now: float) -> bool:
+        if facts.message.channel != "email":
+            return False
+        known = facts.get(SuppressionFacts)
+        return (
+            known is None
+            or known.address != facts.delivery.address
+            or abs(now - known.read_at) > _FRESH_FOR
+        )
+
+    async def refresh(self, facts: DeliveryFacts) -> None:
+        delivery = facts.delivery
+        is_suppressed = await self._reads.submit(delivery)
+        facts.put(SuppressionFacts(delivery.address, is_suppressed, time.time()))
+
+    def as_sent(
+        self, facts: DeliveryFacts, delivery: Delivery, provider: str, now: float
+    ) -> Delivery:
+        return delivery
+
+    async def close(self) -> None:
+        await self._reads.close()
+
+    async def _read(self, deliveries: list[Delivery]) -> list[bool]:
+        if time.monotonic() >= self._paused_until:
+            recipients = [(delivery.message.app, delivery.address) for delivery in deliveries]
+            try:
+                return await self._store.are_suppressed(recipients, is_urgent=self._is_urgent)
+            except StoreUnavailable as error:
+                fields = {"cause": str(error)}
+                logger.warning("suppressions cannot be read, so email goes unchecked", extra=fields)
+                self._paused_until = time.monotonic() + _PAUSE_IN_AN_OUTAGE
+        return [False] * len(deliveries)
+
+
+def check_suppression(facts: DeliveryFacts, now: float) -> Decision | None:
+    """Drop an email to an address that is on the suppression list."""
+    known = facts.get(SuppressionFacts)
+    return FinalOutcome.ADDRESS_SUPPRESSED if known and known.is_suppressed else None
+
+
+async def suppression_rule(lane: Lane, wiring: Wiring) -> PolicyRule | None:
+    """Return the send policy's rule for suppressed addresses, if any provider sends email."""
+    if "email" not in wiring.settings.channels:
+        return None
+    source = SuppressionSource(lane, SuppressionStore(wiring.backends.database))
+    return PolicyRule([check_suppression], source)
+
+
+async def suppress_dead_address(
+    store: SuppressionStore, provider: str, delivery: Delivery, outcome: Outcome
+) -> None:
+    """Suppress, for every app, an email address that a provider has said does not exist."""
+    if delivery.message.channel != "email" or outcome.doubtful:
+        return
+    source = f"provider:{provider}"
+    try:
+        await store.add(delivery.address, None, "bounce", outcome.code, source, time.time())
+    except StoreUnavailable as error:  # The next email to it will be refused, and try again.
+        logger.warning("a dead email address was not suppressed", extra={"cause": str(error)})
