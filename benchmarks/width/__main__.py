@@ -13,7 +13,7 @@ import time
 
 from benchmarks import results
 from benchmarks.rig import arguments, cpu_seconds, open_rig, progress
-from benchmarks.width import calls, commands, digests, email, inbox, webpush, work
+from benchmarks.width import calls, commands, digests, email, inbox, templates, webpush, work
 from benchmarks.width.platform import open_platform
 from tests.support.simulators import simulator_process
 
@@ -21,6 +21,7 @@ SETTINGS = '[ads]\nsender_name = "가게"\n'
 RUNS, CALLS = 3, 9
 QUICK_SHARE = 10
 CASES = work.CASES | {
+    "templates": templates.CASES,
     "email": email.CASES,
     "digests": digests.CASES,
     "inbox": inbox.CASES,

@@ -102,6 +102,23 @@ async def test_the_alimtalk_guide_goes_from_an_approved_template_to_a_delivered_
     assert texts_to(site, number)[2:] == [("SMS", "[가게] 음식이 5분 뒤에 도착합니다.")]
 
 
+async def test_the_order_updates_guide_reaches_each_user_in_their_language(site):
+    page, numbers = "guides/order-updates.md", ("+821020000060", "+821020000070")
+    for approval in examples(page, "json").splitlines():
+        site.vendors.solapi.inject(msgspec.json.decode(approval, type=faults.Fault))
+    site.vendors.fcm.inject(faults.DeadTokens({"token-of-minji", "token-of-alex"}))
+    await run_python(site, page, site.key)
+    assert [texts_to(site, number) for number in numbers] == [
+        [("ATA", "Bibimbap x2, Cola x1, 총 ₩23,500. 19:30 도착 예정")],
+        [("ATA", "Bibimbap x2, Cola x1, ₩23,500 in all. Due at 10:30")],
+    ]
+
+
+async def test_the_login_codes_guide_sends_a_code_in_the_language_given(site):
+    await run_python(site, "guides/login-codes.md", site.key)
+    assert texts_to(site, "+821020000080") == [("SMS", "[Shop] Your verification code is 048213.")]
+
+
 async def test_the_reference_names_every_reason():
     page = (DOCS / "reference/statuses.md").read_text(encoding="utf-8")
     assert [e.reason for e in FinalOutcome if e.reason and f"`{e.reason}`" not in page] == []

@@ -6,8 +6,8 @@ recipients takes too long to do at once, so it pauses for the process's other wo
 
 import asyncio
 import math
-import time
 from collections.abc import Iterator, Sequence
+from time import monotonic
 
 from pabal.categories.catalog import CategoryCatalog
 from pabal.delivery.intake.digest_parts import as_digests_of_one, digest_parts, with_parts
@@ -97,11 +97,11 @@ class CallerRequestPreparer(RequestPreparer):
 
 async def _run_gradually(steps: Iterator[int], until_size: float) -> bool:
     """Run steps, pausing between time slices. Return False if the content passes `until_size`."""
-    pause_at = time.monotonic() + _TIME_SLICE
+    pause_at = monotonic() + _TIME_SLICE
     for size in steps:
         if size > until_size:
             return False
-        if time.monotonic() > pause_at:
+        if monotonic() > pause_at:
             await asyncio.sleep(0)
-            pause_at = time.monotonic() + _TIME_SLICE
+            pause_at = monotonic() + _TIME_SLICE
     return True
