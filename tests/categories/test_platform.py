@@ -81,7 +81,7 @@ async def test_bad_categories_and_preferences_are_refused(site):
     campaign = {"channel": "sms", "lane": "bulk", "body": "Hi", "category": "nope"}
     assert await refusal("POST", "campaigns", campaign) == unknown
     for body, field in (
-        ({"digest": {"window": 300}}, "digest"),
+        ({"digest": {"window": 0}}, "digest.window"),
         ({"limit": {"count": 0, "per": 1}}, "limit.count"),
         ({"limit": {"count": 1, "per": 10**9}}, "limit.per"),
     ):
