@@ -111,6 +111,18 @@ async def test_a_record_is_sent_and_its_caller_finds_it_by_reference(site):
     await until(lambda: all(len(site.received(token)) == 1 for token in tokens))
 
 
+async def test_a_records_template_is_rendered_in_its_users_language(site):
+    token, english = fcm_token(), {"en": {"body": "{{ items | join: ' and ' }}"}}
+    template = {"syntax": "liquid", "body": "주문", "locales": english}
+    (await site.http.put("/v1/templates/order", json=template)).raise_for_status()
+    (await site.http.put("/v1/users/speaker", json={"locale": "en-GB"})).raise_for_status()
+    await site.register("speaker", fcm=token)
+    request = {"channel": "push", "to": [{"user": "speaker"}], "template": "order"}
+    await site.callers["orders"].publish(request | {"variables": {"items": ["rice", "cola"]}})
+    [sent] = await until(lambda: site.received(token))
+    assert json.loads(sent.body)["message"]["notification"] == {"body": "rice and cola"}
+
+
 async def test_records_of_one_key_keep_their_order(site):
     token = fcm_token()
     requests = [push({"fcm": token}, n, ordering_key="cart") for n in range(60)]

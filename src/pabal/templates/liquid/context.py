@@ -75,12 +75,13 @@ class MessageContext(RenderContext):
         """Return the value at a path such as `item.name`, or else `Missing`."""
         reached = 1
         try:
-            value = self.scope[path[0]]
+            value: Any = self.scope[path[0]]
             for key in path[1:]:
                 if type(value) is Missing:
                     return value
                 reached += 1
-                value = self.get_item(value, key)
+                is_field = type(value) is dict and type(key) is str and key in value
+                value = value[key] if is_field else self.get_item(value, key)
         except (LookupError, TypeError):
             return Missing(_spelled(path[:reached]))
         if type(value) in (list, dict) or (isinstance(value, str) and len(value) > _LONG_TEXT):
