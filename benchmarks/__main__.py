@@ -22,6 +22,7 @@ WITH_TARGETS = (
     "growth",
     "history",
     "inbox",
+    "audience",
     "story",
 )
 OTHERS = "ingest", "width", "campaign", "marks"

@@ -37,7 +37,8 @@ class Vendor(Server):
     """FCM and APNs on one loopback port.
 
     It notes when each FCM token that starts with `timed` first arrives. If the token starts with
-    `timed-hang`, that first request is answered only after `hang` seconds.
+    `timed-hang`, that first request is answered only after `hang` seconds. It counts the
+    arrivals of each token that starts with `counted-N-`.
     """
 
     crash_signal = signal.SIGTERM  # So that Granian takes its worker along.
@@ -75,6 +76,10 @@ class Vendor(Server):
         """The time of each timed token that has first arrived since the last call."""
         return self._http.get(f"{self.url}/arrivals", timeout=60).json()
 
+    def counted(self):
+        """Bytes, of which the Nth is how often the token `counted-N-` has arrived, up to 255."""
+        return self._http.get(f"{self.url}/counted", timeout=60).content
+
     def providers(self):
         common = {"url": self.url, "ca_file": str(self.credentials.ca_file)}
         account = {"credentials_file": str(self.credentials.service_account_file)}
@@ -87,14 +92,21 @@ class Vendor(Server):
 
 class _Arrivals:
     _TIMED = re.compile(rb'"token": ?"(timed[^"]*)"')
+    _COUNTED = re.compile(rb'"token": ?"counted-([0-9]+)-')
 
     def __init__(self, hang):
+        self.counted = bytearray()
         self._hang = hang
         self._seen = set()
         self._new = {}
 
     def note(self, body):
         """How long to hang, if at all."""
+        if counted := self._COUNTED.search(body):
+            n = int(counted[1])
+            self.counted += bytes(max(n + 1 - len(self.counted), 0))
+            self.counted[n] = min(self.counted[n] + 1, 255)
+            return None
         match = self._TIMED.search(body)
         if not match or match[1] in self._seen:
             return None
@@ -124,6 +136,8 @@ def application():
             )
         if scope["path"] == "/arrivals":
             return HttpResponse(200, body=arrivals.report())
+        if scope["path"] == "/counted":
+            return HttpResponse(200, body=bytes(arrivals.counted))
         responder = apns if scope["path"].startswith("/3/") else fcm
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}
         request = HttpRequest(scope["method"], scope["path"], headers, body)

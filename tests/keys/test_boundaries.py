@@ -62,6 +62,7 @@ REFUSED = {
     "POST /v1/campaigns": {"json": CAMPAIGN},
     "GET /v1/campaigns/{id}": {},
     "PUT /v1/campaigns/{id}/file": {"content": f"phone\n{NUMBER}\n"},
+    "POST /v1/campaigns/{id}/test": {"json": {"users": [USER]}},
     "POST /v1/campaigns/{id}/start": {},
     "POST /v1/campaigns/{id}/pause": {},
     "POST /v1/campaigns/{id}/resume": {},

@@ -17,12 +17,18 @@ from pabal.campaigns.attachments import keep_attachments
 from pabal.campaigns.control import CampaignConflict, CampaignControl
 from pabal.campaigns.dry_run_process import DryRunJob
 from pabal.campaigns.export import export
-from pabal.campaigns.rules import Campaign, CampaignPlan, count_done, stored_request
+from pabal.campaigns.local_time import LAST_ZONE, check_not_past
+from pabal.campaigns.rules import AUDIENCE_FILE, Campaign, CampaignPlan, count_done, stored_request
 from pabal.campaigns.store import CampaignStore
+from pabal.campaigns.test_send import TestSender
 from pabal.campaigns.uploads import KEEP_UNSTARTED, FileTooLarge, TooManyUploads, Uploads
-from pabal.campaigns.views import CampaignProgress, CampaignRequest, Campaigns
+from pabal.campaigns.views import CampaignProgress, CampaignRequest, Campaigns, TestSendRequest
 from pabal.categories.catalog import CategoryCatalog
 from pabal.channels.destinations import TextDestinations
+from pabal.delivery.intake.accepting import Intake
+from pabal.delivery.intake.admission import Admission
+from pabal.delivery.intake.api import Ids
+from pabal.delivery.intake.contents import texts_of
 from pabal.delivery.intake.validation import Validator
 from pabal.domain.messages import UNRESTRICTED, InvalidField
 from pabal.framework.http.bodies import declared_length
@@ -43,15 +49,23 @@ from pabal.usage.budgets import BudgetFollower
 
 _PAGE = 50
 _WAIT_FOR_CHECK = 10
+_POLL_INTERVAL = 0.1
 
 
 class CampaignRoutes(RouteGroup):
     """The routes of campaigns. A caller sees only its own, and an admin key sees all."""
 
     def __init__(
-        self, wiring: Wiring, keyring: Keyring, validator: Validator, templates: TemplateCache
+        self,
+        wiring: Wiring,
+        keyring: Keyring,
+        validator: Validator,
+        templates: TemplateCache,
+        admission: Admission,
+        intake: Intake,
     ) -> None:
         super().__init__(wiring)
+        self._test_sends = TestSender(self.database, validator, templates, admission, intake)
         self._keyring = keyring
         self._validator = validator
         self._templates = templates
@@ -81,6 +95,7 @@ class CampaignRoutes(RouteGroup):
             Endpoint(
                 "POST", f"{one}/start", self.start_campaign, "send", 200, None, shown, query=skip
             ),
+            Endpoint("POST", f"{one}/test", self.test_campaign, "send", 202, TestSendRequest, Ids),
             Endpoint("POST", f"{one}/pause", self.pause_campaign, "send", 200, None, shown),
             Endpoint("POST", f"{one}/resume", self.resume_campaign, "send", 200, None, shown),
             Endpoint("POST", f"{one}/cancel", self.cancel_campaign, "send", 200, None, shown),
@@ -90,19 +105,21 @@ class CampaignRoutes(RouteGroup):
     async def create_campaign(self, call: Call) -> CampaignProgress:
         """Create a campaign, which is kept for a day unless started.
 
-        A template's version is fixed now.
+        A template's version is fixed now. A large audience is still `checking` in the response.
+        Poll until it is `ready`.
         """
         request: CampaignRequest = call.body
         self.app_of(call, request.app)
-        if request.lane == "realtime":
-            raise InvalidField("lane", "must be bulk or ad, so that no login code waits behind it")
-        request = replace(request, variables=as_texts(request.variables))
+        _check_request(request)
         await self._permit(call, request)
         if request.template and request.template_version is None:
             latest = await self._template_store.get(request.template, app=request.app)
             request = replace(request, template_version=latest.version if latest else None)
         message = request.message_to([])
-        self._validator.message(message, await self._templates.wordings([message]))
+        templates = await self._templates.wordings([message])
+        self._validator.message(message, templates)
+        if not texts_of(message, templates).is_liquid:
+            request = replace(request, variables=as_texts(request.variables))
         request = await keep_attachments(self._attachments, self.settings, request)
 
         key = call.request.headers.get("idempotency-key")
@@ -111,12 +128,24 @@ class CampaignRoutes(RouteGroup):
         ours = Campaign(
             _digest([caller, seed]), caller, stored_request(request, call.key.reach), asked, now
         )
+        if request.audience is not None:
+            ours = replace(ours, stage="checking", file=AUDIENCE_FILE)
         await self._campaigns.add(replace(ours, keep_until=now + KEEP_UNSTARTED))
         stored = await self._find(call, ours.id)
         if stored.asked != asked:
             reason = "was already used for a different request"
             raise InvalidField("Idempotency-Key", reason, "idempotency_key_reused")
+        while (stored.stage, stored.file) == ("checking", AUDIENCE_FILE):
+            if time.time() > now + _WAIT_FOR_CHECK:
+                break
+            await asyncio.sleep(_POLL_INTERVAL)
+            stored = await self._find(call, ours.id)
         return await self._progress(stored)
+
+    async def test_campaign(self, call: Call) -> Ids:
+        """Send its message to a few users now, apart from the campaign. Consent still applies."""
+        plan = CampaignPlan(await self._find(call))
+        return Ids(await self._test_sends.send(plan, call.body.users, call.key))
 
     async def upload_file(self, call: Call) -> CampaignProgress:
         """Upload or replace its CSV or xlsx file. Nothing is sent: `report` is the dry run.
@@ -126,6 +155,8 @@ class CampaignRoutes(RouteGroup):
         campaign = await self._find(call)
         request = CampaignPlan(campaign).request
         await keep_attachments(self._attachments, self.settings, request)
+        if request.audience is not None:
+            raise InvalidField("audience", "takes the place of a file")
         job = DryRunJob(
             self.settings,
             request,
@@ -241,6 +272,18 @@ class CampaignRoutes(RouteGroup):
             key.is_admin and key.reach == UNRESTRICTED
         )
         return is_own and key.may_use(request.app) and reaches
+
+
+def _check_request(request: CampaignRequest) -> None:
+    """Apply the rules that a campaign has beyond those of a message. Raises `InvalidField`."""
+    if request.lane == "realtime":
+        raise InvalidField("lane", "must be bulk or ad, so that no login code waits behind it")
+    if request.audience is not None:
+        request.audience.check("audience")
+    if request.local_time:
+        if request.send_at:
+            raise InvalidField("send_at", "cannot be given with local_time")
+        check_not_past(request.local_time, [LAST_ZONE], time.time())
 
 
 @contextmanager

@@ -61,7 +61,7 @@ class QueueHeadroom:
         return room >= count
 
     def _queues(self, plan: CampaignPlan) -> _Queues:
-        lane, kinds = plan.request.lane, plan.report.columns
+        lane, kinds = plan.request.lane, plan.report.columns or ("user",)
         routes: list[str] = [plan.request.channel]
         if plan.request.reach.test:
             routes = [TEST_ROUTE]

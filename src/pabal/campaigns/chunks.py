@@ -1,6 +1,6 @@
 """The stored format of a campaign's checked rows, in compressed chunks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import zstandard
 from msgspec import Struct, msgpack
@@ -8,17 +8,26 @@ from msgspec import Struct, msgpack
 from pabal.delivery.intake.requests import Recipient
 from pabal.domain.messages import RecipientKind
 
+MAX_CHUNK_BYTES = 2 << 20
+"""The most filled-in content in a chunk, which a feeder holds in memory."""
 
-class RowToSend(Struct, frozen=True, array_like=True, gc=False):
-    """A valid row of the file: its number, its recipient and its template variables."""
+
+class RowToSend(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """A valid row of a file or an audience: its number, its recipient and its variables."""
 
     row: int
     kind: RecipientKind
     to: str
-    variables: dict[str, str] | None
+    variables: dict[str, Any] | None
+    locale: str | None = None
+    """Like `time_zone`, set only for a user of an audience, and only if the message needs it."""
+    time_zone: str | None = None
 
     def recipient(self) -> Recipient:
-        return Recipient(**{self.kind: self.to}, variables=self.variables)  # type: ignore[arg-type]
+        to: dict[str, Any] = {self.kind: self.to}
+        return Recipient(
+            **to, variables=self.variables, locale=self.locale, time_zone=self.time_zone
+        )
 
 
 class RowOutcomes(Struct, frozen=True):

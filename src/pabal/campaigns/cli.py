@@ -3,7 +3,7 @@
 import json
 import secrets
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -27,19 +27,26 @@ from pabal.framework.cli.output import format_amount, print_records
 if TYPE_CHECKING:
     from pabal.campaigns.cli_remote import CampaignRemote
 
-app = typer.Typer(help="Send to every row of a CSV or xlsx file.", no_args_is_help=True)
+app = typer.Typer(help="Send to an audience, or to a CSV or xlsx file.", no_args_is_help=True)
 
 
 @app.command()
 def send(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV or xlsx.")],
     key: KeyOption,
     channel: Annotated[str, typer.Option(help="push, sms, alimtalk or email.")],
     lane: Annotated[str, typer.Option(help="bulk, or ad for an advertisement.")],
+    file: Annotated[
+        Path | None, typer.Argument(exists=True, dir_okay=False, help="CSV or xlsx.")
+    ] = None,
+    audience: Annotated[
+        str | None, typer.Option(metavar="JSON", help="In place of a file. '{}' is everyone.")
+    ] = None,
     body: Annotated[str | None, typer.Option(help="#{column} is filled from each row.")] = None,
     title: str | None = None,
     template: str | None = None,
     category: str | None = None,
+    image: Annotated[str | None, typer.Option(metavar="URL")] = None,
+    link: Annotated[str | None, typer.Option(metavar="URL")] = None,
     variable: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="For empty cells.")
     ] = None,
@@ -48,6 +55,12 @@ def send(
     app: str = "default",
     ttl: TtlOption = None,
     send_at: SendAtOption = None,
+    local_time: Annotated[
+        str | None, typer.Option(help="By each user's clock, such as 2027-03-01T12:00.")
+    ] = None,
+    test_to: Annotated[
+        list[str] | None, typer.Option(metavar="USER", help="Send to this user first.")
+    ] = None,
     rate: Annotated[float | None, typer.Option(help="Messages a second.")] = None,
     sheet: Annotated[str | None, typer.Option(help="Of a workbook with several lists.")] = None,
     column: Annotated[
@@ -63,11 +76,17 @@ def send(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check a file, show what would be sent, ask, and send it."""
+    """Check a file or count an audience, show what would be sent, ask, and send it."""
+    if (file is None) == (audience is None):
+        fail("give a file or --audience, and not both")
     request = {
         "channel": channel,
         "lane": lane,
-        "name": "".join(filter(str.isprintable, file.name)) or None,
+        "name": "".join(filter(str.isprintable, file.name if file else "")) or None,
+        "audience": None if audience is None else _parsed_audience(audience),
+        "local_time": local_time,
+        "image": image,
+        "link": link,
         "app": app,
         "title": title,
         "body": body,
@@ -93,6 +112,9 @@ def send(
             campaign = remote.check(campaign, file)
             if not campaign["started_at"]:
                 _review(campaign, skip_bad_rows, as_json, dry_run)
+                if test_to:
+                    ids = ", ".join(remote.test(campaign["id"], test_to))
+                    typer.echo(f"Sent a test, as {ids}.", err=True)
                 if dry_run:
                     return
                 if not yes:
@@ -173,6 +195,15 @@ def _connect(url: str | None, key: str, config: Path | None) -> "closing[Campaig
     return closing(cast(CampaignRemote, CampaignRemote.find(url, key, config)))
 
 
+def _parsed_audience(text: str) -> dict[str, Any]:
+    audience = None
+    with suppress(ValueError, RecursionError):
+        audience = json.loads(text)
+    if not isinstance(audience, dict):
+        fail("""--audience must be a JSON object, such as '{"attributes": {"city": "Seoul"}}'""")
+    return audience
+
+
 def _review(campaign: dict[str, Any], skip_bad_rows: bool, as_json: bool, dry_run: bool) -> None:
     """Print the dry run, and exit if the campaign could not be started."""
     if as_json and dry_run:
@@ -191,7 +222,8 @@ def _review(campaign: dict[str, Any], skip_bad_rows: bool, as_json: bool, dry_ru
 def _described(report: dict[str, Any]) -> list[str]:
     columns = ", ".join(f"{kind} in {name!r}" for kind, name in report["columns"].items())
     counts = "{rows:,} rows: {recipients:,} recipients, {merged:,} duplicates merged, {bad:,} bad"
-    lines = [f"Read {report['source']}; {columns}.", counts.format_map(report)]
+    source = f"Read {report['source']}; {columns}." if columns else "Counted the audience."
+    lines = [source, counts.format_map(report)]
     lines += ["  row {row}: {reason}".format_map(bad) for bad in report["bad_rows"]]
     if unlisted := report["bad"] - len(report["bad_rows"]):
         lines.append(f"  and {unlisted:,} more")
@@ -228,7 +260,8 @@ def _finish(remote: "CampaignRemote", campaign: dict[str, Any], wait: bool, as_j
     else:
         total = campaign["report"]["recipients"] if campaign["report"] else 0
         counts = "".join(f", {count:,} {name}" for name, count in campaign["counts"].items())
-        when = f" for {campaign['send_at']}" if campaign["state"] == "scheduled" else ""
+        due = campaign["send_at"] or f"{campaign['local_time']} local time"
+        when = f" for {due}" if campaign["state"] == "scheduled" else ""
         typer.echo(f"{campaign['id']}  {campaign['state']}{when}: {total:,} recipients{counts}")
         if campaign["problem"]:
             typer.echo(f"  {campaign['problem']}")

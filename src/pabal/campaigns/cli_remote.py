@@ -36,18 +36,22 @@ class CampaignRemote(Remote):
         campaign: Campaign = self._run(self._api.call("POST", "/v1/campaigns", request, headers))
         return campaign
 
-    def check(self, campaign: Campaign, file: Path) -> Campaign:
-        """Upload the file, wait for its dry run, and return the campaign."""
+    def check(self, campaign: Campaign, file: Path | None) -> Campaign:
+        """Upload the file if there is one, wait for the dry run, and return the campaign."""
         with _bar() as bar:
             task = bar.add_task("Checking rows", total=None)
-            with file.open("rb") as source:
-                pieces = iter(lambda: source.read(1 << 16), b"")
-                with self._stream("PUT", f"{_path(campaign['id'])}/file", pieces):
-                    pass
+            if file:
+                self._upload(campaign["id"], file)
             while (campaign := self.on(campaign["id"], "GET"))["state"] == "checking":
                 bar.update(task, completed=(campaign["report"] or {}).get("rows", 0))
                 time.sleep(_POLL_INTERVAL)
         return campaign
+
+    def test(self, campaign_id: str, users: list[str]) -> list[str]:
+        """Send the campaign's message to these users, and return the messages' ids."""
+        path = f"{_path(campaign_id)}/test"
+        answer = self._run(self._api.call("POST", path, {"users": users}, repeatable=False))
+        return list(answer["ids"])
 
     def start(self, campaign_id: str, skip_bad_rows: bool) -> Campaign:
         """Start the campaign. Starting twice is harmless, so it retries even after a timeout."""
@@ -87,6 +91,12 @@ class CampaignRemote(Remote):
             for piece in answer.iter_bytes():
                 output.write(piece)
 
+    def _upload(self, campaign_id: str, file: Path) -> None:
+        with file.open("rb") as source:
+            pieces = iter(lambda: source.read(1 << 16), b"")
+            with self._stream("PUT", f"{_path(campaign_id)}/file", pieces):
+                pass
+
     @contextmanager
     def _stream(
         self, method: str, path: str, content: Iterator[bytes] | None = None
@@ -104,8 +114,10 @@ class CampaignRemote(Remote):
 
 
 def _waits_for_quiet_hours(campaign: Campaign) -> bool:
-    """Return whether an advertisement can make no more progress until quiet hours end."""
+    """Return whether a campaign is waiting for quiet hours to end, or for a later time zone."""
     held_back: int = campaign["counts"].get("scheduled", 0)
+    if campaign.get("local_time"):
+        return held_back > 0
     if (campaign["lane"], campaign["state"]) != ("ad", "sending"):
         return False
     if campaign["rate"] and holds_too_many(campaign["rate"], held_back, campaign["done"]):

@@ -5,6 +5,7 @@ import time
 
 from msgspec.structs import replace
 
+from pabal.campaigns.local_time import check_not_past
 from pabal.campaigns.rules import UNSTARTED, Campaign, CampaignPlan, CampaignStage
 from pabal.campaigns.store import CampaignStore
 from pabal.domain import ids
@@ -14,6 +15,7 @@ from pabal.holds.store import HoldStore
 from pabal.infra.sql.database import Database
 from pabal.settings import Settings
 from pabal.settings.table import DAY
+from pabal.settings.time_zone import default_time_zone
 
 
 class CampaignConflict(Exception):
@@ -49,6 +51,9 @@ class CampaignControl:
             return
         plan, now = CampaignPlan(campaign), time.time()
         _check_sendable(plan, skip_bad_rows, now)
+        if local := plan.request.local_time:
+            zones = plan.report.time_zones or [default_time_zone(self._settings)]
+            check_not_past(local, zones, now)
         ttl = plan.request.ttl or self._settings.lanes[plan.request.lane].ttl
         rate = min(filter(None, (plan.request.rate, top_rate)), default=None)
         started = CampaignPlan(replace(campaign, started_ms=int(now * 1000), ttl=ttl, rate=rate))
@@ -133,7 +138,9 @@ class CampaignControl:
         same = campaign.caller, campaign.asked, campaign.file
         for other in await self._campaigns.sending():
             if (other.caller, other.asked, other.file) == same and other.id != campaign.id:
-                detail = f"Campaign {other.id} is still sending the same text to the same file."
+                detail = (
+                    f"Campaign {other.id} is still sending the same text to the same recipients."
+                )
                 raise CampaignConflict("already_running", detail)
 
 
@@ -147,18 +154,18 @@ def _check_running(campaign: Campaign) -> None:
 def _check_sendable(plan: CampaignPlan, skip_bad_rows: bool, now: float) -> None:
     state, problem = plan.state(HoldsAndCancellations(), now)
     if state != "ready":
-        why = {"draft": "has no file yet", "checking": "is still checking its file"}
+        why = {"draft": "has no file yet", "checking": "is still checking its recipients"}
         detail = f"The campaign {why.get(state, f'is {state}')}{f': {problem}' if problem else ''}."
         raise CampaignConflict("not_ready", detail)
     report = plan.report
     if not report.recipients:
-        raise CampaignConflict("no_recipients", "No row of the file can be sent.")
+        raise CampaignConflict("no_recipients", "There is nobody to whom it can be sent.")
     if report.bad and not skip_bad_rows:
         first = report.bad_rows[0]
         raise CampaignConflict(
             "bad_rows",
             f"Bad rows: {report.bad:,}, the first being row {first.row} ({first.reason})."
-            " Fix the file, or start with `skip_bad_rows`.",
+            " Fix them, or start with `skip_bad_rows`.",
         )
 
 

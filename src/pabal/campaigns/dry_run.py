@@ -10,12 +10,12 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from pabal.campaigns.chunks import Chunk, RowOutcomes, RowToSend, chunk_of
+from pabal.campaigns.chunks import MAX_CHUNK_BYTES, Chunk, RowOutcomes, RowToSend, chunk_of
 from pabal.campaigns.header import FileLayout, find_layout
-from pabal.campaigns.views import BadRow, CampaignRequest, Report, Sample
+from pabal.campaigns.views import BAD_ROWS_LISTED, SAMPLES, BadRow, CampaignRequest, Report, Sample
 from pabal.channels.destinations import TextDestinations
 from pabal.channels.registry import CHANNELS
-from pabal.delivery.intake.contents import variables_of
+from pabal.delivery.intake.contents import texts_of, variables_of
 from pabal.delivery.intake.key_limits import check_destinations
 from pabal.delivery.intake.requests import MAX_RECIPIENTS
 from pabal.delivery.intake.validation import Templates, Validator, ValidRequest
@@ -35,11 +35,7 @@ from pabal.infra.unicode import composed
 from pabal.settings import Settings
 from pabal.usage.pricing import PriceList
 
-_BAD_ROWS_LISTED = 100
-_SAMPLES = 3
 _AMBIGUOUS_PHONE = "may have lost a leading 0 or a leading +, and both give a real number; add it"
-_CHUNK_BYTES = 2 << 20
-"""The most filled-in content in a chunk, which a feeder holds in memory."""
 
 
 def check_file(
@@ -58,7 +54,8 @@ def check_file(
     # An empty name gives a private temporary database, deleted when it is closed.
     with closing(sqlite3.connect("")) as scratch:
         tables = open_tables(file, request.encoding, request.sheet, settings.region, scratch)
-        layout = find_layout(tables, request, names)
+        is_liquid = texts_of(request.message_to([]), templates).is_liquid
+        layout = find_layout(tables, request, names, are_optional=is_liquid)
         if not layout.table.is_sheet and may_have_too_many_rows(file):
             deque(layout.table.rows(), maxlen=0)  # Reading alone finds out in a tenth of the time.
         check_number = partial(
@@ -101,6 +98,7 @@ class _RowChecker:
         self._layout = layout
         self._message = request.message_to([])
         self._defaults = {name: request.variables.get(name) for name in names}
+        self._texts = texts_of(self._message, templates)
         self._templates = templates
         self._validator = validator
         self._check_number = check_number
@@ -120,6 +118,9 @@ class _RowChecker:
                 parameter(to, "to")
             message = replace(self._message, to=[entry.recipient()])
             valid = self._validator.message(message, self._templates)
+            for locale in self._texts.locales if kind == "user" else ():  # Theirs is read later.
+                reader = replace(message.to[0], locale=locale)
+                self._validator.message(replace(message, to=[reader]), self._templates)
             if kind == "phone" and is_ambiguous_phone(to, valid.targets[0].to):
                 raise InvalidField("to", _AMBIGUOUS_PHONE)
             self._check_number(valid)
@@ -146,6 +147,8 @@ class _RowChecker:
         for name, default in self._defaults.items():
             column = self._layout.variables.get(name)
             text = "" if column is None else self._cell(row, column).replace("\r\n", "\n")
+            if self._texts.is_liquid and not text:  # The template says whether it needs a value.
+                continue
             if (value := composed(text) or default) is None:
                 raise _RowRefused(f"{name}: is empty, and the text has #{{{name}}}")
             values[name] = value
@@ -191,10 +194,10 @@ class _ReportBuilder:
         self._add_cost(valid)
         if skipped := valid.targets[0].skipped_fallbacks:
             self.report.skipped_fallbacks += 1
-            if len(self.report.skipped_fallback_rows) < _BAD_ROWS_LISTED:
+            if len(self.report.skipped_fallback_rows) < BAD_ROWS_LISTED:
                 reason = "; ".join(f"{each.field}: {each.detail}" for each in skipped)
                 self.report.skipped_fallback_rows.append(BadRow(entry.row, reason))
-        if len(self.report.samples) < _SAMPLES:
+        if len(self.report.samples) < SAMPLES:
             shown = masked(entry.to) if entry.kind == "webpush" else entry.to
             sample = Sample(entry.row, {entry.kind: shown}, valid.targets[0].content)
             self.report.samples.append(sample)
@@ -203,11 +206,11 @@ class _ReportBuilder:
         self._count(row)
         self._outline.bad[row] = reason
         self.report.bad += 1
-        if len(self.report.bad_rows) < _BAD_ROWS_LISTED:
+        if len(self.report.bad_rows) < BAD_ROWS_LISTED:
             self.report.bad_rows.append(BadRow(row, reason))
 
     def is_full(self) -> bool:
-        return self.waiting >= MAX_RECIPIENTS or self._bytes >= _CHUNK_BYTES
+        return self.waiting >= MAX_RECIPIENTS or self._bytes >= MAX_CHUNK_BYTES
 
     def flush(self) -> tuple[Chunk, Report]:
         chunk = chunk_of(self._last_row, self._outline, self._entries)

@@ -3,6 +3,9 @@
 Rows are appended before the checkpoint moves, so a crash loses none. A row always gets the same
 message id, so de-duplication stops one that is appended twice from being sent twice. The lease only
 saves two processes from doing the same work.
+
+An audience has no stored rows at the start. Its next users are numbered and stored as a chunk just
+before they are appended, so a repeat gives the same ids even if the audience has changed since.
 """
 
 import asyncio
@@ -11,15 +14,16 @@ import math
 import secrets
 import time
 
+from pabal.audiences.store import AudienceStore
 from pabal.campaigns.back_pressure import QueueHeadroom
 from pabal.campaigns.chunks import RowToSend, entries_of
 from pabal.campaigns.control import CampaignControl
 from pabal.campaigns.quiet_hours import holds_too_many
-from pabal.campaigns.rules import CampaignPlan, CampaignStage, count_done
+from pabal.campaigns.row_messages import RowMessages
+from pabal.campaigns.rules import END_OF_AUDIENCE, Campaign, CampaignPlan, CampaignStage, count_done
 from pabal.campaigns.store import CampaignStore
 from pabal.delivery.intake.accepting import Intake, Origin
-from pabal.delivery.intake.preparing import RequestPreparer
-from pabal.delivery.intake.validation import Validator, ValidRequest
+from pabal.delivery.intake.validation import Validator
 from pabal.domain.events import Status
 from pabal.domain.messages import LANES, InvalidField
 from pabal.framework.wiring import Wiring
@@ -28,7 +32,6 @@ from pabal.holds.rules import HoldsAndCancellations
 from pabal.keys.rules import is_person
 from pabal.keys.store import KeyStore
 from pabal.log import RecordRefused
-from pabal.templates.cache import TemplateCache
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +40,6 @@ _LEASE = 5
 _PACE_STEP = 0.2
 """A campaign with a rate is appended in batches of this many seconds' worth."""
 _WAIT_FOR_ROOM = 0.1
-_ROWS_BETWEEN_YIELDS = 50
 _NO_KEY = "paused, as its caller has no live key"
 
 
@@ -50,8 +52,8 @@ class Feeder:
         self._campaigns = CampaignStore(backends.database)
         self._history = HistoryStore(backends.database)
         self._keys = KeyStore(backends.database)
-        templates = TemplateCache(backends.database, with_archived=True)
-        self._preparer = RequestPreparer(validator, templates, backends.database)
+        self._audiences = AudienceStore(backends.database)
+        self._messages = RowMessages(wiring, validator)
         self._intake = Intake(settings, backends)
         self._control = CampaignControl(settings, backends.database)
         self._headroom = QueueHeadroom(settings)
@@ -108,7 +110,7 @@ class Feeder:
         return caller in self._callers
 
     async def _waits_for_quiet_hours(self, plan: CampaignPlan) -> bool:
-        if plan.request.lane != "ad" or not (rate := plan.campaign.rate):
+        if plan.request.lane != "ad" or plan.request.local_time or not (rate := plan.campaign.rate):
             return False
         counts = await self._history.campaign_counts(plan.campaign.id)
         return holds_too_many(rate, counts.get(Status.SCHEDULED, 0), count_done(counts))
@@ -127,8 +129,8 @@ class Feeder:
         """Append the campaign's next rows, move its checkpoint, and return when more are due."""
         campaign, rate = plan.campaign, plan.campaign.rate
         chunk = await self._campaigns.chunk_after(campaign.id, campaign.last_row)
-        if chunk is None:  # It has been deleted since it was read.
-            return math.inf
+        if chunk is None:  # A file has none only if it has been deleted since it was read.
+            return math.inf if plan.request.audience is None else await self._read_on(plan, now)
         waiting = [entry for entry in entries_of(chunk) if entry.row > campaign.last_row]
         entries = waiting[: math.ceil(rate * _PACE_STEP)] if rate else waiting
         if entries and not await self._headroom.reserve(plan, len(entries)):
@@ -137,12 +139,7 @@ class Feeder:
         try:
             await self._append(plan, [entry for entry in entries if entry.row not in erased])
         except (InvalidField, RecordRefused) as error:  # The settings have changed since the check.
-            logger.error(
-                "paused a campaign whose messages are now refused", extra={"campaign": campaign.id}
-            )
-            why = f"paused at row {entries[0].row}, as Pabal now refuses its messages: {error}"
-            await self._control.pause(campaign, campaign.caller, why)
-            return math.inf
+            return await self._pause_refused(campaign, entries[0].row, error)
         # Time lost in a pause or an outage is not made up for with a burst.
         due_at = max(campaign.due_at, now - _PACE_STEP) + len(entries) / rate if rate else now
         await self._campaigns.checkpoint(
@@ -154,14 +151,33 @@ class Feeder:
         )
         return due_at
 
+    async def _read_on(self, plan: CampaignPlan, now: float) -> float:
+        """Store the audience's next users as a chunk, and return when the campaign is next due."""
+        campaign = plan.campaign
+        try:
+            renderer = await self._messages.renderer(plan.request)
+        except InvalidField as error:
+            return await self._pause_refused(campaign, campaign.last_row + 1, error)
+        batch = await renderer.batch_after(self._audiences, campaign.audience_cursor)
+        if batch and (refusal := batch.new_refusal(plan.report)):
+            return await self._pause_refused(campaign, campaign.last_row + 1, refusal)
+        chunk = batch.chunk(campaign.last_row) if batch and batch.groups else None
+        await self._campaigns.move_cursor(
+            campaign, batch.cursor if batch else END_OF_AUDIENCE, chunk
+        )
+        return now
+
+    async def _pause_refused(self, campaign: Campaign, row: int, error: Exception) -> float:
+        logger.error(
+            "paused a campaign whose messages are now refused", extra={"campaign": campaign.id}
+        )
+        why = f"paused at row {row}, as Pabal now refuses its messages: {error}"
+        await self._control.pause(campaign, campaign.caller, why)
+        return math.inf
+
     async def _append(self, plan: CampaignPlan, entries: list[RowToSend]) -> None:
-        requests: list[ValidRequest] = []
-        for start in range(0, len(entries), _ROWS_BETWEEN_YIELDS):
-            some = entries[start : start + _ROWS_BETWEEN_YIELDS]
-            message = plan.request.message_to([entry.recipient() for entry in some])
-            requests += await self._preparer.prepare([message])
-            await asyncio.sleep(0)
-        if requests:
+        if entries:
+            requests = await self._messages.requests(plan, entries)
             serials = (plan.serial(entry.row) for entry in entries)
             await self._intake.append(_origin_of(plan), requests, serials)
 

@@ -39,7 +39,11 @@ class _HeaderCandidate(NamedTuple):
 
 
 def find_layout(
-    tables: Sequence[Table], request: CampaignRequest, names: Sequence[str]
+    tables: Sequence[Table],
+    request: CampaignRequest,
+    names: Sequence[str],
+    *,
+    are_optional: bool = False,
 ) -> FileLayout:
     """Find the header, and the columns of the recipients and of the variables in `names`.
 
@@ -58,7 +62,7 @@ def find_layout(
     if len(candidates) > 1 and tables[0].is_sheet:
         sheets = " and ".join(candidate.table.source for candidate in candidates)
         raise BadFile(f"{sheets} each have recipients; name the sheet to use")
-    return _unambiguous_layout(max(candidates, key=_score), request)
+    return _unambiguous_layout(max(candidates, key=_score), request, are_optional)
 
 
 def _best_header(
@@ -130,7 +134,9 @@ def _matching_columns(names: Iterable[str], cells: Sequence[str]) -> Iterator[in
     return (column for column, cell in short if normalize_heading(cell) in names)
 
 
-def _unambiguous_layout(candidate: _HeaderCandidate, request: CampaignRequest) -> FileLayout:
+def _unambiguous_layout(
+    candidate: _HeaderCandidate, request: CampaignRequest, are_optional: bool
+) -> FileLayout:
     """Return the layout if each name has exactly one column, or else raise `BadFile`."""
     table, header, recipients, variables = candidate
     where = f"the header in row {header.number}"
@@ -145,7 +151,7 @@ def _unambiguous_layout(candidate: _HeaderCandidate, request: CampaignRequest) -
     for name, columns in variables.items():
         if len(columns) > 1:
             raise BadFile(f"{where} has several columns for #{{{name}}}; rename all but one")
-        if not columns and name not in request.variables:
+        if not (columns or are_optional or name in request.variables):
             headings = listed(range(len(header.cells)))
             raise BadFile(f"the text has #{{{name}}}, but {where} has only {headings}")
     return FileLayout(

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.json import decode, encode
 from msgspec.structs import asdict, replace
 
+from pabal.campaigns.local_time import FIRST_ZONE, LONGEST_SPREAD, next_occurrence
 from pabal.campaigns.views import CampaignRequest, CampaignState, CampaignView, Report
 from pabal.domain import ids
 from pabal.domain.events import Status
@@ -22,6 +23,11 @@ _UNKNOWN_APP = "(restricted key: upgrade every process, then resume)"
 
 Pabal 0.1 would ignore those limits and send for real. This way it pauses the campaign instead.
 """
+
+AUDIENCE_FILE = "audience"
+"""Stands in for a file's digest, so that a campaign to an audience also runs once at a time."""
+END_OF_AUDIENCE = 2**63 - 1
+"""The `audience_cursor` once every user has been queued."""
 
 
 CampaignStage = Literal[
@@ -65,7 +71,7 @@ class Campaign(Struct, frozen=True):
     ended_at: float | None = None
     keep_until: float | None = None
     audience_cursor: int | None = None
-    """The digest of the last user of the audience who has been given a row."""
+    """The digest of the last user of the audience who has been counted or, once started, read."""
 
 
 class CampaignPlan:
@@ -84,10 +90,33 @@ class CampaignPlan:
         send_at = self.request.send_at
         self.begins_at = send_at.timestamp() if send_at else self.started_ms / 1000
         self.expires_at = self.begins_at + (campaign.ttl or 0)
+        if (local := self.request.local_time) and self.started_ms:
+            self.begins_at = self._first_local_time(local)
+            takes = self._pacing_delay(self.report.rows)
+            self.expires_at = self.begins_at + LONGEST_SPREAD + takes + (campaign.ttl or 0)
+
+    def local_send_time(self, row: int, zone: str) -> float:
+        """Return when a row of a campaign with `local_time` is due."""
+        assert self.request.local_time
+        at = next_occurrence(self.request.local_time, zone, self.begins_at)
+        return at + self._pacing_delay(row)
+
+    def _first_local_time(self, local: datetime) -> float:
+        """Return the earliest time at which any recipient can be due."""
+        started = self.started_ms / 1000
+        if zones := self.report.time_zones:
+            return min(next_occurrence(local, zone, started) for zone in zones)
+        return max(started, next_occurrence(local, FIRST_ZONE, 0))
+
+    def _pacing_delay(self, row: int) -> float:
+        """Return the whole seconds by which the rate delays a row. The scheduler has no rate."""
+        return row // self.campaign.rate if self.campaign.rate else 0
 
     @property
     def is_queued(self) -> bool:
         """Whether every recipient has been appended to the log."""
+        if self.request.audience is not None:
+            return self.campaign.audience_cursor == END_OF_AUDIENCE
         return self.campaign.queued >= self.report.recipients
 
     def serial(self, row: int) -> int:
@@ -121,7 +150,11 @@ class CampaignPlan:
     def state(self, holds: HoldsAndCancellations, now: float) -> tuple[CampaignState, str | None]:
         """Return the state that callers see, with the reason if it is `invalid` or `paused`."""
         campaign = self.campaign
-        if campaign.stage == "checking" and now > campaign.lease_until:
+        if (
+            campaign.stage == "checking"
+            and campaign.file != AUDIENCE_FILE
+            and now > campaign.lease_until
+        ):
             return "invalid", _INTERRUPTED
         if hold := self.hold(holds):
             if hold.state == "discarded":
@@ -151,6 +184,8 @@ class CampaignPlan:
             created_at=datetime.fromtimestamp(campaign.created_at, UTC),
             started_at=optional_utc_datetime(self.started_ms / 1000),
             send_at=request.send_at,
+            local_time=request.local_time,
+            audience=request.audience,
             expires_at=optional_utc_datetime(self.started_ms and self.expires_at),
             ended_at=optional_utc_datetime(campaign.ended_at),
         )

@@ -1,7 +1,8 @@
-"""The `campaigns` role: feeds running campaigns, and deletes rows that are no longer needed."""
+"""The `campaigns` role: counts audiences, feeds running campaigns, and deletes unneeded rows."""
 
 import time
 
+from pabal.campaigns.audience_count import AudienceCounter
 from pabal.campaigns.feeder import POLL_INTERVAL, Feeder
 from pabal.campaigns.store import CampaignStore
 from pabal.delivery.intake.validation import Validator
@@ -15,7 +16,9 @@ _KEEP_UNSENT = 7 * DAY
 
 async def add_campaigns(wiring: Wiring) -> None:
     vendors = await wiring.stack.enter_async_context(open_vendors(wiring.settings))
-    feeder = Feeder(wiring, Validator(wiring.settings, vendors))
+    validator = Validator(wiring.settings, vendors)
+    feeder = Feeder(wiring, validator)
     campaigns = CampaignStore(wiring.backends.database)
     wiring.repeat("campaigns", POLL_INTERVAL, feeder.feed)
+    wiring.repeat("campaigns.count", POLL_INTERVAL, AudienceCounter(wiring, validator).count)
     wiring.repeat("campaigns.clear", 60, lambda: campaigns.clear_rows(time.time() - _KEEP_UNSENT))

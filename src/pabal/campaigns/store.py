@@ -26,7 +26,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import IntegrityError
 
 from pabal.campaigns.chunks import Chunk, RowToSend
-from pabal.campaigns.rules import UNSTARTED, Campaign, CampaignPlan
+from pabal.campaigns.rules import AUDIENCE_FILE, UNSTARTED, Campaign, CampaignPlan
 from pabal.history.erasure import ANY_APP, Recipient
 from pabal.history.tables import ERASED, statuses
 from pabal.infra.sql.columns import AnyText, digest, recipient_digest
@@ -115,6 +115,18 @@ class CampaignStore:
     async def sending(self) -> list[Campaign]:
         return await self._read(campaigns.c.stage == "sending")
 
+    async def counting(self) -> list[Campaign]:
+        """Return the campaigns whose audience has yet to be counted."""
+        return await self._read(campaigns.c.stage == "checking", campaigns.c.file == AUDIENCE_FILE)
+
+    async def move_cursor(
+        self, seen: Campaign, cursor: int | None, chunk: Chunk | None = None, **values: object
+    ) -> bool:
+        """Move on in an audience and store the users passed, unless someone else already has."""
+        unmoved = _unchanged(seen).where(campaigns.c.audience_cursor == seen.audience_cursor)
+        update = unmoved.values(audience_cursor=cursor, **values)
+        return await self._update_then(update, *_insertions(seen.id, chunk))
+
     async def change(self, seen: Campaign, **values: object) -> bool:
         """Set these columns, if the campaign still has the stage and the file that were seen."""
         return await self._update_then(_unchanged(seen).values(values))
@@ -148,13 +160,9 @@ class CampaignStore:
     ) -> bool:
         """Save a dry run's progress and its next chunk, unless another dry run has taken over."""
         ours = campaigns.c.id == campaign_id, campaigns.c.worker == worker
-        parts = {outlines: chunk.outline, entries: chunk.entries} if chunk else {}
         return await self._update_then(
             campaigns.update().where(*ours, campaigns.c.stage == "checking").values(values),
-            *(
-                part.insert().values((campaign_id, chunk and chunk.last_row, packed))
-                for part, packed in parts.items()
-            ),
+            *_insertions(campaign_id, chunk),
         )
 
     async def lease(self, seen: Campaign, worker: str, now: float, until: float) -> bool:
@@ -257,6 +265,13 @@ class CampaignStore:
         return await self._database.run(
             Workload.FOLLOW_UP_READS, lambda c: [Campaign(*row) for row in c.execute(query)]
         )
+
+
+def _insertions(campaign_id: str, chunk: Chunk | None) -> list[Executable]:
+    if chunk is None:
+        return []
+    parts = {outlines: chunk.outline, entries: chunk.entries}
+    return [part.insert().values((campaign_id, chunk.last_row, it)) for part, it in parts.items()]
 
 
 def _unchanged(seen: Campaign) -> Update:

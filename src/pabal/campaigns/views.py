@@ -1,16 +1,20 @@
 """The request and response bodies of the campaign API."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from pabal.attachments.rules import AttachmentRequests
+from pabal.audiences.rules import Audience
 from pabal.categories.fields import CategoryName
 from pabal.delivery.intake.requests import MessageRequest, Recipient
 from pabal.domain.messages import DEFAULT_APP, Channel, Content, Lane, RecipientKind
 from pabal.infra.request_fields import Label, RequestBody
 from pabal.templates.fields import TemplateName, Variables, Version
+
+BAD_ROWS_LISTED = 100
+SAMPLES = 3
 
 CampaignState = Literal[
     "draft",  # It has no file yet.
@@ -28,7 +32,10 @@ Encoding = Literal["utf-8", "utf-16", "utf-16-le", "cp949", "cp1252"]
 
 
 class CampaignRequest(RequestBody, frozen=True):
-    """What a campaign sends. `#{column}` in the text is filled from each row of the file."""
+    """What a campaign sends. `#{column}` in the text is filled from each row of the file.
+
+    With `audience` there is no file, and the variables are each user's attributes.
+    """
 
     channel: Channel
     lane: Annotated[Lane, Meta(description="`bulk` or `ad`.")]
@@ -56,6 +63,16 @@ class CampaignRequest(RequestBody, frozen=True):
         Meta(description="The heading of the recipients' column, if it is not a usual one."),
     ] = {}
     category: CategoryName | None = None
+    audience: Annotated[Audience, Meta(description="In place of a file.")] | None = None
+    local_time: (
+        Annotated[datetime, Meta(tz=False, description="By each user's clock, with no offset.")]
+        | None
+    ) = None
+    image: str | None = None
+    link: str | None = None
+    collapse_key: str | None = None
+    fcm: dict[str, Any] | None = None
+    apns: dict[str, Any] | None = None
     reply_to: str | None = None
     attachments: AttachmentRequests | None = None
 
@@ -76,9 +93,21 @@ class CampaignRequest(RequestBody, frozen=True):
             send_at=self.send_at,
             fallback=self.fallback,
             category=self.category,
+            variables=self.variables or None,
+            image=self.image,
+            link=self.link,
+            collapse_key=self.collapse_key,
+            fcm=self.fcm,
+            apns=self.apns,
             reply_to=self.reply_to,
             attachments=self.attachments,
         )
+
+
+class TestSendRequest(RequestBody, frozen=True):
+    """Who is to get the campaign's message now. They need not be among its recipients."""
+
+    users: Annotated[list[Label], Meta(min_length=1, max_length=20)]
 
 
 class BadRow(Struct, frozen=True):
@@ -113,6 +142,9 @@ class Report(Struct):
     samples: Annotated[list[Sample], Meta(description="Dropped when the campaign ends.")] = []
     source: Annotated[str, Meta(description="How the file was read.")] = ""
     columns: Annotated[dict[RecipientKind, str], Meta(description="Where recipients are.")] = {}
+    time_zones: Annotated[
+        dict[str, int], Meta(description="An audience's recipients by zone, with `local_time`.")
+    ] = {}
 
 
 class CampaignView(Struct):
@@ -132,6 +164,8 @@ class CampaignView(Struct):
     created_at: datetime
     started_at: datetime | None
     send_at: datetime | None
+    local_time: datetime | None
+    audience: Audience | None
     expires_at: datetime | None
     ended_at: datetime | None
 

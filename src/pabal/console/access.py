@@ -39,6 +39,7 @@ ROLES_BY_ROUTE: dict[str, frozenset[Role]] = {
     "POST /v1/campaigns/{id}/cancel": _OPERATOR | _MARKETER,
     "POST /v1/campaigns": _MARKETER,
     "PUT /v1/campaigns/{id}/file": _MARKETER,
+    "POST /v1/campaigns/{id}/test": _MARKETER,
     "POST /v1/campaigns/{id}/start": _MARKETER,
     "DELETE /v1/campaigns/{id}": _MARKETER,
     # Templates and categories

@@ -13,6 +13,9 @@ BAD_TIME = "Invalid RFC3339 encoded datetime"
 _TIME_RULE = "must be a time with its offset, such as 2030-01-31T09:00+09:00"
 
 _REASONS = {BAD_TIME: _TIME_RULE, "Expected `datetime` with a timezone component": _TIME_RULE}
+_REASONS["Expected `datetime` with no timezone component"] = (
+    "must be a time with no offset, such as 2030-01-31T09:00"
+)
 _DESCRIPTIONS: dict[str, str] = {}
 """Each pattern in words, keyed by the pattern as msgspec's errors quote it."""
 

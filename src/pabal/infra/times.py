@@ -10,7 +10,7 @@ from pabal.domain.messages import InvalidField
 # Java leaves out zero seconds, and its ZonedDateTime adds the zone's name after the offset.
 _TIME = re.compile(
     r"(?P<minute>\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d)(?P<seconds>:\d\d(?:\.\d+)?)?"
-    r"(?P<offset>[Zz]|[+-]\d\d:?\d\d)(?:\[[\w/+:-]+\])?",
+    r"(?:(?P<offset>[Zz]|[+-]\d\d:?\d\d)(?:\[[\w/+:-]+\])?)?",
     re.ASCII,
 )
 _time_zones = cache(available_timezones)
@@ -25,7 +25,7 @@ def check_time_zone(zone: str) -> None:
 def with_seconds(text: str) -> str:
     """Rewrites a time such as `2030-01-31T09:00+09:00` as RFC 3339. Other text is unchanged."""
     time = _TIME.fullmatch(text)
-    return f"{time['minute']}{time['seconds'] or ':00'}{time['offset']}" if time else text
+    return f"{time['minute']}{time['seconds'] or ':00'}{time['offset'] or ''}" if time else text
 
 
 def utc_datetime(seconds: float) -> datetime:

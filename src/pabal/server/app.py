@@ -74,7 +74,7 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
         ConsentRoutes(wiring),
         CategoryRoutes(wiring),
         TemplateRoutes(wiring, templates),
-        CampaignRoutes(wiring, keyring, validator, templates),
+        CampaignRoutes(wiring, keyring, validator, templates, admission, intake),
         AttachmentRoutes(wiring, keyring),
         BounceRoutes(wiring),
         SuppressionRoutes(wiring),
