@@ -237,3 +237,12 @@ async def test_the_list_is_paged_newest_first(site):
     assert first.items + second.items == added[::-1]
     await site.client.delete_suppression(added[0].id)
     assert await _entries(site, "m0@example.com") == []
+
+
+async def test_a_message_for_a_digest_cannot_bring_a_file_that_would_be_dropped(site):
+    await site.client.call("PUT", "/v1/categories/likes", {"digest": {"window": 60}})
+    await site.client.put_template("likes", body="Likes")
+    request = {"channel": "email", "to": [{"user": "u"}], "template": "likes", "category": "likes"}
+    request["attachments"] = [attached("a.pdf", b"x")]
+    answer = await site.http.post("/v1/messages", json=request)
+    assert (answer.status_code, answer.json()["field"]) == (422, "attachments")

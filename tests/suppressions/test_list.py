@@ -1,14 +1,21 @@
 """Which reports suppress an address, which posts are authentic, and the stored list."""
 
 import json
+import time
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from pabal.domain.policy import DeliveryFacts
+from pabal.infra.sql.backend import StoreUnavailable
 from pabal.providers.smtp import SmtpSettings
+from pabal.providers.smtp.replies import SmtpStage, classify
 from pabal.providers.vendor import NotAuthentic
+from pabal.suppressions.check import SuppressionSource, check_suppression, suppress_dead_address
 from pabal.suppressions.ses import read_ses_notification
 from pabal.suppressions.sns import SnsVerifier, _origin_of
 from pabal.suppressions.store import SuppressionStore
+from tests.providers.test_smtp import delivery
 from tests.support.sns import CERTIFICATE_PATH, TOPIC, ses_bounce, ses_complaint, sns_server
 
 KIM = "kim@example.com"
@@ -75,3 +82,22 @@ async def test_an_entry_applies_to_its_app_or_all_and_outlasts_erasure_as_a_hash
     assert listed == [("lee@example.com", "bounce"), (None, "complaint")]
     assert await entries.remove(everywhere)
     assert await entries.are_suppressed(asked, is_urgent=False) == [True, False, False]
+
+
+async def test_email_goes_on_without_waiting_while_the_list_cannot_be_read():
+    store = Mock(are_suppressed=AsyncMock(side_effect=StoreUnavailable("down")))
+    source, one = SuppressionSource("realtime", store), delivery()
+    for _ in range(2):
+        facts = DeliveryFacts(one.message, one)
+        await source.refresh(facts)
+        assert not source.is_stale(facts, time.time())
+        assert check_suppression(facts, time.time()) is None
+    assert store.are_suppressed.await_count == 1
+
+
+async def test_a_bare_550_which_may_be_about_the_sender_suppresses_nothing():
+    store = Mock(add=AsyncMock())
+    for text in ("Relaying denied", "5.1.1 No such user"):
+        outcome = classify(SmtpStage.RCPT, 550, text, True)
+        await suppress_dead_address(store, "mail", delivery(), outcome)
+    assert [call.args[3] for call in store.add.await_args_list] == ["rcpt_550_5.1.1"]

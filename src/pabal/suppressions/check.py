@@ -1,5 +1,6 @@
 """The send policy's rule that stops email to suppressed addresses, and its feed from senders."""
 
+import asyncio
 import logging
 import time
 
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _FRESH_FOR = 30.0
 """Long enough that an email which waits for a connection is seldom looked up twice."""
+_LONGEST_URGENT_WAIT = 2.0
 _PAUSE_IN_AN_OUTAGE = 15.0
 
 
@@ -71,9 +73,10 @@ class SuppressionSource:
         if time.monotonic() >= self._paused_until:
             recipients = [(delivery.message.app, delivery.address) for delivery in deliveries]
             try:
-                return await self._store.are_suppressed(recipients, is_urgent=self._is_urgent)
-            except StoreUnavailable as error:
-                fields = {"cause": str(error)}
+                async with asyncio.timeout(_LONGEST_URGENT_WAIT if self._is_urgent else None):
+                    return await self._store.are_suppressed(recipients, is_urgent=self._is_urgent)
+            except (StoreUnavailable, TimeoutError) as error:
+                fields = {"cause": str(error) or "the database is slow"}
                 logger.warning("suppressions cannot be read, so email goes unchecked", extra=fields)
                 self._paused_until = time.monotonic() + _PAUSE_IN_AN_OUTAGE
         return [False] * len(deliveries)

@@ -30,8 +30,9 @@ def digest_parts(request: MessageRequest, window: int) -> list[DigestPart]:
     because = f"the category `{request.category}` has a digest"
     if request.template is None:
         raise InvalidField("template", f"is required, since {because}")
-    if request.ordering_key is not None:
-        raise InvalidField("ordering_key", f"cannot be given, since {because}")
+    for field in ("ordering_key", "attachments"):
+        if getattr(request, field):
+            raise InvalidField(field, f"cannot be given, since {because}")
     check_overrides(request)
     parts = []
     for index, recipient in enumerate(request.to):

@@ -51,11 +51,7 @@ def read_mailbox(setting: str, text: str) -> Mailbox:
 
 def check(address: str, content: Content) -> None:
     """Raise `InvalidField` unless the address and content make a valid email."""
-    try:
-        if email_address(address) != address:
-            raise ValueError("is not an email address in its plain spelling")
-    except ValueError as error:
-        raise InvalidField("to", str(error)) from None
+    _check_address(address)
     if not content.body and not content.html:
         raise InvalidField("body", "an email needs a body, or html")
     if len(content.title or "") > LONGEST_SUBJECT:
@@ -68,6 +64,15 @@ def check(address: str, content: Content) -> None:
         except UnicodeEncodeError as error:
             half = ord(error.object[error.start])
             raise InvalidField(field, f"U+{half:04X} is half of a character") from None
+
+
+@lru_cache(maxsize=4096)  # An address is checked at intake, at routing and at sending.
+def _check_address(address: str) -> None:
+    try:
+        if email_address(address) != address:
+            raise ValueError("is not an email address in its plain spelling")
+    except ValueError as error:
+        raise InvalidField("to", str(error)) from None
 
 
 @lru_cache(maxsize=16)
