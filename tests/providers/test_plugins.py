@@ -23,7 +23,7 @@ CODE, PROJECT, SETTINGS, *_, PUSH_CODE, PUSH_SETTINGS = re.findall(
 )
 ENTRY_POINTS = tomllib.loads(PROJECT)["project"]["entry-points"][GROUP]
 RELAY = {"entry_points": {"relay": "acme_push:Relay"}, "package": "acme_push"}
-BUILT_IN = ["fcm", "apns", "solapi", "nhn", "twilio", "smtp"]
+BUILT_IN = ["fcm", "apns", "webpush", "solapi", "nhn", "twilio", "smtp"]
 
 
 @pytest.fixture
@@ -171,10 +171,11 @@ def test_a_broken_push_plug_in_is_named_with_the_cause(install, old, new, cause)
         vendor_type("relay")
 
 
-def test_only_fcm_and_apns_themselves_skip_the_guards_around_a_call():
+def test_only_some_built_in_adapters_themselves_skip_the_guards_around_a_call():
     class Derived(vendor_type("fcm")): ...
 
-    assert [name for name in BUILT_IN if vendor_type(name).runs_inline] == ["fcm", "apns"]
+    inline = [name for name in BUILT_IN if vendor_type(name).runs_inline]
+    assert inline == ["fcm", "apns", "webpush", "smtp"]
     assert not Derived.runs_inline
 
 
