@@ -97,6 +97,8 @@ class PrintNode(OutputNode):
     def render_to_output(self, context: RenderContext, buffer: TextIO) -> int:
         assert isinstance(context, MessageContext)
         value = self.expression.evaluate(context)
+        if type(value) in (str, int) and not context.autoescape:  # The usual case, made quick.
+            return buffer.write(context.escape(str(value)))
         if type(value) is float:
             value = plain_digits(value)
         elif type(value) is dict:

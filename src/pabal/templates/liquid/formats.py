@@ -70,12 +70,12 @@ def _moment(kind: str, local: datetime, _zone: object, style: str | None, locale
     """`_zone` is for the cache, to which the same instant in two time zones is one key."""
     if style and style not in _STYLES:
         return _DIRECTIVE.sub(lambda found: _directive(found[0], local, locale), style)
-    day = dates.format_date(local, style or "medium", locale)
     if kind == "date":
-        return day
+        return dates.format_date(local, style or "medium", locale)
     clock = dates.format_time(local, style or "short", locale=locale)
     if kind == "time":
         return clock
+    day = dates.format_date(local, style or "medium", locale)
     joined = str(dates.get_datetime_format(style or "medium", locale))  # type: ignore[arg-type]
     return joined.replace("'", "").format(clock, day)
 
