@@ -50,7 +50,7 @@ async def import_users(site, count, postgres):
     file, key = site.folder / "users.jsonl", site.http.headers["authorization"].split()[1]
     with file.open("wb") as lines:
         lines.writelines(msgspec.json.encode(record(n)) + b"\n" for n in range(count))
-    pids = site.process.pid, postgres._process.pid
+    pids = site.process.pid, postgres.pid
     began, cpu = time.monotonic(), [rig.cpu_seconds(pid) for pid in pids]
     done = await site.pabal("users", "import", file, "--key", key)
     assert done.returncode == 0, done
