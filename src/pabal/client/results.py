@@ -121,8 +121,8 @@ class User:
     email: str | None
     time_zone: str | None
     carrier: str | None
-    locale: str | None
-    attributes: dict[str, Any]
+    locale: str | None = None
+    attributes: dict[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

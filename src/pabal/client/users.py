@@ -30,7 +30,7 @@ class ImportedUsers:
 
 @dataclass(frozen=True, slots=True)
 class NamedUser(User):
-    user: str
+    user: str = ""
 
 
 @dataclass(frozen=True, slots=True)
