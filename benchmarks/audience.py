@@ -14,7 +14,7 @@ from collections import Counter
 
 import msgspec
 
-from benchmarks import peers, push, results, rig
+from benchmarks import peers, push, results, rig, sizing
 from benchmarks.delivery import WORK
 from benchmarks.lanes import FLOOD_AIM, Probes
 from benchmarks.pacing import Arrivals
@@ -97,6 +97,7 @@ async def measure(bench, count):
             await import_users(site, count, bench.postgres)
         )
         import_peak = rig.peak_megabytes(site.process.pid)
+        stored = sizing.database_bytes(site)
         await site.stop()  # So that the peak of memory is the campaign's own.
         await site.start()
 
@@ -125,6 +126,7 @@ async def measure(bench, count):
             "Import CPU a user, µs: Pabal": import_cpu,
             "PostgreSQL": database_cpu,
             "Import peak, MB": import_peak,
+            "Stored a user, B": round(stored / count),
             "Counting, s": counting,
             "Sending, s": time.monotonic() - began,
             "Pushes": pushes,

@@ -37,6 +37,14 @@ def test_a_list_as_korean_excel_saves_it(read):
     assert columns == {6: "회원번호", 7: "ads_push", 8: "consent_at", 9: "consent_at"}
 
 
+def test_formatted_numbers_stay_numbers_so_that_a_range_finds_them(read):
+    commas = read(b'user,spent,tags\nu,"1,234.5","1,2"\n')
+    assert commas[2]["attributes"] == {"spent": 1234.5, "tags": "1,2"}
+    semicolons = read(b"user;spent\nu;2,5\nv;1.234\n")
+    assert semicolons[2]["attributes"] == {"spent": 2.5}
+    assert "decimals or thousands" in semicolons[3]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_json_lines_as_windows_saves_them(read, encoding):
     text = '{"user": "김"}\r\n\r\n{"user": "이"}'

@@ -6,6 +6,7 @@ new ones. A repeated import therefore writes nothing.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -29,7 +30,7 @@ from pabal.users.rules import UserProfile, stored_profile
 from pabal.users.tables import devices, users
 
 _TIME_LIMIT = 60.0
-_TRIES = 5
+_RETRIES = 4
 _NO_PROFILE = UserProfile()
 _DEVICE_COLUMNS = devices.c.keys()
 _NEVER_RETIRED = tuple(NOT_RETIRED.values())
@@ -45,14 +46,15 @@ class UserImportStore:
     async def write(self, app: str, items: Sequence[CheckedUser], by: Actor) -> Refusals:
         """Store the items in order, in one transaction, except for those that it returns."""
 
-        def write(connection: Connection, tries: int = _TRIES) -> Refusals:
-            try:
-                with connection.begin_nested():
-                    return _ImportTransaction(self._database, connection, app, by).write(items)
-            except IntegrityError:  # Another writer added a row that this one found missing.
-                if tries == 1:
-                    raise
-                return write(connection, tries - 1)
+        def attempt(connection: Connection) -> Refusals:
+            return _ImportTransaction(self._database, connection, app, by).write(items)
+
+        def write(connection: Connection) -> Refusals:
+            for _ in range(_RETRIES):
+                # Another writer may add a row after this one has found it missing.
+                with suppress(IntegrityError), connection.begin_nested():
+                    return attempt(connection)
+            return attempt(connection)
 
         # Not the threads for small changes, which a device's registration would then wait for.
         return await self._database.run(Workload.HISTORY_WRITES, write, _TIME_LIMIT)
@@ -143,7 +145,8 @@ class _ImportTransaction:
         for key, claim in dict(zip(keys, claims, strict=True)).items():
             if (old := before.get(key)) == (new := after[key]):
                 continue
-            counts[owner := self._digests[new.user]] += 1
+            owner = self._digests[new.user]
+            counts[owner] = counts.get(owner, 0) + 1
             row = key, owner, self._stored_app, new.user, claim.kind, escape(new.token)
             retirement = map(stored[key].get, NOT_RETIRED) if new.retired_at else _NEVER_RETIRED
             (changed if old else added).append((*row, new.registered_at, *retirement, new.provider))
@@ -156,7 +159,7 @@ class _ImportTransaction:
         if added:
             self._backend.insert(self._connection, devices, sorted(added))
         for user, owner in self._digests.items():
-            if counts[owner] > MAX_DEVICES:
+            if counts.get(owner, 0) > MAX_DEVICES:
                 evict_surplus(self._backend, self._connection, self._app, user, keep_refusals)
 
     def _locked_devices(self, keys: list[bytes]) -> dict[bytes, dict[str, Any]]:

@@ -33,6 +33,8 @@ _ANSWERS = {
     **dict.fromkeys(("false", "no", "n", "0", "x", "아니오", "거부", "미동의"), False),
 }
 _is_number = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,15})?").fullmatch
+_has_thousands = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3}){1,4}(\.[0-9]+)?").fullmatch
+_is_ambiguous = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}(,[0-9]+)?").fullmatch
 _YEAR_FIRST = re.compile(r"^(\d{4})[./-] ?(\d{1,2})[./-] ?(\d{1,2})\.?(?:([ T])(?=(\d:)?))?")
 _starts_as_json = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*(\{|\[[\s\0]*\{)").match
 _LONGEST_LINE = 1 << 20
@@ -144,6 +146,8 @@ class _RowReader:
     def __init__(self, table: Table, header: Row, time_zone: ZoneInfo | None) -> None:
         self._is_export = header.cells == _EXPORTED
         self._is_sheet, self._time_zone = table.is_sheet, time_zone
+        # Spreadsheets separate with semicolons where the comma is the decimal sign.
+        self._has_decimal_commas = not table.is_sheet and table.source.endswith("semicolons")
         self._headings = [composed(cell.strip()) for cell in header.cells]
         self._fields = list(map(_field_of, self._headings))
         names = [f or h for f, h in zip(self._fields, self._headings, strict=True) if h]
@@ -173,7 +177,7 @@ class _RowReader:
                 if text and field:
                     given[field] = self._value(field, text)
                 elif text and heading:
-                    attributes[heading] = _attribute(composed(text))
+                    attributes[heading] = _attribute(composed(text), self._has_decimal_commas)
             except ValueError as error:
                 raise ValueError(f"{heading}: {error}") from None
         return _assembled(given, attributes)
@@ -205,10 +209,17 @@ class _RowReader:
         return moment.replace(tzinfo=zone)
 
 
-def _attribute(text: str) -> bool | float | str:
-    """Read a plain number, true or false as such. Anything else stays text, as `007` does."""
-    if _is_number(text):
-        return float(text) if "." in text else int(text)
+def _attribute(text: str, has_decimal_commas: bool) -> bool | float | str:
+    """Read a number, true or false as such. Anything else stays text, as `007` does."""
+    digits = text.replace(",", "") if _has_thousands(text) else text
+    if has_decimal_commas and digits == text:
+        digits = text.replace(",", ".")
+    if has_decimal_commas and _is_ambiguous(text):
+        raise ValueError(
+            "may have decimals or thousands; remove any thousands separator, or save it as xlsx"
+        )
+    if _is_number(digits):
+        return float(digits) if "." in digits else int(digits)
     return {"true": True, "false": False}.get(text.lower(), text)
 
 

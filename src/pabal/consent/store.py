@@ -149,8 +149,9 @@ class ConsentStore:
         names = {k: s for k, (s, _) in zip(subjects, said, strict=True) if not isinstance(s, int)}
         last_position, now = consent_feed.lock(connection), time.time()
         before = self._answers(subjects, connection)
+        stored_by = by and escape(by)
         rows = [
-            (subject, int(c.answer), c.at, escape(c.source), by and escape(by), now)
+            (subject, int(c.answer), c.at, escape(c.source), stored_by, now)
             for subject, (_, c) in zip(subjects, said, strict=True)
         ]
         # A user's first and only answer needs no comparing, so an import can copy those in bulk.

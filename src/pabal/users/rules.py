@@ -61,8 +61,9 @@ class UserProfile(Struct, frozen=True, gc=False):
         if "attributes" not in changes:
             return replace(self, **changes)
         given = changes["attributes"]
-        merged = {} if given is None else self.attributes | given
-        attributes = {name: value for name, value in merged.items() if value is not None}
+        attributes = {} if given is None else self.attributes | given
+        if None in attributes.values():
+            attributes = {name: value for name, value in attributes.items() if value is not None}
         if len(attributes) > MAX_ATTRIBUTES:
             raise InvalidField("attributes", f"a user may have at most {MAX_ATTRIBUTES}")
         return replace(self, **{**changes, "attributes": attributes})
