@@ -9,6 +9,9 @@ from zoneinfo import ZoneInfo
 import pytest
 import pytest_asyncio
 
+from pabal.campaigns.audience_rows import AudienceBatch, UserGroup
+from pabal.campaigns.views import BadRow, Report
+from pabal.domain.messages import InvalidField
 from tests.campaigns.test_api import Campaign, arrivals, said
 from tests.support.site import open_site
 from tests.support.waiting import until
@@ -152,3 +155,28 @@ async def test_a_crash_misses_and_repeats_nobody_though_users_come_and_go(site):
     assert set(range(100, 1400)) < messages.keys()
     assert finished["counts"] == {"sent": len(rows)}
     assert {each.token for each in arrivals(site, "many")} == {row["recipient"] for row in rows}
+
+
+async def test_a_file_may_leave_out_what_a_liquid_template_only_tests(site):
+    body = "{{ shop.name }}{% if off %} -{{ off }}{% endif %}{% if absent %}!{% endif %}"
+    template = {"syntax": "liquid", "body": body, "locales": {"en": {"body": "Hi {{ name }}"}}}
+    (await site.http.put("/v1/templates/sale", json=template)).raise_for_status()
+    await add(site, "sale", {0: {}, 1: {}, 2: {"locale": "en"}, 3: {"locale": "en"}})
+    file = "user,name,off\nsale-0,Kim,10%\nsale-1,Lee,\nsale-2,Ann,\nsale-3,,\n"
+    fields = {"body": None, "template": "sale", "variables": {"shop": {"name": "가게"}}}
+    campaign = await Campaign.of(site, file, **fields)
+    # Only the English text needs a name, and without one the campaign would pause at that row.
+    started = await campaign.do("start?skip_bad_rows=true")
+    assert [each["row"] for each in started["report"]["bad_rows"]] == [5]
+    await campaign.finished()
+    assert sorted(map(said, arrivals(site, "sale"))) == ["Hi Ann", "가게", "가게 -10%"]
+
+
+async def test_only_a_refusal_that_no_attribute_explains_pauses_an_audience():
+    def refusal(field, known=()):
+        batch = AudienceBatch([UserGroup(None, InvalidField(field, "is wrong"), [])], 0)
+        return batch.new_refusal(Report(bad_rows=[BadRow(1, reason) for reason in known]))
+
+    assert refusal("channel").field == "channel"
+    assert refusal("to[0].variables.name") is None
+    assert refusal("body", known=["body: is wrong"]) is None
