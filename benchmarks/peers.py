@@ -89,6 +89,18 @@ async def aioapns(providers, count):
     await asyncio.gather(*map(work, [iter(range(1, count))] * 500))
 
 
+async def pushy(providers, count):
+    """Replaces this process with Java, so that whoever watches it sees pushy's CPU."""
+    from tests.support.java import classpath
+
+    here, table = Path(__file__).parent, providers["ios"]
+    jars = classpath(here.parent / "tests/providers/pushy/pom.xml")
+    names = "url", "ca_file", "key_file", "team_id", "key_id", "bundle_id"
+    payload = json.dumps({"aps": {"alert": {"title": TITLE, "body": BODY}}, **DATA})
+    arguments = [*map(table.get, names), payload, str(count), str(IN_FLIGHT)]
+    os.execvp("java", ["java", "-cp", jars, here / "PushySender.java", *arguments])
+
+
 async def bare_pycurl(providers, count):
     """The floor: one fixed request, with no queue, no marks and no look at the answer."""
     import pycurl

@@ -23,6 +23,7 @@ PUSHES = 40_000
 QUICK_PUSHES = 12_000
 
 FIREBASE, AIOAPNS, BARE = "firebase-admin, send_each_async", "aioapns", "Bare pycurl loop, FCM"
+PUSHY = "pushy (Java), which only sends"
 FCM, APNS, AD = (f"Pabal's send stage, {kind}" for kind in ("FCM", "APNs", "an ad by FCM"))
 
 
@@ -90,6 +91,7 @@ async def measure(bench, runs, count):
     cases = {
         FIREBASE: partial(peer, bench.vendor, "firebase_admin", count // 10),
         AIOAPNS: partial(peer, bench.vendor, "aioapns", count // 4),
+        PUSHY: partial(peer, bench.vendor, "pushy", count * 8),  # So that the JIT has warmed up.
         BARE: partial(peer, bench.vendor, "bare_pycurl", count),
         FCM: partial(send_stage, bench, rig.to_token, "bulk", count),
         APNS: partial(send_stage, bench, _to_apns, "bulk", count),
