@@ -11,11 +11,14 @@ import ssl
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import httpx
 import trustme
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ec import SECP256R1
+from jwt.utils import base64url_decode, base64url_encode, der_to_raw_signature
 
 from pabal.simulator import Fate, faults
 from pabal.simulator.apns import ApnsRules
@@ -119,6 +122,15 @@ class _Arrivals:
         return json.dumps(new).encode()
 
 
+@cache
+def _with_standard_signature(authorization):
+    """pushy signs its JWT in DER, which the simulator refuses since RFC 7518 does not allow it."""
+    signed, _, signature = authorization.rpartition(".")
+    if len(raw := base64url_decode(signature)) == 64:
+        return authorization
+    return f"{signed}.{base64url_encode(der_to_raw_signature(raw, SECP256R1())).decode()}"
+
+
 def application():
     gc.set_threshold(50_000, 20, 100)
     arrivals = _Arrivals(float(os.environ["HANG"]))
@@ -140,6 +152,8 @@ def application():
             return HttpResponse(200, body=bytes(arrivals.counted))
         responder = apns if scope["path"].startswith("/3/") else fcm
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}
+        if responder is apns:
+            headers["authorization"] = _with_standard_signature(headers["authorization"])
         request = HttpRequest(scope["method"], scope["path"], headers, body)
         plan = responder.plan(request, ConnectionState(), time.time())
         await asyncio.sleep(arrivals.note(body) or plan.delay)
