@@ -96,6 +96,9 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
     ]
 
 
+_BUSIEST_PATHS = ("/v1/messages", "/receipts/{provider}")
+
+
 def api_routes(keyring: Keyring, groups: Sequence[RouteGroup]) -> list[Route]:
     """Return the groups' routes, with API key authentication under /v1, and /openapi.json."""
     endpoints = [endpoint for group in groups for endpoint in group.endpoints()]
@@ -107,8 +110,10 @@ def api_routes(keyring: Keyring, groups: Sequence[RouteGroup]) -> list[Route]:
     def by_key(endpoint: Endpoint, request: Request) -> Awaitable[Response]:
         return endpoint.respond(request, keyring)
 
-    return [
+    routes = [
         *guarded(endpoints, by_key),
         *(route for group in groups for route in group.open_routes()),
         Route("/openapi.json", describe),
     ]
+    # Routes are tried in turn, so those that are called for every message come first.
+    return sorted(routes, key=lambda route: route.path not in _BUSIEST_PATHS)

@@ -46,5 +46,6 @@ class Webhooks(RouteGroup):
             raise Problem(400, "unreadable", "This is not one of the vendor's reports.") from None
         now = time.time()
         reports = [ReceivedReceipt(vendor.name, now, receipt) for receipt in receipts]
-        await self.log.append(self._records.to_receipts(reports))
+        if reports:
+            await self.log.append(self._records.to_receipts(reports))
         return Response()

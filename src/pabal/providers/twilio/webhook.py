@@ -60,10 +60,12 @@ class StatusCallbacks:
             )
             query = f"?{webhook.query}" if webhook.query else ""
             rest = query + "".join(name + value for name, value in sorted(set(fields)))
-            signatures = [self._sign(url + rest) for url in self._signed_urls]
+            is_authentic = any(
+                hmac.compare_digest(claimed, self._sign(url + rest)) for url in self._signed_urls
+            )
         except ValueError:
             raise NotAuthentic from None
-        if not any(hmac.compare_digest(claimed, signature) for signature in signatures):
+        if not is_authentic:
             raise NotAuthentic
         return fields
 
