@@ -25,7 +25,7 @@ WITH_TARGETS = (
     "audience",
     "story",
 )
-OTHERS = "ingest", "width", "campaign", "marks"
+OTHERS = "history_writes", "ingest", "width", "campaign", "marks"
 CHART = Path(__file__).parents[1] / "docs" / "images" / "speed.svg"
 
 

@@ -5,7 +5,8 @@ from starlette.middleware import Middleware
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pabal.domain.events import Status
+from pabal.domain.event_columns import EventColumns
+from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.framework.http.response_counter import CountResponses
 from pabal.infra import metrics
@@ -35,7 +36,7 @@ def test_steps_are_counted_as_calls_and_as_endings(unique_name, monkeypatch):
     ]
     steps = [*refusals, make_event("m", 1, 0, Status.EXPIRED, True, **where)]
     metrics.count_calls(steps)
-    metrics.count_final_statuses(steps)
+    metrics.count_final_statuses(EventColumns.of(DeliveryEvent, steps))
 
     def of(metric):
         [family] = metric.collect()

@@ -15,7 +15,8 @@ from prometheus_client import REGISTRY
 from pabal.callbacks.changes import ChangedMessages, ChangeNotifier
 from pabal.callbacks.payload import new_secret
 from pabal.callbacks.stage import CallbackStage
-from pabal.domain.events import AcceptedMessage, Status
+from pabal.domain.event_columns import EventColumns
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.ids import message_id
 from pabal.framework.topics import Topics
 from pabal.infra.periodic import PeriodicTask
@@ -63,7 +64,7 @@ class Rig:
         wiring = SimpleNamespace(
             topics=Topics("t"), backends=SimpleNamespace(database=self.store.database)
         )
-        records = await ChangeNotifier(wiring)(steps)
+        records = await ChangeNotifier(wiring)(EventColumns.of(DeliveryEvent, steps))
         for record in records:
             await self.stage.handle(
                 [SimpleNamespace(value=json.decode(record.value, type=ChangedMessages))]

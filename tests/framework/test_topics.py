@@ -9,6 +9,7 @@ from pabal.delivery.records import RecordBuilder
 from pabal.domain.events import AcceptedMessage, EventBatch, Status, TokenRetirement
 from pabal.domain.messages import Content, Delivery, Message
 from pabal.domain.outcomes import Verdict
+from pabal.framework.event_records import decode_events
 from pabal.framework.topics import Topics
 from tests.support.events import make_event
 
@@ -125,5 +126,5 @@ def test_many_large_events_are_split_into_records_that_kafka_takes():
     records = TOPICS.to_history(events)
     assert max(len(record.value) for record in records) < 1_000_000
     assert [
-        e for record in records for e in decode(record.value, type=EventBatch).accepted
+        e for record in records for e in decode_events(record.value).accepted.events()
     ] == events

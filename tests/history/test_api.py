@@ -17,7 +17,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def site(tmp_path_factory):
     """Embedded only: the store's own tests put the same questions to PostgreSQL."""
-    options = {"providers": {"android": {}, "solapi": {}}, "window": 4}
+    options = {"providers": {"android": {}, "solapi": {}, "mail": {}}, "window": 4}
     async with open_site(tmp_path_factory.mktemp("site"), "[history]\ndays = 1", **options) as site:
         site.shop = await site.create_key("shop", "send")
         await until(lambda: is_known(site, site.shop))
@@ -60,6 +60,41 @@ async def test_a_number_is_found_however_it_is_typed(site):
     assert await found(site, user="rider", app="default") == [sent[1]]
     assert await found(site, phone=number, status="failed") == []
     assert await found(site, phone=number, until="2020-01-01T09:00:00 09:00") == []
+
+
+async def test_a_text_to_a_user_is_found_by_the_number_that_it_went_to(site):
+    old, new, sent = phone(), phone(), []
+    for number in (old, new):
+        await site.http.put("/v1/users/mover", json={"phone": number})
+        sent += await settled(site, text({"user": "mover"}))
+
+    assert [await found(site, phone=number) for number in (old, new)] == [sent[:1], sent[1:]]
+    export = await site.http.get("/v1/messages/export", params={"phone": f"'{old}"})
+    assert sent[0] in export.text
+    assert await found(site, phone=f"' {old[1:]}") == sent[:1]
+
+    await site.http.delete("/v1/users/mover")
+    assert await found(site, phone=old) == []
+
+
+async def test_mail_is_found_in_any_letter_case_also_if_it_was_to_a_user(site):
+    await site.http.put("/v1/users/reader", json={"email": "Kim.Lee@example.com"})
+    recipients = [{"user": "reader"}, {"email": "KIM.lee@example.com"}]
+    mail = {"channel": "email", "title": "Hello", "body": "Hello"}
+    sent = await settled(site, *(mail | {"to": to} for to in recipients))
+
+    assert await found(site, email="kim.LEE@Example.com") == sent[::-1]
+
+
+async def test_each_message_of_a_large_request_is_found_and_erased_alone(site):
+    tokens = [fcm_token() for _ in range(40)]
+    device = {"kind": "fcm", "token": tokens[20]}
+    assert (await site.http.put("/v1/users/one-of-many/devices", json=device)).is_success
+    sent = await settled(site, push([{"fcm": token} for token in tokens], reference="many"))
+
+    assert await found(site, reference="many", status="sent") == sent[::-1]
+    await site.http.delete("/v1/users/one-of-many")
+    assert await found(site, reference="many") == [key for key in sent[::-1] if key != sent[20]]
 
 
 async def test_cursors_lead_through_every_page(site):

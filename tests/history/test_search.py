@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from pabal.domain import ids
 from pabal.domain.events import Status
+from pabal.domain.masking import masked
 from pabal.domain.outcomes import Verdict
 from pabal.history.search import MessageSearch
 from pabal.history.stats import DIMENSIONS, STEPS
 from pabal.history.timeline import timeline
 from pabal.holds.rules import Selector
+from pabal.infra.sql.columns import recipient_digest
 from pabal.users.store import UserProfile
 from tests.history.samples import NOW, accepted, id_at, message_id, step
 
@@ -136,21 +138,20 @@ async def test_pages_neither_skip_nor_repeat_while_messages_arrive(store):
     assert seen == [message_id(serial) for serial in reversed(range(10))]
 
 
-async def test_a_phone_finds_the_texts_to_users_who_have_it(store):
+async def test_texts_that_0_1_1_sent_to_a_user_are_found_if_the_masked_number_fits(store):
     await store.users.put("default", "u-1", UserProfile(phone=PHONE))
-    messages = [
-        accepted(0, channel="sms", kind="phone", to=PHONE),
-        accepted(1, channel="alimtalk"),
-        accepted(2, fallback=("alimtalk", "sms")),
-        accepted(3, fallback=("email",)),
-        accepted(4, channel="sms", app="rider"),
+    messages = [accepted(serial, channel="sms") for serial in range(4)]
+    steps = [
+        step(0, address=masked(PHONE)),
+        step(1, address=masked("+821099990000")),
+        step(2, address=masked(PHONE), address_digest=recipient_digest("phone", "+821099995678")),
+        step(2, address=masked(PHONE), at=NOW + 1, receipt=True, verdict=None),
     ]
-    await store.history.write(messages, [])
+    await store.history.write(messages, steps)
 
     found = await store.history.search(MessageSearch(phone=PHONE, through_profiles=True), 10)
 
-    assert found == [message_id(serial) for serial in (2, 1, 0)]
-    assert await store.history.search(MessageSearch(phone=PHONE), 10) == [message_id(0)]
+    assert found == [message_id(0)]
 
 
 async def test_a_range_of_ids_gives_its_timelines_in_order(store):

@@ -73,7 +73,7 @@ def row_counts(engine):
 def test_every_field_of_an_event_has_its_column_in_order(table, event):
     fields = [name.replace("token_digest", "recipient_digest") for name in event.__struct_fields__]
     if event is DeliveryEvent:
-        assert fields.pop() == "earlier_attempts"  # For budgets alone, and not stored.
+        fields.remove("earlier_attempts")  # For budgets alone, and not stored.
     assert table.columns.keys()[: len(fields)] == fields
 
 

@@ -2,14 +2,13 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, json
 
 from pabal.callbacks.payload import may_change_status
 from pabal.callbacks.store import CallbackStore
-from pabal.domain.events import DeliveryEvent
+from pabal.domain.event_columns import StepColumns
 from pabal.domain.ids import is_message_id
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
 from pabal.log import Produce
@@ -36,18 +35,14 @@ class ChangeNotifier:
         self._callers: set[str] = set()
         self._fresh_until = 0.0
 
-    async def __call__(self, events: Sequence[DeliveryEvent]) -> list[Produce]:
+    async def __call__(self, events: StepColumns) -> list[Produce]:
         """Return the records to publish. A new callback is noticed within `REFRESH_INTERVAL`."""
         if events and (now := time.monotonic()) >= self._fresh_until:
             self._callers = await self._callbacks.callers()
             self._fresh_until = now + REFRESH_INTERVAL
-        callers, changed = self._callers, defaultdict[str, set[str]](set)
-        for event in events if callers else ():
-            if (
-                event.caller in callers
-                and may_change_status(event)
-                and is_message_id(event.message_id)
-            ):
+        changed = defaultdict[str, set[str]](set)
+        for event in events.matching("caller", self._callers.__contains__).events():
+            if event.caller and may_change_status(event) and is_message_id(event.message_id):
                 changed[event.caller].add(event.message_id)
         return [record for caller, ids in changed.items() for record in self._records(caller, ids)]
 

@@ -99,7 +99,7 @@ class Feeder:
         missing = campaign.queued - campaign.left_out - done
         if missing > 0 and done == sum(counts.values()):  # History is behind, or has erased them.
             ends = plan.message_id(0), plan.message_id(campaign.last_row)
-            missing -= await self._campaigns.count_erased(*ends)
+            missing -= await self._history.count_erased(*ends)
         return missing <= 0
 
     async def _has_key(self, caller: str, now: float) -> bool:

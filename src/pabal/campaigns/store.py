@@ -17,7 +17,6 @@ from sqlalchemy import (
     Text,
     Update,
     UpdateBase,
-    func,
     or_,
     select,
     text,
@@ -28,7 +27,6 @@ from sqlalchemy.exc import IntegrityError
 from pabal.campaigns.chunks import Chunk, RowToSend
 from pabal.campaigns.rules import AUDIENCE_FILE, UNSTARTED, Campaign, CampaignPlan
 from pabal.history.erasure import ANY_APP, Recipient
-from pabal.history.tables import ERASED, statuses
 from pabal.infra.sql.columns import AnyText, digest, recipient_digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.infra.sql.metadata import metadata
@@ -219,15 +217,6 @@ class CampaignStore:
             lambda connection: backend.select_among(connection, columns, columns[0], list(wanted)),
         )
         return {wanted[row[0]] for row in found if row[1] in apps and row[2] >= since}
-
-    async def count_erased(self, first_id: str, last_id: str) -> int:
-        """Return how many messages in this range of ids have been erased from history."""
-        query = select(func.count()).where(
-            statuses.c.status == ERASED, statuses.c.id.between(first_id, last_id)
-        )
-        return await self._database.run(
-            Workload.FOLLOW_UP_READS, lambda connection: connection.execute(query).scalar_one()
-        )
 
     async def delete_unstarted(self, campaign_id: str) -> bool:
         """Delete a campaign unless it has started. The next `clear_rows` deletes its rows."""

@@ -11,8 +11,14 @@ from pabal.domain.masking import masked
 from pabal.domain.messages import Delivery
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.policy import Wait
+from pabal.infra.sql.columns import recipient_digest
 
 _MOST_MILLISECONDS = 1_000_000_000
+_PROFILE_ADDRESSES = {
+    name: channel.address_kinds[0].name
+    for name, channel in CHANNELS.items()
+    if channel.address_kinds and not channel.to_devices
+}
 
 
 class ProviderCall(Struct, frozen=True, gc=False):
@@ -87,4 +93,12 @@ def delivery_event(
         campaign=message.campaign,
         waited_ms=waited_ms,
         earlier_attempts=delivery.attempts,
+        address_digest=_address_digest(delivery) if call or final else None,
     )
+
+
+def _address_digest(delivery: Delivery) -> int | None:
+    """Return the digest of the number or email address that a message to a user goes to."""
+    message = delivery.message
+    kind = _PROFILE_ADDRESSES.get(message.channel)
+    return recipient_digest(kind, delivery.address) if kind and message.kind == "user" else None

@@ -15,7 +15,8 @@ from pabal.domain.events import Event
 from pabal.domain.messages import Delivery, Lane, Message
 from pabal.domain.receipts import Awaited, ReceiptBatch, ReceivedReceipt
 from pabal.domain.shared_records import SharedRecordPacker
-from pabal.framework.topics import RETRY_TIERS, Topics, encode_batches
+from pabal.framework.event_records import encode_batches
+from pabal.framework.topics import RETRY_TIERS, Topics
 from pabal.log import Produce
 
 _encode = msgspec.json.Encoder().encode

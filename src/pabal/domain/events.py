@@ -135,7 +135,9 @@ class DeliveryEvent(Struct, frozen=True, array_like=True, kw_only=True, gc=False
     waited_ms: Count | None = None
     """From intake, or `send_at`, to the call that the vendor accepted."""
     earlier_attempts: Count = 0
-    """Tells which budget reservation the event ends. History does not store it."""
+    """Tells which budget reservation the event ends. History does not keep it."""
+    address_digest: Digest | None = None
+    """Of the number or email address that a message to a user went to, for searches."""
 
 
 class TokenRetirement(Struct, frozen=True, array_like=True, kw_only=True, gc=False):

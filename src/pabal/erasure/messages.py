@@ -20,10 +20,9 @@ from pabal.domain.events import AcceptedMessage
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.messages import DeviceKind
 from pabal.erasure.old_pushes import identify_old_pushes
-from pabal.history.erasure import Recipient, scopes_of
+from pabal.history.erasure import Recipient, erase_content, scopes_of
 from pabal.history.rows import HistoryRows
 from pabal.history.store import HistoryWriter
-from pabal.history.tables import messages
 from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import digest, first_id_at
 from pabal.infra.sql.database import Database, Workload
@@ -85,15 +84,13 @@ def erase_related(rows: HistoryRows, erased: Collection[AcceptedMessage]) -> Non
 def _erase_content(
     backend: SqlBackend, message: AcceptedMessage, ended: Collection[int], connection: Connection
 ) -> None:
+    if message.content:  # First, since history's lock comes before any other.
+        erase_content(HistoryRows(backend, connection), message.id)
     clear_cancelled(connection, [message.id], time.time(), ended)
     erase_dead_letters(connection, [message.id])
     if message.category:
         cancel_digest_item(connection, message.id)
     _empty_fallback_plans(backend, connection, [message])
-    if message.content:
-        connection.execute(
-            messages.update().where(messages.c.id == message.id).values(content=None)
-        )
 
 
 def _empty_fallback_plans(

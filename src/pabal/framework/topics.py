@@ -1,23 +1,11 @@
-"""The names of the platform's topics, and the record that carries events to history."""
+"""The names of the platform's topics."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar, get_args
 
-import msgspec
-
-from pabal.domain.events import (
-    AcceptedMessage,
-    AcceptedRun,
-    BilledCall,
-    DeliveryEvent,
-    Event,
-    EventBatch,
-    TokenRetirement,
-)
-from pabal.domain.masking import masked
-from pabal.domain.messages import LANES, DeviceKind, Lane
-from pabal.infra.sql.columns import recipient_digest
+from pabal.domain.events import Event
+from pabal.domain.messages import LANES, Lane
+from pabal.framework.event_records import encode_events
 from pabal.log import Produce, Topic
 
 RETRY_TIERS = {"10s": 10, "2m": 120, "30m": 1800}
@@ -27,9 +15,6 @@ Similar waits share a topic, so that a buffer full of long ones delays no short 
 """
 
 _DEAD_LETTER_RETENTION = 14 * 86_400
-_MAX_RECORD_BYTES = 256 * 1024
-Item = TypeVar("Item")
-_encode = msgspec.json.Encoder().encode
 
 
 @dataclass(frozen=True)
@@ -99,42 +84,4 @@ class Topics:
         return [*(Topic(name, retention) for name in names), dead_letters]
 
     def to_history(self, events: Sequence[Event]) -> list[Produce]:
-        events = [one for event in events for one in _expanded(event)]
-        return [Produce(self.events, value) for value in encode_batches(events, _events)]
-
-
-def encode_batches(items: Sequence[Item], wrap: Callable[[Sequence[Item]], object]) -> list[bytes]:
-    """Encode `wrap(items)` as JSON, split into as many values as the record size limit needs."""
-    if not items:
-        return []
-    value = _encode(wrap(items))
-    if len(value) <= _MAX_RECORD_BYTES or len(items) == 1:
-        return [value]
-    half = len(items) // 2
-    return encode_batches(items[:half], wrap) + encode_batches(items[half:], wrap)
-
-
-def _events(events: Sequence[Event]) -> EventBatch:
-    return EventBatch(
-        v=1,
-        accepted=[event for event in events if type(event) is AcceptedMessage],
-        steps=[event for event in events if type(event) is DeliveryEvent],
-        retirements=[event for event in events if type(event) is TokenRetirement],
-        billed_calls=[event for event in events if type(event) is BilledCall],
-    )
-
-
-def _expanded(event: Event) -> Sequence[Event]:
-    if not isinstance(event, AcceptedRun):
-        return [event]
-    shared = msgspec.structs.asdict(event)
-    is_device = event.kind in get_args(DeviceKind)
-    return [
-        AcceptedMessage(
-            id=key,
-            to=masked(to) if is_device else to,
-            token_digest=recipient_digest(event.kind, to) if is_device else None,
-            **shared,
-        )
-        for key, to in zip(shared.pop("ids"), shared.pop("to"), strict=True)
-    ]
+        return [Produce(self.events, value) for value in encode_events(events)]

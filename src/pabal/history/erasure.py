@@ -9,15 +9,19 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sqlalchemy import ColumnElement, select
 
+from pabal.channels.registry import DEVICE_KINDS
 from pabal.domain import ids
+from pabal.domain.event_columns import MessageColumns
 from pabal.domain.events import AcceptedMessage, Status
 from pabal.domain.ids import CLOCK_SKEW
+from pabal.domain.masking import masked
 from pabal.domain.messages import RecipientKind
+from pabal.history.blocks import MessageBlock, block_of, digest_terms, in_batches, text_terms
 from pabal.history.rollups import RollupChanges
-from pabal.history.rows import HistoryRows
+from pabal.history.rows import HistoryRows, searched_recipient
 from pabal.history.tables import ERASED, messages
 from pabal.holds.store import cancellations
-from pabal.infra.sql.columns import digest, recipient_digest
+from pabal.infra.sql.columns import digest, label_digest, recipient_digest
 from pabal.users.tables import erasures
 
 Recipient = tuple[RecipientKind, str]
@@ -65,17 +69,42 @@ def erase_batch(
 
     A message that is still scheduled is cancelled too.
     """
-    backend, connection = rows.backend, rows.connection
+    backend = rows.backend
     theirs = messages.c.recipient_digest.in_([recipient_digest(*each) for each in recipients])
     query = select(backend.as_hex(messages.c.id)).where(theirs, *in_app(app))
     found = rows.messages(rows.ids(query.limit(_AT_ONCE)))
-    rollup_changes, before = RollupChanges(), rows.statuses(found)
-    for key, status in before.items():
-        rollup_changes.move(found[key], status, None)
-    rollup_changes.store(backend, connection)
-    _cancel(rows, [found[key] for key in before if before[key] == Status.SCHEDULED], now)
-    _leave_only_ids(rows, found.values(), erase_related)
+    before = rows.statuses(found)
+    _forget(rows, list(found.values()), before, now, erase_related)
+    _leave_only_ids(rows, found)
     return len(found) == _AT_ONCE
+
+
+def blocks_naming(recipients: Collection[Recipient], rows: HistoryRows) -> list[Sequence[str]]:
+    """Return batches of the blocks that may hold messages to these recipients."""
+    terms = text_terms(_shown(*each) for each in recipients)
+    terms |= digest_terms(recipient_digest(*each) for each in recipients)
+    return list(in_batches(rows.blocks.with_terms(terms)))
+
+
+def erase_in_blocks(
+    keys: Sequence[str],
+    app: str | None,
+    recipients: Collection[Recipient],
+    now: float,
+    erase_related: EraseRelated,
+    rows: HistoryRows,
+) -> None:
+    """Like `erase_batch`, for all the messages to these recipients in these blocks."""
+    found: list[AcceptedMessage] = []
+    before: dict[str, str] = {}
+    for block in rows.blocks.load(keys).values():
+        if theirs := _messages_to(block, app, recipients):
+            found += theirs
+            before |= {message.id: block.statuses[message.id] for message in theirs}
+            block.erase({message.id for message in theirs})
+            rows.blocks.replace(block)
+    rows.blocks.flush()
+    _forget(rows, found, before, now, erase_related)
 
 
 def reject_erased(
@@ -89,18 +118,41 @@ def reject_erased(
 
     Returns their ids. `digests` has the digest of each message's recipient, by message id.
     """
-    wanted = [key for message in new if (key := digests[message.id]) is not None]
-    if not (times := erasure_times(rows, wanted)):
+    if not new:
         return []
-    refused = [
-        message
-        for message in new
-        if (key := digests[message.id]) is not None
-        and ids.accepted_at(message.id) <= erased_at(times, key, digest(message.app))
-    ]
-    _cancel(rows, [message for message in refused if (message.send_at or 0) > now], now)
-    _leave_only_ids(rows, refused, erase_related)
-    return [message.id for message in refused]
+    times = _erasures_since(rows, ids.accepted_at(min(message.id for message in new)))
+    refused = [each for each in new if _is_refused(each, digests[each.id], times)] if times else []
+    reject(rows, refused, now, erase_related)
+    keys = [message.id for message in refused]
+    _leave_only_ids(rows, keys)
+    return keys
+
+
+def accepted_before_erasure(
+    rows: HistoryRows, blocks: Sequence[MessageColumns]
+) -> list[AcceptedMessage]:
+    """Return the messages of these blocks that predate their recipient's erasure."""
+    oldest = min((block.ids[0] for block in blocks), default=None)
+    if not oldest or not (times := _erasures_since(rows, ids.accepted_at(oldest))):
+        return []
+    erased = {recipient for recipient, _ in times}
+    refused = []
+    for block in blocks:
+        fields = zip(block["kind"], block["to"], block["token_digest"], strict=True)
+        digests = [token or recipient_digest(kind, to) for kind, to, token in fields]
+        for message in block.where(map(erased.__contains__, digests)).events():
+            if _is_refused(message, searched_recipient(message), times):
+                refused.append(message)
+    return refused
+
+
+def reject(
+    rows: HistoryRows, refused: Sequence[AcceptedMessage], now: float, erase_related: EraseRelated
+) -> None:
+    """Cancel new messages that must not be stored, and erase what other features have of them."""
+    if refused:
+        _cancel(rows, [message for message in refused if (message.send_at or 0) > now], now)
+        erase_related(rows, refused)
 
 
 def scopes_of(
@@ -124,10 +176,75 @@ def _cancel(rows: HistoryRows, scheduled: Sequence[AcceptedMessage], now: float)
         rows.backend.insert_new(rows.connection, cancellations, cancelled)
 
 
-def _leave_only_ids(
-    rows: HistoryRows, erased: Collection[AcceptedMessage], erase_related: EraseRelated
+def _erasures_since(rows: HistoryRows, since: float) -> dict[tuple[int, int], float]:
+    """Like `erasure_times`, for everyone erased since then: few, unless history is behind."""
+    query = select(*erasures.c["recipient_digest", "app_digest", "at"]).where(
+        erasures.c.at >= since
+    )
+    return {(row[0], row[1]): row[2] for row in rows.backend.select_all(rows.connection, query)}
+
+
+def _is_refused(
+    message: AcceptedMessage, recipient: int | None, times: Mapping[tuple[int, int], float]
+) -> bool:
+    if recipient is None:
+        return False
+    return ids.accepted_at(message.id) <= erased_at(
+        times, recipient, label_digest(message.app) or 0
+    )
+
+
+def _messages_to(
+    block: MessageBlock, app: str | None, recipients: Collection[Recipient]
+) -> list[AcceptedMessage]:
+    digests = {recipient_digest(*recipient) for recipient in recipients}
+    shown = {_shown(*recipient).lower() for recipient in recipients}
+    pairs = zip(block.messages["to"], block.messages["token_digest"], strict=True)
+    alike = block.messages.where([token in digests or to.lower() in shown for to, token in pairs])
+    # A push that 0.1.1 accepted has no digest, and goes by its masked token alone.
+    return [
+        message
+        for message in alike.events()
+        if app in (None, message.app) and searched_recipient(message) in {None, *digests}
+    ]
+
+
+def _shown(kind: RecipientKind, to: str) -> str:
+    return masked(to) if kind in DEVICE_KINDS else to
+
+
+def _forget(
+    rows: HistoryRows,
+    erased: Sequence[AcceptedMessage],
+    statuses: Mapping[str, str],
+    now: float,
+    erase_related: EraseRelated,
 ) -> None:
-    if keys := [message.id for message in erased]:
-        rows.delete(keys)
+    """Take stored messages out of their campaigns' counts, and out of other features."""
+    if erased:
+        rollup_changes = RollupChanges()
+        for message in erased:
+            rollup_changes.move(message, statuses.get(message.id), None)
+        rollup_changes.store(rows.backend, rows.connection)
+        _cancel(rows, [each for each in erased if statuses.get(each.id) == Status.SCHEDULED], now)
         erase_related(rows, erased)
+
+
+def _leave_only_ids(rows: HistoryRows, keys: Collection[str]) -> None:
+    if keys:
+        rows.delete(keys)
         rows.add_statuses([(key, ERASED, None) for key in keys])
+
+
+def erase_content(rows: HistoryRows, message_id: str) -> None:
+    """Remove the content that was kept with a message. It locks out history's other writers."""
+    rows.backend.lock_history(rows.connection)
+    rows.connection.execute(
+        messages.update().where(messages.c.id == message_id).values(content=None)
+    )
+    for block in rows.blocks.load([block_of(message_id)]).values():
+        pairs = zip(block.messages.ids, block.messages["content"], strict=True)
+        kept = [None if key == message_id else content for key, content in pairs]
+        block.messages = block.messages.with_column("content", kept)
+        rows.blocks.replace(block)
+    rows.blocks.flush()

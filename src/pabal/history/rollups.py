@@ -2,15 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import msgspec
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
 from pabal.domain import ids
+from pabal.domain.event_columns import EventColumns, MessageColumns, StepColumns
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
-from pabal.history.stats import STEPS, Dimension, Fact, Stats, facts_of, summary
+from pabal.history.stats import STEPS, Dimension, Stats, facts_of, summary
 from pabal.history.tables import campaign_counts, rollups, sends
 from pabal.history.timeline import conclusions
 from pabal.holds.rules import Selector
@@ -26,7 +28,8 @@ class RollupChanges:
 
     def __init__(self, test_callers: Collection[str] = ()) -> None:
         self._test_callers = test_callers
-        self._accepted: list[Fact] = []
+        self._accepted: Counter[tuple[int, str, str]] = Counter()
+        self._lone_steps: list[StepColumns] = []
         self._steps: list[DeliveryEvent] = []
         self._concluding: list[DeliveryEvent] = []
         self._concluded_before: list[DeliveryEvent] = []
@@ -58,13 +61,38 @@ class RollupChanges:
         `before` is None for a new message. `old` are the events that it was last counted with.
         """
         if before is None and message.caller not in self._test_callers:
-            slot = int(ids.accepted_at(message.id)) // STEPS[0]
-            self._accepted.append((slot, message.lane, message.channel, None, None, "accepted", ""))
+            self._accepted[int(ids.accepted_at(message.id)), message.lane, message.channel] += 1
         if message.campaign and status != before:
             self.move(message, before, status)
         if every and (at := _sent_at(every)) is not None and not (old and _sent_at(old)):
             key = int(at), message.lane, message.caller, message.template, message.campaign
             self._sends[key].append(int(at % 1 * _MICROSECONDS))
+
+    def count_lone_steps(self, steps: StepColumns) -> None:
+        """Count new events that each end a delivery which has no other."""
+        self._lone_steps.append(steps.matching("caller", self._is_counted))
+
+    def count_accepted(self, messages: MessageColumns, status: str) -> None:
+        """Count new messages of one block that all begin with this status."""
+        second = int(ids.accepted_at(messages.ids[0]))
+        counted = messages.counts("lane", "channel", "caller", "campaign")
+        for (lane, channel, caller, campaign), count in counted.items():
+            if self._is_counted(caller):
+                self._accepted[second, lane, channel] += count
+            if campaign:
+                self._campaigns[campaign, second, status] += count
+
+    def count_sent(
+        self, messages: MessageColumns, before: str, sent_at: Mapping[str, float]
+    ) -> None:
+        """Count the first successful send of messages of one block, whose status was `before`."""
+        second = int(ids.accepted_at(messages.ids[0]))
+        for labels, some in messages.groups("lane", "caller", "template", "campaign").items():
+            if campaign := labels[-1]:
+                self._campaigns[campaign, second, before] -= len(some)
+                self._campaigns[campaign, second, str(Status.SENT)] += len(some)
+            for whole, times in groupby(sorted(map(sent_at.__getitem__, some.ids)), int):
+                self._sends[whole, *labels] += [int((at - whole) * _MICROSECONDS) for at in times]
 
     def move(self, message: AcceptedMessage, before: str | None, status: str | None) -> None:
         """Move a campaign's message from one status count to another. None means no count."""
@@ -87,10 +115,20 @@ class RollupChanges:
         ]:
             backend.insert(connection, sends, sent)
 
+    def _is_counted(self, caller: str | None) -> bool:
+        return caller not in self._test_callers
+
     def _rollups(self) -> list[tuple[object, ...]]:
-        facts = facts_of(self._steps, self._concluding)
-        facts.update(self._accepted)
-        facts.subtract(facts_of((), self._concluded_before))
+        lone = EventColumns.joined(DeliveryEvent, self._lone_steps)
+        steps, concluding, concluded_before = (
+            EventColumns.of(DeliveryEvent, events)
+            for events in (self._steps, self._concluding, self._concluded_before)
+        )
+        facts = facts_of(lone, lone)
+        facts.update(facts_of(steps, concluding))
+        facts.subtract(facts_of(lone.at(()), concluded_before))
+        for (second, lane, channel), count in self._accepted.items():
+            facts[second // STEPS[0], lane, channel, None, None, "accepted", ""] += count
         changes: Counter[tuple[object, ...]] = Counter()
         for (slot, lane, channel, provider, carrier, measure, value), count in facts.items():
             vendor = escape(provider or "")[:_LONGEST_PROVIDER]

@@ -19,6 +19,7 @@ from sqlalchemy import (
 from pabal.channels.registry import DEVICE_KINDS
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
+from pabal.history.blocks import BlockRows, block_of
 from pabal.history.retention import is_long_lived
 from pabal.history.tables import ERASED, messages, statuses, steps
 from pabal.infra.sql.backend import Columns, SqlBackend, StoredRow
@@ -37,8 +38,8 @@ MessageWithEvents = tuple[AcceptedMessage, list[DeliveryEvent]]
 # The columns are in the fields' order, with the recipient's digest in place of `token_digest`.
 _MESSAGE_COLUMNS = tuple(messages.c)[: len(AcceptedMessage.__struct_fields__)]
 _DIGEST_PLACE = AcceptedMessage.__struct_fields__.index("token_digest")
-_STEP_FIELDS = DeliveryEvent.__struct_fields__
-_STEP_COLUMNS = tuple(steps.c[_STEP_FIELDS[: _STEP_FIELDS.index("earlier_attempts")]])
+_STEP_COLUMNS = tuple(steps.c)
+_UNSTORED_PLACE = DeliveryEvent.__struct_fields__.index("earlier_attempts")
 _STATUS_COLUMNS = tuple(statuses.c["id", "status"])
 _MEMBERS: dict[str, dict[Any, Any]] = {
     "status": {status.value: status for status in Status},
@@ -57,11 +58,15 @@ def searched_recipient(message: AcceptedMessage) -> int | None:
 
 
 class HistoryRows:
-    """Reads and writes history's tables within one transaction."""
+    """Reads and writes history's tables within one transaction.
+
+    `with_events` and `erased` cover messages in blocks too. The rest is for the row tables alone.
+    """
 
     def __init__(self, backend: SqlBackend, connection: Connection) -> None:
         self.backend = backend
         self.connection = connection
+        self.blocks = BlockRows(backend, connection)
 
     def messages(self, message_ids: Collection[str]) -> dict[str, AcceptedMessage]:
         loaded = self._load(AcceptedMessage, _MESSAGE_COLUMNS, message_ids)
@@ -77,8 +82,11 @@ class HistoryRows:
 
     def erased(self, message_ids: Iterable[str | None]) -> set[str]:
         """Return the ids, among these, of messages that were erased with their recipient."""
-        found = self.statuses({key for key in message_ids if key and is_storable_id(key)})
-        return {key for key, status in found.items() if status == ERASED}
+        wanted = {key for key in message_ids if key and is_storable_id(key)}
+        found = self.statuses(wanted)
+        for theirs in self.blocks.statuses(set(map(block_of, wanted - found.keys()))).values():
+            found |= theirs
+        return {key for key in wanted if found.get(key) == ERASED}
 
     def ids(self, query: Select[str]) -> list[str]:
         """Run a query for message ids, and return them in ascending order."""
@@ -88,6 +96,14 @@ class HistoryRows:
         """Return each stored message with its events, oldest first."""
         found = self.messages(message_ids)
         theirs = self.steps(found)
+        others = set(message_ids) - found.keys()
+        blocks = self.blocks.messages(set(map(block_of, others)))
+        for block in blocks.values():
+            wanted = block.of_messages(others)
+            shown = wanted.with_column("token_digest", [None] * len(wanted))
+            found.update((each.id, each) for each in shown.events())
+        for events in self.blocks.steps(blocks).values():
+            theirs.update(by_message(events.of_messages(others).events()))
         return {
             key: (message, sorted(theirs.get(key, ()), key=identity))
             for key, message in found.items()
@@ -135,7 +151,9 @@ class HistoryRows:
     def _stored(
         self, columns: Columns, events: Sequence[AcceptedMessage | DeliveryEvent]
     ) -> Iterator[Iterable[Any]]:
-        fields = zip(*map(astuple, events), strict=True)
+        fields = list(zip(*map(astuple, events), strict=True))
+        if columns is _STEP_COLUMNS:
+            del fields[_UNSTORED_PLACE]
         return map(_as_stored, columns, fields, repeat(self.connection.dialect))
 
     def _select(self, columns: Columns, keys: Collection[str]) -> Sequence[StoredRow]:
@@ -143,8 +161,14 @@ class HistoryRows:
 
     def _load(self, shape: Any, columns: Columns, message_ids: Collection[str]) -> Iterable[Any]:
         rows = self._select(columns, message_ids)
-        fields = map(_as_loaded, columns, zip(*rows, strict=True), repeat(self.connection.dialect))
-        return convert(list(zip(*fields, strict=True)), list[shape]) if rows else []
+        if not rows:
+            return []
+        dialect = repeat(self.connection.dialect)
+        fields = list(map(_as_loaded, columns, zip(*rows, strict=True), dialect))
+        if columns is _STEP_COLUMNS:
+            fields.insert(_UNSTORED_PLACE, [0] * len(rows))
+        loaded: list[Any] = convert(list(zip(*fields, strict=True)), list[shape])
+        return loaded
 
 
 def by_message(some: Iterable[DeliveryEvent]) -> defaultdict[str, list[DeliveryEvent]]:

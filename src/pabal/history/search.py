@@ -4,49 +4,51 @@ Queries are written so that the narrowest condition picks the index. The planner
 choose, since its statistics for today's partition are always out of date.
 """
 
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
-from msgspec import Struct
-from sqlalchemy import Column, ColumnElement, Connection, and_, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, and_, select
 
-from pabal.channels.registry import channels_for
-from pabal.domain.events import Status
+from pabal.domain.masking import masked
+from pabal.history.block_search import find_in_blocks
+from pabal.history.conditions import IdRange, MessageSearch
 from pabal.history.rollups import campaign_span
 from pabal.history.rows import HistoryRows
-from pabal.history.tables import messages, statuses
+from pabal.history.tables import messages, statuses, steps
 from pabal.infra.sql.columns import first_id_at, label_digest, recipient_digest
 from pabal.users.tables import users
 
+__all__ = ["MessageSearch", "find"]
+
 Conditions = list[ColumnElement[bool]]
+_Way = int | set[str]
+"""The digest that a message's recipient must have, or the ids that it must be among."""
 
 _MOST_USERS_OF_A_PHONE = 20
-_TEXTS = channels_for("phone")
-
-
-class MessageSearch(Struct, frozen=True, kw_only=True):
-    """The conditions of a search, all of which must hold. Addresses are in canonical spelling."""
-
-    user: str | None = None
-    app: str | None = None
-    phone: str | None = None
-    email: str | None = None
-    reference: str | None = None
-    status: Status | None = None
-    campaign: str | None = None
-    caller: str | None = None
-    since: float | None = None
-    until: float | None = None
-    """Accepted at or after `since`, and before this."""
-    apps: frozenset[str] | None = None
-    """The only apps to search in, for a key that is limited to them."""
-    through_profiles: bool = False
-    """`phone` also finds the texts to users whose profile has that number now."""
+_LAST_ID = "f" * 32
 
 
 def find(rows: HistoryRows, search: MessageSearch, before: str | None, limit: int) -> list[str]:
     """Return up to `limit` matching message ids below the id `before`, newest first."""
-    connection = rows.connection
-    narrow = _recipients(search, connection)
+    within = _id_range(search, before, rows.connection)
+    in_blocks = find_in_blocks(rows, search, within, limit)
+    if len(in_blocks) >= limit:  # Older rows cannot make the page.
+        within = within._replace(start=in_blocks[limit - 1])
+    found = set(in_blocks)
+    for recipient in product(*_recipients(rows, search)):
+        found.update(_find_in_rows(rows, search, recipient, within, limit))
+    return sorted(found, reverse=True)[:limit]
+
+
+def _find_in_rows(
+    rows: HistoryRows, search: MessageSearch, recipient: Sequence[_Way], within: IdRange, limit: int
+) -> list[str]:
+    narrow = [messages.c.recipient_digest == way for way in recipient if isinstance(way, int)]
+    parameters: dict[str, Any] = {}
+    if listed := [way for way in recipient if isinstance(way, set)]:
+        is_listed, parameters = rows.backend.among(messages.c.id, set.intersection(*listed))
+        narrow.append(is_listed)
     if search.reference is not None:
         reference = _unindexed(messages.c.reference_digest, if_=bool(narrow))
         narrow.append(reference == label_digest(search.reference))
@@ -58,7 +60,9 @@ def find(rows: HistoryRows, search: MessageSearch, before: str | None, limit: in
     if search.apps is not None:
         others.append(messages.c.app.in_(sorted(search.apps)))
     table = statuses if search.status and not narrow else messages
-    conditions = _period(table.c.id, search, before, connection)
+    key = table.c.id
+    conditions = [key >= within.start] if within.start > first_id_at(0) else []
+    conditions += [key < within.end] if within.end < _LAST_ID else []
     if search.caller is not None:
         caller = _unindexed(table.c.caller_digest, if_=bool(narrow))
         conditions.append(caller == label_digest(search.caller))
@@ -70,52 +74,51 @@ def find(rows: HistoryRows, search: MessageSearch, before: str | None, limit: in
         if search.status:
             in_status = [statuses.c.status == str(search.status)]
             conditions.append(_in_other_table(statuses.c.id, messages.c.id, in_status))
-    key = rows.backend.as_hex(table.c.id)
-    # No index has several recipients in order, and reading all ids in order must not be an option.
-    order = key if search.phone and search.through_profiles else table.c.id
-    return rows.ids(select(key).where(*conditions).order_by(order.desc()).limit(limit))[::-1]
+    query = select(rows.backend.as_hex(key)).where(*conditions)
+    return rows.ids(query.order_by(key.desc()).limit(limit).params(parameters))
 
 
-def _recipients(search: MessageSearch, connection: Connection) -> Conditions:
-    to = messages.c.recipient_digest
-    conditions = []
+def _recipients(rows: HistoryRows, search: MessageSearch) -> list[list[_Way]]:
+    """Return, for each recipient asked for, the ways in which a message can match it."""
+    recipients: list[list[_Way]] = []
     if search.user is not None:
-        conditions.append(to == recipient_digest("user", search.user))
-    if search.email is not None:
-        conditions.append(to == recipient_digest("email", search.email))
-    if search.phone is not None:
-        conditions.append(_to_phone(search.phone, search.through_profiles, connection))
-    return conditions
+        recipients.append([recipient_digest("user", search.user)])
+    for kind, address in search.addresses().items():
+        recipients.append([recipient_digest(kind, address)])
+        if search.through_profiles and (sent := _sent_to(rows, kind, address)):
+            recipients[-1].append(sent)
+    return recipients
 
 
-def _to_phone(phone: str, through_profiles: bool, connection: Connection) -> ColumnElement[bool]:
-    c = messages.c
-    condition: ColumnElement[bool] = c.recipient_digest == recipient_digest("phone", phone)
-    if through_profiles:
-        owners = select(users.c.app, users.c.user_id).where(users.c.phone == phone)
-        is_text = or_(
-            *(c.channel == name for name in _TEXTS),
-            *(c.fallback.contains((name,)) for name in _TEXTS),
-        )
-        for app, user in connection.execute(owners.limit(_MOST_USERS_OF_A_PHONE)):
-            condition |= (
-                (c.recipient_digest == recipient_digest("user", user)) & (c.app == app) & is_text
-            )
-    return condition
+def _sent_to(rows: HistoryRows, kind: str, address: str) -> set[str]:
+    """Return the messages that had a delivery to this address."""
+    went_there = steps.c.address_digest == recipient_digest(kind, address)
+    found = set(rows.ids(select(rows.backend.as_hex(steps.c.message_id)).where(went_there)))
+    return found | _old_texts_to(rows, address) if kind == "phone" else found
 
 
-def _period(
-    key: Column[str], search: MessageSearch, before: str | None, connection: Connection
-) -> Conditions:
-    starts = [] if search.since is None else [first_id_at(search.since)]
-    ends = [] if search.until is None else [first_id_at(search.until)]
-    ends += [before] if before else []
+def _old_texts_to(rows: HistoryRows, phone: str) -> set[str]:
+    """Return the texts that 0.1.1, which kept only the masked number, sent to its present users."""
+    c, found = messages.c, set()
+    owners = select(users.c.app, users.c.user_id).where(users.c.phone == phone)
+    is_old_call = steps.c.verdict.is_not(None) & steps.c.address_digest.is_(None)
+    went_there = [steps.c.address == masked(phone), is_old_call]
+    is_old_text = select(steps.c.message_id).where(steps.c.message_id == c.id, *went_there).limit(1)
+    for app, user in rows.connection.execute(owners.limit(_MOST_USERS_OF_A_PHONE)).all():
+        theirs = c.recipient_digest == recipient_digest("user", user), c.app == app
+        query = select(rows.backend.as_hex(c.id)).where(*theirs)
+        found.update(rows.ids(query.where(is_old_text.scalar_subquery().is_not(None))))
+    return found
+
+
+def _id_range(search: MessageSearch, before: str | None, connection: Connection) -> IdRange:
+    starts = [first_id_at(search.since or 0)]
+    ends = [before or _LAST_ID] + ([] if search.until is None else [first_id_at(search.until)])
     if search.campaign is not None:  # Its ids lie together, so it needs no index of its own.
         first, end = campaign_span(search.campaign, connection)
         starts.append(first_id_at(first))
         ends.append(first_id_at(end))
-    conditions = [key >= max(starts)] if starts else []
-    return conditions + ([key < min(ends)] if ends else [])
+    return IdRange(max(starts), min(ends))
 
 
 def _unindexed(column: Column[Any], *, if_: bool) -> ColumnElement[Any]:

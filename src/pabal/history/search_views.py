@@ -16,6 +16,7 @@ from pabal.domain.messages import InvalidField, Time
 from pabal.framework.http.endpoints import Call
 from pabal.history.search import MessageSearch
 from pabal.history.timeline import Timeline
+from pabal.infra.csv_export import as_text
 from pabal.infra.request_fields import parameter
 from pabal.keys.auth import require_app
 from pabal.keys.store import ApiKey
@@ -23,8 +24,8 @@ from pabal.keys.store import ApiKey
 CONDITIONS = {
     "user": "Sent to this user, of any app unless `app` is given.",
     "app": "Only with `user`.",
-    "phone": "In any usual spelling. For `admin` and `read`, also texts to users who have it now.",
-    "email": "Sent to this address.",
+    "phone": "In any usual spelling. For `admin` and `read`, also users' texts that went to it.",
+    "email": "In any letter case. For `admin` and `read`, also users' mail that went to it.",
     "reference": "As given when it was sent.",
     "status": "The message's status now.",
     "campaign": "A campaign's id.",
@@ -71,6 +72,8 @@ def search_of(call: Call, recipients: RecipientParser) -> MessageSearch:
 
 
 def _condition(name: str, text: str, recipients: RecipientParser) -> object:
+    if name in ("phone", "email"):
+        text = _as_before_export(text)
     match name:
         case "phone":  # A + that was not escaped in the URL arrives as a space.
             with suppress(InvalidField):
@@ -83,6 +86,14 @@ def _condition(name: str, text: str, recipients: RecipientParser) -> object:
         case "since" | "until":
             return time_parameter(text, name)
     return parameter(text, name)
+
+
+def _as_before_export(cell: str) -> str:
+    """Remove the apostrophe that an export puts before a cell which looks like a formula."""
+    original = cell[1:]
+    # A + that was not escaped in the URL arrives as a space.
+    is_escaped = cell.startswith("' ") or (original and as_text(original) == cell)
+    return original if is_escaped else cell
 
 
 def time_parameter(text: str, field: str) -> float:

@@ -6,19 +6,22 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 
 from pabal.consumer import Batch, Record
-from pabal.domain.events import AcceptedMessage, BilledCall, DeliveryEvent, EventBatch
+from pabal.domain.event_columns import EventColumns, StepColumns
+from pabal.domain.events import AcceptedMessage, DeliveryEvent
+from pabal.framework.event_records import EventRecord, decode_events
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.history.erasure import EraseRelated
 from pabal.history.retention import RetentionCutoff
 from pabal.history.store import HistoryWriter
+from pabal.history.writer import Arrivals
 from pabal.infra import metrics
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.log import Produce
 from pabal.usage.store import UsageStore
 from pabal.users.device_store import DeviceStore
 
-ChangeRecords = Callable[[Sequence[DeliveryEvent]], Awaitable[list[Produce]]]
+ChangeRecords = Callable[[StepColumns], Awaitable[list[Produce]]]
 """Returns the records to publish once these events are stored, such as those for callbacks."""
 
 
@@ -45,7 +48,8 @@ async def add_history(
     wiring.repeat("retention", _UPKEEP_INTERVAL, stage.maintain)
     wiring.consume(
         "history",
-        EventBatch,
+        None,
+        decode=decode_events,
         topics=[wiring.topics.events],
         handler=stage.handle,
         ordering="unordered",
@@ -71,18 +75,24 @@ class HistoryStage:
         self._days = days
         self._change_records = change_records
 
-    async def handle(self, records: Sequence[Record[EventBatch]]) -> list[Produce]:
+    async def handle(self, records: Sequence[Record[EventRecord]]) -> list[Produce]:
         batches = list(map(value_of, records))
         # First, so that whoever reads of a dead token finds it retired.
-        if retirements := [retirement for events in batches for retirement in events.retirements]:
+        if retirements := [each for events in batches for each in events.batch.retirements]:
             await self._devices.retire(retirements)
         retention = RetentionCutoff.at(time.time(), self._days)
-        for accepted, steps, billed_calls in _in_chunks(batches):
-            await self._usage.record(billed_calls, steps, time.time())
-            await self._history.write(accepted, steps, retention)
+        changes = []
+        for chunk in _in_chunks(batches):
+            arrivals = arrivals_of(chunk)
+            steps = arrivals.step_columns.extended(arrivals.steps)
+            billed_calls = [call for events in chunk for call in events.batch.billed_calls]
+            paid = steps.matching("channel", "push".__ne__).events()
+            await self._usage.record(billed_calls, paid, time.time())
+            await self._history.write_arrivals(arrivals, retention)
             metrics.count_final_statuses(steps)
+            changes += await self._change_records(steps)
         await asyncio.sleep(pause_after(batches, time.time() - records[0].timestamp / 1000))
-        return await self._change_records([step for events in batches for step in events.steps])
+        return changes
 
     async def maintain(self) -> None:
         """Create the coming days' partitions, and delete what is past its retention."""
@@ -91,27 +101,32 @@ class HistoryStage:
         await self._history.drop_old(RetentionCutoff.at(now, self._days))
 
 
-def pause_after(batches: Sequence[EventBatch], age: float) -> float:
+def pause_after(batches: Sequence[EventRecord], age: float) -> float:
     """Return the seconds to wait so that the next batch is larger.
 
     A transaction costs as much as hundreds of events. The pause grows with the traffic, and shrinks
     by `age`, the seconds that these events had already waited.
     """
-    count = sum(len(events.accepted) + len(events.steps) for events in batches)
+    count = sum(events.size for events in batches)
     return max(min(count * _PAUSE_AN_EVENT, _LONGEST_PAUSE - max(age, 0)), 0)
 
 
-def _in_chunks(
-    batches: Sequence[EventBatch],
-) -> Iterator[tuple[list[AcceptedMessage], list[DeliveryEvent], list[BilledCall]]]:
-    accepted: list[AcceptedMessage] = []
-    steps: list[DeliveryEvent] = []
-    billed_calls: list[BilledCall] = []
-    for events in batches:
-        accepted += events.accepted
-        steps += events.steps
-        billed_calls += events.billed_calls
-        if len(accepted) + len(steps) + len(billed_calls) >= _EVENTS_AT_ONCE:
-            yield accepted, steps, billed_calls
-            accepted, steps, billed_calls = [], [], []
-    yield accepted, steps, billed_calls
+def arrivals_of(records: Sequence[EventRecord]) -> Arrivals:
+    return Arrivals(
+        [message for events in records for message in events.batch.accepted],
+        [step for events in records for step in events.batch.steps],
+        EventColumns.joined(AcceptedMessage, [each.accepted for each in records if each.accepted]),
+        EventColumns.joined(DeliveryEvent, [each.steps for each in records if each.steps]),
+    )
+
+
+def _in_chunks(records: Sequence[EventRecord]) -> Iterator[list[EventRecord]]:
+    chunk: list[EventRecord] = []
+    size = 0
+    for events in records:
+        if size >= _EVENTS_AT_ONCE:
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(events)
+        size += events.size + len(events.batch.billed_calls)
+    yield chunk

@@ -4,11 +4,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from pabal.domain.events import DeliveryEvent
+from pabal.domain.event_columns import StepColumns
 from pabal.domain.messages import Carrier, Channel, Lane
 from pabal.history.retention import PERIOD, RetentionCutoff
 from pabal.infra.times import utc_datetime
@@ -21,9 +22,10 @@ STEPS = (10, 60, 600, 3600, 86_400)
 MOST_POINTS = 1500
 _USUAL_POINTS = 200
 _BINS_PER_DOUBLING = 3
+_GROUP = ("slot", *DIMENSIONS)
 _OVER_A_YEAR = 400 * 86_400
 
-Fact = tuple[int, str, str, str | None, str | None, str, str | int]
+Fact = tuple[Any, ...]
 """One thing to count: its 10-second slot, four dimensions, a measure and the measure's value."""
 
 
@@ -75,21 +77,29 @@ def usual_step(since: float, until: float, retention: RetentionCutoff) -> int:
     return next((step for step in kept if until - since <= _USUAL_POINTS * step), STEPS[-1])
 
 
-def facts_of(steps: Sequence[DeliveryEvent], concluding: Sequence[DeliveryEvent]) -> Counter[Fact]:
+def facts_of(steps: StepColumns, concluding: StepColumns) -> Counter[Fact]:
     """Count the vendor calls and latencies in `steps`, and the final results in `concluding`."""
-    measured: list[tuple[DeliveryEvent, str, str | int]] = [
-        (step, "attempts", step.verdict) for step in steps if step.verdict
-    ]
-    measured += [
-        (step, "waited", round(math.log2(step.waited_ms or 1) * _BINS_PER_DOUBLING))
-        for step in steps
-        if step.waited_ms is not None
-    ]
-    measured += [(s, "receipts" if s.receipt else "endings", s.status) for s in concluding]
-    return Counter(
-        (int(s.at) // STEPS[0], s.lane, s.channel, s.provider, s.carrier, measure, value)
-        for s, measure, value in measured
-    )
+    facts: Counter[Fact] = Counter()
+    slotted = _with_slots(steps)
+    calls = slotted.with_column("waited", list(map(_latency_bin, steps["waited_ms"])))
+    for (*group, verdict, waited), count in calls.counts(*_GROUP, "verdict", "waited").items():
+        if verdict:
+            facts[*group, "attempts", verdict] += count
+        if waited is not None:
+            facts[*group, "waited", waited] += count
+    ends = slotted if concluding is steps else _with_slots(concluding)
+    for (*group, is_receipt, status), count in ends.counts(*_GROUP, "receipt", "status").items():
+        facts[*group, "receipts" if is_receipt else "endings", status] += count
+    return facts
+
+
+def _with_slots(steps: StepColumns) -> StepColumns:
+    return steps.with_period("slot", STEPS[0])
+
+
+@lru_cache(maxsize=1 << 14)
+def _latency_bin(waited_ms: int | None) -> int | None:
+    return None if waited_ms is None else round(math.log2(waited_ms or 1) * _BINS_PER_DOUBLING)
 
 
 def summary(

@@ -6,17 +6,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.history import erasure, partitions, pruning, rollups
+from pabal.history.block_search import ids_in_blocks
 from pabal.history.retention import KEEP_ALL, PERIOD, RetentionCutoff
 from pabal.history.rows import HistoryRows, MessageWithEvents
 from pabal.history.search import MessageSearch, find
 from pabal.history.stats import Dimension, Stats, usual_step
-from pabal.history.tables import messages
+from pabal.history.tables import ERASED, messages, statuses
 from pabal.history.timeline import Timeline, timeline
-from pabal.history.writer import in_shards
+from pabal.history.writer import Arrivals, in_shards
 from pabal.holds.rules import Selector
 from pabal.infra.sql.columns import is_storable_id
 from pabal.infra.sql.database import TIME_LIMIT, Database, Workload
@@ -61,7 +62,23 @@ class HistoryStore:
         key = messages.c.id
         query = select(self._backend.as_hex(key)).where(key.between(first_id, last_id))
         query = query.order_by(key).limit(limit)
-        return await self._read(lambda rows: _timelines(rows.ids(query), rows), limit)
+
+        def read(rows: HistoryRows) -> list[Timeline]:
+            found = rows.ids(query) + ids_in_blocks(rows, first_id, last_id, limit)
+            return _timelines(sorted(found)[:limit], rows)
+
+        return await self._read(read, limit)
+
+    async def count_erased(self, first_id: str, last_id: str) -> int:
+        """Return how many messages in this range of ids have been erased."""
+        within = statuses.c.id.between(first_id, last_id)
+        query = select(func.count()).where(statuses.c.status == ERASED, within)
+
+        def count(rows: HistoryRows) -> int:
+            in_rows = rows.connection.execute(query).scalar_one()
+            return in_rows + rows.blocks.count_erased(first_id, last_id)
+
+        return await self._run(Workload.FOLLOW_UP_READS, count, TIME_LIMIT)
 
     async def search(
         self, search: MessageSearch, limit: int, before: str | None = None
@@ -129,13 +146,19 @@ class HistoryWriter(HistoryStore):
         steps: Sequence[DeliveryEvent],
         retention: RetentionCutoff = KEEP_ALL,
     ) -> None:
+        """Like `write_arrivals`, for events that did not come as columns."""
+        await self.write_arrivals(Arrivals(accepted, steps), retention)
+
+    async def write_arrivals(
+        self, arrivals: Arrivals, retention: RetentionCutoff = KEEP_ALL
+    ) -> None:
         """Store accepted messages and delivery events. After a failure, repeat the whole call.
 
         An event is identified by its `message_id`, `delivery_id`, `at` and `status`, and the first
         copy stays. Events of a message that was erased, or is past `retention`, are left out.
         """
-        limit = _time_for(len(accepted) + len(steps))
-        batches = in_shards(accepted, steps, 1 if self._backend.has_one_writer else _SHARDS)
+        limit = _time_for(arrivals.size)
+        batches = in_shards(arrivals, 1 if self._backend.has_one_writer else _SHARDS)
         writes = [
             self._run(
                 Workload.HISTORY_WRITES,
@@ -164,27 +187,38 @@ class HistoryWriter(HistoryStore):
             erase_batch = partial(erasure.erase_batch, app, recipients, now, self._erase_related)
             while await self._change(erase_batch, TIME_LIMIT):
                 pass
+            naming = partial(erasure.blocks_naming, recipients)
+            for keys in await self._run(Workload.HISTORY_WRITES, naming, TIME_LIMIT):
+                await self._change(
+                    partial(
+                        erasure.erase_in_blocks, keys, app, recipients, now, self._erase_related
+                    )
+                )
 
     async def make_periods(self, now: float) -> None:
         """Create the partitions for today and the next days. Processes may do so concurrently."""
-        if self._backend.has_partitions:
-            today = int(now) // PERIOD * PERIOD
-            made = await self._read(partitions.existing)
+        today = int(now) // PERIOD * PERIOD
+        for group in self._partitioned():
+            made = await self._read(group.existing)
             for start in range(today, today + (_PERIODS_AHEAD + 1) * PERIOD, PERIOD):
                 if start not in made:
-                    await self._change(partial(partitions.make, start))
+                    await self._change(partial(group.make, start))
 
     async def drop_old(self, retention: RetentionCutoff) -> None:
         """Delete what is past retention. It is safe to run concurrently, and to interrupt."""
-        if self._backend.has_partitions:
-            for start in await self._read(partitions.existing):
+        for group in self._partitioned():
+            for start in await self._read(group.existing):
                 if start < retention.cutoff:
-                    await self._change(partial(partitions.drop, start, retention))
-        reached: str | None = pruning.START
-        while reached:
-            reached = await self._change(partial(pruning.delete_some, retention, reached))
+                    await self._change(partial(group.drop, start, retention))
+        for delete_some in (pruning.delete_some, pruning.delete_some_blocks):
+            reached: str | None = pruning.START
+            while reached:
+                reached = await self._change(partial(delete_some, retention, reached))
         while await self._change(partial(pruning.delete_some_counts, retention)):
             pass
+
+    def _partitioned(self) -> Sequence[partitions.PartitionedTables]:
+        return partitions.GROUPS if self._backend.has_partitions else ()
 
     async def _change(
         self, work: Callable[[HistoryRows], T], limit: float = _UPKEEP_TIME_LIMIT

@@ -7,6 +7,7 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    LargeBinary,
     Table,
     Text,
     column,
@@ -87,6 +88,10 @@ steps = Table(
     Column("caller", AnyText),
     Column("campaign", AnyText),
     Column("waited_ms", Integer),
+    Column("address_digest", BigInteger),
+    partial_index(
+        "steps_by_address", "address_digest", where=column("address_digest").is_not(None)
+    ),
     sqlite_with_rowid=False,
     postgresql_partition_by="RANGE (message_id)",
 )
@@ -104,6 +109,60 @@ statuses = Table(
     sqlite_with_rowid=False,
     postgresql_partition_by="RANGE (id)",
 )
+
+
+# The next four tables hold blocks of messages, as `blocks.py` describes. `id` is a block's key.
+message_blocks = Table(
+    "message_blocks",
+    metadata,
+    Column("id", MessageKey, primary_key=True),
+    # For retention: the latest of its messages' times.
+    Column("expires_at", Double, nullable=False),
+    Column("send_at", Double),
+    Column("long_lived", Boolean, nullable=False),
+    Column("events", LargeBinary, nullable=False),
+    postgresql_partition_by="RANGE (id)",
+)
+
+
+# A write adds a part, so that earlier events are seldom rewritten.
+step_blocks = Table(
+    "step_blocks",
+    metadata,
+    Column("id", MessageKey, primary_key=True),
+    Column("part", Integer, primary_key=True),
+    Column("events", LargeBinary, nullable=False),
+    postgresql_partition_by="RANGE (id)",
+)
+
+
+# The ids of a block's messages that have one status and one caller.
+block_statuses = Table(
+    "block_statuses",
+    metadata,
+    Column("id", MessageKey, primary_key=True),
+    Column("status", Text, primary_key=True),
+    Column("caller_digest", BigInteger, primary_key=True),
+    Column("members", LargeBinary, nullable=False),
+    Index("block_statuses_by_status", "status", "id"),
+    Index("block_statuses_by_caller", "caller_digest", "id"),
+    Index("block_statuses_by_caller_and_status", "caller_digest", "status", "id"),
+    postgresql_partition_by="RANGE (id)",
+)
+
+
+# Short hashes of a block's recipients, references and addresses, separated by commas. Its migration
+# adds the inverted index `block_terms_index`, which `SqlBackend.rows_with_terms` reads.
+block_terms = Table(
+    "block_terms",
+    metadata,
+    Column("id", MessageKey, nullable=False),
+    Column("terms", Text, nullable=False),
+    Index("block_terms_by_block", "id"),
+    postgresql_partition_by="RANGE (id)",
+)
+
+BLOCK_TABLES = (message_blocks, step_blocks, block_statuses, block_terms)
 
 
 # Counts for the `step` seconds from `start`. An unknown dimension is empty.

@@ -4,13 +4,13 @@ Lag and other readings that are taken at each scrape are in `server.metrics_page
 """
 
 from bisect import bisect_left
-from collections import Counter as Multiset
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from prometheus_client import Counter, Gauge
 from prometheus_client.core import HistogramMetricFamily, Metric
 
+from pabal.domain.event_columns import StepColumns
 from pabal.domain.events import DeliveryEvent
 from pabal.domain.outcomes import Verdict
 
@@ -171,11 +171,12 @@ def count_calls(events: Sequence[DeliveryEvent]) -> None:
             VENDOR_ERRORS.labels(event.provider, event.verdict, code).inc()
 
 
-def count_final_statuses(events: Sequence[DeliveryEvent]) -> None:
+def count_final_statuses(events: StepColumns) -> None:
     """Count the final events by status and reason. History calls it, as it sees every stage's."""
-    ended = Multiset([(e.lane, e.channel, e.status, e.reason or "") for e in events if e.final])
-    for labels, count in ended.items():
-        FINAL_STATUSES.labels(*labels).inc(count)
+    counted = events.counts("final", "lane", "channel", "status", "reason")
+    for (is_final, *labels, reason), count in counted.items():
+        if is_final:
+            FINAL_STATUSES.labels(*labels, reason or "").inc(count)
 
 
 def _caller_label(caller: str | None) -> str:

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
+from pabal.domain.event_columns import StepColumns
 from pabal.domain.events import BilledCall, DeliveryEvent, Status
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import TEST_ROUTE
@@ -59,6 +60,15 @@ class UsageChanges:
         if old:
             self._count_pushes(old, -1)
         self._count_pushes(old + new, 1)
+
+    def add_sent_pushes(self, sends: StepColumns) -> None:
+        """Count the pushes among successful calls that are each their delivery's only event."""
+        pushes = sends.matching("channel", "push".__eq__).with_period("quarter", _QUARTER_HOUR)
+        for (quarter, caller, provider), count in pushes.counts(
+            "quarter", "caller", "provider"
+        ).items():
+            if caller and provider and provider != TEST_ROUTE:
+                self._totals[quarter, caller, "push", provider, "count"] += count
 
     def rows(self, calendar: BillingCalendar) -> list[tuple[str, str, str, str, Measure, int]]:
         """Return the changes by month, sorted so that all writers lock rows in one order."""

@@ -92,4 +92,5 @@ erasures = Table(
     Column("at", Double, nullable=False),
     Column("keep_until", Double, nullable=False),
     Index("erasures_by_expiry", "keep_until"),
+    Index("erasures_by_time", "at"),
 )

@@ -16,6 +16,8 @@ from tests.support.store import Store
 
 
 def is_not_a_partition(name, kind, _):
+    if name and name.startswith("block_terms_index"):  # Its form depends on the database.
+        return False
     return kind != "table" or not name.endswith("_other")
 
 

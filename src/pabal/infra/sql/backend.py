@@ -80,6 +80,9 @@ class SqlBackend(Protocol):
     ) -> Sequence[StoredRow]:
         """Return the rows whose first column is among the ids, in any order. Bytes come as hex."""
 
+    def rows_with_terms(self, table: Table, terms: Collection[int]) -> Select[str]:
+        """Select the hex `id` of rows whose `terms` list any of these, by an inverted index."""
+
     def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that takes an ON CONFLICT clause."""
 

@@ -57,6 +57,9 @@ def label_digest(label: str | None) -> int | None:
 
 
 def recipient_digest(kind: str, to: str) -> int:
+    """Hash a recipient. Email addresses that differ only in letter case are one recipient."""
+    if kind == "email":
+        to = to.lower()
     return digest(kind, device_identity(to) if kind == "webpush" else to)
 
 
@@ -141,7 +144,7 @@ class PackedContent(TypeDecorator[Content]):
 
 
 def is_binary(column: Column[Any]) -> bool:
-    return isinstance(column.type, MessageKey | PackedContent)
+    return isinstance(column.type, MessageKey | PackedContent | LargeBinary)
 
 
 def _pack(content: Content) -> bytes:

@@ -26,6 +26,7 @@ from sqlalchemy import (
     case,
     cast,
     func,
+    literal_column,
     select,
     text,
     type_coerce,
@@ -159,6 +160,11 @@ class Postgres:
     ) -> Sequence[StoredRow]:
         condition, parameters = self.among(columns[0], message_ids)
         return _plain_rows(connection.execute(_selecting(columns, condition), parameters))
+
+    def rows_with_terms(self, table: Table, terms: Collection[int]) -> Select[str]:
+        indexed = literal_column("string_to_array(terms, ',')::integer[]", NullType())
+        wanted = cast(_array_text(list(terms)), _ArrayText("integer"))
+        return select(_as_hex(table.c.id)).where(indexed.bool_op("&&")(wanted))
 
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)

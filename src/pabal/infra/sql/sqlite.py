@@ -17,15 +17,18 @@ from typing import Any
 import msgspec
 from sqlalchemy import (
     Column,
+    ColumnClause,
     ColumnElement,
     Connection,
     Float,
     Select,
     Table,
+    TableClause,
     Text,
     bindparam,
     case,
     func,
+    literal_column,
     select,
 )
 from sqlalchemy.dialects import sqlite
@@ -116,6 +119,11 @@ class Sqlite:
         condition, parameters = self.among(columns[0], message_ids)
         return _decode(connection.execute(_selecting(columns, condition), parameters).scalar_one())
 
+    def rows_with_terms(self, table: Table, terms: Collection[int]) -> Select[str]:
+        index = TableClause(f"{table.name}_index", ColumnClause("id"))
+        is_listed = literal_column(index.name, Text).match(" OR ".join(map(str, terms)))
+        return select(_as_hex(index.c.id)).where(is_listed)
+
     def upsert(self, table: Table) -> sqlite.Insert:
         return sqlite.insert(table)
 
@@ -146,7 +154,7 @@ class Sqlite:
         return self.select_all(connection, select(*columns).where(self.one_of(key, values)))
 
 
-def _as_hex(column: Column[Any]) -> ColumnElement[str]:
+def _as_hex(column: ColumnElement[Any]) -> ColumnElement[str]:
     return func.lower(func.hex(column), type_=Text)
 
 
