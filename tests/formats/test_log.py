@@ -12,6 +12,7 @@ from pabal.dead_letters.parsing import parse_dead_letter
 from pabal.delivery.records import RecordBuilder
 from pabal.domain import ids
 from pabal.domain.receipts import Ticket
+from pabal.framework.event_records import EventRecord
 from pabal.framework.topics import Topics
 from pabal.log import Produce
 from pabal.log.interface import Partition
@@ -48,7 +49,7 @@ def test_each_record_is_read_whole_by_the_stage_of_its_topic(stages):
         "plan": was.PLAN,
         "miss": was.MISS,
         "receipts": was.RECEIPTS,
-        "events": was.EVENTS,
+        "events": EventRecord(was.EVENTS),
         "changed": was.CHANGED,
     }
 

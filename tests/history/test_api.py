@@ -81,16 +81,18 @@ async def test_mail_is_found_in_any_letter_case_also_if_it_was_to_a_user(site):
     await site.http.put("/v1/users/reader", json={"email": "Kim.Lee@example.com"})
     recipients = [{"user": "reader"}, {"email": "KIM.lee@example.com"}]
     mail = {"channel": "email", "title": "Hello", "body": "Hello"}
-    sent = await settled(site, *(mail | {"to": to} for to in recipients))
+    sent = await settled(site, *(mail | {"to": [to]} for to in recipients))
 
     assert await found(site, email="kim.LEE@Example.com") == sent[::-1]
 
 
 async def test_each_message_of_a_large_request_is_found_and_erased_alone(site):
     tokens = [fcm_token() for _ in range(40)]
-    device = {"kind": "fcm", "token": tokens[20]}
-    assert (await site.http.put("/v1/users/one-of-many/devices", json=device)).is_success
-    sent = await settled(site, push([{"fcm": token} for token in tokens], reference="many"))
+    await site.register("one-of-many", fcm=tokens[20])
+    request = push(None, reference="many", lane="bulk") | {
+        "to": [{"fcm": token} for token in tokens]
+    }
+    sent = await settled(site, request)
 
     assert await found(site, reference="many", status="sent") == sent[::-1]
     await site.http.delete("/v1/users/one-of-many")

@@ -136,6 +136,7 @@ class HistoryWrite:
             for key, theirs in self._blocks.items()
             if len(theirs.accepted_places) + len(theirs.step_places) >= FEWEST_IN_COLUMNS
             and key not in blocks
+            and (theirs.accepted_places or not theirs.accepted)
         }
         return blocks | {key: MessageBlock(key) for key in new - rows.blocks.begun_in_rows(new)}
 

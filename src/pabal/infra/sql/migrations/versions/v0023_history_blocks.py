@@ -7,8 +7,8 @@ from alembic import op
 
 from pabal.infra.sql.columns import digest, unescape
 
-revision = "0099"
-down_revision = "0019"
+revision = "0023"
+down_revision = "0022"
 
 _MESSAGE_KEY = sa.LargeBinary().with_variant(sa.Uuid(), "postgresql")
 _EMAILS_AT_ONCE = 10_000
