@@ -143,6 +143,21 @@ async def test_a_budget_is_the_callers_through_new_rotated_and_revoked_keys(stor
     assert not await budgets.set("nobody", 5)
 
 
+async def test_a_person_with_no_key_is_held_to_a_budget(store):
+    budgets, person = BudgetStore(store.database), "oidc:kim@example.com"
+    wanted = [BudgetReservation(n, person, 2 * UNIT, NOW, NOW + 60) for n in (1, 2)]
+
+    async def answers(amount):
+        assert await budgets.set(person, amount)
+        return await budgets.reserve(wanted, MONTH, is_urgent=False)
+
+    assert await answers(1) == [EXCEEDED, EXCEEDED]
+    assert await answers(3) == [GRANTED, UNDECIDED]
+    assert await budgets.balances(MONTH) == {person: BudgetBalance(3 * UNIT, 0)}
+    assert await answers(None) == [GRANTED, GRANTED]
+    assert await budgets.balances(MONTH) == {}
+
+
 @pytest.mark.parametrize(
     ("spent", "alerts"),
     [

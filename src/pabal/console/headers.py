@@ -9,6 +9,7 @@ _POLICY = (
     "style-src 'self'",
     "img-src 'self'",
     "connect-src 'self'",
+    "frame-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
@@ -31,7 +32,8 @@ def with_security_headers(app: ASGIApp) -> ASGIApp:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)  # The mail preview has its own policy.
                 # Files are checked again after an upgrade; data is never kept.
                 headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
             await send(message)

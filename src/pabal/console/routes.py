@@ -8,6 +8,7 @@ from starlette.staticfiles import StaticFiles
 
 from pabal.console.auth import ConsoleAuth
 from pabal.console.headers import with_security_headers
+from pabal.console.mail_preview import mail_preview
 from pabal.console.people import People
 from pabal.console.sessions import REFRESH_INTERVAL, Sessions
 from pabal.console.store import SessionStore
@@ -36,6 +37,7 @@ def console_routes(
             Route("/session", auth.sign_in, methods=["POST"]),
             Route("/session", auth.sign_out, methods=["DELETE"]),
             Route("/sign-in-options", auth.describe_options, methods=["GET"]),
+            Route("/mail-preview", mail_preview, methods=["GET"]),
             *_oidc_routes(settings, people, sessions),
             *guarded(endpoints, auth.serve),
             Mount("/", StaticFiles(packages=[("pabal.console", "static")], html=True)),

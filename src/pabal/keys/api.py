@@ -50,6 +50,10 @@ class KeyRoutes(RouteGroup):
     async def create_key(self, call: Call) -> NewKey:
         """Create an API key. Keys with the same name are one caller, and share its messages."""
         given: KeyRequest = call.body
+        if call.via == "console" and "admin" in given.scopes:
+            # A borrowed browser must not turn into full access that outlives its session.
+            detail = "The console cannot create an admin key. Use `pabal keys create`."
+            raise Problem(403, "forbidden", detail, "scopes")
         limits = limits_of(given, self.recipients)
         try:
             key, secret = await self._keys.create(given.name, given.scopes, limits)

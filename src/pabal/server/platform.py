@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from starlette.applications import Starlette
@@ -13,6 +13,7 @@ from pabal.alerts.reporter import add_reporter
 from pabal.console.routes import console_routes
 from pabal.domain.messages import LANES, Lane
 from pabal.framework.backends import Backends, open_backends
+from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.http.routing import application
 from pabal.framework.roles import ROLES
 from pabal.framework.topics import Topics
@@ -29,6 +30,8 @@ from pabal.settings import BadSettings, Settings
 logger = logging.getLogger(__name__)
 
 _REPORT_DRAIN_EVERY = 20
+
+_RouteFactories = Sequence[Callable[[Wiring], RouteGroup]]
 
 
 class PartDied(Exception):
@@ -60,8 +63,12 @@ async def open_platform(
     listener: socket.socket,
     roles: Collection[str] = ROLES,
     lanes: Collection[Lane] = LANES,
+    extra_routes: _RouteFactories = (),
 ) -> AsyncIterator["Platform"]:
-    """Open and migrate the back ends, and set up the given roles, ready for `Platform.run`."""
+    """Open and migrate the back ends, and set up the given roles, ready for `Platform.run`.
+
+    `extra_routes` are served with the API's own. Only the demo has any.
+    """
     async with AsyncExitStack() as stack:
         backends = await stack.enter_async_context(open_backends(settings))
         await backends.state.ping()
@@ -73,20 +80,21 @@ async def open_platform(
         # A producer that has failed for good says so here, and takes the process down.
         wiring.repeat("intake", 5, backends.intake_log.ping)
         await add_reporter(wiring)
-        app = await _app(wiring, api="api" in roles)
+        app = await _app(wiring, extra_routes, api="api" in roles)
         host, port = listener.getsockname()[:2]
         fields = {"listen": f"{host}:{port}", "roles": list(roles), "lanes": list(lanes)}
         logger.info("serving", extra=fields | {"providers": list(settings.providers)})
         yield Platform(app, listener, wiring.parts)
 
 
-async def _app(wiring: Wiring, *, api: bool) -> Starlette:
+async def _app(wiring: Wiring, extra_routes: _RouteFactories, *, api: bool) -> Starlette:
     routes: list[BaseRoute] = []
     if api:
         keyring = Keyring(KeyStore(wiring.backends.database), wiring.backends.state)
         wiring.stack.push_async_callback(keyring.close)
         await keyring.load()
         groups = await open_route_groups(wiring, keyring)
+        groups += [create(wiring) for create in extra_routes]
         routes = [*api_routes(keyring, groups), *console_routes(wiring, keyring, groups)]
     return application([*routes, *Probes(wiring).routes()])
 

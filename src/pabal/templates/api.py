@@ -98,6 +98,7 @@ class TemplateRoutes(RouteGroup):
                 PreviewRequest,
                 Preview,
                 query=_VERSION_QUERY,
+                changes_nothing=True,
             ),
             *(
                 Endpoint(

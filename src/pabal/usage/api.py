@@ -14,8 +14,8 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra import csv_export
 from pabal.infra.field_errors import matching
-from pabal.infra.request_fields import RequestBody
-from pabal.keys.rules import Budget, KeyName
+from pabal.infra.request_fields import Label, RequestBody, parameter
+from pabal.keys.rules import Budget
 from pabal.usage.budget_store import BudgetStore
 from pabal.usage.rules import Measure
 from pabal.usage.store import UsageStore, UsageTotals
@@ -29,7 +29,7 @@ _QUERY = {
 
 class _UsageQuery(RequestBody, frozen=True):
     month: _Month | None = None
-    caller: KeyName | None = None
+    caller: Label | None = None
 
 
 class UsageItem(Struct):
@@ -116,7 +116,7 @@ class UsageRoutes(RouteGroup):
         return Response(body, headers=name, media_type=csv_export.MEDIA_TYPE)
 
     async def put_budget(self, call: Call) -> None:
-        """Set a caller's monthly budget. It applies to all its keys within two seconds."""
+        """Set the monthly budget of a key's name or a person's. It applies within two seconds."""
         await self._set_budget(call, call.body.amount)
 
     async def delete_budget(self, call: Call) -> None:
@@ -135,8 +135,10 @@ class UsageRoutes(RouteGroup):
         return month, caller, await self._usage.read(month, caller)
 
     async def _set_budget(self, call: Call, amount: float | None) -> None:
-        if not await self._budgets.set(call.request.path_params["caller"], amount):
-            raise Problem(404, "not_found", "No API key has this name.", "caller")
+        caller = parameter(call.request.path_params["caller"], "caller")
+        if not await self._budgets.set(caller, amount):
+            detail = "No API key has this name. A person's name starts with `oidc:`."
+            raise Problem(404, "not_found", detail, "caller")
 
     def _this_month(self) -> str:
         return self._usage.calendar.month_of(time.time())

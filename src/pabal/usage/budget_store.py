@@ -1,7 +1,8 @@
 """Reads and changes callers' budgets, and sets money aside for deliveries about to be sent.
 
 A budget is kept in the limits of the caller's keys. The newest key that has one decides, even after
-it is revoked, since the caller's queued messages are still sent.
+it is revoked, since the caller's queued messages are still sent. A person in the console has no
+key, so their budget has a row of its own.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,10 +13,11 @@ from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from pabal.domain.money import to_micros
 from pabal.infra.sql.database import Database, Workload
+from pabal.keys.rules import is_person
 from pabal.keys.store import set_budget
 from pabal.keys.tables import api_keys
 from pabal.usage.rules import BudgetAnswer, BudgetBalance, grant
-from pabal.usage.tables import budget_reservations, usage
+from pabal.usage.tables import budget_reservations, person_budgets, usage
 
 _KEYS = select(api_keys.c.name, api_keys.c.limits).order_by(api_keys.c.created_at, api_keys.c.id)
 
@@ -38,12 +40,14 @@ class BudgetStore:
         self._database = database
 
     async def balances(self, month: str) -> dict[str, BudgetBalance | None]:
-        """Return every caller that has ever had a key, with its balance if it has a budget."""
+        """Return every caller that has a budget with its balance, and other keys' with None."""
 
         def read(connection: Connection) -> dict[str, BudgetBalance | None]:
             keys = connection.execute(_KEYS).all()
             balances: dict[str, BudgetBalance | None] = {key.name: None for key in keys}
-            if budgets := _budgets_of(keys):
+            people = connection.execute(person_budgets.select())
+            budgets = _budgets_of(keys) | {caller: to_micros(amount) for caller, amount in people}
+            if budgets:
                 costs = select(usage.c.caller, func.sum(usage.c.total)).where(_is_cost_in(month))
                 spent = dict(connection.execute(costs.group_by(usage.c.caller)).all())
                 for caller, budget in budgets.items():
@@ -53,7 +57,10 @@ class BudgetStore:
         return await self._database.run(Workload.SETTINGS_READS, read)
 
     async def set(self, caller: str, amount: float | None) -> bool:
-        """Set or remove a caller's budget. Return False if no key has that name."""
+        """Set or remove a caller's budget. Return False if it is no key's or person's name."""
+        if is_person(caller):
+            await self._set_for_person(caller, amount)
+            return True
         change = partial(set_budget, caller=caller, amount=amount)
         return await self._database.run(Workload.CHANGES, change)
 
@@ -66,6 +73,16 @@ class BudgetStore:
         """
         workload = Workload.FALLBACKS if is_urgent else Workload.FOLLOW_UP_WRITES
         return await self._database.run(workload, partial(self._reserve, wanted, month))
+
+    async def _set_for_person(self, caller: str, amount: float | None) -> None:
+        if amount is None:
+            theirs = person_budgets.c.caller == caller
+            await self._database.change(person_budgets.delete().where(theirs))
+            return
+        insert = self._database.backend.upsert(person_budgets).values(caller=caller, amount=amount)
+        await self._database.change(
+            insert.on_conflict_do_update(index_elements=["caller"], set_={"amount": amount})
+        )
 
     def _reserve(
         self, wanted: Sequence[BudgetReservation], month: str, connection: Connection
@@ -89,7 +106,7 @@ class BudgetStore:
     def _decide(
         self, caller: str, wanted: list[BudgetReservation], month: str, connection: Connection
     ) -> list[BudgetAnswer]:
-        if (budget := _budgets_of(_lock_keys(connection, caller)).get(caller)) is None:
+        if (budget := _lock_budget(connection, caller)) is None:
             return [BudgetAnswer.GRANTED] * len(wanted)
         c = budget_reservations.c
         own = self._database.backend.one_of(c.delivery_id, [each.delivery_id for each in wanted])
@@ -104,9 +121,14 @@ class BudgetStore:
         return grant(BudgetBalance(budget, spent), reserved, [each.amount for each in wanted])
 
 
-def _lock_keys(connection: Connection, caller: str) -> Sequence[Row[str, Any]]:
-    """Return the caller's keys, and keep other processes from its budget until the commit."""
-    return connection.execute(_KEYS.where(api_keys.c.name == caller).with_for_update()).all()
+def _lock_budget(connection: Connection, caller: str) -> int | None:
+    """Return the caller's budget, and keep other processes from it until the commit."""
+    if is_person(caller):
+        theirs = select(person_budgets.c.amount).where(person_budgets.c.caller == caller)
+        amount = connection.scalar(theirs.with_for_update())
+        return None if amount is None else to_micros(amount)
+    keys = connection.execute(_KEYS.where(api_keys.c.name == caller).with_for_update())
+    return _budgets_of(keys).get(caller)
 
 
 def _budgets_of(keys: Iterable[Row[str, Any]]) -> dict[str, int]:

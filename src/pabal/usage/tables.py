@@ -42,3 +42,11 @@ budget_reservations = Table(
     Index("budget_reservations_by_expiry", "keep_until"),
     sqlite_with_rowid=False,
 )
+
+# Monthly budgets of people in the console, in whole units. Other callers' are in their keys.
+person_budgets = Table(
+    "person_budgets",
+    metadata,
+    Column("caller", AnyText, primary_key=True),
+    Column("amount", Double, nullable=False),
+)

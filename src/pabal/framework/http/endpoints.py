@@ -66,6 +66,8 @@ class Endpoint:
     """The media type of a body of any size, which the handler streams from the request."""
     is_audited: bool = False
     """Audit every call. By default only changes made by an admin or in the console are audited."""
+    changes_nothing: bool = False
+    """It only reads although it is not a GET, so it is not audited as a change."""
     decode: Callable[[bytes], object] | None = None
     """Decodes the body in its own way, in which case `takes` only documents it."""
     _audit: AuditStore = field(init=False, repr=False, compare=False)
@@ -111,7 +113,8 @@ class Endpoint:
 
     def _is_operators_change(self, key: ApiKey, via: Via) -> bool:
         may_act_for_another_caller = "{id}" in self.path and key.is_admin
-        return self.method != "GET" and (
+        is_change = self.method != "GET" and not self.changes_nothing
+        return is_change and (
             self.scope == "admin" or via == "console" or may_act_for_another_caller
         )
 
