@@ -89,7 +89,7 @@ async def test_mail_is_found_in_any_letter_case_also_if_it_was_to_a_user(site):
 async def test_each_message_of_a_large_request_is_found_and_erased_alone(site):
     tokens = [fcm_token() for _ in range(40)]
     await site.register("one-of-many", fcm=tokens[20])
-    request = push(None, reference="many", lane="bulk") | {
+    request = push(None, reference="many", lane="realtime") | {
         "to": [{"fcm": token} for token in tokens]
     }
     sent = await settled(site, request)

@@ -4,14 +4,13 @@ A few events are written as an `EventBatch` in JSON. Many are written as columns
 and then compressed MessagePack, which 0.1.1 cannot read and so sends to the dead letters.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeVar, get_args
 
 import zstandard
 from msgspec import Struct, json, msgpack
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from pabal.domain.event_columns import EncodedColumns, EventColumns, MessageColumns, StepColumns
 from pabal.domain.events import (
@@ -35,6 +34,7 @@ _MAX_RECORD_BYTES = 256 * 1024
 _MOST_IN_COLUMNS = 5000
 _MAX_EXPANDED_BYTES = 64 << 20
 _DEVICE_KINDS = frozenset(get_args(DeviceKind))
+_IN_COLUMNS = {AcceptedMessage: "accepted", DeliveryEvent: "steps"}
 _NO_EVENTS = EventBatch(v=1)
 _encode_json = json.Encoder().encode
 _decode_json = json.Decoder(EventBatch).decode
@@ -64,21 +64,22 @@ class EventRecord(NamedTuple):
 
 def encode_events(events: Sequence[Event]) -> list[bytes]:
     """Return the values of the records that carry these events."""
-    by_type: defaultdict[type, list[Any]] = defaultdict(list)
-    for event in events:
-        by_type[type(event)].append(event)
+    runs = [event for event in events if type(event) is AcceptedRun]
     values = []
-    runs = by_type.pop(AcceptedRun, [])
-    if sum([len(run.ids) for run in runs]) >= FEWEST_IN_COLUMNS:
-        values += _encode_columns(_columns_of_runs(runs), "accepted")
-    else:
-        by_type[AcceptedMessage] += chain.from_iterable(map(_messages_of, runs))
+    if runs:
+        events = [event for event in events if type(event) is not AcceptedRun]
+        if sum([len(run.ids) for run in runs]) >= FEWEST_IN_COLUMNS:
+            values += _encode_columns(_columns_of_runs(runs), "accepted")
+        else:
+            events += [message for run in runs for message in _messages_of(run)]
     shape: Any
-    for shape, name in ((AcceptedMessage, "accepted"), (DeliveryEvent, "steps")):
-        if len(by_type[shape]) >= FEWEST_IN_COLUMNS:
-            values += _encode_columns(EventColumns.of(shape, by_type.pop(shape)), name)
+    for shape, name in _IN_COLUMNS.items() if len(events) >= FEWEST_IN_COLUMNS else ():
+        alike = [event for event in events if type(event) is shape]
+        if len(alike) >= FEWEST_IN_COLUMNS:
+            values += _encode_columns(EventColumns.of(shape, alike), name)
+            events = [event for event in events if type(event) is not shape]
     # Retirements go first, so that history tends to apply them before it shows a dead token.
-    return encode_batches(list(chain.from_iterable(by_type.values())), _batch_of) + values
+    return encode_batches(events, _batch_of) + values
 
 
 def decode_events(value: bytes) -> EventRecord:
@@ -152,7 +153,7 @@ def _columns_of_runs(runs: Sequence[AcceptedRun]) -> MessageColumns:
 
 
 def _messages_of(run: AcceptedRun) -> list[AcceptedMessage]:
-    shared = dict(zip(run.__struct_fields__, astuple(run), strict=True))
+    shared = asdict(run)
     ids, shown = shared.pop("ids"), [_shown(run.kind, to) for to in shared.pop("to")]
     return [
         AcceptedMessage(id=key, to=to, token_digest=digest, **shared)
