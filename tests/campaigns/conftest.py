@@ -35,11 +35,11 @@ async def check(tmp_path):
         with tempfile.TemporaryFile(buffering=0) as file:
             file.write(content.encode() if isinstance(content, str) else content)
             results = list(check_file(file, request, {}, validator, settings))
-        entries = [entry for chunk, _ in results for entry in entries_of(chunk)]
+        entries = [entry for chunk, *_ in results for entry in entries_of(chunk)]
         return SimpleNamespace(
             report=results[-1][1],
             sent={e.row: (e.to, *(e.variables or {}).values()) for e in entries},
-            bad={row: why for chunk, _ in results for row, why in outline_of(chunk).bad.items()},
+            bad={row: why for chunk, *_ in results for row, why in outline_of(chunk).bad.items()},
         )
 
     async with open_vendors(settings) as vendors:

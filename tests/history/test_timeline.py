@@ -8,7 +8,7 @@ from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage, Status
 from pabal.domain.masking import masked
 from pabal.domain.outcomes import Verdict
-from pabal.history.timeline import conclusions, status_of, timeline
+from pabal.history.timeline import conclusions, outcome_of, timeline
 from tests.support.events import make_event
 
 ID = ids.message_id(1_000_000, 1)
@@ -132,7 +132,7 @@ def test_sent_and_final_are_never_taken_back(steps):
 
 @given(STEPS)
 def test_the_short_cuts_agree_with_the_whole_timeline(steps):
-    assert status_of(MESSAGE, steps) is timeline(MESSAGE, steps).status
+    assert outcome_of(MESSAGE, steps)[0] is timeline(MESSAGE, steps).status
     assert set(conclusions(steps)) == set(conclusions(steps + steps))  # Copies take the long way.
 
 

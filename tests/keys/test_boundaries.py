@@ -25,6 +25,8 @@ REFUSED = {
     "POST /v1/messages": {"json": push({"fcm": TOKEN}, **SHOP)},
     "POST /v1/messages/batch": {"json": {"messages": [text({"user": USER}, **SHOP)]}},
     "GET /v1/messages/{id}": {},
+    "POST /v1/messages/{id}/opened": {},
+    "POST /v1/users/{user}/messages/{id}/opened": {"params": SHOP},
     "POST /v1/messages/{id}/cancel": {},
     "GET /v1/users": {"params": SHOP},
     "POST /v1/users/import": {"json": {"items": [{"user": USER, "locale": "en", **SHOP}]}},
@@ -126,7 +128,7 @@ async def fill_shop(site, team):
 
 async def call(site, route, ids, headers):
     method, path = route.split()
-    path = path.format(id=ids.get(path.split("/")[2]), user=USER, name="order")
+    path = path.format(id=ids.get(path.split("/")[2], ids.get("messages")), user=USER, name="order")
     return await site.http.request(method, path, headers=headers, **(REFUSED | FILTERED)[route])
 
 

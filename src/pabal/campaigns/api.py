@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from hashlib import blake2b
 
 from msgspec.json import encode
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
@@ -17,8 +17,12 @@ from pabal.campaigns.attachments import keep_attachments
 from pabal.campaigns.control import CampaignConflict, CampaignControl
 from pabal.campaigns.dry_run_process import DryRunJob
 from pabal.campaigns.export import export
+from pabal.campaigns.file_forecast import FileForecast
+from pabal.campaigns.forecast import Forecaster
+from pabal.campaigns.guards import check_send_at
 from pabal.campaigns.local_time import LAST_ZONE, check_not_past
-from pabal.campaigns.rules import AUDIENCE_FILE, Campaign, CampaignPlan, count_done, stored_request
+from pabal.campaigns.progress import ProgressReader
+from pabal.campaigns.rules import AUDIENCE_FILE, Campaign, CampaignPlan, stored_request
 from pabal.campaigns.store import CampaignStore
 from pabal.campaigns.test_send import TestSender
 from pabal.campaigns.uploads import KEEP_UNSTARTED, FileTooLarge, TooManyUploads, Uploads
@@ -29,6 +33,7 @@ from pabal.delivery.intake.accepting import Intake
 from pabal.delivery.intake.admission import Admission
 from pabal.delivery.intake.api import Ids
 from pabal.delivery.intake.contents import texts_of
+from pabal.delivery.intake.preparing import RequestPreparer
 from pabal.delivery.intake.validation import Validator
 from pabal.domain.messages import UNRESTRICTED, InvalidField
 from pabal.framework.http.bodies import declared_length
@@ -63,10 +68,14 @@ class CampaignRoutes(RouteGroup):
         templates: TemplateCache,
         admission: Admission,
         intake: Intake,
+        forecaster: Forecaster,
     ) -> None:
         super().__init__(wiring)
         self._test_sends = TestSender(self.database, validator, templates, admission, intake)
         self._keyring = keyring
+        self._forecaster = forecaster
+        self._preparer = RequestPreparer(validator, templates, self.database)
+        self._progress_reader = ProgressReader(self.database)
         self._validator = validator
         self._templates = templates
         self._categories = wiring.shared(CategoryCatalog)
@@ -84,7 +93,10 @@ class CampaignRoutes(RouteGroup):
         every, one, shown = "/v1/campaigns", "/v1/campaigns/{id}", CampaignProgress
         key = {"Idempotency-Key": "A repeat gives the same campaign, for as long as it is kept."}
         cursor = {"cursor": "The `next` of the page before."}
-        skip = {"skip_bad_rows": "With `true`, the good rows are sent though some are bad."}
+        skip = {
+            "skip_bad_rows": "With `true`, the good rows are sent though some are bad.",
+            "send_again": "With `true`, it is sent though the same was within a day.",
+        }
         file, csv = "application/octet-stream", csv_export.MEDIA_TYPE
         return [
             Endpoint("POST", every, self.create_campaign, "send", 201, CampaignRequest, shown, key),
@@ -130,6 +142,8 @@ class CampaignRoutes(RouteGroup):
         )
         if request.audience is not None:
             ours = replace(ours, stage="checking", file=AUDIENCE_FILE)
+        if not await self._campaigns.get(ours.id):  # A retry may come after the time.
+            check_send_at(request.send_at, now)
         await self._campaigns.add(replace(ours, keep_until=now + KEEP_UNSTARTED))
         stored = await self._find(call, ours.id)
         if stored.asked != asked:
@@ -163,10 +177,13 @@ class CampaignRoutes(RouteGroup):
             await self._templates.wordings([request.message_to([])]),
             request.reach,
         )
+        forecast = FileForecast(
+            CampaignPlan(campaign), self._forecaster, self._preparer, self.settings
+        )
         with _errors_as_problems():
             if declared_length(call.request) > MAX_FILE_BYTES:
                 raise FileTooLarge
-            check = await self._uploads.receive(campaign, call.request.stream(), job)
+            check = await self._uploads.receive(campaign, call.request.stream(), job, forecast)
         if check:
             await asyncio.wait([check], timeout=_WAIT_FOR_CHECK)
         return await self.get_campaign(call)
@@ -174,7 +191,10 @@ class CampaignRoutes(RouteGroup):
     async def start_campaign(self, call: Call) -> CampaignProgress:
         """Start sending the campaign. Starting it again changes nothing."""
         campaign, limits = await self._find(call), call.key.limits
-        skip = call.request.query_params.get("skip_bad_rows", "false")
+        skip, again = (
+            parameter(call.request.query_params.get(name, "false"), name, bool)
+            for name in ("skip_bad_rows", "send_again")
+        )
         request = CampaignPlan(campaign).request
         await self._permit(call, request)
         if not (campaign.started_ms or request.reach.test):
@@ -182,7 +202,7 @@ class CampaignRoutes(RouteGroup):
             await self._budgets.require(campaign.caller, request.channel, request.send_at)
         with _errors_as_problems():
             top_rate = limits.rate if limits else None
-            await self._control.start(campaign, parameter(skip, "skip_bad_rows", bool), top_rate)
+            await self._control.start(campaign, skip, top_rate, again)
         return await self.get_campaign(call)
 
     async def pause_campaign(self, call: Call) -> CampaignProgress:
@@ -256,10 +276,7 @@ class CampaignRoutes(RouteGroup):
         await self._keyring.permit(call.key, [(channel, request.lane, 0) for channel in channels])
 
     async def _progress(self, campaign: Campaign) -> CampaignProgress:
-        view = CampaignPlan(campaign).view(await self._control.active_holds(), time.time())
-        counts = await self._history.campaign_counts(campaign.id) if view.started_at else {}
-        by_name = {status.value: count for status, count in counts.items() if count}
-        return CampaignProgress(**asdict(view), counts=by_name, done=count_done(counts))
+        return await self._progress_reader.read(campaign, await self._control.active_holds())
 
     def _is_open_to(self, key: ApiKey, campaign: Campaign) -> bool:
         """Return whether the key may read and control a campaign: one that it could have created.

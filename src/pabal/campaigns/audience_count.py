@@ -5,6 +5,8 @@ The report is saved with its cursor after every batch, so any process can go on 
 
 from pabal.audiences.store import AudienceStore
 from pabal.campaigns.audience_rows import UserGroup, reason_of
+from pabal.campaigns.forecast import Forecaster, ForecastRow
+from pabal.campaigns.previews import MessagePreview
 from pabal.campaigns.row_messages import RowMessages
 from pabal.campaigns.rules import Campaign, CampaignPlan
 from pabal.campaigns.store import CampaignStore
@@ -15,15 +17,14 @@ from pabal.domain.money import to_micros, to_number
 from pabal.framework.wiring import Wiring
 from pabal.infra.sql.columns import as_json
 from pabal.settings.time_zone import default_time_zone
-from pabal.usage.pricing import PriceList
 
 
 class AudienceCounter:
-    def __init__(self, wiring: Wiring, validator: Validator) -> None:
+    def __init__(self, wiring: Wiring, validator: Validator, forecaster: Forecaster) -> None:
         database = wiring.backends.database
         self._campaigns, self._audiences = CampaignStore(database), AudienceStore(database)
         self._messages = RowMessages(wiring, validator)
-        self._prices = PriceList(wiring.settings)
+        self._settings, self._forecaster = wiring.settings, forecaster
         self._default_zone = default_time_zone(wiring.settings)
 
     async def count(self) -> None:
@@ -40,22 +41,29 @@ class AudienceCounter:
             return await self._campaigns.change(campaign, stage="invalid", problem=reason_of(error))
         report = plan.report
         report.source = "the audience"
+        report.forecast = report.forecast or await self._forecaster.begin(plan)
         if not (batch := await renderer.batch_after(self._audiences, campaign.audience_cursor)):
+            problem = _fault_in_text(report)
+            stage = "invalid" if problem else "ready"
             return await self._campaigns.move_cursor(
-                campaign, None, stage="ready", report=as_json(report)
+                campaign, None, stage=stage, problem=problem, report=as_json(report)
             )
-        for group in batch.groups:
-            self._add(plan, report, group)
+        preview = MessagePreview(self._settings, plan.request, plan.request.reach)
+        rows = [row for group in batch.groups for row in self._add(plan, report, group, preview)]
+        await self._forecaster.add(plan, report.forecast, rows)
         return await self._campaigns.move_cursor(campaign, batch.cursor, report=as_json(report))
 
-    def _add(self, plan: CampaignPlan, report: Report, group: UserGroup) -> None:
+    def _add(
+        self, plan: CampaignPlan, report: Report, group: UserGroup, preview: MessagePreview
+    ) -> list[ForecastRow]:
+        """Count a group in the report, and return those of its users who can be sent to."""
         first, outcome, members = group
         row, count = report.rows + 1, len(members)
         report.rows += count
         if isinstance(outcome, InvalidField):
             report.bad += count
             _list_once(report.bad_rows, row, reason_of(outcome))
-            return
+            return []
         target, request = outcome.targets[0], plan.request
         report.recipients += count
         if request.local_time:
@@ -65,16 +73,23 @@ class AudienceCounter:
             report.skipped_fallbacks += count
             reason = "; ".join(f"{each.field}: {each.detail}" for each in skipped)
             _list_once(report.skipped_fallback_rows, row, reason)
-        if len(report.samples) < SAMPLES and all(
-            s.content != target.content for s in report.samples
-        ):
-            report.samples.append(Sample(row, {"user": first.to}, target.content))
-        if not request.reach.test:
-            cost_of, lane = self._prices.highest_cost, request.lane
-            own = cost_of(request.channel, lane, target.content)
-            later = sum(cost_of(each.channel, lane, each.content) for each in target.fallback)
-            report.cost = _plus(report.cost, own * count)
-            report.fallback_cost = _plus(report.fallback_cost, later * count)
+        if len(report.samples) < SAMPLES:
+            content = preview.as_sent(target.content)
+            if all(sample.content != content for sample in report.samples):
+                report.samples.append(Sample(row, {"user": first.to}, content))
+        costs = preview.costs(target)
+        own, *later = (cost * count for _, cost in costs)
+        report.cost = _plus(report.cost, own)
+        report.fallback_cost = _plus(report.fallback_cost, sum(later))
+        return [("user", member.user, costs) for member in members]
+
+
+def _fault_in_text(report: Report) -> str | None:
+    """Return the one problem to show if every user was refused, and not for a missing value."""
+    in_text = [each.reason for each in report.bad_rows if not each.reason.startswith("attributes")]
+    if report.recipients or not in_text:
+        return None
+    return f"the message cannot be sent to anyone: {in_text[0]}"
 
 
 def _list_once(listed: list[BadRow], row: int, reason: str) -> None:

@@ -1,9 +1,11 @@
 """`pabal campaign`: sends, follows and controls campaigns through the API."""
 
 import json
+import math
 import secrets
 import sys
 from contextlib import closing, suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -68,6 +70,9 @@ def send(
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="If the dry run misreads the file.")] = None,
     skip_bad_rows: Annotated[bool, typer.Option("--skip-bad-rows", help="Send the rest.")] = False,
+    send_again: Annotated[
+        bool, typer.Option("--send-again", help="Though the same went within a day.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and send nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     wait: Annotated[bool, typer.Option(help="Show its progress until it ends.")] = True,
@@ -119,7 +124,7 @@ def send(
                     return
                 if not yes:
                     _ask(campaign)
-                campaign = remote.start(campaign["id"], skip_bad_rows)
+                campaign = remote.start(campaign["id"], skip_bad_rows, send_again)
         finally:
             if not campaign["started_at"]:
                 remote.drop_unstarted(campaign)
@@ -230,6 +235,8 @@ def _described(report: dict[str, Any]) -> list[str]:
     if skipped := report["skipped_fallbacks"]:
         lines.append(f"A fallback channel will be skipped for {skipped:,} of the recipients:")
         lines += ["  row {row}: {reason}".format_map(r) for r in report["skipped_fallback_rows"]]
+    if forecast := report.get("forecast"):
+        lines += _predicted(forecast)
     if report["cost"]:
         lines.append(f"It costs up to {format_amount(report['cost'])}.")
     if fallback_cost := report["fallback_cost"]:
@@ -243,10 +250,25 @@ def _described(report: dict[str, Any]) -> list[str]:
     return ["".join(c if c >= " " and not "\x7f" <= c <= "\x9f" else "?" for c in s) for s in lines]
 
 
+def _predicted(forecast: dict[str, Any]) -> list[str]:
+    lines = [f"Now: {forecast['now']:,}"]
+    for when in ("later", "never"):
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in forecast[when].items())
+        total = f"{when.capitalize()}: {sum(forecast[when].values()):,}"
+        lines.append(f"{total} ({reasons})" if reasons else total)
+    if seconds := forecast["seconds"]:
+        lines.append(f"Sending takes about {timedelta(seconds=math.ceil(seconds))}.")
+    if forecast["cost"]:
+        lines.append(f"Those who get it will cost about {format_amount(forecast['cost'])}.")
+    return lines
+
+
 def _ask(campaign: dict[str, Any]) -> None:
     if not sys.stdin.isatty():
         fail("nothing was sent: there is no terminal to ask on, so give --yes")
-    question = f"Send {campaign['report']['recipients']:,} messages by {campaign['channel']}?"
+    report = campaign["report"]
+    never = sum(report["forecast"]["never"].values()) if report.get("forecast") else 0
+    question = f"Send {report['recipients'] - never:,} messages by {campaign['channel']}?"
     if not typer.confirm(question, err=True):
         fail("nothing was sent")
 
@@ -258,11 +280,17 @@ def _finish(remote: "CampaignRemote", campaign: dict[str, Any], wait: bool, as_j
     if as_json:
         typer.echo(json.dumps(campaign, ensure_ascii=False))
     else:
-        total = campaign["report"]["recipients"] if campaign["report"] else 0
+        total = campaign["total"] or (campaign["report"] or {}).get("recipients", 0)
         counts = "".join(f", {count:,} {name}" for name, count in campaign["counts"].items())
         due = campaign["send_at"] or f"{campaign['local_time']} local time"
         when = f" for {due}" if campaign["state"] == "scheduled" else ""
         typer.echo(f"{campaign['id']}  {campaign['state']}{when}: {total:,} recipients{counts}")
+        for each in campaign["outcomes"]:
+            if each["reason"] or each["status"] not in campaign["counts"]:
+                reason = f": {each['reason']}" if each["reason"] else ""
+                typer.echo(f"  {each['count']:,} {each['status']}{reason}")
+        if campaign["opened"]:
+            typer.echo(f"  {campaign['opened']:,} opened")
         if campaign["problem"]:
             typer.echo(f"  {campaign['problem']}")
     if wait and campaign["state"] in ("cancelled", "expired"):

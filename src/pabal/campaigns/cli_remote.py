@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from pabal.campaigns.quiet_hours import holds_too_many
-from pabal.client import Client, PabalError
+from pabal.client import Client, Conflict, PabalError
 from pabal.framework.cli.failures import fail
 from pabal.framework.cli.remote import Remote
 
@@ -53,13 +53,16 @@ class CampaignRemote(Remote):
         answer = self._run(self._api.call("POST", path, {"users": users}, repeatable=False))
         return list(answer["ids"])
 
-    def start(self, campaign_id: str, skip_bad_rows: bool) -> Campaign:
+    def start(self, campaign_id: str, skip_bad_rows: bool, send_again: bool = False) -> Campaign:
         """Start the campaign. Starting twice is harmless, so it retries even after a timeout."""
         api = replace(self._api, retry_for=self._api.timeout + _RETRY_START_FOR)
         path = f"{_path(campaign_id)}/start?skip_bad_rows={json.dumps(skip_bad_rows)}"
+        path += f"&send_again={json.dumps(send_again)}"
         try:
             campaign: Campaign = Client._run(self, api.call("POST", path))
         except PabalError as error:
+            if isinstance(error, Conflict) and error.code == "already_sent":
+                fail(str(error).replace("start with `send_again`", "give --send-again"))
             warning = (
                 f". It may be sending: see `pabal campaign show {campaign_id}` before you retry"
             )

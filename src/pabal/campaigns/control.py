@@ -5,6 +5,7 @@ import time
 
 from msgspec.structs import replace
 
+from pabal.campaigns.guards import REPEAT_WINDOW, check_send_at, is_repeat
 from pabal.campaigns.local_time import check_not_past
 from pabal.campaigns.rules import UNSTARTED, Campaign, CampaignPlan, CampaignStage
 from pabal.campaigns.store import CampaignStore
@@ -40,17 +41,21 @@ class CampaignControl:
         holds.set_holds(await self._holds.in_force())
         return holds
 
-    async def start(self, campaign: Campaign, skip_bad_rows: bool, top_rate: float | None) -> None:
+    async def start(
+        self, campaign: Campaign, skip_bad_rows: bool, top_rate: float | None, send_again: bool
+    ) -> None:
         """Start a campaign, fixing its message ids, expiry and rate. Does nothing if it has
         started.
 
         `top_rate` is the API key's rate limit. Raises `CampaignConflict` if the campaign is not
-        ready, and `InvalidField` if it could not finish before it expires.
+        ready or is an unconfirmed repeat, and `InvalidField` if its time has passed or it could not
+        finish before it expires.
         """
         if campaign.started_ms and campaign.stage != "cancelled":
             return
         plan, now = CampaignPlan(campaign), time.time()
         _check_sendable(plan, skip_bad_rows, now)
+        check_send_at(plan.request.send_at, now)
         if local := plan.request.local_time:
             zones = plan.report.time_zones or [default_time_zone(self._settings)]
             check_not_past(local, zones, now)
@@ -58,6 +63,8 @@ class CampaignControl:
         rate = min(filter(None, (plan.request.rate, top_rate)), default=None)
         started = CampaignPlan(replace(campaign, started_ms=int(now * 1000), ttl=ttl, rate=rate))
         _check_in_time(started, now)
+        if not send_again:
+            await self._check_no_repeat(started, now)
         if not await self._campaigns.start(
             campaign,
             started_ms=started.started_ms,
@@ -129,6 +136,19 @@ class CampaignControl:
         ours = Selector(campaign=campaign.id)
         holds = await self._holds.in_force()
         return [hold for hold in holds if hold.selector == ours and hold.state == "holding"]
+
+    async def _check_no_repeat(self, plan: CampaignPlan, now: float) -> None:
+        """Raise `CampaignConflict` if any caller sends these recipients this text within a day."""
+        ours = plan.campaign
+        for other in await self._campaigns.started_with(ours.file, now - REPEAT_WINDOW):
+            if other.id != ours.id and is_repeat(plan, CampaignPlan(other)):
+                await self._check_not_running(ours)
+                which = f"Campaign {other.id}" if other.caller == ours.caller else "A campaign"
+                raise CampaignConflict(
+                    "already_sent",
+                    f"{which} has the same text and recipients within a day of this one."
+                    " To send it again, start with `send_again`.",
+                )
 
     async def _check_not_running(self, campaign: Campaign) -> None:
         """Raise `CampaignConflict` if the caller is already sending the same request and file.

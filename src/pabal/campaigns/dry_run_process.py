@@ -17,8 +17,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import IO, NamedTuple
 
-from pabal.campaigns.chunks import Chunk
-from pabal.campaigns.views import CampaignRequest, Report
+from pabal.campaigns.previews import CheckedChunk
+from pabal.campaigns.views import CampaignRequest
 from pabal.delivery.intake.validation import Templates, Validator
 from pabal.delivery.routing.slots import open_vendors
 from pabal.domain.messages import UNRESTRICTED, Reach
@@ -41,7 +41,7 @@ class _Crash(NamedTuple):
     frames: list[str]
 
 
-_Result = tuple[Chunk, Report] | BadFile | _Crash | None
+_Result = CheckedChunk | BadFile | _Crash | None
 """None follows the last chunk."""
 
 
@@ -60,7 +60,7 @@ class DryRunProcess:
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         self._process = process
 
-    async def next(self) -> tuple[Chunk, Report] | None:
+    async def next(self) -> CheckedChunk | None:
         """Return the next chunk and the report so far, or None at the end. Raises `BadFile`."""
         assert self._process.stdout
         try:

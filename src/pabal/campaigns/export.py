@@ -1,8 +1,10 @@
 """Exports the outcome of each row of a campaign's file as CSV."""
 
+import time
 from collections.abc import AsyncIterator
 
 from pabal.campaigns.chunks import Chunk, entries_of, outline_of
+from pabal.campaigns.outcomes import current_outcome
 from pabal.campaigns.rules import CampaignPlan
 from pabal.campaigns.store import CampaignStore
 from pabal.channels.registry import DEVICE_KINDS
@@ -45,7 +47,8 @@ async def _lines(
         rows = {plan.message_id(row): row for row in outline.good[start : start + _READ_AT_ONCE]}
         for message in await history.timelines(min(rows), max(rows), len(rows)):
             row, [to] = rows[message.id], message.to.values()
-            lines[row] = row, to, message.status.value, message.reason, message.id
+            outcome = current_outcome(plan, message.status, message.reason, time.time())
+            lines[row] = row, to, *outcome, message.id
     return list(lines.values())
 
 

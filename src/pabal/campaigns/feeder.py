@@ -18,6 +18,7 @@ from pabal.audiences.store import AudienceStore
 from pabal.campaigns.back_pressure import QueueHeadroom
 from pabal.campaigns.chunks import RowToSend, entries_of
 from pabal.campaigns.control import CampaignControl
+from pabal.campaigns.outcomes import has_only_expired
 from pabal.campaigns.quiet_hours import holds_too_many
 from pabal.campaigns.row_messages import RowMessages
 from pabal.campaigns.rules import END_OF_AUDIENCE, Campaign, CampaignPlan, CampaignStage, count_done
@@ -40,6 +41,8 @@ _LEASE = 5
 _PACE_STEP = 0.2
 """A campaign with a rate is appended in batches of this many seconds' worth."""
 _WAIT_FOR_ROOM = 0.1
+_WAIT_FOR_HISTORY = 30
+"""Seconds after its expiry for which a campaign waits to learn how its last messages ended."""
 _NO_KEY = "paused, as its caller has no live key"
 
 
@@ -76,8 +79,13 @@ class Feeder:
         campaign, hold, now = plan.campaign, plan.hold(holds), time.time()
         if hold and hold.state == "discarded":
             await self._end(plan, "cancelled")
-        elif now >= plan.expires_at or (plan.is_queued and await self._is_settled(plan)):
-            await self._end(plan, "finished" if plan.is_queued else "expired")
+        elif now >= plan.expires_at and not plan.is_queued:
+            await self._end(plan, "expired")
+        elif plan.is_queued and (
+            now >= plan.expires_at + _WAIT_FOR_HISTORY or await self._is_settled(plan)
+        ):
+            counts = await self._history.campaign_counts(campaign.id)
+            await self._end(plan, "expired" if has_only_expired(counts) else "finished")
         elif not (is_person(campaign.caller) or await self._has_key(campaign.caller, now)):
             await self._control.pause(campaign, campaign.caller, _NO_KEY)
         elif not hold and not plan.is_queued:

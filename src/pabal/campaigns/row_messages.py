@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from pabal.campaigns.audience_rows import AudienceRenderer
 from pabal.campaigns.chunks import RowToSend
+from pabal.campaigns.guards import validation_digest
 from pabal.campaigns.rules import CampaignPlan
 from pabal.campaigns.views import CampaignRequest
+from pabal.delivery.intake.contents import texts_of
 from pabal.delivery.intake.preparing import RequestPreparer
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.framework.wiring import Wiring
@@ -29,6 +31,8 @@ class RowMessages:
         self._validator = validator
         self._templates = TemplateCache(database, with_archived=True)
         self._preparer = RequestPreparer(validator, self._templates, database)
+        self._renderer = RequestPreparer(validator.for_accepted(), self._templates, database)
+        self._validation_digest = validation_digest(wiring.settings)
         self._users = UserStore(database)
         self._default_zone = default_time_zone(wiring.settings)
 
@@ -40,7 +44,7 @@ class RowMessages:
         """Return requests whose recipients are the rows, in order."""
         request = plan.request
         if request.audience is None:
-            valid = await self._of_file(request, entries)
+            valid = await self._of_file(plan, entries)
         else:
             valid = await (await self.renderer(request)).requests(entries)
         if request.local_time is None:
@@ -49,14 +53,20 @@ class RowMessages:
         times = map(plan.local_send_time, (entry.row for entry in entries), zones)
         return list(_scheduled(valid, times))
 
-    async def _of_file(
-        self, request: CampaignRequest, entries: list[RowToSend]
-    ) -> list[ValidRequest]:
+    async def _of_file(self, plan: CampaignPlan, entries: list[RowToSend]) -> list[ValidRequest]:
+        """Render the rows. Validate them again only if the dry run could have seen otherwise."""
+        request = plan.request
+        message = request.message_to([])
+        texts = texts_of(message, await self._templates.wordings([message]))
+        is_unchanged = plan.campaign.checked_with == self._validation_digest
+        preparer = (
+            self._renderer if is_unchanged and not texts.depends_on_reader else self._preparer
+        )
         valid: list[ValidRequest] = []
         for start in range(0, len(entries), _ROWS_BETWEEN_YIELDS):
             some = entries[start : start + _ROWS_BETWEEN_YIELDS]
             message = request.message_to([entry.recipient() for entry in some])
-            valid += await self._preparer.prepare([message])
+            valid += await preparer.prepare([message])
             await asyncio.sleep(0)
         return valid
 

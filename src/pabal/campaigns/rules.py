@@ -18,6 +18,8 @@ from pabal.holds.rules import Hold, HoldsAndCancellations
 from pabal.infra.times import optional_utc_datetime
 
 _INTERRUPTED = "the check was interrupted; upload the file again"
+_NONE_SENT = "its messages expired before any was sent"
+_NOT_ALL_QUEUED = "it expired before every recipient was queued"
 _UNKNOWN_APP = "(restricted key: upgrade every process, then resume)"
 """Stored as the app of a test or `only_to` key's campaign.
 
@@ -72,6 +74,8 @@ class Campaign(Struct, frozen=True):
     keep_until: float | None = None
     audience_cursor: int | None = None
     """The digest of the last user of the audience who has been counted or, once started, read."""
+    checked_with: str | None = None
+    """The `validation_digest` of the process that checked its file."""
 
 
 class CampaignPlan:
@@ -128,16 +132,19 @@ class CampaignPlan:
 
     def hold(self, holds: HoldsAndCancellations) -> Hold | None:
         """Return any hold on the campaign itself, or on its lane, caller or template."""
+        is_sending = self.campaign.stage == "sending"
+        return holds.matching_hold(self.typical_message()) if is_sending else None
+
+    def typical_message(self) -> Message:
+        """Return what the campaign's messages have in common, with no recipient or content."""
         campaign, request = self.campaign, self.request
-        if campaign.stage != "sending":
-            return None
-        typical = Message(
+        return Message(
             *(1, self.message_id(0), campaign.caller, request.channel, request.lane),
-            *("user", "", Content(), self.expires_at),
+            *("user", "", Content(), self.expires_at, request.app),
             template=request.template,
+            category=request.category,
             campaign=campaign.id,
         )
-        return holds.matching_hold(typical)
 
     def end_values(self, stage: CampaignStage, now: float, keep_for: float) -> dict[str, object]:
         """Return the column values that end the campaign.
@@ -148,7 +155,7 @@ class CampaignPlan:
         return {"stage": stage, "report": report, "ended_at": now, "keep_until": now + keep_for}
 
     def state(self, holds: HoldsAndCancellations, now: float) -> tuple[CampaignState, str | None]:
-        """Return the state that callers see, with the reason if it is `invalid` or `paused`."""
+        """Return the state that callers see, with the reason if something has gone wrong."""
         campaign = self.campaign
         if (
             campaign.stage == "checking"
@@ -162,6 +169,8 @@ class CampaignPlan:
             return "paused", f"{hold.note or 'held'} (hold {hold.id}, by {hold.placed_by})"
         if campaign.stage == "sending" and now < self.begins_at:
             return "scheduled", None
+        if campaign.stage == "expired":
+            return "expired", _NONE_SENT if self.is_queued else _NOT_ALL_QUEUED
         return cast(CampaignState, campaign.stage), campaign.problem
 
     def view(self, holds: HoldsAndCancellations, now: float) -> CampaignView:

@@ -4,6 +4,7 @@ import time
 
 from pabal.campaigns.audience_count import AudienceCounter
 from pabal.campaigns.feeder import POLL_INTERVAL, Feeder
+from pabal.campaigns.forecast import Forecaster
 from pabal.campaigns.store import CampaignStore
 from pabal.delivery.intake.validation import Validator
 from pabal.delivery.routing.slots import open_vendors
@@ -18,7 +19,8 @@ async def add_campaigns(wiring: Wiring) -> None:
     vendors = await wiring.stack.enter_async_context(open_vendors(wiring.settings))
     validator = Validator(wiring.settings, vendors)
     feeder = Feeder(wiring, validator)
+    counter = AudienceCounter(wiring, validator, await Forecaster.open(wiring))
     campaigns = CampaignStore(wiring.backends.database)
     wiring.repeat("campaigns", POLL_INTERVAL, feeder.feed)
-    wiring.repeat("campaigns.count", POLL_INTERVAL, AudienceCounter(wiring, validator).count)
+    wiring.repeat("campaigns.count", POLL_INTERVAL, counter.count)
     wiring.repeat("campaigns.clear", 60, lambda: campaigns.clear_rows(time.time() - _KEEP_UNSENT))

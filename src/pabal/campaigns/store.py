@@ -59,6 +59,7 @@ campaigns = Table(
     Column("ended_at", Double),
     Column("keep_until", Double),
     Column("audience_cursor", BigInteger),
+    Column("checked_with", Text),
     Index("campaigns_by_stage", "stage"),
     Index(
         "campaigns_running_once",
@@ -112,6 +113,12 @@ class CampaignStore:
 
     async def sending(self) -> list[Campaign]:
         return await self._read(campaigns.c.stage == "sending")
+
+    async def started_with(self, file: str | None, ended_since: float) -> list[Campaign]:
+        """Return the started campaigns with this file that had not ended before a time."""
+        c = campaigns.c
+        is_recent = or_(c.ended_at.is_(None), c.ended_at >= ended_since)
+        return await self._read(c.file == file, c.started_ms.is_not(None), is_recent)
 
     async def counting(self) -> list[Campaign]:
         """Return the campaigns whose audience has yet to be counted."""

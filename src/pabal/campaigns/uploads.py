@@ -13,12 +13,15 @@ from typing import IO, Any
 from pabal.campaigns.chunks import Chunk
 from pabal.campaigns.control import CampaignConflict
 from pabal.campaigns.dry_run_process import DryRunJob, DryRunProcess, start_dry_run
+from pabal.campaigns.file_forecast import FileForecast
+from pabal.campaigns.guards import validation_digest
 from pabal.campaigns.rules import Campaign
 from pabal.campaigns.store import CampaignStore
 from pabal.infra.spreadsheets.table import MAX_FILE_BYTES, BadFile
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.columns import as_json
 from pabal.infra.sql.database import Database
+from pabal.infra.state.interface import StateUnavailable
 from pabal.infra.tasks import cancel_and_wait
 from pabal.settings.table import DAY
 
@@ -49,7 +52,11 @@ class Uploads:
         self._checks: set[asyncio.Task[None]] = set()
 
     async def receive(
-        self, campaign: Campaign, pieces: AsyncIterator[bytes], job: DryRunJob
+        self,
+        campaign: Campaign,
+        pieces: AsyncIterator[bytes],
+        job: DryRunJob,
+        forecast: FileForecast,
     ) -> asyncio.Task[None] | None:
         """Read a file, start its dry run, and return the task, which outlives the request.
 
@@ -66,6 +73,7 @@ class Uploads:
             if not await self._campaigns.begin_check(
                 campaign.id,
                 file=digest,
+                checked_with=validation_digest(job.settings),
                 report=None,
                 problem=None,
                 worker=worker,
@@ -77,7 +85,7 @@ class Uploads:
                 raise CampaignConflict(
                     "already_started", "The campaign has started or been cancelled."
                 )
-            check = asyncio.create_task(self._check(campaign.id, worker, file, job))
+            check = asyncio.create_task(self._check(campaign.id, worker, file, job, forecast))
             release = held.pop_all().close
         self._checks.add(check)
         check.add_done_callback(self._checks.discard)
@@ -90,7 +98,9 @@ class Uploads:
     def _release_slot(self) -> None:
         self._under_way -= 1
 
-    async def _check(self, campaign_id: str, worker: str, file: IO[bytes], job: DryRunJob) -> None:
+    async def _check(
+        self, campaign_id: str, worker: str, file: IO[bytes], job: DryRunJob, forecast: FileForecast
+    ) -> None:
         """Run the dry run and store its chunks, then mark the campaign `ready` or `invalid`."""
 
         def save_progress(
@@ -113,7 +123,8 @@ class Uploads:
                 if (checked := coming.result()) is None:
                     await save_progress(stage="ready")
                     return
-                if not await save_progress(checked[0], report=as_json(checked[1])):
+                report = await forecast.report(checked)
+                if not await save_progress(checked.chunk, report=as_json(report)):
                     return
 
         time_limit = asyncio.timeout(_LONGEST_CHECK)
@@ -123,7 +134,7 @@ class Uploads:
             return
         except BadFile as fault:
             problem = str(fault)
-        except (StoreUnavailable, OSError) as error:
+        except (StoreUnavailable, StateUnavailable, OSError) as error:
             logger.warning("a campaign's file was not checked", extra={"cause": repr(error)})
             if time_limit.expired():  # A `TimeoutError` is an `OSError` too.
                 problem = "the check took over an hour; split the file"

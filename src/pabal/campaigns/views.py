@@ -26,7 +26,7 @@ CampaignState = Literal[
     "paused",
     "finished",
     "cancelled",
-    "expired",  # Its life ended before every row was queued.
+    "expired",  # Before every row was queued, or before any message was sent.
 ]
 Encoding = Literal["utf-8", "utf-16", "utf-16-le", "cp949", "cp1252"]
 
@@ -123,6 +123,21 @@ class Sample(Struct, frozen=True):
     content: Content
 
 
+class Forecast(Struct):
+    """What will become of the recipients if nothing changes. Each is in one of three counts."""
+
+    as_of: Annotated[datetime, Meta(description="It assumes a start at this time.")]
+    now: Annotated[int, Meta(description="Those who get it as soon as their turn comes.")] = 0
+    later: Annotated[dict[str, int], Meta(description="`scheduled` or `quiet_hours`.")] = {}
+    never: Annotated[dict[str, int], Meta(description="By the reason they will end with.")] = {}
+    cost: Annotated[float, Meta(description="Of those who get it, now or later.")] = 0
+    seconds: (
+        Annotated[float, Meta(description="How long sending takes, if any rate limits it.")] | None
+    ) = None
+    rate: Annotated[float, Meta(description="Its own or its key's, if lower.")] | None = None
+    deliveries: Annotated[dict[str, int], Meta(description="By push provider or channel.")] = {}
+
+
 class Report(Struct):
     """The dry run: what the file holds. `rows` is `recipients` + `merged` + `bad`."""
 
@@ -145,13 +160,14 @@ class Report(Struct):
     time_zones: Annotated[
         dict[str, int], Meta(description="An audience's recipients by zone, with `local_time`.")
     ] = {}
+    forecast: Forecast | None = None
 
 
 class CampaignView(Struct):
     id: str
     name: str | None
     state: CampaignState
-    problem: Annotated[str, Meta(description="Why it is `invalid` or `paused`.")] | None
+    problem: Annotated[str, Meta(description="Why it is `invalid`, `paused` or `expired`.")] | None
     caller: str
     channel: Channel
     lane: Lane
@@ -170,9 +186,31 @@ class CampaignView(Struct):
     ended_at: datetime | None
 
 
+class OutcomeCount(Struct, frozen=True):
+    status: Annotated[str, Meta(description="A message's, or `waiting`, `queued` or `erased`.")]
+    reason: str | None
+    count: int
+
+
+class CampaignText(Struct, frozen=True):
+    """The campaign's own text or its template's, before any variable is filled in."""
+
+    title: str | None
+    body: str | None
+    html: str | None
+    image: str | None
+    link: str | None
+
+
 class CampaignProgress(CampaignView):
-    counts: Annotated[dict[str, int], Meta(description="Queued messages by status.")]
+    text: CampaignText
+    total: Annotated[int, Meta(description="Its recipients, once it has started.")]
+    outcomes: Annotated[list[OutcomeCount], Meta(description="They add up to `total`.")]
+    counts: Annotated[
+        dict[str, int], Meta(description="`outcomes` by status, for the statuses of a message.")
+    ]
     done: Annotated[int, Meta(description="Those that are sent, or never will be.")]
+    opened: Annotated[int, Meta(description="Messages that the app reported as opened.")]
 
 
 class Campaigns(Struct):

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from msgspec.msgpack import Decoder, encode
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from pabal.categories.recipients import users_reached
 from pabal.categories.rules import (
@@ -92,6 +92,25 @@ class RecipientCountStore:
         """Count the requests in order, in one transaction. Repeating a request is harmless."""
         workload = Workload.FALLBACKS if is_urgent else Workload.FOLLOW_UP_WRITES
         return await self._database.run(workload, partial(self._count, requests), time_limit)
+
+    async def would_allow(self, timed: Sequence[tuple[CountRequest, float]]) -> list[bool]:
+        """Return whether each request would fit at its time, without counting any."""
+
+        def read(connection: Connection) -> list[bool]:
+            requests = [request for request, _ in timed]
+            deliveries = [request.delivery for request in requests]
+            users = users_reached(self._database.backend, connection, deliveries)
+            all_keys = list(map(CountRequest.tally_keys, requests, users))
+            c, recipients = recipient_counts.c, {key[0] for keys in all_keys for key in keys}
+            theirs = self._database.backend.one_of(c.recipient, list(recipients))
+            rows = connection.execute(select(c.recipient, c.category, c.messages).where(theirs))
+            stored = {(recipient, category): tally for recipient, category, tally in rows}
+            return [
+                request.count_in([_decode_tally(stored[key]) for key in keys if key in stored], at)
+                for (request, at), keys in zip(timed, all_keys, strict=True)
+            ]
+
+        return await self._database.run(Workload.FOLLOW_UP_READS, read)
 
     async def erase(self, app: str, user: str) -> None:
         """Delete a user's tallies.

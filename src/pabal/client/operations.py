@@ -93,6 +93,11 @@ def cancel(api: Api, message_id: str) -> Plan[Message]:
     return read(Message, (yield from api.call("POST", _path("messages", message_id, "cancel"))))
 
 
+def report_opened(api: Api, message_id: str) -> Plan[None]:
+    """Reports that a message was opened. A push carries its id as `pabal_id`. Safe to repeat."""
+    yield from api.call("POST", _path("messages", message_id, "opened"))
+
+
 def search_page(api: Api, filters: Filters, cursor: str | None) -> Plan[MessagePage]:
     # Left out, an empty filter would find everybody's messages.
     if empty := [name for name, value in filters.items() if value in (None, "")]:

@@ -83,6 +83,7 @@ class Message(MessageStatus):
     skipped_fallbacks: list[SkippedFallback] = field(default_factory=list)
     digest: str | None = None
     """The id of the digest that was sent in its place."""
+    opened_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import starmap
 
 from msgspec.structs import replace
 
@@ -35,6 +36,7 @@ logger = logging.getLogger(__name__)
 _FRESH_FOR = 1.0
 _SPACING = 0.05
 _PAUSE_IN_AN_OUTAGE = 1.0
+_CAP_READS_AT_ONCE = 20
 _SLOT_LIFETIME = 26 * 3600
 """Seconds for which a slot of the daily cap is held: the longest day at a change of clocks."""
 _SLOT_OWNER = "\0ads"
@@ -68,16 +70,30 @@ class AdSource:
         if decide(facts.checks, facts, now):
             facts.put(AdFacts(replace(eligibility, under_cap=None), now))
             return
-        day = f"{len(message.app)} {message.app} {eligibility.person}"
-        day += f" {local_date(eligibility.time_zone, now)}"
-        if message.test:  # Counted apart, so that it uses none of the person's real allowance.
-            day += " test"
+        day = _cap_day(message, eligibility, now)
         counted = before is not None and before.counted_in == day
         under_cap = counted or await self._reserve_slot(message, day, self._cap)
         eligibility = replace(
             eligibility, under_cap=under_cap, counted_in=day if under_cap else None
         )
         facts.put(AdFacts(eligibility, now))
+
+    async def preview(self, timed: Sequence[tuple[DeliveryFacts, float]]) -> None:
+        """Note the facts of deliveries that would be sent at these times, counting none of them."""
+        found = await self._eligibilities([facts.delivery for facts, _ in timed])
+
+        async def note_cap(facts: DeliveryFacts, at: float, eligibility: AdEligibility) -> None:
+            last_slot = f"{_cap_day(facts.message, eligibility, at)} {(self._cap or 1) - 1}"
+            if await self._state.is_reserved(_SLOT_OWNER, last_slot):
+                facts.put(AdFacts(replace(eligibility, under_cap=False), at))
+
+        to_count = []
+        for (facts, at), eligibility in zip(timed, found, strict=True):
+            facts.put(AdFacts(eligibility, at))
+            if self._cap and not decide(AD_CHECKS, facts, at):
+                to_count.append((facts, at, eligibility))
+        for start in range(0, len(to_count), _CAP_READS_AT_ONCE):
+            await asyncio.gather(*starmap(note_cap, to_count[start : start + _CAP_READS_AT_ONCE]))
 
     def as_sent(
         self, facts: DeliveryFacts, delivery: Delivery, provider: str, now: float
@@ -103,18 +119,21 @@ class AdSource:
         await self._reads.close()
 
     async def _read(self, deliveries: Sequence[Delivery]) -> list[AdEligibility] | None:
-        addressees = [
-            Addressee(d.message.app, d.message.channel, d.message.kind, d.message.to, d.address)
-            for d in deliveries
-        ]
         try:
             self._link_key = await self._consents.unsubscribe_key()
-            people = await self._consents.people(addressees)
+            return await self._eligibilities(deliveries)
         except StoreUnavailable as error:
             fields = {"cause": str(error), "count": len(deliveries)}
             logger.warning("consent cannot be read, so advertisements wait", extra=fields)
             await asyncio.sleep(_PAUSE_IN_AN_OUTAGE)  # Leaves most of a backlog where it is.
             return None
+
+    async def _eligibilities(self, deliveries: Sequence[Delivery]) -> list[AdEligibility]:
+        addressees = [
+            Addressee(d.message.app, d.message.channel, d.message.kind, d.message.to, d.address)
+            for d in deliveries
+        ]
+        people = await self._consents.people(addressees)
         return [
             AdEligibility(answer, zone or self._time_zone, name) for name, answer, zone in people
         ]
@@ -130,6 +149,12 @@ class AdSource:
             if await retry_until_available(take) == ours:
                 return True
         return False
+
+
+def _cap_day(message: Message, eligibility: AdEligibility, now: float) -> str:
+    """Return the name of the person's day. Test messages use none of their real allowance."""
+    day = f"{len(message.app)} {message.app} {eligibility.person}"
+    return f"{day} {local_date(eligibility.time_zone, now)}{' test' if message.test else ''}"
 
 
 async def advertising_rule(lane: Lane, wiring: Wiring) -> PolicyRule | None:

@@ -39,7 +39,7 @@ class Status(StrEnum):
     UNKNOWN = "unknown"
 
 
-_RECIPIENTS_REASONS = frozenset(
+RECIPIENTS_REASONS = frozenset(
     {"opted_out", "preference", "recipient_limit", "digested", "digest_failed"}
 )
 """Reasons that rule a fallback out: they protect the recipient, or a digest has taken over."""
@@ -200,7 +200,7 @@ def allows_fallback(event: DeliveryEvent, expires_at: float) -> bool:
     if event.status is Status.UNKNOWN:
         return not event.receipt  # A vendor that cannot say may still deliver it, for days.
     missed = event.status in (Status.FAILED, Status.EXPIRED, Status.SUPPRESSED)
-    return missed and event.reason not in _RECIPIENTS_REASONS
+    return missed and event.reason not in RECIPIENTS_REASONS
 
 
 def rules_out_fallback(event: DeliveryEvent) -> bool:
@@ -208,5 +208,5 @@ def rules_out_fallback(event: DeliveryEvent) -> bool:
     if event.status is Status.SENT:
         return event.final and not event.receipt
     return (
-        event.status in (Status.DELIVERED, Status.CANCELLED) or event.reason in _RECIPIENTS_REASONS
+        event.status in (Status.DELIVERED, Status.CANCELLED) or event.reason in RECIPIENTS_REASONS
     )

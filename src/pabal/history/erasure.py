@@ -12,14 +12,16 @@ from sqlalchemy import ColumnElement, select
 from pabal.channels.registry import DEVICE_KINDS
 from pabal.domain import ids
 from pabal.domain.event_columns import MessageColumns
-from pabal.domain.events import AcceptedMessage, Status
+from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.domain.masking import masked
 from pabal.domain.messages import RecipientKind
 from pabal.history.blocks import MessageBlock, block_of, digest_terms, in_batches, text_terms
+from pabal.history.opens import erase_opens
 from pabal.history.rollups import RollupChanges
-from pabal.history.rows import HistoryRows, searched_recipient
+from pabal.history.rows import HistoryRows, by_message, searched_recipient
 from pabal.history.tables import ERASED, messages
+from pabal.history.timeline import outcome_of
 from pabal.holds.store import cancellations
 from pabal.infra.sql.columns import digest, label_digest, recipient_digest
 from pabal.users.tables import erasures
@@ -74,7 +76,7 @@ def erase_batch(
     query = select(backend.as_hex(messages.c.id)).where(theirs, *in_app(app))
     found = rows.messages(rows.ids(query.limit(_AT_ONCE)))
     before = rows.statuses(found)
-    _forget(rows, list(found.values()), before, now, erase_related)
+    _forget(rows, list(found.values()), before, rows.steps(list(found)), now, erase_related)
     _leave_only_ids(rows, found)
     return len(found) == _AT_ONCE
 
@@ -97,14 +99,17 @@ def erase_in_blocks(
     """Like `erase_batch`, for all the messages to these recipients in these blocks."""
     found: list[AcceptedMessage] = []
     before: dict[str, str] = {}
+    steps: dict[str, list[DeliveryEvent]] = {}
     for block in rows.blocks.load(keys).values():
         if theirs := _messages_to(block, app, recipients):
             found += theirs
             before |= {message.id: block.statuses[message.id] for message in theirs}
-            block.erase({message.id for message in theirs})
+            erased = {message.id for message in theirs}
+            steps |= by_message(block.steps.of_messages(erased).events())
+            block.erase(erased)
             rows.blocks.replace(block)
     rows.blocks.flush()
-    _forget(rows, found, before, now, erase_related)
+    _forget(rows, found, before, steps, now, erase_related)
 
 
 def reject_erased(
@@ -217,6 +222,7 @@ def _forget(
     rows: HistoryRows,
     erased: Sequence[AcceptedMessage],
     statuses: Mapping[str, str],
+    steps: Mapping[str, Sequence[DeliveryEvent]],
     now: float,
     erase_related: EraseRelated,
 ) -> None:
@@ -225,8 +231,12 @@ def _forget(
         rollup_changes = RollupChanges()
         for message in erased:
             rollup_changes.move(message, statuses.get(message.id), None)
+            rollup_changes.count_reason(
+                message, *outcome_of(message, steps.get(message.id, ())), -1
+            )
         rollup_changes.store(rows.backend, rows.connection)
         _cancel(rows, [each for each in erased if statuses.get(each.id) == Status.SCHEDULED], now)
+        erase_opens(rows.connection, [message.id for message in erased])
         erase_related(rows, erased)
 
 

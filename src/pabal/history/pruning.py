@@ -10,6 +10,8 @@ from pabal.history.tables import (
     BLOCK_TABLES,
     block_statuses,
     campaign_counts,
+    campaign_opens,
+    campaign_reasons,
     message_blocks,
     messages,
     rollups,
@@ -83,7 +85,8 @@ def delete_some_counts(retention: RetentionCutoff, rows: HistoryRows) -> bool:
     connection = rows.connection
     cutoffs = {step: kept_since(step, retention) for step in STEPS}
     coarse = cutoffs[STEPS[-1]]
-    connection.execute(campaign_counts.delete().where(campaign_counts.c.second < int(coarse)))
+    for table in (campaign_counts, campaign_reasons, campaign_opens):
+        connection.execute(table.delete().where(table.c.second < int(coarse)))
     deletions = [
         _oldest(rollups.delete(), rollups.c.start, step * 360, cutoff, rollups.c.step == step)
         for step, cutoff in cutoffs.items()

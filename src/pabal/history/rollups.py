@@ -13,7 +13,7 @@ from pabal.domain.event_columns import EventColumns, MessageColumns, StepColumns
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.outcomes import Verdict
 from pabal.history.stats import STEPS, Dimension, Stats, facts_of, summary
-from pabal.history.tables import campaign_counts, rollups, sends
+from pabal.history.tables import campaign_counts, campaign_reasons, rollups, sends
 from pabal.history.timeline import conclusions
 from pabal.holds.rules import Selector
 from pabal.infra.sql.backend import SqlBackend
@@ -34,6 +34,7 @@ class RollupChanges:
         self._concluding: list[DeliveryEvent] = []
         self._concluded_before: list[DeliveryEvent] = []
         self._campaigns: Counter[tuple[str, int, str]] = Counter()
+        self._reasons: Counter[tuple[str, int, str, str]] = Counter()
         self._sends: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
 
     def count_steps(self, old: list[DeliveryEvent], new: list[DeliveryEvent]) -> None:
@@ -103,12 +104,22 @@ class RollupChanges:
             if status:
                 self._campaigns[campaign, second, status] += 1
 
+    def count_reason(
+        self, message: AcceptedMessage, status: Status, reason: str | None, change: int
+    ) -> None:
+        """Add a campaign's message to the count of its reason, or with -1 take it out."""
+        if reason and message.campaign:
+            second = int(ids.accepted_at(message.id))
+            self._reasons[message.campaign, second, str(status), escape(reason)] += change
+
     def store(self, backend: SqlBackend, connection: Connection) -> None:
         """Write the changes. Call it last in a transaction: it locks rows that all writers need."""
         if changes := self._rollups():
             backend.add_counts(connection, rollups, changes)
         if moves := [(label_digest(c), *rest, n) for (c, *rest), n in self._campaigns.items()]:
             backend.add_counts(connection, campaign_counts, moves)
+        if reasons := [(label_digest(c), *rest, n) for (c, *rest), n in self._reasons.items() if n]:
+            backend.add_counts(connection, campaign_reasons, reasons)
         if sent := [
             (second, lane, *map(label_digest, labels), len(offsets), as_json(offsets))
             for (second, lane, *labels), offsets in self._sends.items()
@@ -170,6 +181,13 @@ def read_campaign(campaign: str, connection: Connection) -> dict[Status, int]:
     query = select(c.status, _total(c.total)).where(c.campaign_digest == label_digest(campaign))
     rows = connection.execute(query.group_by(c.status))
     return {Status(status): count for status, count in rows if count}
+
+
+def read_campaign_reasons(campaign: str, connection: Connection) -> dict[tuple[Status, str], int]:
+    c = campaign_reasons.c
+    query = select(c.status, c.reason, _total(c.total)).group_by(c.status, c.reason)
+    rows = connection.execute(query.where(c.campaign_digest == label_digest(campaign)))
+    return {(Status(status), reason): count for status, reason, count in rows if count > 0}
 
 
 def campaign_span(campaign: str, connection: Connection) -> tuple[int, int]:

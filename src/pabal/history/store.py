@@ -11,6 +11,7 @@ from sqlalchemy import func, select
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.history import erasure, partitions, pruning, rollups
 from pabal.history.block_search import ids_in_blocks
+from pabal.history.opens import open_times
 from pabal.history.retention import KEEP_ALL, PERIOD, RetentionCutoff
 from pabal.history.rows import HistoryRows, MessageWithEvents
 from pabal.history.search import MessageSearch, find
@@ -109,6 +110,12 @@ class HistoryStore:
     async def campaign_counts(self, campaign: str) -> dict[Status, int]:
         """Count a campaign's messages by status, less erased ones. Counts outlast retention."""
         return await self._read(lambda rows: rollups.read_campaign(campaign, rows.connection))
+
+    async def campaign_reasons(self, campaign: str) -> dict[tuple[Status, str], int]:
+        """Count those of a campaign's messages that have a reason, by status and reason."""
+        return await self._read(
+            lambda rows: rollups.read_campaign_reasons(campaign, rows.connection)
+        )
 
     async def count_sent(
         self, selector: Selector, since: float, split: float, until: float
@@ -244,4 +251,5 @@ def _with_writers_locked_out(work: Callable[[HistoryRows], T], rows: HistoryRows
 
 def _timelines(message_ids: Sequence[str], rows: HistoryRows) -> list[Timeline]:
     found = rows.with_events(message_ids)
-    return [timeline(*found[key]) for key in message_ids if key in found]
+    opened = open_times(rows.connection, found)
+    return [timeline(*found[key], opened.get(key)) for key in message_ids if key in found]

@@ -191,6 +191,38 @@ campaign_counts = Table(
 )
 
 
+# Those of `campaign_counts` that have a reason. Apart, so that 0.1.1 can still write that table.
+campaign_reasons = Table(
+    "campaign_reasons",
+    metadata,
+    Column("campaign_digest", BigInteger, primary_key=True),
+    Column("second", BigInteger, primary_key=True),
+    Column("status", Text, primary_key=True),
+    Column("reason", Text, primary_key=True),
+    Column("total", BigInteger, nullable=False),
+)
+
+
+campaign_opens = Table(
+    "campaign_opens",
+    metadata,
+    Column("campaign_digest", BigInteger, primary_key=True),
+    Column("second", BigInteger, primary_key=True),
+    Column("total", BigInteger, nullable=False),
+)
+
+
+# When each message was first opened.
+opens = Table(
+    "opens",
+    metadata,
+    Column("id", MessageKey, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("keep_until", Double, nullable=False),
+    Index("opens_by_expiry", "keep_until"),
+)
+
+
 # Sent messages, by second and by what a hold can select, with each one's offset in the second.
 sends = Table(
     "sends",

@@ -8,7 +8,7 @@ from pabal.domain.event_columns import StepColumns
 from pabal.domain.events import AcceptedMessage, DeliveryEvent
 from pabal.history.rollups import RollupChanges
 from pabal.history.rows import identity
-from pabal.history.timeline import status_of
+from pabal.history.timeline import outcome_of
 from pabal.infra.sql.backend import SqlBackend
 from pabal.usage.rules import BillingCalendar, UsageChanges
 from pabal.usage.store import add_usage
@@ -39,7 +39,12 @@ class HistoryTally:
         if message is None:
             return new, None
         every = old + new
-        status = str(status_of(message, every))
+        outcome = outcome_of(message, every)
+        status = str(outcome[0])
+        if message.campaign:
+            self.rollups.count_reason(message, *outcome, 1)
+            if before and old:
+                self.rollups.count_reason(message, *outcome_of(message, old), -1)
         self.rollups.count_message(message, before, status, old if before else [], every)
         return new, status
 

@@ -97,6 +97,7 @@ class Timeline(Struct, frozen=True):
     content: Content | None
     deliveries: list[DeliveryTimeline]
     skipped_fallbacks: tuple[SkippedFallback, ...]
+    opened_at: datetime | None = None
     digest: str | None = None
     """The id of the digest that was sent in its place."""
 
@@ -107,7 +108,9 @@ class _Result(NamedTuple):
     reason: str | None
 
 
-def timeline(message: AcceptedMessage, events: Iterable[DeliveryEvent]) -> Timeline:
+def timeline(
+    message: AcceptedMessage, events: Iterable[DeliveryEvent], opened_at: float | None = None
+) -> Timeline:
     """Build a message's timeline from its events, which may come in any order."""
     best, deliveries = _fold(message, events)
     return Timeline(
@@ -134,21 +137,25 @@ def timeline(message: AcceptedMessage, events: Iterable[DeliveryEvent]) -> Timel
             if delivery_events[0].delivery_id
         ],
         skipped_fallbacks=message.skipped_fallbacks,
+        opened_at=utc_datetime_ms(opened_at) if opened_at else None,
         digest=_furthest(deliveries[0]).vendor_id
         if best.reason == FinalOutcome.DIGESTED.reason
         else None,
     )
 
 
-def status_of(message: AcceptedMessage, events: Sequence[DeliveryEvent]) -> Status:
-    """Return the status that `timeline` would give, faster for the common cases."""
+def outcome_of(
+    message: AcceptedMessage, events: Sequence[DeliveryEvent]
+) -> tuple[Status, str | None]:
+    """Return the status and reason that `timeline` would give, faster for the common cases."""
     if not events:
-        return Status.SCHEDULED if message.send_at else Status.ACCEPTED
+        return Status.SCHEDULED if message.send_at else Status.ACCEPTED, None
     sent = Status.SENT
     for event in events:
         if event.status is not sent or event.channel != message.channel:
-            return _fold(message, events)[0].status
-    return sent
+            status, _, reason = _fold(message, events)[0]
+            return status, reason
+    return sent, None
 
 
 def conclusions(events: Sequence[DeliveryEvent]) -> Sequence[DeliveryEvent]:

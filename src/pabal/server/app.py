@@ -14,6 +14,7 @@ from pabal.bulk_users.api import BulkUserRoutes
 from pabal.callbacks.api import CallbackRoutes
 from pabal.callers.api import CallerRoutes
 from pabal.campaigns.api import CampaignRoutes
+from pabal.campaigns.forecast import Forecaster
 from pabal.campaigns.store import CampaignStore
 from pabal.categories.api import CategoryRoutes
 from pabal.categories.preference_api import PreferenceRoutes
@@ -36,6 +37,7 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.http.routing import guarded
 from pabal.framework.wiring import Wiring
 from pabal.history.api import MessageSearchRoutes
+from pabal.history.opens_api import OpenRoutes
 from pabal.history.stats_api import StatsRoutes
 from pabal.history.store import HistoryStore
 from pabal.holds.api import HoldRoutes
@@ -60,7 +62,8 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
     intake = Intake(settings, backends)
     admission = Admission(wiring, keyring, intake)
     erase_content = MessageEraser(backends.database).erase_cancelled
-    open_to_users = [PreferenceRoutes(wiring), InboxRoutes(wiring)]
+    forecaster = await Forecaster.open(wiring)
+    open_to_users = [PreferenceRoutes(wiring), InboxRoutes(wiring), OpenRoutes(wiring)]
     return [
         MessageSearchRoutes(wiring),  # Before the path with an id, which matches `export` too.
         MessageRoutes(wiring, admission, validator, templates, intake, erase_content),
@@ -74,7 +77,7 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
         ConsentRoutes(wiring),
         CategoryRoutes(wiring),
         TemplateRoutes(wiring, templates),
-        CampaignRoutes(wiring, keyring, validator, templates, admission, intake),
+        CampaignRoutes(wiring, keyring, validator, templates, admission, intake, forecaster),
         AttachmentRoutes(wiring, keyring),
         BounceRoutes(wiring),
         SuppressionRoutes(wiring),

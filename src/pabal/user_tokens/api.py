@@ -112,7 +112,7 @@ async def _as_user(request: Request, claims: UserClaims) -> Request:
         return {"type": "http.request", "body": body}
 
     query = urlencode({"app": claims.app, **request.query_params}).encode()
-    named = {"path_params": {"user": claims.user}, "query_string": query}
+    named = {"path_params": {**request.path_params, "user": claims.user}, "query_string": query}
     return Request({**request.scope, **named}, receive)
 
 

@@ -1,6 +1,5 @@
 """/v1/messages: sending messages, and reading or cancelling one by its id."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
@@ -15,23 +14,20 @@ from pabal.delivery.intake.preparing import CallerRequestPreparer
 from pabal.delivery.intake.requests import BatchRequest, MessageRequest
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.delivery.records import RecordBuilder
-from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, SkippedFallback, Status
-from pabal.domain.ids import CLOCK_SKEW
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.memory_budget import RequestMemory
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.history import search_views
-from pabal.history.retention import RetentionCutoff
+from pabal.history.lookup import find_message, no_such_message
+from pabal.history.opens import OpenStore
 from pabal.history.store import HistoryStore
 from pabal.history.timeline import Timeline, cancellations, timeline
 from pabal.holds.store import HoldStore
 from pabal.infra.tracing import intake_span
 from pabal.templates.cache import TemplateCache
-
-_HISTORY_POLL_DELAYS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.8)
 
 
 class SkippedFallbackOf(SkippedFallback, frozen=True):
@@ -66,6 +62,7 @@ class MessageRoutes(RouteGroup):
         self._apps = self.settings.apps
         self._erase_content = erase_content
         self._history = HistoryStore(self.database)
+        self._opens = OpenStore(self.database)
         self._holds = HoldStore(self.database)
 
     def endpoints(self) -> list[Endpoint]:
@@ -103,7 +100,9 @@ class MessageRoutes(RouteGroup):
 
     async def get_message(self, call: Call) -> Timeline:
         """What became of a message. Only an `admin` or `read` key reads other callers'."""
-        return search_views.as_seen_by(call.key, timeline(*await self._find(call)))
+        message, events = await self._find(call)
+        opened_at = await self._opens.opened_at(message.id)
+        return search_views.as_seen_by(call.key, timeline(message, events, opened_at))
 
     async def cancel_message(self, call: Call) -> Timeline:
         """Stop a message that is scheduled, queued or retrying, and delete its content.
@@ -129,30 +128,12 @@ class MessageRoutes(RouteGroup):
 
     async def _find(self, call: Call) -> tuple[AcceptedMessage, list[DeliveryEvent]]:
         """Return the path's message and its events, waiting a few seconds for history."""
-        message_id = call.request.path_params["id"]
-        not_found = Problem(404, "not_found", "There is no such message.", "id")
-        if not ids.is_message_id(message_id):
-            raise not_found
-        pauses = iter(_HISTORY_POLL_DELAYS)
-        while (found := await self._history.read(message_id)) is None:
-            if not await self._may_reach_history(message_id):
-                raise not_found
-            if (pause := next(pauses, None)) is None:
-                raise Problem.try_again("history_behind", "History has not reached it yet.")
-            await asyncio.sleep(pause)
+        found = await find_message(self._history, self.settings, call.request.path_params["id"])
         key, is_read = call.key, call.request.method != "POST"
         is_any_callers = key.reads_other_callers if is_read else key.is_admin
         if not (key.may_use(found[0].app) and (is_any_callers or found[0].caller == key.name)):
-            raise not_found
+            raise no_such_message()
         return found
-
-    async def _may_reach_history(self, message_id: str) -> bool:
-        """Return whether a message with this id may still be on its way into history."""
-        now = time.time()
-        cutoff = RetentionCutoff.at(now, self.settings.history.days).cutoff
-        oldest = max(now - self.settings.topics.retention, cutoff)
-        is_recent = oldest <= ids.accepted_at(message_id) <= now + CLOCK_SKEW
-        return is_recent and not await self._history.is_erased(message_id)
 
     async def _accept(self, call: Call, given: Sequence[MessageRequest], is_batch: bool) -> Ids:
         """Validate the requests, charge them to the key's limits, and enqueue them."""

@@ -1,6 +1,7 @@
 """Validates a whole request and renders its content, before anything is enqueued. No I/O."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from copy import copy
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -116,6 +117,13 @@ class Validator:
             for channel, names in settings.channels.items()
         } | {channel: [] for channel in BUILT_IN_CHANNELS}
         self._examples = {name: CHANNELS[name].example_address(self._region) for name in CHANNELS}
+        self._is_accepted = False
+
+    def for_accepted(self) -> "Validator":
+        """Return a copy that only renders, for canonical addresses and texts that have passed."""
+        renderer = copy(self)
+        renderer._is_accepted = True
+        return renderer
 
     def message(self, request: MessageRequest, templates: Templates) -> ValidRequest:
         """Validate one request at once, with no user's profile. See also `RequestPreparer`."""
@@ -191,7 +199,7 @@ class Validator:
                     rendered = cache.deduplicated(self._render(request, draft, kind, email_fields))
                     if own is None:
                         cache.common[kind, reader] = rendered
-                if not to_devices:
+                if not (to_devices or self._is_accepted):
                     self._check_any_vendor(
                         request.channel, kind, to, rendered.content, lane == "ad"
                     )
@@ -232,7 +240,7 @@ class Validator:
         for channel in (request.channel, *request.fallback):
             if channel not in _REACHED_BY[kind]:
                 raise InvalidField(kind, f"cannot be reached by {channel}")
-        address = self._recipients.address(kind, text)
+        address = text if self._is_accepted else self._recipients.address(kind, text)
         if kind not in DEVICE_KINDS:
             return kind, address, request.channel
         return kind, address, self._recipients.push_route(request.app, kind, address, to.provider)
@@ -254,7 +262,7 @@ class Validator:
         content, size = content_of(request, draft, request.channel, self._ads)
         if email_fields:
             content = replace(content, **email_fields)
-        if CHANNELS[request.channel].to_devices:
+        if CHANNELS[request.channel].to_devices and not self._is_accepted:
             for device, provider in self._push_providers[request.app].items():
                 if kind in (device, "user"):
                     provider.adapter.check_content(content)

@@ -12,6 +12,7 @@ from pabal.delivery.completion import Completion, complete_message
 from pabal.delivery.dedup import DedupMarkers, dedup_marker
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.records import RecordBuilder
+from pabal.delivery.resolve.devices import DeviceRouter
 from pabal.delivery.routing.slots import (
     open_push_providers,
 )
@@ -57,8 +58,7 @@ class ResolveStage:
     def __init__(
         self, lane: Lane, providers: Mapping[str, PushAdapter[Any]], wiring: Wiring
     ) -> None:
-        self._routes = wiring.settings.push_routes
-        self._scopes = {name: provider.scope for name, provider in providers.items()}
+        self._router = DeviceRouter(wiring.settings, providers)
         self._records = RecordBuilder(wiring.topics)
         self._checks = (wiring.shared(HoldFollower).in_force.check, check_expired)
         self._dispatcher = Dispatcher(wiring.settings)
@@ -154,12 +154,7 @@ class ResolveStage:
         self, message: Message, devices: list[RegisteredDevice], now: float
     ) -> list[Delivery]:
         """Return a delivery for each device that has a provider which has not retired it."""
-        reachable = [
-            (route, device.token)
-            for device in devices
-            if (route := self._routes.choose(message.app, device.kind, device.provider))
-            and device.retired_scope != self._scopes[route]
-        ]
+        reachable = self._router.reachable(message.app, devices)
         return [
             message.delivery_to(route, token, len(reachable), resolved_at=now)
             for route, token in reachable

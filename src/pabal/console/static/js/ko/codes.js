@@ -97,6 +97,7 @@ export const ERRORS = {
   "not_ready": "아직 발송 준비가 되지 않았습니다.",
   "no_recipients": "수신자가 없습니다.",
   "bad_rows": "파일에 오류가 있는 행이 있습니다.",
+  "already_sent": "같은 수신자에게 같은 내용을 하루 안에 이미 발송했습니다.",
   "already_running": "같은 캠페인이 이미 발송 중입니다.",
   "already_started": "이미 시작되었거나 취소된 캠페인입니다.",
   "not_started": "아직 시작하지 않은 캠페인입니다.",
