@@ -177,3 +177,4 @@ async def test_templates(client, unique_name):
     assert await client.get_template(unique_name, version=1) == first
     assert second in await client.templates()
     assert (await client.preview_template(unique_name, {"name": "민지"})).body == "Bye 민지"
+    assert await client.list_draft_variables(unique_name, {"body": "#{a} #{b}"}) == ["a", "b"]

@@ -8,7 +8,7 @@ from tests.console.identity_provider import identity_provider, oidc_toml, until_
 from tests.support.services import free_port
 from tests.support.site import open_site
 
-PROVIDERS = {name: {} for name in ("android", "ios", "solapi", "nhn")}
+PROVIDERS = {"android": {}, "ios": {}, "solapi": {"prices.sms": 8}, "nhn": {"prices.sms": 9}}
 _CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 expect.set_options(timeout=60_000)

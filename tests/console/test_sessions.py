@@ -105,7 +105,7 @@ async def test_the_api_takes_no_cookie_and_the_console_no_bearer_key(site):
         assert refusal(answer) == (401, "unauthorized")
 
 
-async def test_a_session_cannot_make_a_key(site):
+async def test_a_session_cannot_make_an_admin_key(site):
     async with signed_in(site) as client:
         answer = await client.post("/v1/keys", json={"name": "spare", "scopes": ["admin"]})
     assert refusal(answer) == (403, "forbidden")
@@ -157,12 +157,13 @@ async def test_revoking_a_key_ends_its_sessions(site):
 MAY_CALL = {
     "admin": r".*",
     "operator": r"GET .*|POST /v1/(messages|holds|dead-letters).*|(PUT|DELETE) /v1/routes/.*"
-    r"|POST /v1/campaigns/.*/(pause|resume|cancel)|POST /v1/templates/.*/preview",
+    r"|POST /v1/campaigns/.*/(pause|resume|cancel)|POST /v1/templates/.*/(preview|variables)"
+    r"|\w+ /v1/suppressions.*",
     "marketer": r"\w+ /v1/(campaigns|templates).*|GET /v1/categories",
     "support": r"GET /v1/(messages|users|consents|categories).*",
 }
 """The documented roles, written apart from the server's table. Each applies to listed routes."""
-NEVER = r"(POST|DELETE) /v1/keys.*|\w+ /v1/callbacks.*"
+NEVER = r"POST /v1/keys/.*/rotate|\w+ /v1/demo.*|\w+ /v1/callbacks.*"
 
 
 async def every_route(site):

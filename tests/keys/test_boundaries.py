@@ -56,6 +56,7 @@ REFUSED = {
     "PUT /v1/consents": {"json": CONSENT | {"ads": False}},
     "POST /v1/consents/import": {"json": {"items": [CONSENT | {"at": "2020-01-01T00:00:00Z"}]}},
     "GET /v1/templates/{name}": {"params": SHOP},
+    "POST /v1/templates/{name}/variables": {"params": SHOP, "json": {"body": "Hi"}},
     "POST /v1/templates/{name}/preview": {"params": SHOP, "json": {}},
     "POST /v1/templates/{name}/archive": {"params": SHOP},
     "POST /v1/templates/{name}/restore": {"params": SHOP},

@@ -5,12 +5,17 @@ import json
 import secrets
 import socket
 import tempfile
-from contextlib import closing
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 import typer
 
+from pabal.cli.demo_api import DemoRoutes
+from pabal.cli.demo_data import SETTINGS, approve_alimtalk, load_data, make_users
 from pabal.cli.demo_traffic import trickle
 from pabal.framework.backends import open_database
 from pabal.framework.cli.output import print_timeline
@@ -22,7 +27,6 @@ from pabal.server.process import stop_on_signals
 from pabal.settings import BadSettings, Settings, load_settings
 from pabal.simulator import Simulators, faults
 from pabal.simulator.simulators import as_toml
-from pabal.simulator.webpush import SimulatedBrowser
 
 _USER = "u-17"
 _PUSH = {"channel": "push", "title": "Order update", "body": "Your rider is on the way"}
@@ -41,51 +45,63 @@ _TOUR = {
         _CODE | {"to": [{"phone": _REFUSED_NUMBER}]}
     ),
 }
-_SETTINGS = """
-[receipts]
-window = 2
-[ads]
-sender_name = "Pabal Eats"
-sender_phone = "1588-1234"
-sender_address = "서울특별시 중구 세종대로 1"
-"""
+_TRAFFIC_LIMITS = Limits(all_apps=True, budget=5_000_000)
+
+
+class RunningDemo(NamedTuple):
+    """A demo that is serving. `key` is an admin's, and `traffic_key` the background traffic's."""
+
+    url: str
+    key: str
+    traffic_key: str
+    vendors: Simulators
 
 
 async def run_demo(address: str | None) -> None:
     """Start the simulators and the platform, send example messages, and serve until Ctrl-C."""
     stop = stop_on_signals()
-    with tempfile.TemporaryDirectory(prefix="pabal-demo-") as scratch:
-        async with Simulators(Path(scratch, "simulators"), keep=10_000) as vendors:
-            _inject_faults(vendors)
-            config = Path(scratch, "pabal.toml")
-            providers = vendors.providers("android", "ios", "solapi", "nhn", "mail", "web")
-            providers["solapi"]["weight"], providers["nhn"]["weight"] = 1_000_000, 1
-            config.write_text(_SETTINGS + as_toml(providers))
-            settings, listener = _listening(config, address)
-            with listener:
-                browser = SimulatedBrowser().subscription(vendors.webpush.url)
-                await _serve(settings, listener, stop, browser)
+    async with open_demo(address, stop) as demo:
+        await asyncio.to_thread(_tour, demo.url, demo.key)
+        await _trickle_until(stop, demo.url, demo.traffic_key)
 
 
-async def _serve(
-    settings: Settings, listener: socket.socket, stop: asyncio.Event, browser: object
-) -> None:
-    url = f"http://{settings.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
-    async with open_platform(settings, listener) as platform:
+@asynccontextmanager
+async def open_demo(address: str | None, stop: asyncio.Event) -> AsyncIterator[RunningDemo]:
+    """Serve the platform and its made-up data while entered. It sets `stop` if a part dies."""
+    async with AsyncExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pabal-demo-")))
+        vendors = await stack.enter_async_context(Simulators(scratch / "simulators", keep=10_000))
+        _inject_faults(vendors)
+        approve_alimtalk(vendors)
+        users = make_users(vendors)
+        settings, listener = _listening(_write_config(scratch, vendors), address)
+        stack.enter_context(listener)
+        url = f"http://{settings.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
+        platform = await stack.enter_async_context(
+            open_platform(settings, listener, extra_routes=[partial(DemoRoutes, vendors, users)])
+        )
         async with open_database(settings) as database:
-            _, key = await KeyStore(database).create("demo", ["admin"])
-            _, traffic_key = await KeyStore(database).create(
-                "simulated-traffic", ["send", "users"], Limits(all_apps=True)
-            )
+            keys = KeyStore(database)
+            _, key = await keys.create("demo", ["admin"])
+            _, traffic_key = await keys.create("simulated-traffic", ["send"], _TRAFFIC_LIMITS)
         close = asyncio.Event()
         serving = asyncio.create_task(platform.run(close))
         serving.add_done_callback(lambda _: stop.set())
         try:
-            await asyncio.to_thread(_tour, url, key, browser)
-            await _trickle_until(stop, url, traffic_key)
+            with closing(Remote(url, key)) as remote:
+                await asyncio.to_thread(load_data, remote, users)
+            yield RunningDemo(url, key, traffic_key, vendors)
         finally:
             close.set()
             await serving
+
+
+def _write_config(folder: Path, vendors: Simulators) -> Path:
+    providers = vendors.providers("android", "ios", "solapi", "nhn", "mail", "web")
+    providers["solapi"]["weight"], providers["nhn"]["weight"] = 1_000_000, 1
+    config = folder / "pabal.toml"
+    config.write_text(as_toml(providers) + SETTINGS, encoding="utf-8")
+    return config
 
 
 async def _trickle_until(stop: asyncio.Event, url: str, key: str) -> None:
@@ -119,17 +135,10 @@ def _listening(config: Path, address: str | None) -> tuple[Settings, socket.sock
         return _listening(config, "127.0.0.1:0")
 
 
-def _tour(url: str, key: str, browser: object) -> None:
+def _tour(url: str, key: str) -> None:
     """Send the example messages, and print their timelines and how to go on from there."""
     typer.secho("Pabal is running against simulated vendors.", bold=True)
     with closing(Remote(url, key)) as remote:
-        for device in (
-            {"fcm": secrets.token_urlsafe(48)},
-            {"apns": secrets.token_hex(32)},
-            {"webpush": browser},
-        ):
-            remote.call("POST", f"/v1/users/{_USER}/devices", device)
-        remote.call("PUT", "/v1/users/u-18", {"phone": "010-2000-0000"})
         requests = list(_TOUR.values())
         ids = remote.call("POST", "/v1/messages/batch", {"messages": requests})["ids"]
         for caption, message_id in zip(_TOUR, ids, strict=True):
@@ -139,6 +148,7 @@ def _tour(url: str, key: str, browser: object) -> None:
 
     typer.secho("\nWatch it in the console, with a trickle of simulated traffic:", bold=True)
     typer.echo(f"{url}/console/#/overview?range=5m\nSign in with the key {key}")
+    typer.echo("Its Demo page sends examples, breaks vendors and shows the simulated phones.")
     typer.secho("\nSend one yourself:", bold=True)
     typer.echo(
         f"curl {url}/v1/messages -H 'Authorization: Bearer {key}'"

@@ -2,19 +2,18 @@
 
 import math
 import random
-import secrets
 import time
 from threading import Event
 from typing import Any
 
 import typer
 
+from pabal.cli.demo_data import CUSTOMERS
 from pabal.framework.cli.remote import Remote
 from pabal.infra import metrics
 
 _FIRST_SECONDS = 180
 _SECONDS_AFTER_CONSOLE_USE = 30
-_CUSTOMERS = [f"customer-{number}" for number in range(1, 21)]
 _TRAFFIC = [  # Messages a second, channel, lane and text.
     (5.0, "push", "realtime", "Your rider is on the way"),
     (2.0, "sms", "realtime", "[Pabal] 인증번호는 271828입니다."),
@@ -30,7 +29,6 @@ def trickle(remote: Remote, stop: Event) -> None:
     It blocks until `stop` is set.
     """
     try:
-        enrol_customers(remote)
         _send_while_watched(remote, stop)
     except SystemExit as refusal:  # Its key was revoked, say. The demo goes on without it.
         typer.echo(f"The simulated traffic has stopped. {refusal}", err=True)
@@ -44,15 +42,6 @@ def _send_while_watched(remote: Remote, stop: Event) -> None:
             until = max(until, now + _SECONDS_AFTER_CONSOLE_USE)
         if now < until:
             remote.call("POST", "/v1/messages/batch", {"messages": one_second_of_traffic(now)})
-
-
-def enrol_customers(remote: Remote) -> None:
-    """Register a device and advertising consent for each made-up customer."""
-    for number, user in enumerate(_CUSTOMERS):
-        device = {"fcm" if number % 3 else "apns": secrets.token_hex(32)}
-        remote.call("POST", f"/v1/users/{user}/devices", device)
-        consent = {"to": {"user": user}, "channel": "push", "ads": True, "night": True}
-        remote.call("PUT", "/v1/consents", consent)
 
 
 def one_second_of_traffic(now: float) -> list[dict[str, Any]]:
@@ -71,7 +60,7 @@ def one_second_of_traffic(now: float) -> list[dict[str, Any]]:
 def _recipient(channel: str) -> dict[str, str]:
     if channel == "sms":
         return {"phone": f"+82103000{random.randrange(10_000):04}"}
-    user = random.choice(_CUSTOMERS)
+    user = random.choice(CUSTOMERS)
     return {"email": f"{user}@example.com"} if channel == "email" else {"user": user}
 
 

@@ -314,6 +314,14 @@ def preview_template(
     return read(Preview, (yield from api.call("POST", path, body)))
 
 
+def list_draft_variables(
+    api: Api, name: str, draft: Wording, *, app: str | None = None
+) -> Plan[list[str]]:
+    """Check an unsaved draft of a template, and return the names of the variables that it uses."""
+    answer = yield from api.call("POST", _path("templates", name, "variables", app=app), draft)
+    return list(answer["variables"])
+
+
 def archive_template(api: Api, name: str, *, app: str | None = None) -> Plan[Template]:
     """Hide a template, and refuse new requests that name it."""
     path = _path("templates", name, "archive", app=app)

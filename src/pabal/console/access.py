@@ -12,7 +12,8 @@ _OPERATOR = _ADMIN | frozenset[Role]({"operator"})
 _MARKETER = _ADMIN | frozenset[Role]({"marketer"})
 _SUPPORT = _ADMIN | frozenset[Role]({"support"})
 
-# Never list a route that makes a key or reveals a secret, which would outlive the session.
+# Never list a route that reveals a stored secret or yields an admin key, which would outlive the
+# session. Creating a key refuses the admin scope here; rotating one would copy it.
 ROLES_BY_ROUTE: dict[str, frozenset[Role]] = {
     # Overview
     "GET /v1/alerts": _OPERATOR,
@@ -28,6 +29,7 @@ ROLES_BY_ROUTE: dict[str, frozenset[Role]] = {
     "GET /v1/users/{user}": _OPERATOR | _SUPPORT,
     "GET /v1/users/{user}/devices": _OPERATOR | _SUPPORT,
     "GET /v1/users/{user}/preferences": _OPERATOR | _SUPPORT,
+    "GET /v1/users/{user}/inbox/count": _OPERATOR | _SUPPORT,
     "GET /v1/consents": _OPERATOR | _SUPPORT,
     "GET /v1/consents/changes": _OPERATOR | _SUPPORT,
     # Campaigns
@@ -46,6 +48,7 @@ ROLES_BY_ROUTE: dict[str, frozenset[Role]] = {
     "GET /v1/templates": _OPERATOR | _MARKETER,
     "GET /v1/templates/{name}": _OPERATOR | _MARKETER,
     "POST /v1/templates/{name}/preview": _OPERATOR | _MARKETER,
+    "POST /v1/templates/{name}/variables": _OPERATOR | _MARKETER,
     "PUT /v1/templates/{name}": _MARKETER,
     "POST /v1/templates/{name}/archive": _MARKETER,
     "POST /v1/templates/{name}/restore": _MARKETER,
@@ -73,8 +76,24 @@ ROLES_BY_ROUTE: dict[str, frozenset[Role]] = {
     "GET /v1/keys": _OPERATOR,
     "GET /v1/usage": _OPERATOR,
     "GET /v1/usage/export": _OPERATOR,
+    "POST /v1/keys": _ADMIN,
+    "DELETE /v1/keys/{id}": _ADMIN,
+    "PUT /v1/budgets/{caller}": _ADMIN,
+    "DELETE /v1/budgets/{caller}": _ADMIN,
+    "PUT /v1/callers/{name}/share": _ADMIN,
+    # Suppressions
+    "GET /v1/suppressions": _OPERATOR,
+    "POST /v1/suppressions": _OPERATOR,
+    "DELETE /v1/suppressions/{id}": _OPERATOR,
     # Audit log
     "GET /v1/audit": _OPERATOR,
+}
+# These routes exist only under `pabal demo`.
+_ROLES_BY_DEMO_ROUTE: dict[str, frozenset[Role]] = {
+    "GET /v1/demo/vendors": _ADMIN,
+    "PUT /v1/demo/vendors/{name}/fault": _ADMIN,
+    "DELETE /v1/demo/vendors/{name}/fault": _ADMIN,
+    "GET /v1/demo/phones": _ADMIN,
 }
 
 
@@ -83,7 +102,8 @@ def acting_key(who: ApiKey | Person, endpoint: Endpoint) -> ApiKey:
 
     A person needs one of the route's roles. A key needs the same scope as it does in the API.
     """
-    roles = ROLES_BY_ROUTE.get(route_name(endpoint))
+    route = route_name(endpoint)
+    roles = ROLES_BY_ROUTE.get(route) or _ROLES_BY_DEMO_ROUTE.get(route)
     if roles is None:
         raise Problem(403, "forbidden", "This is not available in the console. Use the API.")
     key = who.key_for(roles) if isinstance(who, Person) else who

@@ -1,7 +1,7 @@
 """Signs keys in and everyone out of the console, and checks the session of each request."""
 
 import hmac
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -114,10 +114,17 @@ class ConsoleAuth:
             "roles": who.roles if isinstance(who, Person) else [],
             "routes": allowed_routes(who, self._endpoints),
             "apps": sorted(who.apps or () if is_limited else self._settings.apps),
+            "readable_apps": sorted(_limit_on_reading(who) or self._settings.apps),
+            "alimtalk_providers": list(self._settings.channels.get("alimtalk", ())),
             "reads_all_content": _reads_all_content(who),
             "csrf_token": session.csrf_token,
             "channels": [*self._settings.channels_in_use, *BUILT_IN_CHANNELS],
         }
+
+
+def _limit_on_reading(who: ApiKey | Person) -> Collection[str] | None:
+    """Return the only apps whose data a session may read, or None if it may read every app's."""
+    return None if isinstance(who, Person) and who.roles != ("marketer",) else who.apps
 
 
 def _reads_all_content(who: ApiKey | Person) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pabal.attachments.store import FOREVER, AttachmentStore, files_of
@@ -35,6 +36,10 @@ from pabal.templates.views import (
 _LIST_QUERY = {"archived": "With `true`, the archived templates in place of the others."}
 _APP_QUERY = {"app": "If left out, the key's only app, or else `default`, which every app shares."}
 _VERSION_QUERY = {"version": "The latest if left out.", **_APP_QUERY}
+
+
+class TemplateVariables(Struct):
+    variables: list[str]
 
 
 class TemplateRoutes(RouteGroup):
@@ -100,6 +105,17 @@ class TemplateRoutes(RouteGroup):
                 query=_VERSION_QUERY,
                 changes_nothing=True,
             ),
+            Endpoint(
+                "POST",
+                f"{one}/variables",
+                self.list_draft_variables,
+                "send",
+                200,
+                WordingRequest,
+                TemplateVariables,
+                query=_APP_QUERY,
+                changes_nothing=True,
+            ),
             *(
                 Endpoint(
                     "POST",
@@ -151,6 +167,11 @@ class TemplateRoutes(RouteGroup):
             wording = await self._with_layout((await self._find(call)).wording, app)
         reader = LocaleSettings.default(self.settings).with_reader(given.locale, given.time_zone)
         return await asyncio.to_thread(_preview, wording, given, reader)
+
+    async def list_draft_variables(self, call: Call) -> TemplateVariables:
+        """Check a draft of a template, and list the variables that it uses. Nothing is stored."""
+        wording = await self._checked(call.body, self._app(call, call.body.app))
+        return TemplateVariables(await asyncio.to_thread(wording.variables))
 
     async def archive_template(self, call: Call) -> TemplateView:
         """Hide a template and refuse new requests that name it. Running campaigns go on."""

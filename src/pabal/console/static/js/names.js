@@ -55,6 +55,9 @@ export const CAMPAIGN_TONES = {
 export const channelsOf = (session) =>
   Object.fromEntries(session.channels.map((name) => [name, CHANNELS[name]]));
 
+/** The apps whose users and settings the session may read, with `default` first. */
+export const readableAppsOf = (session) => appsOf({ apps: session.readable_apps });
+
 /** The apps that the session may send for, with `default` first. */
 export const appsOf = ({ apps }) => ({
   ...(apps.includes("default") && { default: "default" }),

@@ -5,14 +5,19 @@ import { fill, h } from "./dom.js";
 import { clock, words } from "./format.js";
 import { t } from "./ko/shell.js";
 import { audit } from "./pages/audit.js";
+import { callers } from "./pages/callers/index.js";
 import { campaign } from "./pages/campaign.js";
 import { campaigns } from "./pages/campaigns.js";
 import { deadLetters } from "./pages/dead-letters/index.js";
+import { demo } from "./pages/demo/index.js";
 import { holds } from "./pages/holds.js";
 import { message } from "./pages/message.js";
 import { overview } from "./pages/overview/index.js";
 import { search } from "./pages/search.js";
+import { suppressions } from "./pages/suppressions.js";
+import { templates } from "./pages/templates/index.js";
 import { testSend } from "./pages/test-send.js";
+import { user } from "./pages/user.js";
 import { weights } from "./pages/weights.js";
 import { switchTheme } from "./theme.js";
 import { button, languageButton } from "./ui/actions.js";
@@ -31,6 +36,7 @@ const SECTIONS = [
     page: search,
     pageOfOne: message,
   },
+  { name: "users", title: t("Users"), needs: "GET /v1/users/{user}", page: user },
   {
     name: "campaigns",
     title: t("Campaigns"),
@@ -38,6 +44,7 @@ const SECTIONS = [
     page: campaigns,
     pageOfOne: campaign,
   },
+  { name: "templates", title: t("Templates"), needs: "GET /v1/templates", page: templates },
   { name: "weights", title: t("Weights"), needs: "GET /v1/routes", page: weights },
   { name: "holds", title: t("Holds"), needs: "GET /v1/holds", page: holds },
   {
@@ -47,7 +54,15 @@ const SECTIONS = [
     page: deadLetters,
   },
   { name: "send", title: t("Test send"), needs: "POST /v1/messages", page: testSend },
+  { name: "callers", title: t("Callers"), needs: "GET /v1/callers", page: callers },
+  {
+    name: "suppressions",
+    title: t("Suppressions"),
+    needs: "GET /v1/suppressions",
+    page: suppressions,
+  },
   { name: "audit", title: t("Audit log"), needs: "GET /v1/audit", page: audit },
+  { name: "demo", title: t("Demo"), needs: "GET /v1/demo/vendors", page: demo },
 ];
 
 export function shell(session, signedIn, signOut) {
