@@ -28,7 +28,7 @@ from benchmarks.rig import (
 
 INTERVAL = 0.05
 """Seconds between two pushes of one kind."""
-QUIET_AIM, FLOOD_AIM, TIMES_BETTER = 25, 250, 100
+QUIET_AIM, FLOOD_AIM, TIMES_BETTER = 25, 50, 100
 
 
 class Size(NamedTuple):

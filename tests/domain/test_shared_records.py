@@ -62,16 +62,20 @@ def test_messages_come_back_as_they_were(seed):
 def test_deliveries_come_back_as_they_were(seed):
     rng, packer, given = random.Random(seed), SharedRecordPacker(), Counter()
     for messages in requests(rng):
-        deliveries = [
-            replace(message, carrier=rng.choice([None, "kt"])).delivery_to(
-                rng.choice(["android", "ios"]), f"token {n} {message.to}", count, resolved_at=3.0
+        resolved = [
+            (
+                replace(message, carrier=rng.choice([None, "kt"])),
+                [(rng.choice(["android", "ios"]), f"{n} {message.to}") for n in range(devices)],
             )
             for message in messages
-            for count in [rng.choice([1, 1, 3])]
-            for n in range(count)
+            for devices in [rng.choice([0, 1, 1, 3])]
         ]
-        packer.add_deliveries(deliveries)
-        given.update(map(encode, deliveries))
+        packer.add_resolved(resolved)
+        given.update(
+            encode(message.delivery_to(*to, len(addresses), resolved_at=3.0))
+            for message, addresses in resolved
+            for to in addresses
+        )
     assert unpacked(packer, decode_deliveries, lambda r: r.deliveries(), resolved_at=3.0) == given
 
 

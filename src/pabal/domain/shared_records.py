@@ -17,7 +17,7 @@ from msgspec.json import Decoder, Encoder
 from msgspec.structs import replace
 
 from pabal.domain import ids
-from pabal.domain.messages import Content, Count, Delivery, Message, Time
+from pabal.domain.messages import TEST_ROUTE, Content, Count, Delivery, Message, Time
 
 MOST_MESSAGES = 256
 MAX_BYTES = 256 * 1024
@@ -106,6 +106,8 @@ def recipient_count(value: Message | Delivery | SharedRecord) -> int:
     return value.count if type(value) is SharedRecord else 1
 
 
+Resolved = tuple[Message, Sequence[tuple[str, str]]]
+"""A message to a user, with the route and address of each of its deliveries."""
 _Row = tuple[Message, str, int]  # with its address and number of siblings
 
 
@@ -119,13 +121,14 @@ class SharedRecordPacker:
         """Add messages that differ only in id, recipient and content. A user has no route yet."""
         self._add([(message, message.to, 1) for message in messages], route)
 
-    def add_deliveries(self, deliveries: Sequence[Delivery]) -> None:
-        """Add deliveries whose messages differ only in id, recipient, content and carrier."""
+    def add_resolved(self, resolved: Sequence[Resolved]) -> None:
+        """Add the deliveries of messages that differ only in id, recipient, content and carrier."""
         alike: dict[tuple[str, str | None], list[_Row]] = defaultdict(list)
-        for each in deliveries:
-            alike[each.route, each.message.carrier].append(
-                (each.message, each.address, each.siblings)
-            )
+        for message, addresses in resolved:
+            for route, address in addresses:
+                alike[TEST_ROUTE if message.test else route, message.carrier].append(
+                    (message, address, len(addresses))
+                )
         for (route, _), rows in alike.items():
             self._add(rows, route)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from asyncio import sleep
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import repeat
 from math import sqrt
@@ -14,6 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SPACING_UNIT = 0.002
+_WAKE_AT_ONCE = 32
 
 
 class Batcher(Generic[Item, Result]):
@@ -38,6 +40,7 @@ class Batcher(Generic[Item, Result]):
         self._then = then
         self._items: list[Item] = []
         self._waiters: list[asyncio.Future[Result]] = []
+        self._to_wake: deque[tuple[asyncio.Future[Result], Result]] = deque()
         self._loop = asyncio.get_running_loop()
         self._flusher: asyncio.Task[None] | None = None
         self._next_start = 0.0
@@ -87,6 +90,17 @@ class Batcher(Generic[Item, Result]):
             self._then._take_over(results, waiters)
             return
         answers: Iterable[Any] = results or repeat(None)
-        for waiter, result in zip(waiters, answers, strict=False):
+        is_waking = bool(self._to_wake)
+        self._to_wake += zip(waiters, answers, strict=False)
+        if not is_waking:
+            self._wake_some()
+
+    def _wake_some(self) -> None:
+        """Wake a few submitters each time round the event loop, so that other lanes get a turn."""
+        to_wake = self._to_wake
+        for _ in range(min(len(to_wake), _WAKE_AT_ONCE)):
+            waiter, result = to_wake.popleft()
             if not waiter.done():
                 waiter.set_result(result)
+        if to_wake:
+            self._loop.call_soon(self._wake_some)

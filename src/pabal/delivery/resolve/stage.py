@@ -18,13 +18,14 @@ from pabal.delivery.routing.slots import (
 )
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.ids import delivery_id, marker_bucket
-from pabal.domain.messages import Delivery, Lane, Message
+from pabal.domain.messages import Lane, Message
 from pabal.domain.policy import (
     MessageFacts,
     check_expired,
     decide,
 )
 from pabal.domain.shared_records import (
+    Resolved,
     SharedRecord,
     SharedRecordPacker,
     decode_messages,
@@ -59,6 +60,7 @@ class ResolveStage:
         self, lane: Lane, providers: Mapping[str, PushAdapter[Any]], wiring: Wiring
     ) -> None:
         self._router = DeviceRouter(wiring.settings, providers)
+        self._served = frozenset(wiring.settings.routes)
         self._records = RecordBuilder(wiring.topics)
         self._checks = (wiring.shared(HoldFollower).in_force.check, check_expired)
         self._dispatcher = Dispatcher(wiring.settings)
@@ -104,17 +106,20 @@ class ResolveStage:
         resolved: dict[int, Message] = {}
         size = 0
         for run in runs:
-            records, packer, shared = [], SharedRecordPacker(), []
-            for message in run.values():
-                deliveries, outcome = self._deliveries_of(message, devices, profiles, now)
-                if not deliveries:
+            records: list[Produce] = []
+            shared: list[Resolved] = []
+            for given in run.values():
+                message, addresses, outcome = self._addresses_of(given, devices, profiles, now)
+                if not addresses:
                     completions.append(complete_message(message, outcome, now))
-                if message.shared and all(map(self._dispatcher.has_route, deliveries)):
-                    shared += deliveries
+                if message.shared and all(route in self._served for route, _ in addresses):
+                    shared.append((message, addresses))
                 else:
+                    deliveries = [message.delivery_to(*to, len(addresses), now) for to in addresses]
                     records += self._dispatcher.deliver(message, deliveries, now)
             if shared:
-                packer.add_deliveries(shared)
+                packer = SharedRecordPacker()
+                packer.add_resolved(shared)
                 records += self._records.to_shared(packer, resolved_at=now)
             sends += records
             size += sum(len(record.value or b"") for record in records)
@@ -123,21 +128,28 @@ class ResolveStage:
                 await self._write(resolved, sends + self._records.to_complete(completions))
                 sends, completions, resolved, size = [], [], {}, 0
 
-    def _deliveries_of(
+    def _addresses_of(
         self,
         message: Message,
         devices: Mapping[AppUser, list[RegisteredDevice]],
         profiles: Mapping[AppUser, UserProfile],
         now: float,
-    ) -> tuple[list[Delivery], FinalOutcome]:
-        """Return a message's deliveries, and how it ends if there are none."""
+    ) -> tuple[Message, list[tuple[str, str]], FinalOutcome]:
+        """Return the message with its carrier, its routes and addresses, and its end if none."""
         decision = decide(self._checks, MessageFacts(message), now)
         if isinstance(decision, FinalOutcome):  # A wait is left to the send stage.
-            return [], decision
-        user = message.app, message.to
-        if CHANNELS[message.channel].to_devices:
-            return self._to_devices(message, devices[user], now), FinalOutcome.NO_DEVICE
-        return _to_profile(message, profiles.get(user), now), FinalOutcome.NO_ADDRESS
+            return message, [], decision
+        user, channel = (message.app, message.to), CHANNELS[message.channel]
+        if channel.to_devices:
+            return (
+                message,
+                self._router.reachable(message.app, devices[user]),
+                FinalOutcome.NO_DEVICE,
+            )
+        profile = profiles.get(user)
+        address = channel.user_address(message.to, profile)
+        message = replace(message, carrier=profile.carrier if profile else None)
+        return message, [(message.channel, address)] if address else [], FinalOutcome.NO_ADDRESS
 
     async def _write(self, resolved: Mapping[int, Message], records: list[Produce]) -> None:
         """Append the records, and only then mark their messages as resolved."""
@@ -150,16 +162,6 @@ class ResolveStage:
             ]
         )
 
-    def _to_devices(
-        self, message: Message, devices: list[RegisteredDevice], now: float
-    ) -> list[Delivery]:
-        """Return a delivery for each device that has a provider which has not retired it."""
-        reachable = self._router.reachable(message.app, devices)
-        return [
-            message.delivery_to(route, token, len(reachable), resolved_at=now)
-            for route, token in reachable
-        ]
-
 
 def _messages_in(value: Message | SharedRecord) -> list[Message]:
     try:
@@ -171,13 +173,6 @@ def _messages_in(value: Message | SharedRecord) -> list[Message]:
 def _marker_id(message: Message) -> int:
     """Return the id of a message's own dedup marker: that of a delivery with no address."""
     return delivery_id(message.id, message.channel, "", 0)
-
-
-def _to_profile(message: Message, profile: UserProfile | None, now: float) -> list[Delivery]:
-    """Return the delivery to the user's one address on the channel, if they have one."""
-    address = CHANNELS[message.channel].user_address(message.to, profile)
-    message = replace(message, carrier=profile.carrier if profile else None)
-    return [message.delivery_to(message.channel, address, resolved_at=now)] if address else []
 
 
 def _tenant(record: Record[Message | SharedRecord]) -> str:

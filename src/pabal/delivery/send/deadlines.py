@@ -35,12 +35,13 @@ class DeadlineCaller:
 
     def __init__(self, time_limit: float) -> None:
         self._time_limit = time_limit
+        self._loop = asyncio.get_running_loop()
         self._deadlines: dict[asyncio.Task[Any], float] = {}
         self._sweeper: asyncio.TimerHandle | None = None
 
     async def send(self, slot: ProviderSlot, delivery: Delivery) -> Outcome:
         """Return the provider's answer: UNKNOWN if the adapter hangs, raises or misreports."""
-        task = asyncio.current_task()
+        task = asyncio.current_task(self._loop)  # Finding the loop would take a system call.
         assert task is not None
         self._deadlines[task] = monotonic() + self._time_limit + GRACE
         if self._sweeper is None:
@@ -63,7 +64,7 @@ class DeadlineCaller:
                 task.uncancel()
 
     def _schedule_sweep(self) -> None:
-        self._sweeper = asyncio.get_running_loop().call_later(_SWEEP_INTERVAL, self._sweep)
+        self._sweeper = self._loop.call_later(_SWEEP_INTERVAL, self._sweep)
 
     def _sweep(self) -> None:
         now = monotonic()
