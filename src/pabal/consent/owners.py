@@ -50,11 +50,12 @@ def _rows(
         for a in addressees
         if CHANNELS[a.channel].is_addressed_by("email")
     }
-    for table, address, key, wanted in (
-        (devices, devices.c.token, devices.c.id, tokens),
-        (users, users.c.phone, users.c.phone, phones),
-        (users, _EMAIL, _EMAIL, emails),
-    ):
+    if tokens:
+        query = select(*devices.c["app", "token", "user_id"])
+        yield from backend.select_all(
+            connection, query.where(backend.one_of_binary(devices.c.id, list(tokens)))
+        )
+    for address, wanted in ((users.c.phone, phones), (_EMAIL, emails)):
         if wanted:
-            query = select(table.c.app, address, table.c.user_id).where(key.in_(wanted))
+            query = select(users.c.app, address, users.c.user_id).where(address.in_(wanted))
             yield from backend.select_all(connection, query)
