@@ -17,6 +17,7 @@ DELIVERY_ID_BITS = 59
 NEIGHBOUR_DIGITS = 26
 """How many leading digits the ids in one shared record have in common."""
 _BYTES = [bytes([each]) for each in range(256)]
+_EMPTY_HASHER = blake2b(digest_size=8)
 _WELL_FORMED = re.compile("[0-9a-f]{32}")
 
 
@@ -73,5 +74,12 @@ def marker_bucket(message_id: str) -> str:
 
 def delivery_id(message_id: str, channel: str, address: str, generation: int) -> int:
     """Return a delivery's id, which is the same for every copy of it, and never 0."""
-    digest = blake2b(f"{message_id} {channel} {generation} {address}".encode(), digest_size=8)
-    return int.from_bytes(digest.digest()) >> 64 - DELIVERY_ID_BITS or 1
+    digest = short_hash(f"{message_id} {channel} {generation} {address}")
+    return int.from_bytes(digest) >> 64 - DELIVERY_ID_BITS or 1
+
+
+def short_hash(text: str) -> bytes:
+    """Return the 8-byte BLAKE2b digest of a text."""
+    hasher = _EMPTY_HASHER.copy()  # Twice as fast as making a new one.
+    hasher.update(text.encode())
+    return hasher.digest()

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ from sqlalchemy import Column, Dialect, LargeBinary, Text, TypeDecorator, Uuid
 from sqlalchemy.types import TypeEngine
 
 from pabal.domain.events import SkippedFallback
+from pabal.domain.ids import short_hash
 from pabal.domain.messages import Content
 from pabal.domain.subscriptions import device_identity
 
@@ -46,8 +46,7 @@ def unescape(stored: str) -> str:
 
 def digest(*parts: object) -> int:
     """Hash the parts to a 64-bit key. Keys are stored, so changing this needs a migration."""
-    text = " ".join(map(str, parts))
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+    return int.from_bytes(short_hash(" ".join(map(str, parts))), signed=True)
 
 
 @lru_cache(maxsize=4096)
