@@ -264,3 +264,26 @@ def test_only_closed_incidents_are_forgotten():
     merged = merge([oldest], [incident("a", at, at + 0.5) for at in range(2, 200)])
     assert (merged[0], len(merged), merged[-1].id) == (oldest, KEEP_CLOSED + 1, "a199")
     assert merge(merged, [replace(oldest, closed_at=300)])[0].closed_at == 300
+
+
+def test_an_alert_names_the_failing_carrier_and_not_the_unknown_numbers_among_it(world):
+    unknown = {CarrierPath("sms", "solapi", "unknown"): ReceiptBreakerState(False, 0)}
+    world.run(30, receipt_breakers=DISTRUST | unknown)
+    assert world.incidents[0].details == [
+        "Carrier kt: sms receipts are failing, refused or missing."
+    ]
+
+
+def test_old_failures_of_unknown_carrier_do_not_outlast_a_recovery(world):
+    failed = Count(world.now, "solapi", "unknown", 0, 50)
+    assert world.run(30, report={"receipts": [failed]})
+    for _ in range(14):
+        world.run(5, report={"receipts": [failed, Count(world.now, "solapi", "kt", 50, 0)]})
+    assert world.open == {}
+
+
+def test_a_late_lane_counts_the_messages_in_shared_records(world):
+    topic = "pabal.send.bulk.sms"
+    shared = {"messages_per_record": [(topic, 0, 250.0)]}
+    world.run(60, late=("send.bulk", topic, 90_000), report=shared)
+    assert world.incidents[0].details[0].startswith(f"The oldest of 2,250 in {topic}[0]")

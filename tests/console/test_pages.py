@@ -55,8 +55,8 @@ async def test_the_overview_shows_success_by_vendor_and_carrier(page, site):
     await site.http.delete("/v1/routes/sms")
 
     await page.goto("/console/")
-    cells = page.get_by_role("row", name="solapi").get_by_role("cell")
-    await expect(cells).to_have_text(["solapi SMS", "", "4", "100%", "75%", "100%", "50%", "–"])
+    cells = page.locator(".vendors").get_by_role("row", name="solapi").get_by_role("cell")
+    await expect(cells).to_contain_text(["solapi SMS", "4", "100%", "75%", "100%", "50%", "–"])
     await expect(page.get_by_role("img", name=re.compile("^Realtime: "))).to_have_count(3)
 
 

@@ -7,6 +7,7 @@ from typing import get_args
 import pytest
 
 import pabal.console
+from pabal.alerts.readings import Condition
 from pabal.campaigns.views import CampaignState
 from pabal.console.people import ROLES
 from pabal.dead_letters.rules import JobState
@@ -95,3 +96,8 @@ def test_every_status_reason_and_error_code_has_korean():
     documented = set(re.findall(r"`([a-z_]+)`", " ".join(rows)))
     assert documented, "the table of error codes has moved"
     assert documented - errors.keys() == set(), "add these to ERRORS in ko/codes.js"
+
+
+def test_every_alert_has_a_korean_title():
+    titled = re.findall(r'^  "([a-z-]+)":', (SCRIPTS / "ko/alert-titles.js").read_text(), re.M)
+    assert titled == list(Condition)

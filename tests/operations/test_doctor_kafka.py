@@ -80,7 +80,10 @@ async def test_a_backlog_with_no_provider_is_a_fault_until_it_drains(settings):
         await log.create_topics([Topic(topic, 3600), Topic(f"{group}.empty", 3600)])
         await log.append([Produce(topic, "a"), Produce(topic, "b")])
         details = await until(lambda: backlog_is("fault"))
-        assert details == [f"{topic} holds 2 unsent, and no provider serves it"]
+        assert details == [
+            f"{topic} holds 2 unsent records of one or more messages each,"
+            " and no provider serves it"
+        ]
 
         as_the_senders = SimpleNamespace(group=lambda _: log.group(group))
         async with reading(as_the_senders, topic) as records:

@@ -2,26 +2,30 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pabal.alerts.lane_backlog import waiting_messages
 from pabal.alerts.receivers import AlertView
 from pabal.alerts.reporter import reporter_of
-from pabal.alerts.shared_state import incidents_in
+from pabal.alerts.reports import live_reports
+from pabal.alerts.shared_state import Entry, incidents_in
 from pabal.domain.messages import Lane
 from pabal.framework.backlog import StageLagReader, by_lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
+from pabal.infra.sql.backend import StoreUnavailable
 
 _FRESH_FOR = 1.0
 
 
 class LaneView(Struct):
     lane: Lane
-    backlog: Annotated[int, Meta(description="Records that wait to be resolved or sent.")]
+    backlog: Annotated[int, Meta(description="Messages that wait to be resolved or sent.")]
     oldest_age: Annotated[float | None, Meta(description="Seconds that the oldest has waited.")]
 
 
@@ -63,9 +67,16 @@ class AlertRoutes(RouteGroup):
         return Alerts([AlertView.of(incident, self.settings) for incident in incidents])
 
     async def _measure(self) -> Lanes:
+        entries: list[Entry] = []
         try:
             lags = await self._stage_lags.read(self._stage_lags.of_lanes)
+            with suppress(StoreUnavailable):  # The log's own count is still worth showing.
+                entries = await self._reporter.read_entries()
         finally:
             self._fresh_until = time.monotonic() + _FRESH_FOR
-        views = [LaneView(lane, g.true_lag, g.oldest_age) for lane, g in by_lane(lags).items()]
+        reports = live_reports(entries, time.time(), self.settings.alerts)
+        views = [
+            LaneView(lane, waiting_messages(lag.partitions, reports), lag.oldest_age)
+            for lane, lag in by_lane(lags).items()
+        ]
         return Lanes(views, datetime.now(UTC))

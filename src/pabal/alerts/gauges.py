@@ -6,6 +6,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from pabal.alerts.caller_load import merge_loads
 from pabal.alerts.incidents import Incident, pending_for
+from pabal.alerts.lane_backlog import waiting_messages
 from pabal.alerts.rules import Facts
 from pabal.framework.backlog import by_lane
 from pabal.settings import Settings
@@ -18,9 +19,9 @@ def leader_gauges(
     lanes = by_lane(facts.lags) if facts.lags else {}
     yield _gauge(
         "pabal_lane_backlog",
-        "Records that wait to be resolved or sent.",
+        "Messages that wait to be resolved or sent.",
         ["lane"],
-        {(lane,): lag.true_lag for lane, lag in lanes.items()},
+        {(lane,): waiting_messages(lag.partitions, facts.reports) for lane, lag in lanes.items()},
     )
     yield _gauge(
         "pabal_lane_oldest_age_seconds",
@@ -31,13 +32,13 @@ def leader_gauges(
     loads = [load for load in merge_loads(facts.reports) if load.backlog]
     yield _gauge(
         "pabal_caller_backlog",
-        "A caller's records that wait to be resolved or sent.",
+        "A caller's messages that wait to be resolved or sent.",
         ["lane", "caller"],
         {(load.lane, load.caller): load.backlog for load in loads},
     )
     yield _gauge(
         "pabal_caller_oldest_age_seconds",
-        "How long the oldest of a caller's records has waited.",
+        "How long the oldest of a caller's messages has waited.",
         ["lane", "caller"],
         {(load.lane, load.caller): load.oldest_age for load in loads},
     )

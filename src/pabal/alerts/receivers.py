@@ -24,6 +24,7 @@ _OPSGENIE_MESSAGE, _OPSGENIE_DESCRIPTION, _SLACK_TEXT = 130, 15_000, 3000
 class AlertView(Struct):
     id: str
     subject: Annotated[str, Meta(description="What is at fault, such as `vendor:solapi`.")]
+    condition: Annotated[str, Meta(description="What opened it, such as `receipts-failing`.")]
     severity: Severity
     title: str
     details: list[str]
@@ -37,6 +38,7 @@ class AlertView(Struct):
         return cls(
             incident.id,
             incident.subject,
+            incident.condition,
             incident.severity,
             incident.title,
             incident.details,

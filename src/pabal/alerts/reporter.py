@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from pabal.alerts.caller_load import CallerSampler
+from pabal.alerts.lane_backlog import messages_per_record
 from pabal.alerts.local_metrics import StallDetector, TrafficSampler, held_partitions, open_breakers
 from pabal.alerts.reports import ProcessReport
 from pabal.alerts.shared_state import OUTAGES, Entry, RedisAlertStore, SharedAlertState
@@ -101,6 +102,7 @@ class ProcessReporter(PeriodicTask):
             refusals=self._traffic.refusals,
             receipts=self._traffic.receipts,
             callers=self._callers.observe(snapshots, now),
+            messages_per_record=messages_per_record(snapshots),
         )
 
     async def _ping_log(self) -> None:

@@ -50,7 +50,7 @@ class CallerLoad(Struct, frozen=True, array_like=True):
     caller: str
     lane: Lane
     backlog: int = 0
-    """Records that wait to be resolved or sent."""
+    """Messages that wait to be resolved or sent."""
     oldest_age: float = 0.0
     latencies: list[int] = []
     """The last minute's accepted deliveries, counted by their bucket of time to the vendor."""
@@ -79,6 +79,8 @@ class ProcessReport(Struct, frozen=True, tag="report"):
     refusals: list[Count] = []
     """For each carrier or channel on which a vendor refused nearly everything, how many it did."""
     callers: list[CallerLoad] = []
+    messages_per_record: list[tuple[str, int, float]] = []
+    """The topics and partitions in which shared records wait, each with their mean size."""
 
 
 def lifetime(settings: AlertSettings) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pabal.alerts.budget_rules import budget_readings
 from pabal.alerts.caller_load import merge_loads
+from pabal.alerts.lane_backlog import waiting_messages
 from pabal.alerts.readings import (
     Condition,
     Healthy,
@@ -153,7 +154,7 @@ class AlertRules:
             return
         idle = sorted(self._stage_lanes.keys() - facts.running)
         lags = {name: facts.lags[name].true_lag for name in idle if name in facts.lags}
-        if silent := [f"{name} ({lag:,} waiting)" for name, lag in lags.items() if lag]:
+        if silent := [f"{name} ({lag:,} records waiting)" for name, lag in lags.items() if lag]:
             title, detail = "A stage has work and no process", f"Nothing runs {_some(silent)}."
             yield Unhealthy(
                 _STAGES, Condition.STAGE_SILENT, title, detail, causes=("kafka", "disk")
@@ -194,11 +195,12 @@ class AlertRules:
                 if each.blocking_age is None or each.blocking_age < limit:
                     continue
                 causes = (*BACK_ENDS, *self._vendors_of.get(each.topic, ()))
+                messages = waiting_messages([each], facts.reports)
                 yield Unhealthy(
                     subject,
                     Condition.LANE_LATE,
                     f"The {lane} lane is late",
-                    f"The oldest of {each.true_lag:,} in {each.topic}[{each.partition}]"
+                    f"The oldest of {messages:,} in {each.topic}[{each.partition}]"
                     f" has waited {_span(each.blocking_age)}.{_largest_backlogs(loads, lane)}",
                     _severity(lane),
                     causes if stage in running else (*causes, _STAGES),
@@ -227,7 +229,7 @@ class AlertRules:
         lag, condition = facts.lags["history"], Condition.HISTORY_BEHIND
         age = lag.oldest_age if lag.true_lag else 0
         if age is not None and age >= _HISTORY_LIMIT:
-            detail = f"The oldest of {lag.true_lag:,} events has waited {_span(age)}."
+            detail = f"The oldest of {lag.true_lag:,} records of events has waited {_span(age)}."
             causes = (*BACK_ENDS, _STAGES)
             yield Unhealthy("history", condition, "History is behind", detail, "warning", causes)
         elif age is not None and age < _HISTORY_LIMIT / 2:

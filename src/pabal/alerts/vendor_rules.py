@@ -9,6 +9,7 @@ from pabal.delivery.routing.receipt_breaker import CarrierPath, ReceiptBreakerSt
 from pabal.settings.alerts import AlertSettings
 
 _GOOD_IN_A_ROW = 3
+_UNKNOWN = "unknown"
 _REFUSALS = 3
 _REFUSED_SHARE = 0.1
 _OF_CALLS = (Condition.CREDENTIALS_REFUSED, Condition.BREAKER_OPEN, Condition.CALLS_FAILING)
@@ -32,6 +33,10 @@ class _Sample:
         self.is_refused = self.refused > 0 and self.refused >= max(
             min(_REFUSALS, self.total), _REFUSED_SHARE * self.total
         )
+
+
+def _audience(carrier: str) -> str:
+    return "Recipients with no known carrier" if carrier == _UNKNOWN else f"Carrier {carrier}"
 
 
 def _describe_last_code(sample: Sequence[Count]) -> str:
@@ -101,6 +106,9 @@ class VendorRules:
         mine = [
             c for report in self.reports for c in report.receipts if c.provider == self.provider
         ]
+        # Receipts teach carriers, so new ones of unknown carrier may never come to replace the old.
+        newest = max((count.at for count in mine), default=now)
+        mine = [count for count in mine if count.group != _UNKNOWN or count.at > newest - window]
         carriers = {
             carrier: _Sample([count for count in mine if count.group == carrier], self.settings)
             for carrier in sorted({count.group for count in mine})
@@ -110,15 +118,18 @@ class VendorRules:
             for path, t in (receipt_breakers or {}).items()
             if path.provider == self.provider
         }
+        failing = [path for path in sorted(paths) if not paths[path].trusted]
+        # Numbers of unknown carrier include the failing carrier's, so they are not a second fault.
+        explained = {path.channel for path in failing if path.audience != _UNKNOWN}
         faults = [
-            f"Carrier {carrier}: {sample.good:,} of its last {sample.total:,} arrived."
+            f"{_audience(carrier)}: {sample.good:,} of the last {sample.total:,} arrived."
             for carrier, sample in carriers.items()
             if sample.is_low
         ]
         faults += [
-            f"Carrier {path.audience}: {path.channel} receipts are failing, refused or missing."
-            for path in sorted(paths)
-            if not paths[path].trusted
+            f"{_audience(path.audience)}: {path.channel} receipts are failing, refused or missing."
+            for path in failing
+            if path.audience != _UNKNOWN or path.channel not in explained
         ]
         if faults:
             yield self._bad(Condition.RECEIPTS_FAILING, "is not delivering", " ".join(faults))

@@ -17,6 +17,7 @@ _SUPPORT = _ADMIN | frozenset[Role]({"support"})
 ROLES_BY_ROUTE: dict[str, frozenset[Role]] = {
     # Overview
     "GET /v1/alerts": _OPERATOR,
+    "GET /v1/carriers": _OPERATOR,
     "GET /v1/lanes": _OPERATOR,
     "GET /v1/stats": _OPERATOR,
     # Messages

@@ -8,7 +8,7 @@ from pabal.domain import ids
 from pabal.domain.events import DeliveryEvent, Status
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.masking import masked
-from pabal.domain.messages import Delivery
+from pabal.domain.messages import Carrier, Delivery
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.policy import Wait
 from pabal.infra.sql.columns import recipient_digest
@@ -31,6 +31,8 @@ class ProviderCall(Struct, frozen=True, gc=False):
     ended: float
     sent: Delivery
     """The delivery as the provider was given it."""
+    learned_carrier: Carrier | None = None
+    """Looked up only for a call that was not accepted, which no receipt will name it for."""
 
 
 def after_wait(delivery: Delivery, wait: Wait) -> Delivery:
@@ -87,7 +89,7 @@ def delivery_event(
         vendor_id=vendor_id,
         duration_ms=duration_ms,
         channel=message.channel,
-        carrier=message.carrier,
+        carrier=(call.learned_carrier if call else None) or message.carrier,
         lane=message.lane,
         caller=message.caller,
         campaign=message.campaign,

@@ -166,6 +166,7 @@ def read_stats(
     span: range,
     by: Sequence[Dimension],
     only: Mapping[Dimension, str],
+    overdue: Sequence[Sequence[Any]],
     connection: Connection,
 ) -> Stats:
     c = rollups.c
@@ -173,7 +174,9 @@ def read_stats(
     query = select(*groups, _total(c.total)).group_by(*groups).having(_total(c.total) > 0)
     query = query.where(c.step == span.step, c.start >= span.start, c.start < span.stop)
     query = query.where(*(c[name] == escape(value) for name, value in only.items()))
-    return summary(backend.select_all(connection, query), by, span.start, span.stop, span.step)
+    late = [(*group, "receipts", "overdue", count) for *group, count in overdue]
+    rows = [*backend.select_all(connection, query), *late]
+    return summary(rows, by, span.start, span.stop, span.step)
 
 
 def read_campaign(campaign: str, connection: Connection) -> dict[Status, int]:

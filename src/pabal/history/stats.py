@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
@@ -25,6 +25,11 @@ _BINS_PER_DOUBLING = 3
 _GROUP = ("slot", *DIMENSIONS)
 _OVER_A_YEAR = 400 * 86_400
 
+OverdueCounter = Callable[
+    [range, Sequence[Dimension], Mapping[Dimension, str]], Awaitable[Sequence[Sequence[Any]]]
+]
+"""Given a span, `by` and `only`, counts overdue receipts as rows of (start, the `by`, count)."""
+
 Fact = tuple[Any, ...]
 """One thing to count: its 10-second slot, four dimensions, a measure and the measure's value."""
 
@@ -42,7 +47,9 @@ class Figures(Struct):
     accepted: Annotated[int, Meta(description="Messages. They have no vendor yet.")] = 0
     attempts: Annotated[dict[str, int], Meta(description="Calls to vendors, by outcome.")] = {}
     endings: Annotated[dict[str, int], Meta(description="Deliveries, by status.")] = {}
-    receipts: Annotated[dict[str, int], Meta(description="By status; `sent` is none.")] = {}
+    receipts: Annotated[
+        dict[str, int], Meta(description="By status; `overdue` is late, and `sent` never came.")
+    ] = {}
     p50_ms: Annotated[int, Meta(description="From intake, or `send_at`, to sending.")] | None = None
     p99_ms: int | None = None
 

@@ -9,7 +9,15 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.history.retention import RetentionCutoff
 from pabal.history.search_views import time_parameter
-from pabal.history.stats import DIMENSIONS, MOST_POINTS, STEPS, Dimension, Stats, usual_step
+from pabal.history.stats import (
+    DIMENSIONS,
+    MOST_POINTS,
+    STEPS,
+    Dimension,
+    OverdueCounter,
+    Stats,
+    usual_step,
+)
 from pabal.history.store import HistoryStore
 from pabal.infra.request_fields import Label, parameter
 
@@ -25,8 +33,9 @@ _QUERY = {
 
 
 class StatsRoutes(RouteGroup):
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: Wiring, count_overdue: OverdueCounter) -> None:
         super().__init__(wiring)
+        self._count_overdue = count_overdue
         self._history = HistoryStore(self.database)
 
     def endpoints(self) -> list[Endpoint]:
@@ -54,4 +63,4 @@ class StatsRoutes(RouteGroup):
             for name, shape in _FILTERS.items()
             if query.get(name)
         }
-        return await self._history.stats(since, until, step, by, only)
+        return await self._history.stats(since, until, step, by, only, self._count_overdue)

@@ -15,7 +15,7 @@ from pabal.history.opens import open_times
 from pabal.history.retention import KEEP_ALL, PERIOD, RetentionCutoff
 from pabal.history.rows import HistoryRows, MessageWithEvents
 from pabal.history.search import MessageSearch, find
-from pabal.history.stats import Dimension, Stats, usual_step
+from pabal.history.stats import Dimension, OverdueCounter, Stats, usual_step
 from pabal.history.tables import ERASED, messages, statuses
 from pabal.history.timeline import Timeline, timeline
 from pabal.history.writer import Arrivals, in_shards
@@ -99,13 +99,14 @@ class HistoryStore:
         step: int | None = None,
         by: Sequence[Dimension] = ("lane",),
         only: Mapping[Dimension, str] | None = None,
+        count_overdue: OverdueCounter | None = None,
     ) -> Stats:
         """Return statistics grouped by `by`. `step` is one of `STEPS`, or follows the range."""
         step = step or usual_step(since, until, KEEP_ALL)
         span = range(int(since // step) * step, math.ceil(until / step) * step, step)
-        return await self._database.run(
-            Workload.HISTORY_READS, partial(rollups.read_stats, self._backend, span, by, only or {})
-        )
+        overdue = await count_overdue(span, by, only or {}) if count_overdue else ()
+        read = partial(rollups.read_stats, self._backend, span, by, only or {}, overdue)
+        return await self._database.run(Workload.HISTORY_READS, read)
 
     async def campaign_counts(self, campaign: str) -> dict[Status, int]:
         """Count a campaign's messages by status, less erased ones. Counts outlast retention."""

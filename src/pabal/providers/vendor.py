@@ -146,6 +146,8 @@ class Vendor(ABC, Generic[Settings]):
     """The vendor's limits on API calls, by a name for each kind of call."""
     call_budget: CallBudget = CallBudget()
     """Before any call, the platform sets one that all lanes and processes share."""
+    only_polls_name_carriers: bool = False
+    """Whether the platform should `poll` for the carrier that a webhook's receipt left out."""
     has_opt_out_list: bool = False
     """Whether the platform should call `poll_opt_outs`."""
     carries_attachments: ClassVar[bool] = False

@@ -26,6 +26,8 @@ from pabal.delivery.intake.admission import Admission
 from pabal.delivery.intake.api import MessageRoutes
 from pabal.delivery.intake.validation import Validator
 from pabal.delivery.receipts.api import Webhooks
+from pabal.delivery.receipts.carriers_api import CarrierRoutes
+from pabal.delivery.receipts.traffic import ReceiptTraffic
 from pabal.delivery.routing.api import WeightRoutes
 from pabal.delivery.routing.slots import open_vendors
 from pabal.delivery.schedule.store import ScheduleStore
@@ -67,7 +69,8 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
     return [
         MessageSearchRoutes(wiring),  # Before the path with an id, which matches `export` too.
         MessageRoutes(wiring, admission, validator, templates, intake, erase_content),
-        StatsRoutes(wiring),
+        StatsRoutes(wiring, ReceiptTraffic(wiring.settings, wiring.backends.database).overdue),
+        CarrierRoutes(wiring),
         DeviceRoutes(wiring, keep_refusals),  # Before the users, whose ids may hold slashes.
         *open_to_users,  # Likewise.
         UserTokenRoutes(wiring, keyring, open_to_users),  # Likewise.

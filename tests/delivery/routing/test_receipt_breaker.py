@@ -88,3 +88,16 @@ def test_good_probes_restore_trust_and_it_returns_over_a_window():
 
 def test_distrust_that_no_probe_tests_ends_by_itself():
     assert first_change([], {KT: ReceiptBreakerState(False, 0)}) == (603, {KT: True})
+
+
+@pytest.mark.parametrize(("skt_is_failing", "closes_at"), [(False, 144), (True, 603)])
+def test_unknown_numbers_return_with_the_carrier_that_failed(skt_is_failing, closes_at):
+    """Every number has been learned meanwhile, so none of unknown carrier is left to probe with."""
+    opened = [KT, UNKNOWN, *[KT._replace(audience="skt")] * skt_is_failing]
+    states = dict.fromkeys(opened, ReceiptBreakerState(False, 0))
+    probes = slots(0, 90, Result.FAILED, 1) + slots(90, 900, Result.DELIVERED, 1)
+    now = 0
+    while not states[UNKNOWN].trusted:
+        now += 3
+        states |= evaluate(states, [p for p in probes if p.sent_at < now], now, WINDOW)
+    assert now == closes_at

@@ -20,6 +20,7 @@ from pabal.consumer import Batch, Record
 from pabal.delivery.completion import complete_by_receipt
 from pabal.delivery.dedup import dedup_marker
 from pabal.delivery.receipts import resend_rules as resends
+from pabal.delivery.receipts.carrier_lookup import CarrierLookup
 from pabal.delivery.receipts.resend_store import ResendCopies
 from pabal.delivery.receipts.store import KEEP_FOR, Pair, ReceiptStore
 from pabal.delivery.records import RecordBuilder
@@ -83,6 +84,7 @@ class ReceiptStage:
         self._users = UserStore(backends.database)
         self._resends = ResendCopies(backends.database)
         self._consents = ConsentStore(backends.database)
+        self._carrier_lookups: list[CarrierLookup] = []
         self._listening_since = time.time()
         self._behind_at = 0.0
 
@@ -110,19 +112,18 @@ class ReceiptStage:
             due = await self._receipts.claim_due(vendor.name, time.time(), pause, _BATCH_SIZE)
             if not due:
                 return
-            try:
-                async with asyncio.timeout(_POLL_TIME_LIMIT + GRACE):
-                    polled = list(await in_own_task(vendor.poll(due, _POLL_TIME_LIMIT)))
-                # A plug-in may return anything, so every field is validated.
-                receipts = convert(to_builtins(polled), list[Receipt])
-            except Exception as error:
-                report_adapter_error(vendor.name, error)
-                receipts = []
+            receipts = await _polled(vendor, due)
             now = time.time()
             reports = [ReceivedReceipt(vendor.name, now, receipt) for receipt in receipts]
             await self.publish(reports)
             lost = past_deadline(now - (vendor.receipt_deadline or 0), due, receipts)
             await self._close([(each, None) for each in lost])
+
+    def look_up_carriers_at(self, vendor: Vendor[Any]) -> CarrierLookup:
+        """Start queueing a vendor's texts of unknown carrier, and return the look-up to run."""
+        lookup = CarrierLookup(vendor.name, partial(_polled, vendor), self._users)
+        self._carrier_lookups.append(lookup)
+        return lookup
 
     async def update_breakers(self) -> None:
         """Open or close each receipt breaker, then decide on the refusals that are held back.
@@ -185,6 +186,8 @@ class ReceiptStage:
         pairs = [(each, report) for each, report in pairs if each.is_closed_by(report.receipt)]
         await self._prevent_retries([each for each, _ in pairs if each.unanswered], now)
         await self._close(await self._hold_refusals(pairs, now))
+        for lookup in self._carrier_lookups:
+            lookup.add(pairs)
         await users.learn_carriers(
             {
                 each.address: report.receipt.carrier
@@ -259,6 +262,18 @@ class ReceiptStage:
             metrics.RECEIPTS.labels(*labels).inc(count)
 
 
+async def _polled(vendor: Vendor[Any], awaited: Sequence[Awaited]) -> list[Receipt]:
+    """Return the receipts that a vendor has for these sends, or none if its adapter fails."""
+    try:
+        async with asyncio.timeout(_POLL_TIME_LIMIT + GRACE):
+            polled = list(await in_own_task(vendor.poll(awaited, _POLL_TIME_LIMIT)))
+        # A plug-in may return anything, so every field is validated.
+        return convert(to_builtins(polled), list[Receipt])
+    except Exception as error:
+        report_adapter_error(vendor.name, error)
+        return []
+
+
 async def add_receipts(wiring: Wiring) -> None:
     """Add the receipts consumers, the polling of vendors, and the receipt breaker's timer."""
     if not wiring.settings.channels:
@@ -285,6 +300,9 @@ async def add_receipts(wiring: Wiring) -> None:
             wiring.repeat(
                 f"poll.{name}", window * receipt_breaker.SLOT, partial(stage.poll, vendor)
             )
+        if vendor.only_polls_name_carriers:
+            lookup = stage.look_up_carriers_at(vendor)
+            wiring.repeat(f"carriers.{name}", window * receipt_breaker.FIRST_POLL, lookup.run)
         if vendor.has_opt_out_list and "ad" in wiring.lanes:
             poller = OptOutPoller(vendor, stage.publish)
             wiring.repeat(f"opt-outs.{name}", window, poller.poll)

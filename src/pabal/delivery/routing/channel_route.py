@@ -148,6 +148,11 @@ class ChannelRoute(Route[_Requirements]):
             return to_be_retried(outcome, self._lane, provider)
         return outcome
 
+    async def learned_carrier(self, delivery: Delivery) -> Carrier | None:
+        if not is_of_unknown_carrier(delivery):
+            return None
+        return await self._routing.carrier_of(delivery.address)
+
     def failover_options(self, delivery: Delivery, failed: str, now: float) -> FailoverOptions:
         weights, carrier = self._routing.weights[self._channel], delivery.message.carrier
         others = [

@@ -112,10 +112,26 @@ def evaluate(
             good, bad = _latest(due, rule.good_probes)
             has_recovered = good >= rule.good_probes and not bad
             has_recovered = has_recovered and not _is_refusing(path, due, peers, rule.good_probes)
+            has_recovered = has_recovered or _has_carrier_recovered(path, before)
             flips = has_recovered or now - trust.since > window * _LONGEST_DISTRUST
         if flips:
             changes[path] = ReceiptBreakerState(not trust.trusted, now)
     return changes
+
+
+def _has_carrier_recovered(
+    path: CarrierPath, states: Mapping[CarrierPath, ReceiptBreakerState]
+) -> bool:
+    """Return whether `path` is for unknown carriers, and the carrier that failed with it is well.
+
+    Receipts teach each number's carrier, so too few may be left unknown to probe with.
+    """
+    carriers = [state for other, state in states.items() if other[:2] == path[:2] and other != path]
+    return (
+        path.audience == "unknown"
+        and all(state.trusted for state in carriers)
+        and any(state.since > states[path].since for state in carriers)
+    )
 
 
 def _is_failing(newest_first: list[ReceiptCount], rule: _Thresholds) -> bool:

@@ -15,7 +15,7 @@ from pabal.delivery.routing.slots import ProviderSlot, ProviderSlots
 from pabal.delivery.routing.weights import Blocked
 from pabal.domain.events import TokenRetirement
 from pabal.domain.final_outcomes import FinalOutcome
-from pabal.domain.messages import Delivery, Lane, Message
+from pabal.domain.messages import Carrier, Delivery, Lane, Message
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.policy import Wait, short_wait
 from pabal.domain.tenants import ShareOf, tenant_of
@@ -87,6 +87,10 @@ class Route(ABC, Generic[Requirements]):
 
         May wait two seconds, to see whose fault a refusal is, so release the slot first.
         """
+
+    async def learned_carrier(self, delivery: Delivery) -> Carrier | None:
+        """Return the carrier that receipts have named for a delivery that states none."""
+        return None
 
     def failover_options(self, delivery: Delivery, failed: str, now: float) -> FailoverOptions:
         """Return the failover options of a delivery that the provider `failed` did not accept."""

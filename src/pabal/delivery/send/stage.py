@@ -154,9 +154,13 @@ class SendStage:
             ended = time.time()
             outcome = route.review(slot, sent, outcome, began, ended)
 
+        carrier = None
         if outcome.verdict is not Verdict.SENT:
             outcome = await route.confirm(slot.provider, sent, outcome, began)
-        return ProviderCall(slot.provider, slot.gives_receipts, outcome, began, ended, sent)
+            carrier = await route.learned_carrier(sent)
+        return ProviderCall(
+            slot.provider, slot.gives_receipts, outcome, began, ended, sent, carrier
+        )
 
     async def _follow_up(
         self, delivery: Delivery, route: Route[Any], call: ProviderCall

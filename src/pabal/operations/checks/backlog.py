@@ -34,7 +34,8 @@ def _orphaned(settings: Settings, inspector: Inspector, names: Collection[str]) 
             findings.append(
                 fault(
                     _CHECK,
-                    f"{topic} holds {count:,} unsent, and no provider serves it",
+                    f"{topic} holds {count:,} unsent records of one or more messages each, and no"
+                    " provider serves it",
                     f"Put back a provider for {topic.removeprefix(start)!r} until the topic has"
                     " drained. Whatever has expired is then recorded as such, and not sent.",
                 )

@@ -27,6 +27,7 @@ class Nhn(Vendor[NhnSettings]):
 
     settings_type = NhnSettings
     receipt_deadline = 81 * 3600.0  # NHN gives up on an LMS after 80 hours, and on others sooner.
+    only_polls_name_carriers = True
 
     def __init__(self, name: str, settings: NhnSettings, receipt_url: str | None) -> None:
         super().__init__(name, settings, receipt_url)

@@ -7,6 +7,7 @@ import { ask, askingButton, button, toast } from "../ui/actions.js";
 import { field, fields, form, submit } from "../ui/form.js";
 import { live } from "../ui/live.js";
 import { bar, card, empty, notice, pageHead, table, time } from "../ui/parts.js";
+import { carrierReach } from "./overview/carriers.js";
 
 export function weights() {
   // Editors stand outside the live part, so that a refresh never takes away what was typed.
@@ -181,6 +182,11 @@ function editor(route, change, close) {
 
   return card(
     t("Change {name}", { name }),
-    form(save, providers.map(inputs), submit(t("Save"), button(t("Close"), close))),
+    form(
+      save,
+      providers.map(inputs),
+      carriers.length > 0 && carrierReach(),
+      submit(t("Save"), button(t("Close"), close)),
+    ),
   );
 }

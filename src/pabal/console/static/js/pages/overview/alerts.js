@@ -1,6 +1,8 @@
 import { get } from "../../api.js";
 import { h } from "../../dom.js";
 import { capital, clock, dateAndTime, words } from "../../format.js";
+import { language } from "../../i18n.js";
+import { koreanTitle } from "../../ko/alert-titles.js";
 import { t } from "../../ko/overview.js";
 import { icon } from "../../ui/icons.js";
 import { live } from "../../ui/live.js";
@@ -21,11 +23,13 @@ function draw([{ items }, holds]) {
   );
 }
 
-const raised = ({ severity, title, details, runbook, opened_at }) =>
+const titleOf = (alert) => (language === "ko" && koreanTitle(alert)) || alert.title;
+
+const raised = ({ severity, details, runbook, opened_at, ...alert }) =>
   h(
     `div.alert.${severity === "critical" ? "bad" : "warn"}`,
     icon("alert"),
-    h("div", h("h2", title), h("p.small", details.join(" "))),
+    h("div", h("h2", titleOf(alert)), h("p.small", details.join(" "))),
     h(
       "p.aside",
       h(
@@ -57,6 +61,6 @@ const calm = (last) =>
     last &&
       h(
         "p.muted.small",
-        t("Closed {time}: {title}", { time: dateAndTime(last.closed_at), title: last.title }),
+        t("Closed {time}: {title}", { time: dateAndTime(last.closed_at), title: titleOf(last) }),
       ),
   );

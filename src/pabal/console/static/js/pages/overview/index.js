@@ -5,6 +5,7 @@ import { t } from "../../ko/overview.js";
 import { icon } from "../../ui/icons.js";
 import { pageHead } from "../../ui/parts.js";
 import { alerts } from "./alerts.js";
+import { carriers } from "./carriers.js";
 import { lanes } from "./lanes.js";
 import { vendors } from "./vendors.js";
 
@@ -42,5 +43,6 @@ export function overview({ query }) {
     alerts(),
     lanes(range),
     vendors(range),
+    !isWall && carriers(),
   ];
 }

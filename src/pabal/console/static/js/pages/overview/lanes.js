@@ -10,6 +10,7 @@ import { series, stats } from "./stats.js";
 
 const LAST_MINUTE = { seconds: 60, step: 10 };
 const BACKLOG_SPAN_MS = 900_000;
+const LOST = ["failed", "expired", "unknown"];
 const NOTHING_KNOWN = { times: [], points: [], totals: [] };
 
 // The server keeps no past backlogs, so their chart begins when the console is opened.
@@ -51,12 +52,20 @@ function laneCard(lane, { past, recent, waiting }) {
   const latencies = series(past, ours).map(([at, point]) => [at, point?.p99_ms]);
   const queue = waiting?.items.find(ours),
     lately = recent.totals.find(ours);
-  const lost = sum(
-    ["failed", "expired", "unknown"].map((status) => past.totals.find(ours)?.endings[status]),
-  );
+  const { endings = {}, receipts = {} } = past.totals.find(ours) ?? {};
+  const lost = sum(LOST.flatMap((status) => [endings[status], receipts[status]]));
+  const unreported = sum([receipts.overdue, receipts.sent]);
   return h(
     `section.card.lane.${lane}`,
-    h("header", h("h2", laneName(lane)), lost > 0 && badge("bad", t("{n} not sent", { n: lost }))),
+    h(
+      "header",
+      h("h2", laneName(lane)),
+      h(
+        "div.row",
+        lost > 0 && badge("bad", t("{n} not delivered", { n: lost })),
+        unreported > 0 && badge("warn", t("{n} with no receipt", { n: unreported })),
+      ),
+    ),
     reading(compact(rates(recent).at(-1)?.[1]), t("sent a second")),
     lineChart(
       t("{lane}: sent a second", { lane: LANES[lane] }),
