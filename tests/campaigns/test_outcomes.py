@@ -49,7 +49,9 @@ async def add(site, group, name, count, channel="push", ads=True, hour=12, **pro
     items = [{"user": user, "devices": [{"fcm": user}], **common, **profile} for user in users]
     assert (await ok(site, "POST", "/v1/users/import", {"items": items}))["imported"] == count
     for user in users if ads is not None else ():
-        await ok(site, "PUT", "/v1/consents", {"to": {"user": user}, "channel": channel, "ads": ads})
+        await ok(
+            site, "PUT", "/v1/consents", {"to": {"user": user}, "channel": channel, "ads": ads}
+        )
     return users
 
 
@@ -63,16 +65,16 @@ def outcomes(now):
     return {(each["status"], each["reason"]): each["count"] for each in now["outcomes"]}
 
 
-def predicted(forecast):
-    counts = Counter({("sent", None): forecast["now"]})
+def predicted(forecast, success):
+    counts = Counter({(success, None): forecast["now"]})
     counts.update({("scheduled", reason): n for reason, n in forecast["later"].items()})
     counts.update({("suppressed", reason): n for reason, n in forecast["never"].items()})
     return dict(+counts)
 
 
-async def ends_as_predicted(campaign, forecast):
+async def ends_as_predicted(campaign, forecast, success="sent"):
     await campaign.do("start")
-    return await campaign.reaches(lambda now: outcomes(now) == predicted(forecast))
+    return await campaign.reaches(lambda now: outcomes(now) == predicted(forecast, success))
 
 
 @pytest.mark.parametrize("group", ["audience", "file"])
@@ -88,7 +90,9 @@ async def test_the_dry_run_equals_the_outcome_and_a_cancel_accounts_for_everyone
     off, capped, limited = await add(site, group, "other", 3)
     await ok(site, "PUT", f"/v1/users/{off}/preferences", {"categories": {group: {"push": False}}})
     for user, fields in ((capped, {"lane": "ad"}), (limited, {"category": group})):
-        [earlier] = await site.send({"channel": "push", "to": [{"user": user}], "body": "Hi", **fields})
+        [earlier] = await site.send(
+            {"channel": "push", "to": [{"user": user}], "body": "Hi", **fields}
+        )
         assert (await site.timeline(earlier))["status"] == "sent"
 
     file = "\n".join(["user", *users, off, capped, limited]) if group == "file" else None
@@ -116,20 +120,24 @@ async def test_the_forecast_follows_fallbacks_countries_budgets_and_a_short_ttl(
     for n, phone in enumerate(["+14155552671", None, "+821023450001", "+821023450002"]):
         users += await add(site, "text", f"u{n}-", 1, "sms", devices=[], phone=phone)
     night = await add(site, "text", "night", 1, "sms", hour=1, phone="+821023450003")
-    campaign, ready = await checked(site, f"user\n{night[0]}\n{users[2]}", channel="sms", lane="ad", ttl=600)
+    campaign, ready = await checked(
+        site, f"user\n{night[0]}\n{users[2]}", channel="sms", lane="ad", ttl=600
+    )
     report = ready["report"]
     assert (report["forecast"]["never"], report["forecast"]["cost"]) == ({"quiet_hours": 1}, 10)
-    await ends_as_predicted(campaign, report["forecast"])
+    await ends_as_predicted(campaign, report["forecast"], "delivered")
     [arrival] = site.vendors.vendors["solapi"].received
     assert "080-123-4567" in report["samples"][1]["content"]["body"] == arrival.payload["text"]
 
     key = await ok(site, "POST", "/v1/keys", {"name": "poor", "scopes": ["send"], "budget": 15})
     poor = {"Authorization": f"Bearer {key['secret']}"}
-    campaign, ready = await checked(site, "\n".join(["user", *users]), poor, fallback=["sms"], rate=50)
+    campaign, ready = await checked(
+        site, "\n".join(["user", *users]), poor, fallback=["sms"], rate=50
+    )
     forecast = ready["report"]["forecast"]
     assert forecast["never"] == {"country_not_allowed": 1, "no_address": 1, "budget_exceeded": 1}
     assert (forecast["now"], forecast["cost"], forecast["seconds"]) == (1, 10, 0.1)
-    await ends_as_predicted(campaign, forecast)
+    await ends_as_predicted(campaign, forecast, "delivered")
 
 
 async def test_rows_that_were_never_queued_are_counted(site):
@@ -194,6 +202,19 @@ async def test_the_same_text_to_the_same_people_within_a_day_needs_confirming(si
 async def test_a_fault_in_the_text_is_reported_once(site, file):
     await add(site, "fault", "u", 2, ads=None)
     audience = None if file else {"attributes": {"group": "fault"}}
-    _, now = await checked(site, file, audience=audience, channel="sms", body="#{group}" + "가" * 1500)
+    _, now = await checked(
+        site, file, audience=audience, channel="sms", body="#{group}" + "가" * 1500
+    )
     assert (now["state"], now["report"]) == ("invalid", None)
     assert now["problem"].startswith("the message cannot be sent to anyone: body: ")
+
+
+async def test_rows_are_validated_again_if_the_settings_have_changed_since_the_check(site):
+    campaign, _ = await checked(site, "phone\n010-2345-0009\n", channel="sms", lane="ad")
+    await site.stop()
+    site.config.write_text(site.config.read_text().replace("opt_out_number", "# opt_out_number"))
+    await site.start()
+    await campaign.do("start")
+    now = await campaign.reaches(lambda now: now["state"] != "sending")
+    assert (now["state"], now["queued"]) == ("paused", 0)
+    assert "opt_out_number" in now["problem"]

@@ -151,7 +151,8 @@ async def test_a_key_for_one_app_can_neither_read_nor_change_anothers(site):
     before = await everything()
     for route in REFUSED:
         answer = await call(site, route, ids, outsider)
-        hidden = (404, "not_found") if "{id}" in route else (403, "app_not_allowed")
+        is_by_id = "{id}" in route and "{user}" not in route
+        hidden = (404, "not_found") if is_by_id else (403, "app_not_allowed")
         assert (answer.status_code, answer.json()["code"]) == hidden, route
     for route in FILTERED:
         answer = await call(site, route, ids, outsider)

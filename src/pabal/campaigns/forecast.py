@@ -4,6 +4,7 @@ Each message is resolved to deliveries, which meet the send policy's checks at t
 turn would come. One that is stopped goes on to its fallback channel, as it would for real.
 """
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -124,7 +125,7 @@ class Forecaster:
                 message = replace(message, fallback=later).starting(message.expires_at - ttl)
             predicted.append(_Predicted(message, costs, at))
         if rate:
-            forecast.seconds = max(forecast.seconds or 0, round((before + len(rows)) / rate, 1))
+            _lengthen(forecast, (before + len(rows)) / rate)
         return predicted
 
     async def _resolve(self, predicted: Sequence[_Predicted]) -> None:
@@ -177,7 +178,7 @@ class Forecaster:
                     forecast.deliveries[route] = sent + 1
                     spent += cost
                     if rate:
-                        forecast.seconds = max(forecast.seconds or 0, round((sent + 1) / rate, 1))
+                        _lengthen(forecast, (sent + 1) / rate)
             if best:
                 [decision] = best
             if isinstance(decision, Wait):
@@ -199,6 +200,10 @@ def _falls_back(predicted: _Predicted, outcome: FinalOutcome) -> bool:
     message = predicted.message
     is_in_time = predicted.at < message.expires_at
     return bool(message.fallback) and is_in_time and outcome.reason not in RECIPIENTS_REASONS
+
+
+def _lengthen(forecast: Forecast, seconds: float) -> None:
+    forecast.seconds = max(forecast.seconds or 0, math.ceil(seconds * 10) / 10)
 
 
 def _count(counts: dict[str, int], reason: str) -> None:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage
 from pabal.history.tables import campaign_opens, opens
+from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import label_digest
 from pabal.infra.sql.database import Database, Workload
 
@@ -29,8 +30,9 @@ class OpenStore:
         await self._database.run(Workload.FOLLOW_UP_WRITES, run)
 
     async def opened_at(self, message_id: str) -> float | None:
+        backend = self._database.backend
         found = await self._database.run(
-            Workload.HISTORY_READS, lambda connection: open_times(connection, [message_id])
+            Workload.HISTORY_READS, lambda connection: open_times(backend, connection, [message_id])
         )
         return found.get(message_id)
 
@@ -42,11 +44,13 @@ class OpenStore:
         )
 
 
-def open_times(connection: Connection, message_ids: Collection[str]) -> dict[str, float]:
+def open_times(
+    backend: SqlBackend, connection: Connection, message_ids: Collection[str]
+) -> dict[str, float]:
     """Return when each of these messages was first opened, if it was."""
     if not message_ids:
         return {}
-    query = select(opens.c.id, opens.c.at).where(opens.c.id.in_(message_ids))
+    query = select(backend.as_hex(opens.c.id), opens.c.at).where(opens.c.id.in_(message_ids))
     return dict(connection.execute(query).all())
 
 

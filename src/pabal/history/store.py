@@ -252,5 +252,5 @@ def _with_writers_locked_out(work: Callable[[HistoryRows], T], rows: HistoryRows
 
 def _timelines(message_ids: Sequence[str], rows: HistoryRows) -> list[Timeline]:
     found = rows.with_events(message_ids)
-    opened = open_times(rows.connection, found)
+    opened = open_times(rows.backend, rows.connection, found)
     return [timeline(*found[key], opened.get(key)) for key in message_ids if key in found]

@@ -12,6 +12,8 @@ _NON_DIGIT = re.compile(r"\D")
 
 def repair_cell(cell: str) -> str:
     """Return the text that the cell stands for. Raises `ValueError` if that has been lost."""
+    if "+" not in cell and cell[:1] not in "#='":  # Nearly every cell, and no pattern below fits.
+        return cell
     if _ERROR.fullmatch(cell):
         raise ValueError(f"holds the spreadsheet error {cell[:8]}")
     if number := _SCIENTIFIC.fullmatch(cell):
@@ -29,7 +31,7 @@ def repair_cell(cell: str) -> str:
 
 def strip_amount_format(cell: str) -> str:
     """Remove the commas and decimals from a phone number that was formatted as an amount."""
-    amount = _AMOUNT.fullmatch(cell)
+    amount = _AMOUNT.fullmatch(cell) if "," in cell or "." in cell else None
     return amount[1].replace(",", "") if amount else cell
 
 
@@ -39,7 +41,7 @@ def is_ambiguous_phone(cell: str, e164: str) -> bool:
     A spreadsheet drops a leading plus sign just as it drops a leading zero. So in Korea 3225551234
     is either 032-2555-1234 or Belgium's +32 2 555 12 34, and nothing in the file says which.
     """
-    digits = _NON_DIGIT.sub("", cell)
+    digits = cell if cell.startswith("0") else _NON_DIGIT.sub("", cell)
     # No international number starts with 0 or 10, which settles every Korean mobile quickly.
     if digits.startswith(("0", "10")) or digits == e164[1:]:
         return False
