@@ -76,7 +76,10 @@ def _service_account_key(path: Path) -> rsa.RSAPrivateKey:
     try:
         account = json.loads(path.read_text())
         ours = account["client_email"] == CLIENT_EMAIL
-        key = serialization.load_pem_private_key(account["private_key"].encode(), None)
+        # The check of a key that this module made itself would be most of a simulator's start.
+        key = serialization.load_pem_private_key(
+            account["private_key"].encode(), None, unsafe_skip_rsa_key_validation=ours
+        )
     except (ValueError, LookupError, TypeError) as error:
         raise ForeignFileError(path) from error
     # The file is about to be rewritten, which must never befall a real account's.
