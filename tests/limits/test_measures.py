@@ -1,6 +1,5 @@
 import json
 import unicodedata
-from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,8 +24,7 @@ def values_within(document):
 
 @given(DOCUMENTS, st.integers(1, 12))
 def test_values_are_counted_whatever_the_strings_hold(document, limit):
-    with patch.object(json_documents, "MAX_VALUES", limit):
-        is_crowded = json_documents.has_too_many_values(json.dumps(document).encode())
+    is_crowded = json_documents.has_too_many_values(json.dumps(document).encode(), limit)
     assert is_crowded == (values_within(document) > limit)
 
 
