@@ -5,23 +5,37 @@ BIOME := .cache/node/node_modules/.bin/biome
 # It fills two cores by itself, and would starve the tests beside it.
 SHORT_CHAOS := tests/chaos/test_short.py
 
-.PHONY: run test test-oldest-kafka test-versions lint lint-js format-js cluster chaos soak bench services
+# Tests spend much of their time waiting, so more workers than cores finish sooner.
+WORKERS ?= 4
+
+# Without cached bytecode, each of the hundreds of processes that the tests start compiles anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test test-main test-oldest-kafka test-versions lint lint-js format-js
+.PHONY: cluster chaos soak bench services servers jars
+# Only the steps that `test` names run side by side.
+ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
+endif
 
 # The embedded platform with simulated vendors. Needs only Python 3.11 or later.
 run: .venv/runtime.stamp
 	$(BIN)/pabal demo
 
 # Everything, against real Kafka, Redis and PostgreSQL.
-test: services lint
-	$(BIN)/python -m compileall -q src tests
-	$(BIN)/pytest -n 3 --dist loadfile --ignore $(SHORT_CHAOS)
+test:
+	@scripts/install-services toolchains
+	$(MAKE) -j 4 servers lint jars $(OLDEST_KAFKA)
+	$(BIN)/python -m compileall -q src
+	$(MAKE) -j 2 test-main test-oldest-kafka
 	$(BIN)/pytest $(SHORT_CHAOS)
-	$(MAKE) test-oldest-kafka
+
+test-main: services .venv/dev.stamp
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder --ignore $(SHORT_CHAOS)
 
 # The consumer's core on the oldest confluent-kafka allowed.
 test-oldest-kafka: services .venv/dev.stamp $(OLDEST_KAFKA)
-	PYTHONPATH=$(OLDEST_KAFKA) $(BIN)/pytest -n 2 --dist loadfile -k 'not hot_key and not wide and not dies' \
+	PYTHONPATH=$(OLDEST_KAFKA) $(BIN)/pytest -q -k 'not hot_key and not wide and not dies' \
 		tests/log/test_contract.py tests/log/test_kafka*.py \
 		tests/consumer/test_on_kafka.py tests/consumer/test_kafka_faults.py \
 		tests/consumer/test_takeover.py tests/consumer/test_health.py
@@ -64,6 +78,13 @@ bench: services .venv/dev.stamp
 
 services:
 	@scripts/install-services
+
+servers:
+	@scripts/install-services servers
+
+# Kafka and the other Java libraries, which the tests would otherwise wait for.
+jars: | $(BIN)/pip
+	$(BIN)/python -m tests.support.java
 
 $(OLDEST_KAFKA): | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --target $@ confluent-kafka==2.6.0

@@ -1,4 +1,4 @@
-"""Java libraries for tests, resolved by Maven."""
+"""Java libraries for tests, resolved by Maven. Run as a program, it fetches them all."""
 
 import fcntl
 import hashlib
@@ -39,3 +39,8 @@ def _resolve(pom, cached):
     if maven.returncode:
         raise RuntimeError(f"Maven could not resolve {pom}:\n{maven.stdout}{maven.stderr}")
     draft.replace(cached)
+
+
+if __name__ == "__main__":
+    for each in sorted(Path(__file__).parents[1].rglob("*pom.xml")):
+        classpath(each)
