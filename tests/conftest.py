@@ -3,6 +3,7 @@
 These are shared by the whole run. A test that kills a service starts one of its own.
 """
 
+import gc
 import secrets
 
 import pytest
@@ -10,7 +11,11 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.services import kafka_server, postgres_server, redis_server
 
-pytest_plugins = ["tests.support.site_fixtures", "tests.support.store_fixtures"]
+pytest_plugins = [
+    "tests.support.ordering",
+    "tests.support.site_fixtures",
+    "tests.support.store_fixtures",
+]
 
 settings.register_profile(
     "repeatable",
@@ -20,6 +25,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("repeatable")
+
+gc.set_threshold(50_000, 20, 100)  # As in a serving process.
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking every module and collected test again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

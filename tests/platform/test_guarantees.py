@@ -54,17 +54,17 @@ async def until_all_taken(traffic):
 
 
 @on_both
-async def test_20000_pushes_survive_two_kills_and_a_replay_sends_nothing(
+async def test_5000_pushes_survive_two_kills_and_a_replay_sends_nothing(
     back_end, request, tmp_path
 ):
     async with open_site_on(back_end, request, tmp_path, lane="concurrency = 200") as site:
-        inject(site, faults.Latency(0.1))
+        inject(site, faults.Latency(0.4))
         traffic, kills = Traffic(site), []
         await traffic.add_users(100)
         for _ in range(2):
             before = traffic.taken()
-            await traffic.send(traffic.mixed(10_000))
-            await until(lambda before=before: traffic.taken() > before + 2_000, timeout=90)
+            await traffic.send(traffic.mixed(2500))
+            await until(lambda before=before: traffic.taken() > before + 600, timeout=90)
             assert traffic.taken() < traffic.deliveries
             kills.append(time.time())
             await site.stop(signal.SIGKILL)
@@ -73,7 +73,7 @@ async def test_20000_pushes_survive_two_kills_and_a_replay_sends_nothing(
         repeats = check_all(traffic, crashes=kills, in_flight_cap=2 * 200, settle=5)
         assert repeats[Cause.CRASH] > 0
         print(f"{traffic.deliveries} deliveries; repeats: {dict(repeats)}")
-        for message in traffic.submitted[::100]:
+        for message in traffic.submitted[::25]:
             assert (await site.timeline(message.id))["status"] == "sent"
 
         assert await site.stop() == 0

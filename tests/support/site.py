@@ -79,6 +79,9 @@ def fcm_token():
 
 
 class Site:
+    fork_server = None
+    """Set under pytest, where it makes `start` quicker."""
+
     def __init__(self, folder, vendors, toml, providers):
         self.folder = folder
         self.vendors = vendors
@@ -106,9 +109,12 @@ class Site:
         return {"Authorization": f"Bearer {secret}"}
 
     async def start(self, *options):
+        arguments, forks = ["serve", "--config", self.config, *options], self.fork_server
         with self.log_file.open("ab") as log:
-            command = [*self.command, "serve", "--config", self.config, *options]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+            if forks and self.command == forks.COMMAND and forks.has_current_environment():
+                self.process = await asyncio.to_thread(forks.start, arguments, self.log_file)
+            else:
+                self.process = subprocess.Popen([*self.command, *arguments], stdout=log, stderr=log)
         await until(self._serving, timeout=90)
 
     async def stop(self, how=signal.SIGTERM):

@@ -1,7 +1,16 @@
+from contextlib import closing
+
 import pytest
 import pytest_asyncio
 
-from tests.support.site import BACK_ENDS, open_site_on
+from tests.support.fork_server import ForkServer
+from tests.support.site import BACK_ENDS, Site, open_site_on
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server():
+    with closing(ForkServer()) as Site.fork_server:
+        yield
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=BACK_ENDS)

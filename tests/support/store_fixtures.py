@@ -1,3 +1,6 @@
+import asyncio
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -6,12 +9,50 @@ from sqlalchemy import URL, NullPool, create_engine, make_url
 from tests.support.store import Store
 
 
+def _migrate(store):
+    async def run():
+        await store.migrate()
+        await store.close()
+
+    # On another thread, so as to leave this one's event loop alone.
+    with ThreadPoolExecutor() as thread:
+        thread.submit(asyncio.run, run()).result()
+
+
+@pytest.fixture(scope="session")
+def migrated_postgres(shared_postgres):
+    """The name of a database to copy, which is quicker than running every migration."""
+    with shared_postgres.database() as url:
+        _migrate(Store(url))
+        yield make_url(url).database
+
+
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    """A folder to copy, which is quicker than running every migration."""
+    folder = tmp_path_factory.mktemp("migrated")
+    _migrate(Store.embedded(folder / "store.sqlite"))
+    return folder
+
+
 @pytest.fixture(params=["postgres", "sqlite"])
 def location(request, tmp_path):
-    """The URL of an empty PostgreSQL database, or the path of a SQLite file yet to be made."""
-    if request.param == "postgres":
-        return request.getfixturevalue("postgres_url")
-    return tmp_path / "odd ?#% name" / "store.sqlite"
+    """The URL of an empty PostgreSQL database, or the path of a SQLite file yet to be made.
+
+    For a test that uses `store`, the database has been migrated.
+    """
+    is_migrated = "store" in request.fixturenames
+    if request.param == "sqlite":
+        folder = tmp_path / "odd ?#% name"
+        if is_migrated:
+            shutil.copytree(request.getfixturevalue("migrated_sqlite"), folder)
+        yield folder / "store.sqlite"
+    elif is_migrated:
+        template = request.getfixturevalue("migrated_postgres")
+        with request.getfixturevalue("shared_postgres").database(copy_of=template) as url:
+            yield url
+    else:
+        yield request.getfixturevalue("postgres_url")
 
 
 @pytest.fixture
@@ -35,9 +76,8 @@ async def open_store(opener):
 
 @pytest.fixture
 async def store(open_store):
-    store = open_store()
-    await store.migrate()
-    return store
+    """Every feature's store, on a migrated database."""
+    return open_store()
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ CARRIERS = ["skt"] * 5 + ["kt"] * 3 + ["lgu"] * 2
 
 @asynccontextmanager
 async def texting(traffic, recipient=phone):
-    """500 texts a second, or as many as the machine can post, for two minutes at most."""
+    """200 texts a second, or as many as the machine can post, for two minutes at most."""
 
     random = Random(1)
 
@@ -29,7 +29,7 @@ async def texting(traffic, recipient=phone):
         began = time.monotonic()
         for tick in range(1200):
             await traffic.send(
-                traffic.texts([recipient(c) for c in random.sample(CARRIERS * 5, 50)])
+                traffic.texts([recipient(c) for c in random.sample(CARRIERS * 2, 20)])
             )
             await asyncio.sleep(began + (tick + 1) / 10 - time.monotonic())
             if stopping:

@@ -24,6 +24,8 @@ _JVM_OPTIONS = [
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
 ]
 _ONE_SMALL_NODE = {

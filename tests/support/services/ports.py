@@ -1,10 +1,21 @@
+import os
 import secrets
 import socket
 
 HOST = "127.0.0.1"
 
-# Below the range that outgoing connections draw from, so none takes a restarting server's port.
-_PORTS = range(15_000, 32_000)
+
+def _own_ports():
+    """Each xdist worker has its own, since a port stays unbound while its server starts.
+
+    All are below the range that outgoing connections draw from, for the same reason.
+    """
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        return range(23_000 + int(worker.removeprefix("gw")) % 8, 32_000, 8)
+    return range(15_000, 23_000)
+
+
+_PORTS = _own_ports()
 _handed_out = set()
 
 

@@ -41,10 +41,13 @@ class Postgres(Server):
         return b"ready to accept connections" in self.log.read_bytes()
 
     @contextmanager
-    def database(self, relay=None):
-        """The URL of an empty database, perhaps through a relay. It is dropped afterwards."""
+    def database(self, relay=None, copy_of="template1"):
+        """The URL of a new database, perhaps through a relay. It is dropped afterwards.
+
+        It is empty, unless `copy_of` names another database, which nobody may be connected to.
+        """
         name = f"test_{secrets.token_hex(6)}"
-        self._execute(f"CREATE DATABASE {name}")
+        self._execute(f"CREATE DATABASE {name} TEMPLATE {copy_of}")
         try:
             yield self._url_of(name, (relay or self).port)
         finally:
