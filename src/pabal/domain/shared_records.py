@@ -117,6 +117,9 @@ class SharedRecordPacker:
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str], list[tuple[Message, list[_Row]]]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
     def add_all(self, messages: Sequence[Message], route: str) -> None:
         """Add messages that differ only in id, recipient and content. A user has no route yet."""
         self._add([(message, message.to, 1) for message in messages], route)

@@ -5,7 +5,7 @@ Off, and free, unless a standard `OTEL_EXPORTER_OTLP_*ENDPOINT` variable names a
 
 import os
 from collections.abc import Awaitable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -16,6 +16,7 @@ from pabal.domain.outcomes import Outcome, Verdict
 
 _ENDPOINTS = {"OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"}
 _IS_ON = not _ENDPOINTS.isdisjoint(os.environ)
+_NO_SPAN = nullcontext()
 _propagator = TraceContextTextMapPropagator()
 _tracer = trace.get_tracer("pabal")
 
@@ -40,15 +41,16 @@ def exporting_traces() -> Iterator[None]:
         provider.shutdown()
 
 
-@contextmanager
-def intake_span(headers: Mapping[str, str]) -> Iterator[str | None]:
+def intake_span(headers: Mapping[str, str]) -> AbstractContextManager[str | None]:
     """Open a span for an API request, under the caller's trace if its headers name one.
 
     Yields the `traceparent` for the request's messages to carry, or None if it is not sampled.
     """
-    if not _IS_ON:
-        yield None
-        return
+    return _accept_span(headers) if _IS_ON else _NO_SPAN
+
+
+@contextmanager
+def _accept_span(headers: Mapping[str, str]) -> Iterator[str | None]:
     parent = _propagator.extract(headers)
     with _span("accept", parent, trace.SpanKind.SERVER, {}) as span:
         carrier: dict[str, str] = {}

@@ -14,6 +14,7 @@ import uvicorn
 from starlette.applications import Starlette
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from pabal.framework.http.bodies import BUFFERED_BYTES
 from pabal.framework.http.problems import MEDIA_TYPE, Problem
 from pabal.server.descriptors import client_connection_limit
 
@@ -186,6 +187,7 @@ class _LimitedProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._head_bytes_left, self._in_body = MAX_HEAD_BYTES, False
+        self.scope[BUFFERED_BYTES] = len(self.cycle.body)  # type: ignore[literal-required]
         super().on_message_complete()
 
     def on_response_complete(self) -> None:

@@ -31,6 +31,12 @@ from pabal.settings import Settings
 _accepted_counter = cache(metrics.ACCEPTED.labels)
 _canonical = msgspec.json.Encoder(order="sorted").encode
 _ALIKE = attrgetter(*(name for name in Target.__struct_fields__ if name not in ("to", "content")))
+_IN_TARGETS = {"to", "title", "body", "html", "data", "variables", "collapse_key", "image", "link"}
+"""Fields of a request that validation has turned into its targets, and that are not read again."""
+_ENVELOPE = attrgetter(
+    "lane",
+    *(f"request.{name}" for name in MessageRequest.__struct_fields__ if name not in _IN_TARGETS),
+)
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -130,6 +136,8 @@ class Intake:
 
         The same arguments give the same messages, so a caller can safely try again.
         """
+        if len(requests) > 1:
+            requests = [_joined(*alike) for _, alike in groupby(requests, _ENVELOPE)]
         is_many = origin.campaign is not None or _recipient_count(requests) > 1
         return await self._append([(origin, valid, serials, is_many) for valid in requests])
 
@@ -155,7 +163,8 @@ class Intake:
                 events += _accepted_events(messages, valid.request, targets[0])
                 message_ids += [message.id for message in messages]
                 records += self._start(messages, targets[0].route, packer, now)
-        records += self._records.to_shared(packer)
+        if packer:
+            records += self._records.to_shared(packer)
         await self._log.append(self._topics.to_history(events) + records)
         for _, valid, _, _ in entries:
             _accepted_counter(valid.lane, valid.request.channel).inc(len(valid.targets))
@@ -176,7 +185,7 @@ class Intake:
         return []
 
     def _new_reservation(self, requests: Sequence[ValidRequest], fingerprint: bytes) -> Reservation:
-        longest_ttl = max(_ttl(valid, self.default_ttls) for valid in requests)
+        longest_ttl = max([_ttl(valid, self.default_ttls) for valid in requests])
         return Reservation(
             fingerprint=fingerprint,
             accepted_ms=time.time_ns() // 1_000_000,
@@ -185,8 +194,14 @@ class Intake:
         )
 
 
+def _joined(first: ValidRequest, *others: ValidRequest) -> ValidRequest:
+    """Return requests that differ only in recipients and content as one, which costs less."""
+    targets = [target for valid in (first, *others) for target in valid.targets]
+    return replace(first, targets=targets)
+
+
 def _recipient_count(requests: Sequence[ValidRequest]) -> int:
-    return sum(len(valid.targets) for valid in requests)
+    return sum([len(valid.targets) for valid in requests])
 
 
 def _fingerprint(requests: Sequence[ValidRequest]) -> bytes:

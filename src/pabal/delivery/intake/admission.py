@@ -36,13 +36,14 @@ class Admission:
         It applies every limit but the rate, and uses nothing up, so it may be called again.
         """
         check_reach(key, requests)
+        countries = key.reach.countries
         for valid in requests:
-            for channel in (valid.request.channel, *valid.request.fallback):
-                require_traffic(key, channel, valid.lane)
             request = valid.request
+            for channel in (request.channel, *request.fallback):
+                require_traffic(key, channel, valid.lane)
             if request.category:
                 await self._categories.require(request.app, request.category)
-            check_destinations(self._destinations, valid, key.reach.countries)
+            check_destinations(self._destinations, valid, countries)
             if request.attachments:
                 await self._keep_files(valid, uploaded=True)
         try:
@@ -56,7 +57,7 @@ class Admission:
 
     async def charge(self, key: ApiKey, requests: Sequence[ValidRequest]) -> None:
         """Charge the messages to the caller's rate, or raise `RateLimited`. Store their files."""
-        await self._keyring.charge(key, sum(len(valid.targets) for valid in requests))
+        await self._keyring.charge(key, sum([len(valid.targets) for valid in requests]))
         for valid in requests:
             if valid.request.attachments and not key.is_test:
                 await self._keep_files(valid, uploaded=False)

@@ -27,6 +27,7 @@ _ONLY_FOR = {
     for field in fields
 }
 """The channels that take each of the request's channel-specific fields."""
+_NOT_FOR = {name: [field for field in _ONLY_FOR if field not in _FIELDS[name]] for name in CHANNELS}
 
 
 def texts_of(
@@ -36,12 +37,11 @@ def texts_of(
 
     Raises `InvalidField`, also for a field that the channel would silently drop.
     """
-    for field, channels in _ONLY_FOR.items():
-        if getattr(request, field) is not None and {request.channel, *request.fallback}.isdisjoint(
-            channels
-        ):
-            raise InvalidField(field, f"is only for {' and '.join(channels)}")
-    check_overrides(request)
+    for field in _NOT_FOR[request.channel]:
+        if getattr(request, field) is not None and set(request.fallback).isdisjoint(_ONLY_FOR[field]):
+            raise InvalidField(field, f"is only for {' and '.join(_ONLY_FOR[field])}")
+    if request.fcm or request.apns:
+        check_overrides(request)
     if request.template is None:
         if request.template_version is not None:
             raise InvalidField("template", "is required with template_version")

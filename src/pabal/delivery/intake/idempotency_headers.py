@@ -18,10 +18,9 @@ KeyLifetime = Annotated[int, Meta(ge=60, le=LONGEST_KEY_LIFETIME)]
 
 def idempotency_of(headers: Mapping[str, str]) -> tuple[str | None, int]:
     """Return the key, if any, and its lifetime in seconds. Raises `InvalidField`."""
-    key, lifetime = headers.get("idempotency-key"), headers.get("idempotency-key-lifetime")
-    if key is None:
+    if (key := headers.get("idempotency-key")) is None:
         return None, LONGEST_KEY_LIFETIME
     key = parameter(key, _KEY)
-    if lifetime is None:
+    if (lifetime := headers.get("idempotency-key-lifetime")) is None:
         return key, LONGEST_KEY_LIFETIME
     return key, parameter(lifetime, _LIFETIME, KeyLifetime)

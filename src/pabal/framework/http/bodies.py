@@ -1,6 +1,7 @@
 """Reads and decodes request bodies, within limits on their size, speed and memory."""
 
 import asyncio
+import math
 from codecs import BOM_UTF8
 from collections import deque
 
@@ -17,6 +18,9 @@ MAX_BODY_BYTES = 8 * 1024 * 1024
 BODY_TIMEOUT = 30.0
 SLOWEST_BYTES_A_SECOND = 256 * 1024
 """The minimum speed of a large body while other requests wait for the memory it has reserved."""
+
+BUFFERED_BYTES = "pabal.buffered_bytes"
+"""A key in a request's ASGI scope. The server sets it to the body's size once all has arrived."""
 
 _KEYLESS_START = 4096
 """What a request without an API key may buffer before it reserves memory."""
@@ -36,13 +40,16 @@ async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     A large body may have to wait for memory. Raises a `Problem` if the body is too long, too slow
     or cut short. One whose Content-Length is over `limit` is refused without being read.
     """
+    memory = RequestMemory.of(request)
+    start = _KEYLESS_START if memory.caller is None else SMALL_BYTES
+    if request.scope.get(BUFFERED_BYTES, math.inf) <= min(start, limit):
+        return _chunk_of(await request.receive())  # It needs neither a timer nor a reservation.
     declared = declared_length(request)
     if declared > limit:
         raise _too_large(f"is over {limit:,} bytes")
-    memory = RequestMemory.of(request)
     budgets, reader = memory.body_budgets, _BodyReader(request, limit)
     try:
-        if not await reader.read_start(_KEYLESS_START if memory.caller is None else SMALL_BYTES):
+        if not await reader.read_start(start):
             await memory.reserve(budgets.arriving, declared or limit)
             await reader.read_rest(budgets.arriving)
         body = bytes(reader.received)
@@ -88,9 +95,7 @@ class _BodyReader:
 
     def _add(self, message: Message) -> bool:
         """Append one ASGI message to the body, and return whether it was the last."""
-        if message["type"] == "http.disconnect":
-            raise Problem(400, "malformed_json", "The request body was cut short.")
-        self.received += message.get("body", b"")
+        self.received += _chunk_of(message)
         if len(self.received) > self._limit:
             raise _too_large(f"is over {self._limit:,} bytes")
         return not message.get("more_body")
@@ -104,6 +109,14 @@ class _BodyReader:
             if is_slow and budget.has_waiters:
                 timeout.reschedule(0)
             await asyncio.sleep(1 / _TICKS_PER_SECOND)
+
+
+def _chunk_of(message: Message) -> bytes:
+    """Return the part of the body that an ASGI message carries."""
+    if message["type"] == "http.disconnect":
+        raise Problem(400, "malformed_json", "The request body was cut short.")
+    chunk: bytes = message.get("body", b"")
+    return chunk
 
 
 def _parsed_size(body: bytes) -> int:

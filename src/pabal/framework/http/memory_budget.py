@@ -186,7 +186,7 @@ class RequestMemory:
     ) -> Sequence[Expanded]:
         """Like `expand`, for a `build` that looks things up or pauses."""
         built, budget = await build(), self._budgets.content
-        size = sum(each.size for each in built)
+        size = sum([each.size for each in built])
         if size <= SMALL_BYTES:
             return built
         if budget.try_reserve(self.caller, size):

@@ -10,6 +10,8 @@ from pabal.providers.push.prebuilt import ID_KEY, ID_PLACEHOLDER, PrebuiltReques
 MAX_TTL = 28 * 24 * 3600
 
 _SAMPLE_ID = "0" * 32
+_SURELY_FITS = push.MAX_PAYLOAD_BYTES - len("tag") - len(_SAMPLE_ID)
+"""Without overrides, all that FCM counts is in the content's own JSON, except for the tag."""
 _ID_PLACEHOLDER = ID_PLACEHOLDER.encode()
 
 
@@ -19,6 +21,9 @@ def check_content(content: Content) -> None:
         schema.data("data", content.data)
     if content.collapse_key is not None:
         push.collapse_key("collapse_key", content.collapse_key)
+    is_plain = not content.fcm and (content.title or content.body or content.data)
+    if is_plain and len(push.encode(content)) <= _SURELY_FITS:
+        return
     sample = Message(1, _SAMPLE_ID, "", "push", "realtime", "fcm", "", content, 0)
     built = _build(sample, 0)
     if not _has_apns_payload(content) and _is_empty(built):
