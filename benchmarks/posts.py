@@ -157,10 +157,10 @@ def report(medians):
     ]
     publish("posts", rows)
     targets = []
-    for name, how in ((PLAIN, "without a key"), (KEYED, "with a key")):
+    for name, how, least in ((PLAIN, "without a key", 0.55), (KEYED, "with a key", 0.5)):
         share = medians[name].per_second / medians[EMPTY].per_second
-        target = f"A single durable POST {how}: half the rate of an empty validated route"
-        targets.append(verdict(target, f"{share:.0%}", share >= 0.5))
+        target = f"A single durable POST {how}: {least:.0%} of the rate of an empty validated route"
+        targets.append(verdict(target, f"{share:.0%}", share >= least))
     publish("posts-targets", targets)
 
 

@@ -360,3 +360,29 @@ def test_an_address_has_one_spelling(kind, typed, canonical):
 def test_what_cannot_be_a_token_is_refused(kind, address):
     with pytest.raises(ValueError, match="token is"):
         ADDRESS_KINDS[kind].canonical(address, "KR")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"title": "주문"},
+        {"data": {"a": "b"}},
+        {"collapse_key": "k" * 64},
+        {"image": "https://example.com/a.png", "link": "app://a"},
+    ],
+)
+def test_near_the_limit_fcm_refuses_the_same_pushes_with_and_without_overrides(fields):
+    def fits(content):
+        try:
+            Fcm.check_content(content)
+        except InvalidField:
+            return False
+        return True
+
+    plain = [Content(body="x" * size, **fields) for size in range(3900, 4100)]
+    # An override that adds nothing to the payload, but has its size counted field by field.
+    counted = [replace(each, fcm={"android": {"priority": "high"}}) for each in plain]
+    answers = list(map(fits, plain))
+    assert answers == list(map(fits, counted))
+    assert set(answers) == {True, False}

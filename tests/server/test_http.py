@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import pytest
 from starlette.responses import Response
@@ -119,3 +120,13 @@ async def test_unfinished_heads_share_a_budget_and_the_largest_is_dropped(monkey
         assert await rest_of(large) == b""
         server.writers[0].write(b"\r\n")
         assert await small.readline() == b"HTTP/1.1 200 OK\r\n"
+
+
+@pytest.mark.parametrize("framing", [b"content-length: 11", b"transfer-encoding: chunked"])
+async def test_a_body_that_arrives_at_once_is_held_to_its_limit(monkeypatch, framing):
+    monkeypatch.setattr(bodies, "read_body", partial(bodies.read_body, limit=10))
+    body = b"b\r\n%b\r\n0\r\n\r\n" % bytes(11) if b"chunked" in framing else bytes(11)
+    async with serving() as server:
+        server.may_answer.set()
+        reader = await server.connect(b"POST / HTTP/1.1\r\n%b\r\n\r\n%b" % (framing, body))
+        assert (await reader.readline()).startswith(b"HTTP/1.1 413")

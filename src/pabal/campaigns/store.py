@@ -82,6 +82,13 @@ outlines, entries = (
 
 _CHUNKS_PER_DELETION = 200
 
+_NEWEST_FIRST = select(campaigns).order_by(campaigns.c.created_at.desc(), campaigns.c.id.desc())
+# Built once, since these are polled and building a statement costs more than running it.
+_ALL_SENDING = _NEWEST_FIRST.where(campaigns.c.stage == "sending")
+_ALL_COUNTING = _NEWEST_FIRST.where(
+    campaigns.c.stage == "checking", campaigns.c.file == AUDIENCE_FILE
+)
+
 
 class CampaignStore:
     """Reads and changes campaigns in the database.
@@ -112,7 +119,7 @@ class CampaignStore:
         return await self._read(*conditions, limit=limit)
 
     async def sending(self) -> list[Campaign]:
-        return await self._read(campaigns.c.stage == "sending")
+        return await self._fetch(_ALL_SENDING)
 
     async def started_with(self, file: str | None, ended_since: float) -> list[Campaign]:
         """Return the started campaigns with this file that had not ended before a time."""
@@ -122,7 +129,7 @@ class CampaignStore:
 
     async def counting(self) -> list[Campaign]:
         """Return the campaigns whose audience has yet to be counted."""
-        return await self._read(campaigns.c.stage == "checking", campaigns.c.file == AUDIENCE_FILE)
+        return await self._fetch(_ALL_COUNTING)
 
     async def move_cursor(
         self, seen: Campaign, cursor: int | None, chunk: Chunk | None = None, **values: object
@@ -256,8 +263,9 @@ class CampaignStore:
     async def _read(
         self, *conditions: ColumnElement[Any], limit: int | None = None
     ) -> list[Campaign]:
-        newest_first = campaigns.c.created_at.desc(), campaigns.c.id.desc()
-        query = select(campaigns).where(*conditions).order_by(*newest_first).limit(limit)
+        return await self._fetch(_NEWEST_FIRST.where(*conditions).limit(limit))
+
+    async def _fetch(self, query: Executable) -> list[Campaign]:
         return await self._database.run(
             Workload.FOLLOW_UP_READS, lambda c: [Campaign(*row) for row in c.execute(query)]
         )

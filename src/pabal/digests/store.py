@@ -40,6 +40,7 @@ for _name in ("group_key", "digest_id", "due_at"):
         partial_index(f"digest_items_by_{_name}", _name, where=_c[_name].is_not(None))
     )
 
+_NEXT_DUE = select(func.min(_c.due_at)).where(_c.due_at.is_not(None))
 _EMPTY = digest_items.update().values(
     group_key=None, digest_id=None, due_at=None, message=None, request=None
 )
@@ -72,9 +73,8 @@ class DigestStore:
 
     async def next_due(self) -> float | None:
         """Return when the first window or lease ends, or None if nothing waits."""
-        query = select(func.min(_c.due_at)).where(_c.due_at.is_not(None))
         due_at: float | None = await self._database.run(
-            Workload.FOLLOW_UP_READS, lambda c: c.scalar(query)
+            Workload.FOLLOW_UP_READS, lambda c: c.scalar(_NEXT_DUE)
         )
         return due_at
 

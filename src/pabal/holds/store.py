@@ -2,10 +2,9 @@
 
 import secrets
 from collections.abc import Iterable
-from typing import Any
 
 from msgspec.json import decode
-from sqlalchemy import Column, ColumnElement, Connection, Double, Index, Table, Text, select
+from sqlalchemy import Column, Connection, Double, Executable, Index, Table, Text, select
 
 from pabal.domain.ids import CLOCK_SKEW
 from pabal.holds.rules import Hold, HoldState, Selector
@@ -40,6 +39,9 @@ cancellations = Table(
 _KEEP_ENDED_FOR = 90 * 86_400
 """Seconds to keep an ended hold: longer than the furthest `send_at` plus the longest TTL."""
 
+_NEWEST_FIRST = select(holds).order_by(holds.c.placed_at.desc())
+_IN_FORCE = _NEWEST_FIRST.where(holds.c.state != "released")
+
 
 class HoldStore:
     def __init__(self, database: Database) -> None:
@@ -58,14 +60,14 @@ class HoldStore:
         return await self._database.change(ending.values(state=state, **values)) > 0
 
     async def get(self, hold_id: str) -> Hold | None:
-        return next(iter(await self._read(holds.c.id == hold_id)), None)
+        return next(iter(await self._read(_NEWEST_FIRST.where(holds.c.id == hold_id))), None)
 
     async def all(self) -> list[Hold]:
         """Return every stored hold, newest first."""
-        return await self._read()
+        return await self._read(_NEWEST_FIRST)
 
     async def in_force(self) -> list[Hold]:
-        return await self._read(holds.c.state != "released")
+        return await self._read(_IN_FORCE)
 
     async def cancel(self, message_id: str, now: float, expires_at: float) -> None:
         row = message_id, now, expires_at + CLOCK_SKEW
@@ -82,9 +84,7 @@ class HoldStore:
         )
         return {row[0]: row[1] for row in rows}
 
-    async def _read(self, *conditions: ColumnElement[Any]) -> list[Hold]:
-        query = select(holds).where(*conditions).order_by(holds.c.placed_at.desc())
-
+    async def _read(self, query: Executable) -> list[Hold]:
         def read(connection: Connection) -> list[Hold]:
             return [
                 Hold(hold_id, decode(selector, type=Selector), *rest)

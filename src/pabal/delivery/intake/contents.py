@@ -38,7 +38,9 @@ def texts_of(
     Raises `InvalidField`, also for a field that the channel would silently drop.
     """
     for field in _NOT_FOR[request.channel]:
-        if getattr(request, field) is not None and set(request.fallback).isdisjoint(_ONLY_FOR[field]):
+        if getattr(request, field) is not None and set(request.fallback).isdisjoint(
+            _ONLY_FOR[field]
+        ):
             raise InvalidField(field, f"is only for {' and '.join(_ONLY_FOR[field])}")
     if request.fcm or request.apns:
         check_overrides(request)

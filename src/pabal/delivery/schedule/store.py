@@ -16,6 +16,7 @@ from sqlalchemy import (
     Select,
     Table,
     Text,
+    bindparam,
     exists,
     func,
     select,
@@ -53,6 +54,13 @@ _TIME_TO_SPREAD = 1.0
 _TIME_TO_LEARN = 3.0
 """Senders learn of a cancellation in this time."""
 _decode = Decoder(Parked).decode
+
+# Built once, since these are polled and building a statement costs more than running it.
+_IN_LANE = waiting.c.lane == bindparam("lane")
+_IS_ANY_DUE = select(exists().where(_IN_LANE, waiting.c.due <= bindparam("now")))
+_ENDED_HOLDS = select(holds.c.id).where(
+    holds.c.ended_at < bindparam("before"), exists().where(waiting.c.hold == holds.c.id, _IN_LANE)
+)
 
 
 class ScheduleStore:
@@ -160,17 +168,17 @@ def _due_groups(
     lane: Lane, now: float, connection: Connection
 ) -> list[tuple[str, Select[Any, Any]]]:
     """Return a query for each tenant's rows that are due, and for those whose hold has ended."""
+    is_any_due = connection.scalar(_IS_ANY_DUE, {"lane": lane, "now": now})
+    ended = connection.scalars(_ENDED_HOLDS, {"lane": lane, "before": now - _TIME_TO_SPREAD}).all()
+    if not (is_any_due or ended):
+        return []
     in_lane, is_due = waiting.c.lane == lane, waiting.c.due <= now
-    ended = select(holds.c.id).where(
-        holds.c.ended_at < now - _TIME_TO_SPREAD,
-        exists().where(waiting.c.hold == holds.c.id, in_lane),
-    )
     rows, groups = select(waiting.c.id, waiting.c.record).where(in_lane), []
-    if connection.scalar(select(exists().where(in_lane, is_due))):
+    if is_any_due:
         for tenant in _tenants(connection, in_lane, having=is_due):
             theirs = rows.where(waiting.c.tenant == tenant, is_due)
             groups.append((tenant, theirs.order_by(waiting.c.due)))
-    for hold in connection.scalars(ended).all():
+    for hold in ended:
         is_released = waiting.c.hold == hold
         for tenant in _tenants(connection, in_lane & is_released, having=true()):
             groups.append((tenant, rows.where(waiting.c.tenant == tenant, is_released)))
