@@ -11,6 +11,7 @@ from pabal.audit.store import AuditRecord, user_target
 from pabal.domain.messages import DEFAULT_APP
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.route_group import RouteGroup
+from pabal.infra.field_errors import matching
 from pabal.infra.request_fields import Label, RequestBody
 
 _AUDIT_QUERY = {
@@ -18,6 +19,7 @@ _AUDIT_QUERY = {
     "action": "An operation's id, such as `place_hold`.",
     "user": "Changes of this user's phone number or email address.",
     "app": "The app of `user`; `default` if left out.",
+    "about": "The id of a message, hold, campaign or job that the entry names.",
     "limit": "1 to 1,000; 100 if left out.",
     "cursor": "`next` of the page before.",
 }
@@ -27,6 +29,7 @@ class _AuditQuery(RequestBody, frozen=True):
     actor: Label | None = None
     action: Label | None = None
     user: Label | None = None
+    about: Annotated[str, matching(r"^[0-9a-f]{12,32}\Z", "an id")] | None = None
     app: Label = DEFAULT_APP
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     cursor: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
@@ -62,7 +65,7 @@ class AuditRoutes(RouteGroup):
         equal = {name: value for name in ("actor", "action") if (value := getattr(query, name))}
         if query.user:
             equal["target"] = user_target(query.app, query.user)
-        entries = await self.audit.page(query.cursor, query.limit + 1, **equal)
+        entries = await self.audit.page(query.cursor, query.limit + 1, query.about, **equal)
         items = list(map(_audit_view, entries[: query.limit]))
         return AuditPage(items, str(items[-1].id) if len(entries) > query.limit else None)
 

@@ -104,12 +104,18 @@ class AuditStore:
             raise
         await self._end(entry, "ok", details)
 
-    async def page(self, before: int | None, limit: int, **equal: str) -> list[AuditRecord]:
+    async def page(
+        self, before: int | None, limit: int, about: str | None = None, /, **equal: str
+    ) -> list[AuditRecord]:
         """Return up to `limit` entries with an id below `before`, newest first.
 
+        `about` is an id that the target or the details must contain.
         Each keyword argument names a column and the value that it must have.
         """
         query = audit.select().filter_by(**equal).order_by(audit.c.id.desc()).limit(limit)
+        if about:
+            details = audit.c.details.cast(Text)
+            query = query.where(audit.c.target.contains(about) | details.contains(about))
         if before is not None:
             query = query.where(audit.c.id < before)
         rows = await self._database.run(Workload.HISTORY_READS, lambda c: c.execute(query).all())

@@ -97,6 +97,7 @@ class CampaignRoutes(RouteGroup):
             "skip_bad_rows": "With `true`, the good rows are sent though some are bad.",
             "send_again": "With `true`, it is sent though the same was within a day.",
         }
+        pauses = {"pauses": "Lift only these of its `pauses`: ids, separated by commas."}
         file, csv = "application/octet-stream", csv_export.MEDIA_TYPE
         return [
             Endpoint("POST", every, self.create_campaign, "send", 201, CampaignRequest, shown, key),
@@ -109,7 +110,16 @@ class CampaignRoutes(RouteGroup):
             ),
             Endpoint("POST", f"{one}/test", self.test_campaign, "send", 202, TestSendRequest, Ids),
             Endpoint("POST", f"{one}/pause", self.pause_campaign, "send", 200, None, shown),
-            Endpoint("POST", f"{one}/resume", self.resume_campaign, "send", 200, None, shown),
+            Endpoint(
+                "POST",
+                f"{one}/resume",
+                self.resume_campaign,
+                "send",
+                200,
+                None,
+                shown,
+                query=pauses,
+            ),
             Endpoint("POST", f"{one}/cancel", self.cancel_campaign, "send", 200, None, shown),
             Endpoint("GET", f"{one}/export", self.export_campaign, "send", 200, media_type=csv),
         ]
@@ -215,8 +225,10 @@ class CampaignRoutes(RouteGroup):
         """Resume a paused campaign. Only an admin key can lift another caller's pause."""
         campaign = await self._find(call)
         await self._permit(call, CampaignPlan(campaign).request)
+        named = call.request.query_params.get("pauses")
+        only = None if named is None else named.split(",")
         with _errors_as_problems():
-            await self._control.resume(campaign, call.key.name, call.key.is_admin)
+            await self._control.resume(campaign, call.key.name, call.key.is_admin, only)
         return await self.get_campaign(call)
 
     async def cancel_campaign(self, call: Call) -> CampaignProgress:

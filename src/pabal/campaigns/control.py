@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -88,14 +89,17 @@ class CampaignControl:
         if not any(hold.placed_by == by for hold in await self._holds_on(campaign)):
             await self._holds.place(Selector(campaign=campaign.id), why, by, time.time())
 
-    async def resume(self, campaign: Campaign, by: str, is_admin: bool) -> None:
+    async def resume(
+        self, campaign: Campaign, by: str, is_admin: bool, only: Collection[str] | None = None
+    ) -> None:
         """Release the pauses that `by` placed on the campaign, or all of them for an admin.
 
+        `only` limits it to the pauses with these ids.
         Raises `CampaignConflict` if another hold, such as an operator's, still stops it.
         """
         _check_running(campaign)
         for hold in await self._holds_on(campaign):
-            if is_admin or hold.placed_by == by:
+            if (is_admin or hold.placed_by == by) and (only is None or hold.id in only):
                 await self._holds.end(hold.id, "released", by, time.time())
         if other := CampaignPlan(campaign).hold(await self.active_holds()):
             raise CampaignConflict(
@@ -133,22 +137,7 @@ class CampaignControl:
             await self._holds.end(hold.id, "released", hold.placed_by, time.time())
 
     async def _holds_on(self, campaign: Campaign) -> list[Hold]:
-        ours = Selector(campaign=campaign.id)
-        holds = await self._holds.in_force()
-        return [hold for hold in holds if hold.selector == ours and hold.state == "holding"]
-
-    async def _check_no_repeat(self, plan: CampaignPlan, now: float) -> None:
-        """Raise `CampaignConflict` if any caller sends these recipients this text within a day."""
-        ours = plan.campaign
-        for other in await self._campaigns.started_with(ours.file, now - REPEAT_WINDOW):
-            if other.id != ours.id and is_repeat(plan, CampaignPlan(other)):
-                await self._check_not_running(ours)
-                which = f"Campaign {other.id}" if other.caller == ours.caller else "A campaign"
-                raise CampaignConflict(
-                    "already_sent",
-                    f"{which} has the same text and recipients within a day of this one."
-                    " To send it again, start with `send_again`.",
-                )
+        return pauses_among(await self._holds.in_force(), campaign)
 
     async def _check_not_running(self, campaign: Campaign) -> None:
         """Raise `CampaignConflict` if the caller is already sending the same request and file.
@@ -162,6 +151,12 @@ class CampaignControl:
                     f"Campaign {other.id} is still sending the same text to the same recipients."
                 )
                 raise CampaignConflict("already_running", detail)
+
+
+def pauses_among(holds: Collection[Hold], campaign: Campaign) -> list[Hold]:
+    """Return the active holds that select this campaign and nothing else."""
+    ours = Selector(campaign=campaign.id)
+    return [hold for hold in holds if hold.selector == ours and hold.state == "holding"]
 
 
 def _check_running(campaign: Campaign) -> None:

@@ -5,12 +5,14 @@ from collections import Counter
 
 from msgspec.structs import asdict
 
+from pabal.campaigns.control import pauses_among
 from pabal.campaigns.outcomes import outcomes_of
 from pabal.campaigns.rules import Campaign, CampaignPlan, count_done
 from pabal.campaigns.views import CampaignProgress, CampaignRequest, CampaignText, OutcomeCount
 from pabal.domain.events import Status
 from pabal.history.opens import OpenStore
 from pabal.history.store import HistoryStore
+from pabal.holds.api import hold_view
 from pabal.holds.rules import HoldsAndCancellations
 from pabal.infra.sql.database import Database
 from pabal.templates.cache import TemplateCache
@@ -38,6 +40,7 @@ class ProgressReader:
             counts={status.value: count for status, count in counts.items()},
             done=count_done(counts),
             opened=await self._opens.count_in(campaign.id) if plan.started_ms else 0,
+            pauses=list(map(hold_view, pauses_among(holds.holds, campaign))),
         )
 
     async def _outcomes(self, plan: CampaignPlan, now: float) -> list[OutcomeCount]:

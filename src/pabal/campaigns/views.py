@@ -10,6 +10,7 @@ from pabal.audiences.rules import Audience
 from pabal.categories.fields import CategoryName
 from pabal.delivery.intake.requests import MessageRequest, Recipient
 from pabal.domain.messages import DEFAULT_APP, Channel, Content, Lane, RecipientKind
+from pabal.holds.api import HoldView
 from pabal.infra.request_fields import Label, RequestBody
 from pabal.templates.fields import TemplateName, Variables, Version
 
@@ -211,6 +212,7 @@ class CampaignProgress(CampaignView):
     ]
     done: Annotated[int, Meta(description="Those that are sent, or never will be.")]
     opened: Annotated[int, Meta(description="Messages that the app reported as opened.")]
+    pauses: Annotated[list[HoldView], Meta(description="The holds that `resume` would lift.")]
 
 
 class Campaigns(Struct):

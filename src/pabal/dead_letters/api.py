@@ -6,14 +6,16 @@ import time
 from typing import Annotated
 
 from msgspec import Meta
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from pabal.dead_letters.outcomes import MOST_FOLLOWED, replay_outcomes
 from pabal.dead_letters.rules import Action, DeadLetter, DeadLetterJob, DeadLetterState, Position
 from pabal.dead_letters.store import DeadLetterStore
 from pabal.dead_letters.views import (
     DiscardRequest,
     Filter,
     JobList,
+    JobReport,
     JobView,
     LetterPage,
     ReplayRequest,
@@ -25,6 +27,7 @@ from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
+from pabal.history.store import HistoryStore
 from pabal.infra.field_errors import matching
 from pabal.keys.rules import HIGHEST_RATE
 
@@ -54,6 +57,7 @@ class DeadLetterRoutes(RouteGroup):
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
         self._dead_letters = DeadLetterStore(self.database)
+        self._history = HistoryStore(self.database)
 
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/dead-letters"
@@ -73,7 +77,7 @@ class DeadLetterRoutes(RouteGroup):
                 JobView,
             ),
             Endpoint("GET", f"{path}/jobs", self.list_jobs, "admin", 200, returns=JobList),
-            Endpoint("GET", job, self.get_job, "admin", 200, returns=JobView),
+            Endpoint("GET", job, self.get_job, "admin", 200, returns=JobReport),
             Endpoint("POST", f"{job}/cancel", self.cancel_job, "admin", 200, returns=JobView),
         ]
 
@@ -111,9 +115,13 @@ class DeadLetterRoutes(RouteGroup):
         """List up to 100 replay and discard jobs: the running ones first, then the newest."""
         return JobList(list(map(job_view, await self._dead_letters.jobs.latest())))
 
-    async def get_job(self, call: Call) -> JobView:
-        """Get the progress of a replay or discard job."""
-        return job_view(await self._find(call.request.path_params["id"]))
+    async def get_job(self, call: Call) -> JobReport:
+        """Get the progress of a replay or discard job, and what became of what it replayed."""
+        job = await self._find(call.request.path_params["id"])
+        has_replayed = job.fates.get("replayed") and not job.dry_run
+        replayed = await self._dead_letters.replayed_by(job, MOST_FOLLOWED) if has_replayed else []
+        history = await self._history.read_many([each.message_id or "" for each in replayed])
+        return JobReport(**asdict(job_view(job)), outcomes=replay_outcomes(replayed, history))
 
     async def cancel_job(self, call: Call) -> JobView:
         """Cancel a job. The dead letters that it has not reached stay waiting."""

@@ -139,6 +139,22 @@ def jobs(
     _show(context, found, found["items"], columns)
 
 
+@app.command("job")
+def show_job(
+    context: typer.Context,
+    job: IdArgument,
+    url: UrlOption = None,
+    key: AdminKeyOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what became of the deliveries that a job replayed, for its first 1,000."""
+    with connected(context) as remote:
+        found = remote.call("GET", f"{_PATH}/jobs/{quote(job, safe='')}")
+    columns = "state replayed sent not_sent unknown held pending"
+    _show(context, found, [found | found["outcomes"]], columns)
+
+
 @app.command()
 def cancel(
     context: typer.Context,
@@ -184,6 +200,8 @@ def _show_job(context: typer.Context, job: dict[str, Any]) -> None:
     for result in _RESULTS:
         if job[result]:
             typer.echo(f"  {job[result]:,} {result.replace('_', ' ')}")
+    if job["replayed"] and not job["dry_run"]:
+        typer.echo(f"To see whether they are sent: pabal dead-letters job {job['id']}", err=True)
 
 
 def _show(context: typer.Context, answer: object, rows: list[Any], columns: str) -> None:

@@ -30,7 +30,7 @@ _LISTED = 100
 _NEXT_DUE = select(func.min(letter_jobs.c.due_at))
 _decode = Decoder(DeadLetterJob).decode
 
-SetStates = Callable[[Connection, Mapping[int, DeadLetterState]], None]
+SetStates = Callable[[Connection, Mapping[int, DeadLetterState], str], None]
 
 
 class DeadLetterJobStore:
@@ -101,7 +101,7 @@ class DeadLetterJobStore:
             stored = _locked(connection, before.id)
             if stored is None or stored.after != before.after or stored.state == "done":
                 return
-            self._set_states(connection, states)
+            self._set_states(connection, states, before.id)
             cancelled = replace(stored, after=after.after, fates=after.fates)
             job = after if stored.state == "running" else cancelled
             connection.execute(_update(job, due_at).values(leased_until=None))

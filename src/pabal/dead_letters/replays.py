@@ -32,6 +32,8 @@ from pabal.domain.replays import next_generation, replay_event
 from pabal.framework.backends import Backends
 from pabal.framework.topics import Topics
 from pabal.history.store import HistoryStore
+from pabal.holds.rules import HoldsAndCancellations
+from pabal.holds.store import HoldStore
 from pabal.log import Produce, RecordRefused
 
 _PAGE = 1000
@@ -49,6 +51,7 @@ class ReplayRunner:
         self._state = backends.state
         self._history = HistoryStore(backends.database)
         self._dead_letters = DeadLetterStore(backends.database)
+        self._holds = HoldStore(backends.database)
 
     async def run(self) -> None:
         """Run batches until no job is running."""
@@ -139,6 +142,8 @@ class ReplayRunner:
             {d.message.id for d in deliveries.values()}
         ):
             by_message[dead_letter.message_id][dead_letter.id] = dead_letter
+        holds = HoldsAndCancellations()
+        holds.set_holds(await self._holds.in_force())
         results: dict[int, ReplayResult] = {}
         for (key, delivery), dedup_marker in zip(deliveries.items(), dedup_markers, strict=True):
             related = by_message[delivery.message.id]
@@ -151,6 +156,9 @@ class ReplayRunner:
                 result = result_by_history(
                     delivery, related.values(), MessageHistory(*found) if found else None
                 )
+            hold = holds.matching_hold(delivery.message)
+            if result == "replayed" and hold and hold.state == "discarded":
+                result = "discarded"  # The send stage would drop it.
             if result == "replayed":
                 related[key] = replace(related[key], state="replayed")
             results[key] = result

@@ -30,6 +30,7 @@ from pabal.dead_letters.job_store import DeadLetterJobStore
 from pabal.dead_letters.refusals import Refusal
 from pabal.dead_letters.rules import (
     DeadLetter,
+    DeadLetterJob,
     DeadLetterState,
     OriginalRecord,
     Position,
@@ -66,6 +67,7 @@ dead_letters = Table(
     Column("address_digest", BigInteger),
     Column("keep_until", Double, nullable=False),
     Column("original", LargeBinary),
+    Column("job_id", Text),
     Index("dead_letters_by_state", "state", "died_at", "id"),
     Index("dead_letters_by_message", "message_id"),
     Index("dead_letters_by_user", "user_digest"),
@@ -136,6 +138,12 @@ class DeadLetterStore:
         if after:
             query = query.where(tuple_(*order) < after if newest_first else tuple_(*order) > after)
         return msgspec.convert(await self._read(query), list[DeadLetter], from_attributes=True)
+
+    async def replayed_by(self, job: DeadLetterJob, limit: int) -> list[DeadLetter]:
+        """Return the first dead letters that a job replayed."""
+        query = _SELECT.where(*_matching(job.selection, "replayed"), _columns.job_id == job.id)
+        query = query.order_by(_columns.died_at, _columns.id).limit(limit)
+        return msgspec.convert(await self._count(query), list[DeadLetter], from_attributes=True)
 
     async def of_messages(self, message_ids: Collection[str]) -> list[DeadLetter]:
         query = _SELECT.where(_columns.message_id.in_(message_ids), _columns.state != _ERASED)
@@ -253,7 +261,7 @@ def _row(arrival: NewDeadLetter, keep_for: float) -> tuple[object, ...]:
     elif original.refusal and (named := original.refusal.recipient_digests):
         address = named[0] if len(named) == 1 else _SEVERAL_RECIPIENTS
     fields = (escape(field) if isinstance(field, str) else field for field in astuple(letter))
-    return *fields, user, address, letter.died_at + keep_for, msgspec.msgpack.encode(original)
+    return *fields, user, address, letter.died_at + keep_for, msgspec.msgpack.encode(original), None
 
 
 def _matching(selection: Selection, state: DeadLetterState) -> list[ColumnElement[bool]]:
@@ -273,11 +281,13 @@ def _matching(selection: Selection, state: DeadLetterState) -> list[ColumnElemen
     return conditions
 
 
-def _set_states(connection: Connection, states: Mapping[int, DeadLetterState]) -> None:
+def _set_states(connection: Connection, states: Mapping[int, DeadLetterState], job_id: str) -> None:
     by_state = defaultdict(list)
     for letter_id, state in states.items():
         by_state[state].append(letter_id)
     # Not `= 'waiting'`, for which a planner may walk every waiting letter.
     kept = dead_letters.update().where(_columns.state != _ERASED)
     for state, letter_ids in by_state.items():
-        connection.execute(kept.where(_columns.id.in_(letter_ids)).values(state=state))
+        connection.execute(
+            kept.where(_columns.id.in_(letter_ids)).values(state=state, job_id=job_id)
+        )

@@ -6,6 +6,7 @@ from typing import Annotated, get_args
 from msgspec import Meta, Struct
 
 from pabal.channels.registry import DEVICE_KINDS
+from pabal.dead_letters.outcomes import ReplayOutcomes
 from pabal.dead_letters.parsing import delivery_in
 from pabal.dead_letters.rules import (
     Action,
@@ -108,12 +109,16 @@ class JobView(Struct):
     ended_at: datetime | None
     total: Annotated[int, Meta(description="Letters that matched at the start.")]
     done: Annotated[int, Meta(description="The sum of the counts below.")]
-    replayed: int
+    replayed: Annotated[int, Meta(description="Queued again. `outcomes` says what followed.")]
     expired: int
     got_through: Annotated[int, Meta(description="Sent after all, or by a fallback.")]
     discarded: int
     under_way: Annotated[int, Meta(description="Left waiting: it may yet get through.")]
     no_topic: Annotated[int, Meta(description="Left waiting: no topic of ours takes it.")]
+
+
+class JobReport(JobView):
+    outcomes: ReplayOutcomes
 
 
 class JobList(Struct):

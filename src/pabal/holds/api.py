@@ -1,26 +1,39 @@
 """/v1/holds: stopping a kind of message, wherever it has got to."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from pabal.domain.events import AcceptedMessage
 from pabal.domain.messages import InvalidField, Lane
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.holds.rules import Hold, HoldState, Selector
+from pabal.holds.impact import impact_of
+from pabal.holds.rules import (
+    Hold,
+    HoldImpact,
+    HoldsAndCancellations,
+    HoldState,
+    Selector,
+    UnsentCampaign,
+)
 from pabal.holds.store import HoldStore
 from pabal.infra.request_fields import Label, RequestBody
+from pabal.infra.sql.backend import StoreUnavailable
 from pabal.keys.rules import is_person
 from pabal.keys.store import KeyStore
 from pabal.templates.store import TemplateStore
 
 _LOOK_BACK = 3600
+_TIME_TO_COUNT = 3.0
 
 
 class HoldRequest(RequestBody, frozen=True):
@@ -45,10 +58,13 @@ class HoldView(Struct):
     placed_at: datetime
     ended_by: str | None
     ended_at: datetime | None
+    impact: Annotated[
+        HoldImpact | None, Meta(description="As at its end. In a report of an active hold, as now.")
+    ]
 
 
 class HoldReport(HoldView):
-    held: Annotated[int, Meta(description="Deliveries waiting now, less ordered ones.")]
+    held: Annotated[int, Meta(description="Matching messages that are due and waiting now.")]
     sent_before: Annotated[int, Meta(description="Messages that got out in the hour before it.")]
     sent_since: Annotated[int, Meta(description="Messages that got out while it was holding.")]
 
@@ -67,6 +83,10 @@ class HoldRoutes(RouteGroup):
         count_sent: Callable[[Selector, float, float, float], Awaitable[tuple[int, int]]],
         count_held: Callable[[str], Awaitable[int]],
         find_campaign: Callable[[str], Awaitable[object]],
+        find_unsent: Callable[[Selector], Awaitable[tuple[list[AcceptedMessage], bool]]],
+        find_unsent_campaigns: Callable[
+            [Hold, HoldsAndCancellations], Awaitable[list[UnsentCampaign]]
+        ],
     ) -> None:
         super().__init__(wiring)
         self._holds = HoldStore(self.database)
@@ -75,6 +95,8 @@ class HoldRoutes(RouteGroup):
         self._templates = TemplateStore(self.database)
         self._keys = KeyStore(self.database)
         self._find_campaign = find_campaign
+        self._find_unsent = find_unsent
+        self._find_unsent_campaigns = find_unsent_campaigns
 
     def endpoints(self) -> list[Endpoint]:
         every, one = "/v1/holds", "/v1/holds/{id}"
@@ -94,20 +116,25 @@ class HoldRoutes(RouteGroup):
             raise InvalidField("", "needs a template, caller, campaign or lane")
         selector = Selector(**conditions)
         await self._check_names(selector)
-        return _view(await self._holds.place(selector, note, call.key.name, time.time()))
+        return hold_view(await self._holds.place(selector, note, call.key.name, time.time()))
 
     async def list_holds(self, _: Call) -> Holds:
         """List the holds in force, and those that ended in the last 90 days, newest first."""
-        return Holds(list(map(_view, await self._holds.all())))
+        return Holds(list(map(hold_view, await self._holds.all())))
 
     async def get_hold(self, call: Call) -> HoldReport:
-        """How many it has caught, and how many got out."""
+        """Count what releasing or discarding a hold would affect, and how many got out."""
         hold = await self._find(call)
         before, since = await self._count_sent(
             hold.selector, hold.placed_at - _LOOK_BACK, hold.placed_at, hold.ended_at or time.time()
         )
-        held = await self._count_held(hold.id)
-        return HoldReport(**asdict(_view(hold)), held=held, sent_before=before, sent_since=since)
+        held = 0
+        if hold.state == "holding":
+            impact = await self._impact(hold)
+            hold, held = replace(hold, impact=impact), impact.held
+        return HoldReport(
+            **asdict(hold_view(hold)), held=held, sent_before=before, sent_since=since
+        )
 
     async def release_hold(self, call: Call) -> HoldView:
         """Send what it holds, unless expired."""
@@ -129,11 +156,31 @@ class HoldRoutes(RouteGroup):
             raise InvalidField("campaign", "no campaign has this id")
 
     async def _end(self, call: Call, state: HoldState) -> HoldView:
-        await self._holds.end(call.request.path_params["id"], state, call.key.name, time.time())
+        hold, impact = await self._find(call), None
+        if hold.state == "holding":
+            # Counting can fail just when a hold must be ended, and ending it needs no figures.
+            with suppress(StoreUnavailable, TimeoutError):
+                async with asyncio.timeout(_TIME_TO_COUNT):
+                    impact = await self._impact(hold)
+            await self._holds.end(hold.id, state, call.key.name, time.time(), impact)
         hold = await self._find(call)
         if hold.state != state:
             raise Problem(409, "already_ended", f"The hold was already {hold.state}.")
-        return _view(hold)
+        return hold_view(hold)
+
+    async def _impact(self, hold: Hold) -> HoldImpact:
+        in_force = HoldsAndCancellations()
+        in_force.set_holds(await self._holds.in_force())
+        in_force.cancelled = await self._holds.cancelled_since(0)
+        unsent, is_complete = await self._find_unsent(hold.selector)
+        campaigns = await self._find_unsent_campaigns(hold, in_force)
+        impact = impact_of(hold, in_force, unsent, campaigns, time.time())
+        if is_complete:
+            return impact
+        # The schedule counts any number cheaply, but only those that this hold stopped first.
+        return replace(
+            impact, held=max(impact.held, await self._count_held(hold.id)), complete=False
+        )
 
     async def _find(self, call: Call) -> Hold:
         if hold := await self._holds.get(call.request.path_params["id"]):
@@ -141,7 +188,7 @@ class HoldRoutes(RouteGroup):
         raise Problem(404, "not_found", "There is no such hold.", "id")
 
 
-def _view(hold: Hold) -> HoldView:
+def hold_view(hold: Hold) -> HoldView:
     fields = asdict(hold)
     for name in ("placed_at", "ended_at"):
         fields[name] = fields[name] and datetime.fromtimestamp(fields[name], UTC)

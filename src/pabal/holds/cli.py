@@ -69,7 +69,18 @@ def _show(context: typer.Context, method: str, path: str, body: Any = None) -> N
     if inherited_option(context, "as_json"):
         typer.echo(json.dumps(answer))
     elif holds := answer.get("items", [answer]):
+        holds = [hold | _figures(hold.pop("impact", None)) for hold in holds]
         columns = [name for name in holds[0] if any(hold[name] is not None for hold in holds)]
         print_records(columns, holds)
     else:
         typer.echo("There are none.")
+
+
+def _figures(impact: dict[str, Any] | None) -> dict[str, Any]:
+    """Return a hold's impact as table cells. A lower bound ends in a plus sign."""
+    counts = ("held", "also_held", "scheduled")
+    if impact is None:
+        return dict.fromkeys((*counts, "campaigns"))
+    cells = {name: f"{impact[name]}{'' if impact['complete'] else '+'}" for name in counts}
+    campaigns = ["{id} ({unqueued} unqueued)".format_map(each) for each in impact["campaigns"]]
+    return cells | {"campaigns": campaigns or None}

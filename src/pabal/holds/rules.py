@@ -1,11 +1,12 @@
 """What people have stopped: single messages by cancelling, and kinds of message by a hold."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Annotated, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pabal.domain import ids
+from pabal.domain.events import AcceptedMessage
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Lane, Message
 from pabal.domain.policy import (
@@ -25,13 +26,38 @@ class Selector(Struct, frozen=True, omit_defaults=True):
     campaign: str | None = None
     lane: Lane | None = None
 
-    def matches(self, message: Message) -> bool:
+    def matches(self, message: Message | AcceptedMessage) -> bool:
         return (
             self.campaign in (None, message.campaign)
             and self.template in (None, message.template)
             and self.caller in (None, message.caller)
             and self.lane in (None, message.lane)
         )
+
+
+class UnsentCampaign(Struct, frozen=True):
+    """A running or scheduled campaign that a hold covers."""
+
+    id: str
+    name: str | None
+    unqueued: Annotated[int, Meta(description="Recipients who have no message yet.")]
+
+
+class HoldImpact(Struct, frozen=True):
+    """What ending a hold affects. Discarding cancels `held`, `scheduled` and `campaigns`."""
+
+    held: Annotated[int, Meta(description="Matching messages that are due, and not yet sent.")]
+    also_held: Annotated[int, Meta(description="Those of `held` that another hold stops too.")]
+    scheduled: Annotated[int, Meta(description="Matching messages with a later `send_at`.")]
+    campaigns: list[UnsentCampaign]
+    complete: Annotated[bool, Meta(description="If false, the counts are lower bounds.")] = True
+
+
+class Cancellation(NamedTuple):
+    """A request to cancel one message."""
+
+    at: float
+    by: str | None
 
 
 class Hold(Struct, frozen=True):
@@ -43,6 +69,8 @@ class Hold(Struct, frozen=True):
     state: HoldState = "holding"
     ended_by: str | None = None
     ended_at: float | None = None
+    impact: HoldImpact | None = None
+    """As it was counted when the hold ended."""
 
 
 class HoldsAndCancellations:
@@ -60,7 +88,7 @@ class HoldsAndCancellations:
         # Latest end first, so that a fresh message is past them all at the first that has ended.
         self.holds = sorted(holds, key=lambda hold: -(hold.ended_at or float("inf")))
 
-    def matching_hold(self, message: Message) -> Hold | None:
+    def matching_hold(self, message: Message | AcceptedMessage) -> Hold | None:
         """Return the hold that applies to a message, if any. A discarded one wins."""
         found, accepted_at = None, ids.accepted_at(message.id)
         for hold in self.holds:

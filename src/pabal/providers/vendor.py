@@ -190,6 +190,11 @@ class Vendor(ABC, Generic[Settings]):
         """
         return BillingUnits(channel)
 
+    @classmethod
+    def meaning_of(cls, channel: Channel, code: str) -> str | None:
+        """Return what one of the vendor's codes means, for timelines, or None if it is unknown."""
+        return None
+
     def read_webhook(self, webhook: Webhook) -> list[Receipt]:
         """Authenticate a webhook and return its receipts.
 

@@ -1,7 +1,7 @@
 """Assembles the HTTP API from every feature's routes."""
 
 from collections.abc import Awaitable, Sequence
-from functools import cache
+from functools import cache, partial
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,6 +16,7 @@ from pabal.callers.api import CallerRoutes
 from pabal.campaigns.api import CampaignRoutes
 from pabal.campaigns.forecast import Forecaster
 from pabal.campaigns.store import CampaignStore
+from pabal.campaigns.unsent import find_unsent_campaigns
 from pabal.categories.api import CategoryRoutes
 from pabal.categories.preference_api import PreferenceRoutes
 from pabal.consent.api import ConsentRoutes
@@ -42,6 +43,7 @@ from pabal.history.api import MessageSearchRoutes
 from pabal.history.opens_api import OpenRoutes
 from pabal.history.stats_api import StatsRoutes
 from pabal.history.store import HistoryStore
+from pabal.history.unsent import find_unsent
 from pabal.holds.api import HoldRoutes
 from pabal.inbox.api import InboxRoutes
 from pabal.keys.api import KeyRoutes
@@ -90,6 +92,8 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
             count_sent=HistoryStore(wiring.backends.database).count_sent,
             count_held=ScheduleStore(wiring.backends.database).held_by,
             find_campaign=CampaignStore(wiring.backends.database).get,
+            find_unsent=partial(find_unsent, HistoryStore(backends.database)),
+            find_unsent_campaigns=partial(find_unsent_campaigns, CampaignStore(backends.database)),
         ),
         DeadLetterRoutes(wiring),
         KeyRoutes(wiring),

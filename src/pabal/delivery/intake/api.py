@@ -1,21 +1,30 @@
 """/v1/messages: sending messages, and reading or cancelling one by its id."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
+from starlette.responses import Response
 
 from pabal.delivery.completion import complete
 from pabal.delivery.intake.accepting import Intake
 from pabal.delivery.intake.admission import Admission
+from pabal.delivery.intake.explanation import (
+    ExplainedTimeline,
+    cancellation_state,
+    explained,
+    holds_that_stopped,
+)
 from pabal.delivery.intake.idempotency_headers import IDEMPOTENCY_HEADERS, idempotency_of
 from pabal.delivery.intake.preparing import CallerRequestPreparer
 from pabal.delivery.intake.requests import BatchRequest, MessageRequest
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.delivery.records import RecordBuilder
+from pabal.domain import ids
 from pabal.domain.events import AcceptedMessage, DeliveryEvent, SkippedFallback, Status
-from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.endpoints import Call, Endpoint, json_response
 from pabal.framework.http.memory_budget import RequestMemory
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
@@ -24,10 +33,13 @@ from pabal.history import search_views
 from pabal.history.lookup import find_message, no_such_message
 from pabal.history.opens import OpenStore
 from pabal.history.store import HistoryStore
-from pabal.history.timeline import Timeline, cancellations, timeline
+from pabal.history.timeline import cancellations, timeline
 from pabal.holds.store import HoldStore
 from pabal.infra.tracing import intake_span
+from pabal.settings.table import DAY
 from pabal.templates.cache import TemplateCache
+
+_CANCEL_POLL_DELAYS = (0.1, 0.2, 0.2, *[0.5] * 9)
 
 
 class SkippedFallbackOf(SkippedFallback, frozen=True):
@@ -41,6 +53,11 @@ class Ids(Struct, omit_defaults=True):
 
     ids: list[str]
     skipped_fallbacks: list[SkippedFallbackOf] = []
+
+    @property
+    def id(self) -> str | None:
+        """The id of the only message, by which an audit entry names it."""
+        return self.ids[0] if len(self.ids) == 1 else None
 
 
 class MessageRoutes(RouteGroup):
@@ -81,9 +98,16 @@ class MessageRoutes(RouteGroup):
                 Ids,
                 IDEMPOTENCY_HEADERS,
             ),
-            Endpoint("GET", f"{path}/{{id}}", self.get_message, "send", 200, returns=Timeline),
             Endpoint(
-                "POST", f"{path}/{{id}}/cancel", self.cancel_message, "send", 200, returns=Timeline
+                "GET", f"{path}/{{id}}", self.get_message, "send", 200, returns=ExplainedTimeline
+            ),
+            Endpoint(
+                "POST",
+                f"{path}/{{id}}/cancel",
+                self.cancel_message,
+                "send",
+                200,
+                returns=ExplainedTimeline,
             ),
         ]
 
@@ -98,33 +122,68 @@ class MessageRoutes(RouteGroup):
             self.app_of(call, app)  # Before its templates are read. Validation names unknown apps.
         return await self._accept(call, call.body.messages, is_batch=True)
 
-    async def get_message(self, call: Call) -> Timeline:
+    async def get_message(self, call: Call) -> ExplainedTimeline:
         """What became of a message. Only an `admin` or `read` key reads other callers'."""
-        message, events = await self._find(call)
-        opened_at = await self._opens.opened_at(message.id)
-        return search_views.as_seen_by(call.key, timeline(message, events, opened_at))
+        return await self._explain(call, *await self._find(call))
 
-    async def cancel_message(self, call: Call) -> Timeline:
+    async def cancel_message(self, call: Call) -> Response:
         """Stop a message that is scheduled, queued or retrying, and delete its content.
 
-        Senders know within two seconds. A call to a vendor that has begun is not taken back.
+        200 means that it will not be sent, and 409 that it is too late. If neither is certain
+        within five seconds the answer is 202: read the message until it is final.
         """
         message, events = await self._find(call)
         before = timeline(message, events)
         if before.status is not Status.CANCELLED:
             if before.final:
                 raise Problem(409, "already_final", f"The message is already {before.status}.")
-            now = time.time()
-            await self._holds.cancel(message.id, now, message.expires_at)
-            closed = cancellations(message, events, now)
-            has_fallback = bool(message.fallback)
-            completions = [complete(event, message.expires_at, has_fallback) for event in closed]
-            await self.log.append(RecordBuilder(self.topics).to_complete(completions))
-            events += closed
+            events += await self._cancel(message, events, call.key.name)
         ended = {event.delivery_id for event in events if event.status is Status.CANCELLED}
         await self._erase_content(message, ended)
-        message = replace(message, content=None)
-        return search_views.as_seen_by(call.key, timeline(message, events))
+        for pause in _CANCEL_POLL_DELAYS:
+            if cancellation_state(timeline(message, events)) != "pending":
+                break
+            await asyncio.sleep(pause)
+            _, stored = await self._find(call)
+            events = [*stored, *(event for event in events if event not in stored)]
+        after = await self._explain(call, replace(message, content=None), events)
+        state = cancellation_state(after)
+        if state == "too_late":
+            detail = f"It is too late: the message has gone to a vendor, and is {after.status}."
+            raise Problem(409, "already_sent", f"{detail} No further attempt will be made.")
+        return json_response(after, 200 if state == "stopped" else 202)
+
+    async def _cancel(
+        self, message: AcceptedMessage, events: Sequence[DeliveryEvent], by: str
+    ) -> list[DeliveryEvent]:
+        """Record a cancellation, end what no sender can be sending, and return those endings.
+
+        History may lag, so a delivery that shows as waiting is ended here only if its hold is still
+        in force. A sender ends any other.
+        """
+        now = time.time()
+        await self._holds.cancel(
+            message.id, now, message.expires_at, by, self.settings.history.days * DAY
+        )
+        holds = await self._holds.not_ended_by(float("inf"))
+        since = min((h.placed_at for h in holds if h.selector.matches(message)), default=now)
+        held = {e.delivery_id for e in events if e.reason == "held" and since <= e.at < now}
+        closed = [e for e in cancellations(message, events, now) if e.delivery_id in {0, *held}]
+        completions = [complete(e, message.expires_at, bool(message.fallback)) for e in closed]
+        await self.log.append(RecordBuilder(self.topics).to_complete(completions))
+        return closed
+
+    async def _explain(
+        self, call: Call, message: AcceptedMessage, events: Sequence[DeliveryEvent]
+    ) -> ExplainedTimeline:
+        opened_at, cancellation, holds = await asyncio.gather(
+            self._opens.opened_at(message.id),
+            self._holds.cancellation_of(message.id),
+            self._holds.not_ended_by(ids.accepted_at(message.id)),
+        )
+        shown = search_views.as_seen_by(call.key, timeline(message, events, opened_at))
+        holds = holds_that_stopped(message, events, shown.status, holds)
+        return explained(shown, cancellation, holds, self.settings, time.time())
 
     async def _find(self, call: Call) -> tuple[AcceptedMessage, list[DeliveryEvent]]:
         """Return the path's message and its events, waiting a few seconds for history."""

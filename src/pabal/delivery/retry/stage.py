@@ -3,28 +3,38 @@
 import time
 
 from pabal.consumer import Record, RetryAfter
+from pabal.delivery.completion import complete_delivery
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.records import RecordBuilder
 from pabal.delivery.schedule.stage import add_schedule
+from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery
+from pabal.domain.policy import MessageFacts
 from pabal.domain.tenants import tenant_of
 from pabal.framework.records import value_of
 from pabal.framework.topics import RETRY_TIERS
 from pabal.framework.wiring import Wiring
+from pabal.holds.follower import HoldFollower
 from pabal.keys.shares import CallerShares
 from pabal.log import Produce
+
+_CANCELLATION_POLL_INTERVAL = 2.0
 
 
 class RetryStage:
     def __init__(self, wiring: Wiring) -> None:
         self._records = RecordBuilder(wiring.topics)
         self._dispatcher = Dispatcher(wiring.settings)
+        self._holds = wiring.shared(HoldFollower).in_force
 
-    async def handle(self, record: Record[Delivery]) -> Produce:
+    async def handle(self, record: Record[Delivery]) -> Produce | list[Produce]:
         delivery = value_of(record)
-        wait = delivery.not_before - time.time()
-        if wait > 0:
-            raise RetryAfter(wait)
+        now = time.time()
+        if (wait := delivery.not_before - now) > 0:
+            stopped = self._holds.check(MessageFacts(delivery.message), now)
+            if isinstance(stopped, FinalOutcome):
+                return self._records.to_complete([complete_delivery(delivery, stopped, now)])
+            raise RetryAfter(min(wait, _CANCELLATION_POLL_INTERVAL))
         if self._dispatcher.has_route(delivery):
             return self._records.to_send(delivery)
         # Finding a renamed provider's successor needs the database, which this stage never uses.

@@ -11,13 +11,19 @@ from pabal.delivery.routing.receipt_breaker import Audience
 from pabal.delivery.routing.store import RouteChange, RoutingStore
 from pabal.domain.messages import Carrier, Channel, InvalidField
 from pabal.domain.weights import Weight, Weights
-from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.request_fields import RequestBody
 
 _CHANGES_SHOWN = 20
+_VERSION_HELP = "The route's `version` as you read it. If it has changed since, the answer is 409."
+_Version = Annotated[int, Meta(ge=0, lt=2**31, description=_VERSION_HELP)]
+
+
+class _ResetQuery(Struct, frozen=True):
+    version: _Version | None = None
 
 
 class WeightsRequest(RequestBody, frozen=True):
@@ -28,6 +34,7 @@ class WeightsRequest(RequestBody, frozen=True):
 
     weights: dict[str, Weight]
     carriers: dict[Carrier, dict[str, Weight]] = {}
+    version: _Version | None = None
 
 
 class Avoided(Struct):
@@ -44,6 +51,8 @@ class RouteView(Struct):
     carriers: dict[Carrier, dict[str, int]]
     avoided: list[Avoided]
     changes: Annotated[list[RouteChange], Meta(description="The latest, newest first.")]
+    version: Annotated[int, Meta(description="It changes whenever the weights are set or reset.")]
+    default_weights: Annotated[dict[str, int], Meta(description="Those of the settings file.")]
 
 
 class RouteViews(Struct):
@@ -61,7 +70,15 @@ class WeightRoutes(RouteGroup):
             Endpoint("GET", "/v1/routes", self.list_routes, "admin", 200, returns=RouteViews),
             Endpoint("GET", path, self.get_route, "admin", 200, returns=RouteView),
             Endpoint("PUT", path, self.put_route, "admin", 200, WeightsRequest, RouteView),
-            Endpoint("DELETE", path, self.reset_route, "admin", 200, returns=RouteView),
+            Endpoint(
+                "DELETE",
+                path,
+                self.reset_route,
+                "admin",
+                200,
+                returns=RouteView,
+                query={"version": _VERSION_HELP},
+            ),
         ]
 
     async def list_routes(self, _: Call) -> RouteViews:
@@ -88,13 +105,17 @@ class WeightRoutes(RouteGroup):
                 f"{carrier} numbers would never be sent, since {provider} has an overall weight"
                 f" of 0. Give {provider} a weight above 0, or give {carrier} to another provider",
             )
-        await self._routes.set(channel, weights, call.key.name, time.time())
-        return await self._view(channel)
+        return await self._set(call, weights, given.version)
 
     async def reset_route(self, call: Call) -> RouteView:
         """Go back to the weights in the settings file."""
+        return await self._set(call, None, query_of(call, _ResetQuery).version)
+
+    async def _set(self, call: Call, weights: Weights | None, version: int | None) -> RouteView:
         channel = self._channel(call)
-        await self._routes.set(channel, None, call.key.name, time.time())
+        if not await self._routes.set(channel, weights, call.key.name, time.time(), version):
+            detail = "The weights have been changed since you read them. Read them again."
+            raise Problem(409, "version_conflict", detail, "version")
         return await self._view(channel)
 
     def _channel(self, call: Call) -> Channel:
@@ -105,6 +126,8 @@ class WeightRoutes(RouteGroup):
 
     async def _view(self, channel: Channel) -> RouteView:
         from_file = self.settings.channels[channel]
+        # Before the weights, so that a change in between makes the version stale, not them.
+        changes = await self._routes.changes(channel, _CHANGES_SHOWN)
         routing = await self._routes.read_current()
         weights = routing.weights.get(channel, Weights(from_file))
         return RouteView(
@@ -116,5 +139,7 @@ class WeightRoutes(RouteGroup):
                 for path, trust in sorted(routing.trust.items())
                 if path.channel == channel and not trust.trusted
             ],
-            await self._routes.changes(channel, _CHANGES_SHOWN),
+            changes,
+            changes[0].version if changes else 0,
+            from_file,
         )

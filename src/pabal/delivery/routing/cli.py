@@ -61,7 +61,7 @@ def _changed(route: dict[str, Any], carrier: str | None, given: list[str]) -> di
         if not weight.isdecimal():
             fail(f"{provider}: a weight is a whole number, not {weight!r}")
         table[provider] = int(weight)
-    return {"weights": weights, "carriers": carriers}
+    return {"weights": weights, "carriers": carriers, "version": route["version"]}
 
 
 def _rows(route: dict[str, Any]) -> list[list[object]]:

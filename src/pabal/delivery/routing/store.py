@@ -21,6 +21,7 @@ class RouteChange(Struct, frozen=True):
     """None gives the channel back to the settings file."""
     changed_by: str
     changed_at: datetime
+    version: int
 
 
 class StoredRouting(NamedTuple):
@@ -32,12 +33,31 @@ class RoutingStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def set(self, channel: Channel, weights: Weights | None, by: str, now: float) -> None:
-        await self._database.change(
-            route_changes.insert().values(
-                channel=channel, weights=weights and as_json(weights), changed_by=by, changed_at=now
-            )
-        )
+    async def set(
+        self,
+        channel: Channel,
+        weights: Weights | None,
+        by: str,
+        now: float,
+        version: int | None = None,
+    ) -> bool:
+        """Store a change. With a `version`, return False instead if another change has followed it.
+
+        Repeating a change that is in force succeeds whatever the version, and stores nothing.
+        """
+        c = route_changes.c
+        theirs = select(route_changes).where(c.channel == channel).limit(1)
+        row = {"weights": weights and as_json(weights), "changed_by": by, "changed_at": now}
+
+        def change(connection: Connection) -> bool:
+            connection.execute(theirs.order_by(c.id).with_for_update())  # One writer at a time.
+            latest = _changes(connection, theirs.order_by(c.id.desc()))
+            if version not in (None, latest[0].version if latest else 0):
+                return bool(latest) and latest[0].weights == weights
+            connection.execute(route_changes.insert().values(channel=channel, **row))
+            return True
+
+        return await self._database.run(Workload.CHANGES, change)
 
     async def changes(self, channel: Channel, limit: int) -> list[RouteChange]:
         """Return a channel's latest changes of weights, newest first."""
@@ -74,7 +94,11 @@ def _read_current(connection: Connection) -> StoredRouting:
 def _changes(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[RouteChange]:
     return [
         RouteChange(
-            channel, text and decode(text, type=Weights), by, datetime.fromtimestamp(at, UTC)
+            channel,
+            text and decode(text, type=Weights),
+            by,
+            datetime.fromtimestamp(at, UTC),
+            version,
         )
-        for _, channel, text, by, at in connection.execute(query)
+        for version, channel, text, by, at in connection.execute(query)
     ]

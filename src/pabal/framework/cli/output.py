@@ -33,6 +33,10 @@ def print_timeline(message: dict[str, Any]) -> None:
     typer.echo(f"  {message['accepted_at']}  accepted: {message['channel']} to {kind} {to}")
     for skipped in message["skipped_fallbacks"]:
         typer.echo("  fallback to {channel} skipped: {field}: {detail}".format_map(skipped))
+    for hold in message.get("holds", []):
+        typer.echo("  {placed_at}  hold {id} by {placed_by}: {state}".format_map(hold))
+    if cancellation := message.get("cancellation"):
+        typer.echo("  {at}  cancellation by {by}: {state}".format_map(cancellation))
     for delivery in message["deliveries"]:
         typer.echo(f"  {delivery['channel']} to {delivery['address']}: {_styled_status(delivery)}")
         for attempt in delivery["attempts"]:
@@ -42,6 +46,10 @@ def print_timeline(message: dict[str, Any]) -> None:
         if receipt := delivery["receipt"]:
             answer = _words(receipt["code"], receipt["carrier"])
             typer.echo(f"    {receipt['at']}  {delivery['provider']}: receipt {answer}")
+    for overdue in message.get("overdue_receipts", []):
+        typer.echo("  {since}  the receipt from {provider} is overdue".format_map(overdue))
+    for each in message.get("code_meanings", []):
+        typer.echo(f"  {each['provider']} {each['code']}: {each['meaning'].replace('_', ' ')}")
 
 
 def format_amount(amount: float) -> str:

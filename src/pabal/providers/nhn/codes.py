@@ -5,6 +5,7 @@ from typing import NamedTuple
 from pabal.domain.messages import Carrier
 from pabal.domain.outcomes import Verdict
 from pabal.domain.receipts import Result
+from pabal.providers.code_meanings import BY_RESULT, BY_VERDICT, Meaning
 from pabal.providers.korean.reading import by_code
 
 
@@ -17,6 +18,12 @@ class CodeTables(NamedTuple):
     """Refusals that apply to every recipient, so that splitting the batch would not help."""
     results: dict[str, Result]
     """For the codes in delivery reports."""
+
+    def meaning_of(self, code: str) -> Meaning | None:
+        verdict = self.verdicts.get(code)
+        if verdict is Verdict.ELSEWHERE:
+            return "message_refused"
+        return BY_VERDICT.get(verdict) or BY_RESULT.get(self.results.get(code))
 
 
 _BAD_TEXT = "-2014 -2015 -2023 -6003 -8000"

@@ -13,6 +13,7 @@ from pabal.providers.korean.content import korean_billing_units
 from pabal.providers.korean.polling import ReceiptPoll
 from pabal.providers.nhn import reports
 from pabal.providers.nhn.alimtalk import AlimTalkProduct
+from pabal.providers.nhn.codes import ALIMTALK, SMS
 from pabal.providers.nhn.product import NhnProduct
 from pabal.providers.nhn.settings import NhnSettings
 from pabal.providers.nhn.sms import SmsProduct
@@ -42,6 +43,10 @@ class Nhn(Vendor[NhnSettings]):
             self._products["alimtalk"] = AlimTalkProduct(
                 name, settings, settings.alimtalk_app_key, settings.alimtalk_secret_key
             )
+
+    @classmethod
+    def meaning_of(cls, channel: Channel, code: str) -> str | None:
+        return (ALIMTALK if channel == "alimtalk" else SMS).meaning_of(code)
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
         if channel not in self._products:

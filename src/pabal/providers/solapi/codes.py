@@ -3,6 +3,7 @@
 from pabal.domain.messages import Carrier
 from pabal.domain.outcomes import Verdict
 from pabal.domain.receipts import Result
+from pabal.providers.code_meanings import Meaning
 from pabal.providers.korean.reading import by_code
 
 REQUEST_ERRORS = {
@@ -55,6 +56,32 @@ RESULTS = by_code(
         Result.UNKNOWN: _UNTOLD,
     }
 )
+_BY_GROUP: dict[Meaning, str] = {
+    "accepted_by_vendor": "2000 3000",
+    "reached_the_phone": "4000",
+    "invalid_message": f"{_BAD_FIELD} {_TWICE_IN_A_REQUEST}",
+    "message_refused": _BLOCKED,
+    "template_mismatch": _TEMPLATE,
+    "account_or_sender_problem": _ACCOUNT,
+    "vendor_or_carrier_failure": _OUTAGE,
+    "phone_unreachable": _HANDSET,
+    "number_not_in_service": _NO_SUCH_NUMBER,
+    "not_reachable_on_kakaotalk": _NOT_ON_KAKAOTALK,
+    "recipient_opted_out": _OPTED_OUT,
+    "result_unknown": _UNTOLD,
+}
+_MORE_EXACTLY: dict[Meaning, str] = {
+    "message_too_long": "1031",
+    "filtered_as_spam": "2254 3054 3055",
+    "number_blocked": _BLOCKED_NUMBER,
+    "balance_too_low": "1030 2230",
+    "sender_number_not_allowed": "1062 2062 3059",
+    "no_route_to_number": "3058",
+    "phone_out_of_coverage": "3042",
+    "phone_switched_off": "3043",
+    "phone_storage_full": "3044",
+}
+MEANINGS = by_code(_BY_GROUP) | by_code(_MORE_EXACTLY)
 CARRIERS: dict[str, Carrier] = by_code(
     {"skt": "45005 SKT", "kt": "45008 KT KTF", "lgu": "45006 LGU LGU+ LGT"}
 )

@@ -28,6 +28,7 @@ from pabal.providers.korean.settings import sender_digits
 from pabal.providers.prices import BillingUnits
 from pabal.providers.request_batcher import RequestBatch, RequestBatcher
 from pabal.providers.solapi import answers, limits, reports
+from pabal.providers.solapi.codes import MEANINGS
 from pabal.providers.solapi.lists import ListReader
 from pabal.providers.solapi.settings import SolapiSettings
 from pabal.providers.solapi.signing import signed_headers
@@ -63,6 +64,10 @@ class Solapi(Vendor[SolapiSettings]):
         self._transport.headers = [b"content-type: application/json"]
         self._batcher = RequestBatcher(self._post, self._acquire_send)
         self.call_limits = limits.call_limits(settings)
+
+    @classmethod
+    def meaning_of(cls, channel: Channel, code: str) -> str | None:
+        return MEANINGS.get(code)
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
         self._message(channel, address, content)

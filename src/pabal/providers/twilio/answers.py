@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from pabal.domain.outcomes import Outcome, Verdict
 from pabal.domain.receipts import Receipt, Result, Ticket
+from pabal.providers.code_meanings import BY_VERDICT, Meaning
 from pabal.providers.http import Response, verdict_by_status
 
 SID = "(?:SM|MM)[0-9a-fA-F]{32}"
@@ -32,6 +33,13 @@ _CODES_BY_VERDICT = {
 _VERDICTS = {code: verdict for verdict, codes in _CODES_BY_VERDICT.items() for code in codes}
 _HANDSET_UNREACHABLE = 30003
 _BLOCKED = 30004
+MEANINGS: dict[str, Meaning] = {
+    **{str(code): BY_VERDICT.get(each, "no_route_to_number") for code, each in _VERDICTS.items()},
+    "21617": "message_too_long",
+    "30003": "phone_unreachable",
+    "30004": "number_blocked",
+    "30007": "filtered_as_spam",
+}
 
 _FAILURES = ("failed", "undelivered")
 _RESULTS_BY_STATUS = {

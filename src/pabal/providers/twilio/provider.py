@@ -10,6 +10,7 @@ from pabal.providers import credentials
 from pabal.providers.http import Transport
 from pabal.providers.prices import BillingUnits
 from pabal.providers.twilio import answers
+from pabal.providers.twilio.answers import MEANINGS
 from pabal.providers.twilio.polling import TwilioPoll
 from pabal.providers.twilio.request import MessageForm, whole_text
 from pabal.providers.twilio.segments import count_segments
@@ -32,6 +33,10 @@ class Twilio(Vendor[TwilioSettings]):
         self._path = settings.messages_path
         self._transport = Transport(settings.origin, settings.ca_file)
         self._transport.headers = [settings.authorization_header(), b"accept: application/json"]
+
+    @classmethod
+    def meaning_of(cls, channel: Channel, code: str) -> str | None:
+        return MEANINGS.get(code)
 
     def check(self, channel: Channel, address: str, content: Content) -> None:
         self._form.text_for(address, content)
