@@ -201,14 +201,14 @@ async def test_dead_letters_are_replayed_after_a_dry_run(page, site):
     await expect(cause.get_by_role("cell").nth(1)).to_have_text("2")
     await shows(page, f"Order · {MARKUP}")
     await press(cause, "Replay…")
-    await expect(page.get_by_role("dialog")).to_contain_text("To be sent again2")
+    await expect(page.get_by_role("dialog")).to_contain_text("To be queued again2")
     assert [len(site.received(token)) for token in tokens] == [2, 2]
     await fill_in(page, Messages_a_second="")
     await press(page, "Replay them")
     await expect(page.locator("dialog[open] input:invalid")).to_be_focused()
     await fill_in(page, Messages_a_second="50")
     await press(page, "Replay them")
-    await shows(page, "No dead letters", "2 sent again")
+    await shows(page, "No dead letters", "2 queued again", "2 sent")
     for message_id in ids:
         await site.timeline(message_id, lambda message: message["status"] == "sent")
 
@@ -363,6 +363,125 @@ async def test_a_holds_caller_is_chosen_from_a_menu_or_typed_if_that_cannot_load
     await page.route("**/v1/keys", lambda route: route.fulfill(**busy))
     await page.reload()
     await expect(page.get_by_role("textbox", name="Caller")).to_be_editable()
+
+
+async def test_a_test_send_goes_once_after_a_double_click_or_a_lost_answer(page, site):
+    async def lose_the_answer(route):
+        await route.fetch()
+        await route.abort()
+
+    page.expected_errors, token = ["net::ERR_", "503", "422"], fcm_token()
+    await page.goto("/console/#/send")
+    await fill_in(page, Recipient="010-2000-0000")
+    await expect(page.get_by_label("Send to")).to_have_value("phone")
+    await fill_in(page, Send_to="FCM token", Recipient=token, Body="Once")
+    await page.route("**/v1/messages", lose_the_answer, times=1)
+    await press(page, "Send")
+    await shows(page, "It may have been sent")
+    await page.get_by_role("button", name="Send", exact=True).dblclick(delay=300)
+    await shows(page, "android accepted it")
+    await agree(page, "Send", "Go back")
+    assert len(site.received(token)) == 1
+
+    await fill_in(page, Body="", Template="missing")
+    await press(page, "Send")
+    await shows(page, "Not sent")
+    await expect(page.get_by_text("android accepted it")).to_have_count(0)
+
+
+async def test_a_refused_export_says_why(page):
+    page.expected_errors = ["422"]
+    await page.goto("/console/#/messages?phone=12")
+    await page.get_by_role("link", name="Export CSV").click()
+    await expect(page.locator("#toasts")).to_contain_text("phone")
+
+
+async def test_a_double_click_only_pauses_and_resume_asks_about_anothers_hold(page, site):
+    await upload_campaign(page, [f"{fcm_token()},이" for _ in range(100)], Messages_a_second="0.5")
+    await agree(page, "Start", "Start sending")
+    path = f"/v1/campaigns/{page.url.rpartition('/')[2]}"
+    await press(page, "Pause")
+    await expect(page.get_by_role("button", name="Resume")).to_be_visible()
+    await page.get_by_role("button", name="Resume").dispatch_event("click", {"detail": 2})
+    await site.http.post(f"{path}/pause", headers=await site.create_key("colleague", "admin"))
+    own = [p["id"] for p in (await site.http.get(path)).json()["pauses"] if p["placed_by"] == "tests"]
+    assert len(own) == 1
+    assert (await site.http.post(f"{path}/resume", params={"pauses": own[0]})).status_code == 409
+
+    await shows(page, "by colleague")
+    await press(page, "Resume")
+    await expect(page.get_by_role("dialog")).to_contain_text("by colleague")
+    await press(page, "Lift it and resume")
+    await expect(page.locator(".page-head .badge")).to_have_text("sending")
+    await site.http.post(f"{path}/cancel")
+
+
+async def test_a_stale_weights_editor_asks_and_reset_shows_its_target(page, site):
+    await page.goto("/console/#/weights")
+    await press(page, "Change SMS")
+    theirs = {"solapi": 3, "nhn": 4}
+    route = (await site.http.put("/v1/routes/sms", json={"weights": theirs})).json()
+    await fill_in(page, solapi="9")
+    await agree(page, "Save", "Change them")
+    await expect(page.get_by_role("dialog")).to_contain_text("Nowsolapi 3, nhn 4")
+    await press(page, "Go back")
+    assert (await site.http.get("/v1/routes/sms")).json()["weights"] == theirs
+    await shows(page, "solapi 3, nhn 4")
+    await press(page, "Reset")
+    target = "Afterwardssolapi {solapi}, nhn {nhn}".format_map(route["default_weights"])
+    await expect(page.get_by_role("dialog")).to_contain_text(target)
+    await press(page, "Reset them")
+    await site.follows("sms", route["default_weights"])
+
+
+async def test_a_replay_says_what_failed_again_and_what_a_hold_discarded(page, site):
+    key, token = await site.create_key("replayed", "send"), fcm_token()
+    site.vendors.fcm.inject(faults.Answer(503, tokens={token}))
+    await site.send(push({"fcm": token}), **key)
+    await page.goto("/console/#/dead-letters?caller=replayed")
+    await agree(page, "Replay…", "Replay them")
+    await shows(page, "1 queued again", "1 not sent")
+    assert len(site.received(token)) == 4
+
+    hold = (await site.http.post("/v1/holds", json={"caller": "replayed"})).json()
+    await site.http.post(f"/v1/holds/{hold['id']}/discard")
+    await press(page, "Replay…")
+    await expect(page.get_by_role("dialog")).to_contain_text("Discarded1")
+
+
+async def test_a_timeline_explains_codes_and_overdue_receipts(page, site):
+    site.vendors.solapi.inject(faults.FailDelivery(carrier="kt", code="3043"))
+    site.vendors.solapi.inject(faults.NeverReport(carrier="lgu"))
+    await site.http.put("/v1/routes/sms", json={"weights": {"solapi": 1}})
+    await site.follows("sms", {"solapi": 1, "nhn": 0})
+    failed, lost = await site.send(text(phone("kt")), text(phone("lgu")))
+    await page.goto(f"/console/#/messages/{failed}")
+    await shows(page, "3043 (phone switched off)")
+    await page.goto(f"/console/#/messages/{lost}")
+    await shows(page, "The receipt from solapi is overdue")
+    await site.http.delete("/v1/routes/sms")
+
+
+async def test_discard_says_what_it_cancels_and_a_timeline_names_who_did(page, site):
+    key = await site.create_key("weekly", "send")
+    later = (datetime.now(UTC) + timedelta(days=7)).isoformat()
+    ids = await site.send(*[push({"fcm": fcm_token()}, send_at=later)] * 3, **key)
+    await site.timeline(ids[0], when=bool)
+    await site.http.post("/v1/holds", json={"caller": "weekly"})
+    await page.goto(f"/console/#/messages/{ids[0]}")
+    await shows(page, "Hold by tests")
+    await agree(page, "Cancel message", "Cancel the message")
+    await shows(page, "tests asked to cancel it", "It was not sent.")
+    await page.get_by_role("link", name="Audit entries").click()
+    await shows(page, "cancel_message")
+    await page.get_by_role("link", name=ids[0]).first.click()
+    await shows(page, "Timeline")
+
+    await page.goto("/console/#/holds")
+    await press(page, "Discard")
+    await expect(page.get_by_role("dialog")).to_contain_text("Scheduled for later2")
+    await press(page, "Discard them")
+    await shows(page, "0 held · 2 scheduled")
 
 
 async def test_the_chosen_theme_outlasts_a_reload(page):

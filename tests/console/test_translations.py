@@ -15,6 +15,7 @@ from pabal.domain.events import Status
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Channel
 from pabal.holds.rules import HoldState
+from pabal.providers.code_meanings import Meaning
 
 SCRIPTS = Path(pabal.console.__file__).parent / "static/js"
 DOCS = Path(__file__).parents[2] / "docs/reference"
@@ -90,6 +91,7 @@ def test_every_status_reason_and_error_code_has_korean():
         *(outcome.reason for outcome in FinalOutcome if outcome.reason),
         *re.findall(r"`(\w+)`", " ".join(reasons)),
         *(*get_args(CampaignState), *get_args(HoldState), *get_args(JobState), *ROLES),
+        *get_args(Meaning),
     }
     assert known - codes.keys() == set(), "add these to CODES in console/static/js/ko/codes.js"
     rows = re.findall(r"^\| [45]\d\d.*", (DOCS / "api.md").read_text(), re.M)

@@ -61,8 +61,20 @@ export async function call(method, address, body, headers = {}) {
   clockSkew = Date.parse(response.headers.get("Date")) - Date.now() || 0;
   connection.dispatchEvent(new Event("reached"));
   if (response.ok) return answer;
+  throw problemOf(answer, response);
+}
+
+/** Fetches a file as { name, content }. A refusal is thrown as a `Problem`, as in `call`. */
+export async function getFile(address) {
+  const response = await fetch(address).catch(unreachable);
+  if (!response.ok) throw problemOf(await response.json().catch(unreachable), response);
+  const name = response.headers.get("Content-Disposition")?.match(/filename=.([\w.-]+)/)?.[1];
+  return { name, content: await response.blob().catch(unreachable) };
+}
+
+function problemOf(answer, { status }) {
   if (answer.code === "signed_out") connection.dispatchEvent(new Event("signed-out"));
-  throw new Problem(answer, response.status);
+  return new Problem(answer, status);
 }
 
 /** Reads, opens or closes the session. Gives null when nobody is signed in. */

@@ -10,4 +10,5 @@ export const t = translator({
   "Nothing on record": "기록이 없습니다",
   "Changes of weights, holds, replays and keys appear here.":
     "가중치 변경, 보류, 재발송, 키 관리 기록이 여기에 표시됩니다.",
+  "Message, hold or campaign id": "메시지·보류·캠페인 ID",
 });

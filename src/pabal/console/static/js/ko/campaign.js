@@ -17,8 +17,6 @@ export const t = translator({
   "Upload another file": "다른 파일 올리기",
   "Delete": "삭제",
   "Cancel this campaign?": "이 캠페인을 취소할까요?",
-  "Whatever has not been sent never will be. This cannot be undone.":
-    "아직 나가지 않은 메시지는 발송되지 않습니다. 되돌릴 수 없습니다.",
   "Cancel the campaign": "캠페인 취소하기",
   "Resume": "재개",
   "Pause": "일시 중지",
@@ -45,4 +43,8 @@ export const t = translator({
   "Id": "ID",
   "Pace": "발송 속도",
   "{rate} a second": "초당 {rate}건",
+  "Lift someone else's hold?": "다른 사람이 설정한 보류를 해제할까요?",
+  "Lift it and resume": "해제하고 재개",
+  "The {n|message|messages} not yet sent never will be. This cannot be undone.":
+    "아직 나가지 않은 메시지 {n}건은 발송되지 않습니다. 되돌릴 수 없습니다.",
 });

@@ -28,9 +28,6 @@ export const t = translator({
   "Held messages with {scope} go out, unless they have expired.":
     "다음 조건으로 보류된 메시지 중 만료되지 않은 것이 발송됩니다: {scope}",
   "Send them": "발송하기",
-  "Discard what this hold caught?": "보류된 메시지를 폐기할까요?",
-  "Unsent messages with {scope} are cancelled for good. Later ones go out again.":
-    "조건({scope})에 맞는 미발송 메시지가 취소되며 되돌릴 수 없습니다. 이후에 접수되는 메시지는 정상 발송됩니다.",
   "Messages with {scope}": "보류 조건: {scope}",
   "Placed {time} by {name}": "{time}에 {name} 님이 설정",
   "Its figures cannot be counted just now.": "지금은 건수를 집계할 수 없습니다.",
@@ -41,4 +38,21 @@ export const t = translator({
   "Discard": "폐기",
   "The hold is released.": "보류를 해제했습니다.",
   "The held messages are discarded.": "보류된 메시지를 폐기했습니다.",
+  "at least {n}": "최소 {n}",
+  "{n} held": "보류 {n}건",
+  "{n} scheduled": "예약 {n}건",
+  "{n|campaign|campaigns}": "캠페인 {n}개",
+  "Go out now": "지금 발송",
+  "Stay under another hold": "다른 보류로 계속 대기",
+  "Go out when due": "예약 시각에 발송",
+  "Scheduled for later": "예약된 메시지",
+  "Recipients not yet queued": "대기열 등록 전 수신자",
+  "This hold has already ended.": "이미 종료된 보류입니다.",
+  "Discard everything that this hold covers?": "이 보류에 해당하는 모든 메시지를 폐기할까요?",
+  "Unsent messages and campaigns with {scope} are cancelled for good, even those scheduled for later. New ones go out again.":
+    "조건({scope})에 맞는 미발송 메시지와 캠페인이 예약된 것까지 모두 취소되며 되돌릴 수 없습니다. 이후에 접수되는 메시지는 정상 발송됩니다.",
+  "Too many messages are waiting to count them all. There may be more.":
+    "대기 중인 메시지가 많아 모두 세지 못했습니다. 실제로는 더 많을 수 있습니다.",
+  "Another hold also stops {n} of them.": "이 중 {n}건은 다른 보류에도 해당합니다.",
+  "At its end": "종료 시점 건수",
 });

@@ -16,4 +16,12 @@ export const t = translator({
   "Keep the content in history": "이력에 내용 보관",
   "Send": "보내기",
   "“{line}” is not name=value.": "이름=값 형식이 아닙니다: “{line}”",
+  "Send the same message again?": "같은 메시지를 다시 보낼까요?",
+  "The recipient will get it a second time.": "수신자가 같은 메시지를 한 번 더 받습니다.",
+  "Send again": "다시 보내기",
+  "It may have been sent": "발송되었을 수 있습니다",
+  "Press Send again to find out. It will not be sent twice.":
+    "보내기를 다시 눌러 확인하세요. 두 번 발송되지는 않습니다.",
+  "Not sent": "발송하지 않았습니다",
+  "The form says why.": "이유는 입력란 아래에 표시됩니다.",
 });

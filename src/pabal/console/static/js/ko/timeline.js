@@ -24,5 +24,16 @@ export const t = translator({
     "이미 시작된 벤더 호출은 되돌릴 수 없습니다.",
   "Cancel the message": "취소하기",
   "Cancel message": "메시지 취소",
-  "Senders will know within two seconds.": "2초 안에 발송 프로세스에 반영됩니다.",
+  "cancelling": "취소 중",
+  "released {time} by {name}": "{time}에 {name} 님이 해제",
+  "discarded {time} by {name}": "{time}에 {name} 님이 폐기",
+  "Hold by {name}": "{name} 님이 보류",
+  "The receipt from {vendor} is overdue": "{vendor} 수신 결과 지연",
+  "The message may not have arrived.": "메시지가 도달하지 않았을 수 있습니다.",
+  "Not certain yet: a sender may already be sending it.":
+    "아직 확정되지 않았습니다. 이미 발송 중일 수 있습니다.",
+  "It was not sent.": "발송되지 않았습니다.",
+  "Too late: it had already gone to a vendor.": "이미 벤더에 전달되어 취소하지 못했습니다.",
+  "{name} asked to cancel it": "{name} 님이 취소 요청",
+  "Cancellation asked for": "취소 요청",
 });

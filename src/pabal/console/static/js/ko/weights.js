@@ -31,4 +31,9 @@ export const t = translator({
   "Change them": "변경하기",
   "Save": "저장",
   "Close": "닫기",
+  "Now": "현재",
+  "Afterwards": "변경 후",
+  "{name} changed these weights meanwhile": "그사이 {name} 님이 가중치를 변경했습니다",
+  "Your change has not been saved.": "입력한 변경 내용은 저장되지 않았습니다.",
+  "Replace their change": "덮어쓰기",
 });

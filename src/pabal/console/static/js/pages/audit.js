@@ -22,12 +22,19 @@ export const audit = ({ query }) => [
       t("Filter"),
       field(t("Who"), "actor"),
       field(t("Action"), "action", { placeholder: "place_hold" }),
+      field(t("Message, hold or campaign id"), "about"),
     ),
   ),
   card(null, paged({ load: (cursor) => get("v1/audit", { ...query, cursor }), draw })),
 ];
 
 const shown = (value) => (typeof value === "object" ? JSON.stringify(value) : value);
+
+/** Turns each message id in a text into a link to its timeline. */
+const linked = (text) =>
+  text
+    .split(/\b([0-9a-f]{32})\b/)
+    .map((part, at) => (at % 2 ? h("a", { href: `#/messages/${part}` }, part) : part));
 
 const draw = (entries) =>
   entries.length
@@ -39,12 +46,14 @@ const draw = (entries) =>
           [
             t("On"),
             ({ target, details }) => [
-              target,
+              linked(target),
               h(
                 "p.muted.small",
-                Object.entries(details)
-                  .map(([name, value]) => `${words(name)} ${shown(value)}`)
-                  .join(" · "),
+                linked(
+                  Object.entries(details)
+                    .map(([name, value]) => `${words(name)} ${shown(value)}`)
+                    .join(" · "),
+                ),
               ),
             ],
             "prose",

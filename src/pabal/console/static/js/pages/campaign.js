@@ -26,7 +26,7 @@ import {
 const UNDER_WAY = ["scheduled", "sending", "paused"];
 const WAITING = ["accepted", "scheduled", "retrying"];
 
-export function campaign({ id }) {
+export function campaign({ id, session }) {
   const address = path`v1/campaigns/${id}`;
 
   const act = (verb, query) => async () => {
@@ -45,7 +45,7 @@ export function campaign({ id }) {
       pageHead(
         found.name ?? t("Campaign"),
         badge(CAMPAIGN_TONES[found.state], found.state),
-        found.started_at ? controls(found, act) : decision(found, act, remove),
+        found.started_at ? controls(found, act, session) : decision(found, act, remove),
         found.report && found.state !== "checking" && download(t("Export"), `${address}/export`),
       ),
       found.problem && notice(CAMPAIGN_TONES[found.state], found.problem),
@@ -102,19 +102,35 @@ function decision({ state, report, channel, lane, send_at }, act, remove) {
   ];
 }
 
-function controls({ state }, act) {
+/** Lifts only the pauses on screen, and asks first if any is someone else's. */
+function resumeButton(pauses, act, session) {
+  const resume = act("resume", { pauses: pauses.map(({ id }) => id).join() });
+  const others = pauses.filter(({ placed_by }) => placed_by !== session.name);
+  const question = {
+    question: t("Lift someone else's hold?"),
+    detail: others.map(({ placed_at, placed_by, note }) =>
+      h("p", timeBy(placed_at, placed_by), note && `: ${words(note)}`),
+    ),
+    verb: t("Lift it and resume"),
+    danger: true,
+  };
+  if (others.length) return askingButton(t("Resume"), question, resume, "primary");
+  return pauses.length > 0 && button(t("Resume"), resume, "primary");
+}
+
+function controls({ state, pauses, report, done }, act, session) {
   const cancel = {
     question: t("Cancel this campaign?"),
-    detail: t("Whatever has not been sent never will be. This cannot be undone."),
+    detail: t("The {n|message|messages} not yet sent never will be. This cannot be undone.", {
+      n: Math.max(report.recipients - done, 0),
+    }),
     verb: t("Cancel the campaign"),
     danger: true,
   };
   return (
     UNDER_WAY.includes(state) &&
     may("POST /v1/campaigns/{id}/pause") && [
-      state === "paused"
-        ? button(t("Resume"), act("resume"), "primary")
-        : button(t("Pause"), act("pause")),
+      state === "paused" ? resumeButton(pauses, act, session) : button(t("Pause"), act("pause")),
       askingButton(t("Cancel"), cancel, act("cancel")),
     ]
   );

@@ -1,11 +1,23 @@
 import { call, get, path } from "../api.js";
 import { h } from "../dom.js";
+import { count, joined } from "../format.js";
 import { t } from "../ko/holds.js";
 import { LANES } from "../names.js";
-import { ask, askingButton, toast } from "../ui/actions.js";
+import { ask, button, toast } from "../ui/actions.js";
 import { field, fields, form, submit } from "../ui/form.js";
 import { live } from "../ui/live.js";
-import { badge, card, empty, figures, pageHead, table, time, timeBy } from "../ui/parts.js";
+import {
+  badge,
+  card,
+  empty,
+  facts,
+  figures,
+  notice,
+  pageHead,
+  table,
+  time,
+  timeBy,
+} from "../ui/parts.js";
 
 export function holds() {
   const list = live({ load, draw: (all) => draw(all, list.refresh), seconds: 5 });
@@ -93,6 +105,7 @@ const draw = ({ holding, ended }, refresh) => [
         [
           [t("Messages with"), scope, "prose"],
           [t("End"), (hold) => badge("calm", hold.state)],
+          [t("At its end"), impactSummary, "prose"],
           [t("Note"), (hold) => hold.note, "prose"],
           [t("Placed"), (hold) => timeBy(hold.placed_at, hold.placed_by)],
           [t("Ended"), (hold) => timeBy(hold.ended_at, hold.ended_by)],
@@ -102,9 +115,61 @@ const draw = ({ holding, ended }, refresh) => [
     ),
 ];
 
+/** A count that is only a lower bound says so. */
+const counted = (impact, n) => (impact.complete ? count(n) : t("at least {n}", { n }));
+
+function impactSummary({ impact, state }) {
+  if (!impact) return null;
+  const isDiscarded = state === "discarded";
+  return joined(
+    t("{n} held", { n: counted(impact, impact.held) }),
+    isDiscarded && impact.scheduled && t("{n} scheduled", { n: counted(impact, impact.scheduled) }),
+    isDiscarded &&
+      impact.campaigns.length &&
+      t("{n|campaign|campaigns}", { n: impact.campaigns.length }),
+  );
+}
+
+const releaseFacts = (impact) =>
+  facts({
+    [t("Go out now")]: h("strong", counted(impact, impact.held - impact.also_held)),
+    [t("Stay under another hold")]:
+      impact.also_held > 0 && h("strong", counted(impact, impact.also_held)),
+    [t("Go out when due")]: impact.scheduled > 0 && h("strong", counted(impact, impact.scheduled)),
+  });
+
+const discardFacts = (impact) =>
+  facts({
+    [t("Held now")]: h("strong", counted(impact, impact.held)),
+    [t("Scheduled for later")]: h("strong", counted(impact, impact.scheduled)),
+  });
+
+const campaignsOf = ({ campaigns }) =>
+  campaigns.length > 0 &&
+  table(
+    [
+      [t("Campaign"), ({ id, name }) => h("a", { href: `#/campaigns/${id}` }, name ?? id), "prose"],
+      [t("Recipients not yet queued"), ({ unqueued }) => count(unqueued), "number"],
+    ],
+    campaigns,
+  );
+
 function report(hold, refresh) {
-  const end = (verb, done) => async () => {
-    await call("POST", path`v1/holds/${hold.id}/${verb}`);
+  /** Counts afresh before it asks, since the card may be seconds old. */
+  const end = (action, question, factsOf, done) => async () => {
+    const { impact, ended_at } = await get(path`v1/holds/${hold.id}`).catch(() => ({}));
+    if (ended_at) {
+      toast(t("This hold has already ended."), "warn");
+      return refresh();
+    }
+    const detail = [
+      h("p", question.detail),
+      impact
+        ? [factsOf(impact), campaignsOf(impact)]
+        : notice("warn", t("Its figures cannot be counted just now.")),
+    ];
+    if (!(await ask({ ...question, detail }))) return;
+    await call("POST", path`v1/holds/${hold.id}/${action}`);
     toast(done);
     await refresh();
   };
@@ -116,13 +181,15 @@ function report(hold, refresh) {
     verb: t("Send them"),
   };
   const discard = {
-    question: t("Discard what this hold caught?"),
-    detail: t("Unsent messages with {scope} are cancelled for good. Later ones go out again.", {
-      scope: scope(hold),
-    }),
+    question: t("Discard everything that this hold covers?"),
+    detail: t(
+      "Unsent messages and campaigns with {scope} are cancelled for good, even those scheduled for later. New ones go out again.",
+      { scope: scope(hold) },
+    ),
     verb: t("Discard them"),
     danger: true,
   };
+  const { impact } = hold;
   return card(
     [t("Messages with {scope}", { scope: scope(hold) }), badge("warn", hold.state)],
     h(
@@ -130,18 +197,28 @@ function report(hold, refresh) {
       t("Placed {time} by {name}", { time: time(hold.placed_at), name: hold.placed_by }),
       hold.note && `: ${hold.note}`,
     ),
-    hold.held === undefined && h("p.muted.text", t("Its figures cannot be counted just now.")),
+    !impact && h("p.muted.text", t("Its figures cannot be counted just now.")),
+    impact?.complete === false &&
+      h("p.muted.text", t("Too many messages are waiting to count them all. There may be more.")),
+    impact?.also_held > 0 &&
+      h("p.muted.text", t("Another hold also stops {n} of them.", { n: impact.also_held })),
     h(
       "div.row.spread",
       figures(
-        [t("Held now"), hold.held, "warn"],
+        [t("Held now"), impact?.held, "warn"],
+        [t("Scheduled for later"), impact?.scheduled],
+        [t("Campaigns"), impact?.campaigns.length],
         [t("Got out in the hour before"), hold.sent_before],
         [t("Got out since"), hold.sent_since, "bad"],
       ),
       h(
         "div.row",
-        askingButton(t("Release"), release, end("release", t("The hold is released."))),
-        askingButton(t("Discard"), discard, end("discard", t("The held messages are discarded."))),
+        button(t("Release"), end("release", release, releaseFacts, t("The hold is released."))),
+        button(
+          t("Discard"),
+          end("discard", discard, discardFacts, t("The held messages are discarded.")),
+          "danger",
+        ),
       ),
     ),
   );

@@ -6,7 +6,11 @@ import { bubble, card, facts, laneName, pageHead, time } from "../ui/parts.js";
 import { liveTimeline } from "./timeline.js";
 
 export const message = ({ id, session }) => [
-  pageHead(t("Message"), h("code.text", id)),
+  pageHead(
+    t("Message"),
+    h("code.text", id),
+    may("GET /v1/audit") && h("a.button", { href: `#/audit?about=${id}` }, t("Audit entries")),
+  ),
   liveTimeline(id, (found, timeline) =>
     h("div.split", timeline, h("div.stack", details(found), content(found, session))),
   ),

@@ -2,12 +2,13 @@
 
 import { call, get, may, path } from "../api.js";
 import { h } from "../dom.js";
-import { capital, clock, duration, joined, words } from "../format.js";
+import { capital, clock, dateAndTime, duration, joined, words } from "../format.js";
 import { t } from "../ko/timeline.js";
 import { CARRIERS, CHANNELS, STATUS_TONES } from "../names.js";
 import { askingButton, toast } from "../ui/actions.js";
 import { live } from "../ui/live.js";
 import { card, statusBadge } from "../ui/parts.js";
+import { scope } from "./holds.js";
 
 const OUTCOME_TONES = {
   sent: "good",
@@ -58,16 +59,61 @@ function timeline(message, refresh) {
       "ol.steps",
       accepted,
       message.skipped_fallbacks.map(skipped),
+      message.holds?.map(holdStep),
       withoutDelivery(message),
       message.deliveries.map((delivery) => stepsOf(delivery, message)),
+      message.overdue_receipts?.map(overdueStep),
+      message.cancellation && cancellationStep(message.cancellation),
     ),
     !message.final &&
       h("div.row.spread", h("p.muted", t("More may happen.")), cancel(message, refresh)),
   );
 }
 
-export const fate = ({ status, reason }) =>
-  h("span", statusBadge(status), reason && h("span.muted.small", ` ${words(reason)}`));
+export const fate = ({ status, reason, cancellation }) =>
+  cancellation?.state === "pending"
+    ? h("span.badge.warn", t("cancelling"))
+    : h(
+        "span",
+        statusBadge(status),
+        reason && reason !== status && h("span.muted.small", ` ${words(reason)}`),
+      );
+
+function holdStep(hold) {
+  const { id, note, placed_at, placed_by, state, ended_at, ended_by } = hold;
+  const ending = { time: ended_at && dateAndTime(ended_at), name: ended_by };
+  const detail = joined(
+    scope(hold),
+    note,
+    state === "released" && t("released {time} by {name}", ending),
+    state === "discarded" && t("discarded {time} by {name}", ending),
+  );
+  const audit = may("GET /v1/audit") && [
+    " · ",
+    h("a", { href: `#/audit?about=${id}` }, t("Audit log")),
+  ];
+  return step("warn", t("Hold by {name}", { name: placed_by }), [detail, audit], clock(placed_at));
+}
+
+const overdueStep = ({ provider: vendor, since }) =>
+  step(
+    "warn",
+    t("The receipt from {vendor} is overdue", { vendor }),
+    t("The message may not have arrived."),
+    clock(since),
+  );
+
+const CANCELLATIONS = {
+  pending: ["warn", t("Not certain yet: a sender may already be sending it.")],
+  stopped: ["calm", t("It was not sent.")],
+  too_late: ["bad", t("Too late: it had already gone to a vendor.")],
+};
+
+function cancellationStep({ state, at, by }) {
+  const [tone, result] = CANCELLATIONS[state];
+  const title = by ? t("{name} asked to cancel it", { name: by }) : t("Cancellation asked for");
+  return step(tone, title, result, clock(at));
+}
 
 const skipped = ({ channel, field, detail }) =>
   step(
@@ -88,6 +134,13 @@ function stepsOf(delivery, message) {
   const { attempts, receipt, status } = delivery;
   const after = (at) =>
     `+${duration(Math.max(0, new Date(at) - new Date(message.accepted_at)) / 1000)}`;
+  const explained = (provider, code) => {
+    const known = message.code_meanings?.find(
+      (each) =>
+        each.provider === provider && each.channel === delivery.channel && each.code === code,
+    );
+    return known ? `${code} (${words(known.meaning)})` : code;
+  };
   const channel = CHANNELS[delivery.channel];
   const way =
     delivery.channel === message.channel
@@ -98,7 +151,7 @@ function stepsOf(delivery, message) {
     receipt &&
     joined(
       t("receipt from {vendor}", { vendor: delivery.provider }),
-      receipt.code,
+      explained(delivery.provider, receipt.code),
       CARRIERS[receipt.carrier],
     );
   return [
@@ -106,10 +159,19 @@ function stepsOf(delivery, message) {
     attempts.map(({ at, provider, outcome, code, vendor_id, duration_ms }) => {
       const tone = OUTCOME_TONES[outcome] ?? "calm";
       const took = duration_ms != null && t("in {time}", { time: duration(duration_ms / 1000) });
-      return step(tone, answerOf(provider, outcome), joined(code, took, vendor_id), after(at));
+      return step(
+        tone,
+        answerOf(provider, outcome),
+        joined(explained(provider, code), took, vendor_id),
+        after(at),
+      );
     }),
     status !== "sent" &&
-      step(...ending, joined(words(delivery.reason), reported), receipt && after(receipt.at)),
+      step(
+        ...ending,
+        joined(delivery.reason !== status && words(delivery.reason), reported),
+        receipt && after(receipt.at),
+      ),
   ];
 }
 
@@ -129,11 +191,12 @@ function cancel(message, refresh) {
   };
   return (
     message.status !== "sent" &&
+    !message.cancellation &&
     may("POST /v1/messages/{id}/cancel") &&
     askingButton(t("Cancel message"), question, async () => {
-      await call("POST", path`v1/messages/${message.id}/cancel`);
-      toast(t("Senders will know within two seconds."));
-      await refresh();
+      const answer = await call("POST", path`v1/messages/${message.id}/cancel`).finally(refresh);
+      const [tone, result] = CANCELLATIONS[answer.cancellation?.state ?? "stopped"];
+      toast(result, tone);
     })
   );
 }

@@ -1,4 +1,4 @@
-import { call, get, path } from "../api.js";
+import { call, get, path, withQuery } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, percent, sum } from "../format.js";
 import { t } from "../ko/weights.js";
@@ -6,7 +6,7 @@ import { CARRIERS, CHANNELS } from "../names.js";
 import { ask, askingButton, button, toast } from "../ui/actions.js";
 import { field, fields, form, submit } from "../ui/form.js";
 import { live } from "../ui/live.js";
-import { bar, card, empty, notice, pageHead, table, time } from "../ui/parts.js";
+import { bar, card, empty, facts, notice, pageHead, table, time } from "../ui/parts.js";
 import { carrierReach } from "./overview/carriers.js";
 
 export function weights() {
@@ -20,8 +20,20 @@ export function weights() {
     editing.querySelector("input").focus();
   };
 
-  async function change(method, { channel }, body) {
-    await call(method, path`v1/routes/${channel}`, body);
+  async function change(method, route, body) {
+    const { channel, version } = route;
+    const address = path`v1/routes/${channel}`;
+    try {
+      await (body
+        ? call(method, address, { ...body, version })
+        : call(method, withQuery(address, { version })));
+    } catch (error) {
+      if (error.code !== "version_conflict") throw error;
+      const current = await get(address);
+      routes.refresh();
+      if (await ask(overwriting(current, body))) await change(method, current, body);
+      return;
+    }
     close();
     toast(t("Every process follows within two seconds."));
     await routes.refresh();
@@ -75,12 +87,25 @@ const described = ({ weights, carriers = {} }) =>
     ...Object.entries(carriers).map(([name, own]) => `${CARRIERS[name]}: ${listed(own)}`),
   ].join("; ");
 
+const beforeAndAfter = (route, body) =>
+  facts({
+    [t("Now")]: described(route),
+    [t("Afterwards")]: described(body ?? { weights: route.default_weights }),
+  });
+
+const overwriting = (current, body) => ({
+  question: t("{name} changed these weights meanwhile", { name: current.changes[0].changed_by }),
+  detail: [h("p", t("Your change has not been saved.")), beforeAndAfter(current, body)],
+  verb: t("Replace their change"),
+  danger: true,
+});
+
 function routeCard(route, edit, change) {
   const whole = total(route.weights),
     name = CHANNELS[route.channel];
   const reset = {
     question: t("Reset {name}?", { name }),
-    detail: t("The weights in the settings file take over."),
+    detail: [h("p", t("The weights in the settings file take over.")), beforeAndAfter(route)],
     verb: t("Reset them"),
   };
   const actions = h(

@@ -26,8 +26,12 @@ export async function whileBusy(control, work, onError) {
   }
 }
 
+/** Whether this is the second click of a double click, which may land on a different button. */
+export const isRepeat = (click) => click.detail > 1;
+
 export function button(label, work, kind = "") {
-  const onclick = () => whileBusy(control, work, (error) => toast(error.message, "bad"));
+  const onclick = (event) =>
+    isRepeat(event) || whileBusy(control, work, (error) => toast(error.message, "bad"));
   const control = h(`button.${kind}`, { type: "button", onclick }, label);
   return control;
 }
@@ -43,7 +47,8 @@ export function languageButton() {
  * They can agree only once every input in `detail` is valid.
  */
 export function ask({ question, detail, verb, danger = false }) {
-  function agree() {
+  function agree(click) {
+    if (isRepeat(click)) return;
     if ([...dialog.querySelectorAll("input")].every((input) => input.reportValidity()))
       dialog.close("yes");
   }
@@ -57,7 +62,11 @@ export function ask({ question, detail, verb, danger = false }) {
       h("div.stack.muted", [detail]),
       h(
         "footer.row",
-        h("button", { autofocus: true, onclick: () => dialog.close() }, t("Go back")),
+        h(
+          "button",
+          { autofocus: true, onclick: (click) => isRepeat(click) || dialog.close() },
+          t("Go back"),
+        ),
         h(`button.primary.${danger ? "danger" : ""}`, { onclick: agree }, verb),
       ),
     ),

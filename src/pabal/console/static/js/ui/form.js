@@ -1,6 +1,6 @@
 import { fill, h } from "../dom.js";
 import { inputTime } from "../format.js";
-import { whileBusy } from "./actions.js";
+import { isRepeat, whileBusy } from "./actions.js";
 
 export const MOMENT = { type: "datetime-local", step: 1 };
 
@@ -70,8 +70,10 @@ export const fields = (...children) => h("div.fields", children);
 export const checkbox = (label, name) =>
   h("label.check", h("input", { type: "checkbox", name }), label);
 
+const ignoreRepeat = (click) => isRepeat(click) && click.preventDefault();
+
 export const submit = (label, ...beside) =>
-  h("div.row", h("button.primary", { type: "submit" }, label), beside);
+  h("div.row", h("button.primary", { type: "submit", onclick: ignoreRepeat }, label), beside);
 
 /** Fields that are folded away until they are wanted. */
 export const more = (title, ...children) => h("details", h("summary", title), fields(children));

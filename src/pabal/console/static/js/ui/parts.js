@@ -1,9 +1,11 @@
 // The small pieces that pages are made of.
 
+import { getFile } from "../api.js";
 import { h } from "../dom.js";
 import { count, dateAndTime, NOTHING, percent, sum, words } from "../format.js";
 import { t } from "../ko/shell.js";
 import { LANES, STATUS_TONES } from "../names.js";
+import { isRepeat, toast, whileBusy } from "./actions.js";
 import { icon } from "./icons.js";
 
 export const brand = () => h("p.brand", h("img", { src: "logo.svg", alt: "" }), "Pabal");
@@ -32,8 +34,23 @@ export const timeBy = (moment, name) => t("{time} by {name}", { time: time(momen
 export const empty = (picture, title, advice) =>
   h("div.empty", icon(picture), h("strong", title), h("p", advice));
 
-export const download = (label, href) =>
-  h("a.button", { href, download: "" }, icon("download"), label);
+/** A link to a file. It is fetched here, since a browser does not show why a download is refused. */
+export function download(label, href) {
+  async function save() {
+    const { name, content } = await getFile(href);
+    const address = URL.createObjectURL(content);
+    h("a", { href: address, download: name ?? "" }).click();
+    setTimeout(() => URL.revokeObjectURL(address), 60_000);
+  }
+
+  function onclick(event) {
+    event.preventDefault();
+    if (!isRepeat(event)) whileBusy(link, save, (error) => toast(error.message, "bad"));
+  }
+
+  const link = h("a.button", { href, download: "", onclick }, icon("download"), label);
+  return link;
+}
 
 export const bubble = ({ title, body, html }) =>
   h("div.bubble", title && h("p.text", h("strong", title)), h("p.text", body ?? html));

@@ -8,16 +8,16 @@ import { filters } from "../../ui/filters.js";
 import { field, MOMENT } from "../../ui/form.js";
 import { paged } from "../../ui/live.js";
 import { card, empty, laneName, pageHead, table, time } from "../../ui/parts.js";
-import { discard, jobsCard, replay } from "./jobs.js";
+import { discard, jobsCard, loadJobs, replay } from "./jobs.js";
 
 export function deadLetters({ query }) {
   async function load(cursor) {
     const withJobs = !cursor && may("GET /v1/dead-letters/jobs");
     const [page, jobs] = await Promise.all([
       get("v1/dead-letters", { ...query, cursor }),
-      withJobs ? get("v1/dead-letters/jobs") : { items: [] },
+      withJobs ? loadJobs() : [],
     ]);
-    return { ...page, jobs: jobs.items };
+    return { ...page, jobs };
   }
 
   const region = paged({

@@ -1,8 +1,8 @@
 // Replaying and discarding. Each begins with a dry run, and then takes only what that one saw.
 
-import { call, get, path } from "../../api.js";
+import { call, get, now, path } from "../../api.js";
 import { h } from "../../dom.js";
-import { capital, count, joined, words } from "../../format.js";
+import { capital, count, joined, sum, words } from "../../format.js";
 import { t } from "../../ko/dead-letters.js";
 import { ask, button, toast } from "../../ui/actions.js";
 import { field } from "../../ui/form.js";
@@ -11,7 +11,7 @@ import { badge, bar, card, facts, table, timeBy } from "../../ui/parts.js";
 const JOBS_SHOWN = 8;
 const TONES = { running: "busy", done: "good", cancelled: "calm" };
 const RESULTS = {
-  replayed: t("sent again"),
+  replayed: t("queued again"),
   discarded: t("discarded"),
   expired: t("expired"),
   got_through: t("through already"),
@@ -68,6 +68,7 @@ async function start({ action, filter }, options) {
     job.state === "running"
       ? t("Started. It goes on if you leave.")
       : t("Done: {outcome}.", { outcome: outcome(job) }),
+    action === "replay" ? "busy" : "good",
   );
 }
 
@@ -82,15 +83,50 @@ const findings = (plan) => [
   facts(
     Object.fromEntries(
       resultsOf(plan).map(([result, text]) => [
-        result === "replayed" ? t("To be sent again") : capital(text),
+        result === "replayed" ? t("To be queued again") : capital(text),
         h("strong", count(plan[result])),
       ]),
     ),
   ),
 ];
 
-export function jobsCard(all, refresh) {
-  const jobs = all.filter((job) => !job.dry_run).slice(0, JOBS_SHOWN);
+const SETTLED_AFTER_MS = 600_000;
+const settled = new Map();
+
+/** Loads the latest jobs, each replay with what became of its messages. */
+export async function loadJobs() {
+  const { items } = await get("v1/dead-letters/jobs");
+  const jobs = items.filter((job) => !job.dry_run).slice(0, JOBS_SHOWN);
+  return Promise.all(jobs.map((job) => (job.replayed ? withOutcomes(job).catch(() => job) : job)));
+}
+
+async function withOutcomes({ id }) {
+  const job = settled.get(id) ?? (await get(path`v1/dead-letters/jobs/${id}`));
+  // A receipt can still turn a sent message into a failed one for a while.
+  const isOld = job.ended_at && now() - new Date(job.ended_at) > SETTLED_AFTER_MS;
+  if (isOld && !job.outcomes.pending && !job.outcomes.held) settled.set(id, job);
+  return job;
+}
+
+function sinceReplay({ outcomes, replayed }) {
+  if (!outcomes) return null;
+  const followed = sum(Object.values(outcomes));
+  const part = (n, tone, text) => n > 0 && h(`span.badge.${tone}`, text);
+  const { sent, not_sent, unknown, held, pending } = outcomes;
+  return h(
+    "div.row",
+    part(sent, "good", t("{n} sent", { n: sent })),
+    part(not_sent, "bad", t("{n} not sent", { n: not_sent })),
+    part(unknown, "warn", t("{n} unknown", { n: unknown })),
+    part(held, "warn", t("{n} held", { n: held })),
+    part(pending, "busy", t("{n} waiting", { n: pending })),
+    followed > 0 &&
+      followed < replayed &&
+      h("span.muted.small", t("of the first {n}", { n: followed })),
+  );
+}
+
+export function jobsCard(jobs, refresh) {
   const stop = (job) =>
     button(t("Stop"), () =>
       call("POST", path`v1/dead-letters/jobs/${job.id}/cancel`).then(refresh),
@@ -109,6 +145,7 @@ export function jobsCard(all, refresh) {
           ],
           [t("Progress"), (job) => bar(t("Progress"), job.total, [job.done, TONES[job.state]])],
           [t("Outcome"), outcome, "prose"],
+          [t("Since then"), sinceReplay],
           [
             t("State"),
             (job) =>
