@@ -404,7 +404,9 @@ async def test_a_double_click_only_pauses_and_resume_asks_about_anothers_hold(pa
     await expect(page.get_by_role("button", name="Resume")).to_be_visible()
     await page.get_by_role("button", name="Resume").dispatch_event("click", {"detail": 2})
     await site.http.post(f"{path}/pause", headers=await site.create_key("colleague", "admin"))
-    own = [p["id"] for p in (await site.http.get(path)).json()["pauses"] if p["placed_by"] == "tests"]
+    own = [
+        p["id"] for p in (await site.http.get(path)).json()["pauses"] if p["placed_by"] == "tests"
+    ]
     assert len(own) == 1
     assert (await site.http.post(f"{path}/resume", params={"pauses": own[0]})).status_code == 409
 

@@ -33,7 +33,13 @@ async def test_a_hold_counts_all_that_it_covers_and_keeps_the_figures(site):
     await site.timeline(message_ids[-1], when=is_held)
 
     campaigns = [{"id": campaign, "name": None, "unqueued": 2}]
-    covered = {"held": 304, "also_held": 304, "scheduled": 2, "campaigns": campaigns, "complete": True}
+    covered = {
+        "held": 304,
+        "also_held": 304,
+        "scheduled": 2,
+        "campaigns": campaigns,
+        "complete": True,
+    }
     assert (await read(site, second))["impact"] == covered
     assert (await read(site, first))["held"] == 305
 
