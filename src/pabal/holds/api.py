@@ -171,7 +171,7 @@ class HoldRoutes(RouteGroup):
     async def _impact(self, hold: Hold) -> HoldImpact:
         in_force = HoldsAndCancellations()
         in_force.set_holds(await self._holds.in_force())
-        in_force.cancelled = await self._holds.cancelled_since(0)
+        in_force.cancelled = await self._holds.cancelled_since(0, time.time())
         unsent, is_complete = await self._find_unsent(hold.selector)
         campaigns = await self._find_unsent_campaigns(hold, in_force)
         impact = impact_of(hold, in_force, unsent, campaigns, time.time())

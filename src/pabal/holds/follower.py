@@ -31,7 +31,7 @@ class HoldFollower:
     async def _refresh(self, store: HoldStore) -> None:
         in_force, now = self.in_force, time.time()
         in_force.set_holds(await store.in_force())
-        in_force.cancelled |= await store.cancelled_since(self._read_at)
+        in_force.cancelled |= await store.cancelled_since(self._read_at, now)
         if now // 60 != self._read_at // 60:  # Pruning copies the dict, so do it once a minute.
             in_force.forget_expired_cancellations(now)
         self._read_at = now

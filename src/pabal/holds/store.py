@@ -1,7 +1,6 @@
 """Stores holds and cancellations."""
 
 import secrets
-import time
 from collections.abc import Iterable
 
 from msgspec.json import decode
@@ -103,11 +102,14 @@ class HoldStore:
         row = await self._database.run(Workload.HISTORY_READS, lambda c: c.execute(query).first())
         return Cancellation(*row) if row else None
 
-    async def cancelled_since(self, since: float) -> dict[str, float]:
-        """Return the ids of messages cancelled since then, each with when it can be forgotten."""
+    async def cancelled_since(self, since: float, now: float = 0) -> dict[str, float]:
+        """Return the messages cancelled since then, each with when it can be forgotten.
+
+        Those that could be forgotten by `now` are left out.
+        """
         c = cancellations.c
         until = func.coalesce(c.in_force_until, c.keep_until)
-        query = select(c.message_id, until).where(c.at >= since - CLOCK_SKEW, until > time.time())
+        query = select(c.message_id, until).where(c.at >= since - CLOCK_SKEW, until > now)
         rows = await self._database.run(
             Workload.SETTINGS_READS, lambda c: self._database.backend.select_all(c, query)
         )
