@@ -80,7 +80,7 @@ async def test_a_text_that_awaits_its_receipt_is_too_late_to_cancel(site):
     [message_id] = await site.send(text(phone("lgu")))
     await site.timeline(message_id, when=lambda message: message["status"] == "sent")
     answer = await site.http.post(f"/v1/messages/{message_id}/cancel")
-    assert problem(answer)[:2] == (409, "already_sent")
+    assert problem(answer)[:2] == (409, "too_late")
 
 
 async def test_weights_that_were_read_before_a_change_do_not_overwrite_it(site):

@@ -150,7 +150,7 @@ class MessageRoutes(RouteGroup):
         state = cancellation_state(after)
         if state == "too_late":
             detail = f"It is too late: the message has gone to a vendor, and is {after.status}."
-            raise Problem(409, "already_sent", f"{detail} No further attempt will be made.")
+            raise Problem(409, "too_late", f"{detail} No further attempt will be made.")
         return json_response(after, 200 if state == "stopped" else 202)
 
     async def _cancel(

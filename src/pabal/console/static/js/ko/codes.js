@@ -113,7 +113,7 @@ export const ERRORS = {
   "method_not_allowed": "지원하지 않는 요청입니다.",
   "request_timeout": "요청 시간이 초과되었습니다.",
   "already_final": "이미 처리가 끝난 메시지입니다.",
-  "already_sent": "이미 벤더에 전달되어 취소할 수 없습니다.",
+  "too_late": "이미 벤더에 전달되어 취소할 수 없습니다.",
   "version_conflict": "그사이 다른 사람이 변경했습니다.",
   "already_ended": "이미 종료되었습니다.",
   "ambiguous": "이름이 같은 키가 여러 개 있습니다.",
