@@ -139,6 +139,19 @@ class CampaignControl:
     async def _holds_on(self, campaign: Campaign) -> list[Hold]:
         return pauses_among(await self._holds.in_force(), campaign)
 
+    async def _check_no_repeat(self, plan: CampaignPlan, now: float) -> None:
+        """Raise `CampaignConflict` if any caller sends these recipients this text within a day."""
+        ours = plan.campaign
+        for other in await self._campaigns.started_with(ours.file, now - REPEAT_WINDOW):
+            if other.id != ours.id and is_repeat(plan, CampaignPlan(other)):
+                await self._check_not_running(ours)
+                which = f"Campaign {other.id}" if other.caller == ours.caller else "A campaign"
+                raise CampaignConflict(
+                    "already_sent",
+                    f"{which} has the same text and recipients within a day of this one."
+                    " To send it again, start with `send_again`.",
+                )
+
     async def _check_not_running(self, campaign: Campaign) -> None:
         """Raise `CampaignConflict` if the caller is already sending the same request and file.
 
