@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from pabal.campaigns.guards import check_send_at
+from pabal.campaigns.guards import REPEAT_WINDOW, check_send_at, is_repeat
 from pabal.campaigns.local_time import check_not_past
 from pabal.campaigns.rules import UNSTARTED, Campaign, CampaignPlan, CampaignStage
 from pabal.campaigns.store import CampaignStore
