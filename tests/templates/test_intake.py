@@ -96,6 +96,7 @@ async def test_a_slow_template_is_refused_early_and_lets_other_work_run(prepare,
             await asyncio.sleep(0)
 
     monkeypatch.setattr("pabal.templates.budget.thread_time", clock)
+    monkeypatch.setattr("pabal.templates.budget._READ_EVERY", 0)
     monkeypatch.setattr("pabal.delivery.intake.preparing.monotonic", lambda: now)
     other = asyncio.create_task(other_work())
     with pytest.raises(InvalidField, match=r"5 ms a recipient.*to\[1\d\]") as refused:

@@ -1,13 +1,17 @@
 """Liquid templates: what they print, what they refuse, and their limits."""
 
 import html
+from contextlib import suppress
+from decimal import ROUND_HALF_UP, localcontext
 
 import pytest
+from babel import numbers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pabal.domain.messages import InvalidField
 from pabal.templates.checks import check_template
+from pabal.templates.liquid.parsing import HTML_ENVIRONMENT
 from pabal.templates.locales import LocaleSettings
 from pabal.templates.rendering import render_template
 from pabal.templates.rules import TemplateContent
@@ -112,6 +116,45 @@ def test_a_value_stays_text(value):
 )
 def test_filters_follow_the_locale(source, locale, text):
     assert body(source, locale, at=AT) == text
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.integers(-(10**15), 10**15) | st.decimals(-(10**9), 10**9, places=4),
+    st.sampled_from(["ko", "en_IN", "de_CH", "fr", "es", "ar", "he", "nl", "fa"]),
+    st.sampled_from(["KRW", "USD", "KWD", "XOF"]),
+)
+def test_a_number_put_into_a_cached_layout_is_what_babel_writes(value, locale, currency):
+    if -1 < value < 0 or not value:  # Babel would keep the sign of what rounds to zero.
+        value = abs(value)
+    with localcontext(rounding=ROUND_HALF_UP):
+        amount = numbers.format_currency(value, currency, locale=locale)
+        expected = f"{numbers.format_decimal(value, locale=locale)}|{amount}"
+    given = value if type(value) is int else str(value)
+    assert body("{{ v | number }}|{{ v | money: c }}", locale, v=given, c=currency) == expected
+
+
+def test_an_amount_that_rounds_to_zero_has_no_sign():
+    assert body("{{ -0.4 | money }} {{ -0.0001 | number }} {{ 100 | number }}") == "₩0 0 100"
+
+
+def test_seconds_show_only_in_the_styles_that_have_them():
+    source, times = "{{ at | time }} {{ at | time: 'medium' }}", (1804260601, 1804260659)
+    assert [body(source, "de", at=at) for at in times] == ["00:30 00:30:01", "00:30 00:30:59"]
+
+
+@pytest.mark.parametrize("name", HTML_ENVIRONMENT.filters)
+def test_no_filter_lets_a_value_into_html_unescaped(name):
+    values = "<x>", "&lt;x&gt;", "%3Cx%3E", "PHg+", "%Y<x>", ["<x>", "<x>"], [{"a": "<x>"}]
+    calls = "v | F", "v | F: v", "v | F: 'a'", "v | F: 9", "'a a a' | F: v", "v | F: 'a', v"
+    calls += "'a a a' | F: 'a', v", "'a a a a a a' | F: 1, v", "0 | F: v", "'' | F: v"
+    calls += "v | escape | F", "v | url_encode | escape | F", "v | base64_encode | escape | F"
+    for call in calls:
+        mail = liquid(html=f"{{{{ {call.replace('F', name)} }}}}")
+        for value in values:
+            with suppress(InvalidField):
+                page = render_template(mail, "email", {"v": value}).html
+                assert "<x" not in page.lower(), (call, value)
 
 
 def test_one_instant_reads_differently_in_each_time_zone():

@@ -1,6 +1,6 @@
 """Limits the processor time that Liquid templates may use, for one message and for a request."""
 
-from time import thread_time
+from time import monotonic, thread_time
 
 from pabal.domain.messages import InvalidField
 
@@ -9,6 +9,8 @@ SECONDS_PER_REQUEST = 0.5
 EXTRA_SECONDS_PER_MESSAGE = 0.005
 """What each message adds to its request's limit, so that a slow template fails within a few."""
 
+_READ_EVERY = 0.001
+"""Reading the thread's clock is a system call, so it is done at most this often."""
 _LONGEST_STEP = 0.02
 """A longer step is counted as this, since it was a garbage collection or the load of a locale."""
 
@@ -24,12 +26,12 @@ class RenderBudget:
     It reads the thread's own clock, so a busy machine does not use it up.
     """
 
-    __slots__ = ("_last_tick", "_message_left", "_request_left")
+    __slots__ = ("_last_tick", "_message_left", "_next_reading", "_request_left")
 
     def __init__(self) -> None:
         self._request_left = SECONDS_PER_REQUEST
         self._message_left = SECONDS_PER_MESSAGE
-        self._last_tick = 0.0
+        self._last_tick = self._next_reading = 0.0
 
     def next_message(self) -> None:
         """Start the allowance of another recipient."""
@@ -38,11 +40,14 @@ class RenderBudget:
 
     def resume(self) -> None:
         """Start counting time. Whatever ran since the last `tick` was not rendering."""
-        self._last_tick = thread_time()
+        if (now := monotonic()) >= self._next_reading:
+            self._last_tick, self._next_reading = thread_time(), now + _READ_EVERY
 
     def tick(self) -> None:
         """Count the time since the last call. Raises `InvalidField` once it is used up."""
-        now = thread_time()
+        if (now := monotonic()) < self._next_reading:
+            return
+        self._next_reading, now = now + _READ_EVERY, thread_time()
         spent, self._last_tick = min(now - self._last_tick, _LONGEST_STEP), now
         self._message_left -= spent
         self._request_left -= spent

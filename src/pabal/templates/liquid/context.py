@@ -1,11 +1,16 @@
 """The state of one rendering: how variables are looked up, and how values are printed."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NoReturn, TextIO
 
 from liquid import BoundTemplate, RenderContext
+from liquid.builtin.expressions.filtered import FilteredExpression
+from liquid.builtin.expressions.path import Path
 from liquid.builtin.output import OutputNode
+from liquid.expression import Expression
 from liquid.stringify import to_liquid_string
+from liquid.token import Token
 
 from pabal.domain.messages import InvalidField
 from pabal.templates.budget import RenderBudget, limit_exceeded
@@ -71,11 +76,17 @@ class MessageContext(RenderContext):
         self.budget = budget
         self.escape = escape
 
-    def get(self, path: list[Any], **_: object) -> object:
+    def get(self, path: list[Any], *, token: object = None, default: object = None) -> object:
         """Return the value at a path such as `item.name`, or else `Missing`."""
         reached = 1
         try:
-            value: Any = self.scope[path[0]]
+            root = path[0]
+            for names in self.scope._maps:  # Its own look-up raises an exception for each miss.
+                if root in names:
+                    value: Any = names[root]
+                    break
+            else:
+                raise KeyError(root)
             for key in path[1:]:
                 if type(value) is Missing:
                     return value
@@ -88,15 +99,23 @@ class MessageContext(RenderContext):
             self.budget.tick()  # Comparing or searching it can take a while.
         return value
 
+    def filter(self, name: str, token: Token | None) -> Callable[..., object]:
+        """Return a filter. Parsing has checked its name, and each one takes the context."""
+        return partial(self.env.filters[name], self)
+
 
 class PrintNode(OutputNode):
     """`{{ value }}`, which prints numbers in plain digits and refuses to print an object."""
 
-    __slots__ = ()
+    __slots__ = ("_path",)
+
+    def __init__(self, token: Token, expression: Expression) -> None:
+        super().__init__(token, expression)
+        self._path = _fixed_path(expression)
 
     def render_to_output(self, context: RenderContext, buffer: TextIO) -> int:
         assert isinstance(context, MessageContext)
-        value = self.expression.evaluate(context)
+        value = context.get(self._path) if self._path else self.expression.evaluate(context)
         if type(value) in (str, int) and not context.autoescape:  # The usual case, made quick.
             return buffer.write(context.escape(str(value)))
         if type(value) is float:
@@ -126,6 +145,15 @@ def check_size(value: object) -> None:
 
 def value_too_large() -> InvalidField:
     return limit_exceeded(f"works on a value of over {LARGEST_VALUE:,} characters")
+
+
+def _fixed_path(expression: Expression) -> list[Any] | None:
+    """Return the path of an expression that is only a variable, such as `item.name`."""
+    if type(expression) is FilteredExpression and not expression.filters:
+        left = expression.left
+        if type(left) is Path and not any(isinstance(key, Path) for key in left.path):
+            return list(left.path)
+    return None
 
 
 def _spelled(path: list[object]) -> str:

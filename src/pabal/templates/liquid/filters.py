@@ -46,33 +46,34 @@ def _url_escape(value: object) -> str:
 
 def _bounded(name: str, function: Filter) -> Filter:
     needs_environment = getattr(function, "with_environment", False)
+    is_localized = name in _LOCALIZED
 
-    def call(value: object, *arguments: object, context: MessageContext, **named: object) -> object:
+    def call(context: MessageContext, value: object, /, *arguments: object, **named: Any) -> object:
         if name == "default" and type(value) is Missing:
             value = None
         for each in (value, *arguments, *named.values()):
             if type(each) is Missing:
                 if name != "default":  # Its argument is an error only if it comes to be used.
                     each.refuse()
-            elif name not in _CONSTANT_TIME:
+            elif type(each) is not int and name not in _CONSTANT_TIME:
                 check_size(each)
-        _check_cost(name, value, arguments)
+        if not is_localized:
+            _check_cost(name, value, arguments)
         if needs_environment:
             named["environment"] = context.env
         try:
-            if name in _LOCALIZED:
+            if is_localized:
                 result = function(context.formats, value, *arguments, **named)
             else:
                 result = function(value, *arguments, **named)
         except (ValueError, ArithmeticError) as error:
-            reason = error if name in _LOCALIZED else "cannot take this value"
+            reason = error if is_localized else "cannot take this value"
             raise InvalidField("template", f"`{name}` {reason}", "template_error") from None
         if type(result) is int and abs(result) >= _LARGEST_NUMBER:
             raise limit_exceeded(f"makes a number of over {formats.MOST_DIGITS} digits")
         context.budget.tick()
         return result
 
-    call.with_context = True  # type: ignore[attr-defined]
     return call
 
 

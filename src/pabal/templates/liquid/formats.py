@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import ROUND_HALF_UP, Decimal, InvalidOperation, localcontext
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -13,6 +13,8 @@ from pabal.templates.locales import LocaleSettings, fallback_tags
 
 MOST_DIGITS = 20
 
+_USUAL_DECIMALS = 3
+_ALL_ONES = str.maketrans("023456789", "111111111")
 _STYLES = "short", "medium", "long", "full"
 _LONGEST_FORMAT = 100
 _DIRECTIVE = re.compile(r"%-?[A-Za-z%]")
@@ -26,7 +28,10 @@ def number(formats: LocaleSettings, value: object, digits: object = None) -> str
     """Format a number with separators, and with exactly `digits` decimals if that is given."""
     if digits is not None and not (type(digits) is int and 0 <= digits <= MOST_DIGITS):
         raise ValueError(f"takes 0 to {MOST_DIGITS} decimals")
-    return _number(_decimal(value), digits, _locale(formats.locale, formats.region))
+    text = _rounded(value, _USUAL_DECIMALS if digits is None else digits)
+    if digits is None:
+        text = text.rstrip("0").removesuffix(".")
+    return _laid_out(text, None, formats)
 
 
 def money(formats: LocaleSettings, value: object, currency: object = None) -> str:
@@ -34,7 +39,7 @@ def money(formats: LocaleSettings, value: object, currency: object = None) -> st
     code = _currency_of(formats.region) if currency is None else currency
     if not (isinstance(code, str) and _is_currency(code)):
         raise ValueError("takes a currency's code, such as 'KRW'")
-    return _money(_decimal(value), str(code), _locale(formats.locale, formats.region))
+    return _laid_out(_rounded(value, _decimals_of(code)), str(code), formats)
 
 
 def moment(kind: str, formats: LocaleSettings, value: object, style: object = None) -> str:
@@ -46,28 +51,47 @@ def moment(kind: str, formats: LocaleSettings, value: object, style: object = No
     ):
         raise ValueError(f"takes {', '.join(_STYLES)}, or a format such as '%Y-%m-%d'")
     local = _local_time(value, ZoneInfo(formats.time_zone))
-    locale = _locale(formats.locale, formats.region)
-    return _moment(kind, local, (formats.time_zone, local.fold), style and str(style), locale)
+    if style is None or style == "short":  # These show no seconds, so a minute is one cache entry.
+        local = local.replace(second=0, microsecond=0)
+    zone = formats.time_zone, local.fold
+    return _moment(kind, local, zone, style and str(style), formats.locale, formats.region)
 
 
-@lru_cache(4096)
-def _number(value: Decimal, digits: int | None, locale: Locale) -> str:
-    with localcontext(rounding=ROUND_HALF_UP, prec=3 * MOST_DIGITS):
-        if digits is None:
-            return numbers.format_decimal(value, locale=locale)
-        whole = locale.decimal_formats[None].pattern.partition(".")[0]
-        return numbers.format_decimal(value, f"{whole}.{'0' * digits}".rstrip("."), locale)
-
-
-@lru_cache(4096)
-def _money(value: Decimal, currency: str, locale: Locale) -> str:
+def _rounded(value: object, decimals: int) -> str:
+    """Return a number in plain digits with so many decimals. Halves round up."""
+    if type(value) is int and not decimals and abs(value) < 10**MOST_DIGITS:
+        return str(value)
     with localcontext(rounding=ROUND_HALF_UP):
-        return numbers.format_currency(value, currency, locale=locale)
+        return f"{_decimal(value):z.{decimals}f}"
+
+
+def _laid_out(text: str, currency: str | None, formats: LocaleSettings) -> str:
+    """Add a locale's separators, sign and currency symbol to a number in plain digits."""
+    layout = _layout(text.translate(_ALL_ONES), currency, formats.locale, formats.region)
+    return layout % tuple(text.lstrip("-").replace(".", ""))
 
 
 @lru_cache(4096)
-def _moment(kind: str, local: datetime, _zone: object, style: str | None, locale: Locale) -> str:
+def _layout(ones: str, currency: str | None, tag: str | None, region: str) -> str:
+    """Return how Babel writes a number such as `-1111.11`, with `%s` for each digit.
+
+    Babel is slow, and amounts seldom repeat, but those of one length and sign all look alike.
+    """
+    locale, value = _locale(tag, region), Decimal(ones)
+    with localcontext(prec=3 * MOST_DIGITS):
+        if currency:
+            text = numbers.format_currency(value, currency, locale=locale)
+        else:
+            text = numbers.format_decimal(value, locale=locale, decimal_quantization=False)
+    return text.replace("%", "%%").replace("1", "%s")
+
+
+@lru_cache(4096)
+def _moment(
+    kind: str, local: datetime, _zone: object, style: str | None, tag: str | None, region: str
+) -> str:
     """`_zone` is for the cache, to which the same instant in two time zones is one key."""
+    locale = _locale(tag, region)
     if style and style not in _STYLES:
         return _DIRECTIVE.sub(lambda found: _directive(found[0], local, locale), style)
     if kind == "date":
@@ -100,12 +124,13 @@ def _local_time(value: object, zone: ZoneInfo) -> datetime:
     if isinstance(value, datetime) or value in ("now", "today"):
         return datetime.now(zone).replace(microsecond=0)
     if isinstance(value, str | int | float):
-        text = str(value)
-        with suppress(ValueError, OverflowError, OSError):
-            if _is_unix_time(text) or type(value) in (int, float):
-                return datetime.fromtimestamp(float(text), UTC).astimezone(zone)
-            parsed = datetime.fromisoformat(text)
+        try:
+            if type(value) in (int, float) or _is_unix_time(str(value)):
+                return datetime.fromtimestamp(float(value), zone)
+            parsed = datetime.fromisoformat(str(value))
             return parsed.astimezone(zone) if parsed.tzinfo else parsed.replace(tzinfo=zone)
+        except (ValueError, OverflowError, OSError):
+            pass
     raise ValueError("takes a time such as 2030-01-31T09:00+09:00, a date, or Unix seconds")
 
 
@@ -116,6 +141,9 @@ def _locale(tag: str | None, region: str) -> Locale:
         with suppress(UnknownLocaleError, ValueError):
             return Locale.parse(each, sep="-")
     return Locale("en")
+
+
+_decimals_of = lru_cache(1024)(numbers.get_currency_precision)
 
 
 @lru_cache

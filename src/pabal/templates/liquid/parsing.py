@@ -1,4 +1,4 @@
-"""Parses a Liquid text once, checks it, and adds the checkpoints that bound its rendering."""
+"""Parses a Liquid text once, checks it, and adds the checks that bound its rendering."""
 
 import re
 from collections.abc import Iterable
@@ -16,6 +16,7 @@ from liquid.builtin.tags.for_tag import BreakNode, ContinueNode, ForNode
 from liquid.exceptions import LiquidError, LiquidSyntaxError
 from liquid.expression import Expression
 from liquid.limits import to_int
+from liquid.output import NullIO
 
 from pabal.domain.messages import InvalidField
 from pabal.templates.budget import limit_exceeded
@@ -121,8 +122,10 @@ def _prepare_nodes(nodes: Iterable[Node], context: RenderContext, in_loop: bool)
             _prepare_expression(expression)
         children = list(node.children(context, include_partials=False))
         _prepare_nodes(children, context, in_loop or isinstance(node, ForNode))
+        if isinstance(node, ForNode):  # The library's own kind of string is slow to look up.
+            node.expression.identifier = "".join(node.expression.identifier)
         if isinstance(node, BlockNode):
-            node.nodes.insert(0, _Checkpoint(node.token))
+            node.__class__ = _TimedBlock  # The library has no hook for the class of a block.
 
 
 def _prepare_expression(expression: Expression) -> None:
@@ -138,15 +141,22 @@ def _prepare_expression(expression: Expression) -> None:
         expression.right = _BlankOrNil(expression.right.token)
 
 
-class _Checkpoint(Node):
-    """Counts the time used so far, whenever a block such as a loop's body is entered."""
+class _TimedBlock(BlockNode):
+    """A block, such as a loop's body, that counts the time used so far whenever it is entered."""
 
     __slots__ = ()
 
     def render_to_output(self, context: RenderContext, buffer: TextIO) -> int:
         assert isinstance(context, MessageContext)
         context.budget.tick()
-        return 0
+        if self.blank:  # Liquid drops the output of a block that has only whitespace.
+            buffer = NullIO()
+        written = 0
+        for node in self.nodes:
+            written += node.render_to_output(context, buffer)
+        return written
+
+    render = render_to_output
 
 
 class _RangeEnd(Expression):
