@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from pabal.domain.policy import DeliveryFacts
+from pabal.domain.policy import DeliveryFacts, Wait
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.providers.smtp import SmtpSettings
 from pabal.providers.smtp.replies import SmtpStage, classify
@@ -84,7 +84,7 @@ async def test_an_entry_applies_to_its_app_or_all_and_outlasts_erasure_as_a_hash
     assert await entries.are_suppressed(asked, is_urgent=False) == [True, False, False]
 
 
-async def test_email_goes_on_without_waiting_while_the_list_cannot_be_read():
+async def test_realtime_email_goes_on_without_waiting_while_the_list_cannot_be_read():
     store = Mock(are_suppressed=AsyncMock(side_effect=StoreUnavailable("down")))
     source, one = SuppressionSource("realtime", store), delivery()
     for _ in range(2):
@@ -93,6 +93,19 @@ async def test_email_goes_on_without_waiting_while_the_list_cannot_be_read():
         assert not source.is_stale(facts, time.time())
         assert check_suppression(facts, time.time()) is None
     assert store.are_suppressed.await_count == 1
+
+
+@pytest.mark.parametrize("lane", ["bulk", "ad"])
+async def test_other_email_waits_until_the_list_can_be_read(lane, monkeypatch):
+    monkeypatch.setattr("pabal.suppressions.check._PAUSE_IN_AN_OUTAGE", 0)
+    store = Mock(are_suppressed=AsyncMock(side_effect=[StoreUnavailable("down"), [True]]))
+    source, one, decisions = SuppressionSource(lane, store), delivery(), []
+    for _ in range(2):
+        facts = DeliveryFacts(one.message, one)
+        await source.refresh(facts)
+        decisions.append(check_suppression(facts, time.time()))
+    assert isinstance(decisions[0], Wait)
+    assert decisions[1].reason == "address_suppressed"
 
 
 async def test_a_bare_550_which_may_be_about_the_sender_suppresses_nothing():

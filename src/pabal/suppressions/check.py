@@ -9,7 +9,7 @@ from msgspec import Struct
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Outcome
-from pabal.domain.policy import Decision, DeliveryFacts, PolicyRule
+from pabal.domain.policy import Decision, DeliveryFacts, PolicyRule, short_wait
 from pabal.framework.wiring import Wiring
 from pabal.infra.batching import Batcher
 from pabal.infra.sql.backend import StoreUnavailable
@@ -20,29 +20,32 @@ logger = logging.getLogger(__name__)
 _FRESH_FOR = 30.0
 """Long enough that an email which waits for a connection is seldom looked up twice."""
 _LONGEST_URGENT_WAIT = 2.0
-_PAUSE_IN_AN_OUTAGE = 15.0
+_UNCHECKED_FOR = 15.0
+_PAUSE_IN_AN_OUTAGE = 1.0
 
 
 class SuppressionFacts(Struct, frozen=True, gc=False):
     """What `SuppressionSource` last read about an address."""
 
     address: str
-    is_suppressed: bool
+    is_suppressed: bool | None
+    """None if the list could not be read."""
     read_at: float
 
 
 class SuppressionSource:
     """The `FactSource` of `check_suppression`. Emails in flight together share one query.
 
-    While the database is unavailable no address counts as suppressed: a login code that never
-    comes does more harm than one more bounce.
+    While the database is unavailable, `realtime` email goes unchecked: a login code that never
+    comes does more harm than one more bounce. The other lanes wait, since a mailing to everyone
+    who has bounced or complained can get the sender blocked.
     """
 
     def __init__(self, lane: Lane, store: SuppressionStore) -> None:
         self._store = store
         self._is_urgent = lane == "realtime"
-        self._paused_until = 0.0
-        self._reads: Batcher[Delivery, bool] = Batcher(
+        self._unchecked_until = 0.0
+        self._reads: Batcher[Delivery, bool | None] = Batcher(
             self._read, 0.005 if self._is_urgent else 0.02
         )
 
@@ -69,23 +72,31 @@ class SuppressionSource:
     async def close(self) -> None:
         await self._reads.close()
 
-    async def _read(self, deliveries: list[Delivery]) -> list[bool]:
-        if time.monotonic() >= self._paused_until:
-            recipients = [(delivery.message.app, delivery.address) for delivery in deliveries]
-            try:
-                async with asyncio.timeout(_LONGEST_URGENT_WAIT if self._is_urgent else None):
-                    return await self._store.are_suppressed(recipients, is_urgent=self._is_urgent)
-            except (StoreUnavailable, TimeoutError) as error:
-                fields = {"cause": str(error) or "the database is slow"}
-                logger.warning("suppressions cannot be read, so email goes unchecked", extra=fields)
-                self._paused_until = time.monotonic() + _PAUSE_IN_AN_OUTAGE
-        return [False] * len(deliveries)
+    async def _read(self, deliveries: list[Delivery]) -> list[bool | None]:
+        if time.monotonic() < self._unchecked_until:
+            return [False] * len(deliveries)
+        recipients = [(delivery.message.app, delivery.address) for delivery in deliveries]
+        try:
+            async with asyncio.timeout(_LONGEST_URGENT_WAIT if self._is_urgent else None):
+                return [*await self._store.are_suppressed(recipients, is_urgent=self._is_urgent)]
+        except (StoreUnavailable, TimeoutError) as error:
+            fields = {"cause": str(error) or "the database is slow"}
+        if self._is_urgent:
+            logger.warning("suppressions cannot be read, so email goes unchecked", extra=fields)
+            self._unchecked_until = time.monotonic() + _UNCHECKED_FOR
+            return [False] * len(deliveries)
+        logger.warning("suppressions cannot be read, so email waits", extra=fields)
+        await asyncio.sleep(_PAUSE_IN_AN_OUTAGE)  # Leaves most of a backlog in the log.
+        return [None] * len(deliveries)
 
 
 def check_suppression(facts: DeliveryFacts, now: float) -> Decision | None:
-    """Drop an email to an address that is on the suppression list."""
-    known = facts.get(SuppressionFacts)
-    return FinalOutcome.ADDRESS_SUPPRESSED if known and known.is_suppressed else None
+    """Drop an email to an address that is on the suppression list. Wait if that is not known."""
+    if (known := facts.get(SuppressionFacts)) is None:
+        return None
+    if known.is_suppressed is None:
+        return short_wait(facts.message, now)
+    return FinalOutcome.ADDRESS_SUPPRESSED if known.is_suppressed else None
 
 
 async def suppression_rule(lane: Lane, wiring: Wiring) -> PolicyRule | None:
