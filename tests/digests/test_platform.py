@@ -103,14 +103,32 @@ async def test_cancelled_and_erased_messages_are_left_out_and_leave_no_variables
     assert (await bodies(site, user), await bodies(site, erased)) == (["1: Kept"], [])
 
 
-async def test_messages_fail_if_their_template_is_changed_so_that_it_cannot_be_rendered(site):
+async def test_a_new_version_of_the_template_does_not_change_or_lose_a_waiting_digest(site):
+    user = next(_users)
     await put(site, "/v1/templates/changing", {"syntax": "liquid", "body": LIKES})
-    request = like("u", template="changing", category="slow", channel="push", fallback=["inbox"])
-    [sent] = await site.send(request)
+    [sent] = await site.send(like(user, template="changing", category="slow"))
     await site.timeline(sent, when=is_waiting)
     await put(site, "/v1/templates/changing", {"syntax": "liquid", "body": "{{ absent }}"})
     end_windows(site)
-    message = await site.timeline(sent)
+    await digest_of(site, [sent])
+    assert await bodies(site, user) == ["1: Kim"]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+async def test_an_error_that_only_a_larger_digest_would_meet_is_refused_at_once(site, count):
+    body = f"Hi{{% if digest.count == {count} %}}{{{{ others }}}}{{% endif %}}"
+    await put(site, "/v1/templates/plural", {"syntax": "liquid", "body": body})
+    batch = {"messages": [like("u"), like("u", template="plural")]}
+    problem = (await site.http.post("/v1/messages/batch", json=batch)).json()
+    assert problem.get("field") == "messages[1].to[0].variables.others"
+    assert f"in a digest of {count}" in problem["detail"]
+
+
+async def test_messages_fail_if_their_digest_cannot_be_rendered(site):
+    body = "Hi{% if digest.count > 3 %}{{ absent }}{% endif %}"
+    await put(site, "/v1/templates/faulty", {"syntax": "liquid", "body": body})
+    sent = await site.send(*[like("u", template="faulty", channel="push", fallback=["inbox"])] * 4)
+    message = await site.timeline(sent[0])
     assert (message["status"], message["reason"]) == ("failed", "digest_failed")
 
 

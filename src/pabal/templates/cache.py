@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.database import Database
 from pabal.templates.rules import TemplateContent
@@ -87,4 +89,5 @@ class TemplateCache:
         template = await self._templates.get(*name)
         if template is None or (template.archived_at and not self._with_archived):
             return None
-        return await self._templates.with_layout(template.wording, name[2])
+        wording = replace(template.wording, version=template.version)
+        return await self._templates.with_layout(wording, name[2])

@@ -80,6 +80,8 @@ class TemplateContent(TemplateTexts, frozen=True, dict=True):
     """That template, once it has been looked up. It is never stored."""
     reply_to: str | None = None
     attachments: tuple[Attachment, ...] = ()
+    version: int | None = None
+    """Set by `TemplateCache`. It is never stored with the texts."""
 
     @property
     def is_liquid(self) -> bool:

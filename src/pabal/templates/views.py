@@ -139,6 +139,6 @@ class Preview(Struct):
 
 def view_of(template: StoredTemplate) -> TemplateView:
     """Return a template as the API shows it. Listing its variables may have to parse it."""
-    fields = asdict(template) | asdict(template.wording)
+    fields = asdict(template.wording) | asdict(template)
     del fields["wording"], fields["layout_content"]
     return TemplateView(**fields, variables=template.wording.variables())

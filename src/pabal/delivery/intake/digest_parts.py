@@ -1,7 +1,7 @@
 """Prepares a request of a category with a digest. No I/O.
 
-Its template is rendered now as a digest of one, so that the caller sees any error. Each message
-then carries its own request, from which the real digest is made when the window ends.
+Its template is rendered now as a small digest, so that the caller sees any error. Each message then
+carries its own request, from which the real digest is made when the window ends.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from pabal.delivery.intake.contents import check_overrides, nests_deeper
 from pabal.delivery.intake.requests import MessageRequest
-from pabal.delivery.intake.validation import ValidRequest
+from pabal.delivery.intake.validation import Templates, ValidRequest
 from pabal.domain.messages import DigestPart, InvalidField
 
 MAX_PART_BYTES, MAX_PART_DEPTH = 8 * 1024, 32
+TRIAL_COUNTS = 2, 3
+"""Templates often word "A", "A and B" and "A and 2 more" apart, so each is tried."""
 
 
 def with_digest(
@@ -56,14 +58,20 @@ def digest_parts(request: MessageRequest, window: int) -> list[DigestPart]:
     return parts
 
 
-def as_digests_of_one(request: MessageRequest) -> MessageRequest:
-    """Return the request to validate: each recipient's variables describe a digest of one."""
+def as_digests_of(count: int, request: MessageRequest) -> MessageRequest:
+    """Return a request to validate, in which each message is a digest of its own copies."""
     recipients = []
     for recipient in request.to:
         own = recipient.variables or {}
         item = (request.variables or {}) | own
-        recipients.append(replace(recipient, variables=with_digest(own, 1, [item])))
+        recipients.append(replace(recipient, variables=with_digest(own, count, [item] * count)))
     return replace(request, to=recipients)
+
+
+def with_version(request: MessageRequest, templates: Templates) -> MessageRequest:
+    """Return the request bound to its template's present version, which is the one validated."""
+    texts = templates.get((request.template or "", request.template_version, request.app))
+    return replace(request, template_version=texts.version) if texts else request
 
 
 def with_parts(

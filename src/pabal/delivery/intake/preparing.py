@@ -6,11 +6,19 @@ recipients takes too long to do at once, so it pauses for the process's other wo
 
 import asyncio
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from time import monotonic
 
+from msgspec.structs import replace
+
 from pabal.categories.catalog import CategoryCatalog
-from pabal.delivery.intake.digest_parts import as_digests_of_one, digest_parts, with_parts
+from pabal.delivery.intake.digest_parts import (
+    TRIAL_COUNTS,
+    as_digests_of,
+    digest_parts,
+    with_parts,
+    with_version,
+)
 from pabal.delivery.intake.requests import MAX_RECIPIENTS, MessageRequest
 from pabal.delivery.intake.validation import Profiles, Templates, Validator, ValidRequest
 from pabal.domain.messages import DigestPart, InvalidField
@@ -20,6 +28,7 @@ from pabal.infra.sql.database import Database
 from pabal.templates.cache import TemplateCache
 from pabal.users.store import UserStore
 
+_TEMPLATE_FAULTS = "missing_variable", "template_error"
 _TIME_SLICE = 0.002
 _LARGE_BYTES = 1024 * 1024
 _LARGE_AT_ONCE = 2
@@ -83,16 +92,36 @@ class CallerRequestPreparer(RequestPreparer):
                 break  # Admission refuses it.
             try:
                 if category.digest:
-                    parts[index] = digest_parts(request, category.digest.window)
+                    versioned = with_version(request, await self._templates.wordings([request]))
+                    parts[index] = digest_parts(versioned, category.digest.window)
             except InvalidField as error:
                 raise (nested_under(error, f"messages[{index}]") if is_batch else error) from None
         if not parts:
             return await super().prepare(requests, is_batch)
-        given = [as_digests_of_one(r) if n in parts else r for n, r in enumerate(requests)]
+        given = [as_digests_of(1, r) if n in parts else r for n, r in enumerate(requests)]
         valid = await super().prepare(given, is_batch)
+        for count in TRIAL_COUNTS:
+            await self._try_digests_of(count, requests, parts, is_batch)
         return [
             with_parts(v, requests[n], parts[n]) if n in parts else v for n, v in enumerate(valid)
         ]
+
+    async def _try_digests_of(
+        self,
+        count: int,
+        requests: Sequence[MessageRequest],
+        digested: Container[int],
+        is_batch: bool,
+    ) -> None:
+        """Raise `InvalidField` if a request's first recipient could get no digest of `count`."""
+        firsts = (replace(request, to=request.to[:1]) for request in requests)
+        trials = [as_digests_of(count, r) if n in digested else r for n, r in enumerate(firsts)]
+        try:
+            await super().prepare(trials, is_batch)
+        except InvalidField as error:
+            if error.code in _TEMPLATE_FAULTS:  # One that is only too long will show fewer items.
+                reason = f"{error}, in a digest of {count}"
+                raise InvalidField(error.field, reason, error.code) from None
 
 
 async def _run_gradually(steps: Iterator[int], until_size: float) -> bool:
