@@ -187,6 +187,18 @@ async def test_every_route_that_takes_an_api_key_refuses_a_token_and_the_reverse
     assert await status_with(site, bearer(site.key)) == 401
 
 
+async def test_the_routes_of_a_token_have_their_own_openapi_document(site):
+    document = (await site.http.get("/v1/me/openapi.json", headers={"Authorization": ""})).json()
+    paths, token = document["paths"], await token_for(site, "x")
+    assert {"/v1/me/inbox", "/v1/me/inbox/read", "/v1/me/preferences"} <= paths.keys()
+    for path, operations in paths.items():
+        for method, operation in operations.items():
+            assert operation["security"] == [{"user_token": []}]
+            assert "user" not in {each["name"] for each in operation["parameters"]}
+            assert (await site.http.request(method, path, headers=token)).status_code < 500
+            assert (await site.http.request(method, path)).status_code == 401
+
+
 async def test_a_browser_changes_preferences_from_another_origin(site):
     user, origin = next(_users), {"Origin": "https://shop.example.com"}
     asking = {

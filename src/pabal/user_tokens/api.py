@@ -5,7 +5,9 @@ A token is not an API key, so every other route refuses it.
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
+from functools import cache
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -19,7 +21,8 @@ from starlette.routing import Route
 from starlette.types import Message
 
 from pabal.framework.http.bodies import read_body
-from pabal.framework.http.endpoints import Call, Endpoint
+from pabal.framework.http.endpoints import Call, Endpoint, json_response
+from pabal.framework.http.openapi import openapi
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.request_fields import Label, RequestBody
@@ -63,7 +66,12 @@ class UserTokenRoutes(RouteGroup):
     def __init__(self, wiring: Wiring, keyring: Keyring, opened: Sequence[RouteGroup]) -> None:
         super().__init__(wiring)
         self._authenticator = UserAuthenticator(UserTokenStore(self.database), keyring)
-        self._opened = [endpoint for group in opened for endpoint in group.endpoints()]
+        self._opened = [
+            replace(endpoint, path=endpoint.path.replace(_OF_A_USER, _OF_THE_TOKEN))
+            for group in opened
+            for endpoint in group.endpoints()
+            if endpoint.path.startswith(_OF_A_USER)
+        ]
 
     def endpoints(self) -> list[Endpoint]:
         path, takes, shown = f"{_OF_A_USER}/tokens", UserTokenRequest, UserTokenView
@@ -73,16 +81,22 @@ class UserTokenRoutes(RouteGroup):
     def open_routes(self) -> list[Route]:
         by_path: dict[str, dict[str, Endpoint]] = {}
         for endpoint in self._opened:
-            if endpoint.path.startswith(_OF_A_USER):
-                path = endpoint.path.replace(_OF_A_USER, _OF_THE_TOKEN)
-                by_path.setdefault(path, {})[endpoint.method] = endpoint
-        return [self._route(path, by_method) for path, by_method in by_path.items()]
+            by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
+        document = cache(lambda: openapi(self._opened, for_users=True))
+
+        async def describe(_: Request) -> Response:
+            return json_response(document())
+
+        return [
+            *(self._route(path, by_method) for path, by_method in by_path.items()),
+            Route(f"{_OF_THE_TOKEN}/openapi.json", describe, middleware=[_CORS]),
+        ]
 
     async def create_user_token(self, call: Call) -> UserTokenView:
         """A token with which a user's app or browser reaches their own inbox and preferences.
 
-        It opens the same routes with `/v1/me` in place of `/v1/users/{user}`. It stops working
-        when it expires, when this key is revoked, or when the user is erased.
+        It opens the routes that `/v1/me/openapi.json` describes. It stops working when it expires,
+        when this key is revoked, or when the user is erased.
         """
         given: UserTokenRequest = call.body
         app, user = self.app_of(call, given.app), user_of(call)

@@ -15,8 +15,9 @@ from pabal.infra.problem_body import ProblemBody
 Json = dict[str, Any]
 
 
-def openapi(endpoints: Sequence[Endpoint]) -> Json:
-    """Return the OpenAPI 3.1 document that describes these endpoints."""
+def openapi(endpoints: Sequence[Endpoint], for_users: bool = False) -> Json:
+    """Return the OpenAPI 3.1 document of endpoints that take an API key, or else a user token."""
+    scheme = "user_token" if for_users else "key"
     shapes = [ProblemBody, *(shape for e in endpoints for shape in (e.takes, e.returns) if shape)]
     references, components = msgspec.json.schema_components(
         shapes, ref_template="#/components/schemas/{name}"
@@ -25,14 +26,16 @@ def openapi(endpoints: Sequence[Endpoint]) -> Json:
     paths: dict[str, Json] = {}
     for endpoint in endpoints:
         path = endpoint.path.replace(":path}", "}")
-        paths.setdefault(path, {})[endpoint.method.lower()] = _operation(endpoint, schemas)
+        security = {"security": [{scheme: [] if for_users else [endpoint.scope]}]}
+        operation = _operation(endpoint, schemas) | security
+        paths.setdefault(path, {})[endpoint.method.lower()] = operation
     return {
         "openapi": "3.1.0",
         "info": {"title": "Pabal", "version": version("pabal")},
         "paths": paths,
         "components": {
             "schemas": components,
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {scheme: {"type": "http", "scheme": "bearer"}},
         },
     }
 
@@ -48,7 +51,6 @@ def _operation(endpoint: Endpoint, schemas: dict[type, Json]) -> Json:
     operation: Json = {
         "operationId": endpoint.handler.__name__,
         "description": inspect.getdoc(endpoint.handler),
-        "security": [{"key": [endpoint.scope]}],
         "parameters": _parameters(endpoint),
         "responses": {str(endpoint.status): success, "4XX": failure, "503": failure},
     }
