@@ -224,6 +224,23 @@ async def test_each_token_goes_to_the_provider_that_it_names(site):
     assert refused == ("invalid_field", "to[0].provider")
 
 
+async def test_the_command_sends_a_template_to_a_subscription_or_through_a_named_provider(site):
+    template = {"syntax": "liquid", "body": "x", "locales": {"en": {"body": "{{ n | join }}"}}}
+    (await site.http.put("/v1/templates/list", json=template)).raise_for_status()
+    (name, subscription), token = subscribed(site), apns_token()
+    key = site.http.headers["authorization"].removeprefix("Bearer ")
+    send = "send", "--key", key, "--template", "list", "--locale", "en", "--link", "/a"
+    send += "--variables", '{"n": [1, 2]}', "--wait", "30"
+    for done in await asyncio.gather(
+        site.pabal(*send, "--webpush", json.dumps(subscription)),
+        site.pabal(*send, "--apns", token, "--provider", "ios-lite"),
+    ):
+        assert done.returncode == 0, done.stderr
+    [browser], [iphone] = site.received(name), [p for p in site.lite.received if p.token == token]
+    assert (browser.payload["body"], browser.payload["link"]) == ("1 2", "/a")
+    assert iphone.payload["aps"]["alert"] == {"body": "1 2"}
+
+
 async def test_a_token_is_not_retired_by_another_provider_than_its_own(site):
     token = apns_token()
     await site.register("misrouted", apns=token, provider="ios-lite")

@@ -1,7 +1,7 @@
 """`pabal send` and `pabal status`."""
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Annotated, Any, cast
 
 import typer
@@ -37,9 +37,15 @@ def send(
     email: Annotated[str | None, typer.Option(help="Send to this address.")] = None,
     title: str | None = None,
     body: str | None = None,
+    image: Annotated[str | None, typer.Option(help="The HTTPS URL of a picture.")] = None,
+    link: Annotated[str | None, typer.Option(help="The URL that a tap opens.")] = None,
     template: str | None = None,
+    locale: Annotated[str | None, typer.Option(show_default="the user's")] = None,
     category: str | None = None,
     variable: PairsOption = None,
+    variables: Annotated[
+        str | None, typer.Option(metavar="JSON", help="For variables that are lists or objects.")
+    ] = None,
     fallback: FallbackOption = None,
     data: PairsOption = None,
     channel: Annotated[str | None, typer.Option(show_default="the recipient's usual one")] = None,
@@ -67,12 +73,14 @@ def send(
         channel=channel or channels_for(cast(RecipientKind, next(iter(recipient))))[0],
         lane=lane,
         app=app,
-        to=recipient | _given(provider=provider),
+        to=recipient | _given(provider=provider, locale=locale),
         title=title,
         body=body,
+        image=image,
+        link=link,
         template=template,
         category=category,
-        variables=variable and dict(map(name_and_value, variable)),
+        variables=_json_object(variables) | dict(map(name_and_value, variable or ())) or None,
         fallback=fallback,
         data=data and dict(map(name_and_value, data)),
         ttl=ttl,
@@ -106,6 +114,13 @@ def status(
         typer.echo(json.dumps(message, ensure_ascii=False))
     else:
         print_timeline(message)
+
+
+def _json_object(text: str | None) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text or "{}"), dict):
+            return value
+    fail("--variables must be a JSON object")
 
 
 def _given(**fields: object) -> dict[str, Any]:
