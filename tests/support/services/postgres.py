@@ -53,6 +53,18 @@ class Postgres(Server):
         finally:
             self._execute(f"DROP DATABASE {name} WITH (FORCE)")
 
+    @contextmanager
+    def outage(self, url):
+        """One database drops its connections and refuses new ones, while the others go on."""
+        name = url.rpartition("/")[2].partition("?")[0]
+        self._execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        try:
+            sessions = f"pg_stat_activity WHERE datname = '{name}'"
+            self._execute(f"SELECT pg_terminate_backend(pid) FROM {sessions}")
+            yield
+        finally:
+            self._execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+
     def _url_of(self, database, port):
         return f"postgresql://{_USER}:{self.password}@{HOST}:{port}/{database}"
 
