@@ -117,10 +117,12 @@ def status(
 
 
 def _json_object(text: str | None) -> dict[str, Any]:
+    value = None
     with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text or "{}"), dict):
-            return value
-    fail("--variables must be a JSON object")
+        value = json.loads(text or "{}")
+    if not isinstance(value, dict):
+        fail("--variables must be a JSON object")
+    return value
 
 
 def _given(**fields: object) -> dict[str, Any]:
