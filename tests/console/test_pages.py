@@ -419,6 +419,7 @@ async def test_a_double_click_only_pauses_and_resume_asks_about_anothers_hold(pa
 
 
 async def test_a_stale_weights_editor_asks_and_reset_shows_its_target(page, site):
+    page.expected_errors = ["409"]
     await page.goto("/console/#/weights")
     await press(page, "Change SMS")
     theirs = {"solapi": 3, "nhn": 4}
