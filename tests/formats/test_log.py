@@ -12,7 +12,7 @@ from pabal.dead_letters.parsing import parse_dead_letter
 from pabal.delivery.records import RecordBuilder
 from pabal.domain import ids
 from pabal.domain.receipts import Ticket
-from pabal.framework.event_records import EventRecord
+from pabal.framework.event_records import EventRecord, decode_events
 from pabal.framework.topics import Topics
 from pabal.log import Produce
 from pabal.log.interface import Partition
@@ -39,6 +39,7 @@ def read(log, group, topic, count):
 
 def test_each_record_is_read_whole_by_the_stage_of_its_topic(stages):
     decoders = {topic: decode for topic, (_, decode) in stages.items()}
+    decoders["pabal.events"] = decode_events  # Its handler decodes.
     assert {each.name: decoders[each.topic](bytes(each.value)) for each in RECORDS} == {
         "message": was.MESSAGE,
         "unordered message": was.UNORDERED.message,

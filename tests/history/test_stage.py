@@ -1,9 +1,6 @@
 import pytest
 
-from pabal.domain.events import EventBatch
-from pabal.framework.event_records import EventRecord
 from pabal.history.stage import pause_after
-from tests.history.samples import accepted
 
 
 @pytest.mark.parametrize(
@@ -17,5 +14,4 @@ from tests.history.samples import accepted
     ids=["quiet", "busy", "behind", "written by a clock that is ahead"],
 )
 def test_history_lets_a_batch_grow_only_while_it_is_busy_and_level(events, age, seconds):
-    batch = EventBatch(v=1, accepted=[accepted(1)] * events)
-    assert pause_after([EventRecord(batch)], age) == pytest.approx(seconds)
+    assert pause_after(events, age) == pytest.approx(seconds)

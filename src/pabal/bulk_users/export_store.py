@@ -13,14 +13,14 @@ from pabal.categories.rules import CategoryDefinition, in_force
 from pabal.channels.recipients import Party
 from pabal.consent.rules import AD_CHANNELS, ConsentStatement, ConsentSubject
 from pabal.consent.store import ConsentStore, digest_of
-from pabal.infra.sql.database import Database
+from pabal.infra.sql.database import Database, Workload
 from pabal.infra.times import utc_datetime
 from pabal.users.device_store import DeviceStore, RegisteredDevice
 
 
 class UserExportStore:
     def __init__(self, database: Database) -> None:
-        self._devices = DeviceStore(database)
+        self._devices = DeviceStore(database, Workload.SLOW_READS)
         self._consents = ConsentStore(database)
         self._preferences = PreferenceStore(database)
 

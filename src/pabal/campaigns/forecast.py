@@ -25,6 +25,7 @@ from pabal.domain.messages import Content, Delivery, FallbackChannel, Message, R
 from pabal.domain.money import to_micros, to_number
 from pabal.domain.policy import Decision, DeliveryFacts, Wait, decide
 from pabal.framework.wiring import Wiring
+from pabal.infra.sql.database import Workload
 from pabal.infra.times import utc_datetime
 from pabal.keys.store import KeyStore
 from pabal.providers.vendor import PushAdapter
@@ -58,7 +59,8 @@ class Forecaster:
         self._router = DeviceRouter(settings, push_providers)
         self._policy = PolicyPreview(wiring)
         self._budgets = wiring.shared(BudgetFollower)
-        self._devices, self._users = DeviceStore(database), UserStore(database)
+        self._devices = DeviceStore(database, Workload.FOLLOW_UP_READS)
+        self._users = UserStore(database, Workload.FOLLOW_UP_READS)
         self._keys = KeyStore(database)
         self._route_rates = _route_rates(settings)
         self._default_zone = default_time_zone(settings)

@@ -15,6 +15,7 @@ from pabal.delivery.intake.contents import texts_of
 from pabal.delivery.intake.preparing import RequestPreparer
 from pabal.delivery.intake.validation import Validator, ValidRequest
 from pabal.framework.wiring import Wiring
+from pabal.infra.sql.database import Workload
 from pabal.infra.times import utc_datetime
 from pabal.settings.time_zone import default_time_zone
 from pabal.templates.cache import TemplateCache
@@ -33,7 +34,7 @@ class RowMessages:
         self._preparer = RequestPreparer(validator, self._templates, database)
         self._renderer = RequestPreparer(validator.for_accepted(), self._templates, database)
         self._validation_digest = validation_digest(wiring.settings)
-        self._users = UserStore(database)
+        self._users = UserStore(database, Workload.FOLLOW_UP_READS)
         self._default_zone = default_time_zone(wiring.settings)
 
     async def renderer(self, request: CampaignRequest) -> AudienceRenderer:

@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from pabal.consumer import Batch, Record
+from pabal.consumer import Batch, Record, Reject
 from pabal.domain.event_columns import EventColumns, StepColumns
 from pabal.domain.events import AcceptedMessage, DeliveryEvent
 from pabal.framework.event_records import EventRecord, decode_events
@@ -28,6 +28,7 @@ ChangeRecords = Callable[[StepColumns], Awaitable[list[Produce]]]
 _UPKEEP_INTERVAL = 600
 _EVENTS_AT_ONCE = 20_000
 """The size of one write. A writer locks others out, so its transaction must be short."""
+_EVENTS_BETWEEN_YIELDS = 1000
 _RECORDS_AT_ONCE = 2000
 _PAUSE_AN_EVENT = 0.0002
 _LONGEST_PAUSE = 0.5
@@ -49,7 +50,6 @@ async def add_history(
     wiring.consume(
         "history",
         None,
-        decode=decode_events,
         topics=[wiring.topics.events],
         handler=stage.handle,
         ordering="unordered",
@@ -75,14 +75,14 @@ class HistoryStage:
         self._days = days
         self._change_records = change_records
 
-    async def handle(self, records: Sequence[Record[EventRecord]]) -> list[Produce]:
-        batches = list(map(value_of, records))
-        # First, so that whoever reads of a dead token finds it retired.
-        if retirements := [each for events in batches for each in events.batch.retirements]:
-            await self._devices.retire(retirements)
+    async def handle(self, records: Sequence[Record[bytes]]) -> list[Produce]:
         retention = RetentionCutoff.at(time.time(), self._days)
-        changes = []
-        for chunk in _in_chunks(batches):
+        changes, count = [], 0
+        async for chunk in _decoded_in_chunks(records):
+            count += sum(events.size for events in chunk)
+            # First, so that whoever reads of a dead token finds it retired.
+            if retirements := [each for events in chunk for each in events.batch.retirements]:
+                await self._devices.retire(retirements)
             arrivals = arrivals_of(chunk)
             steps = arrivals.step_columns.extended(arrivals.steps)
             billed_calls = [call for events in chunk for call in events.batch.billed_calls]
@@ -91,7 +91,7 @@ class HistoryStage:
             await self._history.write_arrivals(arrivals, retention)
             metrics.count_final_statuses(steps)
             changes += await self._change_records(steps)
-        await asyncio.sleep(pause_after(batches, time.time() - records[0].timestamp / 1000))
+        await asyncio.sleep(pause_after(count, time.time() - records[0].timestamp / 1000))
         return changes
 
     async def maintain(self) -> None:
@@ -101,13 +101,12 @@ class HistoryStage:
         await self._history.drop_old(RetentionCutoff.at(now, self._days))
 
 
-def pause_after(batches: Sequence[EventRecord], age: float) -> float:
+def pause_after(count: int, age: float) -> float:
     """Return the seconds to wait so that the next batch is larger.
 
-    A transaction costs as much as hundreds of events. The pause grows with the traffic, and shrinks
-    by `age`, the seconds that these events had already waited.
+    A transaction costs as much as hundreds of events. The pause grows with the `count` of events, and
+    shrinks by `age`, the seconds that they had already waited.
     """
-    count = sum(events.size for events in batches)
     return max(min(count * _PAUSE_AN_EVENT, _LONGEST_PAUSE - max(age, 0)), 0)
 
 
@@ -120,13 +119,20 @@ def arrivals_of(records: Sequence[EventRecord]) -> Arrivals:
     )
 
 
-def _in_chunks(records: Sequence[EventRecord]) -> Iterator[list[EventRecord]]:
+async def _decoded_in_chunks(records: Sequence[Record[bytes]]) -> AsyncIterator[list[EventRecord]]:
+    """Decode records as they are needed, since a backlog's batch can hold millions of events."""
     chunk: list[EventRecord] = []
     size = 0
-    for events in records:
+    for record in records:
         if size >= _EVENTS_AT_ONCE:
             yield chunk
             chunk, size = [], 0
+        try:
+            events = decode_events(value_of(record))
+        except (ValueError, RecursionError) as error:
+            raise Reject(f"undecodable: {error}") from None
         chunk.append(events)
-        size += events.size + len(events.batch.billed_calls)
+        before, size = size, size + events.size + len(events.batch.billed_calls)
+        if size // _EVENTS_BETWEEN_YIELDS > before // _EVENTS_BETWEEN_YIELDS:
+            await asyncio.sleep(0)
     yield chunk

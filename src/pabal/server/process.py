@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import signal
 import socket
+import sys
 from collections.abc import Collection
 from contextlib import AsyncExitStack
 
@@ -16,6 +17,10 @@ from pabal.server.memory import managing_memory
 from pabal.server.platform import Platform, open_platform
 from pabal.server.startup import when_ready
 from pabal.settings import Settings
+
+_THREAD_TURN = 0.001
+"""Seconds that a thread may keep the interpreter from another. A realtime message changes threads
+several times, and would wait Python's default of 5 ms for each."""
 
 
 def serve(
@@ -31,6 +36,7 @@ def serve(
 
         async with stack:
             if platform := await when_ready(start, settings, listener, stop):
+                sys.setswitchinterval(_THREAD_TURN)
                 async with managing_memory():
                     await platform.run(stop)
 

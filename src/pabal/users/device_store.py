@@ -80,8 +80,9 @@ class RegisteredDevice(Struct, frozen=True, gc=False):
 class DeviceStore:
     """Looks up users' devices, and retires the tokens that providers report dead."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, reads: Workload = Workload.RECIPIENT_LOOKUPS) -> None:
         self._database = database
+        self._reads = reads
 
     async def of_users(self, users: Collection[AppUser]) -> dict[AppUser, list[RegisteredDevice]]:
         """Return each user's devices, sorted by kind and token. Every user asked for has a list.
@@ -96,7 +97,7 @@ class DeviceStore:
         ranked = _RANKED.where(wanted).subquery()
         query = select(*list(ranked.c)[:-1]).where(ranked.c.recency <= MAX_DEVICES)
         rows = await self._database.run(
-            Workload.RECIPIENT_LOOKUPS, lambda connection: backend.select_all(connection, query)
+            self._reads, lambda connection: backend.select_all(connection, query)
         )
         for app, user, kind, token, registered_at, scope, provider in sorted(
             rows, key=itemgetter(2, 3)

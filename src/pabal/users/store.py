@@ -16,13 +16,15 @@ from pabal.users.tables import carriers, erasures, users
 class UserStore:
     """Reads users' profiles, and keeps the carrier of each phone number."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, reads: Workload = Workload.RECIPIENT_LOOKUPS) -> None:
         self._database = database
+        self._reads = reads
 
     async def profiles(self, wanted: Collection[AppUser]) -> dict[AppUser, UserProfile]:
         """Return the profiles of those users who have one."""
         digests = [digest(app, user) for app, user in wanted]
-        rows = await self._database.look_up(users.c.user_digest, digests, list(users.c)[1:])
+        columns = list(users.c)[1:]
+        rows = await self._database.look_up(users.c.user_digest, digests, columns, self._reads)
         return {(unescape(app), unescape(user)): stored_profile(*rest) for app, user, *rest in rows}
 
     async def carriers(self, phones: Collection[str]) -> dict[str, Carrier]:

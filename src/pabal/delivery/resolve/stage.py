@@ -36,6 +36,7 @@ from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.holds.follower import HoldFollower
 from pabal.infra.backend_retry import append_until_written
+from pabal.infra.sql.database import Workload
 from pabal.keys.shares import CallerShares
 from pabal.log import Produce
 from pabal.providers.vendor import PushAdapter
@@ -65,8 +66,9 @@ class ResolveStage:
         self._checks = (wiring.shared(HoldFollower).in_force.check, check_expired)
         self._dispatcher = Dispatcher(wiring.settings)
         self._log = wiring.backends.log
-        self._devices = DeviceStore(wiring.backends.database)
-        self._users = UserStore(wiring.backends.database)
+        reads = Workload.RECIPIENT_LOOKUPS if lane == "realtime" else Workload.FOLLOW_UP_READS
+        self._devices = DeviceStore(wiring.backends.database, reads)
+        self._users = UserStore(wiring.backends.database, reads)
         self._markers = DedupMarkers(wiring.backends.state, lane)
 
     async def handle(self, records: Sequence[Record[Message | SharedRecord]]) -> None:

@@ -137,13 +137,17 @@ class Database:
         )
 
     async def look_up(
-        self, key: Column[int], values: list[int], columns: Sequence[Column[Any]]
+        self,
+        key: Column[int],
+        values: list[int],
+        columns: Sequence[Column[Any]],
+        workload: Workload = Workload.RECIPIENT_LOOKUPS,
     ) -> Sequence[StoredRow]:
-        """Return the rows whose `key` is among `values`, on the threads for recipient look-ups."""
+        """Return the rows whose `key` is among `values`."""
         if not values:
             return []
         return await self.run(
-            Workload.RECIPIENT_LOOKUPS,
+            workload,
             lambda connection: self.backend.select_among(connection, columns, key, values),
         )
 
