@@ -104,8 +104,8 @@ class HistoryStage:
 def pause_after(count: int, age: float) -> float:
     """Return the seconds to wait so that the next batch is larger.
 
-    A transaction costs as much as hundreds of events. The pause grows with the `count` of events, and
-    shrinks by `age`, the seconds that they had already waited.
+    A transaction costs as much as hundreds of events. The pause grows with the `count` of events,
+    and shrinks by `age`, the seconds that they had already waited.
     """
     return max(min(count * _PAUSE_AN_EVENT, _LONGEST_PAUSE - max(age, 0)), 0)
 
