@@ -1,6 +1,7 @@
 import { translator } from "../i18n.js";
 
 export const t = translator({
+  "Opened": "열람",
   "Message": "메시지",
   "Category": "카테고리",
   "Not kept. History keeps it only if the request says {field}.":

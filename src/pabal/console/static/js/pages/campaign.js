@@ -1,11 +1,13 @@
 // One campaign: its dry run before it starts, and its progress afterwards.
 
 import { call, get, may, path, withQuery } from "../api.js";
+import { conditionLines } from "../conditions.js";
 import { h } from "../dom.js";
-import { capital, count, dateAndTime, joined, percent, words } from "../format.js";
+import { capital, count, dateAndTime, duration, joined, percent, sum, words } from "../format.js";
 import { t } from "../ko/campaign.js";
 import { CAMPAIGN_TONES, CHANNELS, kindName, LANES, STATUS_TONES } from "../names.js";
-import { askingButton, button } from "../ui/actions.js";
+import { ask, askingButton, button, toast } from "../ui/actions.js";
+import { field } from "../ui/form.js";
 import { live } from "../ui/live.js";
 import {
   badge,
@@ -50,30 +52,72 @@ export function campaign({ id, session }) {
       ),
       found.problem && notice(CAMPAIGN_TONES[found.state], found.problem),
       found.started_at && progress(found),
-      found.report && dryRun(found.report),
-      h("div.split", found.report?.samples.length > 0 && samples(found.report), details(found)),
+      found.report?.forecast && !found.started_at && forecast(found.report),
+      found.report && dryRun(found),
+      h(
+        "div.split",
+        h("div.stack", found.report?.samples.length > 0 && samples(found.report), text(found.text)),
+        details(found),
+      ),
     ],
     seconds: 1,
   });
   return region;
 }
 
-function decision({ state, report, channel, lane, send_at }, act, remove) {
+/** Starts it, asking once more if the same went out within a day. */
+const startOnce = (act, query) => async () => {
+  try {
+    await act("start", query)();
+  } catch (error) {
+    if (error.code !== "already_sent") throw error;
+    const question = {
+      question: t("Send it again?"),
+      detail: t("Another campaign has the same text and recipients within a day of this one."),
+      verb: t("Send again"),
+      danger: true,
+    };
+    if (await ask(question)) await act("start", { ...query, send_again: true })();
+  }
+};
+
+async function testSend(id) {
+  const users = field(t("User ids"), "users", {
+    required: true,
+    hint: t("Up to 20, with commas between them. Consent and quiet hours still apply."),
+  });
+  if (!(await ask({ question: t("Test send"), detail: users, verb: t("Send the test") }))) return;
+  const typed = users.querySelector("input").value.split(",");
+  const { ids } = await call("POST", path`v1/campaigns/${id}/test`, {
+    users: typed.map((user) => user.trim()).filter(Boolean),
+  });
+  toast(t("{n|test message is|test messages are} on the way.", { n: ids.length }));
+}
+
+const typedTime = (local) => local.slice(0, 16).replace("T", " ");
+
+function whenItGoes({ channel, lane, send_at, local_time }) {
   const how = { channel: CHANNELS[channel], lane: LANES[lane] };
+  if (local_time)
+    return t("By {channel} in the {lane} lane, at {time} by each user's clock.", {
+      ...how,
+      time: typedTime(local_time),
+    });
+  return send_at
+    ? t("By {channel} in the {lane} lane, at {time}.", { ...how, time: dateAndTime(send_at) })
+    : t("By {channel} in the {lane} lane, starting now.", how);
+}
+
+function decision(found, act, remove) {
+  const { id, state, report } = found;
+  const never = sum(Object.values(report?.forecast?.never ?? {}));
   const start = state === "ready" &&
     may("POST /v1/campaigns/{id}/start") &&
     report.recipients > 0 && {
-      question: t("Send to {n|recipient|recipients}?", { n: report.recipients }),
+      question: t("Send to {n|recipient|recipients}?", { n: report.recipients - never }),
       detail: [
-        h(
-          "p",
-          send_at
-            ? t("By {channel} in the {lane} lane, at {time}.", {
-                ...how,
-                time: dateAndTime(send_at),
-              })
-            : t("By {channel} in the {lane} lane, starting now.", how),
-        ),
+        h("p", whenItGoes(found)),
+        never > 0 && h("p", t("Another {n} will not get it.", { n: never })),
         report.bad > 0 &&
           notice("warn", t("{n|bad row|bad rows} will be skipped.", { n: report.bad })),
       ],
@@ -90,12 +134,19 @@ function decision({ state, report, channel, lane, send_at }, act, remove) {
       askingButton(
         report.bad ? t("Skip bad rows and start") : t("Start"),
         start,
-        act("start", { skip_bad_rows: report.bad > 0 }),
+        startOnce(act, { skip_bad_rows: report.bad > 0 }),
         "primary",
       ),
+    state === "ready" &&
+      may("POST /v1/campaigns/{id}/test") &&
+      button(t("Test send"), () => testSend(id)),
     state === "invalid" &&
       may("POST /v1/campaigns") &&
-      h("a.button.primary", { href: "#/campaigns" }, t("Upload another file")),
+      h(
+        "a.button.primary",
+        { href: "#/campaigns" },
+        found.audience ? t("Change it") : t("Upload another file"),
+      ),
     state !== "cancelled" &&
       may("DELETE /v1/campaigns/{id}") &&
       askingButton(t("Delete"), deletion, remove),
@@ -136,7 +187,7 @@ function controls({ state, pauses, report, done }, act, session) {
   );
 }
 
-function progress({ id, report: { recipients }, queued, done, counts }) {
+function progress({ id, total: recipients, queued, done, counts, outcomes, opened }) {
   const statuses = Object.entries(STATUS_TONES).filter(([status]) => counts[status]);
   const ended = statuses.filter(([status]) => !WAITING.includes(status));
   return card(
@@ -155,18 +206,54 @@ function progress({ id, report: { recipients }, queued, done, counts }) {
     figures(
       [t("Queued so far"), queued],
       ...statuses.map(([status, tone]) => [capital(words(status)), counts[status], tone]),
+      [t("Opened"), opened],
+    ),
+    table(
+      [
+        [t("Status"), ({ status }) => badge(STATUS_TONES[status] ?? "calm", status)],
+        [t("Reason"), ({ reason }) => words(reason), "prose"],
+        [t("Recipients"), (each) => count(each.count), "number"],
+      ],
+      outcomes,
     ),
   );
 }
 
-const dryRun = (report) =>
+function forecast({ recipients, forecast: { as_of, now, later, never, cost, seconds } }) {
+  const [inLater, inNever] = [later, never].map((counts) => sum(Object.values(counts)));
+  const rowsOf = (when, counts) =>
+    Object.entries(counts)
+      .sort(([, one], [, other]) => other - one)
+      .map(([reason, n]) => ({ when, reason, n }));
+  const reasons = [...rowsOf(t("Later"), later), ...rowsOf(t("Never"), never)];
+  return card(
+    [
+      t("Who will get it"),
+      h("p.muted.small", t("If started at {time}", { time: dateAndTime(as_of) })),
+    ],
+    figures([t("Now"), now, "good"], [t("Later"), inLater, "warn"], [t("Never"), inNever, "bad"]),
+    reasons.length > 0 &&
+      table(
+        [
+          [t("When"), ({ when }) => when],
+          [t("Reason"), ({ reason }) => words(reason), "prose"],
+          [t("Recipients"), ({ n }) => `${count(n)} (${percent(n / recipients)})`, "number"],
+        ],
+        reasons,
+      ),
+    seconds > 0 && h("p", t("Sending takes about {time}.", { time: duration(seconds) })),
+    cost > 0 && h("p", t("Those who get it will cost about {cost}.", { cost })),
+  );
+}
+
+const dryRun = ({ report, audience }) =>
   card(
     [
       t("Dry run"),
       h(
         "p.muted.small",
         joined(
-          report.source,
+          !audience && report.source,
           ...Object.entries(report.columns).map(([kind, heading]) =>
             t("{kind} from “{heading}”", { kind: kindName(kind), heading }),
           ),
@@ -174,9 +261,9 @@ const dryRun = (report) =>
       ),
     ],
     figures(
-      [t("Rows"), report.rows],
+      [audience ? t("Users") : t("Rows"), report.rows],
       [t("Recipients"), report.recipients],
-      [t("Listed twice"), report.merged],
+      ...(audience ? [] : [[t("Listed twice"), report.merged]]),
       [t("Bad rows"), report.bad, "bad"],
     ),
     rowsWithReasons(t("What is wrong"), report.bad_rows),
@@ -219,6 +306,16 @@ const samples = (report) =>
     ),
   );
 
+const text = (texts) =>
+  card(
+    t("Content"),
+    (texts.title || texts.body || texts.html) && bubble(texts),
+    (texts.link || texts.image) &&
+      facts({ [t("Link")]: texts.link, [t("Image URL")]: texts.image }),
+  );
+
+const audienceOf = (audience) => joined(...conditionLines(audience)) || t("Everyone in the app");
+
 const details = (found) =>
   card(
     t("Details"),
@@ -226,11 +323,14 @@ const details = (found) =>
       [t("Id")]: h("code", found.id),
       [t("Channel")]: CHANNELS[found.channel],
       [t("Lane")]: laneName(found.lane),
+      [t("Audience")]: found.audience && audienceOf(found.audience),
       [t("Template")]: found.template,
+      [t("Category")]: found.category,
       [t("Pace")]: found.rate && t("{rate} a second", { rate: found.rate }),
       [t("Created")]: timeBy(found.created_at, found.caller),
       [t("Started")]: time(found.started_at),
       [t("Scheduled for")]: time(found.send_at),
+      [t("Local time")]: found.local_time && typedTime(found.local_time),
       [t("Expires")]: time(found.expires_at),
       [t("Ended")]: time(found.ended_at),
     }),

@@ -32,6 +32,7 @@ function details(found) {
       [t("Campaign")]: found.campaign && campaignLink(found.campaign),
       [t("Accepted")]: time(found.accepted_at),
       [t("Scheduled for")]: time(found.send_at),
+      [t("Opened")]: time(found.opened_at),
       [t("Expires")]: time(found.expires_at),
     }),
   );
