@@ -39,3 +39,14 @@ async def test_a_released_message_does_not_wait_for_another_callers_flood(store,
     await store.waiting.park("bulk", [*flood, parked(100, "b", now + 999, hold.id)])
     await store.holds.end(hold.id, "released", "me", now)
     assert await claimed(store, now + 60, 10) == {"a": 5, "b": 1}
+
+
+async def test_a_lane_is_due_at_a_rows_time_or_soon_after_its_hold_has_ended(store):
+    hold, now = await store.holds.place(Selector(lane="ad"), None, "me", 0), time.time()
+    await store.waiting.park("bulk", [parked(1, "a", now + 10)])
+    await store.waiting.park("ad", [parked(2, "a", now + 999, hold.id)])
+    assert await store.waiting.due_lanes(now + 9.5) == []
+    assert await store.waiting.due_lanes(now + 10) == ["bulk"]
+    await store.holds.end(hold.id, "released", "me", now + 20)
+    assert await store.waiting.due_lanes(now + 20.5) == ["bulk"]
+    assert await store.waiting.due_lanes(now + 22) == ["bulk", "ad"]

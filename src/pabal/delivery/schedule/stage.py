@@ -1,7 +1,9 @@
 """The schedule stage: keeps long waits in the store, and resumes them when they are due."""
 
+import asyncio
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from pabal.consumer import Batch, Record
 from pabal.delivery.completion import complete_message
@@ -10,7 +12,7 @@ from pabal.delivery.records import RecordBuilder
 from pabal.delivery.schedule.records import Parked
 from pabal.delivery.schedule.store import ScheduleStore
 from pabal.domain.final_outcomes import FinalOutcome
-from pabal.domain.messages import Lane, Message
+from pabal.domain.messages import LANES, Lane, Message
 from pabal.framework.records import value_of
 from pabal.framework.wiring import Wiring
 from pabal.holds.follower import HoldFollower
@@ -95,9 +97,28 @@ def _is_discarded(message: Message | None, holds: HoldsAndCancellations) -> bool
     return hold is not None and hold.state == "discarded"
 
 
+class _DueLanes:
+    """Looks for due rows of every lane in one query, so that an idle process makes only that."""
+
+    def __init__(self, waiting: ScheduleStore) -> None:
+        self._waiting = waiting
+        self._is_due = {lane: asyncio.Event() for lane in LANES}
+
+    async def poll(self) -> None:
+        for lane in await self._waiting.due_lanes(time.time()):
+            self._is_due[lane].set()
+
+    async def release_when_due(self, lane: Lane, schedule: ScheduleStage) -> None:
+        await self._is_due[lane].wait()
+        self._is_due[lane].clear()
+        await schedule.release()
+
+
 async def add_schedule(wiring: Wiring) -> None:
     """Add each lane's schedule consumer and release timer, and the deletion of expired rows."""
     await wiring.shared(HoldFollower).start()
+    due = _DueLanes(ScheduleStore(wiring.backends.database))
+    wiring.repeat("due-lanes", 0.5, due.poll)
     for lane in wiring.lanes:
         schedule = ScheduleStage(lane, wiring)
         wiring.consume(
@@ -110,6 +131,6 @@ async def add_schedule(wiring: Wiring) -> None:
             fairness=wiring.shared(CallerShares).fairness(lambda r: r.value.tenant, 1),
             concurrency=4,
         )
-        wiring.repeat(f"release.{lane}", 0.5, schedule.release)
+        wiring.repeat(f"release.{lane}", 0, partial(due.release_when_due, lane, schedule))
         wiring.repeat(f"discards.{lane}", 1, schedule.find_discarded)
     wiring.repeat("clear", 60, lambda: delete_expired(wiring.backends.database, time.time()))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from msgspec.json import Decoder
@@ -54,13 +55,21 @@ _TIME_TO_SPREAD = 1.0
 _TIME_TO_LEARN = 3.0
 """Senders learn of a cancellation in this time."""
 _decode = Decoder(Parked).decode
+_NOW = bindparam("now", type_=Double)
 
-# Built once, since these are polled and building a statement costs more than running it.
-_IN_LANE = waiting.c.lane == bindparam("lane")
-_IS_ANY_DUE = select(exists().where(_IN_LANE, waiting.c.due <= bindparam("now")))
-_ENDED_HOLDS = select(holds.c.id).where(
-    holds.c.ended_at < bindparam("before"), exists().where(waiting.c.hold == holds.c.id, _IN_LANE)
-)
+
+def _ended_holds(lane: Lane) -> Select[Any]:
+    """Return a query for the holds that ended some time before `now`, and still have rows."""
+    has_rows = exists().where(waiting.c.hold == holds.c.id, waiting.c.lane == lane)
+    return select(holds.c.id).where(holds.c.ended_at < _NOW - _TIME_TO_SPREAD, has_rows)
+
+
+def _any_due(lane: Lane) -> ColumnElement[bool]:
+    return exists().where(waiting.c.lane == lane, waiting.c.due <= _NOW)
+
+
+# Built once, since it is polled and building a statement costs more than running it.
+_HAS_WORK = select(*(_any_due(lane) | _ended_holds(lane).exists() for lane in LANES))
 
 
 class ScheduleStore:
@@ -95,6 +104,13 @@ class ScheduleStore:
             await self._database.run(
                 Workload.FOLLOW_UP_WRITES, lambda c: clear_cancelled(c, cancelled, time.time())
             )
+
+    async def due_lanes(self, now: float) -> list[Lane]:
+        """Return the lanes in which `claim_due` would find something."""
+        found = await self._database.run(
+            Workload.FOLLOW_UP_READS, lambda c: c.execute(_HAS_WORK, {"now": now}).one()
+        )
+        return list(compress(LANES, found))
 
     async def claim_due(
         self, lane: Lane, now: float, limit: int, share_of: ShareOf = equal_shares
@@ -168,17 +184,13 @@ def _due_groups(
     lane: Lane, now: float, connection: Connection
 ) -> list[tuple[str, Select[Any, Any]]]:
     """Return a query for each tenant's rows that are due, and for those whose hold has ended."""
-    is_any_due = connection.scalar(_IS_ANY_DUE, {"lane": lane, "now": now})
-    ended = connection.scalars(_ENDED_HOLDS, {"lane": lane, "before": now - _TIME_TO_SPREAD}).all()
-    if not (is_any_due or ended):
-        return []
     in_lane, is_due = waiting.c.lane == lane, waiting.c.due <= now
     rows, groups = select(waiting.c.id, waiting.c.record).where(in_lane), []
-    if is_any_due:
+    if connection.scalar(select(_any_due(lane)), {"now": now}):
         for tenant in _tenants(connection, in_lane, having=is_due):
             theirs = rows.where(waiting.c.tenant == tenant, is_due)
             groups.append((tenant, theirs.order_by(waiting.c.due)))
-    for hold in ended:
+    for hold in connection.scalars(_ended_holds(lane), {"now": now}).all():
         is_released = waiting.c.hold == hold
         for tenant in _tenants(connection, in_lane & is_released, having=true()):
             groups.append((tenant, rows.where(waiting.c.tenant == tenant, is_released)))
