@@ -6,8 +6,9 @@ import time
 import pytest
 import pytest_asyncio
 
+from pabal.domain.masking import masked
 from pabal.users.store import UserProfile
-from tests.history.samples import accepted, id_at
+from tests.history.samples import accepted, id_at, step
 from tests.limits.watching import watched
 from tests.support.site import phone
 from tests.support.store import open_store
@@ -15,9 +16,9 @@ from tests.support.store import open_store
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
-async def remember(site, messages):
+async def remember(site, messages, steps=()):
     async with open_store(site.settings) as store:
-        await store.history.write(messages, [])
+        await store.history.write(messages, list(steps))
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -46,7 +47,7 @@ async def test_an_export_at_the_limit_is_whole(running_site, many):
     assert [row[0] for row in csv.reader(answer.text.splitlines()[1:])] == keys
 
 
-async def test_a_phone_finds_the_texts_of_twenty_of_its_users(site):
+async def test_a_phone_finds_the_texts_that_0_1_1_sent_to_twenty_of_its_users(site):
     number, users, now = phone(), [f"sharer-{n}" for n in range(21)], time.time()
     async with open_store(site.settings) as store:
         for user in users:
@@ -55,6 +56,6 @@ async def test_a_phone_finds_the_texts_of_twenty_of_its_users(site):
         accepted(0, id=id_at(now, n), caller="bank", channel="sms", to=user)
         for n, user in enumerate(users)
     ]
-    await remember(site, texts)
+    await remember(site, texts, [step(0, message_id=t.id, address=masked(number)) for t in texts])
     answer = await site.http.get("/v1/messages", params={"phone": number})
     assert len(answer.json()["items"]) == 20
