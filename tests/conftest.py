@@ -38,6 +38,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 def shared_kafka():
     with kafka_server() as server:
+        server.reserve_producer_ids()
         yield server
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import trustme
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 from cryptography.hazmat.primitives import serialization
 
@@ -109,6 +109,11 @@ class Kafka(Server):
 
     def is_ready(self):
         return b"Kafka Server started" in self.log.read_bytes()
+
+    def reserve_producer_ids(self):
+        """A new broker has none, so it makes its first producer retry, which logs a warning."""
+        properties = {"bootstrap.servers": self.address, "transactional.id": "first"}
+        Producer(properties | {"log_level": 0}).init_transactions(120)
 
 
 class KafkaCluster:
