@@ -96,7 +96,8 @@ async def test_cancelled_and_erased_messages_are_left_out_and_leave_no_variables
     ids = await site.send(*(request | {"category": "slow"} for request in requests))
     await asyncio.gather(*(site.timeline(each, when=is_waiting) for each in ids))
     assert (await site.http.post(f"/v1/messages/{ids[1]}/cancel")).json()["status"] == "cancelled"
-    await site.http.delete(f"/v1/users/{erased}")
+    answer = await site.http.delete(f"/v1/users/{erased}")
+    assert answer.is_success, answer.text
     assert sql(site, "SELECT id FROM digest_items WHERE request LIKE '%Secret%'") == []
     end_windows(site)
     await digest_of(site, ids[:1])

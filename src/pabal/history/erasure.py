@@ -177,7 +177,8 @@ def in_app(app: str | None) -> list[ColumnElement[bool]]:
 
 def _cancel(rows: HistoryRows, scheduled: Sequence[AcceptedMessage], now: float) -> None:
     if scheduled:
-        cancelled = [(message.id, now, message.expires_at + CLOCK_SKEW) for message in scheduled]
+        ends = {message.id: message.expires_at + CLOCK_SKEW for message in scheduled}
+        cancelled = [(key, now, until, None, until) for key, until in ends.items()]
         rows.backend.insert_new(rows.connection, cancellations, cancelled)
 
 
