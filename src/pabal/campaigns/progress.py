@@ -12,8 +12,8 @@ from pabal.campaigns.views import CampaignProgress, CampaignRequest, CampaignTex
 from pabal.domain.events import Status
 from pabal.history.opens import OpenStore
 from pabal.history.store import HistoryStore
-from pabal.holds.api import hold_view
 from pabal.holds.rules import HoldsAndCancellations
+from pabal.holds.views import hold_view
 from pabal.infra.sql.database import Database
 from pabal.templates.cache import TemplateCache
 

@@ -10,7 +10,7 @@ from pabal.audiences.rules import Audience
 from pabal.categories.fields import CategoryName
 from pabal.delivery.intake.requests import MessageRequest, Recipient
 from pabal.domain.messages import DEFAULT_APP, Channel, Content, Lane, RecipientKind
-from pabal.holds.api import HoldView
+from pabal.holds.views import HoldView
 from pabal.infra.request_fields import Label, RequestBody
 from pabal.templates.fields import TemplateName, Variables, Version
 

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -26,6 +25,7 @@ from pabal.holds.rules import (
     UnsentCampaign,
 )
 from pabal.holds.store import HoldStore
+from pabal.holds.views import HoldView, hold_view
 from pabal.infra.request_fields import Label, RequestBody
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.keys.rules import is_person
@@ -44,23 +44,6 @@ class HoldRequest(RequestBody, frozen=True):
     campaign: Label | None = None
     lane: Lane | None = None
     note: Label | None = None
-
-
-class HoldView(Struct):
-    id: str
-    state: HoldState
-    template: str | None
-    caller: str | None
-    campaign: str | None
-    lane: Lane | None
-    note: str | None
-    placed_by: str
-    placed_at: datetime
-    ended_by: str | None
-    ended_at: datetime | None
-    impact: Annotated[
-        HoldImpact | None, Meta(description="As at its end. In a report of an active hold, as now.")
-    ]
 
 
 class HoldReport(HoldView):
@@ -186,10 +169,3 @@ class HoldRoutes(RouteGroup):
         if hold := await self._holds.get(call.request.path_params["id"]):
             return hold
         raise Problem(404, "not_found", "There is no such hold.", "id")
-
-
-def hold_view(hold: Hold) -> HoldView:
-    fields = asdict(hold)
-    for name in ("placed_at", "ended_at"):
-        fields[name] = fields[name] and datetime.fromtimestamp(fields[name], UTC)
-    return HoldView(**asdict(fields.pop("selector")), **fields)

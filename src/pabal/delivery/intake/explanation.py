@@ -11,8 +11,8 @@ from pabal.domain.events import AcceptedMessage, DeliveryEvent, Status
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Channel
 from pabal.history.timeline import UNDER_WAY, Timeline
-from pabal.holds.api import HoldView, hold_view
 from pabal.holds.rules import Cancellation, Hold
+from pabal.holds.views import HoldView, hold_view
 from pabal.infra.times import utc_datetime_ms
 from pabal.settings import Settings
 
