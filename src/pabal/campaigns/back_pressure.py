@@ -2,63 +2,58 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from functools import cached_property
 
 from pabal.campaigns.rules import CampaignPlan
 from pabal.channels.registry import CHANNELS
 from pabal.consumer.inspection import Inspector, measure
+from pabal.domain.events import Status
 from pabal.domain.messages import TEST_ROUTE
 from pabal.domain.shared_records import MOST_MESSAGES
 from pabal.framework.backends import inspector_of
 from pabal.framework.topics import Topics
+from pabal.history.store import HistoryStore
 from pabal.settings import Settings
 
 MAX_QUEUED = 10_000
-"""The most messages that may wait for a campaign's lane and vendors, whoever queued them."""
+"""The most of a campaign's messages, or of anybody's records, that may wait for its vendors."""
 
 _CACHE_SECONDS = 2.0
 _Queues = tuple[tuple[str, tuple[str, ...]], ...]
 """Stages, each with its topics."""
 
 
-class _RecordSize:
-    """Estimates how many messages a record of one stage holds, from how its topics grow."""
-
-    def __init__(self) -> None:
-        self.messages = 0.0
-        self._records = 0.0
-        self._end: int | None = None
-
-    def observe(self, end: int) -> float:
-        """Note the sum of the topics' end offsets, and return the estimate."""
-        self._records += 0 if self._end is None else max(end - self._end, 0)
-        self._end = end
-        if self.messages > 10 * MAX_QUEUED:  # Lets old traffic fade.
-            self.messages, self._records = self.messages / 2, self._records / 2
-        return min(max(self.messages / max(self._records, 1), 1), MOST_MESSAGES)
-
-
 class QueueHeadroom:
-    """Tracks how many more messages fit in the topics that a campaign feeds, from their lag."""
+    """Tracks how many more of a campaign's messages fit in the topics that it feeds.
 
-    def __init__(self, settings: Settings) -> None:
+    The topics' lag counts records, each of which holds up to `MOST_MESSAGES`. History counts the
+    campaign's unsent messages, but may be behind. Neither understates, so the smaller is used.
+    """
+
+    def __init__(self, settings: Settings, history: HistoryStore) -> None:
         self._settings = settings
+        self._history = history
         self._topics = Topics(settings.topics.prefix)
-        self._known: dict[_Queues, tuple[int, float]] = {}
-        self._sizes: defaultdict[tuple[str, ...], _RecordSize] = defaultdict(_RecordSize)
+        self._known: dict[str, tuple[int, float]] = {}
+        """By campaign, the room that is left and when it was measured."""
 
     async def reserve(self, plan: CampaignPlan, count: int) -> bool:
         """Claim room for `count` messages, and return whether they fit. Raises `LogUnavailable`."""
-        queues = self._queues(plan)
-        room, read_at = self._known.get(queues, (0, 0.0))
-        if room < count or time.monotonic() > read_at + _CACHE_SECONDS:
-            room = MAX_QUEUED - await asyncio.to_thread(self._waiting, queues)
-            read_at = time.monotonic()
-        self._known[queues] = room - count, read_at
-        for _, topics in queues if room >= count else ():
-            self._sizes[topics].messages += count
+        oldest = time.monotonic() - _CACHE_SECONDS
+        self._known = {key: known for key, known in self._known.items() if known[1] > oldest}
+        room, read_at = self._known.get(plan.campaign.id, (0, 0.0))
+        if room < count:
+            room, read_at = MAX_QUEUED - await self._waiting(plan), time.monotonic()
+        self._known[plan.campaign.id] = room - count, read_at
         return room >= count
+
+    async def _waiting(self, plan: CampaignPlan) -> int:
+        campaign = plan.campaign
+        counts = await self._history.campaign_counts(campaign.id)
+        started = sum(counts.values()) - counts.get(Status.ACCEPTED, 0)
+        unsent = campaign.queued - campaign.left_out - started
+        records = await asyncio.to_thread(self._lag, self._queues(plan))
+        return max(records, min(unsent, records * MOST_MESSAGES))
 
     def _queues(self, plan: CampaignPlan) -> _Queues:
         lane, kinds = plan.request.lane, plan.report.columns or ("user",)
@@ -76,16 +71,13 @@ class QueueHeadroom:
         resolving = f"resolve.{lane}", (self._topics.resolve(lane),)
         return (resolving, sending) if "user" in kinds else (sending,)
 
-    def _waiting(self, queues: _Queues) -> int:
-        waiting = 0.0
+    def _lag(self, queues: _Queues) -> int:
+        lag = 0
         for stage, topics in queues:
             done = self._inspector.checkpoints(f"{self._topics.prefix}.{stage}")
             extents = self._inspector.extents(topics)
-            lag = sum(measure(p, done.get(p), extent).true_lag for p, extent in extents.items())
-            waiting += lag * self._sizes[topics].observe(
-                sum(each.stop for each in extents.values())
-            )
-        return round(waiting)
+            lag += sum(measure(p, done.get(p), extent).true_lag for p, extent in extents.items())
+        return lag
 
     @cached_property
     def _inspector(self) -> Inspector:

@@ -59,7 +59,7 @@ class Feeder:
         self._messages = RowMessages(wiring, validator)
         self._intake = Intake(settings, backends)
         self._control = CampaignControl(settings, backends.database)
-        self._headroom = QueueHeadroom(settings)
+        self._headroom = QueueHeadroom(settings, self._history)
         self._callers: set[str] = set()
         self._callers_read_at = 0.0
 
