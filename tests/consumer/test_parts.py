@@ -98,6 +98,31 @@ async def test_a_stop_in_the_middle_of_a_record_leaves_it_uncommitted():
     assert (seen, checkpoint(log).offset) == (list(range(6)), 1)
 
 
+@pytest.mark.parametrize("seed", range(3))
+async def test_restarts_lose_no_part_while_a_tenant_is_left_behind(seed):
+    rng, jobs = random.Random(seed), iter(range(10**6))
+    tenants = rng.choices("aaaaaaab", k=300)
+    values = [(tenant, [next(jobs) for _ in range(rng.randint(1, 12))]) for tenant in tenants]
+    stuck = {job for tenant, theirs in values if tenant == "a" for job in theirs}
+    every, succeeded, allowed = set(range(next(jobs))), Counter(), 0
+
+    async def handle(record):
+        await asyncio.sleep(0)
+        if record.value in stuck and record.value >= allowed:
+            await asyncio.Event().wait()
+        succeeded[record.value] += 1
+
+    log = await log_with([holding(*value) for value in values])
+    fairness = Fairness(lambda r: r.value["tenant"], concurrency=8, parts=PARTS)
+    options = {"concurrency": 16, "buffer": Buffer(40), "drain_time": 0.01, "fairness": fairness}
+    for allowed in [*sorted(rng.sample(sorted(stuck), 3)), len(every)]:
+        due = {job for job in every if job < allowed or job not in stuck}
+        async with running(log, handle, decode=json.loads, **options):
+            await until(lambda due=due: succeeded.keys() == due)
+    assert checkpoint(log).offset == len(values)
+    assert succeeded.total() - len(every) <= 3 * 12  # At most one record's parts for each restart.
+
+
 def test_batches_of_parts_are_refused():
     with pytest.raises(ValueError, match="batch= cannot be combined"):
         ParallelConsumer({"group.id": "g"}, ["in"], print, batch=Batch(), **OPTIONS)

@@ -97,3 +97,17 @@ def test_a_damaged_record_raises_value_error_or_gives_well_formed_messages():
     assert 1500 < refused < 3000
     with pytest.raises(ValueError, match="missing"):
         replace(record, recipients=Raw(b'{"serials":"","to":[],"contents":[]}')).deliveries()
+
+
+def test_overrides_that_are_equal_only_in_python_stay_apart():
+    [first] = request(random.Random(0), [0])
+    messages = [
+        replace(
+            first, id=ids.message_id(7, serial), content=Content(apns={"payload": {"k": value}})
+        )
+        for serial, value in enumerate([1, True, 1.0, 1.0])
+    ]
+    packer = SharedRecordPacker()
+    packer.add_all(messages, "")
+    found = unpacked(packer, decode_messages, lambda record: record.messages())
+    assert found == Counter(map(encode, messages))

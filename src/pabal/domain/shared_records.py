@@ -181,7 +181,12 @@ def _distinct_contents(messages: list[Message]) -> tuple[list[Content], list[int
     contents: list[Content] = []
     index_of: dict[int, int] = {}
     for key, content in {id(each.content): each.content for each in messages}.items():
-        if not contents or content != contents[-1]:
+        if not contents or not _is_same(content, contents[-1]):
             contents.append(content)
         index_of[key] = len(contents) - 1
     return contents, [index_of[id(each.content)] for each in messages]
+
+
+def _is_same(one: Content, other: Content) -> bool:
+    """Compare two contents. Overrides are compared as JSON, in which 1 and true differ."""
+    return one == other and (not (one.fcm or one.apns) or _encode(one) == _encode(other))
