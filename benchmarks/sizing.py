@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
+from pabal.domain.messages import Lane
 from pabal.operations import sizing
 from pabal.operations.redis_memory import measure_costs
 from pabal.operations.sizing import Load
@@ -30,12 +31,16 @@ class Case(NamedTuple):
     requests: int
     batch: int
     devices: int
+    lane: Lane = "bulk"
+    own_text: bool = False
+    to_users: bool = True
 
     @property
     def load(self) -> Load:
         """A day's traffic, all of which is still alive at its end."""
         rate = self.requests * self.batch / 3600
-        return Load(rate, ttl=3600, devices=self.devices, batch=self.batch, keyed=1, hours_a_day=1)
+        shape = {name: getattr(self, name) for name in self._fields if name != "requests"}
+        return Load(rate, ttl=3600, keyed=1, hours_a_day=1, **shape)
 
 
 class Usage(NamedTuple):
@@ -44,7 +49,17 @@ class Usage(NamedTuple):
     database: float
 
 
-CASES = [Case(200, 50, 1), Case(100, 30, 5), Case(600, 1, 1)]
+CASES = [
+    Case(10, 1000, 1),
+    Case(10, 1000, 1, to_users=False),
+    Case(5, 1000, 1, own_text=True),
+    Case(3, 1000, 3),
+    Case(150, 20, 1),
+    Case(300, 5, 1),
+    Case(3, 1000, 1, "realtime"),
+    Case(800, 1, 1, "realtime"),
+    Case(400, 1, 3, "realtime"),
+]
 
 
 async def estimated(redis_url: str | None, load: Load) -> int:
@@ -59,7 +74,7 @@ async def used(site: Site, redis: Any, kafka: Any, case: Case) -> Usage:
         for _ in range(case.devices):
             await site.register(user, fcm=secrets.token_urlsafe(_FCM_TOKEN_BYTES))
     nodes = getattr(redis, "nodes", [redis])
-    await _send(site, users, Case(1, _WARM_UP, case.devices))
+    await _send(site, users, case._replace(requests=1, batch=_WARM_UP))
     _empty(nodes)
     log, tables = kafka_bytes(site, kafka), database_bytes(site)
     await _send(site, users, case)
@@ -72,10 +87,17 @@ async def _send(site: Site, users: list[str], case: Case) -> None:
     goal = await _endings(site) + case.requests * case.batch * case.devices
     padding = case.load.content_bytes - len(json.dumps({"title": "Order", "body": ""}))
 
+    def recipient(number: int) -> dict[str, Any]:
+        variables = {"variables": {"code": secrets.token_hex(4)}} if case.own_text else {}
+        if case.to_users:
+            return {"user": users[number % len(users)]} | variables
+        return {"fcm": secrets.token_urlsafe(_FCM_TOKEN_BYTES)} | variables
+
     async def caller() -> None:
         for number in numbers:
-            to = [{"user": users[(number + n) % len(users)]} for n in range(case.batch)]
-            request = push({}, lane="bulk", ttl=3600, body="x" * padding) | {"to": to}
+            to = [recipient(number + n) for n in range(case.batch)]
+            body = "x" * (padding - 8) + ("#{code}" if case.own_text else "x" * 8)
+            request = push({}, lane=case.lane, ttl=3600, body=body) | {"to": to}
             await until(partial(_accepted, site, request, secrets.token_hex(8)))
 
     async def all_ended() -> bool:
@@ -122,7 +144,7 @@ async def _compare(redis: Any, kafka: Any, database: str, folder: Path) -> None:
         for case in CASES:
             load, messages = case.load, case.requests * case.batch
             real = await used(site, redis, kafka, case)
-            print(f"{case.requests:,} requests of {case.batch}, {case.devices} device(s) a user")
+            print(case)
             _row("Redis, measured costs", await estimated(redis.url, load), real.redis)
             _row("Redis, usual costs", await estimated(None, load), real.redis)
             _row("Kafka, a message", sizing.kafka_bytes(load), real.kafka / messages)

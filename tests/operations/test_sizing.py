@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pabal.operations import sizing
 from pabal.operations.sizing import DAY, SHARDS, Costs, Load, OutOfRange, plan_for, usual_costs
 from tests.support.services import free_port
 from tests.support.site import PABAL
@@ -18,6 +19,8 @@ loads = st.builds(
     ttl=st.floats(1, 7 * DAY),
     devices=st.floats(1, 100),
     batch=st.floats(1, 1000),
+    lane=st.sampled_from(["realtime", "bulk"]),
+    own_text=st.floats(0, 1),
     keyed=st.floats(0, 1),
     hours_a_day=st.floats(0.001, 24),
 )
@@ -31,8 +34,38 @@ def run_plan(folder, *arguments):
 
 def test_a_few_partitions_do_the_work_of_hundreds_of_synchronous_ones():
     plan = plan_for(Load(rate=3600, latency=0.1, devices=2), COSTS)
-    assert (plan.partitions, plan.synchronous_partitions) == (4, 720)
-    assert (plan.send_processes, plan.concurrency) == (2, 720)
+    assert (plan.partitions, plan.synchronous_partitions) == (3, 720)
+    assert (plan.send_processes, plan.concurrency) == (1, 1440)
+
+
+@pytest.mark.parametrize(
+    ("shape", "measured"),
+    [
+        ({"lane": "bulk", "batch": 1000, "own_text": 0}, 222),
+        ({"lane": "bulk", "batch": 1000, "own_text": 0, "to_users": 0}, 207),
+        ({"lane": "bulk", "batch": 1000, "own_text": 0, "devices": 3}, 627),
+        ({"lane": "bulk", "batch": 1000}, 621),
+        ({"lane": "bulk", "batch": 20, "own_text": 0}, 299),
+        ({"lane": "bulk", "batch": 5, "own_text": 0}, 679),
+        ({"batch": 1000, "own_text": 0}, 1083),
+        ({}, 1584),
+        ({"devices": 3}, 2948),
+    ],
+)
+def test_kafka_bytes_are_near_those_that_the_benchmark_measured(shape, measured):
+    assert sizing.kafka_bytes(Load(1, **shape)) == pytest.approx(measured, rel=0.12)
+
+
+def test_cpu_is_that_of_the_benchmark_s_rows_plus_a_share_of_the_request():
+    rows = [(0, 0, sizing.TOKEN_CPU), (1, 0, sizing.USER_CPU), (0, 1, sizing.OWN_TEXT_CPU)]
+    for to_users, own_text, cpu in rows:
+        load = Load(1, lane="bulk", batch=500, to_users=to_users, own_text=own_text)
+        assert sizing.cpu_seconds(load) == pytest.approx(cpu + sizing.REQUEST_CPU / 500)
+
+
+def test_only_a_large_request_is_cheap_in_history_whatever_its_lane():
+    assert sizing.database_bytes(Load(1, batch=1000)) <= 100
+    assert sizing.database_bytes(Load(1, lane="bulk", batch=15)) > 900
 
 
 def test_marks_outlive_the_ttl_by_five_minutes_and_a_bucket():
@@ -96,6 +129,7 @@ def test_the_command_needs_no_settings_and_shows_its_assumptions(tmp_path):
 def test_the_command_names_a_bad_option(tmp_path):
     done = run_plan(tmp_path, "--rate", "1", "--hours-a-day", "25")
     assert (done.returncode, done.stderr) == (1, "pabal: --hours-a-day: must be from 0.001 to 24\n")
+    assert "--lane: must be" in run_plan(tmp_path, "--rate", "1", "--lane", "fast").stderr
 
 
 def test_the_command_takes_its_redis_and_ttl_from_the_settings(tmp_path, redis_url):

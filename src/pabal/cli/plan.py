@@ -16,15 +16,19 @@ if TYPE_CHECKING:
 
 def plan(
     rate: Annotated[float, typer.Option(help="Messages a second, at the peak.")],
+    lane: Annotated[str, typer.Option(help="realtime, bulk or ad.")] = "realtime",
     latency: Annotated[float, typer.Option(help="Seconds that a vendor takes to answer.")] = 0.1,
     ttl: Annotated[
-        float | None, typer.Option(show_default="lanes.realtime.ttl", help="Seconds a message.")
+        float | None, typer.Option(show_default="lanes.LANE.ttl", help="Seconds a message.")
     ] = None,
     devices: Annotated[float, typer.Option(help="Deliveries a message, on average.")] = 1,
     to_users: Annotated[
         float, typer.Option(help="Share of messages to a user, not an address: 0 to 1.")
     ] = 1,
     batch: Annotated[float, typer.Option(help="Messages a request, on average.")] = 1,
+    own_text: Annotated[
+        float, typer.Option(help="Share of a request's messages with their own text: 0 to 1.")
+    ] = 1,
     keyed: Annotated[
         float, typer.Option(help="Share of requests with a caller's own 24-hour key: 0 to 1.")
     ] = 0,
@@ -42,21 +46,26 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Size an installation: partitions, processes, Redis and disk."""
+    from pabal.domain.messages import LANES
     from pabal.operations import sizing
     from pabal.operations.sizing_text import assumptions, describe
     from pabal.settings.environment import REQUIRE_DATA_DIR
     from pabal.settings.loading import load_settings
 
+    if lane not in LANES:
+        fail(f"--lane: must be one of {', '.join(LANES)}")
     # A plan keeps nothing, so it needs no folder.
     settings = load_settings(config, {**os.environ, REQUIRE_DATA_DIR: ""})
     try:
         load = sizing.Load(
             rate=rate,
             latency=latency,
-            ttl=settings.lanes["realtime"].ttl if ttl is None else ttl,
+            ttl=settings.lanes[lane].ttl if ttl is None else ttl,
             devices=devices,
             to_users=to_users,
             batch=batch,
+            lane=lane,
+            own_text=own_text,
             keyed=keyed,
             from_topics=from_topics,
             hours_a_day=hours_a_day,

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from math import ceil, exp
 
 from pabal.domain.ids import CLOCK_SKEW
+from pabal.domain.messages import Lane
+from pabal.domain.shared_records import MOST_MESSAGES
+from pabal.framework.event_records import FEWEST_IN_COLUMNS
 from pabal.ingest.rules import MARKERS_A_RECORD, marker_lifetime
 from pabal.settings.table import DAY
 
@@ -14,13 +17,21 @@ SHARDS = 65_536
 MARK_MARGIN = CLOCK_SKEW
 """Seconds by which a dedup marker outlives its message."""
 
-# Seconds of CPU, and bytes on disk. `python -m benchmarks.sizing` shows the bytes.
-SEND_CPU = 150e-6
-OTHER_CPU = 110e-6
-REQUEST_CPU = 450e-6
-KAFKA_MESSAGE, KAFKA_DELIVERY = 330, 690
+# Seconds of CPU for a push, from the API to history: rows of `python -m benchmarks.delivery`.
+TOKEN_CPU = 85e-6  # One text to many tokens
+USER_CPU = 120e-6  # One text to many users
+OWN_TEXT_CPU = 150e-6  # Each message its own text
+SEND_CPU = 60e-6  # The send stage's part of each of those: `python -m benchmarks.push`
+REQUEST_CPU = 450e-6  # Added for each request: `python -m benchmarks.posts`
+
+# Bytes on disk, which `python -m benchmarks.sizing` compares with a running platform's.
+KAFKA_USER, KAFKA_DELIVERY = 17, 198  # A delivery's are mostly its FCM token.
+KAFKA_RECORD = 250  # Besides its content and recipients.
+KAFKA_EVENT_RECORDS = 400  # For each request, or each 256 of its messages.
+KAFKA_LONE_EVENTS = 130  # Added for each message of a request too small for columns.
 KAFKA_REQUEST = 200  # An estimate: callers write these records.
-DATABASE_MESSAGE, DATABASE_DELIVERY = 770, 245
+ROW_MESSAGE, ROW_DELIVERY = 700, 290
+BLOCK, BLOCK_MESSAGE, BLOCK_TOKEN, BLOCK_DELIVERY = 1000, 40, 13, 55
 
 BUSY_SHARE = 0.6
 """The share of a core that a process is planned to use. The rest is for catching up."""
@@ -41,6 +52,7 @@ _BOUNDS = {
     "devices": (1, 100),
     "to_users": (0, 1),
     "batch": (1, 1000),
+    "own_text": (0, 1),
     "keyed": (0, 1),
     "from_topics": (0, 1),
     "hours_a_day": (0.001, 24),
@@ -68,6 +80,9 @@ class Load:
     """The share of messages that name a user rather than an address."""
     batch: float = 1
     """Messages a request."""
+    lane: Lane = "realtime"
+    own_text: float = 1
+    """The share of a request's messages that have a text of their own."""
     keyed: float = 0
     """The share of requests with a caller's own idempotency key. The rest have the client's."""
     from_topics: float = 0
@@ -89,6 +104,21 @@ class Load:
         days, rest = divmod(seconds, DAY)
         busy = self.hours_a_day * 3600
         return self.rate * (days * busy + min(rest, busy))
+
+    @property
+    def shares_records(self) -> bool:
+        """Whether a request's messages travel together in the log."""
+        return self.lane != "realtime" and self.batch > 1
+
+    @property
+    def fills_blocks(self) -> bool:
+        """Whether a request is large enough for history to store its messages together."""
+        return self.batch >= FEWEST_IN_COLUMNS
+
+    @property
+    def groups_a_message(self) -> float:
+        """One message's share of a shared record or a block."""
+        return ceil(self.batch / MOST_MESSAGES) / self.batch
 
     @property
     def marks_a_message(self) -> float:
@@ -180,7 +210,7 @@ def plan_for(load: Load, costs: Costs) -> CapacityPlan:
     sends = load.rate * load.devices
     in_flight = sends * load.latency
     senders = ceil(sends * SEND_CPU / BUSY_SHARE)
-    other_cpu = sends * OTHER_CPU + load.rate / load.batch * REQUEST_CPU
+    other_cpu = load.rate * cpu_seconds(load) - sends * SEND_CPU
     return CapacityPlan(
         load=load,
         costs=costs,
@@ -199,17 +229,43 @@ def plan_for(load: Load, costs: Costs) -> CapacityPlan:
     )
 
 
+def cpu_seconds(load: Load) -> float:
+    """Return one message's CPU time in all roles, with its share of its request's."""
+    own_text = load.own_text if load.shares_records else 1
+    return (
+        REQUEST_CPU / load.batch
+        + load.to_users * (USER_CPU - TOKEN_CPU)
+        + own_text * (OWN_TEXT_CPU - TOKEN_CPU)
+        + load.devices * TOKEN_CPU
+    )
+
+
 def kafka_bytes(load: Load) -> float:
     """Return one message's bytes in one Kafka replica, over all its records and events."""
+    if load.shares_records:
+        topics = load.to_users + 1
+        records = topics * load.groups_a_message
+        contents = max(records, topics * load.own_text)
+    else:
+        records = contents = load.to_users + load.devices
     requests = load.from_topics / load.batch
-    records = requests + load.to_users + load.devices
-    fixed = requests * KAFKA_REQUEST + KAFKA_MESSAGE + load.devices * KAFKA_DELIVERY
-    return fixed + records * load.content_bytes
+    return (
+        requests * (KAFKA_REQUEST + load.content_bytes)
+        + records * KAFKA_RECORD
+        + contents * load.content_bytes
+        + load.groups_a_message * KAFKA_EVENT_RECORDS
+        + (0 if load.fills_blocks else KAFKA_LONE_EVENTS)
+        + load.to_users * KAFKA_USER
+        + load.devices * KAFKA_DELIVERY
+    )
 
 
 def database_bytes(load: Load) -> float:
     """Return one message's bytes in the database, including indexes."""
-    return DATABASE_MESSAGE + load.devices * DATABASE_DELIVERY
+    if not load.fills_blocks:
+        return ROW_MESSAGE + load.devices * ROW_DELIVERY
+    message = BLOCK_MESSAGE + (1 - load.to_users) * BLOCK_TOKEN
+    return load.groups_a_message * BLOCK + message + load.devices * BLOCK_DELIVERY
 
 
 def _memory(load: Load, costs: Costs) -> Memory:

@@ -51,10 +51,14 @@ def assumptions(plan: CapacityPlan) -> list[str]:
         " user's devices (--devices). Retries, receipts and callbacks come on top.",
         f"A vendor answers in {load.latency:g} s (--latency), and may get {sizing.SLOWDOWN} times"
         " slower before sends queue.",
-        f"A delivery takes {sizing.SEND_CPU * 1e6:.0f} µs of CPU to send and"
-        f" {sizing.OTHER_CPU * 1e6:.0f} µs elsewhere, and a request {sizing.REQUEST_CPU * 1e6:.0f}"
-        f" µs. Processes are at most {sizing.BUSY_SHARE:.0%} busy. Add one of each to survive a"
-        " loss.",
+        f"The lane is {load.lane} (--lane), so a request's messages share log records, and"
+        f" {load.own_text:.0%} have a text of their own (--own-text)."
+        if load.shares_records
+        else f"The lane is {load.lane} (--lane), and each message has its own log records. Only"
+        " those of one bulk or ad request share them.",
+        f"A message takes {sizing.cpu_seconds(load) * 1e6:.0f} µs of CPU, of which"
+        f" {load.devices * sizing.SEND_CPU * 1e6:.0f} µs to send. Processes are at most"
+        f" {sizing.BUSY_SHARE:.0%} busy. Add one of each to survive a loss.",
         f"Each delivery has a dedup marker, as has each message to a user, which"
         f" {load.to_users:.0%} are (--to-users). It lives for the TTL of {span(load.ttl)} (--ttl)"
         f" plus {span(sizing.MARK_MARGIN)}.",
