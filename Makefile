@@ -11,7 +11,7 @@ WORKERS ?= 4
 # Without cached bytecode, each of the hundreds of processes that the tests start compiles anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-main test-oldest-kafka test-versions lint lint-js format-js
+.PHONY: run test test-main test-oldest-kafka test-versions test-infrastructure lint lint-js format-js
 .PHONY: cluster chaos soak bench services servers jars
 # Only the steps that `test` names run side by side.
 ifeq ($(MAKELEVEL),0)
@@ -31,7 +31,8 @@ test:
 	$(BIN)/pytest $(SHORT_CHAOS)
 
 test-main: services .venv/dev.stamp
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder --ignore $(SHORT_CHAOS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder \
+		--ignore $(SHORT_CHAOS) --ignore tests/infrastructure
 
 # The consumer's core on the oldest confluent-kafka allowed.
 test-oldest-kafka: services .venv/dev.stamp $(OLDEST_KAFKA)
@@ -43,6 +44,11 @@ test-oldest-kafka: services .venv/dev.stamp $(OLDEST_KAFKA)
 # Every dependency at its lower bound, then each minor release of confluent-kafka.
 test-versions: services .venv/dev.stamp
 	scripts/test-versions
+
+# Pabal against the programs that companies run around it, and against its last release.
+test-infrastructure: services .venv/dev.stamp
+	@scripts/install-services infrastructure
+	$(BIN)/pytest tests/infrastructure
 
 lint: .venv/dev.stamp lint-js
 	$(BIN)/ruff check
