@@ -27,7 +27,7 @@ _Percentile = Annotated[
 
 class CallerLaneView(Struct):
     lane: Lane
-    backlog: Annotated[int, Meta(description="Records that wait to be resolved or sent.")]
+    backlog: Annotated[int, Meta(description="Messages that wait to be resolved or sent.")]
     oldest_age: Annotated[float, Meta(description="Seconds that the oldest has waited.")]
     sent: Annotated[int, Meta(description="Deliveries that vendors accepted in the last minute.")]
     p50: _Percentile
