@@ -228,6 +228,6 @@ async def test_with_no_receiver_a_silent_stage_is_logged_and_shown(tmp_path):
         await until(lambda: mentions(site, "The realtime lane is late"))
         [alert] = await shown(site)
         assert alert["runbook"] == "https://wiki.example/runbook#stage-silent"
-        assert alert["details"][0] == "Nothing runs send.realtime (1 waiting)."
+        assert alert["details"][0] == "Nothing runs send.realtime (lag 1)."
         [line] = [line for line in site.logs() if line["event"] == "an alert opened"]
         assert line["alert"] == alert["id"]

@@ -179,8 +179,13 @@ async def test_it_survives_a_kill_and_a_pause_and_a_cancel_catch_what_is_queued(
         await stopping.do("resume")
         await until(lambda: arrivals(site, "stop"))
         await stopping.do("cancel")
-        ended = await stopping.reaches(lambda now: now["done"] >= now["queued"])
-        assert ended["counts"]["sent"] == len(arrivals(site, "stop"))
+        # Those on their way at the cancel count as cancelled until history learns otherwise.
+        ended = await stopping.reaches(
+            lambda now: (
+                now["done"] >= now["queued"]
+                and now["counts"].get("sent") == len(arrivals(site, "stop"))
+            )
+        )
         assert ended["counts"]["cancelled"] > 0
         statuses = Counter(line["status"] for line in await stopping.results())
         assert statuses.total() == MAX_QUEUED + 3000

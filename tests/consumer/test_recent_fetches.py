@@ -33,10 +33,21 @@ def finished_in_memory(work):
 
 def test_a_fetch_is_freed_as_a_whole_at_the_next_tick():
     work = PartitionWork(FIRST, Lease(), None, options_with())
+    admit(work, 2)
+    queue = work.queues[None]
+    running = [queue.take(0), queue.take(0)]
     admit(work, 100)
     finish_ready(work)
     assert finished_in_memory(work) == 100
     work.tidy()
+    assert finished_in_memory(work) == 0
+    assert work.running == len(running)
+
+
+def test_records_that_run_one_at_a_time_are_freed_as_they_finish():
+    work = PartitionWork(FIRST, Lease(), None, options_with())
+    admit(work, 100)
+    finish_ready(work)
     assert finished_in_memory(work) == 0
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import time
+from unittest.mock import ANY
 
 import pytest
 import pytest_asyncio
@@ -120,7 +121,7 @@ async def test_a_callers_key_sees_only_its_own_with_addresses_masked(site):
     prying = await site.http.get("/v1/messages?caller=tests", headers=site.shop)
 
     assert (message["id"], message["to"]) == (own, {"phone": f"…{number[-4:]}"})
-    assert alone.json() == message
+    assert alone.json() == message | {"code_meanings": ANY}
     assert len(export.text.splitlines()) == 2
     assert number not in export.text
     assert prying.status_code == 422

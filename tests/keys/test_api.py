@@ -178,7 +178,7 @@ async def test_whatever_is_changed_from_the_console_is_audited(site):
     session = await site.http.post("/console/session", json={"key": admin["secret"]})
     headers = {"Authorization": "", "X-CSRF-Token": session.json()["csrf_token"]}
 
-    await site.http.post("/console/v1/messages", json=push({"user": "u"}), headers=headers)
+    sent = await site.http.post("/console/v1/messages", json=push({"user": "u"}), headers=headers)
 
     [entry] = (await audit(site, actor="at the console"))["items"]
     assert (entry["via"], entry["target"], entry["outcome"]) == (
@@ -186,4 +186,4 @@ async def test_whatever_is_changed_from_the_console_is_audited(site):
         "POST /v1/messages",
         "ok",
     )
-    assert entry["details"] == {"app": "default", "channel": "push"}
+    assert entry["details"] == {"app": "default", "channel": "push", "id": sent.json()["ids"][0]}

@@ -88,7 +88,7 @@ async def test_every_scrape_shows_both_workers(site):
     site.http.headers["connection"] = "close"  # So that either worker may answer.
 
     async def both_have_shared():
-        routes = 3  # FCM, APNs, and the route of test keys.
+        routes = 4  # FCM, APNs, the inbox, and the route of test keys.
         return await site.metric("pabal_consumer_concurrency", group=group) == 2 * routes * 1000
 
     async def sent():

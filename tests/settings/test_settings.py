@@ -38,7 +38,7 @@ def test_the_example_states_the_real_defaults(load):
     uncommented = load(re.sub(r"(?m)^# (?=\[|\S+ = )", "", example))
     assert load(example) == load("")
     assert (uncommented.lanes, uncommented.topics) == (load("").lanes, load("").topics)
-    assert list(uncommented.providers) == ["android", "ios", "solapi", "mail"]
+    assert list(uncommented.providers) == ["android", "ios", "web", "solapi", "mail"]
 
 
 def test_paths_are_relative_to_the_file(load, tmp_path):

@@ -154,7 +154,7 @@ class AlertRules:
             return
         idle = sorted(self._stage_lanes.keys() - facts.running)
         lags = {name: facts.lags[name].true_lag for name in idle if name in facts.lags}
-        if silent := [f"{name} ({lag:,} records waiting)" for name, lag in lags.items() if lag]:
+        if silent := [f"{name} (lag {lag:,})" for name, lag in lags.items() if lag]:
             title, detail = "A stage has work and no process", f"Nothing runs {_some(silent)}."
             yield Unhealthy(
                 _STAGES, Condition.STAGE_SILENT, title, detail, causes=("kafka", "disk")
