@@ -79,3 +79,17 @@ async def test_results_go_on_to_a_second_batcher_that_does_not_hold_up_the_first
     release.set()
     await waiter
     assert recorded == ["A", "B"]
+
+
+async def test_a_tenant_with_one_item_is_woken_before_anothers_thousand():
+    async def flush(items):
+        return items
+
+    batcher, woken = Batcher(flush, tenant=lambda item: item[0]), []
+    items = [*(("flood", n) for n in range(1000)), ("quiet", 0)]
+    waiters = [batcher.submit(item) for item in items]
+    for waiter in waiters:
+        waiter.add_done_callback(lambda waiter: woken.append(waiter.result()))
+
+    assert await asyncio.gather(*waiters) == items
+    assert woken == [items[-1], *items[:-1]]

@@ -2,9 +2,9 @@
 
 import asyncio
 from asyncio import sleep
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from itertools import repeat
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from itertools import compress, repeat
 from math import sqrt
 from time import monotonic
 from typing import Any, Generic, TypeVar
@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 _SPACING_UNIT = 0.002
 _WAKE_AT_ONCE = 32
+_FEW = 2  # items in a batch, up to which a tenant is woken first
 
 
 class Batcher(Generic[Item, Result]):
@@ -26,7 +27,8 @@ class Batcher(Generic[Item, Result]):
     waits for nothing.
 
     `flush` returns one result for each item, or None. An item is flushed even if its submitter is
-    cancelled. With `then`, each result is submitted to that batcher and waited for too.
+    cancelled. With `then`, each result is submitted to that batcher and waited for too. With
+    `tenant`, which says whose an item is, one tenant's many items do not delay another's few.
     """
 
     def __init__(
@@ -34,10 +36,12 @@ class Batcher(Generic[Item, Result]):
         flush: Callable[[list[Item]], Awaitable[Sequence[Any] | None]],
         spacing: float = 0.0,
         then: "Batcher[Any, Result] | None" = None,
+        tenant: Callable[[Item], Hashable] | None = None,
     ) -> None:
         self._flush = flush
         self._spacing = spacing
         self._then = then
+        self._tenant = tenant
         self._items: list[Item] = []
         self._waiters: list[asyncio.Future[Result]] = []
         self._to_wake: deque[tuple[asyncio.Future[Result], Result]] = deque()
@@ -80,18 +84,27 @@ class Batcher(Generic[Item, Result]):
                     if not waiter.done():
                         waiter.set_exception(error)
             else:
-                self._pass_on(results, waiters)
+                self._pass_on(items, results, waiters)
         self._flusher = None
 
     def _pass_on(
-        self, results: Sequence[Any] | None, waiters: list[asyncio.Future[Result]]
+        self,
+        items: list[Item],
+        results: Sequence[Any] | None,
+        waiters: list[asyncio.Future[Result]],
     ) -> None:
         if self._then and results:
             self._then._take_over(results, waiters)
             return
         answers: Iterable[Any] = results or repeat(None)
         is_waking = bool(self._to_wake)
-        self._to_wake += zip(waiters, answers, strict=False)
+        answered = list(zip(waiters, answers, strict=False))
+        if self._tenant and len(self._to_wake) + len(answered) > _WAKE_AT_ONCE:
+            tenants = list(map(self._tenant, items))
+            if few := {tenant for tenant, count in Counter(tenants).items() if count <= _FEW}:
+                # They stay in the queue too, where they are passed over once woken.
+                self._to_wake.extendleft(compress(answered, map(few.__contains__, tenants)))
+        self._to_wake += answered
         if not is_waking:
             self._wake_some()
 

@@ -9,6 +9,7 @@ import random
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from pabal.consumer import Record, Reject, RetryAfter
@@ -76,7 +77,9 @@ class SendStage:
         self._markers = DedupMarkers(backends.state, lane)
         spacing = BATCH_SPACING[lane]
         self._log_writer = LogWriter(lane, topics, backends.log, spacing)
-        self._marker_reads: Batcher[Delivery, int] = Batcher(self._read_markers, spacing)
+        self._marker_reads: Batcher[Delivery, int] = Batcher(
+            self._read_markers, spacing, tenant=attrgetter("message.caller")
+        )
         self._completions: Batcher[tuple[DedupMarker, Completion], None] = Batcher(
             self._write_markers, spacing, then=self._log_writer
         )
