@@ -98,6 +98,23 @@ async def test_a_tenant_whose_every_record_fails_holds_up_no_other(caplog, keys)
     assert handled == Counter(range(16_000))
 
 
+async def test_a_key_with_two_records_is_not_left_in_the_log_when_its_tenant_gets_more(caplog):
+    caplog.set_level(logging.INFO)
+    started = []
+
+    async def handle(record):
+        started.append(record.key)
+        if record.key == b"a-0":
+            await forever()
+
+    log = await log_with(records_of("a", 2, keys=1))
+    async with running(log, handle, fairness=Fairness(tenant_of), drain_time=0):
+        await until(lambda: started)
+        await log.append([Produce("in", "a", "other")])
+        await until(lambda: b"other" in started)
+    assert "Leaving the waiting records" not in caplog.text
+
+
 async def test_a_tenants_record_is_not_late_behind_thousands_that_wait_to_retry():
     async def handle(record):
         if record.offset < 5000:

@@ -63,7 +63,8 @@ class TenantQueue(WorkQueue):
         """Whether the tenant's newer records wait because its older ones cannot start."""
         backlog = self.backlog
         is_full = backlog is not None and backlog.in_log and not backlog.needs_refill()
-        return not self.ready and (bool(self.line) or is_full)
+        # Records that have only just been fetched are in the line too, until the next `top_up`.
+        return not self.ready and (is_full or (bool(self.line) and self._is_stalled()))
 
     def join_line(self, record: TrackedRecord) -> None:
         """Add a pending record from the main reader, or leave it behind in the tenant's backlog."""
