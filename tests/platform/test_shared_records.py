@@ -112,6 +112,26 @@ async def test_copies_of_a_delivery_never_run_at_once_however_they_are_packed(si
     assert [len(site.received(token)) for token in tokens] == [1] * 4
 
 
+async def test_a_replay_leaves_a_throttled_recipient_to_its_retry(site):
+    inject(site, faults.Latency(0))
+    throttled, *_ = tokens = [fcm_token() for _ in range(3)]
+    site.vendors.fcm.inject(faults.Throttle(tokens={throttled}, retry_after=600, count=1))
+    topic = topics_of(site).send("bulk", "android")
+    async with log_of(site) as log, reading(log, topic) as read:
+        await site.send(one_text(tokens))
+        [record] = await until(lambda: [r for r in read if throttled.encode() in r.value])
+        await until(lambda: all(map(site.received, tokens)))
+        before = await site.metric("pabal_replays_absorbed_total")
+        await log.append([Produce(topic, record.value, record.key)])
+
+    async def is_handled():
+        is_absorbed = await site.reaches("pabal_replays_absorbed_total", before + 3)
+        return is_absorbed or len(site.received(throttled)) > 1
+
+    await until(is_handled)
+    assert [len(site.received(token)) for token in tokens] == [1, 1, 1]
+
+
 @pytest.mark.parametrize("route", ["android", ""], ids=["send", "resolve"])
 async def test_a_damaged_shared_record_is_a_dead_letter(site, route):
     [message_id] = await site.send(push({"fcm": fcm_token()}))

@@ -27,8 +27,8 @@ from pabal.delivery.send.log_writer import LogWriter
 from pabal.delivery.send.metering import UsageMeter
 from pabal.delivery.send.pending_receipts import PendingReceiptWriter
 from pabal.delivery.send.policy import SendPolicy
+from pabal.delivery.send.retry_markers import AWAITS_RETRY, read_markers, write_retry_markers
 from pabal.domain.final_outcomes import FinalOutcome
-from pabal.domain.ids import marker_bucket
 from pabal.domain.messages import Delivery, Lane
 from pabal.domain.outcomes import Verdict
 from pabal.domain.policy import Decision, DeliveryFacts, Wait
@@ -78,7 +78,10 @@ class SendStage:
         spacing = BATCH_SPACING[lane]
         self._log_writer = LogWriter(lane, topics, backends.log, spacing)
         self._marker_reads: Batcher[Delivery, int] = Batcher(
-            self._read_markers, spacing, tenant=attrgetter("message.caller")
+            partial(read_markers, self._markers), spacing, tenant=attrgetter("message.caller")
+        )
+        self._retry_markers: Batcher[Delivery, None] = Batcher(
+            partial(write_retry_markers, self._markers), spacing
         )
         self._completions: Batcher[tuple[DedupMarker, Completion], None] = Batcher(
             self._write_markers, spacing, then=self._log_writer
@@ -98,7 +101,7 @@ class SendStage:
         self._in_flight.add(delivery.id)
         try:
             if marker := await self._marker_reads.submit(delivery):
-                return await self._complete_again(delivery, FinalOutcome.of_marker(marker))
+                return await self._absorb_replay(delivery, marker)
 
             route, facts = self._routes[record.topic], self._policy.facts_about(delivery)
             result = await self._call_provider(record, route, facts)
@@ -117,6 +120,7 @@ class SendStage:
 
     async def close(self) -> None:
         await self._marker_reads.close()
+        await self._retry_markers.close()
         await self._completions.close()
         await self._pending_receipts.close()
         await self._log_writer.close()
@@ -207,6 +211,8 @@ class SendStage:
         delivery, now = after_wait(delivery, wait), time.time()
         if delivery.message.ordering_key is None:
             await self._log_writer.submit(self._records.to_retry(delivery, now, wait.hold))
+            if call and delivery.message.shared:
+                await self._retry_markers.submit(delivery)
             return
         record.note = _InPlaceRetry(delivery, wait.reason)
         raise RetryAfter(_HOLD_POLL_INTERVAL if wait.hold else max(wait.until - now, 0))
@@ -227,15 +233,12 @@ class SendStage:
         marker = dedup_marker(message.id, delivery.id, final_outcome, message.expires_at, now)
         await self._completions.submit((marker, completion))
 
-    async def _complete_again(self, delivery: Delivery, final_outcome: FinalOutcome) -> None:
+    async def _absorb_replay(self, delivery: Delivery, marker: int) -> None:
         """Write the completion of a delivery that has ended, since a crash may have lost it."""
         self._replays.inc()
-        await self._log_writer.submit(complete_delivery(delivery, final_outcome, time.time()))
-
-    async def _read_markers(self, deliveries: list[Delivery]) -> Sequence[int]:
-        return await self._markers.read_many(
-            [(marker_bucket(d.message.id), d.id) for d in deliveries]
-        )
+        if marker != AWAITS_RETRY:
+            final_outcome = FinalOutcome.of_marker(marker)
+            await self._log_writer.submit(complete_delivery(delivery, final_outcome, time.time()))
 
     async def _write_markers(
         self, ended: list[tuple[DedupMarker, Completion]]
