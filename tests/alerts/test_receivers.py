@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from functools import partial
 
 import msgspec
 import pytest
@@ -82,6 +83,7 @@ def test_a_webhook_gets_the_alert_as_the_api_shows_it(settings_of):
         ('type = "webhook"\nurl = "http://a.example/"\ntoken = "hush"', "must use https"),
         ('type = "opsgenie"\napi_key = "hush\\nx: y"', "api_key"),
         ('type = "opsgenie"\napi_key = "hush"\nca_file = "nowhere.pem"', "ca_file"),
+        ('type = "pagerduty"\nrouting_key = "hush"', "32 letters and digits"),
         ('type = "pager"', "type"),
     ],
 )
@@ -141,3 +143,30 @@ async def test_a_notice_that_can_never_be_taken_holds_up_no_other(simulators, se
             True,
         ]
     assert caplog.messages == ["a receiver permanently refused an alert"]
+
+
+async def test_pagerduty_merges_a_repeated_opening_and_resolves_it(simulators, settings_of):
+    opened, closed = notifications("long " * 300, "x" * 600_000)
+    simulators.pagerduty.inject(faults.Throttle(count=1))
+    with closing(AlertNotifier("pagerduty", settings_of(simulators.pagerduty_toml()))) as notifier:
+        for notification in (opened, opened, closed):
+            await until(partial(notifier.send, notification))
+    [alert] = simulators.pagerduty.alerts
+    assert (alert.dedup_key, alert.count, bool(alert.closed_at)) == ("pabal:vendor:x", 2, True)
+    assert alert.triggered.payload.severity == "critical"
+    assert alert.triggered.links[0].href == "https://wiki.example/r#calls-failing"
+
+
+async def test_a_runbook_that_is_no_url_is_not_a_link_in_pagerduty(simulators, settings_of):
+    settings = settings_of(simulators.pagerduty_toml(), PABAL_ALERTS__RUNBOOK_URL="runbook.md")
+    with closing(AlertNotifier("pagerduty", settings)) as notifier:
+        await notifier.send(notifications()[0])
+    [alert] = simulators.pagerduty.alerts
+    assert alert.triggered.payload.custom_details["runbook"] == "runbook.md#calls-failing"
+
+
+def test_jira_needs_only_its_key(settings_of):
+    settings = settings_of('[alerts.receivers.r]\ntype = "jira"\napi_key = "k"')
+    opening, _ = posts(settings)
+    assert settings.alerts.receivers["r"].origin_and_path[0] == "https://api.atlassian.com"
+    assert (opening.path, opening.authorization) == (f"{JSM_PREFIX}/v2/alerts", "GenieKey k")

@@ -1,6 +1,7 @@
 import json
 import socket
 import time
+from datetime import date
 from types import SimpleNamespace
 
 import psycopg
@@ -11,7 +12,9 @@ from pabal.operations.checks import database
 from pabal.operations.checks.credentials import check_credentials
 from pabal.operations.checks.database import check_postgres
 from pabal.operations.checks.embedded import check_embedded, evaluate_space
+from pabal.operations.checks.receivers import check_receivers
 from pabal.settings import Settings
+from pabal.settings.alerts import AlertSettings, JiraSettings, OpsgenieSettings
 from pabal.simulator import Simulators, faults
 from tests.operations.findings import about, troubles
 from tests.support.services import free_port
@@ -92,6 +95,20 @@ async def test_a_read_only_database_with_a_wrong_clock_has_both_faults(postgres_
     monkeypatch.setattr(database, "time", SimpleNamespace(time=lambda: time.time() - 400))
     findings = await check_postgres(f"{postgres_url}?options=-cdefault_transaction_read_only%3Don")
     assert {("database.settings", "fault"), ("database.clock", "fault")} <= set(troubles(findings))
+
+
+@pytest.mark.parametrize(("day", "level"), [(4, "warning"), (5, "fault")])
+def test_the_end_of_opsgenie_is_announced_to_those_who_have_not_moved(day, level):
+    jira = JiraSettings(api_key="k")
+    receivers = {
+        "old": OpsgenieSettings(api_key="k"),
+        "moved-by-url": OpsgenieSettings(api_key="k", url=jira.url),
+        "moved": jira,
+    }
+    settings = Settings(alerts=AlertSettings(receivers=receivers))
+    [finding] = check_receivers(settings, date(2027, 4, day))
+    assert (finding.check, finding.level) == ("alerts.receivers.old", level)
+    assert "2027-04-05" in finding.detail
 
 
 async def test_the_embedded_folder_is_not_created(tmp_path):

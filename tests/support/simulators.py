@@ -41,7 +41,8 @@ class SimulatorProcess(Server):
         return {name: tables[name] for name in names or Simulators.DEFAULT}
 
     def receiver_toml(self):
-        return as_toml(self._tables()["alerts"]["receivers"], under="alerts.receivers")
+        table = self._tables()["alerts"]["receivers"]["opsgenie"]
+        return as_toml({"opsgenie": table}, under="alerts.receivers")
 
     def alerts(self):
         """All that the Opsgenie simulator has heard of."""

@@ -5,8 +5,8 @@
 2. Of the processes with the alerts role, the longest-running is the leader (`leader_election`).
 3. Each round (`stage`), the leader adds its own measurements (`cluster_metrics`) to the reports,
    and evaluates them into healthy or unhealthy readings (`rules`, `vendor_rules`).
-4. Readings that last open and close incidents (`incidents`), of which Slack, Opsgenie or a webhook
-   is notified (`notifier`, `receivers`).
+4. Readings that last open and close incidents (`incidents`), of which each receiver, such as
+   PagerDuty, is notified (`notifier`, `receivers`).
 
 Incidents, and who has been notified of each, are in the shared state too, so that a new leader
 can close them.

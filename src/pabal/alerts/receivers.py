@@ -1,4 +1,4 @@
-"""Builds the request for each kind of alert receiver: Opsgenie, Slack or a webhook. No I/O."""
+"""Builds the request for each kind of alert receiver. No I/O."""
 
 from datetime import UTC, datetime
 from html import escape
@@ -12,6 +12,7 @@ from pabal.alerts.readings import Severity
 from pabal.settings import Settings
 from pabal.settings.alerts import (
     OpsgenieSettings,
+    PagerDutySettings,
     ReceiverSettings,
     SlackSettings,
     WebhookSettings,
@@ -19,6 +20,7 @@ from pabal.settings.alerts import (
 
 _PRIORITIES = {"critical": "P1", "warning": "P3"}
 _OPSGENIE_MESSAGE, _OPSGENIE_DESCRIPTION, _SLACK_TEXT = 130, 15_000, 3000
+_PAGERDUTY_SUMMARY, _PAGERDUTY_DETAILS = 1024, 15_000
 
 
 class AlertView(Struct):
@@ -69,6 +71,8 @@ def request_for(
     match receiver:
         case OpsgenieSettings():
             return _to_opsgenie(receiver, name, alert)
+        case PagerDutySettings():
+            return _to_pagerduty(receiver, name, alert)
         case SlackSettings():
             return _to_slack(receiver, name, alert)
         case WebhookSettings(token=token):
@@ -76,10 +80,14 @@ def request_for(
             return ReceiverRequest(receiver.origin_and_path[1], body, token and f"Bearer {token}")
 
 
+def _alias(name: str, alert: AlertView) -> str:
+    # By subject, so that leaders who are cut off from one another still share one alert.
+    return f"{name}:{alert.subject}"
+
+
 def _to_opsgenie(receiver: OpsgenieSettings, name: str, alert: AlertView) -> ReceiverRequest:
     path, key = receiver.origin_and_path[1].rstrip("/"), f"GenieKey {receiver.api_key}"
-    # By subject, so that leaders who are cut off from one another still share one alert.
-    alias = f"{name}:{alert.subject}"
+    alias = _alias(name, alert)
     if alert.closed_at:
         path += f"/v2/alerts/{quote(alias, safe='')}/close?identifierType=alias"
         return ReceiverRequest(
@@ -99,6 +107,26 @@ def _to_opsgenie(receiver: OpsgenieSettings, name: str, alert: AlertView) -> Rec
     if receiver.team:
         body["responders"] = [{"type": "team", "name": receiver.team}]
     return ReceiverRequest(f"{path}/v2/alerts", body, key)
+
+
+def _to_pagerduty(receiver: PagerDutySettings, name: str, alert: AlertView) -> ReceiverRequest:
+    path = f"{receiver.origin_and_path[1].rstrip('/')}/v2/enqueue"
+    event: dict[str, Any] = {"routing_key": receiver.routing_key, "dedup_key": _alias(name, alert)}
+    if alert.closed_at:
+        return ReceiverRequest(path, event | {"event_action": "resolve"})
+    details = "\n".join(alert.details)[:_PAGERDUTY_DETAILS]
+    event["payload"] = {
+        "summary": f"[{name}] {alert.title}"[:_PAGERDUTY_SUMMARY],
+        "source": name,
+        "severity": alert.severity,
+        "timestamp": alert.opened_at,
+        "component": alert.subject,
+        "class": alert.condition,
+        "custom_details": {"details": details, "runbook": alert.runbook},
+    }
+    if alert.runbook.startswith(("https://", "http://")):
+        event["links"] = [{"href": alert.runbook, "text": "Runbook"}]
+    return ReceiverRequest(path, event | {"event_action": "trigger", "client": "Pabal"})
 
 
 def _to_slack(receiver: SlackSettings, name: str, alert: AlertView) -> ReceiverRequest:

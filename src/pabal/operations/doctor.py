@@ -1,12 +1,14 @@
 """Checks an installation. It only reads: it creates no file, topic or table, and sends nothing."""
 
 import asyncio
+from datetime import UTC, datetime
 from itertools import chain
 
 from pabal.operations.checks.credentials import check_credentials
 from pabal.operations.checks.database import check_postgres
 from pabal.operations.checks.embedded import check_embedded
 from pabal.operations.checks.kafka import check_kafka
+from pabal.operations.checks.receivers import check_receivers
 from pabal.operations.checks.redis import check_redis
 from pabal.operations.checks.request_topics import check_request_topics
 from pabal.operations.findings import Finding
@@ -27,4 +29,4 @@ async def examine(settings: Settings) -> list[Finding]:
     passed = {finding.check for finding in findings if finding.level == "ok"}
     if passed >= {"kafka.connection", "redis.connection", "database.schema"}:
         findings += await check_request_topics(settings)
-    return findings
+    return findings + check_receivers(settings, datetime.now(UTC).date())

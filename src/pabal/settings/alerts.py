@@ -12,6 +12,9 @@ from pabal.settings.table import Name, Positive, Seconds, SettingsTable
 
 _URL = re.compile(r"(?P<origin>https?://[^/?#]*)(?P<path>(/[!\"$-~]*)?)")
 _Secret = Annotated[str, matching(r"^[!-~]+\Z", "ASCII with no spaces, and not empty")]
+_RoutingKey = Annotated[
+    str, matching(r"^[A-Za-z0-9]{32}\Z", "an integration key of 32 letters and digits")
+]
 _Link = Annotated[str, matching(r"^[^\s#|<>]+\Z", "a URL or path with no space or # | < >")]
 
 
@@ -48,6 +51,20 @@ class OpsgenieSettings(_Receiver, frozen=True, kw_only=True, tag="opsgenie"):
     team: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
 
 
+class JiraSettings(OpsgenieSettings, frozen=True, kw_only=True, tag="jira"):
+    """An API integration in Jira Service Management, which takes Opsgenie's requests."""
+
+    url: str = "https://api.atlassian.com/jsm/ops/integration"
+
+
+class PagerDutySettings(_Receiver, frozen=True, kw_only=True, tag="pagerduty"):
+    """A PagerDuty service that receives alerts through the Events API v2."""
+
+    routing_key: _RoutingKey
+    url: str = "https://events.pagerduty.com"
+    """All that comes before `/v2/enqueue`."""
+
+
 class SlackSettings(_Receiver, frozen=True, kw_only=True, tag="slack"):
     """A Slack incoming webhook that receives alerts. Its URL is itself the secret."""
 
@@ -62,7 +79,9 @@ class WebhookSettings(_Receiver, frozen=True, kw_only=True, tag="webhook"):
         return self.token is not None
 
 
-ReceiverSettings = OpsgenieSettings | SlackSettings | WebhookSettings
+ReceiverSettings = (
+    JiraSettings | PagerDutySettings | OpsgenieSettings | SlackSettings | WebhookSettings
+)
 
 
 class OldestMessage(SettingsTable, frozen=True):

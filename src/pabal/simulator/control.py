@@ -9,17 +9,17 @@ from urllib.parse import parse_qsl
 import msgspec
 from msgspec import Meta, Struct, json
 
+from pabal.simulator.alert_service import AlertServiceSimulator
 from pabal.simulator.credentials import HOST
 from pabal.simulator.faults import Fault
 from pabal.simulator.http1 import Http1
 from pabal.simulator.messages import JSON_TYPE, HttpRequest, HttpResponse
-from pabal.simulator.opsgenie import OpsgenieSimulator
 from pabal.simulator.server import Simulator
 from pabal.simulator.webpush import SimulatedBrowser, WebPushRules
 
 _ROUTES = (
     "GET /VENDOR, GET /VENDOR/received, POST /VENDOR/faults, DELETE /VENDOR/faults,"
-    " GET /opsgenie/alerts and GET /webpush/subscription"
+    " GET /opsgenie/alerts, GET /pagerduty/alerts and GET /webpush/subscription"
 )
 
 
@@ -80,7 +80,7 @@ def _route(simulator: Simulator, request: HttpRequest, resource: str, query: str
             return _json(
                 200, [msgspec.structs.asdict(push) | {"payload": push.payload} for push in pushes]
             )
-        case "GET", "alerts" if isinstance(simulator, OpsgenieSimulator):
+        case "GET", "alerts" if isinstance(simulator, AlertServiceSimulator):
             return _json(200, simulator.alerts)
         case "GET", "subscription" if simulator.name == WebPushRules.name:
             return _json(200, SimulatedBrowser().subscription(simulator.url))

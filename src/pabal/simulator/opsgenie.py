@@ -8,11 +8,9 @@ from uuid import uuid4
 import msgspec
 from msgspec import Meta, Struct, json
 
+from pabal.simulator.alert_service import AlertServiceRules
 from pabal.simulator.messages import JSON_TYPE, HttpRequest, HttpResponse
-from pabal.simulator.record import Fate
-from pabal.simulator.responder import PushResponder, ResponsePlan
-from pabal.simulator.server import Simulator
-from pabal.simulator.vendor import CheckedPush, ConnectionState, PushVendorRules
+from pabal.simulator.vendor import CheckedPush, ConnectionState
 
 API_KEY = "00000000-0000-4000-8000-00000000a1e7"
 JSM_PREFIX = "/jsm/ops/integration"
@@ -62,21 +60,11 @@ class Alert(Struct):
     closed_at: float | None = None
 
 
-class OpsgenieRules(PushVendorRules):
-    """Checks requests to the Alert API, and keeps the alerts that they create.
-
-    In the record of requests, `token` is the alert's alias or identifier.
-    """
+class OpsgenieRules(AlertServiceRules[Alert]):
+    """In the record of requests, `token` is the alert's alias or identifier."""
 
     name = "opsgenie"
-    protocols = ("h2", "http/1.1")
-    stream_limit = 100
     throttle_reason = "You are making too many requests!"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.alerts: list[Alert] = []
-        self.revoked = False
 
     def read(self, request: HttpRequest, session: ConnectionState, now: float) -> CheckedPush:
         path = _PATH.fullmatch(request.path.partition("?")[0])
@@ -97,7 +85,6 @@ class OpsgenieRules(PushVendorRules):
         return CheckedPush(_answer(202, None, result="Request will be processed"), token)
 
     def process(self, request: HttpRequest, token: str | None, now: float) -> None:
-        """Create or close an alert for an accepted request. Closing one twice does nothing."""
         is_create = not request.path.partition("?")[0].endswith("/close")
         field = "alias" if is_create else _identifier_type(request)
         live = (alert for alert in self.alerts if alert.closed_at is None)
@@ -115,9 +102,6 @@ class OpsgenieRules(PushVendorRules):
     ) -> HttpResponse:
         return _answer(status, reason, message=reason or "Something went wrong")
 
-    def expire_credentials(self, now: float) -> None:
-        self.revoked = True
-
 
 def _identifier_type(request: HttpRequest) -> str:
     given = parse_qs(request.path.partition("?")[2]).get("identifierType", ["id"])[0]
@@ -128,39 +112,3 @@ def _identifier_type(request: HttpRequest) -> str:
 def _answer(status: int, reason: str | None, **fields: str) -> HttpResponse:
     body = json.encode({**fields, "took": 0.001, "requestId": str(uuid4())})
     return HttpResponse(status, (JSON_TYPE,), body, reason)
-
-
-class _Processing(PushResponder):
-    vendor: OpsgenieRules
-
-    def plan(
-        self, request: HttpRequest, session: ConnectionState, now: float, lost: Fate | None = None
-    ) -> ResponsePlan:
-        plan = super().plan(request, session, now, lost)
-        [received] = plan.received
-        received.headers["path"] = request.path
-        # A fault may force a 202 on a request that was not read.
-        is_valid = self.vendor.read(request, session, now).response.status == 202
-        if (
-            is_valid
-            and lost is None
-            and plan.connection_fault is None
-            and plan.response.status == 202
-        ):
-            self.vendor.process(request, received.token, now)
-        return plan
-
-
-class OpsgenieSimulator(Simulator):
-    def __init__(self, seed: int, keep: int) -> None:
-        self._rules = OpsgenieRules()
-        super().__init__(_Processing(self._rules, seed, keep))
-
-    @property
-    def alerts(self) -> list[Alert]:
-        """Return every alert, open or closed, oldest first."""
-        return self._rules.alerts
-
-    def heal(self) -> None:
-        super().heal()
-        self._rules.revoked = False

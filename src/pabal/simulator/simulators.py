@@ -5,10 +5,12 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from pabal.simulator.alert_service import AlertServiceSimulator
 from pabal.simulator.apns import ApnsRules
 from pabal.simulator.credentials import BUNDLE_ID, HOST, KEY_ID, TEAM_ID, Credentials
 from pabal.simulator.fcm import FcmRules
-from pabal.simulator.opsgenie import API_KEY, OpsgenieSimulator
+from pabal.simulator.opsgenie import API_KEY, OpsgenieRules
+from pabal.simulator.pagerduty import ROUTING_KEY, PagerDutyRules
 from pabal.simulator.record import DEFAULT_KEEP
 from pabal.simulator.responder import PushResponder
 from pabal.simulator.server import Simulator
@@ -24,8 +26,8 @@ class Simulators:
     """Runs every vendor's simulator on loopback, for the length of an `async with` block.
 
     The certificate authority and the keys are kept in `folder` and reused. FCM listens on `port`,
-    and APNs, Solapi, NHN Cloud, Twilio, SMTP, Opsgenie and Web Push on the next ones; with 0, each
-    takes a free port. `keep` caps each vendor's record.
+    and APNs, Solapi, NHN Cloud, Twilio, SMTP, Opsgenie, Web Push and PagerDuty on the next ones;
+    with 0, each takes a free port. `keep` caps each vendor's record.
     """
 
     ALL: ClassVar = ("android", "ios", "solapi", "nhn", "twilio", "mail", "web")
@@ -50,12 +52,14 @@ class Simulators:
             for simulator in (self.fcm, self.apns, self.solapi, self.nhn, self.twilio, self.smtp)
         }
         """Those that take messages."""
-        self.opsgenie = OpsgenieSimulator(seed, keep)
+        self.opsgenie = AlertServiceSimulator(OpsgenieRules(), seed, keep)
         self.served = {**self.vendors, self.opsgenie.name: self.opsgenie}
         # Last, so that the others keep their ports.
         self._webpush_rules = WebPushRules(self.credentials)
         self.webpush = Simulator(PushResponder(self._webpush_rules, seed, keep))
         self.vendors[self.webpush.name] = self.served[self.webpush.name] = self.webpush
+        self.pagerduty = AlertServiceSimulator(PagerDutyRules(), seed, keep)
+        self.served[self.pagerduty.name] = self.pagerduty
         self._port = port
         self._servers = AsyncExitStack()
 
@@ -126,6 +130,16 @@ class Simulators:
             "ca_file": str(self.credentials.ca_file),
         }
         return as_toml({"opsgenie": table}, under="alerts.receivers")
+
+    def pagerduty_toml(self) -> str:
+        """Return the TOML that sends alerts to the PagerDuty simulator."""
+        table = {
+            "type": "pagerduty",
+            "routing_key": ROUTING_KEY,
+            "url": self.pagerduty.url,
+            "ca_file": str(self.credentials.ca_file),
+        }
+        return as_toml({"pagerduty": table}, under="alerts.receivers")
 
 
 def as_toml(tables: dict[str, dict[str, Any]], under: str = "providers") -> str:

@@ -24,7 +24,8 @@ async def serve_until_signalled(
     for simulator in simulators.vendors.values():
         simulator.inject(Latency(latency))
     async with control_api(simulators.served, port) as url, simulators:
-        tables = f"{simulators.providers_toml(*Simulators.ALL)}\n{simulators.receiver_toml()}"
+        receivers = f"{simulators.receiver_toml()}\n{simulators.pagerduty_toml()}"
+        tables = f"{simulators.providers_toml(*Simulators.ALL)}\n{receivers}"
         tables_file = folder / "providers.toml"
         tables_file.write_text(tables, encoding="utf-8")
         say(
