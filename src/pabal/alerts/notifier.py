@@ -8,10 +8,13 @@ import msgspec
 
 from pabal.alerts.incidents import Incident, Notification
 from pabal.alerts.readings import Condition, Healthy, Reading, Unhealthy, receiver_subject
-from pabal.alerts.receivers import request_for
+from pabal.alerts.receivers import ReceiverRequest, request_for
+from pabal.domain.outcomes import Outcome
 from pabal.log.backoff import exponential_backoff
+from pabal.providers.credentials import check_ca_file
 from pabal.providers.http import Response, Transport
 from pabal.settings import Settings
+from pabal.settings.alerts import ReceiverSettings
 
 logger = logging.getLogger(__name__)
 
@@ -37,8 +40,15 @@ class AlertNotifier:
         self._settings = settings
         self._receiver = receiver = settings.alerts.receivers[name]
         self._transport = Transport(receiver.origin_and_path[0], receiver.ca_file)
+        self._next_receiver: ReceiverSettings | None = None
         self._failures = 0
         self._not_before = 0.0
+
+    def use(self, receiver: ReceiverSettings) -> None:
+        """Use these settings from the next notification on. Raises `BadCredentials`."""
+        check_ca_file(receiver.ca_file)
+        self._next_receiver = receiver
+        self._not_before = self._next_probe = 0.0
 
     async def send(self, notification: Notification) -> bool:
         """Send a notification, and return False if it must be retried.
@@ -47,12 +57,7 @@ class AlertNotifier:
         """
         if time.monotonic() < self._not_before:
             return False
-        post = request_for(self._receiver, notification, self._settings)
-        headers = [b"content-type: application/json"]
-        if post.authorization:
-            headers.append(f"authorization: {post.authorization}".encode())
-        body, deadline = msgspec.json.encode(post.body), time.monotonic() + _TIME_LIMIT
-        answer = await self._transport.post(post.path, body, deadline, headers=headers)
+        post, answer = await self.post(notification)
         if not isinstance(answer, Response):
             self._back_off(answer.code, None)
             return False
@@ -69,6 +74,19 @@ class AlertNotifier:
         self._failures = 0
         self._update_reading(notification, answer.status)
         return True
+
+    async def post(self, notification: Notification) -> tuple[ReceiverRequest, Response | Outcome]:
+        """Make one request for a notification, and return it with its answer."""
+        if receiver := self._next_receiver:
+            self._transport.close()
+            self._transport = Transport(receiver.origin_and_path[0], receiver.ca_file)
+            self._receiver, self._next_receiver = receiver, None
+        post = request_for(self._receiver, notification, self._settings)
+        headers = [b"content-type: application/json"]
+        if post.authorization:
+            headers.append(f"authorization: {post.authorization}".encode())
+        body, deadline = msgspec.json.encode(post.body), time.monotonic() + _TIME_LIMIT
+        return post, await self._transport.post(post.path, body, deadline, headers=headers)
 
     async def probe(self, incidents: Iterable[Incident]) -> None:
         """Test a refusing receiver once each alert window, by sending it the alert about itself."""

@@ -28,6 +28,7 @@ class Condition(StrEnum):
     BUDGET_SPENT = "budget-spent"
     BUDGET_NEARLY_SPENT = "budget-nearly-spent"
     RECEIVER_REFUSING = "receiver-refusing"
+    RELOAD_FAILING = "reload-failing"
 
 
 class Healthy(NamedTuple):

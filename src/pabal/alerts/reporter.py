@@ -14,6 +14,7 @@ from pabal.alerts.reports import ProcessReport
 from pabal.alerts.shared_state import OUTAGES, Entry, RedisAlertStore, SharedAlertState
 from pabal.alerts.store import AlertStore
 from pabal.consumer import ParallelConsumer
+from pabal.framework.reloading import Reloader
 from pabal.framework.wiring import Wiring
 from pabal.holds.follower import HoldFollower
 from pabal.infra.periodic import PeriodicTask
@@ -103,6 +104,10 @@ class ProcessReporter(PeriodicTask):
             receipts=self._traffic.receipts,
             callers=self._callers.observe(snapshots, now),
             messages_per_record=messages_per_record(snapshots),
+            reload_failures=[
+                f"{table}: {cause}"[:_LONGEST_CAUSE]
+                for table, cause in self._wiring.shared(Reloader).failures.items()
+            ],
         )
 
     async def _ping_log(self) -> None:

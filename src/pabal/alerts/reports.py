@@ -81,6 +81,8 @@ class ProcessReport(Struct, frozen=True, tag="report"):
     callers: list[CallerLoad] = []
     messages_per_record: list[tuple[str, int, float]] = []
     """The topics and partitions in which shared records wait, each with their mean size."""
+    reload_failures: list[str] = []
+    """Why changed credentials are not in use."""
 
 
 def lifetime(settings: AlertSettings) -> float:

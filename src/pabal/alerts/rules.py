@@ -106,6 +106,7 @@ class AlertRules:
             *self._dead_letters(facts),
             *budget_readings(facts.budgets or {}, self._lowest_prices),
             *self._receivers(facts),
+            self._reloading(facts),
         ]
         return [each for each in readings if isinstance(each, Unhealthy) or not facts.is_cut_off]
 
@@ -241,6 +242,14 @@ class AlertRules:
         for subject in set(facts.open_subjects) - in_use:
             if subject.startswith(receiver_subject("")):  # It has been taken out of the settings.
                 yield Healthy(subject, Condition.RECEIVER_REFUSING)
+
+    def _reloading(self, facts: Facts) -> Reading:
+        subject, condition = "credentials", Condition.RELOAD_FAILING
+        causes = sorted({cause for report in facts.reports for cause in report.reload_failures})
+        if not causes:
+            return Healthy(subject, condition)
+        detail = f"The old ones stay in use. {'; '.join(causes)}."
+        return Unhealthy(subject, condition, "New credentials cannot be loaded", detail, "warning")
 
     def _dead_letters(self, facts: Facts) -> Iterator[Reading]:
         subject, condition = "dead-letters", Condition.DEAD_LETTERS_GROWING

@@ -19,6 +19,7 @@ from pabal.alerts.reporter import reporter_of
 from pabal.alerts.rules import AlertRules
 from pabal.alerts.shared_state import OUTAGES, IncidentList, incidents_in
 from pabal.framework.backlog import stages_of
+from pabal.framework.reloading import Reloader
 from pabal.framework.wiring import Wiring
 from pabal.infra.periodic import PeriodicTask
 
@@ -67,6 +68,7 @@ class Evaluator(PeriodicTask):
         }
         for name, notifier in self._notifiers.items():
             wiring.stack.callback(notifier.close)
+            wiring.shared(Reloader).on_change(f"alerts.receivers.{name}", notifier.use)
             wiring.repeat(
                 f"alerts.notify.{name}", self._interval / 5, partial(self._notify, notifier)
             )

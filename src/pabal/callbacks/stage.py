@@ -14,9 +14,12 @@ from pabal.callbacks.sender import WebhookSender
 from pabal.callbacks.store import CallbackStore
 from pabal.consumer import Batch, Record
 from pabal.framework.records import value_of
+from pabal.framework.reloading import Reloader
 from pabal.framework.wiring import Wiring
 from pabal.infra import metrics
 from pabal.infra.sql.database import Database
+from pabal.providers.credentials import check_ca_file
+from pabal.providers.vendor import BadCredentials
 from pabal.settings.callbacks import CallbackSettings
 
 logger = logging.getLogger(__name__)
@@ -29,6 +32,7 @@ _DRAIN_TIME = 2
 async def add_callbacks(wiring: Wiring) -> None:
     stage = CallbackStage(wiring.settings.callbacks, wiring.backends.database)
     wiring.stack.push_async_callback(stage.close)
+    wiring.shared(Reloader).on_change("callbacks", stage.check_new_ca_file)
     wiring.consume(
         "callbacks",
         ChangedMessages,
@@ -73,6 +77,12 @@ class CallbackStage:
             for caller, count in undelivered.items():
                 metrics.CALLBACKS.labels(caller, "given_up").inc(count)
                 logger.error("callbacks were given up", extra={"caller": caller, "count": count})
+
+    def check_new_ca_file(self, settings: CallbackSettings) -> None:
+        """Raise `BadCredentials` unless it is usable. New connections read it by themselves."""
+        if settings.ca_file != self._settings.ca_file:
+            raise BadCredentials("ca_file names another file, which needs a restart")
+        check_ca_file(settings.ca_file)
 
     async def close(self) -> None:
         await asyncio.gather(*(sender.close(_DRAIN_TIME) for sender in self._senders.values()))

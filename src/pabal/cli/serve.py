@@ -1,5 +1,6 @@
 """`pabal serve` and `pabal migrate`: run the platform, or only prepare its topics and schema."""
 
+import signal
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, TypeVar
@@ -26,7 +27,8 @@ def serve(
     ] = None,
     workers: Annotated[int, typer.Option(min=1, help="Processes to run.")] = 1,
 ) -> None:
-    """Run the platform. SIGTERM drains it."""
+    """Run the platform. SIGTERM drains it, and SIGHUP reloads its credentials."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until it can reload. Workers inherit this.
     from pabal.server import process
     from pabal.server.platform import listen
     from pabal.server.workers import run_workers
@@ -37,7 +39,7 @@ def serve(
     if workers > 1 and settings.kafka is None:
         fail("--workers needs kafka, redis and database: the embedded files serve one process")
     with listen(settings) as listener:
-        work = partial(_work, partial(process.serve, settings, listener, *chosen))
+        work = partial(_work, partial(process.serve, settings, config, listener, *chosen))
         if workers == 1:
             work()
         else:

@@ -43,7 +43,7 @@ class OptOutPoller:
     def __init__(
         self, vendor: Vendor[Any], publish: Callable[[list[ReceivedReceipt]], Awaitable[None]]
     ) -> None:
-        self._vendor = vendor
+        self.vendor = vendor
         self._publish = publish
         self._read: _Read | None = None
         self._last: _Read | None = None
@@ -69,7 +69,7 @@ class OptOutPoller:
         return _Read(now, since=self._last.began - OVERLAP)
 
     async def _fetch(self, read: _Read) -> OptOutPage | None:
-        vendor = self._vendor
+        vendor = self.vendor
         try:
             if read.pages >= MAX_PAGES:
                 raise Unreadable("too_many_pages")
@@ -90,7 +90,7 @@ class OptOutPoller:
         self._failures += 1
         if self._failures > 1:
             self._read = None  # The cursor itself may be what the vendor refuses.
-        fields = {"provider": self._vendor.name, "code": code, "failures": self._failures}
+        fields = {"provider": self.vendor.name, "code": code, "failures": self._failures}
         logger.warning("could not read a vendor's opt-out list", extra=fields)
 
     async def _report(self, read: _Read, opt_outs: list[OptOut]) -> None:
@@ -98,7 +98,7 @@ class OptOutPoller:
         now = time.time()
         reports = [
             ReceivedReceipt(
-                self._vendor.name, _plausible(each.at, now), Receipt.opt_out(each.address)
+                self.vendor.name, _plausible(each.at, now), Receipt.opt_out(each.address)
             )
             for each in opt_outs
             if each not in known

@@ -48,10 +48,16 @@ class OidcSignIn:
     def __init__(
         self, settings: OidcSettings, public_url: str | None, people: People, sessions: Sessions
     ) -> None:
-        self._settings, self._people, self._sessions = settings, people, sessions
+        self._people, self._sessions = people, sessions
         default_url = f"{(public_url or '').rstrip('/')}/console{CALLBACK_PATH}"
         self._redirect_url = settings.redirect_url or default_url
         self._is_https = self._redirect_url.startswith("https:")
+        self.use(settings)
+
+    def use(self, settings: OidcSettings) -> None:
+        """Change to this client secret and certificate authority."""
+        tls = ssl.create_default_context(cafile=settings.ca_file)
+        self._settings = settings
         self._flow_key = hmac.digest(settings.client_secret.encode(), b"sign-in", hashlib.sha256)
         self._provider = OAuth().register(
             "provider",
@@ -63,7 +69,7 @@ class OidcSignIn:
                 "scope": " ".join(settings.scopes),
                 "code_challenge_method": "S256",
                 "timeout": _PROVIDER_TIMEOUT,
-                "verify": ssl.create_default_context(cafile=settings.ca_file),
+                "verify": tls,
                 "trust_env": not is_loopback(settings.issuer),
             },
         )

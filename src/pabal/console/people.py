@@ -62,6 +62,10 @@ class People:
     """Makes a `Person` from an identity provider's claims, or from a session's cookie."""
 
     def __init__(self, settings: OidcSettings) -> None:
+        self.use(settings)
+
+    def use(self, settings: OidcSettings) -> None:
+        """Change to these settings. Another client secret ends every session."""
         self._settings = settings
         # Roles are fixed at sign-in, so a change of these settings must end every session.
         signed = [settings.issuer, settings.client_id, settings.groups_claim, settings.roles]

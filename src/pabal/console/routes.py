@@ -14,10 +14,11 @@ from pabal.console.sessions import REFRESH_INTERVAL, Sessions
 from pabal.console.store import SessionStore
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.http.routing import application, guarded
+from pabal.framework.reloading import Reloader
 from pabal.framework.wiring import Wiring
 from pabal.keys.auth import Keyring
-from pabal.settings import Settings
-from pabal.settings.console import CALLBACK_PATH
+from pabal.providers.credentials import check_ca_file
+from pabal.settings.console import CALLBACK_PATH, OidcSettings
 
 
 def console_routes(
@@ -38,7 +39,7 @@ def console_routes(
             Route("/session", auth.sign_out, methods=["DELETE"]),
             Route("/sign-in-options", auth.describe_options, methods=["GET"]),
             Route("/mail-preview", mail_preview, methods=["GET"]),
-            *_oidc_routes(settings, people, sessions),
+            *_oidc_routes(wiring, people, sessions),
             *guarded(endpoints, auth.serve),
             Mount("/", StaticFiles(packages=[("pabal.console", "static")], html=True)),
         ]
@@ -51,12 +52,20 @@ def console_routes(
     ]
 
 
-def _oidc_routes(settings: Settings, people: People | None, sessions: Sessions) -> list[Route]:
+def _oidc_routes(wiring: Wiring, people: People | None, sessions: Sessions) -> list[Route]:
+    settings = wiring.settings
     if not (settings.console.oidc and people):
         return []
     from pabal.console.oidc import OidcSignIn  # Authlib is slow to import.
 
     sign_in = OidcSignIn(settings.console.oidc, settings.public_url, people, sessions)
+
+    def use(oidc: OidcSettings) -> None:
+        check_ca_file(oidc.ca_file)
+        sign_in.use(oidc)
+        people.use(oidc)
+
+    wiring.shared(Reloader).on_change("console.oidc", use)
     return [
         Route("/oidc-sign-in", sign_in.start, methods=["GET"]),
         Route(CALLBACK_PATH, sign_in.finish, methods=["GET"]),

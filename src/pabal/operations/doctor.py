@@ -1,6 +1,7 @@
-"""Checks an installation. It only reads: it creates no file, topic or table, and sends nothing."""
+"""Checks an installation. It creates no file, topic or table, and sends only when asked to."""
 
 import asyncio
+import time
 from datetime import UTC, datetime
 from itertools import chain
 
@@ -12,6 +13,9 @@ from pabal.operations.checks.receivers import check_receivers
 from pabal.operations.checks.redis import check_redis
 from pabal.operations.checks.request_topics import check_request_topics
 from pabal.operations.findings import Finding
+from pabal.operations.trial.messages import TrialRequest, plan_trial
+from pabal.operations.trial.receivers import try_receivers
+from pabal.operations.trial.vendors import try_vendors
 from pabal.settings import Settings
 
 
@@ -30,3 +34,16 @@ async def examine(settings: Settings) -> list[Finding]:
     if passed >= {"kafka.connection", "redis.connection", "database.schema"}:
         findings += await check_request_topics(settings)
     return findings + check_receivers(settings, datetime.now(UTC).date())
+
+
+async def examine_and_send(settings: Settings, request: TrialRequest) -> list[Finding]:
+    """Run all checks, and then the trial, whatever they found: it needs no back end.
+
+    Raises `InvalidField` for a mistake in the request, before anything is sent.
+    """
+    messages = plan_trial(settings, request, time.time()) if request.recipients else []
+    findings = await examine(settings)
+    trials = [try_vendors(settings, messages, request.wait)]
+    if request.alerts:
+        trials.append(try_receivers(settings, request.wait))
+    return findings + list(chain(*await asyncio.gather(*trials)))

@@ -8,6 +8,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from pabal.providers.http.trust import load_ca_file
 from pabal.providers.vendor import BadCredentials
 
 
@@ -45,7 +46,7 @@ def check_ca_file(path: Path | None) -> None:
     if path is None:
         return
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cafile=path)
+        load_ca_file(path)
     except ssl.SSLError:
         raise BadCredentials(f"ca_file: {path} holds no PEM certificate") from None
     except OSError as error:

@@ -24,6 +24,7 @@ from pabal.keys.store import KeyStore
 from pabal.server.app import api_routes, open_route_groups
 from pabal.server.http import HttpServer
 from pabal.server.probes import Probes
+from pabal.server.settings_watcher import SettingsWatcher
 from pabal.server.stages import STAGES
 from pabal.settings import BadSettings, Settings
 
@@ -64,16 +65,20 @@ async def open_platform(
     roles: Collection[str] = ROLES,
     lanes: Collection[Lane] = LANES,
     extra_routes: _RouteFactories = (),
+    watcher: SettingsWatcher | None = None,
 ) -> AsyncIterator["Platform"]:
     """Open and migrate the back ends, and set up the given roles, ready for `Platform.run`.
 
-    `extra_routes` are served with the API's own. Only the demo has any.
+    `extra_routes` are served with the API's own. Only the demo has any. Without a `watcher`,
+    credentials are never reloaded.
     """
     async with AsyncExitStack() as stack:
         backends = await stack.enter_async_context(open_backends(settings))
         await backends.state.ping()
         await migrate(settings, backends)
         wiring = Wiring(settings, backends, lanes, stack)
+        if watcher:
+            watcher.add_to(wiring)
         for role, add in STAGES.items():
             if role in roles:
                 await add(wiring)

@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Collection
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import uvloop
 
@@ -15,6 +16,7 @@ from pabal.infra.tracing import exporting_traces
 from pabal.server.descriptors import raise_descriptor_limit
 from pabal.server.memory import managing_memory
 from pabal.server.platform import Platform, open_platform
+from pabal.server.settings_watcher import SettingsWatcher
 from pabal.server.startup import when_ready
 from pabal.settings import Settings
 
@@ -24,15 +26,24 @@ several times, and would wait Python's default of 5 ms for each."""
 
 
 def serve(
-    settings: Settings, listener: socket.socket, roles: Collection[str], lanes: Collection[Lane]
+    settings: Settings,
+    config: Path | None,
+    listener: socket.socket,
+    roles: Collection[str],
+    lanes: Collection[Lane],
 ) -> None:
-    """Run the platform in this process. Block until it is told to stop and has drained."""
+    """Run the platform in this process. Block until it is told to stop and has drained.
+
+    `config` is where the settings came from, and is read again for new credentials.
+    """
 
     async def main() -> None:
         stop, stack = stop_on_signals(), AsyncExitStack()
+        watcher = SettingsWatcher(config, settings)
 
         async def start() -> Platform:
-            return await stack.enter_async_context(open_platform(settings, listener, roles, lanes))
+            opening = open_platform(settings, listener, roles, lanes, watcher=watcher)
+            return await stack.enter_async_context(opening)
 
         async with stack:
             if platform := await when_ready(start, settings, listener, stop):

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -17,6 +17,7 @@ from pabal.settings.environment import override, requires_data_dir
 from pabal.settings.model import LANE_DEFAULTS, LaneSettings, PushEntry, Settings, VendorEntry
 from pabal.settings.sms import SmsSettings
 from pabal.settings.table import Name
+from pabal.settings.value_files import read_value_files
 
 DEFAULT_FILE = Path("pabal.toml")
 _NO_LASTING_DISK = (
@@ -31,15 +32,25 @@ class BadSettings(Exception):
     """The settings cannot be used. The text names the key at fault, and why."""
 
 
-def load_settings(file: Path | None, environment: Mapping[str, str] = os.environ) -> Settings:
+def load_settings(
+    file: Path | None,
+    environment: Mapping[str, str] = os.environ,
+    on_file: Callable[[Path], None] = lambda _: None,
+) -> Settings:
     """Read a settings file, by default pabal.toml if it exists, and apply the environment.
 
-    Raises `BadSettings`.
+    `on_file` is told of each file that a value is taken from. Raises `BadSettings`.
     """
     path = file or DEFAULT_FILE
+
+    def locate(name: str) -> Path:
+        on_file(found := path.absolute().parent / Path(name).expanduser())
+        return found
+
     try:
         document = tomllib.loads(path.read_text("utf-8-sig")) if file or path.exists() else {}
         override(document, environment)
+        read_value_files(document, locate)
         settings = _Reader(path.absolute().parent).settings(document)
         if requires_data_dir(environment) and not (settings.kafka or document.get("data_dir")):
             raise InvalidField("data_dir", _NO_LASTING_DISK)

@@ -1,7 +1,6 @@
 """/receipts/{provider}: the webhook for delivery receipts, authenticated by each adapter."""
 
 import time
-from collections.abc import Mapping
 from typing import Any
 
 from starlette.requests import Request
@@ -9,6 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pabal.delivery.records import RecordBuilder
+from pabal.delivery.routing.adapter_reload import follow_credentials
 from pabal.domain.receipts import ReceivedReceipt
 from pabal.framework.http.bodies import read_body
 from pabal.framework.http.problems import Problem
@@ -19,9 +19,10 @@ from pabal.providers.vendor import NotAuthentic, Unreadable, Vendor, Webhook
 
 
 class Webhooks(RouteGroup):
-    def __init__(self, wiring: Wiring, vendors: Mapping[str, Vendor[Any]]) -> None:
+    def __init__(self, wiring: Wiring, vendors: dict[str, Vendor[Any]]) -> None:
         super().__init__(wiring)
         self._vendors = vendors
+        follow_credentials(wiring, vendors)
         self._records = RecordBuilder(self.topics)
 
     def open_routes(self) -> list[Route]:

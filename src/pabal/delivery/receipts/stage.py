@@ -25,6 +25,7 @@ from pabal.delivery.receipts.resend_store import ResendCopies
 from pabal.delivery.receipts.store import KEEP_FOR, Pair, ReceiptStore
 from pabal.delivery.records import RecordBuilder
 from pabal.delivery.routing import receipt_breaker
+from pabal.delivery.routing.adapter_reload import follow_credentials
 from pabal.delivery.routing.call_budget import call_budgets
 from pabal.delivery.routing.slots import (
     open_vendors,
@@ -112,16 +113,16 @@ class ReceiptStage:
             due = await self._receipts.claim_due(vendor.name, time.time(), pause, _BATCH_SIZE)
             if not due:
                 return
-            receipts = await _polled(vendor, due)
+            receipts = await polled(vendor, due)
             now = time.time()
             reports = [ReceivedReceipt(vendor.name, now, receipt) for receipt in receipts]
             await self.publish(reports)
             lost = past_deadline(now - (vendor.receipt_deadline or 0), due, receipts)
             await self._close([(each, None) for each in lost])
 
-    def look_up_carriers_at(self, vendor: Vendor[Any]) -> CarrierLookup:
+    def look_up_carriers_at(self, name: str, vendors: Mapping[str, Vendor[Any]]) -> CarrierLookup:
         """Start queueing a vendor's texts of unknown carrier, and return the look-up to run."""
-        lookup = CarrierLookup(vendor.name, partial(_polled, vendor), self._users)
+        lookup = CarrierLookup(name, lambda sends: polled(vendors[name], sends), self._users)
         self._carrier_lookups.append(lookup)
         return lookup
 
@@ -262,7 +263,7 @@ class ReceiptStage:
             metrics.RECEIPTS.labels(*labels).inc(count)
 
 
-async def _polled(vendor: Vendor[Any], awaited: Sequence[Awaited]) -> list[Receipt]:
+async def polled(vendor: Vendor[Any], awaited: Sequence[Awaited]) -> list[Receipt]:
     """Return the receipts that a vendor has for these sends, or none if its adapter fails."""
     try:
         async with asyncio.timeout(_POLL_TIME_LIMIT + GRACE):
@@ -295,15 +296,22 @@ async def add_receipts(wiring: Wiring) -> None:
         )
     vendors = await wiring.stack.enter_async_context(open_vendors(wiring.settings))
     wiring.shared(call_budgets).attach_to(vendors)
+    follow_credentials(wiring, vendors)
+
+    async def poll(name: str) -> None:
+        await stage.poll(vendors[name])
+
+    async def poll_opt_outs(name: str, poller: OptOutPoller) -> None:
+        poller.vendor = vendors[name]
+        await poller.poll()
+
     for name, vendor in vendors.items():
         if vendor.receipt_deadline is not None:
-            wiring.repeat(
-                f"poll.{name}", window * receipt_breaker.SLOT, partial(stage.poll, vendor)
-            )
+            wiring.repeat(f"poll.{name}", window * receipt_breaker.SLOT, partial(poll, name))
         if vendor.only_polls_name_carriers:
-            lookup = stage.look_up_carriers_at(vendor)
+            lookup = stage.look_up_carriers_at(name, vendors)
             wiring.repeat(f"carriers.{name}", window * receipt_breaker.FIRST_POLL, lookup.run)
         if vendor.has_opt_out_list and "ad" in wiring.lanes:
             poller = OptOutPoller(vendor, stage.publish)
-            wiring.repeat(f"opt-outs.{name}", window, poller.poll)
+            wiring.repeat(f"opt-outs.{name}", window, partial(poll_opt_outs, name, poller))
     wiring.repeat("receipt-breakers", window * receipt_breaker.SLOT, stage.update_breakers)

@@ -1,7 +1,7 @@
 """Limits on concurrent calls to a provider, and the opening of providers' adapters."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
@@ -54,18 +54,10 @@ class ProviderSlot:
     `on_room` is called whenever the slot stops counting against one of the provider's limits.
     """
 
-    __slots__ = (
-        "_is_queued",
-        "_on_room",
-        "_provider_slots",
-        "adapter",
-        "gives_receipts",
-        "provider",
-    )
+    __slots__ = ("_is_queued", "_on_room", "_provider_slots", "gives_receipts", "provider")
 
     def __init__(self, provider_slots: ProviderSlots[Any], on_room: Callable[[], None]) -> None:
         self.provider = provider_slots.name
-        self.adapter: Vendor[Any] = provider_slots.adapter
         self.gives_receipts = provider_slots.gives_receipts
         self._provider_slots = provider_slots
         self._on_room = on_room
@@ -78,6 +70,12 @@ class ProviderSlot:
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+    @property
+    def adapter(self) -> Vendor[Any]:
+        """The provider's current adapter, which a reload may replace while the slot waits."""
+        adapter: Vendor[Any] = self._provider_slots.adapter
+        return adapter
 
     @property
     def limits(self) -> ProviderLimits:
@@ -118,7 +116,7 @@ async def open_push_providers(settings: Settings) -> AsyncIterator[dict[str, Pus
         for name, adapter, table in settings.push_providers:
             with _naming(name):
                 providers[name] = adapter(name, table, None)
-            stack.push_async_callback(providers[name].close)
+            stack.push_async_callback(_close, providers, name)
         yield providers
 
 
@@ -130,8 +128,12 @@ async def open_vendors(settings: Settings) -> AsyncIterator[dict[str, Vendor[Any
             url = settings.public_url and f"{settings.public_url.rstrip('/')}/receipts/{name}"
             with _naming(name):
                 vendors[name] = adapter(name, table, url)
-            stack.push_async_callback(vendors[name].close)
+            stack.push_async_callback(_close, vendors, name)
         yield vendors
+
+
+async def _close(adapters: Mapping[str, Vendor[Any]], name: str) -> None:
+    await adapters[name].close()  # Looked up now, since a reload may have replaced it.
 
 
 @contextmanager

@@ -47,8 +47,9 @@ class DeadlineCaller:
         if self._sweeper is None:
             self._schedule_sweep()
         try:
-            call: Awaitable[Outcome] = slot.adapter.send(delivery, self._time_limit)
-            if not slot.adapter.runs_inline:
+            adapter = slot.adapter
+            call: Awaitable[Outcome] = adapter.send(delivery, self._time_limit)
+            if not adapter.runs_inline:
                 call = _validated(slot.provider, in_own_task(call))
             message = delivery.message
             return await (traced_call(message, slot.provider, call) if message.trace else call)

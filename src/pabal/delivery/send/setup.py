@@ -7,6 +7,7 @@ from typing import Any
 from pabal.attachments.store import AttachmentStore
 from pabal.consent.ad_settings import ad_wording
 from pabal.consumer import Parts
+from pabal.delivery.routing.adapter_reload import follow_credentials
 from pabal.delivery.routing.call_budget import CallBudgets, call_budgets
 from pabal.delivery.routing.channel_route import ChannelRoute
 from pabal.delivery.routing.direct_route import DirectRoute
@@ -110,11 +111,24 @@ async def _routes(
         vendor.read_attachment = AttachmentStore(wiring.backends.database).read
     on_dead_address = partial(suppress_dead_address, SuppressionStore(wiring.backends.database))
     share_of = wiring.shared(CallerShares).share_of
+    every_slots: list[ProviderSlots[Any]] = []
+
+    def slots_of(name: str, adapter: Vendor[Any], capacity: int) -> ProviderSlots[Any]:
+        every_slots.append(ProviderSlots(name, adapter, provider_limits[name], capacity))
+        return every_slots[-1]
+
+    def use(adapter: Vendor[Any]) -> None:
+        for slots in every_slots:
+            if slots.name == adapter.name:
+                slots.adapter = adapter
+
+    follow_credentials(wiring, providers, use)
+    follow_credentials(wiring, vendors, use)
     routes: dict[str, Route[Any]] = {
         name: PushRoute(
             lane,
             adapter.device_kind,
-            ProviderSlots(name, providers[name], provider_limits[name], cap),
+            slots_of(name, providers[name], cap),
             share_of,
             len(settings.push_routes.providers(table.app, adapter.device_kind)) == 1,
         )
@@ -122,10 +136,7 @@ async def _routes(
     }
     for channel, names in settings.channels.items():
         all_slots = [
-            ProviderSlots(
-                name, vendors[name], provider_limits[name], min(cap, vendors[name].capacity or cap)
-            )
-            for name in names
+            slots_of(name, vendors[name], min(cap, vendors[name].capacity or cap)) for name in names
         ]
         routes[channel] = ChannelRoute(
             lane, channel, all_slots, routing, ad_wording(settings), share_of, on_dead_address

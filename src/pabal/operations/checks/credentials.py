@@ -30,7 +30,7 @@ async def _check(settings: Settings, name: str) -> Finding:
         detail = str(error).removeprefix(f"{check}: ")
         return fault(check, detail, f"Correct that setting in [{check}], or its file.")
     if not (sign_in := SIGN_INS.get(type(entry.settings))):
-        return ok(check, "loaded, but not tried at the vendor; `pabal send` does that")
+        return ok(check, "loaded, but not tried at the vendor; `pabal doctor --send` does that")
     if not (refusal := await sign_in(entry.settings)):
         return ok(check, "the vendor accepts its credentials")
     if refusal.verdict is Verdict.ACCOUNT:

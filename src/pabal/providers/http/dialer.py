@@ -6,20 +6,19 @@ import socket
 import ssl
 from base64 import b64encode
 from contextlib import suppress
-from functools import cache, cached_property
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import cast
 from urllib import request as urllib
 from urllib.parse import SplitResult, unquote, urlsplit
 
-import certifi
 from aiohappyeyeballs import start_connection
 
 from pabal.domain.outcomes import Outcome
 from pabal.providers.http import exchange
 from pabal.providers.http.descriptors import is_out_of_descriptors
 from pabal.providers.http.origin import is_loopback
+from pabal.providers.http.trust import tls_context
 
 logger = logging.getLogger(__name__)
 
@@ -89,10 +88,9 @@ class Dialer:
             unknown_host = isinstance(error, socket.gaierror | UnicodeError)
             return exchange.DNS_FAILED if unknown_host else exchange.CONNECT_FAILED
 
-    @cached_property
     def _tls(self) -> ssl.SSLContext:
         try:
-            return _tls_context(self._ca_file) if self._ca_file else _public_tls_context()
+            return tls_context(self._ca_file)
         except OSError as error:
             raise ssl.SSLCertVerificationError("the CA file cannot be read") from error
 
@@ -115,7 +113,7 @@ class Dialer:
             if self._url.scheme == "https":
                 if self._proxy:
                     await self._open_tunnel(dialed, self._proxy)
-                await _start_tls(dialed, self._tls, self._url.hostname)
+                await _start_tls(dialed, self._tls(), self._url.hostname)
             if dialed.lost:
                 raise ConnectionError
         except BaseException:
@@ -139,20 +137,6 @@ async def _start_tls(dialed: Dialed, context: ssl.SSLContext, host: str | None) 
     if secured is None:
         raise ConnectionError
     dialed.transport = secured
-
-
-def _tls_context(ca_file: Path) -> ssl.SSLContext:
-    """Return a context that trusts the certificates in `ca_file`, and nothing else."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(ca_file)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The file may hold an intermediate CA.
-    context.set_alpn_protocols(["h2", "http/1.1"])
-    return context
-
-
-@cache
-def _public_tls_context() -> ssl.SSLContext:
-    return _tls_context(Path(certifi.where()))
 
 
 def proxy_for(url: SplitResult) -> SplitResult | None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cached_property
 from math import ceil, inf
 from pathlib import Path
@@ -25,6 +26,11 @@ _WRITE_INTERVAL = 0.002
 """With `_BUSY` requests in flight, new ones gather for this long, since each write is costly."""
 _SHORTAGE_LASTS = 2.0
 """For so many seconds after a lack of descriptors, a queue time-out is put down to that lack."""
+
+ANSWERS_SEEN: ContextVar[list[asyncio.Future[Response | Outcome]] | None] = ContextVar(
+    "answers_seen", default=None
+)
+"""If set, it collects the result of each request, so that `pabal doctor` can quote a vendor."""
 
 
 class Transport:
@@ -80,6 +86,8 @@ class Transport:
         `fields` are further headers, which cost less than lines since they are sent as they are.
         """
         result = self._loop.create_future()
+        if (seen := ANSWERS_SEEN.get()) is not None:
+            seen.append(result)
         if self._closed:
             result.set_result(exchange.CLOSED)
             return result

@@ -22,6 +22,7 @@ const TITLES = {
   "budget-spent": (name) => `${name}의 이번 달 예산이 소진되어 유료 메시지가 거부됩니다`,
   "budget-nearly-spent": (name) => `${name}의 이번 달 예산이 거의 소진되었습니다`,
   "receiver-refusing": (name) => `경보 수신처 ${name}에서 경보를 거부합니다`,
+  "reload-failing": () => "새 인증 정보를 불러오지 못했습니다",
 };
 
 /** Gives nothing for a condition that only a newer release knows. */
