@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import signal
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -10,7 +9,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pabal.simulator import faults
 from pabal.simulator.pagerduty import ROUTING_KEY
 from pabal.simulator.texts.solapi_auth import API_SECRET
-from tests.support.site import apns_token, fcm_token, open_site, open_site_on, phone, push, text
+from tests.server.reloading import hang_up, logged
+from tests.support.site import apns_token, fcm_token, open_site, phone, push, text
 from tests.support.waiting import until
 
 QUICK_ALERTS = "[alerts]\ninterval = 0.1\nopen_after = 0.1\nclose_after = 0.1\n"
@@ -43,17 +43,6 @@ def edit(site, old, new):
     settings = site.config.read_text()
     assert old in settings
     site.config.write_text(settings.replace(old, new))
-
-
-def logged(site, event):
-    return [line for line in site.logs() if line["event"].startswith(event)]
-
-
-async def hang_up(site, until_logged, times=1):
-    before = len(logged(site, until_logged))
-    site.process.send_signal(signal.SIGHUP)
-    await until(lambda: len(logged(site, until_logged)) >= before + times)
-    return logged(site, until_logged)[before:]
 
 
 async def test_a_swapped_secret_volume_is_used_and_a_bad_one_is_reported_but_not_used(tmp_path):
@@ -124,12 +113,4 @@ async def test_sighup_loses_no_send_and_applies_only_what_is_safe(tmp_path):
         assert "not valid TOML" in (await hang_up(site, "could not"))[-1]["cause"]
         assert (await site.fate(push({"fcm": fcm_token()})))["status"] == "sent"
         assert (await site.fate(text(phone())))["status"] == "delivered"
-        assert await site.stop() == 0
-
-
-async def test_sighup_reaches_every_worker(request, tmp_path):
-    async with open_site_on("cluster", request, tmp_path, start=False) as site:
-        await site.start("--workers=2", "--roles=api")
-        await until(lambda: len(logged(site, "serving")) == 2, timeout=90)
-        await hang_up(site, "no credentials have changed", times=2)
         assert await site.stop() == 0
