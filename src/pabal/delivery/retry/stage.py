@@ -6,6 +6,7 @@ from pabal.consumer import Record, RetryAfter
 from pabal.delivery.completion import complete_delivery
 from pabal.delivery.dispatch import Dispatcher
 from pabal.delivery.records import RecordBuilder
+from pabal.delivery.retry.rechecks import RecheckSchedule
 from pabal.delivery.schedule.stage import add_schedule
 from pabal.domain.final_outcomes import FinalOutcome
 from pabal.domain.messages import Delivery
@@ -18,14 +19,13 @@ from pabal.holds.follower import HoldFollower
 from pabal.keys.shares import CallerShares
 from pabal.log import Produce
 
-_CANCELLATION_POLL_INTERVAL = 2.0
-
 
 class RetryStage:
     def __init__(self, wiring: Wiring) -> None:
         self._records = RecordBuilder(wiring.topics)
         self._dispatcher = Dispatcher(wiring.settings)
         self._holds = wiring.shared(HoldFollower).in_force
+        self._rechecks = RecheckSchedule()
 
     async def handle(self, record: Record[Delivery]) -> Produce | list[Produce]:
         delivery = value_of(record)
@@ -34,7 +34,7 @@ class RetryStage:
             stopped = self._holds.check(MessageFacts(delivery.message), now)
             if isinstance(stopped, FinalOutcome):
                 return self._records.to_complete([complete_delivery(delivery, stopped, now)])
-            raise RetryAfter(min(wait, _CANCELLATION_POLL_INTERVAL))
+            raise RetryAfter(self._rechecks.next_wait(now, delivery.not_before))
         if self._dispatcher.has_route(delivery):
             return self._records.to_send(delivery)
         # Finding a renamed provider's successor needs the database, which this stage never uses.
