@@ -50,7 +50,7 @@ class RoutingStore:
         row = {"weights": weights and as_json(weights), "changed_by": by, "changed_at": now}
 
         def change(connection: Connection) -> bool:
-            connection.execute(theirs.order_by(c.id).with_for_update())  # One writer at a time.
+            self._database.backend.lock(connection, f"weights.{channel}")
             latest = _changes(connection, theirs.order_by(c.id.desc()))
             if version not in (None, latest[0].version if latest else 0):
                 return bool(latest) and latest[0].weights == weights

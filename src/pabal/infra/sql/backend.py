@@ -54,6 +54,9 @@ class SqlBackend(Protocol):
     def prepare_migration(self, connection: Connection) -> None:
         """Keeps other migrations out until this writing transaction ends."""
 
+    def lock(self, connection: Connection, name: str) -> None:
+        """Keep out other writers that lock the same name, until the transaction ends."""
+
     def lock_history(self, connection: Connection, shard: int | None = None) -> None:
         """Lock one shard of history, or all, against other writers until the transaction ends."""
 

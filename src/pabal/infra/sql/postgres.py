@@ -118,6 +118,10 @@ class Postgres:
             raise StoreUnavailable(f"the database's encoding must be UTF8, not {encoding}")
         connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
 
+    def lock(self, connection: Connection, name: str) -> None:
+        key = func.hashtextextended(f"pabal.{name}", 0)
+        connection.execute(select(func.pg_advisory_xact_lock(key)))
+
     def lock_history(self, connection: Connection, shard: int | None = None) -> None:
         locks = f"pg_advisory_xact_lock({_HISTORY_LOCK})"
         if shard is not None:

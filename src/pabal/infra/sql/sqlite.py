@@ -90,6 +90,9 @@ class Sqlite:
     def prepare_migration(self, connection: Connection) -> None:
         """Do nothing, since a writing transaction already has the file to itself."""
 
+    def lock(self, connection: Connection, name: str) -> None:
+        """Do nothing, since a writing transaction already has the file to itself."""
+
     def lock_history(self, connection: Connection, shard: int | None = None) -> None:
         """Do nothing, since a writing transaction already has the file to itself."""
 
