@@ -104,6 +104,25 @@ async def test_cancelled_and_erased_messages_are_left_out_and_leave_no_variables
     assert (await bodies(site, user), await bodies(site, erased)) == (["1: Kept"], [])
 
 
+async def test_a_cancel_after_the_window_has_ended_does_not_claim_success(site):
+    user = next(_users)
+    [sent] = await site.send(like(user, category="slow"))
+    await site.timeline(sent, when=is_waiting)
+    # As if another process had claimed the digest and were writing it to the log.
+    claim = "UPDATE digest_items SET group_key = NULL, digest_id = ?, due_at = 9e9 WHERE id = ?"
+    sql(site, claim, sent, sent)
+    answer = await site.http.post(f"/v1/messages/{sent}/cancel")
+    assert (answer.status_code, answer.json()["cancellation"]["state"]) == (202, "pending")
+    sql(site, "DELETE FROM digest_items WHERE id = ?", sent)
+
+
+async def test_a_message_that_went_into_a_digest_was_cancelled_too_late(site):
+    await digest_of(site, ids := await site.send(like(next(_users))))
+    cancel = "INSERT INTO cancellations (message_id, at, keep_until) VALUES (?, 1, 9e9)"
+    sql(site, cancel, ids[0])
+    assert (await site.timeline(ids[0]))["cancellation"]["state"] == "too_late"
+
+
 async def test_a_new_version_of_the_template_does_not_change_or_lose_a_waiting_digest(site):
     user = next(_users)
     await put(site, "/v1/templates/changing", {"syntax": "liquid", "body": LIKES})

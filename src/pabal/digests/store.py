@@ -71,6 +71,11 @@ class DigestStore:
 
         await self._database.run(Workload.FOLLOW_UP_WRITES, insert)
 
+    async def withdraw(self, message_id: str) -> bool:
+        """Keep a message out of its digest. Return False if its window has already ended."""
+        still_open = digest_items.update().where(_c.id == message_id, _c.group_key.is_not(None))
+        return await self._database.change(still_open.values(request=None)) > 0
+
     async def next_due(self) -> float | None:
         """Return when the first window or lease ends, or None if nothing waits."""
         due_at: float | None = await self._database.run(

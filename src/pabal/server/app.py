@@ -32,6 +32,7 @@ from pabal.delivery.receipts.traffic import ReceiptTraffic
 from pabal.delivery.routing.api import WeightRoutes
 from pabal.delivery.routing.slots import open_vendors
 from pabal.delivery.schedule.store import ScheduleStore
+from pabal.digests.store import DigestStore
 from pabal.erasure.api import ErasureRoutes
 from pabal.erasure.messages import MessageEraser
 from pabal.framework.http.endpoints import Endpoint, json_response
@@ -67,10 +68,11 @@ async def open_route_groups(wiring: Wiring, keyring: Keyring) -> list[RouteGroup
     admission = Admission(wiring, keyring, intake)
     erase_content = MessageEraser(backends.database).erase_cancelled
     forecaster = await Forecaster.open(wiring)
+    withdraw = DigestStore(wiring.backends.database).withdraw
     open_to_users = [PreferenceRoutes(wiring), InboxRoutes(wiring), OpenRoutes(wiring)]
     return [
         MessageSearchRoutes(wiring),  # Before the path with an id, which matches `export` too.
-        MessageRoutes(wiring, admission, validator, templates, intake, erase_content),
+        MessageRoutes(wiring, admission, validator, templates, intake, erase_content, withdraw),
         StatsRoutes(wiring, ReceiptTraffic(wiring.settings, wiring.backends.database).overdue),
         CarrierRoutes(wiring),
         DeviceRoutes(wiring, keep_refusals),  # Before the users, whose ids may hold slashes.

@@ -71,6 +71,7 @@ class MessageRoutes(RouteGroup):
         templates: TemplateCache,
         intake: Intake,
         erase_content: Callable[[AcceptedMessage, Collection[int]], Awaitable[None]],
+        withdraw_from_digest: Callable[[str], Awaitable[bool]],
     ) -> None:
         super().__init__(wiring)
         self._admission = admission
@@ -78,6 +79,7 @@ class MessageRoutes(RouteGroup):
         self._intake = intake
         self._apps = self.settings.apps
         self._erase_content = erase_content
+        self._withdraw_from_digest = withdraw_from_digest
         self._history = HistoryStore(self.database)
         self._opens = OpenStore(self.database)
         self._holds = HoldStore(self.database)
@@ -149,7 +151,8 @@ class MessageRoutes(RouteGroup):
         after = await self._explain(call, replace(message, content=None), events)
         state = cancellation_state(after)
         if state == "too_late":
-            detail = f"It is too late: the message has gone to a vendor, and is {after.status}."
+            where = "into a digest" if after.digest else "to a vendor"
+            detail = f"It is too late: the message has gone {where}, and is {after.status}."
             raise Problem(409, "too_late", f"{detail} No further attempt will be made.")
         return json_response(after, 200 if state == "stopped" else 202)
 
@@ -159,12 +162,15 @@ class MessageRoutes(RouteGroup):
         """Record a cancellation, end what no sender can be sending, and return those endings.
 
         History may lag, so a delivery that shows as waiting is ended here only if its hold is still
-        in force. A sender ends any other.
+        in force, or its digest's window still open. A sender ends any other.
         """
         now = time.time()
         await self._holds.cancel(
             message.id, now, message.expires_at, by, self.settings.history.days * DAY
         )
+        awaits_digest = any(event.reason == "digest" for event in events)
+        if awaits_digest and not await self._withdraw_from_digest(message.id):
+            return []
         holds = await self._holds.not_ended_by(float("inf"))
         since = min((h.placed_at for h in holds if h.selector.matches(message)), default=now)
         held = {e.delivery_id for e in events if e.reason == "held" and since <= e.at < now}

@@ -82,7 +82,7 @@ def explained(
 
 def cancellation_state(message: Timeline) -> CancellationState:
     """Return what history shows of a request to cancel this message."""
-    if message.status in (Status.SENT, Status.DELIVERED, Status.UNKNOWN):
+    if message.digest or message.status in (Status.SENT, Status.DELIVERED, Status.UNKNOWN):
         return "too_late"
     return "stopped" if message.final else "pending"
 

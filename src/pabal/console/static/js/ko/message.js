@@ -4,6 +4,7 @@ export const t = translator({
   "Opened": "열람",
   "Message": "메시지",
   "Category": "카테고리",
+  "Sent in the digest": "묶음 메시지",
   "Not kept. History keeps it only if the request says {field}.":
     "보관하지 않았습니다. 요청에 {field} 옵션이 있을 때만 이력에 내용이 남습니다.",
   "Hidden. Only operators and admins see the content of other callers' messages.":

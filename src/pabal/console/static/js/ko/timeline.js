@@ -15,7 +15,7 @@ export const t = translator({
   "More may happen.": "아직 처리 중입니다.",
   "Fallback to {channel} skipped": "{channel} 대체 발송 건너뜀",
   "Nothing went by {channel}": "{channel} 발송 없음",
-  "By {channel}": "{channel} 발송",
+  "By {channel}": "{channel} 채널",
   "Fallback to {channel}": "{channel} 대체 발송",
   "receipt from {vendor}": "{vendor} 수신 결과",
   "in {time}": "{time} 소요",
@@ -33,7 +33,7 @@ export const t = translator({
   "Not certain yet: a sender may already be sending it.":
     "아직 확정되지 않았습니다. 이미 발송 중일 수 있습니다.",
   "It was not sent.": "발송되지 않았습니다.",
-  "Too late: it had already gone to a vendor.": "이미 벤더에 전달되어 취소하지 못했습니다.",
+  "Too late: it was already on its way.": "이미 발송이 시작되어 취소하지 못했습니다.",
   "{name} asked to cancel it": "{name} 님이 취소 요청",
   "Cancellation asked for": "취소 요청",
 });

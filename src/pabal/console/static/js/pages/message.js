@@ -30,6 +30,8 @@ function details(found) {
       [t("Template")]: found.template,
       [t("Category")]: found.category,
       [t("Campaign")]: found.campaign && campaignLink(found.campaign),
+      [t("Sent in the digest")]:
+        found.digest && h("a", { href: `#/messages/${found.digest}` }, found.digest),
       [t("Accepted")]: time(found.accepted_at),
       [t("Scheduled for")]: time(found.send_at),
       [t("Opened")]: time(found.opened_at),

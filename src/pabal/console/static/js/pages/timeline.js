@@ -106,7 +106,7 @@ const overdueStep = ({ provider: vendor, since }) =>
 const CANCELLATIONS = {
   pending: ["warn", t("Not certain yet: a sender may already be sending it.")],
   stopped: ["calm", t("It was not sent.")],
-  too_late: ["bad", t("Too late: it had already gone to a vendor.")],
+  too_late: ["bad", t("Too late: it was already on its way.")],
 };
 
 function cancellationStep({ state, at, by }) {
