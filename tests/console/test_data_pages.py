@@ -156,6 +156,8 @@ async def test_a_marketers_campaign_is_refused_once_their_budget_is_spent(page, 
     await fill_in(page, Person="park@example.com", Their_monthly_budget="0")
     await press(page, "Set budget")
     await expect(page.get_by_role("row", name="oidc:park@example.com")).to_contain_text("0 of 0")
+    entry = (await site.http.get("/v1/audit?action=put_budget")).json()["items"][0]
+    assert entry["details"] == {"amount": 0}
     request = {"channel": "sms", "lane": "bulk", "body": "Sale", "app": "shop"}
     async with signed_in_as(site, "park+shop-ads") as marketer:
         path = f"/v1/campaigns/{(await marketer.post('/v1/campaigns', json=request)).json()['id']}"

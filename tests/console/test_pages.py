@@ -28,6 +28,7 @@ async def test_signing_in_by_keyboard_keeps_the_page_asked_for(visitor, site):
     await shows(visitor, "Nothing is held")
     assert await visitor.evaluate("document.cookie + JSON.stringify(localStorage)") == "{}"
 
+    await expect(visitor.get_by_role("button", name="Sign out")).to_be_in_viewport(ratio=1)
     await press(visitor, "Sign out")
     await expect(visitor.get_by_label("API key")).to_be_visible()
     assert await visitor.context.cookies() == []
@@ -111,6 +112,16 @@ async def test_a_timeline_says_why_a_fallback_was_skipped(page, site):
     message = await site.fate(push({"user": "no-app"}, body="똠양꿍", fallback=["sms"]))
     await page.goto(f"/console/#/messages/{message['id']}")
     await shows(page, "Fallback to SMS skipped", "U+B620 (똠)")
+
+
+async def test_a_message_links_to_the_digest_that_went_in_its_place(page, site):
+    await site.http.put("/v1/categories/likes", json={"digest": {"window": 1}})
+    await site.http.put("/v1/templates/likes", json={"body": "New likes"})
+    request = {"channel": "inbox", "to": [{"user": "fan"}], "template": "likes"}
+    message = await site.fate(request | {"category": "likes"})
+    await page.goto(f"/console/#/messages/{message['id']}")
+    await page.get_by_role("link", name=message["digest"]).click()
+    await shows(page, "By Inbox")
 
 
 async def test_a_dry_run_says_which_rows_skip_a_fallback(page, site):
@@ -259,8 +270,12 @@ async def test_every_page_fits_a_phone_and_labels_its_controls(page, locale):
         await expect(page.get_by_role("heading", level=1)).to_have_text(await link.inner_text())
         await expect(page.locator(".loading")).to_have_count(0)
         assert await page.evaluate("document.documentElement.scrollWidth") == 375
+        overflowing = "all => all.filter(one => one.scrollWidth > one.clientWidth).length"
+        assert await page.locator(".table, .reading").evaluate_all(overflowing) == 0
         controls = page.locator("input, select, textarea")
         assert await controls.evaluate_all("all => all.every(one => one.labels.length)")
+    await page.goto("/console/#/overview?wall=on")
+    await expect(page.locator(".page-head .button")).to_be_visible()  # The only way back.
 
 
 @pytest.mark.parametrize("locale", ["ko-KR"])

@@ -111,6 +111,16 @@ async def test_a_session_cannot_make_an_admin_key(site):
     assert refusal(answer) == (403, "forbidden")
 
 
+@pytest.mark.parametrize("role", GROUP_OF_ROLE)
+async def test_only_an_admin_creates_a_key_and_nobody_an_admins_or_a_persons(site, role):
+    async with signed_in_as(site, f"kim+{GROUP_OF_ROLE[role]}") as client:
+        statuses = [
+            (await client.post("/v1/keys", json={"name": name, "scopes": [scope]})).status_code
+            for name, scope in ((role, "send"), ("spare", "admin"), ("oidc:lee", "send"))
+        ]
+    assert statuses == ([201, 403, 422] if role == "admin" else [403, 403, 403])
+
+
 async def test_a_change_needs_its_own_sessions_token_and_origin(site):
     async with signed_in(site) as client, signed_in(site) as other:
         for headers in (

@@ -16,7 +16,7 @@ _RECORDED_FIELDS = frozenset(
         *("id", "name", "scopes", "channels", "lanes", "rate", "grace", "weights", "carriers"),
         *("app", "caller", "campaign", "channel", "lane", "template", "version", "provider"),
         *("cause", "topic", "since", "until", "dry_run"),
-        *("apps", "all_apps", "test", "budget", "countries", "share"),
+        *("apps", "all_apps", "test", "budget", "amount", "countries", "share"),
     }
 )
 _FLAGS = frozenset({"all_apps", "test"})

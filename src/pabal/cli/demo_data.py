@@ -12,6 +12,8 @@ from pabal.simulator.webpush import SimulatedBrowser
 SETTINGS = """
 [receipts]
 window = 2
+[lanes.realtime]
+attempts = 4  # So that a broken vendor leaves dead letters while someone is still watching.
 [ads]
 sender_name = "Pabal Eats"
 sender_phone = "1588-1234"

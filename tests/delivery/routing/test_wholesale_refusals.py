@@ -34,9 +34,13 @@ async def test_texts_for_a_carrier_that_one_vendor_refuses_all_go_to_the_other(t
             unknown = [phone(carrier) for carrier in ["skt", "lgu", "kt"] * 10]
             message_ids.extend(await site.send(*map(text, known + unknown)))
             await site.timeline(message_ids[-1])
-            return "everything-rejected" in (await site.http.get("/v1/alerts")).text
+            alerts = await site.http.get("/v1/alerts")
+            return "everything-rejected" in alerts.text and alerts.json()["items"]
 
-        await until(is_alerted, timeout=60)
+        alerts = await until(is_alerted, timeout=60)
+        [alert] = [each for each in alerts if each["subject"].startswith("vendor:")]
+        assert (alert["subject"], alert["closed_at"]) == ("vendor:solapi", None)
+        assert "2254" in " ".join(alert["details"])
         assert await endings(site, message_ids) == {"delivered": len(message_ids)}
 
 

@@ -34,7 +34,7 @@ export const t = translator({
   "Break it": "장애 일으키기",
   "Healthy": "정상",
   "Heal": "복구",
-  "Break": "장애 발생",
+  "Break": "장애 내기",
   "Received": "받은 건수",
   "Accepted": "접수한 건수",
 });

@@ -12,7 +12,7 @@ export const t = translator({
     "새 메시지와 대기·재시도 중인 메시지를 2초 안에 멈춥니다. 보류 중에도 유효 기간이 지나면 만료됩니다.",
   "Hold messages that meet every condition": "모든 조건에 맞는 메시지 보류",
   "Note": "메모",
-  "Why, for the next person": "동료가 볼 보류 사유",
+  "Why it is held": "동료가 볼 보류 사유",
   "Place hold": "보류 설정",
   "template {template}": "템플릿 {template}",
   "caller {caller}": "호출자 {caller}",

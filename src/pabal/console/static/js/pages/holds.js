@@ -51,7 +51,7 @@ export function holds() {
           callerField(),
           field(t("Campaign"), "campaign"),
           field(t("Lane"), "lane", { options: { "": t("Any"), ...LANES } }),
-          field(t("Note"), "note", { placeholder: t("Why, for the next person") }),
+          field(t("Note"), "note", { placeholder: t("Why it is held") }),
         ),
         submit(t("Place hold")),
       ),

@@ -82,10 +82,15 @@ export function bar(label, whole, ...parts) {
   );
 }
 
-/** Each column is [heading, cell of a row, kind], where kind may be "number" or "prose". */
+const COLUMNS_ON_A_PHONE = 3;
+
+/**
+ * Each column is [heading, cell of a row, kind], where kind may be "number" or "prose".
+ * On a phone, the rows of a wide table wrap, and each cell carries its heading.
+ */
 export const table = (columns, rows) =>
   h(
-    "div.table",
+    `div.table.${columns.length > COLUMNS_ON_A_PHONE ? "wide" : ""}`,
     h(
       "table",
       h(
@@ -100,7 +105,9 @@ export const table = (columns, rows) =>
         rows.map((row) =>
           h(
             "tr",
-            columns.map(([, cell, kind = ""]) => h(`td.${kind}`, [cell(row) ?? NOTHING])),
+            columns.map(([heading, cell, kind = ""]) =>
+              h(`td.${kind}`, { "data-heading": heading }, cell(row) ?? h("span.nothing", NOTHING)),
+            ),
           ),
         ),
       ),

@@ -2,7 +2,7 @@
 
 import { get } from "../../api.js";
 import { h } from "../../dom.js";
-import { count, NOTHING, sum } from "../../format.js";
+import { count, sum } from "../../format.js";
 import { t } from "../../ko/callers.js";
 import { bar } from "../../ui/parts.js";
 
@@ -43,7 +43,7 @@ export async function loadAccounts() {
 }
 
 export function budgetBar({ budget, cost }) {
-  if (budget == null) return NOTHING;
+  if (budget == null) return null;
   const tone = cost >= budget ? "bad" : cost >= budget * NEARLY_SPENT ? "warn" : "busy";
   return h(
     "div",

@@ -1,6 +1,6 @@
 import { now } from "../../api.js";
 import { h } from "../../dom.js";
-import { clock, count, NOTHING, percent, sum } from "../../format.js";
+import { clock, count, percent, sum } from "../../format.js";
 import { t } from "../../ko/overview.js";
 import { CARRIERS, CHANNELS } from "../../names.js";
 import { columnChart } from "../../ui/charts.js";
@@ -128,7 +128,7 @@ function lastFailures(vendor, { points, step }) {
 const minute = (moment) => clock(moment).slice(0, 5);
 
 function success([good, bad]) {
-  if (!good && !bad) return h("span.muted", NOTHING);
+  if (!good && !bad) return null;
   const share = good / (good + bad);
   const tone = share >= HEALTHY ? "" : share >= AILING ? "toned.warn" : "toned.bad";
   return h(
