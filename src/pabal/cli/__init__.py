@@ -9,7 +9,7 @@ from pabal.bulk_users import cli as users
 from pabal.callers import cli as callers
 from pabal.campaigns import cli as campaigns
 from pabal.categories import cli as categories
-from pabal.cli import demo, doctor, init, offsets, plan, serve, simulator, vapid_keys
+from pabal.cli import backup, demo, doctor, init, offsets, plan, serve, simulator, vapid_keys
 from pabal.cli.errors import exit_on_expected_errors
 from pabal.consent import cli as consents
 from pabal.dead_letters import cli as dead_letters
@@ -39,6 +39,9 @@ app.command()(usage.budget)
 app.command()(offsets.offsets)
 app.command()(simulator.simulator)
 app.command()(doctor.doctor)
+app.command()(backup.backup)
+app.command()(backup.restore)
+app.command()(backup.move_to_cluster)
 app.command()(plan.plan)
 app.command()(vapid_keys.vapid_keys)
 app.add_typer(keys.app, name="keys")
@@ -49,6 +52,7 @@ app.add_typer(categories.app, name="categories")
 app.add_typer(consents.app, name="consents")
 app.add_typer(suppressions.app, name="suppressions")
 app.add_typer(callers.app, name="callers")
+app.add_typer(backup.changes_app, name="changes")
 app.add_typer(holds.app, name="holds")
 app.add_typer(dead_letters.app, name="dead-letters")
 

@@ -69,6 +69,11 @@ def append(
         connection.execute(_head.update().values(position=entries[-1][1].position))
 
 
+def skip_to(position: int, connection: Connection) -> None:
+    """Number the next entries from above this position, unless they are past it already."""
+    connection.execute(_head.update().where(_head.c.position < position).values(position=position))
+
+
 def read(
     after: int, limit: int, apps: Collection[str] | None, connection: Connection
 ) -> list[FeedEntry]:

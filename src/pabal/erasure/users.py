@@ -5,7 +5,7 @@ that stores data by message id adds a line to `messages.erase_related` instead.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pabal.categories.count_store import RecipientCountStore
 from pabal.categories.preference_store import PreferenceStore
@@ -24,7 +24,10 @@ from pabal.users.store import UserProfile
 class UserEraser:
     """Erases users. For `remember_for` seconds, older events in the log cannot bring one back."""
 
-    def __init__(self, database: Database, remember_for: float) -> None:
+    def __init__(
+        self, database: Database, remember_for: float, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._clock = clock
         self._remember_for = remember_for
         self._users = UserRegistry(database, keep_refusals)
         self._devices = DeviceRegistry(database, keep_refusals)
@@ -62,7 +65,7 @@ class UserEraser:
     async def _erase_recipients(
         self, app: str, user: str, recipients: Sequence[Recipient], in_every_app: bool
     ) -> None:
-        now = time.time()
+        now = self._clock()
         until = now + self._remember_for
         addresses = [address for kind, address in recipients if kind != "user"]
 

@@ -1,7 +1,5 @@
 """`pabal keys`: manages API keys directly in the database, so no server needs to be running."""
 
-import getpass
-import os
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +9,7 @@ import typer
 
 from pabal.framework.cli.failures import fail
 from pabal.framework.cli.options import ConfigOption, JsonOption
+from pabal.framework.cli.os_user import os_user
 from pabal.framework.cli.output import print_table
 
 if TYPE_CHECKING:
@@ -181,7 +180,7 @@ def _run_audited(
         return error.code if isinstance(error, KeyLookupError) else "internal_error"
 
     async def record(database: "Database") -> T:
-        actor, target = Actor(_os_user(), "cli"), f"pabal keys {verb} {name}"
+        actor, target = Actor(os_user(), "cli"), f"pabal keys {verb} {name}"
         async with AuditStore(database).recording(actor, f"{verb}_key", target, code_of) as details:
             return await act(KeyStore(database), details)
 
@@ -189,13 +188,6 @@ def _run_audited(
         return _run_on_database(config, record)
     except KeyLookupError as error:
         fail(str(error))
-
-
-def _os_user() -> str:
-    try:
-        return os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a number that has no name.
-        return f"uid {os.getuid()}"
 
 
 def _run_on_database(config: Path | None, act: "Callable[[Database], Awaitable[T]]") -> T:

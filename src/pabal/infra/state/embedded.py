@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from sqlite3 import Connection
@@ -97,6 +97,19 @@ class EmbeddedState:
 
     async def close(self) -> None:
         await self._database.close()
+
+
+def live_markers(connection: Connection, now: float) -> Iterator[DedupMarker]:
+    """Read the dedup markers that have not expired from a state file."""
+    query = """SELECT name, mark / 10, mark % 10, keep_until
+        FROM buckets CROSS JOIN marks ON bucket = id WHERE keep_until > ?"""
+    return connection.execute(query, (now,))
+
+
+def live_reservations(connection: Connection, now: float) -> Iterator[tuple[bytes, bytes, float]]:
+    """Read each unexpired idempotency key's digest, value and expiry from a state file."""
+    query = "SELECT digest, value, keep_until FROM reservations WHERE keep_until > ?"
+    return connection.execute(query, (now,))
 
 
 async def _available(answer: Awaitable[T]) -> T:

@@ -49,7 +49,11 @@ class RedisState:
 
     async def reserve(self, caller: str, key: str, value: bytes, lifetime: int) -> bytes:
         """Reserve a key as `SharedState.reserve` says. Concurrent calls share a round trip."""
-        shard, field = self._shard_and_field(caller, key)
+        return await self.reserve_digest(key_digest(caller, key), value, lifetime)
+
+    async def reserve_digest(self, digest: bytes, value: bytes, lifetime: int) -> bytes:
+        """Like `reserve`, for a key of which only the `key_digest` is known."""
+        shard, field = self._shard_and_field(digest)
         answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         argument = lifetime.to_bytes(4) + field + value
         self._waiting.append(_Reservation(shard, argument, answer))
@@ -58,7 +62,7 @@ class RedisState:
         return await answer
 
     async def is_reserved(self, caller: str, key: str) -> bool:
-        shard, field = self._shard_and_field(caller, key)
+        shard, field = self._shard_and_field(key_digest(caller, key))
         [answer] = await self._redis.run(scripts.IS_RESERVED, [shard], [field])
         return bool(answer)
 
@@ -85,8 +89,7 @@ class RedisState:
             await self._reserving
         await self._redis.close()
 
-    def _shard_and_field(self, caller: str, key: str) -> tuple[str, bytes]:
-        digest = key_digest(caller, key)
+    def _shard_and_field(self, digest: bytes) -> tuple[str, bytes]:
         return f"{self._prefix}:k:{digest[:2].hex()}", digest[2:]
 
     async def _book(self, key: str, charge: Charge) -> float:

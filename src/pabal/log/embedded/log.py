@@ -36,7 +36,7 @@ class EmbeddedLog:
 
     def __init__(self, path: Path) -> None:
         with ExitStack() as on_failure:
-            self._lock = on_failure.enter_context(_lock(path))
+            self._lock = on_failure.enter_context(lock_log(path))
             self._database = SqliteFile(path, tables.FORMAT, sweep=tables.delete_old_runs)
             on_failure.pop_all()
         self._write = self._database.write_without_timeout
@@ -122,7 +122,7 @@ async def _translating_errors(answer: Awaitable[None]) -> None:
         raise LogUnavailable(str(error)) from None
 
 
-def _lock(path: Path) -> BinaryIO:
+def lock_log(path: Path) -> BinaryIO:
     """Lock the log against other processes, until the result is closed or the process ends."""
     # A file of its own: closing any descriptor of a database would drop SQLite's locks on it.
     lock_path = Path(f"{path.resolve()}.lock")

@@ -161,6 +161,10 @@ def store_checkpoints(connection: Connection, commits: list[Commit]) -> None:
     )
 
 
+def group_names(connection: Connection) -> list[str]:
+    return [name for (name,) in connection.execute("SELECT DISTINCT group_name FROM checkpoints")]
+
+
 def checkpoints(connection: Connection, group: str) -> dict[str, Checkpoint]:
     rows = connection.execute(
         "SELECT topic, next_offset, metadata FROM checkpoints WHERE group_name = ?", (group,)

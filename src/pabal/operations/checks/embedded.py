@@ -1,11 +1,13 @@
 """Checks the data folder and files of an embedded installation."""
 
+import asyncio
 import os
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from pabal.backup.files import damage_in
 from pabal.framework.backends import inspector_of
 from pabal.infra.sql.sqlite import Sqlite
 from pabal.log.embedded import tables
@@ -18,7 +20,7 @@ from pabal.settings import Settings
 from pabal.settings.model import LOG_FILE, STORE_FILE
 
 _LOW, _TOO_LOW = 2e9, 2e8
-_RESTORE = "Check its owner and its disk, or restore the folder from a backup."
+_RESTORE = "Check its owner and its disk, or stop Pabal and run `pabal restore` with a backup."
 
 
 async def check_embedded(settings: Settings) -> list[Finding]:
@@ -38,6 +40,8 @@ async def check_embedded(settings: Settings) -> list[Finding]:
         )
     if (log := folder / LOG_FILE).exists():
         findings += _check_log(settings, log)
+    if store.exists() or log.exists():
+        findings.append(await asyncio.to_thread(_check_integrity, folder))
     return findings
 
 
@@ -49,6 +53,12 @@ def evaluate_space(free: int) -> Finding:
         f"{size(free)} free; on a full disk nothing is accepted",
         "Enlarge the disk, or lower topics.retention and history.days.",
     )
+
+
+def _check_integrity(folder: Path) -> Finding:
+    if problems := damage_in(folder):
+        return fault("folder.integrity", "; ".join(problems), _RESTORE)
+    return ok("folder.integrity", "no file is damaged")
 
 
 def _check_log(settings: Settings, path: Path) -> list[Finding]:
