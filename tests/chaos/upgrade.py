@@ -1,12 +1,7 @@
-"""Upgrades a cluster from the last release under traffic, in the order that the changelog gives.
-
-It installs that release from this repository's history, into an environment of its own.
-"""
+"""Upgrades a cluster from the last release under traffic, in the order that the changelog gives."""
 
 import asyncio
 import json
-import subprocess
-import sys
 import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -14,28 +9,13 @@ from pathlib import Path
 from pabal.server.stages import STAGES
 from pabal.simulator import Simulators, faults
 from tests.support.guarantees import check_bounded_repeats, check_no_loss, check_order
+from tests.support.release import install_release
 from tests.support.services import kafka_server, postgres_server, redis_server
 from tests.support.site import PUSH, Site, cluster_toml
 from tests.support.traffic import Traffic
 from tests.support.waiting import until
 
-RELEASE = "032614a"
-ROOT = Path(__file__).parents[2]
-INSTALLED = ROOT / ".cache" / f"release-{RELEASE}"
 _SETTINGS = "[lanes.bulk]\nconcurrency = 50\nfirst_delay = 0.2\nmax_delay = 1\n"
-
-
-def install_release():
-    """The command that runs it."""
-    command = INSTALLED / "bin" / "pabal"
-    if not command.exists():
-        with tempfile.TemporaryDirectory() as source:
-            archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-            subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
-            subprocess.run([sys.executable, "-m", "venv", "--clear", INSTALLED], check=True)
-            pip = [INSTALLED / "bin" / "python", "-I", "-m", "pip", "install", "--quiet"]
-            subprocess.run([*pip, "-c", "constraints.txt", "."], cwd=source, check=True)
-    return [INSTALLED / "bin" / "python", "-I", "-m", "pabal"]
 
 
 async def upgrade(old, new):
