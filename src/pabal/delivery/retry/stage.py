@@ -30,7 +30,7 @@ class RetryStage:
     async def handle(self, record: Record[Delivery]) -> Produce | list[Produce]:
         delivery = value_of(record)
         now = time.time()
-        if (wait := delivery.not_before - now) > 0:
+        if delivery.not_before > now:
             stopped = self._holds.check(MessageFacts(delivery.message), now)
             if isinstance(stopped, FinalOutcome):
                 return self._records.to_complete([complete_delivery(delivery, stopped, now)])
