@@ -1,6 +1,7 @@
 """Both clients against a running platform."""
 
 import asyncio
+import csv
 import inspect
 from datetime import UTC, datetime, timedelta
 
@@ -54,6 +55,7 @@ async def proxy(site):
         )
         if proxy.losses and proxy.losses.pop(0):
             return None
+        answer.headers.pop("transfer-encoding", None)  # The body is passed on whole.
         return Reply(answer.status_code, dict(answer.headers), answer.content)
 
     async with open_receiver() as proxy:
@@ -178,3 +180,52 @@ async def test_templates(client, unique_name):
     assert second in await client.templates()
     assert (await client.preview_template(unique_name, {"name": "민지"})).body == "Bye 민지"
     assert await client.list_draft_variables(unique_name, {"body": "#{a} #{b}"}) == ["a", "b"]
+
+
+async def test_a_campaign_to_an_audience_is_tested_sent_and_opened(
+    site, proxy, client, unique_name
+):
+    user, token, group = unique_name, fcm_token(), {"attributes": {"group": unique_name}}
+    await client.import_users([{"user": user, "devices": [{"fcm": token}], **group}])
+    await client.import_users([{"user": f"{user}-bare", **group}])
+    fields = {"lane": "bulk", "audience": group, "body": "Lunch"}
+    proxy.losses = [True]
+    campaign = await client.create_campaign("push", **fields)
+    listed = (await client.list_campaigns()).items
+    assert [each.id for each in listed if each.audience == group] == [campaign.id]
+    forecast = campaign.report.forecast
+    assert (campaign.state, forecast.now, forecast.never) == ("ready", 1, {"no_device": 1})
+    [trial] = await client.send_campaign_test(campaign.id, [user])
+    assert (await client.wait(trial)).status == "sent"
+
+    async def finished():
+        now = await client.get_campaign(campaign.id)
+        return now.state == "finished" and now
+
+    await client.start_campaign(campaign.id)
+    outcomes = (await until(finished)).outcomes
+    assert {(each.reason, each.count) for each in outcomes} == {(None, 1), ("no_device", 1)}
+    for _ in range(2):
+        await client.report_opened(site.received(token)[1].payload["message"]["data"]["pabal_id"])
+    assert (await finished()).opened == 1
+    rows = csv.DictReader((await client.export_campaign(campaign.id)).splitlines())
+    statuses = {row["recipient"]: row["status"] for row in rows}
+    assert statuses == {user: "sent", f"{user}-bare": "suppressed"}
+
+    repeat = await client.create_campaign("push", **fields)
+    with pytest.raises(Conflict, match="send_again"):
+        await client.start_campaign(repeat.id)
+    assert (await client.start_campaign(repeat.id, send_again=True)).started_at
+
+
+async def test_a_campaign_to_a_file_is_paused_resumed_and_cancelled(client, unique_name):
+    fields = {"lane": "bulk", "body": "Hi", "send_at": datetime.now(UTC) + timedelta(hours=1)}
+    campaign, spare = [await client.create_campaign("push", **fields) for _ in range(2)]
+    checked = await client.upload_campaign_file(campaign.id, f"user\n{unique_name}\n".encode())
+    assert (checked.state, checked.report.recipients) == ("ready", 1)
+    actions = "start", "pause", "resume", "cancel"
+    states = [(await getattr(client, f"{each}_campaign")(campaign.id)).state for each in actions]
+    assert states == ["scheduled", "paused", "scheduled", "cancelled"]
+    await client.delete_campaign(spare.id)
+    with pytest.raises(NotFound):
+        await client.get_campaign(spare.id)

@@ -1,6 +1,14 @@
 """The Python client of Pabal's API. It needs httpx, and nothing that the server needs."""
 
 from pabal.client.callbacks import verify_callback
+from pabal.client.campaigns import (
+    CampaignForecast,
+    CampaignOutcome,
+    CampaignPage,
+    CampaignReport,
+    CampaignStatus,
+    CampaignSummary,
+)
 from pabal.client.clients import AsyncClient, Client
 from pabal.client.email import SuppressedAddress, SuppressionPage
 from pabal.client.errors import (
@@ -59,6 +67,12 @@ __all__ = [
     "BulkStopped",
     "Caller",
     "CallerLane",
+    "CampaignForecast",
+    "CampaignOutcome",
+    "CampaignPage",
+    "CampaignReport",
+    "CampaignStatus",
+    "CampaignSummary",
     "Category",
     "CategoryDigest",
     "CategoryLimit",

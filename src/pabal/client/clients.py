@@ -11,7 +11,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 from urllib.parse import urlsplit
 
-from pabal.client import bulk, email, operations, users
+from pabal.client import bulk, campaigns, email, operations, users
 from pabal.client.calls import END, Api, ApiRequest, ApiResponse, NoResponse, Pause, Plan, Pull
 from pabal.client.requests import Filters
 from pabal.client.results import Message
@@ -104,6 +104,17 @@ class Client(_Base["httpx.Client"]):
     import_users = blocking(users.import_users)
     list_users = blocking(users.list_users)
     export_users = blocking(users.export_users)
+    create_campaign = blocking(campaigns.create_campaign)
+    upload_campaign_file = blocking(campaigns.upload_campaign_file)
+    send_campaign_test = blocking(campaigns.send_campaign_test)
+    start_campaign = blocking(campaigns.start_campaign)
+    pause_campaign = blocking(campaigns.pause_campaign)
+    resume_campaign = blocking(campaigns.resume_campaign)
+    cancel_campaign = blocking(campaigns.cancel_campaign)
+    delete_campaign = blocking(campaigns.delete_campaign)
+    get_campaign = blocking(campaigns.get_campaign)
+    list_campaigns = blocking(campaigns.list_campaigns)
+    export_campaign = blocking(campaigns.export_campaign)
     put_consent = blocking(operations.put_consent)
     import_consents = blocking(bulk.import_consents)
     consents = blocking(operations.consents)
@@ -204,6 +215,17 @@ class AsyncClient(_Base["AsyncConnectionPool"]):
     import_users = awaitable(users.import_users)
     list_users = awaitable(users.list_users)
     export_users = awaitable(users.export_users)
+    create_campaign = awaitable(campaigns.create_campaign)
+    upload_campaign_file = awaitable(campaigns.upload_campaign_file)
+    send_campaign_test = awaitable(campaigns.send_campaign_test)
+    start_campaign = awaitable(campaigns.start_campaign)
+    pause_campaign = awaitable(campaigns.pause_campaign)
+    resume_campaign = awaitable(campaigns.resume_campaign)
+    cancel_campaign = awaitable(campaigns.cancel_campaign)
+    delete_campaign = awaitable(campaigns.delete_campaign)
+    get_campaign = awaitable(campaigns.get_campaign)
+    list_campaigns = awaitable(campaigns.list_campaigns)
+    export_campaign = awaitable(campaigns.export_campaign)
     put_consent = awaitable(operations.put_consent)
     import_consents = awaitable(bulk.import_consents)
     consents = awaitable(operations.consents)
