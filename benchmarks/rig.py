@@ -90,11 +90,11 @@ async def _site(toml, tables, simulators=None):
 
 
 @contextmanager
-def open_rig(**vendor_options):
+def open_rig(postgres_settings=None, **vendor_options):
     with (
         kafka_server() as kafka,
         redis_server(settings={"appendonly": "no"}) as redis,
-        postgres_server({"fsync": "on"}) as postgres,
+        postgres_server({"fsync": "on", **(postgres_settings or {})}) as postgres,
         tempfile.TemporaryDirectory() as folder,
         Vendor(Path(folder), **vendor_options) as vendor,
     ):
