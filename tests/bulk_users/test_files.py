@@ -2,6 +2,7 @@
 
 import json
 import threading
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from pabal.bulk_users.uploader import upload
 from pabal.bulk_users.user_files import FileItem, ReadOptions, read_items
 from pabal.infra.spreadsheets.table import BadFile
+from tests.campaigns.test_files import workbook
 
 
 @pytest.fixture
@@ -82,3 +84,28 @@ def test_batches_overlap_unless_they_share_a_device():
         return {"imported": len(batch), "rejected": []}
 
     assert [outcome.imported for outcome in upload(items, {}, post)] == [2500, 2500, 1]
+
+
+def test_a_workbook_is_read_like_a_csv_file(read):
+    header = ["회원번호", "휴대폰", "나이", "vip", "ads_push", "consent_at"]
+    rows = [["회원 명단"], header, [17, 1020000001, 31, True, "동의", "2026-03-01 09:05"]]
+    items = read(workbook(members=rows, notes=[["memo"]]), time_zone=ZoneInfo("Asia/Seoul"))
+    [(row, item)] = items.items()
+    assert (row, item["user"], item["phone"]) == (3, "17", "1020000001")
+    assert item["attributes"] == {"나이": 31, "vip": True}
+    assert item["consents"][0]["at"] == "2026-03-01T09:05:00+09:00"
+    with pytest.raises(BadFile, match="several sheets"):
+        read(workbook(old=rows, new=rows))
+
+
+@pytest.mark.parametrize("code", ["m/d/yy h:mm", "yyyy-mm-dd", 'm"월" d"일"'])
+def test_a_workbooks_dates_are_read_whole_however_they_are_displayed(read, code):
+    def edit(book):
+        sheet, shown = book.worksheets()[0], book.add_format({"num_format": code})
+        sheet.write_datetime(1, 2, datetime(2026, 3, 1, 18, 5), shown)
+        sheet.write_datetime(1, 3, datetime(1999, 12, 31), shown)
+
+    content = workbook(edit, members=[["user", "ads_push", "consent_at", "born"], ["u1", "no"]])
+    [item] = read(content, time_zone=ZoneInfo("Asia/Seoul")).values()
+    assert item["consents"][0]["at"] == "2026-03-01T18:05:00+09:00"
+    assert item["attributes"] == {"born": "1999-12-31"}

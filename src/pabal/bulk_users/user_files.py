@@ -68,7 +68,9 @@ def read_items(file: IO[bytes], options: ReadOptions, notes: list[str]) -> Itera
         yield from _json_lines(file, "utf-16" if len(start[1] or b"") == 2 else "utf-8-sig")
         return
     with closing(sqlite3.connect("")) as scratch:
-        tables = open_tables(file, options.encoding, options.sheet, "KR", scratch, sys.maxsize)
+        tables = open_tables(
+            file, options.encoding, options.sheet, "KR", scratch, sys.maxsize, iso_dates=True
+        )
         table, header = _find_header(tables)
         reader = _RowReader(table, header, options.time_zone)
         notes.append(f"Read as {table.source}: {reader.description}.")

@@ -27,8 +27,13 @@ def open_tables(
     region: str,
     scratch: sqlite3.Connection,
     max_csv_rows: int = MAX_ROWS,
+    *,
+    iso_dates: bool = False,
 ) -> Sequence[Table]:
-    """Return the ways to read the file, going by its content. Raises `BadFile`."""
+    """Return the ways to read the file, going by its content. Raises `BadFile`.
+
+    With `iso_dates`, a workbook's dates come in ISO 8601 with any time, however they are displayed.
+    """
     file.seek(0)
     start = file.read(256)
     for signature, refusal in _REFUSALS_BY_SIGNATURE.items():
@@ -38,4 +43,4 @@ def open_tables(
         return csv_tables(file, encoding, max_csv_rows)
     from pabal.infra.spreadsheets.xlsx_reader import xlsx_tables  # Slow to import.
 
-    return xlsx_tables(file, sheet, region, scratch)
+    return xlsx_tables(file, sheet, region, scratch, iso_dates)

@@ -75,10 +75,15 @@ def builtin_format_codes(region: str) -> dict[int, str]:
 class NumberFormat:
     """A format code, prepared once for all the cells that use it."""
 
-    def __init__(self, code: str, region: str, date1904: bool = False) -> None:
+    def __init__(
+        self, code: str, region: str, date1904: bool = False, iso_dates: bool = False
+    ) -> None:
         if len(code) > MAX_FORMAT_LENGTH:
             raise BadFile(f"a cell's number format is over {MAX_FORMAT_LENGTH} characters long")
-        if region == "KR" and _SYSTEM_LONG_DATE.match(code):
+        self._is_iso = iso_dates and any(token[0] in "yYdD" for token in _split_sections(code)[0])
+        if self._is_iso:
+            code = "yyyy-mm-dd hh:mm:ss"
+        elif region == "KR" and _SYSTEM_LONG_DATE.match(code):
             code = '[$-412]yyyy"년" m"월" d"일" dddd'
         elif region == "KR" and _SYSTEM_TIME.match(code):
             code = "[$-412]AM/PM h:mm:ss"
@@ -130,6 +135,8 @@ class NumberFormat:
             text = self._render_with_library(number)
         except (ArithmeticError, LookupError, ValueError):  # Such as a date after the year 9999.
             return _CANNOT_DISPLAY
+        if self._is_iso:
+            return text.removesuffix(" 00:00:00")
         has_sign = "-" in text or "(" in text
         return f"-{text}" if self._loses_minus and number < 0 and not has_sign else text
 

@@ -57,7 +57,7 @@ _STRICT_NAMESPACE = b"purl.oclc.org/ooxml/"
 
 
 def xlsx_tables(
-    file: IO[bytes], sheet: str | None, region: str, scratch: sqlite3.Connection
+    file: IO[bytes], sheet: str | None, region: str, scratch: sqlite3.Connection, iso_dates: bool
 ) -> list["SheetTable"]:
     """Return the sheet named `sheet`, or else all visible ones. `scratch` holds shared strings."""
     with _damage_as_bad_file():
@@ -78,7 +78,7 @@ def xlsx_tables(
         if not chosen:
             names = ", ".join(repr(each.name) for each, _ in sheets)
             raise BadFile(f"the workbook has no sheet {sheet or 'to show'!r}; it has {names}")
-        cells = _CellReader(reader, region, scratch)
+        cells = _CellReader(reader, region, scratch, iso_dates)
     return [SheetTable(name, reader.archive, part, cells) for name, part in chosen]
 
 
@@ -165,12 +165,16 @@ class SheetTable:
 class _CellReader:
     """Turns cells into text, with the strings and number formats that all sheets share."""
 
-    def __init__(self, reader: ExcelReader, region: str, scratch: sqlite3.Connection) -> None:
+    def __init__(
+        self, reader: ExcelReader, region: str, scratch: sqlite3.Connection, iso_dates: bool
+    ) -> None:
         archive = reader.archive
         self._epoch = reader.wb.epoch
         self._codes = _format_codes(archive, region) if ARC_STYLE in reader.valid_files else []
         date1904 = self._epoch == MAC_EPOCH
-        self._compile = lru_cache(1024)(lambda code: NumberFormat(code, region, date1904))
+        self._compile = lru_cache(1024)(
+            lambda code: NumberFormat(code, region, date1904, iso_dates)
+        )
         self._scratch = scratch
         scratch.execute("CREATE TABLE strings (id INTEGER PRIMARY KEY, text TEXT)")
         if part := reader.package.find(SHARED_STRINGS):  # type: ignore[no-untyped-call]
