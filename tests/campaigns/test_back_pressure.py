@@ -18,11 +18,12 @@ class Installation:
     """Stands in for the log's inspector and for history."""
 
     def __init__(self):
-        self.end = self.lag = self.sent = 0
+        self.end = self.lag = self.sent = self.readings = self.now = 0
         self.campaign = SimpleNamespace(id="spring", queued=0, left_out=0)
         self.headroom = QueueHeadroom(load_settings(None, {}), self)
 
     def checkpoints(self, group):
+        self.readings += 1
         return {PARTITION: Checkpoint(self.end - self.lag, "")}
 
     def extents(self, topics):
@@ -51,8 +52,9 @@ async def site(monkeypatch):
     """A campaign that has queued as much as it may, all of which has left the topic."""
     site = Installation()
     monkeypatch.setattr(back_pressure, "inspector_of", lambda settings: site)
+    monkeypatch.setattr(back_pressure, "time", SimpleNamespace(monotonic=lambda: site.now))
     assert await site.feed() == MAX_QUEUED
-    site.lag = 0
+    site.lag, site.now = 0, 1.5
     return site
 
 
@@ -70,6 +72,15 @@ async def test_a_few_stuck_records_of_another_caller_do_not_stop_it(site):
 
 async def test_it_goes_on_while_history_is_behind(site):
     assert await site.feed() == MAX_QUEUED
+
+
+async def test_it_follows_history_between_two_readings_of_the_log(site):
+    await site.feed()
+    readings = site.readings
+    assert await site.feed() == 0
+    site.sent = site.campaign.queued - MAX_QUEUED + 2 * CHUNK
+    assert await site.feed() == 2 * CHUNK
+    assert site.readings == readings
 
 
 async def test_it_waits_for_a_long_queue_of_other_callers(site):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from functools import cached_property
+from typing import NamedTuple
 
 from pabal.campaigns.rules import CampaignPlan
 from pabal.channels.registry import CHANNELS
@@ -19,8 +20,17 @@ MAX_QUEUED = 10_000
 """The most of a campaign's messages, or of anybody's records, that may wait for its vendors."""
 
 _CACHE_SECONDS = 2.0
+_LAG_SECONDS = 1.0
+"""How long a reading of the lag is used. It takes new connections, and moves only with commits."""
 _Queues = tuple[tuple[str, tuple[str, ...]], ...]
 """Stages, each with its topics."""
+
+
+class _Lag(NamedTuple):
+    records: int
+    queued: int
+    """How many of the campaign's messages had been queued by then."""
+    read_at: float
 
 
 class QueueHeadroom:
@@ -36,6 +46,7 @@ class QueueHeadroom:
         self._topics = Topics(settings.topics.prefix)
         self._known: dict[str, tuple[int, float]] = {}
         """By campaign, the room that is left and when it was measured."""
+        self._lags: dict[str, _Lag] = {}
 
     async def reserve(self, plan: CampaignPlan, count: int) -> bool:
         """Claim room for `count` messages, and return whether they fit. Raises `LogUnavailable`."""
@@ -52,8 +63,16 @@ class QueueHeadroom:
         counts = await self._history.campaign_counts(campaign.id)
         started = sum(counts.values()) - counts.get(Status.ACCEPTED, 0)
         unsent = campaign.queued - campaign.left_out - started
-        records = await asyncio.to_thread(self._lag, self._queues(plan))
-        return max(records, min(unsent, records * MOST_MESSAGES))
+        records, queued, _ = await self._recent_lag(plan)
+        return max(records, min(unsent, records * MOST_MESSAGES + campaign.queued - queued))
+
+    async def _recent_lag(self, plan: CampaignPlan) -> _Lag:
+        campaign, oldest = plan.campaign, time.monotonic() - _LAG_SECONDS
+        self._lags = {key: lag for key, lag in self._lags.items() if lag.read_at > oldest}
+        if campaign.id not in self._lags:
+            records = await asyncio.to_thread(self._lag, self._queues(plan))
+            self._lags[campaign.id] = _Lag(records, campaign.queued, time.monotonic())
+        return self._lags[campaign.id]
 
     def _queues(self, plan: CampaignPlan) -> _Queues:
         lane, kinds = plan.request.lane, plan.report.columns or ("user",)
