@@ -2,10 +2,14 @@
 
 import asyncio
 
+import pytest
+
 from pabal.consent.inherited_refusals import keep_refusals
 from pabal.consent.rules import ConsentLevel, ConsentSubject
 from pabal.consent.store import digest_of
 from pabal.domain.events import TokenRetirement
+from pabal.erasure.users import UserEraser
+from pabal.infra.sql.database import Workload
 from pabal.infra.times import utc_datetime
 from pabal.settings.table import DAY
 from pabal.users.device_expiry import DeviceExpiry
@@ -118,3 +122,37 @@ async def test_stale_devices_age_out_but_not_on_the_day_of_an_upgrade(store):
     left = await store.devices.of_users([(APP, f"u{n}") for n in range(2100)])
     assert [user for (_, user), devices in left.items() if devices] == ["u1"]
     assert await answer(store, "push", "fcm", "t0") is ConsentLevel.REFUSED
+
+
+async def test_an_old_list_does_not_bring_back_an_erased_user(store):
+    kim, lee = ({"user": user, "devices": [{"fcm": user}]} for user in ("kim", "lee"))
+    await import_users(store, [kim | {"consents": agreed(50)}], as_of=100)
+    await UserEraser(store.database, DAY).erase(APP, "kim", in_every_app=False)
+
+    assert list(await import_users(store, [lee, kim], as_of=100)) == [1]
+    assert list(await import_users(store, [kim | {"consents": agreed(50)}])) == [0]
+    assert (await tokens(store, "kim"), await tokens(store, "lee")) == ([], ["lee"])
+    assert not await store.users.profiles([(APP, "kim")])
+    assert not await store.consents.feed(0, 10)
+
+    assert not await import_users(store, [kim], app="shop", as_of=100)
+    assert not await import_users(store, [kim])  # They have signed up again.
+    assert await tokens(store, "kim") == ["kim"]
+
+
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+async def test_look_ups_use_the_index_of_a_table_that_has_no_statistics_yet(store):
+    await import_users(
+        store, [{"user": f"u{n}", "devices": [{"fcm": f"t{n}"}]} for n in range(500)]
+    )
+    query = f"EXPLAIN SELECT token FROM devices WHERE user_digest = ANY(ARRAY{list(range(1000))})"
+
+    async def plan(workload, **options):
+        return await store.database.run(
+            workload, lambda connection: str(connection.exec_driver_sql(query).all()), **options
+        )
+
+    assert "Seq Scan" in await plan(Workload.SLOW_READS)
+    assert "devices_by_user" in await plan(Workload.SLOW_READS, by_key=True)
+    assert "devices_by_user" in await plan(Workload.RECIPIENT_LOOKUPS)
+    assert "devices_by_user" in await plan(Workload.FOLLOW_UP_READS)

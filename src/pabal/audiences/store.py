@@ -6,10 +6,11 @@ a bounded number of rows however few of them match, so every query is short.
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import Column, ColumnElement, Connection, and_, func, or_, select
 
 from pabal.audiences.rules import AttributeCondition, AttributeRange, Audience
@@ -23,9 +24,10 @@ from pabal.users.tables import devices, users
 _TIME_LIMIT = 30.0
 _OPERATORS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _NO_PROFILE = UserProfile()
+_DIGEST_THEN_USER = operator.itemgetter(1, 0)
 
 
-class AudienceMember(NamedTuple):
+class AudienceMember(Struct, frozen=True, gc=False):
     digest: int
     user: str
     profile: UserProfile
@@ -46,14 +48,23 @@ class AudienceStore:
         self._backend = database.backend
 
     async def window(
-        self, app: str, audience: Audience, cursor: int | None, size: int
+        self, app: str, audience: Audience, cursor: int | None, size: int, *, profiles: bool = True
     ) -> AudienceWindow | None:
-        """Return the members among about the next `size` users, or None if no user is left."""
-        read = partial(self._window, app, audience, cursor, size)
-        return await self._database.run(Workload.SLOW_READS, read, _TIME_LIMIT)
+        """Return the members among about the next `size` users, or None if no user is left.
+
+        Without `profiles`, each member's profile is left empty, which is several times as quick.
+        """
+        read = partial(self._window, app, audience, cursor, size, profiles)
+        return await self._database.run(Workload.SLOW_READS, read, _TIME_LIMIT, by_key=True)
 
     def _window(
-        self, app: str, audience: Audience, cursor: int | None, size: int, connection: Connection
+        self,
+        app: str,
+        audience: Audience,
+        cursor: int | None,
+        size: int,
+        with_profiles: bool,
+        connection: Connection,
     ) -> AudienceWindow | None:
         conditions = list(_profile_conditions(self._backend, audience))
         # A user with no profile is found by their devices, and meets no condition on a profile.
@@ -62,26 +73,27 @@ class AudienceStore:
         if (end := _end_of_window(connection, keys, cursor, size)) is None:
             return None
 
-        def rows(columns: list[Column[Any]], *where: ColumnElement[bool]) -> Iterator[Any]:
-            key, table = columns[0], columns[0].table
+        def rows(columns: list[Column[Any]], *where: ColumnElement[bool]) -> Sequence[Any]:
+            table = columns[0].table
+            key = table.c.user_digest
             query = select(*columns).where(*_after(key, cursor), key <= end, table.c.app == app)
-            return iter(self._backend.select_all(connection, query.where(*where)))
+            return self._backend.select_all(connection, query.where(*where))
 
         owners: dict[str, int] = {}
         if reads_devices:
             kinds = [devices.c.kind.in_(audience.platforms)] if audience.platforms else []
-            owned = rows(list(devices.c["user_digest", "user_id"]), IS_USABLE, *kinds)
-            owners = {user: key for key, user in owned}
-        columns = list(users.c["user_digest", "user_id", *UserProfile.__struct_fields__])
-        members = {
-            user: AudienceMember(key, unescape(user), stored_profile(*profile))
-            for key, user, *profile in rows(columns, *conditions)
-            if not audience.platforms or user in owners
-        }
+            owners = dict(rows(list(devices.c["user_id", "user_digest"]), IS_USABLE, *kinds))
+        fields = UserProfile.__struct_fields__ if with_profiles else ()
+        found = rows(list(users.c["user_id", "user_digest", *fields]), *conditions)
+        digests = {row[0]: row[1] for row in found if not audience.platforms or row[0] in owners}
         if not conditions:
-            for user in owners.keys() - members.keys():
-                members[user] = AudienceMember(owners[user], unescape(user), _NO_PROFILE)
-        return AudienceWindow(sorted(members.values()), end)
+            digests |= owners
+        profiles = {row[0]: stored_profile(*row[2:]) for row in found} if with_profiles else {}
+        members = [
+            AudienceMember(key, unescape(user), profiles.get(user, _NO_PROFILE))
+            for user, key in sorted(digests.items(), key=_DIGEST_THEN_USER)
+        ]
+        return AudienceWindow(members, end)
 
 
 def _end_of_window(

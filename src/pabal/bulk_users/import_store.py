@@ -4,9 +4,11 @@ Each transaction locks and reads the rows that exist, rewrites those that change
 new ones. A repeated import therefore writes nothing.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -21,17 +23,20 @@ from pabal.consent.inherited_refusals import keep_refusals
 from pabal.consent.store import ConsentStore
 from pabal.domain.messages import Channel, InvalidField
 from pabal.infra.sql.backend import StoredRow
-from pabal.infra.sql.columns import as_json, digest, escape, unescape
+from pabal.infra.sql.columns import as_json, escape, unescape, user_digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.contact_audit import audit_contact_change
 from pabal.users.device_store import MAX_DEVICES, NOT_RETIRED, device_id
+from pabal.users.erasure_times import last_erased
 from pabal.users.registry import evict_surplus
 from pabal.users.rules import UserProfile, stored_profile
 from pabal.users.tables import devices, users
 
 _TIME_LIMIT = 60.0
 _RETRIES = 4
+_ERASED = "was erased after this list was made or this consent was given"
 _NO_PROFILE = UserProfile()
+_KEY = itemgetter(0)
 _DEVICE_COLUMNS = devices.c.keys()
 _NEVER_RETIRED = tuple(NOT_RETIRED.values())
 
@@ -57,7 +62,7 @@ class UserImportStore:
             return attempt(connection)
 
         # Not the threads for small changes, which a device's registration would then wait for.
-        return await self._database.run(Workload.HISTORY_WRITES, write, _TIME_LIMIT)
+        return await self._database.run(Workload.HISTORY_WRITES, write, _TIME_LIMIT, by_key=True)
 
 
 class _ImportTransaction:
@@ -68,9 +73,11 @@ class _ImportTransaction:
         self._digests: dict[str, int] = {}
 
     def write(self, items: Sequence[CheckedUser]) -> Refusals:
-        self._digests = {item.user: digest(self._app, item.user) for item in items}
+        self._digests = {item.user: user_digest(self._app, item.user) for item in items}
         device_counts = self._device_counts()
-        refusals = self._write_profiles(items, device_counts)
+        refusals = self._erased_since(items)
+        items = [item for item in items if item.index not in refusals]
+        refusals |= self._write_profiles(items, device_counts)
         items = [item for item in items if item.index not in refusals]
         self._write_devices([claim for item in items for claim in item.devices], device_counts)
         self._write_preferences(items)
@@ -78,6 +85,16 @@ class _ImportTransaction:
         if said := [statement for item in items for statement in item.consents]:
             self._consents.record_within(said, self._by.name, self._connection)
         return refusals
+
+    def _erased_since(self, items: Sequence[CheckedUser]) -> Refusals:
+        """Refuse the records that predate their user's erasure, which they would undo."""
+        named = [(self._app, user) for user in self._digests]
+        erased_at = last_erased(self._backend, self._connection, named)
+        return {
+            item.index: InvalidField("user", _ERASED)
+            for item in (items if erased_at else ())
+            if item.predates(erased_at.get((self._app, item.user), -math.inf))
+        }
 
     def _device_counts(self) -> Counter[int]:
         """Return how many devices are stored under each user's digest."""
@@ -111,7 +128,7 @@ class _ImportTransaction:
             self._backend.overwrite(self._connection, users, changed)
         if added:
             # In key order, so that two imports cannot deadlock.
-            self._backend.insert(self._connection, users, sorted(added))
+            self._backend.insert(self._connection, users, sorted(added, key=_KEY))
         if added or changed:
             counts = {"app": self._app, "added": len(added), "changed": len(changed)}
             record_done(self._connection, self._by, "import_users", f"app {self._app}", counts)
@@ -157,7 +174,7 @@ class _ImportTransaction:
         if changed:
             self._backend.overwrite(self._connection, devices, changed)
         if added:
-            self._backend.insert(self._connection, devices, sorted(added))
+            self._backend.insert(self._connection, devices, sorted(added, key=_KEY))
         for user, owner in self._digests.items():
             if counts.get(owner, 0) > MAX_DEVICES:
                 evict_surplus(self._backend, self._connection, self._app, user, keep_refusals)

@@ -49,7 +49,9 @@ class _Batch:
         else:
             self.names.add(names.user)
             for device in names.devices:
-                self.names.update(str(v) for k, v in device.items() if k not in _NOT_NAMES and v)
+                for field, value in device.items():
+                    if value and field not in _NOT_NAMES:
+                        self.names.add(str(value))
             self.rows.append(item.row)
             self.items.append(item.json)
             self.size += len(item.json)

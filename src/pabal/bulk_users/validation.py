@@ -34,6 +34,11 @@ class CheckedUser(Struct, frozen=True, gc=False):
     devices: list[DeviceClaim]
     consents: list[tuple[ConsentSubject, ConsentStatement]]
     choices: Choices | None
+    as_of: float
+
+    def predates(self, time: float) -> bool:
+        """Say whether its list was made, or a consent to ads in it was given, before a time."""
+        return self.as_of < time or any(said.ads and said.at < time for _, said in self.consents)
 
 
 class RecordChecker:
@@ -61,7 +66,7 @@ class RecordChecker:
         except InvalidField as error:
             raise nested_under(error, f"consents[{len(consents)}]") from None
         devices, choices = self._devices(record), self._choices(record)
-        return CheckedUser(index, record.user, changes, devices, consents, choices)
+        return CheckedUser(index, record.user, changes, devices, consents, choices, self._as_of)
 
     def _devices(self, record: UserRecord) -> list[DeviceClaim]:
         claims: list[DeviceClaim] = []

@@ -95,7 +95,14 @@ class AudienceRenderer:
         members: list[AudienceMember] = []
         end = cursor
         for _ in range(_MOST_WINDOWS):
-            if not (window := await audiences.window(app, audience, end, _USERS_PER_WINDOW)):
+            window = await audiences.window(
+                app,
+                audience,
+                end,
+                _USERS_PER_WINDOW,
+                profiles=self._needs_zone or bool(self._names),
+            )
+            if not window:
                 break
             members, end = members + window.members, window.cursor
             if len(members) >= _ENOUGH_USERS:

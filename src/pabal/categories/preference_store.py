@@ -9,7 +9,7 @@ from pabal.categories.recipients import users_reached
 from pabal.categories.rules import Choices
 from pabal.categories.tables import preferences
 from pabal.domain.messages import Delivery
-from pabal.infra.sql.columns import as_json, digest, unescape
+from pabal.infra.sql.columns import as_json, unescape, user_digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.device_store import AppUser
 
@@ -23,7 +23,7 @@ class PreferenceStore:
         stored = {"choices": as_json(choices)}
         await self._database.change(
             self._database.backend.upsert(preferences)
-            .values(user_digest=digest(app, user), app=app, user_id=user, **stored)
+            .values(user_digest=user_digest(app, user), app=app, user_id=user, **stored)
             .on_conflict_do_update(index_elements=preferences.primary_key, set_=stored)
         )
 
@@ -55,7 +55,7 @@ class PreferenceStore:
 
     async def erase(self, app: str, user: str) -> None:
         c = preferences.c
-        theirs = c.user_digest == digest(app, user), c.app == app, c.user_id == user
+        theirs = c.user_digest == user_digest(app, user), c.app == app, c.user_id == user
         await self._database.change(preferences.delete().where(*theirs))
 
     def _read(self, users: Collection[AppUser], connection: Connection) -> dict[AppUser, Choices]:
@@ -65,6 +65,6 @@ class PreferenceStore:
             connection,
             list(preferences.c["app", "user_id", "choices"]),
             preferences.c.user_digest,
-            [digest(app, user) for app, user in users],
+            [user_digest(app, user) for app, user in users],
         )
         return {(unescape(app), unescape(user)): decode(choices) for app, user, choices in rows}

@@ -12,7 +12,7 @@ from pabal.channels.webpush import subscription_token
 from pabal.domain.messages import AD_LABEL, Content, InvalidField
 from pabal.domain.subscriptions import device_identity
 
-_is_fcm_token = re.compile(r"[\w:.-]{1,1024}", re.ASCII).fullmatch
+_is_fcm_token = re.compile("[A-Za-z0-9_:.-]{1,1024}").fullmatch
 _is_apns_token = re.compile("(?:[0-9a-f]{2}){1,256}").fullmatch
 _APNS_DECORATION = re.compile(r"[\s<>]")
 _DISPLAYED_OBJECTS = "notification", "alert"

@@ -134,9 +134,7 @@ class AdSource:
             for d in deliveries
         ]
         people = await self._consents.people(addressees)
-        return [
-            AdEligibility(answer, zone or self._time_zone, name) for name, answer, zone in people
-        ]
+        return [AdEligibility(p.answer, p.time_zone or self._time_zone, p.name) for p in people]
 
     async def _reserve_slot(self, message: Message, day: str, cap: int) -> bool:
         """Reserve one of the person's `cap` slots for the day, and return whether there was one.

@@ -5,7 +5,8 @@ therefore become visible in order, and a reader that has seen one has seen all b
 database sequence would not give that: a lower number can commit after a higher one.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, Table, Text, select
@@ -13,7 +14,7 @@ from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, T
 from pabal.channels.registry import DEVICE_KINDS
 from pabal.consent.rules import ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.domain.masking import masked
-from pabal.infra.sql.backend import SqlBackend
+from pabal.infra.sql.backend import SqlBackend, StoredRow
 from pabal.infra.sql.columns import AnyText, escape
 from pabal.infra.sql.metadata import metadata
 
@@ -43,6 +44,8 @@ _head = Table(
     Column("position", BigInteger, primary_key=True, autoincrement=False),
 )
 
+_TIME_THEN_SUBJECT = itemgetter(2, 0)
+
 
 class FeedEntry(NamedTuple):
     position: int
@@ -60,13 +63,18 @@ def lock(connection: Connection) -> int:
 
 
 def append(
-    backend: SqlBackend, connection: Connection, entries: Sequence[tuple[int, FeedEntry]]
+    backend: SqlBackend,
+    connection: Connection,
+    last_position: int,
+    rows: Sequence[StoredRow],
+    names: Mapping[int, ConsentSubject],
 ) -> None:
-    """Adds entries, each with its subject's digest. They must be numbered on from `lock`."""
-    if entries:
-        rows = [_row(subject, entry) for subject, entry in entries]
-        backend.insert(connection, feed, rows)
-        connection.execute(_head.update().values(position=entries[-1][1].position))
+    """Adds these rows of `consent_changes` after the position that `lock` gave, oldest first."""
+    if rows:
+        numbered = enumerate(sorted(rows, key=_TIME_THEN_SUBJECT), last_position + 1)
+        entries = [(position, *row, *_name(names.get(row[0]))) for position, row in numbered]
+        backend.insert(connection, feed, entries)
+        connection.execute(_head.update().values(position=last_position + len(rows)))
 
 
 def skip_to(position: int, connection: Connection) -> None:
@@ -108,10 +116,8 @@ def erase(connection: Connection, subjects: Collection[int]) -> None:
     connection.execute(feed.delete().where(feed.c.subject.in_(subjects)))
 
 
-def _row(subject: int, entry: FeedEntry) -> tuple[object, ...]:
-    position, whose, (answer, at, source), by, recorded_at = entry
-    name: tuple[str | None, ...] = (None,) * 4
-    if whose:
-        to = masked(whose.to) if whose.kind in DEVICE_KINDS else whose.to
-        name = escape(whose.app), whose.channel, whose.kind, escape(to)
-    return position, subject, int(answer), at, escape(source), by and escape(by), recorded_at, *name
+def _name(whose: ConsentSubject | None) -> tuple[str | None, ...]:
+    if whose is None:
+        return None, None, None, None
+    app, channel, kind, to = whose
+    return escape(app), channel, kind, escape(masked(to) if kind in DEVICE_KINDS else to)

@@ -5,15 +5,16 @@ from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import Connection, func, select
 
-from pabal.channels.registry import CHANNELS, DEVICE_KINDS
+from pabal.channels.registry import DEVICE_KINDS, channels_for
 from pabal.consent.rules import Addressee, spelling_of
 from pabal.domain.subscriptions import device_identity
 from pabal.infra.sql.backend import SqlBackend, StoredRow
-from pabal.infra.sql.columns import digest, unescape
+from pabal.infra.sql.columns import unescape, user_digest
 from pabal.users.device_store import AppUser, device_id
 from pabal.users.tables import devices, users
 
 _EMAIL = func.lower(users.c.email)
+_TO_PHONES, _TO_EMAILS = channels_for("phone"), channels_for("email")
 
 
 def owners_of(
@@ -34,22 +35,18 @@ def time_zones_of(
 ) -> dict[AppUser, str | None]:
     if not wanted:
         return {}
-    digests = [digest(app, user) for app, user in wanted]
+    digests = [user_digest(app, user) for app, user in wanted]
     columns = list(users.c["app", "user_id", "time_zone"])
     rows = backend.select_among(connection, columns, users.c.user_digest, digests)
-    return {(unescape(app), unescape(user)): zone for app, user, zone in rows}
+    return {(unescape(app), unescape(user)): zone for app, user, zone in rows if zone}
 
 
 def _rows(
     backend: SqlBackend, connection: Connection, addressees: Sequence[Addressee]
 ) -> Iterator[StoredRow]:
     tokens = {device_id(a.app, a.kind, a.to) for a in addressees if a.kind in DEVICE_KINDS}
-    phones = {a.address for a in addressees if CHANNELS[a.channel].is_addressed_by("phone")}
-    emails = {
-        spelling_of(a.channel, a.address)
-        for a in addressees
-        if CHANNELS[a.channel].is_addressed_by("email")
-    }
+    phones = {a.address for a in addressees if a.channel in _TO_PHONES}
+    emails = {spelling_of(a.channel, a.address) for a in addressees if a.channel in _TO_EMAILS}
     if tokens:
         query = select(*devices.c["app", "token", "user_id"])
         yield from backend.select_all(

@@ -60,7 +60,7 @@ class ConsentSubject(NamedTuple):
         return cls(app, "sms", "phone", address)
 
 
-class Addressee(NamedTuple):
+class Addressee(Struct, frozen=True, gc=False):
     """A delivery's recipient as its message names them, and the address that this led to."""
 
     app: str
@@ -70,7 +70,7 @@ class Addressee(NamedTuple):
     address: str
 
 
-class Person(NamedTuple):
+class Person(Struct, frozen=True, gc=False):
     """What is known of an addressee."""
 
     name: str
@@ -106,9 +106,10 @@ def combined(
     Others who have the same address can refuse for it, but cannot agree in this user's name.
     A refusal that the address inherited from an earlier user gives way only to a later answer.
     """
-    if any(said and said.answer is ConsentLevel.REFUSED for said in sharers):
-        return ConsentLevel.REFUSED
-    answers = [said for said in own if said]
+    for said in sharers:
+        if said and said.answer is ConsentLevel.REFUSED:
+            return ConsentLevel.REFUSED
+    answers = [*filter(None, own)]
     if inherited_refusal_at is not None and all(s.at <= inherited_refusal_at for s in answers):
         return ConsentLevel.REFUSED
     return max(answers).answer if answers else None

@@ -4,8 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection, Table, exists, select, tuple_
 
 from pabal.consent import feed as consent_feed
@@ -35,6 +38,7 @@ Subject = ConsentSubject | int
 
 _ANSWERS = tuple(ConsentLevel)
 _MILLISECOND = 0.001
+_SUBJECT = itemgetter(0)
 
 
 class Change(NamedTuple):
@@ -47,7 +51,8 @@ class Change(NamedTuple):
 def digest_of(subject: Subject) -> int:
     if isinstance(subject, int):
         return subject
-    return subject_of(subject.app, subject.channel, subject.to, is_user=subject.kind == "user")
+    app, channel, kind, to = subject
+    return subject_of(app, channel, to, is_user=kind == "user")
 
 
 class ConsentStore:
@@ -147,43 +152,36 @@ class ConsentStore:
         """Do what `record` does in the caller's transaction, which then holds the feed's lock."""
         subjects = [digest_of(subject) for subject, _ in said]
         names = {k: s for k, (s, _) in zip(subjects, said, strict=True) if not isinstance(s, int)}
+        mentions = Counter(subjects)
         last_position, now = consent_feed.lock(connection), time.time()
         before = self._answers(subjects, connection)
         stored_by = by and escape(by)
-        rows = [
-            (subject, int(c.answer), c.at, escape(c.source), stored_by, now)
-            for subject, (_, c) in zip(subjects, said, strict=True)
-        ]
-        # A user's first and only answer needs no comparing, so an import can copy those in bulk.
-        # That is not so for an address, which may have inherited a refusal.
-        mentions = Counter(subjects)
-        applied = {
-            key: consent
-            for key, (_, consent) in zip(subjects, said, strict=True)
-            if key not in before
-            and mentions[key] == 1
-            and key in names
-            and names[key].kind == "user"
-        }
-        if first := sorted(row for row in rows if row[0] in applied):
+
+        def row_of(key: int, consent: ConsentStatement) -> StoredRow:
+            answer, at, source = consent
+            return key, int(answer), at, escape(source), stored_by, now
+
+        first: list[StoredRow] = []
+        others: list[StoredRow] = []
+        for key, (subject, consent) in zip(subjects, said, strict=True):
+            # A user's first and only answer needs no comparing, so an import can copy those in
+            # bulk. That is not so for an address, which may have inherited a refusal.
+            is_user = not isinstance(subject, int) and subject.kind == "user"
+            is_first = is_user and key not in before and mentions[key] == 1
+            (first if is_first else others).append(row_of(key, consent))
+        if first:
+            first.sort(key=_SUBJECT)
             self._backend.insert(connection, changes, first)
             self._backend.insert(connection, consents, [row[:4] for row in first])
-        if others := [row for row in rows if row[0] not in applied]:
+        applied: dict[int, ConsentStatement] = {}
+        if others:
             self._backend.insert_new(connection, changes, others)
-            applied |= self._apply_latest([row[0] for row in others], connection)
-        for_feed = sorted(
-            (consent.at, subject, consent)
-            for subject, consent in applied.items()
-            if belongs_in_feed(before.get(subject), consent)
-        )
-        unnamed = [subject for _, subject, _ in for_feed if subject not in names]
+            applied = self._apply_latest([row[0] for row in others], connection)
+        later = [row_of(k, c) for k, c in applied.items() if belongs_in_feed(before.get(k), c)]
+        unnamed = [row[0] for row in later if row[0] not in names]
         names |= consent_feed.names_of(self._backend, connection, unnamed)
-        entries = [
-            (subject, FeedEntry(position, names.get(subject), consent, by, now))
-            for position, (_, subject, consent) in enumerate(for_feed, last_position + 1)
-        ]
-        consent_feed.append(self._backend, connection, entries)
-        return len(applied)
+        consent_feed.append(self._backend, connection, last_position, first + later, names)
+        return len(first) + len(applied)
 
     def _apply_latest(
         self, subjects: list[int], connection: Connection
@@ -222,7 +220,7 @@ class ConsentStore:
 
     def _answers(self, subjects: list[int], connection: Connection) -> dict[int, ConsentStatement]:
         rows = self._rows(consents, subjects, connection)
-        return {subject: _consent(*rest) for subject, *rest in rows}
+        return {subject: _consent(answer, at, source) for subject, answer, at, source in rows}
 
     def _rows(
         self, table: Table, subjects: list[int], connection: Connection
@@ -233,7 +231,8 @@ class ConsentStore:
         addressees = list(map(_respelled, addressees))
         owners = owners_of(self._backend, connection, addressees)
         all_related = [
-            _related_subjects(each, owners.get((each.app, each.address), ())) for each in addressees
+            _related_subjects(each, owners.get((each.app, each.address), ()) if owners else ())
+            for each in addressees
         ]
         subjects = [subject for related in all_related for subject in related.own + related.sharers]
         said = self._answers(subjects, connection).get
@@ -241,14 +240,17 @@ class ConsentStore:
         rows = self._rows(inherited, [related.own[-1] for related in all_related], connection)
         refused_at = {row[0]: row[1] for row in rows}.get
         zones = time_zones_of(self._backend, connection, {c.user for c in all_related if c.user})
-        return [
-            Person(user[1] if user else each.address, answer, user and zones.get(user))
-            for each, (user, own, sharers) in zip(addressees, all_related, strict=True)
-            for answer in [combined(map(said, own), map(said, sharers), refused_at(own[-1]))]
-        ]
+        people = []
+        for each, related in zip(addressees, all_related, strict=True):
+            user, own = related.user, related.own
+            answer = combined(map(said, own), map(said, related.sharers), refused_at(own[-1]))
+            people.append(
+                Person(user[1] if user else each.address, answer, user and zones.get(user))
+            )
+        return people
 
 
-class _RelatedSubjects(NamedTuple):
+class _RelatedSubjects(Struct, frozen=True, gc=False):
     """The subjects whose answers bear on one delivery."""
 
     user: tuple[str, str] | None
@@ -260,16 +262,19 @@ class _RelatedSubjects(NamedTuple):
 
 def _respelled(addressee: Addressee) -> Addressee:
     address = spelling_of(addressee.channel, addressee.address)
-    return addressee if address == addressee.address else addressee._replace(address=address)
+    return addressee if address == addressee.address else replace(addressee, address=address)
 
 
 def _related_subjects(addressee: Addressee, owners: Sequence[str]) -> _RelatedSubjects:
-    app, channel, kind, to, address = addressee
-    named, sharers = ([to], owners) if kind == "user" else (list(owners), ())
-    own = [subject_of(app, channel, user, is_user=True) for user in named]
-    own.append(subject_of(app, channel, address, is_user=False))
-    others = [subject_of(app, channel, user, is_user=True) for user in sharers if user != to]
-    return _RelatedSubjects((app, named[0]) if named else None, own, others)
+    app, channel, to = addressee.app, addressee.channel, addressee.to
+    address = subject_of(app, channel, addressee.address, is_user=False)
+    theirs = [subject_of(app, channel, user, is_user=True) for user in owners] if owners else []
+    if addressee.kind != "user":
+        return _RelatedSubjects((app, owners[0]) if owners else None, [*theirs, address], [])
+    own = subject_of(app, channel, to, is_user=True)
+    if own in theirs:
+        theirs.remove(own)
+    return _RelatedSubjects((app, to), [own, address], theirs)
 
 
 def _consent(answer: int, at: float, source: str) -> ConsentStatement:

@@ -4,7 +4,7 @@ from sqlalchemy import BigInteger, Column, Double, Integer, Table, Text
 
 from pabal.consent.rules import spelling_of
 from pabal.domain.messages import Channel
-from pabal.infra.sql.columns import digest
+from pabal.infra.sql.columns import text_digest
 from pabal.infra.sql.metadata import metadata
 
 consents = Table(
@@ -45,4 +45,4 @@ unsubscribe_keys = Table("unsubscribe_keys", metadata, Column("secret", Text, pr
 def subject_of(app: str, channel: Channel, to: str, *, is_user: bool) -> int:
     """Hash a recipient on a channel. The digest is stored, so a change needs a migration."""
     spelling = to if is_user else spelling_of(channel, to)
-    return digest(f"{len(app)} {app} {channel} {'user' if is_user else 'address'} {spelling}")
+    return text_digest(f"{len(app)} {app} {channel} {'user' if is_user else 'address'} {spelling}")

@@ -63,14 +63,14 @@ def has_too_many_values(document: bytes, limit: int = MAX_VALUES) -> bool:
 
     An empty list or object counts twice.
     """
-    if len(document) <= limit or _values_in(document) <= limit:
+    if len(document) <= limit or most_values_in(document) <= limit:
         return False
     unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
     if unescaped.count(b'"') > _QUOTES_PER_VALUE * limit:
         return True
-    return sum(map(_values_in, unescaped.split(b'"')[::2])) > limit
+    return sum(map(most_values_in, unescaped.split(b'"')[::2])) > limit
 
 
-def _values_in(text: bytes) -> int:
+def most_values_in(text: bytes) -> int:
     """Count `,`, `[` and `{`, one of which precedes every JSON value but the outermost."""
     return len(text) - len(text.translate(None, b",[{"))

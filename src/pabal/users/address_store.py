@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from pabal.channels.registry import CHANNELS
 from pabal.domain.messages import Carrier, Delivery
 from pabal.domain.subscriptions import device_identity
-from pabal.infra.sql.columns import digest, unescape
+from pabal.infra.sql.columns import unescape, user_digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.store import UserProfile
 from pabal.users.tables import devices, users
@@ -41,8 +41,12 @@ class AddressStore:
     ) -> list[CurrentAddress | None]:
         among = partial(self._database.backend.select_among, connection)
         messages = [delivery.message for delivery in deliveries]
-        pushed = list({digest(m.app, m.to) for m in messages if CHANNELS[m.channel].to_devices})
-        others = list({digest(m.app, m.to) for m in messages if not CHANNELS[m.channel].to_devices})
+        pushed = list(
+            {user_digest(m.app, m.to) for m in messages if CHANNELS[m.channel].to_devices}
+        )
+        others = list(
+            {user_digest(m.app, m.to) for m in messages if not CHANNELS[m.channel].to_devices}
+        )
         registered: dict[tuple[str, str, str], str] = {}
         if pushed:
             columns = list(devices.c["app", "user_id", "token"])

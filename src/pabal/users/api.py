@@ -1,6 +1,5 @@
 """/v1/users/{user}: a person's addresses, language and attributes."""
 
-from operator import attrgetter
 from typing import Any
 
 from msgspec import UNSET, UnsetType
@@ -22,7 +21,6 @@ from pabal.users.rules import (
 )
 
 APP_QUERY = {"app": "The app; `default` if left out."}
-_profile_values = attrgetter(*UserProfile.__struct_fields__)
 
 
 class ProfileRequest(RequestBody, frozen=True):
@@ -105,8 +103,10 @@ def checked_changes(
     body: ProfileRequest | ProfileChanges, recipients: RecipientParser
 ) -> dict[str, Any]:
     """Return the profile fields that a request sets, normalised, or raise `InvalidField`."""
-    given = zip(UserProfile.__struct_fields__, _profile_values(body), strict=True)
-    changes = {name: value for name, value in given if value is not UNSET}
+    changes: dict[str, Any] = {}
+    for name in UserProfile.__struct_fields__:
+        if (value := getattr(body, name)) is not UNSET:
+            changes[name] = value
     if (zone := changes.get("time_zone")) is not None:
         check_time_zone(zone)
     if locale := changes.get("locale"):

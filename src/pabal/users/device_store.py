@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 from hashlib import blake2b
+from itertools import starmap
 from operator import itemgetter
 from typing import Any
 
@@ -12,7 +13,7 @@ from sqlalchemy import Boolean, Connection, Text, and_, bindparam, case, func, o
 from pabal.domain.events import TokenRetirement
 from pabal.domain.messages import DeviceKind
 from pabal.domain.subscriptions import device_identity
-from pabal.infra.sql.columns import AnyText, digest, unescape
+from pabal.infra.sql.columns import AnyText, unescape, user_digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.tables import devices, provider_faults
 
@@ -22,6 +23,7 @@ DeviceToken = tuple[DeviceKind, str]
 MAX_DEVICES = 100
 """The most devices that one user of one app keeps. A push becomes one delivery for each."""
 
+_EMPTY_HASHER = blake2b(digest_size=20)
 _RETIREMENTS_PER_TRANSACTION = 100
 IS_USABLE = devices.c.retired_at.is_(None) | devices.c.retired_scope.is_not(None)
 NEWEST_FIRST = devices.c.registered_at.desc(), devices.c.id
@@ -93,7 +95,7 @@ class DeviceStore:
         if not found:
             return found
         backend = self._database.backend
-        wanted = backend.one_of(devices.c.user_digest, [digest(app, user) for app, user in found])
+        wanted = backend.one_of(devices.c.user_digest, list(starmap(user_digest, found)))
         ranked = _RANKED.where(wanted).subquery()
         query = select(*list(ranked.c)[:-1]).where(ranked.c.recency <= MAX_DEVICES)
         rows = await self._database.run(
@@ -188,5 +190,6 @@ def _parameters_of(retirement: TokenRetirement) -> dict[str, Any]:
 
 def device_id(app: str, kind: str, token: str) -> bytes:
     """Return a device's primary key. It is stored, so changing this needs a migration."""
-    identity = device_identity(token)
-    return blake2b(f"{len(app)} {app} {kind} {identity}".encode(), digest_size=20).digest()
+    hasher = _EMPTY_HASHER.copy()  # Quicker than making a new one.
+    hasher.update(f"{len(app)} {app} {kind} {device_identity(token)}".encode())
+    return hasher.digest()

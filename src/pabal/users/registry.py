@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, select
 from pabal.audit.rules import Actor
 from pabal.domain.messages import Channel, DeviceKind
 from pabal.infra.sql.backend import SqlBackend
-from pabal.infra.sql.columns import digest
+from pabal.infra.sql.columns import digest, user_digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.contact_audit import audit_contact_change
 from pabal.users.device_store import (
@@ -70,7 +70,7 @@ class DeviceRegistry(DeviceStore):
         """
         backend, key = self._database.backend, device_id(app, kind, token)
         registration = {
-            "user_digest": digest(app, user),
+            "user_digest": user_digest(app, user),
             "user_id": user,
             "registered_at": now,
             "token": token,  # A subscription's keys may have changed.
@@ -109,7 +109,7 @@ class DeviceRegistry(DeviceStore):
     async def tokens(self, app: str, user: str) -> list[DeviceToken]:
         """Returns up to `MAX_DEVICES` of the user's tokens, retired or not."""
         query = select(devices.c.kind, devices.c.token).where(*_OF_USER).limit(MAX_DEVICES)
-        whose = {"digest": digest(app, user), "in_app": app, "user": user}
+        whose = {"digest": user_digest(app, user), "in_app": app, "user": user}
         rows = await self._database.run(
             Workload.RECIPIENT_LOOKUPS, lambda c: c.execute(query, whose).all()
         )
@@ -147,7 +147,7 @@ class UserRegistry(UserStore):
         # The upsert changes nothing, but locks the row whether or not it existed.
         lock = (
             backend.upsert(users)
-            .values(user_digest=digest(app, user), app=app, user_id=user)
+            .values(user_digest=user_digest(app, user), app=app, user_id=user)
             .on_conflict_do_update(index_elements=users.primary_key, set_={"user_id": user})
             .returning(*users.c[UserProfile.__struct_fields__])
         )
@@ -175,7 +175,7 @@ class UserRegistry(UserStore):
             if profile.phone:
                 connection.execute(carriers.delete().where(carriers.c.id == digest(profile.phone)))
             connection.execute(users.delete().where(*_theirs(app, user)))
-            theirs = devices.c.user_digest == digest(app, user)
+            theirs = devices.c.user_digest == user_digest(app, user)
             _delete_devices(backend, connection, app, user, theirs, self._on_addresses_lost)
 
         await self._database.run(Workload.CHANGES, delete)
@@ -185,7 +185,7 @@ def evict_surplus(
     backend: SqlBackend, connection: Connection, app: str, user: str, on_lost: AddressesLost
 ) -> None:
     """Delete a user's devices past `MAX_DEVICES`: dead ones first, then the oldest."""
-    whose = {"digest": digest(app, user), "in_app": app, "user": user}
+    whose = {"digest": user_digest(app, user), "in_app": app, "user": user}
     if surplus := connection.scalars(_SURPLUS, whose).all():
         # Skipping those that are being registered again also rules out a deadlock.
         free = select(devices.c.id).where(devices.c.id.in_(surplus))
@@ -215,4 +215,8 @@ def _locked_profile(app: str, user: str, connection: Connection) -> UserProfile:
 
 
 def _theirs(app: str, user: str) -> list[ColumnElement[bool]]:
-    return [users.c.user_digest == digest(app, user), users.c.app == app, users.c.user_id == user]
+    return [
+        users.c.user_digest == user_digest(app, user),
+        users.c.app == app,
+        users.c.user_id == user,
+    ]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from sqlalchemy import Connection
 
 from pabal.domain.messages import Carrier
-from pabal.infra.sql.columns import digest, recipient_digest, unescape
+from pabal.infra.sql.columns import digest, recipient_digest, unescape, user_digest
 from pabal.infra.sql.database import Database, Workload
 from pabal.users.device_store import AppUser
 from pabal.users.rules import UserProfile as UserProfile
@@ -22,7 +22,7 @@ class UserStore:
 
     async def profiles(self, wanted: Collection[AppUser]) -> dict[AppUser, UserProfile]:
         """Return the profiles of those users who have one."""
-        digests = [digest(app, user) for app, user in wanted]
+        digests = [user_digest(app, user) for app, user in wanted]
         columns = list(users.c)[1:]
         rows = await self._database.look_up(users.c.user_digest, digests, columns, self._reads)
         return {(unescape(app), unescape(user)): stored_profile(*rest) for app, user, *rest in rows}

@@ -12,7 +12,7 @@ from starlette.types import Message
 from pabal.framework.http.memory_budget import SMALL_BYTES, MemoryBudget, RequestMemory
 from pabal.framework.http.problems import Problem
 from pabal.infra.field_errors import invalid_field
-from pabal.infra.json_documents import MAX_VALUES, decode, has_too_many_values
+from pabal.infra.json_documents import MAX_VALUES, decode, has_too_many_values, most_values_in
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
 BODY_TIMEOUT = 30.0
@@ -121,7 +121,7 @@ def _chunk_of(message: Message) -> bytes:
 
 def _parsed_size(body: bytes) -> int:
     """Estimate a parsed body's memory: the bytes, the decoded text, and an object per value."""
-    values = min(sum(map(body.count, b",[{")), MAX_VALUES)
+    values = min(most_values_in(body), MAX_VALUES)
     return 2 * len(body) + _BYTES_PER_VALUE * values
 
 

@@ -48,8 +48,13 @@ class SqlBackend(Protocol):
     def interrupter(self, connection: Any) -> AbstractContextManager[Callable[[], None]]:
         """Provide a function with which another thread can abort a call on this connection."""
 
-    def begin(self, connection: Connection, *, writes: bool, time_limit: float) -> None:
-        """Opens a transaction. It fails, with nothing changed, on a connection that has died."""
+    def begin(
+        self, connection: Connection, *, writes: bool, time_limit: float, by_key: bool = False
+    ) -> None:
+        """Opens a transaction. It fails, with nothing changed, on a connection that has died.
+
+        With `by_key`, its queries use an index wherever there is one.
+        """
 
     def prepare_migration(self, connection: Connection) -> None:
         """Keeps other migrations out until this writing transaction ends."""

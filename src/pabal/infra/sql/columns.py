@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -16,6 +17,7 @@ from pabal.domain.messages import Content
 from pabal.domain.subscriptions import device_identity
 
 _ESCAPE = "\x10"
+_unpack_key = struct.Struct(">q").unpack
 
 is_storable_id = re.compile("[0-4][0-9a-f]{31}").fullmatch
 """Matches a message id that history can store. Any other is damaged: not hex, or far ahead."""
@@ -35,6 +37,8 @@ def needs_escaping(texts: Iterable[str | None]) -> bool:
 
 def escape(text: str) -> str:
     """Escape NUL, which PostgreSQL's text cannot hold. Ordinary text is unchanged."""
+    if _ESCAPE not in text and "\0" not in text:
+        return text
     return text.replace(_ESCAPE, _ESCAPE + "1").replace("\0", _ESCAPE + "0")
 
 
@@ -46,7 +50,18 @@ def unescape(stored: str) -> str:
 
 def digest(*parts: object) -> int:
     """Hash the parts to a 64-bit key. Keys are stored, so changing this needs a migration."""
-    return int.from_bytes(short_hash(" ".join(map(str, parts))), signed=True)
+    return text_digest(" ".join(map(str, parts)))
+
+
+def text_digest(text: str) -> int:
+    """Return the `digest` of parts that are already joined by spaces, in half the time."""
+    key: int = _unpack_key(short_hash(text))[0]
+    return key
+
+
+def user_digest(app: str, user: str) -> int:
+    """Return the key under which a user's profile and devices are stored."""
+    return text_digest(f"{app} {user}")
 
 
 @lru_cache(maxsize=4096)
@@ -59,7 +74,7 @@ def recipient_digest(kind: str, to: str) -> int:
     """Hash a recipient. Email addresses that differ only in letter case are one recipient."""
     if kind == "email":
         to = to.lower()
-    return digest(kind, device_identity(to) if kind == "webpush" else to)
+    return text_digest(f"{kind} {device_identity(to) if kind == 'webpush' else to}")
 
 
 def as_json(value: object) -> str:

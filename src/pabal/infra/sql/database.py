@@ -55,13 +55,15 @@ _WRITING = (
     Workload.FALLBACKS,
     Workload.CHANGES,
 )
+_BY_KEY = Workload.RECIPIENT_LOOKUPS, Workload.FOLLOW_UP_READS
 
 
 class _Call:
     """One database call, shared by its caller, who may cancel it, and the thread that runs it."""
 
-    def __init__(self, writes: bool, time_limit: float) -> None:
+    def __init__(self, writes: bool, time_limit: float, by_key: bool) -> None:
         self.writes = writes
+        self.by_key = by_key
         self.time_limit = time_limit
         self.has_begun = False
         self._lock = threading.Lock()
@@ -114,12 +116,20 @@ class Database:
         )
 
     async def run(
-        self, workload: Workload, work: Callable[[Connection], T], time_limit: float = TIME_LIMIT
+        self,
+        workload: Workload,
+        work: Callable[[Connection], T],
+        time_limit: float = TIME_LIMIT,
+        *,
+        by_key: bool = False,
     ) -> T:
-        """Run `work` once, in one transaction, on a thread. Cancelling the call interrupts it."""
+        """Run `work` once, in one transaction, on a thread. Cancelling the call interrupts it.
+
+        `by_key` says that it finds its rows by their keys, as look-ups and follow-up reads do.
+        """
         if self._closed:
             raise StoreUnavailable("the store is closed")
-        call = _Call(workload in _WRITING, time_limit)
+        call = _Call(workload in _WRITING, time_limit, by_key or workload in _BY_KEY)
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(time_limit):
@@ -195,7 +205,12 @@ class Database:
                     self.backend.interrupter(connection.connection.dbapi_connection) as interrupt,
                     call.interruptible_by(interrupt),
                 ):
-                    self.backend.begin(connection, writes=call.writes, time_limit=call.time_limit)
+                    self.backend.begin(
+                        connection,
+                        writes=call.writes,
+                        time_limit=call.time_limit,
+                        by_key=call.by_key,
+                    )
                     yield connection
                     connection.commit()
             except BaseException:

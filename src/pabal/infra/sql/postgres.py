@@ -61,6 +61,9 @@ _LIMIT_TRANSACTION = text(
     "SELECT set_config('statement_timeout', :ms, true),"
     " set_config('idle_in_transaction_session_timeout', :ms, true), set_config('jit', 'off', true)"
 )
+# Asked for a thousand keys, the planner reads the whole table if it has under a million rows or
+# so, or no statistics yet, as during an import. That takes many times as long.
+_LIMIT_TO_INDEXES = text(f"{_LIMIT_TRANSACTION.text}, set_config('enable_seqscan', 'off', true)")
 _MIGRATION_LOCK = int.from_bytes(b"pabal")
 _LONGEST_RANGE_SCAN = 86_400
 """Seconds. Ids that are further apart lie in several daily partitions, and are looked up singly."""
@@ -109,8 +112,11 @@ class Postgres:
 
             yield shut_down
 
-    def begin(self, connection: Connection, *, writes: bool, time_limit: float) -> None:
-        connection.execute(_LIMIT_TRANSACTION, {"ms": f"{time_limit * 1000:.0f}"})
+    def begin(
+        self, connection: Connection, *, writes: bool, time_limit: float, by_key: bool = False
+    ) -> None:
+        settings = _LIMIT_TO_INDEXES if by_key else _LIMIT_TRANSACTION
+        connection.execute(settings, {"ms": f"{time_limit * 1000:.0f}"})
 
     def prepare_migration(self, connection: Connection) -> None:
         encoding = connection.scalar(select(func.current_setting("server_encoding")))

@@ -82,7 +82,9 @@ class Sqlite:
     ) -> AbstractContextManager[Callable[[], None]]:
         return nullcontext(connection.interrupt)
 
-    def begin(self, connection: Connection, *, writes: bool, time_limit: float) -> None:
+    def begin(
+        self, connection: Connection, *, writes: bool, time_limit: float, by_key: bool = False
+    ) -> None:
         if writes:
             connection.exec_driver_sql(f"PRAGMA busy_timeout = {time_limit * 1000:.0f}")
             connection.exec_driver_sql("BEGIN IMMEDIATE")
