@@ -198,7 +198,13 @@ def test_true_lag_counts_the_unfinished_offsets_that_the_log_still_holds(base, f
 
 
 @pytest.mark.parametrize(
-    ("checkpoint", "true_lag"), [(Checkpoint(100, "bAAFEgA="), 3), (Checkpoint(104), 13)]
+    ("checkpoint", "true_lag"),
+    [
+        (Checkpoint(100, "bAAFEgA="), 3),
+        (Checkpoint(100, "SwIBAGRpZ2VzdAD0AwE="), 3),
+        (Checkpoint(104), 13),
+    ],
+    ids=["a range", "a backlog", "the offset"],
 )
 def test_a_commit_that_reaches_past_the_end_is_not_believed(checkpoint, true_lag):
     lag = measure(Partition("t", 0), checkpoint, range(90, 103))

@@ -190,9 +190,12 @@ async def test_with_no_map_to_read_work_starts_at_the_commit(site, commit, expec
     assert site.committed() == (3, None)
 
 
-async def test_a_map_past_the_end_of_the_log_is_erased_before_the_log_grows_into_it(site):
+@pytest.mark.parametrize(
+    "metadata", ["bAAFEgA=", "SwABAGRpZ2VzdAD0AwE="], ids=["a range", "a backlog"]
+)
+async def test_a_map_past_the_end_of_the_log_is_erased_before_the_log_grows_into_it(site, metadata):
     await site.fill([])
-    site.commit(0, "bAAFEgA=")
+    site.commit(0, metadata)
     async with site.consumer(Seen()):
         await until(lambda: site.committed() == (0, None))
 

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 import pytest
-from msgspec import Raw
+from msgspec import Raw, json
 from msgspec.json import encode
 from msgspec.structs import replace
 
@@ -111,3 +111,17 @@ def test_overrides_that_are_equal_only_in_python_stay_apart():
     packer.add_all(messages, "")
     found = unpacked(packer, decode_messages, lambda record: record.messages())
     assert found == Counter(map(encode, messages))
+
+
+@pytest.mark.parametrize(
+    "damage", [{"content_indexes": None}, {"addresses": []}, {"to": ["u"], "serials": "AA=="}]
+)
+def test_lists_that_do_not_cover_every_recipient_are_refused(damage):
+    first, second = request(random.Random(0), [0, 1])
+    packer = SharedRecordPacker()
+    packer.add_all([first, replace(second, content=Content(body="Only for you"))], "x")
+    [(_, _, value)] = packer.pack()
+    record = decode_deliveries(value)
+    recipients = Raw(encode(json.decode(record.recipients) | damage))
+    with pytest.raises(ValueError, match="missing"):
+        replace(record, recipients=recipients).deliveries()

@@ -36,7 +36,8 @@ class FetchState:
         """Return the state for a new assignment, which resumes from the map `restored`."""
         done = restored.done if restored else ()
         skippable = [(start, end) for start, end in reversed(done) if end - start >= _WORTH_A_SEEK]
-        removals, unchecked = RemovalDetector(restored), restored if done else None
+        unchecked = restored if restored and restored.reach > restored.base else None
+        removals = RemovalDetector(restored)
         return cls(work, work.position, removals, unchecked=unchecked, skippable=skippable)
 
     def skip_finished(self) -> int | None:

@@ -132,7 +132,7 @@ def starting_state(checkpoint: Checkpoint | None, extent: range) -> tuple[Offset
         return OffsetMap(extent.start), ["the commit is past the end of the log"]
     try:
         state = offset_map.decode(*checkpoint)
-        if state.end > extent.stop:
+        if state.reach > extent.stop:
             raise UnreadableMap("it reaches past the end of the log")
     except UnreadableMap as error:
         return OffsetMap(checkpoint.offset), [f"the metadata is not an offset map: {error}"]

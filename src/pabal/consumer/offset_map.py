@@ -93,6 +93,11 @@ class OffsetMap(NamedTuple):
         """The offset after the highest finished one."""
         return self.done[-1][1] if self.done else self.base
 
+    @property
+    def reach(self) -> int:
+        """The offset after the highest one that the map mentions. The log must be that long."""
+        return max([self.end, *(backlog.end for backlog in self.backlogs)])
+
     def with_backlogs(self, backlogs: Iterable[StoredBacklog]) -> "OffsetMap":
         """Return this map with these backlogs, and its base moved down to the lowest of them."""
         backlogs = tuple(backlogs)

@@ -255,7 +255,7 @@ class Poller:
         """
         if (state := fetch.unchecked) is not None:
             end = self._reader.end_offset(fetch.work.partition, fresh=fresh)
-            if end is not None and end < state.end:
+            if end is not None and end < state.reach:
                 return self._discard_map(fetch, state, "it reaches past the end of the log")
             fetch.unchecked = state if end is None else None
         return fetch

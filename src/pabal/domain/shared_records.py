@@ -74,9 +74,14 @@ class SharedRecord(Struct, frozen=True, omit_defaults=True, gc=False):
         ]
 
     def _messages(self, each: _Recipients) -> list[Message]:
-        indexes = each.content_indexes or [0] * len(each.to)
-        if not each.to or max(indexes) >= len(each.contents):
-            raise ValidationError("a recipient or its content is missing")
+        lists = each.to, each.content_indexes, each.addresses, each.siblings
+        if any(given is not None and len(given) != self.count for given in lists):
+            raise ValidationError("a recipient is missing, or there are too many")
+        indexes = each.content_indexes or [0] * self.count
+        # With several contents and no indexes, everyone would get the first recipient's text.
+        is_unassigned = len(each.contents) > 1 and each.content_indexes is None
+        if is_unassigned or max(indexes) >= len(each.contents):
+            raise ValidationError("a recipient's content is missing")
         common, contents = self.message, each.contents
         rows = zip(ids.neighbours(common.id, each.serials), each.to, indexes, strict=True)
         return [
