@@ -1,6 +1,7 @@
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
 OLDEST_KAFKA := .cache/confluent-kafka-2.6.0
+ATHERIS := .cache/atheris-3.0.0
 BIOME := .cache/node/node_modules/.bin/biome
 # It fills two cores by itself, and would starve the tests beside it.
 SHORT_CHAOS := tests/chaos/test_short.py
@@ -12,7 +13,7 @@ WORKERS ?= 4
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-main test-oldest-kafka test-versions test-infrastructure lint lint-js format-js
-.PHONY: cluster chaos soak bench services servers jars
+.PHONY: cluster chaos soak fuzz bench services servers jars
 # Only the steps that `test` names run side by side.
 ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
@@ -79,6 +80,10 @@ chaos: services .venv/dev.stamp
 soak: services .venv/dev.stamp
 	$(BIN)/python -m tests.chaos.soak
 
+# Each of Pabal's own parsers, for a minute.
+fuzz: .venv/dev.stamp $(ATHERIS)
+	PYTHONPATH=$(ATHERIS) $(BIN)/python -m tests.fuzz $(FUZZ)
+
 bench: services .venv/dev.stamp
 	$(BIN)/python -m benchmarks
 
@@ -94,6 +99,10 @@ jars: | $(BIN)/pip
 
 $(OLDEST_KAFKA): | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --target $@ confluent-kafka==2.6.0
+
+# Not among the development tools, since it has wheels for few platforms.
+$(ATHERIS): | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --target $@ atheris==3.0.0
 
 $(BIN)/pip:
 	@scripts/create-venv
