@@ -1,13 +1,9 @@
 """The examples in the manual, taken from its pages and run against a real platform."""
 
-import asyncio
 import json
-import os
 import re
-import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -18,11 +14,11 @@ from pabal.settings import load_settings
 from pabal.settings.callbacks import CallbackSettings
 from pabal.simulator import faults
 from tests.callbacks.receiver import open_receiver
+from tests.docs.pages import DOCS, examples, run, texts_to
 from tests.support.site import open_site
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -33,29 +29,11 @@ async def site(tmp_path_factory):
         yield site
 
 
-def examples(page, language):
-    text = (DOCS / page).read_text(encoding="utf-8")
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
-
-
-async def run(site, *command, **variables):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables |= {"PATH": path, "ADMIN_KEY": site.key, "PABAL_URL": site.url}
-    options = {"cwd": site.folder, "env": os.environ | variables, "encoding": "utf-8"}
-    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 async def run_python(site, page, key):
     """Runs a page's Python as one program. Each `print` must print the comment beside it."""
     program = examples(page, "python")
     printed = await run(site, sys.executable, "-c", program, PABAL_KEY=key)
     assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", program)
-
-
-def texts_to(site, number):
-    return [(text.payload["type"], text.payload["text"]) for text in site.received(number)]
 
 
 async def test_the_quickstart_sends_a_text_and_a_push(site):

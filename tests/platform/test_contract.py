@@ -148,7 +148,7 @@ async def test_every_operation_needs_a_key_of_its_scope(site):
 
 
 async def test_no_query_parameter_at_the_edge_of_its_kind_gets_a_server_error(site):
-    """The document calls them all text, so schemathesis would seldom try these."""
+    """Schemathesis would seldom try these."""
     times = "0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59", "1969-01-01T00:00:00Z"
     edges = *times, "-1", "9" * 30, "nan", "\0"
     for path, by_method in site.document["paths"].items():
@@ -159,3 +159,44 @@ async def test_no_query_parameter_at_the_edge_of_its_kind_gets_a_server_error(si
     for name, edge in product(("since", "until"), times):
         answer = await site.http.post("/v1/dead-letters/replay", json={name: edge})
         assert answer.status_code == 202
+
+
+async def test_the_document_has_no_form_that_generators_misread(site):
+    """`make test-infrastructure` runs the generators themselves."""
+
+    def within(schema):
+        yield schema
+        inner = [schema.get("items"), schema.get("additionalProperties"), *schema.get("anyOf", ())]
+        for each in [*inner, *schema.get("properties", {}).values()]:
+            if isinstance(each, dict):
+                yield from within(each)
+
+    parameters = [each["schema"] for _, _, each in parameters_in(site.document)]
+    for root in [*site.document["components"]["schemas"].values(), *parameters]:
+        for schema in within(root):
+            assert "default" not in schema
+            assert "enum" not in schema or "type" in schema
+            assert schema.get("anyOf", [0, {"type": "null"}])[1:] == [{"type": "null"}]
+            assert schema.get("type") != "object" or {"properties", "additionalProperties"} & {
+                *schema
+            }
+
+
+def parameters_in(document):
+    for path, by_method in document["paths"].items():
+        for method, operation in by_method.items():
+            yield from ((method, path, each) for each in operation["parameters"])
+
+
+async def test_no_parameter_is_documented_as_text_that_the_server_reads_as_another_type(site):
+    other_types = re.compile("Expected `(int|float|bool)|Invalid enum|must be (a time|like 2030)")
+    names, noticed = await existing(site), Counter()
+    for method, path, parameter in parameters_in(site.document):
+        if parameter["in"] == "query" and parameter["name"] not in ("cursor", "by"):
+            url = re.sub("{.*?}", names.get(path.split("/")[2], "x"), path)
+            answer = await site.http.request(method, url, params={parameter["name"]: "text"})
+            schema = parameter["schema"]
+            is_text = schema.get("type") == "string" and not {"enum", "format"} & schema.keys()
+            assert not (is_text and other_types.search(answer.text)), (path, answer.text)
+            noticed[is_text] += bool(other_types.search(answer.text))
+    assert noticed[False] > 25

@@ -1,4 +1,4 @@
-"""Java libraries for tests, resolved by Maven. Run as a program, it fetches them all."""
+"""Java libraries for tests, resolved by Maven. As a program, it fetches those of `make test`."""
 
 import fcntl
 import hashlib
@@ -43,4 +43,5 @@ def _resolve(pom, cached):
 
 if __name__ == "__main__":
     for each in sorted(Path(__file__).parents[1].rglob("*pom.xml")):
-        classpath(each)
+        if "infrastructure" not in each.parts:
+            classpath(each)

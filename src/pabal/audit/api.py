@@ -12,17 +12,7 @@ from pabal.domain.messages import DEFAULT_APP
 from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.route_group import RouteGroup
 from pabal.infra.field_errors import matching
-from pabal.infra.request_fields import Label, RequestBody
-
-_AUDIT_QUERY = {
-    "actor": "A key's name, or a user of the operating system.",
-    "action": "An operation's id, such as `place_hold`.",
-    "user": "Changes of this user's phone number or email address.",
-    "app": "The app of `user`; `default` if left out.",
-    "about": "The id of a message, hold, campaign or job that the entry names.",
-    "limit": "1 to 1,000; 100 if left out.",
-    "cursor": "`next` of the page before.",
-}
+from pabal.infra.request_fields import Label, RequestBody, typed_as
 
 
 class _AuditQuery(RequestBody, frozen=True):
@@ -33,6 +23,20 @@ class _AuditQuery(RequestBody, frozen=True):
     app: Label = DEFAULT_APP
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     cursor: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+
+
+_AUDIT_QUERY = typed_as(
+    _AuditQuery,
+    {
+        "actor": "A key's name, or a user of the operating system.",
+        "action": "An operation's id, such as `place_hold`.",
+        "user": "Changes of this user's phone number or email address.",
+        "app": "The app of `user`; `default` if left out.",
+        "about": "The id of a message, hold, campaign or job that the entry names.",
+        "limit": "1 to 1,000; 100 if left out.",
+        "cursor": "`next` of the page before.",
+    },
+)
 
 
 class AuditEntry(Struct):

@@ -35,19 +35,13 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra import json_documents
 from pabal.infra.field_errors import invalid_field, nested_under
-from pabal.infra.request_fields import RequestBody
+from pabal.infra.request_fields import RequestBody, typed_as
 from pabal.users.api import APP_QUERY
 
 _MAX_VALUES = 100 * MAX_ITEMS
 _USERS_PER_TRANSACTION = 2500
 _USERS_PER_WINDOW = 2000
 _WINDOWS_PER_PAGE = 25
-_QUERY = {
-    **APP_QUERY,
-    "filter": 'An audience as JSON, such as `{"attributes": {"city": "Seoul"}}`.',
-    "cursor": "The `next` of the page before.",
-    "limit": "1 to 1,000; 100 by default.",
-}
 _decode_record = Decoder(UserRecord).decode
 
 
@@ -62,6 +56,17 @@ class _UserQuery(RequestBody, frozen=True):
     filter: str = "{}"
     cursor: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+_QUERY = typed_as(
+    _UserQuery,
+    {
+        **APP_QUERY,
+        "filter": 'An audience as JSON, such as `{"attributes": {"city": "Seoul"}}`.',
+        "cursor": "The `next` of the page before.",
+        "limit": "1 to 1,000; 100 by default.",
+    },
+)
 
 
 class BulkUserRoutes(RouteGroup):

@@ -17,7 +17,7 @@ from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import REFRESH_INTERVAL, Wiring
-from pabal.infra.request_fields import RequestBody, parameter
+from pabal.infra.request_fields import Parameter, RequestBody, parameter
 from pabal.infra.times import optional_utc_datetime, utc_datetime
 from pabal.keys.store import KeyStore
 from pabal.settings.table import DAY
@@ -27,8 +27,10 @@ _URL = re.compile(
     r"([/?][\w.~%!$&'()*+,;=:@/?-]*)?",
     re.ASCII,
 )
-_OVERLAP_QUERY = {"overlap": "Seconds for which earlier secrets sign too; a day if left out."}
 Overlap = Annotated[int, Meta(ge=0, le=30 * DAY)]
+_OVERLAP_QUERY = {
+    "overlap": Parameter(Overlap, "Seconds for which earlier secrets sign too; a day if left out.")
+}
 
 
 class CallbackRequest(RequestBody, frozen=True):

@@ -43,7 +43,7 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.history.store import HistoryStore
 from pabal.infra import csv_export
-from pabal.infra.request_fields import parameter
+from pabal.infra.request_fields import Parameter, parameter
 from pabal.infra.spreadsheets.table import MAX_FILE_BYTES
 from pabal.keys.auth import Keyring
 from pabal.keys.store import ApiKey
@@ -94,8 +94,12 @@ class CampaignRoutes(RouteGroup):
         key = {"Idempotency-Key": "A repeat gives the same campaign, for as long as it is kept."}
         cursor = {"cursor": "The `next` of the page before."}
         skip = {
-            "skip_bad_rows": "With `true`, the good rows are sent though some are bad.",
-            "send_again": "With `true`, it is sent though the same was within a day.",
+            "skip_bad_rows": Parameter(
+                bool, "With `true`, the good rows are sent though some are bad."
+            ),
+            "send_again": Parameter(
+                bool, "With `true`, it is sent though the same was within a day."
+            ),
         }
         pauses = {"pauses": "Lift only these of its `pauses`: ids, separated by commas."}
         file, csv = "application/octet-stream", csv_export.MEDIA_TYPE

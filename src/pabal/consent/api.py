@@ -29,7 +29,7 @@ from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.field_errors import nested_under
-from pabal.infra.request_fields import Label, RequestBody, parameter
+from pabal.infra.request_fields import Label, RequestBody, parameter, typed_as
 from pabal.infra.times import utc_datetime
 from pabal.users.api import APP_QUERY
 
@@ -42,10 +42,6 @@ _WHOSE = {
     **APP_QUERY,
 }
 
-_FEED_QUERY = {
-    "cursor": "The `next` of the page before. Without it, the feed starts at its beginning.",
-    "limit": "1 to 1,000; 100 by default.",
-}
 _is_cursor = re.compile(r"[0-9]{1,18}").fullmatch
 
 
@@ -96,6 +92,15 @@ class Changes(Struct):
 class FeedQuery(RequestBody, frozen=True):
     cursor: str = "0"
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+_FEED_QUERY = typed_as(
+    FeedQuery,
+    {
+        "cursor": "The `next` of the page before. Without it, the feed starts at its beginning.",
+        "limit": "1 to 1,000; 100 by default.",
+    },
+)
 
 
 class FeedItem(Struct):

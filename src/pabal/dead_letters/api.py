@@ -29,18 +29,9 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.history.store import HistoryStore
 from pabal.infra.field_errors import matching
+from pabal.infra.request_fields import typed_as
 from pabal.keys.rules import HIGHEST_RATE
 
-_QUERY = {
-    "cause": "A group's cause, or its first word.",
-    **dict.fromkeys(("lane", "channel", "provider", "caller", "topic"), ""),
-    "message": "A message's id.",
-    "since": "Died then or later, in RFC 3339.",
-    "until": "Died before then.",
-    "state": "`waiting` if left out; or `replayed`, `expired`, `got_through`, `discarded`.",
-    "limit": "1 to 200; 50 if left out.",
-    "cursor": "`next` of the page before.",
-}
 _WAIT_FOR_A_JOB = 4.0
 _POLL_INTERVAL = 0.1
 
@@ -51,6 +42,21 @@ class _Query(Filter, frozen=True):
     state: DeadLetterState = "waiting"
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
     cursor: _Cursor | None = None
+
+
+_QUERY = typed_as(
+    _Query,
+    {
+        "cause": "A group's cause, or its first word.",
+        **dict.fromkeys(("lane", "channel", "provider", "caller", "topic"), ""),
+        "message": "A message's id.",
+        "since": "Died then or later, in RFC 3339.",
+        "until": "Died before then.",
+        "state": "`waiting` if left out; or `replayed`, `expired`, `got_through`, `discarded`.",
+        "limit": "1 to 200; 50 if left out.",
+        "cursor": "`next` of the page before.",
+    },
+)
 
 
 class DeadLetterRoutes(RouteGroup):

@@ -22,11 +22,9 @@ from pabal.dead_letters.store import CauseGroup
 from pabal.domain.masking import masked
 from pabal.domain.messages import Channel, Content, Lane, RecipientKind
 from pabal.infra.problem_body import ProblemBody
-from pabal.infra.request_fields import Label, RequestBody
+from pabal.infra.request_fields import AwareDatetime, Label, RequestBody
 from pabal.infra.times import utc_datetime_ms
 from pabal.keys.rules import Rate
-
-AwareDatetime = Annotated[datetime, Meta(tz=True)]
 
 
 class Filter(RequestBody, frozen=True):

@@ -2,7 +2,6 @@
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
-from datetime import datetime
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -17,24 +16,29 @@ from pabal.framework.http.endpoints import Call
 from pabal.history.search import MessageSearch
 from pabal.history.timeline import Timeline
 from pabal.infra.csv_export import as_text
-from pabal.infra.request_fields import parameter
+from pabal.infra.request_fields import AwareDatetime, Parameter, parameter
 from pabal.keys.auth import require_app
 from pabal.keys.store import ApiKey
 
-CONDITIONS = {
+PageSize = Annotated[int, Meta(ge=1, le=1000)]
+CONDITIONS: dict[str, Parameter | str] = {
     "user": "Sent to this user, of any app unless `app` is given.",
     "app": "Only with `user`.",
     "phone": "In any usual spelling. For `admin` and `read`, also users' texts that went to it.",
     "email": "In any letter case. For `admin` and `read`, also users' mail that went to it.",
     "reference": "As given when it was sent.",
-    "status": "The message's status now.",
+    "status": Parameter(Status, "The message's status now."),
     "campaign": "A campaign's id.",
     "caller": "The name of the key that sent it. Only `admin` and `read` find others'.",
-    "since": "Accepted at or after this time: RFC 3339, or seconds since the epoch.",
-    "until": "Accepted before this time.",
+    "since": Parameter(
+        AwareDatetime, "Accepted at or after this time: RFC 3339, or seconds since the epoch."
+    ),
+    "until": Parameter(AwareDatetime, "Accepted before this time."),
 }
-PAGING = {"cursor": "The `next` of the page before.", "limit": "1 to 1,000; 50 by default."}
-PageSize = Annotated[int, Meta(ge=1, le=1000)]
+PAGING: dict[str, Parameter | str] = {
+    "cursor": "The `next` of the page before.",
+    "limit": Parameter(PageSize, "1 to 1,000; 50 by default."),
+}
 
 COLUMNS = (
     *("id", "accepted_at", "status", "final", "reason", "caller", "app", "channel", "lane"),
@@ -101,7 +105,7 @@ def time_parameter(text: str, field: str) -> float:
         return float(parameter(text, field, Time))
     with suppress(InvalidField):
         day, offset = text[:11], text[11:].replace(" ", "+")
-        when = parameter(day + offset, field, Annotated[datetime, Meta(tz=True)])
+        when = parameter(day + offset, field, AwareDatetime)
         return float(parameter(when.timestamp(), field, Time))
     raise InvalidField(field, "must be like 2030-01-31T09:00:00+09:00, or seconds since 1970")
 

@@ -19,16 +19,22 @@ from pabal.history.stats import (
     usual_step,
 )
 from pabal.history.store import HistoryStore
-from pabal.infra.request_fields import Label, parameter
+from pabal.infra.request_fields import AwareDatetime, Label, Parameter, Parameters, parameter
 
 _USUAL_RANGE = 3600
 _FILTERS = dict(zip(DIMENSIONS, (Lane, Channel, Label, Carrier), strict=True))
-_QUERY = {
-    "since": "A time in RFC 3339, or seconds since the epoch. An hour before `until` by default.",
-    "until": "Now by default.",
-    "step": f"Seconds that a point covers: one of {STEPS}. By default the range sets it.",
+_QUERY: Parameters = {
+    "since": Parameter(
+        AwareDatetime,
+        "A time in RFC 3339, or seconds since the epoch. An hour before `until` by default.",
+    ),
+    "until": Parameter(AwareDatetime, "Now by default."),
+    "step": Parameter(
+        Literal[STEPS],
+        f"Seconds that a point covers: one of {STEPS}. By default the range sets it.",
+    ),
     "by": "Any of lane, channel, provider and carrier, with commas; `lane` by default.",
-    **{str(name): f"Only this {name}." for name in _FILTERS},
+    **{str(name): Parameter(shape, f"Only this {name}.") for name, shape in _FILTERS.items()},
 }
 
 

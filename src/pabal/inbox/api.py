@@ -12,18 +12,12 @@ from pabal.framework.wiring import Wiring
 from pabal.inbox.rules import InboxAction, InboxCursor, InboxFilter, InboxPage
 from pabal.inbox.store import InboxStore
 from pabal.infra.field_errors import matching
-from pabal.infra.request_fields import Label, RequestBody
+from pabal.infra.request_fields import Label, RequestBody, typed_as
 from pabal.users.api import APP_QUERY, user_of
 
 MAX_PAGE, MAX_IDS = 100, 1000
 
 _PATH = "/v1/users/{user:path}/inbox"
-_PAGE_QUERY = {
-    "status": "`active` (all but the archived; the default), `unread` or `archived`.",
-    "limit": f"1 to {MAX_PAGE}; 20 by default.",
-    "cursor": "The `next` of the page before.",
-    **APP_QUERY,
-}
 _EntryId = Annotated[str, matching(r"^[0-9a-f]{32}$(?!\n)", "an entry's id, of 32 hex digits")]
 
 
@@ -32,6 +26,17 @@ class InboxQuery(RequestBody, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 20
     cursor: str | None = None
     app: str | None = None
+
+
+_PAGE_QUERY = typed_as(
+    InboxQuery,
+    {
+        "status": "`active` (all but the archived; the default), `unread` or `archived`.",
+        "limit": f"1 to {MAX_PAGE}; 20 by default.",
+        "cursor": "The `next` of the page before.",
+        **APP_QUERY,
+    },
+)
 
 
 class InboxSelection(RequestBody, frozen=True):

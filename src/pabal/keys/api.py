@@ -9,12 +9,10 @@ from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.infra.request_fields import RequestBody
+from pabal.infra.request_fields import RequestBody, typed_as
 from pabal.keys.requests import KeyRequest, limits_of
 from pabal.keys.rules import DEFAULT_GRACE, Grace, KeyView
 from pabal.keys.store import KeyLookupError, KeyStore
-
-_GRACE = {"grace": "Seconds for which the old key still works: a day if left out, 90 at most."}
 
 
 class NewKey(KeyView):
@@ -27,6 +25,12 @@ class KeyList(Struct):
 
 class _Rotation(RequestBody, frozen=True):
     grace: Grace = DEFAULT_GRACE
+
+
+_GRACE = typed_as(
+    _Rotation,
+    {"grace": "Seconds for which the old key still works: a day if left out, 90 at most."},
+)
 
 
 class KeyRoutes(RouteGroup):

@@ -10,19 +10,13 @@ from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.field_errors import matching
-from pabal.infra.request_fields import Label, RequestBody, parameter
+from pabal.infra.request_fields import Label, RequestBody, parameter, typed_as
 from pabal.suppressions.store import Suppression, SuppressionStore
 
 _EntryId = Annotated[str, matching(r"^[0-9a-f]{24}$(?!\n)", "the id of a suppression")]
 _Cursor = Annotated[
     str, matching(r"^[0-9]{1,11}\.[0-9]{1,20}-[0-9a-f]{24}$(?!\n)", "the `next` of a page")
 ]
-_QUERY = {
-    "email": "Only this address's entries.",
-    "app": "Only the entries that apply to this app.",
-    "cursor": "The `next` of the page before.",
-    "limit": "1 to 1,000; 100 if left out.",
-}
 
 
 class _SuppressionQuery(Struct, frozen=True):
@@ -30,6 +24,17 @@ class _SuppressionQuery(Struct, frozen=True):
     app: Label | None = None
     cursor: _Cursor | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+_QUERY = typed_as(
+    _SuppressionQuery,
+    {
+        "email": "Only this address's entries.",
+        "app": "Only the entries that apply to this app.",
+        "cursor": "The `next` of the page before.",
+        "limit": "1 to 1,000; 100 if left out.",
+    },
+)
 
 
 class SuppressionRequest(RequestBody, frozen=True):

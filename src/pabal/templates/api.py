@@ -13,7 +13,7 @@ from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.infra.request_fields import parameter
+from pabal.infra.request_fields import Parameter, Parameters, parameter
 from pabal.keys.store import ApiKey
 from pabal.templates.budget import RenderBudget
 from pabal.templates.cache import TemplateCache
@@ -33,9 +33,14 @@ from pabal.templates.views import (
     view_of,
 )
 
-_LIST_QUERY = {"archived": "With `true`, the archived templates in place of the others."}
+_LIST_QUERY = {
+    "archived": Parameter(bool, "With `true`, the archived templates in place of the others.")
+}
 _APP_QUERY = {"app": "If left out, the key's only app, or else `default`, which every app shares."}
-_VERSION_QUERY = {"version": "The latest if left out.", **_APP_QUERY}
+_VERSION_QUERY: Parameters = {
+    "version": Parameter(Version, "The latest if left out."),
+    **_APP_QUERY,
+}
 
 
 class TemplateVariables(Struct):

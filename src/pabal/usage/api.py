@@ -14,22 +14,27 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra import csv_export
 from pabal.infra.field_errors import matching
-from pabal.infra.request_fields import Label, RequestBody, parameter
+from pabal.infra.request_fields import Label, RequestBody, parameter, typed_as
 from pabal.keys.rules import Budget
 from pabal.usage.budget_store import BudgetStore
 from pabal.usage.rules import Measure
 from pabal.usage.store import UsageStore, UsageTotals
 
 _Month = Annotated[str, matching(r"^[0-9]{4}-(0[1-9]|1[0-2])$(?!\n)", "a month, as in 2027-01")]
-_QUERY = {
-    "month": "As in 2027-01. This month by default.",
-    "caller": "Only this caller. Any but an admin key sees its own caller alone.",
-}
 
 
 class _UsageQuery(RequestBody, frozen=True):
     month: _Month | None = None
     caller: Label | None = None
+
+
+_QUERY = typed_as(
+    _UsageQuery,
+    {
+        "month": "As in 2027-01. This month by default.",
+        "caller": "Only this caller. Any but an admin key sees its own caller alone.",
+    },
+)
 
 
 class UsageItem(Struct):

@@ -5,15 +5,17 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from pabal.infra.request_fields import parameter
+from pabal.infra.request_fields import Parameter, Parameters, parameter
 
 LONGEST_KEY_LIFETIME = 86_400
 _KEY, _LIFETIME = "Idempotency-Key", "Idempotency-Key-Lifetime"
-IDEMPOTENCY_HEADERS = {
-    _KEY: "A repeat gives the same ids and one send.",
-    _LIFETIME: "Seconds to remember the key: 60 to 86,400, which is the default.",
-}
 KeyLifetime = Annotated[int, Meta(ge=60, le=LONGEST_KEY_LIFETIME)]
+IDEMPOTENCY_HEADERS: Parameters = {
+    _KEY: "A repeat gives the same ids and one send.",
+    _LIFETIME: Parameter(
+        KeyLifetime, "Seconds to remember the key: 60 to 86,400, which is the default."
+    ),
+}
 
 
 def idempotency_of(headers: Mapping[str, str]) -> tuple[str | None, int]:

@@ -15,7 +15,7 @@ from pabal.framework.http.endpoints import Call, Endpoint, query_of
 from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.infra.request_fields import RequestBody
+from pabal.infra.request_fields import Parameter, RequestBody, typed_as
 
 _CHANGES_SHOWN = 20
 _VERSION_HELP = "The route's `version` as you read it. If it has changed since, the answer is 409."
@@ -65,11 +65,13 @@ class WeightRoutes(RouteGroup):
         self._routes = RoutingStore(self.database)
 
     def endpoints(self) -> list[Endpoint]:
-        path = "/v1/routes/{channel}"
+        path, named = "/v1/routes/{channel}", {"channel": Parameter(Channel, "")}
         return [
             Endpoint("GET", "/v1/routes", self.list_routes, "admin", 200, returns=RouteViews),
-            Endpoint("GET", path, self.get_route, "admin", 200, returns=RouteView),
-            Endpoint("PUT", path, self.put_route, "admin", 200, WeightsRequest, RouteView),
+            Endpoint("GET", path, self.get_route, "admin", 200, returns=RouteView, in_path=named),
+            Endpoint(
+                "PUT", path, self.put_route, "admin", 200, WeightsRequest, RouteView, in_path=named
+            ),
             Endpoint(
                 "DELETE",
                 path,
@@ -77,7 +79,8 @@ class WeightRoutes(RouteGroup):
                 "admin",
                 200,
                 returns=RouteView,
-                query={"version": _VERSION_HELP},
+                query=typed_as(_ResetQuery, {"version": _VERSION_HELP}),
+                in_path=named,
             ),
         ]
 

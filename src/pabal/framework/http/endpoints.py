@@ -1,6 +1,6 @@
 """Declares an API endpoint once, for authorisation, decoding, auditing and OpenAPI alike."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
@@ -16,6 +16,7 @@ from pabal.framework.http.memory_budget import RequestMemory
 from pabal.framework.http.problems import Problem, problem_of
 from pabal.infra import json_documents
 from pabal.infra.field_errors import invalid_field
+from pabal.infra.request_fields import Parameters
 from pabal.keys.auth import Keyring
 from pabal.keys.rules import Scope
 from pabal.keys.store import ApiKey
@@ -58,8 +59,10 @@ class Endpoint:
     status: int
     takes: type | None = None
     returns: type | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
-    query: Mapping[str, str] = field(default_factory=dict)
+    headers: Parameters = field(default_factory=dict)
+    query: Parameters = field(default_factory=dict)
+    in_path: Parameters = field(default_factory=dict)
+    """Those of the path's parameters that are not just any text."""
     media_type: str | None = None
     """The media type of the response, if the handler returns a `Response` that is not JSON."""
     upload: str | None = None
