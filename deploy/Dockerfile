@@ -5,7 +5,7 @@ COPY constraints.txt pyproject.toml README.md ./
 COPY src src
 RUN python -m venv --without-pip /opt/pabal \
     && pip --python /opt/pabal/bin/python install --no-cache-dir --only-binary :all: \
-        --constraint constraints.txt .
+        --constraint constraints.txt ".[msk]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin pabal \

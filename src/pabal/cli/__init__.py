@@ -9,7 +9,18 @@ from pabal.bulk_users import cli as users
 from pabal.callers import cli as callers
 from pabal.campaigns import cli as campaigns
 from pabal.categories import cli as categories
-from pabal.cli import backup, demo, doctor, init, offsets, plan, serve, simulator, vapid_keys
+from pabal.cli import (
+    backup,
+    demo,
+    doctor,
+    init,
+    kafka_setup,
+    offsets,
+    plan,
+    serve,
+    simulator,
+    vapid_keys,
+)
 from pabal.cli.errors import exit_on_expected_errors
 from pabal.consent import cli as consents
 from pabal.dead_letters import cli as dead_letters
@@ -31,6 +42,7 @@ app.command()(demo.demo)
 app.command()(init.init)
 app.command()(serve.serve)
 app.command()(serve.migrate)
+app.command()(kafka_setup.kafka_setup)
 app.command()(messages.send)
 app.command()(messages.status)
 app.command()(routes.routes)

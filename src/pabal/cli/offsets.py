@@ -48,11 +48,12 @@ def _inspector(given: dict[str, Any], config: Path | None) -> "Inspector":
     if given.get("bootstrap.servers") and config is None:
         return KafkaGroupEditor(given)
 
+    from pabal.framework.backends import kafka_properties
     from pabal.settings import load_settings
     from pabal.settings.model import LOG_FILE
 
     settings = load_settings(config)
-    if properties := (settings.kafka or {}) | given:
+    if properties := kafka_properties(settings) | given:
         if not properties.get("bootstrap.servers"):
             fail("no Kafka is named: give --bootstrap-servers HOST:PORT")
         return KafkaGroupEditor(properties)

@@ -23,6 +23,7 @@ from pabal.log.interface import Checkpoint, LogUnavailable, Partition
 from pabal.log.kafka import KafkaLog
 from pabal.log.kafka.checkpoints import read_checkpoints
 from pabal.log.kafka.groups import KafkaInspector
+from pabal.log.kafka.oauth import shared_tokens
 from pabal.settings import BadSettings, Settings
 from pabal.settings.model import LOG_FILE, STATE_FILE, STORE_FILE
 
@@ -111,12 +112,20 @@ class _StageInspector(KafkaInspector):
 def inspector_of(settings: Settings) -> Inspector:
     """Return a reader of offsets and lag for the consumer groups of Pabal's own stages."""
     if settings.kafka:
-        return _StageInspector(settings.kafka, settings.topics.prefix)
+        return _StageInspector(kafka_properties(settings), settings.topics.prefix)
     return EmbeddedInspector(settings.data_dir / LOG_FILE)
 
 
-def _kafka(settings: Settings, append_timeout: float | None) -> KafkaLog:
+def kafka_properties(settings: Settings) -> dict[str, Any]:
+    """Return `[kafka]` for opening a client. All the clients of a process share OAuth tokens."""
     properties = dict(settings.kafka or {})
+    if source := properties.get("oauth_cb"):
+        properties["oauth_cb"] = shared_tokens(source, properties.get("sasl.oauthbearer.config"))
+    return properties
+
+
+def _kafka(settings: Settings, append_timeout: float | None) -> KafkaLog:
+    properties = kafka_properties(settings)
     # Pabal uses no transactions, and another program's open one must not block a partition.
     properties.setdefault("isolation.level", "read_uncommitted")
     # Until every producer knows of added partitions, one key goes to two of them.
@@ -133,6 +142,7 @@ def _kafka(settings: Settings, append_timeout: float | None) -> KafkaLog:
         partitions=settings.topics.partitions,
         replication=settings.topics.replication,
         append_timeout=append_timeout,
+        manage_topics=settings.topics.manage,
     )
 
 

@@ -7,6 +7,7 @@ from pabal.domain.events import Event
 from pabal.domain.messages import LANES, Lane
 from pabal.framework.event_records import encode_events
 from pabal.log import Produce, Topic
+from pabal.settings import Settings
 
 RETRY_TIERS = {"10s": 10, "2m": 120, "30m": 1800}
 """Each retry topic's longest wait in seconds. Longer waits go to the database.
@@ -85,3 +86,10 @@ class Topics:
 
     def to_history(self, events: Sequence[Event]) -> list[Produce]:
         return [Produce(self.events, value) for value in encode_events(events)]
+
+
+def topics_of(settings: Settings) -> list[Topic]:
+    """Return the topics that these settings need, apart from callers' request topics."""
+    return Topics(settings.topics.prefix).all(
+        settings.routes, settings.topics.retention, follow_ups=bool(settings.channels)
+    )

@@ -16,7 +16,7 @@ from pabal.framework.backends import Backends, open_backends
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.http.routing import application
 from pabal.framework.roles import ROLES
-from pabal.framework.topics import Topics
+from pabal.framework.topics import topics_of
 from pabal.framework.wiring import Part, Wiring
 from pabal.infra.sql import schema
 from pabal.keys.auth import Keyring
@@ -51,11 +51,11 @@ def listen(settings: Settings) -> socket.socket:
 
 async def migrate(settings: Settings, backends: Backends) -> None:
     """Bring the database schema up to date, and create the topics that the settings need."""
-    topics = Topics(settings.topics.prefix).all(
-        settings.routes, settings.topics.retention, follow_ups=bool(settings.channels)
-    )
     await schema.migrate(backends.database)
-    await backends.log.create_topics(topics)
+    try:
+        await backends.log.create_topics(topics_of(settings))
+    except ValueError as refusal:
+        raise BadSettings(f"{refusal}. `pabal kafka-setup` prints what Pabal needs") from None
 
 
 @asynccontextmanager

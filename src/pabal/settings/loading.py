@@ -14,6 +14,7 @@ from pabal.infra.field_errors import invalid_field
 from pabal.providers.registry import vendor_type, vendor_type_names
 from pabal.providers.vendor import PushAdapter
 from pabal.settings.environment import override, requires_data_dir
+from pabal.settings.kafka_oauth import TokenSource
 from pabal.settings.model import LANE_DEFAULTS, LaneSettings, PushEntry, Settings, VendorEntry
 from pabal.settings.sms import SmsSettings
 from pabal.settings.table import Name
@@ -81,12 +82,26 @@ class _Reader:
             region=settings.region.upper(),
             sms=SmsSettings(countries and tuple(map(str.upper, countries))),
             data_dir=self._folder / settings.data_dir,
-            kafka=settings.kafka and dict(_dotted(settings.kafka)),
+            kafka=settings.kafka and self._kafka(settings.kafka),
             lanes=lanes,
             providers={name: self._provider(name, table) for name, table in providers.items()},
         )
         _check(settings)
         return settings
+
+    def _kafka(self, table: Tables) -> Tables:
+        """Return librdkafka's properties, with `[kafka.oauth]` as their `oauth_cb`."""
+        properties = dict(_dotted({name: v for name, v in table.items() if name != "oauth"}))
+        if "oauth_cb" in properties:
+            raise InvalidField("kafka.oauth_cb", "cannot be given here: use [kafka.oauth]")
+        if "oauth" not in table:
+            return properties
+        for name in ("sasl.mechanism", "sasl.mechanisms"):
+            if properties.pop(name, "OAUTHBEARER") != "OAUTHBEARER":
+                raise InvalidField(f"kafka.{name}", "must be OAUTHBEARER with [kafka.oauth]")
+        source: TokenSource = self._read(table["oauth"], TokenSource, "kafka.oauth")  # type: ignore[arg-type]
+        sasl = {"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER"}
+        return sasl | properties | {"oauth_cb": source}
 
     def _lanes(self, tables: Tables) -> dict[Lane, LaneSettings]:
         for name in tables.keys() - LANES:

@@ -39,10 +39,18 @@ class TopicSettings(SettingsTable, frozen=True):
     partitions: Positive = 3
     replication: Positive | None = None
     retention: Positive = 7 * DAY
+    manage: bool = True
+    """Whether Pabal may create topics and raise their retention, where Kafka lets it."""
 
 
 class RedisSettings(SettingsTable, frozen=True):
-    url: Annotated[str, matching("^rediss?://", "a URL that starts with redis:// or rediss://")]
+    url: Annotated[
+        str,
+        matching(
+            r"^rediss?(\+sentinel|\+proxy)?://",
+            "a URL that starts with redis:// or rediss://, redis+sentinel:// or redis+proxy://",
+        ),
+    ]
 
 
 class DatabaseSettings(SettingsTable, frozen=True):

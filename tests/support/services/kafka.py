@@ -1,5 +1,6 @@
 """Apache Kafka in KRaft mode: one node or several, each both broker and controller."""
 
+import os
 import secrets
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -78,7 +79,7 @@ class Quorum:
 class Kafka(Server):
     """`address` is the plain listener; `sasl` holds librdkafka's properties for the secure one."""
 
-    def __init__(self, folder, settings, quorum, node_id):
+    def __init__(self, folder, settings, quorum, node_id, plug_ins=()):
         self.address, secure = (f"{HOST}:{free_port()}" for _ in range(2))
         self.sasl = {
             "bootstrap.servers": secure,
@@ -102,7 +103,8 @@ class Kafka(Server):
         }
         config = folder / "server.properties"
         config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
-        jvm = ["java", *_JVM_OPTIONS, "-cp", java.classpath(POM)]
+        classpath = os.pathsep.join([java.classpath(POM), *map(str, plug_ins)])
+        jvm = ["java", *_JVM_OPTIONS, "-cp", classpath]
         super().__init__([*jvm, "kafka.Kafka", config], folder)
         cluster_id = f"--cluster-id={quorum.cluster_id}"
         self.run([*jvm, "kafka.tools.StorageTool", "format", cluster_id, "--config", config])
@@ -192,9 +194,12 @@ def _secure_listener(folder, password):
 
 
 @contextmanager
-def kafka_server(settings=None):
-    """A running `Kafka`. `settings` override the broker's properties."""
-    with scratch_folder("kafka") as folder, Kafka(folder, settings or {}, Quorum(1), 1) as server:
+def kafka_server(settings=None, plug_ins=()):
+    """A running `Kafka`. `settings` override its properties; `plug_ins` join its classpath."""
+    with (
+        scratch_folder("kafka") as folder,
+        Kafka(folder, settings or {}, Quorum(1), 1, plug_ins) as server,
+    ):
         yield server
 
 

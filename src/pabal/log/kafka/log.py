@@ -18,7 +18,8 @@ class KafkaLog:
     """A `Log` on Kafka, written by an idempotent producer with acks=all. Connects on first use.
 
     `properties` are librdkafka's; each goes to the clients that it is meant for. New topics get
-    `partitions`, and `replication` copies (None: three, or as many as there are brokers).
+    `partitions`, and `replication` copies (None: three, or as many as there are brokers). With
+    `manage_topics=False` it creates and alters none, and only checks that they are there.
 
     With `append_timeout=None` an append waits for Kafka for ever, so a key's order has no gaps.
     Otherwise it raises `LogUnavailable` after that many seconds. `producer_defaults` are
@@ -33,15 +34,18 @@ class KafkaLog:
         replication: int | None = None,
         append_timeout: float | None = None,
         producer_defaults: Mapping[str, Any] | None = None,
+        manage_topics: bool = True,
     ) -> None:
         check(properties)
         self._properties = dict(properties)
         self._tokens = None
-        if fetch_token := properties.get("oauth_cb"):
+        fetch_token = properties.get("oauth_cb")
+        if fetch_token and not isinstance(fetch_token, OAuthTokens):
             self._tokens = OAuthTokens(fetch_token, properties.get("sasl.oauthbearer.config"))
             self._properties["oauth_cb"] = self._tokens
         self._partitions = partitions
         self._replication = replication
+        self._manage_topics = manage_topics
         producer = {**(producer_defaults or {}), **for_producer(self._properties, append_timeout)}
         self._appender = Appender(producer, append_timeout)
         self._metadata = admin.MetadataClient(for_admin(self._properties))
@@ -55,6 +59,7 @@ class KafkaLog:
             topics,
             self._partitions,
             self._replication,
+            self._manage_topics,
         )
 
     async def append(self, records: Sequence[Produce]) -> None:

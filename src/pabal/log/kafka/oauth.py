@@ -67,3 +67,15 @@ class OAuthTokens:
                 self._token, failures = token, 0
                 self._has_token.set()
                 delay = min(max(life / 2, _FIRST_RETRY), threading.TIMEOUT_MAX)
+
+
+_shared: list[tuple[object, OAuthTokens]] = []  # Not a dict, as a callback need not be hashable.
+
+
+def shared_tokens(fetch: Callable[[str | None], Token], config: str | None) -> OAuthTokens:
+    """Return the process's one `OAuthTokens` for this callback, which is never closed."""
+    for source, tokens in _shared:
+        if source == (fetch, config):
+            return tokens
+    _shared.append(((fetch, config), tokens := OAuthTokens(fetch, config)))
+    return tokens

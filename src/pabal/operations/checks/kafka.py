@@ -1,7 +1,7 @@
 """Checks the Kafka connection, and reads the topics' settings for `checks.topics` to evaluate."""
 
 from collections.abc import Callable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
@@ -11,8 +11,9 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     ResourceType,
 )
 
-from pabal.framework.backends import inspector_of
-from pabal.framework.topics import Topics
+from pabal.framework.backends import inspector_of, kafka_properties
+from pabal.framework.topics import Topics, topics_of
+from pabal.log import LogUnavailable
 from pabal.log.kafka import properties
 from pabal.operations.checks.backlog import check_backlog
 from pabal.operations.checks.topics import TopicFacts, evaluate_topics
@@ -24,7 +25,7 @@ TIME_LIMIT = 4.0
 _CHECK = "kafka.connection"
 _FIX = (
     "Check that the brokers run, that this machine reaches the addresses they advertise, the TLS"
-    " and SASL properties in [kafka], and that the user may describe topics and their configs."
+    " and SASL properties in [kafka], and that the user may describe topics."
 )
 
 
@@ -37,9 +38,11 @@ def check_kafka(settings: Settings) -> list[Finding]:
             client_errors.append(error.str())
 
     try:
-        return _examine(settings, _client(settings.kafka or {}, note))
+        return _examine(settings, _client(kafka_properties(settings), note))
     except ValueError as error:
         return [fault(_CHECK, str(error), "Correct it in [kafka].")]
+    except LogUnavailable as error:
+        return [fault(_CHECK, str(error), "Check [kafka.oauth], and the credentials that it uses.")]
     except KafkaException as error:
         # The request only times out. The client knows why.
         return [fault(_CHECK, client_errors[-1] if client_errors else error.args[0].str(), _FIX)]
@@ -48,17 +51,14 @@ def check_kafka(settings: Settings) -> list[Finding]:
 def _client(given: dict[str, Any], on_error: Callable[[KafkaError], None]) -> AdminClient:
     properties.check(given)
     quiet = {"log_level": 0, "error_cb": on_error}
-    return properties.connect(AdminClient, properties.for_admin(given) | quiet)
+    return properties.connect(AdminClient, properties.for_admin(given) | quiet, TIME_LIMIT)
 
 
 def _examine(settings: Settings, client: AdminClient) -> list[Finding]:
-    _answers(client, {"cluster": client.describe_cluster(request_timeout=TIME_LIMIT)})
+    _answer(client, client.describe_cluster(request_timeout=TIME_LIMIT))
     cluster = client.list_topics(timeout=TIME_LIMIT)
     retention, brokers = settings.topics.retention, len(cluster.brokers)
-    topics = Topics(settings.topics.prefix).all(
-        settings.routes, retention, follow_ups=bool(settings.channels)
-    )
-    wanted = [topic.name for topic in topics]
+    wanted = [topic.name for topic in topics_of(settings)]
     wanted += sorted(filter(Topics(settings.topics.prefix).caller_of, cluster.topics))
     configs = _configs(client, [name for name in wanted if name in cluster.topics])
     found = {name: _facts(cluster.topics[name], config) for name, config in configs.items()}
@@ -69,29 +69,37 @@ def _examine(settings: Settings, client: AdminClient) -> list[Finding]:
     ]
 
 
-def _configs(client: AdminClient, names: list[str]) -> dict[str, dict[str, str]]:
+def _configs(client: AdminClient, names: list[str]) -> dict[str, dict[str, str] | None]:
     if not names:
         return {}
     resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-    answers = _answers(client, client.describe_configs(resources, request_timeout=TIME_LIMIT))
-    return {
-        resource.name: {name: entry.value for name, entry in entries.items() if entry.value}
-        for resource, entries in answers.items()
-    }
+    requests = client.describe_configs(resources, request_timeout=TIME_LIMIT)
+    return {resource.name: _config(client, request) for resource, request in requests.items()}
 
 
-def _answers(client: AdminClient, requests: dict[Any, Any]) -> dict[Any, Any]:
+def _config(client: AdminClient, request: Future[Any]) -> dict[str, str] | None:
+    """Return a topic's settings, or None if this user may not read them."""
+    try:
+        return {name: each.value for name, each in _answer(client, request).items() if each.value}
+    except KafkaException as failure:
+        if failure.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            raise
+        return None
+
+
+def _answer(client: AdminClient, request: Future[Any]) -> Any:
     # Polling passes on the client's errors and renews OAuth tokens.
-    while wait(requests.values(), timeout=0.1).not_done:
+    while wait([request], timeout=0.1).not_done:
         client.poll(0)
-    return {subject: request.result() for subject, request in requests.items()}
+    return request.result()
 
 
-def _facts(topic: Any, config: dict[str, str]) -> TopicFacts:
+def _facts(topic: Any, config: dict[str, str] | None) -> TopicFacts:
     partitions = topic.partitions.values()
     return TopicFacts(
         replicas=min((len(each.replicas) for each in partitions), default=0),
         in_sync=min((len(each.isrs) if each.leader >= 0 else 0 for each in partitions), default=0),
         lagging=any(len(each.isrs) < len(each.replicas) for each in partitions),
-        config=config,
+        config=config or {},
+        is_config_known=config is not None,
     )

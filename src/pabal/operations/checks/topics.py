@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from pabal.operations.findings import Finding, Level, fault, ok, some_of
+from pabal.operations.findings import Finding, Level, fault, ok, some_of, warning
 from pabal.operations.units import span
 
 
@@ -16,6 +16,8 @@ class TopicFacts(NamedTuple):
     """The fewest in-sync replicas of any partition. One with no leader counts as 0."""
     lagging: bool
     config: Mapping[str, str]
+    is_config_known: bool = True
+    """False, with an empty `config`, if this user may not read it."""
 
     @property
     def min_in_sync(self) -> int:
@@ -38,13 +40,19 @@ def evaluate_topics(
 ) -> list[Finding]:
     """Return findings on missing topics, and on the replication and retention of the rest."""
     if missing := [name for name in wanted if name not in found]:
-        fix = "Run `pabal migrate`. If they do exist, let Pabal's Kafka user describe them."
+        fix = "Run `pabal migrate`, or have Kafka's operator run what `pabal kafka-setup` prints."
         findings = [fault("kafka.topics", f"missing: {some_of(missing)}", fix)]
     else:
         findings = [ok("kafka.topics", f"all {len(wanted)} are there")]
+    if hidden := [name for name, facts in found.items() if not facts.is_config_known]:
+        detail = f"retention and min.insync.replicas were not checked: {some_of(hidden)}"
+        fix = "Allow DescribeConfigs on them, or compare them with `pabal kafka-setup` yourself."
+        findings.append(warning("kafka.configs", detail, fix))
     if found:
-        findings += _apply("kafka.replication", _replication(brokers), found, "survives a broker")
+        sound = "3 or more replicas" if hidden else "survives a broker"
+        findings += _apply("kafka.replication", _replication(brokers), found, sound)
         findings += _apply("kafka.in_sync", _IN_SYNC, found, "every replica is in sync")
+    if len(found) > len(hidden):
         covered = f"covers the longest TTL allowed, {span(longest_ttl)}"
         findings += _apply("kafka.retention", _retention(longest_ttl), found, covered)
     return findings
@@ -72,7 +80,7 @@ def _replication(brokers: int) -> list[_TopicRule]:
         ),
         _TopicRule(
             "fault",
-            lambda topic: topic.replicas >= 3 and topic.min_in_sync < 2,
+            lambda topic: topic.is_config_known and topic.replicas >= 3 and topic.min_in_sync < 2,
             "min.insync.replicas is 1, so an accepted message may be on one broker alone",
             _alter("min.insync.replicas=2"),
         ),
@@ -114,7 +122,8 @@ def _retention(longest_ttl: int) -> list[_TopicRule]:
             lambda topic: 0 <= int(topic.config.get("retention.ms", -1)) < longest_ttl * 1000,
             f"shorter than the longest TTL allowed, {span(longest_ttl)}",
             "Run `pabal migrate`, which raises it to topics.retention; or lower that setting."
-            " For a request topic, run `pabal ingest add CALLER`.",
+            " For a request topic, run `pabal ingest add CALLER`. If Pabal may not alter topics, "
+            + _alter(f"retention.ms={longest_ttl * 1000}"),
         ),
         _TopicRule(
             "warning",
