@@ -5,11 +5,13 @@ These are shared by the whole run. A test that kills a service starts one of its
 
 import gc
 import secrets
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.services import kafka_server, postgres_server, redis_server
+from tests.support.services.pgbouncer import pgbouncer
 
 pytest_plugins = [
     "tests.support.ordering",
@@ -27,6 +29,11 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 gc.set_threshold(50_000, 20, 100)  # As in a serving process.
+
+
+def pytest_addoption(parser):
+    about = "Reach PostgreSQL through PgBouncer in transaction mode."
+    parser.addoption("--pgbouncer", action="store_true", help=about)
 
 
 def pytest_collection_finish():
@@ -49,8 +56,10 @@ def shared_redis():
 
 
 @pytest.fixture(scope="session")
-def shared_postgres():
-    with postgres_server() as server:
+def shared_postgres(pytestconfig):
+    with postgres_server() as server, ExitStack() as stack:
+        if pytestconfig.getoption("pgbouncer"):
+            server.pooler = stack.enter_context(pgbouncer(server))
         yield server
 
 

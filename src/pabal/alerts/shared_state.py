@@ -17,6 +17,7 @@ from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.state.connection import ScriptRunner
 from pabal.infra.state.interface import StateUnavailable
 from pabal.infra.state.scripts import Script
+from pabal.infra.state.shards import spread_keys
 from pabal.log import LogUnavailable
 
 OUTAGES = (LogUnavailable, StateUnavailable, StoreUnavailable)
@@ -113,7 +114,7 @@ class RedisAlertStore:
     def __init__(self, url: str, prefix: str) -> None:
         self._redis = ScriptRunner(url)
         self._key = f"{prefix}:alerts"
-        self._spread = [f"{self._key}:{slot}" for slot in range(_SLOTS_SAMPLED)]
+        self._spread = spread_keys(self._key, _SLOTS_SAMPLED)
 
     async def post(self, name: str, value: str, keep_until: float) -> None:
         await self._redis.run(_POST, [self._key], [f"{name} {keep_until:.0f} {value}".encode()])

@@ -128,7 +128,9 @@ async def _reserve(redis: ScriptRunner, shards: list[str], chance: random.Random
 
 
 async def _measure_and_delete(redis: ScriptRunner, keys: Sequence[str], extra: int) -> int:
-    return sum(map(int, await redis.run(_MEASURE_AND_DELETE, keys, [b"%d" % extra] * len(keys))))
+    # One key a call: if one shard lacks the script, a call runs again for all of its keys.
+    answers = [await redis.run(_MEASURE_AND_DELETE, [key], [b"%d" % extra]) for key in keys]
+    return sum(int(weight) for (weight,) in answers)
 
 
 def _sample_name() -> str:

@@ -28,7 +28,8 @@ T = TypeVar("T")
 _PAUSE = 1.0
 # The drivers give the reason for a refused connection only as text.
 _WRONG_SETTINGS = re.compile(
-    "(password|authenticat|authoriz|certificate|permission denied|does not exist|encoding must)"
+    "(password|authenticat|authoriz|certificate|permission denied|does not exist|encoding must"
+    "|URL must|no such database|unsupported startup parameter|statement pooling mode)"
     r'\w*\b(?![-.:]\w|")',  # Not as part of a host's name.
     re.IGNORECASE,
 )

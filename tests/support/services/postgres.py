@@ -21,6 +21,8 @@ class Postgres(Server):
 
     # An immediate shutdown: like a crash, but it leaves no shared memory or child behind.
     crash_signal = signal.SIGQUIT
+    pooler = None
+    """If set, the URLs of `database()` lead through it."""
 
     def __init__(self, folder, settings):
         self.port = free_port()
@@ -30,7 +32,7 @@ class Postgres(Server):
         defaults = {"listen_addresses": HOST, "unix_socket_directories": "", "fsync": "off"}
         options = [f"--{name}={value}" for name, value in (defaults | settings).items()]
         command = [programs / "postgres", "-D", "data", "-p", str(self.port), *options]
-        super().__init__(command, folder, **_unprivileged_owner_of(folder))
+        super().__init__(command, folder, **unprivileged_owner_of(folder))
         password_file = folder / "password"
         password_file.write_text(self.password)
         password_file.chmod(0o644)
@@ -47,9 +49,11 @@ class Postgres(Server):
         It is empty, unless `copy_of` names another database, which nobody may be connected to.
         """
         name = f"test_{secrets.token_hex(6)}"
+        if self.pooler:  # It keeps its sessions after their clients have gone.
+            self._disconnect(copy_of)
         self._execute(f"CREATE DATABASE {name} TEMPLATE {copy_of}")
         try:
-            yield self._url_of(name, (relay or self).port)
+            yield self._url_of(name, (relay or self.pooler or self).port)
         finally:
             self._execute(f"DROP DATABASE {name} WITH (FORCE)")
 
@@ -59,11 +63,14 @@ class Postgres(Server):
         name = url.rpartition("/")[2].partition("?")[0]
         self._execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
         try:
-            sessions = f"pg_stat_activity WHERE datname = '{name}'"
-            self._execute(f"SELECT pg_terminate_backend(pid) FROM {sessions}")
+            self._disconnect(name)
             yield
         finally:
             self._execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+
+    def _disconnect(self, database):
+        sessions = f"pg_stat_activity WHERE datname = '{database}'"
+        self._execute(f"SELECT pg_terminate_backend(pid) FROM {sessions}")
 
     def _url_of(self, database, port):
         return f"postgresql://{_USER}:{self.password}@{HOST}:{port}/{database}"
@@ -83,8 +90,8 @@ def _programs():
     return Path(initdb).resolve().parent
 
 
-def _unprivileged_owner_of(folder):
-    """PostgreSQL refuses to run as root."""
+def unprivileged_owner_of(folder):
+    """PostgreSQL and PgBouncer refuse to run as root."""
     if os.geteuid():
         return {}
     nobody = pwd.getpwnam("nobody")

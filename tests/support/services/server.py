@@ -1,5 +1,7 @@
 """A server process that cannot be left behind."""
 
+import os
+import shutil
 import signal
 import subprocess
 from abc import ABC, abstractmethod
@@ -93,6 +95,13 @@ def _reaper_of(pid, crash_signal):
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
+
+
+def find_program(name):
+    """Debian puts some servers in /usr/sbin, which only root has on the PATH."""
+    if not (found := shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")):
+        raise RuntimeError(f"{name} is not installed: `make test-infrastructure` installs it")
+    return found
 
 
 @contextmanager
