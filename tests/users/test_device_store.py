@@ -81,8 +81,8 @@ async def test_long_and_strange_text_is_kept_as_it_is(store):
 
 
 async def test_users_who_share_a_digest_never_get_each_others_devices(store, monkeypatch):
-    monkeypatch.setattr(device_store, "digest", lambda app, user: 1)
-    monkeypatch.setattr(registry, "digest", lambda app, user: 1)
+    monkeypatch.setattr(device_store, "user_digest", lambda app, user: 1)
+    monkeypatch.setattr(registry, "user_digest", lambda app, user: 1)
     await store.devices.register(*ANN, "fcm", "a", NOW)
     await store.devices.register(*BOB, "fcm", "b", NOW)
 
