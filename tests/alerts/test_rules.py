@@ -287,3 +287,10 @@ def test_a_late_lane_counts_the_messages_in_shared_records(world):
     shared = {"messages_per_record": [(topic, 0, 250.0)]}
     world.run(60, late=("send.bulk", topic, 90_000), report=shared)
     assert world.incidents[0].details[0].startswith(f"The oldest of 2,250 in {topic}[0]")
+
+
+def test_an_alert_with_several_findings_gives_the_vendors_code_once(world):
+    world.run(120, calls=(0, 50, 0, "InternalError"), report=BREAKER)
+    [incident] = world.incidents
+    assert len(incident.findings) == 2
+    assert " ".join(incident.details).count("InternalError") == 1

@@ -56,16 +56,19 @@ class VendorRules:
         """Yield readings on refused credentials, open circuit breakers and a low success rate."""
         counts = [c for report in self.reports for c in report.calls if c.provider == self.provider]
         calls = _Sample(counts, self.settings)
+        code = calls.last_code  # Only the first finding gives it, since one alert shows them all.
         if calls.is_refused:
             detail = f"{calls.refused:,} of its last {calls.total:,} calls were refused."
             title = "refuses our account"
-            yield self._bad(Condition.CREDENTIALS_REFUSED, title, detail + calls.last_code)
+            yield self._bad(Condition.CREDENTIALS_REFUSED, title, detail + code)
+            code = ""
         if where := self._open_breakers():
             detail = f"Its breaker is open for {', '.join(where)}."
-            yield self._bad(Condition.BREAKER_OPEN, "is failing", detail + calls.last_code)
+            yield self._bad(Condition.BREAKER_OPEN, "is failing", detail + code)
+            code = ""
         if calls.is_low:
             detail = f"It accepted {calls.good:,} of its last {calls.total:,} calls."
-            yield self._bad(Condition.CALLS_FAILING, "is failing", detail + calls.last_code)
+            yield self._bad(Condition.CALLS_FAILING, "is failing", detail + code)
         if calls.is_healthy:
             yield from (Healthy(vendor_subject(self.provider), each) for each in _OF_CALLS)
 
