@@ -182,7 +182,7 @@ async def test_it_survives_a_kill_and_a_pause_and_a_cancel_catch_what_is_queued(
         # Those on their way at the cancel count as cancelled until history learns otherwise.
         ended = await stopping.reaches(
             lambda now: (
-                now["done"] >= now["queued"]
+                now["done"] == now["total"]
                 and now["counts"].get("sent") == len(arrivals(site, "stop"))
             )
         )

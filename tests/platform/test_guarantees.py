@@ -33,8 +33,9 @@ def inject(site, fault):
         vendor.inject(fault)
 
 
-def is_calling(vendor):
-    return any(push.ended_at is None for push in vendor.received[-50:])
+def is_calling(vendor, for_seconds=0):
+    latest = time.time() - for_seconds
+    return any(push.ended_at is None and push.at <= latest for push in vendor.received[-50:])
 
 
 def check_all(traffic, **excuses):
@@ -65,6 +66,7 @@ async def test_5000_pushes_survive_two_kills_and_a_replay_sends_nothing(
             before = traffic.taken()
             await traffic.send(traffic.mixed(2500))
             await until(lambda before=before: traffic.taken() > before + 600, timeout=90)
+            await until(lambda: is_calling(site.vendors.fcm))
             assert traffic.taken() < traffic.deliveries
             kills.append(time.time())
             await site.stop(signal.SIGKILL)

@@ -13,7 +13,7 @@ from pabal.domain.shared_records import SharedRecordPacker
 from pabal.framework.topics import Topics
 from pabal.log import Produce
 from pabal.simulator import faults
-from tests.platform.test_guarantees import inject, until_all_taken
+from tests.platform.test_guarantees import inject, is_calling, until_all_taken
 from tests.support.guarantees import Cause, check_bounded_repeats, check_no_loss
 from tests.support.site import fcm_token, open_site_on, push
 from tests.support.traffic import Traffic, log_of, reading
@@ -46,8 +46,11 @@ async def test_a_kill_repeats_only_the_sends_in_flight_and_a_graceful_restart_no
     traffic = Traffic(site)
     await traffic.send(traffic.to("fcm", 1500, lane="bulk"))
     await until(lambda: traffic.taken() > 150)
+    inject(site, faults.Latency(3))  # So that the kill cannot fall between two rounds of calls.
+    await until(lambda: is_calling(site.vendors.fcm, for_seconds=0.2))
     killed_at = time.time()
     await site.stop(signal.SIGKILL)
+    inject(site, faults.Latency(0.03))
     await site.start()
     before = traffic.taken()
     await until(lambda: traffic.taken() > before + 100, timeout=90)
