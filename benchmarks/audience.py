@@ -28,6 +28,7 @@ POSTGRES = {"shared_buffers": "2GB", "max_wal_size": "8GB"}
 POSTED_ADS = 50_000
 CITIES = "Seoul", "Busan", "Incheon", "Daegu"
 PATIENCE = 7200
+LOST_REASON = "not_permitted"
 CONTENT = {"title": peers.TITLE, "body": peers.BODY, "data": peers.DATA}
 
 
@@ -159,7 +160,7 @@ async def send(bench, site, arrivals, ready):
     finished = await state_reaches(site, path, "finished")
     seconds, cpu, database_cpu = meter.read(pushes)
     outcomes = {each["reason"] or each["status"]: each["count"] for each in finished["outcomes"]}
-    assert outcomes == {"sent": forecast["now"], **forecast["never"]}, (forecast, outcomes)
+    _compare(forecast, outcomes)
     kafka, history = (b - a for a, b in zip(stored, _stored(bench, site), strict=True))
     return {
         "Sending, s": seconds,
@@ -171,9 +172,18 @@ async def send(bench, site, arrivals, ready):
         "History, B a user": round(history / count),
         "Users to get it, by the dry run": forecast["now"],
         "Users who got it": outcomes["sent"],
+        "Users whose reason the SIGKILL lost": outcomes.get(LOST_REASON, 0),
         "Pushes before the SIGKILL": killed_at,
         **count_arrivals(bench.vendor, count, earlier),
     }
+
+
+def _compare(forecast, outcomes):
+    """The counts must be the forecast's, except that the kill may cost some their exact reason."""
+    expected = Counter(sent=forecast["now"], **forecast["never"])
+    assert outcomes["sent"] == expected["sent"], (forecast, outcomes)
+    assert sum(outcomes.values()) == expected.total(), (forecast, outcomes)
+    assert set(Counter(outcomes) - expected) <= {LOST_REASON}, (forecast, outcomes)
 
 
 def _stored(bench, site):

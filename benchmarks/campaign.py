@@ -13,14 +13,13 @@ import time
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-import msgspec
 import xlsxwriter
 
 from benchmarks import results
 from benchmarks.rig import arguments, children, peak_megabytes, percentile
 from pabal.campaigns.rules import CampaignPlan
 from pabal.consumer import Batch, ParallelConsumer
-from pabal.domain.messages import Delivery
+from pabal.domain.shared_records import SharedRecord, decode_deliveries
 from tests.support.services import kafka_server, postgres_server, redis_server
 from tests.support.site import cluster_toml, fcm_token, open_site, push
 from tests.support.store import open_store
@@ -99,14 +98,14 @@ async def feed(site, count):
     async with open_store(site.settings) as store:
         plan = CampaignPlan(await store.campaigns.get(started["id"]))
     wanted, copies = started["report"]["recipients"], bytearray(count + 2)
-    decode = msgspec.json.Decoder(Delivery).decode
 
     async def tick_off(records):
         for record in records:
-            message = decode(record.value).message
-            row = int(message.content.body.partition("님")[0][1:]) + 1
-            assert message.id == plan.message_id(row)
-            copies[row] += 1
+            value = decode_deliveries(record.value)
+            for delivery in value.deliveries() if isinstance(value, SharedRecord) else [value]:
+                row = int(delivery.message.content.body.partition("님")[0][1:]) + 1
+                assert delivery.message.id == plan.message_id(row)
+                copies[row] += 1
 
     async def seen(least):
         await until(lambda: len(copies) - copies.count(0) >= least, timeout=PATIENCE)
@@ -186,7 +185,7 @@ async def measure_cancel(share):
 
         async def cleared():
             now = (await site.http.get(path)).json()
-            return now["done"] >= now["queued"]
+            return now["done"] == now["total"]
 
         await until(cleared, timeout=PATIENCE)
         last = max(each.at for each in site.vendors.vendors["fcm"].received)

@@ -176,7 +176,7 @@ async def _feeding(platform, count):
     site = platform.site
     path, *_ = await campaign.check(site, campaign.write_csv(site.folder / "list.csv", count))
     platform.expect((await site.http.get(path)).json()["report"]["recipients"])
-    return partial(site.http.post, f"{path}/start")
+    return partial(site.http.post, f"{path}/start?send_again=true")
 
 
 _EMAIL = _request("email", title="주문 안내", body=_LETTER, html=f"<p>{_LETTER}</p>")
