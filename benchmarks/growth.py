@@ -1,7 +1,8 @@
 """Ten times the backlog, and ten times the devices: the time a message, and peak memory.
 
-    python -m benchmarks.growth [--quick] [--only backlog devices]
+    python -m benchmarks.growth [--quick] [--only backlog full_buffer devices]
 
+The smaller backlog does not fill the consumer's buffer, so `full_buffer` compares two that do.
 The two sizes run in turns and do the same amount of work. Each figure is a median.
 `benchmarks.history` does the same for history.
 """
@@ -63,6 +64,10 @@ async def backlog(rig, size, small):
         yield run
 
 
+def full_buffer(rig, size, small):
+    return backlog(rig, size, small // 10)
+
+
 @asynccontextmanager
 async def devices(rig, size, small):
     """Every role in one process, from the API to history, for users drawn from them all."""
@@ -102,11 +107,14 @@ def verdicts(small, large):
 
 
 def main():
-    cases = {"backlog": backlog, "devices": devices}
+    cases = {"backlog": (backlog, 1), "full_buffer": (full_buffer, 10), "devices": (devices, 1)}
     options = arguments(__doc__, *cases)
-    scale = (QUICK_SMALL, 1) if options.quick else (SMALL, RUNS)
+    small, runs = (QUICK_SMALL, 1) if options.quick else (SMALL, RUNS)
     with open_rig() as rig:
-        pairs = [asyncio.run(compare(rig, cases[name], *scale)) for name in options.only]
+        pairs = [
+            asyncio.run(compare(rig, case, times * small, runs))
+            for case, times in map(cases.get, options.only)
+        ]
     results.publish("growth", [row for pair in pairs for row in pair])
     results.publish("growth-targets", [row for pair in pairs for row in verdicts(*pair)])
 

@@ -4,7 +4,8 @@
 
 Every user has 100 entries, a third of them unread, spread over the whole table as time would
 spread them. Each figure is the median of calls to the store for users picked at random. The two
-sizes are measured in turns.
+sizes are measured in turns. PostgreSQL is measured both before and after a vacuum, which lets it
+count from the index alone.
 """
 
 import asyncio
@@ -12,9 +13,10 @@ import random
 import statistics
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
+import psycopg
 from sqlalchemy import Column, Integer, LargeBinary, MetaData, Table
 
 from benchmarks import results
@@ -82,8 +84,7 @@ async def page(store, user):
 
 
 async def measure(name, stores, calls):
-    """`stores` has an empty store for each number of entries."""
-    await asyncio.gather(*(fill(store, size) for size, store in stores.items()))
+    """`stores` has a filled store for each number of entries."""
     rng, rows = random.Random(1), []
     for label, call in {"Unread count": count, "First page": page}.items():
         taken = {size: [] for size in stores}
@@ -95,9 +96,29 @@ async def measure(name, stores, calls):
         medians = {f"ms, {size:,} entries": statistics.median(taken[size]) for size in stores}
         small, large = medians.values()
         rows.append(progress({"Database": name, "Call": label, **medians, "Ratio": large / small}))
+    return rows
+
+
+@asynccontextmanager
+async def filled(stores):
+    await asyncio.gather(*(fill(store, size) for size, store in stores.items()))
+    yield stores
     for store in stores.values():
         await store.close()
-    return rows
+
+
+async def on_postgres(urls, calls):
+    async with filled({size: Store(url) for size, url in urls.items()}) as stores:
+        rows = await measure("PostgreSQL, before a vacuum", stores, calls)
+        for url in urls.values():
+            with psycopg.connect(url, autocommit=True) as connection:
+                connection.execute("VACUUM inbox_entries")
+        return rows + await measure("PostgreSQL", stores, calls)
+
+
+async def on_sqlite(folder, sizes, calls):
+    async with filled({size: Store.embedded(folder / f"{size}.db") for size in sizes}) as stores:
+        return await measure("SQLite", stores, calls)
 
 
 def main():
@@ -106,12 +127,11 @@ def main():
     sizes, rows = (small, 10 * small), []
     if "postgres" in options.only:
         with postgres_server() as postgres, ExitStack() as stack:
-            stores = {size: Store(stack.enter_context(postgres.database())) for size in sizes}
-            rows += asyncio.run(measure("PostgreSQL", stores, calls))
+            urls = {size: stack.enter_context(postgres.database()) for size in sizes}
+            rows += asyncio.run(on_postgres(urls, calls))
     if "sqlite" in options.only:
         with tempfile.TemporaryDirectory() as folder:
-            stores = {size: Store.embedded(Path(folder) / f"{size}.db") for size in sizes}
-            rows += asyncio.run(measure("SQLite", stores, calls))
+            rows += asyncio.run(on_sqlite(Path(folder), sizes, calls))
     results.publish("inbox", rows)
     targets = [
         results.verdict(
