@@ -15,6 +15,7 @@ from msgspec import json
 
 from pabal.domain import ids
 from tests.support.guarantees import Permission, Submitted
+from tests.support.shared_texts import n_within
 from tests.support.site import fcm_token, phone
 
 TTL, SHORT_TTL = 900, 3
@@ -43,6 +44,8 @@ class Kind(NamedTuple):
     """To a text. Half of these go to a user with no device, or to a number not in use."""
     withdraws: bool = False
     """To the device whose owner is just about to withdraw consent, or just has."""
+    one_text: bool = False
+    """All the messages of this kind in a batch are one request, with one text."""
 
 
 _URGENT = {Kind("realtime", "push", "fcm"): 10, Kind("realtime", "push", "apns"): 10}
@@ -60,8 +63,11 @@ _MIX = {
     Kind("realtime", "sms", "phone", ttl=SHORT_TTL): 1,
     Kind("realtime", "sms", "user", ordered=True): 1,
     Kind("realtime", "alimtalk", "phone", falls_back=True): 1,
-    Kind("bulk", "push", "fcm"): 16,
-    Kind("bulk", "push", "apns"): 16,
+    Kind("bulk", "push", "fcm"): 6,
+    Kind("bulk", "push", "apns"): 6,
+    Kind("bulk", "push", "fcm", one_text=True): 8,
+    Kind("bulk", "push", "apns", one_text=True): 8,
+    Kind("bulk", "push", "user", one_text=True): 4,
     Kind("bulk", "push", "fcm", scheduled=True): 1,
     Kind("bulk", "push", "apns", ttl=SHORT_TTL): 1,
     Kind("bulk", "push", "apns", ordered=True): 4,
@@ -69,7 +75,8 @@ _MIX = {
     Kind("bulk", "push", "user", ordered=True): 2,
     Kind("bulk", "alimtalk", "user"): 1,
     Kind("bulk", "email", "email"): 1,
-    Kind("ad", "push", "user"): 6,
+    Kind("ad", "push", "user"): 2,
+    Kind("ad", "push", "user", one_text=True): 4,
     Kind("ad", "push", "fcm", withdraws=True): 2,
     Kind("ad", "sms", "user"): 1,
 }
@@ -124,13 +131,17 @@ class Traffic:
         return min(self._last_accepted.values()) > moment
 
     async def _call(self, caller, mix, is_keyed, a_round):
-        kinds = list(Counter(mix).elements())
+        kinds = [kind for kind, count in mix.items() for _ in range(1 if kind.one_text else count)]
         await asyncio.sleep(caller / len(self._last_accepted) * a_round / self.rate)
         while not self._stopping:
             began = time.monotonic()
             self._random.shuffle(kinds)
-            drafts = [self._draft(caller, kind) for kind in kinds]
-            body = json.encode({"messages": [request for request, *_ in drafts]})
+            requests, drafts = [], []
+            for kind in kinds:
+                request, its_drafts = self._request_of(caller, kind, mix[kind])
+                requests.append(request)
+                drafts += its_drafts
+            body = json.encode({"messages": requests})
             headers = {"Idempotency-Key": secrets.token_hex()} if is_keyed else {}
             attempt = self._insist if is_keyed else self._request
             if answer := await attempt("POST", "/v1/messages/batch", body, headers):
@@ -175,20 +186,33 @@ class Traffic:
         assert answer.status_code in (200, 202, 503), f"{answer.status_code}: {answer.text}"
         return answer.json() if answer.is_success else None
 
-    def _draft(self, caller, kind):
+    def _request_of(self, caller, kind, recipients):
+        """A request, and the draft of each of its messages."""
+        if not kind.one_text:
+            draft = self._draft(caller, kind)
+            return draft[0], [draft]
+        text = f"{self._run}.{next(self._numbers)}"
+        drafts = [
+            self._draft(caller, kind, n_within(text, place), person)
+            for place, person in enumerate(self._random.sample(self._people, recipients))
+        ]
+        to = [request["to"][0] for request, *_ in drafts]
+        return drafts[0][0] | content_of(kind.channel, text) | {"to": to}, drafts
+
+    def _draft(self, caller, kind, n=None, person=None):
         position = next(self._numbers)
         if kind.ttl > self.longest_ttl:
             kind = kind._replace(ttl=self.longest_ttl)
         if kind.lane in self.unordered_lanes:
             kind = kind._replace(ordered=False)
-        n = f"{self._run}.{position}"
+        n = n or f"{self._run}.{position}"
         request = {"channel": kind.channel, "lane": kind.lane, "ttl": kind.ttl}
-        request |= _content(kind.channel, n)
+        request |= content_of(kind.channel, n)
         chain = caller * _CHAINS + self._random.randrange(_CHAINS) if kind.ordered else None
         misses = kind.falls_back and self._random.random() < 0.5
         if kind.to == "user":
             people = self._people.without_devices if misses else self._people
-            person = self._random.choice(people) if chain is None else people[chain]
+            person = person or (self._random.choice(people) if chain is None else people[chain])
             to, tokens, number = person.name, person.tokens(kind.channel), person.phone
             barred = kind.lane == "ad" and person.stance.bars(kind.channel)
         else:
@@ -215,7 +239,7 @@ def _noted(draft, message_id, now):
     return Submitted(n, message_id, tokens, kind.lane, group, position, now, expires_at, *facts)
 
 
-def _content(channel, n):
+def content_of(channel, n):
     if channel == "push":
         return {"title": "Order", "body": f"On its way [n={n}]", "data": {"n": n}}
     if channel == "alimtalk":

@@ -12,6 +12,7 @@ from tests.chaos.rig import TIME_LIMIT
 from tests.chaos.traffic import SHORT_TTL
 from tests.support import guarantees as checks
 from tests.support.right_recipient import check_right_recipient
+from tests.support.shared_texts import check_shared_texts, told_apart
 
 _CONSENT_IS_FRESH_FOR = 1
 _QUEUEING = TIME_LIMIT / 2
@@ -58,8 +59,9 @@ async def judge(rig, strikes=(), bounds=Bounds()):
     arrivals = checks.arrivals_of(
         received, {m.tokens[0]: m.n for m in submitted if m.kind == "email"}
     )
-    arrivals = checks.with_time_outs(arrivals, time_outs, settle=bounds.settle)
     verdict = Verdict(len(submitted))
+    arrivals = told_apart(submitted, arrivals)
+    arrivals = checks.with_time_outs(arrivals, time_outs, settle=bounds.settle)
     _check_recipients(verdict, submitted, arrivals, rig.people.ownerships, bounds)
     submitted = _without_retired(submitted, received, arrivals, bounds.bystander)
     submitted, arrivals = checks.with_fallbacks(submitted, arrivals)
@@ -90,6 +92,8 @@ async def judge(rig, strikes=(), bounds=Bounds()):
 
 def _check_recipients(verdict, submitted, arrivals, ownerships, bounds):
     """It needs the arrivals' own addresses, so it comes before `with_fallbacks` renames some."""
+    with verdict.noting():
+        check_shared_texts(submitted, arrivals)
     if user_by_n := {m.n: m.user for m in submitted if m.user}:
         with verdict.noting():
             slack = FRESH_FOR + _QUEUEING + bounds.travel
