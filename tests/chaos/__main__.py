@@ -15,8 +15,8 @@ from tests.chaos.rig import open_rig, open_servers
 from tests.chaos.schedule import plan, plan_of
 from tests.chaos.strikes import run_faults
 from tests.chaos.verdict import Verdict, judge
+from tests.chaos.workloads import WORKLOADS
 
-_SECONDS_OF_TRAFFIC = 55
 _SEED_TIMEOUT = 600
 _HEADINGS = ["Seed", "Redis", "Faults", "Messages", "Repeats", "Recovery, s", "Alerts", "Took", ""]
 
@@ -31,15 +31,15 @@ def main():
     with open_servers(options.brokers) as servers:
         for seed in options.seeds:
             planned = plan_of(seed, chosen) if chosen else plan(seed, faults)
-            verdicts[seed] = _run_and_report(servers, seed, planned, options.messages)
+            verdicts[seed] = _run_and_report(servers, seed, planned, options)
     _print_totals(verdicts, time.monotonic() - began)
     return any(verdict.violations for verdict in verdicts.values())
 
 
-def _run_and_report(servers, seed, planned, messages):
+def _run_and_report(servers, seed, planned, options):
     folder, began = LOGS / f"seed-{seed}-{time.strftime('%m%d-%H%M%S')}", time.monotonic()
     try:
-        verdict = asyncio.run(_run(servers, seed, planned, messages, folder))
+        verdict = asyncio.run(_run(servers, seed, planned, options, folder))
     except Exception:
         verdict = Verdict(violations=[traceback.format_exc()])
     cells = [
@@ -64,15 +64,20 @@ def _run_and_report(servers, seed, planned, messages):
     return verdict
 
 
-async def _run(servers, seed, planned, messages, folder):
+async def _run(servers, seed, planned, options, folder):
     async with (
         asyncio.timeout(_SEED_TIMEOUT),
         open_rig(
-            folder, seed, servers, redis=planned.redis, relayed_database=planned.relayed_database
+            folder,
+            seed,
+            servers,
+            redis=planned.redis,
+            relayed_database=planned.relayed_database,
+            workloads=WORKLOADS,
         ) as rig,
     ):
-        rate = messages / _SECONDS_OF_TRAFFIC * min(fault.load for fault in planned.faults)
-        strikes = await run_faults(rig, planned.faults, messages, rate)
+        rate = options.rate * min(fault.load for fault in planned.faults)
+        strikes = await run_faults(rig, planned.faults, options.messages, rate)
         await rig.fleet.stop_all()
         verdict = await judge(rig, strikes)
         if verdict.violations:
@@ -112,7 +117,8 @@ def _options():
         metavar="NAME",
         help="in place of the seed's own; may be repeated. One of: %(choices)s",
     )
-    add("--messages", type=int, default=50_500, help="the least in a seed; it sets the rate too")
+    add("--messages", type=int, default=50_500, help="the least in a seed")
+    add("--rate", type=float, default=300, help="messages a second in the mix, during faults")
     add("--brokers", type=int, choices=(1, 3), default=3)
     options = parser.parse_args()
     if unfit := [name for name in options.fault if catalogue()[name].brokers > options.brokers]:

@@ -16,10 +16,10 @@ _DRAIN_TIMEOUT = 90
 class Process(Server):
     """One life of a process, with a folder and a log of its own."""
 
-    def __init__(self, folder, config, port):
+    def __init__(self, folder, config, port, command=PABAL):
         folder.mkdir()
         environment = os.environ | {"PABAL_LISTEN": f"127.0.0.1:{port}"}
-        super().__init__([*PABAL, "serve", "--config", config], folder, env=environment)
+        super().__init__([*command, "serve", "--config", config], folder, env=environment)
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
 
@@ -56,10 +56,10 @@ class Fleet:
             for port in self.ports:
                 starting.create_task(self.start(port))
 
-    async def start(self, port=None):
+    async def start(self, port=None, command=PABAL):
         """A further process, or with the port of one that has ended, its successor."""
         folder = self._folder / f"pabal-{next(self._numbers)}"
-        process = Process(folder, self._config, port or free_port())
+        process = Process(folder, self._config, port or free_port(), command)
         self._lives.append(process)
         await asyncio.to_thread(process.start)
         self.serving.append(process)

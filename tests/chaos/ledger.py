@@ -48,7 +48,8 @@ class Ledger:
     async def _read(self, messages):
         for timeline in await self._store.history.timelines_of([each.id for each in messages]):
             deliveries = list(map(_outline, timeline.deliveries))
-            self._statuses[timeline.id] = _outline(timeline) | {"deliveries": deliveries}
+            more = {"deliveries": deliveries, "digest": timeline.digest}
+            self._statuses[timeline.id] = _outline(timeline) | more
             if spans := list(self._time_outs_in(timeline)):
                 self.time_outs[timeline.id] = spans
 

@@ -22,6 +22,7 @@ from tests.support.store import open_store
 SESSION_TIMEOUT = 6
 CONCURRENCY = 200
 TIME_LIMIT = 5
+LATENCY = 0.05
 
 _LANE = f"""
 concurrency = {CONCURRENCY}
@@ -33,6 +34,8 @@ _SETTINGS = f"""
 [lanes.realtime]{_LANE}
 [lanes.bulk]{_LANE}
 [lanes.ad]{_LANE}
+[callbacks]
+time_limit = 4
 [receipts]
 window = 20
 [ads]
@@ -117,12 +120,18 @@ class Rig:
         self.http = httpx.AsyncClient(timeout=60, trust_env=False)
         self.people = People(self.call)
         self.traffic = Traffic(self.http, self.fleet, self.people, seed)
+        self.workloads = []
         self.settings = self.store = self.ledger = self.database_relay = None
 
-    async def call(self, method, path, body=None):
-        """A request to the API that must succeed, as an admin. Gives the answer's JSON."""
-        answer = await self.http.request(method, self.fleet.serving[0].url + path, json=body)
+    async def request(self, method, path, **options):
+        """A request to the API that must succeed, as an admin."""
+        answer = await self.http.request(method, self.fleet.serving[0].url + path, **options)
         assert answer.is_success, answer.text
+        return answer
+
+    async def call(self, method, path, body=None):
+        """A `request` with a JSON body. Gives the answer's JSON."""
+        answer = await self.request(method, path, json=body)
         return answer.content and answer.json()
 
     async def inject(self, fault, vendor=None):
@@ -132,7 +141,8 @@ class Rig:
     async def heal(self):
         """Leaves only the numbers that are not in use."""
         await asyncio.to_thread(self.simulators.heal, None)
-        for vendor in ALIMTALK["alimtalk"]:
+        # At every vendor, or the others would seem to be worse than the one that reaches them.
+        for vendor in (*ALIMTALK["alimtalk"], "twilio"):
             await self.inject(faults.DeadTokens(set(NOT_IN_USE)), vendor)
 
     async def alerts(self):
@@ -154,6 +164,8 @@ class Rig:
         for vendor, template in ALIMTALK["alimtalk"].items():
             await self.inject(faults.Webhook(f"{url}/receipts/{vendor}"), vendor)
             await self.inject(faults.AlimTalkTemplate(template, ALIMTALK["body"]), vendor)
+        for workload in self.workloads:
+            await workload.install(stack)
         await self.fleet.start_all()
         await self.call("PUT", "/v1/templates/chaos", ALIMTALK)
         await self.people.register()
@@ -170,15 +182,17 @@ async def open_rig(
     processes=3,
     toml="",
     keep=2_000_000,
+    workloads=(),
 ):
     """A running installation, with no traffic yet. Without `servers` it is embedded.
 
     `redis` holds the arguments of `redis_server`. `toml` goes first in the settings file.
+    `workloads` are classes, which `run_faults` runs beside the mix.
     """
     folder.mkdir(parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
         simulators = stack.enter_context(
-            simulator_process(folder / "vendors", latency=0.05, seed=seed, keep=keep)
+            simulator_process(folder / "vendors", latency=LATENCY, seed=seed, keep=keep)
         )
         state = relay = None
         if servers:
@@ -194,6 +208,7 @@ async def open_rig(
             )
         rig = Rig(folder, seed, servers, state, simulators, processes if servers else 1)
         rig.database_relay = relay
+        rig.workloads = [workload(rig) for workload in workloads]
         stack.push_async_callback(rig.http.aclose)
         stack.callback(rig.fleet.close)
         await rig._install(stack, toml)

@@ -5,9 +5,8 @@ import time
 from dataclasses import dataclass
 
 from tests.chaos.faults import Fault
-
-_PATIENCE = 60
-"""For what should happen. Waiting only paces the run: the verdict judges what was too slow."""
+from tests.chaos.waiting import PATIENCE, wait_for
+from tests.chaos.workloads.base import stepping
 
 
 @dataclass
@@ -31,13 +30,22 @@ def _free_to_send(fault, cleared):
 
 async def run_faults(rig, faults, messages, rate):
     """Gives the strikes, once at least `messages` were accepted and history has their ends."""
-    async with rig.traffic.flowing(rate) as traffic:
+    for workload in rig.workloads:
+        await workload.prepare(len(faults))
+    async with rig.traffic.flowing(rate) as traffic, stepping(rig.workloads):
         await catch_up(rig, time.time())
-        strikes = [await strike(rig, fault(rig)) for fault in faults]
+        strikes = []
+        for fault in faults:
+            for workload in rig.workloads:
+                await workload.before_fault()
+            strikes.append(await strike(rig, fault(rig)))
+            for workload in rig.workloads:
+                await workload.after_fault()
         traffic.rate *= 2
         while len(traffic.submitted) < messages and not rig.fleet.deaths():
             await asyncio.sleep(0.1)
-    await rig.ledger.wait_final(traffic.submitted, 2 * _PATIENCE)
+    await asyncio.gather(*(workload.finish() for workload in rig.workloads))
+    await rig.ledger.wait_final(traffic.submitted, 2 * PATIENCE)
     await _alerts_closed(rig)
     return strikes
 
@@ -51,7 +59,7 @@ async def strike(rig, fault):
     try:
         await fault.begin()
         await asyncio.sleep(fault.lasts)
-        await _wait_for(has_alerted)
+        await wait_for(has_alerted)
     finally:
         clearing = time.time()
         await fault.clear()
@@ -70,15 +78,15 @@ async def catch_up(rig, since):
     async def is_accepting():
         return rig.traffic.all_accepted_since(since)
 
-    await _wait_for(is_accepting, since - time.time() + _PATIENCE)
-    await rig.ledger.wait_sent(list(rig.traffic.submitted), _PATIENCE)
+    await wait_for(is_accepting, since - time.time() + PATIENCE)
+    await rig.ledger.wait_sent(list(rig.traffic.submitted), PATIENCE)
 
 
 async def _alerts_closed(rig):
     async def are_closed():
         return all(closed_at for *_, closed_at in await rig.alerts())
 
-    await _wait_for(are_closed)
+    await wait_for(are_closed)
 
 
 async def _groups_settled(rig):
@@ -89,10 +97,4 @@ async def _groups_settled(rig):
         await asyncio.sleep(3)
         return rig.fleet.rebalances() == before
 
-    await _wait_for(is_quiet)
-
-
-async def _wait_for(condition, timeout=_PATIENCE):
-    deadline = time.monotonic() + timeout
-    while not await condition() and time.monotonic() < deadline:
-        await asyncio.sleep(0.25)
+    await wait_for(is_quiet)

@@ -343,17 +343,25 @@ def test_a_text_is_known_by_its_first_mark(record, answered):
     assert arrivals_of([record]) == [Arrival("1", "+82", 1, answered, **facts)]
 
 
-def test_a_text_goes_to_a_second_vendor_only_once_the_first_has_failed():
-    def causes(first, fallbacks=True):
-        return check_bounded_repeats(arrivals_of([first, text("nhn", 10)]), fallbacks=fallbacks)
+def test_a_text_goes_to_a_second_vendor_only_once_a_distrusted_one_has_refused_it():
+    def causes(first, second="nhn", distrusted=("solapi", 9), **options):
+        arrivals = arrivals_of([first, text(second, 10)])
+        return check_bounded_repeats(arrivals, distrusted=[distrusted], **options)
 
     assert causes(text("solapi", 1, reason="1024")) == {Cause.REFUSED: 1}
-    assert causes(text("solapi", 1, delivered=False, result_at=2)) == {Cause.UNDELIVERED: 1}
-    with broken("accepted by solapi"):
-        causes(text("solapi", 1, delivered=False, result_at=2), fallbacks=False)
-    for result in ({}, {"delivered": True, "result_at": 2}, {"delivered": False, "result_at": 11}):
+    refusal = {"delivered": False, "result": "3032", "result_at": 2}
+    assert causes(text("solapi", 1, **refusal)) == {Cause.RECEIPT: 1}
+    for options in (
+        {"second": "solapi"},
+        {"distrusted": ("nhn", 9)},
+        {"distrusted": ("solapi", 11)},
+        {"never_resent": {"1"}},
+    ):
         with broken("accepted by solapi"):
-            causes(text("solapi", 1, **result))
+            causes(text("solapi", 1, **refusal), **options)
+    for change in ({"result": "3058"}, {"delivered": True}, {"result_at": 11}):
+        with broken("accepted by solapi"):
+            causes(text("solapi", 1, **refusal | change))
 
 
 def test_a_refusal_for_good_excuses_no_repeat_to_that_vendor():

@@ -9,6 +9,7 @@ from tests.chaos.rig import open_rig, open_servers
 from tests.chaos.schedule import ROUND, plan
 from tests.chaos.strikes import run_faults
 from tests.chaos.verdict import Bounds, judge
+from tests.chaos.workloads import ChangingOwners, Limits
 
 ON_ANY_MACHINE = Bounds(recovery=300, bystander=300, travel=30, settle=60, is_crowded=True)
 
@@ -16,7 +17,7 @@ ON_ANY_MACHINE = Bounds(recovery=300, bystander=300, travel=30, settle=60, is_cr
 @pytest.mark.timeout(600)
 async def test_the_guarantees_outlast_the_death_of_a_process_and_of_a_leader(tmp_path):
     with open_servers(brokers=3) as servers:
-        async with open_rig(tmp_path, 1, servers) as rig:
+        async with open_rig(tmp_path, 1, servers, workloads=[ChangingOwners, Limits]) as rig:
             strikes = await run_faults(rig, [Kill, LeaderKilled], messages=3000, rate=150)
             verdict = await judge(rig, strikes, ON_ANY_MACHINE)
     assert verdict.violations == []

@@ -143,8 +143,8 @@ class Traffic:
                 drafts += its_drafts
             body = json.encode({"messages": requests})
             headers = {"Idempotency-Key": secrets.token_hex()} if is_keyed else {}
-            attempt = self._insist if is_keyed else self._request
-            if answer := await attempt("POST", "/v1/messages/batch", body, headers):
+            post = self.insist if is_keyed else self.attempt
+            if answer := await post("POST", "/v1/messages/batch", body, headers):
                 self._last_accepted[caller] = now = time.time()
                 self.submitted += map(_noted, drafts, answer["ids"], itertools.repeat(now))
             await asyncio.sleep(began + a_round / self.rate - time.monotonic())
@@ -154,7 +154,7 @@ class Traffic:
             consent = {"to": {"fcm": token}, "channel": "push", "ads": ads, "night": ads}
             # With its time, a copy that lands late cannot undo a later answer.
             body = json.encode(consent | {"at": datetime.now(UTC)})
-            await self._insist("PUT", "/v1/consents", body, {})
+            await self.insist("PUT", "/v1/consents", body, {})
 
         while not self._stopping:
             token = fcm_token()
@@ -164,12 +164,13 @@ class Traffic:
             await answer(token, ads=False)
             self._people.permissions[token] = Permission(night=True, until=time.time())
 
-    async def _insist(self, *request):
-        while not (answer := await self._request(*request)):
+    async def insist(self, *request):
+        """Repeats `attempt` until it succeeds."""
+        while (answer := await self.attempt(*request)) is None:
             await asyncio.sleep(0.25)
         return answer
 
-    async def _request(self, method, path, body, headers):
+    async def attempt(self, method, path, body, headers):
         """The answer's JSON, or None after a failure that a caller should expect."""
         if not self._fleet.serving:
             return None
@@ -183,8 +184,8 @@ class Traffic:
             self.answers[type(error).__name__] += 1
             return None
         self.answers[answer.status_code] += 1
-        assert answer.status_code in (200, 202, 503), f"{answer.status_code}: {answer.text}"
-        return answer.json() if answer.is_success else None
+        assert answer.status_code in (200, 202, 204, 503), answer.text
+        return json.decode(answer.content or b"{}") if answer.is_success else None
 
     def _request_of(self, caller, kind, recipients):
         """A request, and the draft of each of its messages."""

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
 
 from pabal.delivery.send.address_source import FRESH_FOR
 from pabal.domain import ids
@@ -72,11 +73,16 @@ async def judge(rig, strikes=(), bounds=Bounds()):
     verdict.statuses.update((status_of(m.id) or {"status": "missing"})["status"] for m in submitted)
     verdict.violations += rig.fleet.deaths() + _faults_in_logs(rig.fleet.logs())
     _judge_messages(verdict, rig, submitted, arrivals, bounds)
+    with verdict.noting():
+        _check_no_stale_sends(submitted, arrivals, strikes, bounds)
+    for workload in rig.workloads:
+        with verdict.noting(f"{type(workload).__name__}: "):
+            workload.check(received, arrivals)
     # Those with seconds to live may rightly expire, and the barred need not go.
     due = [
         m
         for m in submitted
-        if not m.barred and m.expires_at - ids.accepted_at(m.id) > SHORT_TTL + 1
+        if not (m.barred or m.may_wait) and m.expires_at - ids.accepted_at(m.id) > SHORT_TTL + 1
     ]
     for strike in strikes:
         _judge_strike(verdict, strike, due, arrivals, bounds)
@@ -107,8 +113,6 @@ def _judge_messages(verdict, rig, submitted, arrivals, bounds):
     with verdict.noting():
         checks.check_order(submitted, arrivals)
     with verdict.noting():
-        checks.check_no_stale_sends(submitted, arrivals, slack=bounds.travel, queueing=_QUEUEING)
-    with verdict.noting():
         slack = _CONSENT_IS_FRESH_FOR + _QUEUEING + bounds.travel
         checks.check_consent(submitted, arrivals, rig.people.permissions, slack=slack)
     doubts = {"crashes": excuses.crashes, "cuts": excuses.cuts, "settle": bounds.settle}
@@ -121,13 +125,29 @@ def _judge_messages(verdict, rig, submitted, arrivals, bounds):
             arrivals,
             never_unchecked={m.n for m in submitted if m.lane != "realtime"},
             never_resent={m.n for m in submitted if m.lane == "ad"},
+            distrusted=_distrusted(rig.fleet.logs()),
             settle=bounds.settle,
             **asdict(excuses),
         )
 
 
+def _check_no_stale_sends(submitted, arrivals, strikes, bounds):
+    """A send may be late by as much as its sender's clock is behind."""
+    wrong = [strike for strike in strikes if strike.fault.clock_error]
+    by_error = defaultdict(list)
+    for one in arrivals:
+        then = (s for s in wrong if s.began <= one.at <= s.cleared + _QUEUEING + bounds.travel)
+        by_error[sum(strike.fault.clock_error for strike in then)].append(one)
+    for error, some in by_error.items():
+        checks.check_no_stale_sends(
+            submitted, some, slack=bounds.travel + error, queueing=_QUEUEING
+        )
+
+
 def _judge_strike(verdict, strike, due, arrivals, bounds):
     fault, context = strike.fault, f"{strike.fault.name}: "
+    with verdict.noting(context):
+        fault.judge(arrivals)
     with verdict.noting(context):
         verdict.recoveries.append(
             checks.check_recovery(due, arrivals, strike.recovery_began, within=bounds.recovery)
@@ -176,6 +196,15 @@ def _without_retired(submitted, received, arrivals, margin):
 def _unordered_if_excused(message, strike, bounds):
     is_then = strike.began - bounds.bystander <= message.accepted_at <= strike.ended
     return replace(message, group=None) if is_then and strike.fault.reorders(message) else message
+
+
+def _distrusted(lines):
+    """The vendor and time of each receipt breaker that opened."""
+    return [
+        (line["provider"], datetime.fromisoformat(line["timestamp"]).timestamp())
+        for line in lines
+        if line["event"] == "a vendor's receipts are failing or missing"
+    ]
 
 
 def _faults_in_logs(lines):

@@ -110,8 +110,9 @@ async def test_a_key_with_two_records_is_not_left_in_the_log_when_its_tenant_get
     log = await log_with(records_of("a", 2, keys=1))
     async with running(log, handle, fairness=Fairness(tenant_of), drain_time=0):
         await until(lambda: started)
-        await log.append([Produce("in", "a", "other")])
-        await until(lambda: b"other" in started)
+        for count in range(2, 12):
+            await log.append([Produce("in", "a", "other")])
+            await until(lambda count=count: len(started) == count)
     assert "Leaving the waiting records" not in caplog.text
 
 

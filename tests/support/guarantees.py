@@ -40,6 +40,8 @@ DEAD_TOKEN = {
     "DeviceTokenNotForTopic",
 }
 _NO_SUCH_RECIPIENT = DEAD_TOKEN | {"3032", "-2019", "21211", "5.1.1"}
+_NO_SUBSCRIBER = {"solapi": "3032", "nhn": "3001", "twilio": "30005"}
+"""Each vendor's code in a receipt for a number that is not in use."""
 _TAKE_NO_TTL = {"solapi", "nhn", "smtp"}
 
 
@@ -65,11 +67,13 @@ class Submitted:
     kind: str | None = None
     """Of recipient: user, fcm, apns, phone or email."""
     barred: bool = False
-    """An advertisement to someone who has not agreed to it, or soon withdraws."""
+    """It may rightly be suppressed, as an ad to someone who soon withdraws consent may."""
     fallback: str | None = None
     """The number that is to get a text if its push or AlimTalk fails."""
     user: str | None = None
     """Who it is for, if it is addressed to a user."""
+    may_wait: bool = False
+    """Nothing bounds its delay, as for one at the end of its own caller's flood."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +116,8 @@ class Arrival:
     throttled: bool = False
     is_alimtalk: bool = False
     refused_for_good: bool = False
+    refused_by_receipt: bool = False
+    """Its receipt blamed the recipient, and not the vendor or the network."""
 
     @property
     def spares_fallback(self):
@@ -127,8 +133,8 @@ class Cause(StrEnum):
     CRASH = "crash"
     MARK = "mark"
     """Redis had lost its mark, or could not take or give it."""
-    UNDELIVERED = "undelivered"
-    """The vendor accepted it, and had since reported that it failed."""
+    RECEIPT = "receipt"
+    """A vendor that had lost its trust refused it by receipt."""
 
 
 def arrivals_of(received, n_by_mailbox=None):
@@ -148,6 +154,8 @@ def arrivals_of(received, n_by_mailbox=None):
             is_alimtalk = bool(push.content) and push.content.type == "ATA"
             facts = {"throttled": push.status == 429, "is_alimtalk": is_alimtalk}
             facts["refused_for_good"] = push.reason in _NO_SUCH_RECIPIENT
+            if push.content and push.content.delivered is False:
+                facts["refused_by_receipt"] = push.content.result == _NO_SUBSCRIBER.get(push.vendor)
             arrivals.append(Arrival(n, push.token, push.at, *how, **facts))
     return _doubting_mass_refusals(_by_time(arrivals))
 
@@ -243,7 +251,7 @@ def check_bounded_repeats(
     marks_lost=(),
     never_unchecked=(),
     never_resent=(),
-    fallbacks=False,
+    distrusted=(),
     settle=2.0,
 ):
     """Every repeat has an allowed cause. Returns a `Counter` of repeats by `Cause`.
@@ -258,9 +266,9 @@ def check_bounded_repeats(
     In the spans of `marks_away` no mark could be read or written, which excuses any `n` but those
     `never_unchecked`. Each of `marks_lost` is (written since, lost from, until).
 
-    An `n` that is `never_resent` must not go again after an unanswered call. With `fallbacks`, a
-    text may go again once its vendor has reported that it failed. A vendor's word that there is no
-    such recipient is as final as its acceptance.
+    An `n` that is `never_resent` must not go again after an unanswered call. A vendor's word that
+    there is no such recipient is as final as its acceptance. But if a receipt said so, the text may
+    go to another vendor once the first is `distrusted`: (vendor, when its receipt breaker opened).
     """
     causes, offenders = Counter(), []
     by_crash = defaultdict(list)
@@ -271,8 +279,8 @@ def check_bounded_repeats(
         is_over = earlier.answered is Answered.ACCEPTED or (
             earlier.refused_for_good and earlier.vendor == later.vendor and not earlier.timed_out
         )
-        if fallbacks and earlier.answered is Answered.ACCEPTED and _failed_by(earlier, later.at):
-            causes[Cause.UNDELIVERED] += 1
+        if later.n not in never_resent and _is_resend(earlier, later, distrusted):
+            causes[Cause.RECEIPT] += 1
         elif is_over and _had_no_mark(earlier, later, away, marks_lost, settle):
             causes[Cause.MARK] += 1
         elif (is_over or earlier.answered is Answered.ABANDONED) and crash is not None:
@@ -561,11 +569,12 @@ def _disagreement(message, status, seen, now, crashes, cuts, settle):
     is_refused = any(one.answered is Answered.REFUSED and not one.throttled for one in seen)
     may_give_up = is_refused or len(seen) >= _FEWEST_TRIES
     is_in_doubt = bool(answers - {Answered.ACCEPTED, Answered.REFUSED})
+    is_stoppable = message.lane == "ad" or message.barred
     has_grounds = {
         "expired": is_late,
         "suppressed": message.barred or not message.tokens,
         "failed": may_give_up,
-        "unknown": is_cut or (is_in_doubt and (is_late or may_give_up or message.lane == "ad")),
+        "unknown": is_cut or (is_in_doubt and (is_late or may_give_up or is_stoppable)),
     }
     return next((f"is {s} without cause" for s in +unaccounted if not has_grounds.get(s)), None)
 
@@ -665,8 +674,13 @@ def _repeats(arrivals):
         latest[delivery] = arrival
 
 
-def _failed_by(arrival, at):
-    return arrival.delivered is False and arrival.result_at <= at
+def _is_resend(earlier, later, distrusted):
+    return (
+        earlier.refused_by_receipt
+        and earlier.result_at <= later.at
+        and earlier.vendor != later.vendor
+        and any(vendor == earlier.vendor and at <= later.at for vendor, at in distrusted)
+    )
 
 
 def _in_flight(arrival, at, settle):

@@ -36,6 +36,8 @@ class Fault:
     """If False, nothing may be sent twice, not even after a call that Pabal itself broke off."""
     rebalances = True
     """If False, one breaks the guarantee of no stall, as does a pause in what it `spares`."""
+    clock_error = 0.0
+    """Seconds by which a process's clock is wrong meanwhile, and a send may be stale."""
 
     def __init__(self, rig):
         self.rig = rig
@@ -51,6 +53,9 @@ class Fault:
 
     async def check(self):
         """Once Pabal has caught up: raises if the fault has left harm that no message shows."""
+
+    def judge(self, arrivals):
+        """With the verdict: raises `GuaranteeBroken` for a promise that only this fault tests."""
 
     def spares(self, message):
         """Whether this `Submitted`, accepted during the fault, must go out without delay."""

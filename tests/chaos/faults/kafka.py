@@ -170,14 +170,14 @@ class Rewound(_KafkaFault):
 
     def _committed(self):
         admin, prefix = self.rig.kafka.admin(), self.rig.settings.topics.prefix
-        for stage, lane in product(("resolve", "send"), self.rig.settings.lanes):
-            group = f"{prefix}.{stage}.{lane}"
+        stages = map(".".join, product(("resolve", "send"), self.rig.settings.lanes))
+        for group in (f"{prefix}.{stage}" for stage in (*stages, "requests", "digests", "history")):
             asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
             yield asked[group].result()
 
     def _set_back(self):
         admin = self.rig.kafka.admin()
-        for group in self._offsets:
+        for group in (each for each in self._offsets if each.topic_partitions):
             admin.alter_consumer_group_offsets([group])[group.group_id].result()
 
 
