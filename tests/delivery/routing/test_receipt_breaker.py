@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from pabal.delivery.routing.receipt_breaker import (
@@ -101,3 +103,27 @@ def test_unknown_numbers_return_with_the_carrier_that_failed(skt_is_failing, clo
         now += 3
         states |= evaluate(states, [p for p in probes if p.sent_at < now], now, WINDOW)
     assert now == closes_at
+
+
+def random_receipts(seed, share_unreachable):
+    """Twenty minutes of five texts a slot at each vendor, to numbers of unknown carrier."""
+    chance = random.Random(seed)
+    return [
+        ReceiptCount("sms", vendor, None, None, at, result, count)
+        for at in range(0, 1200, 3)
+        for vendor, share in share_unreachable.items()
+        for bad in [sum(chance.random() < share for _ in range(5))]
+        for result, count in ((Result.UNREACHABLE, bad), (Result.DELIVERED, 5 - bad))
+    ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_bad_list_that_falls_unevenly_by_chance_opens_no_breaker(seed):
+    assert first_change(random_receipts(seed, {"a": 0.1, "b": 0.1})) is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_vendor_that_refuses_a_quarter_of_thin_traffic_is_still_noticed(seed):
+    at, changes = first_change(random_receipts(seed, {"a": 0.25, "b": 0.02}))
+    assert changes == {UNKNOWN: False}
+    assert at <= 3 * WINDOW

@@ -6,7 +6,7 @@ was sent.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from math import inf
+from math import inf, sqrt
 from typing import Literal, NamedTuple
 
 from pabal.delivery.routing.breaker import ramp
@@ -64,6 +64,10 @@ _ANY_CARRIER = _Thresholds(sample=60, bad_share=0.15, good_probes=15)
 _REFUSAL_SAMPLE = 20
 _NEARLY_ALL = 0.8
 _TIMES_WORSE_THAN_PEERS = 4
+_STANDARD_ERRORS = 4
+"""By how much a vendor must be worse than its peers. It is high, since it is tested every slot."""
+_SAMPLE_MULTIPLES = (1, 2, 3, 4)
+"""A difference that could be chance in the latest receipts may be clear in more of them."""
 
 
 def evaluate(
@@ -104,9 +108,12 @@ def evaluate(
         if trust.trusted:
             reported = [receipt_count for receipt_count in evidence if receipt_count.result]
             flips = _is_failing(reported, rule) or _is_failing(due, rule)
+            sample = _ANY_CARRIER.sample if path.audience == "unknown" else _REFUSAL_SAMPLE
+            reported_before = now - window * _MOSTLY_REPORTED_AFTER
             flips = flips or any(
-                _is_refusing(path, [t for t in evidence if t.sent_at <= before_time], peers)
-                for before_time in (now - window * _MOSTLY_REPORTED_AFTER, due_before)
+                _is_refusing(path, some, peers, sample * multiple, _STANDARD_ERRORS)
+                for some in ([each for each in evidence if each.sent_at <= reported_before], due)
+                for multiple in _SAMPLE_MULTIPLES
             )
         else:
             good, bad = _latest(due, rule.good_probes)
@@ -144,16 +151,17 @@ def _is_refusing(
     path: CarrierPath,
     newest_first: list[ReceiptCount],
     peers: list[ReceiptCount],
-    sample: int | None = None,
+    sample: int,
+    standard_errors: float = 0,
 ) -> bool:
     """Whether receipts blame so many messages or recipients that the vendor must be at fault.
 
     A bad list draws such receipts too, but from every vendor alike. So it takes `peers`, the other
-    vendors' tallies for the same audience, doing far better over the same time. Only where nearly
-    all texts are rejected is it enough that no peer is known to do as badly.
+    vendors' tallies for the same audience, doing far better over the same time, and by at least
+    `standard_errors`. Only where nearly all texts are rejected is it enough that no peer is known
+    to do as badly.
     """
     is_one_carrier = path.audience != "unknown"
-    sample = sample or (_REFUSAL_SAMPLE if is_one_carrier else _ANY_CARRIER.sample)
     own: Counter[Result | None] = Counter()
     oldest = inf
     for receipt_count in newest_first:
@@ -162,7 +170,8 @@ def _is_refusing(
         if receipt_count.result is not Result.OPTED_OUT:
             own[receipt_count.result] += receipt_count.messages
             oldest = receipt_count.sent_at
-    share = (own[Result.REJECTED] + own[Result.UNREACHABLE]) / max(own.total(), sample)
+    refused = own[Result.REJECTED] + own[Result.UNREACHABLE]
+    share = refused / max(own.total(), sample)
     if share < (_NEARLY_ALL if is_one_carrier else _ANY_CARRIER.bad_share):
         return False
     theirs: Counter[Result | None] = Counter()
@@ -171,8 +180,18 @@ def _is_refusing(
             theirs[receipt_count.result] += receipt_count.messages
     undelivered = theirs.total() - theirs[Result.DELIVERED] - theirs[Result.OPTED_OUT]
     if theirs.total() >= sample / 2:
-        return undelivered / theirs.total() * _TIMES_WORSE_THAN_PEERS <= share
+        return (
+            undelivered / theirs.total() * _TIMES_WORSE_THAN_PEERS <= share
+            and _z_score(refused, own.total(), undelivered, theirs.total()) >= standard_errors
+        )
     return not undelivered and own[Result.REJECTED] >= _NEARLY_ALL * max(own.total(), sample)
+
+
+def _z_score(bad: int, total: int, other_bad: int, other_total: int) -> float:
+    """Return by how many standard errors one share of bad receipts exceeds another, lower one."""
+    pooled = (bad + other_bad) / (total + other_total)
+    error = sqrt(pooled * (1 - pooled) * (1 / total + 1 / other_total))
+    return (bad / total - other_bad / other_total) / error
 
 
 def _latest(newest_first: list[ReceiptCount], enough: int) -> tuple[int, int]:
