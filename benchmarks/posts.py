@@ -2,7 +2,8 @@
 
 The empty route decodes the same body into the same type and answers 202, behind the same uvicorn
 and Starlette set-up. Pabal runs the API role alone, on the cluster. Each connection sends its next
-request on getting an answer, and only 202s are counted.
+request on getting an answer, and only 202s are counted. A last row has every role in the process,
+and follows each message to history.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 import msgspec
@@ -23,7 +24,7 @@ from starlette.routing import Route
 
 from benchmarks import peers
 from benchmarks.results import publish, verdict
-from benchmarks.rig import arguments, cpu_seconds, open_rig, peak_megabytes
+from benchmarks.rig import arguments, cpu_seconds, ended, fill_tokens, open_rig, peak_megabytes
 from pabal.delivery.intake.api import Ids
 from pabal.delivery.intake.requests import MessageRequest
 from pabal.framework.http.endpoints import json_response
@@ -34,6 +35,8 @@ from tests.support.waiting import until
 CONNECTIONS = 200
 PATH = "/v1/messages"
 EMPTY, PLAIN, KEYED = "An empty validated route", "Pabal", "Pabal, with an Idempotency-Key"
+EVERY_ROLE = "Pabal, every role, to history"
+WARM_UP = 2000
 
 
 class Sample(NamedTuple):
@@ -70,7 +73,7 @@ class Caller(asyncio.Protocol):
 
     def connection_made(self, transport):
         self._write = transport.write
-        self._write(next(self._load.requests))
+        self._write(next(self._load.requests, b""))
 
     def data_received(self, data):
         self._answer += data
@@ -78,9 +81,14 @@ class Caller(asyncio.Protocol):
             answer, self._answer = self._answer, b""
             if answer.startswith(b"HTTP/1.1 202"):
                 self._load.accepted += 1
-                self._write(next(self._load.requests))
+                self._write(next(self._load.requests, b""))
             else:
                 self._load.refusal = answer
+
+
+async def connect(port, load):
+    create = asyncio.get_running_loop().create_connection
+    return [await create(lambda: Caller(load), "127.0.0.1", port) for _ in range(CONNECTIONS)]
 
 
 async def sample(port, pid, load, seconds):
@@ -90,8 +98,7 @@ async def sample(port, pid, load, seconds):
         await asyncio.sleep(delay)
         return load.accepted, time.monotonic(), cpu_seconds(pid), time.process_time()
 
-    connect = asyncio.get_running_loop().create_connection
-    lines = [await connect(lambda: Caller(load), "127.0.0.1", port) for _ in range(CONNECTIONS)]
+    lines = await connect(port, load)
     await until(lambda: load.accepted or load.refusal)
     begin, end = await after(seconds / 4), await after(seconds)
     for transport, _ in lines:
@@ -100,6 +107,31 @@ async def sample(port, pid, load, seconds):
     if load.refusal or not posts:
         raise RuntimeError(f"the server did not accept every request: {load.refusal}")
     return Sample(posts / elapsed, cpu / posts * 1e6, own_cpu / posts * 1e6, peak_megabytes(pid))
+
+
+async def to_history(rig, posts):
+    """Each POST is a push to a user with one device, which is resolved, sent and recorded."""
+
+    async def send(count, total):
+        load.requests = islice(requests, count)
+        lines = await connect(site.settings.host_and_port[1], load)
+        await ended(site, total)
+        for transport, _ in lines:
+            transport.abort()
+        return time.monotonic(), cpu_seconds(site.process.pid), time.process_time()
+
+    async with rig.site(f"[lanes.realtime]\nconcurrency = {peers.IN_FLIGHT}\n") as site:
+        everyone = range(WARM_UP + posts)
+        await fill_tokens(site, ((f"user-{n:012d}", peers.fcm_token(n)) for n in everyone))
+        await site.start()
+        load, first = Load(site.http.headers["Authorization"], keyed=False), rig.vendor.accepted()
+        requests = load.requests
+        begin, end = await send(WARM_UP, WARM_UP), await send(posts, len(everyone))
+        if (sent := rig.vendor.accepted() - first) != len(everyone):
+            raise AssertionError(f"the vendor accepted {sent:,} of {len(everyone):,} pushes")
+        elapsed, cpu, own_cpu = (b - a for a, b in zip(begin, end, strict=True))
+        megabytes = peak_megabytes(site.process.pid)
+        return Sample(posts / elapsed, cpu / posts * 1e6, own_cpu / posts * 1e6, megabytes)
 
 
 async def serve_empty_route(listener):
@@ -138,6 +170,7 @@ async def measure(rig, runs, seconds):
                 for name, taken in samples.items():
                     load = Load(site.http.headers["Authorization"], keyed=name == KEYED)
                     taken.append(await sample(*(empty if name == EMPTY else pabal), load, seconds))
+    samples[EVERY_ROLE] = [await to_history(rig, 10_000 * seconds)]
     return {
         name: Sample(*map(statistics.median, zip(*taken, strict=True)))
         for name, taken in samples.items()

@@ -18,11 +18,11 @@ MARK_MARGIN = CLOCK_SKEW
 """Seconds by which a dedup marker outlives its message."""
 
 # Seconds of CPU for a push, from the API to history: rows of `python -m benchmarks.delivery`.
-TOKEN_CPU = 85e-6  # One text to many tokens
-USER_CPU = 120e-6  # One text to many users
-OWN_TEXT_CPU = 150e-6  # Each message its own text
-SEND_CPU = 60e-6  # The send stage's part of each of those: `python -m benchmarks.push`
-REQUEST_CPU = 450e-6  # Added for each request: `python -m benchmarks.posts`
+TOKEN_CPU = 55e-6  # One text to many tokens
+USER_CPU = 68e-6  # One text to many users
+OWN_TEXT_CPU = 71e-6  # Each message its own text
+SEND_CPU = 38e-6  # The send stage's part of each of those: `python -m benchmarks.push`
+REQUEST_CPU = 210e-6  # Added for each request: `python -m benchmarks.posts`
 
 # Bytes on disk, which `python -m benchmarks.sizing` compares with a running platform's.
 KAFKA_USER, KAFKA_DELIVERY = 17, 198  # A delivery's are mostly its FCM token.
