@@ -56,13 +56,18 @@ class _Thresholds(NamedTuple):
     sample: int
     bad_share: float
     good_probes: int
+    refusal_sample: int
+    refused_share: float
 
 
-_ONE_CARRIER = _Thresholds(sample=10, bad_share=0.5, good_probes=5)
-# The smallest carrier has a fifth of the numbers.
-_ANY_CARRIER = _Thresholds(sample=60, bad_share=0.15, good_probes=15)
-_REFUSAL_SAMPLE = 20
 _NEARLY_ALL = 0.8
+_ONE_CARRIER = _Thresholds(
+    sample=10, bad_share=0.5, good_probes=5, refusal_sample=20, refused_share=_NEARLY_ALL
+)
+# The smallest carrier has a fifth of the numbers.
+_ANY_CARRIER = _Thresholds(
+    sample=60, bad_share=0.15, good_probes=15, refusal_sample=60, refused_share=0.15
+)
 _TIMES_WORSE_THAN_PEERS = 4
 _STANDARD_ERRORS = 4
 """By how much a vendor must be worse than its peers. It is high, since it is tested every slot."""
@@ -108,17 +113,16 @@ def evaluate(
         if trust.trusted:
             reported = [receipt_count for receipt_count in evidence if receipt_count.result]
             flips = _is_failing(reported, rule) or _is_failing(due, rule)
-            sample = _ANY_CARRIER.sample if path.audience == "unknown" else _REFUSAL_SAMPLE
             reported_before = now - window * _MOSTLY_REPORTED_AFTER
             flips = flips or any(
-                _is_refusing(path, some, peers, sample * multiple, _STANDARD_ERRORS)
+                _is_refusing(rule, some, peers, rule.refusal_sample * multiple, _STANDARD_ERRORS)
                 for some in ([each for each in evidence if each.sent_at <= reported_before], due)
                 for multiple in _SAMPLE_MULTIPLES
             )
         else:
             good, bad = _latest(due, rule.good_probes)
             has_recovered = good >= rule.good_probes and not bad
-            has_recovered = has_recovered and not _is_refusing(path, due, peers, rule.good_probes)
+            has_recovered = has_recovered and not _is_refusing(rule, due, peers, rule.good_probes)
             has_recovered = has_recovered or _has_carrier_recovered(path, before)
             flips = has_recovered or now - trust.since > window * _LONGEST_DISTRUST
         if flips:
@@ -148,7 +152,7 @@ def _is_failing(newest_first: list[ReceiptCount], rule: _Thresholds) -> bool:
 
 
 def _is_refusing(
-    path: CarrierPath,
+    rule: _Thresholds,
     newest_first: list[ReceiptCount],
     peers: list[ReceiptCount],
     sample: int,
@@ -161,7 +165,6 @@ def _is_refusing(
     `standard_errors`. Only where nearly all texts are rejected is it enough that no peer is known
     to do as badly.
     """
-    is_one_carrier = path.audience != "unknown"
     own: Counter[Result | None] = Counter()
     oldest = inf
     for receipt_count in newest_first:
@@ -172,7 +175,7 @@ def _is_refusing(
             oldest = receipt_count.sent_at
     refused = own[Result.REJECTED] + own[Result.UNREACHABLE]
     share = refused / max(own.total(), sample)
-    if share < (_NEARLY_ALL if is_one_carrier else _ANY_CARRIER.bad_share):
+    if share < rule.refused_share:
         return False
     theirs: Counter[Result | None] = Counter()
     for receipt_count in peers:
