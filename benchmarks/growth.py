@@ -64,10 +64,6 @@ async def backlog(rig, size, small):
         yield run
 
 
-def full_buffer(rig, size, small):
-    return backlog(rig, size, small // 10)
-
-
 @asynccontextmanager
 async def devices(rig, size, small):
     """Every role in one process, from the API to history, for users drawn from them all."""
@@ -87,13 +83,18 @@ async def devices(rig, size, small):
         yield lambda: cost(rig, site, send(small // 4))
 
 
-async def compare(rig, case, small, runs):
+CASES = {"backlog": (backlog, 1), "full_buffer": (backlog, 10), "devices": (devices, 1)}
+"""What grows, and the smaller of its two sizes as a multiple of `SMALL`."""
+
+
+async def compare(rig, name, small, runs):
+    case, multiple = CASES[name]
     async with AsyncExitStack() as stack:
-        sizes = small, 10 * small
+        sizes = multiple * small, 10 * multiple * small
         both = [await stack.enter_async_context(case(rig, size, small)) for size in sizes]
         turns = [[progress(await run()) for run in both] for _ in range(runs)]
     return [
-        {"What grows": case.__name__, "Size": size}
+        {"What grows": name, "Size": size}
         | dict(zip(FIGURES, map(statistics.median, zip(*taken, strict=True)), strict=True))
         for size, taken in zip(sizes, zip(*turns, strict=True), strict=True)
     ]
@@ -107,14 +108,10 @@ def verdicts(small, large):
 
 
 def main():
-    cases = {"backlog": (backlog, 1), "full_buffer": (full_buffer, 10), "devices": (devices, 1)}
-    options = arguments(__doc__, *cases)
-    small, runs = (QUICK_SMALL, 1) if options.quick else (SMALL, RUNS)
+    options = arguments(__doc__, *CASES)
+    scale = (QUICK_SMALL, 1) if options.quick else (SMALL, RUNS)
     with open_rig() as rig:
-        pairs = [
-            asyncio.run(compare(rig, case, times * small, runs))
-            for case, times in map(cases.get, options.only)
-        ]
+        pairs = [asyncio.run(compare(rig, name, *scale)) for name in options.only]
     results.publish("growth", [row for pair in pairs for row in pair])
     results.publish("growth-targets", [row for pair in pairs for row in verdicts(*pair)])
 
