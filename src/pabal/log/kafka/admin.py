@@ -20,7 +20,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from pabal.log.interface import LogUnavailable, Topic
 from pabal.log.kafka.client_log import logger
-from pabal.log.kafka.properties import Properties, connect
+from pabal.log.kafka.properties import LIBRDKAFKA, Properties, connect
 from pabal.log.kafka.topic_ids import TopicLookup, look_up_topics
 
 USUAL_REPLICATION = 3
@@ -42,7 +42,7 @@ _MISCONFIGURED = {
 
 
 class MetadataClient:
-    """Answers questions about topics, on one lasting connection. Safe from any thread.
+    """Answers questions about topics, and keeps its connection if it can. Safe from any thread.
 
     Calls block, and raise `LogUnavailable`.
     """
@@ -75,7 +75,10 @@ class MetadataClient:
     def _connected(self) -> AdminClient:
         with self._lock:
             if (client := self._client) is None:
-                client = self._client = connect(AdminClient, self._properties | {"log_level": 0})
+                client = connect(AdminClient, self._properties | {"log_level": 0})
+                # Before 2.10, a client that sees a topic's id change can crash the process
+                # (confluentinc/librdkafka#4778).
+                self._client = client if LIBRDKAFKA >= (2, 10) else None
         client.poll(0)  # renews OAuth tokens
         return client
 
