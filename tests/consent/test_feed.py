@@ -2,8 +2,6 @@
 
 import asyncio
 
-from alembic import command
-
 from pabal.consent.rules import Addressee, ConsentLevel, ConsentStatement, ConsentSubject
 from pabal.consent.store import digest_of
 from pabal.consent.tables import changes, consents
@@ -94,7 +92,7 @@ async def test_a_database_of_0_1_1_keeps_its_refusals_and_shows_them_in_the_feed
     tokens = [DEVICE.to, *(f"token-{n:04}" for n in range(2500))]
     owner = {"user_digest": digest("shop", "kim"), "app": "shop", "user_id": "kim"}
     with engine.begin() as connection:
-        command.upgrade(schema._config(connection), "0009")
+        schema.upgrade_to(connection, "0009")
         connection.execute(tables.users.insert().values(**owner, email=mailbox.to))
         connection.execute(
             tables.devices.insert().values(**owner, kind="fcm"),

@@ -6,7 +6,6 @@ from base64 import b64decode
 from datetime import datetime
 from typing import Literal
 
-import httpx
 import msgspec
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
@@ -116,6 +115,8 @@ def _origin_of(topic: str) -> str:
 
 
 async def _get(url: str) -> bytes:
+    import httpx  # It takes 9 MB, and few installations use Amazon SNS.
+
     unavailable = Problem.try_again("sns_unavailable", "Amazon SNS cannot be reached now.")
     try:
         async with httpx.AsyncClient(timeout=_TIME_LIMIT, follow_redirects=False) as client:

@@ -7,9 +7,10 @@ import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
-from pabal.infra.sql import schema
+from pabal.infra.sql import migrations, schema
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.metadata import metadata
 from tests.support.store import Store
@@ -30,6 +31,11 @@ async def test_the_migrations_add_up_to_the_table_definitions(store, engine):
         for table in metadata.tables.values():
             migrated = inspect(connection).get_pk_constraint(table.name)["constrained_columns"]
             assert migrated == [column.name for column in table.primary_key]
+
+
+def test_the_file_names_give_the_revisions_that_alembic_finds():
+    scripts = ScriptDirectory(migrations.__path__[0]).walk_revisions()
+    assert [script.revision for script in scripts][::-1] == schema.REVISIONS
 
 
 async def test_migrating_again_keeps_the_data(store, open_store):

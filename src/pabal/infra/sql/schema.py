@@ -1,15 +1,16 @@
 """Migrations. Each must leave a schema that the release before it can still use."""
 
+import pkgutil
 import threading
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import Connection, column, inspect, select, table
 
 from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.database import Database, Workload
+from pabal.infra.sql.migrations import versions
+
+REVISIONS = sorted(module.name[1:5] for module in pkgutil.iter_modules(versions.__path__))
+"""Oldest first. The migration in `v0007_campaigns.py` is revision 0007."""
 
 TIME_LIMIT = 3600.0
 # Not Alembic's usual name: another program's version would pass for a newer release of ours.
@@ -32,23 +33,32 @@ async def migrate(database: Database) -> None:
         )
 
 
+def current_revision(connection: Connection) -> str | None:
+    """Return the database's schema revision, or None if it has never been migrated."""
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    return connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE)))
+
+
 def is_behind(connection: Connection) -> bool:
     """Say whether migrations are pending. None are for an unknown, and so newer, version."""
-    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-    current = context.get_current_revision()
-    _latest, *older = ScriptDirectory.from_config(_config(connection)).walk_revisions()
-    return current is None or current in {script.revision for script in older}
+    return current_revision(connection) in (None, *REVISIONS[:-1])
 
 
 def upgrade(connection: Connection, backend: SqlBackend) -> None:
     """Apply the pending migrations, after waiting for any other process that is migrating."""
     backend.prepare_migration(connection)
     if is_behind(connection):
-        with _one_upgrade_at_a_time:
-            command.upgrade(_config(connection), "head")
+        upgrade_to(connection, REVISIONS[-1])
 
 
-def _config(connection: Connection) -> Config:
+def upgrade_to(connection: Connection, revision: str) -> None:
+    """Apply the migrations up to `revision`, in the connection's transaction."""
+    # Alembic takes 9 MB, which a process that finds the schema up to date does without.
+    from alembic import command
+    from alembic.config import Config
+
     config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
     config.set_main_option("script_location", "pabal.infra.sql:migrations")
-    return config
+    with _one_upgrade_at_a_time:
+        command.upgrade(config, revision)

@@ -2,10 +2,7 @@
 
 import time
 from collections.abc import Callable
-from importlib.resources import files
 
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, func, select
 
 from pabal.infra.sql import schema
@@ -48,9 +45,7 @@ async def examine_database(
 def check_schema(connection: Connection) -> Finding:
     """Compare the database's schema version with the one that this release expects."""
     check = "database.schema"
-    context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
-    current = context.get_current_revision()
-    latest = ScriptDirectory(str(files("pabal.infra.sql") / "migrations")).get_current_head()
+    current, latest = schema.current_revision(connection), schema.REVISIONS[-1]
     if current == latest:
         return ok(check, f"version {current}")
     detail = f"version {current or 'none'}, where this release has {latest}"

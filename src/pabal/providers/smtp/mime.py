@@ -11,7 +11,6 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from pabal.domain.messages import Attachment
-from pabal.providers.smtp.plain_text import plain_text_of
 
 _LINE = 76
 _BASE64 = b"Content-Transfer-Encoding: base64\r\n\r\n"
@@ -42,6 +41,8 @@ def base64_lines(content: bytes) -> bytes:
 
 @lru_cache(maxsize=16)  # The recipients of one text mostly follow one another.
 def _text_parts(text: str | None, html: str | None) -> tuple[Part, Part]:
+    from pabal.providers.smtp.plain_text import plain_text_of  # Only senders of email need lxml.
+
     return _text_part(b"plain", text or (html and plain_text_of(html))), _text_part(b"html", html)
 
 
