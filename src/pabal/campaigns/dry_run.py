@@ -88,9 +88,9 @@ class _SeenRecipients:
         added = self._scratch.executemany("INSERT OR IGNORE INTO seen VALUES (?, ?)", rows)
         if added.rowcount == len(rows):
             return {}
-        query = "SELECT row FROM seen WHERE recipient = ?"
-        firsts = {row: self._scratch.execute(query, (who,)).fetchone()[0] for who, row in rows}
-        return {row: first for row, first in firsts.items() if first != row}
+        query = f"SELECT recipient, row FROM seen WHERE recipient IN ({','.join('?' * len(rows))})"
+        firsts = dict(self._scratch.execute(query, [who for who, _ in rows]))
+        return {row: firsts[who] for who, row in rows if firsts[who] != row}
 
     def _digest(self, entry: RowToSend) -> bytes:
         to = entry.to if entry.kind == "user" else self._comparable(entry.to)
