@@ -174,7 +174,8 @@ async def test_it_survives_a_kill_and_a_pause_and_a_cancel_catch_what_is_queued(
         assert len(copies) == 2500
         assert copies.total() - 2500 <= 20  # Only what was in flight.
 
-        await stopping.reaches(lambda now: now["counts"].get("scheduled") == now["queued"])
+        # More are held than `queued` says if the stop came between an append and its checkpoint.
+        await stopping.reaches(lambda now: now["counts"].get("scheduled", 0) >= now["queued"])
         assert arrivals(site, "stop") == []
         await stopping.do("resume")
         await until(lambda: arrivals(site, "stop"))
