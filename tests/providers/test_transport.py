@@ -105,15 +105,16 @@ async def test_a_request_that_is_no_longer_wanted_does_not_leave(post, paths):
     assert paths == ["/ok"]
 
 
-async def test_with_half_its_time_gone_a_request_leaves_only_if_it_opened_the_connection(
+async def test_with_half_its_time_gone_a_request_stays_and_its_connection_serves_the_retry(
     post, paths, monkeypatch
 ):
     with monkeypatch.context() as patch:
         patch.setattr(connection, "monotonic", lambda: monotonic() + 0.6 * LONG)
-        assert (await post("/ok")).status == 200
+        assert await post("/first") == exchange.CONNECT_TIMEOUT
         assert await post("/last") == exchange.QUEUE_TIMEOUT
+    monkeypatch.delattr("pabal.providers.http.dialer.Dialer.dial")
     assert (await post("/ok")).status == 200
-    assert paths == ["/ok", "/ok"]
+    assert paths == ["/ok"]
 
 
 @pytest.mark.parametrize("path", ["/hints", "/chunks", "/twice", "/no-length/close"])

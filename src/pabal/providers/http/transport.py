@@ -172,7 +172,7 @@ class Transport:
             self._dialing[self._loop.create_task(self._connect(request))] = (request, now)
 
     async def _connect(self, request: Request) -> None:
-        """Open a connection, and send `request` as its first."""
+        """Open a connection and send `request` on it, or keep it for the retry if that is late."""
         dialed = await self._dialer.dial()
         self._dialing = {task: its for task, its in self._dialing.items() if its[0] is not request}
         if isinstance(dialed, Outcome):
@@ -183,7 +183,6 @@ class Transport:
         if not connection.capacity():
             self._connect_failed(request, exchange.CONNECT_FAILED)
             return
-        request.leave_by = request.deadline  # Or with slow connecting, none would ever leave.
         connection.fill(deque([request]), self._common_headers(), exchange.CONNECT_TIMEOUT)
         self._wake()
 
