@@ -105,7 +105,7 @@ async def test_a_request_that_is_no_longer_wanted_does_not_leave(post, paths):
     assert paths == ["/ok"]
 
 
-async def test_with_half_its_time_gone_a_request_stays_and_its_connection_serves_the_retry(
+async def test_with_half_its_time_gone_a_request_is_not_sent_and_its_connection_is_kept(
     post, paths, monkeypatch
 ):
     with monkeypatch.context() as patch:

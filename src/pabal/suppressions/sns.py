@@ -115,7 +115,7 @@ def _origin_of(topic: str) -> str:
 
 
 async def _get(url: str) -> bytes:
-    import httpx  # It takes 9 MB, and few installations use Amazon SNS.
+    import httpx  # Only an installation that uses Amazon SNS spends memory on it.
 
     unavailable = Problem.try_again("sns_unavailable", "Amazon SNS cannot be reached now.")
     try:

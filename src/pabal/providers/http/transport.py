@@ -172,7 +172,10 @@ class Transport:
             self._dialing[self._loop.create_task(self._connect(request))] = (request, now)
 
     async def _connect(self, request: Request) -> None:
-        """Open a connection and send `request` on it, or keep it for the retry if that is late."""
+        """Open a connection, and send `request` as its first.
+
+        If half of the request's time has gone it is not sent. The connection stays for its retry.
+        """
         dialed = await self._dialer.dial()
         self._dialing = {task: its for task, its in self._dialing.items() if its[0] is not request}
         if isinstance(dialed, Outcome):
