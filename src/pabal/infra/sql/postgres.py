@@ -11,6 +11,8 @@ from typing import Any
 import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus
 from sqlalchemy import (
     Boolean,
     Column,
@@ -28,7 +30,6 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
-    text,
     type_coerce,
 )
 from sqlalchemy.dialects import postgresql
@@ -57,13 +58,13 @@ _DEFAULTS = {
 }
 # Set for each transaction, not each session, because poolers share sessions. The second frees
 # the locks of a process that froze half-way. Compiling a query takes longer than ours run.
-_LIMIT_TRANSACTION = text(
-    "SELECT set_config('statement_timeout', :ms, true),"
-    " set_config('idle_in_transaction_session_timeout', :ms, true), set_config('jit', 'off', true)"
+_BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {ms};"
+    " SET LOCAL idle_in_transaction_session_timeout = {ms}; SET LOCAL jit = off"
 )
 # Asked for a thousand keys, the planner reads the whole table if it has under a million rows or
 # so, or no statistics yet, as during an import. That takes many times as long.
-_LIMIT_TO_INDEXES = text(f"{_LIMIT_TRANSACTION.text}, set_config('enable_seqscan', 'off', true)")
+_BEGIN_BY_KEY = f"{_BEGIN}; SET LOCAL enable_seqscan = off"
 _MIGRATION_LOCK = int.from_bytes(b"pabal")
 _LONGEST_RANGE_SCAN = 86_400
 """Seconds. Ids that are further apart lie in several daily partitions, and are looked up singly."""
@@ -83,6 +84,23 @@ class _ArrayText(UserDefinedType[str]):
         return f"{self.element}[]"
 
 
+class _Connection(psycopg.Connection):
+    """A connection that can begin and commit with one blocking call each.
+
+    psycopg's own calls give up the GIL several times in a round trip. Beside a busy event loop,
+    taking it back costs more than the round trip itself.
+    """
+
+    def run_command(self, command: str) -> None:
+        """Run statements that have no parameters and return no rows."""
+        result = self.pgconn.exec_(command.encode())
+        if result.status != ExecStatus.COMMAND_OK:
+            raise error_from_result(result)
+
+    def commit(self) -> None:
+        self.run_command("COMMIT")
+
+
 class Postgres:
     """The `SqlBackend` for a PostgreSQL server, through psycopg."""
 
@@ -95,7 +113,7 @@ class Postgres:
 
     def connect(self) -> psycopg.Connection:
         # Prepared statements trouble poolers, and keep plans that were made for empty tables.
-        connection = psycopg.connect(self._conninfo, prepare_threshold=None)
+        connection = _Connection.connect(self._conninfo, prepare_threshold=None)
         # Under a stricter default, two writers of one row would fail rather than take turns.
         connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         return connection
@@ -115,8 +133,14 @@ class Postgres:
     def begin(
         self, connection: Connection, *, writes: bool, time_limit: float, by_key: bool = False
     ) -> None:
-        settings = _LIMIT_TO_INDEXES if by_key else _LIMIT_TRANSACTION
-        connection.execute(settings, {"ms": f"{time_limit * 1000:.0f}"})
+        command = (_BEGIN_BY_KEY if by_key else _BEGIN).format(ms=round(time_limit * 1000))
+        driver: Any = connection.connection.dbapi_connection
+        connection.begin()  # Or SQLAlchemy would commit only if it had run a statement itself.
+        try:
+            driver.run_command(command)
+        except psycopg.Error:
+            # Again, since only a failure that SQLAlchemy sees makes it drop stale connections.
+            connection.exec_driver_sql(command)
 
     def prepare_migration(self, connection: Connection) -> None:
         encoding = connection.scalar(select(func.current_setting("server_encoding")))
