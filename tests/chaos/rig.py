@@ -59,6 +59,7 @@ url = "{redis}"
 url = "{database}"
 [topics]
 prefix = "{prefix}"
+partitions = 2  # Each busy one costs the brokers a request, and they share the cores.
 """
 
 

@@ -131,7 +131,8 @@ class Junk(_KafkaFault):
         for name in self.topics():
             for record in self._junk():
                 producer.produce(name, **record, on_delivery=lambda e, _: errors.update([str(e)]))
-        assert producer.flush(60) == 0
+            # One topic at a time, or packing and checking 100 MB would starve the whole machine.
+            assert producer.flush(60) == 0
         assert set(errors) == {"None"}, errors
 
     def _junk(self):

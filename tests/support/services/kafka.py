@@ -62,6 +62,8 @@ _REPLICATED = {
     "transaction.state.log.replication.factor": 3,
     "transaction.state.log.min.isr": 2,
     "min.insync.replicas": 2,
+    # Each write makes a follower's fetch look through all of that fetcher's partitions.
+    "num.replica.fetchers": 4,
     # A broker that has come back soon leads its partitions again.
     "leader.imbalance.check.interval.seconds": 5,
 }
