@@ -16,4 +16,4 @@ configMapGenerator:
 images:
   - name: pabal
     newName: registry.example.com/pabal
-    newTag: 0.1.1
+    newTag: 0.2.0
