@@ -18,6 +18,7 @@ from tests.chaos.verdict import Verdict, judge
 from tests.chaos.workloads import WORKLOADS
 
 _SEED_TIMEOUT = 600
+_LATER_RATE = 800
 _HEADINGS = ["Seed", "Redis", "Faults", "Messages", "Repeats", "Recovery, s", "Alerts", "Took", ""]
 
 
@@ -76,8 +77,7 @@ async def _run(servers, seed, planned, options, folder):
             workloads=WORKLOADS,
         ) as rig,
     ):
-        rate = options.rate * min(fault.load for fault in planned.faults)
-        strikes = await run_faults(rig, planned.faults, options.messages, rate)
+        strikes = await run_faults(rig, planned.faults, options.messages, options.rate, _LATER_RATE)
         await rig.fleet.stop_all()
         verdict = await judge(rig, strikes)
         if verdict.violations:
@@ -118,7 +118,7 @@ def _options():
         help="in place of the seed's own; may be repeated. One of: %(choices)s",
     )
     add("--messages", type=int, default=50_500, help="the least in a seed")
-    add("--rate", type=float, default=300, help="messages a second in the mix, during faults")
+    add("--rate", type=float, default=150, help="messages a second in the mix, during faults")
     add("--brokers", type=int, choices=(1, 3), default=3)
     options = parser.parse_args()
     if unfit := [name for name in options.fault if catalogue()[name].brokers > options.brokers]:

@@ -28,8 +28,11 @@ def _free_to_send(fault, cleared):
     return cleared + fault.demanded_wait + fault.backlog_lasts
 
 
-async def run_faults(rig, faults, messages, rate):
-    """Gives the strikes, once at least `messages` were accepted and history has their ends."""
+async def run_faults(rig, faults, messages, rate, later_rate=None):
+    """Gives the strikes, once at least `messages` were accepted and history has their ends.
+
+    `later_rate` is for after the faults.
+    """
     for workload in rig.workloads:
         await workload.prepare(len(faults))
     async with rig.traffic.flowing(rate) as traffic, stepping(rig.workloads):
@@ -41,7 +44,7 @@ async def run_faults(rig, faults, messages, rate):
             strikes.append(await strike(rig, fault(rig)))
             for workload in rig.workloads:
                 await workload.after_fault()
-        traffic.rate *= 2
+        traffic.rate = later_rate or 2 * rate
         while len(traffic.submitted) < messages and not rig.fleet.deaths():
             await asyncio.sleep(0.1)
     await asyncio.gather(*(workload.finish() for workload in rig.workloads))

@@ -16,8 +16,6 @@ class Fault:
     lasts = 5.0
     takes = 15.0
     """About how long it is from `begin` to recovery. The schedule fills a seed by this."""
-    load = 1.0
-    """The share of the usual traffic that its seed runs under."""
     brokers = 1
     """The fewest that it needs."""
     redis = None

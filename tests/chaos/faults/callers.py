@@ -12,9 +12,9 @@ from tests.support.guarantees import GuaranteeBroken
 from tests.support.site import apns_token
 
 _SLOW = 0.5
-"""Seconds for a call, at which three processes send at most 1,200 a second in a lane."""
+"""Seconds for a call, at which a lane's two partitions carry at most 800 a second."""
 _THOUSANDS, _HOT_BACKLOG, _QUIET_CALLERS = 7, 15, 20
-_OVERTAKEN_BY = 2400
+_OVERTAKEN_BY = 1600
 """Two seconds' worth: for a message to be read, and for a call to end."""
 
 
@@ -24,7 +24,6 @@ class CallerFloods(Fault):
     name = "caller-floods"
     lasts = 0
     takes = 20
-    load = 2 / 3  # The flood is on top.
     repeats = False
     rebalances = False
 

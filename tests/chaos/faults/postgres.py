@@ -23,7 +23,6 @@ class Away(_DatabaseFault):
     name = "postgres-away"
     lasts = 60
     takes = 80
-    load = 2 / 3  # The usual traffic fills two cores, and leaves none for a minute's backlog.
     rebalances = True
 
     async def begin(self):

@@ -11,7 +11,7 @@ from tests.chaos.waiting import PATIENCE
 class Workload:
     """Its messages join `rig.traffic.submitted`, so every guarantee is checked on them too."""
 
-    interval = 0.5
+    interval = 1.0
     """Seconds from the start of one `step` to that of the next."""
 
     def __init__(self, rig):

@@ -17,7 +17,7 @@ _FAILS_EVERY = 20
 
 
 class Callbacks(Workload):
-    interval = 0.2
+    interval = 0.5
 
     async def install(self, stack):
         self._callers = [await Caller.create(self.rig, f"team-{n}") for n in range(_CALLERS)]

@@ -22,7 +22,7 @@ _QUIET = {"text": True, "stderr": subprocess.DEVNULL}
 class RequestTopic(Workload):
     """There is no response, so it finds its messages in history afterwards."""
 
-    interval = 0.2
+    interval = 0.5
 
     async def install(self, stack):
         await Caller.create(self.rig, _CALLER)
