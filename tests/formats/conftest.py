@@ -2,7 +2,7 @@
 
 The files in `0.1.0/` were written by 0.1.0's own code, from `values.py`, and are NEVER regenerated
 or edited: users have the same bytes. If a test here fails, mend the reader or add a migration.
-A release that stores something new adds a folder of its own.
+A release that stores something new adds a folder of its own, made by `installation.py`.
 """
 
 import socket

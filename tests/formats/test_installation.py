@@ -1,0 +1,34 @@
+"""What releases since 0.2.0 stored. `installation.py` made the samples, which are never edited."""
+
+import json
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+
+from tests.formats.installation import USERS, call, open_installation
+from tests.formats.values import NOW
+from tests.support.midstream import differences
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+async def test_an_installation_answers_as_it_did_and_sends_what_was_waiting(release, tmp_path):
+    folder = Path(__file__).with_name(release)
+    sample = json.loads((folder / "sample.json").read_bytes())
+    with ZipFile(folder / "data.zip") as archive:
+        archive.extractall(tmp_path / "data")
+
+    async with open_installation(tmp_path, NOW + 600) as site:
+        await site.start("--roles", "api")
+        answers = {path: await call(site, "GET", path) for path in sample["answers"]}
+        assert differences(sample["answers"], answers) == []
+        await site.stop()
+
+        await site.start()
+        statuses = [(await site.timeline(each))["status"] for each in sample["waiting"]]
+        assert statuses == ["sent"] * (2 * len(USERS) - 1)
+        inbox = await call(site, "GET", f"users/{USERS[1]}/inbox")
+        assert [entry["body"] for entry in inbox["items"]] == ["별 5개"] * 2
+
+        again = {"channel": "inbox", "to": [{"user": USERS[1]}], "body": "Hi", "lane": "bulk"}
+        assert (await site.fate(again | {"category": "reviews"}))["reason"] == "recipient_limit"
