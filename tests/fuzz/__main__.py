@@ -33,7 +33,13 @@ def fuzz(name, seconds, scratch):
         return atheris.Mutate(data, max_size)
 
     def check(data):
-        target.check(data)
+        try:
+            target.check(data)
+        except Exception:
+            # libFuzzer saves it only as the process exits, a step that a forked child leaves out.
+            (saved := _KEPT / f"{name}-fault").write_bytes(data)
+            print(f"The input is saved as {saved}", file=sys.stderr)
+            raise
 
     limits = [f"-max_total_time={seconds}", "-max_len=16384", "-timeout=10", "-rss_limit_mb=1024"]
     options = [*limits, f"-artifact_prefix={corpus}-", "-verbosity=0", "-print_final_stats=1"]

@@ -6,6 +6,9 @@ from tests.fuzz.database import scratch_store
 
 CODEC, seeds = event_columns.CODEC, event_columns.seeds
 
+_YEAR_4757 = "5".ljust(32, "0")
+"""History leaves out the ids from this one on, as damaged."""
+
 
 def check(data):
     if (record := event_columns.decoded(data)) is None:
@@ -21,4 +24,5 @@ async def _store_and_read(history, record):
     accepted_ids = set(record.accepted.ids if record.accepted else ())
     wanted = sorted(accepted_ids | set(record.steps.ids if record.steps else ()))[:20]
     found = {timeline.id for timeline in await history.timelines_of(wanted)}
-    assert found >= accepted_ids.intersection(wanted)
+    assert found >= {key for key in accepted_ids.intersection(wanted) if key < _YEAR_4757}
+    assert all(key < _YEAR_4757 for key in found)
