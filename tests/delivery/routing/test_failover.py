@@ -9,6 +9,7 @@ from random import Random
 
 import pytest
 
+from pabal.delivery.routing.receipt_breaker import SLOT
 from pabal.simulator import faults
 from tests.support.guarantees import check_bounded_repeats, check_isolation, check_no_loss
 from tests.support.site import BACK_ENDS, PUSH, open_site, open_site_on, phone, push, text
@@ -46,9 +47,12 @@ async def texting(traffic, recipient=phone):
 
 def solapis_share(site, last=300, of=lambda push: True):
     """Of the latest texts that reached either vendor."""
+    return sum(push.vendor == "solapi" for push in latest_texts(site, last, of)) / last
+
+
+def latest_texts(site, last, of):
     both = site.vendors.solapi.received[-5 * last :] + site.vendors.nhn.received[-5 * last :]
-    latest = sorted(filter(of, both), key=lambda push: push.at)[-last:]
-    return sum(push.vendor == "solapi" for push in latest) / last
+    return sorted(filter(of, both), key=lambda push: push.at)[-last:]
 
 
 def report(what, seconds):
@@ -102,6 +106,17 @@ async def test_a_carrier_that_a_vendor_cannot_reach_is_moved_and_returns(
     def on_kt(push):
         return push.token.endswith("5")
 
+    async def is_avoided():
+        avoided = (await site.http.get("/v1/routes/sms")).json()["avoided"]
+        paths = {(each["provider"], each["carrier"]) for each in avoided}
+        return ("solapi", "kt" if known else "unknown") in paths
+
+    def gets_only_probes():
+        """Probes go by the clock, so they are a larger share of a slow machine's texts."""
+        latest = latest_texts(site, 100, on_kt)
+        probes = (latest[-1].at - latest[0].at) / (SLOT * 5)
+        return sum(push.vendor == "solapi" for push in latest) <= probes + 1
+
     back_end = "cluster" if known else "embedded"
     async with open_site_on(back_end, request, tmp_path, providers=TWO, window=5) as site:
         traffic = Traffic(site)
@@ -109,12 +124,9 @@ async def test_a_carrier_that_a_vendor_cannot_reach_is_moved_and_returns(
             await until(lambda: solapis_share(site, 100, on_kt) > 0.3)
             site.vendors.solapi.inject(fault(carrier="kt"))
             sick_at = time.time()
-            await until(lambda: solapis_share(site, 100, on_kt) < 0.05, timeout=60)
+            await until(is_avoided, timeout=60)
+            await until(gets_only_probes, timeout=60)
             report("left, with a window of 5 s", time.time() - sick_at)
-            avoided = (await site.http.get("/v1/routes/sms")).json()["avoided"]
-            assert ("solapi", "kt" if known else "unknown") in {
-                (a["provider"], a["carrier"]) for a in avoided
-            }
             if known:
                 await until(lambda: solapis_share(site, 100, lambda push: not on_kt(push)) > 0.3)
             site.vendors.solapi.heal()
