@@ -1,4 +1,4 @@
-"""An embedded installation whose clock stands in 2100, so that nothing it stores expires.
+"""An embedded installation whose clock is set to 2100, so that nothing it stores expires.
 
 `python -m tests.formats.installation` fills one through the API, and saves it as this release's
 sample: its files, and the answers that every later release must give from them.
@@ -34,12 +34,6 @@ async def open_installation(folder, now):
         yield site
 
 
-async def call(site, method, path, body=None):
-    answer = await site.http.request(method, f"/v1/{path}", json=body)
-    assert answer.is_success, f"{method} {path}: {answer.text}"
-    return answer.json() if answer.content else None
-
-
 def _to_inboxes(users, **fields):
     request = {"channel": "inbox", "lane": "bulk", "template": "review", "ttl": 86_400}
     return request | {"to": [{"user": user} for user in users], "variables": {"stars": 5}} | fields
@@ -47,22 +41,22 @@ def _to_inboxes(users, **fields):
 
 async def _set_up(site):
     key = {"name": "staging", "test": True, "apps": ["default"]}
-    secret = (await call(site, "POST", "keys", key))["secret"]
-    await call(site, "PUT", "budgets/staging", {"amount": 5000})
-    await call(site, "PUT", "callers/staging/share", {"share": 4})
+    secret = (await site.call("POST", "keys", key))["secret"]
+    await site.call("PUT", "budgets/staging", {"amount": 5000})
+    await site.call("PUT", "callers/staging/share", {"share": 4})
     limited = {"optional": True, "limit": {"count": 1, "per": 86_400}}
-    await call(site, "PUT", "categories/reviews", limited)
-    await call(site, "PUT", "categories/likes", {"digest": {"window": 300}})
+    await site.call("PUT", "categories/reviews", limited)
+    await site.call("PUT", "categories/likes", {"digest": {"window": 300}})
     korean = {"ko": {"body": "별 {{ stars }}개"}}
     template = {"syntax": "liquid", "body": "{{ stars }} stars", "locales": korean}
-    await call(site, "PUT", "templates/review", template)
-    await call(site, "POST", "suppressions", {"email": "gone@example.com"})
+    await site.call("PUT", "templates/review", template)
+    await site.call("POST", "suppressions", {"email": "gone@example.com"})
     profile = {"locale": "ko", "attributes": {"city": "서울", "age": 31, "vip": True}}
     users = [{"user": user, "devices": [{"apns": apns_token()}]} | profile for user in USERS]
-    assert (await call(site, "POST", "users/import", {"items": users}))["rejected"] == []
-    await call(site, "PUT", "consents", {"to": {"user": USERS[0]}, "channel": "push", "ads": False})
+    assert (await site.call("POST", "users/import", {"items": users}))["rejected"] == []
+    await site.call("PUT", "consents", {"to": {"user": USERS[0]}, "channel": "push", "ads": False})
     choices = {"categories": {"reviews": {"push": False}}}
-    await call(site, "PUT", "users/picky/preferences", choices)
+    await site.call("PUT", "users/picky/preferences", choices)
     return {"Authorization": f"Bearer {secret}"}
 
 
@@ -74,14 +68,14 @@ async def _fill(site):
     ended += await site.send(push({"apns": apns_token()}), **staging)
     for message_id in ended:
         await site.timeline(message_id)
-    await call(site, "POST", f"users/{USERS[0]}/inbox/read", {"all": True})
+    await site.call("POST", f"users/{USERS[0]}/inbox/read", {"all": True})
     paths = [
         *(f"messages/{message_id}" for message_id in ended[-2:]),
         *("messages?reference=sale", f"users/{USERS[0]}/inbox", "users/picky/preferences"),
         *("users", f"users/{USERS[0]}/devices", "consents/feed", "categories", "templates/review"),
         *("suppressions", "usage"),
     ]
-    answers = {path: await call(site, "GET", path) for path in paths}
+    answers = {path: await site.call("GET", path) for path in paths}
     assert await site.stop() == 0
 
     await site.start("--roles", "api")

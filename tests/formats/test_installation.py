@@ -6,7 +6,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from tests.formats.installation import USERS, call, open_installation
+from tests.formats.installation import USERS, open_installation
 from tests.formats.values import NOW
 from tests.support.midstream import differences
 
@@ -20,14 +20,14 @@ async def test_an_installation_answers_as_it_did_and_sends_what_was_waiting(rele
 
     async with open_installation(tmp_path, NOW + 600) as site:
         await site.start("--roles", "api")
-        answers = {path: await call(site, "GET", path) for path in sample["answers"]}
+        answers = {path: await site.call("GET", path) for path in sample["answers"]}
         assert differences(sample["answers"], answers) == []
         await site.stop()
 
         await site.start()
         statuses = [(await site.timeline(each))["status"] for each in sample["waiting"]]
         assert statuses == ["sent"] * (2 * len(USERS) - 1)
-        inbox = await call(site, "GET", f"users/{USERS[1]}/inbox")
+        inbox = await site.call("GET", f"users/{USERS[1]}/inbox")
         assert [entry["body"] for entry in inbox["items"]] == ["별 5개"] * 2
 
         again = {"channel": "inbox", "to": [{"user": USERS[1]}], "body": "Hi", "lane": "bulk"}

@@ -63,7 +63,7 @@ class Midstream:
         await self._set_up()
         paths = await self._finish_some()
         await self._leave_some_waiting()
-        self.views = {path: await self._call("GET", path) for path in paths}
+        self.views = {path: await self.site.call("GET", path) for path in paths}
         del self.views["callbacks"]["items"][0]["last_failed_at"]  # Each retry moves it.
         await self._start_a_backlog()
         self.killed_at = time.time()
@@ -72,7 +72,7 @@ class Midstream:
 
     async def check_taken_over(self):
         """Call it once the successor runs."""
-        now = {path: await self._call("GET", path) for path in self.views}
+        now = {path: await self.site.call("GET", path) for path in self.views}
         changed = differences(self.views, now)
         assert not changed, changed
         await self._check_keys()
@@ -84,15 +84,10 @@ class Midstream:
         await self._check_backlog()
         await self._check_waiting()
         await self._check_campaign()
-        assert (await self._call("GET", "dead-letters?cause=unreadable"))["items"] == []
-
-    async def _call(self, method, path, body=None, **options):
-        answer = await self.site.http.request(method, f"/v1/{path}", json=body, **options)
-        assert answer.is_success, f"{method} {path}: {answer.text}"
-        return answer.json() if answer.content else None
+        assert (await self.site.call("GET", "dead-letters?cause=unreadable"))["items"] == []
 
     async def _set_up(self):
-        call = self._call
+        call = self.site.call
         self.keys = {name: await call("POST", "keys", {"name": name}) for name in ("shop", "gone")}
         assert (await self.site.pabal("keys", "revoke", "gone")).returncode == 0
         self.secret = (await call("PUT", "callbacks/shop", {"url": self.receiver.url}))["secret"]
@@ -123,10 +118,10 @@ class Midstream:
         for each in finished:
             await site.timeline(each)
         self.ids["erased"], self.ids["dead"] = finished.pop(), finished[-1]
-        await self._call("DELETE", "users/erased")
+        await self.site.call("DELETE", "users/erased")
 
         async def is_filed():
-            return (await self._call("GET", "dead-letters"))["items"]
+            return (await self.site.call("GET", "dead-letters"))["items"]
 
         await until(is_filed)
         return [
@@ -139,13 +134,13 @@ class Midstream:
 
     async def _leave_some_waiting(self):
         site, tokens, ids = self.site, self.tokens, self.ids
-        self.hold = await self._call("POST", "holds", {"template": "coupon"})
+        self.hold = await self.site.call("POST", "holds", {"template": "coupon"})
         self.campaign = await self._start_campaign()
         site.vendors.fcm.inject(faults.Answer(503, tokens={tokens["retry"]}))
         site.vendors.solapi.inject(faults.WithholdWebhooks())
         site.vendors.solapi.inject(faults.Answer(503, lookups=True))
         self.number = phone()
-        await self._call("PUT", "users/fallback", {"phone": self.number})
+        await self.site.call("PUT", "users/fallback", {"phone": self.number})
         await site.register("fallback", fcm=tokens["fallback"])
         site.vendors.fcm.inject(faults.Answer(503, tokens={tokens["fallback"]}))
         tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
@@ -172,18 +167,18 @@ class Midstream:
     async def _start_campaign(self):
         """It is paused when some of its rows have been sent."""
         request = {"channel": "push", "lane": "bulk", "body": "Sale", "rate": 10}
-        path = f"campaigns/{(await self._call('POST', 'campaigns', request))['id']}"
+        path = f"campaigns/{(await self.site.call('POST', 'campaigns', request))['id']}"
         self.rows = [f"row-{number}" for number in range(_CAMPAIGN_ROWS)]
-        await self._call("PUT", f"{path}/file", content="\n".join(["fcm", *self.rows]))
+        await self.site.call("PUT", f"{path}/file", content="\n".join(["fcm", *self.rows]))
         await self._campaign_reaches(path, "ready")
-        await self._call("POST", f"{path}/start")
+        await self.site.call("POST", f"{path}/start")
         await until(lambda: self.site.received(self.rows[0]))
-        await self._call("POST", f"{path}/pause")
+        await self.site.call("POST", f"{path}/pause")
         return path
 
     async def _campaign_reaches(self, path, state):
         async def reached():
-            campaign = await self._call("GET", path)
+            campaign = await self.site.call("GET", path)
             assert campaign["state"] != "invalid", campaign["problem"]
             return campaign["state"] == state
 
@@ -218,9 +213,9 @@ class Midstream:
     async def _check_waiting(self):
         site, ids = self.site, self.ids
         assert site.received(self.tokens["held"]) == []
-        await self._call("POST", f"holds/{self.hold['id']}/release")
-        await self._call("POST", "dead-letters/replay", {"cause": "account_refused"})
-        await self._call("POST", f"messages/{ids['later']}/cancel")
+        await self.site.call("POST", f"holds/{self.hold['id']}/release")
+        await self.site.call("POST", "dead-letters/replay", {"cause": "account_refused"})
+        await self.site.call("POST", f"messages/{ids['later']}/cancel")
         endings = {"held": "sent", "retry": "sent", "dead": "sent", "later": "cancelled"}
         endings["crowd"] = "sent"
         for name, status in (endings | {"receipt": "delivered", "fallback": "delivered"}).items():
@@ -233,7 +228,7 @@ class Midstream:
         assert (told.id, told.status) == (ids["keyed"], "sent")
 
     async def _check_campaign(self):
-        await self._call("POST", f"{self.campaign}/resume")
+        await self.site.call("POST", f"{self.campaign}/resume")
         await self._campaign_reaches(self.campaign, "finished")
         await until(lambda: all(map(self.site.received, self.rows)), timeout=60)
         assert {len(self.site.received(row)) for row in self.rows} == {1}

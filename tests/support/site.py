@@ -130,6 +130,12 @@ class Site:
         command = [*self.command, *arguments, "--config", self.config]
         return await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
 
+    async def call(self, method, path, body=None, **options):
+        """The JSON of the answer to a request under `/v1/`, which must succeed."""
+        answer = await self.http.request(method, f"/v1/{path}", json=body, **options)
+        assert answer.is_success, f"{method} {path}: {answer.text}"
+        return answer.json() if answer.content else None
+
     async def send(self, *requests, **headers):
         """The ids of requests that must be accepted."""
         answer = await self.http.post(

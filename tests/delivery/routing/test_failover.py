@@ -100,6 +100,8 @@ async def test_traffic_leaves_a_failing_vendor_and_returns_when_it_heals(fault, 
 async def test_a_carrier_that_a_vendor_cannot_reach_is_moved_and_returns(
     fault, known, request, tmp_path
 ):
+    window = 5
+
     def recipient(carrier):
         return {"phone": phone(carrier)} | ({"carrier": carrier} if known else {})
 
@@ -114,11 +116,11 @@ async def test_a_carrier_that_a_vendor_cannot_reach_is_moved_and_returns(
     def gets_only_probes():
         """Probes go by the clock, so they are a larger share of a slow machine's texts."""
         latest = latest_texts(site, 100, on_kt)
-        probes = (latest[-1].at - latest[0].at) / (SLOT * 5)
+        probes = (latest[-1].at - latest[0].at) / (SLOT * window)
         return sum(push.vendor == "solapi" for push in latest) <= probes + 1
 
     back_end = "cluster" if known else "embedded"
-    async with open_site_on(back_end, request, tmp_path, providers=TWO, window=5) as site:
+    async with open_site_on(back_end, request, tmp_path, providers=TWO, window=window) as site:
         traffic = Traffic(site)
         async with texting(traffic, recipient):
             await until(lambda: solapis_share(site, 100, on_kt) > 0.3)
@@ -126,7 +128,7 @@ async def test_a_carrier_that_a_vendor_cannot_reach_is_moved_and_returns(
             sick_at = time.time()
             await until(is_avoided, timeout=60)
             await until(gets_only_probes, timeout=60)
-            report("left, with a window of 5 s", time.time() - sick_at)
+            report(f"left, with a window of {window} s", time.time() - sick_at)
             if known:
                 await until(lambda: solapis_share(site, 100, lambda push: not on_kt(push)) > 0.3)
             site.vendors.solapi.heal()

@@ -2,7 +2,7 @@ import asyncio
 import os
 import signal
 import traceback
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import contextmanager
 
 import psycopg
 import pytest
@@ -10,8 +10,7 @@ from sqlalchemy import text
 
 from pabal.domain.events import TokenRetirement
 from pabal.infra.sql.backend import StoreUnavailable
-from pabal.infra.sql.database import Database, Workload
-from pabal.infra.sql.postgres import Postgres
+from pabal.infra.sql.database import Workload
 from tests.history.samples import NOW, accepted, message_id, step
 from tests.support.services import postgres_server
 from tests.support.store import Store
@@ -33,15 +32,6 @@ async def served_store(server):
     await asyncio.gather(*every_call(store))
     yield store
     await store.close()
-
-
-@asynccontextmanager
-async def database_on(server):
-    database = Database(Postgres(server.url))
-    try:
-        yield database
-    finally:
-        await database.close()
 
 
 def reads(store):
@@ -106,26 +96,25 @@ async def test_a_restart_between_calls_goes_unnoticed(served_store, server):
     assert await served_store.history.read(message_id(1)) == (accepted(1), [step(1)])
 
 
-async def test_a_commit_that_is_refused_fails_the_call_and_quotes_no_row(server):
+async def test_a_commit_that_is_refused_fails_the_call_and_quotes_no_row(served_store):
     def break_a_deferred_constraint(connection):
         connection.execute(text("CREATE TABLE twins (name text UNIQUE INITIALLY DEFERRED)"))
         connection.execute(text("INSERT INTO twins VALUES (:name), (:name)"), {"name": TOKEN})
 
-    async with database_on(server) as database:
-        with pytest.raises(StoreUnavailable, match="unique constraint") as caught:
-            await database.run(Workload.CHANGES, break_a_deferred_constraint)
+    with pytest.raises(StoreUnavailable, match="unique constraint") as caught:
+        await served_store.database.run(Workload.CHANGES, break_a_deferred_constraint)
 
     assert TOKEN not in "".join(traceback.format_exception(caught.value))
 
 
-async def test_each_transaction_has_its_own_limits(server):
+async def test_each_transaction_has_its_own_limits(served_store):
     def limits(connection):
         names = "statement_timeout", "idle_in_transaction_session_timeout", "enable_seqscan"
         return [connection.scalar(text(f"SHOW {name}")) for name in names]
 
-    async with database_on(server) as database:
-        assert await database.run(Workload.CHANGES, limits, 2, by_key=True) == ["2s", "2s", "off"]
-        assert await database.run(Workload.CHANGES, limits, 3) == ["3s", "3s", "on"]
+    run = served_store.database.run
+    assert await run(Workload.CHANGES, limits, 2, by_key=True) == ["2s", "2s", "off"]
+    assert await run(Workload.CHANGES, limits, 3) == ["3s", "3s", "on"]
 
 
 async def test_a_frozen_postgres_holds_neither_callers_nor_shutdown(served_store, server):
