@@ -86,9 +86,11 @@ async def test_an_emails_preview_is_styled_but_runs_nothing(page, site):
         '<p style="color: rgb(255, 0, 0)">Hi #{name}</p>'
         "<script>document.body.textContent = 'ran'</script>"
     )
-    await site.http.put("/v1/templates/mail", json={"title": "Hi", "html": html})
+    await site.http.put("/v1/templates/mail", json={"title": "To #{name}", "html": html})
     await page.goto("/console/#/templates?name=mail")
     await fill_in(page, name=MARKUP)
+    # Typing replaces the frame, and Playwright fails if that happens while it looks inside.
+    await shows(page, f"To {MARKUP}")
     greeting = page.frame_locator("iframe.mail").frame_locator("iframe").locator("p")
     await expect(greeting).to_have_text(f"Hi {MARKUP}")
     await expect(greeting).to_have_css("color", "rgb(255, 0, 0)")
