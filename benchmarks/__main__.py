@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import chart, results
-from benchmarks.rig import arguments
+from benchmarks.rig import arguments, progress
 
 WITH_TARGETS = (
     "consumer",
@@ -31,13 +31,19 @@ CHART = Path(__file__).parents[1] / "docs" / "images" / "speed.svg"
 
 def main():
     options = arguments(__doc__, *WITH_TARGETS, *OTHERS)
-    for name in options.only:
-        command = [sys.executable, "-m", f"benchmarks.{name}", *["--quick"] * options.quick]
-        subprocess.run(command, check=True)
+    # One failure does not stop the rest, since a whole run takes over an hour.
+    if failed := [name for name in options.only if not _succeeds(name, options.quick)]:
+        sys.exit(f"Failed: {', '.join(failed)}")
     judged = [name for name in options.only if name in WITH_TARGETS]
     results.publish("targets", [r for name in judged for r in results.published(f"{name}-targets")])
     if not options.quick and {"consumer", "push"} <= set(options.only):
         CHART.write_text(chart.draw(results.published("consumer"), results.published("push")))
+
+
+def _succeeds(name, quick):
+    progress(f"benchmarks.{name}")
+    command = [sys.executable, "-m", f"benchmarks.{name}", *["--quick"] * quick]
+    return subprocess.run(command, check=False).returncode == 0
 
 
 if __name__ == "__main__":
