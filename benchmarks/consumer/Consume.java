@@ -17,7 +17,7 @@ import reactor.core.scheduler.Schedulers;
 
 /**
  * Runs Confluent's Parallel Consumer in key order, once for each line of input: BROKER TOPIC GROUP
- * MILLISECONDS CONCURRENCY BUFFER. One JVM serves every run, so that it stays warm.
+ * MILLISECONDS CONCURRENCY BUFFER COMMIT_MS. One JVM serves every run, so that it stays warm.
  *
  * <p>A run prints the time, the records handled and the process's CPU seconds, twenty times a
  * second. The word "stop" ends it, and is answered with "stopped".
@@ -29,7 +29,9 @@ public class Consume {
     while (input.hasNext()) {
       var handled = new LongAdder();
       var consumer = connect(input.next(), input.next(), input.next());
-      var processor = start(consumer, input.nextInt(), input.nextInt(), input.nextInt(), handled);
+      int milliseconds = input.nextInt();
+      var tuning = new Tuning(input.nextInt(), input.nextInt(), input.nextInt());
+      var processor = start(consumer, milliseconds, tuning, handled);
       while (System.in.available() == 0 && !System.out.checkError()) {
         double cpu = system.getProcessCpuTime() / 1e9;
         System.out.println(System.nanoTime() / 1e9 + " " + handled.sum() + " " + cpu);
@@ -42,6 +44,8 @@ public class Consume {
   }
 
   record Source(KafkaConsumer<String, byte[]> consumer, List<String> topics) {}
+
+  record Tuning(int concurrency, int buffer, int commitMs) {}
 
   static Source connect(String broker, String topic, String group) {
     Map<String, Object> properties =
@@ -58,16 +62,14 @@ public class Consume {
 
   /** Empty work runs on threads. Waiting work runs on Reactor, where it holds no thread. */
   static DrainingCloseable start(
-      Source source, int milliseconds, int concurrency, int buffer, LongAdder handled) {
+      Source source, int milliseconds, Tuning tuning, LongAdder handled) {
     var options =
         ParallelConsumerOptions.<String, byte[]>builder()
             .consumer(source.consumer())
             .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
-            .maxConcurrency(concurrency)
-            .messageBufferSize(buffer)
-            // Its control thread can wait for finished work while none is running, and then
-            // wakes only for the next commit: after 5 seconds, by default.
-            .commitInterval(Duration.ofMillis(Integer.getInteger("commit", 100)))
+            .maxConcurrency(tuning.concurrency())
+            .messageBufferSize(tuning.buffer())
+            .commitInterval(Duration.ofMillis(tuning.commitMs()))
             .build();
     if (milliseconds == 0) {
       var processor = ParallelStreamProcessor.createEosStreamProcessor(options);

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from benchmarks.consumer import processes, topics
 from benchmarks.consumer.processes import Figures, Window, run_java, run_python
 from benchmarks.results import publish, verdict
+from benchmarks.rig import progress
 from tests.support.services import kafka_server
 
 PABAL, ASYNCIO, JAVA = "Pabal", "Bare asyncio, no Kafka", "Java Parallel Consumer"
@@ -31,6 +32,9 @@ _SHARE_GROUPS = {
     "group.share.heartbeat.interval.ms": 200,
     "group.share.assignment.interval.ms": 0,
 }
+
+_JAVA_COMMIT_MS = 100, 5000
+"""Its default of 5 s costs the least, but it can stall until the next commit. So both are tried."""
 
 
 class Work(NamedTuple):
@@ -136,8 +140,8 @@ def _python_runners(work, job, peers, short):
     return runners
 
 
-def _for_java(job, concurrency, buffer):
-    return job | {"concurrency": concurrency, "buffer": buffer}
+def _for_java(job, concurrency, buffer, commit_ms=_JAVA_COMMIT_MS[0]):
+    return job | {"concurrency": concurrency, "buffer": buffer, "commit_ms": commit_ms}
 
 
 def _warm_up(size):
@@ -147,8 +151,10 @@ def _warm_up(size):
 def _best_java_runner(jvm, work, job, window):
     """Best by the measure of this work's target."""
     measure = "per_cpu_second" if work.delay else "per_second"
-    runners = [partial(run_java, jvm, _for_java(job, *each)) for each in work.java_settings]
-    return max(runners, key=lambda runner: getattr(runner(window), measure))
+    jobs = [_for_java(job, *each, ms) for each in work.java_settings for ms in _JAVA_COMMIT_MS]
+    best = max(jobs, key=lambda each: getattr(run_java(jvm, each, window), measure))
+    progress({name: best[name] for name in ("name", "concurrency", "buffer", "commit_ms")})
+    return partial(run_java, jvm, best)
 
 
 def _in_turns(runners, size):

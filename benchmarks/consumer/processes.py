@@ -78,7 +78,7 @@ def run_python(python, job, window):
 
 
 def run_java(jvm, job, window):
-    work = round(job["delay"] * 1000), job["concurrency"], job["buffer"]
+    work = round(job["delay"] * 1000), job["concurrency"], job["buffer"], job["commit_ms"]
     words = job["broker"], job["topic"], uuid.uuid4().hex, *work
     jvm.stdin.write(f"{' '.join(map(str, words))}\n".encode())
     figures = _measure(jvm, window, job["broker_pid"])
