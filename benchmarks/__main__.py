@@ -31,7 +31,7 @@ CHART = Path(__file__).parents[1] / "docs" / "images" / "speed.svg"
 
 def main():
     options = arguments(__doc__, *WITH_TARGETS, *OTHERS)
-    # One failure does not stop the rest, since a whole run takes over an hour.
+    # One failure does not stop the rest, since a whole run takes so long.
     if failed := [name for name in options.only if not _succeeds(name, options.quick)]:
         sys.exit(f"Failed: {', '.join(failed)}")
     judged = [name for name in options.only if name in WITH_TARGETS]

@@ -34,7 +34,10 @@ _SHARE_GROUPS = {
 }
 
 _JAVA_COMMIT_MS = 100, 5000
-"""Its default of 5 s costs the least, but it can stall until the next commit. So both are tried."""
+"""The commit intervals tried for the Java consumer.
+
+Its default of 5 s costs it the least CPU, but it sometimes stalls until its next commit.
+"""
 
 
 class Work(NamedTuple):
