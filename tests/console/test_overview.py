@@ -28,6 +28,7 @@ async def running_site(tmp_path_factory):
     """Sends texts through solapi alone, and has learned the carriers of `KT` and `SKT`."""
     providers = {"android": {}, "solapi": {}, "nhn": {}}
     options = {"lane": "attempts = 2", "providers": providers, "window": 2}
+    options["bulk"] = "time_limit = 120"  # So that a hung vendor's backlog stays to be seen.
     async with open_site(tmp_path_factory.mktemp("site"), QUICK_ALERTS, **options) as site:
         site.key = site.http.headers["Authorization"].removeprefix("Bearer ")
         site.issuer = site.url
@@ -149,5 +150,11 @@ async def test_a_lanes_backlog_counts_the_messages_in_shared_records(page, site)
     site.vendors.fcm.inject(faults.Hang())
     request = push({}, lane="bulk") | {"to": [{"fcm": fcm_token()} for _ in range(600)]}
     assert (await site.http.post("/v1/messages", json=request)).status_code == 202
+
+    async def is_measured():  # Until the senders have reported every record, it is an estimate.
+        lanes = (await site.call("GET", "lanes"))["items"]
+        return {each["lane"]: each["backlog"] for each in lanes}["bulk"] == 600
+
+    await until(is_measured)
     await page.goto("/console/")
     await expect(page.locator(".lane.bulk .pair .reading strong").first).to_have_text("600")
