@@ -124,6 +124,29 @@ async def test_a_member_with_no_partitions_leaves_its_group_when_it_stops(site, 
     await until(lambda: settled_members() == 0)
 
 
+@each_protocol
+async def test_an_assignment_that_arrives_during_a_stop_is_not_taken_up(
+    site, kafka, protocol, monkeypatch, caplog
+):
+    await site.fill(numbered(1, topic=site.topic))
+    admin = AdminClient({"bootstrap.servers": kafka})
+
+    def members():
+        return admin.describe_consumer_groups([site.topic])[site.topic].result(30).members
+
+    def join_only(poller):
+        if not poller._reader._is_open:
+            poller._reader._open()
+        time.sleep(0.01)
+
+    monkeypatch.setattr(Poller, "_poll", join_only)
+    caplog.set_level("INFO", "pabal")
+    async with site.consumer(seen := Seen(), protocol):
+        await until(lambda: any(each.assignment.topic_partitions for each in members()))
+    assert (seen, caplog.messages) == ([], [])
+    await until(lambda: not members())
+
+
 async def test_the_commit_steps_over_transaction_markers_and_aborted_records(site, kafka):
     await site.fill([])
     producer = Producer({"bootstrap.servers": kafka, "transactional.id": site.topic})

@@ -153,6 +153,7 @@ class KafkaReader:
     def close(self) -> None:
         if not self._is_open:
             return
+        self._is_open = False
         self._commits.abandon()
         # Closed with no partitions, a cooperative member never tells its group, whose next
         # rebalance then waits out the session. A static member is meant to leave that way.
@@ -160,7 +161,6 @@ class KafkaReader:
             with suppress(KafkaException):
                 self._consumer.unsubscribe()
         self._consumer.close()
-        self._is_open = False
 
     def _open(self) -> bool:
         """Open the client and join the group. Returns False while there is no OAuth token."""
@@ -274,6 +274,8 @@ class KafkaReader:
                 self._read_again(partition)
 
     def _assign(self, partitions: list[Partition]) -> None:
+        if not self._is_open:
+            return  # A closing client still delivers an assignment, but answers no request.
         self._health.connected = True
         ids = self._watch.current_ids({partition.topic for partition in partitions})
         if self._watch.recreated:
