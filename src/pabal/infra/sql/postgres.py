@@ -58,6 +58,7 @@ _DEFAULTS = {
 }
 # Set for each transaction, not each session, because poolers share sessions. The second frees
 # the locks of a process that froze half-way. Compiling a query takes longer than ours run.
+# Under a stricter isolation level, two writers of one row would fail rather than take turns.
 _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {ms};"
     " SET LOCAL idle_in_transaction_session_timeout = {ms}; SET LOCAL jit = off"
@@ -113,10 +114,7 @@ class Postgres:
 
     def connect(self) -> psycopg.Connection:
         # Prepared statements trouble poolers, and keep plans that were made for empty tables.
-        connection = _Connection.connect(self._conninfo, prepare_threshold=None)
-        # Under a stricter default, two writers of one row would fail rather than take turns.
-        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        return connection
+        return _Connection.connect(self._conninfo, prepare_threshold=None)
 
     @contextmanager
     def interrupter(self, connection: psycopg.Connection) -> Iterator[Callable[[], None]]:
