@@ -1,13 +1,12 @@
 """Changes that are read from one database, and applied to an earlier state of it."""
 
 import json
-import shutil
 import time
 
 import pytest
 
 from pabal.audit.rules import Actor
-from pabal.backup.change_store import apply_changes, read_changes
+from pabal.backup.change_store import apply_changes
 from pabal.backup.changes import MAX_LINE_BYTES, encode_lines, read_files
 from pabal.backup.files import BackupError
 from pabal.backup.restore import prepare_database
@@ -20,7 +19,6 @@ from pabal.history.writer import Arrivals
 from pabal.keys.tables import api_keys
 from pabal.users.store import UserProfile
 from tests.history.samples import accepted, id_at
-from tests.support.store import Store
 
 APP, EMAIL = "default", "kim@example.com"
 AGREES, REFUSES = ConsentLevel.BY_DAY, ConsentLevel.REFUSED
@@ -36,27 +34,6 @@ FEED_ITEM = {
     "recorded_by": "shop",
     "recorded_at": "2026-01-01T00:00:00Z",
 }
-
-
-@pytest.fixture
-async def later(tmp_path, migrated_sqlite):
-    """The database as it was before it was lost. `store` is the restored one."""
-    later = Store.embedded(shutil.copytree(migrated_sqlite, tmp_path / "later") / "store.sqlite")
-    yield later
-    await later.close()
-
-
-@pytest.fixture
-def export(later, tmp_path):
-    """Returns the changes so far, after a round trip through their file."""
-
-    async def through_a_file():
-        (path := tmp_path / "changes").write_bytes(
-            encode_lines(await read_changes(later.database, 0))
-        )
-        return read_files([path])[0]
-
-    return through_a_file
 
 
 def on_push(user):

@@ -1,6 +1,7 @@
 """An import keeps the rules of the single-user routes."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -55,6 +56,16 @@ async def test_an_old_list_undoes_nothing_that_happened_since(store):
     again = {"fcm": "dead", "registered_at": utc_datetime(300)}
     await import_users(store, [{"user": "kim", "devices": [again]}])
     assert await tokens(store, "kim") == ["dead"]
+
+
+async def test_an_old_list_does_not_bring_back_a_device_that_signed_out(store):
+    listed = [{"user": "kim", "devices": [{"fcm": "kept"}, {"fcm": "signed-out"}]}]
+    await import_users(store, listed, as_of=100)
+    await store.devices.remove(APP, "kim", "fcm", "signed-out")
+    await import_users(store, listed, as_of=100)
+    assert await tokens(store, "kim") == ["kept"]
+    await import_users(store, listed, as_of=time.time())
+    assert await tokens(store, "kim") == ["kept", "signed-out"]
 
 
 async def test_a_lost_address_keeps_its_refusal_and_the_change_is_audited(store):

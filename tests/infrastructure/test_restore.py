@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 
 from tests.consent.test_ads import DAY, ending, person, recorded
-from tests.support.site import cluster_toml, open_site, push
+from tests.support.site import cluster_toml, fcm_token, open_site, push
 
 SETTINGS = f'[ads]\nsender_name = "가게"\nsender_phone = "1588-1234"\ntime_zone = "{DAY}"\n'
 
@@ -22,15 +22,17 @@ async def get(site, path):
     return (await site.http.get(f"/v1/{path}")).json()
 
 
-async def test_after_a_restore_nobody_who_withdrew_since_the_backup_gets_an_ad(tmp_path):
+async def test_after_a_restore_withdrawals_and_changes_of_owner_since_the_backup_hold(tmp_path):
     async with open_site(tmp_path, SETTINGS) as site:
         (loyal, _), (leaver, token), (erased, _) = [await person(site) for _ in range(3)]
         theirs = (await site.fate(push(erased)))["id"]
         tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
         [scheduled] = await site.send(push(loyal, send_at=tomorrow))
         await site.timeline(scheduled, lambda message: message["status"] == "scheduled")
+        await site.register("seller", fcm=(sold := fcm_token()))
         await succeeds(site, "backup", tmp_path / "monday")
 
+        await site.register("buyer", fcm=sold)
         await site.http.put("/v1/consents", json={"to": leaver, "channel": "push", "ads": False})
         await site.http.delete(f"/v1/users/{erased['user']}")
         cursor = (await get(site, "consents/feed"))["next"]
@@ -52,7 +54,8 @@ async def test_after_a_restore_nobody_who_withdrew_since_the_backup_gets_an_ad(t
             await site.http.post(f"/v1/holds/{hold['id']}/release")
         assert (await site.timeline(waiting))["status"] == "sent"
         assert await ending(site, push(leaver, lane="ad")) == ("suppressed", "consent_refused")
-        assert site.received(token) == []
+        assert (await site.fate(push({"user": "seller"})))["status"] != "sent"
+        assert site.received(token) == site.received(sold) == []
         assert await recorded(site, **erased) == []
         assert (await site.http.get(f"/v1/messages/{theirs}")).status_code == 404
         assert (await get(site, f"messages/{scheduled}"))["status"] == "scheduled"

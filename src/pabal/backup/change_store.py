@@ -15,6 +15,7 @@ from pabal.backup.changes import (
     Erasure,
     InheritedRefusal,
     KeyEnd,
+    LostAddress,
     Suppression,
 )
 from pabal.consent import feed, inherited_refusals, tables
@@ -27,7 +28,8 @@ from pabal.infra.sql.columns import unescape
 from pabal.infra.sql.database import Database, Workload
 from pabal.keys.tables import api_keys
 from pabal.suppressions.store import suppressions
-from pabal.users.tables import erasures
+from pabal.users.lost_addresses import AddressLoss, repeat_losses
+from pabal.users.tables import erasures, lost_addresses
 
 T = TypeVar("T")
 
@@ -86,6 +88,8 @@ def _read_others(since: float, connection: Connection) -> Iterator[Change]:
     e, s, c, k = erasures.c, suppressions.c, cancellations.c, api_keys.c
     for row in rows_since(e.at, e["recipient_digest", "app_digest", "keep_until"]):
         yield Erasure(*row)
+    for row in rows_since(lost_addresses.c.at, lost_addresses.c[LostAddress.__struct_fields__[1:]]):
+        yield LostAddress(*row)
     for row in rows_since(s.created_at, s[Suppression.__struct_fields__[1:]]):
         yield Suppression(*row)
     for row in rows_since(c.at, c[Cancellation.__struct_fields__[1:]]):
@@ -123,6 +127,12 @@ def _apply_others(
 ) -> None:
     refusals = sorted(_of(InheritedRefusal, changes), key=lambda each: each.at)
     inherited_refusals.add(backend, connection, {each.subject: each.at for each in refusals})
+    losses = [
+        AddressLoss(each.user_digest, each.address_digest, each.recorded_at, each.keep_until)
+        for each in _of(LostAddress, changes)
+    ]
+    if losses:
+        repeat_losses(backend, connection, losses)
     for entry in _of(Suppression, changes):
         row = asdict(entry)
         row["created_at"] = row.pop("recorded_at")

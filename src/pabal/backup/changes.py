@@ -50,6 +50,14 @@ class Erasure(_Change, frozen=True, tag="erasure"):
     keep_until: _Time
 
 
+class LostAddress(_Change, frozen=True, tag="lost_address"):
+    """A user lost a device, a phone number or an email address. Both are known only by digests."""
+
+    user_digest: _Digest
+    address_digest: _Digest
+    keep_until: _Time
+
+
 class Suppression(_Change, frozen=True, tag="suppression"):
     id: str
     address_digest: _Digest
@@ -75,7 +83,9 @@ class Cancellation(_Change, frozen=True, tag="cancellation"):
     in_force_until: _Time | None
 
 
-Change = ConsentChange | InheritedRefusal | Erasure | Suppression | KeyEnd | Cancellation
+Change = (
+    ConsentChange | InheritedRefusal | Erasure | LostAddress | Suppression | KeyEnd | Cancellation
+)
 
 
 class _FeedItem(Struct):

@@ -6,7 +6,7 @@ new ones. A repeated import therefore writes nothing.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any
@@ -28,6 +28,7 @@ from pabal.infra.sql.database import Database, Workload
 from pabal.users.contact_audit import audit_contact_change
 from pabal.users.device_store import MAX_DEVICES, NOT_RETIRED, device_id
 from pabal.users.erasure_times import last_erased
+from pabal.users.lost_addresses import address_digest, loss_times, recording_losses
 from pabal.users.registry import evict_surplus
 from pabal.users.rules import UserProfile, stored_profile
 from pabal.users.tables import devices, users
@@ -39,6 +40,7 @@ _NO_PROFILE = UserProfile()
 _KEY = itemgetter(0)
 _DEVICE_COLUMNS = devices.c.keys()
 _NEVER_RETIRED = tuple(NOT_RETIRED.values())
+_on_lost = recording_losses(keep_refusals)
 
 Refusals = dict[int, InvalidField]
 """Why items were not stored, by their index."""
@@ -144,7 +146,7 @@ class _ImportTransaction:
     def _note_contact_change(self, user: str, old: UserProfile, new: UserProfile) -> None:
         audit_contact_change(self._connection, self._by, self._app, user, old, new)
         lost = old.addresses() - new.addresses()
-        keep_refusals(self._backend, self._connection, self._app, user, lost)
+        _on_lost(self._backend, self._connection, self._app, user, lost)
 
     def _write_devices(self, claims: list[DeviceClaim], counts: Counter[int]) -> None:
         if not claims:
@@ -152,14 +154,15 @@ class _ImportTransaction:
         keys = [device_id(self._app, claim.kind, claim.state.token) for claim in claims]
         stored = self._locked_devices(keys)
         before = {key: _state_of(row) for key, row in stored.items()}
+        keyed = self._without_removed(list(zip(keys, claims, strict=True)), stored)
         after: dict[bytes, DeviceState] = {}
-        for key, claim in zip(keys, claims, strict=True):
+        for key, claim in keyed:
             known = after.get(key) or before.get(key)
             after[key] = after_claim(known, claim.state, claim.is_dated) if known else claim.state
         added: list[tuple[Any, ...]] = []
         changed: list[StoredRow] = []
         lost: dict[str, list[tuple[Channel, str]]] = defaultdict(list)
-        for key, claim in dict(zip(keys, claims, strict=True)).items():
+        for key, claim in dict(keyed).items():
             if (old := before.get(key)) == (new := after[key]):
                 continue
             owner = self._digests[new.user]
@@ -170,14 +173,28 @@ class _ImportTransaction:
             if old and old.user != new.user:
                 lost[old.user].append(("push", old.token))
         for user, tokens in lost.items():
-            keep_refusals(self._backend, self._connection, self._app, user, tokens)
+            _on_lost(self._backend, self._connection, self._app, user, tokens)
         if changed:
             self._backend.overwrite(self._connection, devices, changed)
         if added:
             self._backend.insert(self._connection, devices, sorted(added, key=_KEY))
         for user, owner in self._digests.items():
             if counts.get(owner, 0) > MAX_DEVICES:
-                evict_surplus(self._backend, self._connection, self._app, user, keep_refusals)
+                evict_surplus(self._backend, self._connection, self._app, user, _on_lost)
+
+    def _without_removed(
+        self, claims: list[tuple[bytes, DeviceClaim]], stored: Container[bytes]
+    ) -> list[tuple[bytes, DeviceClaim]]:
+        """Drop the claims of devices that were removed from their user at a later time."""
+        lost_at = loss_times(self._backend, self._connection, list(self._digests.values()))
+
+        def is_outdated(state: DeviceState) -> bool:
+            address = address_digest(self._app, state.user, "push", state.token)
+            return lost_at.get(address, -math.inf) > state.registered_at
+
+        if not lost_at:
+            return claims
+        return [(k, claim) for k, claim in claims if k in stored or not is_outdated(claim.state)]
 
     def _locked_devices(self, keys: list[bytes]) -> dict[bytes, dict[str, Any]]:
         """Return the stored values of those devices that exist, by key and then by column."""

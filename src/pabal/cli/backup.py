@@ -92,7 +92,7 @@ def export(
     ],
     config: ConfigOption = None,
 ) -> None:
-    """Print the consents, erasures, suppressions, cancellations and revoked keys since a time."""
+    """Print the changes that a restore must not undo, such as refusals and erasures."""
     import asyncio
 
     from pabal.backup.change_store import read_changes

@@ -11,7 +11,8 @@ from pabal.framework.http.problems import Problem
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.request_fields import Label, RequestBody, parameter
-from pabal.users.registry import AddressesLost, UserRegistry
+from pabal.users.lost_addresses import AddressesLost
+from pabal.users.registry import UserRegistry
 from pabal.users.rules import (
     AttributeChanges,
     Locale,

@@ -14,7 +14,8 @@ from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
 from pabal.infra.times import utc_datetime
 from pabal.users.api import APP_QUERY, user_of
-from pabal.users.registry import AddressesLost, DeviceRegistry
+from pabal.users.lost_addresses import AddressesLost
+from pabal.users.registry import DeviceRegistry
 
 
 class DeviceView(Struct):

@@ -10,7 +10,7 @@ from pabal.domain.messages import Channel
 from pabal.framework.wiring import Wiring
 from pabal.infra.sql.database import Database, Workload
 from pabal.settings.table import DAY
-from pabal.users.registry import AddressesLost
+from pabal.users.lost_addresses import AddressesLost
 from pabal.users.tables import device_expiry, devices
 
 _DEVICES_PER_STEP = 2000

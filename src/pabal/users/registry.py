@@ -4,13 +4,13 @@ Any of these changes can take an address away from a user. Each reports that to 
 hook, inside its own transaction, so that the user's refusal of advertisements stays on the address.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from pabal.audit.rules import Actor
-from pabal.domain.messages import Channel, DeviceKind
+from pabal.domain.messages import DeviceKind
 from pabal.infra.sql.backend import SqlBackend
 from pabal.infra.sql.columns import digest, user_digest
 from pabal.infra.sql.database import Database, Workload
@@ -24,12 +24,10 @@ from pabal.users.device_store import (
     DeviceToken,
     device_id,
 )
+from pabal.users.lost_addresses import AddressesLost, recording_losses
 from pabal.users.rules import UserProfile, stored_profile
 from pabal.users.store import UserStore
-from pabal.users.tables import carriers, devices, users
-
-AddressesLost = Callable[[SqlBackend, Connection, str, str, Iterable[tuple[Channel, str]]], None]
-"""Called, in the transaction, with an app, a user and the addresses that the user is losing."""
+from pabal.users.tables import carriers, devices, lost_addresses, users
 
 _EVICTIONS_AT_ONCE = 5000
 _OF_USER = (
@@ -52,7 +50,7 @@ class DeviceRegistry(DeviceStore):
 
     def __init__(self, database: Database, on_addresses_lost: AddressesLost) -> None:
         super().__init__(database)
-        self._on_addresses_lost = on_addresses_lost
+        self._on_addresses_lost = recording_losses(on_addresses_lost)
 
     async def register(
         self,
@@ -121,7 +119,7 @@ class UserRegistry(UserStore):
 
     def __init__(self, database: Database, on_addresses_lost: AddressesLost) -> None:
         super().__init__(database)
-        self._on_addresses_lost = on_addresses_lost
+        self._on_addresses_lost = recording_losses(on_addresses_lost)
 
     async def put(
         self, app: str, user: str, profile: UserProfile, by: Actor | None = None
@@ -166,7 +164,7 @@ class UserRegistry(UserStore):
         return await self._database.run(Workload.CHANGES, write)
 
     async def delete(self, app: str, user: str) -> None:
-        """Delete a user's profile, their devices and the carrier learned for their number."""
+        """Delete a user's profile, devices, lost addresses and learned carrier."""
         backend = self._database.backend
 
         def delete(connection: Connection) -> None:
@@ -175,8 +173,10 @@ class UserRegistry(UserStore):
             if profile.phone:
                 connection.execute(carriers.delete().where(carriers.c.id == digest(profile.phone)))
             connection.execute(users.delete().where(*_theirs(app, user)))
-            theirs = devices.c.user_digest == user_digest(app, user)
+            owner = user_digest(app, user)
+            theirs = devices.c.user_digest == owner
             _delete_devices(backend, connection, app, user, theirs, self._on_addresses_lost)
+            connection.execute(lost_addresses.delete().where(lost_addresses.c.user_digest == owner))
 
         await self._database.run(Workload.CHANGES, delete)
 

@@ -94,3 +94,16 @@ erasures = Table(
     Index("erasures_by_expiry", "keep_until"),
     Index("erasures_by_time", "at"),
 )
+
+
+# When each user last lost each address. See the module of the same name.
+lost_addresses = Table(
+    "lost_addresses",
+    metadata,
+    Column("user_digest", BigInteger, primary_key=True),
+    Column("address_digest", BigInteger, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("keep_until", Double, nullable=False),
+    Index("lost_addresses_by_time", "at"),
+    Index("lost_addresses_by_expiry", "keep_until"),
+)
