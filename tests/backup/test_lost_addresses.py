@@ -1,5 +1,6 @@
 """A restore must not give an address back to a user who has lost it."""
 
+import asyncio
 import time
 
 import pytest
@@ -72,3 +73,33 @@ async def test_an_erasure_leaves_no_record_of_losses_here_or_after_a_restore(sto
     await UserEraser(later.database, DAY).erase(APP, "kim", in_every_app=True)
     await apply_changes(store.database, early + await export())
     assert (await kim(store), await losses(store), await losses(later)) == ((None, []), [], [])
+
+
+async def test_a_loss_before_an_erasure_spares_a_user_who_signed_up_again(store, export, later):
+    await later.users.update(APP, "kim", {"phone": None})
+    early = await export()
+    await UserEraser(store.database, DAY).erase(APP, "kim", in_every_app=True)
+    await store.users.put(APP, "kim", KIM)
+    await apply_changes(store.database, early)
+    assert (await kim(store), await losses(store)) == ((KIM, []), [])
+
+
+async def test_a_restore_remembers_the_loss_of_a_user_with_no_profile(store, later, export):
+    for each in store, later:
+        await each.devices.register(APP, "lee", "fcm", "only", 100)
+    await later.devices.remove(APP, "lee", "fcm", "only")
+    await apply_changes(store.database, await export())
+    await import_users(store, [{"user": "lee", "devices": [{"fcm": "only"}]}], as_of=100)
+    assert await store.devices.tokens(APP, "lee") == []
+
+
+async def test_losses_are_applied_beside_an_import_of_the_same_users(store, later, export):
+    listed = [{"user": f"u{n}", "phone": PHONE, "devices": [{"fcm": f"t{n}"}]} for n in range(300)]
+    for each in store, later:
+        await import_users(each, listed, as_of=100)
+    await import_users(later, [{"user": each["user"], "phone": None} for each in listed])
+    changes = await export()
+    for locale in "ko", "en", "ja":
+        again = [each | {"locale": locale} for each in listed]
+        await asyncio.gather(import_users(store, again), apply_changes(store.database, changes))
+    assert len(await losses(store)) == 300

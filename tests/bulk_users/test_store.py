@@ -68,6 +68,17 @@ async def test_an_old_list_does_not_bring_back_a_device_that_signed_out(store):
     assert await tokens(store, "kim") == ["kept", "signed-out"]
 
 
+@pytest.mark.parametrize("order", [("lee", "kim"), ("kim", "lee")])
+async def test_nor_does_it_give_that_device_to_an_earlier_owner(store, order):
+    at = {"lee": utc_datetime(100), "kim": utc_datetime(200)}
+    listed = [{"user": u, "devices": [{"fcm": "sold", "registered_at": at[u]}]} for u in order]
+    await import_users(store, listed)
+    assert await store.devices.remove(APP, "kim", "fcm", "sold")
+    for batch in listed, listed[:1], listed[1:]:
+        await import_users(store, batch)
+        assert (await tokens(store, "kim"), await tokens(store, "lee")) == ([], [])
+
+
 async def test_a_lost_address_keeps_its_refusal_and_the_change_is_audited(store):
     await import_users(store, [{"user": "kim", "phone": OLD, "devices": [{"fcm": "t"}]}])
     await refuse(store, "kim", "sms")

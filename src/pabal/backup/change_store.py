@@ -59,7 +59,14 @@ async def apply_changes(database: Database, changes: Collection[Change]) -> None
     consents = [_as_erasure_left_it(replay, each) for each in _of(ConsentChange, changes)]
     for some in _in_batches(list(filter(None, consents))):
         await _apply_consents(ConsentStore(database), some)
-    others = [each for each in changes if not isinstance(each, Erasure | ConsentChange)]
+    losses = [
+        AddressLoss(each.address_digest, each.user_digest, each.recorded_at, each.keep_until)
+        for each in _of(LostAddress, changes)
+    ]
+    for lost in _in_batches(losses):
+        repeat = partial(repeat_losses, database.backend, lost)
+        await database.run(Workload.CHANGES, repeat, _TIME_TO_WRITE, by_key=True)
+    others = [c for c in changes if not isinstance(c, Erasure | ConsentChange | LostAddress)]
     for other in _in_batches(others):
         apply = partial(_apply_others, database.backend, replay, other)
         await database.run(Workload.CHANGES, apply, _TIME_TO_WRITE)
@@ -127,12 +134,6 @@ def _apply_others(
 ) -> None:
     refusals = sorted(_of(InheritedRefusal, changes), key=lambda each: each.at)
     inherited_refusals.add(backend, connection, {each.subject: each.at for each in refusals})
-    losses = [
-        AddressLoss(each.user_digest, each.address_digest, each.recorded_at, each.keep_until)
-        for each in _of(LostAddress, changes)
-    ]
-    if losses:
-        repeat_losses(backend, connection, losses)
     for entry in _of(Suppression, changes):
         row = asdict(entry)
         row["created_at"] = row.pop("recorded_at")

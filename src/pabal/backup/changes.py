@@ -53,8 +53,8 @@ class Erasure(_Change, frozen=True, tag="erasure"):
 class LostAddress(_Change, frozen=True, tag="lost_address"):
     """A user lost a device, a phone number or an email address. Both are known only by digests."""
 
-    user_digest: _Digest
     address_digest: _Digest
+    user_digest: _Digest
     keep_until: _Time
 
 

@@ -28,7 +28,7 @@ from pabal.infra.sql.database import Database, Workload
 from pabal.users.contact_audit import audit_contact_change
 from pabal.users.device_store import MAX_DEVICES, NOT_RETIRED, device_id
 from pabal.users.erasure_times import last_erased
-from pabal.users.lost_addresses import address_digest, loss_times, recording_losses
+from pabal.users.lost_addresses import address_digest, losses_of, recording_losses
 from pabal.users.registry import evict_surplus
 from pabal.users.rules import UserProfile, stored_profile
 from pabal.users.tables import devices, users
@@ -185,16 +185,15 @@ class _ImportTransaction:
     def _without_removed(
         self, claims: list[tuple[bytes, DeviceClaim]], stored: Container[bytes]
     ) -> list[tuple[bytes, DeviceClaim]]:
-        """Drop the claims of devices that were removed from their user at a later time."""
-        lost_at = loss_times(self._backend, self._connection, list(self._digests.values()))
-
-        def is_outdated(state: DeviceState) -> bool:
-            address = address_digest(self._app, state.user, "push", state.token)
-            return lost_at.get(address, -math.inf) > state.registered_at
-
-        if not lost_at:
-            return claims
-        return [(k, claim) for k, claim in claims if k in stored or not is_outdated(claim.state)]
+        """Drop the claims that predate their device's removal, from whichever user."""
+        addresses = [address_digest(self._app, "push", claim.state.token) for _, claim in claims]
+        losses = losses_of(self._backend, self._connection, addresses)
+        lost_at = {each.address_digest: each.at for each in losses}
+        return [
+            (key, claim)
+            for (key, claim), address in zip(claims, addresses, strict=True)
+            if key in stored or lost_at.get(address, -math.inf) <= claim.state.registered_at
+        ]
 
     def _locked_devices(self, keys: list[bytes]) -> dict[bytes, dict[str, Any]]:
         """Return the stored values of those devices that exist, by key and then by column."""

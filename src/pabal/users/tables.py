@@ -100,10 +100,11 @@ erasures = Table(
 lost_addresses = Table(
     "lost_addresses",
     metadata,
-    Column("user_digest", BigInteger, primary_key=True),
     Column("address_digest", BigInteger, primary_key=True),
+    Column("user_digest", BigInteger, primary_key=True),
     Column("at", Double, nullable=False),
     Column("keep_until", Double, nullable=False),
+    Index("lost_addresses_by_user", "user_digest"),
     Index("lost_addresses_by_time", "at"),
     Index("lost_addresses_by_expiry", "keep_until"),
 )
