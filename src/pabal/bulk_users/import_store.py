@@ -28,7 +28,7 @@ from pabal.infra.sql.database import Database, Workload
 from pabal.users.contact_audit import audit_contact_change
 from pabal.users.device_store import MAX_DEVICES, NOT_RETIRED, device_id
 from pabal.users.erasure_times import last_erased
-from pabal.users.lost_addresses import address_digest, losses_of, recording_losses
+from pabal.users.lost_addresses import address_digest, last_loss_time, losses_of, recording_losses
 from pabal.users.registry import evict_surplus
 from pabal.users.rules import UserProfile, stored_profile
 from pabal.users.tables import devices, users
@@ -186,14 +186,18 @@ class _ImportTransaction:
         self, claims: list[tuple[bytes, DeviceClaim]], stored: Container[bytes]
     ) -> list[tuple[bytes, DeviceClaim]]:
         """Drop the claims that predate their device's removal, from whichever user."""
-        addresses = [address_digest(self._app, "push", claim.state.token) for _, claim in claims]
-        losses = losses_of(self._backend, self._connection, addresses)
-        lost_at = {each.address_digest: each.at for each in losses}
-        return [
-            (key, claim)
-            for (key, claim), address in zip(claims, addresses, strict=True)
-            if key in stored or lost_at.get(address, -math.inf) <= claim.state.registered_at
-        ]
+        latest = last_loss_time(self._connection)
+        doubtful = {
+            key: address_digest(self._app, "push", claim.state.token)
+            for key, claim in claims
+            if claim.state.registered_at < latest and key not in stored
+        }
+        if not doubtful:
+            return claims
+        losses = losses_of(self._backend, self._connection, list(doubtful.values()))
+        by_address = {each.address_digest: each.at for each in losses}
+        lost_at = {key: by_address.get(address, 0) for key, address in doubtful.items()}
+        return [(k, claim) for k, claim in claims if lost_at.get(k, 0) <= claim.state.registered_at]
 
     def _locked_devices(self, keys: list[bytes]) -> dict[bytes, dict[str, Any]]:
         """Return the stored values of those devices that exist, by key and then by column."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Table, select
+from sqlalchemy import Connection, Row, Table, func, select
 
 from pabal.domain.messages import Channel
 from pabal.domain.subscriptions import device_identity
@@ -58,6 +58,11 @@ def recording_losses(hook: AddressesLost) -> AddressesLost:
             hook(backend, connection, app, user, lost)
 
     return record
+
+
+def last_loss_time(connection: Connection) -> float:
+    """Return when anyone last lost an address, or 0."""
+    return connection.scalar(select(func.max(lost_addresses.c.at))) or 0.0
 
 
 def losses_of(
