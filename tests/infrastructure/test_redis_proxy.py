@@ -93,7 +93,7 @@ async def test_a_url_that_does_not_say_proxy_stores_nothing_and_the_doctor_says_
     assert "redis+proxy://" in about(await check_redis(url), "redis.connection").fix
 
 
-async def test_the_platform_sends_once_while_a_shard_restarts(proxy, kafka, postgres_url, tmp_path):
+async def test_the_platform_sends_once_while_shards_restart(proxy, kafka, postgres_url, tmp_path):
     toml, providers = cluster_toml(kafka, proxy.url, postgres_url), {"android": {"rate": 500}}
     async with open_site(tmp_path, toml, providers=providers) as site:
         traffic = Traffic(site)
@@ -105,10 +105,13 @@ async def test_the_platform_sends_once_while_a_shard_restarts(proxy, kafka, post
             await site.timeline(message.id)
 
         await asyncio.gather(*map(send_twice, traffic.to("fcm", 40, lane="bulk")))
-        proxy.nodes[0].kill()
-        for _ in range(10):
-            await traffic.send(traffic.to("fcm", 50, lane="bulk"))
-        await asyncio.to_thread(proxy.nodes[0].start)
+        # Each in turn, since the markers of so few messages may all be on one.
+        for node in proxy.nodes:
+            node.kill()
+            for _ in range(10):
+                await traffic.send(traffic.to("fcm", 50, lane="bulk"))
+            await asyncio.to_thread(node.start)
+            await until(proxy.shards_serve)
         await until(traffic.all_taken, timeout=90)
         assert await site.stop() == 0
         assert traffic.taken() == traffic.deliveries

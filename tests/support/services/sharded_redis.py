@@ -28,6 +28,10 @@ class Twemproxy(Server):
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
 
+    def shards_serve(self):
+        """A shard refuses commands for two seconds after it starts."""
+        return all(node.call("CLUSTER INFO")["cluster_state"] == "ok" for node in self.nodes)
+
 
 @contextmanager
 def sharded_redis(settings=None):
@@ -41,6 +45,7 @@ def sharded_redis(settings=None):
             alone = {"cluster-enabled": "yes", "cluster-port": free_port()}
             nodes.append(stack.enter_context(redis_server(settings=alone | (settings or {}))))
             nodes[-1].call("CLUSTER ADDSLOTSRANGE", 0, 16383)
-        until_sync(lambda: all(n.call("CLUSTER INFO")["cluster_state"] == "ok" for n in nodes))
         folder = stack.enter_context(scratch_folder("twemproxy"))
-        yield stack.enter_context(Twemproxy(folder, nodes))
+        proxy = stack.enter_context(Twemproxy(folder, nodes))
+        until_sync(proxy.shards_serve)
+        yield proxy
