@@ -1,27 +1,28 @@
 """An embedded installation whose clock is set to 2100, so that nothing it stores expires.
 
 `python -m tests.formats.installation` fills one through the API, and saves it as this release's
-sample: its files, and the answers that every later release must give from them.
+sample: a backup of it, and the answers that every later release must give from them.
 """
 
 import asyncio
 import json
-import sqlite3
 import struct
 import sys
 import tempfile
 import time
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 from zipfile import ZIP_LZMA, ZipFile
 
+from pabal.backup.snapshot import back_up
 from tests.chaos import shifted_clock
 from tests.formats.values import NOW
 from tests.support.site import apns_token, open_site, push
 
 USERS = [f"고객-{number}" for number in range(20)]
 """Enough for a shared record, and for history's columns."""
+SIGNED_OUT = "token-of-a-device-that-was-signed-out"
 
 
 @asynccontextmanager
@@ -55,6 +56,8 @@ async def _set_up(site):
     users = [{"user": user, "devices": [{"apns": apns_token()}]} | profile for user in USERS]
     assert (await site.call("POST", "users/import", {"items": users}))["rejected"] == []
     await site.call("PUT", "consents", {"to": {"user": USERS[0]}, "channel": "push", "ads": False})
+    await site.register("seller", fcm=SIGNED_OUT)
+    await site.call("DELETE", "users/seller/devices", {"fcm": SIGNED_OUT})
     choices = {"categories": {"reviews": {"push": False}}}
     await site.call("PUT", "users/picky/preferences", choices)
     return {"Authorization": f"Bearer {secret}"}
@@ -91,10 +94,9 @@ async def _save(scratch, folder):
     folder.mkdir()
     text = json.dumps(description, ensure_ascii=False, separators=(",", ":"))
     (folder / "sample.json").write_text(f"{text}\n", "utf-8")
-    with ZipFile(folder / "data.zip", "x", ZIP_LZMA) as archive:
-        for file in sorted((scratch / "data").glob("*.db")):
-            with closing(sqlite3.connect(file)) as connection:
-                connection.execute("PRAGMA wal_checkpoint")
+    back_up(scratch / "data", scratch / "backup")
+    with ZipFile(folder / "backup.zip", "x", ZIP_LZMA) as archive:
+        for file in sorted((scratch / "backup").iterdir()):
             archive.write(file, file.name)
 
 

@@ -6,7 +6,8 @@ from zipfile import ZipFile
 
 import pytest
 
-from tests.formats.installation import USERS, open_installation
+from pabal.backup.snapshot import unpack
+from tests.formats.installation import SIGNED_OUT, USERS, open_installation
 from tests.formats.values import NOW
 from tests.support.midstream import differences
 
@@ -15,8 +16,10 @@ from tests.support.midstream import differences
 async def test_an_installation_answers_as_it_did_and_sends_what_was_waiting(release, tmp_path):
     folder = Path(__file__).with_name(release)
     sample = json.loads((folder / "sample.json").read_bytes())
-    with ZipFile(folder / "data.zip") as archive:
-        archive.extractall(tmp_path / "data")
+    with ZipFile(folder / "backup.zip") as archive:
+        archive.extractall(tmp_path / "backup")
+    (tmp_path / "data").mkdir()
+    assert unpack(tmp_path / "backup", tmp_path / "data").release == release
 
     async with open_installation(tmp_path, NOW + 600) as site:
         await site.start("--roles", "api")
@@ -32,3 +35,8 @@ async def test_an_installation_answers_as_it_did_and_sends_what_was_waiting(rele
 
         again = {"channel": "inbox", "to": [{"user": USERS[1]}], "body": "Hi", "lane": "bulk"}
         assert (await site.fate(again | {"category": "reviews"}))["reason"] == "recipient_limit"
+
+        devices = [{"fcm": SIGNED_OUT}, {"fcm": "another"}]
+        items = [{"user": "seller", "devices": devices}]
+        await site.call("POST", "users/import", {"items": items, "as_of": "2099-12-01T00:00:00Z"})
+        assert len((await site.call("GET", "users/seller/devices"))["items"]) == 1
