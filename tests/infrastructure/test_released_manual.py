@@ -38,7 +38,7 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 PAGES = {Path(path).stem: page for path, page in released_pages().items()}
-BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^ *```(\w+)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 PROVIDERS = {name: {} for name in ("android", "ios", "solapi", "nhn", "mail")}
 CONSUMER_TESTS = {
     "A first example": test_guide.test_the_script_handles_records_and_commits_on_sigterm,
@@ -74,6 +74,8 @@ async def test_every_example_is_used_here():
     kinds = {(page, kind) for page in PAGES for kind, _ in BLOCK.findall(PAGES[page])}
     unused = [page for page, kind in kinds if f'"{page}", "{kind}"' not in source]
     assert unused == ["consumer"]
+    for page in PAGES.values():
+        assert len(BLOCK.findall(page)) == len(re.findall(r"```\w", page))
     assert {h for h, text in CONSUMER_SECTIONS.items() if "```" in text} == CONSUMER_TESTS.keys()
 
 
@@ -179,7 +181,8 @@ async def test_searching(site):
     items = json.loads(await shell(site, example("history", "sh")))["items"]
     assert [item["id"] for item in items] == [found["id"]]
     found = await site.fate(text("010-2000-0000"))
-    printed = await shell(site, example("runbook", "sh").replace(" ID", f" {found['id']}"))
+    triage, looking_up, _, _ = examples("runbook", "sh")
+    printed = await shell(site, triage + looking_up.replace(" ID", f" {found['id']}"))
     assert f"{found['id']}  delivered" in printed
     assert re.findall(r'"status":\d+', printed) == []  # No call was refused.
 
@@ -207,6 +210,19 @@ async def test_dead_letters(site):
     await until(is_filed)
     assert "account_refused" in await shell(site, example("dead-letters", "sh"))
     await site.timeline(message["id"], lambda now: now["status"] == "sent")
+
+
+async def test_the_runbooks_hold_and_replay(site):
+    await site.http.put("/v1/templates/coupon-10", json={"body": "10% off"})
+    _, _, holding, replaying = examples("runbook", "sh")
+    before = (await site.call("GET", "holds"))["items"]
+    await shell(site, holding)
+    [hold] = [each for each in (await site.call("GET", "holds"))["items"] if each not in before]
+    assert hold["note"] == "wrong amount"
+    await on_site(site, "pabal", "holds", "release", str(hold["id"]))
+    dry_run, replay = (await shell(site, replaying)).splitlines()
+    assert re.fullmatch(r"Dry run of replay \w+, done: 0 of 0 letters", dry_run)
+    assert re.fullmatch(r"Replay \w+, done: 0 of 0 letters", replay)
 
 
 async def test_routing_and_sizing(site):
