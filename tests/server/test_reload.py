@@ -10,7 +10,7 @@ from pabal.simulator import faults
 from pabal.simulator.pagerduty import ROUTING_KEY
 from pabal.simulator.texts.solapi_auth import API_SECRET
 from tests.server.reloading import hang_up, logged
-from tests.support.site import apns_token, fcm_token, open_site, phone, push, text
+from tests.support.site import apns_token, fcm_token, open_site, open_site_on, phone, push, text
 from tests.support.waiting import until
 
 QUICK_ALERTS = "[alerts]\ninterval = 0.1\nopen_after = 0.1\nclose_after = 0.1\n"
@@ -114,3 +114,13 @@ async def test_sighup_loses_no_send_and_applies_only_what_is_safe(tmp_path):
         assert (await site.fate(push({"fcm": fcm_token()})))["status"] == "sent"
         assert (await site.fate(text(phone())))["status"] == "delivered"
         assert await site.stop() == 0
+
+
+async def test_a_changed_kafka_certificate_is_reported_as_needing_a_restart(request, tmp_path):
+    async with open_site_on("cluster", request, tmp_path, start=False) as site:
+        (ca := tmp_path / "kafka-ca.pem").write_text("first")
+        edit(site, "[kafka]\n", f'[kafka]\n"ssl.ca.location" = "{ca}"\n')
+        await site.start("--roles", "api")
+        ca.write_text("second")
+        [line] = await until(lambda: logged(site, "changed settings need a restart"))
+        assert line["settings"] == ["kafka.ssl.ca.location"]
