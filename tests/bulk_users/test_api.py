@@ -64,6 +64,18 @@ async def test_bad_items_are_reported_and_the_rest_are_imported(site):
     ]
 
 
+async def test_as_of_may_leave_out_its_seconds_and_is_named_when_it_is_no_time(site):
+    items = [{"user": "dated", "devices": [{"fcm": "dated"}]}, 7]
+    body = {"items": items, "app": "b", "as_of": "2026-01-02"}
+    refused = await site.http.post("/v1/users/import", json=body)
+    assert (refused.status_code, refused.json()["field"]) == (422, "as_of")
+
+    body["as_of"] = "2026-01-02T09:00+09:00"
+    result = (await site.http.post("/v1/users/import", json=body)).json()
+    assert (result["received"], result["imported"]) == (2, 1)
+    assert (await site.http.delete("/v1/users/dated?app=b")).is_success
+
+
 async def test_ten_thousand_users_fit_in_a_call_and_can_be_paged(site):
     items = [
         {"user": f"u{n}", "attributes": dict.fromkeys("abcdefghijklmnopqrstuvwxyz", n)}

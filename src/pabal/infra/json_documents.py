@@ -22,7 +22,9 @@ def decode(document: bytes, shape: Any) -> Any:
     except ValidationError as error:
         if not str(error).startswith(BAD_TIME):
             raise
-    return convert(msgspec.json.decode(document), shape)
+    completed = _with_full_times(msgspec.json.decode(document), inspect.type_info(shape))
+    # Through JSON again, since `msgspec.convert` cannot make a `Raw`.
+    return msgspec.json.decode(msgspec.json.encode(completed), type=shape)
 
 
 def convert(value: object, shape: Any, *, strict: bool = True) -> Any:
