@@ -1,17 +1,23 @@
 """Backups of the three files, and the damage that is found in them."""
 
 import itertools
+import re
 import sqlite3
 import threading
 import time
 from contextlib import ExitStack
+from datetime import timedelta
 
 import pytest
+from msgspec.json import encode
+from msgspec.structs import replace
+from typer.testing import CliRunner
 
 from pabal.audit.rules import Actor
 from pabal.backup.files import FILES, BackupError, connect
 from pabal.backup.restore import restore_files
 from pabal.backup.snapshot import back_up
+from pabal.cli import app
 from pabal.framework.backends import open_backends
 from pabal.log import Produce, Topic
 from pabal.log.embedded import EmbeddedLog, LogInUse
@@ -167,3 +173,19 @@ async def test_a_restore_takes_the_later_changes_from_the_files_that_it_sets_asi
     assert (restored.recovered, contents(restored.replaced)) == (1, before)
     async with open_store(Settings(data_dir=data)) as store:
         assert [key.is_live(time.time()) for key in await store.keys.list()] == [False]
+
+
+@pytest.mark.parametrize(
+    ("age", "history_days", "remembered"), [(29, 30, []), (31, 30, ["30"]), (16, 1, ["15"])]
+)
+def test_the_command_says_when_a_backup_is_older_than_the_database_remembers(
+    data, tmp_path, age, history_days, remembered
+):
+    manifest = back_up(data, backup := tmp_path / "backup")
+    older = replace(manifest, taken_at=manifest.taken_at - timedelta(days=age))
+    (backup / "backup.json").write_bytes(encode(older))
+    config = tmp_path / "pabal.toml"
+    config.write_text(f'data_dir = "{data}"\n[history]\ndays = {history_days}\n')
+    said = CliRunner().invoke(app, ["restore", str(backup), "--config", str(config)]).output
+    assert "Changes applied from the old database: 0." in said
+    assert re.findall(r"may have forgotten .* over (\d+) days", said) == remembered

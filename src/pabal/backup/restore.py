@@ -26,7 +26,8 @@ from pabal.infra.sql import schema
 from pabal.infra.sql.backend import StoreUnavailable
 from pabal.infra.sql.database import Database, Workload
 from pabal.log.embedded.log import lock_log
-from pabal.settings.model import LOG_FILE, STORE_FILE
+from pabal.settings.model import LOG_FILE, STORE_FILE, Settings
+from pabal.users.lost_addresses import KEEP_DEVICES_FOR
 
 _HELD_LANES: tuple[Lane, ...] = "bulk", "ad"
 
@@ -81,6 +82,11 @@ async def prepare_database(
         Workload.CHANGES, lambda c: record_done(c, actor, "restore", "pabal restore", {})
     )
     return holds
+
+
+def changes_kept_for(settings: Settings) -> float:
+    """Return the seconds for which a database remembers every kind of change."""
+    return min(KEEP_DEVICES_FOR, settings.erasures_kept_for)
 
 
 async def _recover_changes(current: Path, restored: Path, since: float) -> list[Change] | None:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,7 +57,7 @@ def restore(
     import asyncio
 
     from pabal.audit.rules import Actor
-    from pabal.backup.restore import prepare_database, restore_files
+    from pabal.backup.restore import changes_kept_for, prepare_database, restore_files
     from pabal.framework.backends import open_database
     from pabal.settings import load_settings
 
@@ -69,7 +70,7 @@ def restore(
     async def run(given: "list[Change]") -> "list[Hold]":
         if folder:
             restored = await restore_files(folder, settings.data_dir, given, actor)
-            _print_restored(restored)
+            _print_restored(restored, timedelta(seconds=changes_kept_for(settings)))
             return restored.holds
         async with open_database(settings) as database:
             return await prepare_database(database, given, actor)
@@ -162,7 +163,7 @@ def move_to_cluster(
     typer.echo(f"The embedded files are now in {moved.old_files}. Start Pabal on the cluster.")
 
 
-def _print_restored(restored: "Restored") -> None:
+def _print_restored(restored: "Restored", remembered: timedelta) -> None:
     typer.echo(f"Restored the backup of {restored.manifest.taken_at:%Y-%m-%dT%H:%M:%SZ}.")
     if restored.replaced:
         typer.echo(f"The files that it replaced are in {restored.replaced}.")
@@ -171,8 +172,13 @@ def _print_restored(restored: "Restored") -> None:
             "The changes since the backup could not be read from the old database. Before you"
             " release `ad`, give any that --changes lacked to `pabal changes apply`."
         )
-    else:
-        typer.echo(f"Changes applied from the old database: {restored.recovered:,}.")
+        return
+    typer.echo(f"Changes applied from the old database: {restored.recovered:,}.")
+    if datetime.now(UTC) - restored.manifest.taken_at > remembered:
+        typer.echo(
+            f"It may have forgotten erasures and signed-out devices of over {remembered.days} days"
+            " ago. Before you start Pabal, give any that --changes lacked to `pabal changes apply`."
+        )
 
 
 def _read_files(paths: list[Path]) -> "list[Change]":

@@ -4,7 +4,6 @@ from pabal.erasure.users import UserEraser
 from pabal.framework.http.endpoints import Call, Endpoint
 from pabal.framework.http.route_group import RouteGroup
 from pabal.framework.wiring import Wiring
-from pabal.settings.table import DAY
 from pabal.users.api import APP_QUERY, user_of
 
 
@@ -13,9 +12,7 @@ class ErasureRoutes(RouteGroup):
 
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
-        # Twice the retention: Kafka deletes a segment only once its newest record is that old.
-        remember_for = 2 * self.settings.topics.retention + self.settings.history.days * DAY
-        self._eraser = UserEraser(self.database, remember_for)
+        self._eraser = UserEraser(self.database, self.settings.erasures_kept_for)
 
     def endpoints(self) -> list[Endpoint]:
         path = "/v1/users/{user:path}"

@@ -171,6 +171,12 @@ class Settings(SettingsTable, frozen=True):
         return [*real, *BUILT_IN_CHANNELS, TEST_ROUTE]
 
     @property
+    def erasures_kept_for(self) -> float:
+        """The seconds for which an erasure is remembered, so that no replayed event undoes it."""
+        # Twice the retention: Kafka deletes a segment only once its newest record is that old.
+        return 2 * self.topics.retention + self.history.days * DAY
+
+    @property
     def host_and_port(self) -> tuple[str, int]:
         host, _, port = self.listen.rpartition(":")
         return host.strip("[]"), int(port)

@@ -18,7 +18,7 @@ from pabal.users.tables import devices, lost_addresses, users
 AddressesLost = Callable[[SqlBackend, Connection, str, str, Iterable[tuple[Channel, str]]], None]
 """Called, in the transaction, with an app, a user and the addresses that the user is losing."""
 
-_KEEP_DEVICES_FOR = 30 * DAY
+KEEP_DEVICES_FOR = 30 * DAY
 _KEEP_CONTACTS_FOR = 730 * DAY
 """A profile has no times, so only the record shows that a loss in an old export is not new."""
 _CONTACT_COLUMNS: dict[Channel, str] = {"sms": "phone", "email": "email"}
@@ -120,4 +120,4 @@ def _locked_rows(
 
 
 def _lifetime(channel: Channel) -> float:
-    return _KEEP_CONTACTS_FOR if channel in _CONTACT_COLUMNS else _KEEP_DEVICES_FOR
+    return _KEEP_CONTACTS_FOR if channel in _CONTACT_COLUMNS else KEEP_DEVICES_FOR
