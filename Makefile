@@ -13,7 +13,7 @@ WORKERS ?= 4
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-main test-oldest-kafka test-versions test-infrastructure lint lint-js format-js
-.PHONY: cluster chaos soak fuzz bench services servers jars
+.PHONY: test-image cluster chaos soak fuzz bench services servers jars
 # Only the steps that `test` names run side by side.
 ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
@@ -33,7 +33,7 @@ test:
 
 test-main: services .venv/dev.stamp
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder \
-		--ignore $(SHORT_CHAOS) --ignore tests/infrastructure
+		--ignore $(SHORT_CHAOS) --ignore tests/infrastructure --ignore tests/image
 
 # The consumer's core on the oldest confluent-kafka allowed.
 test-oldest-kafka: services .venv/dev.stamp $(OLDEST_KAFKA)
@@ -50,6 +50,11 @@ test-versions: services .venv/dev.stamp
 test-infrastructure: services .venv/dev.stamp
 	@scripts/install-services infrastructure
 	$(BIN)/pytest tests/infrastructure
+
+# Builds the image with buildah, and runs it. Needs root on Linux.
+test-image: .venv/dev.stamp
+	@scripts/install-services image
+	$(BIN)/pytest tests/image
 
 lint: .venv/dev.stamp lint-js
 	$(BIN)/ruff check

@@ -3,9 +3,10 @@ FROM python:3.11-slim AS build
 WORKDIR /build
 COPY constraints.txt pyproject.toml README.md ./
 COPY src src
+# http-ece has no wheel, but is pure Python and needs no compiler.
 RUN python -m venv --without-pip /opt/pabal \
     && pip --python /opt/pabal/bin/python install --no-cache-dir --only-binary :all: \
-        --constraint constraints.txt ".[msk]"
+        --no-binary http-ece --constraint constraints.txt ".[msk]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin pabal \
