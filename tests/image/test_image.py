@@ -1,16 +1,17 @@
 """Builds `deploy/Dockerfile` with buildah, and runs the image as the manual does.
 
 It needs root. Debian's Python, installed by debootstrap, takes the place of `python:3.11-slim`,
-so no image registry is needed. The container has the host's network.
+so no image registry is needed. The container has the host's network and process ids.
 """
 
 import asyncio
 import json
+import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.support.site import fcm_token, open_site, push
@@ -22,6 +23,7 @@ ROOT = Path(__file__).parents[2]
 USER = 10001
 # So that pip trusts what the host trusts, such as a company's package mirror.
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+RECORDING_PID = "sh", "-c", 'echo $$ > /var/lib/pabal/pid && exec "$@"', "sh"
 
 
 def output_of(*command):
@@ -69,8 +71,7 @@ def in_new_container(buildah, *options):
 
 async def stop(site):
     """Sends SIGTERM to the container's program. Buildah would turn it into SIGKILL."""
-    started = psutil.Process(site.process.pid).children(recursive=True)
-    next(each for each in started if each.name() == "pabal").terminate()
+    os.kill(int((site.settings.data_dir / "pid").read_text()), signal.SIGTERM)
     return await site.exit_code()
 
 
@@ -101,7 +102,8 @@ async def test_it_sends_and_a_new_container_has_the_history(buildah, image, tmp_
             return done.returncode == 0
 
         async def start():
-            command = [*in_new_container(buildah, *options), *image["Entrypoint"], *image["Cmd"]]
+            inside = in_new_container(buildah, *options)
+            command = [*inside, *RECORDING_PID, *image["Entrypoint"], *image["Cmd"]]
             with site.log_file.open("ab") as log:
                 site.process = subprocess.Popen(command, stdout=log, stderr=log)
             await until(is_healthy, timeout=90)
